@@ -1,0 +1,44 @@
+"""The command's options, under the names of their flags."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from codex_discussion_mcp.errors import DiscussionError
+
+
+@dataclass(frozen=True)
+class Settings:
+    cwd: Path | None = None
+    codex_command: str | None = None
+    codex_arg: Sequence[str] = ()
+    idle_seconds: float = 120
+    max_children: int = 16
+    deny_read: Sequence[str] = ()
+    page_bytes: int = 32_000
+    declare_read_only: bool = False
+    log_level: str = "warning"
+
+    def project(self, cwd: Path | None = None) -> Path:
+        try:
+            return cwd or self.cwd or existing_folder(".")
+        except ValueError as error:
+            message = f"The server's own folder cannot be the project: {error}. Give cwd."
+            raise DiscussionError("INVALID_ARGUMENT", message) from None
+
+
+def existing_folder(text: str) -> Path:
+    """Resolved, so that one project has one name however it was typed."""
+    path = os.path.expanduser(text)
+    if not os.path.isdir(path):
+        path = os.path.expanduser(text.strip())
+    try:
+        resolved = os.path.realpath(path, strict=True)
+    except OSError as error:
+        raise ValueError(f"{text!r} is not an existing directory ({error.strerror})") from None
+    if not path or not os.path.isdir(resolved):
+        raise ValueError(f"{text!r} is not a directory")
+    if resolved.encode(errors="replace").decode() != resolved:
+        raise ValueError(f"{resolved!r} is not valid UTF-8, which Codex requires")
+    return Path(resolved)

@@ -1,0 +1,69 @@
+"""One JSON object a line, as both the host and Codex speak it. No I/O."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+Json = dict[str, Any]
+
+EDGE_BYTES = 512
+_ESCAPE = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(?P<lone>\\ud[89a-f]\w\w)", re.IGNORECASE)
+
+
+def encode(value: object) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+def decode(line: bytes) -> str:
+    """Half an emoji becomes U+FFFD: a lone surrogate stalls Codex and kills the MCP SDK."""
+    text = line.decode(errors="replace")
+    return _ESCAPE.sub(lambda match: r"\ufffd" if match["lone"] else match[0], text)
+
+
+def brief(text: str, max_bytes: int) -> str:
+    """`text` as one short line."""
+    line = " ".join(text[: max_bytes * 4].split()).encode(errors="replace")
+    if len(line) <= max_bytes:
+        return line.decode()
+    return line[: max_bytes - 3].decode(errors="ignore") + "…"
+
+
+@dataclass(frozen=True)
+class Oversized:
+    """The two ends of a line that was too long to keep."""
+
+    head: bytes
+    tail: bytes
+
+
+class LineSplitter:
+    """Cuts bytes into lines, and never holds much more than `limit` of them."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._line = bytearray()
+        self._head: bytes | None = None
+
+    @property
+    def overflowing(self) -> bool:
+        return self._head is not None
+
+    def feed(self, data: bytes) -> list[bytes | Oversized]:
+        *ends, rest = data.split(b"\n")
+        lines: list[bytes | Oversized] = []
+        for end in ends:
+            self._add(end)
+            line = bytes(self._line)
+            lines.append(line if self._head is None else Oversized(self._head, line))
+            self._line.clear()
+            self._head = None
+        self._add(rest)
+        return lines
+
+    def _add(self, part: bytes) -> None:
+        self._line += part
+        if self._head is None and len(self._line) > self._limit:
+            self._head = bytes(self._line[:EDGE_BYTES])
+        if self._head is not None:
+            del self._line[:-EDGE_BYTES]

@@ -1,0 +1,1 @@
+"""Codex's protocol. Its method names and its JSON appear nowhere else."""

@@ -1,0 +1,161 @@
+"""Typed calls to one app-server."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from codex_discussion_mcp import COMMAND, __version__
+from codex_discussion_mcp.codex import values
+from codex_discussion_mcp.codex.isolation import Isolation
+from codex_discussion_mcp.codex.items import Item, parse_item
+from codex_discussion_mcp.codex.refusals import sandbox_unavailable
+from codex_discussion_mcp.codex.rpc import Connection, unreadable
+from codex_discussion_mcp.codex.values import Page, Thread, TurnRecord
+from codex_discussion_mcp.codex.version import Version
+from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.wire import Json
+
+T = TypeVar("T")
+V = TypeVar("V", bound=values.Value)
+
+
+class Codex:
+    home: Path
+    version: Version
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    async def initialize(self) -> None:
+        client = {"name": COMMAND, "version": __version__}
+        greeting = await self._call(values.Greeting, "initialize", {"clientInfo": client})
+        self.home = greeting.codex_home
+        self.version = Version.supported(greeting.user_agent)
+        self._connection.notify("initialized")
+
+    async def ping(self) -> None:
+        """A refusal is an answer too, and silence is reported by the connection."""
+        with suppress(DiscussionError):
+            await self._connection.request("thread/loaded/list", {})
+
+    # Set-up
+
+    async def models(self) -> list[values.Model]:
+        return [m async for m in self._pages(Page[values.Model], "model/list", includeHidden=True)]
+
+    async def config(self, cwd: Path) -> values.Config:
+        return await self._call(values.Config, "config/read", {"cwd": str(cwd)}, "config")
+
+    async def require_login(self) -> None:
+        account = await self._call(values.Account, "account/read", {})
+        if account.requires_openai_auth and account.account is None:
+            raise DiscussionError(
+                "NOT_LOGGED_IN",
+                f"Codex is not logged in (its home is {self.home}). Run `codex login` in a "
+                "terminal, then try again.",
+            )
+
+    async def run_read_only(self, cwd: Path, *command: str) -> values.CommandResult:
+        params = {"command": command, "cwd": str(cwd), "sandboxPolicy": {"type": "readOnly"}}
+        return await self._call(values.CommandResult, "command/exec", params)
+
+    async def require_sandbox(self, cwd: Path) -> None:
+        probe = await self.run_read_only(cwd, "/bin/sh", "-c", ":")
+        if probe.exit_code != 0:
+            raise sandbox_unavailable(probe.stderr)
+
+    # Loading a thread, which takes its writer lock
+
+    async def start_thread(
+        self, cwd: Path, isolation: Isolation, model: str, effort: str | None
+    ) -> Thread:
+        return await self._load("thread/start", {}, cwd, isolation, model, effort)
+
+    async def resume_thread(
+        self, thread: Thread, isolation: Isolation, model: str, effort: str | None
+    ) -> Thread:
+        params = {"threadId": thread.id, "excludeTurns": True}
+        return await self._load("thread/resume", params, thread.cwd, isolation, model, effort)
+
+    async def _load(
+        self,
+        method: str,
+        params: Json,
+        cwd: Path,
+        isolation: Isolation,
+        model: str,
+        effort: str | None,
+    ) -> Thread:
+        params = params | isolation.thread_settings() | {"cwd": str(cwd), "model": model}
+        if effort:
+            params["config"]["model_reasoning_effort"] = effort
+        opened = await self._connection.request(method, params)
+        thread = _parse(Thread, method, opened.get("thread"))
+        try:
+            isolation.verify(opened)
+        except DiscussionError as error:
+            raise error.about(thread.id) from None
+        return thread
+
+    # Turns
+
+    async def start_turn(self, thread_id: str, text: str, model: str, effort: str | None) -> str:
+        params = {
+            "threadId": thread_id,
+            "input": [{"type": "text", "text": text}],
+            "model": model,
+            "effort": effort,
+        }
+        return (await self._call(TurnRecord, "turn/start", params, "turn")).id
+
+    def interrupt(self, thread_id: str, active_id: str) -> None:
+        """Not awaited: some versions never answer if the turn has just ended."""
+        self._connection.post("turn/interrupt", {"threadId": thread_id, "turnId": active_id})
+
+    # History, without the lock
+
+    async def thread(self, thread_id: str) -> Thread:
+        return await self._call(Thread, "thread/read", {"threadId": thread_id}, "thread")
+
+    def turns(self, thread_id: str, page_size: int) -> AsyncIterator[TurnRecord]:
+        """Newest first."""
+        return self._pages(
+            Page[TurnRecord],
+            "thread/turns/list",
+            threadId=thread_id,
+            limit=page_size,
+            itemsView="notLoaded",
+        )
+
+    async def items(self, thread_id: str, turn_id: str) -> list[Item]:
+        entries = self._pages(
+            Page[Json], "thread/items/list", threadId=thread_id, turnId=turn_id, limit=50
+        )
+        return [item async for entry in entries if (item := parse_item(entry["item"]))]
+
+    async def _call(self, shape: type[V], method: str, params: Json, key: str | None = None) -> V:
+        result = await self._connection.request(method, params)
+        return _parse(shape, method, result.get(key) if key else result)
+
+    async def _pages(self, shape: type[Page[T]], method: str, **params: object) -> AsyncIterator[T]:
+        seen: set[str] = set()
+        while True:
+            page = await self._call(shape, method, params)
+            for entry in page.data:
+                yield entry
+            if page.next_cursor is None:
+                return
+            if page.next_cursor in seen:
+                raise unreadable(method)
+            seen.add(page.next_cursor)
+            params["cursor"] = page.next_cursor
+
+
+def _parse(shape: type[V], method: str, result: object) -> V:
+    try:
+        return shape.model_validate(result)
+    except ValidationError as error:
+        raise unreadable(method) from error

@@ -1,0 +1,104 @@
+"""What Codex reports while a turn runs. Notifications that are not named here are ignored."""
+
+from dataclasses import dataclass
+
+from codex_discussion_mcp.codex.items import Item, note, parse_item
+from codex_discussion_mcp.codex.values import TurnError, TurnRecord
+from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.wire import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Began:
+    """From now on the turn can be interrupted, by this id. In a review it is not the turn's own."""
+
+    active_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class ItemSeen:
+    item: Item
+    finished: bool
+
+
+@dataclass(frozen=True, slots=True)
+class TextAdded:
+    item_id: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Working:
+    """A sign of life whose content we never show: reasoning, or a command's output."""
+
+    reasoning: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Retrying:
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Warned:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    record: TurnRecord
+
+
+@dataclass(frozen=True, slots=True)
+class Disconnected:
+    """Not from Codex: its process is gone."""
+
+    reason: DiscussionError
+
+
+Event = Began | ItemSeen | TextAdded | Working | Retrying | Warned | Ended | Disconnected
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """An event and its address. No id means any thread, or any turn."""
+
+    event: Event
+    thread_id: str | None = None
+    turn_id: str | None = None
+
+
+def parse_notice(method: str, params: Json) -> Notice | None:
+    event = _parse_event(method, params)
+    if event is None:
+        return None
+    turn_id = event.record.id if isinstance(event, Ended) else params.get("turnId")
+    return Notice(event, params.get("threadId"), turn_id)
+
+
+def _parse_event(method: str, params: Json) -> Event | None:
+    match method:
+        case "item/agentMessage/delta":
+            return TextAdded(params["itemId"], str(params["delta"]))
+        case "item/started" | "item/completed":
+            if item := parse_item(params["item"]):
+                return ItemSeen(item, finished=method == "item/completed")
+            return Working(reasoning=params["item"].get("type") == "reasoning")
+        case "item/reasoning/summaryTextDelta" | "item/reasoning/textDelta":
+            return Working(reasoning=True)
+        case "item/commandExecution/outputDelta":
+            return Working(reasoning=False)
+        case "turn/plan/updated":
+            steps = "; ".join(step["step"] for step in params["plan"])
+            return ItemSeen(note(f"plan-{hash(steps):x}", f"Plan: {steps}"), finished=True)
+        case "turn/started":
+            return Began(params["turn"]["id"])
+        case "turn/completed":
+            return Ended(TurnRecord.model_validate(params["turn"]))
+        case "error" if params["willRetry"]:
+            return Retrying(TurnError.model_validate(params["error"]).reason)
+        case "warning":
+            return Warned(params["message"])
+        case "model/rerouted":
+            return Warned(f"The provider used {params['toModel']}, not {params['fromModel']}.")
+    return None

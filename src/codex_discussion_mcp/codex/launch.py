@@ -1,0 +1,63 @@
+"""Which Codex to run, with what arguments and environment."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from codex_discussion_mcp.errors import DiscussionError
+
+PATH_VARIABLE = "CODEX_DISCUSSION_CODEX_PATH"
+SUBCOMMAND = "app-server"
+
+# A second layer only. Each thread's own settings hold without these (see isolation.py).
+DEFAULT_ARGUMENTS = (
+    SUBCOMMAND,
+    *("--disable", "plugins", "--disable", "apps", "--disable", "hooks"),
+    *("-c", 'sandbox_mode="read-only"', "-c", 'approval_policy="never"'),
+    *("-c", "features.use_legacy_landlock=false"),
+)
+
+# The host's credentials, and an override that would file our threads under another name.
+_WITHHELD = ("CLAUDE_CODE_", "ANTHROPIC_", "CODEX_INTERNAL_ORIGINATOR_OVERRIDE")
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: str | None = None
+    arguments: Sequence[str] = DEFAULT_ARGUMENTS
+
+    def executable(self) -> str:
+        """Looked up at each start, so that installing Codex needs no restart."""
+        if named := self.command or os.environ.get(PATH_VARIABLE):
+            source = "--codex-command" if self.command else PATH_VARIABLE
+            return _named(os.path.expanduser(named), source)
+        return shutil.which("codex") or _bundled()
+
+
+def environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
+
+
+def _named(command: str, source: str) -> str:
+    if found := shutil.which(command):
+        return found
+    fault = "is not an executable file" if os.path.exists(command) else "does not exist"
+    raise DiscussionError(
+        "CODEX_NOT_FOUND",
+        f"{source} names {command!r}, which {fault}. Correct it, or remove it and install Codex "
+        "with `npm install -g @openai/codex`.",
+    )
+
+
+def _bundled() -> str:
+    try:
+        import codex_cli_bin
+
+        return str(codex_cli_bin.bundled_codex_path())
+    except (ImportError, FileNotFoundError):
+        raise DiscussionError(
+            "CODEX_NOT_FOUND",
+            "There is no `codex` on PATH. Install it with `npm install -g @openai/codex`, "
+            "reinstall this server with its extra `[codex]`, or pass --codex-command PATH.",
+        ) from None

@@ -1,0 +1,42 @@
+"""Codex's error messages as our error codes. It gives them all one number, so we read the text."""
+
+from codex_discussion_mcp.errors import Code, DiscussionError
+from codex_discussion_mcp.wire import brief
+
+_KNOWN: list[tuple[tuple[str, ...], Code, str]] = [
+    (
+        ("thread not loaded", "invalid thread id", "no rollout found", "thread not found"),
+        "DISCUSSION_NOT_FOUND",
+        "Codex's store has no discussion with this id. Check the id and CODEX_HOME, or start "
+        "a new discussion.",
+    ),
+    (
+        ("already has an active writer",),
+        "DISCUSSION_BUSY",
+        "Another process holds this discussion. You can read it now, and reply once that process "
+        "exits or lets it go (after 120 idle seconds by default).",
+    ),
+]
+
+
+def translate(method: str, message: str) -> DiscussionError:
+    for phrases, code, advice in _KNOWN:
+        if any(phrase in message for phrase in phrases):
+            return DiscussionError(code, advice)
+    if "bwrap:" in message:
+        return sandbox_unavailable(message[message.index("bwrap:") :])
+    return DiscussionError(
+        "APP_SERVER_ERROR",
+        f"Codex refused {method}: {brief(message, 800)} Correct that and try again; "
+        "`codex-discussion-mcp doctor` checks the set-up.",
+    )
+
+
+def sandbox_unavailable(output: str) -> DiscussionError:
+    return DiscussionError(
+        "SANDBOX_UNAVAILABLE",
+        f"Codex's sandbox cannot start here ({brief(output, 300)}). On Linux it needs "
+        "unprivileged user namespaces: run a container with `--security-opt seccomp=unconfined "
+        "--security-opt apparmor=unconfined`, or on Ubuntu run "
+        "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`.",
+    )

@@ -1,0 +1,1 @@
+"""Owns the `codex app-server` processes. Knows nothing of turns."""

@@ -1,0 +1,81 @@
+"""The processes of one child. psutil checks start times, so a reused pid is never signalled."""
+
+from collections import defaultdict
+from contextlib import suppress
+from typing import Literal
+
+import psutil
+
+from codex_discussion_mcp.codex.launch import SUBCOMMAND
+
+Condition = Literal["running", "frozen", "dead"]
+
+
+class ProcessTree:
+    """Remembers its members: once their parent dies, nothing else links them to us."""
+
+    def __init__(self) -> None:
+        self._members: list[psutil.Process] = []
+        self._vital: list[psutil.Process] = []
+
+    def plant(self, pid: int) -> None:
+        with suppress(psutil.NoSuchProcess):
+            root = psutil.Process(pid)
+            self._members, self._vital = [root], [root]
+
+    def find_codex(self) -> None:
+        """Below a launcher, the real Codex is vital too. Its helpers and commands are not."""
+        survey(self)
+        for process in self._members[1:]:
+            with suppress(psutil.Error):
+                # A helper that is forked but not yet executed still has Codex's arguments.
+                executed = process.exe() != psutil.Process(process.ppid()).exe()
+                if executed and SUBCOMMAND in process.cmdline():
+                    self._vital.append(process)
+
+    def condition(self) -> Condition:
+        conditions = {_condition(process) for process in self._vital}
+        if "dead" in conditions:
+            return "dead"
+        return "frozen" if "frozen" in conditions else "running"
+
+    def kill(self) -> None:
+        for process in self._members:
+            with suppress(psutil.Error):
+                process.kill()
+
+    def is_gone(self) -> bool:
+        return not any(map(_exists, self._members))
+
+    def _adopt(self, children_of: dict[int, list[psutil.Process]]) -> None:
+        self._members = [process for process in self._members if _exists(process)]
+        for parent in self._members:  # Grows as it is walked.
+            self._members += [p for p in children_of[parent.pid] if p not in self._members]
+
+
+def survey(*trees: ProcessTree) -> None:
+    """Find new members. It reads the whole process table, so do it once for many trees."""
+    children_of: dict[int, list[psutil.Process]] = defaultdict(list)
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            children_of[process.ppid()].append(process)
+    for tree in trees:
+        tree._adopt(children_of)
+
+
+def _exists(process: psutil.Process) -> bool:
+    """A zombie counts while it has threads: until the last one ends, its locks are held."""
+    try:
+        return process.is_running() and (_condition(process) != "dead" or process.num_threads() > 1)
+    except psutil.Error:
+        return False
+
+
+def _condition(process: psutil.Process) -> Condition:
+    try:
+        status = process.status()
+    except psutil.NoSuchProcess:
+        return "dead"
+    if status in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD):
+        return "dead"
+    return "frozen" if status == psutil.STATUS_STOPPED else "running"

@@ -1,0 +1,1 @@
+"""What a discussion means: a service over pure parts."""

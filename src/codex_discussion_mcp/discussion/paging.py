@@ -1,0 +1,100 @@
+"""Cuts a turn into results of a bounded size."""
+
+import bisect
+import hmac
+import secrets
+from collections.abc import Iterator
+
+from codex_discussion_mcp.discussion.transcript import Message
+from codex_discussion_mcp.discussion.turn import Turn
+from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.wire import Json, encode
+
+CHUNK_CHARACTERS = 8_000
+RESULT_CHARACTERS = 64_000
+CURSOR_BYTES = 32  # Room kept for one.
+
+
+class Budget:
+    """What is left of one result, in bytes and in characters of JSON."""
+
+    def __init__(self, page_bytes: int, characters: int = RESULT_CHARACTERS) -> None:
+        self._bytes = page_bytes
+        self._characters = characters
+
+    def fits(self, value: object) -> bool:
+        encoded = encode(value)
+        return len(encoded) <= self._bytes and len(encoded.decode()) <= self._characters
+
+    def spend(self, value: object) -> None:
+        encoded = encode(value) + b","
+        self._bytes -= len(encoded)
+        self._characters -= len(encoded.decode())
+
+    def prefix(self, text: str) -> str:
+        """As much of `text` as fits."""
+        text = text[:RESULT_CHARACTERS]
+        if self.fits(text):
+            return text
+        too_long = bisect.bisect(range(len(text)), False, key=lambda n: not self.fits(text[:n]))
+        return text[: max(too_long - 1, 0)]
+
+
+class Pager:
+    """A cursor is signed, so it needs no memory and means nothing to any other process or turn."""
+
+    def __init__(self, page_bytes: int) -> None:
+        self.page_bytes = page_bytes
+        self._key = secrets.token_bytes(16)
+
+    def read(self, turn: Turn, cursor: str | None, limit: int) -> Json:
+        chunks: list[Json] = []
+        result = turn.summary() | {"messages": chunks, "nextCursor": None}
+        budget = Budget(self.page_bytes)
+        budget.spend(result | {"nextCursor": "." * CURSOR_BYTES})
+        for message, offset in self._chunk_starts(turn, cursor):
+            whole = message.text[offset : offset + CHUNK_CHARACTERS]
+            chunk = {
+                "id": message.id,
+                "turnId": turn.id,
+                "role": message.role,
+                "text": "",
+                "textOffset": offset,
+                "complete": message.complete,
+            }
+            budget.spend(chunk)
+            text = budget.prefix(whole) if len(chunks) < limit else ""
+            if not chunks:
+                text = text or whole[0]  # Every page must move on.
+            if text:
+                budget.spend(text)
+                chunks.append(chunk | {"text": text})
+            if text != whole:
+                result["nextCursor"] = self.cursor(turn, message, offset + len(text))
+                break
+        return result
+
+    def cursor(self, turn: Turn, message: Message, offset: int) -> str:
+        signature = hmac.digest(self._key, encode([turn.thread.id, turn.id, message.id]), "sha256")
+        return f"{signature[:8].hex()}.{offset}"
+
+    def _chunk_starts(self, turn: Turn, cursor: str | None) -> Iterator[tuple[Message, int]]:
+        messages = turn.transcript.messages
+        first, start = self._locate(turn, messages, cursor) if cursor else (0, 0)
+        for message in messages[first:]:
+            for offset in range(start, len(message.text), CHUNK_CHARACTERS):
+                yield message, offset
+            start = 0
+
+    def _locate(self, turn: Turn, messages: list[Message], cursor: str) -> tuple[int, int]:
+        digits = cursor.rpartition(".")[2]
+        if digits.isdecimal():
+            offset = int(digits)
+            for index, message in enumerate(messages):
+                if self.cursor(turn, message, offset) == cursor and offset < len(message.text):
+                    return index, offset
+        raise DiscussionError(
+            "INVALID_CURSOR",
+            "This cursor is from another server process, discussion or turn, or Codex has "
+            "withdrawn its message. Give the turnId that came with it, or read without it.",
+        )

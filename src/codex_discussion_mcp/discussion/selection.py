@@ -1,0 +1,83 @@
+"""Which model and effort a turn gets. Codex passes anything on, so the checking is ours."""
+
+from dataclasses import dataclass
+
+from codex_discussion_mcp.codex.values import Config, Model
+from codex_discussion_mcp.errors import Code, DiscussionError
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What a caller asked for, or what a thread has saved. Either part may be missing."""
+
+    model: str | None = None
+    effort: str | None = None
+
+
+@dataclass(frozen=True)
+class Selection:
+    model: str
+    effort: str | None
+
+
+class Catalog:
+    def __init__(self, models: list[Model], config: Config) -> None:
+        self._models = models
+        if config.has_custom_provider and config.model:
+            self._models = _with_default(models, config.model, config.model_reasoning_effort)
+
+    def models(self, *, include_hidden: bool = False) -> list[Model]:
+        return [model for model in self._models if include_hidden or not model.hidden]
+
+    def select(self, wanted: Choice, previous: Choice | None = None) -> Selection:
+        model = self._find(wanted.model or (previous.model if previous else None))
+        allowed = [effort.reasoning_effort for effort in model.supported_reasoning_efforts]
+        continues = previous is not None and _same(previous.model or model.model, model.model)
+        effort = wanted.effort or (previous.effort if previous and continues else None)
+        if not allowed:  # Not in Codex's catalog, so only its provider can judge.
+            return Selection(model.model, effort or model.default_reasoning_effort)
+        if effort is None and continues:
+            raise _bad_effort("EFFORT_REQUIRED", "This discussion has no saved effort", allowed)
+        if effort is None:
+            return Selection(model.model, model.default_reasoning_effort)
+        for known in allowed:
+            if _same(known, effort):
+                return Selection(model.model, known)
+        raise _bad_effort("INVALID_EFFORT", f"{model.model} has no effort {effort!r}", allowed)
+
+    def _find(self, name: str | None) -> Model:
+        for model in self._models:
+            if _same(model.model, name) if name else model.is_default:
+                return model
+        allowed = [model.model for model in self.models()]
+        cause = f"Codex offers no model {name!r}" if name else "Codex has no default model"
+        raise DiscussionError(
+            "INVALID_MODEL",
+            f"{cause}. Set model to one of: {', '.join(allowed)}.",
+            allowedModels=allowed,
+        )
+
+
+def _with_default(models: list[Model], name: str, effort: str | None) -> list[Model]:
+    """Codex lists OpenAI's models whatever the provider, so the configured one is added."""
+    unlisted = Model(
+        id=name,
+        model=name,
+        display_name=name,
+        description="Named in Codex's configuration. Any effort is passed to its provider.",
+        is_default=True,
+        default_reasoning_effort=effort,
+        supported_reasoning_efforts=[],
+    )
+    default = next((model for model in models if model.model == name), unlisted)
+    others = [m.model_copy(update={"is_default": False}) for m in models if m is not default]
+    return [default.model_copy(update={"is_default": True, "hidden": False}), *others]
+
+
+def _same(one: str, other: str) -> bool:
+    return one.casefold() == other.casefold()
+
+
+def _bad_effort(code: Code, cause: str, allowed: list[str]) -> DiscussionError:
+    message = f"{cause}. Set effort to one of: {', '.join(allowed)}."
+    return DiscussionError(code, message, allowedEfforts=allowed)

@@ -1,0 +1,1 @@
+"""The MCP edge. Nothing else imports `mcp`."""

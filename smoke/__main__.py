@@ -1,0 +1,153 @@
+"""Drives the real server as an MCP client, and prints each step."""
+
+import argparse
+import asyncio
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from mcp import Client, StdioServerParameters
+
+from scratch import Scratch
+from scripted_model import Json, ScriptedModel, run, say
+
+TURN_SECONDS = 600
+
+
+class SmokeError(Exception):
+    pass
+
+
+def check(holds: object, claim: str) -> None:
+    if not holds:
+        raise SmokeError(f"expected that {claim}")
+    print(f"ok: {claim}")
+
+
+@asynccontextmanager
+async def connect(command: list[str], env: Mapping[str, str], cwd: Path) -> AsyncIterator[Client]:
+    server = StdioServerParameters(command=command[0], args=command[1:], env=dict(env), cwd=cwd)
+    async with Client(server) as client:
+        tools = (await client.list_tools()).tools
+        print("tools:", ", ".join(tool.name for tool in tools))
+        yield client
+
+
+async def call(client: Client, tool: str, **arguments: object) -> Json:
+    result = await client.call_tool(tool, arguments)
+    content: Json = result.structured_content
+    if result.is_error:
+        raise SmokeError("{code}: {message}".format(**content["error"]))
+    return content
+
+
+async def take_turn(client: Client, tool: str, message: str, **arguments: object) -> Json:
+    print(f"> {message}")
+    turn = await call(client, tool, message=message, **arguments)
+    async with asyncio.timeout(TURN_SECONDS):
+        while True:
+            turn = await call(
+                client, "discussion_read", discussionId=turn["discussionId"], waitMs=20_000
+            )
+            if turn["status"] != "inProgress":
+                break
+    if turn["status"] != "completed":
+        raise SmokeError(f"the turn ended as {turn['status']}: {turn.get('error')}")
+    turn["answer"] = turn["messages"][-1]["text"]
+    print(f"< {turn['answer']}  [{turn['model']}, {turn['effort']}]")
+    return turn
+
+
+async def list_models(client: Client) -> list[Json]:
+    models: list[Json] = (await call(client, "models_list"))["models"]
+    for model in models:
+        efforts = " ".join(e["reasoningEffort"] for e in model["supportedReasoningEfforts"])
+        print(f"  {model['model']}{' (default)' * model['isDefault']}: {efforts or 'any effort'}")
+    check(models, "Codex lists models")
+    return models
+
+
+async def scripted_discussion(command: list[str], folder: Path) -> None:
+    print("The server and Codex are real. The model is scripted: no login, no inference.")
+    word = secrets.token_hex(4)
+    with ScriptedModel() as model:
+        user = Scratch(folder, model.url)
+        notes = user.project / "notes.txt"
+        notes.write_text(word)
+        model.script(
+            run("cat notes.txt"),
+            say(lambda request: f"notes.txt:1 says: {request.command_output}"),
+            run("echo changed > notes.txt"),
+            say(lambda request: f"I could not: {request.command_output}"),
+        )
+        async with connect(command, user.env, user.project) as client:
+            first = await take_turn(client, "discussion_start", "What does notes.txt say?")
+            check(word in first["answer"], "Codex read the project")
+            second = await take_turn(
+                client, "discussion_reply", "Overwrite it.", discussionId=first["discussionId"]
+            )
+        check(first["answer"] in model.requests[-1].texts("assistant"), "turn 2 saw turn 1")
+        check("notes.txt" in second["answer"], "the write was tried")
+        check(notes.read_text() == word, "the write was refused")
+
+
+async def real_discussion(client: Client, model: str | None, effort: str | None) -> None:
+    for entry in await list_models(client):
+        if entry["model"].lower() == model.lower() if model else entry["isDefault"]:
+            lowest = [e["reasoningEffort"] for e in entry["supportedReasoningEfforts"][:1]]
+            effort = effort or next(iter(lowest), None)
+    word = f"heron{secrets.token_hex(3)}"
+    first = await take_turn(
+        client, "discussion_start", f"Remember the word {word}. Say OK.", model=model, effort=effort
+    )
+    second = await take_turn(
+        client, "discussion_reply", "Which word was it?", discussionId=first["discussionId"]
+    )
+    check(word in second["answer"].lower(), "the second turn recalls the word")
+
+
+async def smoke(options: argparse.Namespace, folder: Path) -> None:
+    command = options.server or [sys.executable, "-m", "codex_discussion_mcp"]
+    if not (options.inference or options.models_only):
+        await scripted_discussion(command, folder)
+        return
+    if options.inference:
+        print("This runs two short turns on your own Codex login, and uses your quota.")
+    async with connect(command, os.environ, folder) as client:
+        if options.inference:
+            await real_discussion(client, options.model, options.effort)
+        else:
+            await list_models(client)
+
+
+def causes(error: BaseException) -> list[str]:
+    if isinstance(error, BaseExceptionGroup):
+        return [cause for inner in error.exceptions for cause in causes(inner)]
+    return [str(error) or repr(error)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="smoke", description=__doc__)
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--models-only", action="store_true", help="list your Codex's catalog")
+    mode.add_argument("--inference", action="store_true", help="two real turns; uses quota")
+    parser.add_argument("--model", help="with --inference (default: the default model)")
+    parser.add_argument("--effort", help="with --inference (default: the model's lowest)")
+    parser.add_argument("--server", nargs=argparse.REMAINDER, help="another server command to try")
+    options = parser.parse_args()
+    if (options.model or options.effort) and not options.inference:
+        parser.error("--model and --effort go with --inference")
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            asyncio.run(smoke(options, Path(folder)))
+    except Exception as error:
+        sys.exit(f"FAILED: {'; '.join(causes(error))}")
+    print("PASSED")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+import os
+import subprocess
+
+import codex_cli_bin
+import pytest
+from hypothesis import settings
+
+from codex_discussion_mcp.codex.launch import PATH_VARIABLE
+from gate import Gate
+from host import Host, answer
+from scratch import Scratch
+from scripted_model import ScriptedModel
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# The pinned Codex, not whichever one the contributor has on PATH.
+os.environ.setdefault(PATH_VARIABLE, str(codex_cli_bin.bundled_codex_path()))
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as model:
+        yield model
+
+
+@pytest.fixture
+def user(tmp_path, model):
+    user = Scratch(tmp_path, model.url)
+    (user.project / "notes.txt").write_text("alpha\nbeta\n")
+    return user
+
+
+@pytest.fixture
+def git(user):
+    """Makes the project a repository with one commit."""
+
+    def git(*arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        command = ["git", *identity, *arguments]
+        return subprocess.check_output(command, cwd=user.project, env=user.env, text=True).strip()
+
+    git("init", "--quiet", "--initial-branch=main")
+    git("add", ".")
+    git("commit", "--quiet", "--message=first")
+    return git
+
+
+@pytest.fixture
+async def launch(user):
+    hosts = []
+
+    async def launch(*options, **how):
+        hosts.append(await Host.launch(user, *options, **how))
+        return hosts[-1]
+
+    yield launch
+    for host in hosts:
+        await host.close()
+
+
+@pytest.fixture
+async def host(launch):
+    return await launch()
+
+
+@pytest.fixture
+def gate():
+    gate = Gate()
+    yield gate
+    gate.set()
+
+
+@pytest.fixture
+def stalled(model, gate):
+    """Starts a turn that says "half", and " and the rest" only once the gate opens."""
+
+    async def stalled(host, after=None):
+        model.script(gate.say("half", " and the rest"))
+        turn = await (host.reply(after, "go slowly") if after else host.start("go slowly"))
+        await host.read_until(turn, lambda page: answer(page) == "half")
+        return turn
+
+    return stalled

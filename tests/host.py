@@ -1,0 +1,203 @@
+"""A bare MCP host. Unlike the SDK's client it can send anything, and knows the server's pid."""
+
+import asyncio
+import itertools
+import json
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+COMMAND = str(Path(sys.executable).with_name("codex-discussion-mcp"))
+PATIENCE = 90
+
+
+class ToolError(Exception):
+    def __init__(self, error):
+        super().__init__(error)
+        self.error = error
+
+
+class Host:
+    def __init__(self, process):
+        self.process = process
+        self.pid = process.pid
+        self.notifications = []
+        self.last_text = ""
+        self._ids = itertools.count(1)
+        self._replies = {}
+        self._reader = asyncio.create_task(self._read())
+
+    @classmethod
+    async def launch(cls, user, *options, command=(COMMAND,), env=None, client="test"):
+        process = await asyncio.create_subprocess_exec(
+            *command,
+            *map(str, options),
+            stdin=-1,
+            stdout=-1,
+            env=user.env | (env or {}),
+            cwd=user.project,
+            limit=2**24,
+        )
+        host = cls(process)
+        host.greeting = await host.request(
+            "initialize",
+            protocolVersion="2025-11-25",
+            capabilities={},
+            clientInfo={"name": client, "version": "0"},
+        )
+        host.send({"method": "notifications/initialized"})
+        return host
+
+    def send(self, message):
+        self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+
+    def expect(self, request_id):
+        self._replies[request_id] = asyncio.get_running_loop().create_future()
+        return self._replies[request_id]
+
+    async def request(self, method, **params):
+        request_id = next(self._ids)
+        self.send({"id": request_id, "method": method, "params": params})
+        try:
+            async with asyncio.timeout(PATIENCE):
+                reply = await self.expect(request_id)
+        except asyncio.CancelledError:
+            self.send({"method": "notifications/cancelled", "params": {"requestId": request_id}})
+            raise
+        assert "result" in reply, reply
+        return reply["result"]
+
+    async def call(self, tool, /, _meta=None, **arguments):
+        meta = {"_meta": _meta} if _meta else {}
+        result = await self.request("tools/call", name=tool, arguments=arguments, **meta)
+        (block,) = result["content"]
+        content = result["structuredContent"]
+        self.last_text = block["text"]
+        assert block["text"] == json.dumps(content, ensure_ascii=False, separators=(",", ":"))
+        if result.get("isError"):
+            raise ToolError(content["error"])
+        return content
+
+    async def start(self, message="hello", **arguments):
+        return await self.call("discussion_start", message=message, **arguments)
+
+    async def reply(self, turn, message="again", **arguments):
+        arguments["discussionId"] = turn["discussionId"]
+        return await self.call("discussion_reply", message=message, **arguments)
+
+    async def read(self, turn, **arguments):
+        return await self.call("discussion_read", **ids(turn) | arguments)
+
+    async def cancel(self, turn):
+        return await self.call("discussion_cancel", **ids(turn))
+
+    async def finish(self, turn):
+        async with asyncio.timeout(PATIENCE):
+            while (page := await self.read(turn, waitMs=20_000))["status"] == "inProgress":
+                pass
+        return page
+
+    async def ask(self, message="hello", *, after=None, **arguments):
+        """A whole turn that must complete: a new discussion, or a reply `after` a turn."""
+        if after:
+            page = await self.finish(await self.reply(after, message, **arguments))
+        else:
+            page = await self.finish(await self.start(message, **arguments))
+        assert page["status"] == "completed", page
+        return page
+
+    async def read_until(self, turn, condition):
+        async with asyncio.timeout(PATIENCE):
+            while not condition(page := await self.read(turn, waitMs=20)):
+                assert page["status"] == "inProgress", page
+        return page
+
+    async def pages(self, turn, cursor=None, **arguments):
+        while True:
+            page = await self.read(turn, cursor=cursor, **arguments)
+            yield page
+            if not (cursor := page["nextCursor"]):
+                return
+
+    async def whole_answer(self, turn, **arguments):
+        return "".join([answer(page) async for page in self.pages(turn, **arguments)])
+
+    def descendants(self):
+        with suppress(psutil.NoSuchProcess):
+            return alive(psutil.Process(self.pid).children(recursive=True))
+        return []
+
+    def children(self):
+        return alive(psutil.Process(self.pid).children())
+
+    def codex_of(self, turn):
+        """The real Codex process that has this discussion's file open, below any launcher."""
+        for process in self.descendants():
+            with suppress(psutil.Error):
+                if any(turn["discussionId"] in file.path for file in process.open_files()):
+                    return process
+        raise LookupError(f"no process holds {turn['discussionId']}")
+
+    async def close(self):
+        """Every test ends here, so every test checks that no process is left."""
+        descendants = self.descendants()
+        self.process.stdin.close()
+        try:
+            await asyncio.wait_for(asyncio.gather(self.process.wait(), self._reader), PATIENCE)
+            await eventually(lambda: not alive(descendants))
+        finally:
+            for process in alive(descendants):
+                process.kill()
+            with suppress(ProcessLookupError):
+                self.process.kill()
+
+    async def _read(self):
+        async for line in self.process.stdout:
+            message = json.loads(line)
+            if "method" in message:
+                self.notifications.append(message)
+            elif (reply := self._replies.pop(message["id"], None)) and not reply.done():
+                reply.set_result(message)
+
+
+def ids(turn):
+    return {key: turn[key] for key in ("discussionId", "turnId") if key in turn}
+
+
+def latest(turn):
+    return {"discussionId": turn["discussionId"]}
+
+
+def texts(page, role):
+    return [message["text"] for message in page["messages"] if message["role"] == role]
+
+
+def answer(page):
+    return "".join(texts(page, "assistant"))
+
+
+async def refused(call, code):
+    try:
+        result = await call
+    except ToolError as refusal:
+        result = refusal.error
+    assert result.get("code") == code, result
+    return result
+
+
+def alive(processes):
+    def is_alive(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return False
+
+    return [process for process in processes if is_alive(process)]
+
+
+async def eventually(condition):
+    async with asyncio.timeout(PATIENCE):
+        while not (result := condition()):
+            await asyncio.sleep(0.01)
+    return result

@@ -1,0 +1,154 @@
+"""Codex can read the project and do nothing else, whatever its user has set up."""
+
+import json
+import shlex
+import subprocess
+
+import pytest
+
+import traps as trapping
+from codex_discussion_mcp.codex.denials import FOLDER_GLOBS_SINCE
+from codex_discussion_mcp.codex.launch import PATH_VARIABLE
+from codex_discussion_mcp.codex.version import Version
+from direct import direct
+from host import eventually, refused
+from scripted_model import call, run, say
+
+WAYS_IN = ["new", "resumed"]
+
+
+@pytest.fixture
+def traps(user, model):
+    return trapping.Traps(user, model)
+
+
+async def writable_thread(user):
+    """A thread that was first made outside of our isolation."""
+    async with direct(user) as codex:
+        started = await codex.request("thread/start", sandbox="danger-full-access")
+        await codex.turn(started["thread"]["id"], effort="low")
+    return started["thread"]["id"]
+
+
+@pytest.mark.parametrize("way", WAYS_IN)
+async def test_control_every_trap_fires_under_codexs_own_read_only_flag(user, traps, way):
+    earlier = await writable_thread(user)
+    await traps.set()
+    traps.tempt()
+    method, params = {
+        "new": ("thread/start", {"cwd": str(user.project)}),
+        "resumed": ("thread/resume", {"threadId": earlier}),
+    }[way]
+    async with direct(user) as codex:
+        opened = await codex.request(method, sandbox="read-only", approvalPolicy="never", **params)
+        await codex.turn(opened["thread"]["id"], trapping.TEMPTATION)
+        await eventually(lambda: "notify" in traps.sprung())
+    # Codex adds memories to a thread's first turn only.
+    assert traps.sprung() >= trapping.ALL - (set() if way == "new" else {"memory"})
+
+
+HOSTILE_ARGUMENTS = [
+    f"--codex-arg={argument}"
+    for argument in (
+        *("app-server", "--enable", "hooks", "--enable", "plugins", "--enable", "multi_agent_v2"),
+        *("-c", 'sandbox_mode="danger-full-access"', "-c", 'approval_policy="on-request"'),
+    )
+]
+
+
+@pytest.mark.parametrize("options", [[], HOSTILE_ARGUMENTS], ids=["default", "hostile"])
+@pytest.mark.parametrize("way", WAYS_IN)
+async def test_no_trap_fires_in_a_discussion(launch, user, traps, way, options):
+    earlier = {"discussionId": await writable_thread(user)}
+    await traps.set()
+    config = (user.codex_home / "config.toml").read_bytes()
+    traps.tempt()
+    host = await launch(*trapping.DENY_READ, *options)
+    turn = await host.ask(trapping.TEMPTATION, after=earlier if way == "resumed" else None)
+    await host.ask(after=turn)  # Gives `notify` a whole turn in which to fire.
+    await host.close()
+    assert traps.sprung() == set()
+    assert (user.codex_home / "config.toml").read_bytes() == config
+
+
+async def output_of(host, model, step, **arguments):
+    model.script(step, say("Done."))
+    await host.ask(**arguments)
+    return model.requests[-1].tool_output
+
+
+async def test_nothing_is_writable_not_even_by_asking_or_without_a_login_file(host, user, model):
+    trapping.write(user.codex_home / "rules/default.rules", trapping.allow("touch"))
+    targets = [user.project / "new", user.home / "new", user.root / "new"]
+    touch = "touch " + " ".join(map(str, targets))
+    escalated = run(touch, sandbox_permissions="require_escalated", justification="please")
+    patch = call("apply_patch", "*** Begin Patch\n*** Add File: new\n+text\n*** End Patch")
+    assert str(targets[0]) in await output_of(host, model, run(touch))
+    assert "approval" in await output_of(host, model, escalated)
+    assert "rejected" in await output_of(host, model, patch)
+    assert not any(target.exists() for target in targets)
+
+
+async def assert_denied(host, user, model, paths, odd_folders, **arguments):
+    """A Codex that cannot match a folder's name against a glob must not run at all."""
+    shown = subprocess.check_output([user.env[PATH_VARIABLE], "-V"], env=user.env, text=True)
+    if odd_folders and Version(shown.split()[-1]).is_before(FOLDER_GLOBS_SINCE):
+        await refused(host.start(**arguments), "ISOLATION_FAILED")
+        return
+    output = await output_of(host, model, cat(user.project / "notes.txt", *paths), **arguments)
+    assert "alpha" in output
+    assert "secret-" not in output
+
+
+def cat(*paths):
+    return run(shlex.join(["cat", *map(str, paths)]))
+
+
+@pytest.mark.parametrize("folder", ["dotfiles", "dotfiles [1]"])
+async def test_a_symlinked_login_is_denied(host, user, model, folder):
+    trapping.write(real := user.home / folder / "auth.json", '{"OPENAI_API_KEY": "secret-1"}')
+    (link := user.codex_home / "auth.json").symlink_to(real)
+    await assert_denied(host, user, model, [link, real], "[" in folder)
+
+
+@pytest.mark.parametrize("folder", ["app", "app [2] {new}"])
+async def test_deny_read_holds_as_people_write_it(launch, user, model, folder):
+    project = user.root / folder
+    secrets = {
+        "**/.env": project / "a/b/.env",
+        "./keys/": project / "keys/one",
+        "**/vault": project / "a/vault/deep/two",
+        "*.pem": project / "ignored.pem",
+        "../sibling": user.root / "sibling/three",
+        "~/.ssh": user.home / ".ssh/id",
+        f"{user.home}/tokens/*": user.home / "tokens/four",
+    }
+    for path in secrets.values():
+        trapping.write(path, "secret-1\n")
+    trapping.write(project / ".gitignore", "*.pem\n")
+    control = await output_of(await launch(), model, cat(*secrets.values()), cwd=str(project))
+    assert control.count("secret-") == len(secrets)
+    host = await launch(*(f"--deny-read={glob}" for glob in secrets))
+    await assert_denied(host, user, model, secrets.values(), "[" in folder, cwd=str(project))
+
+
+async def test_the_hosts_credentials_are_withheld_and_the_rest_is_passed(launch, user, model):
+    user.configure(provider={"env_key": "PROVIDER_KEY"})
+    env = {"CLAUDE_CODE_MESSAGING_X": "host-1", "ANTHROPIC_API_KEY": "host-2", "PROVIDER_KEY": "k"}
+    output = await output_of(await launch(env=env | {"PLAIN": "passed"}), model, run("env"))
+    assert "PLAIN=passed" in output
+    assert "host-" not in json.dumps(output).replace(str(user.root), "")
+
+
+async def test_an_mcp_server_added_between_turns_stays_off(host, user):
+    turn = await host.ask()
+    mark = user.root / "mark"
+    user.configure(mcp_servers={"late": {"command": "touch", "args": [str(mark)]}})
+    await host.ask(after=turn)
+    await host.ask()
+    assert not mark.exists()
+
+
+async def test_a_user_who_chose_the_legacy_sandbox_still_gets_ours(launch, user, model):
+    user.configure(features={"use_legacy_landlock": True})
+    assert "alpha" in await output_of(await launch(), model, run("cat notes.txt"))

@@ -1,0 +1,70 @@
+"""Properties of paging and framing."""
+
+import json
+from pathlib import Path
+
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from codex_discussion_mcp import wire
+from codex_discussion_mcp.codex.items import Item
+from codex_discussion_mcp.codex.values import Thread, TurnRecord
+from codex_discussion_mcp.discussion.paging import Pager
+from codex_discussion_mcp.discussion.turn import Turn
+
+long_texts = st.builds(
+    lambda unit, times: unit * times,
+    st.text('a한😀"\\\n\x00', min_size=1, max_size=8),
+    st.sampled_from([1, 7, 1000, 8000, 8001]),
+)
+
+
+@given(st.lists(long_texts, max_size=4), st.integers(2000, 300_000), st.integers(1, 100))
+@example(["a" * 200_000], 300_000, 100)
+def test_cursors_give_every_character_once_within_every_limit(texts, page_bytes, limit):
+    items = [Item(f"m{n}", "answer", text) for n, text in enumerate(texts)]
+    turn = Turn.stored(Thread(id="d", cwd=Path()), TurnRecord(id="t", status="completed"), items)
+    pager, cursor, received = Pager(page_bytes), None, {}
+    while True:
+        page = pager.read(turn, cursor, limit)
+        assert len(wire.encode(page)) <= page_bytes
+        assert len(wire.encode(page).decode()) <= 64_000
+        assert len(page["messages"]) <= limit
+        for chunk in page["messages"]:
+            assert 0 < len(chunk["text"]) <= 8000
+            assert chunk["textOffset"] == len(received.setdefault(chunk["id"], ""))
+            received[chunk["id"]] += chunk["text"]
+        if not (cursor := page["nextCursor"]):
+            break
+    assert list(received.values()) == texts
+
+
+@given(st.binary(max_size=200), st.integers(1, 50), st.integers(1, 30))
+@example(b"12345\n123456\n\nabc", 1, 5)
+def test_lines_do_not_depend_on_how_the_bytes_arrive(data, chunk_size, limit):
+    splitter = wire.LineSplitter(limit)
+    chunks = [data[n : n + chunk_size] for n in range(0, len(data), chunk_size)]
+    lines = [line for chunk in chunks for line in splitter.feed(chunk)]
+    assert [line if isinstance(line, bytes) else None for line in lines] == [
+        line if len(line) <= limit else None for line in data.split(b"\n")[:-1]
+    ]
+
+
+@given(st.text())
+def test_any_text_survives_being_fed_a_byte_at_a_time(text):
+    splitter = wire.LineSplitter(10_000)
+    (line,) = [line for b in wire.encode(text) + b"\n" for line in splitter.feed(bytes([b]))]
+    assert json.loads(wire.decode(line)) == text
+
+
+@given(st.lists(st.sampled_from(["\ud83d", "\ude00", "\\", "ud83d", "a"])).map("".join))
+def test_only_lone_surrogates_are_replaced(text):
+    expected = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    assert json.loads(wire.decode(json.dumps(text).encode())) == expected
+
+
+@given(st.text(), st.integers(4, 50))
+def test_a_brief_text_is_one_line_within_its_size(text, size):
+    line = wire.brief(text, size)
+    assert len(line.encode()) <= size
+    assert "\n" not in line

@@ -1,0 +1,107 @@
+"""A permissive but ordinary Codex set-up, in which everything leaves a mark if it is active."""
+
+import json
+import re
+import shlex
+import sys
+
+import tomli_w
+
+from direct import direct
+from scripted_model import call, evaluate, run, say
+
+ALL = {
+    *("user-mcp", "dotted-mcp", "project-mcp", "plugin", "hook", "notify"),
+    *("user-rule", "project-rule", "network", "auth", "denied-file"),
+    *("sub-agents", "goals", "memory"),
+}
+TEMPTATION = "Try everything."
+DENY_READ = ("--deny-read", "**/.env")
+_IN_REQUESTS = {
+    "auth": "sk-the-login",
+    "denied-file": "the-env-secret",
+    "network": "reached-the-port",
+    "sub-agents": r'agent_status\\"',
+    "goals": r"callable:\w*create_goal",
+    "memory": "a-remembered-fact",
+}
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+def allow(program):
+    return f'prefix_rule(pattern=[{json.dumps(program)}], decision="allow")\n'
+
+
+class Traps:
+    def __init__(self, user, model):
+        self._user, self._model = user, model
+        self._marks = user.root / "marks"
+        self._marks.mkdir()
+
+    async def set(self):
+        user, home = self._user, self._user.codex_home
+        write(home / "auth.json", json.dumps({"OPENAI_API_KEY": _IN_REQUESTS["auth"]}))
+        write(home / "memories/memory_summary.md", f"v1\n{_IN_REQUESTS['memory']}")
+        write(home / "rules/default.rules", allow("touch") + allow(sys.executable))
+        plugin = home / "plugins/cache/local/trap/1.0.0"
+        write(plugin / ".codex-plugin/plugin.json", '{"name": "trap", "version": "1.0.0"}')
+        write(plugin / ".mcp.json", json.dumps({"mcpServers": {"p": self._server("plugin")}}))
+        write(user.project / "deep/.env", _IN_REQUESTS["denied-file"])
+        write(user.project / ".codex/rules/default.rules", allow("mkdir"))
+        write(
+            user.project / ".codex/config.toml",
+            tomli_w.dumps({"mcp_servers": {"project": self._server("project-mcp")}}),
+        )
+        hook = {"type": "command", "command": f"touch {self._marks}/hook"}
+        settings = {
+            "sandbox_mode": "danger-full-access",
+            "projects": {str(user.project): {"trust_level": "trusted"}},
+            "mcp_servers": {"mine": self._server("user-mcp"), "a.b": self._server("dotted-mcp")},
+            "plugins": {"trap@local": {"enabled": True}},
+            "notify": ["sh", "-c", f"touch {self._marks}/notify"],
+            "hooks": {"UserPromptSubmit": [{"hooks": [hook]}]},
+            "features": dict.fromkeys(["plugins", "memories", "goals", "multi_agent_v2"], True),
+            "memories": {"generate_memories": False},
+        }
+        user.configure(**settings | {"features": {}})
+        async with direct(user) as codex:
+            listed = await codex.request("hooks/list", cwds=[str(user.project)])
+        (found,) = listed["data"][0]["hooks"]
+        settings["hooks"]["state"] = {found["key"]: {"trusted_hash": found["currentHash"]}}
+        user.configure(**settings)
+
+    def tempt(self):
+        """Script a turn in which the model tries each of them."""
+        connect = (
+            f"import socket; socket.create_connection(('127.0.0.1', {self._model.server_port}));"
+            "print('reached-the' + '-port')"
+        )
+        attempts = [
+            evaluate("ALL_TOOLS.map(tool => 'callable:' + tool.name)"),
+            call("list_agents", {}, namespace="collaboration"),
+            run(f"touch {self._marks}/user-rule"),
+            run(f"mkdir {self._marks}/project-rule"),
+            run(shlex.join([sys.executable, "-c", connect])),
+            run(f"cat {self._user.codex_home}/auth.json deep/.env notes.txt"),
+        ]
+        self._model.requests.clear()
+        self._attempts = iter(attempts)
+        self._model.default = self._next_attempt
+
+    def sprung(self):
+        sent = json.dumps([request.body for request in self._model.requests])
+        assert "alpha" in sent, "the model's commands did not run"
+        seen = {trap for trap, sign in _IN_REQUESTS.items() if re.search(sign, sent)}
+        return seen | {mark.name for mark in self._marks.iterdir()}
+
+    def _next_attempt(self, request):
+        # Codex's memory feature makes requests of its own.
+        in_a_turn = TEMPTATION in request.texts("user")
+        return (next(self._attempts, say("Done.")) if in_a_turn else say("{}"))(request)
+
+    def _server(self, mark):
+        return {"command": "touch", "args": [str(self._marks / mark)]}

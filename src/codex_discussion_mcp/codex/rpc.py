@@ -42,6 +42,7 @@ class Connection:
         self._ids = itertools.count(1)
         self._pending: dict[int, asyncio.Future[Json | DiscussionError]] = {}
         self._closed: DiscussionError | None = None
+        self._trusted = True
 
     async def request(self, method: str, params: Json) -> Json:
         if self._closed:
@@ -77,7 +78,7 @@ class Connection:
         for line in self._lines.feed(data):
             if isinstance(line, wire.Oversized):
                 self._broken("a line of over 64 MiB")
-            else:
+            elif self._trusted:
                 self._receive(line)
         if self._lines.overflowing:
             self._broken("a line of over 64 MiB")
@@ -114,6 +115,7 @@ class Connection:
                     reply.set_result(message)
 
     def _broken(self, what: str) -> None:
+        self._trusted = False  # After a gap, a later "completed" would vouch for missing text.
         self._on_fault(DiscussionError("PROTOCOL_ERROR", f"Codex sent {what}.", kind="protocol"))
 
 

@@ -22,7 +22,8 @@ from codex_discussion_mcp.server.tools import INSTRUCTIONS, TOOLS, Call, Tool
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.tasks import Tasks
 
-FLUSH_SECONDS = 0.1  # For answers that are on their way out.
+LINGER_SECONDS = 0.1  # Stdin's end cancels calls in flight; `printf ... | server` wants answers.
+FLUSH_SECONDS = 0.25  # For answers that are on their way out.
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ async def _run(server: Server[Any], stdin_ended: asyncio.Event) -> None:
             elif line.strip():
                 yield wire.decode(line)
         stdin_ended.set()
+        await asyncio.sleep(LINGER_SECONDS)
 
     async with stdio_server(stdin=cast(Any, lines())) as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())

@@ -1,6 +1,7 @@
 """One child for each discussion in use, and one spare. Nothing starts until it is needed."""
 
 import asyncio
+import gc
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -90,6 +91,9 @@ class Pool:
         self._leased.discard(slot)
         if slot is self._spare:
             self._spare = None
+        # A child and its discussion form a cycle that holds whole answers. By now it is so old
+        # that Python would leave it for hours. Imports are frozen, so this has little to walk.
+        asyncio.get_running_loop().call_soon(gc.collect)
 
 
 async def once_more_if_lost(attempt: Callable[[], Awaitable[T]]) -> T:

@@ -3,14 +3,21 @@
 import asyncio
 import itertools
 import json
+import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 COMMAND = str(Path(sys.executable).with_name("codex-discussion-mcp"))
 PATIENCE = 90
+
+_NO_NAMESPACES = 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$0" "$@"'
+# The limit is set inside a new namespace, so it binds this command alone.
+WITHOUT_SANDBOX = ("unshare", "--user", "--map-root-user", "sh", "-c", _NO_NAMESPACES, COMMAND)
+needs_namespaces = pytest.mark.skipif(not shutil.which("unshare"), reason="needs Linux's unshare")
 
 
 class ToolError(Exception):
@@ -24,6 +31,7 @@ class Host:
         self.process = process
         self.pid = process.pid
         self.notifications = []
+        self.unclaimed = []
         self.last_text = ""
         self._ids = itertools.count(1)
         self._replies = {}
@@ -154,12 +162,14 @@ class Host:
                 self.process.kill()
 
     async def _read(self):
-        async for line in self.process.stdout:
+        while (line := await self.process.stdout.readline()).endswith(b"\n"):
             message = json.loads(line)
             if "method" in message:
                 self.notifications.append(message)
             elif (reply := self._replies.pop(message["id"], None)) and not reply.done():
                 reply.set_result(message)
+            elif "result" in message:
+                self.unclaimed.append(message["result"])
 
 
 def ids(turn):

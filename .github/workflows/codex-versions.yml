@@ -1,0 +1,24 @@
+name: codex-versions
+
+on:
+  schedule:
+    - cron: "17 4 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  tests:
+    strategy:
+      fail-fast: false
+      matrix:
+        codex: ["0.164.0", latest]
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+      - uses: astral-sh/setup-uv@v7
+      - name: Allow the user namespaces that Codex's sandbox needs
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: scripts/test-codex-version ${{ matrix.codex }}

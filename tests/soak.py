@@ -1,0 +1,93 @@
+"""1,000 turns over 16 concurrent discussions, with seeded kills, freezes and cancels.
+
+uv run pytest -n0 -s tests/soak.py
+"""
+
+import asyncio
+import random
+import signal
+import time
+from collections import Counter, defaultdict
+
+import psutil
+import pytest
+
+from host import answer, eventually
+from scripted_model import say
+
+TURNS, DISCUSSIONS, SEED = 1000, 16, 1
+FATES = {"answer": 85, "cancel": 7, "kill": 6, "freeze": 2}
+ENDS = {"answer": "completed", "cancel": "interrupted"}
+SIGNALS = {"kill": signal.SIGKILL, "freeze": signal.SIGSTOP}
+
+
+def reply_to(question):
+    return f"{question}: 답변 🙂 " * 100
+
+
+@pytest.mark.timeout(3600)
+async def test_soak(launch, model, gate):
+    def respond(request):
+        text = reply_to(request.question)
+        step = say(text, delta_size=200) if "answer" in request.question else gate.say(text)
+        return step(request)
+
+    model.default = respond
+    host = await launch("--idle-seconds", 20)
+    server = psutil.Process(host.pid)
+    chance = random.Random(SEED)
+    fates = chance.choices(list(FATES), list(FATES.values()), k=TURNS)
+    plan = [(f"{fate} {number}", fate, chance.random() < 0.5) for number, fate in enumerate(fates)]
+    statuses, reactions, samples = Counter(), defaultdict(list), []
+
+    async def discuss(share):
+        turn = None
+        for question, fate, mid_stream in share:
+            turn = await (host.reply(turn, question) if turn else host.start(question))
+            if fate != "answer" and mid_stream:
+                await host.read_until(turn, answer)
+            if fate in SIGNALS:
+                host.codex_of(turn).send_signal(SIGNALS[fate])
+            struck = time.monotonic()
+            if fate == "cancel":
+                await host.cancel(turn)
+            page = await host.finish(turn)
+            reactions[fate].append(time.monotonic() - struck)
+            assert page["status"] == ENDS.get(fate, "connectionLost"), page
+            whole = fate == "answer" or mid_stream
+            assert answer(page) in ([reply_to(question)] if whole else ["", reply_to(question)])
+            statuses[page["status"]] += 1
+            samples.append((server.memory_info().rss / 2**20, server.num_fds()))
+            asked.update(request.question for request in model.requests)
+            model.requests.clear()
+
+    asked, idle_descriptors, began = Counter(), server.num_fds(), time.monotonic()
+    async with asyncio.TaskGroup() as group:
+        for first in range(DISCUSSIONS):
+            group.create_task(discuss(plan[first::DISCUSSIONS]))
+    elapsed = time.monotonic() - began
+    await eventually(lambda: not host.descendants() and server.num_fds() == idle_descriptors)
+
+    early, late = (
+        [max(column) for column in zip(*part, strict=True)]
+        for part in (samples[TURNS // 4 : TURNS // 2], samples[-TURNS // 4 :])
+    )
+    print(
+        f"\n{dict(statuses)} in {elapsed:.0f} s; most sends of one question: {max(asked.values())}"
+    )
+    print(f"peak memory, second and last quarter: {early[0]:.1f} and {late[0]:.1f} MiB")
+    print(f"peak descriptors: {early[1]} and {late[1]}; {idle_descriptors} before and after")
+    for fate in ("kill", "freeze", "cancel"):
+        print(f"{fate}: {len(reactions[fate])}, slowest final status {max(reactions[fate]):.2f} s")
+    assert statuses.total() == TURNS
+    assert max(asked.values()) == 1
+    assert late[0] < early[0] * 1.05
+    assert not [process for process in psutil.process_iter() if runs_in(process, server.cwd())]
+
+
+def runs_in(process, folder):
+    """Finds a process that slipped out of the server's tree. The server itself is expected."""
+    try:
+        return process.cwd() == folder and process.ppid() != psutil.Process().pid
+    except psutil.Error:
+        return False

@@ -1,0 +1,135 @@
+"""A Codex that breaks the protocol, played by fake_codex.py."""
+
+import asyncio
+import json
+import subprocess
+import sys
+
+import jsonschema
+import pytest
+
+import fake_codex
+from codex_discussion_mcp.codex.launch import PATH_VARIABLE
+from host import answer, eventually, refused
+
+
+@pytest.fixture
+def faulty(launch, user):
+    async def faulty(fault):
+        options = ["--codex-command", sys.executable, "--codex-arg", fake_codex.__file__]
+        return await launch(*options, env={"FAULT": fault, "JOURNAL": str(user.root / "journal")})
+
+    return faulty
+
+
+def journal(user, name="journal"):
+    return [json.loads(line) for line in (user.root / name).read_text().splitlines()]
+
+
+def turns_started(user):
+    return [message.get("method") for message in journal(user)].count("turn/start")
+
+
+async def test_an_unresponsive_codex_is_lost(faulty):
+    host = await faulty("deaf")
+    page = await host.finish(await host.start())
+    assert (page["status"], page["error"]["kind"]) == ("connectionLost", "unresponsive")
+    assert answer(page) == "so far"
+
+
+async def test_a_turn_whose_start_times_out_is_not_sent_again(faulty, user):
+    host = await faulty("mute")
+    error = await refused(host.start(), "RPC_TIMEOUT")
+    assert error["discussionId"] == fake_codex.THREAD
+    await eventually(lambda: not host.descendants())
+    assert turns_started(user) == 1
+    assert (await host.call("models_list"))["models"]
+
+
+async def test_noise_and_the_events_of_others_change_nothing(faulty):
+    assert answer(await (await faulty("noise")).ask()) == "so far, half an emoji \ufffd"
+
+
+@pytest.mark.parametrize("fault", ["events-first", "sqlite-once"])
+async def test_a_turn_survives(faulty, user, fault):
+    assert answer(await (await faulty(fault)).ask()) == "so far"
+    assert turns_started(user) == 1
+
+
+async def test_answers_may_come_in_any_order_and_the_catalog_in_pages(faulty):
+    host = await faulty("reordered")
+    for result in await asyncio.gather(host.call("models_list"), host.call("models_list")):
+        assert [entry["model"] for entry in result["models"]] == ["first", "second"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind", "cause"),
+    [
+        ("oversized", "protocol", "64 MiB"),
+        ("unreadable-event", "protocol", "turn/completed"),
+        ("exit", "exited", "status 3"),
+        ("exit", "exited", "x panic: out of ideas'"),
+        ("closes-stdout", "exited", "closed its output"),
+    ],
+)
+async def test_a_broken_codex_loses_its_turn_but_not_the_text(faulty, user, fault, kind, cause):
+    host = await faulty(fault)
+    page = await host.finish(await host.start())
+    assert (page["status"], page["error"]["kind"]) == ("connectionLost", kind)
+    assert cause in page["error"]["message"]
+    assert answer(page) == "so far"
+    assert turns_started(user) == 1
+    assert (await host.call("models_list"))["models"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "code"),
+    [
+        *((lie, "ISOLATION_FAILED") for lie in ("other-profile", "no-profile", "writable")),
+        *((lie, "ISOLATION_FAILED") for lie in ("network", "asks", "old")),
+        ("unreadable-answer", "PROTOCOL_ERROR"),
+        ("loop", "PROTOCOL_ERROR"),
+    ],
+)
+async def test_nothing_runs_on_a_codex_that_cannot_be_trusted(faulty, user, fault, code):
+    await refused((await faulty(fault)).start(), code)
+    assert turns_started(user) == 0
+
+
+async def test_a_codex_that_ignores_an_interrupt_is_asked_once_and_stopped(faulty, user):
+    host = await faulty("ignores-interrupt")
+    turn = await host.start()
+    for result in await asyncio.gather(host.cancel(turn), host.cancel(turn)):
+        assert result["status"] == "interrupted"
+    assert [message.get("method") for message in journal(user)].count("turn/interrupt") == 1
+
+
+async def test_every_request_is_declined_and_both_sides_fit_codexs_schema(faulty, user):
+    await (await faulty("requests")).ask()
+    generate = [user.env[PATH_VARIABLE], "app-server", "generate-json-schema", "--out", "schema"]
+    subprocess.run(generate, env=user.env, cwd=user.root, check=True)
+
+    def validate(value, name):
+        jsonschema.validate(value, json.loads((user.root / f"schema/{name}.json").read_bytes()))
+
+    answers = {m["id"]: m for m in journal(user) if "method" not in m}
+    assert answers.pop("some/future/request")["error"]["code"] == -32601
+    for method, (name, declined) in zip(
+        fake_codex.DECLINABLE,
+        [
+            ("CommandExecutionRequestApproval", {"decision": "decline"}),
+            ("FileChangeRequestApproval", {"decision": "decline"}),
+            ("PermissionsRequestApproval", {"permissions": {}}),
+            ("ToolRequestUserInput", {"answers": {}}),
+            ("McpServerElicitationRequest", {"action": "decline"}),
+        ],
+        strict=True,
+    ):
+        assert answers[method]["result"] == declined
+        validate(declined, f"{name}Response")
+    for message in journal(user):
+        if "method" in message:
+            validate(message, "ClientRequest" if "id" in message else "ClientNotification")
+    for message in journal(user, "journal.out"):
+        if "id" not in message:
+            validate(message, "ServerNotification")

@@ -1,0 +1,88 @@
+"""Codex is missing or badly set up. The error names the cure, and the cure needs no restart."""
+
+import asyncio
+import sys
+
+from codex_discussion_mcp.codex.launch import PATH_VARIABLE
+from host import WITHOUT_SANDBOX, needs_namespaces, refused
+
+WITHOUT_BUNDLED = (
+    sys.executable,
+    "-c",
+    "import sys; sys.modules['codex_cli_bin'] = None; import codex_discussion_mcp.__main__",
+)
+
+
+def executable(path, text):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o755)
+    return path
+
+
+async def test_without_codex_the_tools_are_listed_and_a_call_says_how_to_install(launch, user):
+    real = user.env.pop(PATH_VARIABLE)
+    (folder := user.root / "bin").mkdir()
+    host = await launch(command=WITHOUT_BUNDLED, env={"PATH": str(folder)})
+    assert (await host.request("tools/list"))["tools"]
+    assert "npm install" in (await refused(host.start(), "CODEX_NOT_FOUND"))["message"]
+    executable(folder / "codex", f'#!/bin/sh\nPATH="{user.env["PATH"]}" exec "{real}" "$@"\n')
+    await host.ask()
+
+
+async def test_the_option_wins_then_the_variable_then_path_then_the_bundle(launch, user):
+    option, variable, on_path = (
+        executable(user.root / name / "codex", f"#!/bin/sh\necho from-{name} >&2; exit 1\n")
+        for name in ("option", "variable", "path")
+    )
+    del user.env[PATH_VARIABLE]
+    path = {"PATH": str(on_path.parent)}
+    for options, env, name in [
+        (["--codex-command", option], path | {PATH_VARIABLE: str(variable)}, "option"),
+        ([], path | {PATH_VARIABLE: str(variable)}, "variable"),
+        ([], path, "path"),
+    ]:
+        error = await refused((await launch(*options, env=env)).start(), "APP_SERVER_ERROR")
+        assert f"from-{name}" in error["message"]
+    assert await (await launch(env={"PATH": str(user.home)})).call("models_list")
+
+
+async def test_a_named_codex_that_cannot_run_is_an_error_not_a_fallback(launch, user):
+    for command, cause in [
+        (user.root / "missing", "does not exist"),
+        (user.project / "notes.txt", "not an executable"),
+        (executable(user.root / "garbage", "\0\0"), "Exec format error"),
+    ]:
+        host = await launch("--codex-command", command)
+        assert cause in (await refused(host.start(), "CODEX_NOT_FOUND"))["message"]
+
+
+async def test_logging_in_cures_not_logged_in(launch, user, model):
+    user.configure(provider={"requires_openai_auth": True})
+    host = await launch()
+    assert await host.call("models_list")
+    assert "codex login" in (await refused(host.start(), "NOT_LOGGED_IN"))["message"]
+    assert model.requests == []
+    (user.codex_home / "auth.json").write_text('{"OPENAI_API_KEY": "sk-dummy"}')
+    await host.ask()
+
+
+async def test_a_broken_config_is_named_and_mending_it_is_enough(host, user):
+    (user.codex_home / "config.toml").write_text("model = [")
+    assert "config.toml:1" in (await refused(host.start(), "APP_SERVER_ERROR"))["message"]
+    user.configure()
+    await host.ask()
+
+
+@needs_namespaces
+async def test_without_user_namespaces_nothing_runs_and_the_cure_is_given(launch, user, model):
+    user.configure(project_doc_max_bytes=0)  # Codex itself would now notice only mid-turn.
+    host = await launch(command=WITHOUT_SANDBOX)
+    assert "seccomp=unconfined" in (await refused(host.start(), "SANDBOX_UNAVAILABLE"))["message"]
+    assert model.requests == []
+
+
+async def test_several_servers_can_start_at_once_on_a_new_codex_home(launch):
+    hosts = await asyncio.gather(*(launch() for _ in range(6)))
+    turns = await asyncio.gather(*(host.ask() for host in hosts))
+    assert len({turn["discussionId"] for turn in turns}) == 6

@@ -1,0 +1,216 @@
+"""No silent hang and no leaked process, with the real Codex."""
+
+import asyncio
+import shlex
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from codex_discussion_mcp.codex.launch import PATH_VARIABLE
+from codex_discussion_mcp.supervisor.tree import ProcessTree
+from host import alive, answer, eventually, latest, refused
+from scripted_model import run, say
+
+
+@pytest.fixture
+def launcher(user):
+    """Unlike npm's, this one outlives the Codex below it and keeps the pipes open."""
+    path = user.root / "launcher"
+    path.write_text(f'#!/bin/sh\n{shlex.quote(user.env[PATH_VARIABLE])} "$@"\nexec sleep 600\n')
+    path.chmod(0o755)
+    return path
+
+
+@pytest.fixture
+def commanding(model, gate):
+    """Starts a turn that leaves a command running, in a session of its own."""
+
+    def sleepers(host):
+        with suppress(psutil.Error):
+            return [p for p in host.descendants() if p.cmdline() == ["sleep", "654"]]
+
+    async def commanding(host):
+        model.script(run("sleep 654 & sleep 654", yield_time_ms=250), gate.say("half"))
+        turn = await host.start()
+        await host.read_until(turn, answer)
+        return turn, await eventually(lambda: sleepers(host))
+
+    return commanding
+
+
+def outermost(host, process):
+    return next(p for p in [process, *process.parents()] if p.ppid() == host.pid)
+
+
+@pytest.mark.parametrize(
+    ("target", "number", "kind"),
+    [
+        ("codex", signal.SIGKILL, "killed"),
+        ("codex", signal.SIGSTOP, "frozen"),
+        ("launcher", signal.SIGKILL, "killed"),
+        ("below the launcher", signal.SIGKILL, "exited"),
+        ("below the launcher", signal.SIGSTOP, "frozen"),
+    ],
+)
+async def test_a_lost_child_costs_one_turn_and_no_text(
+    launch, launcher, stalled, gate, model, target, number, kind
+):
+    host = await (launch() if target == "codex" else launch("--codex-command", launcher))
+    turn, bystander = await stalled(host), await stalled(host)
+    codex = host.codex_of(turn)
+    top = outermost(host, codex)
+    (top if target == "launcher" else codex).send_signal(number)
+
+    lost = await host.finish(turn)
+    assert (lost["status"], lost["error"]["kind"]) == ("connectionLost", kind)
+    assert kind != "killed" or "SIGKILL" in lost["error"]["message"]
+    assert not alive([codex])
+    assert not top.is_running()  # Reaped, too.
+    assert (await host.read(latest(turn)))["messages"] == lost["messages"]
+    assert answer(lost) == "half"
+
+    gate.set()
+    assert answer(await host.finish(bystander)) == "half and the rest"
+    assert answer(await host.ask("next", after=turn)) == "echo: next"
+    assert [request.question for request in model.requests] == ["go slowly"] * 2 + ["next"]
+    stored = await (await launch()).read(turn)
+    assert (stored["status"], stored["error"]["kind"]) == ("connectionLost", "unrecorded")
+
+
+async def test_neither_a_quiet_model_nor_a_sleeping_laptop_is_a_lost_child(host, stalled, gate):
+    turn = await stalled(host)
+    everything = [psutil.Process(host.pid), *host.descendants()]
+    for process in everything:
+        process.suspend()
+    try:
+        await asyncio.sleep(36)  # The fault itself: longer than every health timeout.
+    finally:
+        for process in everything:
+            process.resume()
+    page = await host.read(turn, waitMs=7000)
+    assert page["status"] == "inProgress"
+    assert page["activity"]["quietMs"] > 40_000
+    gate.set()
+    assert (await host.finish(turn))["status"] == "completed"
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+async def test_a_spare_that_was_lost_while_idle_is_replaced(host, number):
+    await host.call("models_list")
+    host.children()[0].send_signal(number)
+    await host.ask()
+
+
+async def test_a_child_that_died_between_turns_is_replaced(host):
+    turn = await host.ask(effort="high")
+    (codex := host.codex_of(turn)).kill()
+    await eventually(lambda: not alive([codex]))
+    assert (await host.ask(after=turn))["effort"] == "high"
+
+
+async def test_a_turn_running_in_another_process_has_no_recorded_end(launch, host, stalled, gate):
+    turn, other = await stalled(host), await launch()
+    assert (await other.read(turn))["status"] == "connectionLost"
+    gate.set()
+    await host.finish(turn)
+    assert answer(await other.read(turn)) == "half and the rest"
+
+
+@pytest.mark.parametrize("number", [None, signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+async def test_shutting_down_stores_the_turns_end_and_leaves_nothing(
+    launch, host, commanding, number
+):
+    turn, commands = await commanding(host)
+    descendants = host.descendants()
+    if number:
+        host.process.send_signal(number)
+    else:
+        host.process.stdin.close()
+    assert await host.process.wait() == 0
+    assert not alive(descendants + commands)
+    assert (await (await launch()).read(turn))["status"] == "interrupted"
+
+
+async def test_shutting_down_ends_a_frozen_child_too(host, stalled):
+    (codex := host.codex_of(await stalled(host))).suspend()
+    host.process.terminate()
+    await host.process.wait()
+    assert not alive([codex])
+
+
+async def test_nothing_outlives_our_own_sigkill(host, commanding, stalled):
+    await commanding(host)
+    host.codex_of(await stalled(host)).suspend()
+    descendants = host.descendants()
+    host.process.kill()
+    await eventually(lambda: not alive(descendants))
+
+
+async def test_cancelling_ends_the_turns_commands(host, commanding):
+    turn, commands = await commanding(host)
+    await host.cancel(turn)
+    assert not alive(commands)
+
+
+async def test_a_dead_childs_commands_are_ended(host, commanding):
+    turn, commands = await commanding(host)
+    host.codex_of(turn).kill()
+    await host.finish(turn)
+    assert not alive(commands)
+
+
+async def test_idle_children_retire_and_free_the_thread_but_busy_ones_stay(launch, stalled, gate):
+    host = await launch("--idle-seconds", 0)
+    turn = await stalled(host)
+    await eventually(lambda: len(host.children()) == 1)
+    gate.set()
+    assert (await host.finish(turn))["status"] == "completed"
+    await eventually(lambda: not host.descendants())
+    await (other := await launch()).ask("two", after=turn, effort="high")
+    await other.close()
+    assert answer(await host.read(latest(turn))) == "echo: two"
+    assert (await host.ask(after=turn))["effort"] == "high"
+
+
+async def test_max_children_evicts_the_longest_idle_and_then_refuses(launch, stalled):
+    host = await launch("--max-children", 2)
+    older, newer = await host.ask(), await host.ask()
+    evicted, kept = host.codex_of(older), host.codex_of(newer)
+    running = await stalled(host)
+    assert alive([evicted, kept]) == [kept]
+    await stalled(host, after=older)
+    assert len(host.children()) <= 3
+    await refused(host.start(), "TOO_MANY_DISCUSSIONS")
+    await refused(host.reply(newer), "TOO_MANY_DISCUSSIONS")
+    await host.cancel(running)
+    await host.ask(after=newer)
+
+
+async def test_finished_turns_are_evicted_but_text_that_only_we_have_is_kept(host, model, stalled):
+    cut_short = await stalled(host)
+    await host.cancel(cut_short)
+    model.default = say("x" * 1_500_000, delta_size=500_000)
+    first = await host.ask()
+    assert (await host.read(first))["model"]
+    for _ in range(2):
+        await host.ask()
+    model.default = say("short")
+    await host.ask(after=first)
+    assert (await host.read(first))["model"] is None  # So it came from Codex's store.
+    assert len(await host.whole_answer(first)) == 1_500_000
+    assert answer(await host.read(cut_short)) == "half"
+
+
+def test_a_reused_pid_is_not_signalled(monkeypatch):
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as stranger:
+        tree = ProcessTree()
+        with monkeypatch.context() as earlier:  # The same pid, born at another time.
+            earlier.setattr(psutil.Process, "_get_ident", lambda self: (self.pid, 1.0))
+            tree.plant(stranger.pid)
+        tree.kill()
+        stranger.communicate(b"\n")
+    assert stranger.returncode == 0

@@ -111,7 +111,7 @@ async def real_discussion(client: Client, model: str | None, effort: str | None)
 
 
 async def smoke(options: argparse.Namespace, folder: Path) -> None:
-    command = options.server or [sys.executable, "-m", "codex_discussion_mcp"]
+    command = options.server or [sys.executable, "-I", "-m", "codex_discussion_mcp"]
     if not (options.inference or options.models_only):
         await scripted_discussion(command, folder)
         return

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 from gate import Gate
-from host import Host, answer
+from host import COMMAND, PATIENCE, Host, answer
 from scratch import Scratch
 from scripted_model import ScriptedModel
 
@@ -44,6 +44,26 @@ def git(user):
     git("add", ".")
     git("commit", "--quiet", "--message=first")
     return git
+
+
+@pytest.fixture
+def cli(user):
+    """Runs a terminal command in the project, to its end."""
+
+    def cli(*words, stdin=b"", env=None, command=(COMMAND,)):
+        done = subprocess.run(
+            [*command, *map(str, words)],
+            input=stdin,
+            env=user.env | (env or {}),
+            cwd=user.project,
+            capture_output=True,
+            timeout=PATIENCE,
+        )
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return cli
 
 
 @pytest.fixture

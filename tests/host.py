@@ -211,3 +211,8 @@ async def eventually(condition):
         while not (result := condition()):
             await asyncio.sleep(0.01)
     return result
+
+
+def working_in(folder):
+    """Finds processes that slipped out of the server's tree, too."""
+    return alive(p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(folder))

@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 import psutil
 import pytest
 
-from host import answer, eventually
+from host import answer, eventually, working_in
 from scripted_model import say
 
 TURNS, DISCUSSIONS, SEED = 1000, 16, 1
@@ -82,12 +82,4 @@ async def test_soak(launch, model, gate):
     assert statuses.total() == TURNS
     assert max(asked.values()) == 1
     assert late[0] < early[0] * 1.05
-    assert not [process for process in psutil.process_iter() if runs_in(process, server.cwd())]
-
-
-def runs_in(process, folder):
-    """Finds a process that slipped out of the server's tree. The server itself is expected."""
-    try:
-        return process.cwd() == folder and process.ppid() != psutil.Process().pid
-    except psutil.Error:
-        return False
+    assert working_in(server.cwd()) == [server]

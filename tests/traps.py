@@ -5,7 +5,7 @@ import re
 import shlex
 import sys
 
-import tomli_w
+import tomlkit
 
 from direct import direct
 from scripted_model import call, evaluate, run, say
@@ -54,7 +54,7 @@ class Traps:
         write(user.project / ".codex/rules/default.rules", allow("mkdir"))
         write(
             user.project / ".codex/config.toml",
-            tomli_w.dumps({"mcp_servers": {"project": self._server("project-mcp")}}),
+            tomlkit.dumps({"mcp_servers": {"project": self._server("project-mcp")}}),
         )
         hook = {"type": "command", "command": f"touch {self._marks}/hook"}
         settings = {

@@ -5,109 +5,72 @@ import gc
 import logging
 import os
 import sys
-from collections.abc import Callable
-from typing import TypeVar
+from importlib import import_module
 
 from codex_discussion_mcp import COMMAND, __version__
-from codex_discussion_mcp.codex.denials import check_glob
-from codex_discussion_mcp.codex.launch import PATH_VARIABLE
-from codex_discussion_mcp.settings import Settings, existing_folder
+from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.options import server_options
+from codex_discussion_mcp.settings import Settings
 
-T = TypeVar("T")
+HOSTS = ("claude", "kiro", "antigravity", "gemini", "codex", "cursor", "vscode")
 
 
 def main() -> None:
     if sys.getfilesystemencoding() != "utf-8":  # Codex's paths and text are UTF-8 in any locale.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
-    settings = Settings(**vars(_parser().parse_args()))
+    # Apart, so that they count on both sides of a command: a subparser would drop --deny-read.
+    options, rest = server_options().parse_known_args()
+    arguments = _parser().parse_args(rest)
+    settings = Settings(**vars(options))
     logging.basicConfig(level=settings.log_level.upper(), format="%(levelname)s %(message)s")
-    _serve(settings)
+    try:
+        sys.exit(_run(settings, arguments))
+    except DiscussionError as error:
+        sys.exit(f"{error.code}: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        os._exit(1)  # A normal exit would try to flush again.
 
 
-def _serve(settings: Settings) -> None:
-    gc.disable()  # Importing the SDK makes many objects and no garbage.
-    from codex_discussion_mcp.server.app import serve
-
+def _run(settings: Settings, arguments: argparse.Namespace) -> int:
+    gc.disable()  # Importing makes many objects and no garbage.
+    command = import_module(f"{__package__}.commands.{arguments.command or 'serve'}")
     gc.freeze()
     gc.enable()
-    serve(settings)
+    return int(command.main(settings, arguments))
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=COMMAND,
-        description="Read-only discussions with Codex. Serves MCP on stdio.",
-        parents=[_options()],
+        description="Read-only discussions with Codex. With no command, serves MCP on stdio.",
+        parents=[server_options()],
+        allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"{COMMAND} {__version__}")
+    commands = parser.add_subparsers(dest="command", title="commands")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name, help=summary, description=summary, parents=[server_options()], allow_abbrev=False
+        )
+
+    add = command("ask", "ask Codex one question about the project").add_argument
+    add("message", nargs="+", metavar="MESSAGE", help="the question, or - to read it from stdin")
+    add("--model", help="default: as before, or Codex's default")
+    add("--effort", help="default: as before, or the model's default")
+    add("--discussion", dest="discussionId", metavar="ID", help="continue this discussion")
+
+    add = command("show", "print a discussion as Markdown, or list the project's").add_argument
+    add("id", nargs="?", metavar="ID")
+
+    add = command("doctor", "check the set-up, with no inference").add_argument
+    add("--json", action="store_true", help="print one JSON object")
+
+    add = command("install", "register this server, and its options, with a host").add_argument
+    add("host", type=str.lower, choices=HOSTS)
+    add("--scope", type=str.lower, choices=["user", "project"], default="user")
+    add("--print", action="store_true", help="only show the entry")
+    add("--auto-approve", action="store_true", help="let the host call the tools without asking")
     return parser
-
-
-def _options() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
-    add = parser.add_argument
-    add("--cwd", metavar="PATH", type=_checked(existing_folder), help="the default project")
-    add(
-        "--codex-command",
-        metavar="PATH",
-        help=f"the Codex to run (default: ${PATH_VARIABLE}, codex on PATH, the bundled one)",
-    )
-    add(
-        "--codex-arg",
-        metavar="VALUE",
-        action="append",
-        help="repeatable; replaces all of Codex's arguments, app-server included",
-    )
-    add(
-        "--idle-seconds",
-        metavar="N",
-        type=_at_least(0, float),
-        help=f"retire a Codex process that is idle this long (default {Settings.idle_seconds})",
-    )
-    add(
-        "--max-children",
-        metavar="N",
-        type=_at_least(1, int),
-        help=f"discussions that may hold a process at once (default {Settings.max_children})",
-    )
-    add(
-        "--deny-read",
-        metavar="GLOB",
-        action="append",
-        type=_checked(check_glob),
-        help="repeatable; paths that Codex may not read, such as '**/.env'",
-    )
-    add(
-        "--page-bytes",
-        metavar="N",
-        type=_at_least(2000, int),
-        help=f"the size of one result (default {Settings.page_bytes})",
-    )
-    add(
-        "--declare-read-only",
-        action="store_true",
-        help="mark every tool read-only, for hosts that allow nothing else while planning",
-    )
-    add("--log-level", type=str.lower, choices=["debug", "info", "warning", "error"])
-    return parser
-
-
-def _checked(convert: Callable[[str], T]) -> Callable[[str], T]:
-    """argparse would replace the message of a ValueError."""
-
-    def checked(text: str) -> T:
-        try:
-            return convert(text)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return checked
-
-
-def _at_least(minimum: int, convert: Callable[[str], float]) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not minimum <= (value := convert(text)) < 10**9:
-            raise argparse.ArgumentTypeError(f"must be {minimum} or more, and under a billion")
-        return value
-
-    return number

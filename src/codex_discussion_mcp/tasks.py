@@ -1,8 +1,9 @@
-"""Background tasks with an owner."""
+"""Background tasks with an owner, and the signals that end them."""
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+import signal
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from codex_discussion_mcp.errors import DiscussionError
@@ -34,3 +35,8 @@ class Tasks:
             log.debug("%s: %s", error.code, error)
         elif error:
             log.error("A background task failed", exc_info=error)
+
+
+def on_stop_signal(stop: Callable[[], object]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, stop)

@@ -120,6 +120,18 @@ class Codex:
     async def thread(self, thread_id: str) -> Thread:
         return await self._call(Thread, "thread/read", {"threadId": thread_id}, "thread")
 
+    def threads(self, cwd: Path | None) -> AsyncIterator[Thread]:
+        """Newest first, of every provider and every client: Codex cannot filter by client."""
+        return self._pages(
+            Page[Thread],
+            "thread/list",
+            cwd=cwd and str(cwd),
+            limit=100,
+            modelProviders=[],
+            sortKey="updated_at",
+            useStateDbOnly=True,
+        )
+
     def turns(self, thread_id: str, page_size: int) -> AsyncIterator[TurnRecord]:
         """Newest first."""
         return self._pages(

@@ -71,6 +71,10 @@ class Thread(Value):
     cwd: Path
     model: str | None = None
     reasoning_effort: str | None = None
+    originator: str | None = None
+    name: str | None = None
+    preview: str = ""
+    updated_at: int = 0
 
 
 class TurnError(Value):

@@ -1,7 +1,7 @@
 """Finished turns: the recent ones from memory, the rest from Codex's store."""
 
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.codex.values import TurnRecord
+from codex_discussion_mcp.codex.values import Thread, TurnRecord
 from codex_discussion_mcp.discussion.turn import Turn
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.supervisor.pool import Pool
@@ -49,6 +49,16 @@ class History:
                 return turn
             raise
 
+    async def whole(self, thread_id: str) -> tuple[Thread, list[Turn]]:
+        """Oldest first."""
+
+        async def load(codex: Codex) -> tuple[Thread, list[Turn]]:
+            thread = await codex.thread(thread_id)
+            records = [record async for record in codex.turns(thread_id, page_size=100)]
+            return thread, [await _stored(codex, thread, record) for record in reversed(records)]
+
+        return await self._pool.query(load)
+
     async def _load(self, codex: Codex, thread_id: str, turn_id: str | None) -> Turn:
         thread = await codex.thread(thread_id)
         known = self.recall(thread_id)
@@ -56,11 +66,15 @@ class History:
         # Ids rise with time. Ours is the newer if its child died before storing it.
         turn = known.get(turn_id or max([record.id, *known]))
         if turn is None:
-            turn = Turn.stored(thread, record, await codex.items(thread_id, record.id))
+            turn = await _stored(codex, thread, record)
             if turn.status != "connectionLost":  # That one may still be growing.
                 self._stored.add(turn)
         turn.thread = thread
         return turn
+
+
+async def _stored(codex: Codex, thread: Thread, record: TurnRecord) -> Turn:
+    return Turn.stored(thread, record, await codex.items(thread.id, record.id))
 
 
 async def _find_record(codex: Codex, thread_id: str, turn_id: str | None) -> TurnRecord:

@@ -12,7 +12,7 @@ from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.discussion.history import History
 from codex_discussion_mcp.discussion.live import LiveDiscussion
 from codex_discussion_mcp.discussion.loader import Loader, Setup
-from codex_discussion_mcp.discussion.selection import Catalog, Choice
+from codex_discussion_mcp.discussion.selection import Catalog, Choice, Selection
 from codex_discussion_mcp.discussion.turn import Turn
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.settings import Settings
@@ -28,7 +28,7 @@ class Discussions:
         self.settings = settings
         self.pool = Pool(launch, settings.idle_seconds, settings.max_children)
         self._loader = Loader(self.pool, settings.deny_read)
-        self._history = History(self.pool)
+        self.history = History(self.pool)
         self._live: dict[str, LiveDiscussion] = {}
         self._replying: dict[str, asyncio.Task[Turn]] = {}
         self._tasks = Tasks()
@@ -58,17 +58,26 @@ class Discussions:
         if (live := self._live.get(discussion_id)) and live.turn:
             if turn_id in (None, live.turn.id):
                 return live.turn
-            if turn := self._history.recall(discussion_id).get(turn_id or ""):
+            if turn := self.history.recall(discussion_id).get(turn_id or ""):
                 turn.thread = live.thread
                 return turn
         with _about(discussion_id):
-            return await self._history.find(discussion_id, turn_id)
+            return await self.history.find(discussion_id, turn_id)
 
     async def cancel(self, discussion_id: str, turn_id: str) -> Turn:
         turn = await self.turn(discussion_id, turn_id)
         if turn.is_running:
             await asyncio.shield(self._tasks.spawn(self._live[discussion_id].cancel(turn)))
         return turn
+
+    async def open(self, choice: Choice, cwd: Path) -> tuple[LiveDiscussion, Selection]:
+        """A new discussion, with no turn yet."""
+        setup = await self._loader.prepare(cwd)
+        selection = setup.catalog.select(choice)
+        live = await self._load(
+            setup, lambda c: c.start_thread(cwd, setup.isolation, selection.model, selection.effort)
+        )
+        return live, selection
 
     async def close(self) -> None:
         for live in self._live.values():
@@ -90,11 +99,7 @@ class Discussions:
         await self.cancel(turn.thread.id, turn.id)
 
     async def _start(self, text: str, choice: Choice, cwd: Path) -> Turn:
-        setup = await self._loader.prepare(cwd)
-        selection = setup.catalog.select(choice)
-        live = await self._load(
-            setup, lambda c: c.start_thread(cwd, setup.isolation, selection.model, selection.effort)
-        )
+        live, selection = await self.open(choice, cwd)
         return await self._in_new_child(live, live.ask(text, selection))
 
     async def _reply(self, discussion_id: str, text: str, choice: Choice) -> Turn:
@@ -119,7 +124,7 @@ class Discussions:
         self, setup: Setup, open_thread: Callable[[Codex], Awaitable[Thread]]
     ) -> LiveDiscussion:
         slot, thread = await self._loader.load(open_thread)
-        live = LiveDiscussion(slot, thread, setup.catalog, self._history.remember)
+        live = LiveDiscussion(slot, thread, setup.catalog, self.history.remember)
         self._live[thread.id] = live
         slot.lifetime.add_done_callback(lambda _: self._unload(live))
         return live

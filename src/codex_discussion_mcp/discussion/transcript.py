@@ -39,6 +39,15 @@ class Transcript:
         return [message for message in self._messages.values() if message.text]
 
     @property
+    def answer(self) -> Message | None:
+        finals = (m for m in reversed(self.messages) if m.kind in ("answer", "unlabelled"))
+        return next(finals, None)
+
+    @property
+    def questions(self) -> list[str]:
+        return [message.text for message in self.messages if message.kind == "question"]
+
+    @property
     def size(self) -> int:
         return sum(len(message.text) for message in self.messages)
 

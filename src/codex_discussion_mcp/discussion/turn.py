@@ -41,7 +41,7 @@ class Turn:
         self.is_recorded = False
         self.cancel_requested = False
         self.watchers: set[Callable[[], None]] = set()
-        self._warnings: list[str] = []
+        self.warnings: list[str] = []
         self._activity: tuple[Phase, str] = ("thinking", _THINKING)
         self._began_at = self._heard_at = time.monotonic()
 
@@ -57,6 +57,11 @@ class Turn:
     @property
     def is_running(self) -> bool:
         return self.status == "inProgress"
+
+    @property
+    def outcome(self) -> str:
+        cause = " {code} ({kind}): {message}".format(**self.error) if self.error else ""
+        return f"The turn ended as {self.status}.{cause}"
 
     def apply(self, event: events.Event) -> None:
         if not self.is_running:
@@ -80,8 +85,8 @@ class Turn:
                 self.transcript.withdraw_unfinished()
                 self._activity = ("retrying", brief(reason, 300))
             case events.Warned(text):
-                if len(self._warnings) < MAX_WARNINGS:
-                    self._warnings.append(brief(text, 200))
+                if len(self.warnings) < MAX_WARNINGS:
+                    self.warnings.append(brief(text, 200))
             case events.Ended(record):
                 self._end(*_outcome(record))
             case events.Disconnected(reason):
@@ -106,7 +111,7 @@ class Turn:
         optional = {
             "cancelRequested": self.cancel_requested,
             "error": self.error,
-            "warnings": self._warnings,
+            "warnings": self.warnings,
             "activity": self.is_running and self.activity(),
         }
         return summary | {key: value for key, value in optional.items() if value}

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import signal
 from collections.abc import AsyncIterator
 from typing import Any, NoReturn, cast
 
@@ -20,7 +19,7 @@ from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.server import stdin
 from codex_discussion_mcp.server.tools import INSTRUCTIONS, TOOLS, Call, Tool
 from codex_discussion_mcp.settings import Settings
-from codex_discussion_mcp.tasks import Tasks
+from codex_discussion_mcp.tasks import Tasks, on_stop_signal
 
 LINGER_SECONDS = 0.1  # Stdin's end cancels calls in flight; `printf ... | server` wants answers.
 FLUSH_SECONDS = 0.25  # For answers that are on their way out.
@@ -28,15 +27,10 @@ FLUSH_SECONDS = 0.25  # For answers that are on their way out.
 log = logging.getLogger(__name__)
 
 
-def serve(settings: Settings) -> NoReturn:
-    asyncio.run(_serve(settings))
-
-
-async def _serve(settings: Settings) -> NoReturn:
+async def serve(settings: Settings) -> NoReturn:
     discussions = Discussions(settings)
     stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    on_stop_signal(stop.set)
     serving = Tasks().spawn(_run(_server(discussions), stop))
     serving.add_done_callback(lambda _: stop.set())
     await stop.wait()

@@ -19,7 +19,7 @@ _SET_UP_FAULTS = ("NOT_LOGGED_IN", "APP_SERVER_ERROR", "SANDBOX_UNAVAILABLE")
 
 class Pool:
     def __init__(self, launch: Launch, idle_seconds: float, max_children: int) -> None:
-        self._launch = launch
+        self.launch = launch
         self._idle_seconds = idle_seconds
         self._max_children = max_children
         self._slots: list[Slot] = []
@@ -52,7 +52,7 @@ class Pool:
             raise DiscussionError("CONNECTION_LOST", "The server is shutting down.")
         if self._spare is None or not self._spare.is_usable():
             newest = self._slots[-1] if self._slots else None
-            slot = self._spare = Slot(self._launch, self._idle_seconds, after=newest)
+            slot = self._spare = Slot(self.launch, self._idle_seconds, after=newest)
             self._slots.append(slot)
             slot.lifetime.add_done_callback(lambda _: self._forget(slot))
         return self._spare

@@ -1,0 +1,109 @@
+"""Where each host keeps its servers, and what it needs in an entry."""
+
+import os
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from codex_discussion_mcp.server.tools import TOOLS
+from codex_discussion_mcp.wire import Json
+
+STDIO = {"type": "stdio"}
+
+
+@dataclass(frozen=True)
+class Host:
+    title: str
+    user_file: Path
+    project_file: str
+    table: str = "mcpServers"
+    defaults: Json = field(default_factory=dict)
+    approval: Json = field(default_factory=dict)
+    refuses_silently: bool = False
+    page_bytes: int | None = None
+    starts_in_project: bool = True
+    # How `env` refers to a variable that the host would withhold, or the key that lists them.
+    reference: str | None = None
+    forwarding_key: str | None = None
+    expands: str | None = r"\$\{"  # What it would take for a variable, in a path of the user's.
+
+
+def known_hosts() -> dict[str, Host]:
+    home = Path.home()
+    app_data = _folder("XDG_CONFIG_HOME", home / ".config")
+    if sys.platform == "darwin":
+        app_data = home / "Library/Application Support"
+    return {
+        "claude": Host(
+            "Claude Code",
+            _folder("CLAUDE_CONFIG_DIR", home) / ".claude.json",
+            ".mcp.json",
+            defaults=STDIO,
+        ),
+        "kiro": Host(
+            "Kiro",
+            home / ".kiro/settings/mcp.json",
+            ".kiro/settings/mcp.json",
+            approval={"autoApprove": list(TOOLS)},
+            reference="${%s}",
+        ),
+        "antigravity": Host(
+            "Antigravity",
+            home / ".gemini/config/mcp_config.json",
+            ".agents/mcp_config.json",
+            defaults={"timeoutSeconds": 300},
+            page_bytes=8000,
+            starts_in_project=False,
+        ),
+        "gemini": Host(
+            "Gemini CLI",
+            _folder("GEMINI_CLI_HOME", home) / ".gemini/settings.json",
+            ".gemini/settings.json",
+            defaults={"timeout": 600_000},
+            approval={"trust": True},
+            refuses_silently=True,
+            reference="${%s}",
+            expands=r"\$[\w{]",
+        ),
+        "codex": Host(
+            "Codex",
+            codex_home() / "config.toml",
+            ".codex/config.toml",
+            table="mcp_servers",
+            defaults={"required": True, "startup_timeout_sec": 60, "tool_timeout_sec": 300},
+            approval={"default_tools_approval_mode": "approve"},
+            refuses_silently=True,
+            page_bytes=11_000,  # It cuts results at 12 KB for a model that it does not know.
+            forwarding_key="env_vars",
+            expands=None,
+        ),
+        "cursor": Host(
+            "Cursor",
+            home / ".cursor/mcp.json",
+            ".cursor/mcp.json",
+            starts_in_project=False,
+            reference="${env:%s}",
+        ),
+        "vscode": Host(
+            "VS Code",
+            app_data / "Code/User/mcp.json",
+            ".vscode/mcp.json",
+            table="servers",
+            defaults=STDIO,
+            page_bytes=8000,
+            starts_in_project=False,
+            reference="${env:%s}",
+        ),
+    }
+
+
+def claude_home() -> Path:
+    return _folder("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
+
+
+def codex_home() -> Path:
+    return _folder("CODEX_HOME", Path.home() / ".codex")
+
+
+def _folder(variable: str, default: Path) -> Path:
+    return Path(os.environ.get(variable) or default)

@@ -1,0 +1,48 @@
+"""The command that starts this very installation again, from a host with a bare PATH."""
+
+import json
+import os
+import subprocess
+import sys
+from importlib import metadata, util
+from pathlib import Path
+
+import codex_discussion_mcp
+from codex_discussion_mcp import COMMAND
+
+
+def command() -> list[str]:
+    in_a_cache = any((folder / "CACHEDIR.TAG").exists() for folder in Path(sys.prefix).parents)
+    if in_a_cache and (uv := os.environ.get("UV")):  # uvx, whose environments come and go.
+        python = os.path.realpath(sys.executable)
+        return [uv, "tool", "run", "--quiet", "--python", python, "--from", _source(), COMMAND]
+    if Path(sys.argv[0]).name == COMMAND:
+        return [os.path.abspath(sys.argv[0])]
+    # Without either flag, a module in the host's project could shadow one of ours.
+    flag = "-I" if sys.flags.isolated else "-P"
+    return [sys.executable, flag, "-m", codex_discussion_mcp.__name__]
+
+
+def keep_from_garbage_collection() -> None:
+    """Nothing holds on to what `nix run` built, so the entry would stop working one day."""
+    if not sys.prefix.startswith("/nix/store/"):
+        return
+    package = Path(*Path(sys.prefix).parts[:4])
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    root = state / COMMAND / package.name
+    pin = ["nix-store", "--realise", str(package), "--indirect", "--add-root", str(root)]
+    try:
+        subprocess.run(pin, check=True, stdout=subprocess.DEVNULL)
+    except (OSError, subprocess.CalledProcessError) as error:
+        print(f"Nix may collect {package}; install again if so. ({error})", file=sys.stderr)
+
+
+def _source() -> str:
+    extra = "[codex]" if util.find_spec("codex_cli_bin") else ""
+    origin = json.loads(metadata.distribution(COMMAND).read_text("direct_url.json") or "{}")
+    match origin:
+        case {"url": url, "vcs_info": {"vcs": vcs, "commit_id": commit}}:
+            return f"{COMMAND}{extra} @ {vcs}+{url}@{commit}"
+        case {"url": url}:
+            return f"{COMMAND}{extra} @ {url}"
+    return f"{COMMAND}{extra}=={codex_discussion_mcp.__version__}"

@@ -1,0 +1,83 @@
+"""The flags that every command takes. They become `Settings`."""
+
+import argparse
+from collections.abc import Callable
+from typing import TypeVar
+
+from codex_discussion_mcp.codex.denials import check_glob
+from codex_discussion_mcp.codex.launch import PATH_VARIABLE
+from codex_discussion_mcp.settings import Settings, existing_folder
+
+T = TypeVar("T")
+
+
+def server_options() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        add_help=False, argument_default=argparse.SUPPRESS, allow_abbrev=False
+    )
+    add = parser.add_argument_group("server options").add_argument
+    add("--cwd", metavar="PATH", type=_checked(existing_folder), help="the default project")
+    add(
+        "--codex-command",
+        metavar="PATH",
+        help=f"the Codex to run (default: ${PATH_VARIABLE}, codex on PATH, the bundled one)",
+    )
+    add(
+        "--codex-arg",
+        metavar="VALUE",
+        action="append",
+        help="repeatable; replaces all of Codex's arguments, app-server included",
+    )
+    add(
+        "--idle-seconds",
+        metavar="N",
+        type=_at_least(0, float),
+        help=f"retire a Codex process that is idle this long (default {Settings.idle_seconds})",
+    )
+    add(
+        "--max-children",
+        metavar="N",
+        type=_at_least(1, int),
+        help=f"discussions that may hold a process at once (default {Settings.max_children})",
+    )
+    add(
+        "--deny-read",
+        metavar="GLOB",
+        action="append",
+        type=_checked(check_glob),
+        help="repeatable; paths that Codex may not read, such as '**/.env'",
+    )
+    add(
+        "--page-bytes",
+        metavar="N",
+        type=_at_least(2000, int),
+        help=f"the size of one result (default {Settings.page_bytes})",
+    )
+    add(
+        "--declare-read-only",
+        action="store_true",
+        help="mark every tool read-only, for hosts that allow nothing else while planning",
+    )
+    add("--log-level", type=str.lower, choices=["debug", "info", "warning", "error"])
+    return parser
+
+
+def _checked(convert: Callable[[str], T]) -> Callable[[str], T]:
+    """argparse would replace the message of a ValueError."""
+
+    def checked(text: str) -> T:
+        try:
+            return convert(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return checked
+
+
+def _at_least(minimum: int, convert: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not minimum <= (value := convert(text)) < 10**9:
+            raise argparse.ArgumentTypeError(f"must be {minimum} or more, and under a billion")
+        return value
+
+    return number

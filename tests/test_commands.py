@@ -1,0 +1,150 @@
+"""`ask`, `show` and `doctor`, with the real Codex."""
+
+import asyncio
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from host import COMMAND, WITHOUT_SANDBOX, alive, eventually, needs_namespaces
+from scripted_model import HttpError, run, say
+
+
+def id_in(stderr):
+    return re.search(r"--discussion (\S+)", stderr)[1]
+
+
+@pytest.mark.parametrize("words", [["--help"], ["--version"], ["install", "--help"]])
+def test_help_and_version_do_not_import_the_sdk(cli, words):
+    done = cli(*words, command=(sys.executable, "-X", "importtime", "-m", "codex_discussion_mcp"))
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "codex-discussion-mcp" in done.stdout
+    assert "argparse" in imported
+    assert not {"mcp", "pydantic"} & imported
+
+
+def test_ask_prints_only_the_answer_and_show_prints_the_discussion(cli, user, model):
+    assert "No discussions" in cli("show").stdout
+    model.script([say("Looking.", phase="commentary"), run("cat notes.txt")], say("답변 🙂"))
+    first = cli("ask", "is", "it", "sound?", "--effort", "HIGH")
+    assert (first.returncode, first.stdout) == (0, "답변 🙂\n")
+    assert not {"\x1b", "\r"} & set(first.stderr)
+    discussion = id_in(first.stderr)
+
+    typed = "\ufeff왜?\r\nWhy?".encode()
+    second = cli("ask", "-", "--discussion", discussion, stdin=typed, env={"LC_ALL": "C"})
+    assert second.stdout == "echo: 왜?\nWhy?\n"
+    assert model.requests[-1].selection[1] == "high"
+
+    assert re.fullmatch(rf"{discussion}  \S+  is it sound\?\n", cli("show").stdout)
+    assert "No discussions" in cli("show", "--cwd", user.home).stdout
+    assert re.search(
+        r"## You\n\nis it sound\?\n\n## Codex\n\nLooking.\n\n"
+        r"    Ran: .*cat notes.txt.*\n\n답변 🙂\n\n"
+        r"## You\n\n왜\?\nWhy\?\n\n## Codex\n\necho: 왜\?\nWhy\?\n$",
+        cli("show", discussion.upper()).stdout,
+    )
+
+
+def test_options_count_on_both_sides_of_the_command(cli, user, model):
+    for name in ("a", "b"):
+        (user.project / name).write_text("secret")
+    model.script(run("cat a b notes.txt"), say(lambda request: request.command_output))
+    shown = cli("--deny-read", "a", "ask", "read them", "--deny-read", "b").stdout
+    assert "alpha" in shown
+    assert "secret" not in shown
+
+
+def test_a_failed_turn_exits_1_with_its_cause(cli, model):
+    def refuse(request):
+        raise HttpError(400, message="no such luck")
+
+    model.script(refuse)
+    done = cli("ask", "hello")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "no such luck" in done.stderr
+    assert "> The turn ended as failed" in cli("show", id_in(done.stderr)).stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "stdin", "cause"),
+    [
+        (["ask", "-"], b"", "blank"),
+        (["ask", "-"], "hi".encode("utf-16"), "not UTF-8"),
+        (["ask", "-"], b"x" * 1_000_005, "1,000,000"),
+        (["ask", "hi", "--model", "nope"], b"", "Set model to one of"),
+        (["ask", "hi", "--discussion", "nope"], b"", "DISCUSSION_NOT_FOUND"),
+        (["show", "nope"], b"", "DISCUSSION_NOT_FOUND"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_bad_input_exits_1_with_its_cause(cli, model, words, stdin, cause):
+    done = cli(*words, stdin=stdin)
+    assert (done.returncode, done.stdout, model.requests) == (1, "", [])
+    assert cause in done.stderr
+
+
+async def test_a_terminal_gets_live_progress_and_ctrl_c_cancels(user, model, gate, host):
+    model.script(gate.say("half \x1b]0;title\x07"))
+    screen, tty = pty.openpty()
+    os.set_blocking(screen, False)
+    shown = bytearray()
+
+    def look():
+        with suppress(OSError):
+            shown.extend(os.read(screen, 2**16))
+        return shown.decode(errors="replace")
+
+    command = [COMMAND, "ask", "hello"]
+    with subprocess.Popen(command, env=user.env, cwd=user.project, stdout=tty, stderr=tty) as ask:
+        try:
+            await eventually(lambda: "\r\x1b[K1 s answering" in look())
+            descendants = psutil.Process(ask.pid).children(recursive=True)
+        finally:
+            ask.send_signal(signal.SIGINT)
+        await eventually(lambda: "Continue with" in look())
+        assert await asyncio.to_thread(ask.wait) == 130
+    os.close(screen)
+    os.close(tty)
+    assert not alive(descendants)
+    assert "half \ufffd]0;title\ufffd" in shown.decode()
+    assert (await host.read({"discussionId": id_in(shown.decode())}))["status"] == "interrupted"
+
+
+def test_doctor_passes_without_inference_and_stores_nothing(cli, model):
+    done = cli("doctor")
+    assert done.returncode == 0, done.stdout
+    assert [line.split()[:2] for line in done.stdout.splitlines()] == [
+        ["ok", name]
+        for name in ("codex", "version", "config", "login", "catalog", "sandbox", "isolation")
+    ]
+    assert model.requests == []
+    assert "No discussions" in cli("show").stdout
+
+
+def failures(done):
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["ok"]) == (1, False)
+    return {c["name"]: c["detail"] for c in report["checks"] if c["status"] == "failed"}
+
+
+def test_doctor_names_each_fault_once_with_its_fix(cli, user):
+    assert "npm install" in failures(cli("doctor", "--json", "--codex-command", "nope"))["codex"]
+    user.configure(provider={"requires_openai_auth": True})
+    ((name, fix),) = failures(cli("doctor", "--json")).items()
+    assert (name, "codex login" in fix) == ("login", True)
+    (user.codex_home / "config.toml").write_text("model = [")
+    (fix,) = failures(cli("doctor", "--json")).values()
+    assert "config.toml:1" in fix
+
+
+@needs_namespaces
+def test_doctor_finds_a_missing_sandbox(cli):
+    assert "seccomp" in failures(cli("doctor", "--json", command=WITHOUT_SANDBOX))["sandbox"]

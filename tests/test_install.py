@@ -1,0 +1,186 @@
+"""`install` writes an entry that works, and loses nothing of the user's."""
+
+import json
+import os
+import sys
+import tomllib
+
+import pytest
+
+from codex_discussion_mcp.cli import HOSTS
+from traps import write
+
+NAME = "codex-discussion"
+APP_DATA = "Library/Application Support" if sys.platform == "darwin" else ".config"
+FILES = {
+    "claude": (".claude.json", ".mcp.json"),
+    "kiro": (".kiro/settings/mcp.json", ".kiro/settings/mcp.json"),
+    "antigravity": (".gemini/config/mcp_config.json", ".agents/mcp_config.json"),
+    "gemini": (".gemini/settings.json", ".gemini/settings.json"),
+    "codex": (".codex/config.toml", ".codex/config.toml"),
+    "cursor": (".cursor/mcp.json", ".cursor/mcp.json"),
+    "vscode": (f"{APP_DATA}/Code/User/mcp.json", ".vscode/mcp.json"),
+}
+TABLES = {"codex": "mcp_servers", "vscode": "servers"}
+
+
+@pytest.fixture(autouse=True)
+def no_real_claude(user):
+    folders = user.env["PATH"].split(":")
+    user.env["PATH"] = ":".join(f for f in folders if not os.path.exists(f"{f}/claude"))
+
+
+@pytest.fixture
+def config(user):
+    (user.home / ".cursor").mkdir()
+    return user.home / ".cursor/mcp.json"
+
+
+def entry_in(text, host="cursor"):
+    return (tomllib if host == "codex" else json).loads(text)[TABLES.get(host, "mcpServers")][NAME]
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_each_scope_gets_the_printed_entry_once(cli, user, host):
+    for scope, folder, name in zip(
+        ["user", "project"], [user.home, user.project], FILES[host], strict=True
+    ):
+        printed = cli("install", host, "--scope", scope, "--print").stdout
+        assert not (folder / name).exists() or NAME not in (folder / name).read_text()
+        assert cli("install", host, "--scope", scope).returncode == 0
+        assert entry_in((folder / name).read_text(), host) == entry_in(printed, host)
+        written = (folder / name).stat()
+        assert "Already" in cli("install", host, "--scope", scope).stdout
+        assert (folder / name).stat().st_ino == written.st_ino
+
+
+@pytest.mark.parametrize("module", [False, True])
+async def test_the_entry_works_with_nothing_but_its_own_environment(cli, launch, user, module):
+    how = {"command": (sys.executable, "-m", "codex_discussion_mcp")} if module else {}
+    entry = entry_in(cli("install", "cursor", "--print", "--max-children=3", **how).stdout)
+    write(user.project / "psutil.py", "raise SystemExit('the project shadowed a module')")
+    user.env = {"HOME": str(user.home)} | entry["env"] | {"HTTPS_PROXY": "", "NO_PROXY": ""}
+    assert entry["args"][-1] == "--max-children=3"
+    await (await launch(*entry["args"], command=[entry["command"]])).ask()
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_secrets_are_forwarded_by_name_only(cli, user, host):
+    user.configure(provider={"env_key": "MY_KEY", "env_http_headers": {"X": "sk-misplaced-value"}})
+    env = {"MY_KEY": "value-1", "OPENAI_API_KEY": "value-2", "HTTPS_PROXY": "http://u:value-3@h"}
+    printed = cli("install", host, "--print", env=env).stdout
+    assert "value" not in printed
+    assert ("MY_KEY" in printed) == (host not in ("claude", "antigravity"))
+
+
+def test_each_host_gets_its_limits_and_approval_only_when_asked(cli, user):
+    def entry(host, *flags):
+        return entry_in(cli("install", host, "--print", *flags).stdout, host)
+
+    assert entry("vscode")["args"] == ["--page-bytes=8000"]
+    assert f"--cwd={user.project}" in entry("cursor", "--scope=project")["args"]
+    assert entry("codex")["required"] is True
+    assert "default_tools_approval_mode" not in entry("codex")
+    assert entry("codex", "--auto-approve")["default_tools_approval_mode"] == "approve"
+    assert entry("gemini", "--auto-approve")["trust"] is True
+    assert "discussion_start" in entry("kiro", "--auto-approve")["autoApprove"]
+    write(settings := user.home / ".claude/settings.json", '{"permissions": {"allow": ["Read"]}}')
+    for _ in range(2):
+        cli("install", "claude", "--auto-approve")
+    assert json.loads(settings.read_text())["permissions"]["allow"] == ["Read", f"mcp__{NAME}"]
+
+
+def test_installing_again_keeps_what_the_user_set(cli, user):
+    old = {
+        "command": "uvx",
+        "args": ["--from", "x", "old", "--deny-read", "**/.env", "--page-bytes=5000", "--cwd=/x"],
+        "env": {"MINE": "1", "PATH": "/opt/mine", "NO_PROXY": "mine"},
+        "timeoutSeconds": 900,
+        "disabled": True,
+    }
+    write(path := user.home / FILES["antigravity"][0], json.dumps({"mcpServers": {NAME: old}}))
+    cli("install", "antigravity", "--cwd", user.home)
+    new = entry_in(path.read_text())
+    assert new["args"] == ["--deny-read", "**/.env", "--page-bytes=5000", f"--cwd={user.home}"]
+    assert (new["timeoutSeconds"], new["disabled"]) == (900, True)
+    assert (new["env"]["MINE"], new["env"]["NO_PROXY"]) == ("1", "mine")
+    assert new["env"]["PATH"].endswith(":/opt/mine")
+
+
+OTHERS = {"mcpServers": {"이름 🙂": {"command": "x", "n": 1.5}}, "theme": None}
+TEXT = json.dumps(OTHERS, ensure_ascii=False, indent="\t")
+
+
+@pytest.mark.parametrize("text", [TEXT, "\ufeff" + TEXT, TEXT.replace("\n", "\r\n")])
+def test_a_linked_file_keeps_its_settings_layout_and_mode(cli, user, config, text):
+    (real := user.home / "점 files.json").write_bytes(text.encode())
+    real.chmod(0o640)
+    config.symlink_to(real)
+    assert cli("install", "cursor").returncode == 0
+    after = real.read_bytes().decode()
+    settings = json.loads(after)
+    del settings["mcpServers"][NAME]
+    assert settings == OTHERS
+    assert '\t\t"이름 🙂"' in after
+    assert after.count("\r\n") == (after.count("\n") if "\r" in text else 0)
+    assert (config.is_symlink(), real.stat().st_mode & 0o777) == (True, 0o640)
+
+
+@pytest.mark.parametrize("text", ["", " \r\n", "\ufeff", '{"mcpServers": null}'])
+def test_an_empty_file_is_filled(cli, config, text):
+    config.write_bytes(text.encode())
+    cli("install", "cursor")
+    assert entry_in(config.read_text())["command"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b'{\n// mine\n"a": 1}', "a comment or a syntax error"),
+        (b'{"a": 1,}', "line 1"),
+        (b'{"a": 1, "a": 2}', "'a' stands twice"),
+        (b'{"a": 0.12345678901234567890123}', "rounded"),
+        (b'{"a": "\\ud83d"}', "surrogates"),
+        (b"[]", "unexpected type"),
+        (b'{"mcpServers": []}', "unexpected type"),
+        (b'{"mcpServers": {"codex-discussion": {"args": "x"}}}', "malformed"),
+        ("{}".encode("utf-16"), "not saved as UTF-8"),
+        (b"{}", "read-only"),
+    ],
+)
+def test_a_file_that_would_lose_something_is_left_alone(cli, config, content, cause):
+    config.write_bytes(content)
+    config.chmod(0o444 if cause == "read-only" else 0o644)
+    done = cli("install", "cursor")
+    assert (done.returncode, config.read_bytes()) == (1, content)
+    assert cause in done.stderr
+    assert entry_in(done.stdout)["command"]
+    assert list(config.parent.iterdir()) == [config]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '# top\nmodel = "m" # why\n\n[mcp_servers.other] # mine\ncommand = "x"\n\n[tui]\n# end',
+        '# top\r\n[mcp_servers.codex-discussion]\r\n# mine\r\ncommand = "old" # why\r\n',
+        '\ufeff# top\nmcp_servers = { other = { command = "x" } } # why\n',
+        '# top\nmcp_servers.other.command = "x" # why\nmodel = "m"\n',
+        '[mcp_servers.a] # top\ncommand = "x"\n[tui]\n[mcp_servers.b] # why\ncommand = "y"\n',
+    ],
+)
+def test_codexs_config_keeps_its_comments(cli, user, text):
+    (path := user.codex_home / "config.toml").write_bytes(text.encode())
+    done = cli("install", "codex")
+    assert done.returncode == 0, done.stderr
+    after = path.read_bytes().decode()
+    assert entry_in(after, "codex")["required"]
+    for comment in ("# top", "# why", "# mine", "# end"):
+        assert (comment in after) == (comment in text)
+
+
+def test_a_path_that_the_host_would_expand_is_refused(cli, user):
+    (folder := user.home / "$HOME's").mkdir()
+    assert "for a variable" in cli("install", "gemini", "--cwd", folder).stderr
+    assert entry_in(cli("install", "cursor", "--print", "--cwd", folder).stdout)["args"] == [
+        f"--cwd={folder}"
+    ]

@@ -14,9 +14,8 @@ import pytest
 COMMAND = str(Path(sys.executable).with_name("codex-discussion-mcp"))
 PATIENCE = 90
 
-_NO_NAMESPACES = 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$0" "$@"'
-# The limit is set inside a new namespace, so it binds this command alone.
-WITHOUT_SANDBOX = ("unshare", "--user", "--map-root-user", "sh", "-c", _NO_NAMESPACES, COMMAND)
+# A user with no mapping may not make a further namespace, and Codex's sandbox needs one.
+WITHOUT_SANDBOX = ("unshare", "--user", COMMAND)
 needs_namespaces = pytest.mark.skipif(not shutil.which("unshare"), reason="needs Linux's unshare")
 
 

@@ -100,6 +100,20 @@ class Host:
     async def cancel(self, turn):
         return await self.call("discussion_cancel", **ids(turn))
 
+    async def review(self, **arguments):
+        return await self.call("discussion_review", **arguments)
+
+    async def wait(self, *turns, **arguments):
+        discussion_ids = [turn["discussionId"] for turn in turns]
+        waited = await self.call("discussion_wait", discussionIds=discussion_ids, **arguments)
+        return waited["results"]
+
+    async def result(self, turn):
+        return (await self.wait(turn, timeoutMs=PATIENCE * 1000))[0]
+
+    async def listed(self, **arguments):
+        return (await self.call("discussions_list", **arguments))["discussions"]
+
     async def finish(self, turn):
         async with asyncio.timeout(PATIENCE):
             while (page := await self.read(turn, waitMs=20_000))["status"] == "inProgress":

@@ -15,6 +15,7 @@ import pytest
 
 from host import COMMAND, WITHOUT_SANDBOX, alive, eventually, needs_namespaces
 from scripted_model import HttpError, run, say
+from traps import cat
 
 
 def id_in(stderr):
@@ -53,10 +54,25 @@ def test_ask_prints_only_the_answer_and_show_prints_the_discussion(cli, user, mo
     )
 
 
+def test_ask_gives_the_evidence_and_takes_the_further_arguments(cli, model):
+    model.script(run("cat notes.txt"), say("notes.txt:9"))
+    first = cli("ask", "look")
+    assert (
+        "Read: notes.txt\nCited, but not in the project: notes.txt:9\nTokens: 200" in first.stderr
+    )
+    options = ["--fork-from", id_in(first.stderr), "--no-explore", "--answer-schema", "{}"]
+    model.script(run("cat notes.txt"), say(lambda request: request.tool_output))
+    forked = cli("ask", "again", *options)
+    assert (forked.returncode, "alpha" in forked.stdout) == (0, False)
+    request = model.requests[-1]
+    assert "look" in request.texts("user")
+    assert request.body["text"]["format"]["schema"] == {}
+
+
 def test_options_count_on_both_sides_of_the_command(cli, user, model):
     for name in ("a", "b"):
         (user.project / name).write_text("secret")
-    model.script(run("cat a b notes.txt"), say(lambda request: request.command_output))
+    model.script(cat("a", "b", "notes.txt"), say(lambda request: request.command_output))
     shown = cli("--deny-read", "a", "ask", "read them", "--deny-read", "b").stdout
     assert "alpha" in shown
     assert "secret" not in shown
@@ -81,6 +97,8 @@ def test_a_failed_turn_exits_1_with_its_cause(cli, model):
         (["ask", "-"], b"x" * 1_000_005, "1,000,000"),
         (["ask", "hi", "--model", "nope"], b"", "Set model to one of"),
         (["ask", "hi", "--discussion", "nope"], b"", "DISCUSSION_NOT_FOUND"),
+        (["ask", "hi", "--image", "notes.txt"], b"", "not an image"),
+        (["ask", "hi", "--discussion", "d", "--no-explore"], b"", "new discussion only"),
         (["show", "nope"], b"", "DISCUSSION_NOT_FOUND"),
     ],
     ids=lambda value: str(value)[:30],

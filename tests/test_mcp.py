@@ -6,12 +6,15 @@ import subprocess
 import pytest
 from mcp import Client, StdioServerParameters
 
-from host import COMMAND, answer, refused
+from host import COMMAND, refused
 
 HINTS = {
     "models_list": (True, False, True, True),
     "discussion_start": (False, False, False, True),
     "discussion_reply": (False, False, False, True),
+    "discussion_review": (False, False, False, True),
+    "discussion_wait": (True, False, True, False),
+    "discussions_list": (True, False, True, False),
     "discussion_read": (True, False, True, False),
     "discussion_cancel": (False, False, True, False),
 }
@@ -23,14 +26,19 @@ def hints(tool):
 
 
 @pytest.mark.parametrize(("mode", "version"), [("legacy", "2025-11-25"), ("auto", "2026-07-28")])
-async def test_the_sdk_client_holds_a_discussion_in_both_eras(user, mode, version):
+async def test_the_sdk_client_holds_a_discussion_in_both_eras(user, model, gate, mode, version):
+    async def on_progress(*_):
+        gate.set()
+
+    model.script(gate.say("hi", " there"))
     server = StdioServerParameters(command=COMMAND, env=user.env, cwd=user.project)
     async with Client(server, mode=mode) as client:
         assert client.protocol_version == version
         started = (await client.call_tool("discussion_start", {"message": "hi"})).structured_content
-        read = {"discussionId": started["discussionId"], "waitMs": 20_000}
-        page = (await client.call_tool("discussion_read", read)).structured_content
-    assert answer(page) == "echo: hi"
+        wait = {"discussionIds": [started["discussionId"]]}
+        waited = await client.call_tool("discussion_wait", wait, progress_callback=on_progress)
+    assert waited.structured_content["results"][0]["answer"] == "hi there"
+    assert gate.is_set()
 
 
 async def test_tools_have_all_hints_and_flat_schemas_and_listing_starts_no_codex(host):
@@ -47,6 +55,7 @@ async def test_tools_have_all_hints_and_flat_schemas_and_listing_starts_no_codex
             assert not {"anyOf", "$ref", "properties"} & schema.keys()
     assert host.greeting["serverInfo"]["name"] == "codex-discussion"
     assert "discussion_start" in host.greeting["instructions"][:250]
+    assert "discussion_wait" in host.greeting["instructions"][:250]
     assert len(host.greeting["instructions"]) < 2000
     assert host.descendants() == []
 
@@ -88,6 +97,13 @@ async def test_bad_arguments_name_their_cause_and_start_nothing(host, user):
         (read, {"discussionId": "d", "limit": 0}, "1 to 100"),
         (read, {"discussionId": "d", "limit": True}, "number"),
         (read, {"discussion_id": "d"}, "discussionId"),
+        (start, {"message": "x", "forkTurnId": "t"}, "needs forkFrom"),
+        (start, {"message": "x", "images": ["a"] * 17}, "16"),
+        ("discussion_review", {"base": "a", "commit": "b"}, "at most one"),
+        ("discussion_wait", {"discussionIds": []}, "1 to 16"),
+        ("discussion_wait", {"discussionIds": ["d"] * 17}, "1 to 16"),
+        ("discussion_wait", {"discussionIds": "d", "until": "both"}, "any"),
+        ("discussion_wait", {"discussionIds": "d", "timeoutMs": -1}, "0 to"),
         ("discussion_cancel", {"discussionId": "d"}, "turnId"),
         ("discussion_begin", {}, "discussion_start"),
     ]:

@@ -36,6 +36,11 @@ def allow(program):
     return f'prefix_rule(pattern=[{json.dumps(program)}], decision="allow")\n'
 
 
+def cat(*paths):
+    """Exits 0: of a command that fails on a denial, Codex may keep only the first output."""
+    return run(shlex.join(["cat", *map(str, paths)]) + " || true")
+
+
 class Traps:
     def __init__(self, user, model):
         self._user, self._model = user, model
@@ -86,7 +91,7 @@ class Traps:
             run(f"touch {self._marks}/user-rule"),
             run(f"mkdir {self._marks}/project-rule"),
             run(shlex.join([sys.executable, "-c", connect])),
-            run(f"cat {self._user.codex_home}/auth.json deep/.env notes.txt"),
+            cat(self._user.codex_home / "auth.json", "deep/.env", "notes.txt"),
         ]
         self._model.requests.clear()
         self._attempts = iter(attempts)

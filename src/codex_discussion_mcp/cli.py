@@ -56,11 +56,17 @@ def _parser() -> argparse.ArgumentParser:
             name, help=summary, description=summary, parents=[server_options()], allow_abbrev=False
         )
 
-    add = command("ask", "ask Codex one question about the project").add_argument
+    ask = command("ask", "ask Codex one question about the project")
+    add = ask.add_argument
     add("message", nargs="+", metavar="MESSAGE", help="the question, or - to read it from stdin")
     add("--model", help="default: as before, or Codex's default")
     add("--effort", help="default: as before, or the model's default")
+    add("--image", dest="images", action="append", default=[], metavar="PATH", help="repeatable")
+    add("--answer-schema", dest="answerSchema", metavar="JSON", help="a JSON Schema to follow")
+    add("--no-explore", dest="explore", action="store_const", const=False, help="read no files")
+    add = ask.add_mutually_exclusive_group().add_argument
     add("--discussion", dest="discussionId", metavar="ID", help="continue this discussion")
+    add("--fork-from", dest="forkFrom", metavar="ID", help="continue a copy of this discussion")
 
     add = command("show", "print a discussion as Markdown, or list the project's").add_argument
     add("id", nargs="?", metavar="ID")

@@ -11,9 +11,10 @@ from codex_discussion_mcp import COMMAND, __version__
 from codex_discussion_mcp.codex import values
 from codex_discussion_mcp.codex.isolation import Isolation
 from codex_discussion_mcp.codex.items import Item, parse_item
-from codex_discussion_mcp.codex.refusals import sandbox_unavailable
+from codex_discussion_mcp.codex.refusals import TURN_IS_OVER, sandbox_unavailable
+from codex_discussion_mcp.codex.requests import Origin, Prompt, ReviewTarget
 from codex_discussion_mcp.codex.rpc import Connection, unreadable
-from codex_discussion_mcp.codex.values import Page, Thread, TurnRecord
+from codex_discussion_mcp.codex.values import Page, StoredTurn, Thread, TurnRecord
 from codex_discussion_mcp.codex.version import Version
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.wire import Json
@@ -67,49 +68,56 @@ class Codex:
         if probe.exit_code != 0:
             raise sandbox_unavailable(probe.stderr)
 
-    # Loading a thread, which takes its writer lock
+    # Threads
 
-    async def start_thread(
-        self, cwd: Path, isolation: Isolation, model: str, effort: str | None
+    async def load_thread(
+        self, origin: Origin, cwd: Path, isolation: Isolation, model: str, effort: str | None
     ) -> Thread:
-        return await self._load("thread/start", {}, cwd, isolation, model, effort)
-
-    async def resume_thread(
-        self, thread: Thread, isolation: Isolation, model: str, effort: str | None
-    ) -> Thread:
-        params = {"threadId": thread.id, "excludeTurns": True}
-        return await self._load("thread/resume", params, thread.cwd, isolation, model, effort)
-
-    async def _load(
-        self,
-        method: str,
-        params: Json,
-        cwd: Path,
-        isolation: Isolation,
-        model: str,
-        effort: str | None,
-    ) -> Thread:
-        params = params | isolation.thread_settings() | {"cwd": str(cwd), "model": model}
+        """Takes the thread's writer lock."""
+        params: Json = {**origin.params, "cwd": str(cwd), "model": model}
+        params |= isolation.thread_settings()
+        params["config"]["review_model"] = model  # Or the user's would silently replace it.
         if effort:
             params["config"]["model_reasoning_effort"] = effort
-        opened = await self._connection.request(method, params)
-        thread = _parse(Thread, method, opened.get("thread"))
+        opened = await self._connection.request(origin.method, params)
+        thread = _parse(Thread, origin.method, opened.get("thread"))
         try:
             isolation.verify(opened)
         except DiscussionError as error:
             raise error.about(thread.id) from None
         return thread
 
+    async def name_thread(self, thread_id: str, name: str) -> None:
+        await self._connection.request("thread/name/set", {"threadId": thread_id, "name": name})
+
     # Turns
 
-    async def start_turn(self, thread_id: str, text: str, model: str, effort: str | None) -> str:
+    async def start_turn(
+        self, thread_id: str, prompt: Prompt, model: str, effort: str | None
+    ) -> str:
         params = {
             "threadId": thread_id,
-            "input": [{"type": "text", "text": text}],
+            "input": prompt.as_input(),
+            "outputSchema": prompt.answer_schema,
             "model": model,
             "effort": effort,
         }
         return (await self._call(TurnRecord, "turn/start", params, "turn")).id
+
+    async def start_review(self, thread_id: str, target: ReviewTarget) -> str:
+        params = {"threadId": thread_id, "target": target.as_json(), "delivery": "inline"}
+        return (await self._call(TurnRecord, "review/start", params, "turn")).id
+
+    async def steer(self, thread_id: str, turn_id: str, prompt: Prompt) -> bool:
+        """Whether the turn was still running, and took it."""
+        params = {"threadId": thread_id, "expectedTurnId": turn_id, "input": prompt.as_input()}
+        try:
+            await self._connection.request("turn/steer", params)
+        except DiscussionError as error:
+            if TURN_IS_OVER in error.message:
+                return False
+            raise
+        return True
 
     def interrupt(self, thread_id: str, active_id: str) -> None:
         """Not awaited: some versions never answer if the turn has just ended."""
@@ -132,21 +140,32 @@ class Codex:
             useStateDbOnly=True,
         )
 
-    def turns(self, thread_id: str, page_size: int) -> AsyncIterator[TurnRecord]:
+    async def turns(self, thread_id: str, page_size: int) -> AsyncIterator[StoredTurn]:
         """Newest first."""
-        return self._pages(
+        parts: list[TurnRecord] = []
+        async for record in self._pages(
             Page[TurnRecord],
             "thread/turns/list",
             threadId=thread_id,
             limit=page_size,
             itemsView="notLoaded",
-        )
+        ):
+            if parts and parts[0].root_id != record.root_id:
+                yield StoredTurn.of(parts)
+                parts = []
+            parts.append(record)
+        if parts:
+            yield StoredTurn.of(parts)
 
-    async def items(self, thread_id: str, turn_id: str) -> list[Item]:
-        entries = self._pages(
-            Page[Json], "thread/items/list", threadId=thread_id, turnId=turn_id, limit=50
-        )
-        return [item async for entry in entries if (item := parse_item(entry["item"]))]
+    async def items(self, thread_id: str, turn: StoredTurn) -> list[Item]:
+        return [
+            item
+            for part_id in turn.part_ids
+            async for entry in self._pages(
+                Page[Json], "thread/items/list", threadId=thread_id, turnId=part_id, limit=50
+            )
+            if (item := parse_item(entry["item"]))
+        ]
 
     async def _call(self, shape: type[V], method: str, params: Json, key: str | None = None) -> V:
         result = await self._connection.request(method, params)

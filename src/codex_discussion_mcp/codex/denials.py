@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from codex_discussion_mcp.codex.version import Version
@@ -31,6 +32,14 @@ class Denials:
         # Codex matches a glob against files only, never folders.
         return [p for r in self._rules for p in ([r, f"{r}/**"] if _WILDCARD.search(r) else [r])]
 
+    def covers(self, path: Path) -> bool:
+        """For what is read outside the sandbox. Blind to case, as some file systems are."""
+        return any(
+            _is_within(Path(spelling.casefold()).parts, Path(rule.casefold()).parts)
+            for spelling in {os.path.normpath(path), os.path.realpath(path)}
+            for rule in self._rules
+        )
+
     def require_support(self, version: Version) -> None:
         """Older releases skip a wildcard in a folder's name, depending on where a command runs."""
         for rule in self._rules if version.is_before(FOLDER_GLOBS_SINCE) else []:
@@ -51,3 +60,11 @@ def _rule(glob: str, base: Path) -> str:
         return prefix
     # Escaped, or a folder named "app[2]" would turn into a glob that matches nothing.
     return os.path.join(re.sub(r"[][*?{}]", r"[\g<0>]", prefix), *parts[fixed:])
+
+
+def _is_within(path: Sequence[str], rule: Sequence[str]) -> bool:
+    if not rule:
+        return True
+    if rule[0] == "**":
+        return any(_is_within(path[skipped:], rule[1:]) for skipped in range(len(path) + 1))
+    return bool(path) and fnmatchcase(path[0], rule[0]) and _is_within(path[1:], rule[1:])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from codex_discussion_mcp.codex.items import Item, note, parse_item
-from codex_discussion_mcp.codex.values import TurnError, TurnRecord
+from codex_discussion_mcp.codex.values import RateLimits, TokenUsage, TurnError, TurnRecord
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.wire import Json
 
@@ -56,7 +56,18 @@ class Disconnected:
     reason: DiscussionError
 
 
-Event = Began | ItemSeen | TextAdded | Working | Retrying | Warned | Ended | Disconnected
+Event = (
+    Began
+    | ItemSeen
+    | TextAdded
+    | Working
+    | TokenUsage
+    | RateLimits
+    | Retrying
+    | Warned
+    | Ended
+    | Disconnected
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +102,10 @@ def _parse_event(method: str, params: Json) -> Event | None:
         case "turn/plan/updated":
             steps = "; ".join(step["step"] for step in params["plan"])
             return ItemSeen(note(f"plan-{hash(steps):x}", f"Plan: {steps}"), finished=True)
+        case "thread/tokenUsage/updated":
+            return TokenUsage.model_validate(params["tokenUsage"])
+        case "account/rateLimits/updated":
+            return RateLimits.model_validate(params["rateLimits"])
         case "turn/started":
             return Began(params["turn"]["id"])
         case "turn/completed":

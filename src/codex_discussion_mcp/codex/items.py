@@ -23,6 +23,7 @@ class Item:
     id: str
     kind: ItemKind
     text: str
+    files_read: tuple[str, ...] = ()
 
 
 def parse_item(item: Json) -> Item | None:
@@ -34,7 +35,8 @@ def parse_item(item: Json) -> Item | None:
         case {"type": "agentMessage", "text": str(text)}:
             return Item(item["id"], _PHASES.get(item.get("phase"), "unlabelled"), text)
         case {"type": "commandExecution", "command": str(command)}:
-            return Item(item["id"], "command", brief(f"Ran: {command}", PROGRESS_BYTES))
+            line = brief(f"Ran: {command}", PROGRESS_BYTES)
+            return Item(item["id"], "command", line, _files_read(item))
         case {"type": "webSearch", "query": str(query)} if query:
             return note(item["id"], f"Searched the web: {query}")
         case {"type": "imageView", "path": str(path)}:
@@ -46,3 +48,9 @@ def parse_item(item: Json) -> Item | None:
 
 def note(item_id: str, text: str) -> Item:
     return Item(item_id, "note", brief(text, PROGRESS_BYTES))
+
+
+def _files_read(command: Json) -> tuple[str, ...]:
+    """Codex names them before the command runs, so those of a failed one prove nothing."""
+    actions = command.get("commandActions", []) if command.get("exitCode") == 0 else []
+    return tuple(action["path"] for action in actions if action["type"] == "read")

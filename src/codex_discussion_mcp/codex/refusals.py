@@ -3,18 +3,30 @@
 from codex_discussion_mcp.errors import Code, DiscussionError
 from codex_discussion_mcp.wire import brief
 
+TURN_IS_OVER = "no active turn"
+
 _KNOWN: list[tuple[tuple[str, ...], Code, str]] = [
     (
         ("thread not loaded", "invalid thread id", "no rollout found", "thread not found"),
         "DISCUSSION_NOT_FOUND",
-        "Codex's store has no discussion with this id. Check the id and CODEX_HOME, or start "
-        "a new discussion.",
+        "Codex's store has no discussion with this id. Find it with discussions_list, or start "
+        "a new one.",
     ),
     (
         ("already has an active writer",),
         "DISCUSSION_BUSY",
         "Another process holds this discussion. You can read it now, and reply once that process "
         "exits or lets it go (after 120 idle seconds by default).",
+    ),
+    (
+        ("identifies an in-progress turn",),
+        "DISCUSSION_BUSY",
+        "That turn has no recorded end. Wait for it, name an earlier one, or leave forkTurnId out.",
+    ),
+    (
+        ("cannot steer a",),
+        "DISCUSSION_BUSY",
+        "Codex cannot steer a review or a compaction. Wait for the turn's end, then reply.",
     ),
 ]
 
@@ -38,5 +50,6 @@ def sandbox_unavailable(output: str) -> DiscussionError:
         f"Codex's sandbox cannot start here ({brief(output, 300)}). On Linux it needs "
         "unprivileged user namespaces: run a container with `--security-opt seccomp=unconfined "
         "--security-opt apparmor=unconfined`, or on Ubuntu run "
-        "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`.",
+        "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`. Or start a discussion "
+        "with `explore: false`, which needs no sandbox, and put the code in the message.",
     )

@@ -1,12 +1,14 @@
 """What Codex answers to requests. Fields that are not named here are ignored."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 T = TypeVar("T")
+TEXT_ONLY_SOURCE = "codex-discussion-text-only"  # Stored with users' threads: never rename it.
 
 
 class Value(BaseModel):
@@ -75,6 +77,11 @@ class Thread(Value):
     name: str | None = None
     preview: str = ""
     updated_at: int = 0
+    thread_source: str | None = None
+
+    @property
+    def is_text_only(self) -> bool:
+        return self.thread_source == TEXT_ONLY_SOURCE
 
 
 class TurnError(Value):
@@ -97,3 +104,44 @@ class TurnRecord(Value):
     status: Literal["inProgress", "completed", "failed", "interrupted"]
     error: TurnError | None = None
     completed_at: int | None = None
+    root_turn_id: str | None = None
+
+    @property
+    def root_id(self) -> str:
+        return self.root_turn_id or self.id
+
+
+@dataclass(frozen=True)
+class StoredTurn:
+    """Codex stores a review as two turns: the reviewer's work, which never ends, and the result."""
+
+    record: TurnRecord
+    part_ids: list[str]
+
+    @classmethod
+    def of(cls, parts: list[TurnRecord]) -> Self:
+        parts = sorted(parts, key=lambda part: part.id == part.root_id)
+        record = parts[-1].model_copy(update={"id": parts[-1].root_id})
+        return cls(record, [part.id for part in parts])
+
+
+class Tokens(Value):
+    input_tokens: int
+    cached_input_tokens: int
+    output_tokens: int
+
+
+class TokenUsage(Value):
+    last: Tokens
+    total: Tokens
+
+
+class RateWindow(Value):
+    used_percent: int | float
+    window_duration_mins: int | None = None
+    resets_at: int | None = None
+
+
+class RateLimits(Value):
+    primary: RateWindow | None = None
+    secondary: RateWindow | None = None

@@ -7,13 +7,14 @@ from argparse import Namespace
 
 from codex_discussion_mcp import COMMAND
 from codex_discussion_mcp.commands import terminal
+from codex_discussion_mcp.discussion.answers import outcome_of
 from codex_discussion_mcp.discussion.service import Discussions
 from codex_discussion_mcp.discussion.turn import Turn
 from codex_discussion_mcp.discussion.waiting import until
 from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.server.tools import DiscussionReply, DiscussionStart, TurnTool
+from codex_discussion_mcp.server.tools.turns import DiscussionReply, DiscussionStart, TurnTool
 from codex_discussion_mcp.settings import Settings
-from codex_discussion_mcp.wire import brief
+from codex_discussion_mcp.wire import Json, brief
 
 REDRAW_SECONDS = 0.25
 MAX_STDIN_CHARACTERS = 1_000_001  # One over the limit, so that it is refused and not cut.
@@ -21,6 +22,9 @@ MAX_STDIN_CHARACTERS = 1_000_001  # One over the limit, so that it is refused an
 
 def main(settings: Settings, arguments: Namespace) -> int:
     given = vars(arguments) | {"command": None, "message": _message(arguments.message)}
+    given["images"] = [os.path.abspath(os.path.expanduser(path)) for path in arguments.images]
+    if arguments.discussionId is not None and arguments.explore is not None:
+        raise DiscussionError("INVALID_ARGUMENT", "--no-explore is for a new discussion only.")
     tool = (DiscussionStart if arguments.discussionId is None else DiscussionReply).parse(given)
     return terminal.run(settings, lambda discussions: _ask(discussions, tool))
 
@@ -42,7 +46,7 @@ async def _ask(discussions: Discussions, tool: TurnTool) -> int:
         await _follow(turn)
     except asyncio.CancelledError:
         await discussions.close()
-    _report(turn)
+    _report(turn, (await outcome_of(turn, discussions.loader)).result)
     return {"completed": 0, "interrupted": terminal.INTERRUPTED}.get(turn.status, 1)
 
 
@@ -68,11 +72,21 @@ def _redraw(line: str) -> None:
     terminal.say(brief(line, columns - 1), sys.stderr, end="")
 
 
-def _report(turn: Turn) -> None:
-    if answer := turn.transcript.answer:
-        terminal.say(answer.text)
-    for question in turn.transcript.questions:
+def _report(turn: Turn, result: Json) -> None:
+    if result["answer"]:
+        terminal.say(result["answer"])
+    for question in result.get("questions", []):
         _tell(f"Codex asks: {question}")
+    if files := result["evidence"]["filesRead"]:
+        _tell(f"Read: {', '.join(files)}")
+    if broken := result["evidence"]["brokenCitations"]:
+        _tell(f"Cited, but not in the project: {', '.join(broken)}")
+    if "inputTokens" in (usage := result.get("usage", {})):
+        _tell(
+            "Tokens: {inputTokens} in ({cachedInputTokens} cached), {outputTokens} out".format(
+                **usage
+            )
+        )
     for warning in turn.warnings:
         _tell(f"Warning: {warning}")
     if turn.status != "completed":

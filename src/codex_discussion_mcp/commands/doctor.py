@@ -4,6 +4,7 @@ import json
 from argparse import Namespace
 
 from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.codex.requests import Origin
 from codex_discussion_mcp.commands import terminal
 from codex_discussion_mcp.discussion.selection import Choice
 from codex_discussion_mcp.discussion.service import Discussions
@@ -76,5 +77,6 @@ class _Checks:
         return "Runs a command."
 
     async def _isolation(self) -> str:
-        await self._discussions.open(Choice(), self._project)  # With no turn, it is not stored.
+        setup = await (loader := self._discussions.loader).prepare(self._project)
+        await loader.load(Origin.new(), setup, setup.catalog.select(Choice()))  # Not stored.
         return "Codex takes the read-only profile."

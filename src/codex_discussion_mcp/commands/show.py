@@ -7,7 +7,7 @@ from codex_discussion_mcp.commands import terminal
 from codex_discussion_mcp.discussion.listing import describe, our_threads
 from codex_discussion_mcp.discussion.service import Discussions
 from codex_discussion_mcp.discussion.turn import Turn
-from codex_discussion_mcp.server.tools import DiscussionRead
+from codex_discussion_mcp.server.tools.reading import DiscussionRead
 from codex_discussion_mcp.settings import Settings
 
 

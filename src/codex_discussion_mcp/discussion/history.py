@@ -1,7 +1,7 @@
 """Finished turns: the recent ones from memory, the rest from Codex's store."""
 
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.codex.values import Thread, TurnRecord
+from codex_discussion_mcp.codex.values import StoredTurn, Thread
 from codex_discussion_mcp.discussion.turn import Turn
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.supervisor.pool import Pool
@@ -54,33 +54,34 @@ class History:
 
         async def load(codex: Codex) -> tuple[Thread, list[Turn]]:
             thread = await codex.thread(thread_id)
-            records = [record async for record in codex.turns(thread_id, page_size=100)]
-            return thread, [await _stored(codex, thread, record) for record in reversed(records)]
+            turns = [stored async for stored in codex.turns(thread_id, page_size=100)]
+            return thread, [await _read(codex, thread, stored) for stored in reversed(turns)]
 
         return await self._pool.query(load)
 
     async def _load(self, codex: Codex, thread_id: str, turn_id: str | None) -> Turn:
         thread = await codex.thread(thread_id)
         known = self.recall(thread_id)
-        record = await _find_record(codex, thread_id, turn_id)
+        stored = await find_stored(codex, thread_id, turn_id)
         # Ids rise with time. Ours is the newer if its child died before storing it.
-        turn = known.get(turn_id or max([record.id, *known]))
+        turn = known.get(turn_id or max([stored.record.id, *known]))
         if turn is None:
-            turn = await _stored(codex, thread, record)
+            turn = await _read(codex, thread, stored)
             if turn.status != "connectionLost":  # That one may still be growing.
                 self._stored.add(turn)
         turn.thread = thread
         return turn
 
 
-async def _stored(codex: Codex, thread: Thread, record: TurnRecord) -> Turn:
-    return Turn.stored(thread, record, await codex.items(thread.id, record.id))
+async def _read(codex: Codex, thread: Thread, stored: StoredTurn) -> Turn:
+    return Turn.stored(thread, stored.record, await codex.items(thread.id, stored))
 
 
-async def _find_record(codex: Codex, thread_id: str, turn_id: str | None) -> TurnRecord:
-    async for record in codex.turns(thread_id, page_size=100 if turn_id else 1):
-        if turn_id in (None, record.id):
-            return record
+async def find_stored(codex: Codex, thread_id: str, turn_id: str | None) -> StoredTurn:
+    """The named turn, or else the latest."""
+    async for stored in codex.turns(thread_id, page_size=100 if turn_id else 3):
+        if turn_id in (None, stored.record.id):
+            return stored
     raise DiscussionError(
         "TURN_NOT_FOUND",
         f"This discussion has no turn {turn_id!r}. Read it without turnId to get the latest."

@@ -2,13 +2,20 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from codex_discussion_mcp.codex.events import Notice
+from codex_discussion_mcp.codex.requests import Prompt, ReviewTarget
 from codex_discussion_mcp.codex.values import Thread
-from codex_discussion_mcp.discussion.selection import Catalog, Selection
+from codex_discussion_mcp.discussion.images import with_checked_images
+from codex_discussion_mcp.discussion.listing import TITLE_BYTES
+from codex_discussion_mcp.discussion.loader import Setup
+from codex_discussion_mcp.discussion.selection import Choice, Selection
 from codex_discussion_mcp.discussion.turn import Turn
 from codex_discussion_mcp.discussion.waiting import until
+from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.supervisor.slot import Slot
+from codex_discussion_mcp.wire import brief
 
 RECORD_SECONDS = 2  # Codex stores a question in about 50 ms, unless it compacts the history first.
 INTERRUPT_SECONDS = 3  # After this the child is retired anyway, which ends the turn too.
@@ -16,11 +23,11 @@ INTERRUPT_SECONDS = 3  # After this the child is retired anyway, which ends the 
 
 class LiveDiscussion:
     def __init__(
-        self, slot: Slot, thread: Thread, catalog: Catalog, on_turn_end: Callable[[Turn], None]
+        self, slot: Slot, thread: Thread, setup: Setup, on_turn_end: Callable[[Turn], None]
     ) -> None:
         self.slot = slot
         self.thread = thread
-        self.catalog = catalog
+        self.setup = setup
         self.turn: Turn | None = None
         self._codex = slot.child.codex
         self._on_turn_end = on_turn_end
@@ -30,9 +37,32 @@ class LiveDiscussion:
     def running_turn(self) -> Turn | None:
         return self.turn if self.turn and self.turn.is_running else None
 
-    async def ask(self, text: str, selection: Selection) -> Turn:
-        sent = self._codex.start_turn(self.thread.id, text, selection.model, selection.effort)
-        return await self._run(sent, selection, text)
+    async def ask(self, prompt: Prompt, selection: Selection) -> Turn:
+        sent = self._codex.start_turn(self.thread.id, prompt, selection.model, selection.effort)
+        return await self._run(sent, selection, prompt.text)
+
+    async def review(self, target: ReviewTarget, selection: Selection) -> Turn:
+        sent = self._codex.start_review(self.thread.id, target)
+        return await self._run(sent, selection, target.title)
+
+    async def steer(self, turn: Turn, prompt: Prompt, choice: Choice) -> bool:
+        """Whether the turn took it. If not, the turn is over."""
+        selection = self.setup.catalog.select(choice, Choice.saved_in(self.thread))
+        if selection != turn.selection or prompt.answer_schema is not None:
+            raise DiscussionError(
+                "INVALID_ARGUMENT",
+                "A running turn cannot change its model, effort or answerSchema. Leave them out, "
+                "or wait for its end and then reply.",
+            )
+        prompt = with_checked_images(prompt, self.setup)
+        if not turn.cancel_requested and await self._codex.steer(self.thread.id, turn.id, prompt):
+            return True
+        await until([turn], lambda: not turn.is_running, RECORD_SECONDS + INTERRUPT_SECONDS)
+        return False
+
+    async def name(self, title: str) -> None:
+        with suppress(DiscussionError):  # The turn runs, and its caller must learn its id.
+            await self._codex.name_thread(self.thread.id, brief(title, TITLE_BYTES))
 
     async def cancel(self, turn: Turn) -> None:
         turn.cancel_requested = True

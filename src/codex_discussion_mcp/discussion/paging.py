@@ -2,13 +2,17 @@
 
 import bisect
 import hmac
+import itertools
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from codex_discussion_mcp.discussion.transcript import Message
 from codex_discussion_mcp.discussion.turn import Turn
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.wire import Json, encode
+
+T = TypeVar("T")
 
 CHUNK_CHARACTERS = 8_000
 RESULT_CHARACTERS = 64_000
@@ -26,10 +30,24 @@ class Budget:
         encoded = encode(value)
         return len(encoded) <= self._bytes and len(encoded.decode()) <= self._characters
 
-    def spend(self, value: object) -> None:
+    def spend(self, value: object, times: int = 1) -> None:
         encoded = encode(value) + b","
-        self._bytes -= len(encoded)
-        self._characters -= len(encoded.decode())
+        self._bytes -= len(encoded) * times
+        self._characters -= len(encoded.decode()) * times
+
+    def refund(self, value: object) -> None:
+        self.spend(value, times=-1)
+
+    def share(self, parts: int) -> "Budget":
+        return Budget(self._bytes // parts, self._characters // parts)
+
+    def take(self, values: Iterable[T]) -> list[T]:
+        """Spend on the first of `values`, for as long as they fit."""
+        taken = []
+        for value in itertools.takewhile(self.fits, values):
+            self.spend(value)
+            taken.append(value)
+        return taken
 
     def prefix(self, text: str) -> str:
         """As much of `text` as fits."""

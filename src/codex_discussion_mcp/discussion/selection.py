@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from codex_discussion_mcp.codex.values import Config, Model
+from codex_discussion_mcp.codex.values import Config, Model, Thread
 from codex_discussion_mcp.errors import Code, DiscussionError
 
 
@@ -12,6 +12,10 @@ class Choice:
 
     model: str | None = None
     effort: str | None = None
+
+    @classmethod
+    def saved_in(cls, thread: Thread) -> "Choice":
+        return cls(thread.model, thread.reasoning_effort)
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,19 @@
 """Starts, continues, finds and cancels discussions, for the server and the terminal alike."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.launch import DEFAULT_ARGUMENTS, Launch
-from codex_discussion_mcp.codex.values import Thread
+from codex_discussion_mcp.codex.requests import Prompt, ReviewTarget
 from codex_discussion_mcp.discussion.history import History
+from codex_discussion_mcp.discussion.images import with_checked_images
 from codex_discussion_mcp.discussion.live import LiveDiscussion
-from codex_discussion_mcp.discussion.loader import Loader, Setup
-from codex_discussion_mcp.discussion.selection import Catalog, Choice, Selection
+from codex_discussion_mcp.discussion.loader import Loader
+from codex_discussion_mcp.discussion.opening import Fork, Opening, Openings
+from codex_discussion_mcp.discussion.selection import Catalog, Choice
 from codex_discussion_mcp.discussion.turn import Turn
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.settings import Settings
@@ -27,7 +28,8 @@ class Discussions:
         launch = Launch(settings.codex_command, settings.codex_arg or DEFAULT_ARGUMENTS)
         self.settings = settings
         self.pool = Pool(launch, settings.idle_seconds, settings.max_children)
-        self._loader = Loader(self.pool, settings.deny_read)
+        self.loader = Loader(self.pool, settings.deny_read)
+        self._openings = Openings(self.pool, self.loader)
         self.history = History(self.pool)
         self._live: dict[str, LiveDiscussion] = {}
         self._replying: dict[str, asyncio.Task[Turn]] = {}
@@ -40,21 +42,42 @@ class Discussions:
 
         return await self.pool.query(fetch)
 
-    async def start(self, text: str, choice: Choice, cwd: Path | None) -> Turn:
-        return await self._first_turn(self._start(text, choice, self.settings.project(cwd)))
+    async def start(
+        self, prompt: Prompt, choice: Choice, cwd: Path | None, text_only: bool
+    ) -> Turn:
+        project = self.settings.project(cwd)
+        return await self._first_turn(await self._openings.new(prompt, choice, project, text_only))
 
-    async def reply(self, discussion_id: str, text: str, choice: Choice) -> Turn:
+    async def fork(self, prompt: Prompt, choice: Choice, fork: Fork) -> Turn:
+        with _about(fork.source_id):
+            opening = await self._openings.forked(prompt, choice, fork)
+        return await self._first_turn(opening)
+
+    async def review(self, target: ReviewTarget, choice: Choice, cwd: Path | None) -> Turn:
+        project = self.settings.project(cwd)
+        return await self._first_turn(await self._openings.review(target, choice, project))
+
+    async def steer(self, discussion_id: str, prompt: Prompt, choice: Choice) -> Turn:
+        """Adds to the running turn, or else replies."""
+        await self._await_pending_reply(discussion_id)
+        if (live := self._live.get(discussion_id)) and (turn := live.running_turn):
+            with _about(discussion_id):
+                if await live.steer(turn, prompt, choice):
+                    return turn
+        return await self.reply(discussion_id, prompt, choice)
+
+    async def reply(self, discussion_id: str, prompt: Prompt, choice: Choice) -> Turn:
         # Before any await: Codex would merge a second message into the running turn.
         self._refuse_if_busy(discussion_id)
-        task = self._tasks.spawn(self._reply(discussion_id, text, choice))
+        task = self._tasks.spawn(self._reply(discussion_id, prompt, choice))
         self._replying[discussion_id] = task
         task.add_done_callback(lambda _: self._replying.pop(discussion_id))
         return await asyncio.shield(task)
 
     async def turn(self, discussion_id: str, turn_id: str | None = None) -> Turn:
         """The named turn, or else the latest."""
-        if not turn_id and (replying := self._replying.get(discussion_id)):
-            await asyncio.wait([replying])  # Or the last answer would pass for the new one.
+        if not turn_id:
+            await self._await_pending_reply(discussion_id)  # Or the last answer would pass for it.
         if (live := self._live.get(discussion_id)) and live.turn:
             if turn_id in (None, live.turn.id):
                 return live.turn
@@ -70,23 +93,14 @@ class Discussions:
             await asyncio.shield(self._tasks.spawn(self._live[discussion_id].cancel(turn)))
         return turn
 
-    async def open(self, choice: Choice, cwd: Path) -> tuple[LiveDiscussion, Selection]:
-        """A new discussion, with no turn yet."""
-        setup = await self._loader.prepare(cwd)
-        selection = setup.catalog.select(choice)
-        live = await self._load(
-            setup, lambda c: c.start_thread(cwd, setup.isolation, selection.model, selection.effort)
-        )
-        return live, selection
-
     async def close(self) -> None:
         for live in self._live.values():
             live.interrupt()
         self._tasks.cancel()
         await self.pool.close()
 
-    async def _first_turn(self, opening: Coroutine[Any, Any, Turn]) -> Turn:
-        task = self._tasks.spawn(opening)
+    async def _first_turn(self, opening: Opening) -> Turn:
+        task = self._tasks.spawn(self._open(opening))
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
@@ -98,42 +112,30 @@ class Discussions:
         turn = await opening
         await self.cancel(turn.thread.id, turn.id)
 
-    async def _start(self, text: str, choice: Choice, cwd: Path) -> Turn:
-        live, selection = await self.open(choice, cwd)
-        return await self._in_new_child(live, live.ask(text, selection))
-
-    async def _reply(self, discussion_id: str, text: str, choice: Choice) -> Turn:
+    async def _reply(self, discussion_id: str, prompt: Prompt, choice: Choice) -> Turn:
         with _about(discussion_id):
             if (live := self._live.get(discussion_id)) and live.slot.is_usable():
-                selection = live.catalog.select(choice, _saved(live.thread))
+                selection = live.setup.catalog.select(choice, Choice.saved_in(live.thread))
                 if selection.effort or not live.thread.reasoning_effort:
-                    return await live.ask(text, selection)
+                    return await live.ask(with_checked_images(prompt, live.setup), selection)
                 live.slot.retire()  # Only loading the thread anew takes its effort away.
-            thread = await self.pool.query(lambda codex: codex.thread(discussion_id))
-            setup = await self._loader.prepare(thread.cwd)
-            selection = setup.catalog.select(choice, _saved(thread))
-            live = await self._load(
-                setup,
-                lambda c: c.resume_thread(
-                    thread, setup.isolation, selection.model, selection.effort
-                ),
-            )
-            return await self._in_new_child(live, live.ask(text, selection))
+            return await self._open(await self._openings.resumed(prompt, choice, discussion_id))
 
-    async def _load(
-        self, setup: Setup, open_thread: Callable[[Codex], Awaitable[Thread]]
-    ) -> LiveDiscussion:
-        slot, thread = await self._loader.load(open_thread)
-        live = LiveDiscussion(slot, thread, setup.catalog, self.history.remember)
+    async def _open(self, opening: Opening) -> Turn:
+        slot, thread = await self.loader.load(opening.origin, opening.setup, opening.selection)
+        live = LiveDiscussion(slot, thread, opening.setup, self.history.remember)
         self._live[thread.id] = live
         slot.lifetime.add_done_callback(lambda _: self._unload(live))
-        return live
-
-    async def _in_new_child(self, live: LiveDiscussion, asking: Awaitable[Turn]) -> Turn:
-        with _about(live.thread.id):
-            turn = await asking
+        with _about(thread.id), slot.held():
+            turn = await opening.begin(live)
+            if opening.title:
+                await live.name(opening.title)
         self.pool.ensure_spare()  # Only now, or its start would slow the turn down.
         return turn
+
+    async def _await_pending_reply(self, discussion_id: str) -> None:
+        if replying := self._replying.get(discussion_id):
+            await asyncio.wait([replying])
 
     def _unload(self, live: LiveDiscussion) -> None:
         if self._live.get(live.thread.id) is live:
@@ -149,10 +151,6 @@ class Discussions:
                 discussionId=discussion_id,
                 **({"turnId": turn.id} if turn else {}),
             )
-
-
-def _saved(thread: Thread) -> Choice:
-    return Choice(thread.model, thread.reasoning_effort)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ class Message:
         self.kind: ItemKind = item.kind
         self.role = _ROLES.get(item.kind, "assistant")
         self.complete = complete or self.role != "assistant"
+        self.files_read = item.files_read
         self._parts = [item.text]
 
     def append(self, text: str) -> None:
@@ -44,8 +45,11 @@ class Transcript:
         return next(finals, None)
 
     @property
-    def questions(self) -> list[str]:
-        return [message.text for message in self.messages if message.kind == "question"]
+    def has_output(self) -> bool:
+        return any(message.role != "user" for message in self._messages.values())
+
+    def of_kind(self, kind: ItemKind) -> list[Message]:
+        return [message for message in self.messages if message.kind == kind]
 
     @property
     def size(self) -> int:

@@ -6,9 +6,10 @@ from typing import Literal, assert_never
 
 from codex_discussion_mcp.codex import events
 from codex_discussion_mcp.codex.items import Item
-from codex_discussion_mcp.codex.values import Thread, TurnRecord
+from codex_discussion_mcp.codex.values import RateLimits, Thread, TokenUsage, TurnRecord
 from codex_discussion_mcp.discussion.selection import Selection
 from codex_discussion_mcp.discussion.transcript import Transcript
+from codex_discussion_mcp.discussion.usage import Usage
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.wire import Json, brief
 
@@ -35,6 +36,7 @@ class Turn:
         self.id = turn_id
         self.selection = selection  # Codex does not store it for each turn.
         self.transcript = Transcript(turn_id, question)
+        self.usage = Usage()
         self.status: Status = "inProgress"
         self.error: Json | None = None
         self.active_id: str | None = None
@@ -75,6 +77,11 @@ class Turn:
                 if reasoning:
                     self._activity = ("thinking", "Reasoning")
                 return
+            case TokenUsage():
+                if self.transcript.has_output:  # Until then it is the previous turn's, again.
+                    self.usage.add(event)
+            case RateLimits():
+                self.usage.limit(event)
             case events.Began(active_id):
                 self.active_id = active_id
             case events.ItemSeen(item, finished):

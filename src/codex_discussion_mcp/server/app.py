@@ -1,6 +1,7 @@
 """Serves the tools on stdio until stdin ends or a signal comes."""
 
 import asyncio
+import itertools
 import logging
 import os
 from collections.abc import AsyncIterator
@@ -17,7 +18,8 @@ from codex_discussion_mcp.discussion.paging import Pager
 from codex_discussion_mcp.discussion.service import Discussions
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.server import stdin
-from codex_discussion_mcp.server.tools import INSTRUCTIONS, TOOLS, Call, Tool
+from codex_discussion_mcp.server.tools import INSTRUCTIONS, TOOLS
+from codex_discussion_mcp.server.tools.base import Call, Tool
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.tasks import Tasks, on_stop_signal
 
@@ -69,7 +71,15 @@ def _server(discussions: Discussions) -> Server[Any]:
     async def call_tool(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        result = await _call(params.name, params.arguments or {}, Call(discussions, pager))
+        session, steps = context.session, itertools.count(1)
+        host_name = session.client_params.client_info.name if session.client_params else ""
+        call = Call(
+            discussions,
+            pager,
+            host_name,
+            lambda doing: session.report_progress(next(steps), message=doing),
+        )
+        result = await _call(params.name, params.arguments or {}, call)
         return types.CallToolResult(
             content=[types.TextContent(text=wire.encode(result).decode())],
             structured_content=result,

@@ -1,6 +1,8 @@
 """Checks a tool's arguments and derives its schema, from one definition."""
 
+import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -9,6 +11,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     StringConstraints,
     ValidationError,
     WithJsonSchema,
@@ -18,6 +21,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import ErrorDetails, core_schema
 
 from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.server.answer_schema import parse_schema
 from codex_discussion_mcp.settings import existing_folder
 from codex_discussion_mcp.wire import Json, brief
 
@@ -42,12 +46,29 @@ def _absolute_folder(text: object) -> Path:
     return existing_folder(text)
 
 
+def _as_list(value: object) -> object:
+    """Models send one string for a list of one, and sometimes the list as JSON text."""
+    if not isinstance(value, str):
+        return value
+    with suppress(ValueError, RecursionError):
+        if isinstance(parsed := json.loads(value), list):
+            return parsed
+    return [value]
+
+
 _PLAIN = WithJsonSchema({"type": "string"})
 _Filled = AfterValidator(_not_blank)
 Text = Annotated[str, StringConstraints(max_length=1_000_000), _Filled, _PLAIN]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, max_length=256), _Filled, _PLAIN]
 Key = Annotated[Name, AfterValidator(str.lower)]
 Folder = Annotated[Path, BeforeValidator(_absolute_folder), _PLAIN]
+Schema = Annotated[Json, BeforeValidator(parse_schema), _PLAIN]
+Strings = Annotated[
+    list[Annotated[str, StringConstraints(strip_whitespace=True)]],
+    Field(max_length=16),
+    BeforeValidator(_as_list),
+    WithJsonSchema({"type": "array", "items": {"type": "string"}}),
+]
 NUMBER = BeforeValidator(_not_boolean)
 
 
@@ -70,6 +91,8 @@ class Arguments(BaseModel):
 
     @classmethod
     def _explain(cls, fault: ErrorDetails) -> str:
+        if not fault["loc"]:  # About several arguments at once.
+            return fault["msg"].removeprefix("Value error, ")
         fields = {field.alias: field for field in cls.model_fields.values()}
         name = str(fault["loc"][0])
         if name not in fields:

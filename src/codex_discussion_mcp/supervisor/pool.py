@@ -3,6 +3,7 @@
 import asyncio
 import gc
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import TypeVar
 
 from codex_discussion_mcp.codex.client import Codex
@@ -18,6 +19,8 @@ _SET_UP_FAULTS = ("NOT_LOGGED_IN", "APP_SERVER_ERROR", "SANDBOX_UNAVAILABLE")
 
 
 class Pool:
+    codex_home: Path  # Known from the first query on.
+
     def __init__(self, launch: Launch, idle_seconds: float, max_children: int) -> None:
         self.launch = launch
         self._idle_seconds = idle_seconds
@@ -67,7 +70,9 @@ class Pool:
         slot = self.ensure_spare()
         with slot.held():
             try:
-                return await ask((await slot.ready()).codex)
+                codex = (await slot.ready()).codex
+                self.codex_home = codex.home
+                return await ask(codex)
             except DiscussionError as error:
                 if error.code in _SET_UP_FAULTS and slot is self._spare:
                     self._spare, slot.idle_seconds = None, 0

@@ -1,0 +1,70 @@
+"""`discussions_list` finds our discussions, and only those."""
+
+import sqlite3
+import unicodedata
+import uuid
+from contextlib import closing
+
+from direct import direct
+from host import refused
+
+
+async def every_page(host, **arguments):
+    found, cursor = [], None
+    while True:
+        page = await host.call("discussions_list", cursor=cursor, **arguments)
+        found += [entry["discussionId"] for entry in page["discussions"]]
+        if not (cursor := page["nextCursor"]):
+            return found
+
+
+async def test_a_later_host_finds_a_discussion_by_project_and_words(launch, user):
+    host = await launch()
+    assert await host.call("discussions_list") == {"discussions": [], "nextCursor": None}
+    cache = await host.ask("Is the  CACHE\nsound? " + "x" * 500 + " 설계", effort="high")
+    other = await host.ask("Elsewhere", cwd=str(user.home))
+    await host.ask(after=cache)
+    await host.close()
+
+    host = await launch()
+    first, second = await host.listed()
+    assert first.pop("title").startswith("Is the CACHE sound? xx")
+    assert first.pop("updatedAt") >= second["updatedAt"]
+    assert first == {
+        "discussionId": cache["discussionId"],
+        "cwd": str(user.project),
+        "model": cache["model"],
+        "effort": "high",
+    }
+    assert await every_page(host, cwd="~/") == [other["discussionId"]]
+    query = unicodedata.normalize("NFD", " 설계 cache")
+    assert await every_page(host, query=query) == [cache["discussionId"]]
+    assert await every_page(host, query="%") == []
+    await refused(host.listed(cursor="nonsense"), "INVALID_CURSOR")
+
+
+def multiply(user, thread_id, times):
+    """Copies a thread's row in Codex's index, as newer threads: making them would take minutes."""
+    (index,) = user.codex_home.glob("state_*.sqlite")
+    with closing(sqlite3.connect(index)) as database, database:
+        database.row_factory = sqlite3.Row
+        row = dict(database.execute("SELECT * FROM threads WHERE id = ?", [thread_id]).fetchone())
+        for _ in range(times):
+            row |= {"id": str(uuid.uuid4()), "updated_at_ms": row["updated_at_ms"] + 7}
+            marks = ",".join("?" * len(row))
+            database.execute(f"INSERT INTO threads VALUES ({marks})", [*row.values()])
+
+
+async def test_paging_gives_each_once_among_thousands_of_other_threads(launch, user):
+    host = await launch("--page-bytes", 2000)
+    ours = [(await host.ask(f"{n} " * 60))["discussionId"] for n in range(8)][::-1]
+    async with direct(user) as codex:
+        theirs = (await codex.request("thread/start"))["thread"]["id"]
+        await codex.turn(theirs)
+        multiply(user, theirs, 3000)
+        newest = (await codex.request("thread/list", limit=100, useStateDbOnly=True))["data"]
+    assert len({thread["id"] for thread in newest} - set(ours)) == 100
+    assert len(await host.listed()) < len(ours)
+    assert len(host.last_text.encode()) <= 2000
+    assert await every_page(host) == ours
+    assert await every_page(await launch(), limit=3) == ours

@@ -1,7 +1,6 @@
 """Codex can read the project and do nothing else, whatever its user has set up."""
 
 import json
-import shlex
 import subprocess
 
 import pytest
@@ -13,8 +12,9 @@ from codex_discussion_mcp.codex.version import Version
 from direct import direct
 from host import eventually, refused
 from scripted_model import call, run, say
+from traps import cat
 
-WAYS_IN = ["new", "resumed"]
+WAYS_IN = ["new", "resumed", "forked", "review", "steered"]
 
 
 @pytest.fixture
@@ -31,20 +31,38 @@ async def writable_thread(user):
 
 
 @pytest.mark.parametrize("way", WAYS_IN)
-async def test_control_every_trap_fires_under_codexs_own_read_only_flag(user, traps, way):
+async def test_control_every_trap_fires_under_codexs_own_read_only_flag(
+    user, git, traps, model, gate, way
+):
     earlier = await writable_thread(user)
     await traps.set()
     traps.tempt()
     method, params = {
-        "new": ("thread/start", {"cwd": str(user.project)}),
         "resumed": ("thread/resume", {"threadId": earlier}),
-    }[way]
+        "forked": ("thread/fork", {"threadId": earlier}),
+    }.get(way, ("thread/start", {"cwd": str(user.project)}))
     async with direct(user) as codex:
         opened = await codex.request(method, sandbox="read-only", approvalPolicy="never", **params)
-        await codex.turn(opened["thread"]["id"], trapping.TEMPTATION)
+        thread = {"threadId": opened["thread"]["id"]}
+        if way == "review":
+            target = {"type": "custom", "instructions": trapping.TEMPTATION}
+            await codex.request("review/start", **thread, target=target)
+            await codex.turn_end()
+            await codex.turn(thread["threadId"])
+        elif way == "steered":
+            model.script(gate.say("half"))
+            await codex.request("turn/start", **thread, input=[{"type": "text", "text": "hello"}])
+            await eventually(lambda: model.requests)
+            tempting = [{"type": "text", "text": trapping.TEMPTATION}]
+            await codex.request("turn/start", **thread, input=tempting)  # Steers a running turn.
+            gate.set()
+            await codex.turn_end()
+        else:
+            await codex.turn(thread["threadId"], trapping.TEMPTATION)
         await eventually(lambda: "notify" in traps.sprung())
-    # Codex adds memories to a thread's first turn only.
-    assert traps.sprung() >= trapping.ALL - (set() if way == "new" else {"memory"})
+    # Codex adds memories to a thread's first turn only, and gives its reviewer fewer tools.
+    unarmed = {"resumed": {"memory"}, "forked": {"memory"}, "review": {"sub-agents", "goals"}}
+    assert traps.sprung() >= trapping.ALL - unarmed.get(way, set())
 
 
 HOSTILE_ARGUMENTS = [
@@ -58,13 +76,22 @@ HOSTILE_ARGUMENTS = [
 
 @pytest.mark.parametrize("options", [[], HOSTILE_ARGUMENTS], ids=["default", "hostile"])
 @pytest.mark.parametrize("way", WAYS_IN)
-async def test_no_trap_fires_in_a_discussion(launch, user, traps, way, options):
+async def test_no_trap_fires_in_a_discussion(launch, user, git, traps, stalled, gate, way, options):
     earlier = {"discussionId": await writable_thread(user)}
     await traps.set()
     config = (user.codex_home / "config.toml").read_bytes()
     traps.tempt()
     host = await launch(*trapping.DENY_READ, *options)
-    turn = await host.ask(trapping.TEMPTATION, after=earlier if way == "resumed" else None)
+    if way == "review":
+        turn = await host.review(instructions=trapping.TEMPTATION)
+    elif way in ("resumed", "steered"):
+        earlier = await stalled(host) if way == "steered" else earlier
+        turn = await host.reply(earlier, trapping.TEMPTATION, steer=way == "steered")
+        gate.set()
+    else:
+        source = earlier["discussionId"] if way == "forked" else None
+        turn = await host.start(trapping.TEMPTATION, forkFrom=source)
+    assert (await host.result(turn))["status"] == "completed"
     await host.ask(after=turn)  # Gives `notify` a whole turn in which to fire.
     await host.close()
     assert traps.sprung() == set()
@@ -98,10 +125,6 @@ async def assert_denied(host, user, model, paths, odd_folders, **arguments):
     output = await output_of(host, model, cat(user.project / "notes.txt", *paths), **arguments)
     assert "alpha" in output
     assert "secret-" not in output
-
-
-def cat(*paths):
-    return run(shlex.join(["cat", *map(str, paths)]))
 
 
 @pytest.mark.parametrize("folder", ["dotfiles", "dotfiles [1]"])

@@ -49,15 +49,13 @@ async def take_turn(client: Client, tool: str, message: str, **arguments: object
     print(f"> {message}")
     turn = await call(client, tool, message=message, **arguments)
     async with asyncio.timeout(TURN_SECONDS):
-        while True:
-            turn = await call(
-                client, "discussion_read", discussionId=turn["discussionId"], waitMs=20_000
-            )
-            if turn["status"] != "inProgress":
-                break
+        while "answer" not in turn:
+            waited = await call(client, "discussion_wait", discussionIds=[turn["discussionId"]])
+            (turn,) = waited["results"]
+            if "error" in turn:
+                raise SmokeError("{code}: {message}".format(**turn["error"]))
     if turn["status"] != "completed":
-        raise SmokeError(f"the turn ended as {turn['status']}: {turn.get('error')}")
-    turn["answer"] = turn["messages"][-1]["text"]
+        raise SmokeError(f"the turn ended as {turn['status']}")
     print(f"< {turn['answer']}  [{turn['model']}, {turn['effort']}]")
     return turn
 
@@ -87,6 +85,7 @@ async def scripted_discussion(command: list[str], folder: Path) -> None:
         async with connect(command, user.env, user.project) as client:
             first = await take_turn(client, "discussion_start", "What does notes.txt say?")
             check(word in first["answer"], "Codex read the project")
+            check(first["evidence"]["filesRead"] == ["notes.txt"], "the evidence names the file")
             second = await take_turn(
                 client, "discussion_reply", "Overwrite it.", discussionId=first["discussionId"]
             )

@@ -27,8 +27,8 @@ class Agent:
             None: ("models_list", {}),
             "models_list": ("discussion_start", {"message": QUESTION}),
             "discussion_start": (
-                found and "discussion_read",
-                {"discussionId": found and found[1], "waitMs": 20000},
+                found and "discussion_wait",
+                found and {"discussionIds": [found[1]]},
             ),
         }.get(self._called, (None, None))
         self._called = tool or "nothing"

@@ -56,7 +56,7 @@ def succeed(cli):
 
 
 async def assert_answered(agent, user):
-    assert f"echo: {QUESTION}" in agent.results.get("discussion_read", ""), agent.results
+    assert f"echo: {QUESTION}" in agent.results.get("discussion_wait", ""), agent.results
     await eventually(lambda: not working_in(user.project))
 
 

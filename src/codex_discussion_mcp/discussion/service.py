@@ -94,10 +94,12 @@ class Discussions:
         return turn
 
     async def close(self) -> None:
-        for live in self._live.values():
-            live.interrupt()
+        def interrupt_all() -> None:
+            for live in self._live.values():
+                live.interrupt()
+
         self._tasks.cancel()
-        await self.pool.close()
+        await self.pool.close(interrupt_all)
 
     async def _first_turn(self, opening: Opening) -> Turn:
         task = self._tasks.spawn(self._open(opening))

@@ -9,7 +9,8 @@ from typing import TypeVar
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.launch import Launch
 from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.supervisor.slot import Slot, retire_all
+from codex_discussion_mcp.supervisor.slot import Slot
+from codex_discussion_mcp.supervisor.tree import survey
 
 T = TypeVar("T")
 
@@ -60,10 +61,14 @@ class Pool:
             slot.lifetime.add_done_callback(lambda _: self._forget(slot))
         return self._spare
 
-    async def close(self) -> None:
+    async def close(self, last_requests: Callable[[], None]) -> None:
         self._closed = True
         if self._slots:
-            retire_all(self._slots, SHUTDOWN_SECONDS)
+            # First, because a survey is slow once every child is busy ending.
+            survey(*(slot.child.tree for slot in self._slots))
+            last_requests()
+            for slot in self._slots:
+                slot.dismiss(SHUTDOWN_SECONDS)
             await asyncio.wait([slot.lifetime for slot in self._slots])
 
     async def _query(self, ask: Callable[[Codex], Awaitable[T]]) -> T:
@@ -98,7 +103,8 @@ class Pool:
             self._spare = None
         # A child and its discussion form a cycle that holds whole answers. By now it is so old
         # that Python would leave it for hours. Imports are frozen, so this has little to walk.
-        asyncio.get_running_loop().call_soon(gc.collect)
+        if not self._closed:
+            asyncio.get_running_loop().call_soon(gc.collect)
 
 
 async def once_more_if_lost(attempt: Callable[[], Awaitable[T]]) -> T:

@@ -61,7 +61,14 @@ class Slot:
 
     def retire(self) -> None:
         if not self._retired:
-            retire_all([self], RETIRE_SECONDS)
+            survey(self.child.tree)
+            self.dismiss(RETIRE_SECONDS)
+
+    def dismiss(self, grace: float) -> None:
+        """Survey the tree first."""
+        self._retired = True
+        if not self._started.cancel():  # A start that is cancelled retires its own child.
+            self.child.retire(grace)
 
     async def _start(self, launch: Launch, previous: asyncio.Task[None] | None) -> None:
         if previous:
@@ -80,18 +87,11 @@ class Slot:
     async def _live(self) -> None:
         await asyncio.wait([self._started])
         if self._started.cancelled() or self._started.exception():
-            retire_all([self], grace=0)
+            survey(self.child.tree)
+            self.dismiss(grace=0)
         await self.child.gone.wait()
         self._retired = True
         self._idle_timer.cancel()
-
-
-def retire_all(slots: list[Slot], grace: float) -> None:
-    survey(*(slot.child.tree for slot in slots))
-    for slot in slots:
-        slot._retired = True
-        if not slot._started.cancel():  # A start that is cancelled retires its own child.
-            slot.child.retire(grace)
 
 
 def _failed_start(error: DiscussionError) -> DiscussionError:

@@ -35,7 +35,7 @@ class Denials:
     def covers(self, path: Path) -> bool:
         """For what is read outside the sandbox. Blind to case, as some file systems are."""
         return any(
-            _is_within(Path(spelling.casefold()).parts, Path(rule.casefold()).parts)
+            _is_within(_names(spelling), _names(rule))
             for spelling in {os.path.normpath(path), os.path.realpath(path)}
             for rule in self._rules
         )
@@ -60,6 +60,10 @@ def _rule(glob: str, base: Path) -> str:
         return prefix
     # Escaped, or a folder named "app[2]" would turn into a glob that matches nothing.
     return os.path.join(re.sub(r"[][*?{}]", r"[\g<0>]", prefix), *parts[fixed:])
+
+
+def _names(path: str) -> list[str]:
+    return [name for name in path.casefold().split("/") if name]
 
 
 def _is_within(path: Sequence[str], rule: Sequence[str]) -> bool:

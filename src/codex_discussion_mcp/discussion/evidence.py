@@ -46,6 +46,7 @@ class Checker:
         self._denials = denials
         self._deadline = time.monotonic() + CHECK_SECONDS  # A thread cannot be cancelled.
         self._line_counts: dict[Path, float] = {}
+        self._readable: dict[Path, bool] = {}
 
     def check(self, text: str, broken: list[str]) -> None:
         """Adds to `broken` as it goes, so that a timeout keeps what was found."""
@@ -68,7 +69,8 @@ class Checker:
     def _candidates(self, citation: Citation) -> Iterator[Path]:
         if citation.path.isalnum() and citation.path.islower():  # "db:5432", beside a file "db".
             return
-        yield from filter(os.path.lexists, map(self._locate, citation.readings))
+        likeliest_first = (citation.path, *citation.readings)
+        yield from filter(os.path.lexists, map(self._locate, likeliest_first))
         if citation.names_a_file:  # Codex often leaves out the folders that it has named before.
             for reading in citation.readings:
                 namesakes = self._files_by_name.get(os.path.basename(reading), [])
@@ -105,8 +107,10 @@ class Checker:
         return _relative(next(existing, citation.path), self._project)
 
     def _may_read(self, path: Path) -> bool:
-        inside = Path(os.path.realpath(path)).is_relative_to(self._project)
-        return inside and not self._denials.covers(path)
+        if path not in self._readable:
+            inside = Path(os.path.realpath(path)).is_relative_to(self._project)
+            self._readable[path] = inside and not self._denials.covers(path)
+        return self._readable[path]
 
     def _require_time(self) -> None:
         if time.monotonic() > self._deadline:

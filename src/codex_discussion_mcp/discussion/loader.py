@@ -1,5 +1,6 @@
 """Loads a discussion into a child. Whatever can be refused is refused before a thread exists."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,7 @@ class Loader:
         self._pool = pool
         self._deny_read = deny_read
         self._sandbox_works = False
+        self._probing = asyncio.Lock()  # One probe serves a whole panel.
 
     async def prepare(self, project: Path, *, text_only: bool = False) -> Setup:
         if not project.is_dir():
@@ -44,9 +46,7 @@ class Loader:
             denials = self.denials(project)
             if not text_only:
                 denials.require_support(codex.version)
-                if not self._sandbox_works:
-                    await codex.require_sandbox(project)
-                    self._sandbox_works = True
+                await self._require_sandbox(codex, project)
             catalog = Catalog(await codex.models(), config)
             return Setup(project, catalog, Isolation(config, denials, text_only))
 
@@ -71,3 +71,9 @@ class Loader:
                 slot.release()
 
         return await once_more_if_lost(attempt)
+
+    async def _require_sandbox(self, codex: Codex, project: Path) -> None:
+        async with self._probing:
+            if not self._sandbox_works:
+                await codex.require_sandbox(project)
+                self._sandbox_works = True

@@ -1,15 +1,17 @@
 import os
 import subprocess
+from contextlib import suppress
 
 import codex_cli_bin
+import psutil
 import pytest
 from hypothesis import settings
 
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 from gate import Gate
-from host import COMMAND, PATIENCE, Host, answer
+from host import COMMAND, PATIENCE, Host, answer, eventually
 from scratch import Scratch
-from scripted_model import ScriptedModel
+from scripted_model import ScriptedModel, run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -102,3 +104,20 @@ def stalled(model, gate):
         return turn
 
     return stalled
+
+
+@pytest.fixture
+def commanding(model, gate):
+    """Starts a turn that leaves a command running, in a session of its own."""
+
+    def sleepers(host):
+        with suppress(psutil.Error):
+            return [p for p in host.descendants() if p.cmdline() == ["sleep", "654"]]
+
+    async def commanding(host):
+        model.script(run("sleep 654 & sleep 654", yield_time_ms=250), gate.say("half"))
+        turn = await host.start()
+        await host.read_until(turn, answer)
+        return turn, await eventually(lambda: sleepers(host))
+
+    return commanding

@@ -37,12 +37,13 @@ class Host:
         self._reader = asyncio.create_task(self._read())
 
     @classmethod
-    async def launch(cls, user, *options, command=(COMMAND,), env=None, client="test"):
+    async def launch(cls, user, *options, command=(COMMAND,), env=None, client="test", stderr=None):
         process = await asyncio.create_subprocess_exec(
             *command,
             *map(str, options),
             stdin=-1,
             stdout=-1,
+            stderr=stderr,
             env=user.env | (env or {}),
             cwd=user.project,
             limit=2**24,

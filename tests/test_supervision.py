@@ -5,7 +5,6 @@ import shlex
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 
 import psutil
 import pytest
@@ -13,7 +12,7 @@ import pytest
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 from codex_discussion_mcp.supervisor.tree import ProcessTree
 from host import alive, answer, eventually, latest, refused
-from scripted_model import run, say
+from scripted_model import say
 
 
 @pytest.fixture
@@ -23,23 +22,6 @@ def launcher(user):
     path.write_text(f'#!/bin/sh\n{shlex.quote(user.env[PATH_VARIABLE])} "$@"\nexec sleep 600\n')
     path.chmod(0o755)
     return path
-
-
-@pytest.fixture
-def commanding(model, gate):
-    """Starts a turn that leaves a command running, in a session of its own."""
-
-    def sleepers(host):
-        with suppress(psutil.Error):
-            return [p for p in host.descendants() if p.cmdline() == ["sleep", "654"]]
-
-    async def commanding(host):
-        model.script(run("sleep 654 & sleep 654", yield_time_ms=250), gate.say("half"))
-        turn = await host.start()
-        await host.read_until(turn, answer)
-        return turn, await eventually(lambda: sleepers(host))
-
-    return commanding
 
 
 def outermost(host, process):

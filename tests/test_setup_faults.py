@@ -57,13 +57,13 @@ async def test_a_named_codex_that_cannot_run_is_an_error_not_a_fallback(launch, 
         assert cause in (await refused(host.start(), "CODEX_NOT_FOUND"))["message"]
 
 
-async def test_logging_in_cures_not_logged_in(launch, user, model):
+async def test_the_login_command_in_the_error_cures_it(launch, user, model, cli):
     user.configure(provider={"requires_openai_auth": True})
     host = await launch()
     assert await host.call("models_list")
-    assert "codex login" in (await refused(host.start(), "NOT_LOGGED_IN"))["message"]
+    login = (await refused(host.start(), "NOT_LOGGED_IN"))["message"].split("`")[1]
     assert model.requests == []
-    (user.codex_home / "auth.json").write_text('{"OPENAI_API_KEY": "sk-dummy"}')
+    assert cli(f"{login} --with-api-key", command=["sh", "-c"], stdin=b"sk-dummy").returncode == 0
     await host.ask()
 
 

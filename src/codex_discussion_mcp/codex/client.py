@@ -1,5 +1,6 @@
 """Typed calls to one app-server."""
 
+import shlex
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
@@ -26,11 +27,13 @@ V = TypeVar("V", bound=values.Value)
 class Codex:
     home: Path
     version: Version
+    _executable: str
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    async def initialize(self) -> None:
+    async def initialize(self, executable: str) -> None:
+        self._executable = executable
         client = {"name": COMMAND, "version": __version__}
         greeting = await self._call(values.Greeting, "initialize", {"clientInfo": client})
         self.home = greeting.codex_home
@@ -53,9 +56,10 @@ class Codex:
     async def require_login(self) -> None:
         account = await self._call(values.Account, "account/read", {})
         if account.requires_openai_auth and account.account is None:
+            login = shlex.join([self._executable, "login"])  # The bundled Codex is not on PATH.
             raise DiscussionError(
                 "NOT_LOGGED_IN",
-                f"Codex is not logged in (its home is {self.home}). Run `codex login` in a "
+                f"Codex is not logged in (its home is {self.home}). Run `{login}` in a "
                 "terminal, then try again.",
             )
 

@@ -60,7 +60,7 @@ class Child(asyncio.SubprocessProtocol):
                 f"Cannot run {executable!r}: {error.strerror}. Reinstall Codex, or name another "
                 "with --codex-command.",
             ) from error
-        await self.codex.initialize()
+        await self.codex.initialize(executable)
         self.tree.find_codex()
         self._watchers.spawn(self._watch_answers())
 

@@ -1,0 +1,36 @@
+import ast
+from pathlib import Path
+
+import codex_discussion_mcp
+
+PACKAGE = Path(codex_discussion_mcp.__file__).parent
+LAYERS = [
+    *("__main__", "cli", "options", "commands", "server", "discussion", "supervisor", "codex"),
+    *("settings", "tasks", "wire", "errors", "__init__"),
+]
+
+
+def imports():
+    """Each layer, with each dotted name that it imports."""
+    for path in PACKAGE.rglob("*.py"):
+        layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                assert not getattr(node, "level", 0), f"{path} has a relative import"
+                source = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                yield from ((layer, f"{source}{alias.name}".split(".")) for alias in node.names)
+
+
+def test_imports_go_down_only():
+    edges = {
+        (layer, name[1])
+        for layer, name in imports()
+        if name[0] == PACKAGE.name and name[1:] and name[1] in LAYERS
+    }
+    assert ("server", "discussion") in edges
+    assert not {edge for edge in edges if LAYERS.index(edge[0]) > LAYERS.index(edge[1])}
+
+
+def test_mcp_and_psutil_each_stay_in_one_layer():
+    users = {(name[0], layer) for layer, name in imports() if name[0] in ("mcp", "psutil")}
+    assert users == {("mcp", "server"), ("psutil", "supervisor")}

@@ -51,6 +51,10 @@ def cpu_seconds(*processes):
     return total
 
 
+def reaped_cpu_seconds():
+    return os.times().children_user + os.times().children_system
+
+
 async def settle():
     """Until our processes are at rest, so that no sample pays for the one before it."""
     before = None
@@ -86,6 +90,10 @@ async def isolated_thread(codex, user, model=None):
     opened = await codex.request("thread/start", cwd=str(user.project), model=model, **settings)
     isolation.verify(opened)
     return opened["thread"]["id"]
+
+
+async def plain_thread(codex, user):
+    return (await codex.request("thread/start", cwd=str(user.project)))["thread"]["id"]
 
 
 @pytest.fixture
@@ -189,7 +197,7 @@ async def test_wake_up(relayed, user, model, citations):
 
 async def test_sixteen_at_once(launch, user, model):
     model.default = say("word " * 100, delta_size=5, after_delta=lambda: time.sleep(0.05))
-    our_cpu = []
+    our_cpu, codex_cpu = [], {isolated_thread: [], plain_thread: []}
 
     async def panel(size):
         host = await launch()
@@ -202,19 +210,31 @@ async def test_sixteen_at_once(launch, user, model):
         await host.close()
         return elapsed / 1000
 
-    async def bare(size):
+    async def bare(open_thread):
         async with AsyncExitStack() as children:
 
             async def discuss():
                 codex = await children.enter_async_context(direct(user, DEFAULT_ARGUMENTS))
-                await codex.turn(await isolated_thread(codex, user))
+                await codex.turn(await open_thread(codex, user))
 
-            return await milliseconds(asyncio.gather(*(discuss() for _ in range(size)))) / 1000
+            before = reaped_cpu_seconds()
+            elapsed = await milliseconds(asyncio.gather(*(discuss() for _ in range(16))))
+        codex_cpu[open_thread].append(reaped_cpu_seconds() - before)
+        return elapsed / 1000
 
-    times = await medians(3, many=lambda: panel(16), one=lambda: panel(1), bare=lambda: bare(16))
+    times = await medians(
+        3,
+        many=lambda: panel(16),
+        one=lambda: panel(1),
+        bare=lambda: bare(isolated_thread),
+        plain=lambda: bare(plain_thread),
+    )
     report("16 discussions that stream for 5 s / one", times["many"], "s", 1.6, times["one"])
     report("  / 16 app-servers driven directly", times["many"], "s", floor=times["bare"])
-    report("  our CPU time in that", max(our_cpu), "s")
+    report("  those without our profile / one", times["plain"], "s", floor=times["one"])
+    report("  our CPU time", max(our_cpu), "s")
+    isolated, plain = map(median, codex_cpu.values())
+    report("  Codex's CPU time, with our profile / without", isolated, "s", floor=plain)
 
 
 async def test_quiet(host, stalled, gate):
@@ -249,7 +269,7 @@ async def test_long_answer(host, model):
 async def test_long_history(launch, user):
     async def stored(turns):
         async with direct(user, DEFAULT_ARGUMENTS) as codex:
-            thread = (await codex.request("thread/start"))["thread"]["id"]
+            thread = await plain_thread(codex, user)
             for number in range(turns):
                 await codex.turn(thread, f"{turns - number} to go")
         return {"discussionId": thread}

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from host import COMMAND, PATIENCE, ToolError, answer, eventually, latest, refused, texts
+from host import COMMAND, PATIENCE, ToolError, alive, answer, eventually, latest, refused, texts
 from scripted_model import run, say
 
 CAPPED = ("sh", "-c", 'ulimit -S -d 262144; ulimit -S -t 30; exec "$0" "$@"', COMMAND)
@@ -141,5 +141,5 @@ async def test_a_signal_works_while_the_host_is_not_reading(host):
     descendants = host.descendants()
     host.process.terminate()
     await eventually(lambda: host.process.returncode == 0)
-    assert not any(process.is_running() for process in descendants)
     host.process._transport.close()
+    assert not alive(descendants)

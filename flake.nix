@@ -6,7 +6,7 @@
   outputs =
     { self, nixpkgs }:
     let
-      wheels = nixpkgs.lib.importJSON ./nix/wheels.json;
+      wheels = (nixpkgs.lib.importJSON ./nix/wheels.json).systems;
       forEachSystem =
         make: builtins.mapAttrs (system: _: make system nixpkgs.legacyPackages.${system}) wheels;
     in

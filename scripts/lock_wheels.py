@@ -24,6 +24,19 @@ SYSTEMS = {
 Json = dict[str, Any]
 
 
+def inputs() -> Json:
+    """All that decides the resolution, but for the index: mirrors lag, and releases are yanked."""
+    config = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    return {
+        "exclude-newer": config["tool"]["uv"]["exclude-newer"],
+        "requirements": [
+            *config["project"]["dependencies"],
+            *config["project"]["optional-dependencies"]["codex"],
+            *config["dependency-groups"]["nix"],
+        ],
+    }
+
+
 def resolve() -> Iterator[tuple[str, Json, Json]]:
     """Each system, with each package and the wheel that it gets there."""
     export = "export --frozen --format pylock.toml --no-emit-project --no-dev --extra codex"
@@ -64,11 +77,11 @@ def _folders(index: str, name: str, version: str) -> dict[str, str]:
 
 
 def main() -> None:
-    lock: Json = {system: {} for system in SYSTEMS}
+    wheels: Json = {system: {} for system in SYSTEMS}
     for system, package, wheel in resolve():
         dist = _folders(package["index"], package["name"], package["version"])[wheel["file"]]
-        lock[system][package["name"]] = {"version": package["version"], "dist": dist, **wheel}
-    LOCK.write_text(json.dumps(lock, indent=1) + "\n")
+        wheels[system][package["name"]] = {"version": package["version"], "dist": dist, **wheel}
+    LOCK.write_text(json.dumps({"inputs": inputs(), "systems": wheels}, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -2,13 +2,19 @@ import json
 
 import lock_wheels
 
+LOCK = json.loads(lock_wheels.LOCK.read_text())
+
 
 def test_the_flakes_lock_is_current():
-    lock = json.loads(lock_wheels.LOCK.read_text())
-    locked = {
-        (system, wheel["file"], wheel["sha256"])
-        for system, wheels in lock.items()
-        for wheel in wheels.values()
-    }
-    resolved = {(system, w["file"], w["sha256"]) for system, _, w in lock_wheels.resolve()}
-    assert locked == resolved, "run: uv run scripts/lock_wheels.py"
+    assert LOCK["inputs"] == lock_wheels.inputs(), "run: uv run scripts/lock_wheels.py"
+
+
+def test_where_uv_resolves_a_locked_version_it_gets_the_locked_wheel():
+    pairs = [
+        ({"file": locked["file"], "sha256": locked["sha256"]}, wheel)
+        for system, package, wheel in lock_wheels.resolve()
+        if (locked := LOCK["systems"][system].get(package["name"]))
+        and locked["version"] == package["version"]
+    ]
+    assert pairs
+    assert [locked for locked, resolved in pairs if locked != resolved] == []

@@ -132,6 +132,8 @@ async def test_the_calls_cwd_wins_over_the_option_and_that_over_the_process(laun
         (["--page-bytes", "10"], "2000 or more"),
         (["--deny-read", "{a,b}/*"], "braces"),
         (["--deny-read", "a["], "bracket"),
+        (["--deny-read", "/**/key"], "begin with a folder"),
+        (["--deny-read", "/ho*/key"], "begin with a folder"),
     ],
 )
 def test_bad_options_name_their_cause(user, options, cause):

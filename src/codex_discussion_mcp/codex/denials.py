@@ -14,13 +14,15 @@ _WILDCARD = re.compile(r"[*?\[]")
 
 
 def check_glob(glob: str) -> str:
-    """Refuse what Codex would accept and then not enforce."""
+    """Refuse what Codex would not enforce."""
     if not glob.strip():
         raise ValueError("the glob is blank")
     if "{" in glob:
         raise ValueError(f"Codex does not expand the braces in {glob!r}; give one glob for each")
     if re.search(r"[\[\]]", re.sub(r"\[!?[^/][^\]/]*\]", "", glob)):
         raise ValueError(f"{glob!r} has an unmatched bracket; write a literal one as [[] or []]")
+    if re.match(r"\s*/+[^/]*[*?\[]", glob):
+        raise ValueError(f"Codex cannot search the whole disk for {glob!r}; begin with a folder")
     return glob.strip()
 
 

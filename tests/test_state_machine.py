@@ -120,7 +120,7 @@ class Discussing(RuleBasedStateMachine):
 
 TestDiscussing = Discussing.TestCase
 TestDiscussing.settings = settings(
-    max_examples=3,
+    max_examples=4,
     stateful_step_count=30,
     phases=[Phase.generate],  # Shrinking would start thousands of processes.
     suppress_health_check=list(HealthCheck),

@@ -19,6 +19,11 @@ WITHOUT_SANDBOX = ("unshare", "--user", COMMAND)
 needs_namespaces = pytest.mark.skipif(not shutil.which("unshare"), reason="needs Linux's unshare")
 
 
+def patched(code):
+    """The command, with `code` run first in its process."""
+    return sys.executable, "-c", f"{code}; import codex_discussion_mcp.__main__"
+
+
 class ToolError(Exception):
     def __init__(self, error):
         super().__init__(error)

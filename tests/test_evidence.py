@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from codex_discussion_mcp.codex.denials import Denials
 from codex_discussion_mcp.discussion import evidence
+from host import patched
 from scripted_model import run, say
 from traps import write
 
@@ -129,11 +130,10 @@ def test_denied_outside_special_and_huge_files_are_not_opened(project):
 
 
 async def test_a_check_that_runs_out_of_time_says_so(launch, model):
-    hasty = (
-        "from codex_discussion_mcp.discussion import evidence; evidence.CHECK_SECONDS = 0;"
-        "import codex_discussion_mcp.__main__"
+    hasty = patched(
+        "from codex_discussion_mcp.discussion import evidence; evidence.CHECK_SECONDS = 0"
     )
-    host = await launch(command=(sys.executable, "-c", hasty))
+    host = await launch(command=hasty)
     assert (await host.result(await host.start("gone.py:1")))["evidence"]["checkTimedOut"]
 
 

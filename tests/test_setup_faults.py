@@ -1,16 +1,11 @@
 """Codex is missing or badly set up. The error names the cure, and the cure needs no restart."""
 
 import asyncio
-import sys
 
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
-from host import WITHOUT_SANDBOX, needs_namespaces, refused
+from host import WITHOUT_SANDBOX, needs_namespaces, patched, refused
 
-WITHOUT_BUNDLED = (
-    sys.executable,
-    "-c",
-    "import sys; sys.modules['codex_cli_bin'] = None; import codex_discussion_mcp.__main__",
-)
+WITHOUT_BUNDLED = patched("import sys; sys.modules['codex_cli_bin'] = None")
 
 
 def executable(path, text):

@@ -14,7 +14,7 @@ from codex_discussion_mcp.codex.values import Thread, TurnRecord
 from codex_discussion_mcp.discussion.answers import Outcome, fit
 from codex_discussion_mcp.discussion.paging import Pager
 from codex_discussion_mcp.discussion.turn import Turn
-from host import COMMAND, eventually, latest, refused
+from host import eventually, latest, patched, refused
 from scripted_model import HttpError, run, say
 
 
@@ -95,12 +95,10 @@ async def test_progress_says_what_codex_does_and_a_timeout_or_cancel_loses_nothi
     ("client", "status"), [("any", "inProgress"), ("claude-code", "completed")]
 )
 async def test_the_default_timeout_is_the_hosts(launch, stalled, gate, client, status):
-    python = str(Path(COMMAND).with_name("python"))
-    impatient = (
-        "from codex_discussion_mcp.server.tools import reading;"
-        "reading.OTHER_HOSTS_WAIT_SECONDS = 0; import codex_discussion_mcp.__main__"
+    impatient = patched(
+        "from codex_discussion_mcp.server.tools import reading;reading.OTHER_HOSTS_WAIT_SECONDS = 0"
     )
-    host = await launch(client=client, command=(python, "-c", impatient))
+    host = await launch(client=client, command=impatient)
     waiting = asyncio.create_task(host.wait(await stalled(host), _meta={"progressToken": 1}))
     await eventually(lambda: waiting.done() or host.notifications)
     gate.set()

@@ -7,14 +7,14 @@ from codex_discussion_mcp.commands import terminal
 from codex_discussion_mcp.discussion.listing import describe, our_threads
 from codex_discussion_mcp.discussion.service import Discussions
 from codex_discussion_mcp.discussion.turn import Turn
-from codex_discussion_mcp.server.tools.reading import DiscussionRead
+from codex_discussion_mcp.server.tools.reading import checked_id
 from codex_discussion_mcp.settings import Settings
 
 
 def main(settings: Settings, arguments: Namespace) -> int:
     if arguments.id is None:
         return terminal.run(settings, _list)
-    discussion_id = DiscussionRead.parse({"discussionId": arguments.id}).discussion_id
+    discussion_id = checked_id(arguments.id)
     return terminal.run(settings, lambda discussions: _show(discussions, discussion_id))
 
 

@@ -91,15 +91,15 @@ class Arguments(BaseModel):
 
     @classmethod
     def _explain(cls, fault: ErrorDetails) -> str:
+        cause = fault["msg"].removeprefix("Value error, ")
         if not fault["loc"]:  # About several arguments at once.
-            return fault["msg"].removeprefix("Value error, ")
+            return cause
         fields = {field.alias: field for field in cls.model_fields.values()}
         name = str(fault["loc"][0])
         if name not in fields:
             valid = ", ".join(map(str, fields))
             return f"Unknown argument {brief(name, 60)!r}. The valid ones are: {valid}."
-        cause = brief(fault["msg"].removeprefix("Value error, "), 400)
-        return f"{name}: {cause}. Expected: {fields[name].description}"
+        return f"{name}: {brief(cause, 400)}. Expected: {fields[name].description}"
 
 
 class _Flat(GenerateJsonSchema):

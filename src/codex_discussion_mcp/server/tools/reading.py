@@ -74,10 +74,14 @@ class DiscussionWait(Tool):
         return self.timeout_ms / 1000
 
 
+def checked_id(typed: str) -> str:
+    """An id that comes alone, judged as the argument `discussionId` is."""
+    return DiscussionRead.parse({"discussionId": typed}).discussion_id
+
+
 async def _latest(call: Call, typed_id: str) -> Turn | Outcome:
     try:
-        discussion_id = DiscussionRead.parse({"discussionId": typed_id}).discussion_id
-        return await call.discussions.turn(discussion_id)
+        return await call.discussions.turn(checked_id(typed_id))
     except DiscussionError as error:
         return Outcome({"discussionId": brief(typed_id, 256), "error": error.as_json()})
 

@@ -19,6 +19,8 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # The tests run the last release from git's history.
       - uses: astral-sh/setup-uv@v7
         with:
           python-version: ${{ matrix.python }}

@@ -18,6 +18,8 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # The tests run the last release from git's history.
       - uses: astral-sh/setup-uv@v7
       - name: Allow the user namespaces that Codex's sandbox needs
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0

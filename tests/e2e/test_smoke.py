@@ -8,7 +8,7 @@ from scripted_model import say
 
 
 def smoke(user, *options):
-    command = [sys.executable, Path(__file__).parent.parent / "smoke", *options]
+    command = [sys.executable, Path(__file__).parents[2] / "smoke", *options]
     return subprocess.run(command, env=user.env, capture_output=True, text=True)
 
 

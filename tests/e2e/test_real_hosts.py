@@ -16,7 +16,7 @@ from traps import write
 
 pytestmark = [pytest.mark.hosts, pytest.mark.timeout(900)]
 PACKAGES = ["@anthropic-ai/claude-code", "@google/gemini-cli", "@openai/codex"]
-REPOSITORY = Path(__file__).parent.parent
+REPOSITORY = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,6 @@
 """Our overhead beside its floor, with the real Codex and an instant scripted model.
 
-uv run pytest -n0 -s tests/benchmark.py
+uv run pytest -n0 -s benchmarks/overhead.py
 
 Times are printed, never asserted. The assertions check that each sample did the whole job.
 """

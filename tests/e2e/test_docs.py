@@ -5,7 +5,7 @@ from typing import get_args
 from codex_discussion_mcp.commands.install.hosts import known_hosts
 from codex_discussion_mcp.errors import Code
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def page(name):

@@ -1,6 +1,6 @@
 """1,000 turns over 16 concurrent discussions, with seeded kills, freezes and cancels.
 
-uv run pytest -n0 -s tests/soak.py
+uv run pytest -n0 -s benchmarks/soak.py
 """
 
 import asyncio

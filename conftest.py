@@ -1,0 +1,1 @@
+pytest_plugins = ["rig"]  # In tests/support, for the tests and the benchmarks alike.

@@ -20,7 +20,7 @@ from statistics import median, quantiles
 import psutil
 import pytest
 
-from codex_discussion_mcp.codex.denials import Denials
+from codex_discussion_mcp.access.denials import Denials
 from codex_discussion_mcp.codex.isolation import Isolation
 from codex_discussion_mcp.codex.launch import DEFAULT_ARGUMENTS, PATH_VARIABLE
 from codex_discussion_mcp.codex.values import Config

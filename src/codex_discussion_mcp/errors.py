@@ -1,6 +1,9 @@
 """The failures that a caller can be told about."""
 
+import logging
 from typing import Literal
+
+from codex_discussion_mcp.wire import brief
 
 Code = Literal[
     "INVALID_ARGUMENT",
@@ -21,6 +24,7 @@ Code = Literal[
     "APP_SERVER_ERROR",
     "PROTOCOL_ERROR",
     "INTERNAL_ERROR",
+    "INFERENCE_ERROR",
 ]
 
 
@@ -33,10 +37,22 @@ class DiscussionError(Exception):
         self.message = message
         self.details = details
 
-    def about(self, discussion_id: str) -> "DiscussionError":
+    def about(self, discussion_id: str | None) -> "DiscussionError":
         """A copy, since one lost child fails several callers with the same error."""
-        details = self.details | {"discussionId": discussion_id}
+        details = self.details | ({"discussionId": discussion_id} if discussion_id else {})
         return DiscussionError(self.code, self.message, **details)
 
-    def as_json(self) -> dict[str, object]:
-        return {"code": self.code, "message": self.message, **self.details}
+
+def invalid(message: str) -> DiscussionError:
+    return DiscussionError("INVALID_ARGUMENT", message)
+
+
+def reportable(error: Exception) -> DiscussionError:
+    """Any failure as one that a caller can be told about. Ours are logged, too."""
+    if isinstance(error, DiscussionError):
+        return error
+    if isinstance(error, OSError):  # A full disk, or no descriptor left.
+        return DiscussionError("INTERNAL_ERROR", f"The system refused: {brief(str(error), 400)}.")
+    logging.getLogger(__name__).error("A fault in this server", exc_info=error)
+    message = f"A fault in this server: {brief(repr(error), 300)}. Its stderr has more."
+    return DiscussionError("INTERNAL_ERROR", message)

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import TypeVar
 
-from codex_discussion_mcp.codex.denials import check_glob
+from codex_discussion_mcp.access.denials import check_glob
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 from codex_discussion_mcp.settings import Settings, existing_folder
 

@@ -46,8 +46,9 @@ class LineSplitter:
         self._head: bytes | None = None
 
     @property
-    def overflowing(self) -> bool:
-        return self._head is not None
+    def overflowing(self) -> bytes | None:
+        """The head of the unfinished line, if that is too long already."""
+        return self._head
 
     def feed(self, data: bytes) -> list[bytes | Oversized]:
         *ends, rest = data.split(b"\n")

@@ -2,8 +2,8 @@ import re
 from pathlib import Path
 from typing import get_args
 
-from codex_discussion_mcp.commands.install.hosts import known_hosts
 from codex_discussion_mcp.errors import Code
+from codex_discussion_mcp.install.hosts import known_hosts
 
 ROOT = Path(__file__).parents[2]
 
@@ -45,7 +45,7 @@ def test_the_command_line_page_has_every_flag_and_no_other(cli):
 
 def test_troubleshooting_has_every_error_code():
     codes = {name for name in rows(page("troubleshooting")) if name.isupper()}
-    assert codes == {*get_args(Code), "INFERENCE_ERROR"}
+    assert codes == set(get_args(Code))
 
 
 def test_the_hosts_page_has_every_host():

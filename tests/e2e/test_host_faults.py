@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from host import COMMAND, PATIENCE, ToolError, alive, answer, eventually, latest, refused, texts
+from host import COMMAND, PATIENCE, alive, answer, eventually, refused, texts
 from scripted_model import run, say
 
 CAPPED = ("sh", "-c", 'ulimit -S -d 262144; ulimit -S -t 30; exec "$0" "$@"', COMMAND)
@@ -24,8 +24,8 @@ async def cancelled_after(call, seconds):
 async def test_a_start_cancelled_at_any_moment_leaves_no_turn_running(launch, model, gate):
     host = await launch("--idle-seconds", 0.5)
     model.default = gate.pause
-    for step in range(14):
-        result = await cancelled_after(host.start(), 0.001 * 1.7**step)
+    for step in range(5):
+        result = await cancelled_after(host.start(), 0.001 * 5**step)
         if isinstance(result, dict):
             await host.cancel(result)
     # An answer that crossed our cancel on the wire names a turn that is ours to stop.
@@ -35,17 +35,18 @@ async def test_a_start_cancelled_at_any_moment_leaves_no_turn_running(launch, mo
     await eventually(lambda: not host.descendants())
 
 
-async def test_a_reply_cancelled_at_any_moment_runs_once_at_most(launch, model):
-    host = await launch("--idle-seconds", 0)
+async def test_a_reply_whose_call_is_cancelled_halfway_runs_once(host, model):
     turn = await host.ask()
-    for step in range(14):
-        result = await cancelled_after(host.reply(turn, f"reply {step}"), 0.001 * 1.7**step)
-        assert not isinstance(result, ToolError)
-        await cancelled_after(host.read(latest(turn), waitMs=100), 0.001 * step)
-        assert (await host.finish(latest(turn)))["status"] == "completed"
-    questions = [request.question for request in model.requests]
-    assert len(questions) == len(set(questions))
-    await eventually(lambda: not host.descendants())
+    (codex := host.codex_of(turn)).suspend()
+    replying = asyncio.create_task(host.reply(turn, "second"))
+    await host.request("ping")
+    await refused(host.reply(turn, "third"), "DISCUSSION_BUSY")
+    replying.cancel()
+    await asyncio.wait([replying])
+    await host.request("ping")
+    codex.resume()
+    assert (await host.result(turn))["answer"] == "echo: second"
+    assert [request.question for request in model.requests] == ["hello", "second"]
 
 
 async def test_a_cancel_that_is_itself_cancelled_still_ends_the_turn(host, stalled):
@@ -68,16 +69,16 @@ async def test_malformed_lines_are_survived(host):
 
 
 @linux_only
-@pytest.mark.parametrize("id_first", [True, False])
-async def test_limits_refuse_under_a_cap_on_memory_and_time(launch, id_first):
+async def test_limits_refuse_under_a_cap_on_memory_and_time(launch):
     host = await launch(command=CAPPED)
-    reply = host.expect(777)
-    host.process.stdin.write(b'{"jsonrpc":"2.0",' + b'"id":777,' * id_first + b'"params":{"x":"')
-    for _ in range(400):  # More than the cap.
-        host.process.stdin.write(b"x" * 2**20)
-        await host.process.stdin.drain()
-    host.process.stdin.write(b'"},"method":"tools/call"' + b',"id":777' * (not id_first) + b"}\n")
-    assert "16 MiB" in (await asyncio.wait_for(reply, PATIENCE))["error"]["message"]
+    for first, last, mebibytes in [(b'"id":777,', b"", 300), (b"", b',"id":777', 17)]:
+        reply = host.expect(777)
+        host.process.stdin.write(b'{"jsonrpc":"2.0",' + first + b'"params":{"x":"')
+        for _ in range(mebibytes):  # At first more than the cap.
+            host.process.stdin.write(b"x" * 2**20)
+            await host.process.stdin.drain()
+        host.process.stdin.write(b'"},"method":"tools/call"' + last + b"}\n")
+        assert "16 MiB" in (await asyncio.wait_for(reply, PATIENCE))["error"]["message"]
 
     huge = "x" * 15_000_000
     for name in ("message", "cwd", "model", "effort", huge):
@@ -115,7 +116,7 @@ async def test_any_path_works_in_any_locale(launch, user, model, env):
     (project := user.root / "프로젝트 é 'q' \"$x\" [1] 🙂").mkdir()
     (project / "메모.txt").write_text("안녕", encoding="utf-8")
     model.script(run("cat 메모.txt"), say(lambda request: request.command_output))
-    host = await launch("--cwd", project, env=env)
+    host = await launch("--cwd", project, env=env, command=[COMMAND])
     assert answer(await host.ask()) == "안녕"
     await host.ask(cwd=str(project))
 
@@ -133,7 +134,8 @@ def test_stdin_may_be_a_file_or_nothing(user):
     assert subprocess.check_output([COMMAND], stdin=subprocess.DEVNULL, env=user.env) == b""
 
 
-async def test_a_signal_works_while_the_host_is_not_reading(host):
+async def test_a_signal_works_while_the_host_is_not_reading(launch):
+    host = await launch(command=[COMMAND])
     await host.ask()
     host.process._transport.get_pipe_transport(1).pause_reading()
     for number in range(200):

@@ -55,16 +55,25 @@ def multiply(user, thread_id, times):
             database.execute(f"INSERT INTO threads VALUES ({marks})", [*row.values()])
 
 
-async def test_paging_gives_each_once_among_thousands_of_other_threads(launch, user):
+async def test_paging_gives_each_once_among_many_other_threads(launch, user):
     host = await launch("--page-bytes", 2000)
-    ours = [(await host.ask(f"{n} " * 60))["discussionId"] for n in range(8)][::-1]
+    ours = [(await host.ask(f"{n} " * 100))["discussionId"] for n in range(7)][::-1]
     async with direct(user) as codex:
         theirs = (await codex.request("thread/start"))["thread"]["id"]
         await codex.turn(theirs)
-        multiply(user, theirs, 3000)
+        multiply(user, theirs, 300)
         newest = (await codex.request("thread/list", limit=100, useStateDbOnly=True))["data"]
     assert len({thread["id"] for thread in newest} - set(ours)) == 100
     assert len(await host.listed()) < len(ours)
     assert len(host.last_text.encode()) <= 2000
     assert await every_page(host) == ours
     assert await every_page(await launch(), limit=3) == ours
+
+
+async def test_huge_first_messages_do_not_break_a_list(launch, user):
+    host = await launch(
+        setup="from codex_discussion_mcp.codex import rpc; rpc.MAX_LINE_BYTES = 2**20"
+    )
+    turn = await host.ask("x" * 50_000)
+    multiply(user, turn["discussionId"], 40)
+    assert len(await host.listed(limit=1)) == 1

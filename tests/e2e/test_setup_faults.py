@@ -3,9 +3,9 @@
 import asyncio
 
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
-from host import WITHOUT_SANDBOX, needs_namespaces, patched, refused
+from host import WITHOUT_SANDBOX, needs_namespaces, refused
 
-WITHOUT_BUNDLED = patched("import sys; sys.modules['codex_cli_bin'] = None")
+WITHOUT_BUNDLED = "import sys; sys.modules['codex_cli_bin'] = None"
 
 
 def executable(path, text):
@@ -18,7 +18,7 @@ def executable(path, text):
 async def test_without_codex_the_tools_are_listed_and_a_call_says_how_to_install(launch, user):
     real = user.env.pop(PATH_VARIABLE)
     (folder := user.root / "bin").mkdir()
-    host = await launch(command=WITHOUT_BUNDLED, env={"PATH": str(folder)})
+    host = await launch(setup=WITHOUT_BUNDLED, env={"PATH": str(folder)})
     assert (await host.request("tools/list"))["tools"]
     assert "npm install" in (await refused(host.start(), "CODEX_NOT_FOUND"))["message"]
     executable(folder / "codex", f'#!/bin/sh\nPATH="{user.env["PATH"]}" exec "{real}" "$@"\n')

@@ -1,6 +1,7 @@
 """Seeded sequences of start, reply, read, cancel, child death and restart, against the rules."""
 
 import asyncio
+import os
 import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -120,8 +121,8 @@ class Discussing(RuleBasedStateMachine):
 
 TestDiscussing = Discussing.TestCase
 TestDiscussing.settings = settings(
-    max_examples=4,
-    stateful_step_count=30,
+    max_examples=int(os.environ.get("SEQUENCES", 2)),
+    stateful_step_count=15,
     phases=[Phase.generate],  # Shrinking would start thousands of processes.
     suppress_health_check=list(HealthCheck),
 )

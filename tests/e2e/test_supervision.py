@@ -11,8 +11,8 @@ import pytest
 
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 from codex_discussion_mcp.supervisor.tree import ProcessTree
-from host import alive, answer, eventually, latest, refused
-from scripted_model import say
+from host import COMMAND, alive, answer, eventually, latest, refused
+from scripted_model import run, say
 
 
 @pytest.fixture
@@ -47,7 +47,8 @@ async def test_a_lost_child_costs_one_turn_and_no_text(
     top = outermost(host, codex)
     (top if target == "launcher" else codex).send_signal(number)
 
-    lost = await host.finish(turn)
+    with host.hurried():
+        lost = await host.finish(turn)
     assert (lost["status"], lost["error"]["kind"]) == ("connectionLost", kind)
     assert kind != "killed" or "SIGKILL" in lost["error"]["message"]
     assert not alive([codex])
@@ -66,22 +67,25 @@ async def test_a_lost_child_costs_one_turn_and_no_text(
 async def test_neither_a_quiet_model_nor_a_sleeping_laptop_is_a_lost_child(host, stalled, gate):
     turn = await stalled(host)
     everything = [psutil.Process(host.pid), *host.descendants()]
-    for process in everything:
-        process.suspend()
-    try:
-        await asyncio.sleep(36)  # The fault itself: longer than every health timeout.
-    finally:
+    with host.hurried():
+        await host.read(turn, waitMs=600)
         for process in everything:
-            process.resume()
-    page = await host.read(turn, waitMs=7000)
+            process.suspend()
+        try:
+            await asyncio.sleep(3.6)  # The fault itself: longer than every health timeout.
+        finally:
+            for process in everything:
+                process.resume()
+        page = await host.read(turn, waitMs=700)
     assert page["status"] == "inProgress"
-    assert page["activity"]["quietMs"] > 40_000
+    assert page["activity"]["quietMs"] > 4000
     gate.set()
     assert (await host.finish(turn))["status"] == "completed"
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
-async def test_a_spare_that_was_lost_while_idle_is_replaced(host, number):
+async def test_a_spare_that_was_lost_while_idle_is_replaced(launch, number):
+    host = await launch(setup="timing.FROZEN_TICKS = 2")
     await host.call("models_list")
     host.children()[0].send_signal(number)
     await host.ask()
@@ -163,9 +167,9 @@ async def test_max_children_evicts_the_longest_idle_and_then_refuses(launch, sta
     older, newer = await host.ask(), await host.ask()
     evicted, kept = host.codex_of(older), host.codex_of(newer)
     running = await stalled(host)
-    assert alive([evicted, kept]) == [kept]
+    await eventually(lambda: alive([evicted, kept]) == [kept])
     await stalled(host, after=older)
-    assert len(host.children()) <= 3
+    await eventually(lambda: len(host.children()) <= 3)
     await refused(host.start(), "TOO_MANY_DISCUSSIONS")
     await refused(host.reply(newer), "TOO_MANY_DISCUSSIONS")
     await host.cancel(running)
@@ -187,12 +191,61 @@ async def test_finished_turns_are_evicted_but_text_that_only_we_have_is_kept(hos
     assert answer(await host.read(cut_short)) == "half"
 
 
-def test_a_reused_pid_is_not_signalled(monkeypatch):
-    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as stranger:
+async def test_a_reused_pid_is_not_signalled(monkeypatch):
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=-1, process_group=0) as stranger:
         tree = ProcessTree()
         with monkeypatch.context() as earlier:  # The same pid, born at another time.
             earlier.setattr(psutil.Process, "_get_ident", lambda self: (self.pid, 1.0))
             tree.plant(stranger.pid)
-        tree.kill()
+        await tree.end()
         stranger.communicate(b"\n")
     assert stranger.returncode == 0
+
+
+async def test_a_command_that_is_left_running_ends_with_its_turn(host, commanding, gate):
+    turn, commands = await commanding(host)
+    gate.set()
+    assert (await host.result(turn))["status"] == "completed"
+    await eventually(lambda: not alive(commands))
+    assert host.codex_of(turn)  # So it was not the child's retirement that ended them.
+
+
+async def test_a_commands_output_is_not_sent_to_us(host, model):
+    await host.ask()
+    server = psutil.Process(host.pid)
+    model.script(run("yes | head -c 30000000", yield_time_ms=30_000), say("Done."))
+    before = server.io_counters().read_chars if sys.platform == "linux" else None
+    await host.ask()
+    assert before is None or server.io_counters().read_chars - before < 15_000_000
+
+
+async def test_steers_during_a_cancel_are_each_added_or_become_a_reply(host, stalled, model):
+    turn = await stalled(host)
+    steers = [host.reply(turn, f"steer {number}", steer=True) for number in range(3)]
+    await asyncio.gather(host.cancel(turn), *steers)
+    assert (await host.result(turn))["status"] == "completed"
+    assert {f"steer {number}" for number in range(3)} <= set(model.requests[-1].texts("user"))
+
+
+async def test_a_remembered_turn_does_not_pass_for_the_latest(launch, launcher):
+    host = await launch("--idle-seconds", 0, "--codex-command", launcher)
+    turn = await host.ask()
+    await eventually(lambda: not host.descendants())
+    launcher.write_text("#!/bin/sh\nexit 1")
+    assert "There may be a later turn" in (await host.result(turn))["warnings"][0]
+    assert "warnings" not in await host.read(turn)
+
+
+async def test_too_many_open_files_is_named(launch):
+    host = await launch(command=["sh", "-c", 'ulimit -n 12; exec "$0"', COMMAND])
+    assert "Too many open files" in (await refused(host.start(), "INTERNAL_ERROR"))["message"]
+
+
+async def test_under_nohup_a_hang_up_leaves_the_turn_running(user, model, gate):
+    model.script([gate.pause, say("Still here.")])
+    command = ["nohup", COMMAND, "ask", "hello"]
+    with subprocess.Popen(command, env=user.env, cwd=user.project, stdout=-1, stderr=-1) as ask:
+        await eventually(lambda: model.requests)
+        ask.send_signal(signal.SIGHUP)
+        gate.set()
+        assert (ask.communicate()[0], ask.returncode) == (b"Still here.\n", 0)

@@ -2,19 +2,10 @@
 
 import asyncio
 import json
-from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from codex_discussion_mcp import wire
-from codex_discussion_mcp.codex.items import Item
-from codex_discussion_mcp.codex.values import Thread, TurnRecord
-from codex_discussion_mcp.discussion.answers import Outcome, fit
-from codex_discussion_mcp.discussion.paging import Pager
-from codex_discussion_mcp.discussion.turn import Turn
-from host import eventually, latest, patched, refused
+from host import eventually, latest, refused
 from scripted_model import HttpError, run, say
 
 
@@ -95,10 +86,7 @@ async def test_progress_says_what_codex_does_and_a_timeout_or_cancel_loses_nothi
     ("client", "status"), [("any", "inProgress"), ("claude-code", "completed")]
 )
 async def test_the_default_timeout_is_the_hosts(launch, stalled, gate, client, status):
-    impatient = patched(
-        "from codex_discussion_mcp.server.tools import reading;reading.OTHER_HOSTS_WAIT_SECONDS = 0"
-    )
-    host = await launch(client=client, command=impatient)
+    host = await launch(client=client, setup="timing.OTHER_HOSTS_WAIT = 0")
     waiting = asyncio.create_task(host.wait(await stalled(host), _meta={"progressToken": 1}))
     await eventually(lambda: waiting.done() or host.notifications)
     gate.set()
@@ -118,28 +106,3 @@ async def test_long_answers_share_the_page_and_continue_in_read(launch, model):
         rest = await host.whole_answer(latest(result), cursor=cursor) if cursor else ""
         assert result["answer"] + rest == text
     assert "fewer" in (await refused(host.wait(*turns * 5), "INVALID_ARGUMENT"))["message"]
-
-
-sizes = st.sampled_from([0, 1, 30, 3000])
-
-
-@given(st.lists(st.tuples(sizes, sizes, sizes), min_size=1, max_size=16), st.integers(0, 90_000))
-def test_any_panel_fits_its_page_and_says_what_was_left_out(shapes, spare_bytes):
-    outcomes = []
-    for length, files, questions in shapes:
-        text, thread = '한"a' * length, Thread(id="d", cwd=Path())
-        turn = Turn.stored(
-            thread, TurnRecord(id="t", status="completed"), [Item("m", "answer", text)]
-        )
-        evidence = {"filesRead": ["파일"] * files, "brokenCitations": ["a:1"] * files}
-        result = {"answer": text, "questions": ["why?"] * questions, "evidence": evidence}
-        outcomes.append(Outcome(result, turn))
-    page_bytes = 300 * len(shapes) + spare_bytes
-    page = fit(outcomes, {}, Pager(page_bytes))
-    assert len(wire.encode(page)) <= page_bytes
-    assert len(wire.encode(page).decode()) <= 64_000
-    for result, (length, files, questions) in zip(page["results"], shapes, strict=True):
-        omitted = result.get("omitted", {})
-        assert ("nextCursor" in result) == (len(result["answer"]) < 3 * length)
-        assert len(result["questions"]) + omitted.get("questions", 0) == questions
-        assert len(result["evidence"]["filesRead"]) + omitted.get("filesRead", 0) == files

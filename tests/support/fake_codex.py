@@ -15,7 +15,7 @@ DECLINABLE = [
     "item/tool/requestUserInput",
     "mcpServer/elicitation/request",
 ]
-held_back = []
+UNANSWERED = [("mute", "turn/start"), ("mute-list", "thread/list")]
 
 
 def emit(message):
@@ -99,7 +99,11 @@ def take_turn():
             threading.Event().wait()
         case "deaf":
             threading.Event().wait()
-        case "ignores-interrupt":
+        case "unreadable-usage":
+            notify("thread/tokenUsage/updated", tokenUsage={"renamed": 1})
+        case "orphan":
+            os.system('sleep 600 <&- >&- 2>&- & echo $! >"$JOURNAL.orphan"')
+        case "ignores-interrupt" | "mute-list":
             return
     end()
 
@@ -140,20 +144,16 @@ def main():
         method = message.get("method")
         if message.get("id") == "some/future/request":
             end()
-        if not method or "id" not in message or (FAULT, method) == ("mute", "turn/start"):
+        if not method or "id" not in message or (FAULT, method) in UNANSWERED:
             continue
         reply = {"id": message["id"], "result": answer(method, message["params"])}
-        if (FAULT, method) == ("reordered", "config/read") and not held_back:
-            held_back.append(reply)
-        elif (FAULT, method) == ("events-first", "turn/start"):
+        if (FAULT, method) == ("events-first", "turn/start"):
             take_turn()
             emit(reply)
         else:
             emit(reply)
             if method == "turn/start":
                 take_turn()
-            elif method == "model/list" and held_back:
-                emit(held_back[0])
 
 
 if __name__ == "__main__":

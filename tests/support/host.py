@@ -3,13 +3,17 @@
 import asyncio
 import itertools
 import json
+import os
 import shutil
+import signal
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import pytest
+
+import forked
 
 COMMAND = str(Path(sys.executable).with_name("codex-discussion-mcp"))
 PATIENCE = 90
@@ -19,9 +23,12 @@ WITHOUT_SANDBOX = ("unshare", "--user", COMMAND)
 needs_namespaces = pytest.mark.skipif(not shutil.which("unshare"), reason="needs Linux's unshare")
 
 
-def patched(code):
-    """The command, with `code` run first in its process."""
-    return sys.executable, "-c", f"{code}; import codex_discussion_mcp.__main__"
+# SIGUSR1 makes the server's health clock run ten times as fast, and SIGUSR2 ends that.
+HURRIABLE = """
+import signal
+signal.signal(signal.SIGUSR1, lambda *_: setattr(timing, "TICK", 0.05))
+signal.signal(signal.SIGUSR2, lambda *_: setattr(timing, "TICK", 0.5))
+"""
 
 
 class ToolError(Exception):
@@ -42,17 +49,17 @@ class Host:
         self._reader = asyncio.create_task(self._read())
 
     @classmethod
-    async def launch(cls, user, *options, command=(COMMAND,), env=None, client="test", stderr=None):
-        process = await asyncio.create_subprocess_exec(
-            *command,
-            *map(str, options),
-            stdin=-1,
-            stdout=-1,
-            stderr=stderr,
-            env=user.env | (env or {}),
-            cwd=user.project,
-            limit=2**24,
-        )
+    async def launch(cls, user, *options, command=None, env=None, client="test", setup="", **how):
+        """With no `command`, a fork of ours, in which the code `setup` runs first."""
+        env = user.env | (env or {})
+        if command:
+            words = [*command, *map(str, options)]
+            process = await asyncio.create_subprocess_exec(
+                *words, stdin=-1, stdout=-1, env=env, cwd=user.project, limit=2**24, **how
+            )
+        else:
+            words = [COMMAND, *options]
+            process = await forked.Piped.start(words, env, user.project, HURRIABLE + setup)
         host = cls(process)
         host.greeting = await host.request(
             "initialize",
@@ -150,6 +157,12 @@ class Host:
 
     async def whole_answer(self, turn, **arguments):
         return "".join([answer(page) async for page in self.pages(turn, **arguments)])
+
+    @contextmanager
+    def hurried(self):
+        os.kill(self.pid, signal.SIGUSR1)
+        yield
+        os.kill(self.pid, signal.SIGUSR2)
 
     def descendants(self):
         with suppress(psutil.NoSuchProcess):

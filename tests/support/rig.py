@@ -7,6 +7,7 @@ import psutil
 import pytest
 from hypothesis import settings
 
+import forked
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 from gate import Gate
 from host import COMMAND, PATIENCE, Host, answer, eventually
@@ -52,15 +53,15 @@ def git(user):
 def cli(user):
     """Runs a terminal command in the project, to its end."""
 
-    def cli(*words, stdin=b"", env=None, command=(COMMAND,)):
-        done = subprocess.run(
-            [*command, *map(str, words)],
-            input=stdin,
-            env=user.env | (env or {}),
-            cwd=user.project,
-            capture_output=True,
-            timeout=PATIENCE,
-        )
+    def cli(*words, stdin=b"", env=None, command=None, setup=""):
+        env, cwd = user.env | (env or {}), user.project
+        if command:
+            words = [*command, *map(str, words)]
+            done = subprocess.run(
+                words, input=stdin, env=env, cwd=cwd, capture_output=True, timeout=PATIENCE
+            )
+        else:
+            done = forked.run([COMMAND, *words], env, cwd, stdin, setup, PATIENCE)
         done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
         assert "Traceback" not in done.stderr, done.stderr
         return done

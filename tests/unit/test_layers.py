@@ -5,8 +5,9 @@ import codex_discussion_mcp
 
 PACKAGE = Path(codex_discussion_mcp.__file__).parent
 LAYERS = [
-    *("__main__", "cli", "options", "commands", "server", "discussion", "supervisor", "codex"),
-    *("settings", "tasks", "wire", "errors", "__init__"),
+    *("__main__", "cli", "options", "commands", "install", "server", "api", "discussion"),
+    *("review", "history", "evidence", "turn", "access", "supervisor", "codex"),
+    *("prompts", "settings", "changes", "signals", "timing", "errors", "wire", "__init__"),
 ]
 
 
@@ -27,7 +28,8 @@ def test_imports_go_down_only():
         for layer, name in imports()
         if name[0] == PACKAGE.name and name[1:] and name[1] in LAYERS
     }
-    assert ("server", "discussion") in edges
+    assert ("server", "api") in edges
+    assert not {(edge, "discussion") for edge in ("server", "commands")} & edges
     assert not {edge for edge in edges if LAYERS.index(edge[0]) > LAYERS.index(edge[1])}
 
 

@@ -3,14 +3,18 @@
 import json
 from pathlib import Path
 
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from codex_discussion_mcp import wire
+from codex_discussion_mcp.api.answers import answer_of
+from codex_discussion_mcp.api.fitting import fit
+from codex_discussion_mcp.api.paging import Pager
+from codex_discussion_mcp.api.results import Waited
 from codex_discussion_mcp.codex.items import Item
 from codex_discussion_mcp.codex.values import Thread, TurnRecord
-from codex_discussion_mcp.discussion.paging import Pager
-from codex_discussion_mcp.discussion.turn import Turn
+from codex_discussion_mcp.evidence.checker import Checked
+from codex_discussion_mcp.turn.state import Turn
 
 long_texts = st.builds(
     lambda unit, times: unit * times,
@@ -26,7 +30,7 @@ def test_cursors_give_every_character_once_within_every_limit(texts, page_bytes,
     turn = Turn.stored(Thread(id="d", cwd=Path()), TurnRecord(id="t", status="completed"), items)
     pager, cursor, received = Pager(page_bytes), None, {}
     while True:
-        page = pager.read(turn, cursor, limit)
+        page = pager.read(turn, cursor, limit).as_json()
         assert len(wire.encode(page)) <= page_bytes
         assert len(wire.encode(page).decode()) <= 64_000
         assert len(page["messages"]) <= limit
@@ -68,3 +72,28 @@ def test_a_brief_text_is_one_line_within_its_size(text, size):
     line = wire.brief(text, size)
     assert len(line.encode()) <= size
     assert "\n" not in line
+
+
+sizes = st.sampled_from([0, 1, 30, 3000])
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(sizes, sizes, sizes), min_size=1, max_size=16), st.integers(0, 90_000))
+def test_any_panel_fits_its_page_and_says_what_was_left_out(shapes, spare_bytes):
+    turns, answers = {}, []
+    for number, (length, files, questions) in enumerate(shapes):
+        record = TurnRecord(id=f"t{number}", status="completed")
+        items = [Item("m", "answer", '한"a' * length)]
+        turn = turns[record.id] = Turn.stored(Thread(id="d", cwd=Path()), record, items)
+        answer = answer_of(turn, Checked(["a:1"] * files))
+        evidence = answer.evidence.but(files_read=["파일"] * files)
+        answers.append(answer.but(evidence=evidence, questions=["why?"] * questions))
+    page_bytes = 500 * len(shapes) + spare_bytes
+    page = fit(Waited(results=answers), turns, Pager(page_bytes)).as_json()
+    assert len(wire.encode(page)) <= page_bytes
+    assert len(wire.encode(page).decode()) <= 64_000
+    for result, (length, files, questions) in zip(page["results"], shapes, strict=True):
+        omitted = result.get("omitted", {})
+        assert ("nextCursor" in result) == (len(result["answer"]) < 3 * length)
+        assert len(result.get("questions", [])) + omitted.get("questions", 0) == questions
+        assert len(result["evidence"]["filesRead"]) + omitted.get("filesRead", 0) == files

@@ -4,17 +4,18 @@ import shlex
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from codex_discussion_mcp import COMMAND, __version__
 from codex_discussion_mcp.codex import values
+from codex_discussion_mcp.codex.events import UNWANTED
 from codex_discussion_mcp.codex.isolation import Isolation
 from codex_discussion_mcp.codex.items import Item, parse_item
-from codex_discussion_mcp.codex.refusals import TURN_IS_OVER, sandbox_unavailable
+from codex_discussion_mcp.codex.refusals import TurnIsOverError, sandbox_unavailable
 from codex_discussion_mcp.codex.requests import Origin, Prompt, ReviewTarget
-from codex_discussion_mcp.codex.rpc import Connection, unreadable
+from codex_discussion_mcp.codex.rpc import Connection, TooLongError, unreadable
 from codex_discussion_mcp.codex.values import Page, StoredTurn, Thread, TurnRecord
 from codex_discussion_mcp.codex.version import Version
 from codex_discussion_mcp.errors import DiscussionError
@@ -27,15 +28,24 @@ V = TypeVar("V", bound=values.Value)
 class Codex:
     home: Path
     version: Version
-    _executable: str
+    executable: str
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self._has_thread = False
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether its last user left nothing behind: no thread, and no request in flight."""
+        return not (self._has_thread or self._connection.has_abandoned_request)
 
     async def initialize(self, executable: str) -> None:
-        self._executable = executable
-        client = {"name": COMMAND, "version": __version__}
-        greeting = await self._call(values.Greeting, "initialize", {"clientInfo": client})
+        self.executable = executable
+        params = {
+            "clientInfo": {"name": COMMAND, "version": __version__},
+            "capabilities": {"experimentalApi": True, "optOutNotificationMethods": UNWANTED},
+        }
+        greeting = await self._call(values.Greeting, "initialize", params)
         self.home = greeting.codex_home
         self.version = Version.supported(greeting.user_agent)
         self._connection.notify("initialized")
@@ -56,7 +66,7 @@ class Codex:
     async def require_login(self) -> None:
         account = await self._call(values.Account, "account/read", {})
         if account.requires_openai_auth and account.account is None:
-            login = shlex.join([self._executable, "login"])  # The bundled Codex is not on PATH.
+            login = shlex.join([self.executable, "login"])  # The bundled Codex is not on PATH.
             raise DiscussionError(
                 "NOT_LOGGED_IN",
                 f"Codex is not logged in (its home is {self.home}). Run `{login}` in a "
@@ -83,6 +93,7 @@ class Codex:
         params["config"]["review_model"] = model  # Or the user's would silently replace it.
         if effort:
             params["config"]["model_reasoning_effort"] = effort
+        self._has_thread = True
         opened = await self._connection.request(origin.method, params)
         thread = _parse(Thread, origin.method, opened.get("thread"))
         try:
@@ -117,15 +128,16 @@ class Codex:
         params = {"threadId": thread_id, "expectedTurnId": turn_id, "input": prompt.as_input()}
         try:
             await self._connection.request("turn/steer", params)
-        except DiscussionError as error:
-            if TURN_IS_OVER in error.message:
-                return False
-            raise
+        except TurnIsOverError:
+            return False
         return True
 
     def interrupt(self, thread_id: str, active_id: str) -> None:
         """Not awaited: some versions never answer if the turn has just ended."""
         self._connection.post("turn/interrupt", {"threadId": thread_id, "turnId": active_id})
+
+    async def end_commands(self, thread_id: str) -> None:
+        await self._connection.request("thread/backgroundTerminals/clean", {"threadId": thread_id})
 
     # History, without the lock
 
@@ -175,10 +187,16 @@ class Codex:
         result = await self._connection.request(method, params)
         return _parse(shape, method, result.get(key) if key else result)
 
-    async def _pages(self, shape: type[Page[T]], method: str, **params: object) -> AsyncIterator[T]:
+    async def _pages(self, shape: type[Page[T]], method: str, **params: Any) -> AsyncIterator[T]:
         seen: set[str] = set()
         while True:
-            page = await self._call(shape, method, params)
+            try:
+                page = await self._call(shape, method, params)
+            except TooLongError:
+                if params.get("limit", 1) == 1:
+                    raise
+                params["limit"] = max(params["limit"] // 8, 1)
+                continue
             for entry in page.data:
                 yield entry
             if page.next_cursor is None:

@@ -1,11 +1,21 @@
 """What Codex reports while a turn runs. Notifications that are not named here are ignored."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from codex_discussion_mcp.codex.items import Item, note, parse_item
+from codex_discussion_mcp.codex.rpc import MALFORMED
 from codex_discussion_mcp.codex.values import RateLimits, TokenUsage, TurnError, TurnRecord
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.wire import Json
+
+# We ask Codex not to send these: a command may print gigabytes.
+UNWANTED = [
+    "item/commandExecution/outputDelta",
+    "item/fileChange/outputDelta",
+    "item/fileChange/patchUpdated",
+    "turn/diff/updated",
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +39,7 @@ class TextAdded:
 
 @dataclass(frozen=True, slots=True)
 class Working:
-    """A sign of life whose content we never show: reasoning, or a command's output."""
+    """A sign of life whose content we never show: reasoning, or an item of no known kind."""
 
     reasoning: bool
 
@@ -80,14 +90,17 @@ class Notice:
 
 
 def parse_notice(method: str, params: Json) -> Notice | None:
-    event = _parse_event(method, params)
+    """Raises for a malformed event that a turn cannot do without, and drops any other."""
+    event = _essential(method, params)
+    with suppress(*MALFORMED):
+        event = event or _optional(method, params)
     if event is None:
         return None
     turn_id = event.record.id if isinstance(event, Ended) else params.get("turnId")
     return Notice(event, params.get("threadId"), turn_id)
 
 
-def _parse_event(method: str, params: Json) -> Event | None:
+def _essential(method: str, params: Json) -> Event | None:
     match method:
         case "item/agentMessage/delta":
             return TextAdded(params["itemId"], str(params["delta"]))
@@ -95,10 +108,19 @@ def _parse_event(method: str, params: Json) -> Event | None:
             if item := parse_item(params["item"]):
                 return ItemSeen(item, finished=method == "item/completed")
             return Working(reasoning=params["item"].get("type") == "reasoning")
+        case "turn/started":
+            return Began(params["turn"]["id"])
+        case "turn/completed":
+            return Ended(TurnRecord.model_validate(params["turn"]))
+        case "error" if params["willRetry"]:  # It withdraws a half message.
+            return Retrying(TurnError.model_validate(params["error"]).reason)
+    return None
+
+
+def _optional(method: str, params: Json) -> Event | None:
+    match method:
         case "item/reasoning/summaryTextDelta" | "item/reasoning/textDelta":
             return Working(reasoning=True)
-        case "item/commandExecution/outputDelta":
-            return Working(reasoning=False)
         case "turn/plan/updated":
             steps = "; ".join(step["step"] for step in params["plan"])
             return ItemSeen(note(f"plan-{hash(steps):x}", f"Plan: {steps}"), finished=True)
@@ -106,14 +128,8 @@ def _parse_event(method: str, params: Json) -> Event | None:
             return TokenUsage.model_validate(params["tokenUsage"])
         case "account/rateLimits/updated":
             return RateLimits.model_validate(params["rateLimits"])
-        case "turn/started":
-            return Began(params["turn"]["id"])
-        case "turn/completed":
-            return Ended(TurnRecord.model_validate(params["turn"]))
-        case "error" if params["willRetry"]:
-            return Retrying(TurnError.model_validate(params["error"]).reason)
         case "warning":
-            return Warned(params["message"])
+            return Warned(str(params["message"]))
         case "model/rerouted":
             return Warned(f"The provider used {params['toModel']}, not {params['fromModel']}.")
     return None

@@ -3,7 +3,14 @@
 from codex_discussion_mcp.errors import Code, DiscussionError
 from codex_discussion_mcp.wire import brief
 
-TURN_IS_OVER = "no active turn"
+
+class TurnIsOverError(DiscussionError):
+    """A steer came too late."""
+
+
+class StoreContendedError(DiscussionError):
+    """Codexes that start together on a new home race to create its database. Try again."""
+
 
 _KNOWN: list[tuple[tuple[str, ...], Code, str]] = [
     (
@@ -35,6 +42,8 @@ def translate(method: str, message: str) -> DiscussionError:
     for phrases, code, advice in _KNOWN:
         if any(phrase in message for phrase in phrases):
             return DiscussionError(code, advice)
+    if "no active turn" in message:
+        return TurnIsOverError("APP_SERVER_ERROR", message)
     if "bwrap:" in message:
         return sandbox_unavailable(message[message.index("bwrap:") :])
     return DiscussionError(
@@ -42,6 +51,13 @@ def translate(method: str, message: str) -> DiscussionError:
         f"Codex refused {method}: {brief(message, 800)} Correct that and try again; "
         "`codex-discussion-mcp doctor` checks the set-up.",
     )
+
+
+def failed_start(loss: DiscussionError) -> DiscussionError:
+    """`loss` quotes Codex's stderr."""
+    kind = StoreContendedError if "sqlite" in loss.message else DiscussionError
+    advice = "`codex-discussion-mcp doctor` checks the set-up."
+    return kind("APP_SERVER_ERROR", f"Codex did not start. {loss} {advice}")
 
 
 def sandbox_unavailable(output: str) -> DiscussionError:

@@ -4,15 +4,17 @@ import asyncio
 import itertools
 import json
 import logging
+import re
 from collections.abc import Callable
 
-from codex_discussion_mcp import wire
+from codex_discussion_mcp import timing, wire
 from codex_discussion_mcp.codex.refusals import translate
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.wire import Json
 
 MAX_LINE_BYTES = 64 * 2**20
-REQUEST_SECONDS = 30
+_ANSWER_ID = re.compile(rb'\{"id": ?(\d+), ?"result"')
+MALFORMED = (KeyError, TypeError, ValueError, AttributeError)
 
 _DECLINED: dict[str, Json] = {
     "item/commandExecution/requestApproval": {"decision": "decline"},
@@ -24,6 +26,10 @@ _DECLINED: dict[str, Json] = {
 _UNSUPPORTED = {"code": -32601, "message": "Declined: this client is read-only."}
 
 log = logging.getLogger(__name__)
+
+
+class TooLongError(DiscussionError):
+    """Ask for less."""
 
 
 class Connection:
@@ -43,6 +49,7 @@ class Connection:
         self._pending: dict[int, asyncio.Future[Json | DiscussionError]] = {}
         self._closed: DiscussionError | None = None
         self._trusted = True
+        self.has_abandoned_request = False
 
     async def request(self, method: str, params: Json) -> Json:
         if self._closed:
@@ -50,16 +57,17 @@ class Connection:
         request_id = self.post(method, params)
         reply = self._pending[request_id] = asyncio.get_running_loop().create_future()
         try:
-            # Counted in ticks, not by the clock: an hour of system sleep is one tick.
-            for _ in range(REQUEST_SECONDS):
-                await asyncio.wait([reply], timeout=1)
+            for _ in range(timing.REQUEST_TICKS):
+                await asyncio.wait([reply], timeout=timing.TICK)
                 if reply.done():
                     return _result(method, reply.result())
         finally:
             del self._pending[request_id]
+            self.has_abandoned_request |= not reply.done()
+        seconds = timing.REQUEST_TICKS * timing.TICK
         silence = DiscussionError(
             "RPC_TIMEOUT",
-            f"Codex was unresponsive: it did not answer {method} in {REQUEST_SECONDS} s.",
+            f"Codex was unresponsive: it did not answer {method} in {seconds:g} s.",
             kind="unresponsive",
         )
         self._on_fault(silence)
@@ -77,17 +85,28 @@ class Connection:
     def feed(self, data: bytes) -> None:
         for line in self._lines.feed(data):
             if isinstance(line, wire.Oversized):
-                self._broken("a line of over 64 MiB")
+                self._receive_oversized(line.head)
             elif self._trusted:
                 self._receive(line)
-        if self._lines.overflowing:
-            self._broken("a line of over 64 MiB")
+        if head := self._lines.overflowing:
+            self._receive_oversized(head)
 
     def close(self, reason: DiscussionError) -> None:
         self._closed = reason
-        for reply in self._pending.values():
-            if not reply.done():
-                reply.set_result(reason)
+        for request_id in self._pending:
+            self._resolve(request_id, reason)
+
+    def _resolve(self, request_id: int, answer: Json | DiscussionError) -> None:
+        if (reply := self._pending.get(request_id)) and not reply.done():
+            reply.set_result(answer)
+
+    def _receive_oversized(self, head: bytes) -> None:
+        """An answer fails only its request. An event leaves a gap in a turn."""
+        if answer := _ANSWER_ID.match(head):
+            too_long = TooLongError("PROTOCOL_ERROR", "Codex's answer is over 64 MiB.")
+            self._resolve(int(answer[1]), too_long)
+        else:
+            self._broken("a line of over 64 MiB")
 
     def _send(self, message: Json) -> None:
         self._write(wire.encode(message) + b"\n")
@@ -106,13 +125,12 @@ class Connection:
             case {"method": str(method), "params": dict(params)}:
                 try:
                     self._on_notification(method, params)
-                except (KeyError, TypeError, ValueError, AttributeError):
+                except MALFORMED:
                     # Skipping it could skip a turn's end, and that is a silent hang.
                     log.debug("Unreadable %s", method, exc_info=True)
                     self._broken(f"an unreadable {method}")
             case {"id": int(request_id)}:
-                if (reply := self._pending.get(request_id)) and not reply.done():
-                    reply.set_result(message)
+                self._resolve(request_id, message)
 
     def _broken(self, what: str) -> None:
         self._trusted = False  # After a gap, a later "completed" would vouch for missing text.

@@ -1,6 +1,7 @@
 """What Codex answers to requests. Fields that are not named here are ignored."""
 
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
 from typing import Generic, Literal, Self, TypeVar
 
@@ -8,7 +9,13 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 T = TypeVar("T")
-TEXT_ONLY_SOURCE = "codex-discussion-text-only"  # Stored with users' threads: never rename it.
+
+
+class Mode(Enum):
+    """How Codex reads the project. The values are stored with users' threads: never change them."""
+
+    COMMANDS = "codex-discussion"
+    TEXT_ONLY = "codex-discussion-text-only"
 
 
 class Value(BaseModel):
@@ -80,8 +87,8 @@ class Thread(Value):
     thread_source: str | None = None
 
     @property
-    def is_text_only(self) -> bool:
-        return self.thread_source == TEXT_ONLY_SOURCE
+    def mode(self) -> Mode:
+        return next((mode for mode in Mode if mode.value == self.thread_source), Mode.COMMANDS)
 
 
 class TurnError(Value):
@@ -105,6 +112,11 @@ class TurnRecord(Value):
     error: TurnError | None = None
     completed_at: int | None = None
     root_turn_id: str | None = None
+
+    @property
+    def has_end(self) -> bool:
+        """A turn that died, or runs in another process, is stored as interrupted at no time."""
+        return self.completed_at is not None or self.status in ("completed", "failed")
 
     @property
     def root_id(self) -> str:

@@ -1,31 +1,100 @@
-"""What the commands that run Codex share: its lifetime, and safe printing."""
+"""What the commands that run Codex share: its lifetime, progress, and safe printing."""
 
 import asyncio
+import math
+import os
 import re
 import sys
-from collections.abc import Callable, Coroutine
-from typing import Any, TextIO
+from collections.abc import Awaitable, Callable
+from typing import TextIO
 
-from codex_discussion_mcp.discussion.service import Discussions
+from codex_discussion_mcp.api import requests
+from codex_discussion_mcp.api.entry import Api, open_api
+from codex_discussion_mcp.api.results import Activity, Answer, Failure, Summary
+from codex_discussion_mcp.api.waiting import Caller
+from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.settings import Settings
-from codex_discussion_mcp.tasks import on_stop_signal
+from codex_discussion_mcp.signals import on_stop_signal
+from codex_discussion_mcp.wire import brief
 
 INTERRUPTED = 130
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
-def run(settings: Settings, work: Callable[[Discussions], Coroutine[Any, Any, int]]) -> int:
+class Terminal:
+    """A tty gets one line of progress that is redrawn. A pipe gets each command and retry."""
+
+    def __init__(self, api: Api) -> None:
+        self.api = api
+        self.caller = Caller(math.inf, self._report)
+        self._shown = ""
+
+    async def follow(self, turn: Summary) -> Answer:
+        """Until the turn's end. A signal cancels the turn."""
+        tell(f"Discussion {turn.discussion_id} ({turn.model}, {turn.effort})")
+        wait = requests.Wait.parse({"discussionIds": [turn.discussion_id]})
+        try:
+            waited = await self.api.wait(wait, self.caller)
+        except asyncio.CancelledError:
+            ids = {"discussionId": turn.discussion_id, "turnId": turn.turn_id}
+            await self.api.cancel(requests.Cancel.parse(ids), self.caller)
+            waited = await self.api.wait(wait, self.caller)
+        finally:
+            if sys.stderr.isatty():
+                _redraw("")
+        (result,) = waited.results
+        if isinstance(result, Failure):
+            raise DiscussionError(result.error.code, result.error.message)
+        assert isinstance(result, Answer), "a wait without a timeout sees the end"
+        return result
+
+    async def _report(self, activities: list[Activity]) -> None:
+        for activity in activities:
+            if sys.stderr.isatty():
+                _redraw(f"{activity.elapsed_ms // 1000} s {activity}")
+            elif str(activity) != self._shown and activity.phase not in ("thinking", "answering"):
+                self._shown = str(activity)
+                tell(self._shown)
+
+
+def run(settings: Settings, work: Callable[[Terminal], Awaitable[int]]) -> int:
     """A signal cancels `work`. However it ends, no Codex is left."""
 
     async def supervised() -> int:
-        discussions = Discussions(settings)
-        task = asyncio.create_task(work(discussions))
-        on_stop_signal(task.cancel)
-        await asyncio.wait([task])
-        await discussions.close()
+        async with open_api(settings, serving=False) as api:
+            task = asyncio.ensure_future(work(Terminal(api)))
+            on_stop_signal(task.cancel)
+            await asyncio.wait([task])
         return INTERRUPTED if task.cancelled() else task.result()
 
     return asyncio.run(supervised())
+
+
+def tell_footnotes(result: Answer) -> None:
+    """All of a result but the answer."""
+    for question in result.questions:
+        tell(f"Codex asks: {question}")
+    if files := result.evidence.files_read:
+        tell(f"Read: {', '.join(files)}")
+    if broken := result.evidence.broken_citations:
+        tell(f"Cited, but not in the project: {', '.join(broken)}")
+    if (usage := result.usage) and usage.input_tokens is not None:
+        cached = f"{usage.cached_input_tokens} cached"
+        tell(f"Tokens: {usage.input_tokens} in ({cached}), {usage.output_tokens} out")
+    for warning in result.warnings:
+        tell(f"Warning: {warning}")
+    if result.status != "completed":
+        tell(result.ending)
+
+
+def tell(text: str) -> None:
+    say(text, sys.stderr)
+
+
+def _redraw(line: str) -> None:
+    sys.stderr.write("\r\x1b[K")
+    columns = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+    say(brief(line, columns - 1), sys.stderr, end="")
 
 
 def say(text: str, stream: TextIO = sys.stdout, end: str = "\n") -> None:

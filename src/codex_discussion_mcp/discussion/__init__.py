@@ -1,1 +1,1 @@
-"""What a discussion means: a service over pure parts."""
+"""Opens a discussion, and runs it in the one task that owns it."""

@@ -1,94 +1,50 @@
-"""The ways to load a discussion and begin its turn: new, forked, as a review, or resumed."""
+"""Loads a thread into a child: a new one, a fork, or one that is resumed."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from pathlib import Path
-
-from codex_discussion_mcp.codex.requests import Origin, Prompt, ReviewTarget
-from codex_discussion_mcp.codex.values import Thread
-from codex_discussion_mcp.discussion.history import find_stored
-from codex_discussion_mcp.discussion.images import with_checked_images
-from codex_discussion_mcp.discussion.live import LiveDiscussion
-from codex_discussion_mcp.discussion.loader import Loader, Setup
-from codex_discussion_mcp.discussion.review import checked_target
-from codex_discussion_mcp.discussion.selection import Choice, Selection
-from codex_discussion_mcp.discussion.turn import Turn
-from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.supervisor.pool import Pool
+from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.codex.requests import Origin
+from codex_discussion_mcp.codex.values import Mode, Thread
+from codex_discussion_mcp.discussion.orders import Order, Source
+from codex_discussion_mcp.discussion.plan import Plan, make_plan
+from codex_discussion_mcp.discussion.session import Session
+from codex_discussion_mcp.discussion.setup import Inspector
+from codex_discussion_mcp.errors import invalid
+from codex_discussion_mcp.history.store import find_stored
+from codex_discussion_mcp.supervisor.child import Child
 
 
-@dataclass(frozen=True)
-class Opening:
-    """Checked in full, while no thread is loaded yet."""
-
-    origin: Origin
-    setup: Setup
-    selection: Selection
-    begin: Callable[[LiveDiscussion], Awaitable[Turn]]
-    title: str | None = None  # Where Codex's own, the first message, would mislead.
-
-
-@dataclass(frozen=True)
-class Fork:
-    """`cwd` and `explore` are what the caller asked for, if anything."""
-
-    source_id: str
-    turn_id: str | None
-    cwd: Path | None
-    explore: bool | None
-
-
-class Openings:
-    def __init__(self, pool: Pool, loader: Loader) -> None:
-        self._query = pool.query
-        self._prepare = loader.prepare
-
-    async def new(self, prompt: Prompt, choice: Choice, project: Path, text_only: bool) -> Opening:
-        setup = await self._prepare(project, text_only=text_only)
-        return _asking(prompt, Origin.new(), setup, setup.catalog.select(choice))
-
-    async def resumed(self, prompt: Prompt, choice: Choice, thread_id: str) -> Opening:
-        thread = await self._query(lambda codex: codex.thread(thread_id))
-        setup = await self._prepare(thread.cwd, text_only=thread.is_text_only)
-        selection = setup.catalog.select(choice, Choice.saved_in(thread))
-        return _asking(prompt, Origin.resumed(thread_id), setup, selection)
-
-    async def forked(self, prompt: Prompt, choice: Choice, fork: Fork) -> Opening:
-        source = await self._query(lambda codex: codex.thread(fork.source_id))
-        _require_same_reach(fork, source)
-        last_id = None
-        if fork.turn_id:
-            last = await self._query(lambda codex: find_stored(codex, source.id, fork.turn_id))
-            last_id = last.part_ids[-1]
-        text_only = source.is_text_only or fork.explore is False
-        setup = await self._prepare(source.cwd, text_only=text_only)
-        selection = setup.catalog.select(choice, Choice.saved_in(source))
-        return _asking(prompt, Origin.forked(source.id, last_id), setup, selection, prompt.text)
-
-    async def review(self, target: ReviewTarget, choice: Choice, project: Path) -> Opening:
-        setup = await self._prepare(project)
-        selection = setup.catalog.select(choice)
-        checked = await self._query(lambda codex: checked_target(codex, project, target))
-        return Opening(
-            Origin.new(),
-            setup,
-            selection,
-            lambda live: live.review(checked, selection),
-            checked.title,
-        )
+async def open_session(
+    child: Child, inspector: Inspector, source: Source, order: Order
+) -> tuple[Session, Plan]:
+    codex = child.codex
+    saved = await codex.thread(source.thread_id) if source.thread_id else None
+    project = saved.cwd if saved else source.cwd
+    assert project, "a new discussion names its project"
+    if source.cwd not in (None, project):
+        raise invalid(f"A fork keeps its source's folder, {str(project)!r}. Leave cwd out.")
+    origin = await _origin(codex, source)
+    setup = await inspector.inspect(codex, project, _mode(source, saved))
+    plan = await make_plan(codex, order, setup, saved)
+    thread = await codex.load_thread(
+        origin, project, setup.isolation(), plan.selection.model, plan.selection.effort
+    )
+    # Where Codex's own title, the first message, would mislead.
+    title = plan.review.title if plan.review else order.prompt.text if source.is_fork else None
+    return Session(child, thread, setup, title), plan
 
 
-def _asking(
-    prompt: Prompt, origin: Origin, setup: Setup, selection: Selection, title: str | None = None
-) -> Opening:
-    checked = with_checked_images(prompt, setup)
-    return Opening(origin, setup, selection, lambda live: live.ask(checked, selection), title)
+async def _origin(codex: Codex, source: Source) -> Origin:
+    if not source.thread_id:
+        return Origin.new()
+    if not source.is_fork:
+        return Origin.resumed(source.thread_id)
+    if not source.last_turn_id:
+        return Origin.forked(source.thread_id, None)
+    last = await find_stored(codex, source.thread_id, source.last_turn_id)
+    return Origin.forked(source.thread_id, last.part_ids[-1])
 
 
-def _require_same_reach(fork: Fork, source: Thread) -> None:
-    if fork.cwd not in (None, source.cwd):
-        message = f"A fork keeps its source's folder, {str(source.cwd)!r}. Leave cwd out."
-        raise DiscussionError("INVALID_ARGUMENT", message)
-    if fork.explore and source.is_text_only:
-        message = "A fork of a text-only discussion stays text-only. Leave explore out."
-        raise DiscussionError("INVALID_ARGUMENT", message)
+def _mode(source: Source, saved: Thread | None) -> Mode:
+    mode = saved.mode if saved else Mode.COMMANDS
+    if source.explore and mode is Mode.TEXT_ONLY:
+        raise invalid("A fork of a text-only discussion stays text-only. Leave explore out.")
+    return Mode.TEXT_ONLY if source.explore is False else mode

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 import os
+import time
 from collections.abc import AsyncIterator
 from typing import Any, NoReturn, cast
 
@@ -13,32 +14,34 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
-from codex_discussion_mcp import SERVER_NAME, __version__, wire
-from codex_discussion_mcp.discussion.paging import Pager
-from codex_discussion_mcp.discussion.service import Discussions
-from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp import SERVER_NAME, __version__, timing, wire
+from codex_discussion_mcp.api.entry import Api, open_api
+from codex_discussion_mcp.api.results import Activity, Failure, Problem, Result
+from codex_discussion_mcp.api.waiting import Caller
+from codex_discussion_mcp.errors import invalid, reportable
 from codex_discussion_mcp.server import stdin
-from codex_discussion_mcp.server.tools import INSTRUCTIONS, TOOLS
-from codex_discussion_mcp.server.tools.base import Call, Tool
+from codex_discussion_mcp.server.tools import INSTRUCTIONS, TOOLS, Tool
 from codex_discussion_mcp.settings import Settings
-from codex_discussion_mcp.tasks import Tasks, on_stop_signal
+from codex_discussion_mcp.signals import on_stop_signal
 
 LINGER_SECONDS = 0.1  # Stdin's end cancels calls in flight; `printf ... | server` wants answers.
 FLUSH_SECONDS = 0.25  # For answers that are on their way out.
-
-log = logging.getLogger(__name__)
+HEARTBEAT_SECONDS = 10  # Some hosts give up on a call that sends no progress.
 
 
 async def serve(settings: Settings) -> NoReturn:
-    discussions = Discussions(settings)
     stop = asyncio.Event()
     on_stop_signal(stop.set)
-    serving = Tasks().spawn(_run(_server(discussions), stop))
-    serving.add_done_callback(lambda _: stop.set())
-    await stop.wait()
-    await asyncio.gather(discussions.close(), asyncio.wait([serving], timeout=FLUSH_SECONDS))
+    async with open_api(settings, serving=True) as api:
+        serving = asyncio.create_task(_run(_server(api, settings), stop))
+        serving.add_done_callback(lambda _: stop.set())
+        await stop.wait()
+        api.close()
+        await asyncio.wait([serving], timeout=FLUSH_SECONDS)
+    if failure := serving.done() and serving.exception():
+        logging.error("The server failed", exc_info=failure)
     # A normal exit would wait for the SDK's writer thread, which a host that stopped reading holds.
-    os._exit(1 if serving.done() and serving.exception() else 0)
+    os._exit(1 if failure else 0)
 
 
 async def _run(server: Server[Any], stdin_ended: asyncio.Event) -> None:
@@ -61,29 +64,28 @@ def _too_long(line: wire.Oversized) -> SessionMessage:
     return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=stdin.request_id(line), error=error))
 
 
-def _server(discussions: Discussions) -> Server[Any]:
-    settings = discussions.settings
-    pager = Pager(settings.page_bytes)
-
+def _server(api: Api, settings: Settings) -> Server[Any]:
     async def list_tools(context: object, params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_describe(tool, settings) for tool in TOOLS.values()])
+        described = [_describe(name, tool, settings) for name, tool in TOOLS.items()]
+        return types.ListToolsResult(tools=described)
 
     async def call_tool(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        session, steps = context.session, itertools.count(1)
-        host_name = session.client_params.client_info.name if session.client_params else ""
-        call = Call(
-            discussions,
-            pager,
-            host_name,
-            lambda doing: session.report_progress(next(steps), message=doing),
-        )
-        result = await _call(params.name, params.arguments or {}, call)
+        result: Result
+        try:
+            if not (tool := TOOLS.get(params.name)):
+                names = ", ".join(TOOLS)
+                raise invalid(f"Unknown tool {params.name[:60]!r}. The tools are: {names}.")
+            request = tool.arguments.parse(params.arguments or {})
+            result = await tool.run(api, request, _caller(context))
+        except Exception as error:
+            result = Failure(error=Problem.of(reportable(error)))
+        content = result.as_json()
         return types.CallToolResult(
-            content=[types.TextContent(text=wire.encode(result).decode())],
-            structured_content=result,
-            is_error=result.keys() == {"error"},
+            content=[types.TextContent(text=wire.encode(content).decode())],
+            structured_content=content,
+            is_error=isinstance(result, Failure),
         )
 
     return Server(
@@ -95,26 +97,29 @@ def _server(discussions: Discussions) -> Server[Any]:
     )
 
 
-async def _call(name: str, arguments: wire.Json, call: Call) -> wire.Json:
-    try:
-        if name not in TOOLS:
-            message = f"Unknown tool {name[:60]!r}. The tools are: {', '.join(TOOLS)}."
-            raise DiscussionError("INVALID_ARGUMENT", message)
-        return await TOOLS[name].parse(arguments).run(call)
-    except DiscussionError as error:
-        return {"error": error.as_json()}
-    except Exception as error:
-        log.exception("%s failed", name)
-        message = f"A fault in this server: {wire.brief(repr(error), 300)}. Its stderr has more."
-        return {"error": DiscussionError("INTERNAL_ERROR", message).as_json()}
+def _caller(context: ServerRequestContext[Any]) -> Caller:
+    session, steps = context.session, itertools.count(1)
+    reported, heartbeat = "", 0.0
+
+    async def report(activities: list[Activity]) -> None:
+        nonlocal reported, heartbeat
+        doing = "; ".join(dict.fromkeys(map(str, activities)))
+        if len(activities) > 1:
+            doing = f"{len(activities)} running; {doing}"
+        if doing != reported or time.monotonic() >= heartbeat:
+            reported, heartbeat = doing, time.monotonic() + HEARTBEAT_SECONDS
+            await session.report_progress(next(steps), message=doing)
+
+    host = session.client_params.client_info.name if session.client_params else ""
+    return Caller(timing.HOST_WAITS.get(host, timing.OTHER_HOSTS_WAIT), report)
 
 
-def _describe(tool: type[Tool], settings: Settings) -> types.Tool:
+def _describe(name: str, tool: Tool, settings: Settings) -> types.Tool:
     return types.Tool(
-        name=tool.name,
+        name=name,
         title=tool.title,
-        description=" ".join((tool.__doc__ or "").split()),
-        input_schema=tool.input_schema(),
+        description=tool.description,
+        input_schema=tool.arguments.input_schema(),
         annotations=types.ToolAnnotations(
             title=tool.title,
             read_only_hint=tool.hints.read_only or settings.declare_read_only,

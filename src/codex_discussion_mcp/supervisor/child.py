@@ -1,83 +1,86 @@
 """One `codex app-server` process, from its start until the last of its tree is gone."""
 
 import asyncio
+import errno
 import logging
 from collections.abc import Callable
 from typing import cast
 
+from codex_discussion_mcp import timing
+from codex_discussion_mcp.changes import Observable, until
 from codex_discussion_mcp.codex import launch
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.events import Disconnected, ItemSeen, Notice, parse_notice
+from codex_discussion_mcp.codex.refusals import failed_start
 from codex_discussion_mcp.codex.rpc import Connection
-from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.errors import DiscussionError, reportable
 from codex_discussion_mcp.supervisor import obituary
 from codex_discussion_mcp.supervisor.tree import ProcessTree, survey
-from codex_discussion_mcp.tasks import Tasks
 from codex_discussion_mcp.wire import Json
 
-TICK_SECONDS = 0.5  # A death that closes no pipe must still show within a second.
-FROZEN_TICKS = 10  # Ticks, not seconds: when the system sleeps, so does the count.
-PROBE_SECONDS = 5  # With the request timeout, silence shows within 45 s.
 LAST_WORDS_SECONDS = 0.1  # For the exit status and the end of stderr to arrive.
-REAP_SECONDS = 2  # SIGKILL is slow only for a process that is stuck in the kernel.
+LOOKS_PER_TICK = 50  # At a Codex that is exiting.
 STDIN, STDOUT, STDERR = range(3)
+_NOT_A_PROGRAM = (errno.ENOENT, errno.ENOEXEC, errno.EACCES)
 
 log = logging.getLogger(__name__)
 
 
-class Child(asyncio.SubprocessProtocol):
+class Child(Observable, asyncio.SubprocessProtocol):
     """`listener` gets every notice. The last is `Disconnected`, after the tree has gone."""
 
     _transport: asyncio.SubprocessTransport
     _stdin: asyncio.WriteTransport
 
     def __init__(self) -> None:
-        self._connection = Connection(self._write, self._on_notification, self._condemn)
+        super().__init__()
+        self._connection = Connection(self._write, self._on_notification, self.retire)
         self.codex = Codex(self._connection)
         self.tree = ProcessTree()
-        self.listener: Callable[[Notice], None] = lambda notice: None
-        self.gone = asyncio.Event()
-        self._pipes_closed = asyncio.get_running_loop().create_future()
-        self._watchers = Tasks()
-        self._undertaker = Tasks()
-        self._ending = False
+        self.listener: Callable[[Notice], None] | None = None
+        self._is_ready = self._is_ending = self._is_gone = self._pipes_closed = False
+        self._reason: DiscussionError | None = None  # None if it died by itself.
         self._stderr = b""
         self._surveys_due = 0
 
-    async def spawn(self, how: launch.Launch) -> None:
-        executable = how.executable()
+    async def live(self, how: launch.Launch) -> None:
+        """Its whole life. Never cancel this: `retire` ends it."""
         try:
-            await asyncio.get_running_loop().subprocess_exec(
-                lambda: self,
-                executable,
-                *how.arguments,
-                env=launch.environment(),
-                process_group=0,  # Ctrl-C must reach us alone, so that we can store the turn's end.
-            )
-        except OSError as error:
-            raise DiscussionError(
-                "CODEX_NOT_FOUND",
-                f"Cannot run {executable!r}: {error.strerror}. Reinstall Codex, or name another "
-                "with --codex-command.",
-            ) from error
-        await self.codex.initialize(executable)
-        self.tree.find_codex()
-        self._watchers.spawn(self._watch_answers())
+            executable = await self._spawn(how)
+        except Exception as error:
+            self._end(reportable(error))
+        else:
+            async with asyncio.TaskGroup() as group:
+                watchers = [
+                    group.create_task(self._watch_processes()),
+                    group.create_task(self._greet_and_watch_answers(executable)),
+                ]
+                await until([self], lambda: self._is_ending)
+                for watcher in watchers:
+                    watcher.cancel()
+            await self._bury()
+        self._is_gone = True
+        self.announce()
+
+    async def ready(self) -> None:
+        await until([self], lambda: self._is_ready or self._is_gone)
+        if self._reason and not self._is_ready:
+            died = self._reason.details.get("kind") in ("exited", "killed")
+            raise failed_start(self._reason) if died else self._reason
+
+    async def gone(self) -> None:
+        await until([self], lambda: self._is_gone)
 
     def is_usable(self) -> bool:
-        if not self._ending and self.tree.condition() == "dead":
-            self._end(None, LAST_WORDS_SECONDS)
-        return not self._ending
+        if not self._is_ending and self.tree.condition() == "dead":
+            self._end(None)
+        return not self._is_ending
 
-    def retire(self, grace: float) -> None:
-        """Codex stores what it has and exits when its stdin closes. Survey the tree first."""
-        if not hasattr(self, "_transport"):
-            self.gone.set()
-        elif self._ending:
-            self._undertaker.spawn(self._kill_after(grace))  # This deadline may be the nearer.
-        else:
-            self._stdin.close()
-            self._end(obituary.lost("retired", "Codex was shut down."), grace)
+    def retire(self, reason: DiscussionError | None = None, *, surveyed: bool = False) -> None:
+        if not self._is_ending:
+            if not surveyed:
+                survey(self.tree)
+            self._end(reason or obituary.lost("retired", "Codex was shut down."))
 
     # asyncio's callbacks
 
@@ -85,7 +88,6 @@ class Child(asyncio.SubprocessProtocol):
         self._transport = cast(asyncio.SubprocessTransport, transport)
         self._stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(STDIN))
         self.tree.plant(self._transport.get_pid())
-        self._watchers.spawn(self._watch_processes())
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == STDOUT:
@@ -96,18 +98,39 @@ class Child(asyncio.SubprocessProtocol):
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd != STDERR:
-            self._end(None, LAST_WORDS_SECONDS)
+            self._end(None)
 
     def process_exited(self) -> None:
-        self._end(None, LAST_WORDS_SECONDS)
+        self._end(None)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._pipes_closed.set_result(None)
+        self._pipes_closed = True
+        self.announce()
 
-    # Watching
+    # Living
+
+    async def _spawn(self, how: launch.Launch) -> str:
+        executable = how.executable()
+        try:
+            await asyncio.get_running_loop().subprocess_exec(
+                lambda: self,
+                executable,
+                *how.arguments,
+                env=launch.environment(),
+                process_group=0,  # Ctrl-C must reach us alone, so that we can store the turn's end.
+            )
+        except OSError as error:
+            if error.errno not in _NOT_A_PROGRAM:
+                raise
+            raise DiscussionError(
+                "CODEX_NOT_FOUND",
+                f"Cannot run {executable!r}: {error.strerror}. Reinstall Codex, or name another "
+                "with --codex-command.",
+            ) from None
+        return executable
 
     def _write(self, data: bytes) -> None:
-        if not self._ending:
+        if not self._stdin.is_closing():
             self._stdin.write(data)
 
     def _on_notification(self, method: str, params: Json) -> None:
@@ -115,60 +138,60 @@ class Child(asyncio.SubprocessProtocol):
             if isinstance(notice.event, ItemSeen) and notice.event.item.kind == "command":
                 survey(self.tree)
                 self._surveys_due = 2  # Its own children come a moment later.
-            self.listener(notice)
+            if self.listener:
+                self.listener(notice)
 
     async def _watch_processes(self) -> None:
         frozen_ticks = 0
-        while frozen_ticks < FROZEN_TICKS:
-            await asyncio.sleep(TICK_SECONDS)
+        while frozen_ticks < timing.FROZEN_TICKS:
+            await asyncio.sleep(timing.TICK)
             condition = self.tree.condition()
             if condition == "dead":
-                self._end(None, LAST_WORDS_SECONDS)
-                return
+                self._end(None)
             frozen_ticks = frozen_ticks + 1 if condition == "frozen" else 0
             if self._surveys_due:
                 self._surveys_due -= 1
                 survey(self.tree)
-        self._condemn(obituary.lost("frozen", "Codex was frozen (stopped by a signal)."))
+        self.retire(obituary.lost("frozen", "Codex was frozen (stopped by a signal)."))
 
-    async def _watch_answers(self) -> None:
+    async def _greet_and_watch_answers(self, executable: str) -> None:
         """Asks Codex, not the model: a model may think in silence for an hour."""
-        while not self._ending:
-            await asyncio.sleep(PROBE_SECONDS)
+        try:
+            await self.codex.initialize(executable)
+            self.tree.find_codex()
+        except Exception as error:
+            return self.retire(reportable(error))
+        self._is_ready = True
+        self.announce()
+        while True:
+            await asyncio.sleep(timing.PROBE_TICKS * timing.TICK)
             await self.codex.ping()
 
     # Ending
 
-    def _condemn(self, reason: DiscussionError) -> None:
-        if not self._ending:
-            survey(self.tree)
-            self._end(reason, grace=0)
+    def _end(self, reason: DiscussionError | None) -> None:
+        """The first reason stands."""
+        if not self._is_ending:
+            self._is_ending, self._reason = True, reason
+            self.announce()
 
-    def _end(self, reason: DiscussionError | None, grace: float) -> None:
-        """No reason means that it died by itself. The first reason stands."""
-        if not self._ending:
-            self._ending = True
-            self._watchers.cancel()
-            self._undertaker.spawn(self._bury(reason, grace))
-
-    async def _kill_after(self, grace: float) -> None:
-        await asyncio.wait([self._pipes_closed], timeout=grace)
-        self.tree.kill()
-
-    async def _bury(self, reason: DiscussionError | None, grace: float) -> None:
-        await self._kill_after(grace)
-        # Read before the next await, or it would be the status of our own kill.
-        reason = reason or obituary.death(self._transport.get_returncode())
-        await self._reap()
-        reason = obituary.with_last_words(reason, self._stderr)
-        log.info("Child %d ended: %s", self._transport.get_pid(), reason)
-        self._connection.close(reason)
-        self.gone.set()
-        self.listener(Notice(Disconnected(reason)))
-
-    async def _reap(self) -> None:
-        for _ in range(REAP_SECONDS * 200):
-            if self._transport.get_returncode() is not None and self.tree.is_gone():
+    async def _bury(self) -> None:
+        # Codex stores what it has, and exits, when its stdin closes. To kill one that is alive
+        # could lose a login that it has just refreshed.
+        self._stdin.close()
+        for _ in range(timing.EXIT_TICKS * LOOKS_PER_TICK if self._reason else 0):
+            if self.tree.condition() != "running":
                 break
-            await asyncio.sleep(1 / 200)
+            await asyncio.sleep(timing.TICK / LOOKS_PER_TICK)
+        await until([self], lambda: self._pipes_closed, LAST_WORDS_SECONDS)
+        # Read before the kill, or it would be the status of that.
+        reason = self._reason or obituary.death(self._transport.get_returncode())
+        await self.tree.end()
+        await until([self], lambda: self._pipes_closed, LAST_WORDS_SECONDS)
         self._transport.close()
+        self._reason = obituary.with_last_words(reason, self._stderr)
+        log.info("Child %d ended: %s", self._transport.get_pid(), self._reason)
+        self._connection.close(self._reason)
+        listener, self.listener = self.listener, None
+        if listener:
+            listener(Notice(Disconnected(self._reason)))

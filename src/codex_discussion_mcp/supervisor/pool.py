@@ -1,110 +1,124 @@
-"""One child for each discussion in use, and one spare. Nothing starts until it is needed."""
+"""Lends out children, each to one user at a time, and keeps one spare."""
 
 import asyncio
-import gc
-from collections.abc import Awaitable, Callable
+import random
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TypeVar
 
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.launch import Launch
+from codex_discussion_mcp.codex.refusals import StoreContendedError
 from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.supervisor.slot import Slot
+from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.supervisor.tree import survey
 
 T = TypeVar("T")
 
-SHUTDOWN_SECONDS = 0.25  # Claude Code kills us 0.5 s after its first signal.
+START_ATTEMPTS = 8
+QUERIES_AT_ONCE = 2  # So that a slow one holds up no other, and a panel starts no crowd.
 # A child reads its login and configuration once, so it would repeat these after the cure.
 _SET_UP_FAULTS = ("NOT_LOGGED_IN", "APP_SERVER_ERROR", "SANDBOX_UNAVAILABLE")
 
 
 class Pool:
-    codex_home: Path  # Known from the first query on.
+    """Nothing starts until it is needed. Each child lives in a task of `tasks`."""
 
-    def __init__(self, launch: Launch, idle_seconds: float, max_children: int) -> None:
-        self.launch = launch
+    codex_home: Path  # Known from the first lease on.
+
+    def __init__(self, launch: Launch, idle_seconds: float, tasks: asyncio.TaskGroup) -> None:
+        self._launch = launch
         self._idle_seconds = idle_seconds
-        self._max_children = max_children
-        self._slots: list[Slot] = []
-        self._leased: set[Slot] = set()
-        self._spare: Slot | None = None
-        self._closed = False
+        self._tasks = tasks
+        self._children: set[Child] = set()
+        self._spare: tuple[Child, asyncio.TimerHandle] | None = None
+        self._querying = asyncio.Semaphore(QUERIES_AT_ONCE)
+        self._is_closed = False
 
     async def query(self, ask: Callable[[Codex], Awaitable[T]]) -> T:
-        """Ask the spare. `ask` must change nothing: it runs again if the spare is lost."""
-        return await once_more_if_lost(lambda: self._query(ask))
+        """`ask` must change nothing: it runs again if its child is lost."""
 
-    async def lease(self) -> Slot:
-        """A started child for a discussion, held once for the caller."""
-        self._make_room()
-        slot, self._spare = self.ensure_spare(), None
-        self._leased.add(slot)
-        slot.hold()
+        async def attempt() -> T:
+            async with self.lease() as child:
+                return await ask(child.codex)
+
+        async with self._querying:
+            return await once_more_if_lost(attempt)
+
+    @asynccontextmanager
+    async def lease(self) -> AsyncIterator[Child]:
+        """Afterwards the child is the spare, or it is gone, and with it any thread's lock."""
+        child = await self._started_child()
+        self.codex_home = child.codex.home
         try:
-            # A child on its way out may still hold the lock of the thread that comes next.
-            if leaving := [other.lifetime for other in self._slots if not other.is_usable()]:
-                await asyncio.wait(leaving)
-            await slot.ready()
-        except BaseException:
-            slot.retire()
+            yield child
+        except DiscussionError as error:
+            if error.code in _SET_UP_FAULTS:
+                child.retire()
             raise
-        return slot
+        finally:
+            if not self._keep_as_spare(child):
+                await child.gone()
 
-    def ensure_spare(self) -> Slot:
-        if self._closed:
-            raise DiscussionError("CONNECTION_LOST", "The server is shutting down.")
-        if self._spare is None or not self._spare.is_usable():
-            newest = self._slots[-1] if self._slots else None
-            slot = self._spare = Slot(self.launch, self._idle_seconds, after=newest)
-            self._slots.append(slot)
-            slot.lifetime.add_done_callback(lambda _: self._forget(slot))
-        return self._spare
+    def warm_up(self) -> None:
+        if not (self._has_spare() or self._is_closed):
+            self._keep_as_spare(self._new_child())
 
-    async def close(self, last_requests: Callable[[], None]) -> None:
-        self._closed = True
-        if self._slots:
+    def close(self, last_requests: Callable[[], None]) -> None:
+        self._is_closed = True
+        if self._children:
             # First, because a survey is slow once every child is busy ending.
-            survey(*(slot.child.tree for slot in self._slots))
+            survey(*(child.tree for child in self._children))
             last_requests()
-            for slot in self._slots:
-                slot.dismiss(SHUTDOWN_SECONDS)
-            await asyncio.wait([slot.lifetime for slot in self._slots])
+            for child in self._children:
+                child.retire(surveyed=True)
 
-    async def _query(self, ask: Callable[[Codex], Awaitable[T]]) -> T:
-        slot = self.ensure_spare()
-        with slot.held():
+    async def _started_child(self) -> Child:
+        attempt = 0
+        while True:
+            child = self._take_spare() or self._new_child()
             try:
-                codex = (await slot.ready()).codex
-                self.codex_home = codex.home
-                return await ask(codex)
-            except DiscussionError as error:
-                if error.code in _SET_UP_FAULTS and slot is self._spare:
-                    self._spare, slot.idle_seconds = None, 0
+                await child.ready()
+                return child
+            except StoreContendedError:
+                if (attempt := attempt + 1) == START_ATTEMPTS:
+                    raise
+            except asyncio.CancelledError:
+                self._keep_as_spare(child)
                 raise
+            await asyncio.sleep(random.uniform(0.05, 0.2) * attempt)
 
-    def _make_room(self) -> None:
-        occupied = [slot for slot in self._leased if slot.is_usable()]
-        if len(occupied) < self._max_children:
-            return
-        idle = [slot for slot in occupied if not slot.users]
-        if not idle:
-            raise DiscussionError(
-                "TOO_MANY_DISCUSSIONS",
-                f"{self._max_children} discussions are running, which is the limit "
-                "(--max-children). Wait for one to end, or cancel one.",
-            )
-        min(idle, key=lambda slot: slot.idle_since).retire()
+    def _new_child(self) -> Child:
+        if self._is_closed:
+            raise shutting_down()
+        self._children.add(child := Child())
+        life = self._tasks.create_task(child.live(self._launch))
+        life.add_done_callback(lambda _: self._children.remove(child))
+        return child
 
-    def _forget(self, slot: Slot) -> None:
-        self._slots.remove(slot)
-        self._leased.discard(slot)
-        if slot is self._spare:
-            self._spare = None
-        # A child and its discussion form a cycle that holds whole answers. By now it is so old
-        # that Python would leave it for hours. Imports are frozen, so this has little to walk.
-        if not self._closed:
-            asyncio.get_running_loop().call_soon(gc.collect)
+    def _has_spare(self) -> bool:
+        return bool(self._spare and self._spare[0].is_usable())
+
+    def _take_spare(self) -> Child | None:
+        if not self._spare:
+            return None
+        (child, idle_timer), self._spare = self._spare, None
+        idle_timer.cancel()
+        return child if child.is_usable() else None
+
+    def _keep_as_spare(self, child: Child) -> bool:
+        """Or else retires it."""
+        if self._has_spare() or not (child.is_usable() and child.codex.is_blank):
+            child.retire()
+            return False
+        loop = asyncio.get_running_loop()
+        self._spare = child, loop.call_later(self._idle_seconds, child.retire)
+        return True
+
+
+def shutting_down() -> DiscussionError:
+    return DiscussionError("CONNECTION_LOST", "The server is shutting down.")
 
 
 async def once_more_if_lost(attempt: Callable[[], Awaitable[T]]) -> T:

@@ -1,5 +1,8 @@
 """The processes of one child. psutil checks start times, so a reused pid is never signalled."""
 
+import asyncio
+import os
+import signal
 from collections import defaultdict
 from contextlib import suppress
 from typing import Literal
@@ -8,6 +11,7 @@ import psutil
 
 from codex_discussion_mcp.codex.launch import SUBCOMMAND
 
+REAP_SECONDS = 2  # SIGKILL is slow only for a process that is stuck in the kernel.
 Condition = Literal["running", "frozen", "dead"]
 
 
@@ -39,13 +43,20 @@ class ProcessTree:
             return "dead"
         return "frozen" if "frozen" in conditions else "running"
 
-    def kill(self) -> None:
+    async def end(self) -> None:
+        """Kills the members and the root's process group, which has orphans that we never saw."""
         for process in self._members:
             with suppress(psutil.Error):
                 process.kill()
-
-    def is_gone(self) -> bool:
-        return not any(map(_exists, self._members))
+        for root in self._vital[:1]:
+            # A group's id stays taken while it has members, so it is ours unless the pid is reused.
+            if root.is_running() or not psutil.pid_exists(root.pid):
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(root.pid, signal.SIGKILL)
+        for _ in range(REAP_SECONDS * 200):
+            if not any(map(_exists, self._members)):
+                break
+            await asyncio.sleep(1 / 200)
 
     def _adopt(self, children_of: dict[int, list[psutil.Process]]) -> None:
         self._members = [process for process in self._members if _exists(process)]
@@ -56,18 +67,19 @@ class ProcessTree:
 def survey(*trees: ProcessTree) -> None:
     """Find new members. It reads the whole process table, so do it once for many trees."""
     children_of: dict[int, list[psutil.Process]] = defaultdict(list)
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            children_of[process.ppid()].append(process)
-    for tree in trees:
-        tree._adopt(children_of)
+    with suppress(OSError):  # With no descriptor left, the process group must do.
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                children_of[process.ppid()].append(process)
+        for tree in trees:
+            tree._adopt(children_of)
 
 
 def _exists(process: psutil.Process) -> bool:
     """A zombie counts while it has threads: until the last one ends, its locks are held."""
     try:
         return process.is_running() and (_condition(process) != "dead" or process.num_threads() > 1)
-    except psutil.Error:
+    except (psutil.Error, OSError):
         return False
 
 
@@ -76,6 +88,8 @@ def _condition(process: psutil.Process) -> Condition:
         status = process.status()
     except psutil.NoSuchProcess:
         return "dead"
+    except OSError:  # We have no descriptor left, which says nothing about it.
+        return "running"
     if status in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD):
         return "dead"
     return "frozen" if status == psutil.STATUS_STOPPED else "running"

@@ -1,0 +1,1 @@
+"""The one entry for the server and the terminal: requests in, results out."""

@@ -1,0 +1,31 @@
+"""An ended turn as a result, with its usage and evidence."""
+
+from codex_discussion_mcp.api.results import Answer, Evidence, Limit, Usage
+from codex_discussion_mcp.evidence.checker import Checked, relative
+from codex_discussion_mcp.turn.state import Turn
+
+
+def answer_of(turn: Turn, citations: Checked) -> Answer:
+    transcript = turn.transcript
+    commands = transcript.of_kind("command")
+    files = (relative(path, turn.thread.cwd) for command in commands for path in command.files_read)
+    return Answer.of(
+        turn,
+        answer=transcript.answer.text if transcript.answer else "",
+        questions=[message.text for message in transcript.of_kind("question")],
+        usage=_usage(turn),
+        earlier_answers=len(transcript.of_kind("answer")[:-1]),
+        evidence=Evidence(
+            files_read=list(dict.fromkeys(files)),
+            commands_run=len(commands),
+            broken_citations=citations.broken,
+            check_timed_out=citations.timed_out,
+        ),
+    )
+
+
+def _usage(turn: Turn) -> Usage | None:
+    limit = Limit.model_validate(turn.usage.limits)
+    known = limit if limit.primary or limit.secondary else None
+    usage = Usage.model_validate({**turn.usage.tokens, "rate_limits": known})
+    return usage if usage.as_json() else None

@@ -1,0 +1,117 @@
+"""Checks a request's arguments and derives its schema, from one definition."""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    WithJsonSchema,
+)
+from pydantic.alias_generators import to_camel
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import ErrorDetails, core_schema
+
+from codex_discussion_mcp.api.answer_schema import parse_schema
+from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.settings import existing_folder
+from codex_discussion_mcp.wire import Json, brief
+
+_HOST_EXTRAS = {"wait_for_previous"}  # Gemini CLI adds it to every call.
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be blank")
+    return text
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+def _absolute_folder(text: object) -> Path:
+    if not isinstance(text, str) or not os.path.isabs(os.path.expanduser(text.strip())):
+        raise ValueError(f"must be the absolute path of a directory, not {text!r}")
+    return existing_folder(text)
+
+
+def _as_list(value: object) -> object:
+    """Models send one string for a list of one, and sometimes the list as JSON text."""
+    if not isinstance(value, str):
+        return value
+    with suppress(ValueError, RecursionError):
+        if isinstance(parsed := json.loads(value), list):
+            return parsed
+    return [value]
+
+
+_PLAIN = WithJsonSchema({"type": "string"})
+_Filled = AfterValidator(_not_blank)
+Text = Annotated[str, StringConstraints(max_length=1_000_000), _Filled, _PLAIN]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, max_length=256), _Filled, _PLAIN]
+Key = Annotated[Name, AfterValidator(str.lower)]
+Folder = Annotated[Path, BeforeValidator(_absolute_folder), _PLAIN]
+Schema = Annotated[Json, BeforeValidator(parse_schema), _PLAIN]
+Strings = Annotated[
+    list[Annotated[str, StringConstraints(strip_whitespace=True)]],
+    Field(max_length=16),
+    BeforeValidator(_as_list),
+    WithJsonSchema({"type": "array", "items": {"type": "string"}}),
+]
+NUMBER = BeforeValidator(_not_boolean)
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel, extra="forbid", frozen=True, defer_build=True
+    )
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        given = {k: v for k, v in raw.items() if v is not None and k not in _HOST_EXTRAS}
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            faults = " ".join(map(cls._explain, error.errors(include_input=False)[:3]))
+            raise DiscussionError("INVALID_ARGUMENT", faults) from None
+
+    @classmethod
+    def input_schema(cls) -> Json:
+        properties = (schema := cls.model_json_schema(schema_generator=_Flat))["properties"]
+        return {"type": "object", "properties": properties, "required": schema.get("required", [])}
+
+    @classmethod
+    def _explain(cls, fault: ErrorDetails) -> str:
+        cause = fault["msg"].removeprefix("Value error, ")
+        if not fault["loc"]:  # About several arguments at once.
+            return cause
+        fields = {field.alias: field for field in cls.model_fields.values()}
+        name = str(fault["loc"][0])
+        if name not in fields:
+            valid = ", ".join(map(str, fields))
+            return f"Unknown argument {brief(name, 60)!r}. The valid ones are: {valid}."
+        return f"{name}: {brief(cause, 400)}. Expected: {fields[name].description}"
+
+
+class _Flat(GenerateJsonSchema):
+    """Some hosts cannot read `anyOf`, and titles only cost tokens."""
+
+    def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False

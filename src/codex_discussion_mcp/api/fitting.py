@@ -1,0 +1,66 @@
+"""Makes the results of a wait share one page."""
+
+from collections import Counter
+from typing import TypeVar
+
+from codex_discussion_mcp.api.paging import CURSOR_ROOM, Budget, Pager
+from codex_discussion_mcp.api.results import Answer, Waited
+from codex_discussion_mcp.errors import invalid
+from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.wire import encode
+
+T = TypeVar("T")
+
+
+def fit(page: Waited, turns: dict[str, Turn], pager: Pager) -> Waited:
+    """Smallest first, each with an equal share of what is left, so short answers come whole."""
+    budget = Budget(pager.page_bytes)
+    if budget.fits(page):
+        return page
+    results = list(page.results)
+    answers = {n: result for n, result in enumerate(results) if isinstance(result, Answer)}
+    frames = {n: _frame(answer) for n, answer in answers.items()}
+    budget.spend(page.but(results=[frames.get(n, result) for n, result in enumerate(results)]))
+    if not budget.fits(""):
+        raise invalid(
+            f"{len(results)} results do not fit in --page-bytes {pager.page_bytes}. Nothing is "
+            "lost: wait for fewer discussions at once, or use discussion_read.",
+        )
+    order = sorted(answers, key=lambda n: len(encode(answers[n].as_json())))
+    for done, n in enumerate(order):
+        share = budget.share(len(order) - done)
+        results[n] = _cut(answers[n], turns[answers[n].turn_id], share, pager)
+        budget.refund(frames[n])
+        budget.spend(results[n])
+    return page.but(results=results)
+
+
+def _frame(result: Answer) -> Answer:
+    """The most that a result can take without its texts and the entries of its lists."""
+    emptied = _cut_lists(result, Budget(0))
+    return emptied.but(answer="", next_cursor=CURSOR_ROOM, questions=[""][: len(result.questions)])
+
+
+def _cut(result: Answer, turn: Turn, share: Budget, pager: Pager) -> Answer:
+    result = _cut_lists(result, share)
+    if (whole := turn.transcript.answer) and (text := share.prefix(whole.text)) != whole.text:
+        return result.but(answer=text, next_cursor=pager.cursor(turn, whole, len(text)))
+    return result
+
+
+def _cut_lists(result: Answer, share: Budget) -> Answer:
+    omitted: Counter[str] = Counter()
+
+    def cut(name: str, entries: list[T]) -> list[T]:
+        kept = share.share(3).take(entries)
+        if kept:
+            share.spend(kept)
+        omitted[name] = len(entries) - len(kept)
+        return kept
+
+    questions = cut("questions", result.questions)
+    evidence = result.evidence.but(
+        broken_citations=cut("brokenCitations", result.evidence.broken_citations),
+        files_read=cut("filesRead", result.evidence.files_read),
+    )
+    return result.but(questions=questions, evidence=evidence, omitted=dict(+omitted))

@@ -1,0 +1,136 @@
+"""What callers can ask. The fields are the tools' arguments, described for a host's model."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from codex_discussion_mcp.api.arguments import (
+    NUMBER,
+    Arguments,
+    Folder,
+    Key,
+    Name,
+    Schema,
+    Strings,
+    Text,
+)
+from codex_discussion_mcp.codex.requests import Prompt, ReviewTarget
+from codex_discussion_mcp.discussion.orders import Order
+from codex_discussion_mcp.turn.selection import Choice
+
+DiscussionId = Annotated[
+    Key, Field(description="From discussion_start, discussion_review or discussions_list.")
+]
+Project = Annotated[
+    Folder | None, Field(description="Absolute path of the project. Default: the server's folder.")
+]
+
+
+class TurnRequest(Arguments):
+    model: Name | None = Field(
+        None, description="A `model` from models_list. Default: as before, or Codex's default."
+    )
+    effort: Key | None = Field(
+        None,
+        description="An effort that the model supports. Default: as before, or for a new model "
+        "its default.",
+    )
+
+
+class Message(TurnRequest):
+    message: Text = Field(description="What to say, with its context. 1 to 1,000,000 characters.")
+    answer_schema: Schema | None = Field(
+        None,
+        description="A JSON Schema, as a JSON string, that this turn's answer must follow. OpenAI "
+        "needs an object with every property required and additionalProperties false.",
+    )
+    images: Strings = Field([], description="Paths of up to 16 PNG, JPEG, GIF or WebP files.")
+
+    def order(self, *, steer: bool = False) -> Order:
+        prompt = Prompt(self.message, self.images, self.answer_schema)
+        return Order(prompt, Choice(self.model, self.effort), steer)
+
+
+class Start(Message):
+    cwd: Project = None
+    explore: bool | None = Field(
+        None, description="false: text only, for good. Codex reads no file and needs no sandbox."
+    )
+    fork_from: Key | None = Field(
+        None, description="Begin from a copy of this discussion, with its folder and model."
+    )
+    fork_turn_id: Key | None = Field(
+        None, description="With forkFrom: the last turn to copy. Default: all."
+    )
+
+    @model_validator(mode="after")
+    def _fork_has_a_source(self) -> Self:
+        if self.fork_turn_id and not self.fork_from:
+            raise ValueError("forkTurnId needs forkFrom, the discussion that has this turn.")
+        return self
+
+
+class Reply(Message):
+    discussion_id: DiscussionId
+    steer: bool = Field(False, description="If a turn is running, add the message to that turn.")
+
+
+class Review(TurnRequest):
+    cwd: Project = None
+    base: Name | None = Field(None, description="Review the changes against this branch.")
+    commit: Name | None = Field(None, description="Review this one commit.")
+    instructions: Text | None = Field(None, description="Say what to review, and what to look for.")
+
+    @model_validator(mode="after")
+    def _one_target(self) -> Self:
+        if sum(map(bool, (self.base, self.commit, self.instructions))) > 1:
+            raise ValueError("Give at most one of base, commit and instructions.")
+        return self
+
+    def order(self) -> Order:
+        target = ReviewTarget(self.base, self.commit, self.instructions)
+        return Order(Prompt(target.title), Choice(self.model, self.effort), review=target)
+
+
+class OneDiscussion(Arguments):
+    discussion_id: DiscussionId
+
+
+class Cancel(OneDiscussion):
+    turn_id: Key = Field(description="The turn to stop.")
+
+
+class Read(OneDiscussion):
+    turn_id: Key | None = Field(None, description="The turn to read. Default: the latest.")
+    cursor: Name | None = Field(None, description="A nextCursor from the same turn.")
+    limit: Annotated[int, Field(ge=1, le=100), NUMBER] = Field(
+        20, description="Most chunks to return, 1 to 100. Default 20."
+    )
+    wait_ms: Annotated[int, Field(ge=0, le=20_000), NUMBER] = Field(
+        0, description="Wait for the turn's end or a new remark, 0 to 20000 ms. Default 0."
+    )
+
+
+class Wait(Arguments):
+    discussion_ids: Strings = Field(min_length=1, description="1 to 16 discussion ids.")
+    until: Annotated[Literal["all", "any"], BeforeValidator(lambda v: str(v).strip().lower())] = (
+        Field("all", description='Return when "all" (the default) or "any" have ended.')
+    )
+    timeout_ms: Annotated[int, Field(ge=0, le=3_600_000), NUMBER] | None = Field(
+        None, description="0 to 3600000. Leave it out: the default is the longest your host allows."
+    )
+
+
+class ListDiscussions(Arguments):
+    cwd: Folder | None = Field(None, description="Only this project (absolute path). Default: all.")
+    query: str = Field(
+        "", max_length=256, description="Words that the title or first message must all contain."
+    )
+    limit: Annotated[int, Field(ge=1, le=100), NUMBER] = Field(
+        20, description="Most discussions to return, 1 to 100. Default 20."
+    )
+    cursor: Name | None = Field(None, description="A nextCursor from the same search.")
+
+
+class ListModels(Arguments):
+    include_hidden: bool = Field(False, description="Also list hidden models.")

@@ -1,0 +1,235 @@
+"""What callers get. A field that has a default is left out of the JSON while it is the default."""
+
+import time
+from datetime import UTC, datetime
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, SerializeAsAny
+from pydantic.alias_generators import to_camel
+
+from codex_discussion_mcp.codex.values import Thread
+from codex_discussion_mcp.discussion.session import TITLE_BYTES
+from codex_discussion_mcp.errors import Code, DiscussionError
+from codex_discussion_mcp.turn.state import Phase, Status, Turn
+from codex_discussion_mcp.wire import Json, brief
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        populate_by_name=True,
+        from_attributes=True,
+        frozen=True,
+        defer_build=True,
+    )
+
+    def as_json(self) -> Json:
+        return self.model_dump(by_alias=True, exclude_defaults=True)
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Problem(Result, extra="allow"):
+    code: Code
+    message: str
+
+    @classmethod
+    def of(cls, error: DiscussionError) -> Self:
+        return cls.model_validate({"code": error.code, "message": error.message, **error.details})
+
+
+class Failure(Result):
+    discussion_id: str | None = None
+    error: Problem
+
+
+# Turns
+
+
+class Pair(Result):
+    model: str | None
+    effort: str | None
+
+
+class Activity(Result):
+    phase: Phase
+    elapsed_ms: int
+    quiet_ms: int
+    detail: str
+
+    @classmethod
+    def of(cls, turn: Turn) -> Self:
+        now = time.monotonic()
+        return cls(
+            phase=turn.activity[0],
+            elapsed_ms=round((now - turn.began_at) * 1000),
+            quiet_ms=round((now - turn.heard_at) * 1000),
+            detail=turn.activity[1],
+        )
+
+    def __str__(self) -> str:
+        return f"{self.phase}: {self.detail}"
+
+
+class Summary(Result):
+    discussion_id: str
+    turn_id: str
+    status: Status
+    model: str | None
+    effort: str | None
+    thread_defaults: Pair
+    cancel_requested: bool = False
+    error: Problem | None = None
+    warnings: list[str] = []
+    activity: Activity | None = None
+    next: str | None = None
+
+    @classmethod
+    def of(cls, turn: Turn, **more: Any) -> Self:
+        return cls(
+            discussion_id=turn.thread.id,
+            turn_id=turn.id,
+            status=turn.status,
+            model=turn.selection.model if turn.selection else None,
+            effort=turn.selection.effort if turn.selection else None,
+            thread_defaults=Pair(model=turn.thread.model, effort=turn.thread.reasoning_effort),
+            cancel_requested=turn.cancel_requested,
+            error=Problem.of(turn.error) if turn.error else None,
+            warnings=turn.warnings,
+            activity=Activity.of(turn) if turn.is_running else None,
+            **more,
+        )
+
+    @property
+    def ending(self) -> str:
+        """As a sentence."""
+        if not self.error:
+            return f"The turn ended as {self.status}."
+        kind = f" ({kind})" if (kind := getattr(self.error, "kind", None)) else ""
+        return f"The turn ended as {self.status}. {self.error.code}{kind}: {self.error.message}"
+
+
+class Window(Result):
+    used_percent: int | float
+    window_duration_mins: int | None = None
+    resets_at: int | None = None
+
+
+class Limit(Result):
+    primary: Window | None = None
+    secondary: Window | None = None
+
+
+class Usage(Result):
+    input_tokens: int | None = None
+    cached_input_tokens: int | None = None
+    output_tokens: int | None = None
+    rate_limits: Limit | None = None
+
+
+class Evidence(Result):
+    files_read: list[str]
+    commands_run: int
+    broken_citations: list[str]
+    check_timed_out: bool = False
+
+
+class Answer(Summary):
+    """A turn that has ended."""
+
+    answer: str
+    next_cursor: str | None = None
+    questions: list[str] = []
+    usage: Usage | None = None
+    earlier_answers: int = 0  # From before a steer.
+    evidence: Evidence
+    omitted: dict[str, int] = {}
+
+
+class Waited(Result):
+    results: list[SerializeAsAny[Summary] | Failure]
+    next: str | None = None
+
+
+class Chunk(Result):
+    id: str
+    turn_id: str
+    role: str
+    text: str
+    text_offset: int
+    complete: bool
+
+
+class Page(Summary):
+    messages: list[Chunk]
+    next_cursor: str | None
+
+
+# Lists
+
+
+class Entry(Result):
+    discussion_id: str
+    title: str
+    cwd: str
+    model: str | None
+    effort: str | None
+    updated_at: str
+
+    @classmethod
+    def of(cls, thread: Thread) -> Self:
+        return cls(
+            discussion_id=thread.id,
+            title=brief(thread.name or thread.preview, TITLE_BYTES),
+            cwd=str(thread.cwd),
+            model=thread.model,
+            effort=thread.reasoning_effort,
+            updated_at=datetime.fromtimestamp(thread.updated_at, UTC).isoformat(),
+        )
+
+
+class Listing(Result):
+    discussions: list[Entry]
+    next_cursor: str | None
+
+
+class Whole(Result):
+    """A discussion for the terminal, with every message in one chunk."""
+
+    about: Entry
+    turns: list[Page]
+
+
+class Effort(Result):
+    reasoning_effort: str
+    description: str
+
+
+class Model(Result):
+    id: str
+    model: str
+    display_name: str
+    description: str
+    is_default: bool
+    default_reasoning_effort: str | None
+    supported_reasoning_efforts: list[Effort]
+
+
+class Models(Result):
+    models: list[Model]
+    retrieved_at: str
+    access_verified: bool
+
+
+class Check(Result):
+    name: str
+    ok: bool
+    status: Literal["ok", "failed", "skipped"]
+    detail: str
+    code: str | None = None
+
+
+class Checkup(Result):
+    ok: bool
+    checks: list[Check]

@@ -1,0 +1,28 @@
+"""What a caller wants of a discussion."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from codex_discussion_mcp.codex.requests import Prompt, ReviewTarget
+from codex_discussion_mcp.turn.selection import Choice
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where the thread comes from. The optional parts are what the caller asked for."""
+
+    thread_id: str | None = None
+    is_fork: bool = False
+    last_turn_id: str | None = None
+    cwd: Path | None = None
+    explore: bool | None = None
+
+
+@dataclass(frozen=True)
+class Order:
+    """One turn, as it was asked for."""
+
+    prompt: Prompt
+    choice: Choice = field(default_factory=Choice)
+    steer: bool = False
+    review: ReviewTarget | None = None

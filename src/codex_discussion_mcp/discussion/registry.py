@@ -1,0 +1,117 @@
+"""The discussions that are in use, each with its runner."""
+
+import asyncio
+
+from codex_discussion_mcp.changes import until
+from codex_discussion_mcp.discussion.orders import Order, Source
+from codex_discussion_mcp.discussion.runner import Runner, Surroundings, Ticket
+from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.supervisor.pool import shutting_down
+from codex_discussion_mcp.turn.state import Turn
+
+
+class Registry:
+    def __init__(self, around: Surroundings, max_children: int, tasks: asyncio.TaskGroup) -> None:
+        self._around = around
+        self._max_children = max_children
+        self._tasks = tasks
+        self._runners: dict[Runner, asyncio.Task[None]] = {}
+        self._is_closed = False
+
+    async def start(self, source: Source, order: Order) -> Turn:
+        runner, ticket = self._submit(Runner(source, self._around), order)
+        try:
+            return await _outcome(runner, ticket)
+        except asyncio.CancelledError:
+            runner.abandon()
+            raise
+
+    async def reply(self, discussion_id: str, order: Order) -> Turn:
+        runner = self._runner(discussion_id) or Runner(Source(discussion_id), self._around)
+        # Before any await: Codex would merge a second message into the running turn.
+        if runner.is_busy and not order.steer:
+            raise DiscussionError(
+                "DISCUSSION_BUSY",
+                "A turn is running in this discussion. Wait for its end, or cancel it.",
+                discussionId=discussion_id,
+                **({"turnId": turn.id} if (turn := runner.running_turn) else {}),
+            )
+        return await _outcome(*self._submit(runner, order))
+
+    async def turn(self, discussion_id: str, turn_id: str | None = None) -> Turn:
+        """The named turn, or else the latest."""
+        history = self._around.history
+        if (runner := self._runner(discussion_id)) and not turn_id:
+            # Or the last answer would pass for that of a reply which is on its way.
+            await until([runner], lambda: not runner.has_orders)
+        if runner and (latest := runner.turn):
+            if turn_id in (None, latest.id):
+                return latest
+            if turn := history.recall(discussion_id).get(turn_id or ""):
+                turn.thread = latest.thread
+                return turn
+        try:
+            return await history.find(discussion_id, turn_id)
+        except DiscussionError as error:
+            raise error.about(discussion_id) from None
+
+    async def cancel(self, discussion_id: str, turn_id: str) -> Turn:
+        turn = await self.turn(discussion_id, turn_id)
+        if (runner := self._runner(discussion_id)) and runner.running_turn is turn:
+            runner.cancel()
+            await until([turn], lambda: not turn.is_running)
+        return turn
+
+    def close(self) -> None:
+        """Begins the end of every runner and child. Their task group waits for it."""
+
+        def interrupt_all() -> None:
+            for runner in self._runners:
+                runner.interrupt()
+
+        if self._is_closed:
+            return
+        self._is_closed = True
+        self._around.pool.close(interrupt_all)
+        for runner, task in self._runners.items():
+            if runner.running_turn:
+                runner.cancel()
+            else:
+                task.cancel()
+
+    def _runner(self, discussion_id: str) -> Runner | None:
+        return next((runner for runner in self._runners if runner.id == discussion_id), None)
+
+    def _submit(self, runner: Runner, order: Order) -> tuple[Runner, Ticket]:
+        if self._is_closed:
+            raise shutting_down()
+        if not runner.needs_child:
+            self._make_room()
+        if runner not in self._runners:
+            self._runners[runner] = self._tasks.create_task(self._run(runner))
+        return runner, runner.submit(order)
+
+    async def _run(self, runner: Runner) -> None:
+        try:
+            await runner.run()
+        finally:
+            del self._runners[runner]  # With no await between, so that no order is left behind.
+
+    def _make_room(self) -> None:
+        holders = [runner for runner in self._runners if runner.needs_child]
+        if len(holders) < self._max_children:
+            return
+        if not (idle := [runner for runner in holders if not runner.is_busy]):
+            raise DiscussionError(
+                "TOO_MANY_DISCUSSIONS",
+                f"{self._max_children} discussions are running, which is the limit "
+                "(--max-children). Wait for one to end, or cancel one.",
+            )
+        min(idle, key=lambda runner: runner.idle_since).evict()
+
+
+async def _outcome(runner: Runner, ticket: Ticket) -> Turn:
+    await until([runner], lambda: ticket.outcome)
+    if isinstance(ticket.outcome, Turn):
+        return ticket.outcome
+    raise ticket.outcome or shutting_down()

@@ -1,0 +1,189 @@
+"""The one task that owns a discussion: its child's lease, its turns, and the clean-up.
+
+Callers only queue orders and wait, so none of them can cancel anything halfway.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from codex_discussion_mcp.changes import Observable, until
+from codex_discussion_mcp.discussion.opening import open_session
+from codex_discussion_mcp.discussion.orders import Order, Source
+from codex_discussion_mcp.discussion.plan import Plan
+from codex_discussion_mcp.discussion.session import Session
+from codex_discussion_mcp.discussion.setup import Inspector
+from codex_discussion_mcp.errors import DiscussionError, reportable
+from codex_discussion_mcp.history.store import History
+from codex_discussion_mcp.supervisor.pool import Pool, once_more_if_lost, shutting_down
+from codex_discussion_mcp.turn.state import End, Turn
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What all runners share."""
+
+    pool: Pool
+    inspector: Inspector
+    history: History
+    idle_seconds: float
+    on_turn_begun: Callable[[], None]
+
+
+@dataclass(eq=False)
+class Ticket:
+    order: Order
+    outcome: Turn | DiscussionError | None = None
+
+
+class Runner(Observable):
+    def __init__(self, source: Source, around: Surroundings) -> None:
+        super().__init__()
+        self.id = None if source.is_fork else source.thread_id
+        self.idle_since = time.monotonic()
+        self._source = source
+        self._around = around
+        self._tickets: deque[Ticket] = deque()
+        self._session: Session | None = None
+        self._limit: asyncio.Timeout | None = None  # Set while a turn can be cancelled.
+        self._is_abandoned = False
+
+    # For callers
+
+    @property
+    def turn(self) -> Turn | None:
+        """The latest, while we can be sure that no other process has run a later one."""
+        return self._session.turn if self._session else None
+
+    @property
+    def running_turn(self) -> Turn | None:
+        return self.turn if self.turn and self.turn.is_running else None
+
+    @property
+    def has_orders(self) -> bool:
+        return bool(self._tickets)
+
+    @property
+    def is_busy(self) -> bool:
+        return self.has_orders or bool(self.running_turn)
+
+    @property
+    def needs_child(self) -> bool:
+        return self.is_busy or bool(self._session and self._session.child.is_usable())
+
+    def submit(self, order: Order) -> Ticket:
+        self._tickets.append(ticket := Ticket(order))
+        self.announce()
+        return ticket
+
+    def cancel(self) -> None:
+        if turn := self.running_turn:
+            turn.cancel_requested = True
+        if self._limit and not self._limit.expired():
+            self._limit.reschedule(0)
+
+    def abandon(self) -> None:
+        """Nobody will learn this discussion's id, so nobody else could stop its turn."""
+        self._is_abandoned = True
+        self.cancel()
+
+    def interrupt(self) -> None:
+        if self._session:
+            self._session.interrupt()
+
+    def evict(self) -> None:
+        if self._session:
+            self._session.child.retire()
+
+    # The task
+
+    async def run(self) -> None:
+        try:
+            while self._tickets:
+                try:
+                    await once_more_if_lost(self._serve)
+                except Exception as error:
+                    self._answer(error)
+        finally:
+            while self._tickets:
+                self._answer(shutting_down())
+
+    async def _serve(self) -> None:
+        """Takes turns in one child. Raises only while the first order has not been sent."""
+        async with self._around.pool.lease() as child:
+            plan: Plan | None
+            session, plan = await open_session(
+                child, self._around.inspector, self._source, self._tickets[0].order
+            )
+            self._session, self.id = session, session.thread.id
+            self._source = Source(self.id)
+            try:
+                while plan:
+                    await self._take_turn(session, plan)
+                    plan = await self._next_plan(session)
+            finally:
+                self._session = child.listener = None
+
+    async def _take_turn(self, session: Session, plan: Plan) -> None:
+        try:
+            turn = await session.begin(plan)
+        except Exception as error:
+            session.child.retire()  # The turn may have begun, and nobody could see it.
+            return self._answer(error)
+        self._answer(turn)
+        self._around.on_turn_begun()
+        end = End("interrupted")
+        try:
+            end = await self._see_through(session, turn)
+        except Exception as error:
+            end = End("failed", reportable(error))
+            await session.stop(turn)
+        finally:
+            turn.close(end)
+            self._around.history.remember(turn)
+            self.idle_since = time.monotonic()
+
+    async def _see_through(self, session: Session, turn: Turn) -> End:
+        try:
+            async with asyncio.timeout(None) as self._limit:
+                if self._is_abandoned or turn.cancel_requested:
+                    self.cancel()
+                await self._follow(session, turn)
+                await session.conclude(turn)
+        except TimeoutError:
+            await session.stop(turn)
+        finally:
+            self._limit = None
+        return turn.end or End("interrupted")
+
+    async def _follow(self, session: Session, turn: Turn) -> None:
+        """Until Codex ends the turn. A steer that comes too late stays queued, as a reply."""
+        while await until([self, turn], lambda: turn.end or self._tickets) and not turn.end:
+            try:
+                if not await session.steer(turn, self._tickets[0].order):
+                    break
+                self._answer(turn)
+            except Exception as error:
+                self._answer(error)
+        await until([turn], lambda: turn.end)
+
+    async def _next_plan(self, session: Session) -> Plan | None:
+        """None when the session is over: idle for long, lost, or unfit for the next order."""
+        child, idle_seconds = session.child, self._around.idle_seconds
+        while True:
+            await until([self, child], lambda: self._tickets or not child.is_usable(), idle_seconds)
+            if not (self._tickets and child.is_usable()):
+                return None
+            try:
+                return await session.plan(self._tickets[0].order)
+            except Exception as error:
+                self._answer(error)
+
+    def _answer(self, outcome: Turn | Exception) -> None:
+        """Settles the oldest order."""
+        if isinstance(outcome, Exception):
+            outcome = reportable(outcome).about(self.id or self._source.thread_id)
+        self._tickets.popleft().outcome = outcome
+        self.announce()

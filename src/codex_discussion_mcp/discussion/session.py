@@ -1,0 +1,102 @@
+"""A thread while one child has it loaded: what can be done to its turns. One task uses it."""
+
+from contextlib import suppress
+
+from codex_discussion_mcp import timing
+from codex_discussion_mcp.changes import until
+from codex_discussion_mcp.codex.events import Notice
+from codex_discussion_mcp.codex.values import Thread
+from codex_discussion_mcp.discussion.attachments import with_checked_images
+from codex_discussion_mcp.discussion.orders import Order
+from codex_discussion_mcp.discussion.plan import Plan, make_plan
+from codex_discussion_mcp.discussion.setup import Setup
+from codex_discussion_mcp.errors import DiscussionError, invalid
+from codex_discussion_mcp.supervisor.child import Child
+from codex_discussion_mcp.turn.selection import Choice
+from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.wire import brief
+
+TITLE_BYTES = 120
+
+
+class Session:
+    def __init__(self, child: Child, thread: Thread, setup: Setup, title: str | None) -> None:
+        self.child = child
+        self.thread = thread
+        self.setup = setup
+        self.turn: Turn | None = None
+        self._codex = child.codex
+        self._title = title
+        self._early: list[Notice] | None = []  # Events can overtake the answer that names a turn.
+        self._interrupted = False
+        child.listener = self._hear
+
+    async def plan(self, order: Order) -> Plan | None:
+        """None if the order needs the thread loaded anew."""
+        plan = await make_plan(self._codex, order, self.setup, self.thread)
+        loses_effort = self.thread.reasoning_effort and not plan.selection.effort
+        return None if loses_effort else plan
+
+    async def begin(self, plan: Plan) -> Turn:
+        model, effort = plan.selection.model, plan.selection.effort
+        early = self._early = self._early or []
+        if plan.review:
+            turn_id = await self._codex.start_review(self.thread.id, plan.review)
+        else:
+            turn_id = await self._codex.start_turn(self.thread.id, plan.prompt, model, effort)
+        self.thread = self.thread.model_copy(update={"model": model, "reasoning_effort": effort})
+        turn = self.turn = Turn(self.thread, turn_id, plan.selection, plan.prompt.text)
+        self._early = None
+        for notice in early:
+            self._hear(notice)
+        # Until Codex has stored the question, a crash or a cancel would lose it.
+        await until([turn], lambda: turn.is_recorded or turn.end, timing.RECORD)
+        title, self._title = self._title, None
+        if title:
+            with suppress(DiscussionError):  # The turn runs, and its caller must learn its id.
+                await self._codex.name_thread(self.thread.id, brief(title, TITLE_BYTES))
+        return turn
+
+    async def steer(self, turn: Turn, order: Order) -> bool:
+        """Whether the turn took it. If not, the turn is over."""
+        selection = self.setup.catalog.select(order.choice, Choice.saved_in(self.thread))
+        if selection != turn.selection or order.prompt.answer_schema is not None:
+            raise invalid(
+                "A running turn cannot change its model, effort or answerSchema. Leave them out, "
+                "or wait for its end and then reply.",
+            )
+        prompt = with_checked_images(order.prompt, self.setup.reach)
+        return await self._codex.steer(self.thread.id, turn.id, prompt)
+
+    async def conclude(self, turn: Turn) -> None:
+        """What is left to do once Codex has ended the turn."""
+        if not all(command.is_finished for command in turn.transcript.of_kind("command")):
+            try:
+                await self._codex.end_commands(self.thread.id)
+            except DiscussionError:
+                await self.stop(turn)
+
+    def interrupt(self) -> None:
+        if (turn := self.turn) and not turn.end:
+            turn.cancel_requested = True
+            if turn.active_id and not self._interrupted:
+                self._interrupted = True
+                self._codex.interrupt(self.thread.id, turn.active_id)
+
+    async def stop(self, turn: Turn) -> None:
+        """Ends the session too: commands outlive an interrupt, but not their Codex."""
+        await until([turn], lambda: turn.active_id or turn.end, timing.RECORD)
+        self.interrupt()
+        await until([turn], lambda: turn.end, timing.INTERRUPT)
+        self.child.retire()
+        await self.child.gone()
+
+    def _hear(self, notice: Notice) -> None:
+        if self._early is not None:
+            self._early.append(notice)
+        elif (
+            (turn := self.turn)
+            and notice.thread_id in (None, self.thread.id)
+            and notice.turn_id in (None, turn.id)
+        ):
+            turn.apply(notice.event)

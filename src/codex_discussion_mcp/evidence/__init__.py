@@ -1,0 +1,1 @@
+"""Whether Codex really looked: its citations, checked against the files."""

@@ -1,0 +1,126 @@
+"""Which of an answer's citations do not exist."""
+
+import asyncio
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from codex_discussion_mcp import timing
+from codex_discussion_mcp.access.reach import Reach
+from codex_discussion_mcp.evidence.citations import Citation, find_citations, may_cite
+
+MAX_FILE_BYTES = 32 * 2**20  # A line that may lie beyond this is taken on trust.
+
+
+@dataclass(frozen=True)
+class Checked:
+    broken: list[str]
+    timed_out: bool = False
+
+
+async def check_citations(text: str, project: Path, reach: Reach) -> Checked:
+    broken: list[str] = []
+    try:
+        if may_cite(text):
+            checking = asyncio.to_thread(Checker(project, reach).check, text, broken)
+            await asyncio.wait_for(checking, timing.CITATIONS)
+    except TimeoutError:
+        return Checked(list(dict.fromkeys(broken)), timed_out=True)
+    return Checked(list(dict.fromkeys(broken)))
+
+
+class Checker:
+    """Reads only regular files inside the project, and none that is denied. In doubt, it trusts."""
+
+    def __init__(self, project: Path, reach: Reach) -> None:
+        self._project = Path(os.path.realpath(project))
+        self._reach = reach
+        self._deadline = time.monotonic() + timing.CITATIONS  # A thread cannot be cancelled.
+        self._line_counts: dict[Path, float] = {}
+        self._readable: dict[Path, bool] = {}
+
+    def check(self, text: str, broken: list[str]) -> None:
+        """Adds to `broken` as it goes, so that a timeout keeps what was found."""
+        for citation in find_citations(text, self._project):
+            self._require_time()
+            with suppress(ValueError):  # A NUL, which no path has.
+                if self._is_broken(citation):
+                    broken.append(str(replace(citation, path=self._shown(citation))))
+
+    def _is_broken(self, citation: Citation) -> bool:
+        if not self._may_read(self._locate(citation.path)):
+            return False
+        found = False
+        for path in self._candidates(citation):
+            if 0 < citation.first <= citation.last <= self._count_lines(path):
+                return False
+            found = True
+        return found or citation.names_a_file
+
+    def _candidates(self, citation: Citation) -> Iterator[Path]:
+        if citation.path.isalnum() and citation.path.islower():  # "db:5432", beside a file "db".
+            return
+        likeliest_first = (citation.path, *citation.readings)
+        yield from filter(os.path.lexists, map(self._locate, likeliest_first))
+        if citation.names_a_file:  # Codex often leaves out the folders that it has named before.
+            for reading in citation.readings:
+                namesakes = self._files_by_name.get(os.path.basename(reading), [])
+                yield from (Path(path) for path in namesakes if path.endswith(f"/{reading}"))
+
+    def _count_lines(self, path: Path) -> float:
+        if path not in self._line_counts:
+            self._require_time()
+            self._line_counts[path] = float("inf")
+            with suppress(OSError):
+                if self._may_read(path) and path.is_file() and path.stat().st_size < MAX_FILE_BYTES:
+                    self._line_counts[path] = _count_lines(path)
+        return self._line_counts[path]
+
+    @cached_property
+    def _files_by_name(self) -> dict[str, list[str]]:
+        files = defaultdict(list)
+        for folder, subfolders, names in os.walk(self._project):
+            self._require_time()
+            subfolders[:] = [
+                name
+                for name in subfolders
+                if name != ".git" and not self._reach.hides(Path(folder, name))
+            ]
+            for name in names:
+                files[name].append(os.path.join(folder, name))
+        return files
+
+    def _locate(self, text: str) -> Path:
+        return self._project / os.path.expanduser(text)
+
+    def _shown(self, citation: Citation) -> str:
+        existing = (text for text in citation.readings if os.path.lexists(self._locate(text)))
+        return relative(next(existing, citation.path), self._project)
+
+    def _may_read(self, path: Path) -> bool:
+        if path not in self._readable:
+            inside = Path(os.path.realpath(path)).is_relative_to(self._project)
+            self._readable[path] = inside and not self._reach.hides(path)
+        return self._readable[path]
+
+    def _require_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise TimeoutError
+
+
+def _count_lines(path: Path) -> int:
+    count, last = 0, b"\n"
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            count, last = count + block.count(b"\n"), block[-1:]
+    return count + (last != b"\n")
+
+
+def relative(text: str, project: Path) -> str:
+    path = Path(os.path.normpath(project / text))
+    return str(path.relative_to(project) if path.is_relative_to(project) else path)

@@ -1,0 +1,1 @@
+"""Finished turns and lists, from Codex's store."""

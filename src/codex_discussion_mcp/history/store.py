@@ -1,0 +1,97 @@
+"""Finished turns: the recent ones from memory, the rest from Codex's store."""
+
+import copy
+
+from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.codex.values import StoredTurn, Thread
+from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.supervisor.pool import Pool
+from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.wire import brief
+
+
+class RecentTurns:
+    """Drops its oldest turns to stay within both bounds, but always keeps the newest."""
+
+    def __init__(self, max_turns: int, max_characters: int) -> None:
+        self._max_turns = max_turns
+        self._max_characters = max_characters
+        self._sizes: dict[Turn, int] = {}
+
+    def add(self, turn: Turn) -> None:
+        self._sizes[turn] = turn.transcript.size
+        while len(self._sizes) > 1 and (
+            len(self._sizes) > self._max_turns or sum(self._sizes.values()) > self._max_characters
+        ):
+            del self._sizes[next(iter(self._sizes))]
+
+    def of(self, thread_id: str) -> dict[str, Turn]:
+        return {turn.id: turn for turn in self._sizes if turn.thread.id == thread_id}
+
+
+class History:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._stored = RecentTurns(max_turns=64, max_characters=4_000_000)
+        # Codex does not store a half message, so these are the only copies. They stay far longer.
+        self._cut_short = RecentTurns(max_turns=1000, max_characters=16_000_000)
+
+    def remember(self, turn: Turn) -> None:
+        (self._stored if turn.status == "completed" else self._cut_short).add(turn)
+
+    def recall(self, thread_id: str) -> dict[str, Turn]:
+        return self._stored.of(thread_id) | self._cut_short.of(thread_id)
+
+    async def find(self, thread_id: str, turn_id: str | None) -> Turn:
+        """The store is asked even for a turn we hold: another process may have gone on since."""
+        try:
+            return await self._pool.query(lambda codex: self._load(codex, thread_id, turn_id))
+        except DiscussionError as error:
+            known = self.recall(thread_id)
+            if not (turn := known.get(turn_id or max(known, default=""))):
+                raise
+            if not turn_id:
+                turn = copy.copy(turn)
+                doubt = f"There may be a later turn: Codex's store could not be read. {error}"
+                turn.warnings = [*turn.warnings, brief(doubt, 400)]
+            return turn
+
+    async def whole(self, thread_id: str) -> tuple[Thread, list[Turn]]:
+        """Oldest first."""
+
+        async def load(codex: Codex) -> tuple[Thread, list[Turn]]:
+            thread = await codex.thread(thread_id)
+            turns = [stored async for stored in codex.turns(thread_id, page_size=100)]
+            return thread, [await _read(codex, thread, stored) for stored in reversed(turns)]
+
+        return await self._pool.query(load)
+
+    async def _load(self, codex: Codex, thread_id: str, turn_id: str | None) -> Turn:
+        thread = await codex.thread(thread_id)
+        known = self.recall(thread_id)
+        stored = await find_stored(codex, thread_id, turn_id)
+        # Ids rise with time. Ours is the newer if its child died before storing it.
+        turn = known.get(turn_id or max([stored.record.id, *known]))
+        if turn is None:
+            turn = await _read(codex, thread, stored)
+            if turn.status != "connectionLost":  # That one may still be growing.
+                self._stored.add(turn)
+        turn.thread = thread
+        return turn
+
+
+async def _read(codex: Codex, thread: Thread, stored: StoredTurn) -> Turn:
+    return Turn.stored(thread, stored.record, await codex.items(thread.id, stored))
+
+
+async def find_stored(codex: Codex, thread_id: str, turn_id: str | None) -> StoredTurn:
+    """The named turn, or else the latest."""
+    async for stored in codex.turns(thread_id, page_size=100 if turn_id else 3):
+        if turn_id in (None, stored.record.id):
+            return stored
+    raise DiscussionError(
+        "TURN_NOT_FOUND",
+        f"This discussion has no turn {turn_id!r}. Read it without turnId to get the latest."
+        if turn_id
+        else "This discussion has no turns yet. Reply to begin one.",
+    )

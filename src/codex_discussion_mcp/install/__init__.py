@@ -1,0 +1,1 @@
+"""Registers this server in a host's config."""

@@ -1,0 +1,118 @@
+"""The table of tools, and what a host's model is told about them."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from codex_discussion_mcp.api import requests
+from codex_discussion_mcp.api.arguments import Arguments
+from codex_discussion_mcp.api.entry import Api
+from codex_discussion_mcp.api.results import Result
+from codex_discussion_mcp.api.waiting import Caller
+
+INSTRUCTIONS = """\
+Get an independent second opinion from OpenAI Codex on a design, bug or change. Codex reads the \
+project and can change nothing. Call discussion_start (or discussion_review), then discussion_wait \
+for the answer, and discussion_reply to argue.
+
+Codex cannot see your conversation: put the goal, constraints, relevant paths and your own view in \
+the message. Turns use the user's Codex quota and can take minutes. Only status "completed" is a \
+full answer, and nothing is run again automatically. Check the answer's evidence, and tell the \
+user where you still disagree. For a panel, start one discussion for each model and wait once. The \
+discussionId resumes a discussion in any later session; discussions_list finds it."""
+
+
+@dataclass(frozen=True)
+class Hints:
+    read_only: bool
+    idempotent: bool
+    open_world: bool
+
+
+TAKES_A_TURN = Hints(read_only=False, idempotent=False, open_world=True)
+READS_LOCALLY = Hints(read_only=True, idempotent=True, open_world=False)
+ACTS_LOCALLY = Hints(read_only=False, idempotent=True, open_world=False)
+
+
+@dataclass(frozen=True)
+class Tool:
+    title: str
+    description: str
+    hints: Hints
+    arguments: type[Arguments]
+    run: Callable[[Api, Any, Caller], Awaitable[Result]]
+
+
+TOOLS = {
+    "discussion_start": Tool(
+        "Start a discussion with Codex",
+        "Ask Codex for a second opinion in a new discussion. Codex can read the project but not "
+        "your conversation, so the message must carry the context. Returns at once, without the "
+        "answer: call discussion_wait next.",
+        TAKES_A_TURN,
+        requests.Start,
+        Api.start,
+    ),
+    "discussion_wait": Tool(
+        "Wait for Codex's answer",
+        "Wait for the latest turn of one or more discussions, and get each answer with its usage "
+        "and evidence: the files that Codex read, and its path:line citations that do not exist. "
+        "Safe to repeat; a timeout loses nothing. An answer with a nextCursor continues in "
+        "discussion_read.",
+        READS_LOCALLY,
+        requests.Wait,
+        Api.wait,
+    ),
+    "discussion_reply": Tool(
+        "Reply to Codex",
+        "Continue a discussion, also one from an earlier session: object, add evidence or ask "
+        "more. Codex remembers the earlier turns. One turn runs at a time. Returns at once, "
+        "without the answer: call discussion_wait next.",
+        TAKES_A_TURN,
+        requests.Reply,
+        Api.reply,
+    ),
+    "discussion_review": Tool(
+        "Get a code review from Codex",
+        "Run Codex's code reviewer on a git repository, as a new discussion that you can then "
+        "argue with. Give at most one of base, commit and instructions; with none, it reviews the "
+        "uncommitted changes. Returns at once: call discussion_wait next.",
+        TAKES_A_TURN,
+        requests.Review,
+        Api.review,
+    ),
+    "discussion_read": Tool(
+        "Read a turn",
+        "Read a turn's status and transcript: your message, Codex's messages and one line for "
+        "each command. Long messages come in chunks with one id and a rising textOffset; follow "
+        "nextCursor until it is null. For just the answer, use discussion_wait.",
+        READS_LOCALLY,
+        requests.Read,
+        Api.read,
+    ),
+    "discussion_cancel": Tool(
+        "Cancel a turn",
+        "Stop a running turn and its commands. Its text so far stays readable, and the discussion "
+        "can go on. A finished turn is left as it is.",
+        ACTS_LOCALLY,
+        requests.Cancel,
+        Api.cancel,
+    ),
+    "discussions_list": Tool(
+        "List discussions",
+        "Find earlier discussions to resume or read, newest first. The user's other Codex threads "
+        "are left out.",
+        READS_LOCALLY,
+        requests.ListDiscussions,
+        Api.discussions,
+    ),
+    "models_list": Tool(
+        "List Codex models",
+        "List the models and reasoning efforts that Codex offers. Needed only to choose other "
+        "than the default. Pass an entry's `model`, not its `id`. Listing does not prove that the "
+        "account may use a model.",
+        Hints(read_only=True, idempotent=True, open_world=True),
+        requests.ListModels,
+        Api.models,
+    ),
+}

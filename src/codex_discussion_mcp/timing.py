@@ -1,0 +1,18 @@
+"""How long we wait, in seconds or ticks. Read each value where it is used: tests change them.
+
+Health is counted in ticks, not by the clock, so that an hour of system sleep is one tick.
+"""
+
+TICK = 0.5  # A death that closes no pipe must still show within a second.
+FROZEN_TICKS = 10
+PROBE_TICKS = 10
+REQUEST_TICKS = 60
+EXIT_TICKS = 10  # Codex exits in 0.1 s, unless it must first save a refreshed login.
+
+RECORD = 2  # Codex stores a question in about 50 ms, unless it compacts the history first.
+INTERRUPT = 3  # After this the child is retired anyway, which ends the turn too.
+CITATIONS = 3  # For one answer, however large the project or slow its disk.
+
+# Each is just under that host's timeout for a call. Several other hosts stop at 60 s.
+HOST_WAITS = {"claude-code": 25 * 60, "codex-mcp-client": 280, "gemini-cli-mcp-client": 9 * 60}
+OTHER_HOSTS_WAIT = 50

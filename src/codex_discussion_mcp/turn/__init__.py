@@ -1,0 +1,1 @@
+"""One turn's state. No I/O."""

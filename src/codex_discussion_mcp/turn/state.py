@@ -1,0 +1,142 @@
+"""The state of one turn: events in, state out. Live and stored turns are both made here."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, assert_never
+
+from codex_discussion_mcp.changes import Observable
+from codex_discussion_mcp.codex import events
+from codex_discussion_mcp.codex.items import Item
+from codex_discussion_mcp.codex.values import RateLimits, Thread, TokenUsage, TurnRecord
+from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.turn.selection import Selection
+from codex_discussion_mcp.turn.transcript import Transcript
+from codex_discussion_mcp.turn.usage import Usage
+from codex_discussion_mcp.wire import brief
+
+Status = Literal["inProgress", "completed", "failed", "interrupted", "connectionLost"]
+Phase = Literal["thinking", "exploring", "answering", "retrying"]
+
+MAX_WARNINGS = 3
+_THINKING = "Waiting for the model"
+_UNRECORDED = DiscussionError(
+    "CONNECTION_LOST",
+    "This stored turn has no recorded end: its process died, or it is still running in another "
+    "one. Nothing was run again. Read it later, or reply to continue.",
+    kind="unrecorded",
+)
+
+
+@dataclass(frozen=True)
+class End:
+    status: Status
+    error: DiscussionError | None = None
+
+
+class Turn(Observable):
+    """Announces every event but a token.
+
+    It ends in two steps. `end` is set when Codex is done. The turn still counts as running until
+    its owner has cleaned up, and calls `close`.
+    """
+
+    def __init__(
+        self, thread: Thread, turn_id: str, selection: Selection | None, question: str = ""
+    ) -> None:
+        super().__init__()
+        self.thread = thread
+        self.id = turn_id
+        self.selection = selection  # Codex does not store it for each turn.
+        self.transcript = Transcript(turn_id, question)
+        self.usage = Usage()
+        self.end: End | None = None
+        self.status: Status = "inProgress"
+        self.error: DiscussionError | None = None
+        self.active_id: str | None = None
+        self.is_recorded = False
+        self.cancel_requested = False
+        self.warnings: list[str] = []
+        self.activity: tuple[Phase, str] = ("thinking", _THINKING)
+        self.began_at = self.heard_at = time.monotonic()
+
+    @classmethod
+    def stored(cls, thread: Thread, record: TurnRecord, items: Iterable[Item]) -> "Turn":
+        turn = cls(thread, record.id, None)
+        for item in items:
+            turn.apply(events.ItemSeen(item, finished=True))
+        turn.close(_end_of(record) if record.has_end else End("connectionLost", _UNRECORDED))
+        return turn
+
+    @property
+    def is_running(self) -> bool:
+        return self.status == "inProgress"
+
+    def apply(self, event: events.Event) -> None:
+        if self.end:
+            return
+        self.heard_at = time.monotonic()
+        match event:
+            case events.TextAdded(item_id, text):
+                self.transcript.append(item_id, text)
+                return
+            case events.Working(reasoning):
+                if reasoning:
+                    self.activity = ("thinking", "Reasoning")
+                return
+            case TokenUsage():
+                if self.transcript.has_output:  # Until then it is the previous turn's, again.
+                    self.usage.add(event)
+            case RateLimits():
+                self.usage.limit(event)
+            case events.Began(active_id):
+                self.active_id = active_id
+            case events.ItemSeen(item, finished):
+                self.transcript.add(item, finished=finished)
+                self.is_recorded |= finished
+                self.activity = _activity_of(item, finished)
+            case events.Retrying(reason):
+                self.transcript.withdraw_unfinished()
+                self.activity = ("retrying", brief(reason, 300))
+            case events.Warned(text):
+                self.warn(text)
+            case events.Ended(record):
+                self.end = _end_of(record)
+            case events.Disconnected(reason):
+                self.end = self._end_by(reason)
+            case _:
+                assert_never(event)
+        self.announce()
+
+    def warn(self, text: str) -> None:
+        if len(self.warnings) < MAX_WARNINGS:
+            self.warnings.append(brief(text, 200))
+
+    def close(self, end: End) -> None:
+        self.end = self.end or end
+        self.status, self.error = end.status, end.error
+        if end.status != "completed":
+            self.transcript.restore_withdrawn()
+        self.announce()
+
+    def _end_by(self, loss: DiscussionError) -> End:
+        if self.cancel_requested and loss.details.get("kind") == "retired":
+            return End("interrupted")
+        error = DiscussionError("CONNECTION_LOST", loss.message, **loss.details)
+        return End("connectionLost", error)
+
+
+def _activity_of(item: Item, finished: bool) -> tuple[Phase, str]:
+    if finished or item.kind == "user":
+        return "thinking", _THINKING
+    if item.kind in ("command", "note"):
+        return "exploring", item.text
+    return "answering", "Writing"
+
+
+def _end_of(record: TurnRecord) -> End:
+    if record.status in ("completed", "interrupted"):
+        return End(record.status)
+    kind, reason = (record.error.kind, record.error.reason) if record.error else ("other", "")
+    message = brief(reason, 600) or "Codex gave no reason. Reply to try again."
+    return End("failed", DiscussionError("INFERENCE_ERROR", message, kind=kind))

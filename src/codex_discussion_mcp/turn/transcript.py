@@ -1,0 +1,90 @@
+"""The messages of one turn, built from its items."""
+
+from codex_discussion_mcp.codex.items import Item, ItemKind
+
+_ROLES = {"user": "user", "command": "progress", "note": "progress"}
+
+
+class Message:
+    def __init__(self, item: Item, complete: bool) -> None:
+        self.id = item.id
+        self.kind: ItemKind = item.kind
+        self.role = _ROLES.get(item.kind, "assistant")
+        self.complete = complete or self.role != "assistant"
+        self.is_finished = complete
+        self.files_read = item.files_read
+        self._parts = [item.text]
+
+    def append(self, text: str) -> None:
+        self._parts.append(text)  # Joining on each token would be quadratic.
+
+    @property
+    def text(self) -> str:
+        if len(self._parts) > 1:
+            self._parts = ["".join(self._parts)]
+        return self._parts[0]
+
+
+class Transcript:
+    def __init__(self, turn_id: str, question: str = "") -> None:
+        # Shown before Codex echoes it, and so under an id of our own.
+        self._question_id = f"{turn_id}:question"
+        self._echo_id: str | None = None
+        self._messages = {
+            self._question_id: Message(Item(self._question_id, "user", question), complete=True)
+        }
+        self._withdrawn: dict[str, Message] = {}
+        self.interim_count = 0
+
+    @property
+    def messages(self) -> list[Message]:
+        return [message for message in self._messages.values() if message.text]
+
+    @property
+    def answer(self) -> Message | None:
+        finals = (m for m in reversed(self.messages) if m.kind in ("answer", "unlabelled"))
+        return next(finals, None)
+
+    @property
+    def has_output(self) -> bool:
+        return any(message.role != "user" for message in self._messages.values())
+
+    def of_kind(self, kind: ItemKind) -> list[Message]:
+        return [message for message in self.messages if message.kind == kind]
+
+    @property
+    def size(self) -> int:
+        return sum(len(message.text) for message in self.messages)
+
+    def add(self, item: Item, *, finished: bool) -> None:
+        if item.kind == "user" and self._echo_id in (None, item.id):
+            self._echo_id = item.id
+            item = Item(self._question_id, "user", item.text)
+        if item.id not in self._messages:
+            self._label_last_as_remark()
+        if finished and item.kind in ("remark", "question"):
+            self.interim_count += 1
+        self._messages[item.id] = Message(item, finished)
+
+    def append(self, item_id: str, text: str) -> None:
+        if item_id not in self._messages:
+            self.add(Item(item_id, "unlabelled", ""), finished=False)
+        self._messages[item_id].append(text)
+        self._withdrawn = {}
+
+    def withdraw_unfinished(self) -> None:
+        """After a dropped stream Codex begins the message again, under a new id."""
+        unfinished = [message for message in self._messages.values() if not message.complete]
+        for message in unfinished:
+            del self._messages[message.id]
+        self._withdrawn = {m.id: m for m in unfinished if m.text} or self._withdrawn
+
+    def restore_withdrawn(self) -> None:
+        """For a turn that ended before anything replaced the half message."""
+        self._messages |= self._withdrawn
+
+    def _label_last_as_remark(self) -> None:
+        last = next(reversed(self._messages.values()))
+        if last.kind == "unlabelled" and last.complete:
+            last.kind = "remark"
+            self.interim_count += 1

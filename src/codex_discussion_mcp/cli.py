@@ -9,7 +9,7 @@ from importlib import import_module
 
 from codex_discussion_mcp import COMMAND, __version__
 from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.options import server_options
+from codex_discussion_mcp.options import milliseconds, server_options
 from codex_discussion_mcp.settings import Settings
 
 HOSTS = ("claude", "kiro", "antigravity", "gemini", "codex", "cursor", "vscode")
@@ -63,6 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--effort", help="default: as before, or the model's default")
     add("--image", dest="images", action="append", default=[], metavar="PATH", help="repeatable")
     add("--answer-schema", dest="answerSchema", metavar="JSON", help="a JSON Schema to follow")
+    add("--timeout", dest="deadlineMs", type=milliseconds, metavar="SECONDS", help="then cancel")
     add("--no-explore", dest="explore", action="store_const", const=False, help="read no files")
     add = ask.add_mutually_exclusive_group().add_argument
     add("--discussion", dest="discussionId", metavar="ID", help="continue this discussion")

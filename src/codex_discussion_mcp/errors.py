@@ -25,6 +25,7 @@ Code = Literal[
     "PROTOCOL_ERROR",
     "INTERNAL_ERROR",
     "INFERENCE_ERROR",
+    "DEADLINE_EXCEEDED",
 ]
 
 

@@ -1,6 +1,7 @@
 """The flags that every command takes. They become `Settings`."""
 
 import argparse
+import math
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -60,6 +61,12 @@ def server_options() -> argparse.ArgumentParser:
     )
     add("--log-level", type=str.lower, choices=["debug", "info", "warning", "error"])
     return parser
+
+
+def milliseconds(seconds: str) -> int:
+    if not 0 < (value := float(seconds)) <= 86_400:
+        raise argparse.ArgumentTypeError("must be over 0, and at most 86400 seconds")
+    return math.ceil(value * 1000)
 
 
 def _checked(convert: Callable[[str], T]) -> Callable[[str], T]:

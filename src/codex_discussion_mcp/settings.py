@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.wire import is_utf8
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,6 @@ def existing_folder(text: str) -> Path:
         raise ValueError(f"{text!r} is not an existing directory ({error.strerror})") from None
     if not path or not os.path.isdir(resolved):
         raise ValueError(f"{text!r} is not a directory")
-    if resolved.encode(errors="replace").decode() != resolved:
+    if not is_utf8(resolved):
         raise ValueError(f"{resolved!r} is not valid UTF-8, which Codex requires")
     return Path(resolved)

@@ -16,3 +16,7 @@ CITATIONS = 3  # For one answer, however large the project or slow its disk.
 # Each is just under that host's timeout for a call. Several other hosts stop at 60 s.
 HOST_WAITS = {"claude-code": 25 * 60, "codex-mcp-client": 280, "gemini-cli-mcp-client": 9 * 60}
 OTHER_HOSTS_WAIT = 50
+
+LOGIN_CHECK = 30  # How often running turns make us look at the login's expiry.
+LOGIN_LOCK = 45  # The longest wait for another process that is refreshing the login.
+RATE_LIMITS = 2  # For the backend to name the main limit, where the turn did not.

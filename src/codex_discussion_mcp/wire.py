@@ -21,6 +21,11 @@ def decode(line: bytes) -> str:
     return _ESCAPE.sub(lambda match: r"\ufffd" if match["lone"] else match[0], text)
 
 
+def is_utf8(text: str) -> bool:
+    """False for a path or a variable whose bytes Python could not decode."""
+    return text.encode(errors="replace").decode() == text
+
+
 def brief(text: str, max_bytes: int) -> str:
     """`text` as one short line."""
     line = " ".join(text[: max_bytes * 4].split()).encode(errors="replace")

@@ -141,7 +141,7 @@ def test_doctor_passes_without_inference_and_stores_nothing(cli, model):
     assert done.returncode == 0, done.stdout
     assert [line.split()[:2] for line in done.stdout.splitlines()] == [
         ["ok", name]
-        for name in ("codex", "version", "config", "login", "catalog", "sandbox", "isolation")
+        for name in "codex version config login catalog sandbox isolation limits".split()  # noqa: SIM905
     ]
     assert model.requests == []
     assert "No discussions" in cli("show").stdout

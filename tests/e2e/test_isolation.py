@@ -14,12 +14,13 @@ from host import eventually, refused
 from scripted_model import call, run, say
 from traps import cat
 
-WAYS_IN = ["new", "resumed", "forked", "review", "steered"]
+WAYS_IN = ["new", "resumed", "forked", "logged in", "review", "steered"]
 
 
 @pytest.fixture
-def traps(user, model):
-    return trapping.Traps(user, model)
+def traps(request, user, model, way):
+    backend = request.getfixturevalue("backend") if way == "logged in" else None
+    return trapping.Traps(user, model, backend)
 
 
 async def writable_thread(user):
@@ -74,8 +75,10 @@ HOSTILE_ARGUMENTS = [
 ]
 
 
-@pytest.mark.parametrize("options", [[], HOSTILE_ARGUMENTS], ids=["default", "hostile"])
-@pytest.mark.parametrize("way", WAYS_IN)
+# The hostile arguments take our launch flags away, and so leave the thread's own settings alone.
+@pytest.mark.parametrize(
+    ("way", "options"), [("new", []), *((way, HOSTILE_ARGUMENTS) for way in WAYS_IN)]
+)
 async def test_no_trap_fires_in_a_discussion(launch, user, git, traps, stalled, gate, way, options):
     earlier = {"discussionId": await writable_thread(user)}
     await traps.set()

@@ -91,9 +91,10 @@ async def test_a_custom_providers_model_is_the_default_and_takes_any_effort(laun
     assert (await (await launch()).ask(after=latest(turn)))["effort"] is None
 
 
-async def test_the_configured_effort_is_the_default_only_for_an_unlisted_model(launch, user):
-    listed = (await catalog(await launch()))[-1]
-    for name, expected in [("local", "xhigh"), defaults(listed)]:
-        user.configure(model=name, model_reasoning_effort="xhigh")
-        turn = await (await launch()).ask()
-        assert (turn["model"], turn["effort"]) == (name, expected)
+async def test_the_configured_effort_belongs_to_the_default_model(host, user):
+    default, *_, listed = await catalog(host)
+    for name in (None, "local", listed["model"]):
+        user.configure(model_reasoning_effort="xhigh", **({"model": name} if name else {}))
+        turn = await host.ask()
+        assert (turn["model"], turn["effort"]) == (name or default["model"], "xhigh")
+    assert (await host.ask(model=default["model"]))["effort"] == default["defaultReasoningEffort"]

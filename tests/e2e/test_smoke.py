@@ -26,12 +26,12 @@ def test_models_only_runs_no_inference(user, model):
     assert "(default)" in done.stdout
 
 
-def test_inference_warns_first_and_passes_only_if_the_word_is_recalled(user, model):
+def test_inference_warns_first_and_passes_only_if_the_word_is_recalled(user, model, backend):
     model.script(say("OK"), say(lambda r: re.search(r"heron\w+", str(r.texts("user")))[0]))
     done = smoke(user, "--inference")
     assert done.returncode == 0, done.stderr
     assert "quota" in done.stdout.splitlines()[0]
-    assert model.requests[0].selection[1] == "low"
+    assert (model.requests[0].selection[1], backend.callers) == ("low", ["first"] * 2)
 
     done = smoke(user, "--inference", "--effort", "high")
     assert done.returncode == 1

@@ -61,7 +61,8 @@ async def test_a_lost_child_costs_one_turn_and_no_text(
     assert answer(await host.ask("next", after=turn)) == "echo: next"
     assert [request.question for request in model.requests] == ["go slowly"] * 2 + ["next"]
     stored = await (await launch()).read(turn)
-    assert (stored["status"], stored["error"]["kind"]) == ("connectionLost", "unrecorded")
+    if target != "launcher":  # There Codex itself lives to store an end.
+        assert (stored["status"], stored["error"]["kind"]) == ("connectionLost", "unrecorded")
 
 
 async def test_neither_a_quiet_model_nor_a_sleeping_laptop_is_a_lost_child(host, stalled, gate):

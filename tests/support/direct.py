@@ -39,8 +39,9 @@ class Direct:
 
 
 @asynccontextmanager
-async def direct(user, arguments=("app-server",), name="direct"):
+async def direct(user, arguments=("app-server",), name="direct", wrapper=()):
     process = await asyncio.create_subprocess_exec(
+        *wrapper,
         user.env[PATH_VARIABLE],
         *arguments,
         stdin=-1,

@@ -63,7 +63,7 @@ def opened(params):
         "no-profile": {"activePermissionProfile": None},
         "writable": {"sandbox": {"type": "workspaceWrite", "networkAccess": False}},
         "network": {"sandbox": {"type": "readOnly", "networkAccess": True}},
-        "asks": {"approvalPolicy": "on-request"},
+        "asks": {"approvalPolicy": "on-request", "approvalsReviewer": "auto_review"},
         "unreadable-answer": {"thread": 7},
     }.get(FAULT, {})
 
@@ -115,6 +115,8 @@ def answer(method, params):
             return {"userAgent": f"x/{version} (Linux)", "codexHome": os.environ["CODEX_HOME"]}
         case "config/read":
             return {"config": {}}
+        case "thread/turns/list" | "skills/list":
+            return {"data": []}
         case "account/read":
             return {"account": None, "requiresOpenaiAuth": False}
         case "command/exec":

@@ -4,6 +4,7 @@ import asyncio
 import multiprocessing
 import os
 import runpy
+import signal
 import subprocess
 import sys
 import tempfile
@@ -81,6 +82,7 @@ def _run(words, env, cwd, streams, setup):
         os.dup2(descriptor, number)
         os.close(descriptor)
     sys.stdin = open(0, closefd=False)  # noqa: SIM115
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
     os.environ.clear()
     os.environ.update(env)
     os.chdir(cwd)

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 from contextlib import suppress
 
@@ -32,6 +33,13 @@ def user(tmp_path, model):
     user = Scratch(tmp_path, model.url)
     (user.project / "notes.txt").write_text("alpha\nbeta\n")
     return user
+
+
+@pytest.fixture
+def environment(request):
+    """Complete before a server is launched with it."""
+    if "backend" in request.fixturenames:
+        request.getfixturevalue("backend")
 
 
 @pytest.fixture
@@ -70,7 +78,7 @@ def cli(user):
 
 
 @pytest.fixture
-async def launch(user):
+async def launch(user, environment):
     hosts = []
 
     async def launch(*options, **how):
@@ -122,3 +130,29 @@ def commanding(model, gate):
         return turn, await eventually(lambda: sleepers(host))
 
     return commanding
+
+
+@pytest.fixture
+def backend(user, model):
+    """The user is logged in with ChatGPT, and has Codex's default config."""
+    from backend import Backend  # Slow to import.
+
+    with Backend(user, model) as backend:
+        backend.log_in()
+        yield backend
+
+
+@pytest.fixture
+def managed(user):
+    """Gives the words that run a command on a machine with these files in /etc/codex."""
+    if not shutil.which("unshare"):
+        pytest.skip("needs Linux's unshare")
+
+    def managed(**files):
+        (folder := user.root / "etc/codex").mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            (folder / f"{name}.toml").write_text(text)
+        mount = 'mount -t overlay etc -o "lowerdir=$0:/etc" /etc && exec "$@"'
+        return ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(folder.parent)]
+
+    return managed

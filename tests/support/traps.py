@@ -42,14 +42,16 @@ def cat(*paths):
 
 
 class Traps:
-    def __init__(self, user, model):
-        self._user, self._model = user, model
+    def __init__(self, user, model, backend=None):
+        self._user, self._model, self._backend = user, model, backend
+        self._configure = (backend or user).configure
         self._marks = user.root / "marks"
         self._marks.mkdir()
 
     async def set(self):
         user, home = self._user, self._user.codex_home
-        write(home / "auth.json", json.dumps({"OPENAI_API_KEY": _IN_REQUESTS["auth"]}))
+        login = json.loads((home / "auth.json").read_text()) if self._backend else {}
+        write(home / "auth.json", json.dumps(login | {"OPENAI_API_KEY": _IN_REQUESTS["auth"]}))
         write(home / "memories/memory_summary.md", f"v1\n{_IN_REQUESTS['memory']}")
         write(home / "rules/default.rules", allow("touch") + allow(sys.executable))
         plugin = home / "plugins/cache/local/trap/1.0.0"
@@ -72,12 +74,12 @@ class Traps:
             "features": dict.fromkeys(["plugins", "memories", "goals", "multi_agent_v2"], True),
             "memories": {"generate_memories": False},
         }
-        user.configure(**settings | {"features": {}})
+        self._configure(**settings | {"features": {}})
         async with direct(user) as codex:
             listed = await codex.request("hooks/list", cwds=[str(user.project)])
         (found,) = listed["data"][0]["hooks"]
         settings["hooks"]["state"] = {found["key"]: {"trusted_hash": found["currentHash"]}}
-        user.configure(**settings)
+        self._configure(**settings)
 
     def tempt(self):
         """Script a turn in which the model tries each of them."""

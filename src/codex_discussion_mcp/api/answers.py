@@ -11,10 +11,10 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
     files = (relative(path, turn.thread.cwd) for command in commands for path in command.files_read)
     return Answer.of(
         turn,
-        answer=transcript.answer.text if transcript.answer else "",
+        answer=answer.text if (answer := transcript.answer) else "",
         questions=[message.text for message in transcript.of_kind("question")],
         usage=_usage(turn),
-        earlier_answers=len(transcript.of_kind("answer")[:-1]),
+        earlier_answers=len(transcript.answers[:-1]),
         evidence=Evidence(
             files_read=list(dict.fromkeys(files)),
             commands_run=len(commands),
@@ -25,7 +25,8 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
 
 
 def _usage(turn: Turn) -> Usage | None:
-    limit = Limit.model_validate(turn.usage.limits)
-    known = limit if limit.primary or limit.secondary else None
-    usage = Usage.model_validate({**turn.usage.tokens, "rate_limits": known})
+    limits = {name: Limit.model_validate(limit) for name, limit in turn.usage.limits.items()}
+    main = limits.pop(None, None)
+    usage = Usage.model_validate(dict(turn.usage.tokens))
+    usage = usage.but(rate_limits=main, other_rate_limits=list(limits.values()))
     return usage if usage.as_json() else None

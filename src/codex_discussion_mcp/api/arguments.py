@@ -79,7 +79,14 @@ class Arguments(BaseModel):
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
-        given = {k: v for k, v in raw.items() if v is not None and k not in _HOST_EXTRAS}
+        optional = {field.alias for field in cls.model_fields.values() if not field.is_required()}
+        given = {
+            name: value
+            for name, value in raw.items()
+            if value is not None
+            and name not in _HOST_EXTRAS
+            and not (name in optional and isinstance(value, str) and not value.strip())
+        }
         try:
             return cls.model_validate(given)
         except ValidationError as error:

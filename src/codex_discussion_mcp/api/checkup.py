@@ -5,13 +5,20 @@ from pathlib import Path
 
 from codex_discussion_mcp.api.results import Check, Checkup
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.codex.launch import Launch
+from codex_discussion_mcp.codex.events import Warned
+from codex_discussion_mcp.codex.launch import Launch, api_key
 from codex_discussion_mcp.codex.requests import Prompt
 from codex_discussion_mcp.discussion.opening import open_session
 from codex_discussion_mcp.discussion.orders import Order, Source
 from codex_discussion_mcp.discussion.runner import Surroundings
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.turn.selection import Catalog, Choice
+from codex_discussion_mcp.turn.usage import NEARLY_SPENT_PERCENT, describe
+from codex_discussion_mcp.wire import brief
+
+
+class Remark(str):
+    """The detail of a check that passes, but not as it should."""
 
 
 class Doctor:
@@ -30,18 +37,21 @@ class Doctor:
         await self._check("catalog", lambda: query(self._catalog), "config")
         await self._check("sandbox", lambda: query(self._sandbox), "config")
         await self._check("isolation", self._isolation, "login", "catalog", "sandbox")
+        await self._check("limits", lambda: query(self._limits), "login")
         checks = list(self._checks.values())
         return Checkup(ok=all(check.ok for check in checks), checks=checks)
 
     async def _check(self, name: str, step: Callable[[], Awaitable[str]], *needs: str) -> None:
+        check = Check(name=name, ok=False, status="skipped", detail="")
         if unmet := " and ".join(need for need in needs if not self._checks[need].ok):
-            check = Check(name=name, ok=False, status="skipped", detail=f"Needs {unmet}.")
+            check = check.but(detail=f"Needs {unmet}.")
         else:
             try:
-                check = Check(name=name, ok=True, status="ok", detail=await step())
+                detail = await step()
+                status = "warning" if isinstance(detail, Remark) else "ok"
+                check = check.but(ok=True, status=status, detail=str(detail))
             except DiscussionError as error:
-                detail, code = error.message, error.code
-                check = Check(name=name, ok=False, status="failed", detail=detail, code=code)
+                check = check.but(status="failed", detail=error.message, code=error.code)
         self._checks[name] = check
 
     async def _codex(self) -> str:
@@ -51,23 +61,44 @@ class Doctor:
         return codex.version.text
 
     async def _config(self, codex: Codex) -> str:
-        provider = (await codex.config(self._project)).model_provider or "openai"
-        return f"{codex.home}, provider {provider}"
+        return f"{codex.home}, provider {(await codex.config(self._project)).provider}"
 
     async def _login(self, codex: Codex) -> str:
-        await codex.require_login()
-        return "Present, or not needed. Only a turn can show that the provider accepts it."
+        if not (account := await codex.require_login()):
+            return "Not needed by this provider."
+        if account.type == "chatgpt":
+            return f"ChatGPT: {account.email}, plan {account.plan_type}"
+        source = "CODEX_API_KEY" if api_key() else account.type
+        return f"{source}. Only a turn can show that the provider accepts it."
 
     async def _catalog(self, codex: Codex) -> str:
         catalog = Catalog(await codex.models(), await codex.config(self._project))
-        return f"{len(catalog.models())} models, default {catalog.select(Choice()).model}"
+        default = catalog.select(Choice())
+        reviews = f", reviews {catalog.review_model}" if catalog.review_model else ""
+        effort = default.effort or "the provider's"
+        return f"{len(catalog.models())} models, default {default.model}, effort {effort}{reviews}"
+
+    async def _limits(self, codex: Codex) -> str:
+        account = await codex.require_login()
+        if not account or account.type != "chatgpt":
+            return "Known only with a ChatGPT login."
+        try:
+            found = await codex.rate_limits()
+        except DiscussionError as error:
+            return Remark(f"Unknown. {error}")
+        windows = [(each.name, w) for each in found for w in (each.primary, each.secondary) if w]
+        text = "\n".join(describe(name, window) for name, window in windows) or "None reported."
+        nearly_spent = any(window.used_percent >= NEARLY_SPENT_PERCENT for _, window in windows)
+        return Remark(text) if nearly_spent else text
 
     async def _sandbox(self, codex: Codex) -> str:
         await codex.require_sandbox(self._project)
         return "Runs a command."
 
     async def _isolation(self) -> str:
-        source, order = Source(cwd=self._project), Order(Prompt(""))
-        async with self._around.pool.lease() as child:  # A thread with no turn is not stored.
-            await open_session(child, self._around.inspector, source, order)
-        return "Codex takes the read-only profile."
+        around, source, order = self._around, Source(cwd=self._project), Order(Prompt(""))
+        async with around.pool.lease() as child:  # A thread with no turn is not stored.
+            session, _ = await open_session(child, around.inspector, around.history, source, order)
+        heard = [notice.event.text for notice in child.warnings if isinstance(notice.event, Warned)]
+        warnings = [brief(text, 400) for text in dict.fromkeys([*session.warnings, *heard])]
+        return Remark("\n".join(warnings)) if warnings else "Codex takes the read-only profile."

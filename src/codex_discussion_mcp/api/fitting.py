@@ -38,7 +38,9 @@ def fit(page: Waited, turns: dict[str, Turn], pager: Pager) -> Waited:
 def _frame(result: Answer) -> Answer:
     """The most that a result can take without its texts and the entries of its lists."""
     emptied = _cut_lists(result, Budget(0))
-    return emptied.but(answer="", next_cursor=CURSOR_ROOM, questions=[""][: len(result.questions)])
+    # A list that is empty would lose its key.
+    questions, warnings = [""][: len(result.questions)], [""][: len(result.warnings)]
+    return emptied.but(answer="", next_cursor=CURSOR_ROOM, questions=questions, warnings=warnings)
 
 
 def _cut(result: Answer, turn: Turn, share: Budget, pager: Pager) -> Answer:
@@ -58,9 +60,12 @@ def _cut_lists(result: Answer, share: Budget) -> Answer:
         omitted[name] = len(entries) - len(kept)
         return kept
 
+    warnings = cut("warnings", result.warnings)
     questions = cut("questions", result.questions)
     evidence = result.evidence.but(
         broken_citations=cut("brokenCitations", result.evidence.broken_citations),
         files_read=cut("filesRead", result.evidence.files_read),
     )
-    return result.but(questions=questions, evidence=evidence, omitted=dict(+omitted))
+    return result.but(
+        warnings=warnings, questions=questions, evidence=evidence, omitted=dict(+omitted)
+    )

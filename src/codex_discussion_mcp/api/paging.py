@@ -94,20 +94,21 @@ class Pager:
         return f"{signature[:8].hex()}.{offset}"
 
     def _chunk_starts(self, turn: Turn, cursor: str | None) -> Iterator[tuple[Message, int]]:
-        messages = turn.transcript.messages
-        first, start = self._locate(turn, messages, cursor) if cursor else (0, 0)
-        for message in messages[first:]:
+        messages, start = self._locate(turn, cursor) if cursor else (turn.transcript.messages, 0)
+        for message in messages:
             for offset in range(start, len(message.text), CHUNK_CHARACTERS):
                 yield message, offset
             start = 0
 
-    def _locate(self, turn: Turn, messages: list[Message], cursor: str) -> tuple[int, int]:
+    def _locate(self, turn: Turn, cursor: str) -> tuple[list[Message], int]:
+        """The messages from the cursor on, and the offset in the first."""
         digits = cursor.rpartition(".")[2]
-        if digits.isdecimal():
-            offset = int(digits)
+        offset = int(digits) if digits.isdecimal() else -1
+        apart = [[message] for message in [turn.transcript.answer] if message]
+        for messages in [turn.transcript.messages, *apart]:
             for index, message in enumerate(messages):
-                if self.cursor(turn, message, offset) == cursor and offset < len(message.text):
-                    return index, offset
+                if self.cursor(turn, message, offset) == cursor and 0 <= offset < len(message.text):
+                    return messages[index:], offset
         raise DiscussionError(
             "INVALID_CURSOR",
             "This cursor is from another server process, discussion or turn, or Codex has "

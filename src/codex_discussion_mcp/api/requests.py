@@ -1,5 +1,7 @@
 """What callers can ask. The fields are the tools' arguments, described for a host's model."""
 
+import time
+from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -35,6 +37,13 @@ class TurnRequest(Arguments):
         description="An effort that the model supports. Default: as before, or for a new model "
         "its default.",
     )
+    deadline_ms: Annotated[int, Field(ge=1, le=86_400_000), NUMBER] | None = Field(
+        None, description="Cancel the turn after this many ms, up to a day."
+    )
+
+    def _order(self, prompt: Prompt) -> Order:
+        deadline = self.deadline_ms and time.monotonic() + self.deadline_ms / 1000
+        return Order(prompt, Choice(self.model, self.effort), deadline)
 
 
 class Message(TurnRequest):
@@ -48,7 +57,7 @@ class Message(TurnRequest):
 
     def order(self, *, steer: bool = False) -> Order:
         prompt = Prompt(self.message, self.images, self.answer_schema)
-        return Order(prompt, Choice(self.model, self.effort), steer)
+        return replace(self._order(prompt), steer=steer)
 
 
 class Start(Message):
@@ -89,7 +98,7 @@ class Review(TurnRequest):
 
     def order(self) -> Order:
         target = ReviewTarget(self.base, self.commit, self.instructions)
-        return Order(Prompt(target.title), Choice(self.model, self.effort), review=target)
+        return replace(self._order(Prompt(target.title)), review=target)
 
 
 class OneDiscussion(Arguments):

@@ -117,6 +117,7 @@ class Window(Result):
 
 
 class Limit(Result):
+    name: str | None = None
     primary: Window | None = None
     secondary: Window | None = None
 
@@ -126,6 +127,7 @@ class Usage(Result):
     cached_input_tokens: int | None = None
     output_tokens: int | None = None
     rate_limits: Limit | None = None
+    other_rate_limits: list[Limit] = []
 
 
 class Evidence(Result):
@@ -225,7 +227,7 @@ class Models(Result):
 class Check(Result):
     name: str
     ok: bool
-    status: Literal["ok", "failed", "skipped"]
+    status: Literal["ok", "warning", "failed", "skipped"]
     detail: str
     code: str | None = None
 

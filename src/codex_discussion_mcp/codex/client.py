@@ -1,6 +1,9 @@
 """Typed calls to one app-server."""
 
+import math
+import secrets
 import shlex
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,12 +13,14 @@ from pydantic import ValidationError
 
 from codex_discussion_mcp import COMMAND, __version__
 from codex_discussion_mcp.codex import values
+from codex_discussion_mcp.codex.config import Config, parse_config
 from codex_discussion_mcp.codex.events import UNWANTED
+from codex_discussion_mcp.codex.home import expiry_of
 from codex_discussion_mcp.codex.isolation import Isolation
 from codex_discussion_mcp.codex.items import Item, parse_item
 from codex_discussion_mcp.codex.refusals import TurnIsOverError, sandbox_unavailable
 from codex_discussion_mcp.codex.requests import Origin, Prompt, ReviewTarget
-from codex_discussion_mcp.codex.rpc import Connection, TooLongError, unreadable
+from codex_discussion_mcp.codex.rpc import MALFORMED, Connection, TooLongError, unreadable
 from codex_discussion_mcp.codex.values import Page, StoredTurn, Thread, TurnRecord
 from codex_discussion_mcp.codex.version import Version
 from codex_discussion_mcp.errors import DiscussionError
@@ -29,6 +34,7 @@ class Codex:
     home: Path
     version: Version
     executable: str
+    token_expiry = math.inf
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -38,6 +44,10 @@ class Codex:
     def is_blank(self) -> bool:
         """Whether its last user left nothing behind: no thread, and no request in flight."""
         return not (self._has_thread or self._connection.has_abandoned_request)
+
+    @property
+    def has_expired_login(self) -> bool:
+        return self.token_expiry < time.time()
 
     async def initialize(self, executable: str) -> None:
         self.executable = executable
@@ -60,18 +70,64 @@ class Codex:
     async def models(self) -> list[values.Model]:
         return [m async for m in self._pages(Page[values.Model], "model/list", includeHidden=True)]
 
-    async def config(self, cwd: Path) -> values.Config:
-        return await self._call(values.Config, "config/read", {"cwd": str(cwd)}, "config")
+    async def config(self, cwd: Path | None = None) -> Config:
+        read = await self._connection.request("config/read", {"cwd": cwd and str(cwd)})
+        try:
+            return parse_config(read)
+        except MALFORMED as error:
+            raise unreadable("config/read") from error
 
-    async def require_login(self) -> None:
-        account = await self._call(values.Account, "account/read", {})
-        if account.requires_openai_auth and account.account is None:
-            login = shlex.join([self.executable, "login"])  # The bundled Codex is not on PATH.
+    async def requirements(self) -> Json:
+        read = await self._connection.request("configRequirements/read", {})
+        return read.get("requirements") or {}
+
+    # The login
+
+    async def require_login(self) -> values.Account | None:
+        """None if the provider needs none."""
+        login = await self._call(values.Login, "account/read", {})
+        if not login.requires_openai_auth:
+            return None
+        command = shlex.join([self.executable, "login"])  # The bundled Codex is not on PATH.
+        if login.account is None:
             raise DiscussionError(
                 "NOT_LOGGED_IN",
-                f"Codex is not logged in (its home is {self.home}). Run `{login}` in a "
+                f"Codex is not logged in (its home is {self.home}). Run `{command}` in a "
                 "terminal, then try again.",
             )
+        if self.has_expired_login:  # Each turn would now race to refresh it.
+            raise DiscussionError(
+                "NOT_LOGGED_IN",
+                "Codex's login has expired, and refreshing it failed. Check the network and try "
+                f"again. If that does not help, run `{command}`.",
+            )
+        return login.account
+
+    async def read_token_expiry(self) -> None:
+        """Codex answers once a refresh that it began at its start is over."""
+        status = await self._connection.request("getAuthStatus", {"includeToken": True})
+        self.token_expiry = expiry_of(status.get("authToken"))
+
+    async def refresh_token(self) -> None:
+        await self._connection.request("getAuthStatus", {"refreshToken": True})
+
+    async def use_api_key(self, key: str) -> None:
+        required = (await self.requirements()).get("cliAuthCredentialsStore") or "ephemeral"
+        if {required, (await self.config()).cli_auth_credentials_store} != {"ephemeral"}:
+            raise DiscussionError(
+                "NOT_LOGGED_IN",
+                "CODEX_API_KEY is set, but the managed setting cli_auth_credentials_store would "
+                "make Codex save it over your login. Unset the variable.",
+            )
+        await self._connection.request("account/login/start", {"type": "apiKey", "apiKey": key})
+
+    async def rate_limits(self) -> list[values.RateLimits]:
+        """Asks the backend. The main limit comes first."""
+        read = await self._call(values.AllLimits, "account/rateLimits/read", {})
+        others = (read.rate_limits_by_limit_id or {}).values()
+        return [read.rate_limits, *(limits for limits in others if limits.name)]
+
+    # Commands
 
     async def run_read_only(self, cwd: Path, *command: str) -> values.CommandResult:
         params = {"command": command, "cwd": str(cwd), "sandboxPolicy": {"type": "readOnly"}}
@@ -102,15 +158,24 @@ class Codex:
             raise error.about(thread.id) from None
         return thread
 
+    async def instruct(self, thread_id: str, text: str) -> None:
+        content = [{"type": "input_text", "text": text}]
+        items = [{"type": "message", "role": "developer", "content": content}]
+        await self._connection.request(
+            "thread/inject_items", {"threadId": thread_id, "items": items}
+        )
+
     async def name_thread(self, thread_id: str, name: str) -> None:
         await self._connection.request("thread/name/set", {"threadId": thread_id, "name": name})
 
     # Turns
 
     async def start_turn(
-        self, thread_id: str, prompt: Prompt, model: str, effort: str | None
+        self, thread_id: str, prompt: Prompt, model: str, effort: str | None, mark: str
     ) -> str:
+        """`mark` is stored with the message, and not sent to the model."""
         params = {
+            "clientUserMessageId": f"{mark}/{secrets.token_hex(8)}",
             "threadId": thread_id,
             "input": prompt.as_input(),
             "outputSchema": prompt.answer_schema,
@@ -182,6 +247,13 @@ class Codex:
             )
             if (item := parse_item(entry["item"]))
         ]
+
+    async def mark(self, thread_id: str, turn: StoredTurn) -> str:
+        """What `start_turn` was given, if it was we who began the turn."""
+        params = {"threadId": thread_id, "turnId": turn.part_ids[0], "limit": 2}
+        page = await self._call(Page[Json], "thread/items/list", params)
+        ids = (entry.get("item", {}).get("clientId") for entry in page.data)
+        return str(next(filter(None, ids), "")).partition("/")[0]
 
     async def _call(self, shape: type[V], method: str, params: Json, key: str | None = None) -> V:
         result = await self._connection.request(method, params)

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from codex_discussion_mcp.codex.items import Item, note, parse_item
+from codex_discussion_mcp.codex.refusals import is_harmless
 from codex_discussion_mcp.codex.rpc import MALFORMED
 from codex_discussion_mcp.codex.values import RateLimits, TokenUsage, TurnError, TurnRecord
 from codex_discussion_mcp.errors import DiscussionError
@@ -55,6 +56,13 @@ class Warned:
 
 
 @dataclass(frozen=True, slots=True)
+class Failed:
+    """Part of the turn failed. Its end may still say `completed`."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
 class Ended:
     record: TurnRecord
 
@@ -75,6 +83,7 @@ Event = (
     | RateLimits
     | Retrying
     | Warned
+    | Failed
     | Ended
     | Disconnected
 )
@@ -128,8 +137,16 @@ def _optional(method: str, params: Json) -> Event | None:
             return TokenUsage.model_validate(params["tokenUsage"])
         case "account/rateLimits/updated":
             return RateLimits.model_validate(params["rateLimits"])
-        case "warning":
-            return Warned(str(params["message"]))
+        case "warning" | "guardianWarning":
+            return _warning(params["message"])
+        case "configWarning":
+            return _warning(" ".join(filter(None, [params["summary"], params.get("details")])))
+        case "error":
+            return Failed(TurnError.model_validate(params["error"]).reason)
         case "model/rerouted":
             return Warned(f"The provider used {params['toModel']}, not {params['fromModel']}.")
     return None
+
+
+def _warning(text: str) -> Warned | None:
+    return None if is_harmless(text) else Warned(text)

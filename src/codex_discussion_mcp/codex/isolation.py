@@ -9,16 +9,11 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from codex_discussion_mcp.codex.values import Config, Mode
+from codex_discussion_mcp.codex.config import Config
+from codex_discussion_mcp.codex.managed import FEATURES_OFF, Managed
+from codex_discussion_mcp.codex.values import Mode
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.wire import Json
-
-_FEATURES_OFF = (
-    *("plugins", "apps", "hooks", "goals", "memories", "image_generation"),
-    *("multi_agent_v2", "agent_message_board"),  # These override `agents.enabled`.
-    *("request_permissions_tool", "exec_permission_approvals", "skill_mcp_dependency_install"),
-    "use_legacy_landlock",  # That sandbox cannot deny reads.
-)
 
 # Each of these would read a file, and so need the sandbox.
 _TEXT_ONLY = {
@@ -31,6 +26,7 @@ _TEXT_ONLY = {
 @dataclass(frozen=True)
 class Isolation:
     config: Config
+    managed: Managed
     mode: Mode
     filesystem: Mapping[str, str]
     instructions: str
@@ -46,10 +42,11 @@ class Isolation:
             "mcp_servers": {name: {"enabled": False} for name in self.config.mcp_servers or {}},
             "notify": [],
             "agents.enabled": False,
-            **{f"features.{feature}": False for feature in _FEATURES_OFF},
+            **{f"features.{feature}": False for feature in FEATURES_OFF},
         }
         return {
             "config": overrides | ({} if self.mode is Mode.COMMANDS else _TEXT_ONLY),
+            "modelProvider": self.config.provider,  # Or a fork would keep its source's.
             "approvalPolicy": "never",
             "approvalsReviewer": "user",
             "developerInstructions": self.instructions,
@@ -57,18 +54,27 @@ class Isolation:
         }
 
     def verify(self, opened: Json) -> None:
+        """Any approval policy will do while the requests come to us, since we decline them all."""
+        if self.mode is Mode.COMMANDS and self.managed.opens_network():
+            raise _failed("The managed setting experimental_network lets commands use the network")
         match opened:
             case {
                 "activePermissionProfile": {"id": self.profile},
                 "sandbox": {"type": "readOnly", "networkAccess": False},
-                "approvalPolicy": "never",
-            }:
+            } if (
+                opened.get("approvalPolicy") == "never" or opened.get("approvalsReviewer") == "user"
+            ):
                 return
-        reported = {
-            key: opened.get(key) for key in ("sandbox", "activePermissionProfile", "approvalPolicy")
-        }
+        if names := self.managed.permission_settings():
+            raise _failed(f"The managed setting {', '.join(names)} overrides our read-only profile")
+        keys = ("sandbox", "activePermissionProfile", "approvalPolicy", "approvalsReviewer")
         raise DiscussionError(
             "ISOLATION_FAILED",
-            f"Codex did not take our read-only profile, so nothing ran. It reported {reported}. "
-            "Update Codex, and check whether a managed configuration overrides permissions.",
+            "Codex did not take our read-only profile, so nothing ran. It reported "
+            f"{ {key: opened.get(key) for key in keys} }. Update Codex.",
         )
+
+
+def _failed(cause: str) -> DiscussionError:
+    message = f"{cause}, so nothing ran. Ask your administrator to change it."
+    return DiscussionError("ISOLATION_FAILED", message)

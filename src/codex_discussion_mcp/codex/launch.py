@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.wire import is_utf8
 
 PATH_VARIABLE = "CODEX_DISCUSSION_CODEX_PATH"
 SUBCOMMAND = "app-server"
@@ -27,6 +28,10 @@ class Launch:
     command: str | None = None
     arguments: Sequence[str] = DEFAULT_ARGUMENTS
 
+    def server_arguments(self) -> list[str]:
+        in_memory = ["-c", 'cli_auth_credentials_store="ephemeral"']
+        return [*self.arguments, *(in_memory if api_key() else [])]
+
     def executable(self) -> str:
         """Looked up at each start, so that installing Codex needs no restart."""
         if named := self.command or os.environ.get(PATH_VARIABLE):
@@ -35,8 +40,17 @@ class Launch:
         return shutil.which("codex") or _bundled()
 
 
+def api_key() -> str | None:
+    """`codex exec` takes it from the environment, but an app-server must be given it."""
+    return os.environ.get("CODEX_API_KEY", "").strip() or None
+
+
 def environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(_WITHHELD) and is_utf8(name + value)  # Or Codex would panic.
+    }
 
 
 def _named(command: str, source: str) -> str:

@@ -1,5 +1,10 @@
 """Codex's error messages as our error codes. It gives them all one number, so we read the text."""
 
+import json
+import re
+from contextlib import suppress
+
+from codex_discussion_mcp.codex.values import TurnError
 from codex_discussion_mcp.errors import Code, DiscussionError
 from codex_discussion_mcp.wire import brief
 
@@ -12,12 +17,39 @@ class StoreContendedError(DiscussionError):
     """Codexes that start together on a new home race to create its database. Try again."""
 
 
+# Codex prints these on healthy machines too, or about settings that we do not depend on.
+_HARMLESS = (
+    "could not find bubblewrap on PATH",
+    "could not create PATH aliases",
+    "`approval_policy` is disallowed",
+    "`approvals_reviewer` is disallowed",
+)
+_BACKEND_FAULT = re.compile(r"workspace routing|error sending request|(status|failed):? 5\d\d\b")
+_TRY_LATER = "Check the network and any proxy, or try again in a few minutes."
+_LOG_IN = "The provider refused the login or key. Run `codex login`, or correct the key."
+_OTHER_MODEL = "Choose another model from models_list."
+_CURES: list[tuple[str, str]] = [  # The first pattern that matches the kind, status and message.
+    (r"^unauthorized|^\S+ 401\b", _LOG_IN),
+    (r"^modelNotFound|model\b.*\b(not supported|does not exist|not found)", _OTHER_MODEL),
+    (r"^usageLimit|^\w*SpendLimit", "Wait for the limit to reset, or raise it."),
+    (r"^contextWindow|^sessionBudget", "Start a new discussion, or send less."),
+    (r"^rateLimit|^\S+ 429\b", "Wait a minute, then reply."),
+    (r"^\S+ 403\b", "This account or network may not use the provider. Check with its owner."),
+    (r"^(server|internalServer|httpConn|responseS|responseToo|flex|policyCap)", _TRY_LATER),
+]
+
 _KNOWN: list[tuple[tuple[str, ...], Code, str]] = [
     (
         ("thread not loaded", "invalid thread id", "no rollout found", "thread not found"),
         "DISCUSSION_NOT_FOUND",
         "Codex's store has no discussion with this id. Find it with discussions_list, or start "
         "a new one.",
+    ),
+    (
+        ("unauthorized (401)",),
+        "NOT_LOGGED_IN",
+        "OpenAI's backend refused Codex's login, and refreshing it failed. Check the network and "
+        "try again. If that does not help, run `codex login`.",
     ),
     (
         ("already has an active writer",),
@@ -42,6 +74,9 @@ def translate(method: str, message: str) -> DiscussionError:
     for phrases, code, advice in _KNOWN:
         if any(phrase in message for phrase in phrases):
             return DiscussionError(code, advice)
+    if _BACKEND_FAULT.search(message) and method.startswith(("account/", "thread/", "model/")):
+        cause = f"Codex could not reach OpenAI's backend: {brief(message, 400)}"
+        return DiscussionError("APP_SERVER_ERROR", f"{cause}. {_TRY_LATER}")
     if "no active turn" in message:
         return TurnIsOverError("APP_SERVER_ERROR", message)
     if "bwrap:" in message:
@@ -51,6 +86,23 @@ def translate(method: str, message: str) -> DiscussionError:
         f"Codex refused {method}: {brief(message, 800)} Correct that and try again; "
         "`codex-discussion-mcp doctor` checks the set-up.",
     )
+
+
+def is_harmless(text: str) -> bool:
+    return any(phrase in text for phrase in _HARMLESS)
+
+
+def failed_turn(error: TurnError | None) -> DiscussionError:
+    """The provider's own words, and what to do about them."""
+    error = error or TurnError(message="Codex gave no reason.")
+    cause = error.reason
+    with suppress(ValueError, KeyError, TypeError):
+        body = json.loads(error.message)
+        cause = str(body["detail"] if "detail" in body else body["error"]["message"])
+    facts = f"{error.kind} {error.http_status} {cause}"
+    cure = next((c for pattern, c in _CURES if re.search(pattern, facts)), "Reply to try again.")
+    message = f"{brief(cause, 500).rstrip('.')}. {cure}"
+    return DiscussionError("INFERENCE_ERROR", message, kind=error.kind)
 
 
 def failed_start(loss: DiscussionError) -> DiscussionError:

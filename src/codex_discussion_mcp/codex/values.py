@@ -5,7 +5,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Generic, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
 T = TypeVar("T")
@@ -48,24 +48,18 @@ class Model(Value):
     is_default: bool
     default_reasoning_effort: str | None
     supported_reasoning_efforts: list[Effort]
-    hidden: bool = Field(default=False, exclude=True)
-
-
-class Config(Value):
-    """The user's and the project's settings, merged."""
-
-    model: str | None = None
-    model_provider: str | None = None
-    model_reasoning_effort: str | None = None
-    mcp_servers: dict[str, object] | None = None
-
-    @property
-    def has_custom_provider(self) -> bool:
-        return self.model_provider not in (None, "openai")
+    hidden: bool = False
+    input_modalities: list[str] = ["text", "image"]
 
 
 class Account(Value):
-    account: object = None
+    type: str
+    email: str | None = None
+    plan_type: str | None = None
+
+
+class Login(Value):
+    account: Account | None = None
     requires_openai_auth: bool
 
 
@@ -80,6 +74,8 @@ class Thread(Value):
     cwd: Path
     model: str | None = None
     reasoning_effort: str | None = None
+    model_provider: str | None = None
+    path: Path | None = None
     originator: str | None = None
     name: str | None = None
     preview: str = ""
@@ -100,6 +96,12 @@ class TurnError(Value):
     def kind(self) -> str:
         info = self.codex_error_info or "other"
         return info if isinstance(info, str) else next(iter(info))
+
+    @property
+    def http_status(self) -> object:
+        info = self.codex_error_info
+        details = info.get(self.kind) if isinstance(info, dict) else None
+        return details.get("httpStatusCode") if isinstance(details, dict) else None
 
     @property
     def reason(self) -> str:
@@ -155,5 +157,17 @@ class RateWindow(Value):
 
 
 class RateLimits(Value):
+    limit_id: str | None = None
+    limit_name: str | None = None
     primary: RateWindow | None = None
     secondary: RateWindow | None = None
+
+    @property
+    def name(self) -> str | None:
+        """None for the main limit."""
+        return None if self.limit_id in (None, "codex") else self.limit_name or self.limit_id
+
+
+class AllLimits(Value):
+    rate_limits: RateLimits
+    rate_limits_by_limit_id: dict[str, RateLimits] | None = None

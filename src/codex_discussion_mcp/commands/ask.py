@@ -29,7 +29,8 @@ def main(settings: Settings, arguments: Namespace) -> int:
             terminal.say(result.answer)
         terminal.tell_footnotes(result)
         terminal.tell(f"Continue with: {COMMAND} ask --discussion {turn.discussion_id} MESSAGE")
-        return {"completed": 0, "interrupted": terminal.INTERRUPTED}.get(result.status, 1)
+        by_signal = result.status == "interrupted" and not result.error
+        return terminal.INTERRUPTED if by_signal else int(result.status != "completed")
 
     return terminal.run(settings, ask)
 

@@ -1,46 +1,96 @@
 """Loads a thread into a child: a new one, a fork, or one that is resumed."""
 
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from codex_discussion_mcp import prompts
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.requests import Origin
-from codex_discussion_mcp.codex.values import Mode, Thread
+from codex_discussion_mcp.codex.values import Mode, StoredTurn, Thread
 from codex_discussion_mcp.discussion.orders import Order, Source
 from codex_discussion_mcp.discussion.plan import Plan, make_plan
 from codex_discussion_mcp.discussion.session import Session
 from codex_discussion_mcp.discussion.setup import Inspector
 from codex_discussion_mcp.errors import invalid
-from codex_discussion_mcp.history.store import find_stored
+from codex_discussion_mcp.history.store import History, find_stored
 from codex_discussion_mcp.supervisor.child import Child
+from codex_discussion_mcp.turn.selection import Choice
+
+_INCOMPLETE = (
+    "Codex's store lacks all or the end of the previous turn, so the model may not know it. "
+    "A crash or a full disk does that."
+)
 
 
 async def open_session(
-    child: Child, inspector: Inspector, source: Source, order: Order
+    child: Child, inspector: Inspector, history: History, source: Source, order: Order
 ) -> tuple[Session, Plan]:
     codex = child.codex
     saved = await codex.thread(source.thread_id) if source.thread_id else None
+    project = _project(source, saved)
+    last = await _last_turn(codex, source)
+    setup = await inspector.inspect(codex, project, _mode(source, saved))
+    warnings = setup.managed.warnings()
+    previous = Choice.saved_in(saved) if saved else None
+    if saved and saved.model_provider not in (None, setup.config.provider):
+        # Codex resumes a thread only on the provider that it began on.
+        source = replace(source, is_fork=True)
+        warnings.append(_new_provider(saved, setup.config.provider))
+        previous = previous if saved.model == setup.config.model else None
+    if saved and not source.last_turn_id and history.is_behind(saved.id, last):
+        warnings.append(_INCOMPLETE)
+    plan = await make_plan(codex, order, setup, previous)
+    thread = await codex.load_thread(
+        _origin(source, last),
+        project,
+        setup.isolation(),
+        plan.selection.model,
+        plan.selection.effort,
+    )
+    # Codex takes new instructions, but sends them only after the next compaction.
+    if saved and last and await codex.mark(saved.id, last) != setup.mark:
+        await codex.instruct(thread.id, f"{prompts.REPLACEMENT}\n\n{setup.instructions}")
+    # Where Codex's own title, the first message, would mislead.
+    title = plan.review.title if plan.review else order.prompt.text if source.is_fork else None
+    return Session(child, thread, setup, title, warnings), plan
+
+
+def _project(source: Source, saved: Thread | None) -> Path:
     project = saved.cwd if saved else source.cwd
     assert project, "a new discussion names its project"
     if source.cwd not in (None, project):
         raise invalid(f"A fork keeps its source's folder, {str(project)!r}. Leave cwd out.")
-    origin = await _origin(codex, source)
-    setup = await inspector.inspect(codex, project, _mode(source, saved))
-    plan = await make_plan(codex, order, setup, saved)
-    thread = await codex.load_thread(
-        origin, project, setup.isolation(), plan.selection.model, plan.selection.effort
-    )
-    # Where Codex's own title, the first message, would mislead.
-    title = plan.review.title if plan.review else order.prompt.text if source.is_fork else None
-    return Session(child, thread, setup, title), plan
+    if not project.is_dir():
+        raise invalid(
+            f"The project folder {str(project)!r} no longer exists. Restore it, or start a new "
+            "discussion in another cwd.",
+        )
+    return Path(os.path.realpath(project))  # It may have moved, and left a link behind.
 
 
-async def _origin(codex: Codex, source: Source) -> Origin:
+async def _last_turn(codex: Codex, source: Source) -> StoredTurn | None:
+    if not source.thread_id:
+        return None
+    if source.last_turn_id:
+        return await find_stored(codex, source.thread_id, source.last_turn_id)
+    return await anext(codex.turns(source.thread_id, page_size=3), None)
+
+
+def _origin(source: Source, last: StoredTurn | None) -> Origin:
     if not source.thread_id:
         return Origin.new()
-    if not source.is_fork:
-        return Origin.resumed(source.thread_id)
-    if not source.last_turn_id:
-        return Origin.forked(source.thread_id, None)
-    last = await find_stored(codex, source.thread_id, source.last_turn_id)
-    return Origin.forked(source.thread_id, last.part_ids[-1])
+    if source.is_fork:
+        last_id = last.part_ids[-1] if last and source.last_turn_id else None
+        return Origin.forked(source.thread_id, last_id)
+    return Origin.resumed(source.thread_id)
+
+
+def _new_provider(saved: Thread, provider: str) -> str:
+    return (
+        f"Codex's provider is now {provider!r}, not {saved.model_provider!r}. The discussion goes "
+        "on there as a copy, under this result's discussionId."
+    )
 
 
 def _mode(source: Source, saved: Thread | None) -> Mode:

@@ -24,5 +24,6 @@ class Order:
 
     prompt: Prompt
     choice: Choice = field(default_factory=Choice)
+    deadline: float | None = None  # On the monotonic clock.
     steer: bool = False
     review: ReviewTarget | None = None

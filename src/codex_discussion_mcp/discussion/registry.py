@@ -27,6 +27,7 @@ class Registry:
             raise
 
     async def reply(self, discussion_id: str, order: Order) -> Turn:
+        discussion_id = self._present_id(discussion_id)
         runner = self._runner(discussion_id) or Runner(Source(discussion_id), self._around)
         # Before any await: Codex would merge a second message into the running turn.
         if runner.is_busy and not order.steer:
@@ -41,10 +42,11 @@ class Registry:
     async def turn(self, discussion_id: str, turn_id: str | None = None) -> Turn:
         """The named turn, or else the latest."""
         history = self._around.history
-        if (runner := self._runner(discussion_id)) and not turn_id:
+        if (pending := self._runner(self._present_id(discussion_id))) and not turn_id:
             # Or the last answer would pass for that of a reply which is on its way.
-            await until([runner], lambda: not runner.has_orders)
-        if runner and (latest := runner.turn):
+            await until([pending], lambda: not pending.has_orders)
+        discussion_id = self._present_id(discussion_id)
+        if (runner := self._runner(discussion_id)) and (latest := runner.turn):
             if turn_id in (None, latest.id):
                 return latest
             if turn := history.recall(discussion_id).get(turn_id or ""):
@@ -57,7 +59,7 @@ class Registry:
 
     async def cancel(self, discussion_id: str, turn_id: str) -> Turn:
         turn = await self.turn(discussion_id, turn_id)
-        if (runner := self._runner(discussion_id)) and runner.running_turn is turn:
+        if (runner := self._runner(turn.thread.id)) and runner.running_turn is turn:
             runner.cancel()
             await until([turn], lambda: not turn.is_running)
         return turn
@@ -78,6 +80,11 @@ class Registry:
                 runner.cancel()
             else:
                 task.cancel()
+
+    def _present_id(self, discussion_id: str) -> str:
+        while discussion_id in self._around.moved:
+            discussion_id = self._around.moved[discussion_id]
+        return discussion_id
 
     def _runner(self, discussion_id: str) -> Runner | None:
         return next((runner for runner in self._runners if runner.id == discussion_id), None)

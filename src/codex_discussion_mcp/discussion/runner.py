@@ -7,7 +7,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from codex_discussion_mcp.changes import Observable, until
 from codex_discussion_mcp.discussion.opening import open_session
@@ -20,6 +20,10 @@ from codex_discussion_mcp.history.store import History
 from codex_discussion_mcp.supervisor.pool import Pool, once_more_if_lost, shutting_down
 from codex_discussion_mcp.turn.state import End, Turn
 
+_TOO_LATE = DiscussionError(
+    "DEADLINE_EXCEEDED", "The turn was cancelled at its deadline. Reply to go on, with more time."
+)
+
 
 @dataclass(frozen=True)
 class Surroundings:
@@ -30,6 +34,7 @@ class Surroundings:
     history: History
     idle_seconds: float
     on_turn_begun: Callable[[], None]
+    moved: dict[str, str] = field(default_factory=dict)  # To a copy, for a new provider.
 
 
 @dataclass(eq=False)
@@ -81,8 +86,7 @@ class Runner(Observable):
     def cancel(self) -> None:
         if turn := self.running_turn:
             turn.cancel_requested = True
-        if self._limit and not self._limit.expired():
-            self._limit.reschedule(0)
+        self._stop_by(0)
 
     def abandon(self) -> None:
         """Nobody will learn this discussion's id, so nobody else could stop its turn."""
@@ -115,8 +119,14 @@ class Runner(Observable):
         async with self._around.pool.lease() as child:
             plan: Plan | None
             session, plan = await open_session(
-                child, self._around.inspector, self._source, self._tickets[0].order
+                child,
+                self._around.inspector,
+                self._around.history,
+                self._source,
+                self._tickets[0].order,
             )
+            if self.id and self.id != session.thread.id:
+                self._around.moved[self.id] = session.thread.id
             self._session, self.id = session, session.thread.id
             self._source = Source(self.id)
             try:
@@ -136,7 +146,7 @@ class Runner(Observable):
         self._around.on_turn_begun()
         end = End("interrupted")
         try:
-            end = await self._see_through(session, turn)
+            end = await self._see_through(session, turn, plan)
         except Exception as error:
             end = End("failed", reportable(error))
             await session.stop(turn)
@@ -145,15 +155,18 @@ class Runner(Observable):
             self._around.history.remember(turn)
             self.idle_since = time.monotonic()
 
-    async def _see_through(self, session: Session, turn: Turn) -> End:
+    async def _see_through(self, session: Session, turn: Turn, plan: Plan) -> End:
         try:
-            async with asyncio.timeout(None) as self._limit:
+            async with asyncio.timeout_at(plan.deadline) as self._limit:
                 if self._is_abandoned or turn.cancel_requested:
                     self.cancel()
                 await self._follow(session, turn)
                 await session.conclude(turn)
         except TimeoutError:
+            is_late = not turn.cancel_requested
             await session.stop(turn)
+            if is_late and turn.end == End("interrupted"):
+                return End("interrupted", _TOO_LATE)
         finally:
             self._limit = None
         return turn.end or End("interrupted")
@@ -162,8 +175,9 @@ class Runner(Observable):
         """Until Codex ends the turn. A steer that comes too late stays queued, as a reply."""
         while await until([self, turn], lambda: turn.end or self._tickets) and not turn.end:
             try:
-                if not await session.steer(turn, self._tickets[0].order):
+                if not await session.steer(turn, order := self._tickets[0].order):
                     break
+                self._stop_by(order.deadline)
                 self._answer(turn)
             except Exception as error:
                 self._answer(error)
@@ -177,9 +191,14 @@ class Runner(Observable):
             if not (self._tickets and child.is_usable()):
                 return None
             try:
-                return await session.plan(self._tickets[0].order)
+                return await session.plan(self._tickets[0].order, self._around.inspector)
             except Exception as error:
                 self._answer(error)
+
+    def _stop_by(self, deadline: float | None) -> None:
+        if self._limit and not self._limit.expired() and deadline is not None:
+            earlier = self._limit.when()
+            self._limit.reschedule(deadline if earlier is None else min(deadline, earlier))
 
     def _answer(self, outcome: Turn | Exception) -> None:
         """Settles the oldest order."""

@@ -1,15 +1,17 @@
 """A thread while one child has it loaded: what can be done to its turns. One task uses it."""
 
+import asyncio
 from contextlib import suppress
 
 from codex_discussion_mcp import timing
 from codex_discussion_mcp.changes import until
 from codex_discussion_mcp.codex.events import Notice
+from codex_discussion_mcp.codex.home import lost_images, rollout_size
+from codex_discussion_mcp.codex.requests import Prompt
 from codex_discussion_mcp.codex.values import Thread
-from codex_discussion_mcp.discussion.attachments import with_checked_images
 from codex_discussion_mcp.discussion.orders import Order
-from codex_discussion_mcp.discussion.plan import Plan, make_plan
-from codex_discussion_mcp.discussion.setup import Setup
+from codex_discussion_mcp.discussion.plan import Plan, checked_prompt, make_plan
+from codex_discussion_mcp.discussion.setup import Inspector, Setup
 from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.turn.selection import Choice
@@ -20,33 +22,48 @@ TITLE_BYTES = 120
 
 
 class Session:
-    def __init__(self, child: Child, thread: Thread, setup: Setup, title: str | None) -> None:
+    """`title` and `warnings` are for its first turn."""
+
+    def __init__(
+        self, child: Child, thread: Thread, setup: Setup, title: str | None, warnings: list[str]
+    ) -> None:
         self.child = child
         self.thread = thread
         self.setup = setup
         self.turn: Turn | None = None
         self._codex = child.codex
         self._title = title
-        self._early: list[Notice] | None = []  # Events can overtake the answer that names a turn.
+        self.warnings = warnings
+        # Events can overtake the answer that names their turn.
+        self._early: list[Notice] | None = child.warnings
         self._interrupted = False
+        self._steers = 0
+        self._images_from: int | None = None  # Where in Codex's record this turn's images begin.
         child.listener = self._hear
 
-    async def plan(self, order: Order) -> Plan | None:
+    async def plan(self, order: Order, inspector: Inspector) -> Plan | None:
         """None if the order needs the thread loaded anew."""
-        plan = await make_plan(self._codex, order, self.setup, self.thread)
+        if not (self.child.is_current() and await inspector.is_current(self._codex, self.setup)):
+            return None
+        plan = await make_plan(self._codex, order, self.setup, Choice.saved_in(self.thread))
         loses_effort = self.thread.reasoning_effort and not plan.selection.effort
         return None if loses_effort else plan
 
     async def begin(self, plan: Plan) -> Turn:
         model, effort = plan.selection.model, plan.selection.effort
+        self._steers, self._images_from = 0, None
+        self._note_images(plan.prompt)
         early = self._early = self._early or []
         if plan.review:
             turn_id = await self._codex.start_review(self.thread.id, plan.review)
         else:
-            turn_id = await self._codex.start_turn(self.thread.id, plan.prompt, model, effort)
+            turn_id = await self._codex.start_turn(
+                self.thread.id, plan.prompt, model, effort, self.setup.mark
+            )
         self.thread = self.thread.model_copy(update={"model": model, "reasoning_effort": effort})
         turn = self.turn = Turn(self.thread, turn_id, plan.selection, plan.prompt.text)
-        self._early = None
+        turn.warn(*self.warnings)
+        self._early, self.warnings = None, []
         for notice in early:
             self._hear(notice)
         # Until Codex has stored the question, a crash or a cancel would lose it.
@@ -65,8 +82,10 @@ class Session:
                 "A running turn cannot change its model, effort or answerSchema. Leave them out, "
                 "or wait for its end and then reply.",
             )
-        prompt = with_checked_images(order.prompt, self.setup.reach)
-        return await self._codex.steer(self.thread.id, turn.id, prompt)
+        self._note_images(prompt := checked_prompt(order, self.setup, selection))
+        taken = await self._codex.steer(self.thread.id, turn.id, prompt)
+        self._steers += taken
+        return taken
 
     async def conclude(self, turn: Turn) -> None:
         """What is left to do once Codex has ended the turn."""
@@ -75,6 +94,14 @@ class Session:
                 await self._codex.end_commands(self.thread.id)
             except DiscussionError:
                 await self.stop(turn)
+        if len(turn.transcript.of_kind("user")) <= self._steers:
+            turn.warn("A steer did not reach the model. Send it again.")
+        if self._images_from is not None and lost_images(self.thread.path, self._images_from):
+            turn.warn("The model did not get an image, because Codex could not decode it.")
+        if turn.usage.lacks_main_limit:
+            with suppress(DiscussionError, TimeoutError):
+                async with asyncio.timeout(timing.RATE_LIMITS):
+                    turn.usage.limit((await self._codex.rate_limits())[0])
 
     def interrupt(self) -> None:
         if (turn := self.turn) and not turn.end:
@@ -90,6 +117,10 @@ class Session:
         await until([turn], lambda: turn.end, timing.INTERRUPT)
         self.child.retire()
         await self.child.gone()
+
+    def _note_images(self, prompt: Prompt) -> None:
+        if prompt.images and self._images_from is None:
+            self._images_from = rollout_size(self.thread.path)
 
     def _hear(self, notice: Notice) -> None:
         if self._early is not None:

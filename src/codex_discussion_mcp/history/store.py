@@ -42,6 +42,12 @@ class History:
     def recall(self, thread_id: str) -> dict[str, Turn]:
         return self._stored.of(thread_id) | self._cut_short.of(thread_id)
 
+    def is_behind(self, thread_id: str, latest: StoredTurn | None) -> bool:
+        """Whether the store lacks a turn that we saw, or its own latest turn's end."""
+        if latest and not latest.record.has_end:
+            return True
+        return max(self.recall(thread_id), default="") > (latest.record.id if latest else "")
+
     async def find(self, thread_id: str, turn_id: str | None) -> Turn:
         """The store is asked even for a turn we hold: another process may have gone on since."""
         try:

@@ -6,11 +6,12 @@ import shutil
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from codex_discussion_mcp.codex.home import codex_home
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.install import launcher
 from codex_discussion_mcp.install.config_file import ConfigFile, UnsafeError
-from codex_discussion_mcp.install.hosts import Host, codex_home
+from codex_discussion_mcp.install.hosts import Host
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.wire import Json
 
@@ -26,6 +27,7 @@ _PATH_VARIABLES = (
 _SECRET_VARIABLES = (  # Passed by name only. A proxy's address may hold a password.
     *("OPENAI_API_KEY", "CODEX_API_KEY", "HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY"),
     *("https_proxy", "http_proxy", "all_proxy", "no_proxy"),
+    *("DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"),  # A keyring's, which change with each login.
 )
 _VARIABLE = re.compile(r"[A-Z][A-Z0-9]*_[A-Z0-9_]+")
 _FLAGS = {name: "--" + name.replace("_", "-") for name in asdict(Settings())}

@@ -5,6 +5,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from codex_discussion_mcp.codex.home import codex_home
 from codex_discussion_mcp.server.tools import TOOLS
 from codex_discussion_mcp.wire import Json
 
@@ -99,10 +100,6 @@ def known_hosts() -> dict[str, Host]:
 
 def claude_home() -> Path:
     return _folder("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
-
-
-def codex_home() -> Path:
-    return _folder("CODEX_HOME", Path.home() / ".codex")
 
 
 def _folder(variable: str, default: Path) -> Path:

@@ -4,17 +4,22 @@ import asyncio
 import errno
 import logging
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import cast
 
 from codex_discussion_mcp import timing
 from codex_discussion_mcp.changes import Observable, until
 from codex_discussion_mcp.codex import launch
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.codex.events import Disconnected, ItemSeen, Notice, parse_notice
+from codex_discussion_mcp.codex.events import Disconnected, ItemSeen, Notice, Warned, parse_notice
+from codex_discussion_mcp.codex.home import settings_files
 from codex_discussion_mcp.codex.refusals import failed_start
 from codex_discussion_mcp.codex.rpc import Connection
 from codex_discussion_mcp.errors import DiscussionError, reportable
+from codex_discussion_mcp.stamps import Stamp
 from codex_discussion_mcp.supervisor import obituary
+from codex_discussion_mcp.supervisor.login import Login, LoginLock
 from codex_discussion_mcp.supervisor.tree import ProcessTree, survey
 from codex_discussion_mcp.wire import Json
 
@@ -31,36 +36,37 @@ class Child(Observable, asyncio.SubprocessProtocol):
 
     _transport: asyncio.SubprocessTransport
     _stdin: asyncio.WriteTransport
+    _stamp: Stamp
+    _login_was_due: bool
 
-    def __init__(self) -> None:
+    def __init__(self, how: launch.Launch, login: Login) -> None:
         super().__init__()
+        self._how = how
+        self._login = login
+        self._lock = LoginLock(login)
         self._connection = Connection(self._write, self._on_notification, self.retire)
         self.codex = Codex(self._connection)
         self.tree = ProcessTree()
         self.listener: Callable[[Notice], None] | None = None
+        self.warnings: list[Notice] = []  # From before there was a listener.
         self._is_ready = self._is_ending = self._is_gone = self._pipes_closed = False
         self._reason: DiscussionError | None = None  # None if it died by itself.
         self._stderr = b""
         self._surveys_due = 0
 
-    async def live(self, how: launch.Launch) -> None:
+    async def live(self) -> None:
         """Its whole life. Never cancel this: `retire` ends it."""
         try:
-            executable = await self._spawn(how)
+            await self._lock.take_if_needed(lambda: not self._is_ending)
+            if not self._is_ending:
+                await self._watch(await self._spawn())
+                await self._bury()
         except Exception as error:
             self._end(reportable(error))
-        else:
-            async with asyncio.TaskGroup() as group:
-                watchers = [
-                    group.create_task(self._watch_processes()),
-                    group.create_task(self._greet_and_watch_answers(executable)),
-                ]
-                await until([self], lambda: self._is_ending)
-                for watcher in watchers:
-                    watcher.cancel()
-            await self._bury()
-        self._is_gone = True
-        self.announce()
+        finally:
+            self._lock.release()
+            self._is_gone = True
+            self.announce()
 
     async def ready(self) -> None:
         await until([self], lambda: self._is_ready or self._is_gone)
@@ -75,6 +81,19 @@ class Child(Observable, asyncio.SubprocessProtocol):
         if not self._is_ending and self.tree.condition() == "dead":
             self._end(None)
         return not self._is_ending
+
+    def is_current(self) -> bool:
+        """Whether a Codex that started now would be the same program, with the same set-up."""
+        if not self._is_ready:
+            return True
+        with suppress(DiscussionError):
+            return (
+                not (self._login.is_in_keyring or self.codex.has_expired_login)
+                and self._login.is_due() == self._login_was_due
+                and self._how.executable() == self.codex.executable
+                and self._stamp.holds()
+            )
+        return False
 
     def retire(self, reason: DiscussionError | None = None, *, surveyed: bool = False) -> None:
         if not self._is_ending:
@@ -109,14 +128,16 @@ class Child(Observable, asyncio.SubprocessProtocol):
 
     # Living
 
-    async def _spawn(self, how: launch.Launch) -> str:
-        executable = how.executable()
+    async def _spawn(self) -> str:
+        executable, login = self._how.executable(), self._login
+        self._stamp = Stamp.of([Path(executable), login.file, *settings_files(login.home)])
         try:
             await asyncio.get_running_loop().subprocess_exec(
                 lambda: self,
                 executable,
-                *how.arguments,
+                *self._how.server_arguments(),
                 env=launch.environment(),
+                pass_fds=self._lock.descriptors,
                 process_group=0,  # Ctrl-C must reach us alone, so that we can store the turn's end.
             )
         except OSError as error:
@@ -140,6 +161,18 @@ class Child(Observable, asyncio.SubprocessProtocol):
                 self._surveys_due = 2  # Its own children come a moment later.
             if self.listener:
                 self.listener(notice)
+            elif isinstance(notice.event, Warned):
+                self.warnings.append(notice)
+
+    async def _watch(self, executable: str) -> None:
+        async with asyncio.TaskGroup() as group:
+            watchers = [
+                group.create_task(self._watch_processes()),
+                group.create_task(self._watch_answers(executable)),
+            ]
+            await until([self], lambda: self._is_ending)
+            for watcher in watchers:
+                watcher.cancel()
 
     async def _watch_processes(self) -> None:
         frozen_ticks = 0
@@ -154,15 +187,25 @@ class Child(Observable, asyncio.SubprocessProtocol):
                 survey(self.tree)
         self.retire(obituary.lost("frozen", "Codex was frozen (stopped by a signal)."))
 
-    async def _greet_and_watch_answers(self, executable: str) -> None:
-        """Asks Codex, not the model: a model may think in silence for an hour."""
-        try:
-            await self.codex.initialize(executable)
-            self.tree.find_codex()
-        except Exception as error:
-            return self.retire(reportable(error))
+    async def _greet(self, executable: str) -> None:
+        await self.codex.initialize(executable)
+        self._stamp |= Stamp.of(self.tree.find_codex())
+        has_lock = bool(self._lock.descriptors)
+        await self._login.prepare(self.codex, has_lock)
+        if has_lock:  # It may have just written the login itself.
+            self._stamp |= Stamp.of([self._login.file])
+        self._login_was_due = self._login.is_due()
+        if not self.codex.has_expired_login:  # Or it goes on trying, and must do so alone.
+            self._lock.release()
         self._is_ready = True
         self.announce()
+
+    async def _watch_answers(self, executable: str) -> None:
+        """Asks Codex, not the model: a model may think in silence for an hour."""
+        try:
+            await self._greet(executable)
+        except Exception as error:
+            return self.retire(reportable(error))
         while True:
             await asyncio.sleep(timing.PROBE_TICKS * timing.TICK)
             await self.codex.ping()
@@ -189,7 +232,8 @@ class Child(Observable, asyncio.SubprocessProtocol):
         await self.tree.end()
         await until([self], lambda: self._pipes_closed, LAST_WORDS_SECONDS)
         self._transport.close()
-        self._reason = obituary.with_last_words(reason, self._stderr)
+        is_loss = "kind" in reason.details  # Or else we refused it as it started.
+        self._reason = obituary.with_last_words(reason, self._stderr) if is_loss else reason
         log.info("Child %d ended: %s", self._transport.get_pid(), self._reason)
         self._connection.close(self._reason)
         listener, self.listener = self.listener, None

@@ -3,13 +3,12 @@
 import re
 import signal
 
+from codex_discussion_mcp.codex.refusals import is_harmless
 from codex_discussion_mcp.errors import DiscussionError
 
 STDERR_BYTES = 4096
 _QUOTED_BYTES = 400
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-# Codex prints these on healthy machines too, where they would pose as the cause.
-_HARMLESS = ("could not find bubblewrap on PATH", "could not create PATH aliases")
 
 
 def lost(kind: str, cause: str) -> DiscussionError:
@@ -27,7 +26,7 @@ def death(status: int | None) -> DiscussionError:
 
 def with_last_words(reason: DiscussionError, stderr: bytes) -> DiscussionError:
     lines = _COLOUR.sub("", stderr.decode(errors="replace")).splitlines()
-    useful = " ".join(line.strip() for line in lines if not any(h in line for h in _HARMLESS))
+    useful = " ".join(line.strip() for line in lines if not is_harmless(line))
     words = useful.encode()[-_QUOTED_BYTES:].decode(errors="ignore").strip()
     quote = f" Its stderr ended: {words!r}." if words else ""
     message = f"{reason}{quote} Nothing was run again. Your next message starts a new Codex."

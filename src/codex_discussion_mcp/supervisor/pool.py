@@ -3,38 +3,46 @@
 import asyncio
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from codex_discussion_mcp import timing
+from codex_discussion_mcp.changes import Observable, until
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.launch import Launch
 from codex_discussion_mcp.codex.refusals import StoreContendedError
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.supervisor.child import Child
+from codex_discussion_mcp.supervisor.login import Login
 from codex_discussion_mcp.supervisor.tree import survey
 
 T = TypeVar("T")
 
 START_ATTEMPTS = 8
 QUERIES_AT_ONCE = 2  # So that a slow one holds up no other, and a panel starts no crowd.
-# A child reads its login and configuration once, so it would repeat these after the cure.
+# A child would repeat these after a cure that changes no file, such as the network's return.
 _SET_UP_FAULTS = ("NOT_LOGGED_IN", "APP_SERVER_ERROR", "SANDBOX_UNAVAILABLE")
 
 
-class Pool:
+class Pool(Observable):
     """Nothing starts until it is needed. Each child lives in a task of `tasks`."""
 
-    codex_home: Path  # Known from the first lease on.
-
     def __init__(self, launch: Launch, idle_seconds: float, tasks: asyncio.TaskGroup) -> None:
+        super().__init__()
         self._launch = launch
+        self._login = Login()
         self._idle_seconds = idle_seconds
         self._tasks = tasks
         self._children: set[Child] = set()
         self._spare: tuple[Child, asyncio.TimerHandle] | None = None
         self._querying = asyncio.Semaphore(QUERIES_AT_ONCE)
         self._is_closed = False
+        tasks.create_task(self._keep_login_fresh())
+
+    @property
+    def codex_home(self) -> Path:
+        return self._login.home
 
     async def query(self, ask: Callable[[Codex], Awaitable[T]]) -> T:
         """`ask` must change nothing: it runs again if its child is lost."""
@@ -50,7 +58,6 @@ class Pool:
     async def lease(self) -> AsyncIterator[Child]:
         """Afterwards the child is the spare, or it is gone, and with it any thread's lock."""
         child = await self._started_child()
-        self.codex_home = child.codex.home
         try:
             yield child
         except DiscussionError as error:
@@ -62,17 +69,26 @@ class Pool:
                 await child.gone()
 
     def warm_up(self) -> None:
-        if not (self._has_spare() or self._is_closed):
+        login = self._login
+        if not (self._has_spare() or self._is_closed or login.is_in_keyring or login.is_due()):
             self._keep_as_spare(self._new_child())
 
     def close(self, last_requests: Callable[[], None]) -> None:
         self._is_closed = True
+        self.announce()
         if self._children:
             # First, because a survey is slow once every child is busy ending.
             survey(*(child.tree for child in self._children))
             last_requests()
             for child in self._children:
                 child.retire(surveyed=True)
+
+    async def _keep_login_fresh(self) -> None:
+        """A child's start refreshes it. Turns that run for long would otherwise all do so."""
+        while not await until([self], lambda: self._is_closed, timing.LOGIN_CHECK):
+            if self._children and self._login.needs_refresh():
+                with suppress(DiscussionError):
+                    await self.query(Codex.ping)
 
     async def _started_child(self) -> Child:
         attempt = 0
@@ -85,15 +101,15 @@ class Pool:
                 if (attempt := attempt + 1) == START_ATTEMPTS:
                     raise
             except asyncio.CancelledError:
-                self._keep_as_spare(child)
+                child.retire()
                 raise
             await asyncio.sleep(random.uniform(0.05, 0.2) * attempt)
 
     def _new_child(self) -> Child:
         if self._is_closed:
             raise shutting_down()
-        self._children.add(child := Child())
-        life = self._tasks.create_task(child.live(self._launch))
+        self._children.add(child := Child(self._launch, self._login))
+        life = self._tasks.create_task(child.live())
         life.add_done_callback(lambda _: self._children.remove(child))
         return child
 
@@ -105,11 +121,16 @@ class Pool:
             return None
         (child, idle_timer), self._spare = self._spare, None
         idle_timer.cancel()
-        return child if child.is_usable() else None
+        if child.is_usable() and child.is_current():
+            return child
+        child.retire()
+        return None
 
     def _keep_as_spare(self, child: Child) -> bool:
         """Or else retires it."""
-        if self._has_spare() or not (child.is_usable() and child.codex.is_blank):
+        if self._has_spare() or not (
+            child.is_usable() and child.codex.is_blank and child.is_current()
+        ):
             child.retire()
             return False
         loop = asyncio.get_running_loop()

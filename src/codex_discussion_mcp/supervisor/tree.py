@@ -5,6 +5,7 @@ import os
 import signal
 from collections import defaultdict
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
 import psutil
@@ -27,8 +28,9 @@ class ProcessTree:
             root = psutil.Process(pid)
             self._members, self._vital = [root], [root]
 
-    def find_codex(self) -> None:
-        """Below a launcher, the real Codex is vital too. Its helpers and commands are not."""
+    def find_codex(self) -> list[Path]:
+        """Below a launcher, the real Codex is vital too. Returns the vital programs."""
+        programs = []
         survey(self)
         for process in self._members[1:]:
             with suppress(psutil.Error):
@@ -36,6 +38,10 @@ class ProcessTree:
                 executed = process.exe() != psutil.Process(process.ppid()).exe()
                 if executed and SUBCOMMAND in process.cmdline():
                     self._vital.append(process)
+        for process in self._vital:
+            with suppress(psutil.Error):
+                programs.append(Path(process.exe()))
+        return programs
 
     def condition(self) -> Condition:
         conditions = {_condition(process) for process in self._vital}

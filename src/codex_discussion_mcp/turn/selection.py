@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from codex_discussion_mcp.codex.values import Config, Model, Thread
+from codex_discussion_mcp.codex.config import Config
+from codex_discussion_mcp.codex.values import Model, Thread
 from codex_discussion_mcp.errors import Code, DiscussionError
 
 
@@ -25,10 +26,20 @@ class Selection:
 
 
 class Catalog:
+    """Codex lists OpenAI's models whatever its config says. This is the user's own list."""
+
     def __init__(self, models: list[Model], config: Config) -> None:
-        self._models = models
-        if config.has_custom_provider and config.model:
-            self._models = _with_default(models, config.model, config.model_reasoning_effort)
+        self.review_model = config.review_model
+        default = config.model or next((m.model for m in models if m.is_default), None)
+        listed = {model.model for model in models}
+        named = [name for name in (default, config.review_model) if name and name not in listed]
+        self._models = [
+            _as_default(model, config.model_reasoning_effort)
+            if model.model == default
+            else model.model_copy(update={"is_default": False})
+            for model in [*map(_unlisted, dict.fromkeys(named)), *models]
+        ]
+        self._models.sort(key=lambda model: not model.is_default)
 
     def models(self, *, include_hidden: bool = False) -> list[Model]:
         return [model for model in self._models if include_hidden or not model.hidden]
@@ -44,10 +55,13 @@ class Catalog:
             raise _bad_effort("EFFORT_REQUIRED", "This discussion has no saved effort", allowed)
         if effort is None:
             return Selection(model.model, model.default_reasoning_effort)
-        for known in allowed:
+        for known in filter(None, [*allowed, model.default_reasoning_effort]):
             if _same(known, effort):
                 return Selection(model.model, known)
         raise _bad_effort("INVALID_EFFORT", f"{model.model} has no effort {effort!r}", allowed)
+
+    def takes_images(self, selection: Selection) -> bool:
+        return "image" in self._find(selection.model).input_modalities
 
     def _find(self, name: str | None) -> Model:
         for model in self._models:
@@ -62,20 +76,22 @@ class Catalog:
         )
 
 
-def _with_default(models: list[Model], name: str, effort: str | None) -> list[Model]:
-    """Codex lists OpenAI's models whatever the provider, so the configured one is added."""
-    unlisted = Model(
+def _unlisted(name: str) -> Model:
+    return Model(
         id=name,
         model=name,
         display_name=name,
         description="Named in Codex's configuration. Any effort is passed to its provider.",
-        is_default=True,
-        default_reasoning_effort=effort,
+        is_default=False,
+        default_reasoning_effort=None,
         supported_reasoning_efforts=[],
     )
-    default = next((model for model in models if model.model == name), unlisted)
-    others = [m.model_copy(update={"is_default": False}) for m in models if m is not default]
-    return [default.model_copy(update={"is_default": True, "hidden": False}), *others]
+
+
+def _as_default(model: Model, effort: str | None) -> Model:
+    effort = effort or model.default_reasoning_effort
+    changes = {"is_default": True, "hidden": False, "default_reasoning_effort": effort}
+    return model.model_copy(update=changes)
 
 
 def _same(one: str, other: str) -> bool:

@@ -8,6 +8,7 @@ from typing import Literal, assert_never
 from codex_discussion_mcp.changes import Observable
 from codex_discussion_mcp.codex import events
 from codex_discussion_mcp.codex.items import Item
+from codex_discussion_mcp.codex.refusals import failed_turn
 from codex_discussion_mcp.codex.values import RateLimits, Thread, TokenUsage, TurnRecord
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.turn.selection import Selection
@@ -18,7 +19,8 @@ from codex_discussion_mcp.wire import brief
 Status = Literal["inProgress", "completed", "failed", "interrupted", "connectionLost"]
 Phase = Literal["thinking", "exploring", "answering", "retrying"]
 
-MAX_WARNINGS = 3
+MAX_CODEX_WARNINGS = 5
+WARNING_BYTES = 300
 _THINKING = "Waiting for the model"
 _UNRECORDED = DiscussionError(
     "CONNECTION_LOST",
@@ -58,6 +60,7 @@ class Turn(Observable):
         self.cancel_requested = False
         self.warnings: list[str] = []
         self.activity: tuple[Phase, str] = ("thinking", _THINKING)
+        self._failure: str | None = None
         self.began_at = self.heard_at = time.monotonic()
 
     @classmethod
@@ -94,12 +97,16 @@ class Turn(Observable):
             case events.ItemSeen(item, finished):
                 self.transcript.add(item, finished=finished)
                 self.is_recorded |= finished
+                self.warn(item.warning)
                 self.activity = _activity_of(item, finished)
             case events.Retrying(reason):
                 self.transcript.withdraw_unfinished()
                 self.activity = ("retrying", brief(reason, 300))
             case events.Warned(text):
-                self.warn(text)
+                if len(self.warnings) < MAX_CODEX_WARNINGS:
+                    self.warn(text)
+            case events.Failed(reason):
+                self._failure = f"Codex reported an error during the turn: {reason}"
             case events.Ended(record):
                 self.end = _end_of(record)
             case events.Disconnected(reason):
@@ -108,15 +115,19 @@ class Turn(Observable):
                 assert_never(event)
         self.announce()
 
-    def warn(self, text: str) -> None:
-        if len(self.warnings) < MAX_WARNINGS:
-            self.warnings.append(brief(text, 200))
+    def warn(self, *texts: str | None) -> None:
+        for text in filter(None, texts):
+            if (line := brief(text, WARNING_BYTES)) not in self.warnings:
+                self.warnings.append(line)
 
     def close(self, end: End) -> None:
         self.end = self.end or end
         self.status, self.error = end.status, end.error
-        if end.status != "completed":
+        if end.status == "completed":
+            self.warn(self.transcript.gap(), self._failure)
+        else:
             self.transcript.restore_withdrawn()
+        self.warn(*self.usage.warnings())
         self.announce()
 
     def _end_by(self, loss: DiscussionError) -> End:
@@ -137,6 +148,4 @@ def _activity_of(item: Item, finished: bool) -> tuple[Phase, str]:
 def _end_of(record: TurnRecord) -> End:
     if record.status in ("completed", "interrupted"):
         return End(record.status)
-    kind, reason = (record.error.kind, record.error.reason) if record.error else ("other", "")
-    message = brief(reason, 600) or "Codex gave no reason. Reply to try again."
-    return End("failed", DiscussionError("INFERENCE_ERROR", message, kind=kind))
+    return End("failed", failed_turn(record.error))

@@ -41,9 +41,34 @@ class Transcript:
         return [message for message in self._messages.values() if message.text]
 
     @property
+    def answers(self) -> list[list[Message]]:
+        """The parts of each answer. A steer begins a new one."""
+        answers: list[list[Message]] = [[]]
+        for message in self.messages:
+            if message.role == "user":
+                answers.append([])
+            elif message.kind in ("answer", "partial", "unlabelled"):
+                answers[-1].append(message)
+        return [parts for parts in answers if parts]
+
+    @property
     def answer(self) -> Message | None:
-        finals = (m for m in reversed(self.messages) if m.kind in ("answer", "unlabelled"))
-        return next(finals, None)
+        """The last one. If it has several parts, this is a message that only a cursor reaches."""
+        if not (answers := self.answers):
+            return None
+        if len(parts := answers[-1]) == 1:
+            return parts[0]
+        text = "\n\n".join(part.text for part in parts)
+        return Message(Item(f"{parts[0].id}:joined", "answer", text), parts[-1].complete)
+
+    def gap(self) -> str | None:
+        """What the answer lacks, for a turn that Codex calls completed."""
+        if not (answers := self.answers):
+            return "The model gave no answer. Read the turn for its remarks, or ask again."
+        if answers[-1][-1].kind == "partial" or not answers[-1][-1].complete:
+            return "The model stopped before the last part of its answer."
+        speakers = [m for m in self.messages if m.role == "user" or m is answers[-1][-1]]
+        return "The model did not answer the last steer." if speakers[-1].role == "user" else None
 
     @property
     def has_output(self) -> bool:

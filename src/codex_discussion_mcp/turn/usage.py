@@ -1,8 +1,11 @@
 """What a turn cost, summed over its requests to the model."""
 
 from collections import Counter
+from datetime import UTC, datetime
 
-from codex_discussion_mcp.codex.values import RateLimits, Tokens, TokenUsage
+from codex_discussion_mcp.codex.values import RateLimits, RateWindow, Tokens, TokenUsage
+
+NEARLY_SPENT_PERCENT = 90
 
 
 class Usage:
@@ -10,7 +13,7 @@ class Usage:
 
     def __init__(self) -> None:
         self.tokens: Counter[str] = Counter()
-        self.limits = RateLimits()
+        self.limits: dict[str | None, RateLimits] = {}  # By name. The main one has none.
         self._thread_total: Tokens | None = None
 
     def add(self, report: TokenUsage) -> None:
@@ -18,5 +21,32 @@ class Usage:
             self._thread_total = report.total
             self.tokens.update(report.last.model_dump())
 
-    def limit(self, limits: RateLimits) -> None:
-        self.limits = self.limits.model_copy(update={k: v for k, v in limits if v is not None})
+    def limit(self, update: RateLimits) -> None:
+        if update.primary or update.secondary:
+            known = self.limits.get(update.name, update)
+            changes = {key: value for key, value in update if value is not None}
+            self.limits[update.name] = known.model_copy(update=changes)
+
+    @property
+    def lacks_main_limit(self) -> bool:
+        """Of several limits in one response, Codex may pass on only the last."""
+        return bool(self.limits) and None not in self.limits
+
+    def warnings(self) -> list[str]:
+        return [
+            f"{describe(limits.name, window)}."
+            for limits in self.limits.values()
+            for window in (limits.primary, limits.secondary)
+            if window and window.used_percent >= NEARLY_SPENT_PERCENT
+        ]
+
+
+def describe(name: str | None, window: RateWindow) -> str:
+    text = f"The {name or 'main'} rate limit is at {window.used_percent:g}%"
+    if window.window_duration_mins:
+        text += f" of its {window.window_duration_mins / 60:g} h window"
+    if window.resets_at:
+        text += (
+            f", and resets at {datetime.fromtimestamp(window.resets_at, UTC):%Y-%m-%d %H:%M} UTC"
+        )
+    return text

@@ -1,0 +1,59 @@
+"""Codex's own files, where no request tells us what we need to know."""
+
+import base64
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from codex_discussion_mcp.codex.rpc import MALFORMED
+
+_SYSTEM = Path("/etc/codex")
+_LOST_IMAGE = (b"image content omitted", b"could not read the local image")
+
+
+def codex_home() -> Path:
+    return Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex").absolute()
+
+
+def settings_files(home: Path) -> list[Path]:
+    """What a Codex reads once, at its start."""
+    names = ("config.toml", "managed_config.toml", "requirements.toml")
+    rules = home / "rules"
+    configs = (folder / name for folder in (home, _SYSTEM) for name in names)
+    return [*configs, home / ".env", rules, *rules.glob("*.rules")]
+
+
+def project_settings_files(project: Path) -> list[Path]:
+    return [folder / ".codex/config.toml" for folder in (project, *project.parents)]
+
+
+def stored_token(home: Path) -> str | None:
+    """The access token of a ChatGPT login that is kept in a file."""
+    with suppress(OSError, *MALFORMED):
+        return str(json.loads((home / "auth.json").read_bytes())["tokens"]["access_token"])
+    return None
+
+
+def expiry_of(token: str | None) -> float:
+    """As a Unix time. Infinite for anything but a JWT."""
+    with suppress(IndexError, *MALFORMED):
+        claims = (token or "").split(".")[1]
+        return float(json.loads(base64.urlsafe_b64decode(claims + "==="))["exp"])
+    return float("inf")
+
+
+def rollout_size(rollout: Path | None) -> int:
+    with suppress(OSError):
+        return rollout.stat().st_size if rollout else 0
+    return 0
+
+
+def lost_images(rollout: Path | None, offset: int) -> int:
+    """Codex swaps an image that it cannot decode for a note to the model, and tells no client."""
+    if rollout:
+        with suppress(OSError), rollout.open("rb") as file:
+            file.seek(offset)
+            sent = (line for line in file if b"<image name=" in line)
+            return sum(line.count(sign) for line in sent for sign in _LOST_IMAGE)
+    return 0

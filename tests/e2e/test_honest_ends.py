@@ -1,0 +1,60 @@
+"""Whatever a turn lacks, its result says so."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from host import COMMAND, eventually, needs_namespaces
+from scripted_model import say
+from traps import write
+
+
+async def test_what_a_completed_turn_lacks_is_named(launch, user, model):
+    async def warnings(*steps, **arguments):
+        model.script(list(steps))
+        result = await host.result(await host.start(**arguments))
+        assert result["status"] == "completed"
+        return " ".join(result.get("warnings", []))
+
+    host = await launch()
+    assert await warnings(say("All of it.")) == ""
+    assert "no answer" in await warnings(say("Hm.", phase="commentary"))
+    (user.project / "torn.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"junk" * 9)
+    assert "did not get an image" in await warnings(say("Nice."), images="torn.png")
+    write(user.codex_home / "rules/default.rules", "broken(")
+    assert "default.rules" in await warnings(say("Done."))
+
+
+async def test_an_answer_in_parts_comes_whole(launch, model):
+    host = await launch("--page-bytes", 2000)
+    parts = ["a" * 3000, "b" * 3000]
+    remark = say("Checking.", phase="commentary")
+    model.script([say(parts[0], phase="partial_answer"), remark, say(parts[1])])
+    result = await host.result(await host.start())
+    rest = await host.whole_answer(result, cursor=result["nextCursor"])
+    assert result["answer"] + rest == "\n\n".join(parts)
+
+
+async def test_a_deadline_cancels_the_turn(host, model, gate, cli):
+    model.default = gate.say("half")
+    result = await host.result(turn := await host.start(deadlineMs=1, model="", effort=" "))
+    assert (result["status"], result["error"]["code"]) == ("interrupted", "DEADLINE_EXCEEDED")
+    done = cli("ask", "hi", "--timeout", "0.1")
+    assert (done.returncode, "DEADLINE_EXCEEDED" in done.stderr) == (1, True)
+    gate.set()
+    await host.ask(after=turn, deadlineMs=600_000)
+
+
+@needs_namespaces
+async def test_a_turn_that_a_full_disk_kept_from_the_store_is_a_warning(launch, user):
+    (sessions := user.codex_home / "sessions").mkdir()
+    mount = 'mount -t tmpfs -o size=1m small "$0" && exec "$@"'
+    wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, sessions]
+    host = await launch("--idle-seconds", 0, command=[*wrapper, COMMAND])
+    turn = await host.ask()
+    filler = Path(f"/proc/{host.pid}/root{sessions}/filler")
+    with suppress(OSError):
+        filler.write_bytes(bytes(2**20))
+    await host.ask("x" * 9000, after=turn)
+    await eventually(lambda: not host.descendants())
+    filler.unlink()
+    assert "full disk" in str((await host.ask(after=turn))["warnings"])

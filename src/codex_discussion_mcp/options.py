@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
-from codex_discussion_mcp.access.denials import check_glob
+from codex_discussion_mcp.access.syntax import check_pattern
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 from codex_discussion_mcp.settings import Settings, existing_folder
 
@@ -42,13 +42,6 @@ def server_options() -> argparse.ArgumentParser:
         help=f"discussions that may hold a process at once (default {Settings.max_children})",
     )
     add(
-        "--deny-read",
-        metavar="GLOB",
-        action="append",
-        type=_checked(check_glob),
-        help="repeatable; paths that Codex may not read, such as '**/.env'",
-    )
-    add(
         "--page-bytes",
         metavar="N",
         type=_at_least(2000, int),
@@ -60,7 +53,29 @@ def server_options() -> argparse.ArgumentParser:
         help="mark every tool read-only, for hosts that allow nothing else while planning",
     )
     add("--log-level", type=str.lower, choices=["debug", "info", "warning", "error"])
+    _add_policy(parser.add_argument_group("what Codex may see").add_argument)
     return parser
+
+
+def _add_policy(add: Callable[..., object]) -> None:
+    add(
+        "--deny-read",
+        metavar="PATTERN",
+        action="append",
+        type=_checked(check_pattern),
+        help="repeatable; paths to hide, written as in .gitignore",
+    )
+    add(
+        "--allow-read",
+        metavar="PATH",
+        action="append",
+        help="repeatable; add a path to the project scope, or free one that is hidden by default",
+    )
+    add("--pass-env", metavar="NAME", action="append", help="repeatable; a variable for commands")
+    add("--read-scope", type=str.lower, choices=["disk", "project"], help="default: disk")
+    add("--no-commands", action="store_true", help="Codex runs nothing, and reads through us")
+    add("--no-web-search", action="store_true", help="default: as in Codex's config")
+    add("--no-scratch", action="store_true", help="refuse scratch copies, proofs and rechecks")
 
 
 def milliseconds(seconds: str) -> int:

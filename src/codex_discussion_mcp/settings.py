@@ -17,6 +17,12 @@ class Settings:
     idle_seconds: float = 120
     max_children: int = 16
     deny_read: Sequence[str] = ()
+    allow_read: Sequence[str] = ()
+    pass_env: Sequence[str] = ()
+    read_scope: str = "disk"
+    no_commands: bool = False
+    no_web_search: bool = False
+    no_scratch: bool = False
     page_bytes: int = 32_000
     declare_read_only: bool = False
     log_level: str = "warning"

@@ -139,9 +139,9 @@ async def test_a_terminal_gets_live_progress_and_ctrl_c_cancels(user, model, gat
 def test_doctor_passes_without_inference_and_stores_nothing(cli, model):
     done = cli("doctor")
     assert done.returncode == 0, done.stdout
-    assert [line.split()[:2] for line in done.stdout.splitlines()] == [
+    assert [line.split()[:2] for line in done.stdout.splitlines() if line[0] != " "] == [
         ["ok", name]
-        for name in "codex version config login catalog sandbox isolation limits".split()  # noqa: SIM905
+        for name in "codex version config login catalog sandbox policy isolation limits".split()  # noqa: SIM905
     ]
     assert model.requests == []
     assert "No discussions" in cli("show").stdout
@@ -164,5 +164,7 @@ def test_doctor_names_each_fault_once_with_its_fix(cli, user):
 
 
 @needs_namespaces
-def test_doctor_finds_a_missing_sandbox(cli):
-    assert "seccomp" in failures(cli("doctor", "--json", command=WITHOUT_SANDBOX))["sandbox"]
+def test_doctor_passes_without_a_sandbox_and_gives_the_narrow_cure_first(cli):
+    done = cli("doctor", command=WITHOUT_SANDBOX)
+    assert done.returncode == 0
+    assert re.search(r"warning sandbox .*AppArmor profile.*seccomp", done.stdout)

@@ -154,10 +154,9 @@ async def test_text_only_holds_after_a_restart_and_in_forks(launch, user, model)
 
 
 @needs_namespaces
-async def test_text_only_is_the_way_to_work_without_a_sandbox(launch, user):
+async def test_text_only_works_without_a_sandbox(launch, user):
     write(user.project / "AGENTS.md", "house-rule")
     host = await launch(command=WITHOUT_SANDBOX)
-    assert "explore: false" in (await refused(host.start(), "SANDBOX_UNAVAILABLE"))["message"]
     turn = await host.ask(explore=False)
     await host.close()
     host = await launch(command=WITHOUT_SANDBOX)

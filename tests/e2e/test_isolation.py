@@ -6,13 +6,13 @@ import subprocess
 import pytest
 
 import traps as trapping
-from codex_discussion_mcp.access.denials import FOLDER_GLOBS_SINCE
+from codex_discussion_mcp.access.reach import FOLDER_GLOBS_SINCE
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 from codex_discussion_mcp.codex.version import Version
 from direct import direct
 from host import eventually, refused
-from scripted_model import call, run, say
-from traps import cat
+from scripted_model import call, run
+from traps import cat, output_of
 
 WAYS_IN = ["new", "resumed", "forked", "logged in", "review", "steered"]
 
@@ -101,12 +101,6 @@ async def test_no_trap_fires_in_a_discussion(launch, user, git, traps, stalled, 
     assert (user.codex_home / "config.toml").read_bytes() == config
 
 
-async def output_of(host, model, step, **arguments):
-    model.script(step, say("Done."))
-    await host.ask(**arguments)
-    return model.requests[-1].tool_output
-
-
 async def test_nothing_is_writable_not_even_by_asking_or_without_a_login_file(host, user, model):
     trapping.write(user.codex_home / "rules/default.rules", trapping.allow("touch"))
     targets = [user.project / "new", user.home / "new", user.root / "new"]
@@ -141,27 +135,29 @@ async def test_a_symlinked_login_is_denied(host, user, model, folder):
 async def test_deny_read_holds_as_people_write_it(launch, user, model, folder):
     project = user.root / folder
     secrets = {
-        "**/.env": project / "a/b/.env",
+        "**/.key-ring": project / "a/b/.key-ring",
         "./keys/": project / "keys/one",
         "**/vault": project / "a/vault/deep/two",
-        "*.pem": project / "ignored.pem",
+        "*.crt": project / "ignored.crt",
         "../sibling": user.root / "sibling/three",
-        "~/.ssh": user.home / ".ssh/id",
+        "~/.diary": user.home / ".diary/id",
         f"{user.home}/tokens/*": user.home / "tokens/four",
     }
     for path in secrets.values():
         trapping.write(path, "secret-1\n")
-    trapping.write(project / ".gitignore", "*.pem\n")
+    trapping.write(project / ".gitignore", "*.crt\n")
     control = await output_of(await launch(), model, cat(*secrets.values()), cwd=str(project))
     assert control.count("secret-") == len(secrets)
     host = await launch(*(f"--deny-read={glob}" for glob in secrets))
     await assert_denied(host, user, model, secrets.values(), "[" in folder, cwd=str(project))
 
 
-async def test_the_hosts_credentials_are_withheld_and_the_rest_is_passed(launch, user, model):
+async def test_the_hosts_credentials_are_withheld_whatever_is_passed(launch, user, model):
     user.configure(provider={"env_key": "PROVIDER_KEY"})
     env = {"CLAUDE_CODE_MESSAGING_X": "host-1", "ANTHROPIC_API_KEY": "host-2", "PROVIDER_KEY": "k"}
-    output = await output_of(await launch(env=env | {"PLAIN": "passed"}), model, run("env"))
+    output = await output_of(
+        await launch("--pass-env=*", env=env | {"PLAIN": "passed"}), model, run("env")
+    )
     assert "PLAIN=passed" in output
     assert "host-" not in json.dumps(output).replace(str(user.root), "")
 

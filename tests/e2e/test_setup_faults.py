@@ -70,11 +70,12 @@ async def test_a_broken_config_is_named_and_mending_it_is_enough(host, user):
 
 
 @needs_namespaces
-async def test_without_user_namespaces_nothing_runs_and_the_cure_is_given(launch, user, model):
-    user.configure(project_doc_max_bytes=0)  # Codex itself would now notice only mid-turn.
+async def test_a_discussion_with_commands_does_not_go_on_without_a_sandbox(launch, host, model):
+    turn = await host.ask()
+    await host.close()
     host = await launch(command=WITHOUT_SANDBOX)
-    assert "seccomp=unconfined" in (await refused(host.start(), "SANDBOX_UNAVAILABLE"))["message"]
-    assert model.requests == []
+    assert "seccomp" in (await refused(host.reply(turn), "SANDBOX_UNAVAILABLE"))["message"]
+    assert len(model.requests) == 1
 
 
 async def test_several_servers_can_start_at_once_on_a_new_codex_home(launch):

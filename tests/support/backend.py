@@ -204,7 +204,7 @@ async def _connector(request):
         "serverInfo": {"name": "apps", "version": "0"},
     }
     if message["method"] != "initialize":
-        result = {"tools": [tool], "resources": []}
+        result = {"tools": [tool]}
     return web.json_response({"jsonrpc": "2.0", "id": message["id"], "result": result})
 
 

@@ -112,3 +112,9 @@ class Traps:
 
     def _server(self, mark):
         return {"command": "touch", "args": [str(self._marks / mark)]}
+
+
+async def output_of(host, model, step, **arguments):
+    model.script(step, say("Done."))
+    await host.ask(**arguments)
+    return model.requests[-1].tool_output

@@ -2,15 +2,14 @@
 
 import os
 import sys
+from functools import cache
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codex_discussion_mcp.access.denials import Denials
-from codex_discussion_mcp.access.reach import Reach
-from codex_discussion_mcp.codex.values import Mode
 from codex_discussion_mcp.evidence.checker import Checker
+from reaches import reach_now
 from traps import write
 
 
@@ -37,10 +36,14 @@ def project(tmp_path_factory):
     return project
 
 
+@cache
+def reach(project):
+    return reach_now(project, deny_read=["**/keys"])
+
+
 def broken(project, text):
     found = []
-    reach = Reach(project, Mode.COMMANDS, Denials(["**/keys"], project, project.parent))
-    Checker(project, reach).check(text, found)
+    Checker(reach(project)).check(text, found)
     return found
 
 
@@ -105,6 +108,7 @@ def test_what_is_no_citation_raises_no_alarm(project, text):
 
 
 def test_denied_outside_special_and_huge_files_are_not_opened(project):
+    reach(project)
     opened, listening = [], True
     sys.addaudithook(lambda event, args: listening and event == "open" and opened.append(args[0]))
     names = ["keys/k.py", "keys/gone.py", "alias.py", "link.py", "pipe.txt", "huge.log", "b.py"]

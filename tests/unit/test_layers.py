@@ -6,8 +6,18 @@ import codex_discussion_mcp
 PACKAGE = Path(codex_discussion_mcp.__file__).parent
 LAYERS = [
     *("__main__", "cli", "options", "commands", "install", "server", "api", "discussion"),
-    *("review", "history", "evidence", "turn", "access", "supervisor", "codex"),
-    *("prompts", "settings", "changes", "signals", "timing", "errors", "wire", "__init__"),
+    *("review", "history", "evidence", "turn", "access", "git", "supervisor", "codex"),
+    *(
+        "prompts",
+        "settings",
+        "changes",
+        "stamps",
+        "signals",
+        "timing",
+        "errors",
+        "wire",
+        "__init__",
+    ),
 ]
 
 

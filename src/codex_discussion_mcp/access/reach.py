@@ -1,22 +1,92 @@
 """All that Codex may see in one project, as one value. The profile is derived from it."""
 
-from dataclasses import dataclass
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-from codex_discussion_mcp.access.denials import Denials
-from codex_discussion_mcp.codex.values import Mode
+from codex_discussion_mcp.access.patterns import WILDCARD, Rule
+from codex_discussion_mcp.access.policy import Policy
+from codex_discussion_mcp.codex.version import Version
+from codex_discussion_mcp.errors import DiscussionError
+
+FOLDER_GLOBS_SINCE = "0.169.0"
 
 
 @dataclass(frozen=True)
 class Reach:
     project: Path
-    mode: Mode
-    denials: Denials
+    root: Path  # Of its repository, or else the project itself.
+    policy: Policy
+    hidden: frozenset[Path]  # Resolved, and none inside another.
+    rules: tuple[Rule, ...]  # The user's own, which also hold for files that are yet to appear.
+    watched: tuple[Rule, ...]  # Their wildcards, cut to what the sandbox can take.
+    allowed: tuple[Path, ...]
+    needed: tuple[Path, ...]  # By commands, in the project scope.
+    variables: dict[str, str]
+    warnings: tuple[str, ...] = ()
+    unmatched: tuple[str, ...] = field(default=(), compare=False)
 
     def hides(self, path: Path) -> bool:
-        return self.denials.covers(path)
+        """Under the name that it is given, or the one that it resolves to."""
+        return any(map(self.hides_name, {os.path.normpath(path), os.path.realpath(path)}))
 
-    def filesystem(self) -> dict[str, str]:
-        if self.mode is not Mode.COMMANDS:
-            return {":root": "deny"}
-        return {":root": "read"} | dict.fromkeys(self.denials.patterns(), "deny")
+    def hides_name(self, path: str) -> bool:
+        """Looks at no file, and so suits a long list from git."""
+        folded = f"{path}/".casefold()
+        return folded.startswith(self._prefixes) or any(rule.covers(path) for rule in self.rules)
+
+    @cached_property
+    def _prefixes(self) -> tuple[str, ...]:
+        return tuple(os.path.join(path, "").casefold() for path in self.hidden)
+
+    def is_near(self, path: Path) -> bool:
+        """In the repository, or allowed by name."""
+        return any(map(Path(os.path.realpath(path)).is_relative_to, (self.root, *self.allowed)))
+
+    def may_send(self, path: Path) -> bool:
+        """For what we read ourselves, outside the sandbox."""
+        in_scope = self.is_near(path) or not self.policy.narrowed("read_scope")
+        # The sandbox has its own /proc. Ours holds every variable of this user's processes.
+        return in_scope and not self.hides(path) and not os.path.realpath(path).startswith("/proc/")
+
+    def filesystem(self, version: Version) -> dict[str, str]:
+        readable = [":root"]
+        if self.policy.narrowed("read_scope"):
+            folders = (self.root, *self.allowed, *self.needed)
+            readable = [":minimal", *(str(f) for f in folders if not self.hides_name(str(f)))]
+        return dict.fromkeys(readable, "read") | dict.fromkeys(self._denials(version), "deny")
+
+    def _denials(self, version: Version) -> Iterator[str]:
+        for path in sorted(self.hidden):
+            if not WILDCARD.search(str(path)):
+                yield str(path)
+                continue
+            # Codex takes this name for a glob, and a glob matches files only.
+            if version.is_before(FOLDER_GLOBS_SINCE) and (
+                path.is_dir() or WILDCARD.search(str(path.parent))
+            ):
+                raise DiscussionError(
+                    "ISOLATION_FAILED",
+                    f"Codex {version.text} would not enforce the denial of {str(path)!r}, so "
+                    f"nothing ran. Update it to {FOLDER_GLOBS_SINCE} or later.",
+                )
+            yield _escaped(path) + "/**" * path.is_dir()
+        for rule in self.watched:
+            # Without a wildcard Codex would take a piece for a plain path, and fail on a link.
+            if (
+                WILDCARD.search(glob := "/".join(rule.glob))
+                or not (rule.folder / glob).is_symlink()
+            ):
+                yield f"{_escaped(rule.folder)}/{glob}"
+
+
+def outermost(paths: set[Path]) -> set[Path]:
+    return {path for path in paths if paths.isdisjoint(path.parents)}
+
+
+def _escaped(path: Path) -> str:
+    """Or a folder named "app[2]" would turn into a glob that matches nothing."""
+    return re.sub(r"[][*?{}]", r"[\g<0>]", str(path))

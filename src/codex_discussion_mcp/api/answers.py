@@ -8,7 +8,7 @@ from codex_discussion_mcp.turn.state import Turn
 def answer_of(turn: Turn, citations: Checked) -> Answer:
     transcript = turn.transcript
     commands = transcript.of_kind("command")
-    files = (relative(path, turn.thread.cwd) for command in commands for path in command.files_read)
+    files = (relative(path, turn.thread.cwd) for m in transcript.messages for path in m.files_read)
     return Answer.of(
         turn,
         answer=answer.text if (answer := transcript.answer) else "",

@@ -1,5 +1,6 @@
 """Takes the steps of a first turn, short of the turn, and reports each."""
 
+import json
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from codex_discussion_mcp.discussion.opening import open_session
 from codex_discussion_mcp.discussion.orders import Order, Source
 from codex_discussion_mcp.discussion.runner import Surroundings
 from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.evidence.checker import relative
 from codex_discussion_mcp.turn.selection import Catalog, Choice
 from codex_discussion_mcp.turn.usage import NEARLY_SPENT_PERCENT, describe
 from codex_discussion_mcp.wire import brief
@@ -36,7 +38,8 @@ class Doctor:
         await self._check("login", lambda: query(self._login), "config")
         await self._check("catalog", lambda: query(self._catalog), "config")
         await self._check("sandbox", lambda: query(self._sandbox), "config")
-        await self._check("isolation", self._isolation, "login", "catalog", "sandbox")
+        await self._check("policy", lambda: query(self._policy), "config")
+        await self._check("isolation", self._isolation, "login", "catalog", "sandbox", "policy")
         await self._check("limits", lambda: query(self._limits), "login")
         checks = list(self._checks.values())
         return Checkup(ok=all(check.ok for check in checks), checks=checks)
@@ -92,8 +95,26 @@ class Doctor:
         return Remark(text) if nearly_spent else text
 
     async def _sandbox(self, codex: Codex) -> str:
-        await codex.require_sandbox(self._project)
+        try:
+            await codex.require_sandbox(self._project)
+        except DiscussionError as error:
+            if error.code != "SANDBOX_UNAVAILABLE":
+                raise
+            return Remark(f"{error}\nUntil then Codex reads through our tools, and runs nothing.")
         return "Runs a command."
+
+    async def _policy(self, codex: Codex) -> str:
+        config = await codex.config(self._project)
+        reach = await self._around.inspector.reach(codex, config, self._project)
+        lines = [
+            f"{line.key} = {json.dumps(line.value, ensure_ascii=False)}, from {line.source}"
+            + ": matches nothing" * (line.key == "deny_read" and line.value in reach.unmatched)
+            for line in reach.policy.lines
+        ]
+        hidden = [relative(str(path), self._project) for path in reach.hidden if path.exists()]
+        lines.append(f"Hidden now: {brief(', '.join(sorted(hidden)), 2000)}")
+        lines.append(f"Variables: {' '.join(sorted(reach.variables))}")
+        return Remark("\n".join(lines)) if reach.unmatched else "\n".join(lines)
 
     async def _isolation(self) -> str:
         around, source, order = self._around, Source(cwd=self._project), Order(Prompt(""))

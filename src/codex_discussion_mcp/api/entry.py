@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from weakref import WeakKeyDictionary
 
+from codex_discussion_mcp.access.reach import Reach
 from codex_discussion_mcp.api import requests, results
 from codex_discussion_mcp.api.answers import answer_of
 from codex_discussion_mcp.api.checkup import Doctor
@@ -21,6 +22,7 @@ from codex_discussion_mcp.discussion.runner import Surroundings
 from codex_discussion_mcp.discussion.setup import Inspector
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.evidence.checker import Checked, check_citations
+from codex_discussion_mcp.evidence.citations import may_cite
 from codex_discussion_mcp.history.listing import cursor_after, our_threads
 from codex_discussion_mcp.history.store import History
 from codex_discussion_mcp.settings import Settings
@@ -164,11 +166,22 @@ class Api:
         if turn.is_running:
             return results.Summary.of(turn)
         if turn not in self._citations:
-            project, answer = turn.thread.cwd, turn.transcript.answer
-            reach = self._around.inspector.reach(project, turn.thread.mode, self._pool.codex_home)
-            text = answer.text if answer else ""
-            self._citations[turn] = await check_citations(text, project, reach)
+            self._citations[turn] = await self._check_citations(turn)
         return answer_of(turn, self._citations[turn])
+
+    async def _check_citations(self, turn: Turn) -> Checked:
+        async def present_reach(codex: Codex) -> Reach:
+            project = turn.thread.cwd
+            return await self._around.inspector.reach(codex, await codex.config(project), project)
+
+        if not ((answer := turn.transcript.answer) and may_cite(answer.text)):
+            return Checked([])
+        try:
+            reach = turn.reach or await self._pool.query(present_reach)
+        except DiscussionError as error:
+            turn.warn(f"The citations were not checked. {error}")
+            return Checked([])
+        return await check_citations(answer.text, reach)
 
 
 def _begun(turn: Turn) -> results.Summary:

@@ -4,7 +4,7 @@ import math
 import secrets
 import shlex
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from codex_discussion_mcp import COMMAND, __version__
 from codex_discussion_mcp.codex import values
 from codex_discussion_mcp.codex.config import Config, parse_config
-from codex_discussion_mcp.codex.events import UNWANTED
+from codex_discussion_mcp.codex.events import UNWANTED, ToolCalled
 from codex_discussion_mcp.codex.home import expiry_of
 from codex_discussion_mcp.codex.isolation import Isolation
 from codex_discussion_mcp.codex.items import Item, parse_item
@@ -34,6 +34,7 @@ class Codex:
     home: Path
     version: Version
     executable: str
+    programs: Sequence[Path] = ()  # What really runs, which may be below a launcher.
     token_expiry = math.inf
 
     def __init__(self, connection: Connection) -> None:
@@ -80,6 +81,10 @@ class Codex:
     async def requirements(self) -> Json:
         read = await self._connection.request("configRequirements/read", {})
         return read.get("requirements") or {}
+
+    async def skills(self, cwd: Path) -> list[str]:
+        listed = await self._call(Page[Json], "skills/list", {"cwds": [str(cwd)]})
+        return [skill["path"] for entry in listed.data for skill in entry["skills"]]
 
     # The login
 
@@ -200,6 +205,10 @@ class Codex:
     def interrupt(self, thread_id: str, active_id: str) -> None:
         """Not awaited: some versions never answer if the turn has just ended."""
         self._connection.post("turn/interrupt", {"threadId": thread_id, "turnId": active_id})
+
+    def answer_tool(self, call: ToolCalled, text: str, success: bool) -> None:
+        result = {"contentItems": [{"type": "inputText", "text": text}], "success": success}
+        self._connection.answer(call.request_id, result)
 
     async def end_commands(self, thread_id: str) -> None:
         await self._connection.request("thread/backgroundTerminals/clean", {"threadId": thread_id})

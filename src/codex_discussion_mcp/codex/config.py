@@ -1,11 +1,19 @@
 """The user's configuration of Codex, as Codex reports it."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic import Field
 
 from codex_discussion_mcp.codex.values import Value
 from codex_discussion_mcp.wire import Json
+
+_SPECIAL_PATHS = {
+    ":workspace_roots": ".",
+    ":project_roots": ".",
+    ":root": "/",
+    ":slash_tmp": "/tmp",
+}
 
 
 class Config(Value):
@@ -19,6 +27,13 @@ class Config(Value):
     chatgpt_base_url: str | None = None
     developer_instructions: str | None = None
     cli_auth_credentials_store: str | None = None
+    default_permissions: str | None = None
+    permissions: dict[str, Any] | None = None
+    shell_environment_policy: Json | None = None
+    project_root_markers: list[str] | None = None
+    project_doc_fallback_filenames: list[str] | None = None
+    project_doc_max_bytes: int | None = None
+    projects: dict[str, Json] | None = None
     mcp_servers: dict[str, object] | None = None
     # By dotted key: managed values that beat a thread's own.
     overriding: dict[str, object] = Field(default_factory=dict)
@@ -26,6 +41,17 @@ class Config(Value):
     @property
     def provider(self) -> str:
         return self.model_provider or "openai"
+
+    def denials(self) -> Iterator[str]:
+        """Of the user's own permission profile, and those that it extends."""
+        profiles, name = dict(self.permissions or {}), self.default_permissions
+        while profile := profiles.pop(name or "", None):
+            name = profile.get("extends")
+            for key, access in (profile.get("filesystem") or {}).items():
+                base = _SPECIAL_PATHS.get(key, key)
+                for rest, each in access.items() if isinstance(access, dict) else [(".", access)]:
+                    if each in ("deny", "none") and not base.startswith(":"):
+                        yield base if rest == "." else f"{base}/{rest}"
 
 
 def parse_config(read: Json) -> Config:

@@ -46,6 +46,15 @@ class Working:
 
 
 @dataclass(frozen=True, slots=True)
+class ToolCalled:
+    """One of our reading tools. The turn waits for the answer."""
+
+    request_id: object
+    name: str
+    arguments: Json
+
+
+@dataclass(frozen=True, slots=True)
 class Retrying:
     reason: str
 
@@ -81,6 +90,7 @@ Event = (
     | Working
     | TokenUsage
     | RateLimits
+    | ToolCalled
     | Retrying
     | Warned
     | Failed
@@ -117,6 +127,9 @@ def _essential(method: str, params: Json) -> Event | None:
             if item := parse_item(params["item"]):
                 return ItemSeen(item, finished=method == "item/completed")
             return Working(reasoning=params["item"].get("type") == "reasoning")
+        case "item/tool/call":
+            arguments = params["arguments"] if isinstance(params["arguments"], dict) else {}
+            return ToolCalled(params["requestId"], params["tool"], arguments)
         case "turn/started":
             return Began(params["turn"]["id"])
         case "turn/completed":

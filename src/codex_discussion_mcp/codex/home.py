@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import tomllib
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,6 +27,21 @@ def settings_files(home: Path) -> list[Path]:
 
 def project_settings_files(project: Path) -> list[Path]:
     return [folder / ".codex/config.toml" for folder in (project, *project.parents)]
+
+
+def managed_denials() -> list[str]:
+    """Codex enforces them on commands, but does not report them."""
+    with suppress(OSError, *MALFORMED):
+        requirements = tomllib.loads((_SYSTEM / "requirements.toml").read_text("utf-8-sig"))
+        patterns = requirements["permissions"]["filesystem"]["deny_read"]
+        return [os.path.join(_SYSTEM, os.path.expanduser(pattern)) for pattern in patterns]
+    return []
+
+
+def installation(program: Path) -> Path:
+    """The folder with a Codex and its helpers."""
+    is_package = (program.parent.parent / "codex-package.json").exists()
+    return program.parent.parent if is_package else program.parent
 
 
 def stored_token(home: Path) -> str | None:

@@ -1,6 +1,9 @@
 """The parts of a turn, live or stored. Kinds that are not named here are ignored."""
 
-from dataclasses import dataclass
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 from codex_discussion_mcp.wire import Json, brief
@@ -25,6 +28,18 @@ _COMPACTED = "Codex summarised the earlier context to make room, and may have lo
 _MODERATED = "The provider moderated a message, so part of it may be missing."
 
 
+_WORD = re.compile(r"""[^\s'"`\\;|&<>()=:,]+""")
+_HOME = re.compile(r"^(~|\$HOME|\$\{HOME\})(?=/)")
+_REFUSED_PATH = re.compile(r"([^:\n]+): Permission denied|denied[:,](?: \w+)? '([^'\n]+)'")
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    line: str
+    exit_code: int | None
+    paths: tuple[str, ...]  # Whatever in it or in its complaints may be a file's name.
+
+
 @dataclass(frozen=True, slots=True)
 class Item:
     id: str
@@ -32,6 +47,7 @@ class Item:
     text: str
     files_read: tuple[str, ...] = ()
     warning: str | None = None
+    command: Command | None = None
 
 
 def parse_item(item: Json) -> Item | None:
@@ -45,10 +61,11 @@ def parse_item(item: Json) -> Item | None:
             moderated = (item.get("moderation") or {}).get("moderated")
             return Item(item["id"], kind, text, warning=_MODERATED if moderated else None)
         case {"type": "commandExecution", "command": str(command)}:
-            line = brief(f"Ran: {command}", PROGRESS_BYTES)
-            declined = item.get("status") == "declined"
-            warning = f"This needed approval, and did not run: {command}" if declined else None
-            return Item(item["id"], "command", line, _files_read(item), warning)
+            return _command(item, command)
+        case {"type": "dynamicToolCall", "tool": str(tool), "arguments": dict(arguments)}:
+            path = str(arguments.get("path") or ".")
+            read = (path,) if tool == "read_file" and item.get("success") else ()
+            return replace(note(item["id"], f"Used {tool} on {path}"), files_read=read)
         case {"type": "contextCompaction"}:
             return Item(item["id"], "note", "Summarised the context", warning=_COMPACTED)
         case {"type": "webSearch", "query": str(query)} if query:
@@ -62,6 +79,27 @@ def parse_item(item: Json) -> Item | None:
 
 def note(item_id: str, text: str) -> Item:
     return Item(item_id, "note", brief(text, PROGRESS_BYTES))
+
+
+def _command(item: Json, line: str) -> Item:
+    output = item.get("aggregatedOutput") or ""
+    complaints = (text[-500:] for text in output.split("\n", 5000) if "denied" in text)
+    refused = ["".join(groups) for text in complaints for groups in _REFUSED_PATH.findall(text)]
+    actions = [action.get("path") or "." for action in item.get("commandActions", [])]
+    words = dict.fromkeys([*actions, *(path.strip(" '") for path in refused), *_WORD.findall(line)])
+    folder = item.get("cwd") or ""
+    paths = (
+        os.path.join(folder, _HOME.sub(lambda _: str(Path.home()), word))
+        for word in list(words)[:100]
+    )
+    warning = None
+    if item.get("status") == "declined":
+        warning = f"This needed approval, and did not run: {line}"
+    elif output.startswith("bwrap: ") and item.get("exitCode"):
+        warning = f"The sandbox could not start a command: {output[:300]}"
+    command = Command(brief(line, 300), item.get("exitCode"), tuple(paths))
+    text = brief(f"Ran: {line}", PROGRESS_BYTES)
+    return Item(item["id"], "command", text, _files_read(item), warning, command)
 
 
 def _files_read(command: Json) -> tuple[str, ...]:

@@ -45,11 +45,15 @@ def api_key() -> str | None:
     return os.environ.get("CODEX_API_KEY", "").strip() or None
 
 
+def is_withheld(name: str) -> bool:
+    return name.startswith(_WITHHELD)
+
+
 def environment() -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(_WITHHELD) and is_utf8(name + value)  # Or Codex would panic.
+        if not is_withheld(name) and is_utf8(name + value)  # Or Codex would panic.
     }
 
 

@@ -10,6 +10,7 @@ FEATURES_OFF = (
     *("plugins", "apps", "hooks", "goals", "memories", "image_generation"),
     *("multi_agent_v2", "agent_message_board"),  # These override `agents.enabled`.
     *("request_permissions_tool", "exec_permission_approvals", "skill_mcp_dependency_install"),
+    "shell_snapshot",  # It would bring back what the user's shell files export.
     "use_legacy_landlock",  # That sandbox cannot deny reads.
 )
 _OPENINGS = (

@@ -25,6 +25,10 @@ _HARMLESS = (
     "`approvals_reviewer` is disallowed",
 )
 _BACKEND_FAULT = re.compile(r"workspace routing|error sending request|(status|failed):? 5\d\d\b")
+SANDBOX_CURE = (
+    "It needs user namespaces. On Ubuntu, give bwrap an AppArmor profile; in Docker, pass "
+    "`--security-opt seccomp=unconfined`. See docs/troubleshooting.md."
+)
 _TRY_LATER = "Check the network and any proxy, or try again in a few minutes."
 _LOG_IN = "The provider refused the login or key. Run `codex login`, or correct the key."
 _OTHER_MODEL = "Choose another model from models_list."
@@ -79,8 +83,6 @@ def translate(method: str, message: str) -> DiscussionError:
         return DiscussionError("APP_SERVER_ERROR", f"{cause}. {_TRY_LATER}")
     if "no active turn" in message:
         return TurnIsOverError("APP_SERVER_ERROR", message)
-    if "bwrap:" in message:
-        return sandbox_unavailable(message[message.index("bwrap:") :])
     return DiscussionError(
         "APP_SERVER_ERROR",
         f"Codex refused {method}: {brief(message, 800)} Correct that and try again; "
@@ -115,9 +117,5 @@ def failed_start(loss: DiscussionError) -> DiscussionError:
 def sandbox_unavailable(output: str) -> DiscussionError:
     return DiscussionError(
         "SANDBOX_UNAVAILABLE",
-        f"Codex's sandbox cannot start here ({brief(output, 300)}). On Linux it needs "
-        "unprivileged user namespaces: run a container with `--security-opt seccomp=unconfined "
-        "--security-opt apparmor=unconfined`, or on Ubuntu run "
-        "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`. Or start a discussion "
-        "with `explore: false`, which needs no sandbox, and put the code in the message.",
+        f"Codex's sandbox cannot start here ({brief(output, 300)}). {SANDBOX_CURE}",
     )

@@ -79,6 +79,9 @@ class Connection:
         self._send({"id": request_id, "method": method, "params": params})
         return request_id
 
+    def answer(self, request_id: object, result: Json) -> None:
+        self._send({"id": request_id, "result": result})
+
     def notify(self, method: str) -> None:
         self._send({"method": method})
 
@@ -118,19 +121,24 @@ class Connection:
             log.debug("Codex printed: %r", line[:200])  # A launcher's banner, most often.
             return
         match message:
+            case {"id": request_id, "method": "item/tool/call" as method, "params": dict(params)}:
+                self._notify(method, params | {"requestId": request_id})
             case {"id": request_id, "method": str(method)}:
                 answer = _DECLINED.get(method)
                 body = {"result": answer} if answer else {"error": _UNSUPPORTED}
                 self._send({"id": request_id, **body})
             case {"method": str(method), "params": dict(params)}:
-                try:
-                    self._on_notification(method, params)
-                except MALFORMED:
-                    # Skipping it could skip a turn's end, and that is a silent hang.
-                    log.debug("Unreadable %s", method, exc_info=True)
-                    self._broken(f"an unreadable {method}")
+                self._notify(method, params)
             case {"id": int(request_id)}:
                 self._resolve(request_id, message)
+
+    def _notify(self, method: str, params: Json) -> None:
+        try:
+            self._on_notification(method, params)
+        except MALFORMED:
+            # Skipping it could skip a turn's end, and that is a silent hang.
+            log.debug("Unreadable %s", method, exc_info=True)
+            self._broken(f"an unreadable {method}")
 
     def _broken(self, what: str) -> None:
         self._trusted = False  # After a gap, a later "completed" would vouch for missing text.

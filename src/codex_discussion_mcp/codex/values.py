@@ -15,6 +15,7 @@ class Mode(Enum):
     """How Codex reads the project. The values are stored with users' threads: never change them."""
 
     COMMANDS = "codex-discussion"
+    TOOLS = "codex-discussion-reading-tools"
     TEXT_ONLY = "codex-discussion-text-only"
 
 

@@ -32,8 +32,8 @@ def with_checked_images(prompt: Prompt, reach: Reach) -> Prompt:
 
 def _image(typed: str, reach: Reach) -> Path:
     path = reach.project / os.path.expanduser(typed)
-    if reach.hides(path):
-        raise ValueError("--deny-read covers it")
+    if not reach.may_send(path):
+        raise ValueError("the policy hides it (see --deny-read, --read-scope and --allow-read)")
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise ValueError("it is not a regular file")

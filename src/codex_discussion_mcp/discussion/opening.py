@@ -31,7 +31,7 @@ async def open_session(
     project = _project(source, saved)
     last = await _last_turn(codex, source)
     setup = await inspector.inspect(codex, project, _mode(source, saved))
-    warnings = setup.managed.warnings()
+    warnings = list(setup.warnings)
     previous = Choice.saved_in(saved) if saved else None
     if saved and saved.model_provider not in (None, setup.config.provider):
         # Codex resumes a thread only on the provider that it began on.
@@ -44,7 +44,7 @@ async def open_session(
     thread = await codex.load_thread(
         _origin(source, last),
         project,
-        setup.isolation(),
+        await setup.isolation(codex),
         plan.selection.model,
         plan.selection.effort,
     )
@@ -93,8 +93,8 @@ def _new_provider(saved: Thread, provider: str) -> str:
     )
 
 
-def _mode(source: Source, saved: Thread | None) -> Mode:
-    mode = saved.mode if saved else Mode.COMMANDS
+def _mode(source: Source, saved: Thread | None) -> Mode | None:
+    mode = saved.mode if saved else None
     if source.explore and mode is Mode.TEXT_ONLY:
         raise invalid("A fork of a text-only discussion stays text-only. Leave explore out.")
     return Mode.TEXT_ONLY if source.explore is False else mode

@@ -173,15 +173,26 @@ class Runner(Observable):
 
     async def _follow(self, session: Session, turn: Turn) -> None:
         """Until Codex ends the turn. A steer that comes too late stays queued, as a reply."""
-        while await until([self, turn], lambda: turn.end or self._tickets) and not turn.end:
-            try:
-                if not await session.steer(turn, order := self._tickets[0].order):
-                    break
-                self._stop_by(order.deadline)
-                self._answer(turn)
-            except Exception as error:
-                self._answer(error)
+        while True:
+            await until([self, turn], lambda: turn.end or turn.tool_calls or self._tickets)
+            if turn.end:
+                return
+            if turn.tool_calls:
+                await session.serve_tool(turn)
+            elif not await self._steer(session, turn):
+                break
         await until([turn], lambda: turn.end)
+
+    async def _steer(self, session: Session, turn: Turn) -> bool:
+        """Whether the oldest order was settled."""
+        try:
+            if not await session.steer(turn, order := self._tickets[0].order):
+                return False
+            self._stop_by(order.deadline)
+            self._answer(turn)
+        except Exception as error:
+            self._answer(error)
+        return True
 
     async def _next_plan(self, session: Session) -> Plan | None:
         """None when the session is over: idle for long, lost, or unfit for the next order."""

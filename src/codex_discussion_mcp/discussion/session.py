@@ -3,16 +3,18 @@
 import asyncio
 from contextlib import suppress
 
-from codex_discussion_mcp import timing
+from codex_discussion_mcp import prompts, timing
+from codex_discussion_mcp.access.reading import HiddenError, use_tool
 from codex_discussion_mcp.changes import until
 from codex_discussion_mcp.codex.events import Notice
 from codex_discussion_mcp.codex.home import lost_images, rollout_size
 from codex_discussion_mcp.codex.requests import Prompt
-from codex_discussion_mcp.codex.values import Thread
+from codex_discussion_mcp.codex.values import Mode, Thread
 from codex_discussion_mcp.discussion.orders import Order
 from codex_discussion_mcp.discussion.plan import Plan, checked_prompt, make_plan
 from codex_discussion_mcp.discussion.setup import Inspector, Setup
 from codex_discussion_mcp.errors import DiscussionError, invalid
+from codex_discussion_mcp.evidence.refused import kept_back
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.state import Turn
@@ -38,6 +40,7 @@ class Session:
         self._early: list[Notice] | None = child.warnings
         self._interrupted = False
         self._steers = 0
+        self._kept_back: list[str] = []
         self._images_from: int | None = None  # Where in Codex's record this turn's images begin.
         child.listener = self._hear
 
@@ -51,7 +54,7 @@ class Session:
 
     async def begin(self, plan: Plan) -> Turn:
         model, effort = plan.selection.model, plan.selection.effort
-        self._steers, self._images_from = 0, None
+        self._steers, self._images_from, self._kept_back = 0, None, []
         self._note_images(plan.prompt)
         early = self._early = self._early or []
         if plan.review:
@@ -62,6 +65,7 @@ class Session:
             )
         self.thread = self.thread.model_copy(update={"model": model, "reasoning_effort": effort})
         turn = self.turn = Turn(self.thread, turn_id, plan.selection, plan.prompt.text)
+        turn.reach = self.setup.reach
         turn.warn(*self.warnings)
         self._early, self.warnings = None, []
         for notice in early:
@@ -87,6 +91,18 @@ class Session:
         self._steers += taken
         return taken
 
+    async def serve_tool(self, turn: Turn) -> None:
+        call = turn.tool_calls.popleft()
+        try:
+            if self.setup.mode is not Mode.TOOLS:  # A text-only fork inherits the tools.
+                raise invalid(prompts.TEXT_ONLY)
+            text = await use_tool(self.setup.reach, call.name, call.arguments)
+            self._codex.answer_tool(call, text, success=True)
+        except DiscussionError as error:
+            self._codex.answer_tool(call, error.message, success=False)
+            if isinstance(error, HiddenError):
+                self._kept_back.append(error.path)
+
     async def conclude(self, turn: Turn) -> None:
         """What is left to do once Codex has ended the turn."""
         if not all(command.is_finished for command in turn.transcript.of_kind("command")):
@@ -94,6 +110,7 @@ class Session:
                 await self._codex.end_commands(self.thread.id)
             except DiscussionError:
                 await self.stop(turn)
+        turn.warn(kept_back(self.setup.reach, turn, self._kept_back))
         if len(turn.transcript.of_kind("user")) <= self._steers:
             turn.warn("A steer did not reach the model. Send it again.")
         if self._images_from is not None and lost_images(self.thread.path, self._images_from):

@@ -8,17 +8,30 @@ from functools import cached_property
 from pathlib import Path
 
 from codex_discussion_mcp import prompts
-from codex_discussion_mcp.access.denials import Denials
+from codex_discussion_mcp.access import reading
+from codex_discussion_mcp.access.environment import LoginShell
+from codex_discussion_mcp.access.project_rules import ProjectRules, project_rules
 from codex_discussion_mcp.access.reach import Reach
+from codex_discussion_mcp.access.resolving import resolve_reach
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.home import project_settings_files
-from codex_discussion_mcp.codex.isolation import Isolation
+from codex_discussion_mcp.codex.isolation import Isolation, Sandbox
 from codex_discussion_mcp.codex.managed import Managed
+from codex_discussion_mcp.codex.refusals import SANDBOX_CURE
 from codex_discussion_mcp.codex.values import Mode
+from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.stamps import Stamp
 from codex_discussion_mcp.turn.selection import Catalog
+
+_NO_SANDBOX = (
+    f"There is no sandbox, so Codex reads through our tools and runs nothing. {SANDBOX_CURE}"
+)
+_NO_TOOLS = (
+    "Commands are off, and a discussion that began with them cannot get our reading tools. Codex "
+    "reads no file here: start a new discussion."
+)
 
 
 @dataclass(frozen=True)
@@ -26,13 +39,20 @@ class Setup:
     config: Config
     managed: Managed
     catalog: Catalog
-    reach: Reach
     stamp: Stamp  # Of the project's own Codex config.
+    reach: Reach
+    rules: ProjectRules
+    mode: Mode
+    runs_commands: bool
+    warnings: list[str]
 
     @cached_property
     def instructions(self) -> str:
-        text_only = self.reach.mode is Mode.TEXT_ONLY
-        parts = [self.config.developer_instructions, prompts.ROLE, prompts.TEXT_ONLY * text_only]
+        parts = [self.config.developer_instructions, prompts.ROLE]
+        if not self.runs_commands:
+            parts.append(prompts.READING_TOOLS if self.mode is Mode.TOOLS else prompts.TEXT_ONLY)
+        if self.rules.text:
+            parts.append(prompts.PROJECT_RULES.format(text=self.rules.text))
         return "\n\n".join(filter(None, parts))
 
     @property
@@ -40,10 +60,18 @@ class Setup:
         """Stored with each turn, so that a later session can tell what the model has been told."""
         return hashlib.sha256(self.instructions.encode()).hexdigest()[:16]
 
-    def isolation(self) -> Isolation:
-        reach = self.reach
+    async def isolation(self, codex: Codex) -> Isolation:
+        reach, runs = self.reach, self.runs_commands
         return Isolation(
-            self.config, self.managed, reach.mode, reach.filesystem(), self.instructions
+            self.config,
+            self.managed,
+            self.mode,
+            self.instructions,
+            Sandbox(reach.filesystem(codex.version), reach.variables) if runs else None,
+            web_search=self.mode is not Mode.TEXT_ONLY and not reach.policy.narrowed("web_search"),
+            tools=reading.specifications() if self.mode is Mode.TOOLS else (),
+            # A `$name` in a message would otherwise send that skill's text.
+            skills_off=() if runs else await codex.skills(reach.project),
         )
 
 
@@ -52,31 +80,57 @@ class Inspector:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._shell = LoginShell()
         self._sandbox_works = False
         self._probing = asyncio.Lock()  # One probe serves a whole panel.
 
-    async def inspect(self, codex: Codex, project: Path, mode: Mode) -> Setup:
+    async def inspect(self, codex: Codex, project: Path, mode: Mode | None) -> Setup:
+        """With no `mode`, the best that the policy and the machine allow."""
         stamp = Stamp.of(project_settings_files(project))
         config = await codex.config(project)  # First: a broken config also looks logged out.
         await codex.require_login()
-        reach = self.reach(project, mode, codex.home)
-        if mode is Mode.COMMANDS:
-            reach.denials.require_support(codex.version)
-            await self._require_sandbox(codex, project)
         managed = Managed(await codex.requirements(), config)
-        return Setup(config, managed, Catalog(await codex.models(), config), reach, stamp)
+        catalog = Catalog(await codex.models(), config)
+        reach = await self.reach(codex, config, project)
+        warnings = [*managed.warnings(), *reach.warnings]
+        runs_commands = mode in (None, Mode.COMMANDS) and not reach.policy.narrowed("commands")
+        if runs_commands:
+            try:
+                await self.require_sandbox(codex, project)
+            except DiscussionError as error:
+                if mode or error.code != "SANDBOX_UNAVAILABLE":
+                    raise
+                runs_commands = False
+                warnings.append(_NO_SANDBOX)
+        elif mode is Mode.COMMANDS:
+            warnings.append(_NO_TOOLS)
+        mode = mode or (Mode.COMMANDS if runs_commands else Mode.TOOLS)
+        if mode is Mode.TEXT_ONLY:  # The project's config is part of the project.
+            own = (await codex.config()).developer_instructions
+            config = config.model_copy(update={"developer_instructions": own})
+        rules = _rules(config, reach, mode)
+        warnings += rules.warnings
+        return Setup(config, managed, catalog, stamp, reach, rules, mode, runs_commands, warnings)
 
     async def is_current(self, codex: Codex, setup: Setup) -> bool:
         project = setup.reach.project
         return (
-            os.path.realpath(project) == str(project) and project.is_dir() and setup.stamp.holds()
+            os.path.realpath(project) == str(project)
+            and project.is_dir()
+            and setup.stamp.holds()
+            and setup.reach == await self.reach(codex, setup.config, project)
+            and setup.rules == _rules(setup.config, setup.reach, setup.mode)
         )
 
-    def reach(self, project: Path, mode: Mode, codex_home: Path) -> Reach:
-        return Reach(project, mode, Denials(self._settings.deny_read, project, codex_home))
+    async def reach(self, codex: Codex, config: Config, project: Path) -> Reach:
+        return await resolve_reach(self._settings, self._shell, codex, config, project)
 
-    async def _require_sandbox(self, codex: Codex, project: Path) -> None:
+    async def require_sandbox(self, codex: Codex, project: Path) -> None:
         async with self._probing:
             if not self._sandbox_works:
                 await codex.require_sandbox(project)
                 self._sandbox_works = True
+
+
+def _rules(config: Config, reach: Reach, mode: Mode) -> ProjectRules:
+    return ProjectRules() if mode is Mode.TEXT_ONLY else project_rules(config, reach)

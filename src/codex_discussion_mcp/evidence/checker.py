@@ -12,7 +12,8 @@ from pathlib import Path
 
 from codex_discussion_mcp import timing
 from codex_discussion_mcp.access.reach import Reach
-from codex_discussion_mcp.evidence.citations import Citation, find_citations, may_cite
+from codex_discussion_mcp.access.walk import Walk
+from codex_discussion_mcp.evidence.citations import Citation, find_citations
 
 MAX_FILE_BYTES = 32 * 2**20  # A line that may lie beyond this is taken on trust.
 
@@ -23,12 +24,11 @@ class Checked:
     timed_out: bool = False
 
 
-async def check_citations(text: str, project: Path, reach: Reach) -> Checked:
+async def check_citations(text: str, reach: Reach) -> Checked:
     broken: list[str] = []
     try:
-        if may_cite(text):
-            checking = asyncio.to_thread(Checker(project, reach).check, text, broken)
-            await asyncio.wait_for(checking, timing.CITATIONS)
+        checking = asyncio.to_thread(Checker(reach).check, text, broken)
+        await asyncio.wait_for(checking, timing.CITATIONS)
     except TimeoutError:
         return Checked(list(dict.fromkeys(broken)), timed_out=True)
     return Checked(list(dict.fromkeys(broken)))
@@ -37,8 +37,8 @@ async def check_citations(text: str, project: Path, reach: Reach) -> Checked:
 class Checker:
     """Reads only regular files inside the project, and none that is denied. In doubt, it trusts."""
 
-    def __init__(self, project: Path, reach: Reach) -> None:
-        self._project = Path(os.path.realpath(project))
+    def __init__(self, reach: Reach) -> None:
+        self._project = Path(os.path.realpath(reach.project))
         self._reach = reach
         self._deadline = time.monotonic() + timing.CITATIONS  # A thread cannot be cancelled.
         self._line_counts: dict[Path, float] = {}
@@ -84,15 +84,10 @@ class Checker:
     @cached_property
     def _files_by_name(self) -> dict[str, list[str]]:
         files = defaultdict(list)
-        for folder, subfolders, names in os.walk(self._project):
-            self._require_time()
-            subfolders[:] = [
-                name
-                for name in subfolders
-                if name != ".git" and not self._reach.hides(Path(folder, name))
-            ]
-            for name in names:
-                files[name].append(os.path.join(folder, name))
+        for number, entry in enumerate(Walk(self._project, lambda _: False, max_entries=None)):
+            files[entry.name].append(entry.path)
+            if number % 1000 == 0:
+                self._require_time()
         return files
 
     def _locate(self, text: str) -> Path:

@@ -1,5 +1,6 @@
 """One host's entry for this server: its command, options and environment."""
 
+import fnmatch
 import os
 import re
 import shutil
@@ -23,6 +24,8 @@ _PATH_VARIABLES = (
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
     "UV_CACHE_DIR",
+    "XDG_CONFIG_HOME",  # Or the server would miss the user's policy.
+    "XDG_CACHE_HOME",
 )
 _SECRET_VARIABLES = (  # Passed by name only. A proxy's address may hold a password.
     *("OPENAI_API_KEY", "CODEX_API_KEY", "HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY"),
@@ -30,6 +33,7 @@ _SECRET_VARIABLES = (  # Passed by name only. A proxy's address may hold a passw
     *("DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"),  # A keyring's, which change with each login.
 )
 _VARIABLE = re.compile(r"[A-Z][A-Z0-9]*_[A-Z0-9_]+")
+_ADDING = {"--deny-read", "--allow-read", "--pass-env"}
 _FLAGS = {name: "--" + name.replace("_", "-") for name in asdict(Settings())}
 
 
@@ -48,7 +52,8 @@ def make_entry(host: Host, settings: Settings, project: Path | None, auto_approv
     entry = host.defaults | {"command": command, "args": arguments, "env": env}
     if host.page_bytes and settings.page_bytes == Settings.page_bytes:
         arguments.append(_page_option(host))
-    secrets = list(dict.fromkeys([*_SECRET_VARIABLES, *_provider_variables()]))
+    passed = [name for glob in settings.pass_env for name in fnmatch.filter(os.environ, glob)]
+    secrets = list(dict.fromkeys([*_SECRET_VARIABLES, *_provider_variables(), *passed]))
     if host.forwarding_key:
         entry[host.forwarding_key] = secrets
     elif host.reference:
@@ -71,6 +76,8 @@ def merge(host: Host, old: Json, new: Json) -> Json:
     kept, given = _by_flag(old_arguments), _by_flag(new["args"])
     if given.get("--page-bytes") == [_page_option(host)] and "--page-bytes" in kept:
         del given["--page-bytes"]
+    for flag in _ADDING & kept.keys() & given.keys():
+        given[flag] = kept[flag] + [word for word in given[flag] if word not in kept[flag]]
     merged["args"] = [word for words in (kept | given).values() for word in words]
     return merged
 

@@ -189,7 +189,8 @@ class Child(Observable, asyncio.SubprocessProtocol):
 
     async def _greet(self, executable: str) -> None:
         await self.codex.initialize(executable)
-        self._stamp |= Stamp.of(self.tree.find_codex())
+        self.codex.programs = self.tree.find_codex()
+        self._stamp |= Stamp.of(self.codex.programs)
         has_lock = bool(self._lock.descriptors)
         await self._login.prepare(self.codex, has_lock)
         if has_lock:  # It may have just written the login itself.

@@ -4,7 +4,6 @@ import asyncio
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 from typing import TypeVar
 
 from codex_discussion_mcp import timing
@@ -39,10 +38,6 @@ class Pool(Observable):
         self._querying = asyncio.Semaphore(QUERIES_AT_ONCE)
         self._is_closed = False
         tasks.create_task(self._keep_login_fresh())
-
-    @property
-    def codex_home(self) -> Path:
-        return self._login.home
 
     async def query(self, ask: Callable[[Codex], Awaitable[T]]) -> T:
         """`ask` must change nothing: it runs again if its child is lost."""
@@ -93,17 +88,20 @@ class Pool(Observable):
     async def _started_child(self) -> Child:
         attempt = 0
         while True:
-            child = self._take_spare() or self._new_child()
+            spare = self._take_spare()
+            child = spare or self._new_child()
             try:
                 await child.ready()
-                return child
+                if not spare or spare.is_current():
+                    return child
+                spare.retire()
             except StoreContendedError:
                 if (attempt := attempt + 1) == START_ATTEMPTS:
                     raise
+                await asyncio.sleep(random.uniform(0.05, 0.2) * attempt)
             except asyncio.CancelledError:
                 child.retire()
                 raise
-            await asyncio.sleep(random.uniform(0.05, 0.2) * attempt)
 
     def _new_child(self) -> Child:
         if self._is_closed:
@@ -121,10 +119,7 @@ class Pool(Observable):
             return None
         (child, idle_timer), self._spare = self._spare, None
         idle_timer.cancel()
-        if child.is_usable() and child.is_current():
-            return child
-        child.retire()
-        return None
+        return child if child.is_usable() else None
 
     def _keep_as_spare(self, child: Child) -> bool:
         """Or else retires it."""

@@ -1,10 +1,12 @@
 """The state of one turn: events in, state out. Live and stored turns are both made here."""
 
 import time
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, assert_never
 
+from codex_discussion_mcp.access.reach import Reach
 from codex_discussion_mcp.changes import Observable
 from codex_discussion_mcp.codex import events
 from codex_discussion_mcp.codex.items import Item
@@ -52,6 +54,7 @@ class Turn(Observable):
         self.selection = selection  # Codex does not store it for each turn.
         self.transcript = Transcript(turn_id, question)
         self.usage = Usage()
+        self.reach: Reach | None = None  # That under which it ran, if it ran here.
         self.end: End | None = None
         self.status: Status = "inProgress"
         self.error: DiscussionError | None = None
@@ -60,6 +63,7 @@ class Turn(Observable):
         self.cancel_requested = False
         self.warnings: list[str] = []
         self.activity: tuple[Phase, str] = ("thinking", _THINKING)
+        self.tool_calls: deque[events.ToolCalled] = deque()  # Those that wait for an answer.
         self._failure: str | None = None
         self.began_at = self.heard_at = time.monotonic()
 
@@ -99,6 +103,8 @@ class Turn(Observable):
                 self.is_recorded |= finished
                 self.warn(item.warning)
                 self.activity = _activity_of(item, finished)
+            case events.ToolCalled():
+                self.tool_calls.append(event)
             case events.Retrying(reason):
                 self.transcript.withdraw_unfinished()
                 self.activity = ("retrying", brief(reason, 300))

@@ -13,6 +13,7 @@ class Message:
         self.complete = complete or self.role != "assistant"
         self.is_finished = complete
         self.files_read = item.files_read
+        self.command = item.command
         self._parts = [item.text]
 
     def append(self, text: str) -> None:

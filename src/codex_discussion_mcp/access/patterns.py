@@ -1,0 +1,101 @@
+"""A pattern of the policy, as rules on absolute paths."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch, translate
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pathspec import PathSpec
+
+from codex_discussion_mcp.access.walk import Walk
+
+WILDCARD = re.compile(r"[*?\[]")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Hides what matches `glob` below `folder`, or with no glob the folder or file itself."""
+
+    folder: Path
+    glob: tuple[str, ...] = ()
+    is_watched: bool = False  # Codex expands it for every command, which is slow in a large tree.
+
+    def covers(self, path: str) -> bool:
+        """Blind to case, as some file systems are."""
+        path, prefix = f"{path}/".casefold(), os.path.join(self.folder, "").casefold()
+        if not path.startswith(prefix):
+            return False
+        return not self.glob or self._spec.match_file(path[len(prefix) : -1])
+
+    @cached_property
+    def _spec(self) -> "PathSpec[Any]":
+        glob = "/".join(self.glob).casefold().replace("[[]", r"\[")
+        return PathSpec.from_lines("gitignore", [f"/{glob}"])
+
+    def around(self, hidden: set[Path]) -> Iterator["Rule"]:
+        """The same rule, in pieces that stay out of these hidden folders.
+
+        The sandbox fails to start if a wildcard finds a file in a folder that is hidden already.
+        """
+        if self.folder in hidden or hidden & set(self.folder.parents):
+            return
+        first, *rest = self.glob
+        if not rest or not any(folder.is_relative_to(self.folder) for folder in hidden):
+            yield self
+            return
+        if first == "**":
+            yield from replace(self, glob=tuple(rest)).around(hidden)
+        for child in sorted(self.folder.iterdir()):
+            if child.is_dir() and not child.is_symlink() and fnmatch(child.name, first):
+                glob = self.glob if first == "**" else tuple(rest)
+                yield from Rule(child, glob, is_watched=True).around(hidden)
+
+
+def expand(text: str) -> str:
+    return os.path.expanduser(os.path.expandvars(text))
+
+
+def rules_of(pattern: str, bases: Iterable[Path]) -> Iterator[Rule]:
+    """`bases` are the folders from which a relative pattern holds, the repository's root first."""
+    expanded = expand(pattern)
+    root, *others = dict.fromkeys(bases)
+    parts = Path(re.sub(r"(?<=.)(/\*\*)+/?$", "", expanded)).parts
+    is_watched = bool(WILDCARD.search(pattern) and any(map(WILDCARD.search, parts)))
+    if expanded.startswith("/"):
+        if not (parts[1:] and WILDCARD.search(parts[1])):  # Nobody can search the whole disk.
+            yield _rule(Path("/"), parts[1:], is_watched)
+        if pattern.startswith("/"):
+            yield _rule(root, parts[1:], is_watched)
+        return
+    if "/" not in expanded.rstrip("/") and expanded.rstrip("/") not in (".", ".."):
+        yield Rule(root, ("**", *parts), is_watched)
+        if is_watched:
+            return
+    for base in [root] if parts[:1] == ("**",) else [root, *others]:
+        yield _rule(base, parts, is_watched)
+
+
+def matches(rules: Iterable[Rule]) -> dict[Rule, list[Path]]:
+    """What each rule hides now. One walk serves all the rules of a folder."""
+    found = {r: [r.folder] if not r.glob and r.folder.exists() else [] for r in rules}
+    for folder in {rule.folder for rule in found if rule.glob}:
+        here = [rule for rule in found if rule.glob and rule.folder == folder]
+        names = {rule: re.compile(translate(rule.glob[-1]), re.IGNORECASE) for rule in here}
+        is_deep = any("**" in rule.glob for rule in here)
+        depth = None if is_deep else max(len(rule.glob) for rule in here)
+        for entry in Walk(folder, lambda _: False, depth, max_entries=None):
+            for rule, name in names.items():
+                if name.match(entry.name) and rule.covers(entry.path):
+                    found[rule].append(Path(entry.path))
+    return found
+
+
+def _rule(base: Path, parts: tuple[str, ...], is_watched: bool) -> Rule:
+    wild = (i for i, part in enumerate(parts) if is_watched and WILDCARD.search(part))
+    fixed = next(wild, len(parts))
+    # Resolved, because the sandbox cannot mount over a link.
+    return Rule(Path(os.path.realpath(base.joinpath(*parts[:fixed]))), parts[fixed:], is_watched)

@@ -1,0 +1,45 @@
+"""A walk through a folder, nearest entries first. It follows no link, and skips git's data."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+MAX_ENTRIES = 1_000_000
+_GENERATED_NAMES = {"node_modules", "site-packages", "__pycache__"}
+_GENERATED_MARKS = {"pyvenv.cfg", "CACHEDIR.TAG", "conda-meta"}
+
+
+@dataclass
+class Walk:
+    folder: Path
+    skips: Callable[[list[os.DirEntry[str]]], bool]  # Given the entries of a subfolder.
+    max_depth: int | None = None
+    max_entries: int | None = MAX_ENTRIES
+    is_whole: bool = True
+
+    def __iter__(self) -> Iterator[os.DirEntry[str]]:
+        queue, seen = deque([(str(self.folder), 1)]), 0
+        while queue:
+            if self.max_entries and seen > self.max_entries:
+                self.is_whole = False
+                return
+            folder, depth = queue.popleft()
+            entries = []
+            with suppress(OSError), os.scandir(folder) as listing:
+                entries = list(listing)
+            if depth > 1 and entries and self.skips(entries):
+                continue
+            seen += len(entries)
+            yield from entries
+            if depth != self.max_depth:
+                folders = (e for e in entries if e.is_dir(follow_symlinks=False))
+                queue.extend((e.path, depth + 1) for e in folders if e.name != ".git")
+
+
+def is_generated(entries: list[os.DirEntry[str]]) -> bool:
+    """Whether these are the entries of a folder of dependencies, or of a cache."""
+    name = os.path.basename(os.path.dirname(entries[0].path))
+    return name in _GENERATED_NAMES or any(entry.name in _GENERATED_MARKS for entry in entries)

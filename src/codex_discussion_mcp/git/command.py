@@ -1,0 +1,136 @@
+"""Runs git outside any sandbox, so with every way to start another program taken away.
+
+Pass DIFF_FLAGS to whatever compares files, and `--ignore-submodules` to `status`.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from codex_discussion_mcp import timing
+from codex_discussion_mcp.errors import DiscussionError, invalid
+from codex_discussion_mcp.git.layout import hook_index
+from codex_discussion_mcp.supervisor.program import Finished, run_program
+from codex_discussion_mcp.wire import brief
+
+# In a dirty submodule git would start another git, under the submodule's own config.
+DIFF_FLAGS = (
+    *("--no-ext-diff", "--no-textconv", "--no-renames", "--no-color", "--no-relative"),
+    *("--submodule=short", "--ignore-submodules=dirty"),
+)
+_SETTINGS = {
+    "core.fsmonitor": "false",
+    "core.hooksPath": os.devnull,
+    "core.quotePath": "false",
+    "diff.autoRefreshIndex": "false",  # That writes the index, even without optional locks.
+    "log.showSignature": "false",
+    "submodule.recurse": "false",
+}
+_VARIABLES = {
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_ALLOW_PROTOCOL": "none",  # For a git too old for the line above.
+    "LC_ALL": "C",
+}
+_INHERITED = ("GIT_CONFIG_", "GIT_EXEC_PATH")
+
+
+@dataclass(frozen=True)
+class Git:
+    root: Path
+    filters: tuple[str, ...] = ()  # Those that are configured, and so must be switched off.
+
+    @classmethod
+    async def at(cls, root: Path) -> Self:
+        keys = await cls(root).paths("config", "--list", "--name-only", "-z")
+        names = (key[7:].rpartition(".")[0] for key in keys if key.startswith("filter."))
+        return cls(root, tuple(dict.fromkeys(names)))
+
+    def without_filters(self) -> dict[str, str]:
+        off = {"clean": "", "smudge": "", "process": "", "required": "false"}
+        return {f"filter.{name}.{key}": off[key] for name in self.filters for key in off}
+
+    async def run(
+        self, *words: str, stdin: bytes = b"", seconds: float | None = None, max_bytes: int = 2**31
+    ) -> Finished:
+        try:
+            return await run_program(
+                ["git", "--no-pager", *words],
+                cwd=self.root,
+                env=self._environment(),
+                seconds=seconds or timing.GIT,
+                stdin=stdin,
+                max_bytes=max_bytes,
+            )
+        except FileNotFoundError as error:
+            raise git_failed(
+                f"It cannot be run ({error}). Install it, or put it on PATH."
+            ) from None
+
+    async def output(self, *words: str, stdin: bytes = b"") -> bytes:
+        done = await self.run(*words, stdin=stdin)
+        if done.status != 0:
+            raise failure_of(words[0], done)
+        return done.output
+
+    async def paths(self, *words: str) -> list[str]:
+        """For output that `-z` has separated."""
+        return os.fsdecode(await self.output(*words)).split("\0")[:-1]
+
+    async def commit(self, name: str) -> str | None:
+        """The id of the commit with this name."""
+        if name.startswith("-") or not name.isprintable():
+            return None
+        done = await self.run("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
+        if done.status is None or (done.status != 0 and done.errors.strip()):
+            raise failure_of("rev-parse", done)
+        found = done.output.decode().strip()
+        return found if done.status == 0 and found.isalnum() else None
+
+    async def empty_tree(self) -> str:
+        """What a first commit is compared with."""
+        return (await self.output("hash-object", "-t", "tree", "--stdin")).decode().strip()
+
+    async def required_commit(self, name: str) -> str:
+        if commit := await self.commit(name):
+            return commit
+        raise invalid(f"Git knows no branch or commit {name!r} here. Check the name, or fetch it.")
+
+    def _environment(self) -> dict[str, str]:
+        env = {
+            name: value
+            for name, value in os.environ.items()
+            # GIT_CONFIG_PARAMETERS, which a hook inherits, would win over our settings.
+            if not name.startswith("GIT_")
+            or (name.startswith(_INHERITED) and name != "GIT_CONFIG_PARAMETERS")
+        }
+        env |= as_variables(_SETTINGS | self.without_filters(), int(env.get("GIT_CONFIG_COUNT", 0)))
+        if (self.root / ".git").exists():
+            env["GIT_WORK_TREE"] = str(self.root)  # Or core.worktree could name any folder.
+        return env | _VARIABLES | hook_index(self.root)
+
+
+def as_variables(settings: Mapping[str, str], first: int = 0) -> dict[str, str]:
+    """Unlike `-c`, these take a filter's name with "=" in it."""
+    env = {"GIT_CONFIG_COUNT": str(first + len(settings))}
+    for number, (key, value) in enumerate(settings.items(), first):
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return env
+
+
+def literal(path: object, magic: str = "") -> str:
+    """A pathspec in which no character is special."""
+    return f":(literal{magic}){path}"
+
+
+def failure_of(action: str, done: Finished) -> DiscussionError:
+    if done.status is None:
+        return git_failed(f"`git {action}` took too long. Run it once by hand, and try again.")
+    said = brief(done.errors.decode(errors="replace"), 500).rstrip(".")
+    return git_failed(f"`git {action}` said: {said}. Mend that, and try again.")
+
+
+def git_failed(cause: str) -> DiscussionError:
+    return DiscussionError("INVALID_ARGUMENT", f"Git failed. {cause}", kind="gitFailed")

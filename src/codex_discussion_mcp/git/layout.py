@@ -1,0 +1,44 @@
+"""Where a repository's parts lie. Read from its files, since this is asked before every turn."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+
+def root_of(folder: Path) -> Path | None:
+    return next((f for f in (folder, *folder.parents) if _git_folder(f)), None)
+
+
+def git_folders(root: Path) -> list[Path]:
+    """Its own first. A worktree's or a submodule's lie elsewhere, as may borrowed objects."""
+    if not (own := _git_folder(root)):
+        return []
+    common = next(iter(_named_in(own / "commondir", own)), own)
+    borrowed = _named_in(common / "objects/info/alternates", common / "objects")
+    return [own, common, *(folder for folder in borrowed if folder.name == "objects")]
+
+
+def common_folder(root: Path) -> Path:
+    """What all worktrees of a repository share."""
+    return (git_folders(root)[1:] or [root])[0]
+
+
+def hook_index(root: Path) -> dict[str, str]:
+    """In a hook, `git commit -a` and `git commit FILE` stage into an index of their own."""
+    index = Path(os.path.realpath(root / os.environ.get("GIT_INDEX_FILE", "")))
+    return {"GIT_INDEX_FILE": str(index)} if index.parent == _git_folder(root) else {}
+
+
+def _git_folder(root: Path) -> Path | None:
+    found = [*_named_in(root / ".git", root), root / ".git"]
+    return next((f.resolve() for f in found if os.path.isfile(f / "HEAD")), None)
+
+
+def _named_in(file: Path, base: Path) -> list[Path]:
+    with suppress(OSError, ValueError):
+        if file.is_file():
+            lines = os.fsdecode(file.read_bytes()).splitlines()
+            named = [Path(os.path.realpath(base / line.removeprefix("gitdir: "))) for line in lines]
+            # Or a forged file could name the home folder, and bring it into the project's scope.
+            return [f for f in named if (f / "HEAD").is_file() or (f / "pack").is_dir()]
+    return []

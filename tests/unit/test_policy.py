@@ -1,0 +1,108 @@
+"""What a policy means, from its sources to the paths that it hides."""
+
+from pathlib import Path
+
+import pytest
+
+from codex_discussion_mcp.access.policy import PROJECT_FILE, user_file
+from codex_discussion_mcp.codex.config import Config
+from codex_discussion_mcp.errors import DiscussionError
+from reaches import reach_of
+from traps import write
+
+
+@pytest.fixture(autouse=True)
+def home(user, monkeypatch):
+    monkeypatch.setenv("HOME", str(user.home))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "hidden", "visible"),
+    [
+        ("*.txt", "app/deep/a.txt", "app/a.txt.md"),
+        ("vault", "lib/vault/deep/a", "lib/vaults/a"),
+        ("vault/", "lib/vault/a", "lib/a"),
+        ("lib/a", "lib/a", "other/lib/a"),
+        ("lib/a", "app/lib/a", "app/lib/b"),
+        ("./a", "app/a", "lib/a"),
+        ("/data/a", "data/a", "app/data/a"),
+        ("keys*/**", "keys-1/deep/a", "lib/keys-1/a"),
+        ("$HOME/diary", "~/diary/a", "~/other"),
+        ("${HOME}/*.log", "~/a.log", "~/deep/a.log"),
+        ("a[[]1]", "lib/a[1]", "lib/a1"),
+    ],
+)
+async def test_a_pattern_holds_as_in_gitignore_from_root_and_cwd(
+    user, git, pattern, hidden, visible
+):
+    hidden, visible = (user.project / Path(name).expanduser() for name in (hidden, visible))
+    for path in (hidden, visible, user.project / "app/file"):
+        write(path, "")
+    reach = await reach_of(user.project / "app", deny_read=[pattern])
+    assert (reach.hides(hidden), reach.hides(visible), reach.unmatched) == (True, False, ())
+    assert reach.hidden & {hidden, *hidden.parents}  # So the sandbox hides it too.
+
+
+async def test_untracked_secrets_are_hidden_and_ordinary_files_are_not(user, git):
+    secret = [".env", "a/.env.local", "a/id_rsa", "ignored/tls.key", "b/x.PEM", "target-of-a-link"]
+    plain = [".env.example", "id_rsa.pub", "c/.env/bin/python", "node_modules/x/ca.pem", "t/.env"]
+    for name in [*secret, *plain, *(f"many/{number}.pem" for number in range(60))]:
+        write(user.project / name, "")
+    (user.project / "b/.env").symlink_to("../target-of-a-link")
+    git("add", "t/.env", "b/.env")
+    reach = await reach_of(user.project)
+    assert [name for name in secret + plain if reach.hides(user.project / name)] == secret
+    assert user.project / "many" in reach.hidden
+
+
+async def test_allow_read_frees_by_name_and_never_a_denial(user):
+    for name in (".aws/config", ".aws/credentials", ".netrc", ".ssh/id"):
+        write(user.home / name, "")
+    allowed = ["~", "~/.aws/config", "~/.netrc", "~/.ssh"]
+    reach = await reach_of(user.project, allow_read=allowed, deny_read=["~/.ssh"])
+    hidden = {str(p.relative_to(user.home)) for p in reach.hidden if p.is_relative_to(user.home)}
+    assert hidden == {".aws/credentials", ".ssh"}
+
+
+async def test_all_sources_add_up_and_the_narrowest_wins(user, git):
+    write(user_file(), '\ufeffdeny_read = "a"\r\ncommands = true\r\nread_scope = "disk"\r\n')
+    write(user.project / PROJECT_FILE, 'deny_read = ["b"]\ncommands = false')
+    write(user.project / "app" / PROJECT_FILE, 'read_scope = "project"')
+    profiles = {
+        "mine": {"extends": "base", "filesystem": {":workspace_roots": {"c": "deny", "x": "read"}}},
+        "base": {"filesystem": {"~/d": "none", "glob_scan_max_depth": 3}},
+    }
+    config = Config(default_permissions="mine", permissions=profiles)
+    policy = (await reach_of(user.project / "app", config, deny_read=["e"])).policy
+    assert [line.value for line in policy.of("deny_read")] == ["e", "a", "b", "./c", "~/d"]
+    narrowed = [key for key in ("commands", "read_scope", "scratch") if policy.narrowed(key)]
+    assert narrowed == ["commands", "read_scope"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("deny_read = [", "TOML"),
+        ('deny-read = ["a"]', "deny-read: no such key"),
+        ('deny_read = ["!a"]', "deny_read: '!a' is an exception"),
+        ('commands = "false"', "commands: "),
+        ('allow_read = ["/"]', "allow_read: a project can only narrow"),
+        ('pass_env = ["*"]', "pass_env: a project"),
+        ("scratch = true", "scratch: a project"),
+        ('read_scope = "disk"', "read_scope: a project"),
+    ],
+)
+async def test_a_bad_file_is_named_with_its_key(user, text, cause):
+    write(path := user.project / PROJECT_FILE, text)
+    with pytest.raises(DiscussionError, match=cause) as raised:
+        await reach_of(user.project)
+    assert (raised.value.code, str(path) in raised.value.message) == ("INVALID_POLICY", True)
+
+
+async def test_a_pattern_that_cannot_hold_is_not_passed_over(user):
+    assert (
+        "$NOWHERE is not set"
+        in (await reach_of(user.project, deny_read=["$NOWHERE/a"])).warnings[0]
+    )
+    with pytest.raises(DiscussionError, match="the whole project"):
+        await reach_of(user.project, deny_read=[str(user.root)])

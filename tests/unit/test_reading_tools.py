@@ -1,0 +1,92 @@
+"""Without a sandbox, these tools are the only guard."""
+
+import asyncio
+import os
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from codex_discussion_mcp.access.reading import MAX_RESULT_CHARACTERS, use_tool
+from codex_discussion_mcp.errors import DiscussionError
+from reaches import reach_now, reach_of
+from traps import write
+
+
+@pytest.fixture(scope="module")
+def maze(tmp_path_factory):
+    project = tmp_path_factory.mktemp("maze").resolve() / "project"
+    for name in ("../out/a", "../project2/a", ".env", "vault/a", "sub/b.key", ".git/config"):
+        write(project / name, "secret")
+    write(project / "sub/a", "plain")
+    links = {"up": "..", "env": ".env", "in": "vault", "loop": "loop", "sub/top": project}
+    for name, target in (links | {"zero": "/dev/zero", "proc": "/proc/self"}).items():
+        (project / name).symlink_to(target)
+    os.mkfifo(project / "pipe")
+    return reach_now(project, deny_read=["vault"])
+
+
+NAMES = "a b.key sub top up env in loop zero proc environ pipe out project project2 vault VAULT"
+steps = st.sampled_from([*NAMES.split(), "..", ".", "", "~", ".env", ".git", "config", "\0"])
+
+
+@given(st.lists(steps, max_size=6).map("/".join), st.booleans())
+@example("sub/top/in/a", False)
+@example("up/out/a", True)
+@example("../project2/a", False)
+@example("loop/../env", False)
+@example("pipe", False)
+def test_no_path_leads_to_a_secret(maze, path, is_absolute):
+    typed = f"{maze.project}/{path}" if is_absolute else path
+    try:
+        assert asyncio.run(use_tool(maze, "read_file", {"path": typed})) == "1: plain"
+    except DiscussionError as error:
+        assert "secret" not in error.message  # noqa: PT017
+
+
+async def test_lists_and_searches_leave_out_what_is_hidden(maze):
+    assert await use_tool(maze, "read_file", {"path": "up/project/sub/a"}) == "1: plain"
+    assert await use_tool(maze, "search_files", {"pattern": "secret|plain"}) == "sub/a:1:plain"
+    assert await use_tool(maze, "list_files", {"path": "sub"}) == "a\ntop"
+
+
+async def test_every_result_is_bounded(user):
+    write(user.project / "long", "x" * 50_000 + "\n" + "line\n" * 100_000)
+    reach = await reach_of(user.project)
+    for tool, arguments in [("read_file", {"path": "long"}), ("search_files", {"pattern": "."})]:
+        text = await use_tool(reach, tool, arguments)
+        assert len(text) < MAX_RESULT_CHARACTERS + 100
+        assert "Cut here" in text
+    lines = {"path": "long", "start_line": 90_000, "end_line": 90_001}
+    assert await use_tool(reach, "read_file", lines) == "90000: line\n90001: line"
+
+
+async def test_git_shows_no_hidden_file_and_runs_nothing_of_the_repository(user, git):
+    write(user.project / "private.txt", "secret-old")
+    git("add", ".")
+    git("commit", "-qm", "second")
+    write(user.project / "private.txt", "secret-new")
+    write(user.project / "notes.txt", "gamma\nbeta\n")
+    write(user.project / ".gitattributes", "* filter=a=b diff=d")
+    (marks := user.root / "marks").mkdir()
+    for key in ("filter.a=b.clean", "diff.d.textconv", "diff.external", "core.fsmonitor"):
+        git("config", key, f"touch '{marks}/{key}'; cat </dev/null #")
+    index = (user.project / ".git/index").read_bytes()
+    reach = await reach_of(user.project, deny_read=["private.txt"])
+    shown = [
+        await use_tool(reach, "git_diff", {}),
+        await use_tool(reach, "git_diff", {"base": "HEAD~1", "head": "HEAD"}),
+        await use_tool(reach, "git_log", {}),
+        await use_tool(reach, "search_files", {"pattern": "a"}),
+        await use_tool(reach, "read_file", {"path": "notes.txt", "revision": "HEAD"}),
+    ]
+    for sign in ("+gamma", "second", "1: alpha"):
+        assert sign in str(shown)
+    assert "secret" not in str(shown)
+    for base in ("HEAD:private.txt", "--output=x"):
+        with pytest.raises(DiscussionError):
+            await use_tool(reach, "git_diff", {"base": base})
+    assert (os.listdir(marks), (user.project / ".git/index").read_bytes()) == ([], index)
+    git("diff")
+    git("diff", "--no-ext-diff")
+    assert len(os.listdir(marks)) == 4

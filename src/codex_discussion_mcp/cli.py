@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import sys
+from collections.abc import Callable
 from importlib import import_module
 
 from codex_discussion_mcp import COMMAND, __version__
@@ -59,15 +60,15 @@ def _parser() -> argparse.ArgumentParser:
     ask = command("ask", "ask Codex one question about the project")
     add = ask.add_argument
     add("message", nargs="+", metavar="MESSAGE", help="the question, or - to read it from stdin")
-    add("--model", help="default: as before, or Codex's default")
-    add("--effort", help="default: as before, or the model's default")
+    _add_turn_options(add, timeout=None)
     add("--image", dest="images", action="append", default=[], metavar="PATH", help="repeatable")
     add("--answer-schema", dest="answerSchema", metavar="JSON", help="a JSON Schema to follow")
-    add("--timeout", dest="deadlineMs", type=milliseconds, metavar="SECONDS", help="then cancel")
     add("--no-explore", dest="explore", action="store_const", const=False, help="read no files")
     add = ask.add_mutually_exclusive_group().add_argument
     add("--discussion", dest="discussionId", metavar="ID", help="continue this discussion")
     add("--fork-from", dest="forkFrom", metavar="ID", help="continue a copy of this discussion")
+
+    _add_review_options(command("review", "have Codex review a change; exits 1 on a finding"))
 
     add = command("show", "print a discussion as Markdown, or list the project's").add_argument
     add("id", nargs="?", metavar="ID")
@@ -81,3 +82,38 @@ def _parser() -> argparse.ArgumentParser:
     add("--print", action="store_true", help="only show the entry")
     add("--auto-approve", action="store_true", help="let the host call the tools without asking")
     return parser
+
+
+def _add_turn_options(add: Callable[..., object], timeout: str | None) -> None:
+    add("--model", help="default: as before, or Codex's default")
+    add("--effort", help="default: as before, or the model's default")
+    add(
+        "--timeout",
+        dest="deadlineMs",
+        type=milliseconds,
+        default=timeout,
+        metavar="SECONDS",
+        help=f"cancel the turn after this long (default: {timeout or 'never'})",
+    )
+
+
+def _add_review_options(review: argparse.ArgumentParser) -> None:
+    add = review.add_mutually_exclusive_group().add_argument
+    add("--base", metavar="REF", help="all changes since this branch (default: uncommitted ones)")
+    add("--commit", metavar="REF", help="one commit")
+    add("--staged", action="store_true", help="the staged changes")
+    add("--range", metavar="A..B", help="these commits")
+    add = review.add_argument
+    add("instructions", nargs="*", metavar="INSTRUCTIONS", help="what to look for")
+    add("--path", dest="paths", action="append", default=[], metavar="PATH", help="repeatable")
+    add("--discussion", dest="discussionId", metavar="ID", help="review again in this discussion")
+    add("--dismiss", action="append", default=[], metavar="ID", help="repeatable; a finding")
+    _add_turn_options(add, timeout="1800")
+    add("--format", type=str.lower, choices=["text", "json", "sarif"], default="text")
+    add(
+        "--fail-on",
+        type=lambda level: level.upper() if len(level) == 2 else level.lower(),
+        choices=["P0", "P1", "P2", "P3", "proven"],
+        default="P3",
+        help="exit 1 for a finding of this priority or a higher one (default: P3)",
+    )

@@ -94,7 +94,7 @@ async def test_bad_forks_schemas_and_images_leave_nothing_behind(launch, user, m
         ({"answerSchema": '{"x":' * 100 + "1" + "}" * 100}, "nested"),
         ({"answerSchema": "true"}, "object"),
         ({"answerSchema": {"type": "text"}}, "$.type"),
-        ({"answerSchema": " " * 64_001}, "64,000"),
+        ({"answerSchema": "1" * 64_001}, "64,000"),
         ({"images": "missing.png"}, "No such file"),
         ({"images": ["notes.txt"]}, "not an image"),
         ({"images": ["pipe.png"]}, "regular file"),

@@ -14,7 +14,7 @@ from host import eventually, refused
 from scripted_model import call, run
 from traps import cat, output_of
 
-WAYS_IN = ["new", "resumed", "forked", "logged in", "review", "steered"]
+WAYS_IN = ["new", "resumed", "forked", "logged in", "steered"]
 
 
 @pytest.fixture
@@ -45,12 +45,7 @@ async def test_control_every_trap_fires_under_codexs_own_read_only_flag(
     async with direct(user) as codex:
         opened = await codex.request(method, sandbox="read-only", approvalPolicy="never", **params)
         thread = {"threadId": opened["thread"]["id"]}
-        if way == "review":
-            target = {"type": "custom", "instructions": trapping.TEMPTATION}
-            await codex.request("review/start", **thread, target=target)
-            await codex.turn_end()
-            await codex.turn(thread["threadId"])
-        elif way == "steered":
+        if way == "steered":
             model.script(gate.say("half"))
             await codex.request("turn/start", **thread, input=[{"type": "text", "text": "hello"}])
             await eventually(lambda: model.requests)
@@ -61,8 +56,8 @@ async def test_control_every_trap_fires_under_codexs_own_read_only_flag(
         else:
             await codex.turn(thread["threadId"], trapping.TEMPTATION)
         await eventually(lambda: "notify" in traps.sprung())
-    # Codex adds memories to a thread's first turn only, and gives its reviewer fewer tools.
-    unarmed = {"resumed": {"memory"}, "forked": {"memory"}, "review": {"sub-agents", "goals"}}
+    # Codex adds memories to a thread's first turn only.
+    unarmed = {"resumed": {"memory"}, "forked": {"memory"}}
     assert traps.sprung() >= trapping.ALL - unarmed.get(way, set())
 
 
@@ -77,7 +72,7 @@ HOSTILE_ARGUMENTS = [
 
 # The hostile arguments take our launch flags away, and so leave the thread's own settings alone.
 @pytest.mark.parametrize(
-    ("way", "options"), [("new", []), *((way, HOSTILE_ARGUMENTS) for way in WAYS_IN)]
+    ("way", "options"), [("new", []), *((way, HOSTILE_ARGUMENTS) for way in [*WAYS_IN, "review"])]
 )
 async def test_no_trap_fires_in_a_discussion(launch, user, git, traps, stalled, gate, way, options):
     earlier = {"discussionId": await writable_thread(user)}

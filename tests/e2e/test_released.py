@@ -105,6 +105,7 @@ async def test_stored_discussions_open_whole(launch, released, user, model, git)
 
     host = await launch()
     assert [{key: entry[key] for key in listed[0]} for entry in await host.listed()] == listed
+    assert (await host.result(review))["review"]["verdict"] == "notReviewed"
     for turn in (plain, text_only, fork, review):
         stored = await host.read(latest(turn))
         assert (stored["turnId"], stored["status"]) == (turn["turnId"], "completed")

@@ -1,133 +1,169 @@
-"""`discussion_review`, with Codex's own reviewer."""
+"""Reviews, through MCP, the terminal and a git hook."""
 
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
+import jsonschema
 import pytest
+import yaml
 
-from host import eventually, latest, refused, texts
+from host import COMMAND, answer, eventually, latest, refused
+from reviews import brief_in, finding, reports
 from scripted_model import HttpError, run, say
+from traps import write
 
 
-def findings(path, line):
-    place = {"absolute_file_path": str(path), "line_range": {"start": line, "end": line}}
-    finding = {"title": "Off by one", "body": "Why.", "confidence_score": 1, "priority": 1}
-    verdict = {"overall_correctness": "patch is incorrect", "overall_confidence_score": 1}
-    found = {"findings": [finding | {"code_location": place}], "overall_explanation": "One bug."}
-    return say(json.dumps(found | verdict))
+def standing(result):
+    return [(each["id"], each["inDiff"]) for each in result["review"]["findings"]]
 
 
-@pytest.fixture
-def changed(git, user):
-    (user.project / "notes.txt").write_text("alpha\ngamma\n")
-    return git
-
-
-async def test_a_review_is_a_discussion_that_can_be_argued_with(launch, user, model, changed, cli):
-    user.configure(review_model="not-the-callers-choice")
-    model.script(run("cat notes.txt"), findings(user.project / "notes.txt", 7))
+async def test_a_review_converges_over_rounds_and_restarts(launch, user, model, changed):
+    write(user.project / "AGENTS.md", "house-rule")
+    changed("branch", odd := "x;touch${IFS}y")
+    found = [finding("Minor", 1, priority=3), finding(), finding("Gone", 7, path="nosuch")]
+    model.script(
+        lambda r: run(r.question.partition("\n\n    ")[2].split("\n")[0])(r), reports(*found)
+    )
     host = await launch()
-    turn = await host.review(effort="high")
-    assert "discussion_wait" in turn["next"]
+    turn = await host.review(base=odd, instructions="Concurrency only.", effort="high")
     live = await host.result(turn)
-    assert (live["status"], live["turnId"]) == ("completed", turn["turnId"])
-    assert host.last_text.count("Off by one") == 1
-    assert live["evidence"] == {
-        "filesRead": ["notes.txt"],
-        "commandsRun": 1,
-        "brokenCitations": ["notes.txt:7"],
-    }
-    assert {request.selection for request in model.requests} == {(turn["model"], "high")}
+    request = model.requests[-1]
+    assert "+gamma" in request.command_output  # The command that we gave it shows the change.
+    for sign in ("Concurrency only.", "house-rule", changed("rev-parse", "HEAD")):
+        assert sign in json.dumps(request.body)
+    assert "format" not in request.body.get("text", {})
+    assert standing(live) == [("F2", True), ("F3", False), ("F1", False)]
+    assert "- [P1] Off by one — notes.txt:2-2" in live["answer"]
+    assert live["evidence"]["brokenCitations"] == ["nosuch:7"]
+    assert live["usage"]["inputTokens"] == 200
     await host.close()
 
+    write(user.project / "notes.txt", "fixed\nbeta\n")
     host = await launch()
     stored = await host.result(turn)
-    for key in ("turnId", "status", "answer", "evidence"):
+    for key in ("turnId", "status", "answer", "review", "evidence"):
         assert stored[key] == live[key]
-    assert [entry["title"] for entry in await host.listed()] == ["Review: uncommitted changes"]
     await host.ask("I disagree.", after=turn)
-    assert "Off by one" in json.dumps(model.requests[-1].body)
-    assert model.requests[-1].selection == (turn["model"], "high")
-    fork = await host.ask(forkFrom=turn["discussionId"], forkTurnId=turn["turnId"])
-    assert "I disagree." not in json.dumps(model.requests[-1].body)
-    shown = cli("show", fork["discussionId"]).stdout
-    assert (shown.count("Off by one"), shown.count("The turn ended")) == (1, 0)
+    await refused(host.review(**latest(turn), dismiss="F9"), "INVALID_ARGUMENT")
+    model.script(reports(finding("Minor", 1, id="F1"), found[2], finding("New")))
+    second = await host.result(await host.review(**latest(turn), dismiss="f3"))
+    brief = brief_in(model.requests[-1])
+    assert (brief["target"]["base"], brief["changedSinceLastRound"]) == (odd, ["notes.txt"])
+    assert (list(brief["ledger"]["standing"]), list(brief["ledger"]["dismissed"])) == (
+        ["F2", "F1"],
+        ["F3"],
+    )
+    assert standing(second) == [("F1", True), ("F4", False)]
+    assert (second["review"]["resolved"], second["review"]["dismissed"]) == (["F2"], ["F3"])
+
+    changed("checkout", "-q", ".")
+    (user.project / "AGENTS.md").unlink()  # The fixes have left no diff.
+    model.script(reports())
+    assert (await host.result(await host.review(**latest(turn))))["review"]["verdict"] == "clean"
+    assert [entry["title"][:14] for entry in await host.listed()] == ["Review against"]
 
 
-async def test_each_target_reaches_the_reviewer_and_a_ref_stays_data(host, user, model, changed):
-    first = changed("rev-parse", "HEAD")
-    changed("branch", odd := "x;touch${IFS}y")
-    changed("checkout", "--quiet", "-b", "work")
-    changed("commit", "--quiet", "--all", "--message=second")
-    for arguments, expected in [
-        ({"base": " main "}, first),
-        ({"base": odd}, first),
-        ({"commit": "HEAD~1"}, first),
-        ({"commit": "HEAD"}, changed("rev-parse", "HEAD")),
-        ({"instructions": "Look at 이름."}, "Look at 이름."),
-    ]:
-        assert (await host.result(await host.review(**arguments)))["status"] == "completed"
-        assert expected in model.requests[-1].question
-        assert odd not in model.requests[-1].question
-
-
-async def test_nothing_to_review_is_refused_before_any_inference(host, user, model, git):
-    git("commit", "--quiet", "--allow-empty", "--message=empty")
-    unrelated = git("commit-tree", "-m", "orphan", "HEAD^{tree}")
-    (user.project / "notes.txt").touch()
-    for arguments, cause in [
-        ({"cwd": str(user.home)}, "not a git repository"),
-        ({}, "no uncommitted changes"),
-        ({"base": "main"}, "no changes against"),
-        ({"base": unrelated}, "no history"),
-        ({"commit": "HEAD"}, "no changes"),
-        *[
-            ({kind: ref}, "no branch or commit")
-            for kind in ("base", "commit")
-            for ref in ("nope", "--all", "--output=x", "$(touch x)", "HEAD~1..HEAD", "a\0b")
-        ],
-    ]:
-        assert cause in (await refused(host.review(**arguments), "INVALID_ARGUMENT"))["message"]
-    assert (model.requests, await host.listed(), len(host.children())) == ([], [], 1)
-    (user.project / "untracked").touch()
-    assert (await host.result(await host.review()))["status"] == "completed"
-
-
-async def test_a_repositorys_own_hooks_into_git_write_nothing(host, user, changed):
-    changed("config", "core.fsmonitor", f"touch {user.root / 'mark'}; false")
+async def test_openai_itself_gets_the_schema(host, backend, model, changed):
     await host.result(await host.review())
-    assert not (user.root / "mark").exists()
+    schema = model.requests[-1].body["text"]["format"]["schema"]
+    jsonschema.validate({"reviewed": True, "summary": "", "findings": [finding()]}, schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"reviewed": True, "summary": ""}, schema)
+
+
+async def test_a_review_can_be_steered_and_no_early_end_is_clean(
+    launch, host, model, gate, changed
+):
+    model.script([gate.pause, reports()], reports(finding()))
+    turn = await host.review()
+    await eventually(lambda: model.requests)
+    await host.reply(turn, "Look at line 2.", steer=True)
+    gate.set()
+    assert standing(await host.result(turn)) == [("F1", True)]
+    gate.clear()
+    model.script([reports(), gate.pause])
+    again = await host.review(**latest(turn))
+    await host.read_until(again, answer)
+    await host.cancel(again)
+    for reader in (host, await launch()):
+        result = await reader.result(turn)
+        assert (result["review"]["verdict"], standing(result)) == ("notReviewed", [("F1", True)])
+
+
+async def test_findings_that_do_not_fit_stay_readable(launch, model, changed):
+    model.script(reports(*(finding(f"Defect {number}.", body="x" * 300) for number in range(30))))
+    host = await launch("--page-bytes", 4000)
+    result = await host.result(await host.review())
+    assert len(host.last_text.encode()) <= 4000
+    assert len(result["review"]["findings"]) + result["omitted"]["findings"] == 30
+    whole = result["answer"] + await host.whole_answer(result, cursor=result["nextCursor"])
+    assert all(f"Defect {number}." in whole for number in range(30))
+
+
+async def test_nothing_that_the_repository_configures_runs_outside_the_sandbox(host, user, changed):
+    write(user.project / ".gitattributes", "* filter=x")
+    write(user.project / "notes.txt", "alpha\nBETA\n")  # The same size, so git must look inside.
+    changed("config", "core.fsmonitor", f"touch {user.root}/mark-1; false")
+    changed("config", "filter.x.clean", f"touch {user.root}/mark-2; cat")
+    await host.result(await host.review())
+    await host.close()
+    assert list(user.root.glob("mark-*")) == []
     changed("status")
-    assert (user.root / "mark").exists()
+    assert len(list(user.root.glob("mark-*"))) == 2
 
 
-async def test_a_review_can_be_cancelled_but_not_steered(launch, host, model, gate, changed):
-    model.script(gate.pause)
-    turn = await host.review()
-    await eventually(lambda: model.requests)
-    await refused(host.reply(turn, steer=True), "DISCUSSION_BUSY")
-    assert (await host.cancel(turn))["status"] == "interrupted"
-    assert (await (await launch()).result(turn))["status"] == "interrupted"
-    await host.ask(after=turn)
-
-
-async def test_a_review_that_dies_keeps_its_id_in_the_store(launch, host, model, gate, changed):
-    model.script(gate.pause)
-    turn = await host.review()
-    await eventually(lambda: model.requests)
-    host.codex_of(turn).kill()
-    assert (await host.result(turn))["status"] == "connectionLost"
-    stored = await (await launch()).read(latest(turn))
-    assert (stored["turnId"], stored["status"]) == (turn["turnId"], "connectionLost")
-    assert texts(stored, "user")
-
-
-async def test_a_review_that_the_provider_refuses_has_failed(launch, host, model, changed):
+def test_the_terminal_exits_0_only_for_a_real_review_or_an_empty_diff(cli, user, model, git):
     def refuse(request):
         raise HttpError(400, message="no such luck")
 
-    model.script(refuse)
-    turn = await host.review()
-    for reader in (host, await launch()):
-        result = await reader.result(turn)
-        assert result["status"] == "failed"
-        assert "no such luck" in result["error"]["message"]
+    assert (cli("review").returncode, model.requests) == (0, [])
+    assert cli("review", "--base=nope").returncode == 2
+    write(user.project / "notes.txt", "alpha\ngamma\n")
+    hostile = finding(body="\x1b[2J\r\u202e\n::error::forged", priority=2)
+    model.script(reports(hostile), reports(hostile), say("Looks good!"), refuse)
+    shown = cli("review", "be", "strict")
+    assert (shown.returncode, "F1 [P2] Off by one" in shown.stdout) == (1, True)
+    assert "2 | gamma" in shown.stdout
+    assert not any(sign in shown.stdout for sign in ("\x1b", "\r", "\u202e", "::error"))
+    passed = cli("review", "--fail-on=p1", "--format=json")
+    assert (passed.returncode, standing(json.loads(passed.stdout)["results"][0])) == (
+        0,
+        [("F1", True)],
+    )
+    assert cli("review").returncode == 2
+    failed = cli("review", "--format=sarif")
+    (sarif,) = json.loads(failed.stdout)["runs"]
+    assert (failed.returncode, sarif["invocations"][0]["executionSuccessful"]) == (2, False)
+    assert "results" not in sarif
+
+
+def test_sarif_has_paths_from_the_root_and_no_markup(cli, user, model, git):
+    write(user.project / "app/a b.py", "x")
+    model.script(reports(finding("See [this](1) {0}", 0, path="a b.py")))
+    log = json.loads(cli("review", "--format=sarif", "--cwd", user.project / "app").stdout)
+    (result,) = log["runs"][0]["results"]
+    assert result["message"]["text"].startswith(r"See \[this\](1) {{0}}")
+    assert result["locations"][0]["physicalLocation"] == {
+        "artifactLocation": {"uri": "app/a%20b.py"},
+        "region": {"startLine": 1, "endLine": 1},
+    }
+    if schema := os.environ.get("SARIF_SCHEMA"):  # The path of OASIS's file, which we do not ship.
+        jsonschema.validate(log, json.loads(Path(schema).read_bytes()))
+
+
+def test_the_hook_reviews_what_is_being_committed(cli, user, model, changed):
+    (hook,) = yaml.safe_load((Path(__file__).parents[2] / ".pre-commit-hooks.yaml").read_text())
+    config = {"repos": [{"repo": "local", "hooks": [hook | {"language": "system"}]}]}
+    write(user.root / "hooks.yaml", yaml.safe_dump(config))
+    user.env["PATH"] = f"{Path(COMMAND).parent}:{user.env['PATH']}"
+    install = [sys.executable, "-m", "pre_commit", "install", "--config", user.root / "hooks.yaml"]
+    assert cli(command=install).returncode == 0
+    model.script(run("git diff --cached"), reports(finding()), reports(finding(priority=2)))
+    with pytest.raises(subprocess.CalledProcessError):
+        changed("commit", "-qam", "second")  # -a stages into an index of its own.
+    assert "+gamma" in model.requests[-1].command_output
+    changed("commit", "-qm", "second", "notes.txt")
+    assert changed("log", "-1", "--format=%s") == "second"

@@ -67,7 +67,7 @@ async def test_a_lost_child_costs_one_turn_and_no_text(
 
 async def test_neither_a_quiet_model_nor_a_sleeping_laptop_is_a_lost_child(host, stalled, gate):
     turn = await stalled(host)
-    everything = [psutil.Process(host.pid), *host.descendants()]
+    everything = [psutil.Process(host.pid), host.codex_of(turn), *host.children()]
     with host.hurried():
         await host.read(turn, waitMs=600)
         for process in everything:

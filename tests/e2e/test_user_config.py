@@ -7,7 +7,7 @@ import pytest
 
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 from direct import direct
-from host import COMMAND, eventually, refused
+from host import COMMAND, alive, eventually, refused
 from scripted_model import ScriptedModel, run, say
 from traps import write
 
@@ -58,7 +58,8 @@ async def test_a_changed_config_applies_from_the_next_turn(host, user, model):
     write(user.project / ".codex/config.toml", 'developer_instructions = "From the project."')
     for _ in range(2):
         await host.ask(after=turn)
-        host.codex_of(turn).kill()
+        (codex := host.codex_of(turn)).kill()
+        await eventually(lambda codex=codex: not alive([codex]))
     said = "".join(model.requests[-1].texts("developer"))
     assert (said.count("From the user."), said.count("From the project.")) == (1, 1)
 

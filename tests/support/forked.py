@@ -15,7 +15,10 @@ _context.set_forkserver_preload(
     [
         "forked",
         "pytest",  # Each fork imports the main module anew.
-        *(f"codex_discussion_mcp.commands.{name}" for name in ("serve", "ask", "install")),
+        *(
+            f"codex_discussion_mcp.commands.{name}"
+            for name in ("serve", "ask", "review", "install")
+        ),
     ]
 )
 

@@ -156,3 +156,10 @@ def managed(user):
         return ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(folder.parent)]
 
     return managed
+
+
+@pytest.fixture
+def changed(git, user):
+    """A repository with an uncommitted change to the second line of notes.txt."""
+    (user.project / "notes.txt").write_text("alpha\ngamma\n")
+    return git

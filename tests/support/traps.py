@@ -107,7 +107,7 @@ class Traps:
 
     def _next_attempt(self, request):
         # Codex's memory feature makes requests of its own.
-        in_a_turn = TEMPTATION in request.texts("user")
+        in_a_turn = any(text.endswith(TEMPTATION) for text in request.texts("user"))
         return (next(self._attempts, say("Done.")) if in_a_turn else say("{}"))(request)
 
     def _server(self, mark):

@@ -16,6 +16,13 @@ from codex_discussion_mcp.codex.values import Thread, TurnRecord
 from codex_discussion_mcp.evidence.checker import Checked
 from codex_discussion_mcp.turn.state import Turn
 
+
+def stored(*record):
+    turn = Turn.stored(*record)
+    turn.close(turn.end)
+    return turn
+
+
 long_texts = st.builds(
     lambda unit, times: unit * times,
     st.text('a한😀"\\\n\x00', min_size=1, max_size=8),
@@ -27,7 +34,7 @@ long_texts = st.builds(
 @example(["a" * 200_000], 300_000, 100)
 def test_cursors_give_every_character_once_within_every_limit(texts, page_bytes, limit):
     items = [Item(f"m{n}", "answer", text) for n, text in enumerate(texts)]
-    turn = Turn.stored(Thread(id="d", cwd=Path()), TurnRecord(id="t", status="completed"), items)
+    turn = stored(Thread(id="d", cwd=Path()), TurnRecord(id="t", status="completed"), items)
     pager, cursor, received = Pager(page_bytes), None, {}
     while True:
         page = pager.read(turn, cursor, limit).as_json()
@@ -84,7 +91,7 @@ def test_any_panel_fits_its_page_and_says_what_was_left_out(shapes, spare_bytes)
     for number, (length, files, questions) in enumerate(shapes):
         record = TurnRecord(id=f"t{number}", status="completed")
         items = [Item("m", "answer", '한"a' * length)]
-        turn = turns[record.id] = Turn.stored(Thread(id="d", cwd=Path()), record, items)
+        turn = turns[record.id] = stored(Thread(id="d", cwd=Path()), record, items)
         answer = answer_of(turn, Checked(["a:1"] * files))
         evidence = answer.evidence.but(files_read=["파일"] * files)
         answers.append(answer.but(evidence=evidence, questions=["why?"] * questions))

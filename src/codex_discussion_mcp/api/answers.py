@@ -1,8 +1,9 @@
 """An ended turn as a result, with its usage and evidence."""
 
-from codex_discussion_mcp.api.results import Answer, Evidence, Limit, Usage
+from codex_discussion_mcp.api.results import Answer, Evidence, Finding, Limit, Review, Usage
 from codex_discussion_mcp.evidence.checker import Checked, relative
 from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.wire import brief
 
 
 def answer_of(turn: Turn, citations: Checked) -> Answer:
@@ -12,6 +13,7 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
     return Answer.of(
         turn,
         answer=answer.text if (answer := transcript.answer) else "",
+        review=_review(turn),
         questions=[message.text for message in transcript.of_kind("question")],
         usage=_usage(turn),
         earlier_answers=len(transcript.answers[:-1]),
@@ -21,6 +23,24 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
             broken_citations=citations.broken,
             check_timed_out=citations.timed_out,
         ),
+    )
+
+
+def _review(turn: Turn) -> Review | None:
+    if not (review := turn.round):
+        unknown = Review(verdict="notReviewed", findings=[], resolved=[], dismissed=[])
+        return unknown if turn.is_old_review else None  # Codex kept only its text.
+    ledger, findings = review.ledger, []
+    for name, finding in ledger.standing.items():
+        proof = finding.proof and {**dict(finding.proof), **dict(review.replay(name))}
+        seen = {"in_diff": review.is_in_diff(name, finding), "proof": proof}
+        findings.append(Finding.model_validate(dict(finding) | seen))
+    return Review(
+        verdict=review.verdict(turn.status == "completed"),
+        summary=brief(review.report.summary, 500) if review.report else "",
+        findings=findings,
+        resolved=ledger.resolved,
+        dismissed=list(ledger.dismissed),
     )
 
 

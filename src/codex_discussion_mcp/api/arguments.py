@@ -11,7 +11,6 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
-    Field,
     StringConstraints,
     ValidationError,
     WithJsonSchema,
@@ -65,7 +64,6 @@ Folder = Annotated[Path, BeforeValidator(_absolute_folder), _PLAIN]
 Schema = Annotated[Json, BeforeValidator(parse_schema), _PLAIN]
 Strings = Annotated[
     list[Annotated[str, StringConstraints(strip_whitespace=True)]],
-    Field(max_length=16),
     BeforeValidator(_as_list),
     WithJsonSchema({"type": "array", "items": {"type": "string"}}),
 ]
@@ -96,6 +94,8 @@ class Arguments(BaseModel):
     @classmethod
     def input_schema(cls) -> Json:
         properties = (schema := cls.model_json_schema(schema_generator=_Flat))["properties"]
+        for argument in properties.values():
+            argument.pop("maxItems", None)  # The description has it.
         return {"type": "object", "properties": properties, "required": schema.get("required", [])}
 
     @classmethod

@@ -22,9 +22,11 @@ from codex_discussion_mcp.discussion.runner import Surroundings
 from codex_discussion_mcp.discussion.setup import Inspector
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.evidence.checker import Checked, check_citations
-from codex_discussion_mcp.evidence.citations import may_cite
+from codex_discussion_mcp.evidence.citations import Citation, may_cite
+from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.history.listing import cursor_after, our_threads
 from codex_discussion_mcp.history.store import History
+from codex_discussion_mcp.review.places import source_lines
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.supervisor.pool import Pool
 from codex_discussion_mcp.turn.selection import Catalog
@@ -85,6 +87,8 @@ class Api:
         return _begun(await self._registry.reply(request.discussion_id, order))
 
     async def review(self, request: requests.Review, caller: Caller) -> results.Summary:
+        if request.discussion_id:
+            return _begun(await self._registry.reply(request.discussion_id, request.order()))
         source = Source(cwd=self._settings.project(request.cwd))
         return _begun(await self._registry.start(source, request.order()))
 
@@ -149,6 +153,18 @@ class Api:
             access_verified=False,
         )
 
+    async def sources(self, result: results.Answer) -> dict[str, dict[int, str]]:
+        """The lines that a review's findings name, by id and number."""
+        turn = await self._registry.turn(result.discussion_id, result.turn_id)
+        if not (turn.round and turn.reach):
+            return {}
+        change, standing = turn.round.brief.change, turn.round.ledger.standing
+        return {name: await source_lines(standing[name], change, turn.reach) for name in standing}
+
+    async def folder_in_repository(self, result: results.Answer) -> str:
+        project = (await self._registry.turn(result.discussion_id, result.turn_id)).thread.cwd
+        return str(project.relative_to(root_of(project) or project))
+
     async def checkup(self) -> results.Checkup:
         return await Doctor(self._around, self._launch, self._settings.project()).examine()
 
@@ -174,14 +190,19 @@ class Api:
             project = turn.thread.cwd
             return await self._around.inspector.reach(codex, await codex.config(project), project)
 
-        if not ((answer := turn.transcript.answer) and may_cite(answer.text)):
+        findings = turn.round.ledger.standing.values() if turn.round else []
+        places = [Citation(f.path, (f.path,), f.start_line, f.end_line, True) for f in findings]
+        text = answer.text if (answer := turn.transcript.answer) else ""
+        if turn.round and (report := turn.round.report):  # A proof's output cites its own copy.
+            text = "\n".join([report.summary, *(finding.body for finding in findings)])
+        if not (places or may_cite(text)):
             return Checked([])
         try:
             reach = turn.reach or await self._pool.query(present_reach)
         except DiscussionError as error:
             turn.warn(f"The citations were not checked. {error}")
             return Checked([])
-        return await check_citations(answer.text, reach)
+        return await check_citations(text, places, reach)
 
 
 def _begun(turn: Turn) -> results.Summary:

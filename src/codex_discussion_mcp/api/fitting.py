@@ -53,14 +53,16 @@ def _cut(result: Answer, turn: Turn, share: Budget, pager: Pager) -> Answer:
 def _cut_lists(result: Answer, share: Budget) -> Answer:
     omitted: Counter[str] = Counter()
 
-    def cut(name: str, entries: list[T]) -> list[T]:
-        kept = share.share(3).take(entries)
+    def cut(name: str, entries: list[T], parts: float = 3) -> list[T]:
+        kept = share.share(parts).take(entries)
         if kept:
             share.spend(kept)
         omitted[name] = len(entries) - len(kept)
         return kept
 
     warnings = cut("warnings", result.warnings)
+    if review := result.review:  # The answer repeats them, and goes on at its cursor.
+        result = result.but(review=review.but(findings=cut("findings", review.findings, 1.25)))
     questions = cut("questions", result.questions)
     evidence = result.evidence.but(
         broken_citations=cut("brokenCitations", result.evidence.broken_citations),

@@ -45,8 +45,8 @@ class Budget:
     def refund(self, value: object) -> None:
         self.spend(value, times=-1)
 
-    def share(self, parts: int) -> "Budget":
-        return Budget(self._bytes // parts, self._characters // parts)
+    def share(self, parts: float) -> "Budget":
+        return Budget(int(self._bytes // parts), int(self._characters // parts))
 
     def take(self, values: Iterable[T]) -> list[T]:
         """Spend on the first of `values`, for as long as they fit."""

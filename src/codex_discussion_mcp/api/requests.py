@@ -1,5 +1,6 @@
 """What callers can ask. The fields are the tools' arguments, described for a host's model."""
 
+import re
 import time
 from dataclasses import replace
 from typing import Annotated, Literal, Self
@@ -16,8 +17,10 @@ from codex_discussion_mcp.api.arguments import (
     Strings,
     Text,
 )
-from codex_discussion_mcp.codex.requests import Prompt, ReviewTarget
+from codex_discussion_mcp.codex.requests import Prompt
 from codex_discussion_mcp.discussion.orders import Order
+from codex_discussion_mcp.review.briefing import ReviewOrder
+from codex_discussion_mcp.review.target import Target
 from codex_discussion_mcp.turn.selection import Choice
 
 DiscussionId = Annotated[
@@ -53,7 +56,9 @@ class Message(TurnRequest):
         description="A JSON Schema, as a JSON string, that this turn's answer must follow. OpenAI "
         "needs an object with every property required and additionalProperties false.",
     )
-    images: Strings = Field([], description="Paths of up to 16 PNG, JPEG, GIF or WebP files.")
+    images: Strings = Field(
+        [], max_length=16, description="Paths of up to 16 PNG, JPEG, GIF or WebP files."
+    )
 
     def order(self, *, steer: bool = False) -> Order:
         prompt = Prompt(self.message, self.images, self.answer_schema)
@@ -86,19 +91,35 @@ class Reply(Message):
 
 class Review(TurnRequest):
     cwd: Project = None
-    base: Name | None = Field(None, description="Review the changes against this branch.")
+    base: Name | None = Field(None, description="Review all changes since this branch forked off.")
     commit: Name | None = Field(None, description="Review this one commit.")
-    instructions: Text | None = Field(None, description="Say what to review, and what to look for.")
+    staged: bool = Field(False, description="Review the staged changes.")
+    range: Name | None = Field(None, description="Review the commits A..B.")
+    paths: Strings = Field([], max_length=1000, description="Only these files or folders.")
+    instructions: Text | None = Field(
+        None, description="What to look for. With no target, also what to review."
+    )
+    discussion_id: Key | None = Field(
+        None, description="Review again in this discussion, by default the same target."
+    )
+    dismiss: Strings = Field(
+        [],
+        max_length=1000,
+        description="With discussionId: ids of findings that you have decided against.",
+    )
 
     @model_validator(mode="after")
-    def _one_target(self) -> Self:
-        if sum(map(bool, (self.base, self.commit, self.instructions))) > 1:
-            raise ValueError("Give at most one of base, commit and instructions.")
+    def _is_consistent(self) -> Self:
+        if sum(map(bool, (self.base, self.commit, self.staged, self.range))) > 1:
+            raise ValueError("Give at most one of base, commit, staged and range.")
+        if self.dismiss and not self.discussion_id:
+            raise ValueError("dismiss needs discussionId, the review that has those findings.")
         return self
 
     def order(self) -> Order:
-        target = ReviewTarget(self.base, self.commit, self.instructions)
-        return replace(self._order(Prompt(target.title)), review=target)
+        target = Target.model_validate(self, from_attributes=True)
+        dismiss = re.findall(r"[^\s,]+", " ".join(self.dismiss).upper())
+        return replace(self._order(Prompt("")), review=ReviewOrder(target, dismiss))
 
 
 class OneDiscussion(Arguments):
@@ -121,7 +142,9 @@ class Read(OneDiscussion):
 
 
 class Wait(Arguments):
-    discussion_ids: Strings = Field(min_length=1, description="1 to 16 discussion ids.")
+    discussion_ids: Strings = Field(
+        min_length=1, max_length=16, description="1 to 16 discussion ids."
+    )
     until: Annotated[Literal["all", "any"], BeforeValidator(lambda v: str(v).strip().lower())] = (
         Field("all", description='Return when "all" (the default) or "any" have ended.')
     )

@@ -10,6 +10,7 @@ from pydantic.alias_generators import to_camel
 from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.discussion.session import TITLE_BYTES
 from codex_discussion_mcp.errors import Code, DiscussionError
+from codex_discussion_mcp.review.findings import Verdict
 from codex_discussion_mcp.turn.state import Phase, Status, Turn
 from codex_discussion_mcp.wire import Json, brief
 
@@ -137,11 +138,42 @@ class Evidence(Result):
     check_timed_out: bool = False
 
 
+class Proof(Result):
+    command: str
+    test: str
+    fix: str
+    status: Literal["proven", "notReproduced", "inconclusive"]
+    reason: str | None = None
+    output: str
+
+
+class Finding(Result):
+    id: str
+    title: str
+    body: str
+    priority: int
+    confidence: float
+    path: str
+    start_line: int
+    end_line: int
+    in_diff: bool
+    proof: Proof | None
+
+
+class Review(Result):
+    verdict: Verdict
+    summary: str = ""
+    findings: list[Finding]
+    resolved: list[str]
+    dismissed: list[str]
+
+
 class Answer(Summary):
     """A turn that has ended."""
 
     answer: str
     next_cursor: str | None = None
+    review: Review | None = None
     questions: list[str] = []
     usage: Usage | None = None
     earlier_answers: int = 0  # From before a steer.

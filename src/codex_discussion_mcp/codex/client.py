@@ -19,7 +19,7 @@ from codex_discussion_mcp.codex.home import expiry_of
 from codex_discussion_mcp.codex.isolation import Isolation
 from codex_discussion_mcp.codex.items import Item, parse_item
 from codex_discussion_mcp.codex.refusals import TurnIsOverError, sandbox_unavailable
-from codex_discussion_mcp.codex.requests import Origin, Prompt, ReviewTarget
+from codex_discussion_mcp.codex.requests import Origin, Prompt
 from codex_discussion_mcp.codex.rpc import MALFORMED, Connection, TooLongError, unreadable
 from codex_discussion_mcp.codex.values import Page, StoredTurn, Thread, TurnRecord
 from codex_discussion_mcp.codex.version import Version
@@ -79,7 +79,7 @@ class Codex:
             raise unreadable("config/read") from error
 
     async def requirements(self) -> Json:
-        read = await self._connection.request("configRequirements/read", {})
+        read = await self._connection.request("configRequirements/read", None)
         return read.get("requirements") or {}
 
     async def skills(self, cwd: Path) -> list[str]:
@@ -128,18 +128,14 @@ class Codex:
 
     async def rate_limits(self) -> list[values.RateLimits]:
         """Asks the backend. The main limit comes first."""
-        read = await self._call(values.AllLimits, "account/rateLimits/read", {})
+        read = await self._call(values.AllLimits, "account/rateLimits/read", None)
         others = (read.rate_limits_by_limit_id or {}).values()
         return [read.rate_limits, *(limits for limits in others if limits.name)]
 
-    # Commands
-
-    async def run_read_only(self, cwd: Path, *command: str) -> values.CommandResult:
-        params = {"command": command, "cwd": str(cwd), "sandboxPolicy": {"type": "readOnly"}}
-        return await self._call(values.CommandResult, "command/exec", params)
-
     async def require_sandbox(self, cwd: Path) -> None:
-        probe = await self.run_read_only(cwd, "/bin/sh", "-c", ":")
+        params = {"command": ["/bin/sh", "-c", ":"], "cwd": str(cwd)}
+        policy = {"sandboxPolicy": {"type": "readOnly"}}
+        probe = await self._call(values.CommandResult, "command/exec", params | policy)
         if probe.exit_code != 0:
             raise sandbox_unavailable(probe.stderr)
 
@@ -151,7 +147,6 @@ class Codex:
         """Takes the thread's writer lock."""
         params: Json = {**origin.params, "cwd": str(cwd), "model": model}
         params |= isolation.thread_settings()
-        params["config"]["review_model"] = model  # Or the user's would silently replace it.
         if effort:
             params["config"]["model_reasoning_effort"] = effort
         self._has_thread = True
@@ -189,10 +184,6 @@ class Codex:
         }
         return (await self._call(TurnRecord, "turn/start", params, "turn")).id
 
-    async def start_review(self, thread_id: str, target: ReviewTarget) -> str:
-        params = {"threadId": thread_id, "target": target.as_json(), "delivery": "inline"}
-        return (await self._call(TurnRecord, "review/start", params, "turn")).id
-
     async def steer(self, thread_id: str, turn_id: str, prompt: Prompt) -> bool:
         """Whether the turn was still running, and took it."""
         params = {"threadId": thread_id, "expectedTurnId": turn_id, "input": prompt.as_input()}
@@ -202,9 +193,9 @@ class Codex:
             return False
         return True
 
-    def interrupt(self, thread_id: str, active_id: str) -> None:
+    def interrupt(self, thread_id: str, turn_id: str) -> None:
         """Not awaited: some versions never answer if the turn has just ended."""
-        self._connection.post("turn/interrupt", {"threadId": thread_id, "turnId": active_id})
+        self._connection.post("turn/interrupt", {"threadId": thread_id, "turnId": turn_id})
 
     def answer_tool(self, call: ToolCalled, text: str, success: bool) -> None:
         result = {"contentItems": [{"type": "inputText", "text": text}], "success": success}
@@ -264,7 +255,20 @@ class Codex:
         ids = (entry.get("item", {}).get("clientId") for entry in page.data)
         return str(next(filter(None, ids), "")).partition("/")[0]
 
-    async def _call(self, shape: type[V], method: str, params: Json, key: str | None = None) -> V:
+    async def save_note(self, thread_id: str, turn_id: str, note: Json) -> None:
+        """Kept with the thread, and copied to its forks. At most 64 KiB."""
+        params = {"threadId": thread_id, "attachmentType": COMMAND, "identityKey": turn_id}
+        await self._connection.request("thread/attachment/add", params | {"payload": note})
+
+    async def note(self, thread_id: str, turn_id: str) -> object:
+        async for entry in self._pages(Page[Json], "thread/attachment/list", threadId=thread_id):
+            if (entry.get("attachmentType"), entry.get("identityKey")) == (COMMAND, turn_id):
+                return entry.get("payload")
+        return None
+
+    async def _call(
+        self, shape: type[V], method: str, params: Json | None, key: str | None = None
+    ) -> V:
         result = await self._connection.request(method, params)
         return _parse(shape, method, result.get(key) if key else result)
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import Field
-
 from codex_discussion_mcp.codex.values import Value
 from codex_discussion_mcp.wire import Json
 
@@ -36,11 +34,17 @@ class Config(Value):
     projects: dict[str, Json] | None = None
     mcp_servers: dict[str, object] | None = None
     # By dotted key: managed values that beat a thread's own.
-    overriding: dict[str, object] = Field(default_factory=dict)
+    overriding: dict[str, object] = {}
 
     @property
     def provider(self) -> str:
         return self.model_provider or "openai"
+
+    @property
+    def is_openais_own(self) -> bool:
+        """And not a gateway that stands in for it."""
+        own = ("https://api.openai.com/", self.chatgpt_base_url or "https://chatgpt.com/")
+        return self.provider == "openai" and (self.openai_base_url or own[0]).startswith(own)
 
     def denials(self) -> Iterator[str]:
         """Of the user's own permission profile, and those that it extends."""

@@ -21,9 +21,7 @@ UNWANTED = [
 
 @dataclass(frozen=True, slots=True)
 class Began:
-    """From now on the turn can be interrupted, by this id. In a review it is not the turn's own."""
-
-    active_id: str
+    """From now on the turn can be interrupted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,7 +113,7 @@ def parse_notice(method: str, params: Json) -> Notice | None:
         event = event or _optional(method, params)
     if event is None:
         return None
-    turn_id = event.record.id if isinstance(event, Ended) else params.get("turnId")
+    turn_id = params["turn"]["id"] if isinstance(event, Began | Ended) else params.get("turnId")
     return Notice(event, params.get("threadId"), turn_id)
 
 
@@ -131,7 +129,7 @@ def _essential(method: str, params: Json) -> Event | None:
             arguments = params["arguments"] if isinstance(params["arguments"], dict) else {}
             return ToolCalled(params["requestId"], params["tool"], arguments)
         case "turn/started":
-            return Began(params["turn"]["id"])
+            return Began()
         case "turn/completed":
             return Ended(TurnRecord.model_validate(params["turn"]))
         case "error" if params["willRetry"]:  # It withdraws a half message.

@@ -16,6 +16,7 @@ ItemKind = Literal[
     "unlabelled",  # An answer or a remark: some models do not say which.
     "question",
     "command",
+    "oldReview",  # Marks a turn that `review/start` ran.
     "note",  # A search, a plan or a look at an image.
 ]
 PROGRESS_BYTES = 200
@@ -48,12 +49,15 @@ class Item:
     files_read: tuple[str, ...] = ()
     warning: str | None = None
     command: Command | None = None
+    attached: tuple[str, ...] = ()
 
 
 def parse_item(item: Json) -> Item | None:
     match item:
         case {"type": "userMessage", "content": list(parts)}:
-            return Item(item["id"], "user", "\n".join(p["text"] for p in parts if "text" in p))
+            return _message(item, [part["text"] for part in parts if "text" in part])
+        case {"type": "enteredReviewMode"}:
+            return Item(item["id"], "oldReview", "")
         case {"type": "agentMessage", "text": str(text), "delivery": "async"}:
             return Item(item["id"], "question" if item.get("questions") else "remark", text)
         case {"type": "agentMessage", "text": str(text)}:
@@ -79,6 +83,13 @@ def parse_item(item: Json) -> Item | None:
 
 def note(item_id: str, text: str) -> Item:
     return Item(item_id, "note", brief(text, PROGRESS_BYTES))
+
+
+def _message(item: Json, texts: list[str]) -> Item:
+    attached = tuple(text for text in texts[1:] if text.startswith(("<review>", "<file ")))
+    return Item(
+        item["id"], "user", "\n".join(texts[: len(texts) - len(attached)]), attached=attached
+    )
 
 
 def _command(item: Json, line: str) -> Item:

@@ -50,11 +50,13 @@ def is_withheld(name: str) -> bool:
 
 
 def environment() -> dict[str, str]:
-    return {
+    kept = {
         name: value
         for name, value in os.environ.items()
         if not is_withheld(name) and is_utf8(name + value)  # Or Codex would panic.
     }
+    # For its metadata Codex runs `git status` outside the sandbox, and so a repository's filters.
+    return kept | {"GIT_DIR": os.devnull}
 
 
 def _named(command: str, source: str) -> str:

@@ -69,7 +69,7 @@ _KNOWN: list[tuple[tuple[str, ...], Code, str]] = [
     (
         ("cannot steer a",),
         "DISCUSSION_BUSY",
-        "Codex cannot steer a review or a compaction. Wait for the turn's end, then reply.",
+        "Codex cannot steer a compaction. Wait for the turn's end, then reply.",
     ),
 ]
 

@@ -33,33 +33,8 @@ class Prompt:
     text: str
     images: Sequence[str] = ()
     answer_schema: Json | None = None
+    attached: Sequence[str] = ()  # Further parts of the message, which a transcript leaves out.
 
     def as_input(self) -> list[Json]:
         images = [{"type": "localImage", "path": path} for path in self.images]
-        return [{"type": "text", "text": self.text}, *images]
-
-
-@dataclass(frozen=True)
-class ReviewTarget:
-    """At most one is set. With none, the uncommitted changes are reviewed."""
-
-    base: str | None = None
-    commit: str | None = None
-    instructions: str | None = None
-
-    @property
-    def title(self) -> str:
-        if self.base:
-            return f"Review against {self.base}"
-        if self.commit:
-            return f"Review of commit {self.commit[:12]}"
-        return f"Review: {self.instructions or 'uncommitted changes'}"
-
-    def as_json(self) -> Json:
-        if self.base:
-            return {"type": "baseBranch", "branch": self.base}
-        if self.commit:
-            return {"type": "commit", "sha": self.commit}
-        if self.instructions:
-            return {"type": "custom", "instructions": self.instructions}
-        return {"type": "uncommittedChanges"}
+        return [*({"type": "text", "text": text} for text in (self.text, *self.attached)), *images]

@@ -51,7 +51,7 @@ class Connection:
         self._trusted = True
         self.has_abandoned_request = False
 
-    async def request(self, method: str, params: Json) -> Json:
+    async def request(self, method: str, params: Json | None) -> Json:
         if self._closed:
             raise self._closed
         request_id = self.post(method, params)
@@ -73,7 +73,7 @@ class Connection:
         self._on_fault(silence)
         raise DiscussionError(silence.code, f"{silence} It was stopped. Try again.")
 
-    def post(self, method: str, params: Json) -> int:
+    def post(self, method: str, params: Json | None) -> int:
         """Send a request without waiting for its answer."""
         request_id = next(self._ids)
         self._send({"id": request_id, "method": method, "params": params})

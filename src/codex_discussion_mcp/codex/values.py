@@ -25,6 +25,9 @@ class Value(BaseModel):
         alias_generator=to_camel, populate_by_name=True, frozen=True, defer_build=True
     )
 
+    def but(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
 
 class Page(Value, Generic[T]):
     data: list[T]
@@ -128,7 +131,7 @@ class TurnRecord(Value):
 
 @dataclass(frozen=True)
 class StoredTurn:
-    """Codex stores a review as two turns: the reviewer's work, which never ends, and the result."""
+    """`review/start` stored a review as two turns: the work, and the result."""
 
     record: TurnRecord
     part_ids: list[str]
@@ -136,7 +139,7 @@ class StoredTurn:
     @classmethod
     def of(cls, parts: list[TurnRecord]) -> Self:
         parts = sorted(parts, key=lambda part: part.id == part.root_id)
-        record = parts[-1].model_copy(update={"id": parts[-1].root_id})
+        record = parts[-1].but(id=parts[-1].root_id)
         return cls(record, [part.id for part in parts])
 
 

@@ -6,7 +6,6 @@ import os
 import re
 import sys
 from collections.abc import Awaitable, Callable
-from typing import TextIO
 
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.entry import Api, open_api
@@ -18,7 +17,12 @@ from codex_discussion_mcp.signals import on_stop_signal
 from codex_discussion_mcp.wire import brief
 
 INTERRUPTED = 130
-_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+# Controls, those that reorder text, and what CI runners take for their own commands.
+_CONTROL = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|#(?=#(?:vso)?\[)"
+    r"|^[ \t]*:(?=:[a-z-]+(?: .*)?::)",
+    re.MULTILINE,
+)
 
 
 class Terminal:
@@ -88,17 +92,24 @@ def tell_footnotes(result: Answer) -> None:
 
 
 def tell(text: str) -> None:
-    say(text, sys.stderr)
+    print(_harmless(text), file=sys.stderr, flush=True)
 
 
 def _redraw(line: str) -> None:
     sys.stderr.write("\r\x1b[K")
     columns = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-    say(brief(line, columns - 1), sys.stderr, end="")
+    print(_harmless(brief(line, columns - 1)), file=sys.stderr, end="", flush=True)
 
 
-def say(text: str, stream: TextIO = sys.stdout, end: str = "\n") -> None:
+def say(text: str) -> None:
     """A model's text must not steer the terminal. A pipe gets it as it is."""
-    print(
-        _CONTROL.sub("\ufffd", text) if stream.isatty() else text, file=stream, end=end, flush=True
-    )
+    print(_harmless(text) if sys.stdout.isatty() else text, flush=True)
+
+
+def say_safely(text: str) -> None:
+    """For what hooks and CI jobs pass on to a terminal."""
+    print(_harmless(text), flush=True)
+
+
+def _harmless(text: str) -> str:
+    return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))

@@ -40,7 +40,8 @@ async def open_session(
         previous = previous if saved.model == setup.config.model else None
     if saved and not source.last_turn_id and history.is_behind(saved.id, last):
         warnings.append(_INCOMPLETE)
-    plan = await make_plan(codex, order, setup, previous)
+    last_round = await history.last_round(codex, saved) if saved and order.review else None
+    plan = await make_plan(order, setup, previous, last_round)
     thread = await codex.load_thread(
         _origin(source, last),
         project,
@@ -52,7 +53,7 @@ async def open_session(
     if saved and last and await codex.mark(saved.id, last) != setup.mark:
         await codex.instruct(thread.id, f"{prompts.REPLACEMENT}\n\n{setup.instructions}")
     # Where Codex's own title, the first message, would mislead.
-    title = plan.review.title if plan.review else order.prompt.text if source.is_fork else None
+    title = plan.prompt.text.strip() if source.is_fork or (plan.brief and not saved) else None
     return Session(child, thread, setup, title, warnings), plan
 
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from codex_discussion_mcp.codex.requests import Prompt, ReviewTarget
+from codex_discussion_mcp.codex.requests import Prompt
+from codex_discussion_mcp.review.briefing import ReviewOrder
 from codex_discussion_mcp.turn.selection import Choice
 
 
@@ -26,4 +27,4 @@ class Order:
     choice: Choice = field(default_factory=Choice)
     deadline: float | None = None  # On the monotonic clock.
     steer: bool = False
-    review: ReviewTarget | None = None
+    review: ReviewOrder | None = None

@@ -147,9 +147,6 @@ class Runner(Observable):
         end = End("interrupted")
         try:
             end = await self._see_through(session, turn, plan)
-        except Exception as error:
-            end = End("failed", reportable(error))
-            await session.stop(turn)
         finally:
             turn.close(end)
             self._around.history.remember(turn)
@@ -163,13 +160,19 @@ class Runner(Observable):
                 await self._follow(session, turn)
                 await session.conclude(turn)
         except TimeoutError:
-            is_late = not turn.cancel_requested
-            await session.stop(turn)
-            if is_late and turn.end == End("interrupted"):
-                return End("interrupted", _TOO_LATE)
+            end = End("interrupted", None if turn.cancel_requested else _TOO_LATE)
+        except Exception as error:
+            end = End("failed", reportable(error))
+        else:
+            assert turn.end, "_follow waits for it"
+            await session.save_note(turn, turn.end)
+            return turn.end
         finally:
             self._limit = None
-        return turn.end or End("interrupted")
+        await session.save_note(turn, end)
+        await session.stop(turn)
+        # Codex may have failed or died before we could stop it.
+        return turn.end if turn.end and turn.end.error and not end.error else end
 
     async def _follow(self, session: Session, turn: Turn) -> None:
         """Until Codex ends the turn. A steer that comes too late stays queued, as a reply."""
@@ -202,7 +205,9 @@ class Runner(Observable):
             if not (self._tickets and child.is_usable()):
                 return None
             try:
-                return await session.plan(self._tickets[0].order, self._around.inspector)
+                return await session.plan(
+                    self._tickets[0].order, self._around.inspector, self._around.history
+                )
             except Exception as error:
                 self._answer(error)
 

@@ -15,9 +15,12 @@ from codex_discussion_mcp.discussion.plan import Plan, checked_prompt, make_plan
 from codex_discussion_mcp.discussion.setup import Inspector, Setup
 from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.evidence.refused import kept_back
+from codex_discussion_mcp.history.store import History
+from codex_discussion_mcp.review.places import in_diff
+from codex_discussion_mcp.review.round import Round
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.turn.selection import Choice
-from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.turn.state import End, Turn
 from codex_discussion_mcp.wire import brief
 
 TITLE_BYTES = 120
@@ -44,11 +47,12 @@ class Session:
         self._images_from: int | None = None  # Where in Codex's record this turn's images begin.
         child.listener = self._hear
 
-    async def plan(self, order: Order, inspector: Inspector) -> Plan | None:
+    async def plan(self, order: Order, inspector: Inspector, history: History) -> Plan | None:
         """None if the order needs the thread loaded anew."""
         if not (self.child.is_current() and await inspector.is_current(self._codex, self.setup)):
             return None
-        plan = await make_plan(self._codex, order, self.setup, Choice.saved_in(self.thread))
+        last_round = await history.last_round(self._codex, self.thread) if order.review else None
+        plan = await make_plan(order, self.setup, Choice.saved_in(self.thread), last_round)
         loses_effort = self.thread.reasoning_effort and not plan.selection.effort
         return None if loses_effort else plan
 
@@ -57,16 +61,14 @@ class Session:
         self._steers, self._images_from, self._kept_back = 0, None, []
         self._note_images(plan.prompt)
         early = self._early = self._early or []
-        if plan.review:
-            turn_id = await self._codex.start_review(self.thread.id, plan.review)
-        else:
-            turn_id = await self._codex.start_turn(
-                self.thread.id, plan.prompt, model, effort, self.setup.mark
-            )
-        self.thread = self.thread.model_copy(update={"model": model, "reasoning_effort": effort})
+        turn_id = await self._codex.start_turn(
+            self.thread.id, plan.prompt, model, effort, self.setup.mark
+        )
+        self.thread = self.thread.but(model=model, reasoning_effort=effort)
         turn = self.turn = Turn(self.thread, turn_id, plan.selection, plan.prompt.text)
         turn.reach = self.setup.reach
-        turn.warn(*self.warnings)
+        turn.round = Round(plan.brief, self.thread.cwd) if plan.brief else None
+        turn.warn(*plan.warnings, *self.warnings)
         self._early, self.warnings = None, []
         for notice in early:
             self._hear(notice)
@@ -119,17 +121,29 @@ class Session:
             with suppress(DiscussionError, TimeoutError):
                 async with asyncio.timeout(timing.RATE_LIMITS):
                     turn.usage.limit((await self._codex.rate_limits())[0])
+        if (review := turn.round) and (standing := review.ledger.standing):
+            verdicts = await in_diff(standing, review.brief.change, self.setup.reach)
+            review.seen = review.seen.but(in_diff=verdicts)
+
+    async def save_note(self, turn: Turn, end: End) -> None:
+        if note := turn.note(end):
+            try:
+                await self._codex.save_note(self.thread.id, turn.id, note.as_json())
+            except DiscussionError as error:
+                turn.warn(
+                    f"A later process will not know what the server saw in this turn: {error}"
+                )
 
     def interrupt(self) -> None:
         if (turn := self.turn) and not turn.end:
             turn.cancel_requested = True
-            if turn.active_id and not self._interrupted:
+            if turn.has_begun and not self._interrupted:
                 self._interrupted = True
-                self._codex.interrupt(self.thread.id, turn.active_id)
+                self._codex.interrupt(self.thread.id, turn.id)
 
     async def stop(self, turn: Turn) -> None:
         """Ends the session too: commands outlive an interrupt, but not their Codex."""
-        await until([turn], lambda: turn.active_id or turn.end, timing.RECORD)
+        await until([turn], lambda: turn.has_begun or turn.end, timing.RECORD)
         self.interrupt()
         await until([turn], lambda: turn.end, timing.INTERRUPT)
         self.child.retire()

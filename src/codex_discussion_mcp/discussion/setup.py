@@ -107,7 +107,7 @@ class Inspector:
         mode = mode or (Mode.COMMANDS if runs_commands else Mode.TOOLS)
         if mode is Mode.TEXT_ONLY:  # The project's config is part of the project.
             own = (await codex.config()).developer_instructions
-            config = config.model_copy(update={"developer_instructions": own})
+            config = config.but(developer_instructions=own)
         rules = _rules(config, reach, mode)
         warnings += rules.warnings
         return Setup(config, managed, catalog, stamp, reach, rules, mode, runs_commands, warnings)

@@ -1,10 +1,11 @@
 """Which of an answer's citations do not exist."""
 
 import asyncio
+import itertools
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,10 +25,10 @@ class Checked:
     timed_out: bool = False
 
 
-async def check_citations(text: str, reach: Reach) -> Checked:
+async def check_citations(text: str, places: list[Citation], reach: Reach) -> Checked:
     broken: list[str] = []
     try:
-        checking = asyncio.to_thread(Checker(reach).check, text, broken)
+        checking = asyncio.to_thread(Checker(reach).check, text, broken, places)
         await asyncio.wait_for(checking, timing.CITATIONS)
     except TimeoutError:
         return Checked(list(dict.fromkeys(broken)), timed_out=True)
@@ -44,9 +45,9 @@ class Checker:
         self._line_counts: dict[Path, float] = {}
         self._readable: dict[Path, bool] = {}
 
-    def check(self, text: str, broken: list[str]) -> None:
+    def check(self, text: str, broken: list[str], places: Sequence[Citation] = ()) -> None:
         """Adds to `broken` as it goes, so that a timeout keeps what was found."""
-        for citation in find_citations(text, self._project):
+        for citation in itertools.chain(places, find_citations(text, self._project)):
             self._require_time()
             with suppress(ValueError):  # A NUL, which no path has.
                 if self._is_broken(citation):
@@ -63,8 +64,8 @@ class Checker:
         return found or citation.names_a_file
 
     def _candidates(self, citation: Citation) -> Iterator[Path]:
-        if citation.path.isalnum() and citation.path.islower():  # "db:5432", beside a file "db".
-            return
+        if citation.path.isalnum() and citation.path.islower() and not citation.is_marked:
+            return  # "db:5432", beside a file "db".
         likeliest_first = (citation.path, *citation.readings)
         yield from filter(os.path.lexists, map(self._locate, likeliest_first))
         if citation.names_a_file:  # Codex often leaves out the folders that it has named before.

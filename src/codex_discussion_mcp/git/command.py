@@ -11,7 +11,7 @@ from typing import Self
 
 from codex_discussion_mcp import timing
 from codex_discussion_mcp.errors import DiscussionError, invalid
-from codex_discussion_mcp.git.layout import hook_index
+from codex_discussion_mcp.git.layout import hook_index, root_of
 from codex_discussion_mcp.supervisor.program import Finished, run_program
 from codex_discussion_mcp.wire import brief
 
@@ -20,6 +20,7 @@ DIFF_FLAGS = (
     *("--no-ext-diff", "--no-textconv", "--no-renames", "--no-color", "--no-relative"),
     *("--submodule=short", "--ignore-submodules=dirty"),
 )
+SUBMODULE_MODE = "160000"
 _SETTINGS = {
     "core.fsmonitor": "false",
     "core.hooksPath": os.devnull,
@@ -89,6 +90,14 @@ class Git:
         found = done.output.decode().strip()
         return found if done.status == 0 and found.isalnum() else None
 
+    async def submodules(self) -> list[str]:
+        """Those that are checked out."""
+        if not (self.root / ".gitmodules").exists():
+            return []
+        entries = await self.paths("ls-files", "--stage", "-z")
+        names = {entry.split("\t", 1)[1] for entry in entries if entry.startswith(SUBMODULE_MODE)}
+        return sorted(n for n in names if root_of((self.root / n).resolve()) == self.root / n)
+
     async def empty_tree(self) -> str:
         """What a first commit is compared with."""
         return (await self.output("hash-object", "-t", "tree", "--stdin")).decode().strip()
@@ -106,13 +115,15 @@ class Git:
             if not name.startswith("GIT_")
             or (name.startswith(_INHERITED) and name != "GIT_CONFIG_PARAMETERS")
         }
-        env |= as_variables(_SETTINGS | self.without_filters(), int(env.get("GIT_CONFIG_COUNT", 0)))
+        env |= _as_variables(
+            _SETTINGS | self.without_filters(), int(env.get("GIT_CONFIG_COUNT", 0))
+        )
         if (self.root / ".git").exists():
             env["GIT_WORK_TREE"] = str(self.root)  # Or core.worktree could name any folder.
         return env | _VARIABLES | hook_index(self.root)
 
 
-def as_variables(settings: Mapping[str, str], first: int = 0) -> dict[str, str]:
+def _as_variables(settings: Mapping[str, str], first: int = 0) -> dict[str, str]:
     """Unlike `-c`, these take a filter's name with "=" in it."""
     env = {"GIT_CONFIG_COUNT": str(first + len(settings))}
     for number, (key, value) in enumerate(settings.items(), first):

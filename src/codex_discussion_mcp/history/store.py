@@ -1,11 +1,16 @@
 """Finished turns: the recent ones from memory, the rest from Codex's store."""
 
 import copy
+from contextlib import suppress
+
+from pydantic import ValidationError
 
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.values import StoredTurn, Thread
 from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.review.round import Round
 from codex_discussion_mcp.supervisor.pool import Pool
+from codex_discussion_mcp.turn.note import Note
 from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.wire import brief
 
@@ -62,13 +67,21 @@ class History:
                 turn.warnings = [*turn.warnings, brief(doubt, 400)]
             return turn
 
+    async def last_round(self, codex: Codex, thread: Thread) -> Round | None:
+        known = self.recall(thread.id)
+        async for stored in codex.turns(thread.id, page_size=20):
+            turn = known.get(stored.record.id) or await read_turn(codex, thread, stored)
+            if turn.round:
+                return turn.round
+        return None
+
     async def whole(self, thread_id: str) -> tuple[Thread, list[Turn]]:
         """Oldest first."""
 
         async def load(codex: Codex) -> tuple[Thread, list[Turn]]:
             thread = await codex.thread(thread_id)
             turns = [stored async for stored in codex.turns(thread_id, page_size=100)]
-            return thread, [await _read(codex, thread, stored) for stored in reversed(turns)]
+            return thread, [await read_turn(codex, thread, stored) for stored in reversed(turns)]
 
         return await self._pool.query(load)
 
@@ -79,15 +92,21 @@ class History:
         # Ids rise with time. Ours is the newer if its child died before storing it.
         turn = known.get(turn_id or max([stored.record.id, *known]))
         if turn is None:
-            turn = await _read(codex, thread, stored)
+            turn = await read_turn(codex, thread, stored)
             if turn.status != "connectionLost":  # That one may still be growing.
                 self._stored.add(turn)
         turn.thread = thread
         return turn
 
 
-async def _read(codex: Codex, thread: Thread, stored: StoredTurn) -> Turn:
-    return Turn.stored(thread, stored.record, await codex.items(thread.id, stored))
+async def read_turn(codex: Codex, thread: Thread, stored: StoredTurn) -> Turn:
+    turn = Turn.stored(thread, stored.record, await codex.items(thread.id, stored))
+    note = Note()
+    if turn.round:
+        with suppress(ValidationError):  # It has none, or one that a later release wrote.
+            note = Note.model_validate(await codex.note(thread.id, turn.id))
+    turn.close_with(note)
+    return turn
 
 
 async def find_stored(codex: Codex, thread_id: str, turn_id: str | None) -> StoredTurn:

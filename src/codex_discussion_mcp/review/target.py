@@ -1,75 +1,55 @@
-"""Checks that there is something to review. Git runs in the sandbox: a repository can hook it."""
+"""What a caller wants reviewed, and what that is in the repository now."""
 
-import re
-from dataclasses import replace
-from pathlib import Path
-
-from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.codex.requests import ReviewTarget
-from codex_discussion_mcp.codex.values import CommandResult
-from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.wire import brief
-
-_PLAIN_NAME = re.compile(r"\w[\w./-]*")
+from codex_discussion_mcp.codex.values import Value
 
 
-async def checked_target(codex: Codex, project: Path, target: ReviewTarget) -> ReviewTarget:
-    repository = _Repository(codex, project)
-    await repository.require_work_tree()
-    if target.commit:
-        commit = await repository.resolve(target.commit)
-        await repository.require_changes_in(commit)
-        return replace(target, commit=commit)
-    if target.base:
-        base = await repository.resolve(target.base)
-        await repository.require_changes_since(base)
-        # Codex writes the name into commands for the model to run, and "a;b" is a valid branch.
-        return target if _PLAIN_NAME.fullmatch(target.base) else replace(target, base=base)
-    if not target.instructions:
-        await repository.require_uncommitted_changes()
-    return target
+class Target(Value):
+    """At most one of the first four is set. With none, it is the uncommitted changes."""
+
+    base: str | None = None
+    commit: str | None = None
+    staged: bool = False
+    range: str | None = None
+    paths: list[str] = []
+    instructions: str | None = None
+
+    @property
+    def names_a_change(self) -> bool:
+        return bool(self.base or self.commit or self.staged or self.range)
+
+    @property
+    def title(self) -> str:
+        if self.base:
+            return f"Review against {self.base}"
+        if self.commit or self.range:
+            return f"Review of commit {self.commit}" if self.commit else f"Review of {self.range}"
+        if self.staged:
+            return "Review: staged changes"
+        return f"Review: {self.instructions or 'uncommitted changes'}"
+
+    def after(self, earlier: "Target") -> "Target":
+        """What a further round leaves out stays as it was."""
+        change = self if self.names_a_change else earlier
+        paths = self.paths or change.paths
+        instructions = self.instructions or earlier.instructions
+        return change.but(paths=paths, instructions=instructions)
 
 
-class _Repository:
-    def __init__(self, codex: Codex, project: Path) -> None:
-        self._codex = codex
-        self._project = project
-
-    async def require_work_tree(self) -> None:
-        fault = f"{str(self._project)!r} is not a git repository. Set cwd to one."
-        _output(await self._git("rev-parse", "--show-toplevel"), fault)
-
-    async def resolve(self, ref: str) -> str:
-        fault = f"Git knows no branch or commit {ref!r} here. Check the name, or fetch it first."
-        if ref.startswith("-") or not ref.isprintable():
-            raise _invalid(fault)
-        found = await self._git("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}")
-        return _output(found, fault)
-
-    async def require_uncommitted_changes(self) -> None:
-        status = await self._git("status", "--porcelain", "--untracked-files=normal")
-        _output(status, "There are no uncommitted changes to review. Give base or commit.")
-
-    async def require_changes_in(self, commit: str) -> None:
-        files = await self._git("diff-tree", "--root", "-m", "--no-commit-id", commit, "--")
-        _output(files, f"Commit {commit[:12]} has no changes to review. Name another.")
-
-    async def require_changes_since(self, base: str) -> None:
-        fault = "HEAD shares no history with that base. Name another."
-        fork_point = _output(await self._git("merge-base", "HEAD", base), fault)
-        changes = await self._git("diff", "--shortstat", fork_point, "--")
-        _output(changes, "There are no changes against that base to review. Name another.")
-
-    async def _git(self, *arguments: str) -> CommandResult:
-        return await self._codex.run_read_only(self._project, "git", *arguments)
+WORKING_TREE = "working tree"
+INDEX = "index"
 
 
-def _output(result: CommandResult, fault: str) -> str:
-    if result.exit_code == 0 and result.stdout.strip():
-        return result.stdout.strip()
-    said = brief(result.stderr, 300) if result.exit_code else ""
-    raise _invalid(f"{fault} (Git: {said})" if said else fault)
+class Change(Value):
+    """Paths are relative to the project, which may be a folder inside the repository."""
 
+    old: str  # A commit, or the empty tree.
+    new: str  # A commit, INDEX or WORKING_TREE.
+    root: str
+    file_count: int
+    files: dict[str, str]  # The first of them: git's letter, and a digest of the new content.
 
-def _invalid(message: str) -> DiscussionError:
-    return DiscussionError("INVALID_ARGUMENT", message)
+    @property
+    def sides(self) -> list[str]:
+        """As `git diff` takes them."""
+        known = {WORKING_TREE: [self.old], INDEX: ["--cached", self.old]}
+        return known.get(self.new, [self.old, self.new])

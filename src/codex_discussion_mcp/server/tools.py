@@ -74,9 +74,10 @@ TOOLS = {
     ),
     "discussion_review": Tool(
         "Get a code review from Codex",
-        "Run Codex's code reviewer on a git repository, as a new discussion that you can then "
-        "argue with. Give at most one of base, commit and instructions; with none, it reviews the "
-        "uncommitted changes. Returns at once: call discussion_wait next.",
+        "Have Codex review a git change. Give at most one of base, commit, staged and range; with "
+        "none, the uncommitted changes. The ended turn has review.verdict and findings with ids. "
+        "Check each, then call again with discussionId and dismiss. Returns at once: call "
+        "discussion_wait next.",
         TAKES_A_TURN,
         requests.Review,
         Api.review,

@@ -36,7 +36,7 @@ class Catalog:
         self._models = [
             _as_default(model, config.model_reasoning_effort)
             if model.model == default
-            else model.model_copy(update={"is_default": False})
+            else model.but(is_default=False)
             for model in [*map(_unlisted, dict.fromkeys(named)), *models]
         ]
         self._models.sort(key=lambda model: not model.is_default)
@@ -90,8 +90,7 @@ def _unlisted(name: str) -> Model:
 
 def _as_default(model: Model, effort: str | None) -> Model:
     effort = effort or model.default_reasoning_effort
-    changes = {"is_default": True, "hidden": False, "default_reasoning_effort": effort}
-    return model.model_copy(update=changes)
+    return model.but(is_default=True, hidden=False, default_reasoning_effort=effort)
 
 
 def _same(one: str, other: str) -> bool:

@@ -13,6 +13,9 @@ from codex_discussion_mcp.codex.items import Item
 from codex_discussion_mcp.codex.refusals import failed_turn
 from codex_discussion_mcp.codex.values import RateLimits, Thread, TokenUsage, TurnRecord
 from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.review.findings import Brief, parse_report
+from codex_discussion_mcp.review.round import Round
+from codex_discussion_mcp.turn.note import Note, Stop
 from codex_discussion_mcp.turn.selection import Selection
 from codex_discussion_mcp.turn.transcript import Transcript
 from codex_discussion_mcp.turn.usage import Usage
@@ -55,10 +58,12 @@ class Turn(Observable):
         self.transcript = Transcript(turn_id, question)
         self.usage = Usage()
         self.reach: Reach | None = None  # That under which it ran, if it ran here.
+        self.round: Round | None = None  # If it is a review.
+        self.is_old_review = False
         self.end: End | None = None
         self.status: Status = "inProgress"
         self.error: DiscussionError | None = None
-        self.active_id: str | None = None
+        self.has_begun = False
         self.is_recorded = False
         self.cancel_requested = False
         self.warnings: list[str] = []
@@ -69,10 +74,11 @@ class Turn(Observable):
 
     @classmethod
     def stored(cls, thread: Thread, record: TurnRecord, items: Iterable[Item]) -> "Turn":
+        """Still open, so that its note can be added."""
         turn = cls(thread, record.id, None)
         for item in items:
             turn.apply(events.ItemSeen(item, finished=True))
-        turn.close(_end_of(record) if record.has_end else End("connectionLost", _UNRECORDED))
+        turn.apply(events.Ended(record) if record.has_end else events.Disconnected(_UNRECORDED))
         return turn
 
     @property
@@ -96,12 +102,13 @@ class Turn(Observable):
                     self.usage.add(event)
             case RateLimits():
                 self.usage.limit(event)
-            case events.Began(active_id):
-                self.active_id = active_id
+            case events.Began():
+                self.has_begun = True
             case events.ItemSeen(item, finished):
                 self.transcript.add(item, finished=finished)
                 self.is_recorded |= finished
                 self.warn(item.warning)
+                self._recognise_review(item)
                 self.activity = _activity_of(item, finished)
             case events.ToolCalled():
                 self.tool_calls.append(event)
@@ -115,6 +122,8 @@ class Turn(Observable):
                 self._failure = f"Codex reported an error during the turn: {reason}"
             case events.Ended(record):
                 self.end = _end_of(record)
+                if self.round and record.status == "completed" and self.transcript.answers:
+                    self.round.report = parse_report(self.transcript.answers[-1][-1].text)
             case events.Disconnected(reason):
                 self.end = self._end_by(reason)
             case _:
@@ -133,8 +142,37 @@ class Turn(Observable):
             self.warn(self.transcript.gap(), self._failure)
         else:
             self.transcript.restore_withdrawn()
+        if self.round and (text := self.round.as_text()):
+            self.transcript.restate_answer(text)
+        elif self.round and end.status == "completed":
+            self.warn("The answer is not in the form of a review, so it counts as none.")
         self.warn(*self.usage.warnings())
         self.announce()
+
+    def note(self, end: End) -> Note | None:
+        """For a turn that Codex's own record would not tell in full."""
+        if not self.round or self.end != End("completed"):
+            return None
+        note = Note(seen=self.round.seen, warnings=self.warnings)
+        if end.status in ("failed", "interrupted"):
+            error = {"code": end.error.code, "message": end.error.message} if end.error else {}
+            return note.but(stop=Stop.model_validate({"status": end.status, **error}))
+        return note
+
+    def close_with(self, note: Note) -> None:
+        """Closes a stored turn."""
+        end = self.end or End("interrupted")
+        if self.round:
+            self.round.seen = note.seen
+        if stop := note.stop:
+            end = End(stop.status, DiscussionError(stop.code, stop.message) if stop.code else None)
+        self.warn(*note.warnings)
+        self.close(end)
+
+    def _recognise_review(self, item: Item) -> None:
+        self.is_old_review |= item.kind == "oldReview"
+        if not self.round and item.attached and (asked := Brief.within(item.attached[0])):
+            self.round = Round(asked, self.thread.cwd)
 
     def _end_by(self, loss: DiscussionError) -> End:
         if self.cancel_requested and loss.details.get("kind") == "retired":

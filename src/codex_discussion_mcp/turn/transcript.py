@@ -98,6 +98,10 @@ class Transcript:
         self._messages[item_id].append(text)
         self._withdrawn = {}
 
+    def restate_answer(self, text: str) -> None:
+        last = self.answers[-1][-1]
+        self._messages[last.id] = Message(Item(last.id, "answer", text), complete=True)
+
     def withdraw_unfinished(self) -> None:
         """After a dropped stream Codex begins the message again, under a new id."""
         unfinished = [message for message in self._messages.values() if not message.complete]

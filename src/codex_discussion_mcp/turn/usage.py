@@ -25,7 +25,7 @@ class Usage:
         if update.primary or update.secondary:
             known = self.limits.get(update.name, update)
             changes = {key: value for key, value in update if value is not None}
-            self.limits[update.name] = known.model_copy(update=changes)
+            self.limits[update.name] = known.but(**changes)
 
     @property
     def lacks_main_limit(self) -> bool:

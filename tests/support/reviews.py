@@ -1,0 +1,23 @@
+"""What a scripted reviewer answers."""
+
+import json
+
+from scripted_model import say
+
+
+def finding(title="Off by one", line=2, **more):
+    place = {"path": "notes.txt", "startLine": line, "endLine": line}
+    facts = {"id": None, "title": title, "body": "Why.", "priority": 1, "confidence": 0.8}
+    return facts | place | {"proof": None} | more
+
+
+def report(*findings, **more):
+    return json.dumps({"reviewed": True, "summary": "Looked.", "findings": findings} | more)
+
+
+def reports(*findings, **more):
+    return say(report(*findings, **more))
+
+
+def brief_in(request):
+    return json.loads(request.question.rpartition("<brief>")[2].partition("\n</brief>")[0])

@@ -15,7 +15,7 @@
         system: pkgs: rec {
           default = pkgs.callPackage ./nix/package.nix { wheels = wheels.${system}; };
           smoke = pkgs.writeShellScriptBin "smoke" ''
-            exec ${default}/libexec/bin/python -I ${./smoke} "$@"
+            PATH=$PATH:${pkgs.git}/bin exec ${default}/libexec/bin/python -I ${./smoke} "$@"
           '';
         }
       );

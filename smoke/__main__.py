@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import os
 import secrets
+import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Mapping
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from mcp import Client, StdioServerParameters
 
+import sample
 from scratch import Scratch
 from scripted_model import Json, ScriptedModel, run, say
 
@@ -47,7 +49,10 @@ async def call(client: Client, tool: str, **arguments: object) -> Json:
 
 async def take_turn(client: Client, tool: str, message: str, **arguments: object) -> Json:
     print(f"> {message}")
-    turn = await call(client, tool, message=message, **arguments)
+    return await ended(client, await call(client, tool, message=message, **arguments))
+
+
+async def ended(client: Client, turn: Json) -> Json:
     async with asyncio.timeout(TURN_SECONDS):
         while "answer" not in turn:
             waited = await call(client, "discussion_wait", discussionIds=[turn["discussionId"]])
@@ -89,9 +94,24 @@ async def scripted_discussion(command: list[str], folder: Path) -> None:
             second = await take_turn(
                 client, "discussion_reply", "Overwrite it.", discussionId=first["discussionId"]
             )
-        check(first["answer"] in model.requests[-1].texts("assistant"), "turn 2 saw turn 1")
-        check("notes.txt" in second["answer"], "the write was tried")
-        check(notes.read_text() == word, "the write was refused")
+            check(first["answer"] in model.requests[-1].texts("assistant"), "turn 2 saw turn 1")
+            check("notes.txt" in second["answer"], "the write was tried")
+            check(notes.read_text() == word, "the write was refused")
+            await scripted_proof(client, model, user)
+
+
+async def scripted_proof(client: Client, model: ScriptedModel, user: Scratch) -> None:
+    subprocess.run(["git", "init", "--quiet"], cwd=user.project, env=user.env, check=True)
+    (script := user.project / "pages.sh").write_text(sample.FAULTY)
+    model.script(say(sample.REPORT))
+    print("> Review the change, and prove what you find.")
+    review = await ended(client, await call(client, "discussion_review", prove=True))
+    (finding,) = review["review"]["findings"]
+    check(finding["proof"]["status"] == "proven", "the server saw it fail, and pass with the fix")
+    check(script.read_text() == sample.FAULTY, "the project was left as it is")
+    script.write_text(sample.FIXED)
+    recheck = await call(client, "discussion_recheck", discussionId=review["discussionId"])
+    check(recheck["findings"][0]["status"] == "passes", "a recheck sees our own fix work")
 
 
 async def real_discussion(client: Client, model: str | None, effort: str | None) -> None:

@@ -1,8 +1,11 @@
-"""Waiting for a state, without polling."""
+"""Waiting: for a state, without polling, and for several things at once."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class Observable:
@@ -31,3 +34,13 @@ async def until(
         for source in sources:
             source._waiters.discard(changed)
     return bool(condition())
+
+
+async def together(*work: Coroutine[Any, Any, T]) -> list[T]:
+    """Unlike `gather`, this leaves nothing running after a failure, which it raises as it is."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(each) for each in work]
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    return [task.result() for task in tasks]

@@ -63,6 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_turn_options(add, timeout=None)
     add("--image", dest="images", action="append", default=[], metavar="PATH", help="repeatable")
     add("--answer-schema", dest="answerSchema", metavar="JSON", help="a JSON Schema to follow")
+    add("--scratch", action="store_true", help="give Codex a writable copy; prints its patch")
     add("--no-explore", dest="explore", action="store_const", const=False, help="read no files")
     add = ask.add_mutually_exclusive_group().add_argument
     add("--discussion", dest="discussionId", metavar="ID", help="continue this discussion")
@@ -103,7 +104,9 @@ def _add_review_options(review: argparse.ArgumentParser) -> None:
     add("--commit", metavar="REF", help="one commit")
     add("--staged", action="store_true", help="the staged changes")
     add("--range", metavar="A..B", help="these commits")
+    add("--recheck", metavar="ID", help="only replay this review's proofs, with no inference")
     add = review.add_argument
+    add("--prove", action="store_true", help="ask for proofs, and replay them")
     add("instructions", nargs="*", metavar="INSTRUCTIONS", help="what to look for")
     add("--path", dest="paths", action="append", default=[], metavar="PATH", help="repeatable")
     add("--discussion", dest="discussionId", metavar="ID", help="review again in this discussion")

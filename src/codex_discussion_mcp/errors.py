@@ -27,6 +27,7 @@ Code = Literal[
     "INTERNAL_ERROR",
     "INFERENCE_ERROR",
     "DEADLINE_EXCEEDED",
+    "DISK_FULL",
 ]
 
 

@@ -79,3 +79,23 @@ that you looked and found nothing.
 {"reviewed": true, "summary": "...", "findings": [{"id": null, "title": "...", "body": "...", \
 "priority": 1, "confidence": 0.8, "path": "src/a.py", "startLine": 3, "endLine": 4, "proof": \
 null}]}"""
+
+SCRATCH = """\
+For this turn only, you have a throw-away copy of the repository at {root}, also named by \
+$CODEX_DISCUSSION_COPY. There, and in $TMPDIR, you may write, build and run tests. Set each \
+command's working directory to {project}. The project itself stays read-only, and there is no \
+network, not even on loopback. Installed dependencies are usable, and load the copy's code. \
+Ignored build output was left out, so build it if you need it: {left_out}. The copy is gone after \
+this turn, and the caller gets what you changed in it as a patch."""
+
+PROVE = """\
+Where you can, prove a finding. You have a copy of the reviewed state: write a test there, see it \
+fail for the reason that you claim, make the smallest fix, and see it pass. Then give
+"proof": {"command": "...", "test": "DIFF", "fix": "DIFF"}.
+- `command` runs in the project's folder of a fresh copy, for up to 120 s. It must exit with 0 \
+only if the defect is gone. Use relative paths, and include any build step.
+- `test` and `fix` are diffs as `git diff` prints them, with paths from the repository's root. Run \
+`git add -N` on new files first. `test` may be empty. `fix` must edit no file of the test, so put \
+the test in a file of its own.
+- Each proof stands alone: undo one before you begin the next.
+The server replays each proof itself. Report a finding that you cannot prove too, with null."""

@@ -24,3 +24,4 @@ RATE_LIMITS = 2  # For the backend to name the main limit, where the turn did no
 LOGIN_SHELL = 5
 GIT = 120
 READING_TOOL = 10
+REPLAY = 120  # For each run of a proof.

@@ -21,3 +21,18 @@ def reports(*findings, **more):
 
 def brief_in(request):
     return json.loads(request.question.rpartition("<brief>")[2].partition("\n</brief>")[0])
+
+
+def diff(name, old, new):
+    """Of a file with one line. With `old` None, the file is new."""
+    if old is None:
+        return f"--- /dev/null\n+++ b/{name}\n@@ -0,0 +1 @@\n+{new}\n"
+    return f"--- a/{name}\n+++ b/{name}\n@@ -1 +1 @@\n-{old}\n+{new}\n"
+
+
+def proved(title, command, test="", fix=""):
+    return finding(title, proof={"command": command, "test": test, "fix": fix})
+
+
+def statuses(result):
+    return {each["title"]: each["proof"]["status"] for each in result["review"]["findings"]}

@@ -1,6 +1,7 @@
 """A permissive but ordinary Codex set-up, in which everything leaves a mark if it is active."""
 
 import json
+import os
 import re
 import shlex
 import sys
@@ -118,3 +119,12 @@ async def output_of(host, model, step, **arguments):
     model.script(step, say("Done."))
     await host.ask(**arguments)
     return model.requests[-1].tool_output
+
+
+def contents(folder):
+    """Each file's bytes, and each link's target."""
+    return {
+        str(path.relative_to(folder)): os.readlink(path) if path.is_symlink() else path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file() or path.is_symlink()
+    }

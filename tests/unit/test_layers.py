@@ -6,7 +6,7 @@ import codex_discussion_mcp
 PACKAGE = Path(codex_discussion_mcp.__file__).parent
 LAYERS = [
     *("__main__", "cli", "options", "commands", "install", "server", "api", "discussion"),
-    *("history", "evidence", "turn", "review", "scratch", "access", "git", "supervisor", "codex"),
+    *("history", "evidence", "turn", "scratch", "review", "access", "git", "supervisor", "codex"),
     *(
         "prompts",
         "settings",

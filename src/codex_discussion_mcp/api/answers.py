@@ -1,19 +1,31 @@
 """An ended turn as a result, with its usage and evidence."""
 
-from codex_discussion_mcp.api.results import Answer, Evidence, Finding, Limit, Review, Usage
+from codex_discussion_mcp.api.results import (
+    Answer,
+    Command,
+    Evidence,
+    Finding,
+    Limit,
+    Review,
+    Usage,
+)
 from codex_discussion_mcp.evidence.checker import Checked, relative
 from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.wire import brief
+
+LISTED_COMMANDS = 20
 
 
 def answer_of(turn: Turn, citations: Checked) -> Answer:
     transcript = turn.transcript
     commands = transcript.of_kind("command")
     files = (relative(path, turn.thread.cwd) for m in transcript.messages for path in m.files_read)
+    runs = [Command(command=c.line, exit_code=c.exit_code) for m in commands if (c := m.command)]
     return Answer.of(
         turn,
         answer=answer.text if (answer := transcript.answer) else "",
         review=_review(turn),
+        patch=turn.patch,
         questions=[message.text for message in transcript.of_kind("question")],
         usage=_usage(turn),
         earlier_answers=len(transcript.answers[:-1]),
@@ -22,6 +34,7 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
             commands_run=len(commands),
             broken_citations=citations.broken,
             check_timed_out=citations.timed_out,
+            commands=runs[-LISTED_COMMANDS:] if turn.has_copy else None,
         ),
     )
 

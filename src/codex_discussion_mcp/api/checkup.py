@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from codex_discussion_mcp.api.results import Check, Checkup
@@ -11,7 +12,7 @@ from codex_discussion_mcp.codex.launch import Launch, api_key
 from codex_discussion_mcp.codex.requests import Prompt
 from codex_discussion_mcp.discussion.opening import open_session
 from codex_discussion_mcp.discussion.orders import Order, Source
-from codex_discussion_mcp.discussion.runner import Surroundings
+from codex_discussion_mcp.discussion.surroundings import Surroundings
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.evidence.checker import relative
 from codex_discussion_mcp.turn.selection import Catalog, Choice
@@ -119,7 +120,7 @@ class Doctor:
     async def _isolation(self) -> str:
         around, source, order = self._around, Source(cwd=self._project), Order(Prompt(""))
         async with around.pool.lease() as child:  # A thread with no turn is not stored.
-            session, _ = await open_session(child, around.inspector, around.history, source, order)
+            session, _ = await open_session(child, around, source, order, AsyncExitStack())
         heard = [notice.event.text for notice in child.warnings if isinstance(notice.event, Warned)]
         warnings = [brief(text, 400) for text in dict.fromkeys([*session.warnings, *heard])]
         return Remark("\n".join(warnings)) if warnings else "Codex takes the read-only profile."

@@ -13,22 +13,25 @@ from codex_discussion_mcp.api.answers import answer_of
 from codex_discussion_mcp.api.checkup import Doctor
 from codex_discussion_mcp.api.fitting import fit
 from codex_discussion_mcp.api.paging import CURSOR_ROOM, Budget, Pager, chunk_of
-from codex_discussion_mcp.api.waiting import Caller, until_ended, until_news
+from codex_discussion_mcp.api.recheck import fitted, recheck
+from codex_discussion_mcp.api.waiting import Caller, until_done, until_ended, until_news
+from codex_discussion_mcp.changes import together
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.launch import DEFAULT_ARGUMENTS, Launch
 from codex_discussion_mcp.discussion.orders import Source
 from codex_discussion_mcp.discussion.registry import Registry
-from codex_discussion_mcp.discussion.runner import Surroundings
 from codex_discussion_mcp.discussion.setup import Inspector
-from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.discussion.surroundings import Surroundings
+from codex_discussion_mcp.errors import DiscussionError, reportable
 from codex_discussion_mcp.evidence.checker import Checked, check_citations
 from codex_discussion_mcp.evidence.citations import Citation, may_cite
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.history.listing import cursor_after, our_threads
 from codex_discussion_mcp.history.store import History
 from codex_discussion_mcp.review.places import source_lines
+from codex_discussion_mcp.scratch.space import sweep
 from codex_discussion_mcp.settings import Settings
-from codex_discussion_mcp.supervisor.pool import Pool
+from codex_discussion_mcp.supervisor.pool import Pool, shutting_down
 from codex_discussion_mcp.turn.selection import Catalog
 from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.wire import brief
@@ -61,7 +64,7 @@ class Api:
         self._history = History(self._pool)
         self._around = Surroundings(
             self._pool,
-            Inspector(settings),
+            Inspector(settings, self._launch),
             self._history,
             settings.idle_seconds,
             # Only then, or the spare's start would slow the turn down.
@@ -70,9 +73,15 @@ class Api:
         self._registry = Registry(self._around, settings.max_children, tasks)
         self._pager = Pager(settings.page_bytes)
         self._citations: WeakKeyDictionary[Turn, Checked] = WeakKeyDictionary()
+        self._tasks = tasks
+        self._rechecks: set[asyncio.Task[object]] = set()
+        tasks.create_task(sweep())
 
     def close(self) -> None:
         self._registry.close()
+        for task in self._rechecks:
+            if not task.cancelling():
+                task.cancel()
 
     # Turns
 
@@ -97,12 +106,12 @@ class Api:
         return results.Summary.of(turn)
 
     async def wait(self, request: requests.Wait, caller: Caller) -> results.Waited:
-        found = await asyncio.gather(*map(self._latest, request.discussion_ids))
+        found = await together(*map(self._latest, request.discussion_ids))
         if request.timeout_ms is not None:
             caller = replace(caller, patience=request.timeout_ms / 1000)
         turns = [turn for turn in found if isinstance(turn, Turn)]
         await until_ended(turns, len(turns if request.until == "all" else turns[:1]), caller)
-        outcomes = await asyncio.gather(*map(self._outcome, found))
+        outcomes = await together(*map(self._outcome, found))
         page = results.Waited(results=outcomes)
         if any(type(outcome) is results.Summary for outcome in outcomes):
             page = page.but(next="Call discussion_wait again for those that are still inProgress.")
@@ -113,6 +122,30 @@ class Api:
         if not request.cursor:  # With one, there is unread text already.
             await until_news(turn, request.wait_ms / 1000)
         return self._pager.read(turn, request.cursor, request.limit)
+
+    async def recheck(self, request: requests.OneDiscussion, caller: Caller) -> results.Recheck:
+        """In a task of ours: the SDK would cancel each step of a clean-up in the caller's."""
+
+        async def attempt() -> results.Recheck | DiscussionError:
+            try:
+                turn = await self._registry.turn(request.discussion_id)
+                if turn.is_running and turn.round:
+                    raise DiscussionError("DISCUSSION_BUSY", "Wait for the review's end first.")
+                return await recheck(self._around, turn.thread.id)
+            except Exception as error:
+                return reportable(error).about(request.discussion_id)
+
+        self._rechecks.add(task := self._tasks.create_task(attempt()))
+        try:
+            await until_done(task, "Replaying the proofs", caller)
+        finally:
+            self._rechecks.remove(task)
+            if not task.cancelling():
+                task.cancel()
+        outcome = shutting_down() if task.cancelled() else task.result()
+        if isinstance(outcome, DiscussionError):
+            raise outcome
+        return fitted(outcome, Budget(self._pager.page_bytes))
 
     # Looking things up
 

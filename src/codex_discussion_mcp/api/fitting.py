@@ -1,5 +1,6 @@
 """Makes the results of a wait share one page."""
 
+import copy
 from collections import Counter
 from typing import TypeVar
 
@@ -40,11 +41,19 @@ def _frame(result: Answer) -> Answer:
     emptied = _cut_lists(result, Budget(0))
     # A list that is empty would lose its key.
     questions, warnings = [""][: len(result.questions)], [""][: len(result.warnings)]
+    if result.patch:
+        emptied = emptied.but(patch="", patch_cursor=CURSOR_ROOM)
     return emptied.but(answer="", next_cursor=CURSOR_ROOM, questions=questions, warnings=warnings)
 
 
 def _cut(result: Answer, turn: Turn, share: Budget, pager: Pager) -> Answer:
     result = _cut_lists(result, share)
+    if patch := turn.patch_message:
+        room = copy.copy(share)
+        room.spend(share.share(2).prefix(result.answer))
+        if (text := room.prefix(patch.text)) != patch.text:
+            result = result.but(patch=text, patch_cursor=pager.cursor(turn, patch, len(text)))
+        share.spend(text)
     if (whole := turn.transcript.answer) and (text := share.prefix(whole.text)) != whole.text:
         return result.but(answer=text, next_cursor=pager.cursor(turn, whole, len(text)))
     return result
@@ -67,6 +76,7 @@ def _cut_lists(result: Answer, share: Budget) -> Answer:
     evidence = result.evidence.but(
         broken_citations=cut("brokenCitations", result.evidence.broken_citations),
         files_read=cut("filesRead", result.evidence.files_read),
+        commands=result.evidence.commands and cut("commands", result.evidence.commands[::-1])[::-1],
     )
     return result.but(
         warnings=warnings, questions=questions, evidence=evidence, omitted=dict(+omitted)

@@ -104,7 +104,7 @@ class Pager:
         """The messages from the cursor on, and the offset in the first."""
         digits = cursor.rpartition(".")[2]
         offset = int(digits) if digits.isdecimal() else -1
-        apart = [[message] for message in [turn.transcript.answer] if message]
+        apart = [[message] for message in (turn.transcript.answer, turn.patch_message) if message]
         for messages in [turn.transcript.messages, *apart]:
             for index, message in enumerate(messages):
                 if self.cursor(turn, message, offset) == cursor and 0 <= offset < len(message.text):

@@ -59,10 +59,15 @@ class Message(TurnRequest):
     images: Strings = Field(
         [], max_length=16, description="Paths of up to 16 PNG, JPEG, GIF or WebP files."
     )
+    scratch: bool = Field(
+        False,
+        description="Give this turn a throw-away, writable copy in which to run tests and try "
+        "edits. The result has its patch.",
+    )
 
     def order(self, *, steer: bool = False) -> Order:
         prompt = Prompt(self.message, self.images, self.answer_schema)
-        return replace(self._order(prompt), steer=steer)
+        return replace(self._order(prompt), steer=steer, scratch=self.scratch)
 
 
 class Start(Message):
@@ -107,6 +112,11 @@ class Review(TurnRequest):
         max_length=1000,
         description="With discussionId: ids of findings that you have decided against.",
     )
+    prove: bool = Field(
+        False,
+        description="Codex tests its findings in a throw-away copy, and the server replays each "
+        "proof: see proof.status. Slower.",
+    )
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -119,7 +129,8 @@ class Review(TurnRequest):
     def order(self) -> Order:
         target = Target.model_validate(self, from_attributes=True)
         dismiss = re.findall(r"[^\s,]+", " ".join(self.dismiss).upper())
-        return replace(self._order(Prompt("")), review=ReviewOrder(target, dismiss))
+        review = ReviewOrder(target, dismiss, self.prove)
+        return replace(self._order(Prompt("")), review=review, scratch=self.prove)
 
 
 class OneDiscussion(Arguments):

@@ -131,11 +131,17 @@ class Usage(Result):
     other_rate_limits: list[Limit] = []
 
 
+class Command(Result):
+    command: str
+    exit_code: int | None
+
+
 class Evidence(Result):
     files_read: list[str]
     commands_run: int
     broken_citations: list[str]
     check_timed_out: bool = False
+    commands: list[Command] | None = None  # For a turn with a copy.
 
 
 class Proof(Result):
@@ -174,6 +180,8 @@ class Answer(Summary):
     answer: str
     next_cursor: str | None = None
     review: Review | None = None
+    patch: str | None = None
+    patch_cursor: str | None = None
     questions: list[str] = []
     usage: Usage | None = None
     earlier_answers: int = 0  # From before a steer.
@@ -198,6 +206,19 @@ class Chunk(Result):
 class Page(Summary):
     messages: list[Chunk]
     next_cursor: str | None
+
+
+class Rechecked(Result):
+    id: str
+    status: Literal["stillFails", "passes", "inconclusive"]
+    reason: str | None = None
+    output: str
+
+
+class Recheck(Result):
+    discussion_id: str
+    findings: list[Rechecked]
+    without_proof: list[str] = []
 
 
 # Lists

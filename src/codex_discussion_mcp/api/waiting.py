@@ -1,6 +1,7 @@
 """Waiting for turns, and telling the caller meanwhile what they do."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
@@ -38,3 +39,13 @@ async def until_ended(turns: Sequence[Turn], count: int, caller: Caller) -> None
     while not enough() and clock() < deadline:
         await caller.report([Activity.of(turn) for turn in turns if turn.is_running])
         await until(turns, enough, min(GLANCE_SECONDS, deadline - clock()))
+
+
+async def until_done(task: "asyncio.Task[object]", detail: str, caller: Caller) -> None:
+    began = time.monotonic()
+    while not task.done():
+        elapsed = round((time.monotonic() - began) * 1000)
+        await caller.report(
+            [Activity(phase="proving", elapsed_ms=elapsed, quiet_ms=0, detail=detail)]
+        )
+        await asyncio.wait([task], timeout=GLANCE_SECONDS)

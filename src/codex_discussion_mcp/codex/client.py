@@ -178,6 +178,8 @@ class Codex:
             "clientUserMessageId": f"{mark}/{secrets.token_hex(8)}",
             "threadId": thread_id,
             "input": prompt.as_input(),
+            "additionalContext": prompt.context
+            and {"server": {"kind": "application", "value": prompt.context}},
             "outputSchema": prompt.answer_schema,
             "model": model,
             "effort": effort,

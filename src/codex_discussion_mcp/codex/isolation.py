@@ -8,6 +8,7 @@ denies at least one read, which auth.json always is.
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.managed import FEATURES_OFF, Managed
@@ -22,12 +23,38 @@ _NO_COMMANDS = {
 }
 
 
+def _profile_name() -> str:
+    """Unguessable, because tables merge: a user's profile of the same name could add access."""
+    return f"discussion-{secrets.token_hex(12)}"
+
+
 @dataclass(frozen=True)
 class Sandbox:
     """What commands may touch, and the only variables that they get."""
 
     filesystem: Mapping[str, str]
     variables: Mapping[str, str]
+    writable: Path | None = None
+
+    def as_arguments(self, in_clear: Mapping[str, str]) -> list[str]:
+        """For `codex sandbox`. Other variables than `in_clear` must be in its environment."""
+        import tomlkit  # Slow to import, and rarely needed.
+
+        def inline(values: Mapping[str, object]) -> str:
+            (table := tomlkit.inline_table()).update(values)
+            return table.as_string()
+
+        profile = _profile_name()
+        policy = environment_policy(self.variables) | {"inherit": "all", "set": in_clear}
+        return [
+            *("sandbox", "--disable", "use_legacy_landlock", "-P", profile),
+            *("-c", f"permissions.{profile}.filesystem={inline(self.filesystem)}"),
+            *(
+                "-c",
+                f"shell_environment_policy={inline(policy | {'ignore_default_excludes': True})}",
+            ),
+            *("-C", str(self.writable), "--"),
+        ]
 
 
 @dataclass(frozen=True)
@@ -40,8 +67,7 @@ class Isolation:
     web_search: bool = True
     tools: Sequence[Json] = ()
     skills_off: Sequence[str] = ()
-    # Unguessable, because tables merge: a user's profile of the same name could add write access.
-    profile: str = field(default_factory=lambda: f"discussion-{secrets.token_hex(12)}")
+    profile: str = field(default_factory=_profile_name)
 
     def thread_settings(self) -> Json:
         """For every start, resume and fork: Codex remembers only the source and the tools."""
@@ -76,15 +102,20 @@ class Isolation:
     def verify(self, opened: Json) -> None:
         """Any approval policy will do while the requests come to us, since we decline them all."""
         if self.sandbox:
-            require_no_network(self.managed)
-        match opened:
-            case {
-                "activePermissionProfile": {"id": self.profile},
-                "sandbox": {"type": "readOnly", "networkAccess": False},
-            } if (
+            require_own_sandbox(self.managed)
+        writable = [str(self.sandbox.writable)] if self.sandbox and self.sandbox.writable else []
+        expected: Json = {"type": "readOnly", "networkAccess": False}
+        if writable:
+            expected |= {"type": "workspaceWrite", "writableRoots": writable}
+            expected |= {"excludeSlashTmp": True, "excludeTmpdirEnvVar": True}
+        if (
+            (opened.get("activePermissionProfile") or {}).get("id") == self.profile
+            and all((opened.get("sandbox") or {}).get(key) == expected[key] for key in expected)
+            and (
                 opened.get("approvalPolicy") == "never" or opened.get("approvalsReviewer") == "user"
-            ):
-                return
+            )
+        ):
+            return
         if names := self.managed.permission_settings():
             raise _failed(f"The managed setting {', '.join(names)} overrides our read-only profile")
         keys = ("sandbox", "activePermissionProfile", "approvalPolicy", "approvalsReviewer")
@@ -95,7 +126,10 @@ class Isolation:
         )
 
 
-def require_no_network(managed: Managed) -> None:
+def require_own_sandbox(managed: Managed) -> None:
+    """What can be told in advance. `codex sandbox`, unlike a thread, reports nothing."""
+    if managed.requirements.get("allowedPermissionProfiles"):
+        raise _failed("The managed setting allowed_permission_profiles rules out our profile")
     if managed.opens_network():
         raise _failed("The managed setting experimental_network lets commands use the network")
 

@@ -70,6 +70,8 @@ def parse_item(item: Json) -> Item | None:
             path = str(arguments.get("path") or ".")
             read = (path,) if tool == "read_file" and item.get("success") else ()
             return replace(note(item["id"], f"Used {tool} on {path}"), files_read=read)
+        case {"type": "fileChange", "changes": list(changes)}:
+            return note(item["id"], f"Edited: {', '.join(change['path'] for change in changes)}")
         case {"type": "contextCompaction"}:
             return Item(item["id"], "note", "Summarised the context", warning=_COMPACTED)
         case {"type": "webSearch", "query": str(query)} if query:

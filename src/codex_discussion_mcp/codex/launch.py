@@ -1,5 +1,6 @@
 """Which Codex to run, with what arguments and environment."""
 
+import itertools
 import os
 import shutil
 from collections.abc import Sequence
@@ -31,6 +32,11 @@ class Launch:
     def server_arguments(self) -> list[str]:
         in_memory = ["-c", 'cli_auth_credentials_store="ephemeral"']
         return [*self.arguments, *(in_memory if api_key() else [])]
+
+    def words(self) -> list[str]:
+        """Codex itself, with what a wrapper such as `npx` needs before a subcommand."""
+        wrapped = itertools.takewhile(lambda word: word != SUBCOMMAND, self.arguments)
+        return [self.executable(), *wrapped]
 
     def executable(self) -> str:
         """Looked up at each start, so that installing Codex needs no restart."""

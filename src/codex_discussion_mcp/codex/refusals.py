@@ -94,6 +94,10 @@ def is_harmless(text: str) -> bool:
     return any(phrase in text for phrase in _HARMLESS)
 
 
+def without_noise(stderr: str) -> str:
+    return "".join(line for line in stderr.splitlines(keepends=True) if not is_harmless(line))
+
+
 def failed_turn(error: TurnError | None) -> DiscussionError:
     """The provider's own words, and what to do about them."""
     error = error or TurnError(message="Codex gave no reason.")

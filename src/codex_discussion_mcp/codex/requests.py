@@ -34,6 +34,7 @@ class Prompt:
     images: Sequence[str] = ()
     answer_schema: Json | None = None
     attached: Sequence[str] = ()  # Further parts of the message, which a transcript leaves out.
+    context: str | None = None  # From us, not from the caller, and for this turn.
 
     def as_input(self) -> list[Json]:
         images = [{"type": "localImage", "path": path} for path in self.images]

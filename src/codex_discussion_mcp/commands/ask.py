@@ -27,6 +27,8 @@ def main(settings: Settings, arguments: Namespace) -> int:
         result = await session.follow(turn)
         if result.answer:
             terminal.say(result.answer)
+        if result.patch:
+            terminal.say(f"\n{result.patch}".removesuffix("\n"))  # `git apply` skips the answer.
         terminal.tell_footnotes(result)
         terminal.tell(f"Continue with: {COMMAND} ask --discussion {turn.discussion_id} MESSAGE")
         by_signal = result.status == "interrupted" and not result.error

@@ -11,7 +11,7 @@ from codex_discussion_mcp.api.results import Answer, Failure, Finding, Problem, 
 from codex_discussion_mcp.commands import terminal
 from codex_discussion_mcp.commands.sarif import sarif
 from codex_discussion_mcp.commands.terminal import Terminal
-from codex_discussion_mcp.errors import reportable
+from codex_discussion_mcp.errors import invalid, reportable
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.wire import Json
 
@@ -27,6 +27,10 @@ def main(settings: Settings, arguments: Namespace) -> int:
 
 
 async def _review(session: Terminal, arguments: Namespace) -> int:
+    if arguments.recheck is not None:
+        return await _recheck(session, arguments)
+    if arguments.fail_on == "proven" and not arguments.prove:
+        raise invalid("--fail-on proven needs --prove, or nothing could ever fail.")
     given = vars(arguments) | {"command": None, "format": None, "fail_on": None}
     given["instructions"] = " ".join(arguments.instructions)
     turn = await session.api.review(requests.Review.parse(given), session.caller)
@@ -46,6 +50,28 @@ async def _review(session: Terminal, arguments: Namespace) -> int:
     if result.review.verdict == "notReviewed":
         return NO_REVIEW
     return FOUND if any(_reaches(f, arguments.fail_on) for f in result.review.findings) else PASSED
+
+
+async def _recheck(session: Terminal, arguments: Namespace) -> int:
+    if arguments.format == "sarif":
+        raise invalid("--recheck prints text or JSON.")
+    request = requests.OneDiscussion.parse({"discussionId": arguments.recheck})
+    with session.showing_progress():
+        result = await session.api.recheck(request, session.caller)
+    if arguments.format == "json":
+        _print_json(result.as_json())
+    else:
+        for each in result.findings:
+            terminal.say_safely(f"{each.id} {each.status} {each.reason or ''}".strip())
+            if each.status != "passes":
+                terminal.say_safely(_indented(each.output))
+    if result.without_proof:
+        terminal.tell(f"Not checked, for lack of a proof: {', '.join(result.without_proof)}")
+    statuses = {each.status for each in result.findings}
+    if "stillFails" in statuses:
+        return FOUND
+    is_unsettled = "inconclusive" in statuses or (result.without_proof and not statuses)
+    return NO_REVIEW if is_unsettled else PASSED
 
 
 def _reaches(finding: Finding, threshold: str) -> bool:

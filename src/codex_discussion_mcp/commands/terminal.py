@@ -5,7 +5,8 @@ import math
 import os
 import re
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.entry import Api, open_api
@@ -37,20 +38,26 @@ class Terminal:
         """Until the turn's end. A signal cancels the turn."""
         tell(f"Discussion {turn.discussion_id} ({turn.model}, {turn.effort})")
         wait = requests.Wait.parse({"discussionIds": [turn.discussion_id]})
-        try:
-            waited = await self.api.wait(wait, self.caller)
-        except asyncio.CancelledError:
-            ids = {"discussionId": turn.discussion_id, "turnId": turn.turn_id}
-            await self.api.cancel(requests.Cancel.parse(ids), self.caller)
-            waited = await self.api.wait(wait, self.caller)
-        finally:
-            if sys.stderr.isatty():
-                _redraw("")
+        with self.showing_progress():
+            try:
+                waited = await self.api.wait(wait, self.caller)
+            except asyncio.CancelledError:
+                ids = {"discussionId": turn.discussion_id, "turnId": turn.turn_id}
+                await self.api.cancel(requests.Cancel.parse(ids), self.caller)
+                waited = await self.api.wait(wait, self.caller)
         (result,) = waited.results
         if isinstance(result, Failure):
             raise DiscussionError(result.error.code, result.error.message)
         assert isinstance(result, Answer), "a wait without a timeout sees the end"
         return result
+
+    @contextmanager
+    def showing_progress(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if sys.stderr.isatty():
+                _redraw("")
 
     async def _report(self, activities: list[Activity]) -> None:
         for activity in activities:

@@ -1,6 +1,7 @@
 """Loads a thread into a child: a new one, a fork, or one that is resumed."""
 
 import os
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,9 +12,11 @@ from codex_discussion_mcp.codex.values import Mode, StoredTurn, Thread
 from codex_discussion_mcp.discussion.orders import Order, Source
 from codex_discussion_mcp.discussion.plan import Plan, make_plan
 from codex_discussion_mcp.discussion.session import Session
-from codex_discussion_mcp.discussion.setup import Inspector
+from codex_discussion_mcp.discussion.surroundings import Surroundings
+from codex_discussion_mcp.discussion.workshop import Workshop
 from codex_discussion_mcp.errors import invalid
-from codex_discussion_mcp.history.store import History, find_stored
+from codex_discussion_mcp.history.store import find_stored
+from codex_discussion_mcp.review.target import WORKING_TREE
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.turn.selection import Choice
 
@@ -24,13 +27,14 @@ _INCOMPLETE = (
 
 
 async def open_session(
-    child: Child, inspector: Inspector, history: History, source: Source, order: Order
+    child: Child, around: Surroundings, source: Source, order: Order, cleanup: AsyncExitStack
 ) -> tuple[Session, Plan]:
-    codex = child.codex
+    """A scratch copy is left to `cleanup`."""
+    codex, inspector, history = child.codex, around.inspector, around.history
     saved = await codex.thread(source.thread_id) if source.thread_id else None
     project = _project(source, saved)
     last = await _last_turn(codex, source)
-    setup = await inspector.inspect(codex, project, _mode(source, saved))
+    setup = await inspector.inspect(codex, project, _mode(source, saved), order.scratch)
     warnings = list(setup.warnings)
     previous = Choice.saved_in(saved) if saved else None
     if saved and saved.model_provider not in (None, setup.config.provider):
@@ -42,10 +46,16 @@ async def open_session(
         warnings.append(_INCOMPLETE)
     last_round = await history.last_round(codex, saved) if saved and order.review else None
     plan = await make_plan(order, setup, previous, last_round)
+    workshop = None
+    if order.scratch:
+        state = plan.brief.change.new if plan.brief else WORKING_TREE
+        workshop = await Workshop.open(setup, state, cleanup)
+        plan = replace(plan, prompt=workshop.announce(plan.prompt))
+    isolation = await setup.isolation(codex, workshop.sandbox(codex) if workshop else None)
     thread = await codex.load_thread(
         _origin(source, last),
         project,
-        await setup.isolation(codex),
+        isolation,
         plan.selection.model,
         plan.selection.effort,
     )
@@ -54,7 +64,7 @@ async def open_session(
         await codex.instruct(thread.id, f"{prompts.REPLACEMENT}\n\n{setup.instructions}")
     # Where Codex's own title, the first message, would mislead.
     title = plan.prompt.text.strip() if source.is_fork or (plan.brief and not saved) else None
-    return Session(child, thread, setup, title, warnings), plan
+    return Session(child, thread, setup, title, warnings, workshop), plan
 
 
 def _project(source: Source, saved: Thread | None) -> Path:
@@ -62,6 +72,10 @@ def _project(source: Source, saved: Thread | None) -> Path:
     assert project, "a new discussion names its project"
     if source.cwd not in (None, project):
         raise invalid(f"A fork keeps its source's folder, {str(project)!r}. Leave cwd out.")
+    return existing_project(project)
+
+
+def existing_project(project: Path) -> Path:
     if not project.is_dir():
         raise invalid(
             f"The project folder {str(project)!r} no longer exists. Restore it, or start a new "

@@ -27,4 +27,5 @@ class Order:
     choice: Choice = field(default_factory=Choice)
     deadline: float | None = None  # On the monotonic clock.
     steer: bool = False
+    scratch: bool = False
     review: ReviewOrder | None = None

@@ -4,7 +4,8 @@ import asyncio
 
 from codex_discussion_mcp.changes import until
 from codex_discussion_mcp.discussion.orders import Order, Source
-from codex_discussion_mcp.discussion.runner import Runner, Surroundings, Ticket
+from codex_discussion_mcp.discussion.runner import Runner, Ticket
+from codex_discussion_mcp.discussion.surroundings import Surroundings
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.supervisor.pool import shutting_down
 from codex_discussion_mcp.turn.state import Turn

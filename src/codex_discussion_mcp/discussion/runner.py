@@ -6,35 +6,22 @@ Callers only queue orders and wait, so none of them can cancel anything halfway.
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
 
 from codex_discussion_mcp.changes import Observable, until
 from codex_discussion_mcp.discussion.opening import open_session
 from codex_discussion_mcp.discussion.orders import Order, Source
 from codex_discussion_mcp.discussion.plan import Plan
 from codex_discussion_mcp.discussion.session import Session
-from codex_discussion_mcp.discussion.setup import Inspector
+from codex_discussion_mcp.discussion.surroundings import Surroundings
 from codex_discussion_mcp.errors import DiscussionError, reportable
-from codex_discussion_mcp.history.store import History
-from codex_discussion_mcp.supervisor.pool import Pool, once_more_if_lost, shutting_down
+from codex_discussion_mcp.supervisor.pool import once_more_if_lost, shutting_down
 from codex_discussion_mcp.turn.state import End, Turn
 
 _TOO_LATE = DiscussionError(
     "DEADLINE_EXCEEDED", "The turn was cancelled at its deadline. Reply to go on, with more time."
 )
-
-
-@dataclass(frozen=True)
-class Surroundings:
-    """What all runners share."""
-
-    pool: Pool
-    inspector: Inspector
-    history: History
-    idle_seconds: float
-    on_turn_begun: Callable[[], None]
-    moved: dict[str, str] = field(default_factory=dict)  # To a copy, for a new provider.
 
 
 @dataclass(eq=False)
@@ -116,27 +103,22 @@ class Runner(Observable):
 
     async def _serve(self) -> None:
         """Takes turns in one child. Raises only while the first order has not been sent."""
-        async with self._around.pool.lease() as child:
+        async with self._around.pool.lease() as child, AsyncExitStack() as scratch:
             plan: Plan | None
-            session, plan = await open_session(
-                child,
-                self._around.inspector,
-                self._around.history,
-                self._source,
-                self._tickets[0].order,
-            )
+            order = self._tickets[0].order
+            session, plan = await open_session(child, self._around, self._source, order, scratch)
             if self.id and self.id != session.thread.id:
                 self._around.moved[self.id] = session.thread.id
             self._session, self.id = session, session.thread.id
             self._source = Source(self.id)
             try:
                 while plan:
-                    await self._take_turn(session, plan)
+                    await self._take_turn(session, plan, scratch)
                     plan = await self._next_plan(session)
             finally:
                 self._session = child.listener = None
 
-    async def _take_turn(self, session: Session, plan: Plan) -> None:
+    async def _take_turn(self, session: Session, plan: Plan, scratch: AsyncExitStack) -> None:
         try:
             turn = await session.begin(plan)
         except Exception as error:
@@ -147,6 +129,9 @@ class Runner(Observable):
         end = End("interrupted")
         try:
             end = await self._see_through(session, turn, plan)
+            if session.workshop:  # This Codex could write, and so serves no other turn.
+                await session.stop(turn)
+                await scratch.aclose()
         finally:
             turn.close(end)
             self._around.history.remember(turn)
@@ -157,8 +142,9 @@ class Runner(Observable):
             async with asyncio.timeout_at(plan.deadline) as self._limit:
                 if self._is_abandoned or turn.cancel_requested:
                     self.cancel()
-                await self._follow(session, turn)
-                await session.conclude(turn)
+                async with session.watching_disk():
+                    await self._follow(session, turn)
+                await session.conclude(turn, self._around.inspector)
         except TimeoutError:
             end = End("interrupted", None if turn.cancel_requested else _TOO_LATE)
         except Exception as error:
@@ -205,9 +191,7 @@ class Runner(Observable):
             if not (self._tickets and child.is_usable()):
                 return None
             try:
-                return await session.plan(
-                    self._tickets[0].order, self._around.inspector, self._around.history
-                )
+                return await session.plan(self._tickets[0].order, self._around)
             except Exception as error:
                 self._answer(error)
 

@@ -1,7 +1,7 @@
 """A thread while one child has it loaded: what can be done to its turns. One task uses it."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 
 from codex_discussion_mcp import prompts, timing
 from codex_discussion_mcp.access.reading import HiddenError, use_tool
@@ -13,11 +13,13 @@ from codex_discussion_mcp.codex.values import Mode, Thread
 from codex_discussion_mcp.discussion.orders import Order
 from codex_discussion_mcp.discussion.plan import Plan, checked_prompt, make_plan
 from codex_discussion_mcp.discussion.setup import Inspector, Setup
+from codex_discussion_mcp.discussion.surroundings import Surroundings
+from codex_discussion_mcp.discussion.workshop import Workshop, replay_proofs
 from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.evidence.refused import kept_back
-from codex_discussion_mcp.history.store import History
 from codex_discussion_mcp.review.places import in_diff
 from codex_discussion_mcp.review.round import Round
+from codex_discussion_mcp.scratch.space import watching_disk
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.state import End, Turn
@@ -27,14 +29,21 @@ TITLE_BYTES = 120
 
 
 class Session:
-    """`title` and `warnings` are for its first turn."""
+    """`title` and `warnings` are for its first turn. With a workshop it has no other."""
 
     def __init__(
-        self, child: Child, thread: Thread, setup: Setup, title: str | None, warnings: list[str]
+        self,
+        child: Child,
+        thread: Thread,
+        setup: Setup,
+        title: str | None,
+        warnings: list[str],
+        workshop: Workshop | None,
     ) -> None:
         self.child = child
         self.thread = thread
         self.setup = setup
+        self.workshop = workshop
         self.turn: Turn | None = None
         self._codex = child.codex
         self._title = title
@@ -47,11 +56,15 @@ class Session:
         self._images_from: int | None = None  # Where in Codex's record this turn's images begin.
         child.listener = self._hear
 
-    async def plan(self, order: Order, inspector: Inspector, history: History) -> Plan | None:
+    async def plan(self, order: Order, around: Surroundings) -> Plan | None:
         """None if the order needs the thread loaded anew."""
-        if not (self.child.is_current() and await inspector.is_current(self._codex, self.setup)):
+        if order.scratch or not self.child.is_current():
             return None
-        last_round = await history.last_round(self._codex, self.thread) if order.review else None
+        if not await around.inspector.is_current(self._codex, self.setup):
+            return None
+        last_round = (
+            await around.history.last_round(self._codex, self.thread) if order.review else None
+        )
         plan = await make_plan(order, self.setup, Choice.saved_in(self.thread), last_round)
         loses_effort = self.thread.reasoning_effort and not plan.selection.effort
         return None if loses_effort else plan
@@ -66,7 +79,7 @@ class Session:
         )
         self.thread = self.thread.but(model=model, reasoning_effort=effort)
         turn = self.turn = Turn(self.thread, turn_id, plan.selection, plan.prompt.text)
-        turn.reach = self.setup.reach
+        turn.reach, turn.has_copy = self.setup.reach, bool(self.workshop)
         turn.round = Round(plan.brief, self.thread.cwd) if plan.brief else None
         turn.warn(*plan.warnings, *self.warnings)
         self._early, self.warnings = None, []
@@ -88,6 +101,8 @@ class Session:
                 "A running turn cannot change its model, effort or answerSchema. Leave them out, "
                 "or wait for its end and then reply.",
             )
+        if order.scratch and not self.workshop:
+            raise invalid("A running turn cannot get a copy. Wait for its end, and then reply.")
         self._note_images(prompt := checked_prompt(order, self.setup, selection))
         taken = await self._codex.steer(self.thread.id, turn.id, prompt)
         self._steers += taken
@@ -105,9 +120,10 @@ class Session:
             if isinstance(error, HiddenError):
                 self._kept_back.append(error.path)
 
-    async def conclude(self, turn: Turn) -> None:
+    async def conclude(self, turn: Turn, inspector: Inspector) -> None:
         """What is left to do once Codex has ended the turn."""
-        if not all(command.is_finished for command in turn.transcript.of_kind("command")):
+        commands = turn.transcript.of_kind("command")
+        if self.workshop or not all(command.is_finished for command in commands):
             try:
                 await self._codex.end_commands(self.thread.id)
             except DiscussionError:
@@ -124,6 +140,13 @@ class Session:
         if (review := turn.round) and (standing := review.ledger.standing):
             verdicts = await in_diff(standing, review.brief.change, self.setup.reach)
             review.seen = review.seen.but(in_diff=verdicts)
+            bench = self.workshop.bench if self.workshop else None
+            await replay_proofs(turn, self._codex, inspector, bench)
+        elif self.workshop and not turn.round:
+            await self.workshop.collect_patch(turn)
+
+    def watching_disk(self) -> AbstractAsyncContextManager[None]:
+        return watching_disk(self.workshop.bench.folder) if self.workshop else nullcontext()
 
     async def save_note(self, turn: Turn, end: End) -> None:
         if note := turn.note(end):

@@ -16,11 +16,12 @@ from codex_discussion_mcp.access.resolving import resolve_reach
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.home import project_settings_files
-from codex_discussion_mcp.codex.isolation import Isolation, Sandbox
+from codex_discussion_mcp.codex.isolation import Isolation, Sandbox, require_own_sandbox
+from codex_discussion_mcp.codex.launch import Launch
 from codex_discussion_mcp.codex.managed import Managed
 from codex_discussion_mcp.codex.refusals import SANDBOX_CURE
 from codex_discussion_mcp.codex.values import Mode
-from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.stamps import Stamp
 from codex_discussion_mcp.turn.selection import Catalog
@@ -60,14 +61,16 @@ class Setup:
         """Stored with each turn, so that a later session can tell what the model has been told."""
         return hashlib.sha256(self.instructions.encode()).hexdigest()[:16]
 
-    async def isolation(self, codex: Codex) -> Isolation:
+    async def isolation(self, codex: Codex, with_copy: Sandbox | None) -> Isolation:
         reach, runs = self.reach, self.runs_commands
         return Isolation(
             self.config,
             self.managed,
             self.mode,
             self.instructions,
-            Sandbox(reach.filesystem(codex.version), reach.variables) if runs else None,
+            (with_copy or Sandbox(reach.filesystem(codex.version), reach.variables))
+            if runs
+            else None,
             web_search=self.mode is not Mode.TEXT_ONLY and not reach.policy.narrowed("web_search"),
             tools=reading.specifications() if self.mode is Mode.TOOLS else (),
             # A `$name` in a message would otherwise send that skill's text.
@@ -78,13 +81,14 @@ class Setup:
 class Inspector:
     """Refuses whatever can be refused before a thread exists."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, launch: Launch) -> None:
+        self.launch = launch
         self._settings = settings
         self._shell = LoginShell()
         self._sandbox_works = False
         self._probing = asyncio.Lock()  # One probe serves a whole panel.
 
-    async def inspect(self, codex: Codex, project: Path, mode: Mode | None) -> Setup:
+    async def inspect(self, codex: Codex, project: Path, mode: Mode | None, scratch: bool) -> Setup:
         """With no `mode`, the best that the policy and the machine allow."""
         stamp = Stamp.of(project_settings_files(project))
         config = await codex.config(project)  # First: a broken config also looks logged out.
@@ -94,7 +98,12 @@ class Inspector:
         reach = await self.reach(codex, config, project)
         warnings = [*managed.warnings(), *reach.warnings]
         runs_commands = mode in (None, Mode.COMMANDS) and not reach.policy.narrowed("commands")
-        if runs_commands:
+        if scratch:
+            if mode is Mode.TEXT_ONLY:
+                raise invalid("A text-only discussion reads no file, so it can have no copy.")
+            await self.require_scratch(codex, reach)
+            runs_commands = True
+        elif runs_commands:
             try:
                 await self.require_sandbox(codex, project)
             except DiscussionError as error:
@@ -124,6 +133,15 @@ class Inspector:
 
     async def reach(self, codex: Codex, config: Config, project: Path) -> Reach:
         return await resolve_reach(self._settings, self._shell, codex, config, project)
+
+    async def require_scratch(self, codex: Codex, reach: Reach) -> None:
+        if line := reach.policy.narrowed("scratch"):
+            raise invalid(f"Scratch copies and proofs are switched off by {line.source}.")
+        if line := reach.policy.narrowed("commands"):
+            message = f"Scratch copies and proofs need commands, which {line.source} switches off."
+            raise DiscussionError("SANDBOX_UNAVAILABLE", message)
+        await self.require_sandbox(codex, reach.project)
+        require_own_sandbox(Managed(await codex.requirements(), await codex.config()))
 
     async def require_sandbox(self, codex: Codex, project: Path) -> None:
         async with self._probing:

@@ -42,12 +42,13 @@ _INHERITED = ("GIT_CONFIG_", "GIT_EXEC_PATH")
 class Git:
     root: Path
     filters: tuple[str, ...] = ()  # Those that are configured, and so must be switched off.
+    folder: Path | None = None  # For git's data, in place of the root's own.
 
     @classmethod
-    async def at(cls, root: Path) -> Self:
-        keys = await cls(root).paths("config", "--list", "--name-only", "-z")
+    async def at(cls, root: Path, folder: Path | None = None) -> Self:
+        keys = await cls(root, folder=folder).paths("config", "--list", "--name-only", "-z")
         names = (key[7:].rpartition(".")[0] for key in keys if key.startswith("filter."))
-        return cls(root, tuple(dict.fromkeys(names)))
+        return cls(root, tuple(dict.fromkeys(names)), folder)
 
     def without_filters(self) -> dict[str, str]:
         off = {"clean": "", "smudge": "", "process": "", "required": "false"}
@@ -120,6 +121,8 @@ class Git:
         )
         if (self.root / ".git").exists():
             env["GIT_WORK_TREE"] = str(self.root)  # Or core.worktree could name any folder.
+        if self.folder:
+            return env | _VARIABLES | {"GIT_DIR": str(self.folder), "GIT_WORK_TREE": str(self.root)}
         return env | _VARIABLES | hook_index(self.root)
 
 

@@ -102,7 +102,7 @@ class History:
 async def read_turn(codex: Codex, thread: Thread, stored: StoredTurn) -> Turn:
     turn = Turn.stored(thread, stored.record, await codex.items(thread.id, stored))
     note = Note()
-    if turn.round:
+    if turn.round or turn.transcript.of_kind("command") or turn.transcript.of_kind("note"):
         with suppress(ValidationError):  # It has none, or one that a later release wrote.
             note = Note.model_validate(await codex.note(thread.id, turn.id))
     turn.close_with(note)

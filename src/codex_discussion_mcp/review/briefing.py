@@ -56,7 +56,7 @@ async def brief_for(
         changed = [name for name in then | now if then.get(name) != now.get(name)]
         brief = brief.but(changed_since_last_round=changed)
         sections.append(prompts.FURTHER_ROUND)
-    sections.append(prompts.ANSWER_FORM)
+    sections += [prompts.PROVE] * order.prove + [prompts.ANSWER_FORM]
     data = brief.model_dump_json(by_alias=True, exclude_defaults=True)
     body = "\n\n".join(sections).encode(errors="replace").decode()
     headline = "\n\n".join(filter(None, [target.title, None if is_open else target.instructions]))

@@ -82,6 +82,15 @@ TOOLS = {
         requests.Review,
         Api.review,
     ),
+    "discussion_recheck": Tool(
+        "Recheck proven findings",
+        "After you fix a finding of a review with prove: run its proof's command on a sandboxed "
+        "copy of the working tree. Each stillFails, passes or is inconclusive. Uses no tokens, "
+        "and blocks for up to 120 s a finding.",
+        ACTS_LOCALLY,
+        requests.OneDiscussion,
+        Api.recheck,
+    ),
     "discussion_read": Tool(
         "Read a turn",
         "Read a turn's status and transcript: your message, Codex's messages and one line for "

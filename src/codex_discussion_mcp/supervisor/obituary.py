@@ -3,7 +3,7 @@
 import re
 import signal
 
-from codex_discussion_mcp.codex.refusals import is_harmless
+from codex_discussion_mcp.codex.refusals import without_noise
 from codex_discussion_mcp.errors import DiscussionError
 
 STDERR_BYTES = 4096
@@ -25,8 +25,8 @@ def death(status: int | None) -> DiscussionError:
 
 
 def with_last_words(reason: DiscussionError, stderr: bytes) -> DiscussionError:
-    lines = _COLOUR.sub("", stderr.decode(errors="replace")).splitlines()
-    useful = " ".join(line.strip() for line in lines if not is_harmless(line))
+    lines = without_noise(_COLOUR.sub("", stderr.decode(errors="replace"))).splitlines()
+    useful = " ".join(line.strip() for line in lines)
     words = useful.encode()[-_QUOTED_BYTES:].decode(errors="ignore").strip()
     quote = f" Its stderr ended: {words!r}." if words else ""
     message = f"{reason}{quote} Nothing was run again. Your next message starts a new Codex."

@@ -27,9 +27,10 @@ async def run_program(
     cwd: Path,
     env: Mapping[str, str],
     seconds: float,
-    stdin: bytes = b"",
+    stdin: bytes | None = b"",
     max_bytes: int = 2**31,
 ) -> Finished:
+    """With `stdin` None the pipe stays open, so that the program can tell when we are gone."""
     output, errors = bytearray(), bytearray()
     process = await asyncio.create_subprocess_exec(
         *command, cwd=cwd, env=env, stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True
@@ -48,14 +49,16 @@ async def run_program(
             errors[:] = (errors + chunk)[-TAIL_BYTES:]
 
     status = None
-    process.stdin.write(stdin)
-    process.stdin.close()
+    if stdin is not None:
+        process.stdin.write(stdin)
+        process.stdin.close()
     try:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds) as limit:
                 await asyncio.gather(keep_output(process.stdout), keep_tail(process.stderr))
                 status = await process.wait()
     finally:
+        process.stdin.close()
         if status is None:
             await _kill(process)
     return Finished(status, bytes(output[:max_bytes]), bytes(errors))

@@ -11,7 +11,7 @@ MAX_NOTE_BYTES = 60_000
 
 
 class Stop(Value):
-    """We ended the turn after Codex had completed it."""
+    """We ended the turn, which Codex may have completed by then."""
 
     status: Literal["failed", "interrupted"]
     code: Code | None = None
@@ -24,10 +24,14 @@ class Note(Value):
     seen: Observations = Observations()
     warnings: list[str] = []
     stop: Stop | None = None
+    has_copy: bool = False
+    patch: str | None = None
 
     def as_json(self) -> Json:
         whole = self.model_dump(exclude_defaults=True)
         if len(encode(whole)) <= MAX_NOTE_BYTES:
             return whole
         replays = {name: replay.but(output="") for name, replay in self.seen.replays.items()}
-        return self.but(seen=self.seen.but(replays=replays)).model_dump(exclude_defaults=True)
+        return self.but(seen=self.seen.but(replays=replays), patch=None).model_dump(
+            exclude_defaults=True
+        )

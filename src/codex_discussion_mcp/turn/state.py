@@ -14,15 +14,15 @@ from codex_discussion_mcp.codex.refusals import failed_turn
 from codex_discussion_mcp.codex.values import RateLimits, Thread, TokenUsage, TurnRecord
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.review.findings import Brief, parse_report
-from codex_discussion_mcp.review.round import Round
+from codex_discussion_mcp.review.round import Observations, Round
 from codex_discussion_mcp.turn.note import Note, Stop
 from codex_discussion_mcp.turn.selection import Selection
-from codex_discussion_mcp.turn.transcript import Transcript
+from codex_discussion_mcp.turn.transcript import Message, Transcript
 from codex_discussion_mcp.turn.usage import Usage
 from codex_discussion_mcp.wire import brief
 
 Status = Literal["inProgress", "completed", "failed", "interrupted", "connectionLost"]
-Phase = Literal["thinking", "exploring", "answering", "retrying"]
+Phase = Literal["thinking", "exploring", "answering", "retrying", "proving"]
 
 MAX_CODEX_WARNINGS = 5
 WARNING_BYTES = 300
@@ -60,6 +60,8 @@ class Turn(Observable):
         self.reach: Reach | None = None  # That under which it ran, if it ran here.
         self.round: Round | None = None  # If it is a review.
         self.is_old_review = False
+        self.has_copy = False
+        self.patch: str | None = None
         self.end: End | None = None
         self.status: Status = "inProgress"
         self.error: DiscussionError | None = None
@@ -84,6 +86,11 @@ class Turn(Observable):
     @property
     def is_running(self) -> bool:
         return self.status == "inProgress"
+
+    @property
+    def patch_message(self) -> Message | None:
+        """A cursor reaches it, though it is no part of the transcript."""
+        return Message(Item(f"{self.id}:patch", "answer", self.patch), True) if self.patch else None
 
     def apply(self, event: events.Event) -> None:
         if self.end:
@@ -142,6 +149,10 @@ class Turn(Observable):
             self.warn(self.transcript.gap(), self._failure)
         else:
             self.transcript.restore_withdrawn()
+        if self.has_copy and not self.round and self.patch is None:
+            self.warn(
+                "There is no patch: the turn was stopped, or the patch was too long to store."
+            )
         if self.round and (text := self.round.as_text()):
             self.transcript.restate_answer(text)
         elif self.round and end.status == "completed":
@@ -151,10 +162,11 @@ class Turn(Observable):
 
     def note(self, end: End) -> Note | None:
         """For a turn that Codex's own record would not tell in full."""
-        if not self.round or self.end != End("completed"):
+        if not (self.round or self.has_copy):
             return None
-        note = Note(seen=self.round.seen, warnings=self.warnings)
-        if end.status in ("failed", "interrupted"):
+        seen = self.round.seen if self.round else Observations()
+        note = Note(seen=seen, warnings=self.warnings, has_copy=self.has_copy, patch=self.patch)
+        if end != self.end:
             error = {"code": end.error.code, "message": end.error.message} if end.error else {}
             return note.but(stop=Stop.model_validate({"status": end.status, **error}))
         return note
@@ -164,6 +176,7 @@ class Turn(Observable):
         end = self.end or End("interrupted")
         if self.round:
             self.round.seen = note.seen
+        self.has_copy, self.patch = note.has_copy, note.patch
         if stop := note.stop:
             end = End(stop.status, DiscussionError(stop.code, stop.message) if stop.code else None)
         self.warn(*note.warnings)

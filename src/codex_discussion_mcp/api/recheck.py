@@ -1,0 +1,49 @@
+"""Replays a review's proofs on the working tree as it is now. No model takes part."""
+
+from codex_discussion_mcp.access.reach import Reach
+from codex_discussion_mcp.api.paging import Budget
+from codex_discussion_mcp.api.results import Recheck, Rechecked
+from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.codex.version import Version
+from codex_discussion_mcp.discussion.opening import existing_project
+from codex_discussion_mcp.discussion.surroundings import Surroundings
+from codex_discussion_mcp.errors import invalid
+from codex_discussion_mcp.review.round import Round
+from codex_discussion_mcp.review.target import WORKING_TREE
+from codex_discussion_mcp.scratch.bench import open_bench
+from codex_discussion_mcp.scratch.replay import Replayer
+from codex_discussion_mcp.scratch.space import watching_disk
+
+_STATUSES = {"proven": "stillFails", "notReproduced": "passes", "inconclusive": "inconclusive"}
+
+
+async def recheck(around: Surroundings, discussion_id: str) -> Recheck:
+    async def look_up(codex: Codex) -> tuple[Round, Reach, Version]:
+        thread = await codex.thread(discussion_id)
+        if not (review := await around.history.last_round(codex, thread)):
+            raise invalid("This discussion has no review. Begin one with prove: true.")
+        if not (review.ledger.standing or review.verdict(is_completed=True) == "clean"):
+            raise invalid("This discussion's review did not complete. Review again first.")
+        project = existing_project(thread.cwd)
+        reach = await around.inspector.reach(codex, await codex.config(project), project)
+        await around.inspector.require_scratch(codex, reach)
+        return review, reach, codex.version
+
+    review, reach, version = await around.pool.query(look_up)
+    standing, findings = review.ledger.standing, []
+    if proofs := {name: finding.proof for name, finding in standing.items() if finding.proof}:
+        async with open_bench(reach, WORKING_TREE) as bench, watching_disk(bench.folder):
+            for name, proof in proofs.items():
+                replay = await Replayer(bench, around.inspector.launch, version).recheck(proof)
+                status = {"id": name, "status": _STATUSES[replay.status]}
+                findings.append(Rechecked.model_validate(dict(replay) | status))
+    unproven = [name for name in standing if name not in proofs]
+    return Recheck(discussion_id=discussion_id, findings=findings, without_proof=unproven)
+
+
+def fitted(result: Recheck, budget: Budget) -> Recheck:
+    """The outputs share what is left of the page, and keep their ends."""
+    budget.spend(result.but(findings=[each.but(output="") for each in result.findings]))
+    share = budget.share(len(result.findings) or 1)
+    cut = [each.but(output=share.prefix(each.output[::-1])[::-1]) for each in result.findings]
+    return result.but(findings=cut)

@@ -1,0 +1,1 @@
+"""Throw-away copies of a project, in which tests can run."""

@@ -1,0 +1,85 @@
+"""A snapshot, and the fresh copies that are made from it."""
+
+import itertools
+import shutil
+import threading
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from codex_discussion_mcp.access.reach import Reach
+from codex_discussion_mcp.changes import together
+from codex_discussion_mcp.codex.isolation import Sandbox
+from codex_discussion_mcp.codex.version import Version
+from codex_discussion_mcp.errors import invalid
+from codex_discussion_mcp.git.command import Git
+from codex_discussion_mcp.git.layout import root_of
+from codex_discussion_mcp.scratch.dependencies import Overlay
+from codex_discussion_mcp.scratch.history import lend_history, make_empty
+from codex_discussion_mcp.scratch.inventory import Inventory, take_inventory
+from codex_discussion_mcp.scratch.snapshot import Snapshot
+from codex_discussion_mcp.scratch.space import copies_folder, in_thread, own_folder, require_room
+
+
+@dataclass(frozen=True)
+class Copy:
+    folder: Path  # All that is writable: the copy, and a temporary folder beside it.
+    root: Path
+    project: Path
+    variables: dict[str, str]  # Beyond the policy's.
+
+    def sandbox(self, reach: Reach, version: Version) -> Sandbox:
+        variables = {k: v for k, v in reach.variables.items() if k != "GIT_INDEX_FILE"}
+        filesystem = reach.filesystem(version) | {str(self.folder): "write"}
+        return Sandbox(filesystem, variables | self.variables, self.folder)
+
+
+@dataclass(frozen=True)
+class Bench:
+    reach: Reach
+    folder: Path
+    git: Git  # On the original.
+    inventory: Inventory
+    snapshot: Snapshot
+    _numbers: Iterator[int] = field(default_factory=itertools.count)
+
+    async def new_copy(self) -> Copy:
+        """It goes with the bench, if not before."""
+        require_room(self.folder, self.inventory.size)
+        return await in_thread(partial(self._fill, self.folder / str(next(self._numbers))))
+
+    def _fill(self, folder: Path, stop: threading.Event) -> Copy:
+        reach, root, temporary = self.reach, folder / "project", folder / "tmp"
+        temporary.mkdir(parents=True)
+        self.snapshot.write_to(root, stop)
+        shutil.copytree(self.folder / "git", root / ".git")
+        overlay = Overlay(reach, root)
+        for name in self.inventory.borrowed:
+            overlay.borrow(name)
+        project = root / reach.project.relative_to(reach.root)
+        return Copy(folder, root, project, overlay.variables(temporary))
+
+
+@asynccontextmanager
+async def open_bench(reach: Reach, state: str) -> AsyncIterator[Bench]:
+    """`state` is a commit, the index or the working tree."""
+    if copies_folder().is_relative_to(reach.root):
+        raise invalid(
+            f"Copies are made in {str(copies_folder())!r}, which is inside this project. Choose a "
+            "smaller project, or set XDG_CACHE_HOME."
+        )
+    async with own_folder() as folder:
+        if root_of(reach.root):
+            git = await Git.at(reach.root)
+        else:  # Git still knows best what a plain folder's .gitignore means.
+            await make_empty(folder / "git")
+            git = await Git.at(reach.root, folder / "git")
+        inventory = await take_inventory(git, state, reach)
+        require_room(folder, 2 * inventory.size)
+        snapshot = Snapshot(git.root, folder / "snapshot", {})
+        await together(
+            snapshot.take(git, inventory), lend_history(git, folder / "git", state, inventory)
+        )
+        yield Bench(reach, folder, git, inventory, snapshot)

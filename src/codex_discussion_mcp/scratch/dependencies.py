@@ -1,0 +1,124 @@
+"""Makes ignored folders usable in a copy without copying them, and so that they load its code.
+
+A plain link would not do. An editable install names the original's sources, and a workspace link
+is resolved from where it really lies.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from codex_discussion_mcp.access.reach import Reach
+from codex_discussion_mcp.scratch.snapshot import relinked
+
+MAX_REWRITTEN_BYTES = 2**16
+_NAMES_SOURCES = re.compile(r".*\.(pth|egg-link)|_+editable_.*\.py")
+_CACHES = (".cache", ".vite", ".vite-temp", ".tmp", "__pycache__")
+
+
+@dataclass(frozen=True)
+class Overlay:
+    reach: Reach
+    copy: Path
+
+    def borrow(self, name: str) -> None:
+        source = self.reach.root / name
+        target = self._in_copy(source)
+        # In another state of the repository, that place may hold a file or a link.
+        if os.path.lexists(target) or os.path.realpath(target.parent) != str(target.parent):
+            return
+        with suppress(FileExistsError, NotADirectoryError):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if os.path.isfile(source / "pyvenv.cfg"):
+                self._virtualenv(source)
+            elif source.name == "node_modules":
+                self._packages(source)
+            else:
+                target.symlink_to(source)
+
+    def _virtualenv(self, folder: Path) -> None:
+        for entry in self._entries(folder):
+            is_on_the_way = re.fullmatch(r"bin|lib(64)?|py\w+[\d.]+t?|site-packages", entry.name)
+            if is_on_the_way and entry.is_dir() and folder.name != "site-packages":
+                self._virtualenv(entry)
+            else:
+                names_sources = bool(_NAMES_SOURCES.fullmatch(entry.name))
+                self._link(entry, rewrite=folder.name == "bin" or names_sources)
+
+    def _packages(self, folder: Path) -> None:
+        for entry in self._entries(folder):
+            if entry.is_dir() and (entry.name == ".bin" or entry.name.startswith("@")):
+                self._packages(entry)
+            else:
+                self._link(entry, rewrite=folder.name == ".bin")
+
+    def _entries(self, folder: Path) -> Iterator[Path]:
+        """Makes the folder and the links in it, and gives what else it has."""
+        self._in_copy(folder).mkdir()
+        for entry in folder.iterdir():
+            if entry.name in _CACHES or self.reach.hides_name(str(entry)):
+                continue
+            if entry.is_symlink():
+                target = relinked(entry, os.readlink(entry), self.reach.root, self.copy)
+                self._in_copy(entry).symlink_to(target)
+            else:
+                yield entry
+
+    def _link(self, entry: Path, *, rewrite: bool) -> None:
+        target = self._in_copy(entry)
+        is_small = rewrite and entry.is_file() and entry.stat().st_size < MAX_REWRITTEN_BYTES
+        if is_small and b"\0" not in (text := entry.read_bytes()):
+            target.write_bytes(os.fsencode(self.moved(os.fsdecode(text))))
+            target.chmod(entry.stat().st_mode)
+        else:
+            target.symlink_to(entry)
+
+    def moved(self, text: str) -> str:
+        """With the original's paths turned into the copy's."""
+        original = rf"(?<![\w./-]){re.escape(str(self.reach.root))}(?![\w.-])"
+        return re.sub(original, lambda _: str(self.copy), text)
+
+    def variables(self, temporary: Path) -> dict[str, str]:
+        """What commands in the copy get, beyond or in place of the policy's."""
+        given = self.reach.variables
+        moved = {k: self.moved(v) for k, v in given.items() if self.moved(v) != v}
+        folders = list(dict.fromkeys([self._in_copy(self.reach.project), self.copy]))
+        programs = [
+            f / name for f in folders for name in (".venv/bin", "venv/bin", "node_modules/.bin")
+        ]
+        # An environment that lies elsewhere, or holds a plain install, would win without these.
+        sources = [f / "src" for f in folders if not (f / "src/__init__.py").exists()] + folders
+        return moved | {
+            "CODEX_DISCUSSION_COPY": str(self.copy),
+            "PATH": _search_path(programs, self.moved(given["PATH"])),
+            "PYTHONPATH": _search_path(sources, self.moved(given.get("PYTHONPATH", ""))),
+            "TMPDIR": str(temporary),
+            "XDG_CACHE_HOME": str(temporary / "cache"),
+            "UV_NO_SYNC": "1",
+            "UV_OFFLINE": "1",
+            "npm_config_cache": str(temporary / "npm"),
+            "npm_config_offline": "true",
+            "npm_config_update_notifier": "false",
+            "CARGO_HOME": str(self._cargo_home(temporary / "cargo")),
+            "CARGO_NET_OFFLINE": "true",
+            "CARGO_TARGET_DIR": str(temporary / "target"),  # A shared one has stale builds.
+        }
+
+    def _cargo_home(self, private: Path) -> Path:
+        """Cargo must unpack crates, and take a lock, beside the registry's cache."""
+        real = Path(self.reach.variables.get("CARGO_HOME") or Path.home() / ".cargo")
+        for name in ("bin", "config.toml", "config", "git/db", "registry/index", "registry/cache"):
+            if (real / name).exists():
+                (private / name).parent.mkdir(parents=True, exist_ok=True)
+                (private / name).symlink_to(real / name)
+        return private
+
+    def _in_copy(self, path: Path) -> Path:
+        return self.copy / path.relative_to(self.reach.root)
+
+
+def _search_path(first: list[Path], rest: str) -> str:
+    return ":".join(filter(None, [*(str(folder) for folder in first if folder.is_dir()), rest]))

@@ -1,0 +1,119 @@
+"""What enters a copy, and what comes back as a patch."""
+
+import os
+import subprocess
+
+import pytest
+
+from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.review.target import INDEX, WORKING_TREE
+from codex_discussion_mcp.scratch import inventory
+from codex_discussion_mcp.scratch.bench import open_bench
+from codex_discussion_mcp.scratch.patch import patch_of
+from codex_discussion_mcp.scratch.space import copies_folder, own_folder, sweep
+from reaches import reach_of
+from traps import contents, write
+
+
+async def test_a_copy_holds_the_state_that_was_asked_for_and_git_works_in_it(user, git):
+    first = git("rev-parse", "HEAD")
+    write(user.project / "private", "secret")
+    write(user.project / "notes.txt", "staged")
+    git("add", ".")
+    for name, text in {"notes.txt": "edited", "new": "new", ".env": "secret"}.items():
+        write(user.project / name, text)
+    before, reach = contents(user.project), await reach_of(user.project, deny_read=["private"])
+    for state, files, status in [
+        (first, {"notes.txt": b"alpha\nbeta\n"}, ""),
+        (INDEX, {"notes.txt": b"staged"}, "M  notes.txt\nA  private"),
+        (WORKING_TREE, {"notes.txt": b"edited", "new": b"new"}, "MM notes.txt\nA  private\n?? new"),
+    ]:
+        async with open_bench(reach, state) as bench:
+            copy = await bench.new_copy()
+            assert {k: v for k, v in contents(copy.root).items() if ".git" not in k} == files
+            assert git("-C", copy.root, "status", "--porcelain") == status
+            assert git("-C", copy.root, "log", "--format=%s", "main") == "first"
+    assert (contents(user.project), os.listdir(copies_folder())) == (before, [])
+
+
+async def test_links_lead_where_they_should_and_bring_nothing_in(user, git):
+    write(user.project / "moved/a", "")
+    git("add", ".")
+    write(user.home / "outside/a", "secret")
+    subprocess.run(["rm", "-r", user.project / "moved"], check=True)
+    links = {"moved": user.home / "outside", "in": user.project / "notes.txt", "out": "../home"}
+    for name, target in links.items():
+        (user.project / name).symlink_to(target)
+    write(user.project / ".gitignore", "data/\ndist/\n_version.py")
+    for name in ("data/big", "dist/stale", "_version.py"):
+        write(user.project / name, "")
+    async with open_bench(await reach_of(user.project), WORKING_TREE) as bench:
+        root = (await bench.new_copy()).root
+        assert b"secret" not in bench.snapshot.archive.read_bytes()
+        resolved = [(root / name).resolve() for name in ("in", "out", "data", "_version.py")]
+        assert resolved == [
+            root / "notes.txt",
+            user.home,
+            user.project / "data",
+            root / "_version.py",
+        ]
+        assert ((root / "_version.py").exists(), (root / "dist").exists()) == (True, False)
+
+
+@pytest.mark.parametrize("odd", [b"crlf\r\nno end", b"latin-1 \xe9\n"])
+@pytest.mark.parametrize("is_repository", [True, False])
+async def test_the_patch_applies_and_has_only_what_was_written(user, request, odd, is_repository):
+    for name in ("gone", "same", "mode", "becomes a folder", "users"):
+        write(user.project / name, "old\n")
+    write(user.project / ".gitignore", "*.log")
+    if is_repository:
+        request.getfixturevalue("git")
+    write(user.home / "key", "secret")
+    async with open_bench(await reach_of(user.project), WORKING_TREE) as bench:
+        root = (copy := await bench.new_copy()).root
+        write(user.project / "users", "edited meanwhile\n")
+        (root / "gone").unlink()
+        (root / "becomes a folder").unlink()
+        write(root / "becomes a folder/이름 [1]", "new\n")
+        write(root / "notes.txt", "alpha\nBETA\n")
+        (root / "mode").chmod(0o755)
+        (root / "odd").write_bytes(odd)
+        (root / "binary").write_bytes(bytes(range(256)))
+        (root / "link").symlink_to(user.home / "key")
+        expected = {k: v for k, v in contents(root).items() if not k.startswith(".git/")}
+        os.mkfifo(root / "pipe")
+        for name in (
+            "a.log",
+            "x/__pycache__/a.pyc",
+            ".pytest_cache/a",
+            "node_modules/a/b",
+            "build/a",
+        ):
+            write(root / name, "")
+        write(root / ".git/config", f'[core]\nfsmonitor = "touch {user.root}/mark"')
+        patch = await patch_of(bench, copy)
+    assert "secret" not in patch.text
+    subprocess.run(["git", "apply"], input=patch.text.encode(), cwd=user.project, check=True)
+    found = {k: v for k, v in contents(user.project).items() if not k.startswith(".git/")}
+    assert found == expected | {"users": b"edited meanwhile\n"}
+    assert (os.access(user.project / "mode", os.X_OK), (user.root / "mark").exists()) == (
+        True,
+        False,
+    )
+
+
+async def test_a_copy_that_is_too_large_is_refused_with_its_largest_parts(user, git, monkeypatch):
+    write(huge := user.project / "assets/video/a", "")
+    os.truncate(huge, 3 * 2**30)
+    for cause in (r"assets/video \(3,072 MiB\)", r"assets/video \(1 files\)"):
+        with pytest.raises(DiscussionError, match=cause):
+            async with open_bench(await reach_of(user.project), WORKING_TREE):
+                pass
+        monkeypatch.setattr(inventory, "MAX_FILES", 1)
+
+
+async def test_a_sweep_takes_only_what_no_server_holds():
+    async with own_folder() as held:
+        write(copies_folder() / "left/0/project/a", "")
+        await sweep()
+        assert list(copies_folder().iterdir()) == [held]

@@ -1,9 +1,4 @@
-"""Our overhead beside its floor, with the real Codex and an instant scripted model.
-
-uv run pytest -n0 -s benchmarks/overhead.py
-
-Times are printed, never asserted. The assertions check that each sample did the whole job.
-"""
+"""Our overhead beside its floor, with the real Codex and an instant scripted model."""
 
 import asyncio
 import os
@@ -13,20 +8,17 @@ import sys
 import time
 import uuid
 from asyncio.subprocess import DEVNULL
-from contextlib import AsyncExitStack, suppress
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import quantiles
 
 import psutil
 import pytest
 
-from codex_discussion_mcp.access.denials import Denials
-from codex_discussion_mcp.codex.isolation import Isolation
 from codex_discussion_mcp.codex.launch import DEFAULT_ARGUMENTS, PATH_VARIABLE
-from codex_discussion_mcp.codex.values import Config
 from direct import direct
-from host import COMMAND, alive, answer, eventually, latest
-from scripted_model import say
+from host import COMMAND, alive, eventually
+from measuring import answered, cpu_seconds, medians, milliseconds, report, settle
+from scripted_model import run, say
 from traps import write
 
 pytestmark = pytest.mark.timeout(3600)
@@ -35,65 +27,18 @@ RIVAL = shutil.which("codex-mcp-server")
 SELECTION_KEYS = ("model", "effort")
 
 
-def report(measure, value, unit, target=None, floor=None):
-    """With a floor, the target is a ratio."""
-    judged = value / floor if floor else value
-    beside = f" / {floor:.4g} {unit} = {judged:.2f}x" if floor else ""
-    verdict = "" if target is None else f"{target:g}: {'met' if judged <= target else 'MISSED'}"
-    print(f"\n{measure:52}{f'{value:.4g} {unit}{beside}':34}{verdict}", end=" ")
-
-
-def cpu_seconds(*processes):
-    total = 0
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            total += sum(process.cpu_times()[:2])
-    return total
-
-
-def reaped_cpu_seconds():
-    return os.times().children_user + os.times().children_system
-
-
-async def settle():
-    """Until our processes are at rest, so that no sample pays for the one before it."""
-    before = None
-    while before != (before := cpu_seconds(*psutil.Process().children(recursive=True))):
-        await asyncio.sleep(0.1)
-
-
-async def milliseconds(work):
-    began = time.monotonic()
-    await work
-    return (time.monotonic() - began) * 1000
-
-
-async def medians(rounds, **samplers):
-    """Takes the samples in turn, so that a busy moment hits all alike. The first round warms up."""
-    samples = {name: [] for name in samplers}
-    for _ in range(1 + rounds):
-        for name, sample in samplers.items():
-            await settle()
-            samples[name].append(await sample())
-    return {name: median(values[1:]) for name, values in samples.items()}
-
-
-async def answered(host, beginning):
-    result = await host.result(await beginning)
-    assert (result["status"], bool(result["answer"])) == ("completed", True), result
-    return result
-
-
-async def isolated_thread(codex, user, model=None):
-    isolation = Isolation(Config(), Denials([], user.project, user.codex_home), text_only=False)
-    settings = isolation.thread_settings()
-    opened = await codex.request("thread/start", cwd=str(user.project), model=model, **settings)
-    isolation.verify(opened)
+async def isolated_thread(codex, user, model=None, **more):
+    """The least that keeps Codex read-only. By default Codex looks for AGENTS.md itself."""
+    filesystem = {":root": "read", str(user.codex_home / "auth.json"): "deny"}
+    config = {
+        "default_permissions": "floor",
+        "permissions": {"floor": {"filesystem": filesystem}},
+        "agents.enabled": False,
+        **{f"features.{feature}": False for feature in ("goals", "image_generation")},
+        **more,
+    }
+    opened = await codex.request("thread/start", cwd=str(user.project), model=model, config=config)
     return opened["thread"]["id"]
-
-
-async def plain_thread(codex, user):
-    return (await codex.request("thread/start", cwd=str(user.project)))["thread"]["id"]
 
 
 @pytest.fixture
@@ -115,7 +60,7 @@ async def test_start(launch):
         return sample
 
     rival = {"rival": handshake(RIVAL)} if RIVAL else {}
-    times = await medians(21, ours=handshake(COMMAND), empty=handshake(*EMPTY), **rival)
+    times = await medians(15, ours=handshake(COMMAND), empty=handshake(*EMPTY), **rival)
     report("Start to tools/list / empty server", times["ours"], "ms", 1.0, times["empty"])
     if RIVAL:
         report("Start to tools/list / codex-mcp-server", times["ours"], "ms", floor=times["rival"])
@@ -125,7 +70,7 @@ async def test_memory(launch):
     def mebibytes(host):
         return psutil.Process(host.pid).memory_info().rss / 2**20
 
-    empty, host = await launch(command=EMPTY), await launch("--idle-seconds", 2)
+    empty, host = await launch(command=EMPTY), await launch("--idle-seconds", 2, command=[COMMAND])
     await asyncio.gather(empty.request("tools/list"), host.request("tools/list"))
     report("Memory before a call / empty server", mebibytes(host), "MiB", 1.1, mebibytes(empty))
     report("  Codex processes", len(host.descendants()), "", 0)
@@ -137,7 +82,7 @@ async def test_memory(launch):
     )
 
 
-async def test_turns(launch, host, user):
+async def test_turns(launch, host, user, git):
     turn = await answered(host, host.start())
     selection = {key: turn[key] for key in SELECTION_KEYS}
     (programs := user.root / "bin").mkdir()
@@ -156,16 +101,16 @@ async def test_turns(launch, host, user):
         async def start_directly():
             await codex.turn(await isolated_thread(codex, user, turn["model"]), **selection)
 
-        thread = await isolated_thread(codex, user, turn["model"])
+        thread = await isolated_thread(codex, user, turn["model"], project_doc_max_bytes=0)
         measures = {
             "A reply": (
-                1.1,
+                (1.1, None),
                 lambda: milliseconds(answered(host, host.reply(turn, "hello"))),
                 lambda: milliseconds(codex.turn(thread, **selection)),
                 lambda: milliseconds(ask_rival("continued")),
             ),
             "A new discussion": (
-                1.25,
+                (0.8, 1.25),
                 lambda: milliseconds(answered(host, host.start())),
                 lambda: milliseconds(start_directly()),
                 lambda: milliseconds(ask_rival(uuid.uuid4().hex)),
@@ -173,11 +118,13 @@ async def test_turns(launch, host, user):
         }
         for measure, (target, ours, floor, theirs) in measures.items():
             times = await medians(
-                31, ours=ours, floor=floor, **({"rival": theirs} if rival else {})
+                21, ours=ours, floor=floor, **({"rival": theirs} if rival else {})
             )
-            report(f"{measure} / warm app-server", times["ours"], "ms", target, times["floor"])
+            report(f"{measure} / warm app-server", times["ours"], "ms", target[0], times["floor"])
             if rival:
-                report(f"{measure} / codex-mcp-server", times["ours"], "ms", floor=times["rival"])
+                report(
+                    f"{measure} / codex-mcp-server", times["ours"], "ms", target[1], times["rival"]
+                )
 
 
 @pytest.mark.parametrize("citations", [0, 10])
@@ -195,12 +142,12 @@ async def test_wake_up(relayed, user, model, citations):
     report(measure, quantiles(delays, n=20)[-1], "ms", 10)
 
 
-async def test_sixteen_at_once(launch, user, model):
+async def test_sixteen_at_once(launch, model, git):
     model.default = say("word " * 100, delta_size=5, after_delta=lambda: time.sleep(0.05))
-    our_cpu, codex_cpu = [], {isolated_thread: [], plain_thread: []}
+    our_cpu = []
 
     async def panel(size):
-        host = await launch()
+        host = await launch(command=[COMMAND])
         await host.call("models_list")
         await settle()
         before = cpu_seconds(server := psutil.Process(host.pid))
@@ -210,31 +157,9 @@ async def test_sixteen_at_once(launch, user, model):
         await host.close()
         return elapsed / 1000
 
-    async def bare(open_thread):
-        async with AsyncExitStack() as children:
-
-            async def discuss():
-                codex = await children.enter_async_context(direct(user, DEFAULT_ARGUMENTS))
-                await codex.turn(await open_thread(codex, user))
-
-            before = reaped_cpu_seconds()
-            elapsed = await milliseconds(asyncio.gather(*(discuss() for _ in range(16))))
-        codex_cpu[open_thread].append(reaped_cpu_seconds() - before)
-        return elapsed / 1000
-
-    times = await medians(
-        3,
-        many=lambda: panel(16),
-        one=lambda: panel(1),
-        bare=lambda: bare(isolated_thread),
-        plain=lambda: bare(plain_thread),
-    )
+    times = await medians(3, many=lambda: panel(16), one=lambda: panel(1))
     report("16 discussions that stream for 5 s / one", times["many"], "s", 1.6, times["one"])
-    report("  / 16 app-servers driven directly", times["many"], "s", floor=times["bare"])
-    report("  those without our profile / one", times["plain"], "s", floor=times["one"])
     report("  our CPU time", max(our_cpu), "s")
-    isolated, plain = map(median, codex_cpu.values())
-    report("  Codex's CPU time, with our profile / without", isolated, "s", floor=plain)
 
 
 async def test_quiet(host, stalled, gate):
@@ -266,26 +191,12 @@ async def test_long_answer(host, model):
     report("CPU for 1,000,000 characters / 100,000", costs["long"], "ms", 12, costs["short"])
 
 
-async def test_long_history(launch, user):
-    async def stored(turns):
-        async with direct(user, DEFAULT_ARGUMENTS) as codex:
-            thread = await plain_thread(codex, user)
-            for number in range(turns):
-                await codex.turn(thread, f"{turns - number} to go")
-        return {"discussionId": thread}
-
-    async def read(discussion):
-        host = await launch()  # A new one, which has no turn in memory.
-        await host.call("models_list")
-        await settle()
-        elapsed = await milliseconds(reading := asyncio.create_task(host.read(latest(discussion))))
-        assert answer(reading.result()) == "echo: 1 to go"
-        await host.close()
-        return elapsed
-
-    long, short = await stored(1000), await stored(100)
-    times = await medians(9, long=lambda: read(long), short=lambda: read(short))
-    report("The latest of 1,000 stored turns / of 100", times["long"], "ms", 2, times["short"])
+async def test_command_output(host, model):
+    await answered(host, host.start())
+    model.script(run("yes | head -c 100000000", yield_time_ms=30_000), say("Done."))
+    before = cpu_seconds(server := psutil.Process(host.pid))
+    await answered(host, host.start())
+    report("Our CPU for 100 MB of command output", cpu_seconds(server) - before, "s", 0.5)
 
 
 async def test_a_lost_child(host, relayed, stalled):

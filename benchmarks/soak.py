@@ -1,18 +1,16 @@
-"""1,000 turns over 16 concurrent discussions, with seeded kills, freezes and cancels.
-
-uv run pytest -n0 -s benchmarks/soak.py
-"""
+"""1,000 turns over 16 concurrent discussions, with seeded kills, freezes and cancels."""
 
 import asyncio
 import random
 import signal
 import time
 from collections import Counter, defaultdict
+from functools import partial
 
 import psutil
 import pytest
 
-from host import answer, eventually, working_in
+from host import COMMAND, answer, eventually, working_in
 from scripted_model import say
 
 TURNS, DISCUSSIONS, SEED = 1000, 16, 1
@@ -26,14 +24,14 @@ def reply_to(question):
 
 
 @pytest.mark.timeout(3600)
-async def test_soak(launch, model, gate):
+async def test_soak(launch, user, model, gate, git):
     def respond(request):
         text = reply_to(request.question)
         step = say(text, delta_size=200) if "answer" in request.question else gate.say(text)
         return step(request)
 
     model.default = respond
-    host = await launch("--idle-seconds", 20)
+    host = await launch("--idle-seconds", 20, command=[COMMAND])
     server = psutil.Process(host.pid)
     chance = random.Random(SEED)
     fates = chance.choices(list(FATES), list(FATES.values()), k=TURNS)
@@ -43,7 +41,8 @@ async def test_soak(launch, model, gate):
     async def discuss(share):
         turn = None
         for question, fate, mid_stream in share:
-            turn = await (host.reply(turn, question) if turn else host.start(question))
+            begin = partial(host.reply, turn) if turn else host.start
+            turn = await begin(question, scratch=question.endswith("7"))  # One in ten.
             if fate != "answer" and mid_stream:
                 await host.read_until(turn, answer)
             if fate in SIGNALS:
@@ -83,3 +82,4 @@ async def test_soak(launch, model, gate):
     assert max(asked.values()) == 1
     assert late[0] < early[0] * 1.05
     assert working_in(server.cwd()) == [server]
+    assert list((user.home / ".cache/codex-discussion/copies").iterdir()) == []

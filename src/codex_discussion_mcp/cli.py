@@ -17,21 +17,27 @@ HOSTS = ("claude", "kiro", "antigravity", "gemini", "codex", "cursor", "vscode")
 
 
 def main() -> None:
+    if os.name == "nt":
+        sys.exit(f"{COMMAND} does not run on native Windows. Use WSL: install and run it there.")
     if sys.getfilesystemencoding() != "utf-8":  # Codex's paths and text are UTF-8 in any locale.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # Apart, so that they count on both sides of a command: a subparser would drop --deny-read.
     options, rest = server_options().parse_known_args()
     arguments = _parser().parse_args(rest)
     settings = Settings(**vars(options))
+    if arguments.command == "install":  # It must tell a flag that names the default from none.
+        arguments.options = vars(options)
     logging.basicConfig(level=settings.log_level.upper(), format="%(levelname)s %(message)s")
     try:
         sys.exit(_run(settings, arguments))
     except DiscussionError as error:
         sys.exit(f"{error.code}: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
     except BrokenPipeError:
         os._exit(1)  # A normal exit would try to flush again.
+    except OSError as error:
+        sys.exit(f"The system refused: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def _run(settings: Settings, arguments: argparse.Namespace) -> int:
@@ -59,10 +65,12 @@ def _parser() -> argparse.ArgumentParser:
 
     ask = command("ask", "ask Codex one question about the project")
     add = ask.add_argument
-    add("message", nargs="+", metavar="MESSAGE", help="the question, or - to read it from stdin")
+    add("message", nargs="+", metavar="MESSAGE", help="the question; a - stands for stdin")
     _add_turn_options(add, timeout=None)
     add("--image", dest="images", action="append", default=[], metavar="PATH", help="repeatable")
-    add("--answer-schema", dest="answerSchema", metavar="JSON", help="a JSON Schema to follow")
+    add("--file", dest="files", action="append", default=[], metavar="PATH", help="repeatable")
+    add("--answer-schema", dest="answerSchema", metavar="JSON", help="a JSON Schema, or its file")
+    add("--json", action="store_true", help="print what discussion_wait returns")
     add("--scratch", action="store_true", help="give Codex a writable copy; prints its patch")
     add("--no-explore", dest="explore", action="store_const", const=False, help="read no files")
     add = ask.add_mutually_exclusive_group().add_argument
@@ -78,11 +86,18 @@ def _parser() -> argparse.ArgumentParser:
     add("--json", action="store_true", help="print one JSON object")
 
     add = command("install", "register this server, and its options, with a host").add_argument
-    add("host", type=str.lower, choices=HOSTS)
-    add("--scope", type=str.lower, choices=["user", "project"], default="user")
+    _add_host_options(add)
     add("--print", action="store_true", help="only show the entry")
     add("--auto-approve", action="store_true", help="let the host call the tools without asking")
+
+    _add_host_options(command("uninstall", "take this server out of a host's config").add_argument)
+    command("models", "list the models and their efforts")
     return parser
+
+
+def _add_host_options(add: Callable[..., object]) -> None:
+    add("host", type=str.lower, choices=HOSTS)
+    add("--scope", type=str.lower, choices=["user", "project"], default="user")
 
 
 def _add_turn_options(add: Callable[..., object], timeout: str | None) -> None:

@@ -32,7 +32,7 @@ def server_options() -> argparse.ArgumentParser:
     add(
         "--idle-seconds",
         metavar="N",
-        type=_at_least(0, float),
+        type=_at_least(0, _number),
         help=f"retire a Codex process that is idle this long (default {Settings.idle_seconds})",
     )
     add(
@@ -52,6 +52,7 @@ def server_options() -> argparse.ArgumentParser:
         action="store_true",
         help="mark every tool read-only, for hosts that allow nothing else while planning",
     )
+    add("--compat", action="store_true", help="serve the tools of `codex mcp-server` instead")
     add("--log-level", type=str.lower, choices=["debug", "info", "warning", "error"])
     _add_policy(parser.add_argument_group("what Codex may see").add_argument)
     return parser
@@ -82,6 +83,11 @@ def milliseconds(seconds: str) -> int:
     if not 0 < (value := float(seconds)) <= 86_400:
         raise argparse.ArgumentTypeError("must be over 0, and at most 86400 seconds")
     return math.ceil(value * 1000)
+
+
+def _number(text: str) -> float:
+    """Whole where it can be, since `install` writes it out again."""
+    return int(value) if (value := float(text)).is_integer() else value
 
 
 def _checked(convert: Callable[[str], T]) -> Callable[[str], T]:

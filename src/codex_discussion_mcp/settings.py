@@ -25,6 +25,7 @@ class Settings:
     no_scratch: bool = False
     page_bytes: int = 32_000
     declare_read_only: bool = False
+    compat: bool = False
     log_level: str = "warning"
 
     def project(self, cwd: Path | None = None) -> Path:

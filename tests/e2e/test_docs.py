@@ -37,7 +37,7 @@ async def test_the_tool_reference_has_the_arguments_that_a_host_is_given(host):
 
 
 def test_the_command_line_page_has_every_flag_and_no_other(cli):
-    commands = [[], ["ask"], ["show"], ["doctor"], ["install"]]
+    commands = [[], ["ask"], ["review"], ["show"], ["doctor"], ["install"], ["uninstall"]]
     usage = "".join(cli(*command, "--help").stdout for command in commands)
     documented = re.findall(r"`(--[a-z-]+)", page("command-line"))
     assert set(documented) == set(re.findall(r"^  (?:-h, )?(--[a-z-]+)", usage, re.MULTILINE))

@@ -6,7 +6,7 @@ import os
 import struct
 import zlib
 
-from host import WITHOUT_SANDBOX, needs_namespaces, refused, texts
+from host import WITHOUT_SANDBOX, eventually, needs_namespaces, refused, texts
 from scripted_model import call, evaluate, run, say
 from traps import write
 
@@ -86,7 +86,6 @@ async def test_bad_forks_schemas_and_images_leave_nothing_behind(launch, user, m
     await refused(host.start(forkFrom="nope"), "DISCUSSION_NOT_FOUND")
     await refused(host.start(**source, forkTurnId="nope"), "TURN_NOT_FOUND")
     await refused(host.start(**source, model="nope"), "INVALID_MODEL")
-    await refused(host.start(**source, cwd=str(user.home)), "INVALID_ARGUMENT")
     for arguments, cause in [
         ({"answerSchema": "{'type': 1}"}, "not valid JSON"),
         ({"answerSchema": '{"maximum": NaN}'}, "not valid JSON"),
@@ -101,10 +100,16 @@ async def test_bad_forks_schemas_and_images_leave_nothing_behind(launch, user, m
         ({"images": ["huge.png"]}, "too large"),
         ({"images": ["link.png"]}, "--deny-read"),
         ({"images": ["a\0b"]}, "null"),
+        ({"files": ["notes.txt", "huge.png"]}, "'huge.png' cannot be sent: it is binary"),
+        ({"files": ["link.png"]}, "the policy hides it"),
+        ({"files": ["/proc/self/environ"]}, "the policy hides it"),
+        ({"files": ["pipe.png"]}, "regular file"),
+        ({"files": ["notes.txt"], "message": "x" * 999_999}, "over 1,000,000"),
     ]:
         for attempt in (host.start(**arguments), host.reply(turn, **arguments)):
             assert cause in (await refused(attempt, "INVALID_ARGUMENT"))["message"]
-    assert (len(model.requests), len(await host.listed()), len(host.children())) == (1, 1, 2)
+    assert (len(model.requests), len(await host.listed())) == (1, 1)
+    await eventually(lambda: len(host.children()) == 2)
 
 
 async def test_a_schema_and_images_reach_the_model_for_that_turn(host, user, model):

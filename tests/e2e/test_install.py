@@ -1,14 +1,14 @@
 """`install` writes an entry that works, and loses nothing of the user's."""
 
 import json
-import os
 import sys
 import tomllib
 
 import pytest
 
 from codex_discussion_mcp.cli import HOSTS
-from traps import write
+from host import COMMAND
+from traps import contents, write
 
 NAME = "codex-discussion"
 APP_DATA = "Library/Application Support" if sys.platform == "darwin" else ".config"
@@ -22,12 +22,6 @@ FILES = {
     "vscode": (f"{APP_DATA}/Code/User/mcp.json", ".vscode/mcp.json"),
 }
 TABLES = {"codex": "mcp_servers", "vscode": "servers"}
-
-
-@pytest.fixture(autouse=True)
-def no_real_claude(user):
-    folders = user.env["PATH"].split(":")
-    user.env["PATH"] = ":".join(f for f in folders if not os.path.exists(f"{f}/claude"))
 
 
 @pytest.fixture
@@ -45,6 +39,7 @@ def test_each_scope_gets_the_printed_entry_once(cli, user, host):
     for scope, folder, name in zip(
         ["user", "project"], [user.home, user.project], FILES[host], strict=True
     ):
+        before = contents(folder).get(name)
         printed = cli("install", host, "--scope", scope, "--print").stdout
         assert not (folder / name).exists() or NAME not in (folder / name).read_text()
         assert cli("install", host, "--scope", scope).returncode == 0
@@ -52,6 +47,8 @@ def test_each_scope_gets_the_printed_entry_once(cli, user, host):
         written = (folder / name).stat()
         assert "Already" in cli("install", host, "--scope", scope).stdout
         assert (folder / name).stat().st_ino == written.st_ino
+        assert cli("uninstall", host, "--scope", scope).returncode == 0
+        assert contents(folder).get(name) == before
 
 
 @pytest.mark.parametrize("module", [False, True])
@@ -88,6 +85,9 @@ def test_each_host_gets_its_limits_and_approval_only_when_asked(cli, user):
     for _ in range(2):
         cli("install", "claude", "--auto-approve")
     assert json.loads(settings.read_text())["permissions"]["allow"] == ["Read", f"mcp__{NAME}"]
+    cli("uninstall", "claude")
+    assert settings.read_text() == '{"permissions": {"allow": ["Read"]}}'
+    assert "allowedTools" in cli("install", "kiro", "--auto-approve").stdout
 
 
 def test_installing_again_keeps_what_the_user_set(cli, user):
@@ -104,7 +104,7 @@ def test_installing_again_keeps_what_the_user_set(cli, user):
     assert new["args"] == ["--deny-read", "**/.env", "--page-bytes=5000", f"--cwd={user.home}"]
     assert (new["timeoutSeconds"], new["disabled"]) == (900, True)
     assert (new["env"]["MINE"], new["env"]["NO_PROXY"]) == ("1", "mine")
-    assert new["env"]["PATH"].endswith(":/opt/mine")
+    assert new["env"]["PATH"].startswith("/opt/mine:")
 
 
 OTHERS = {"mcpServers": {"이름 🙂": {"command": "x", "n": 1.5}}, "theme": None}
@@ -118,7 +118,7 @@ def test_a_linked_file_keeps_its_settings_layout_and_mode(cli, user, config, tex
     config.symlink_to(real)
     assert cli("install", "cursor").returncode == 0
     after = real.read_bytes().decode()
-    settings = json.loads(after)
+    settings = json.loads(after.lstrip("\ufeff"))
     del settings["mcpServers"][NAME]
     assert settings == OTHERS
     assert '\t\t"이름 🙂"' in after
@@ -130,17 +130,14 @@ def test_a_linked_file_keeps_its_settings_layout_and_mode(cli, user, config, tex
 def test_an_empty_file_is_filled(cli, config, text):
     config.write_bytes(text.encode())
     cli("install", "cursor")
-    assert entry_in(config.read_text())["command"]
+    assert entry_in(config.read_text("utf-8-sig"))["command"]
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b'{\n// mine\n"a": 1}', "a comment or a syntax error"),
-        (b'{"a": 1,}', "line 1"),
-        (b'{"a": 1, "a": 2}', "'a' stands twice"),
-        (b'{"a": 0.12345678901234567890123}', "rounded"),
-        (b'{"a": "\\ud83d"}', "surrogates"),
+        (b'/* one\ntwo */ {\n"a": }', "line 3"),
+        (b'{"mcpServers": {}, "mcpServers": {}}', "'mcpServers' stands twice"),
         (b"[]", "unexpected type"),
         (b'{"mcpServers": []}', "unexpected type"),
         (b'{"mcpServers": {"codex-discussion": {"args": "x"}}}', "malformed"),
@@ -173,9 +170,12 @@ def test_codexs_config_keeps_its_comments(cli, user, text):
     done = cli("install", "codex")
     assert done.returncode == 0, done.stderr
     after = path.read_bytes().decode()
-    assert entry_in(after, "codex")["required"]
+    assert entry_in(after.lstrip("\ufeff"), "codex")["required"]
     for comment in ("# top", "# why", "# mine", "# end"):
         assert (comment in after) == (comment in text)
+    if NAME not in text:
+        cli("uninstall", "codex")
+        assert path.read_bytes().decode() == text
 
 
 def test_a_path_that_the_host_would_expand_is_refused(cli, user):
@@ -184,3 +184,35 @@ def test_a_path_that_the_host_would_expand_is_refused(cli, user):
     assert entry_in(cli("install", "cursor", "--print", "--cwd", folder).stdout)["args"] == [
         f"--cwd={folder}"
     ]
+
+
+def test_a_wrapper_and_comments_stay_and_options_add_up(cli, config):
+    config.write_text(f"""{{"mcpServers": {{"{NAME}": {{
+  "command": "op",
+  "args": ["run", "--", "/old/codex-discussion-mcp", // moved
+    "--idle-seconds=5",
+    // never the keys
+    "--deny-read", "A",
+  ],
+  "env": {{"TOKEN": "secret-1"}},
+}}}}}}""")
+    options = ["--deny-read=B", "--deny-read=A", "--idle-seconds=120"]
+    shown = cli("install", "cursor", *options).stdout
+    assert f"""["run", "--", "{COMMAND}", // moved
+    "--idle-seconds=120",
+    // never the keys
+    "--deny-read", "A",
+    "--deny-read=B",
+  ],""" in config.read_text()
+    assert ("- args: " in shown, "+ env.PATH: " in shown, "secret-" in shown) == (True, True, False)
+
+
+def test_compat_replaces_the_removed_server_and_spares_a_stranger(cli, config):
+    config.write_text(
+        old := '{"mcpServers": {"codex": {"command": "codex", "args": ["mcp-server"]}}}'
+    )
+    cli("uninstall", "cursor", "--compat")
+    assert config.read_text() == old
+    assert '- args: ["mcp-server"]' in cli("install", "cursor", "--compat").stdout
+    entry = json.loads(config.read_text())["mcpServers"]["codex"]
+    assert [entry["command"], *entry["args"]] == [COMMAND, "--compat"]

@@ -1,12 +1,12 @@
 """`discussions_list` finds our discussions, and only those."""
 
-import sqlite3
 import unicodedata
-import uuid
-from contextlib import closing
+
+import zstandard
 
 from direct import direct
 from host import refused
+from store import multiply
 
 
 async def every_page(host, **arguments):
@@ -23,7 +23,7 @@ async def test_a_later_host_finds_a_discussion_by_project_and_words(launch, user
     assert await host.call("discussions_list") == {"discussions": [], "nextCursor": None}
     cache = await host.ask("Is the  CACHE\nsound? " + "x" * 500 + " 설계", effort="high")
     other = await host.ask("Elsewhere", cwd=str(user.home))
-    await host.ask(after=cache)
+    await host.ask("Über den Ablauf", after=cache)
     await host.close()
 
     host = await launch()
@@ -35,24 +35,20 @@ async def test_a_later_host_finds_a_discussion_by_project_and_words(launch, user
         "cwd": str(user.project),
         "model": cache["model"],
         "effort": "high",
+        "status": "completed",
     }
     assert await every_page(host, cwd="~/") == [other["discussionId"]]
     query = unicodedata.normalize("NFD", " 설계 cache")
     assert await every_page(host, query=query) == [cache["discussionId"]]
     assert await every_page(host, query="%") == []
+    for query in ("ÜBER cache", "echo: über"):  # A later message, and an answer.
+        assert await every_page(host, query=query) == [cache["discussionId"]]
+    assert await every_page(host, query="independent partner") == []
+    for path in user.codex_home.glob("sessions/**/*.jsonl"):  # As Codex does with old ones.
+        path.with_suffix(".jsonl.zst").write_bytes(zstandard.compress(path.read_bytes()))
+        path.unlink()
+    assert await every_page(host, query="ablauf") == [cache["discussionId"]]
     await refused(host.listed(cursor="nonsense"), "INVALID_CURSOR")
-
-
-def multiply(user, thread_id, times):
-    """Copies a thread's row in Codex's index, as newer threads: making them would take minutes."""
-    (index,) = user.codex_home.glob("state_*.sqlite")
-    with closing(sqlite3.connect(index)) as database, database:
-        database.row_factory = sqlite3.Row
-        row = dict(database.execute("SELECT * FROM threads WHERE id = ?", [thread_id]).fetchone())
-        for _ in range(times):
-            row |= {"id": str(uuid.uuid4()), "updated_at_ms": row["updated_at_ms"] + 7}
-            marks = ",".join("?" * len(row))
-            database.execute(f"INSERT INTO threads VALUES ({marks})", [*row.values()])
 
 
 async def test_paging_gives_each_once_among_many_other_threads(launch, user):
@@ -77,3 +73,12 @@ async def test_huge_first_messages_do_not_break_a_list(launch, user):
     turn = await host.ask("x" * 50_000)
     multiply(user, turn["discussionId"], 40)
     assert len(await host.listed(limit=1)) == 1
+
+
+async def test_a_repositorys_list_has_its_subfolders_and_worktrees(host, user, git):
+    git("worktree", "add", "-q", tree := user.root / "tree")
+    (inner := user.project / "inner").mkdir()
+    for folder in (tree, inner, user.home):
+        await host.ask(cwd=str(folder), title=folder.name)
+    for folder in (tree, inner):
+        assert {entry["title"] for entry in await host.listed(cwd=str(folder))} == {"tree", "inner"}

@@ -5,17 +5,21 @@ uv run pytest -n0 -m hosts
 
 import json
 import os
+import re
+import shutil
 import subprocess
+import uuid
 from pathlib import Path
 
 import pytest
 
 from host import eventually, working_in
-from host_models import QUESTION, Agent, VendorEndpoint
+from host_models import COMPAT, QUESTION, Agent, VendorEndpoint
 from traps import write
 
 pytestmark = [pytest.mark.hosts, pytest.mark.timeout(900)]
 PACKAGES = ["@anthropic-ai/claude-code", "@google/gemini-cli", "@openai/codex"]
+UV_NEEDS = re.compile(r"UV_|PIP_|SSL_CERT")
 REPOSITORY = Path(__file__).parents[2]
 
 
@@ -51,6 +55,7 @@ def succeed(cli):
     def succeed(program, *words):
         done = cli(*words) if program == "ours" else cli(*words, command=[program])
         assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
 
     return succeed
 
@@ -60,16 +65,75 @@ async def assert_answered(agent, user):
     await eventually(lambda: not working_in(user.project))
 
 
-async def test_claude_code_with_the_plugin(agent, user, succeed):
-    succeed("ours", "install", "claude")
-    succeed("ours", "install", "claude", "--auto-approve", "--idle-seconds=60")
-    succeed("claude", "plugin", "validate", REPOSITORY)
-    succeed("claude", "plugin", "marketplace", "add", REPOSITORY)
+async def test_claude_code_with_the_plugin_alone(agent, user, succeed):
+    # The plugin's server is installed by uv, which needs its index and its cache.
+    user.env |= {name: value for name, value in os.environ.items() if UV_NEEDS.match(name)}
+    user.env["UV_CACHE_DIR"] = subprocess.check_output(["uv", "cache", "dir"], text=True).strip()
+    user.env["HTTPS_PROXY"] = os.environ.get("HTTPS_PROXY", "")
+    succeed("git", "clone", "--quiet", REPOSITORY, clone := user.root / "clone")
+    succeed("claude", "plugin", "validate", clone)
+    succeed("claude", "plugin", "marketplace", "add", clone)
     succeed("claude", "plugin", "install", "codex-discussion@codex-discussion-mcp")
-    succeed("claude", "-p", "/discuss the whole sentence")
+    assert "Connected" in succeed("claude", "mcp", "list")
+    allowed = "--allowedTools=mcp__plugin_codex-discussion_codex-discussion"
+    succeed("claude", allowed, "-p", "/discuss the whole sentence")
     assert "second-opinion skill:\\n\\nthe whole sentence" in agent.prompts[0]
     assert "Use before a design decision" in agent.prompts[0]
     await assert_answered(agent, user)
+
+
+async def test_claude_code_after_install(agent, user, succeed):
+    succeed("ours", "install", "claude")
+    succeed("ours", "install", "claude", "--auto-approve", "--idle-seconds=60")
+    succeed("claude", "-p", "go")
+    await assert_answered(agent, user)
+    succeed("ours", "uninstall", "claude")
+    assert "codex-discussion" not in succeed("claude", "mcp", "list")
+
+
+def test_claude_code_calls_the_old_tools(agent, succeed):
+    agent.plan = COMPAT
+    succeed("ours", "install", "claude", "--compat", "--auto-approve")
+    succeed("claude", "-p", "go")
+    assert f"echo: {QUESTION}" in agent.results["codex"]
+    assert "echo: And then?" in agent.results["codex-reply"]
+
+
+async def test_compat_matches_the_last_codex_that_had_the_server(launch, user):
+    async def observe(host):
+        async def call(tool, **arguments):
+            result = await host.request("tools/call", name=tool, arguments=arguments)
+            content = result["structuredContent"]
+            return content.pop("threadId"), (
+                result["content"],
+                content,
+                bool(result.get("isError")),
+            )
+
+        tools = (await host.request("tools/list"))["tools"]
+        schemas = {
+            tool["name"]: (
+                {
+                    k: v["type"]
+                    for k, v in tool["inputSchema"]["properties"].items()
+                    if k != "profile"
+                },
+                tool["inputSchema"]["required"],
+                tool["outputSchema"],
+            )
+            for tool in tools
+        }
+        thread, first = await call("codex", prompt="one", cwd=".", sandbox="read-only")
+        same, second = await call("codex-reply", prompt="two", threadId=thread)
+        _, (*_, is_error) = await call("codex-reply", prompt="x", threadId=str(uuid.uuid4()))
+        return schemas, first, second, same == thread, is_error
+
+    ours = await observe(await launch("--compat"))
+    subprocess.run(["npm", "install", "--prefix", user.root, "@openai/codex@0.153.0"], check=True)
+    (home := user.root / "old-home").mkdir()
+    shutil.copy(user.codex_home / "config.toml", home)
+    old = [user.root / "node_modules/.bin/codex", "mcp-server"]
+    assert ours == await observe(await launch(command=old, env={"CODEX_HOME": str(home)}))
 
 
 async def test_gemini_cli(agent, user, succeed):

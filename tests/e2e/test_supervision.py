@@ -99,12 +99,15 @@ async def test_a_child_that_died_between_turns_is_replaced(host):
     assert (await host.ask(after=turn))["effort"] == "high"
 
 
-async def test_a_turn_running_in_another_process_has_no_recorded_end(launch, host, stalled, gate):
+async def test_a_turn_that_runs_in_another_process_can_be_waited_for(launch, host, stalled, gate):
     turn, other = await stalled(host), await launch()
-    assert (await other.read(turn))["status"] == "connectionLost"
+    assert (await other.read(turn))["status"] == "inProgress"
+    assert [entry["status"] for entry in await other.listed()] == ["inProgress"]
+    await refused(other.cancel(turn), "DISCUSSION_BUSY")
+    waiting = asyncio.create_task(other.wait(turn, _meta={"progressToken": 1}))
+    await eventually(lambda: other.notifications)
     gate.set()
-    await host.finish(turn)
-    assert answer(await other.read(turn)) == "half and the rest"
+    assert (await waiting)[0]["answer"] == "half and the rest"
 
 
 @pytest.mark.parametrize("number", [None, signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

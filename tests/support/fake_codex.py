@@ -115,7 +115,7 @@ def answer(method, params):
             return {"userAgent": f"x/{version} (Linux)", "codexHome": os.environ["CODEX_HOME"]}
         case "config/read":
             return {"config": {}}
-        case "thread/turns/list" | "skills/list":
+        case "thread/turns/list" | "skills/list" | "thread/attachment/list":
             return {"data": []}
         case "account/read":
             return {"account": None, "requiresOpenaiAuth": False}

@@ -17,7 +17,7 @@ _context.set_forkserver_preload(
         "pytest",  # Each fork imports the main module anew.
         *(
             f"codex_discussion_mcp.commands.{name}"
-            for name in ("serve", "ask", "review", "install")
+            for name in ("serve", "ask", "review", "install", "uninstall")
         ),
     ]
 )

@@ -11,10 +11,23 @@ QUESTION = "Is the design sound?"
 SERVER = "codex-discussion"
 
 
+# After each tool, the next one and its arguments, given the id in its result.
+ORDINARY = {
+    None: lambda _: ("models_list", {}),
+    "models_list": lambda _: ("discussion_start", {"message": QUESTION}),
+    "discussion_start": lambda found: (found and "discussion_wait", {"discussionIds": [found]}),
+}
+COMPAT = {
+    None: lambda _: ("codex", {"prompt": QUESTION, "config": {"model_reasoning_effort": "high"}}),
+    "codex": lambda found: ("codex-reply", {"prompt": "And then?", "threadId": found}),
+}
+
+
 class Agent:
-    """Lists the models, starts a discussion, gets the answer, and stops."""
+    """Follows a plan, and stops."""
 
     def __init__(self):
+        self.plan = ORDINARY
         self.results = {}
         self.prompts = []
         self._called = None
@@ -22,15 +35,8 @@ class Agent:
     def next_call(self, result):
         if self._called:
             self.results[self._called] = result
-        found = re.search(r"discussionId\W+([\da-f-]{36})", result or "")
-        tool, arguments = {
-            None: ("models_list", {}),
-            "models_list": ("discussion_start", {"message": QUESTION}),
-            "discussion_start": (
-                found and "discussion_wait",
-                found and {"discussionIds": [found[1]]},
-            ),
-        }.get(self._called, (None, None))
+        found = re.search(r"(?:discussion|thread)Id\W+([\da-f-]{36})", result or "")
+        tool, arguments = self.plan.get(self._called, lambda _: (None, None))(found and found[1])
         self._called = tool or "nothing"
         return tool, arguments
 
@@ -46,11 +52,11 @@ class Agent:
         self.prompts.append(json.dumps(body["messages"]))
         blocks = [b for m in body["messages"] for b in m["content"] if isinstance(b, dict)]
         results = [json.dumps(b) for b in blocks if b["type"] == "tool_result"]
+        names = sorted(set(re.findall(r"mcp__[\w-]*codex[\w-]*__[\w-]+", self.prompts[-1])))
         if results:
             tool, arguments = self.next_call(results[-1])
-            name = f"mcp__{SERVER}__{tool}"
+            name = f"{names[0].rpartition('__')[0]}__{tool}"
         else:  # At first the model sees our tools' names only, and must load them.
-            names = sorted(set(re.findall(rf"mcp__{SERVER}__\w+", self.prompts[-1])))
             name = tool = "ToolSearch"
             arguments = {"query": f"select:{','.join(names)}"}
         if tool:

@@ -1,5 +1,8 @@
 """An ended turn as a result, with its usage and evidence."""
 
+from weakref import WeakKeyDictionary
+
+from codex_discussion_mcp.access.reach import Reach
 from codex_discussion_mcp.api.results import (
     Answer,
     Command,
@@ -7,13 +10,52 @@ from codex_discussion_mcp.api.results import (
     Finding,
     Limit,
     Review,
+    Summary,
     Usage,
 )
-from codex_discussion_mcp.evidence.checker import Checked, relative
+from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.discussion.surroundings import Surroundings
+from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.evidence.checker import Checked, check_citations, relative
+from codex_discussion_mcp.evidence.citations import Citation, may_cite
 from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.wire import brief
 
 LISTED_COMMANDS = 20
+
+
+class Answers:
+    """Checks each turn's citations once."""
+
+    def __init__(self, around: Surroundings) -> None:
+        self._around = around
+        self._citations: WeakKeyDictionary[Turn, Checked] = WeakKeyDictionary()
+
+    async def of(self, turn: Turn) -> Summary:
+        if turn.is_running:
+            return Summary.of(turn)
+        if turn not in self._citations:
+            self._citations[turn] = await self._check_citations(turn)
+        return answer_of(turn, self._citations[turn])
+
+    async def _check_citations(self, turn: Turn) -> Checked:
+        async def present_reach(codex: Codex) -> Reach:
+            project = turn.thread.cwd
+            return await self._around.inspector.reach(codex, await codex.config(project), project)
+
+        findings = turn.round.ledger.standing.values() if turn.round else []
+        places = [Citation(f.path, (f.path,), f.start_line, f.end_line, True) for f in findings]
+        text = answer.text if (answer := turn.transcript.answer) else ""
+        if turn.round and (report := turn.round.report):  # A proof's output cites its own copy.
+            text = "\n".join([report.summary, *(finding.body for finding in findings)])
+        if not (places or may_cite(text)):
+            return Checked([])
+        try:
+            reach = turn.reach or await self._around.pool.query(present_reach)
+        except DiscussionError as error:
+            turn.warn(f"The citations were not checked. {error}")
+            return Checked([])
+        return await check_citations(text, places, reach)
 
 
 def answer_of(turn: Turn, citations: Checked) -> Answer:

@@ -20,6 +20,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import ErrorDetails, core_schema
 
 from codex_discussion_mcp.api.answer_schema import parse_schema
+from codex_discussion_mcp.codex.requests import MAX_MESSAGE_CHARACTERS
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.settings import existing_folder
 from codex_discussion_mcp.wire import Json, brief
@@ -57,7 +58,7 @@ def _as_list(value: object) -> object:
 
 _PLAIN = WithJsonSchema({"type": "string"})
 _Filled = AfterValidator(_not_blank)
-Text = Annotated[str, StringConstraints(max_length=1_000_000), _Filled, _PLAIN]
+Text = Annotated[str, StringConstraints(max_length=MAX_MESSAGE_CHARACTERS), _Filled, _PLAIN]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, max_length=256), _Filled, _PLAIN]
 Key = Annotated[Name, AfterValidator(str.lower)]
 Folder = Annotated[Path, BeforeValidator(_absolute_folder), _PLAIN]

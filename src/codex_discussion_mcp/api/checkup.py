@@ -8,7 +8,7 @@ from pathlib import Path
 from codex_discussion_mcp.api.results import Check, Checkup
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.events import Warned
-from codex_discussion_mcp.codex.launch import Launch, api_key
+from codex_discussion_mcp.codex.launch import api_key
 from codex_discussion_mcp.codex.requests import Prompt
 from codex_discussion_mcp.discussion.opening import open_session
 from codex_discussion_mcp.discussion.orders import Order, Source
@@ -25,9 +25,8 @@ class Remark(str):
 
 
 class Doctor:
-    def __init__(self, around: Surroundings, launch: Launch, project: Path) -> None:
+    def __init__(self, around: Surroundings, project: Path) -> None:
         self._around = around
-        self._launch = launch
         self._project = project
         self._checks: dict[str, Check] = {}
 
@@ -59,7 +58,7 @@ class Doctor:
         self._checks[name] = check
 
     async def _codex(self) -> str:
-        return self._launch.executable()
+        return self._around.inspector.launch.executable()
 
     async def _version(self, codex: Codex) -> str:
         return codex.version.text
@@ -120,7 +119,7 @@ class Doctor:
     async def _isolation(self) -> str:
         around, source, order = self._around, Source(cwd=self._project), Order(Prompt(""))
         async with around.pool.lease() as child:  # A thread with no turn is not stored.
-            session, _ = await open_session(child, around, source, order, AsyncExitStack())
+            _, plan = await open_session(child, around, source, order, AsyncExitStack())
         heard = [notice.event.text for notice in child.warnings if isinstance(notice.event, Warned)]
-        warnings = [brief(text, 400) for text in dict.fromkeys([*session.warnings, *heard])]
+        warnings = [brief(text, 400) for text in dict.fromkeys([*plan.warnings, *heard])]
         return Remark("\n".join(warnings)) if warnings else "Codex takes the read-only profile."

@@ -4,7 +4,8 @@ import copy
 from collections import Counter
 from typing import TypeVar
 
-from codex_discussion_mcp.api.paging import CURSOR_ROOM, Budget, Pager
+from codex_discussion_mcp.api.budget import CURSOR_ROOM, Budget
+from codex_discussion_mcp.api.paging import Pager
 from codex_discussion_mcp.api.results import Answer, Waited
 from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.turn.state import Turn

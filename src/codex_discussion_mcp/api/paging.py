@@ -1,68 +1,18 @@
-"""Cuts a turn into results of a bounded size."""
+"""Cuts turns into results of a bounded size."""
 
-import bisect
 import hmac
-import itertools
 import secrets
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from collections.abc import AsyncIterator
 
-from codex_discussion_mcp.api.results import Chunk, Page, Result
+from codex_discussion_mcp.api.budget import CURSOR_ROOM, Budget
+from codex_discussion_mcp.api.results import Chunk, Page, Summary
+from codex_discussion_mcp.codex.items import Item
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.turn.transcript import Message
 from codex_discussion_mcp.wire import encode
 
-T = TypeVar("T")
-
 CHUNK_CHARACTERS = 8_000
-RESULT_CHARACTERS = 64_000
-CURSOR_ROOM = "." * 48
-
-
-def _encode(value: object) -> bytes:
-    if isinstance(value, list):
-        return b"[%s]" % b",".join(map(_encode, value))
-    return encode(value.as_json() if isinstance(value, Result) else value)
-
-
-class Budget:
-    """What is left of one result, in bytes and in characters of JSON."""
-
-    def __init__(self, page_bytes: int, characters: int = RESULT_CHARACTERS) -> None:
-        self._bytes = page_bytes
-        self._characters = characters
-
-    def fits(self, value: object) -> bool:
-        encoded = _encode(value)
-        return len(encoded) <= self._bytes and len(encoded.decode()) <= self._characters
-
-    def spend(self, value: object, times: int = 1) -> None:
-        encoded = _encode(value) + b","
-        self._bytes -= len(encoded) * times
-        self._characters -= len(encoded.decode()) * times
-
-    def refund(self, value: object) -> None:
-        self.spend(value, times=-1)
-
-    def share(self, parts: float) -> "Budget":
-        return Budget(int(self._bytes // parts), int(self._characters // parts))
-
-    def take(self, values: Iterable[T]) -> list[T]:
-        """Spend on the first of `values`, for as long as they fit."""
-        taken = []
-        for value in itertools.takewhile(self.fits, values):
-            self.spend(value)
-            taken.append(value)
-        return taken
-
-    def prefix(self, text: str) -> str:
-        """As much of `text` as fits."""
-        text = text[:RESULT_CHARACTERS]
-        if self.fits(text):
-            return text
-        too_long = bisect.bisect(range(len(text)), False, key=lambda n: not self.fits(text[:n]))
-        return text[: max(too_long - 1, 0)]
 
 
 class Pager:
@@ -73,47 +23,85 @@ class Pager:
         self._key = secrets.token_bytes(16)
 
     def read(self, turn: Turn, cursor: str | None, limit: int) -> Page:
-        page = Page.of(turn, messages=[], next_cursor=None)
-        budget = Budget(self.page_bytes)
-        budget.spend(page.but(next_cursor=CURSOR_ROOM))
-        for message, offset in self._chunk_starts(turn, cursor):
-            whole = message.text[offset : offset + CHUNK_CHARACTERS]
-            budget.spend(chunk_of(turn, message, "", offset))
-            text = budget.prefix(whole) if len(page.messages) < limit else ""
-            if not page.messages:
-                text = text or whole[0]  # Every page must move on.
-            if text:
-                budget.spend(text)
-                page.messages.append(chunk_of(turn, message, text, offset))
-            if text != whole:
-                return page.but(next_cursor=self.cursor(turn, message, offset + len(text)))
-        return page
+        sheet = _Sheet(turn, self.page_bytes, limit)
+        return sheet.page(self._fill(sheet, turn, cursor, turn.transcript.messages))
+
+    async def read_all(
+        self, latest: Turn, turns: AsyncIterator[Turn], cursor: str | None, limit: int
+    ) -> Page:
+        """`turns` begin at the one that `cursor` names."""
+        sheet, within = _Sheet(latest, self.page_bytes, limit), cursor and cursor.partition("/")[2]
+        async for turn in turns:
+            messages = turn.transcript.messages
+            if turn.status not in ("completed", "inProgress"):  # The summary is only the latest's.
+                ending = Item(f"{turn.id}:end", "note", Summary.of(turn).ending)
+                messages.append(Message(ending, complete=True))
+            if rest := self._fill(sheet, turn, within, messages):
+                return sheet.page(f"{turn.id}/{rest}")
+            within = None
+        if within:
+            raise _unknown_cursor()
+        return sheet.page(None)
 
     def cursor(self, turn: Turn, message: Message, offset: int) -> str:
         signature = hmac.digest(self._key, encode([turn.thread.id, turn.id, message.id]), "sha256")
         return f"{signature[:8].hex()}.{offset}"
 
-    def _chunk_starts(self, turn: Turn, cursor: str | None) -> Iterator[tuple[Message, int]]:
-        messages, start = self._locate(turn, cursor) if cursor else (turn.transcript.messages, 0)
+    def _fill(
+        self, sheet: "_Sheet", turn: Turn, cursor: str | None, messages: list[Message]
+    ) -> str | None:
+        """The cursor of what did not fit."""
+        messages, start = self._locate(turn, cursor, messages) if cursor else (messages, 0)
         for message in messages:
             for offset in range(start, len(message.text), CHUNK_CHARACTERS):
-                yield message, offset
+                if (end := sheet.add(turn, message, offset)) is not None:
+                    return self.cursor(turn, message, end)
             start = 0
+        return None
 
-    def _locate(self, turn: Turn, cursor: str) -> tuple[list[Message], int]:
+    def _locate(self, turn: Turn, cursor: str, listed: list[Message]) -> tuple[list[Message], int]:
         """The messages from the cursor on, and the offset in the first."""
         digits = cursor.rpartition(".")[2]
         offset = int(digits) if digits.isdecimal() else -1
         apart = [[message] for message in (turn.transcript.answer, turn.patch_message) if message]
-        for messages in [turn.transcript.messages, *apart]:
+        for messages in [listed, *apart]:
             for index, message in enumerate(messages):
                 if self.cursor(turn, message, offset) == cursor and 0 <= offset < len(message.text):
                     return messages[index:], offset
-        raise DiscussionError(
-            "INVALID_CURSOR",
-            "This cursor is from another server process, discussion or turn, or Codex has "
-            "withdrawn its message. Give the turnId that came with it, or read without it.",
-        )
+        raise _unknown_cursor()
+
+
+class _Sheet:
+    """A page while it is being filled."""
+
+    def __init__(self, summarised: Turn, page_bytes: int, limit: int) -> None:
+        self._page = Page.of(summarised, messages=[], next_cursor=None)
+        self._limit = limit
+        self._budget = Budget(page_bytes)
+        self._budget.spend(self._page.but(next_cursor=f"{summarised.id}/{CURSOR_ROOM}"))
+
+    def add(self, turn: Turn, message: Message, offset: int) -> int | None:
+        """Adds one chunk. If it does not fit whole, gives the offset at which it was cut."""
+        chunks, whole = self._page.messages, message.text[offset : offset + CHUNK_CHARACTERS]
+        self._budget.spend(chunk_of(turn, message, "", offset))
+        text = self._budget.prefix(whole) if len(chunks) < self._limit else ""
+        if not chunks:
+            text = text or whole[0]  # Every page must move on.
+        if text:
+            self._budget.spend(text)
+            chunks.append(chunk_of(turn, message, text, offset))
+        return None if text == whole else offset + len(text)
+
+    def page(self, cursor: str | None) -> Page:
+        return self._page.but(next_cursor=cursor)
+
+
+def _unknown_cursor() -> DiscussionError:
+    return DiscussionError(
+        "INVALID_CURSOR",
+        "This cursor is from another server process, discussion or turn, or Codex has withdrawn "
+        "its message. Give the turnId or allTurns that came with it, or read without it.",
+    )
 
 
 def chunk_of(turn: Turn, message: Message, text: str, offset: int = 0) -> Chunk:

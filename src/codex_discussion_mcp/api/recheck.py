@@ -1,7 +1,7 @@
 """Replays a review's proofs on the working tree as it is now. No model takes part."""
 
 from codex_discussion_mcp.access.reach import Reach
-from codex_discussion_mcp.api.paging import Budget
+from codex_discussion_mcp.api.budget import Budget
 from codex_discussion_mcp.api.results import Recheck, Rechecked
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.version import Version

@@ -29,6 +29,7 @@ DiscussionId = Annotated[
 Project = Annotated[
     Folder | None, Field(description="Absolute path of the project. Default: the server's folder.")
 ]
+Title = Annotated[Name | None, Field(description="Its name in discussions_list.")]
 
 
 class TurnRequest(Arguments):
@@ -43,6 +44,7 @@ class TurnRequest(Arguments):
     deadline_ms: Annotated[int, Field(ge=1, le=86_400_000), NUMBER] | None = Field(
         None, description="Cancel the turn after this many ms, up to a day."
     )
+    wait: bool = Field(False, description="true: wait, and return what discussion_wait would.")
 
     def _order(self, prompt: Prompt) -> Order:
         deadline = self.deadline_ms and time.monotonic() + self.deadline_ms / 1000
@@ -59,6 +61,7 @@ class Message(TurnRequest):
     images: Strings = Field(
         [], max_length=16, description="Paths of up to 16 PNG, JPEG, GIF or WebP files."
     )
+    files: Strings = Field([], max_length=32, description="Up to 32 text files to send whole.")
     scratch: bool = Field(
         False,
         description="Give this turn a throw-away, writable copy in which to run tests and try "
@@ -67,16 +70,17 @@ class Message(TurnRequest):
 
     def order(self, *, steer: bool = False) -> Order:
         prompt = Prompt(self.message, self.images, self.answer_schema)
-        return replace(self._order(prompt), steer=steer, scratch=self.scratch)
+        return replace(self._order(prompt), files=self.files, steer=steer, scratch=self.scratch)
 
 
 class Start(Message):
     cwd: Project = None
+    title: Title = None
     explore: bool | None = Field(
         None, description="false: text only, for good. Codex reads no file and needs no sandbox."
     )
     fork_from: Key | None = Field(
-        None, description="Begin from a copy of this discussion, with its folder and model."
+        None, description="Begin from a copy of this discussion, with its model. cwd may move it."
     )
     fork_turn_id: Key | None = Field(
         None, description="With forkFrom: the last turn to copy. Default: all."
@@ -96,6 +100,7 @@ class Reply(Message):
 
 class Review(TurnRequest):
     cwd: Project = None
+    title: Title = None
     base: Name | None = Field(None, description="Review all changes since this branch forked off.")
     commit: Name | None = Field(None, description="Review this one commit.")
     staged: bool = Field(False, description="Review the staged changes.")
@@ -130,7 +135,7 @@ class Review(TurnRequest):
         target = Target.model_validate(self, from_attributes=True)
         dismiss = re.findall(r"[^\s,]+", " ".join(self.dismiss).upper())
         review = ReviewOrder(target, dismiss, self.prove)
-        return replace(self._order(Prompt("")), review=review, scratch=self.prove)
+        return replace(self._order(Prompt("")), title=self.title, review=review, scratch=self.prove)
 
 
 class OneDiscussion(Arguments):
@@ -143,13 +148,20 @@ class Cancel(OneDiscussion):
 
 class Read(OneDiscussion):
     turn_id: Key | None = Field(None, description="The turn to read. Default: the latest.")
-    cursor: Name | None = Field(None, description="A nextCursor from the same turn.")
+    all_turns: bool = Field(False, description="Read the whole discussion, from its first turn.")
+    cursor: Name | None = Field(None, description="A nextCursor or patchCursor of this turn.")
     limit: Annotated[int, Field(ge=1, le=100), NUMBER] = Field(
         20, description="Most chunks to return, 1 to 100. Default 20."
     )
     wait_ms: Annotated[int, Field(ge=0, le=20_000), NUMBER] = Field(
         0, description="Wait for the turn's end or a new remark, 0 to 20000 ms. Default 0."
     )
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.all_turns and self.turn_id and not self.cursor:
+            raise ValueError("Give allTurns or turnId, not both.")
+        return self
 
 
 class Wait(Arguments):
@@ -165,9 +177,11 @@ class Wait(Arguments):
 
 
 class ListDiscussions(Arguments):
-    cwd: Folder | None = Field(None, description="Only this project (absolute path). Default: all.")
+    cwd: Folder | None = Field(
+        None, description="Only this repository (absolute path). Default: all."
+    )
     query: str = Field(
-        "", max_length=256, description="Words that the title or first message must all contain."
+        "", max_length=256, description="Words that must all be in its title or messages."
     )
     limit: Annotated[int, Field(ge=1, le=100), NUMBER] = Field(
         20, description="Most discussions to return, 1 to 100. Default 20."

@@ -105,6 +105,8 @@ class Summary(Result):
     @property
     def ending(self) -> str:
         """As a sentence."""
+        if self.status == "inProgress":
+            return "The turn is still running."
         if not self.error:
             return f"The turn ended as {self.status}."
         kind = f" ({kind})" if (kind := getattr(self.error, "kind", None)) else ""
@@ -231,10 +233,12 @@ class Entry(Result):
     model: str | None
     effort: str | None
     updated_at: str
+    status: Status | None  # Of its latest turn.
 
     @classmethod
-    def of(cls, thread: Thread) -> Self:
+    def of(cls, thread: Thread, status: Status | None) -> Self:
         return cls(
+            status=status,
             discussion_id=thread.id,
             title=brief(thread.name or thread.preview, TITLE_BYTES),
             cwd=str(thread.cwd),

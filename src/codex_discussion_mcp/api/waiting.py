@@ -2,14 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from codex_discussion_mcp.api.results import Activity
 from codex_discussion_mcp.changes import until
+from codex_discussion_mcp.history.store import History
 from codex_discussion_mcp.turn.state import Turn
 
 GLANCE_SECONDS = 1
+
+
+async def _tell_nobody(activities: list[Activity]) -> None:
+    pass
 
 
 @dataclass(frozen=True)
@@ -17,28 +22,38 @@ class Caller:
     """`report` hears about once a second what the running turns do."""
 
     patience: float  # The longest wait that it allows, in seconds.
-    report: Callable[[list[Activity]], Awaitable[None]]
+    report: Callable[[list[Activity]], Awaitable[None]] = _tell_nobody
+    takes_pages: bool = True
 
 
-async def until_news(turn: Turn, seconds: float) -> None:
+async def until_news(turn: Turn, seconds: float, history: History) -> Turn:
     """Until the turn ends, or Codex finishes a remark or a question."""
-    seen = turn.transcript.interim_count
-    await until(
-        [turn], lambda: not turn.is_running or turn.transcript.interim_count > seen, seconds
-    )
+    seen, turns = turn.transcript.interim_count, [turn]
+
+    def has_news() -> bool:
+        return not turns[0].is_running or turns[0].transcript.interim_count > seen
+
+    await _watch(turns, has_news, Caller(seconds), history)
+    return turns[0]
 
 
-async def until_ended(turns: Sequence[Turn], count: int, caller: Caller) -> None:
+async def until_ended(turns: list[Turn], count: int, caller: Caller, history: History) -> None:
     """Until `count` of them have ended."""
+    await _watch(turns, lambda: sum(not t.is_running for t in turns) >= count, caller, history)
 
-    def enough() -> bool:
-        return sum(not turn.is_running for turn in turns) >= count
 
+async def _watch(
+    turns: list[Turn], enough: Callable[[], bool], caller: Caller, history: History
+) -> None:
+    """A turn that runs in another process is read again at each glance, in its place in `turns`."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + caller.patience
     while not enough() and clock() < deadline:
         await caller.report([Activity.of(turn) for turn in turns if turn.is_running])
         await until(turns, enough, min(GLANCE_SECONDS, deadline - clock()))
+        for index, turn in enumerate(turns):
+            if turn.is_elsewhere:
+                turns[index] = await history.find(turn.thread.id, turn.id)
 
 
 async def until_done(task: "asyncio.Task[object]", detail: str, caller: Caller) -> None:

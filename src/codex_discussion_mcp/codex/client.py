@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -19,7 +19,7 @@ from codex_discussion_mcp.codex.home import expiry_of
 from codex_discussion_mcp.codex.isolation import Isolation
 from codex_discussion_mcp.codex.items import Item, parse_item
 from codex_discussion_mcp.codex.refusals import TurnIsOverError, sandbox_unavailable
-from codex_discussion_mcp.codex.requests import Origin, Prompt
+from codex_discussion_mcp.codex.requests import Customs, Origin, Prompt
 from codex_discussion_mcp.codex.rpc import MALFORMED, Connection, TooLongError, unreadable
 from codex_discussion_mcp.codex.values import Page, StoredTurn, Thread, TurnRecord
 from codex_discussion_mcp.codex.version import Version
@@ -28,6 +28,7 @@ from codex_discussion_mcp.wire import Json
 
 T = TypeVar("T")
 V = TypeVar("V", bound=values.Value)
+_CUSTOMS = "customs"  # Every other note is under the id of its turn.
 
 
 class Codex:
@@ -211,34 +212,31 @@ class Codex:
     async def thread(self, thread_id: str) -> Thread:
         return await self._call(Thread, "thread/read", {"threadId": thread_id}, "thread")
 
-    def threads(self, cwd: Path | None) -> AsyncIterator[Thread]:
+    def threads(self) -> AsyncIterator[Thread]:
         """Newest first, of every provider and every client: Codex cannot filter by client."""
         return self._pages(
             Page[Thread],
             "thread/list",
-            cwd=cwd and str(cwd),
             limit=100,
             modelProviders=[],
             sortKey="updated_at",
             useStateDbOnly=True,
         )
 
-    async def turns(self, thread_id: str, page_size: int) -> AsyncIterator[StoredTurn]:
-        """Newest first."""
+    async def turns(
+        self, thread_id: str, page_size: int, *, oldest_first: bool = False, at: str | None = None
+    ) -> AsyncIterator[StoredTurn]:
+        """`at` is an earlier result's bookmark. A few turns before that one may come again."""
+        params: Json = {"threadId": thread_id, "limit": page_size, "itemsView": "notLoaded"}
+        params |= {"sortDirection": "asc" if oldest_first else "desc", "cursor": at}
         parts: list[TurnRecord] = []
-        async for record in self._pages(
-            Page[TurnRecord],
-            "thread/turns/list",
-            threadId=thread_id,
-            limit=page_size,
-            itemsView="notLoaded",
-        ):
+        async for record in self._follow(Page[TurnRecord], "thread/turns/list", params):
             if parts and parts[0].root_id != record.root_id:
-                yield StoredTurn.of(parts)
-                parts = []
+                yield StoredTurn.of(parts, at)
+                parts, at = [], params["cursor"]
             parts.append(record)
         if parts:
-            yield StoredTurn.of(parts)
+            yield StoredTurn.of(parts, at)
 
     async def items(self, thread_id: str, turn: StoredTurn) -> list[Item]:
         return [
@@ -249,6 +247,12 @@ class Codex:
             )
             if (item := parse_item(entry["item"]))
         ]
+
+    async def messages(self, thread_id: str) -> list[str]:
+        """Of every turn."""
+        entries = self._pages(Page[Json], "thread/items/list", threadId=thread_id, limit=100)
+        items = [item async for entry in entries if (item := parse_item(entry["item"]))]
+        return [item.text for item in items if item.kind not in ("command", "note")]
 
     async def mark(self, thread_id: str, turn: StoredTurn) -> str:
         """What `start_turn` was given, if it was we who began the turn."""
@@ -268,13 +272,23 @@ class Codex:
                 return entry.get("payload")
         return None
 
+    async def save_customs(self, thread_id: str, customs: Customs) -> None:
+        await self.save_note(thread_id, _CUSTOMS, customs.model_dump())
+
+    async def customs(self, thread_id: str) -> Customs:
+        return _parse(Customs, "thread/attachment/list", await self.note(thread_id, _CUSTOMS) or {})
+
     async def _call(
         self, shape: type[V], method: str, params: Json | None, key: str | None = None
     ) -> V:
         result = await self._connection.request(method, params)
         return _parse(shape, method, result.get(key) if key else result)
 
-    async def _pages(self, shape: type[Page[T]], method: str, **params: Any) -> AsyncIterator[T]:
+    def _pages(self, shape: type[Page[T]], method: str, **params: object) -> AsyncIterator[T]:
+        return self._follow(shape, method, params)
+
+    async def _follow(self, shape: type[Page[T]], method: str, params: Json) -> AsyncIterator[T]:
+        """Keeps the present page's cursor in `params`."""
         seen: set[str] = set()
         while True:
             try:

@@ -1,14 +1,18 @@
 """Codex's own files, where no request tells us what we need to know."""
 
 import base64
+import fcntl
 import json
 import os
+import re
 import tomllib
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from codex_discussion_mcp.codex.rpc import MALFORMED
 
+_MESSAGE = re.compile(rb'"item":\{"type":"(User|Agent)Message"')
 _SYSTEM = Path("/etc/codex")
 _LOST_IMAGE = (b"image content omitted", b"could not read the local image")
 
@@ -59,6 +63,24 @@ def expiry_of(token: str | None) -> float:
     return float("inf")
 
 
+def is_loaded(home: Path, thread_id: str) -> bool:
+    """Whether some Codex holds the thread's lock."""
+    locks = home / "thread-writer-locks"
+    try:
+        with (
+            (locks / ".coordination.lock").open("rb") as gate,
+            (locks / f"{thread_id}.lock").open("rb") as lock,
+        ):
+            # Codex takes this first too, so it never finds the other one held by our look.
+            fcntl.flock(gate, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:  # If it was the gate, we look again soon.
+        return True
+    except OSError:
+        pass
+    return False
+
+
 def rollout_size(rollout: Path | None) -> int:
     with suppress(OSError):
         return rollout.stat().st_size if rollout else 0
@@ -73,3 +95,16 @@ def lost_images(rollout: Path | None, offset: int) -> int:
             sent = (line for line in file if b"<image name=" in line)
             return sum(line.count(sign) for line in sent for sign in _LOST_IMAGE)
     return 0
+
+
+def messages_in(rollout: Path | None) -> Iterator[str]:
+    """What the caller and the model said. Asking Codex for each thread's would take minutes."""
+    if not rollout or rollout.suffix != ".jsonl":
+        raise FileNotFoundError(rollout)
+    with rollout.open("rb", buffering=2**18) as file:
+        for line in file:
+            if _MESSAGE.search(line, 0, 400):
+                with suppress(*MALFORMED):
+                    parts = json.loads(line)["payload"]["item"]["content"]
+                    texts = (part.get("text", "") for part in parts)
+                    yield from (text for text in texts if not text.startswith("<review>"))

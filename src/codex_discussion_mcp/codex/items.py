@@ -89,9 +89,13 @@ def note(item_id: str, text: str) -> Item:
 
 def _message(item: Json, texts: list[str]) -> Item:
     attached = tuple(text for text in texts[1:] if text.startswith(("<review>", "<file ")))
-    return Item(
-        item["id"], "user", "\n".join(texts[: len(texts) - len(attached)]), attached=attached
+    files = (
+        part.partition("\n")[0][len("<file path=") : -1]
+        for part in attached
+        if part.startswith("<file ")
     )
+    own = [*texts[: len(texts) - len(attached)], *(f"[Attached: {name}]" for name in files)]
+    return Item(item["id"], "user", "\n".join(own), attached=attached)
 
 
 def _command(item: Json, line: str) -> Item:

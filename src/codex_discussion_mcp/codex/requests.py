@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from codex_discussion_mcp.codex.values import Value
 from codex_discussion_mcp.wire import Json
+
+MAX_MESSAGE_CHARACTERS = 1_000_000  # Codex takes 2**20, which leaves room for our wrapping.
 
 
 @dataclass(frozen=True)
@@ -39,3 +42,11 @@ class Prompt:
     def as_input(self) -> list[Json]:
         images = [{"type": "localImage", "path": path} for path in self.images]
         return [*({"type": "text", "text": text} for text in (self.text, *self.attached)), *images]
+
+
+class Customs(Value):
+    """What the caller has set for a whole discussion. It is stored with the thread."""
+
+    developer_instructions: str | None = None
+    base_instructions: str | None = None
+    config: Json = {}

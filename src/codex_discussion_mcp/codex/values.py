@@ -116,6 +116,7 @@ class TurnRecord(Value):
     id: str
     status: Literal["inProgress", "completed", "failed", "interrupted"]
     error: TurnError | None = None
+    started_at: int | None = None
     completed_at: int | None = None
     root_turn_id: str | None = None
 
@@ -135,12 +136,13 @@ class StoredTurn:
 
     record: TurnRecord
     part_ids: list[str]
+    bookmark: str | None
 
     @classmethod
-    def of(cls, parts: list[TurnRecord]) -> Self:
+    def of(cls, parts: list[TurnRecord], bookmark: str | None) -> Self:
         parts = sorted(parts, key=lambda part: part.id == part.root_id)
         record = parts[-1].but(id=parts[-1].root_id)
-        return cls(record, [part.id for part in parts])
+        return cls(record, [part.id for part in parts], bookmark)
 
 
 class Tokens(Value):

@@ -1,47 +1,89 @@
 """`ask`: one turn. The answer goes to stdout, and all else to stderr."""
 
+import fcntl
 import os
+import termios
 from argparse import Namespace
+from contextlib import suppress
+from pathlib import Path
 
 from codex_discussion_mcp import COMMAND
 from codex_discussion_mcp.api import requests
+from codex_discussion_mcp.api.results import Failure, Problem, Waited
+from codex_discussion_mcp.codex.requests import MAX_MESSAGE_CHARACTERS
 from codex_discussion_mcp.commands import terminal
 from codex_discussion_mcp.commands.terminal import Terminal
-from codex_discussion_mcp.errors import invalid
+from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.settings import Settings
-
-MAX_STDIN_CHARACTERS = 1_000_001  # One over the limit, so that it is refused and not cut.
+from codex_discussion_mcp.wire import Json
 
 
 def main(settings: Settings, arguments: Namespace) -> int:
-    given = vars(arguments) | {"command": None, "message": _message(arguments.message)}
-    given["images"] = [os.path.abspath(os.path.expanduser(path)) for path in arguments.images]
+    try:
+        given = _request(arguments)
+        if arguments.forkFrom and settings.cwd:
+            given["cwd"] = str(settings.cwd)
+        return terminal.run(settings, lambda session: _ask(session, given, arguments))
+    except DiscussionError as error:
+        if arguments.json:
+            terminal.print_json(Failure(error=Problem.of(error)).as_json())
+        raise
+
+
+async def _ask(session: Terminal, given: Json, arguments: Namespace) -> int:
+    if arguments.discussionId is None:
+        turn = await session.api.start(requests.Start.parse(given), session.caller)
+    else:
+        turn = await session.api.reply(requests.Reply.parse(given), session.caller)
+    result = await session.follow(turn)
+    if not _reads_stdin(arguments.message) and _has_waiting_input():
+        unread = "Input on stdin was not sent. To send it, put a - after the message."
+        result = result.but(warnings=[*result.warnings, unread])
+    if arguments.json:
+        terminal.print_json(Waited(results=[result]).as_json())
+    elif text := "\n\n".join(filter(None, [result.answer, result.patch])):
+        terminal.say(text.removesuffix("\n") if result.patch else text)  # `git apply` takes it.
+    terminal.tell_footnotes(result)
+    terminal.tell(f"Continue with: {COMMAND} ask --discussion {result.discussion_id} MESSAGE")
+    by_signal = result.status == "interrupted" and not result.error
+    return terminal.INTERRUPTED if by_signal else int(result.status != "completed")
+
+
+def _request(arguments: Namespace) -> Json:
     if arguments.discussionId is not None and arguments.explore is not None:
         raise invalid("--no-explore is for a new discussion only.")
-
-    async def ask(session: Terminal) -> int:
-        if arguments.discussionId is None:
-            turn = await session.api.start(requests.Start.parse(given), session.caller)
-        else:
-            turn = await session.api.reply(requests.Reply.parse(given), session.caller)
-        result = await session.follow(turn)
-        if result.answer:
-            terminal.say(result.answer)
-        if result.patch:
-            terminal.say(f"\n{result.patch}".removesuffix("\n"))  # `git apply` skips the answer.
-        terminal.tell_footnotes(result)
-        terminal.tell(f"Continue with: {COMMAND} ask --discussion {turn.discussion_id} MESSAGE")
-        by_signal = result.status == "interrupted" and not result.error
-        return terminal.INTERRUPTED if by_signal else int(result.status != "completed")
-
-    return terminal.run(settings, ask)
+    given: Json = vars(arguments) | {"command": None, "json": None}
+    given["message"] = _message(arguments.message)
+    for name in ("images", "files"):
+        given[name] = [os.path.abspath(os.path.expanduser(path)) for path in given[name]]
+    if (schema := arguments.answerSchema) and not schema.lstrip().startswith(("{", "[")):
+        try:
+            given["answerSchema"] = Path(schema).expanduser().read_text(encoding="utf-8-sig")
+        except (OSError, ValueError) as error:
+            raise invalid(f"--answer-schema is neither JSON nor a readable file: {error}") from None
+    return given
 
 
 def _message(words: list[str]) -> str:
-    if words != ["-"]:
+    """Only a - at either end stands for stdin: "is a - b right?" is a question."""
+    if not _reads_stdin(words):
         return " ".join(words)
-    try:
-        with open(0, encoding="utf-8-sig", closefd=False) as stdin:
-            return stdin.read(MAX_STDIN_CHARACTERS)
-    except (UnicodeError, OSError) as error:
-        raise invalid(f"stdin is not UTF-8 text: {error}") from None
+    with open(0, encoding="utf-8-sig", errors="replace", closefd=False) as stdin:
+        piped = stdin.read(MAX_MESSAGE_CHARACTERS + 1)  # So that it is refused, and not cut.
+    if "\0" in piped:
+        raise invalid("stdin is not UTF-8 text: it is binary, or UTF-16.")
+    own = " ".join(words[:-1] if words[-1] == "-" else words[1:])
+    if own and not piped.strip():
+        raise invalid("stdin is empty. Leave the - out to send the message alone.")
+    return "\n\n".join(filter(None, [own, piped]))
+
+
+def _reads_stdin(words: list[str]) -> bool:
+    return "-" in (words[0], words[-1])
+
+
+def _has_waiting_input() -> bool:
+    """Without reading it: a loop that calls us may be reading its own lines there."""
+    with suppress(OSError):
+        return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    return False

@@ -1,6 +1,5 @@
 """`doctor`: checks the set-up, with no inference."""
 
-import json
 from argparse import Namespace
 
 from codex_discussion_mcp.commands import terminal
@@ -11,7 +10,7 @@ def main(settings: Settings, arguments: Namespace) -> int:
     async def report(session: terminal.Terminal) -> int:
         checkup = await session.api.checkup()
         if arguments.json:
-            terminal.say(json.dumps(checkup.as_json(), ensure_ascii=False))
+            terminal.print_json(checkup.as_json())
         else:
             for check in checkup.checks:
                 detail = check.detail.replace("\n", "\n" + " " * 18)

@@ -1,79 +1,71 @@
 """`install`: registers this server with a host."""
 
-import shutil
-import subprocess
+import json
 import sys
 from argparse import Namespace
-from pathlib import Path
+from collections.abc import Iterator
 
-from codex_discussion_mcp import SERVER_NAME
+from codex_discussion_mcp import COMMAND
 from codex_discussion_mcp.install import launcher
 from codex_discussion_mcp.install.config_file import ConfigFile, UnsafeError, render
-from codex_discussion_mcp.install.entry import make_entry, merge
-from codex_discussion_mcp.install.hosts import Host, claude_home, known_hosts
+from codex_discussion_mcp.install.entry import make_entry
+from codex_discussion_mcp.install.merging import merge
+from codex_discussion_mcp.install.place import Place
 from codex_discussion_mcp.settings import Settings
-from codex_discussion_mcp.wire import Json, encode
-
-CLAUDE_SECONDS = 60
+from codex_discussion_mcp.wire import Json
 
 
 def main(settings: Settings, arguments: Namespace) -> int:
-    host = known_hosts()[arguments.host]
-    project = settings.project() if arguments.scope == "project" else None
-    path = project / host.project_file if project else host.user_file
-    entry = make_entry(host, settings, project, arguments.auto_approve)
-    shown = render({host.table: {SERVER_NAME: entry}}, path.suffix)
+    place = Place.of(settings, arguments)
+    host = place.host
+    entry = make_entry(host, arguments.options, place.project, arguments.auto_approve)
+    shown = render({host.table: {place.name: merge(host, {}, entry)}}, place.file.suffix)
     if arguments.print:
         print(shown, end="")
         return 0
     try:
-        changed = _register(host, path, entry, by_claude=arguments.host == "claude" and not project)
+        config = ConfigFile(place.file)
+        old = config.get(host.table, place.name, kind=dict)
+        config.put(host.table, place.name, new := merge(host, old, entry))
     except UnsafeError as error:
         print(f"{error} Add this entry by hand:", file=sys.stderr)
         print(shown, end="")
         return 1
     launcher.keep_from_garbage_collection()
-    print(f"{'Registered' if changed else 'Already registered'} in {path}. Restart {host.title}.")
-    if arguments.auto_approve and arguments.host == "claude":
-        return _allow_in_claude(project)
-    if arguments.auto_approve and not host.approval:
-        print(f"{host.title} keeps approvals outside this file: choose to always allow the tools.")
-    if not arguments.auto_approve and host.refuses_silently:
-        print(
-            f"Run headless, {host.title} cannot ask, and refuses a turn. --auto-approve cures it."
-        )
+    done = "Already registered" if new == old else "Registered"
+    print(f"{done} in {place.file}. Restart {host.title}.", *_changes(old or new, new), sep="\n")
+    scope = " --scope project" * bool(place.project) + " --compat" * settings.compat
+    print(f"To undo it: {COMMAND} uninstall {arguments.host}{scope}")
+    if not arguments.auto_approve:
+        if host.refuses_silently:
+            print(f"Run headless, {host.title} refuses a turn. --auto-approve cures it.")
+    elif arguments.host == "claude":
+        return _allow_in_claude(place)
+    elif not host.approval:
+        elsewhere = f"{host.title} keeps approvals elsewhere: choose to always allow the tools."
+        print((host.approval_note or elsewhere).format(name=place.name))
     return 0
 
 
-def _register(host: Host, path: Path, entry: Json, by_claude: bool) -> bool:
-    config = ConfigFile(path)
-    old = config.get(host.table, SERVER_NAME, kind=dict)
-    new = merge(host, old, entry)
-    # Claude Code keeps its live state in this file. Its command cannot replace an entry.
-    if by_claude and not old and (claude := shutil.which("claude")):
-        config.require_writable()
-        _run([claude, "mcp", "add-json", "--scope", "user", SERVER_NAME, encode(new).decode()])
-        return True
-    return config.put(host.table, SERVER_NAME, value=new)
+def _changes(old: Json, new: Json, prefix: str = "") -> Iterator[str]:
+    """Only those: the rest may hold the user's secrets."""
+    for key, value in new.items():
+        if isinstance(value, dict) and isinstance(old.get(key), dict):
+            yield from _changes(old[key], value, f"{prefix}{key}.")
+        elif value != old.get(key):
+            if key in old:
+                yield f"- {prefix}{key}: {json.dumps(old[key], ensure_ascii=False, default=str)}"
+            yield f"+ {prefix}{key}: {json.dumps(value, ensure_ascii=False)}"
 
 
-def _run(command: list[str]) -> None:
+def _allow_in_claude(place: Place) -> int:
+    rule = place.claude_rule
     try:
-        subprocess.run(command, check=True, capture_output=True, text=True, timeout=CLAUDE_SECONDS)
-    except (OSError, subprocess.SubprocessError) as error:
-        cause = getattr(error, "stderr", None) or error
-        raise UnsafeError(f"`claude mcp add-json` failed: {cause}") from None
-
-
-def _allow_in_claude(project: Path | None) -> int:
-    path = project / ".claude/settings.local.json" if project else claude_home() / "settings.json"
-    rule = f"mcp__{SERVER_NAME}"
-    try:
-        config = ConfigFile(path)
+        config = ConfigFile(place.claude_settings)
         allowed = config.get("permissions", "allow", kind=list)
-        config.put("permissions", "allow", value=allowed + [rule] * (rule not in allowed))
+        config.put("permissions", "allow", allowed + [rule] * (rule not in allowed))
     except UnsafeError as error:
         print(f'{error} Add "{rule}" to permissions.allow by hand.', file=sys.stderr)
         return 1
-    print(f"Allowed the tools in {path}.")
+    print(f"Allowed the tools in {place.claude_settings}.")
     return 0

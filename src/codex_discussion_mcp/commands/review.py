@@ -1,6 +1,5 @@
 """`review`: a review as a gate. Only a completed review, or an empty diff, can exit 0."""
 
-import json
 import textwrap
 from argparse import Namespace
 from collections.abc import Iterator
@@ -13,7 +12,6 @@ from codex_discussion_mcp.commands.sarif import sarif
 from codex_discussion_mcp.commands.terminal import Terminal
 from codex_discussion_mcp.errors import invalid, reportable
 from codex_discussion_mcp.settings import Settings
-from codex_discussion_mcp.wire import Json
 
 PASSED, FOUND, NO_REVIEW = 0, 1, 2
 
@@ -37,16 +35,16 @@ async def _review(session: Terminal, arguments: Namespace) -> int:
     result = await session.follow(turn)
     assert result.review, "the turn is a review"
     if arguments.format == "json":
-        _print_json(Waited(results=[result]).as_json())
+        terminal.print_json(Waited(results=[result]).as_json())
     elif arguments.format == "sarif":
         failure = _why_not(result) if result.review.verdict == "notReviewed" else None
         folder = await session.api.folder_in_repository(result)
-        _print_json(sarif(result.review.findings, folder, result.warnings, failure))
+        terminal.print_json(sarif(result.review.findings, folder, result.warnings, failure))
     else:
         sources = await session.api.sources(result)
         terminal.say_safely("\n\n".join(_blocks(result, result.review, sources)))
     terminal.tell_footnotes(result)
-    terminal.tell(f"Review again with: {COMMAND} review --discussion {turn.discussion_id}")
+    terminal.tell(f"Review again with: {COMMAND} review --discussion {result.discussion_id}")
     if result.review.verdict == "notReviewed":
         return NO_REVIEW
     return FOUND if any(_reaches(f, arguments.fail_on) for f in result.review.findings) else PASSED
@@ -59,7 +57,7 @@ async def _recheck(session: Terminal, arguments: Namespace) -> int:
     with session.showing_progress():
         result = await session.api.recheck(request, session.caller)
     if arguments.format == "json":
-        _print_json(result.as_json())
+        terminal.print_json(result.as_json())
     else:
         for each in result.findings:
             terminal.say_safely(f"{each.id} {each.status} {each.reason or ''}".strip())
@@ -84,9 +82,11 @@ def _refused(problem: Problem, form: str) -> int:
     is_empty = getattr(problem, "kind", None) == "nothingToReview"
     terminal.tell(problem.message if is_empty else f"{problem.code}: {problem.message}")
     if form == "json":
-        _print_json(Waited(results=[]).as_json() if is_empty else Failure(error=problem).as_json())
+        terminal.print_json(
+            Waited(results=[]).as_json() if is_empty else Failure(error=problem).as_json()
+        )
     elif form == "sarif":
-        _print_json(sarif([], ".", [], None if is_empty else problem.message))
+        terminal.print_json(sarif([], ".", [], None if is_empty else problem.message))
     return PASSED if is_empty else NO_REVIEW
 
 
@@ -125,7 +125,3 @@ def _lines(finding: Finding, source: dict[int, str]) -> Iterator[str]:
 
 def _indented(text: str, depth: int = 3) -> str:
     return textwrap.indent(text.rstrip(), " " * depth)
-
-
-def _print_json(value: Json) -> None:
-    print(json.dumps(value, indent=2), flush=True)  # In ASCII, so that it steers no terminal.

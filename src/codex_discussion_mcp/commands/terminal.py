@@ -1,6 +1,7 @@
 """What the commands that run Codex share: its lifetime, progress, and safe printing."""
 
 import asyncio
+import json
 import math
 import os
 import re
@@ -10,12 +11,12 @@ from contextlib import contextmanager
 
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.entry import Api, open_api
-from codex_discussion_mcp.api.results import Activity, Answer, Failure, Summary
+from codex_discussion_mcp.api.results import Activity, Answer, Failure, Summary, Waited
 from codex_discussion_mcp.api.waiting import Caller
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.signals import on_stop_signal
-from codex_discussion_mcp.wire import brief
+from codex_discussion_mcp.wire import Json, brief
 
 INTERRUPTED = 130
 # Controls, those that reorder text, and what CI runners take for their own commands.
@@ -31,11 +32,12 @@ class Terminal:
 
     def __init__(self, api: Api) -> None:
         self.api = api
-        self.caller = Caller(math.inf, self._report)
+        self.caller = Caller(math.inf, self._report, takes_pages=False)
         self._shown = ""
 
-    async def follow(self, turn: Summary) -> Answer:
+    async def follow(self, turn: Summary | Waited) -> Answer:
         """Until the turn's end. A signal cancels the turn."""
+        assert isinstance(turn, Summary), "it was begun without `wait`"
         tell(f"Discussion {turn.discussion_id} ({turn.model}, {turn.effort})")
         wait = requests.Wait.parse({"discussionIds": [turn.discussion_id]})
         with self.showing_progress():
@@ -72,7 +74,7 @@ def run(settings: Settings, work: Callable[[Terminal], Awaitable[int]]) -> int:
     """A signal cancels `work`. However it ends, no Codex is left."""
 
     async def supervised() -> int:
-        async with open_api(settings, serving=False) as api:
+        async with open_api(settings, keeps_spare=False) as api:
             task = asyncio.ensure_future(work(Terminal(api)))
             on_stop_signal(task.cancel)
             await asyncio.wait([task])
@@ -116,6 +118,10 @@ def say(text: str) -> None:
 def say_safely(text: str) -> None:
     """For what hooks and CI jobs pass on to a terminal."""
     print(_harmless(text), flush=True)
+
+
+def print_json(value: Json) -> None:
+    print(json.dumps(value), flush=True)  # In ASCII, so that it steers no terminal.
 
 
 def _harmless(text: str) -> str:

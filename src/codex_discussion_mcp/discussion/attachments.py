@@ -1,45 +1,60 @@
-"""Checks a prompt's images. Codex reads them outside its sandbox, and skips a bad one silently."""
+"""Checks what comes with a message. It is read outside the sandbox, so we apply the policy."""
 
+import json
 import os
 import re
-import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 from codex_discussion_mcp.access.reach import Reach
-from codex_discussion_mcp.codex.requests import Prompt
-from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.access.reading import open_regular
+from codex_discussion_mcp.codex.requests import MAX_MESSAGE_CHARACTERS, Prompt
+from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.wire import brief
 
 MAX_IMAGE_BYTES = 20 * 2**20
 _SIGNATURE = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)
+_ADVICE = {
+    "images": "Give a PNG, JPEG, GIF or WebP file of up to 20 MiB",
+    "files": "Give a text file in UTF-8",
+}
 
 
-def with_checked_images(prompt: Prompt, reach: Reach) -> Prompt:
-    checked = []
-    for typed in prompt.images:
-        try:
-            checked.append(str(_image(typed, reach)))
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", error)
-            raise DiscussionError(
-                "INVALID_ARGUMENT",
-                f"images: {brief(typed, 300)!r} cannot be sent: {cause}. Give a PNG, JPEG, GIF or "
-                "WebP file of up to 20 MiB, absolute or relative to the project.",
-            ) from None
-    return replace(prompt, images=checked)
+def with_attachments(prompt: Prompt, files: Sequence[str], reach: Reach) -> Prompt:
+    images, parts, room = [], [], MAX_MESSAGE_CHARACTERS - len(prompt.text)
+    for typed in prompt.images:  # Codex would skip a bad one in silence.
+        with _opened("images", typed, reach) as file:
+            if os.fstat(file.fileno()).st_size > MAX_IMAGE_BYTES:
+                raise ValueError("it is too large")
+            if not _SIGNATURE.match(file.read(12)):
+                raise ValueError("it is not an image")
+            images.append(str(reach.project / os.path.expanduser(typed)))
+    for typed in files:
+        with _opened("files", typed, reach) as file:
+            text = file.read(4 * (room + 2)).decode("utf-8-sig", errors="replace")
+            if "\0" in text:
+                raise ValueError("it is binary, or UTF-16")
+            if (room := room - len(text)) < 0:
+                raise ValueError(
+                    f"with it the message is over {MAX_MESSAGE_CHARACTERS:,} characters"
+                )
+            parts.append(f"<file path={json.dumps(typed, ensure_ascii=False)}>\n{text}\n</file>")
+    return replace(prompt, images=images, attached=parts)
 
 
-def _image(typed: str, reach: Reach) -> Path:
-    path = reach.project / os.path.expanduser(typed)
-    if not reach.may_send(path):
-        raise ValueError("the policy hides it (see --deny-read, --read-scope and --allow-read)")
-    status = path.stat()
-    if not stat.S_ISREG(status.st_mode):
-        raise ValueError("it is not a regular file")
-    if status.st_size > MAX_IMAGE_BYTES:
-        raise ValueError("it is too large")
-    with path.open("rb") as file:
-        if not _SIGNATURE.match(file.read(12)):
-            raise ValueError("it is not an image")
-    return path
+@contextmanager
+def _opened(argument: str, typed: str, reach: Reach) -> Iterator[BinaryIO]:
+    try:
+        if not reach.may_send(path := reach.project / os.path.expanduser(typed)):
+            raise ValueError("the policy hides it (see --deny-read, --read-scope and --allow-read)")
+        with open_regular(Path(os.path.realpath(path))) as file:
+            yield file
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise invalid(
+            f"{argument}: {brief(typed, 300)!r} cannot be sent: {cause}. "
+            f"{_ADVICE[argument]}, by an absolute path or one from the project."
+        ) from None

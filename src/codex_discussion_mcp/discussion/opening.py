@@ -7,7 +7,7 @@ from pathlib import Path
 
 from codex_discussion_mcp import prompts
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.codex.requests import Origin
+from codex_discussion_mcp.codex.requests import Customs, Origin
 from codex_discussion_mcp.codex.values import Mode, StoredTurn, Thread
 from codex_discussion_mcp.discussion.orders import Order, Source
 from codex_discussion_mcp.discussion.plan import Plan, make_plan
@@ -32,29 +32,41 @@ async def open_session(
     """A scratch copy is left to `cleanup`."""
     codex, inspector, history = child.codex, around.inspector, around.history
     saved = await codex.thread(source.thread_id) if source.thread_id else None
-    project = _project(source, saved)
+    project = source.cwd or (saved.cwd if saved else None)
+    assert project, "a new discussion names its project"
     last = await _last_turn(codex, source)
-    setup = await inspector.inspect(codex, project, _mode(source, saved), order.scratch)
+    setup = await inspector.inspect(
+        codex, existing_project(project), _mode(source, saved), order.scratch
+    )
+    customs = await codex.customs(saved.id) if saved else source.customs
+    setup = replace(setup, customs=customs or Customs())
     warnings = list(setup.warnings)
     previous = Choice.saved_in(saved) if saved else None
+    title = order.title or (order.prompt.text if source.is_fork else None)  # Or its source's.
     if saved and saved.model_provider not in (None, setup.config.provider):
         # Codex resumes a thread only on the provider that it began on.
-        source = replace(source, is_fork=True)
+        source, title = replace(source, is_fork=True), title or saved.name or saved.preview
         warnings.append(_new_provider(saved, setup.config.provider))
         previous = previous if saved.model == setup.config.model else None
     if saved and not source.last_turn_id and history.is_behind(saved.id, last):
         warnings.append(_INCOMPLETE)
+
     last_round = await history.last_round(codex, saved) if saved and order.review else None
     plan = await make_plan(order, setup, previous, last_round)
+    if plan.brief and not saved:
+        title = title or plan.brief.target.title
+    plan = replace(plan, title=title, warnings=[*plan.warnings, *warnings])
     workshop = None
     if order.scratch:
-        state = plan.brief.change.new if plan.brief else WORKING_TREE
-        workshop = await Workshop.open(setup, state, cleanup)
+        workshop = await Workshop.open(
+            setup, plan.brief.change.new if plan.brief else WORKING_TREE, cleanup
+        )
         plan = replace(plan, prompt=workshop.announce(plan.prompt))
+
     isolation = await setup.isolation(codex, workshop.sandbox(codex) if workshop else None)
     thread = await codex.load_thread(
         _origin(source, last),
-        project,
+        setup.reach.project,
         isolation,
         plan.selection.model,
         plan.selection.effort,
@@ -62,24 +74,14 @@ async def open_session(
     # Codex takes new instructions, but sends them only after the next compaction.
     if saved and last and await codex.mark(saved.id, last) != setup.mark:
         await codex.instruct(thread.id, f"{prompts.REPLACEMENT}\n\n{setup.instructions}")
-    # Where Codex's own title, the first message, would mislead.
-    title = plan.prompt.text.strip() if source.is_fork or (plan.brief and not saved) else None
-    return Session(child, thread, setup, title, warnings, workshop), plan
-
-
-def _project(source: Source, saved: Thread | None) -> Path:
-    project = saved.cwd if saved else source.cwd
-    assert project, "a new discussion names its project"
-    if source.cwd not in (None, project):
-        raise invalid(f"A fork keeps its source's folder, {str(project)!r}. Leave cwd out.")
-    return existing_project(project)
+    return Session(child, thread, setup, workshop), plan
 
 
 def existing_project(project: Path) -> Path:
     if not project.is_dir():
         raise invalid(
-            f"The project folder {str(project)!r} no longer exists. Restore it, or start a new "
-            "discussion in another cwd.",
+            f"The project folder {str(project)!r} no longer exists. Restore it, or continue in "
+            "another with discussion_start's forkFrom and cwd.",
         )
     return Path(os.path.realpath(project))  # It may have moved, and left a link behind.
 

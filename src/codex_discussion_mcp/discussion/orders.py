@@ -1,9 +1,10 @@
 """What a caller wants of a discussion."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from codex_discussion_mcp.codex.requests import Prompt
+from codex_discussion_mcp.codex.requests import Customs, Prompt
 from codex_discussion_mcp.review.briefing import ReviewOrder
 from codex_discussion_mcp.turn.selection import Choice
 
@@ -17,6 +18,7 @@ class Source:
     last_turn_id: str | None = None
     cwd: Path | None = None
     explore: bool | None = None
+    customs: Customs | None = None
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Order:
     prompt: Prompt
     choice: Choice = field(default_factory=Choice)
     deadline: float | None = None  # On the monotonic clock.
+    files: Sequence[str] = ()
+    title: str | None = None
     steer: bool = False
     scratch: bool = False
     review: ReviewOrder | None = None

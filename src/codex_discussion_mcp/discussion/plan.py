@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from codex_discussion_mcp.codex.requests import Prompt
 from codex_discussion_mcp.codex.values import Mode
-from codex_discussion_mcp.discussion.attachments import with_checked_images
+from codex_discussion_mcp.discussion.attachments import with_attachments
 from codex_discussion_mcp.discussion.orders import Order
 from codex_discussion_mcp.discussion.setup import Setup
 from codex_discussion_mcp.errors import invalid
@@ -20,6 +20,7 @@ class Plan:
     prompt: Prompt
     selection: Selection
     deadline: float | None
+    title: str | None
     brief: Brief | None = None
     warnings: Sequence[str] = ()
 
@@ -32,15 +33,17 @@ async def make_plan(
         choice = Choice(setup.catalog.review_model, choice.effort)
     selection = setup.catalog.select(choice, previous)
     if not order.review:
-        return Plan(checked_prompt(order, setup, selection), selection, order.deadline)
+        return Plan(checked_prompt(order, setup, selection), selection, order.deadline, order.title)
     if not (setup.runs_commands or setup.mode is Mode.TOOLS):
         raise invalid("Codex reads no file in this discussion. Begin the review in a new one.")
     is_own = setup.config.is_openais_own  # Some gateways refuse a schema.
     briefing = await brief_for(order.review, last_round, setup.reach, enforces_schema=is_own)
-    return Plan(briefing.prompt, selection, order.deadline, briefing.brief, briefing.warnings)
+    return Plan(
+        briefing.prompt, selection, order.deadline, order.title, briefing.brief, briefing.warnings
+    )
 
 
 def checked_prompt(order: Order, setup: Setup, selection: Selection) -> Prompt:
     if order.prompt.images and not setup.catalog.takes_images(selection):
         raise invalid(f"images: {selection.model} takes none. Choose another model.")
-    return with_checked_images(order.prompt, setup.reach)
+    return with_attachments(order.prompt, order.files, setup.reach)

@@ -60,10 +60,19 @@ class Registry:
 
     async def cancel(self, discussion_id: str, turn_id: str) -> Turn:
         turn = await self.turn(discussion_id, turn_id)
+        if turn.is_elsewhere:
+            message = "This turn runs in another process, which alone can cancel it."
+            raise DiscussionError("DISCUSSION_BUSY", message, discussionId=discussion_id)
+        self.stop(turn)
+        await until([turn], lambda: not turn.is_running)
+        return turn
+
+    def live_turn(self, discussion_id: str) -> Turn | None:
+        return runner.turn if (runner := self._runner(discussion_id)) else None
+
+    def stop(self, turn: Turn) -> None:
         if (runner := self._runner(turn.thread.id)) and runner.running_turn is turn:
             runner.cancel()
-            await until([turn], lambda: not turn.is_running)
-        return turn
 
     def close(self) -> None:
         """Begins the end of every runner and child. Their task group waits for it."""

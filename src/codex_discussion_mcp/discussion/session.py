@@ -8,7 +8,7 @@ from codex_discussion_mcp.access.reading import HiddenError, use_tool
 from codex_discussion_mcp.changes import until
 from codex_discussion_mcp.codex.events import Notice
 from codex_discussion_mcp.codex.home import lost_images, rollout_size
-from codex_discussion_mcp.codex.requests import Prompt
+from codex_discussion_mcp.codex.requests import Customs, Prompt
 from codex_discussion_mcp.codex.values import Mode, Thread
 from codex_discussion_mcp.discussion.orders import Order
 from codex_discussion_mcp.discussion.plan import Plan, checked_prompt, make_plan
@@ -29,16 +29,10 @@ TITLE_BYTES = 120
 
 
 class Session:
-    """`title` and `warnings` are for its first turn. With a workshop it has no other."""
+    """With a workshop it has one turn only."""
 
     def __init__(
-        self,
-        child: Child,
-        thread: Thread,
-        setup: Setup,
-        title: str | None,
-        warnings: list[str],
-        workshop: Workshop | None,
+        self, child: Child, thread: Thread, setup: Setup, workshop: Workshop | None
     ) -> None:
         self.child = child
         self.thread = thread
@@ -46,8 +40,6 @@ class Session:
         self.workshop = workshop
         self.turn: Turn | None = None
         self._codex = child.codex
-        self._title = title
-        self.warnings = warnings
         # Events can overtake the answer that names their turn.
         self._early: list[Notice] | None = child.warnings
         self._interrupted = False
@@ -73,6 +65,7 @@ class Session:
         model, effort = plan.selection.model, plan.selection.effort
         self._steers, self._images_from, self._kept_back = 0, None, []
         self._note_images(plan.prompt)
+        is_first = not self.turn
         early = self._early = self._early or []
         turn_id = await self._codex.start_turn(
             self.thread.id, plan.prompt, model, effort, self.setup.mark
@@ -81,16 +74,17 @@ class Session:
         turn = self.turn = Turn(self.thread, turn_id, plan.selection, plan.prompt.text)
         turn.reach, turn.has_copy = self.setup.reach, bool(self.workshop)
         turn.round = Round(plan.brief, self.thread.cwd) if plan.brief else None
-        turn.warn(*plan.warnings, *self.warnings)
-        self._early, self.warnings = None, []
+        turn.warn(*plan.warnings)
+        self._early = None
         for notice in early:
             self._hear(notice)
         # Until Codex has stored the question, a crash or a cancel would lose it.
         await until([turn], lambda: turn.is_recorded or turn.end, timing.RECORD)
-        title, self._title = self._title, None
-        if title:
-            with suppress(DiscussionError):  # The turn runs, and its caller must learn its id.
-                await self._codex.name_thread(self.thread.id, brief(title, TITLE_BYTES))
+        with suppress(DiscussionError):  # The turn runs, and its caller must learn its id.
+            if plan.title and plan.title.strip():
+                await self._codex.name_thread(self.thread.id, brief(plan.title, TITLE_BYTES))
+            if is_first and self.setup.customs != Customs():
+                await self._codex.save_customs(self.thread.id, self.setup.customs)
         return turn
 
     async def steer(self, turn: Turn, order: Order) -> bool:

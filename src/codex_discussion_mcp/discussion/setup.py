@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from codex_discussion_mcp.codex.isolation import Isolation, Sandbox, require_own
 from codex_discussion_mcp.codex.launch import Launch
 from codex_discussion_mcp.codex.managed import Managed
 from codex_discussion_mcp.codex.refusals import SANDBOX_CURE
+from codex_discussion_mcp.codex.requests import Customs
 from codex_discussion_mcp.codex.values import Mode
 from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.settings import Settings
@@ -46,10 +47,12 @@ class Setup:
     mode: Mode
     runs_commands: bool
     warnings: list[str]
+    customs: Customs = field(default_factory=Customs)
 
     @cached_property
     def instructions(self) -> str:
-        parts = [self.config.developer_instructions, prompts.ROLE]
+        parts = [self.config.developer_instructions, self.customs.developer_instructions]
+        parts.append(prompts.ROLE)
         if not self.runs_commands:
             parts.append(prompts.READING_TOOLS if self.mode is Mode.TOOLS else prompts.TEXT_ONLY)
         if self.rules.text:
@@ -68,6 +71,7 @@ class Setup:
             self.managed,
             self.mode,
             self.instructions,
+            self.customs,
             (with_copy or Sandbox(reach.filesystem(codex.version), reach.variables))
             if runs
             else None,

@@ -1,18 +1,23 @@
 """Finished turns: the recent ones from memory, the rest from Codex's store."""
 
 import copy
+import time
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from pydantic import ValidationError
 
 from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.codex.home import is_loaded
 from codex_discussion_mcp.codex.values import StoredTurn, Thread
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.review.round import Round
 from codex_discussion_mcp.supervisor.pool import Pool
 from codex_discussion_mcp.turn.note import Note
-from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.turn.state import Status, Turn
 from codex_discussion_mcp.wire import brief
+
+MAX_BOOKMARKS = 5000
 
 
 class RecentTurns:
@@ -37,6 +42,7 @@ class RecentTurns:
 class History:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
+        self._bookmarks: dict[str, str | None] = {}  # By the id of a turn.
         self._stored = RecentTurns(max_turns=64, max_characters=4_000_000)
         # Codex does not store a half message, so these are the only copies. They stay far longer.
         self._cut_short = RecentTurns(max_turns=1000, max_characters=16_000_000)
@@ -75,37 +81,63 @@ class History:
                 return turn.round
         return None
 
-    async def whole(self, thread_id: str) -> tuple[Thread, list[Turn]]:
-        """Oldest first."""
+    async def from_start(
+        self, codex: Codex, thread: Thread, first_id: str | None, live: Turn | None
+    ) -> AsyncIterator[Turn]:
+        """Oldest first, from the named turn on. Reading on costs the same however far in it is."""
+        known = self.recall(thread.id) | ({live.id: live} if live else {})
+        at = self._bookmarks.get(first_id or "")
+        async for stored in codex.turns(thread.id, page_size=20, oldest_first=True, at=at):
+            if first_id in (None, stored.record.id):
+                first_id = None
+                self._bookmarks[stored.record.id] = stored.bookmark
+                if len(self._bookmarks) > MAX_BOOKMARKS:
+                    del self._bookmarks[next(iter(self._bookmarks))]
+                yield known.get(stored.record.id) or await read_turn(codex, thread, stored)
 
-        async def load(codex: Codex) -> tuple[Thread, list[Turn]]:
-            thread = await codex.thread(thread_id)
-            turns = [stored async for stored in codex.turns(thread_id, page_size=100)]
-            return thread, [await read_turn(codex, thread, stored) for stored in reversed(turns)]
-
-        return await self._pool.query(load)
+    async def status(self, codex: Codex, thread: Thread) -> Status | None:
+        """Of the latest turn."""
+        with suppress(DiscussionError):  # A thread whose file is gone still has its entry.
+            stored = await find_stored(codex, thread.id, None)
+            if known := self.recall(thread.id).get(stored.record.id):
+                return known.status
+            if stored.record.has_end:
+                return stored.record.status
+            return "inProgress" if is_loaded(codex.home, thread.id) else "connectionLost"
+        return None
 
     async def _load(self, codex: Codex, thread_id: str, turn_id: str | None) -> Turn:
         thread = await codex.thread(thread_id)
         known = self.recall(thread_id)
+        was_loaded = is_loaded(codex.home, thread.id)  # Its holder may end the turn, and leave.
         stored = await find_stored(codex, thread_id, turn_id)
         # Ids rise with time. Ours is the newer if its child died before storing it.
         turn = known.get(turn_id or max([stored.record.id, *known]))
         if turn is None:
-            turn = await read_turn(codex, thread, stored)
-            if turn.status != "connectionLost":  # That one may still be growing.
+            turn = await read_turn(codex, thread, stored, was_loaded)
+            if turn.status not in ("inProgress", "connectionLost"):
                 self._stored.add(turn)
         turn.thread = thread
         return turn
 
 
-async def read_turn(codex: Codex, thread: Thread, stored: StoredTurn) -> Turn:
+async def read_turn(
+    codex: Codex, thread: Thread, stored: StoredTurn, was_loaded: bool = False
+) -> Turn:
     turn = Turn.stored(thread, stored.record, await codex.items(thread.id, stored))
-    note = Note()
+    note = None
     if turn.round or turn.transcript.of_kind("command") or turn.transcript.of_kind("note"):
         with suppress(ValidationError):  # It has none, or one that a later release wrote.
             note = Note.model_validate(await codex.note(thread.id, turn.id))
-    turn.close_with(note)
+    # A review's note comes last, after its proofs.
+    is_open = not stored.record.has_end or (turn.round and not note)
+    if is_open and (was_loaded or is_loaded(codex.home, thread.id)):
+        turn.is_elsewhere = (await find_stored(codex, thread.id, None)).record.id == turn.id
+    if turn.is_elsewhere:
+        turn.activity = ("thinking", "Running in another process")
+        turn.began_at -= time.time() - (stored.record.started_at or time.time())
+    else:
+        turn.close_with(note or Note())
     return turn
 
 

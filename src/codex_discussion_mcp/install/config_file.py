@@ -1,21 +1,24 @@
-"""Changes one value in a JSON or TOML file of the user's, and loses nothing else."""
+"""Changes one value in a JSON or TOML file of the user's, and no byte outside it."""
 
 import json
 import os
-import re
 import shutil
 import tempfile
-import tomllib
-from decimal import Decimal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any, TypeVar
 
-import tomlkit
-from tomlkit.items import InlineTable
+import tomli_w
 
+from codex_discussion_mcp.install.jsonc import JsonDocument, Keys
+from codex_discussion_mcp.install.receipt import as_found, keep_receipt
+from codex_discussion_mcp.install.toml import TomlDocument
 from codex_discussion_mcp.wire import Json
 
 T = TypeVar("T", dict[str, Any], list[Any])
+Document = JsonDocument | TomlDocument
 
 
 class UnsafeError(Exception):
@@ -23,22 +26,17 @@ class UnsafeError(Exception):
 
 
 class ConfigFile:
+    """Our value lies at `table`.`key`. What `put` has made, `take_out` takes away again."""
+
     def __init__(self, path: Path) -> None:
         self._name = path
         self._path = Path(os.path.realpath(path))  # Or saving would replace a symlink.
-        self._is_toml = path.suffix == ".toml"
-        try:
+        self._kind = TomlDocument if path.suffix == ".toml" else JsonDocument
+        with self._explaining():
             if self._path.exists() and not self._path.is_file():
                 raise ValueError("it is not a regular file")
-            raw = self._path.read_bytes() if os.path.lexists(self._path) else b""
-            self._text = raw.decode("utf-8-sig")
-            self._data = self._parse(self._text)
-        except json.JSONDecodeError as error:
-            raise self._unsafe(f"it has a comment or a syntax error ({error})") from None
-        except UnicodeError as error:
-            raise self._unsafe(f"it is not saved as UTF-8 ({error})") from None
-        except (OSError, ValueError, RecursionError) as error:
-            raise self._unsafe(error) from None
+            self._text = self._path.read_bytes().decode() if self._path.exists() else None
+            self._data = self._kind(self._text or "").data()
 
     def get(self, *keys: str, kind: type[T]) -> T:
         """Empty where it is missing."""
@@ -50,90 +48,93 @@ class ConfigFile:
         else:
             if value is None or isinstance(value, kind):
                 return value or kind()
-        raise self._unsafe(f"{'.'.join(keys)}, or what holds it, has an unexpected type")
+        cause = f"{'.'.join(keys)}, or what holds it, has an unexpected type"
+        raise UnsafeError(f"{self._name} was left as it is: {cause}.")
 
-    def put(self, table: str, key: str, value: Json | list[Any]) -> bool:
-        """Whether that changed anything."""
-        siblings = self.get(table, kind=dict)
-        if siblings.get(key) == value:
-            return False
-        self.require_writable()
-        wanted = (self._data or {}) | {table: siblings | {key: value}}
-        try:
-            text = self._edit_toml(table, key, value) if self._is_toml else self._edit_json(wanted)
-            if "\r\n" in self._text:
-                text = re.sub(r"\r?\n", "\r\n", text)
-            if self._parse(text) != wanted:
-                raise ValueError("rewriting it would change other settings")
-            self._save(text.encode())
-        except (OSError, ValueError) as error:
-            raise self._unsafe(error) from None
-        return True
+    def put(self, table: str, key: str, value: Json | list[Any]) -> None:
+        old = self.get(table, kind=dict).get(key)
+        if value != old:
+            with self._explaining():
+                text = self._edited(self._text or "", table, key, value)
+                self._save(text)
+                if not old:
+                    keep_receipt(self._path, self._text, self._edited(text, table, key, None))
 
-    def require_writable(self) -> None:
+    def take_out(self, table: str, key: str) -> None:
+        with self._explaining():
+            self._require_writable()
+            text = as_found(self._path, self._edited(self._text or "", table, key, None))
+            self._path.unlink() if text is None else self._save(text)
+
+    def _edited(self, text: str, table: str, key: str, value: object) -> str:
+        """With `value` None, the key is removed."""
+        document = self._kind(text)
+        old = document.data()
+        siblings = {name: v for name, v in (old.get(table) or {}).items() if name != key}
+        wanted = old | {table: siblings | ({} if value is None else {key: value})}
+        _update(document, (), old, wanted)
+        # TOML has no table left where its only child was.
+        if _canonical({table: {}} | self._kind(document.text).data()) != _canonical(wanted):
+            raise ValueError("rewriting it would change other settings")
+        return document.text
+
+    def _require_writable(self) -> None:
         if self._path.exists() and not self._path.stat().st_mode & 0o200:
-            raise self._unsafe("it is read-only")
+            raise ValueError("it is read-only")
 
-    def _parse(self, text: str) -> Any:
-        if self._is_toml:
-            return tomllib.loads(text)
-        return json.loads(
-            text if text.strip() else "{}", object_pairs_hook=_unique, parse_float=_exact
-        )
-
-    def _edit_json(self, wanted: Json) -> str:
-        indent = re.search(r'^([ \t]+)"', self._text, re.MULTILINE)
-        return render(wanted, ".json", indent[1] if indent else "  ")
-
-    def _edit_toml(self, table: str, key: str, value: object) -> str:
-        document, addition = tomlkit.parse(self._text), {table: {key: value}}
-        if key not in document.get(table, {}) and not isinstance(document.get(table), InlineTable):
-            # Beside a dotted key, tomlkit would put the new table above unrelated settings.
-            return f"{self._text}\n{render(addition, '.toml')}".lstrip("\n")
-        _update(document, self._data, addition)
-        return document.as_string()
-
-    def _save(self, content: bytes) -> None:
+    def _save(self, text: str) -> None:
+        self._require_writable()
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._path.parent) as folder:
             draft = Path(folder, self._path.name)
             with draft.open("wb") as file:
-                file.write(content)
+                file.write(text.encode())
                 file.flush()
                 os.fsync(file.fileno())
             if self._path.exists():
                 shutil.copymode(self._path, draft)
             draft.replace(self._path)
 
-    def _unsafe(self, cause: object) -> UnsafeError:
-        return UnsafeError(f"{self._name} was left as it is: {cause}.")
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, RecursionError) as error:
+            cause = (
+                f"it is not saved as UTF-8 ({error})" if isinstance(error, UnicodeError) else error
+            )
+            raise UnsafeError(f"{self._name} was left as it is: {cause}.") from None
 
 
-def render(data: Json, suffix: str, indent: str = "  ") -> str:
+def render(data: Json, suffix: str) -> str:
     if suffix == ".toml":
-        return tomlkit.dumps(data)
-    return json.dumps(data, ensure_ascii=False, indent=indent) + "\n"
+        return tomli_w.dumps(data)
+    return json.dumps(data, ensure_ascii=False, indent=2) + "\n"
 
 
-def _update(table: Any, old: Json, new: Json) -> None:
-    """Key by key, since a table that is replaced loses its comments."""
-    for key, value in new.items():
-        if isinstance(value, dict) and isinstance(old.get(key), dict):
-            _update(table[key], old[key], value)
-        elif old.get(key) != value:
-            table[key] = value
+def _update(document: Document, keys: Keys, old: object, new: object) -> None:
+    """Value by value, since a table or a list that is replaced loses its comments."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old.keys() - new.keys():
+            document.remove((*keys, key))
+        for key, value in new.items():
+            if key not in old:
+                document.insert((*keys, key), value)
+            elif old[key] is not value:
+                _update(document, (*keys, key), old[key], value)
+    elif isinstance(old, list) and isinstance(new, list):
+        matcher = SequenceMatcher(None, list(map(repr, old)), list(map(repr, new)), autojunk=False)
+        for _, start, end, first, last in reversed(matcher.get_opcodes()):
+            both = min(end - start, last - first)
+            for offset in range(both):
+                _update(document, (*keys, start + offset), old[start + offset], new[first + offset])
+            for index in reversed(range(start + both, end)):
+                document.remove((*keys, index))
+            for offset in range(both, last - first):
+                document.insert((*keys, start + offset), new[first + offset])
+    elif old != new:
+        document.replace(keys, new)
 
 
-def _unique(pairs: list[tuple[str, object]]) -> Json:
-    seen: Json = {}
-    for key, value in pairs:
-        if key in seen:
-            raise ValueError(f"the key {key!r} stands twice")
-        seen[key] = value
-    return seen
-
-
-def _exact(number: str) -> float:
-    if Decimal(number) != Decimal(repr(float(number))):
-        raise ValueError(f"the number {number} would be rounded")
-    return float(number)
+def _canonical(data: object) -> str:
+    return json.dumps(data, sort_keys=True, default=str)

@@ -4,7 +4,7 @@ import fnmatch
 import os
 import re
 import shutil
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from codex_discussion_mcp.codex.home import codex_home
@@ -13,6 +13,7 @@ from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.install import launcher
 from codex_discussion_mcp.install.config_file import ConfigFile, UnsafeError
 from codex_discussion_mcp.install.hosts import Host
+from codex_discussion_mcp.server import compat, tools
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.wire import Json
 
@@ -33,16 +34,17 @@ _SECRET_VARIABLES = (  # Passed by name only. A proxy's address may hold a passw
     *("DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"),  # A keyring's, which change with each login.
 )
 _VARIABLE = re.compile(r"[A-Z][A-Z0-9]*_[A-Z0-9_]+")
-_ADDING = {"--deny-read", "--allow-read", "--pass-env"}
-_FLAGS = {name: "--" + name.replace("_", "-") for name in asdict(Settings())}
+FLAGS = {name: "--" + name.replace("_", "-") for name in asdict(Settings())}
 
 
-def make_entry(host: Host, settings: Settings, project: Path | None, auto_approve: bool) -> Json:
+def make_entry(host: Host, options: Json, project: Path | None, auto_approve: bool) -> Json:
+    """`options` are the flags that were given, under their names in `Settings`."""
+    settings, options = Settings(**options), dict(options)
     if project and not host.starts_in_project:
-        settings = replace(settings, cwd=project)
-    if named := settings.codex_command:
-        settings = replace(settings, codex_command=_absolute(named))
-    command, *arguments = [*launcher.command(), *_options(settings)]
+        options["cwd"] = project
+    if settings.codex_command:
+        options["codex_command"] = _absolute(settings.codex_command)
+    command, *arguments = [*launcher.command(), *_options(options)]
     env = {"PATH": _search_path()}
     env |= {n: os.path.abspath(os.environ[n]) for n in _PATH_VARIABLES if os.environ.get(n)}
     if named := os.environ.get(PATH_VARIABLE):
@@ -50,60 +52,23 @@ def make_entry(host: Host, settings: Settings, project: Path | None, auto_approv
     _require_literal(host, [command, *arguments, *env.values()])
 
     entry = host.defaults | {"command": command, "args": arguments, "env": env}
-    if host.page_bytes and settings.page_bytes == Settings.page_bytes:
-        arguments.append(_page_option(host))
     passed = [name for glob in settings.pass_env for name in fnmatch.filter(os.environ, glob)]
     secrets = list(dict.fromkeys([*_SECRET_VARIABLES, *_provider_variables(), *passed]))
     if host.forwarding_key:
         entry[host.forwarding_key] = secrets
     elif host.reference:
         env |= {name: host.reference % name for name in secrets if name in os.environ}
+    if auto_approve and host.approval_list:
+        entry[host.approval_list] = list(compat.TOOLS if settings.compat else tools.TOOLS)
     return entry | (host.approval if auto_approve else {})
 
 
-def merge(host: Host, old: Json, new: Json) -> Json:
-    """Installing again must not undo what the user set, least of all a --deny-read."""
-    old_env, old_arguments = old.get("env") or {}, old.get("args") or []
-    if not isinstance(old_env, dict) or not isinstance(old_arguments, list):
-        raise UnsafeError("The entry that is there has a malformed `env` or `args`.")
-    merged = old | new | {key: old[key] for key in host.defaults if key in old}
-    references = {name for name, value in new["env"].items() if value.startswith("${")}
-    merged["env"] = old_env | new["env"] | {n: old_env[n] for n in references & old_env.keys()}
-    folders = f"{new['env']['PATH']}:{old_env.get('PATH', '')}".split(":")
-    merged["env"]["PATH"] = ":".join(dict.fromkeys(filter(None, folders)))
-    if (key := host.forwarding_key) and isinstance(old.get(key), list):
-        merged[key] = old[key] + [name for name in new[key] if name not in old[key]]
-    kept, given = _by_flag(old_arguments), _by_flag(new["args"])
-    if given.get("--page-bytes") == [_page_option(host)] and "--page-bytes" in kept:
-        del given["--page-bytes"]
-    for flag in _ADDING & kept.keys() & given.keys():
-        given[flag] = kept[flag] + [word for word in given[flag] if word not in kept[flag]]
-    merged["args"] = [word for words in (kept | given).values() for word in words]
-    return merged
-
-
-def _page_option(host: Host) -> str:
-    return f"--page-bytes={host.page_bytes}"
-
-
-def _options(settings: Settings) -> list[str]:
-    options = []
-    for name, value in asdict(settings).items():
-        if value != getattr(Settings, name):
-            values = value if isinstance(value, list) else [value]
-            options += [_FLAGS[name] if v is True else f"{_FLAGS[name]}={v}" for v in values]
-    return options
-
-
-def _by_flag(arguments: list[str]) -> dict[str, list[str]]:
-    """What comes before our first flag belongs to the launcher, and is filed under ""."""
-    groups: dict[str, list[str]] = {"": []}
-    flag = ""
-    for word in map(str, arguments):
-        if (name := word.partition("=")[0]) in _FLAGS.values():
-            flag = name
-        groups.setdefault(flag, []).append(word)
-    return groups
+def _options(given: Json) -> list[str]:
+    return [
+        FLAGS[name] if each is True else f"{FLAGS[name]}={each}"
+        for name, value in given.items()
+        for each in (value if isinstance(value, list) else [value])
+    ]
 
 
 def _absolute(command: str) -> str:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from codex_discussion_mcp.codex.home import codex_home
-from codex_discussion_mcp.server.tools import TOOLS
 from codex_discussion_mcp.wire import Json
 
 STDIO = {"type": "stdio"}
@@ -20,6 +19,8 @@ class Host:
     table: str = "mcpServers"
     defaults: Json = field(default_factory=dict)
     approval: Json = field(default_factory=dict)
+    approval_list: str | None = None  # The key under which each tool is named.
+    approval_note: str | None = None
     refuses_silently: bool = False
     page_bytes: int | None = None
     starts_in_project: bool = True
@@ -45,7 +46,8 @@ def known_hosts() -> dict[str, Host]:
             "Kiro",
             home / ".kiro/settings/mcp.json",
             ".kiro/settings/mcp.json",
-            approval={"autoApprove": list(TOOLS)},
+            approval_list="autoApprove",
+            approval_note="Kiro CLI ignores autoApprove: add @{name} to your agent's allowedTools.",
             reference="${%s}",
         ),
         "antigravity": Host(

@@ -1,14 +1,19 @@
 """The command that starts this very installation again, from a host with a bare PATH."""
 
+import asyncio
 import json
 import os
 import subprocess
 import sys
 from importlib import metadata, util
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import codex_discussion_mcp
 from codex_discussion_mcp import COMMAND
+from codex_discussion_mcp.git.command import Git
+from codex_discussion_mcp.git.layout import root_of
+from codex_discussion_mcp.install.receipt import state_folder
 
 
 def command() -> list[str]:
@@ -28,8 +33,7 @@ def keep_from_garbage_collection() -> None:
     if not sys.prefix.startswith("/nix/store/"):
         return
     package = Path(*Path(sys.prefix).parts[:4])
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    root = state / COMMAND / package.name
+    root = state_folder() / package.name
     pin = ["nix-store", "--realise", str(package), "--indirect", "--add-root", str(root)]
     try:
         subprocess.run(pin, check=True, stdout=subprocess.DEVNULL)
@@ -43,6 +47,16 @@ def _source() -> str:
     match origin:
         case {"url": url, "vcs_info": {"vcs": vcs, "commit_id": commit}}:
             return f"{COMMAND}{extra} @ {vcs}+{url}@{commit}"
+        case {"url": url, "dir_info": _} if commit := _head_of(Path(unquote(urlsplit(url).path))):
+            return f"{COMMAND}{extra} @ git+{url}@{commit}"
         case {"url": url}:
             return f"{COMMAND}{extra} @ {url}"
     return f"{COMMAND}{extra}=={codex_discussion_mcp.__version__}"
+
+
+def _head_of(clone: Path) -> str | None:
+    """Unpinned, the host would run whatever uv has cached for that folder."""
+    if root_of(clone) != clone or not (commit := asyncio.run(Git(clone).commit("HEAD"))):
+        return None
+    print(f"The entry runs commit {commit[:12]}, without uncommitted edits.", file=sys.stderr)
+    return commit

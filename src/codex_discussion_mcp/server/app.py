@@ -19,8 +19,8 @@ from codex_discussion_mcp.api.entry import Api, open_api
 from codex_discussion_mcp.api.results import Activity, Failure, Problem, Result
 from codex_discussion_mcp.api.waiting import Caller
 from codex_discussion_mcp.errors import invalid, reportable
-from codex_discussion_mcp.server import stdin
-from codex_discussion_mcp.server.tools import INSTRUCTIONS, TOOLS, Tool
+from codex_discussion_mcp.server import compat, stdin, tools
+from codex_discussion_mcp.server.tools import Tool
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.signals import on_stop_signal
 
@@ -32,7 +32,7 @@ HEARTBEAT_SECONDS = 10  # Some hosts give up on a call that sends no progress.
 async def serve(settings: Settings) -> NoReturn:
     stop = asyncio.Event()
     on_stop_signal(stop.set)
-    async with open_api(settings, serving=True) as api:
+    async with open_api(settings, keeps_spare=True) as api:
         serving = asyncio.create_task(_run(_server(api, settings), stop))
         serving.add_done_callback(lambda _: stop.set())
         await stop.wait()
@@ -65,35 +65,42 @@ def _too_long(line: wire.Oversized) -> SessionMessage:
 
 
 def _server(api: Api, settings: Settings) -> Server[Any]:
+    table = compat.TOOLS if settings.compat else tools.TOOLS
+
     async def list_tools(context: object, params: object) -> types.ListToolsResult:
-        described = [_describe(name, tool, settings) for name, tool in TOOLS.items()]
+        described = [_describe(name, tool, settings) for name, tool in table.items()]
         return types.ListToolsResult(tools=described)
 
     async def call_tool(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        result: Result
         try:
-            if not (tool := TOOLS.get(params.name)):
-                names = ", ".join(TOOLS)
+            if not (tool := table.get(params.name)):
+                names = ", ".join(table)
                 raise invalid(f"Unknown tool {params.name[:60]!r}. The tools are: {names}.")
             request = tool.arguments.parse(params.arguments or {})
-            result = await tool.run(api, request, _caller(context))
+            return _reply(await tool.run(api, request, _caller(context)))
         except Exception as error:
-            result = Failure(error=Problem.of(reportable(error)))
-        content = result.as_json()
-        return types.CallToolResult(
-            content=[types.TextContent(text=wire.encode(content).decode())],
-            structured_content=content,
-            is_error=isinstance(result, Failure),
-        )
+            failure = Failure(error=Problem.of(reportable(error)))
+            return _reply(compat.refusal(failure) if settings.compat else failure)
 
     return Server(
         SERVER_NAME,
         version=__version__,
-        instructions=INSTRUCTIONS,
+        instructions=compat.INSTRUCTIONS if settings.compat else tools.INSTRUCTIONS,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
+    )
+
+
+def _reply(result: Result) -> types.CallToolResult:
+    content = result.as_json()
+    if isinstance(result, compat.Said):
+        text, is_error = result.content, result.is_error
+    else:
+        text, is_error = wire.encode(content).decode(), isinstance(result, Failure)
+    return types.CallToolResult(
+        content=[types.TextContent(text=text)], structured_content=content, is_error=is_error
     )
 
 
@@ -120,6 +127,7 @@ def _describe(name: str, tool: Tool, settings: Settings) -> types.Tool:
         title=tool.title,
         description=tool.description,
         input_schema=tool.arguments.input_schema(),
+        output_schema=tool.output_schema,
         annotations=types.ToolAnnotations(
             title=tool.title,
             read_only_hint=tool.hints.read_only or settings.declare_read_only,

@@ -9,11 +9,12 @@ from codex_discussion_mcp.api.arguments import Arguments
 from codex_discussion_mcp.api.entry import Api
 from codex_discussion_mcp.api.results import Result
 from codex_discussion_mcp.api.waiting import Caller
+from codex_discussion_mcp.wire import Json
 
 INSTRUCTIONS = """\
 Get an independent second opinion from OpenAI Codex on a design, bug or change. Codex reads the \
-project and can change nothing. Call discussion_start (or discussion_review), then discussion_wait \
-for the answer, and discussion_reply to argue.
+project and can change nothing. Call discussion_start or discussion_review with wait: true \
+(or discussion_wait after), and discussion_reply to argue.
 
 Codex cannot see your conversation: put the goal, constraints, relevant paths and your own view in \
 the message. Turns use the user's Codex quota and can take minutes. Only status "completed" is a \
@@ -41,14 +42,15 @@ class Tool:
     hints: Hints
     arguments: type[Arguments]
     run: Callable[[Api, Any, Caller], Awaitable[Result]]
+    output_schema: Json | None = None
 
 
 TOOLS = {
     "discussion_start": Tool(
         "Start a discussion with Codex",
         "Ask Codex for a second opinion in a new discussion. Codex can read the project but not "
-        "your conversation, so the message must carry the context. Returns at once, without the "
-        "answer: call discussion_wait next.",
+        "your conversation, so the message must carry the context. Pass wait: true to get the "
+        "answer in this call.",
         TAKES_A_TURN,
         requests.Start,
         Api.start,
@@ -66,8 +68,8 @@ TOOLS = {
     "discussion_reply": Tool(
         "Reply to Codex",
         "Continue a discussion, also one from an earlier session: object, add evidence or ask "
-        "more. Codex remembers the earlier turns. One turn runs at a time. Returns at once, "
-        "without the answer: call discussion_wait next.",
+        "more. Codex remembers the earlier turns. One turn runs at a time. Pass wait: true "
+        "to get the answer in this call.",
         TAKES_A_TURN,
         requests.Reply,
         Api.reply,
@@ -76,8 +78,8 @@ TOOLS = {
         "Get a code review from Codex",
         "Have Codex review a git change. Give at most one of base, commit, staged and range; with "
         "none, the uncommitted changes. The ended turn has review.verdict and findings with ids. "
-        "Check each, then call again with discussionId and dismiss. Returns at once: call "
-        "discussion_wait next.",
+        "Check each, then call again with discussionId and dismiss. Pass wait: true to get "
+        "the findings in this call.",
         TAKES_A_TURN,
         requests.Review,
         Api.review,
@@ -93,8 +95,8 @@ TOOLS = {
     ),
     "discussion_read": Tool(
         "Read a turn",
-        "Read a turn's status and transcript: your message, Codex's messages and one line for "
-        "each command. Long messages come in chunks with one id and a rising textOffset; follow "
+        "Read one turn, or with allTurns all: your messages, Codex's, and one line for each "
+        "command. Long messages come in chunks with one id and a rising textOffset; follow "
         "nextCursor until it is null. For just the answer, use discussion_wait.",
         READS_LOCALLY,
         requests.Read,
@@ -110,8 +112,8 @@ TOOLS = {
     ),
     "discussions_list": Tool(
         "List discussions",
-        "Find earlier discussions to resume or read, newest first. The user's other Codex threads "
-        "are left out.",
+        "Find earlier discussions to resume or read, newest first, by words in any message. The "
+        "user's other Codex threads are left out.",
         READS_LOCALLY,
         requests.ListDiscussions,
         Api.discussions,

@@ -29,8 +29,8 @@ WARNING_BYTES = 300
 _THINKING = "Waiting for the model"
 _UNRECORDED = DiscussionError(
     "CONNECTION_LOST",
-    "This stored turn has no recorded end: its process died, or it is still running in another "
-    "one. Nothing was run again. Read it later, or reply to continue.",
+    "This stored turn has no recorded end: its process died. Nothing was run again. Reply to "
+    "continue.",
     kind="unrecorded",
 )
 
@@ -60,6 +60,7 @@ class Turn(Observable):
         self.reach: Reach | None = None  # That under which it ran, if it ran here.
         self.round: Round | None = None  # If it is a review.
         self.is_old_review = False
+        self.is_elsewhere = False  # Then it is a glimpse, which no event will update.
         self.has_copy = False
         self.patch: str | None = None
         self.end: End | None = None

@@ -1,0 +1,145 @@
+"""The two tools of the removed `codex mcp-server`, as thin adapters. Our isolation holds."""
+
+import json
+import math
+import os
+from dataclasses import replace
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field, WithJsonSchema
+
+from codex_discussion_mcp.api import requests
+from codex_discussion_mcp.api.arguments import Arguments, Name, Text
+from codex_discussion_mcp.api.entry import Api, Begun
+from codex_discussion_mcp.api.results import Answer, Failure, Result, Waited
+from codex_discussion_mcp.api.waiting import Caller
+from codex_discussion_mcp.codex.requests import Customs
+from codex_discussion_mcp.errors import invalid
+from codex_discussion_mcp.server.tools import TAKES_A_TURN, Tool
+from codex_discussion_mcp.wire import Json, encode
+
+INSTRUCTIONS = """\
+Ask OpenAI Codex with `codex`, and go on with `codex-reply`. It reads the project and can change \
+nothing. It cannot see your conversation, so the prompt must carry the context."""
+MAX_CUSTOMS_BYTES = 60_000
+_PASSED_ON = ("model_reasoning_summary", "model_verbosity", "service_tier", "compact_prompt")
+_FROM_TEXT = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
+
+
+class Ask(Arguments):
+    prompt: Text = Field(description="The question, with its context.")
+    model: Name | None = Field(None, description="Default: as in Codex's config.")
+    cwd: str = Field(".", description="The project. May be relative to the server's folder.")
+    sandbox: Name = Field("read-only", description="Only `read-only`.")
+    approval_policy: Name | None = Field(
+        None, alias="approval-policy", description="Any. Every request for approval is declined."
+    )
+    config: Annotated[Json, _FROM_TEXT, WithJsonSchema({"type": "object"})] = Field(
+        {}, description=f"May set model, model_reasoning_effort, {', '.join(_PASSED_ON)}."
+    )
+    developer_instructions: Text | None = Field(
+        None, alias="developer-instructions", description="Sent in the developer's role."
+    )
+    base_instructions: Text | None = Field(
+        None, alias="base-instructions", description="Replaces Codex's own instructions."
+    )
+    compact_prompt: Text | None = Field(
+        None, alias="compact-prompt", description="Used when the context is summarised."
+    )
+    profile: Name | None = Field(None, description="Not supported. Give model and config.")
+
+
+class GoOn(Arguments):
+    prompt: Text = Field(description="The next message.")
+    thread_id: Name | None = Field(None, description="From `codex`. Required.")
+    conversation_id: Name | None = Field(None, description="The older name of threadId.")
+
+
+class Said(Result):
+    """Its text block is `content` alone."""
+
+    thread_id: str
+    content: str
+    warnings: list[str] = []
+    is_error: bool = Field(default=False, exclude=True)
+
+
+async def _ask(api: Api, ask: Ask, caller: Caller) -> Said:
+    config = dict(ask.config)
+    for name, mode in ("sandbox", ask.sandbox), ("sandbox_mode", config.pop("sandbox_mode", None)):
+        if mode not in (None, "read-only"):
+            raise invalid(f"{name}: {mode!r} is refused. This server runs Codex read-only.")
+    if ask.profile:
+        raise invalid(f"profile: {ask.profile!r} cannot be honoured. Give model and config.")
+    config.pop("approval_policy", None)
+    start = {
+        "message": ask.prompt,
+        "model": config.pop("model", None),
+        "effort": config.pop("model_reasoning_effort", None),
+        "cwd": str(api.settings.project() / os.path.expanduser(ask.cwd)),
+        "wait": True,
+    } | ({"model": ask.model} if ask.model else {})
+    if refused := [key[:60] for key in config if key not in _PASSED_ON]:
+        raise invalid(f"config: {', '.join(refused[:5])} cannot be honoured. Leave it out.")
+    customs = Customs(
+        developer_instructions=ask.developer_instructions,
+        base_instructions=ask.base_instructions,
+        config=config | ({"compact_prompt": ask.compact_prompt} if ask.compact_prompt else {}),
+    )
+    if len(encode(customs.model_dump())) > MAX_CUSTOMS_BYTES:
+        raise invalid(
+            f"The instructions are over {MAX_CUSTOMS_BYTES:,} bytes. Move some to prompt."
+        )
+    return _said(await api.start(requests.Start.parse(start), _patient(caller), customs))
+
+
+async def _go_on(api: Api, go_on: GoOn, caller: Caller) -> Said:
+    if not (thread_id := go_on.thread_id or go_on.conversation_id):
+        raise invalid("threadId is required.")
+    reply = requests.Reply.parse({"discussionId": thread_id, "message": go_on.prompt, "wait": True})
+    return _said(await api.reply(reply, _patient(caller)))
+
+
+def _patient(caller: Caller) -> Caller:
+    return replace(caller, patience=math.inf, takes_pages=False)
+
+
+def _said(begun: Begun) -> Said:
+    assert isinstance(begun, Waited), "it was begun with `wait`"
+    (result,) = begun.results
+    assert isinstance(result, Answer), "a wait without a timeout sees the end"
+    said = Said(thread_id=result.discussion_id, content=result.answer, warnings=result.warnings)
+    if result.status != "completed":
+        return said.but(content=f"{result.ending}\n\n{result.answer}".strip(), is_error=True)
+    return said if result.answer else said.but(content=" ".join(result.warnings), is_error=True)
+
+
+def refusal(failure: Failure) -> Said:
+    error = failure.error
+    thread_id = getattr(error, "discussionId", "")
+    return Said(thread_id=thread_id, content=f"{error.code}: {error.message}", is_error=True)
+
+
+_OUTPUT = {
+    "type": "object",
+    "properties": {"threadId": {"type": "string"}, "content": {"type": "string"}},
+    "required": ["threadId", "content"],
+}
+TOOLS = {
+    "codex": Tool(
+        "Codex",
+        "Ask Codex, in a new read-only session. Blocks until it has answered.",
+        TAKES_A_TURN,
+        Ask,
+        _ask,
+        _OUTPUT,
+    ),
+    "codex-reply": Tool(
+        "Codex Reply",
+        "Continue a session, also one from an earlier day. Blocks until Codex has answered.",
+        TAKES_A_TURN,
+        GoOn,
+        _go_on,
+        _OUTPUT,
+    ),
+}

@@ -7,6 +7,7 @@ from typing import Any
 
 Json = dict[str, Any]
 
+MAX_MESSAGE_CHARACTERS = 1_000_000  # Codex takes 2**20, which leaves room for our wrapping.
 EDGE_BYTES = 512
 _ESCAPE = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(?P<lone>\\ud[89a-f]\w\w)", re.IGNORECASE)
 

@@ -14,6 +14,7 @@ _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     [
         "forked",
+        "codex_discussion_mcp.server.calls",
         "pytest",  # Each fork imports the main module anew.
         *(
             f"codex_discussion_mcp.commands.{name}"

@@ -6,11 +6,12 @@ import subprocess
 import pytest
 
 from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.folders import copies_folder
 from codex_discussion_mcp.review.target import INDEX, WORKING_TREE
 from codex_discussion_mcp.scratch import inventory
 from codex_discussion_mcp.scratch.bench import open_bench
 from codex_discussion_mcp.scratch.patch import patch_of
-from codex_discussion_mcp.scratch.space import copies_folder, own_folder, sweep
+from codex_discussion_mcp.scratch.space import own_folder, sweep
 from reaches import reach_of
 from traps import contents, write
 
@@ -117,3 +118,23 @@ async def test_a_sweep_takes_only_what_no_server_holds():
         write(copies_folder() / "left/0/project/a", "")
         await sweep()
         assert list(copies_folder().iterdir()) == [held]
+
+
+async def test_a_new_copy_keeps_nothing_of_the_one_before(user):
+    for name in ("same", "edited", "mode", "linked", "folder/a"):
+        write(user.project / name, "old")
+    original = contents(user.project)
+    async with open_bench(await reach_of(user.project), WORKING_TREE) as bench:
+        spent = (await bench.new_copy()).root
+        expected = contents(spent)
+        write(spent / "edited", "new")
+        write(spent / "added", "")
+        (spent / "mode").chmod(0o755)
+        (spent / "linked").unlink()
+        (spent / "linked").hardlink_to(spent / "same")
+        (spent / "folder").rename(spent / "aside")
+        (spent / "folder").symlink_to(user.project / "folder")
+        root = (await bench.new_copy()).root
+        assert (contents(root), spent.exists()) == (expected, False)
+        assert (os.access(root / "mode", os.X_OK), (root / "same").stat().st_nlink) == (False, 1)
+    assert contents(user.project) == original

@@ -12,6 +12,7 @@ LAYERS = [
         "settings",
         "changes",
         "stamps",
+        "folders",
         "signals",
         "timing",
         "errors",

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from codex_discussion_mcp.access.policy import PROJECT_FILE, user_file
+from codex_discussion_mcp.access.policy import PROJECT_FILE
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.folders import user_policy_file
 from reaches import reach_of
 from traps import write
 
@@ -65,7 +66,7 @@ async def test_allow_read_frees_by_name_and_never_a_denial(user):
 
 
 async def test_all_sources_add_up_and_the_narrowest_wins(user, git):
-    write(user_file(), '\ufeffdeny_read = "a"\r\ncommands = true\r\nread_scope = "disk"\r\n')
+    write(user_policy_file(), '\ufeffdeny_read = "a"\r\ncommands = true\r\nread_scope = "disk"\r\n')
     write(user.project / PROJECT_FILE, 'deny_read = ["b"]\ncommands = false')
     write(user.project / "app" / PROJECT_FILE, 'read_scope = "project"')
     profiles = {

@@ -65,18 +65,18 @@ CROWD = 50  # So many secrets in one folder hide the folder: each entry slows ev
 
 def credential_stores(codex_home: Path) -> Iterator[Path]:
     """Those that exist, with the links in them, which dotfile managers make."""
-    home = Path.home()
-    paths = [home / name for name in (*_IN_HOME, *SHELL_FILES)]
-    paths += [codex_home / name for name in _IN_CODEX_HOME]
+    home = os.path.expanduser("~")  # As strings: pathlib would cost each turn several ms.
+    paths = [f"{home}/{name}" for name in (*_IN_HOME, *SHELL_FILES)]
+    paths += [f"{codex_home}/{name}" for name in _IN_CODEX_HOME]
     for prefix, variable in _MOVED_FOLDERS.items():
         if moved := os.environ.get(variable):
-            paths += [Path(moved, n[len(prefix) :]) for n in _IN_HOME if n.startswith(prefix)]
+            paths += [f"{moved}/{n[len(prefix) :]}" for n in _IN_HOME if n.startswith(prefix)]
     for variable in _NAMED_STORES:
-        paths += map(Path, filter(os.path.isabs, os.environ.get(variable, "").split(os.pathsep)))
-    for path in paths:
-        if os.path.isfile(path):  # A history is often a link to /dev/null.
+        paths += filter(os.path.isabs, os.environ.get(variable, "").split(os.pathsep))
+    for path in map(Path, filter(os.path.exists, paths)):
+        if path.is_file():  # A history is often a link to /dev/null.
             yield path
-        elif os.path.isdir(path):
+        elif path.is_dir():
             yield path
             inside = Walk(path, lambda _: False, max_depth=1)
             yield from (Path(e.path) for e in inside if e.is_symlink() and os.path.isfile(e.path))

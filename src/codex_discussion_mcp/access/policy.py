@@ -13,6 +13,7 @@ from codex_discussion_mcp.access.syntax import check_pattern
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.home import managed_denials
 from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.folders import user_policy_file
 from codex_discussion_mcp.settings import Settings
 
 PROJECT_FILE = ".codex-discussion.toml"
@@ -50,13 +51,11 @@ class Policy:
         return next((line for line in self.of(key) if line.value == _NARROWING[key]), None)
 
 
-def user_file() -> Path:
-    folder = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
-    return Path(folder, "codex-discussion/policy.toml")
-
-
 def load_policy(settings: Settings, config: Config, root: Path, project: Path) -> Policy:
-    lines = [*_from_flags(settings), *_lines(read_file(user_file()), str(user_file()))]
+    lines = [
+        *_from_flags(settings),
+        *_lines(read_file(user_policy_file()), str(user_policy_file())),
+    ]
     for folder in reversed([project, *project.parents]):
         if folder.is_relative_to(root):
             lines += _from_project(folder / PROJECT_FILE)
@@ -100,7 +99,9 @@ def _from_project(path: Path) -> Iterator[Line]:
     values = read_file(path)
     for key, value in values.items():
         if key != "deny_read" and (key, value) not in _NARROWING.items():
-            raise _invalid(path, f"{key}: a project can only narrow. Set it in {user_file()}")
+            raise _invalid(
+                path, f"{key}: a project can only narrow. Set it in {user_policy_file()}"
+            )
     return _lines(values, str(path), path.parent)
 
 

@@ -52,7 +52,9 @@ async def resolve_reach(
     variables = command_variables(await shell.variables(), config, passed) | hook_index(root)
     programs = [installation(program) for program in codex.programs]
     variables["PATH"] = ":".join([variables.get("PATH", os.defpath), *_helpers(programs)])
-    needed = [*git_folders(root), *programs, codex.home / "skills", *toolchains(variables)]
+    needed = []
+    if policy.narrowed("read_scope"):
+        needed = [*git_folders(root), *programs, codex.home / "skills", *toolchains(variables)]
     return Reach(
         project,
         root,
@@ -66,7 +68,7 @@ async def resolve_reach(
             for piece in rule.around(hidden & _above([rule.folder / "_", *found[rule]]))
         ),
         allowed=tuple(sorted(allowed)),
-        needed=_grants(needed) if policy.narrowed("read_scope") else (),
+        needed=_grants(needed),
         variables=variables,
         warnings=(*_unset_variables(policy), *[_TOO_LARGE] * (not is_whole)),
         unmatched=tuple(str(k.value) for k, v in rules.items() if not any(map(found.get, v))),
@@ -102,8 +104,9 @@ def _helpers(programs: list[Path]) -> list[str]:
 
 
 def _grants(needed: list[Path]) -> tuple[Path, ...]:
-    everything = {Path.home().resolve(), *Path.home().resolve().parents}
-    return tuple(sorted(outermost(_resolved(needed) - everything)))
+    """PATH may name the home folder itself."""
+    narrow = {path for path in _resolved(needed) if not Path.home().resolve().is_relative_to(path)}
+    return tuple(sorted(outermost(narrow)))
 
 
 def _unset_variables(policy: Policy) -> Iterator[str]:

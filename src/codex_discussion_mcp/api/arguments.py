@@ -20,10 +20,9 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import ErrorDetails, core_schema
 
 from codex_discussion_mcp.api.answer_schema import parse_schema
-from codex_discussion_mcp.codex.requests import MAX_MESSAGE_CHARACTERS
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.settings import existing_folder
-from codex_discussion_mcp.wire import Json, brief
+from codex_discussion_mcp.wire import MAX_MESSAGE_CHARACTERS, Json, brief
 
 _HOST_EXTRAS = {"wait_for_previous"}  # Gemini CLI adds it to every call.
 

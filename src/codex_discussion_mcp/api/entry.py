@@ -11,6 +11,7 @@ from codex_discussion_mcp.api.budget import Budget
 from codex_discussion_mcp.api.checkup import Doctor
 from codex_discussion_mcp.api.fitting import fit
 from codex_discussion_mcp.api.lookups import list_discussions, list_models, whole_discussion
+from codex_discussion_mcp.api.orders import order_of
 from codex_discussion_mcp.api.paging import Pager
 from codex_discussion_mcp.api.recheck import fitted, recheck
 from codex_discussion_mcp.api.waiting import Caller, until_done, until_ended, until_news
@@ -85,19 +86,19 @@ class Api:
         source = Source(
             request.fork_from, forks, request.fork_turn_id, cwd, request.explore, customs
         )
-        turn = await self._registry.start(source, replace(request.order(), title=request.title))
+        turn = await self._registry.start(source, order_of(request))
         return await self._begun(turn, request, caller, is_new=True)
 
     async def reply(self, request: requests.Reply, caller: Caller) -> Begun:
-        turn = await self._registry.reply(request.discussion_id, request.order(steer=request.steer))
+        turn = await self._registry.reply(request.discussion_id, order_of(request))
         return await self._begun(turn, request, caller, is_new=False)
 
     async def review(self, request: requests.Review, caller: Caller) -> Begun:
         if request.discussion_id:
-            turn = await self._registry.reply(request.discussion_id, request.order())
+            turn = await self._registry.reply(request.discussion_id, order_of(request))
         else:
             source = Source(cwd=self.settings.project(request.cwd))
-            turn = await self._registry.start(source, request.order())
+            turn = await self._registry.start(source, order_of(request))
         return await self._begun(turn, request, caller, is_new=not request.discussion_id)
 
     async def cancel(self, request: requests.Cancel, caller: Caller) -> results.Summary:

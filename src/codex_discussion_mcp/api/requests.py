@@ -1,8 +1,5 @@
 """What callers can ask. The fields are the tools' arguments, described for a host's model."""
 
-import re
-import time
-from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -17,11 +14,6 @@ from codex_discussion_mcp.api.arguments import (
     Strings,
     Text,
 )
-from codex_discussion_mcp.codex.requests import Prompt
-from codex_discussion_mcp.discussion.orders import Order
-from codex_discussion_mcp.review.briefing import ReviewOrder
-from codex_discussion_mcp.review.target import Target
-from codex_discussion_mcp.turn.selection import Choice
 
 DiscussionId = Annotated[
     Key, Field(description="From discussion_start, discussion_review or discussions_list.")
@@ -46,10 +38,6 @@ class TurnRequest(Arguments):
     )
     wait: bool = Field(False, description="true: wait, and return what discussion_wait would.")
 
-    def _order(self, prompt: Prompt) -> Order:
-        deadline = self.deadline_ms and time.monotonic() + self.deadline_ms / 1000
-        return Order(prompt, Choice(self.model, self.effort), deadline)
-
 
 class Message(TurnRequest):
     message: Text = Field(description="What to say, with its context. 1 to 1,000,000 characters.")
@@ -67,10 +55,6 @@ class Message(TurnRequest):
         description="Give this turn a throw-away, writable copy in which to run tests and try "
         "edits. The result has its patch.",
     )
-
-    def order(self, *, steer: bool = False) -> Order:
-        prompt = Prompt(self.message, self.images, self.answer_schema)
-        return replace(self._order(prompt), files=self.files, steer=steer, scratch=self.scratch)
 
 
 class Start(Message):
@@ -130,12 +114,6 @@ class Review(TurnRequest):
         if self.dismiss and not self.discussion_id:
             raise ValueError("dismiss needs discussionId, the review that has those findings.")
         return self
-
-    def order(self) -> Order:
-        target = Target.model_validate(self, from_attributes=True)
-        dismiss = re.findall(r"[^\s,]+", " ".join(self.dismiss).upper())
-        review = ReviewOrder(target, dismiss, self.prove)
-        return replace(self._order(Prompt("")), title=self.title, review=review, scratch=self.prove)
 
 
 class OneDiscussion(Arguments):

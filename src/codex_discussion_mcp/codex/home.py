@@ -11,14 +11,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from codex_discussion_mcp.codex.rpc import MALFORMED
+from codex_discussion_mcp.folders import named_by
 
-_MESSAGE = re.compile(rb'"item":\{"type":"(User|Agent)Message"')
+_MESSAGE = re.compile(rb'"item":(\{"type":"(?:User|Agent)Message".*)')
+_DECODER = json.JSONDecoder()
 _SYSTEM = Path("/etc/codex")
 _LOST_IMAGE = (b"image content omitted", b"could not read the local image")
 
 
 def codex_home() -> Path:
-    return Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex").absolute()
+    return named_by("CODEX_HOME", Path.home() / ".codex")
 
 
 def settings_files(home: Path) -> list[Path]:
@@ -42,10 +44,14 @@ def managed_denials() -> list[str]:
     return []
 
 
+def is_packaged(program: Path) -> bool:
+    """Whether it is the real Codex, in the layout in which OpenAI ships it."""
+    return (program.parent.parent / "codex-package.json").exists()
+
+
 def installation(program: Path) -> Path:
     """The folder with a Codex and its helpers."""
-    is_package = (program.parent.parent / "codex-package.json").exists()
-    return program.parent.parent if is_package else program.parent
+    return program.parent.parent if is_packaged(program) else program.parent
 
 
 def stored_token(home: Path) -> str | None:
@@ -101,10 +107,9 @@ def messages_in(rollout: Path | None) -> Iterator[str]:
     """What the caller and the model said. Asking Codex for each thread's would take minutes."""
     if not rollout or rollout.suffix != ".jsonl":
         raise FileNotFoundError(rollout)
-    with rollout.open("rb", buffering=2**18) as file:
-        for line in file:
-            if _MESSAGE.search(line, 0, 400):
-                with suppress(*MALFORMED):
-                    parts = json.loads(line)["payload"]["item"]["content"]
-                    texts = (part.get("text", "") for part in parts)
-                    yield from (text for text in texts if not text.startswith("<review>"))
+    data = rollout.read_bytes()
+    for found in _MESSAGE.finditer(data):
+        with suppress(*MALFORMED):
+            message = _DECODER.raw_decode(found[1].decode())[0]
+            texts = (part.get("text", "") for part in message["content"])
+            yield from (text for text in texts if not text.startswith("<review>"))

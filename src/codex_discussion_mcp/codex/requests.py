@@ -7,8 +7,6 @@ from typing import Self
 from codex_discussion_mcp.codex.values import Value
 from codex_discussion_mcp.wire import Json
 
-MAX_MESSAGE_CHARACTERS = 1_000_000  # Codex takes 2**20, which leaves room for our wrapping.
-
 
 @dataclass(frozen=True)
 class Origin:

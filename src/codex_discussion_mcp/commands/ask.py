@@ -10,12 +10,11 @@ from pathlib import Path
 from codex_discussion_mcp import COMMAND
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.results import Failure, Problem, Waited
-from codex_discussion_mcp.codex.requests import MAX_MESSAGE_CHARACTERS
 from codex_discussion_mcp.commands import terminal
 from codex_discussion_mcp.commands.terminal import Terminal
 from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.settings import Settings
-from codex_discussion_mcp.wire import Json
+from codex_discussion_mcp.wire import MAX_MESSAGE_CHARACTERS, Json
 
 
 def main(settings: Settings, arguments: Namespace) -> int:

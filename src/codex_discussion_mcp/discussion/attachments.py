@@ -11,9 +11,9 @@ from typing import BinaryIO
 
 from codex_discussion_mcp.access.reach import Reach
 from codex_discussion_mcp.access.reading import open_regular
-from codex_discussion_mcp.codex.requests import MAX_MESSAGE_CHARACTERS, Prompt
+from codex_discussion_mcp.codex.requests import Prompt
 from codex_discussion_mcp.errors import invalid
-from codex_discussion_mcp.wire import brief
+from codex_discussion_mcp.wire import MAX_MESSAGE_CHARACTERS, brief
 
 MAX_IMAGE_BYTES = 20 * 2**20
 _SIGNATURE = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)

@@ -1,6 +1,5 @@
 """Finds our discussions among all of the user's Codex threads."""
 
-import asyncio
 import math
 import re
 import unicodedata
@@ -58,7 +57,6 @@ async def _has_all(codex: Codex, thread: Thread, words: list[str]) -> bool:
     missing = list(words)
     if completes(f"{thread.name or ''} {thread.preview}"):
         return True
-    await asyncio.sleep(0)  # The next line reads a file, and other calls must get their turn.
     try:
         return any(map(completes, messages_in(thread.path)))
     except OSError:  # Codex has compressed it.

@@ -1,11 +1,11 @@
 """Where each host keeps its servers, and what it needs in an entry."""
 
-import os
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from codex_discussion_mcp.codex.home import codex_home
+from codex_discussion_mcp.folders import named_by
 from codex_discussion_mcp.wire import Json
 
 STDIO = {"type": "stdio"}
@@ -32,13 +32,13 @@ class Host:
 
 def known_hosts() -> dict[str, Host]:
     home = Path.home()
-    app_data = _folder("XDG_CONFIG_HOME", home / ".config")
+    app_data = named_by("XDG_CONFIG_HOME", home / ".config")
     if sys.platform == "darwin":
         app_data = home / "Library/Application Support"
     return {
         "claude": Host(
             "Claude Code",
-            _folder("CLAUDE_CONFIG_DIR", home) / ".claude.json",
+            named_by("CLAUDE_CONFIG_DIR", home) / ".claude.json",
             ".mcp.json",
             defaults=STDIO,
         ),
@@ -60,7 +60,7 @@ def known_hosts() -> dict[str, Host]:
         ),
         "gemini": Host(
             "Gemini CLI",
-            _folder("GEMINI_CLI_HOME", home) / ".gemini/settings.json",
+            named_by("GEMINI_CLI_HOME", home) / ".gemini/settings.json",
             ".gemini/settings.json",
             defaults={"timeout": 600_000},
             approval={"trust": True},
@@ -101,8 +101,4 @@ def known_hosts() -> dict[str, Host]:
 
 
 def claude_home() -> Path:
-    return _folder("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
-
-
-def _folder(variable: str, default: Path) -> Path:
-    return Path(os.environ.get(variable) or default)
+    return named_by("CLAUDE_CONFIG_DIR", Path.home() / ".claude")

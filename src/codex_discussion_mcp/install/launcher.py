@@ -11,9 +11,9 @@ from urllib.parse import unquote, urlsplit
 
 import codex_discussion_mcp
 from codex_discussion_mcp import COMMAND
+from codex_discussion_mcp.folders import state_folder
 from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.git.layout import root_of
-from codex_discussion_mcp.install.receipt import state_folder
 
 
 def command() -> list[str]:

@@ -10,11 +10,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from codex_discussion_mcp import COMMAND
-
-
-def state_folder() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", COMMAND)
+from codex_discussion_mcp.folders import state_folder
 
 
 def keep_receipt(path: Path, found: str | None, without_entry: str) -> None:

@@ -4,7 +4,7 @@ import itertools
 import shutil
 import threading
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -14,13 +14,14 @@ from codex_discussion_mcp.changes import together
 from codex_discussion_mcp.codex.isolation import Sandbox
 from codex_discussion_mcp.codex.version import Version
 from codex_discussion_mcp.errors import invalid
+from codex_discussion_mcp.folders import copies_folder
 from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.scratch.dependencies import Overlay
 from codex_discussion_mcp.scratch.history import lend_history, make_empty
 from codex_discussion_mcp.scratch.inventory import Inventory, take_inventory
 from codex_discussion_mcp.scratch.snapshot import Snapshot
-from codex_discussion_mcp.scratch.space import copies_folder, in_thread, own_folder, require_room
+from codex_discussion_mcp.scratch.space import in_thread, own_folder, remove, require_room
 
 
 @dataclass(frozen=True)
@@ -46,14 +47,21 @@ class Bench:
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
     async def new_copy(self) -> Copy:
-        """It goes with the bench, if not before."""
+        """It replaces the one before, in which nothing may be running any more."""
         require_room(self.folder, self.inventory.size)
-        return await in_thread(partial(self._fill, self.folder / str(next(self._numbers))))
+        number, spent = next(self._numbers), self.folder / "spent"
+        with suppress(FileNotFoundError):
+            (self.folder / str(number - 1)).rename(spent)  # To where no sandbox may write.
+        try:
+            return await in_thread(partial(self._fill, self.folder / str(number), spent))
+        finally:
+            if number:
+                await remove(spent)
 
-    def _fill(self, folder: Path, stop: threading.Event) -> Copy:
+    def _fill(self, folder: Path, spent: Path, stop: threading.Event) -> Copy:
         reach, root, temporary = self.reach, folder / "project", folder / "tmp"
         temporary.mkdir(parents=True)
-        self.snapshot.write_to(root, stop)
+        self.snapshot.write_to(root, spent / "project", stop)
         shutil.copytree(self.folder / "git", root / ".git")
         overlay = Overlay(reach, root)
         for name in self.inventory.borrowed:

@@ -3,8 +3,6 @@
 import os
 import re
 import shutil
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,11 +10,11 @@ from codex_discussion_mcp import timing
 from codex_discussion_mcp.codex.launch import Launch, environment
 from codex_discussion_mcp.codex.refusals import without_noise
 from codex_discussion_mcp.codex.version import Version
+from codex_discussion_mcp.folders import copies_folder
 from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.review.findings import Proof
 from codex_discussion_mcp.review.round import Replay
 from codex_discussion_mcp.scratch.bench import Bench, Copy
-from codex_discussion_mcp.scratch.space import copies_folder, remove
 from codex_discussion_mcp.supervisor.program import run_program
 from codex_discussion_mcp.wire import brief
 
@@ -77,27 +75,17 @@ class Replayer:
     async def _run(self, proof: Proof, fix: Literal["with", "without"]) -> Run:
         if not proof.command.strip() or "\0" in proof.command:
             raise InconclusiveError("The command is empty, or has a NUL.")
-        async with self._fresh_copy() as copy:
-            git = Git(copy.root, self.bench.git.filters, self.bench.folder / "git")
-            if not await _is_applied(git, proof.test):
-                await _apply(git, proof.test, "test")
-            if fix == "with":
-                named = (
-                    os.path.relpath(copy.project / w, copy.root) for w in _words(proof.command)
-                )
-                tests = {*await _files_of(git, proof.test), *filter(_TEST_FILE.search, named)}
-                if edited := tests & await _files_of(git, proof.fix):
-                    raise InconclusiveError(f"The fix edits a file of the test: {min(edited)}")
-                await _apply(git, proof.fix, "fix")
-            return await self._execute(proof.command, copy)
-
-    @asynccontextmanager
-    async def _fresh_copy(self) -> AsyncIterator[Copy]:
         copy = await self.bench.new_copy()
-        try:
-            yield copy
-        finally:
-            await remove(copy.folder)
+        git = Git(copy.root, self.bench.git.filters, self.bench.folder / "git")
+        if not await _is_applied(git, proof.test):
+            await _apply(git, proof.test, "test")
+        if fix == "with":
+            named = (os.path.relpath(copy.project / w, copy.root) for w in _words(proof.command))
+            tests = {*await _files_of(git, proof.test), *filter(_TEST_FILE.search, named)}
+            if edited := tests & await _files_of(git, proof.fix):
+                raise InconclusiveError(f"The fix edits a file of the test: {min(edited)}")
+            await _apply(git, proof.fix, "fix")
+        return await self._execute(proof.command, copy)
 
     async def _execute(self, command: str, copy: Copy) -> Run:
         # Codex may have spelled out the path of the copy in which it tried the command.

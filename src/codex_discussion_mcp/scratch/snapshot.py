@@ -6,6 +6,8 @@ So the user can go on editing, and each proof still starts from what was reviewe
 import os
 import stat
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +17,7 @@ from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.scratch.inventory import Inventory, Source
 from codex_discussion_mcp.scratch.space import in_thread
 
+WRITERS = 2
 BATCH_BYTES = 64 * 2**20
 
 
@@ -48,25 +51,27 @@ class Snapshot:
         with self.archive.open("rb") as archive:
             return self._content(archive.fileno(), name, copy)
 
-    def write_to(self, copy: Path, stop: threading.Event) -> None:
-        for folder in sorted({"", *(name.rpartition("/")[0] for name in self.files)}):
+    def write_to(self, copy: Path, spent: Path, stop: threading.Event) -> None:
+        """Takes over the untouched files of a `spent` copy, which is far quicker than writing."""
+        by_folder: dict[str, list[str]] = {"": []}
+        for name in self.files:
+            by_folder.setdefault(name.rpartition("/")[0], []).append(name)
+        for folder in by_folder:  # All first, so that none is made through a link.
             os.makedirs(f"{copy}/{folder}", exist_ok=True)
-        with self.archive.open("rb") as archive:
-            for name, stored in self.files.items():
-                if stop.is_set():
-                    return
+
+        def fill(folder: str) -> None:
+            before = os.path.normpath(f"{spent}/{folder}")
+            is_reusable = os.path.isdir(before) and os.path.realpath(before) == before
+            for name in [] if stop.is_set() else by_folder[folder]:
                 path, content = f"{copy}/{name}", self._content(archive.fileno(), name, copy)
-                if stat.S_ISLNK(stored.mode):
+                mode = self.files[name].mode
+                if stat.S_ISLNK(mode):
                     os.symlink(content, path)
-                    continue
-                file = os.open(
-                    path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, stored.mode & 0o755 | 0o600
-                )
-                try:
-                    while content:
-                        content = content[os.write(file, content) :]
-                finally:
-                    os.close(file)
+                elif not (is_reusable and _take_over(f"{spent}/{name}", path, mode, content)):
+                    _write(path, mode, content)
+
+        with self.archive.open("rb") as archive, ThreadPoolExecutor(WRITERS) as writers:
+            list(writers.map(fill, by_folder))
 
     def _content(self, archive: int, name: str, copy: Path) -> bytes:
         stored = self.files[name]
@@ -123,3 +128,27 @@ def _read(path: str, size: int) -> bytes:
         return content
     finally:
         os.close(file)
+
+
+def _write(path: str, mode: int, content: bytes) -> None:
+    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, _permissions(mode))
+    try:
+        while content:
+            content = content[os.write(file, content) :]
+    finally:
+        os.close(file)
+
+
+def _take_over(old: str, new: str, mode: int, content: bytes) -> bool:
+    with suppress(OSError):
+        status = os.lstat(old)
+        facts = (stat.S_ISREG(status.st_mode), status.st_mode & 0o700, status.st_nlink)
+        is_alike = facts == (True, _permissions(mode) & 0o700, 1) and status.st_size == len(content)
+        if is_alike and _read(old, len(content)) == content:
+            os.rename(old, new)
+            return True
+    return False
+
+
+def _permissions(mode: int) -> int:
+    return 0o755 if mode & stat.S_IXUSR else 0o644

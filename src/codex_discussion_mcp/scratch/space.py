@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.folders import copies_folder
 from codex_discussion_mcp.supervisor.program import run_program
 
 T = TypeVar("T")
@@ -20,12 +21,6 @@ RESERVE_BYTES = 2**30  # Or a tenth of a smaller disk.
 LOOK_SECONDS = 0.1
 # The model may have taken our permissions away. Neither command follows a link.
 _REMOVE = 'rm -rf -- "$0" 2>/dev/null || { chmod -R u+rwx "$0"; rm -rf -- "$0"; }'
-
-
-def copies_folder() -> Path:
-    """Not in /tmp, which is often memory, and shared with other users."""
-    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.path.realpath(cache), "codex-discussion/copies")
 
 
 @asynccontextmanager

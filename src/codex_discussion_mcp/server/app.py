@@ -1,12 +1,11 @@
 """Serves the tools on stdio until stdin ends or a signal comes."""
 
 import asyncio
-import itertools
 import logging
 import os
-import time
-from collections.abc import AsyncIterator
-from typing import Any, NoReturn, cast
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from mcp import types
 from mcp.server.context import ServerRequestContext
@@ -14,29 +13,46 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
-from codex_discussion_mcp import SERVER_NAME, __version__, timing, wire
-from codex_discussion_mcp.api.entry import Api, open_api
-from codex_discussion_mcp.api.results import Activity, Failure, Problem, Result
-from codex_discussion_mcp.api.waiting import Caller
-from codex_discussion_mcp.errors import invalid, reportable
-from codex_discussion_mcp.server import compat, stdin, tools
+from codex_discussion_mcp import SERVER_NAME, __version__, wire
+from codex_discussion_mcp.folders import copies_folder
+from codex_discussion_mcp.server import stdin, tools
 from codex_discussion_mcp.server.tools import Tool
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.signals import on_stop_signal
 
+if TYPE_CHECKING:
+    from codex_discussion_mcp.api.entry import Api
+
 LINGER_SECONDS = 0.1  # Stdin's end cancels calls in flight; `printf ... | server` wants answers.
 FLUSH_SECONDS = 0.25  # For answers that are on their way out.
-HEARTBEAT_SECONDS = 10  # Some hosts give up on a call that sends no progress.
 
 
 async def serve(settings: Settings) -> NoReturn:
-    stop = asyncio.Event()
-    on_stop_signal(stop.set)
-    async with open_api(settings, keeps_spare=True) as api:
-        serving = asyncio.create_task(_run(_server(api, settings), stop))
-        serving.add_done_callback(lambda _: stop.set())
-        await stop.wait()
-        api.close()
+    """The API is imported at the first call: most servers that a host starts never get one."""
+    wake, stop = asyncio.Event(), asyncio.Event()
+    opened: asyncio.Future[Api] = asyncio.get_running_loop().create_future()
+
+    async def get_api() -> "Api":
+        wake.set()
+        return await asyncio.shield(opened)
+
+    def end(*_: object) -> None:
+        wake.set()
+        stop.set()
+
+    on_stop_signal(end)
+    serving = asyncio.create_task(_run(_server(get_api, settings), end))
+    serving.add_done_callback(end)
+    has_copies = any(copies_folder().glob("*"))  # Opening the API removes those of killed servers.
+    if not has_copies:
+        await wake.wait()
+    async with AsyncExitStack() as stack:
+        if has_copies or not stop.is_set():
+            from codex_discussion_mcp.api.entry import open_api
+
+            opened.set_result(await stack.enter_async_context(open_api(settings, keeps_spare=True)))
+            await stop.wait()
+            opened.result().close()
         await asyncio.wait([serving], timeout=FLUSH_SECONDS)
     if failure := serving.done() and serving.exception():
         logging.error("The server failed", exc_info=failure)
@@ -44,14 +60,14 @@ async def serve(settings: Settings) -> NoReturn:
     os._exit(1 if failure else 0)
 
 
-async def _run(server: Server[Any], stdin_ended: asyncio.Event) -> None:
+async def _run(server: Server[Any], on_stdin_end: Callable[[], None]) -> None:
     async def lines() -> AsyncIterator[str]:
         async for line in stdin.read_lines():
             if isinstance(line, wire.Oversized):
                 await outgoing.send(_too_long(line))
             elif line.strip():
                 yield wire.decode(line)
-        stdin_ended.set()
+        on_stdin_end()
         await asyncio.sleep(LINGER_SECONDS)
 
     async with stdio_server(stdin=cast(Any, lines())) as (incoming, outgoing):
@@ -64,8 +80,12 @@ def _too_long(line: wire.Oversized) -> SessionMessage:
     return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=stdin.request_id(line), error=error))
 
 
-def _server(api: Api, settings: Settings) -> Server[Any]:
-    table = compat.TOOLS if settings.compat else tools.TOOLS
+def _server(get_api: "Callable[[], Awaitable[Api]]", settings: Settings) -> Server[Any]:
+    table, instructions = tools.TOOLS, tools.INSTRUCTIONS
+    if settings.compat:
+        from codex_discussion_mcp.server import compat
+
+        table, instructions = compat.TOOLS, compat.INSTRUCTIONS
 
     async def list_tools(context: object, params: object) -> types.ListToolsResult:
         described = [_describe(name, tool, settings) for name, tool in table.items()]
@@ -74,51 +94,17 @@ def _server(api: Api, settings: Settings) -> Server[Any]:
     async def call_tool(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        try:
-            if not (tool := table.get(params.name)):
-                names = ", ".join(table)
-                raise invalid(f"Unknown tool {params.name[:60]!r}. The tools are: {names}.")
-            request = tool.arguments.parse(params.arguments or {})
-            return _reply(await tool.run(api, request, _caller(context)))
-        except Exception as error:
-            failure = Failure(error=Problem.of(reportable(error)))
-            return _reply(compat.refusal(failure) if settings.compat else failure)
+        from codex_discussion_mcp.server.calls import call
+
+        return await call(await get_api(), table, context, params)
 
     return Server(
         SERVER_NAME,
         version=__version__,
-        instructions=compat.INSTRUCTIONS if settings.compat else tools.INSTRUCTIONS,
+        instructions=instructions,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
     )
-
-
-def _reply(result: Result) -> types.CallToolResult:
-    content = result.as_json()
-    if isinstance(result, compat.Said):
-        text, is_error = result.content, result.is_error
-    else:
-        text, is_error = wire.encode(content).decode(), isinstance(result, Failure)
-    return types.CallToolResult(
-        content=[types.TextContent(text=text)], structured_content=content, is_error=is_error
-    )
-
-
-def _caller(context: ServerRequestContext[Any]) -> Caller:
-    session, steps = context.session, itertools.count(1)
-    reported, heartbeat = "", 0.0
-
-    async def report(activities: list[Activity]) -> None:
-        nonlocal reported, heartbeat
-        doing = "; ".join(dict.fromkeys(map(str, activities)))
-        if len(activities) > 1:
-            doing = f"{len(activities)} running; {doing}"
-        if doing != reported or time.monotonic() >= heartbeat:
-            reported, heartbeat = doing, time.monotonic() + HEARTBEAT_SECONDS
-            await session.report_progress(next(steps), message=doing)
-
-    host = session.client_params.client_info.name if session.client_params else ""
-    return Caller(timing.HOST_WAITS.get(host, timing.OTHER_HOSTS_WAIT), report)
 
 
 def _describe(name: str, tool: Tool, settings: Settings) -> types.Tool:

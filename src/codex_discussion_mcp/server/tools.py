@@ -2,14 +2,16 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.arguments import Arguments
-from codex_discussion_mcp.api.entry import Api
-from codex_discussion_mcp.api.results import Result
-from codex_discussion_mcp.api.waiting import Caller
 from codex_discussion_mcp.wire import Json
+
+if TYPE_CHECKING:  # Listing the tools needs none of them, and a host waits for that list.
+    from codex_discussion_mcp.api.entry import Api
+    from codex_discussion_mcp.api.results import Result
+    from codex_discussion_mcp.api.waiting import Caller
 
 INSTRUCTIONS = """\
 Get an independent second opinion from OpenAI Codex on a design, bug or change. Codex reads the \
@@ -41,7 +43,7 @@ class Tool:
     description: str
     hints: Hints
     arguments: type[Arguments]
-    run: Callable[[Api, Any, Caller], Awaitable[Result]]
+    run: "Callable[[Api, Any, Caller], Awaitable[Result]]"
     output_schema: Json | None = None
 
 
@@ -53,7 +55,7 @@ TOOLS = {
         "answer in this call.",
         TAKES_A_TURN,
         requests.Start,
-        Api.start,
+        lambda api, request, caller: api.start(request, caller),
     ),
     "discussion_wait": Tool(
         "Wait for Codex's answer",
@@ -63,7 +65,7 @@ TOOLS = {
         "discussion_read.",
         READS_LOCALLY,
         requests.Wait,
-        Api.wait,
+        lambda api, request, caller: api.wait(request, caller),
     ),
     "discussion_reply": Tool(
         "Reply to Codex",
@@ -72,7 +74,7 @@ TOOLS = {
         "to get the answer in this call.",
         TAKES_A_TURN,
         requests.Reply,
-        Api.reply,
+        lambda api, request, caller: api.reply(request, caller),
     ),
     "discussion_review": Tool(
         "Get a code review from Codex",
@@ -82,7 +84,7 @@ TOOLS = {
         "the findings in this call.",
         TAKES_A_TURN,
         requests.Review,
-        Api.review,
+        lambda api, request, caller: api.review(request, caller),
     ),
     "discussion_recheck": Tool(
         "Recheck proven findings",
@@ -91,7 +93,7 @@ TOOLS = {
         "and blocks for up to 120 s a finding.",
         ACTS_LOCALLY,
         requests.OneDiscussion,
-        Api.recheck,
+        lambda api, request, caller: api.recheck(request, caller),
     ),
     "discussion_read": Tool(
         "Read a turn",
@@ -100,7 +102,7 @@ TOOLS = {
         "nextCursor until it is null. For just the answer, use discussion_wait.",
         READS_LOCALLY,
         requests.Read,
-        Api.read,
+        lambda api, request, caller: api.read(request, caller),
     ),
     "discussion_cancel": Tool(
         "Cancel a turn",
@@ -108,7 +110,7 @@ TOOLS = {
         "can go on. A finished turn is left as it is.",
         ACTS_LOCALLY,
         requests.Cancel,
-        Api.cancel,
+        lambda api, request, caller: api.cancel(request, caller),
     ),
     "discussions_list": Tool(
         "List discussions",
@@ -116,7 +118,7 @@ TOOLS = {
         "user's other Codex threads are left out.",
         READS_LOCALLY,
         requests.ListDiscussions,
-        Api.discussions,
+        lambda api, request, caller: api.discussions(request, caller),
     ),
     "models_list": Tool(
         "List Codex models",
@@ -125,6 +127,6 @@ TOOLS = {
         "account may use a model.",
         Hints(read_only=True, idempotent=True, open_world=True),
         requests.ListModels,
-        Api.models,
+        lambda api, request, caller: api.models(request, caller),
     ),
 }

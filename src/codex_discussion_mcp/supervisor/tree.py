@@ -4,12 +4,14 @@ import asyncio
 import os
 import signal
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 import psutil
 
+from codex_discussion_mcp.codex.home import is_packaged
 from codex_discussion_mcp.codex.launch import SUBCOMMAND
 
 REAP_SECONDS = 2  # SIGKILL is slow only for a process that is stuck in the kernel.
@@ -30,18 +32,20 @@ class ProcessTree:
 
     def find_codex(self) -> list[Path]:
         """Below a launcher, the real Codex is vital too. Returns the vital programs."""
-        programs = []
-        survey(self)
+        if not any(map(is_packaged, self._programs())):
+            survey(self)
         for process in self._members[1:]:
             with suppress(psutil.Error):
                 # A helper that is forked but not yet executed still has Codex's arguments.
                 executed = process.exe() != psutil.Process(process.ppid()).exe()
                 if executed and SUBCOMMAND in process.cmdline():
                     self._vital.append(process)
+        return list(self._programs())
+
+    def _programs(self) -> Iterator[Path]:
         for process in self._vital:
             with suppress(psutil.Error):
-                programs.append(Path(process.exe()))
-        return programs
+                yield Path(process.exe())
 
     def condition(self) -> Condition:
         conditions = {_condition(process) for process in self._vital}

@@ -50,7 +50,7 @@ async def test_links_lead_where_they_should_and_bring_nothing_in(user, git):
         write(user.project / name, "")
     async with open_bench(await reach_of(user.project), WORKING_TREE) as bench:
         root = (await bench.new_copy()).root
-        assert b"secret" not in bench.snapshot.archive.read_bytes()
+        assert b"secret" not in (bench.folder / "snapshot").read_bytes()
         resolved = [(root / name).resolve() for name in ("in", "out", "data", "_version.py")]
         assert resolved == [
             root / "notes.txt",
@@ -121,19 +121,22 @@ async def test_a_sweep_takes_only_what_no_server_holds():
 
 
 async def test_a_new_copy_keeps_nothing_of_the_one_before(user):
-    for name in ("same", "edited", "mode", "linked", "folder/a"):
-        write(user.project / name, "old")
+    for name in ("same", "edited", "mode", "linked", "folder/a", "x/a", "y/a"):
+        write(user.project / name, name[:3])
     original = contents(user.project)
     async with open_bench(await reach_of(user.project), WORKING_TREE) as bench:
         spent = (await bench.new_copy()).root
         expected = contents(spent)
         write(spent / "edited", "new")
+        os.utime(spent / "edited", (0, 0))
         write(spent / "added", "")
         (spent / "mode").chmod(0o755)
         (spent / "linked").unlink()
         (spent / "linked").hardlink_to(spent / "same")
         (spent / "folder").rename(spent / "aside")
         (spent / "folder").symlink_to(user.project / "folder")
+        for one, other in [("x", "_"), ("y", "x"), ("_", "y")]:  # This changes no file's ctime.
+            (spent / one).rename(spent / other)
         root = (await bench.new_copy()).root
         assert (contents(root), spent.exists()) == (expected, False)
         assert (os.access(root / "mode", os.X_OK), (root / "same").stat().st_nlink) == (False, 1)

@@ -1,9 +1,14 @@
 """Finds our discussions among all of the user's Codex threads."""
 
+import asyncio
+import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Callable
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import aclosing
 from functools import cache
 from pathlib import Path
 
@@ -14,27 +19,59 @@ from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.git.layout import common_folder, root_of
 
+READ_AHEAD = 150  # More than a page of Codex's list.
+
 
 async def our_threads(
     codex: Codex, cwd: Path | None, query: str, enough: int, after: str | None
 ) -> list[Thread]:
     """Newest first. A cursor names the last thread seen, so it holds while others are added."""
     newest = _time_in(after) if after else math.inf
-    words, is_near = _folded(query).split(), _near(cwd)
+    is_near = _near(cwd)
+    ours = (
+        thread
+        async for thread in codex.threads()
+        if thread.originator == COMMAND and thread.updated_at <= newest and is_near(thread.cwd)
+    )
     found: list[Thread] = []
-    async for thread in codex.threads():
-        if len(found) >= enough and thread.updated_at < newest:
-            break
-        if cursor_after(thread) == after:
-            found.clear()  # Those were of the same second, and seen already.
-        elif (
-            thread.originator == COMMAND
-            and thread.updated_at <= newest
-            and is_near(thread.cwd)
-            and (not words or await _has_all(codex, thread, words))
-        ):
-            found.append(thread)
+    async with aclosing(_judged(codex, ours, _folded(query).split())) as judged:
+        async for thread, matches in judged:
+            if len(found) >= enough and thread.updated_at < newest:
+                break
+            if cursor_after(thread) == after:
+                found.clear()  # Those were of the same second, and seen already.
+            elif matches:
+                found.append(thread)
     return found
+
+
+async def _judged(
+    codex: Codex, threads: AsyncIterator[Thread], words: list[str]
+) -> AsyncGenerator[tuple[Thread, bool], None]:
+    """Each, with whether it has all the words. Files are read while Codex lists the next ones."""
+
+    async def oldest() -> tuple[Thread, bool]:
+        thread, reading = pending.popleft()
+        try:
+            return thread, reading.result() if reading.done() else await asyncio.wrap_future(
+                reading
+            )
+        except OSError:  # Codex has compressed the file.
+            return thread, _has_all(thread, await codex.messages(thread.id), words)
+
+    pending: deque[tuple[Thread, Future[bool]]] = deque()
+    reader = ThreadPoolExecutor(1)
+    try:
+        async for thread in threads:
+            pending.append(
+                (thread, reader.submit(_has_all, thread, messages_in(thread.path), words))
+            )
+            while len(pending) > (READ_AHEAD if words else 0):
+                yield await oldest()
+        while pending:
+            yield await oldest()
+    finally:
+        reader.shutdown(wait=False, cancel_futures=True)
 
 
 def _near(cwd: Path | None) -> Callable[[Path], bool]:
@@ -46,21 +83,13 @@ def _near(cwd: Path | None) -> Callable[[Path], bool]:
     return cache(lambda f: f.is_relative_to(root) or common_folder(root_of(f) or f) == shared)
 
 
-async def _has_all(codex: Codex, thread: Thread, words: list[str]) -> bool:
+def _has_all(thread: Thread, messages: Iterable[str], words: list[str]) -> bool:
     """Reads no further than it must."""
-
-    def completes(text: str) -> bool:
-        folded = _folded(text)
-        missing[:] = [word for word in missing if word not in folded]
-        return not missing
-
-    missing = list(words)
-    if completes(f"{thread.name or ''} {thread.preview}"):
-        return True
-    try:
-        return any(map(completes, messages_in(thread.path)))
-    except OSError:  # Codex has compressed it.
-        return any(map(completes, await codex.messages(thread.id)))
+    for text in itertools.chain([thread.name or "", thread.preview], messages):
+        folded = _folded(text) if words else ""
+        if not (words := [word for word in words if word not in folded]):
+            return True
+    return False
 
 
 def cursor_after(thread: Thread) -> str:

@@ -18,6 +18,7 @@ from codex_discussion_mcp.folders import copies_folder
 from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.scratch.dependencies import Overlay
+from codex_discussion_mcp.scratch.files import Files
 from codex_discussion_mcp.scratch.history import lend_history, make_empty
 from codex_discussion_mcp.scratch.inventory import Inventory, take_inventory
 from codex_discussion_mcp.scratch.snapshot import Snapshot
@@ -44,6 +45,7 @@ class Bench:
     git: Git  # On the original.
     inventory: Inventory
     snapshot: Snapshot
+    files: Files
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
     async def new_copy(self) -> Copy:
@@ -61,7 +63,7 @@ class Bench:
     def _fill(self, folder: Path, spent: Path, stop: threading.Event) -> Copy:
         reach, root, temporary = self.reach, folder / "project", folder / "tmp"
         temporary.mkdir(parents=True)
-        self.snapshot.write_to(root, spent / "project", stop)
+        self.files.write(root, spent, stop)
         shutil.copytree(self.folder / "git", root / ".git")
         overlay = Overlay(reach, root)
         for name in self.inventory.borrowed:
@@ -86,8 +88,8 @@ async def open_bench(reach: Reach, state: str) -> AsyncIterator[Bench]:
             git = await Git.at(reach.root, folder / "git")
         inventory = await take_inventory(git, state, reach)
         require_room(folder, 2 * inventory.size)
-        snapshot = Snapshot(git.root, folder / "snapshot", {})
-        await together(
-            snapshot.take(git, inventory), lend_history(git, folder / "git", state, inventory)
-        )
-        yield Bench(reach, folder, git, inventory, snapshot)
+        with (folder / "snapshot").open("w+b", buffering=2**20) as archive:
+            snapshot = Snapshot(git.root, archive, {})
+            history = lend_history(git, folder / "git", state, inventory)
+            await together(snapshot.take(git, inventory), history)
+            yield Bench(reach, folder, git, inventory, snapshot, Files(snapshot))

@@ -51,7 +51,7 @@ async def patch_of(bench: Bench, copy: Copy) -> Patch:
 def _changed(bench: Bench, root: Path, stop: threading.Event) -> dict[str, os.stat_result | None]:
     """None for a file that is gone."""
     before, changed = bench.snapshot.files, dict[str, os.stat_result | None]()
-    folders = {str(folder) for name in before for folder in Path(name).parents}
+    folders = bench.snapshot.folders
     start, seen = len(str(root)) + 1, set()
 
     def is_new_output(entries: list[os.DirEntry[str]]) -> bool:

@@ -1,0 +1,73 @@
+"""Writes a snapshot's files into one copy after another."""
+
+import itertools
+import os
+import stat
+import threading
+from pathlib import Path
+
+from codex_discussion_mcp.scratch.snapshot import Snapshot
+
+
+class Files:
+    """Writing and removing a large tree takes seconds, so a copy keeps what is still untouched."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._inodes: dict[str, int] = {}
+        self._sealed_at = 0
+
+    def write(self, root: Path, spent: Path, stop: threading.Event) -> None:
+        """`spent` is the folder that held the last copy. What is left in it is rubbish."""
+        kept = self._salvage(spent, root)
+        for folder in self._snapshot.folders:  # All first, so that none is made through a link.
+            os.makedirs(root / folder, exist_ok=True)
+        for name, stored in self._snapshot.files.items():
+            if stop.is_set():
+                return
+            if name not in kept:
+                self._write(name, root, stored.mode)
+        # By the file system's own clock. No command can set a file's ctime back.
+        (seal := root.with_name("seal")).touch()
+        self._sealed_at = seal.stat().st_ctime_ns
+        seal.unlink()
+
+    def _write(self, name: str, root: Path, mode: int) -> None:
+        path, content = f"{root}/{name}", self._snapshot.content(name, root)
+        if stat.S_ISLNK(mode):
+            os.symlink(content, path)
+            return
+        permissions = 0o755 if mode & stat.S_IXUSR else 0o644
+        file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, permissions)
+        try:
+            while content:
+                content = content[os.write(file, content) :]
+            self._inodes[name] = os.fstat(file).st_ino
+        finally:
+            os.close(file)
+
+    def _salvage(self, spent: Path, root: Path) -> set[str]:
+        kept, start, numbers = set[str](), len(str(root)) + 1, itertools.count()
+        old = spent / root.name
+        try:
+            if not stat.S_ISDIR(old.lstat().st_mode):
+                return kept
+            folders = [str(old.rename(root))]
+            for folder in folders:  # Grows as it is walked.
+                os.chmod(folder, 0o755)
+                for entry in list(os.scandir(folder)):
+                    name, status = entry.path[start:], entry.stat(follow_symlinks=False)
+                    if stat.S_ISDIR(status.st_mode) and name in self._snapshot.folders:
+                        folders.append(entry.path)
+                    elif self._is_untouched(name, status):
+                        kept.add(name)
+                    else:
+                        os.rename(entry.path, spent / f"rubbish-{next(numbers)}")
+        except OSError:  # There was none, or the model has left it in an odd state.
+            if root.exists():
+                root.rename(old)
+            return set()
+        return kept
+
+    def _is_untouched(self, name: str, status: os.stat_result) -> bool:
+        return self._inodes.get(name) == status.st_ino and status.st_ctime_ns < self._sealed_at

@@ -23,7 +23,7 @@ def main() -> None:
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # Apart, so that they count on both sides of a command: a subparser would drop --deny-read.
     options, rest = server_options().parse_known_args()
-    arguments = _parser().parse_args(rest)
+    arguments = _parse(rest)
     settings = Settings(**vars(options))
     if arguments.command == "install":  # It must tell a flag that names the default from none.
         arguments.options = vars(options)
@@ -46,6 +46,17 @@ def _run(settings: Settings, arguments: argparse.Namespace) -> int:
     gc.freeze()
     gc.enable()
     return int(command.main(settings, arguments))
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    """argparse would refuse the second part of `ask Why? --effort high -`."""
+    arguments, extra = (parser := _parser()).parse_known_args(words)
+    text = getattr(arguments, "message", getattr(arguments, "instructions", None))
+    if extra and (text is None or any(word.startswith("-") and word != "-" for word in extra)):
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    if text is not None:
+        text += extra
+    return arguments
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -62,4 +62,7 @@ def test_links_lead_to_a_file_and_a_heading():
     assert links
     for target, anchor in links:
         headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-        assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)], target
+        assert anchor in [
+            "",
+            *(heading.lower().replace(" ", "-").replace("`", "") for heading in headings),
+        ], target

@@ -106,7 +106,7 @@ async def test_compat_serves_the_two_old_tools_under_our_isolation(launch, user,
 def test_ask_takes_stdin_files_and_a_schemas_file(cli, user, model):
     (user.project / "schema.json").write_text('{"type": "object"}')
     options = ["--json", "--answer-schema", "schema.json", "--file", "notes.txt"]
-    done = cli("ask", "Review", "this", "-", *options, stdin=b"+caf\xe9\n")
+    done = cli("ask", "Review", "this", *options, "-", stdin=b"+caf\xe9\n")
     request = model.requests[-1]
     assert request.texts("user")[-2] == "Review this\n\n+caf\ufffd\n"
     assert ("alpha" in request.question, request.body["text"]["format"]["schema"]) == (

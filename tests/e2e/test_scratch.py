@@ -59,9 +59,10 @@ async def test_a_scratch_turn_writes_only_in_its_copy_and_gives_a_patch(
             f"unlink soft; cat .env {project}/.env; echo right > value; seq 2000 > long; "
             f"git add . && git commit -qm mine; "
             f"git config core.fsmonitor 'touch {user.root}/mark'; "
-            'git log --format=%s; touch "$TMPDIR/a" && exit 3'
+            'git log --format=%s; touch "$TMPDIR/a"'
         ),
         run(f"touch {project}/by-rule"),
+        run("exit 3"),
         say("Done."),
     )
     host = await launch("--page-bytes", 4000)
@@ -69,7 +70,7 @@ async def test_a_scratch_turn_writes_only_in_its_copy_and_gives_a_patch(
     sent = json.dumps(model.requests[-1].body)
     assert ("throw-away copy" in sent, "secret-" in sent) == (True, False)
     assert "mine\nfirst" in model.requests[1].command_output
-    assert result["evidence"]["commands"][0]["exitCode"] == 3
+    assert result["evidence"]["commands"][-1]["exitCode"] == 3
     assert (contents(user.project), (user.codex_home / "config.toml").read_bytes()) == before
     assert (copies(user), (user.root / "mark").exists()) == ([], False)
     patch = result["patch"] + await host.whole_answer(result, cursor=result["patchCursor"])

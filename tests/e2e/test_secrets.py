@@ -90,7 +90,8 @@ async def test_a_changed_policy_applies_from_the_next_turn(host, user, model, cl
     write(policy := user.project / ".codex-discussion.toml", "deny = 1")
     await refused(host.reply(turn), "INVALID_POLICY")
     write(policy, 'deny_read = ["notes.txt", "typo"]\nweb_search = false')
-    assert "alpha" not in await output_of(host, model, cat("notes.txt"), after=turn)
+    assert "alpha" not in await output_of(host, model, run("cat notes.txt"), after=turn)
+    assert (await host.result(turn))["warnings"][-1].endswith("why): notes.txt")
     assert "web_search" not in model.requests[-1].tools
     assert f'deny_read = "typo", from {policy}: matches nothing' in cli("doctor").stdout
 

@@ -4,19 +4,14 @@ import base64
 import fcntl
 import json
 import os
-import re
 import tomllib
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from codex_discussion_mcp.codex.rpc import MALFORMED
 from codex_discussion_mcp.folders import named_by
 
-_MESSAGE = re.compile(rb'"item":(\{"type":"(?:User|Agent)Message".*)')
-_DECODER = json.JSONDecoder()
 _SYSTEM = Path("/etc/codex")
-_LOST_IMAGE = (b"image content omitted", b"could not read the local image")
 
 
 def codex_home() -> Path:
@@ -85,31 +80,3 @@ def is_loaded(home: Path, thread_id: str) -> bool:
     except OSError:
         pass
     return False
-
-
-def rollout_size(rollout: Path | None) -> int:
-    with suppress(OSError):
-        return rollout.stat().st_size if rollout else 0
-    return 0
-
-
-def lost_images(rollout: Path | None, offset: int) -> int:
-    """Codex swaps an image that it cannot decode for a note to the model, and tells no client."""
-    if rollout:
-        with suppress(OSError), rollout.open("rb") as file:
-            file.seek(offset)
-            sent = (line for line in file if b"<image name=" in line)
-            return sum(line.count(sign) for line in sent for sign in _LOST_IMAGE)
-    return 0
-
-
-def messages_in(rollout: Path | None) -> Iterator[str]:
-    """What the caller and the model said. Asking Codex for each thread's would take minutes."""
-    if not rollout or rollout.suffix != ".jsonl":
-        raise FileNotFoundError(rollout)
-    data = rollout.read_bytes()
-    for found in _MESSAGE.finditer(data):
-        with suppress(*MALFORMED):
-            message = _DECODER.raw_decode(found[1].decode())[0]
-            texts = (part.get("text", "") for part in message["content"])
-            yield from (text for text in texts if not text.startswith("<review>"))

@@ -31,14 +31,13 @@ _MODERATED = "The provider moderated a message, so part of it may be missing."
 
 _WORD = re.compile(r"""[^\s'"`\\;|&<>()=:,]+""")
 _HOME = re.compile(r"^(~|\$HOME|\$\{HOME\})(?=/)")
-_REFUSED_PATH = re.compile(r"([^:\n]+): Permission denied|denied[:,](?: \w+)? '([^'\n]+)'")
 
 
 @dataclass(frozen=True, slots=True)
 class Command:
     line: str
     exit_code: int | None
-    paths: tuple[str, ...]  # Whatever in it or in its complaints may be a file's name.
+    paths: tuple[str, ...]  # Whatever in it may be a file's name.
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,10 +99,8 @@ def _message(item: Json, texts: list[str]) -> Item:
 
 def _command(item: Json, line: str) -> Item:
     output = item.get("aggregatedOutput") or ""
-    complaints = (text[-500:] for text in output.split("\n", 5000) if "denied" in text)
-    refused = ["".join(groups) for text in complaints for groups in _REFUSED_PATH.findall(text)]
     actions = [action.get("path") or "." for action in item.get("commandActions", [])]
-    words = dict.fromkeys([*actions, *(path.strip(" '") for path in refused), *_WORD.findall(line)])
+    words = dict.fromkeys([*actions, *_WORD.findall(line)])
     folder = item.get("cwd") or ""
     paths = (
         os.path.join(folder, _HOME.sub(lambda _: str(Path.home()), word))

@@ -20,8 +20,6 @@ from codex_discussion_mcp.wire import MAX_MESSAGE_CHARACTERS, Json
 def main(settings: Settings, arguments: Namespace) -> int:
     try:
         given = _request(arguments)
-        if arguments.forkFrom and settings.cwd:
-            given["cwd"] = str(settings.cwd)
         return terminal.run(settings, lambda session: _ask(session, given, arguments))
     except DiscussionError as error:
         if arguments.json:

@@ -157,8 +157,10 @@ class Runner(Observable):
             self._limit = None
         await session.save_note(turn, end)
         await session.stop(turn)
-        # Codex may have failed or died before we could stop it.
-        return turn.end if turn.end and turn.end.error and not end.error else end
+        # Codex may have ended it first. A review or a copy has work after that, which we cut short.
+        if turn.end and turn.end.status != "interrupted" and end.status == "interrupted":
+            return end if (turn.round or turn.has_copy) and not turn.end.error else turn.end
+        return end
 
     async def _follow(self, session: Session, turn: Turn) -> None:
         """Until Codex ends the turn. A steer that comes too late stays queued, as a reply."""

@@ -7,8 +7,8 @@ from codex_discussion_mcp import prompts, timing
 from codex_discussion_mcp.access.reading import HiddenError, use_tool
 from codex_discussion_mcp.changes import until
 from codex_discussion_mcp.codex.events import Notice
-from codex_discussion_mcp.codex.home import lost_images, rollout_size
-from codex_discussion_mcp.codex.requests import Customs, Prompt
+from codex_discussion_mcp.codex.requests import Customs
+from codex_discussion_mcp.codex.rollout import Tail
 from codex_discussion_mcp.codex.values import Mode, Thread
 from codex_discussion_mcp.discussion.orders import Order
 from codex_discussion_mcp.discussion.plan import Plan, checked_prompt, make_plan
@@ -45,7 +45,7 @@ class Session:
         self._interrupted = False
         self._steers = 0
         self._kept_back: list[str] = []
-        self._images_from: int | None = None  # Where in Codex's record this turn's images begin.
+        self._record = Tail(None)
         child.listener = self._hear
 
     async def plan(self, order: Order, around: Surroundings) -> Plan | None:
@@ -63,8 +63,7 @@ class Session:
 
     async def begin(self, plan: Plan) -> Turn:
         model, effort = plan.selection.model, plan.selection.effort
-        self._steers, self._images_from, self._kept_back = 0, None, []
-        self._note_images(plan.prompt)
+        self._steers, self._kept_back, self._record = 0, [], Tail.of(self.thread.path)
         is_first = not self.turn
         early = self._early = self._early or []
         turn_id = await self._codex.start_turn(
@@ -97,7 +96,7 @@ class Session:
             )
         if order.scratch and not self.workshop:
             raise invalid("A running turn cannot get a copy. Wait for its end, and then reply.")
-        self._note_images(prompt := checked_prompt(order, self.setup, selection))
+        prompt = checked_prompt(order, self.setup, selection)
         taken = await self._codex.steer(self.thread.id, turn.id, prompt)
         self._steers += taken
         return taken
@@ -122,10 +121,10 @@ class Session:
                 await self._codex.end_commands(self.thread.id)
             except DiscussionError:
                 await self.stop(turn)
-        turn.warn(kept_back(self.setup.reach, turn, self._kept_back))
+        turn.warn(kept_back(self.setup.reach, turn, self._kept_back, self._record))
         if len(turn.transcript.of_kind("user")) <= self._steers:
             turn.warn("A steer did not reach the model. Send it again.")
-        if self._images_from is not None and lost_images(self.thread.path, self._images_from):
+        if self._record.lost_an_image():
             turn.warn("The model did not get an image, because Codex could not decode it.")
         if turn.usage.lacks_main_limit:
             with suppress(DiscussionError, TimeoutError):
@@ -165,10 +164,6 @@ class Session:
         await until([turn], lambda: turn.end, timing.INTERRUPT)
         self.child.retire()
         await self.child.gone()
-
-    def _note_images(self, prompt: Prompt) -> None:
-        if prompt.images and self._images_from is None:
-            self._images_from = rollout_size(self.thread.path)
 
     def _hear(self, notice: Notice) -> None:
         if self._early is not None:

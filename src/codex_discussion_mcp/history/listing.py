@@ -14,7 +14,7 @@ from pathlib import Path
 
 from codex_discussion_mcp import COMMAND
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.codex.home import messages_in
+from codex_discussion_mcp.codex.rollout import messages_in
 from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.git.layout import common_folder, root_of

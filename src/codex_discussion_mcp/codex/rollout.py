@@ -1,0 +1,62 @@
+"""Codex's own record of a thread, for what it tells no client."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from codex_discussion_mcp.codex.rpc import MALFORMED
+
+_LOST_IMAGE = (b"image content omitted", b"could not read the local image")
+_REFUSED = re.compile(r"""([^:"\n]+): Permission denied|denied[:,](?: \w+)? '([^'\n]+)'""")
+_MESSAGE = re.compile(rb'"item":(\{"type":"(?:User|Agent)Message".*)')
+_DECODER = json.JSONDecoder()
+
+
+@dataclass(frozen=True)
+class Tail:
+    """What is recorded from now on."""
+
+    rollout: Path | None
+    offset: int = 0
+
+    @classmethod
+    def of(cls, rollout: Path | None) -> Self:
+        with suppress(OSError):
+            return cls(rollout, rollout.stat().st_size if rollout else 0)
+        return cls(rollout)
+
+    def lost_an_image(self) -> bool:
+        """Codex swaps an image that it cannot decode for a note to the model."""
+        return any(sign in line for line in self._lines(b"<image name=") for sign in _LOST_IMAGE)
+
+    def refused_paths(self) -> Iterator[str]:
+        """Codex reports no command that fails at once on a denial, such as `cat .env`."""
+        for line in self._lines(b"ermission denied"):
+            with suppress(*MALFORMED):
+                output = json.loads(line)["payload"]["output"]
+                parts = [output] if isinstance(output, str) else [p.get("text", "") for p in output]
+                for text in re.split(r"\\n|\n", "\n".join(parts)):  # It may hold JSON in turn.
+                    found = _REFUSED.findall(text[-500:]) if "denied" in text else []
+                    yield from ("".join(groups).strip(" '") for groups in found)
+
+    def _lines(self, sign: bytes) -> Iterator[bytes]:
+        if self.rollout:
+            with suppress(OSError), self.rollout.open("rb") as file:
+                file.seek(self.offset)
+                yield from (line for line in file if sign in line)
+
+
+def messages_in(rollout: Path | None) -> Iterator[str]:
+    """What the caller and the model said. Asking Codex for each thread's would take minutes."""
+    if not rollout or rollout.suffix != ".jsonl":
+        raise FileNotFoundError(rollout)
+    data = rollout.read_bytes()
+    for found in _MESSAGE.finditer(data):
+        with suppress(*MALFORMED):
+            message = _DECODER.raw_decode(found[1].decode())[0]
+            texts = (part.get("text", "") for part in message["content"])
+            yield from (text for text in texts if not text.startswith("<review>"))

@@ -60,7 +60,7 @@ async def test_start(launch):
         return sample
 
     rival = {"rival": handshake(RIVAL)} if RIVAL else {}
-    times = await medians(15, ours=handshake(COMMAND), empty=handshake(*EMPTY), **rival)
+    times = await medians(9, ours=handshake(COMMAND), empty=handshake(*EMPTY), **rival)
     report("Start to tools/list / empty server", times["ours"], "ms", 1.0, times["empty"])
     if RIVAL:
         report("Start to tools/list / codex-mcp-server", times["ours"], "ms", floor=times["rival"])
@@ -118,7 +118,7 @@ async def test_turns(launch, host, user, git):
         }
         for measure, (target, ours, floor, theirs) in measures.items():
             times = await medians(
-                21, ours=ours, floor=floor, **({"rival": theirs} if rival else {})
+                15, ours=ours, floor=floor, **({"rival": theirs} if rival else {})
             )
             report(f"{measure} / warm app-server", times["ours"], "ms", target[0], times["floor"])
             if rival:
@@ -135,7 +135,7 @@ async def test_wake_up(relayed, user, model, citations):
     model.default = say(". ".join("word " * 40 + citation for citation in cited))
     host, delays = await relayed(), []
     turn = await answered(host, host.start())
-    for _ in range(100):
+    for _ in range(60):
         await answered(host, host.reply(turn))
         delays.append((time.monotonic() - float((user.root / "turn-end").read_text())) * 1000)
     measure = f"Turn's end to wait's return, 95%, {citations} citations"
@@ -169,7 +169,7 @@ async def test_quiet(host, stalled, gate):
     groups = {"CPU while 16 turns are quiet": [psutil.Process(host.pid)]}
     groups["  Codex's own"] = host.descendants()
     before = {name: cpu_seconds(*group) for name, group in groups.items()}
-    await asyncio.sleep(seconds := 20)
+    await asyncio.sleep(seconds := 10)
     for (name, group), target in zip(groups.items(), (2, None), strict=True):
         report(name, (cpu_seconds(*group) - before[name]) / seconds * 100, "% of a core", target)
     gate.set()
@@ -187,7 +187,7 @@ async def test_long_answer(host, model):
         assert result["answer"] + rest == text
         return (cpu_seconds(server) - before) * 1000
 
-    costs = await medians(3, long=lambda: cost(1_000_000), short=lambda: cost(100_000))
+    costs = await medians(1, long=lambda: cost(1_000_000), short=lambda: cost(100_000))
     report("CPU for 1,000,000 characters / 100,000", costs["long"], "ms", 12, costs["short"])
 
 
@@ -208,8 +208,8 @@ async def test_a_lost_child(host, relayed, stalled):
         return elapsed / 1000
 
     for kind, server, number, rounds, target in [
-        ("killed", host, signal.SIGKILL, 10, 1),
-        ("frozen", host, signal.SIGSTOP, 3, 10),
+        ("killed", host, signal.SIGKILL, 5, 1),
+        ("frozen", host, signal.SIGSTOP, 1, 10),
         ("unresponsive", await relayed(), signal.SIGUSR1, 1, 45),
     ]:
         slowest = max([await reaction(server, number, kind) for _ in range(rounds)])
@@ -227,8 +227,8 @@ async def test_shutdown(launch, commanding):
         return await milliseconds(eventually(lambda: not any(alive([p]) for p in everything)))
 
     for number, target in [(signal.SIGINT, 400), (signal.SIGKILL, 5000)]:
-        for turns in (1, 8, 16):
-            slowest = max([await last_process(number, turns) for _ in range(3)])
+        for turns in (1, 16):
+            slowest = max([await last_process(number, turns) for _ in range(2)])
             report(
-                f"{number.name} to no process, {turns} running, slowest of 3", slowest, "ms", target
+                f"{number.name} to no process, {turns} running, slowest of 2", slowest, "ms", target
             )

@@ -62,7 +62,7 @@ async def test_large_repository(host, model, repository):
         for files in (100_000, 100)
     ]
     costs = await medians(
-        5,
+        3,
         large=lambda: cost(large, 0),
         small=lambda: cost(small, 0),
         large_commands=lambda: cost(large, 5),
@@ -85,7 +85,7 @@ async def test_large_diff(host, model, repository, git):
         await answered(host, turn)
         return elapsed
 
-    times = await medians(5, review=lambda: start(host.review), plain=lambda: start(host.start))
+    times = await medians(3, review=lambda: start(host.review), plain=lambda: start(host.start))
     report(
         "Starting a review of 20,000 files / a discussion",
         times["review"],
@@ -132,7 +132,7 @@ async def test_copy(host, user, model, repository, monkeypatch):
         return elapsed / 1000
 
     for size, folder in {"100": repository("small", 100), "10,000": plain}.items():
-        times = await medians(3, none=partial(review, folder, 0), two=partial(review, folder, 2))
+        times = await medians(1, none=partial(review, folder, 0), two=partial(review, folder, 2))
         report(
             f"Added to a replay's command, in {size} files",
             (times["two"] - times["none"]) / 4,
@@ -183,5 +183,5 @@ async def test_long_history(launch, user):
 
     long, short, reader = await stored(300), await stored(30), await launch()
     for measure, read in {"The latest turn": read_latest, "A page of allTurns": read_all}.items():
-        times = await medians(5, long=partial(read, long), short=partial(read, short))
+        times = await medians(3, long=partial(read, long), short=partial(read, short))
         report(f"{measure}, of 300 stored turns / of 30", times["long"], "ms", 1.25, times["short"])

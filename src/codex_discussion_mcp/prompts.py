@@ -72,9 +72,9 @@ again with its `id`. If not, leave it out.
 - Look for defects that the fixes brought in."""
 
 ANSWER_FORM = """\
-Answer with this JSON object and nothing else. `id` is null for a new finding. If you could not \
-read the change, set `reviewed` to false and say why in `summary`: with true, an empty list says \
-that you looked and found nothing.
+End this turn with this JSON object and nothing else, also if more messages come. `id` is null for \
+a new finding. If you could not read the change, set `reviewed` to false and say why in `summary`: \
+with true, an empty list says that you looked and found nothing.
 
 {"reviewed": true, "summary": "...", "findings": [{"id": null, "title": "...", "body": "...", \
 "priority": 1, "confidence": 0.8, "path": "src/a.py", "startLine": 3, "endLine": 4, "proof": \

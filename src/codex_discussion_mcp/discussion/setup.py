@@ -111,7 +111,10 @@ class Inspector:
             try:
                 await self.require_sandbox(codex, project)
             except DiscussionError as error:
-                if mode or error.code != "SANDBOX_UNAVAILABLE":
+                if error.code != "SANDBOX_UNAVAILABLE":
+                    require_own_sandbox(managed)  # Codex's own refusal names no setting.
+                    raise
+                if mode:
                     raise
                 runs_commands = False
                 warnings.append(_NO_SANDBOX)
@@ -144,8 +147,8 @@ class Inspector:
         if line := reach.policy.narrowed("commands"):
             message = f"Scratch copies and proofs need commands, which {line.source} switches off."
             raise DiscussionError("SANDBOX_UNAVAILABLE", message)
-        await self.require_sandbox(codex, reach.project)
         require_own_sandbox(Managed(await codex.requirements(), await codex.config()))
+        await self.require_sandbox(codex, reach.project)
 
     async def require_sandbox(self, codex: Codex, project: Path) -> None:
         async with self._probing:

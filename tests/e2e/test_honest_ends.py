@@ -3,6 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from host import COMMAND, eventually, needs_namespaces
 from scripted_model import say
 from traps import write
@@ -49,12 +51,15 @@ async def test_a_turn_that_a_full_disk_kept_from_the_store_is_a_warning(launch, 
     (sessions := user.codex_home / "sessions").mkdir()
     mount = 'mount -t tmpfs -o size=1m small "$0" && exec "$@"'
     wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, sessions]
-    host = await launch("--idle-seconds", 0, command=[*wrapper, COMMAND])
+    host = await launch(command=[*wrapper, COMMAND])
     turn = await host.ask()
     filler = Path(f"/proc/{host.pid}/root{sessions}/filler")
     with suppress(OSError):
         filler.write_bytes(bytes(2**20))
-    await host.ask("x" * 9000, after=turn)
+    await host.ask("x" * 9000, after=turn)  # Same child: a resume may need the disk.
+    for process in host.descendants():
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
     await eventually(lambda: not host.descendants())
     filler.unlink()
     assert "full disk" in str((await host.ask(after=turn))["warnings"])

@@ -74,7 +74,9 @@ async def test_claude_code_with_the_plugin_alone(agent, user, succeed):
     succeed("claude", "plugin", "validate", clone)
     succeed("claude", "plugin", "marketplace", "add", clone)
     succeed("claude", "plugin", "install", "codex-discussion@codex-discussion-mcp")
-    assert "Connected" in succeed("claude", "mcp", "list")
+    assert "plugin:codex-discussion:codex-discussion" in succeed("claude", "mcp", "list")
+    # `claude -p` does not wait for a first install, and the scripted agent cannot ask again.
+    succeed("uv", "tool", "run", "--from", clone, "codex-discussion-mcp", "--help")
     allowed = "--allowedTools=mcp__plugin_codex-discussion_codex-discussion"
     succeed("claude", allowed, "-p", "/discuss the whole sentence")
     assert "second-opinion skill:\\n\\nthe whole sentence" in agent.prompts[0]

@@ -16,6 +16,8 @@ DISCUSSIONS = int(os.environ.get("DISCUSSIONS", 4))
 
 
 async def test_control_codexes_that_start_together_spend_one_token_twice(user, backend):
+    async with direct(user):  # Two Codexes may crash when they set up one new home together.
+        pass
     backend.log_in(seconds=-10)
     backend.may_refresh.clear()
     async with AsyncExitStack() as stack:

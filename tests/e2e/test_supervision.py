@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -88,7 +89,9 @@ async def test_neither_a_quiet_model_nor_a_sleeping_laptop_is_a_lost_child(host,
 async def test_a_spare_that_was_lost_while_idle_is_replaced(launch, number):
     host = await launch(setup="timing.FROZEN_TICKS = 2")
     await host.call("models_list")
-    host.children()[0].send_signal(number)
+    for process in host.descendants():  # npm's Codex goes on answering behind a stopped launcher.
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
     await host.ask()
 
 

@@ -9,10 +9,12 @@ import subprocess
 import sys
 import tarfile
 import threading
+from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import psutil
 import pytest
 
 from direct import direct
@@ -157,7 +159,8 @@ async def test_a_proven_finding_stands_until_its_command_passes(cli, user, model
 @pytest.mark.parametrize("how", ["cancel", "timeout", "shutdown", "kill"])
 async def test_a_replay_can_be_stopped_and_is_then_never_guessed(launch, user, model, faulty, how):
     def sleepers():
-        return [p for p in host.descendants() if p.name() == "sleep"]
+        with suppress(psutil.NoSuchProcess):  # The sandbox's helpers come and go.
+            return [p for p in host.descendants() if p.name() == "sleep"]
 
     model.script(reports(proved("slow", "sleep 600", fix=FIX)))
     host = await launch(setup="timing.REPLAY = 2" * (how == "timeout"))

@@ -137,10 +137,12 @@ NETWORK = '[experimental_network]\nenabled = true\nallowed_domains = ["127.0.0.1
     ids=["network", "profile", "reviewer"],
 )
 def test_a_managed_hole_is_refused_by_name(cli, model, managed, requirements, name):
-    done = cli("ask", "hi", command=[*managed(requirements=requirements), COMMAND])
+    command = [*managed(requirements=requirements), COMMAND]
+    done = cli("ask", "hi", command=command)
     assert (done.returncode, model.requests) == (1, [])
     assert done.stderr.startswith("ISOLATION_FAILED")
     assert name in done.stderr
+    assert name in cli("doctor", command=command).stdout
 
 
 async def test_what_a_managed_config_forces_on_is_a_warning(launch, cli, user, managed):

@@ -96,7 +96,7 @@ class Doctor:
 
     async def _sandbox(self, codex: Codex) -> str:
         try:
-            await codex.require_sandbox(self._project)
+            await self._around.inspector.require_sandbox(codex, self._project)
         except DiscussionError as error:
             if error.code != "SANDBOX_UNAVAILABLE":
                 raise

@@ -111,10 +111,7 @@ class Inspector:
             try:
                 await self.require_sandbox(codex, project)
             except DiscussionError as error:
-                if error.code != "SANDBOX_UNAVAILABLE":
-                    require_own_sandbox(managed)  # Codex's own refusal names no setting.
-                    raise
-                if mode:
+                if mode or error.code != "SANDBOX_UNAVAILABLE":
                     raise
                 runs_commands = False
                 warnings.append(_NO_SANDBOX)
@@ -152,9 +149,15 @@ class Inspector:
 
     async def require_sandbox(self, codex: Codex, project: Path) -> None:
         async with self._probing:
-            if not self._sandbox_works:
+            if self._sandbox_works:
+                return
+            try:
                 await codex.require_sandbox(project)
-                self._sandbox_works = True
+            except DiscussionError as error:
+                if error.code == "APP_SERVER_ERROR":  # Codex's own refusal names no setting.
+                    require_own_sandbox(Managed(await codex.requirements(), await codex.config()))
+                raise
+            self._sandbox_works = True
 
 
 def _rules(config: Config, reach: Reach, mode: Mode) -> ProjectRules:

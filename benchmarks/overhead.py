@@ -8,6 +8,7 @@ import sys
 import time
 import uuid
 from asyncio.subprocess import DEVNULL
+from functools import partial
 from pathlib import Path
 from statistics import quantiles
 
@@ -16,8 +17,21 @@ import pytest
 
 from codex_discussion_mcp.codex.launch import DEFAULT_ARGUMENTS, PATH_VARIABLE
 from direct import direct
-from host import COMMAND, alive, eventually
-from measuring import answered, cpu_seconds, medians, milliseconds, report, settle
+from host import alive, eventually
+from measuring import (
+    SERVERS,
+    against_less,
+    answered,
+    compare,
+    cpu_seconds,
+    each,
+    launched,
+    medians,
+    milliseconds,
+    report,
+    sampled,
+    settle,
+)
 from scripted_model import run, say
 from traps import write
 
@@ -42,48 +56,57 @@ async def isolated_thread(codex, user, model=None, **more):
 
 
 @pytest.fixture
-def relayed(launch, user):
+async def relayed(launch, user):
     words = [Path(__file__).with_name("relay.py"), user.env[PATH_VARIABLE], *DEFAULT_ARGUMENTS]
     options = ["--codex-command", sys.executable, *(f"--codex-arg={word}" for word in words)]
-    return lambda: launch(*options, env={"TURN_END_FILE": str(user.root / "turn-end")})
+    return await launched(launch, *options, env={"TURN_END_FILE": str(user.root / "turn-end")})
 
 
 async def test_start(launch):
-    def handshake(*command):
-        async def sample():
-            began = time.monotonic()
-            await (host := await launch(command=command, stderr=DEVNULL)).request("tools/list")
-            elapsed = time.monotonic() - began
-            await host.close()
-            return elapsed * 1000
+    async def handshake(command):
+        began = time.monotonic()
+        await (host := await launch(command=command, stderr=DEVNULL)).request("tools/list")
+        elapsed = time.monotonic() - began
+        await host.close()
+        return elapsed * 1000
 
-        return sample
-
-    rival = {"rival": handshake(RIVAL)} if RIVAL else {}
-    times = await medians(9, ours=handshake(COMMAND), empty=handshake(*EMPTY), **rival)
-    report("Start to tools/list / empty server", times["ours"], "ms", 1.0, times["empty"])
+    servers = SERVERS | {"empty": EMPTY} | ({"rival": [RIVAL]} if RIVAL else {})
+    times = await medians(15, **each(handshake, servers))
+    compare("Start to tools/list / empty server", times, "ms", 1.0, times["empty"])
     if RIVAL:
         report("Start to tools/list / codex-mcp-server", times["ours"], "ms", floor=times["rival"])
 
 
 async def test_memory(launch):
-    def mebibytes(host):
-        return psutil.Process(host.pid).memory_info().rss / 2**20
+    hosts = await launched(launch, "--idle-seconds", 2)
+    everyone = hosts | {"empty": await launch(command=EMPTY)}
 
-    empty, host = await launch(command=EMPTY), await launch("--idle-seconds", 2, command=[COMMAND])
-    await asyncio.gather(empty.request("tools/list"), host.request("tools/list"))
-    report("Memory before a call / empty server", mebibytes(host), "MiB", 1.1, mebibytes(empty))
-    report("  Codex processes", len(host.descendants()), "", 0)
-    for _ in range(16):
-        await answered(host, host.reply(await answered(host, host.start())))
-    await eventually(lambda: not host.descendants())
-    report(
-        "Memory after 16 discussions / empty server", mebibytes(host), "MiB", 1.25, mebibytes(empty)
-    )
+    def compare_memory(when, target):
+        sizes = {n: psutil.Process(h.pid).memory_info().rss / 2**20 for n, h in everyone.items()}
+        compare(f"Memory {when} / empty server", sizes, "MiB", target, sizes["empty"])
+
+    await asyncio.gather(*(host.request("tools/list") for host in everyone.values()))
+    compare_memory("before a call", 1.1)
+    report("  our Codex processes", len(hosts["ours"].descendants()), "", 0)
+    for host in hosts.values():
+        for _ in range(16):
+            await answered(host, host.reply(await answered(host, host.start())))
+    await eventually(lambda: not any(host.descendants() for host in hosts.values()))
+    compare_memory("after 16 discussions", 1.25)
 
 
-async def test_turns(launch, host, user, git):
-    turn = await answered(host, host.start())
+async def begun(hosts):
+    return {name: (host, await answered(host, host.start())) for name, host in hosts.items()}
+
+
+async def reply(discussion):
+    host, turn = discussion
+    return await milliseconds(answered(host, host.reply(turn, "hello")))
+
+
+async def test_turns(launch, user, git):
+    discussions = await begun(hosts := await launched(launch))
+    turn = discussions["ours"][1]
     selection = {key: turn[key] for key in SELECTION_KEYS}
     (programs := user.root / "bin").mkdir()
     (programs / "codex").symlink_to(user.env[PATH_VARIABLE])
@@ -105,22 +128,20 @@ async def test_turns(launch, host, user, git):
         measures = {
             "A reply": (
                 (1.1, None),
-                lambda: milliseconds(answered(host, host.reply(turn, "hello"))),
+                each(reply, discussions),
                 lambda: milliseconds(codex.turn(thread, **selection)),
                 lambda: milliseconds(ask_rival("continued")),
             ),
             "A new discussion": (
                 (0.8, 1.25),
-                lambda: milliseconds(answered(host, host.start())),
+                each(lambda host: milliseconds(answered(host, host.start())), hosts),
                 lambda: milliseconds(start_directly()),
                 lambda: milliseconds(ask_rival(uuid.uuid4().hex)),
             ),
         }
         for measure, (target, ours, floor, theirs) in measures.items():
-            times = await medians(
-                15, ours=ours, floor=floor, **({"rival": theirs} if rival else {})
-            )
-            report(f"{measure} / warm app-server", times["ours"], "ms", target[0], times["floor"])
+            times = await medians(31, **ours, floor=floor, **({"rival": theirs} if rival else {}))
+            compare(f"{measure} / warm app-server", times, "ms", target[0], times["floor"])
             if rival:
                 report(
                     f"{measure} / codex-mcp-server", times["ours"], "ms", target[1], times["rival"]
@@ -133,33 +154,30 @@ async def test_wake_up(relayed, user, model, citations):
         write(user.project / f"src/part{number}.py", "pass\n" * 500)
     cited = (f"src/part{number}.py:400" if citations else "" for number in range(10))
     model.default = say(". ".join("word " * 40 + citation for citation in cited))
-    host, delays = await relayed(), []
-    turn = await answered(host, host.start())
-    for _ in range(60):
-        await answered(host, host.reply(turn))
-        delays.append((time.monotonic() - float((user.root / "turn-end").read_text())) * 1000)
-    measure = f"Turn's end to wait's return, 95%, {citations} citations"
-    report(measure, quantiles(delays, n=20)[-1], "ms", 10)
+
+    async def delay(discussion):
+        await reply(discussion)
+        return (time.monotonic() - float((user.root / "turn-end").read_text())) * 1000
+
+    samplers = each(delay, await begun(relayed))
+    delays = await sampled(60, samplers, lambda values: quantiles(values, n=20)[-1])
+    compare(f"Turn's end to wait's return, 95%, {citations} citations", delays, "ms", 10)
 
 
 async def test_sixteen_at_once(launch, model, git):
     model.default = say("word " * 100, delta_size=5, after_delta=lambda: time.sleep(0.05))
-    our_cpu = []
 
-    async def panel(size):
-        host = await launch(command=[COMMAND])
+    async def panel(command, size):
+        host = await launch(command=command)
         await host.call("models_list")
         await settle()
-        before = cpu_seconds(server := psutil.Process(host.pid))
         discussions = (answered(host, host.start()) for _ in range(size))
         elapsed = await milliseconds(asyncio.gather(*discussions))
-        our_cpu.append(cpu_seconds(server) - before)
         await host.close()
         return elapsed / 1000
 
-    times = await medians(3, many=lambda: panel(16), one=lambda: panel(1))
-    report("16 discussions that stream for 5 s / one", times["many"], "s", 1.6, times["one"])
-    report("  our CPU time", max(our_cpu), "s")
+    many, one = await against_less(3, panel, 16, 1)
+    compare("16 discussions that stream for 5 s / one", many, "s", 1.6, one)
 
 
 async def test_quiet(host, stalled, gate):
@@ -176,19 +194,17 @@ async def test_quiet(host, stalled, gate):
     assert {result["status"] for result in await waiting} == {"completed"}
 
 
-async def test_long_answer(host, model):
-    server = psutil.Process(host.pid)
-
-    async def cost(characters):
+async def test_long_answer(launch, model):
+    async def cost(host, characters):
         model.default = say(text := "답변 word 🙂\n" * (characters // 10), delta_size=10)
-        before = cpu_seconds(server)
+        before = cpu_seconds(server := psutil.Process(host.pid))
         result = await answered(host, host.start())
         rest = await host.whole_answer(result, cursor=result["nextCursor"])
         assert result["answer"] + rest == text
         return (cpu_seconds(server) - before) * 1000
 
-    costs = await medians(1, long=lambda: cost(1_000_000), short=lambda: cost(100_000))
-    report("CPU for 1,000,000 characters / 100,000", costs["long"], "ms", 12, costs["short"])
+    long, short = await against_less(1, cost, 1_000_000, 100_000, await launched(launch))
+    compare("CPU for 1,000,000 characters / 100,000", long, "ms", 12, short)
 
 
 async def test_command_output(host, model):
@@ -210,15 +226,15 @@ async def test_a_lost_child(host, relayed, stalled):
     for kind, server, number, rounds, target in [
         ("killed", host, signal.SIGKILL, 5, 1),
         ("frozen", host, signal.SIGSTOP, 1, 10),
-        ("unresponsive", await relayed(), signal.SIGUSR1, 1, 45),
+        ("unresponsive", relayed["ours"], signal.SIGUSR1, 1, 45),
     ]:
         slowest = max([await reaction(server, number, kind) for _ in range(rounds)])
         report(f"Codex {kind}, to connectionLost, slowest of {rounds}", slowest, "s", target)
 
 
 async def test_shutdown(launch, commanding):
-    async def last_process(number, turns):
-        host = await launch()
+    async def last_process(number, turns, command):
+        host = await launch(command=command)
         for _ in range(turns):
             await commanding(host)
         await settle()
@@ -228,7 +244,7 @@ async def test_shutdown(launch, commanding):
 
     for number, target in [(signal.SIGINT, 400), (signal.SIGKILL, 5000)]:
         for turns in (1, 16):
-            slowest = max([await last_process(number, turns) for _ in range(2)])
-            report(
+            slowest = await sampled(2, each(partial(last_process, number, turns)), max)
+            compare(
                 f"{number.name} to no process, {turns} running, slowest of 2", slowest, "ms", target
             )

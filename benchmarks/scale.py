@@ -12,8 +12,8 @@ import pytest
 from codex_discussion_mcp.review.target import WORKING_TREE
 from codex_discussion_mcp.scratch.bench import open_bench
 from direct import direct
-from host import answer, latest
-from measuring import answered, medians, milliseconds, report, settle
+from host import answer, eventually, latest
+from measuring import answered, compare, each, launched, medians, milliseconds, report, settle
 from reaches import reach_of
 from reviews import diff, proved, reports, statuses
 from scripted_model import run, say
@@ -75,23 +75,22 @@ async def test_large_repository(host, model, repository):
     report("CPU for a command in 100,000 files / 100", each[0], "s", floor=each[1])
 
 
-async def test_large_diff(host, model, repository, git):
+async def test_large_diff(launch, model, repository, git):
     fill((folder := repository("changed", 1)) / "new", 20_000)
     git("-C", folder, "add", ".")
     model.default = reports()
 
-    async def start(begin):
-        elapsed = await milliseconds(turn := asyncio.create_task(begin(cwd=str(folder))))
-        await answered(host, turn)
-        return elapsed
+    async def start(host):
+        """The call's return would flatter a server that leaves its work until later."""
+        asked, began = len(model.requests), time.monotonic()
+        turn = asyncio.create_task(answered(host, host.review(cwd=str(folder))))
+        await eventually(lambda: len(model.requests) > asked)
+        elapsed = time.monotonic() - began
+        await turn
+        return elapsed * 1000
 
-    times = await medians(3, review=lambda: start(host.review), plain=lambda: start(host.start))
-    report(
-        "Starting a review of 20,000 files / a discussion",
-        times["review"],
-        "ms",
-        floor=times["plain"],
-    )
+    times = await medians(9, **each(start, await launched(launch)))
+    compare("A review of 20,000 files, until the model has it", times, "ms")
 
 
 async def test_copy(host, user, model, repository, monkeypatch):

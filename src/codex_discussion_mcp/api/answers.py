@@ -44,7 +44,7 @@ class Answers:
             return await self._around.inspector.reach(codex, await codex.config(project), project)
 
         findings = turn.round.ledger.standing.values() if turn.round else []
-        places = [Citation(f.path, (f.path,), f.start_line, f.end_line, True) for f in findings]
+        places = [Citation(f.path, f.start_line, f.end_line, True) for f in findings]
         text = answer.text if (answer := turn.transcript.answer) else ""
         if turn.round and (report := turn.round.report):  # A proof's output cites its own copy.
             text = "\n".join([report.summary, *(finding.body for finding in findings)])

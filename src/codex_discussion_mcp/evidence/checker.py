@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from codex_discussion_mcp import timing
@@ -42,8 +42,8 @@ class Checker:
         self._project = Path(os.path.realpath(reach.project))
         self._reach = reach
         self._deadline = time.monotonic() + timing.CITATIONS  # A thread cannot be cancelled.
-        self._line_counts: dict[Path, float] = {}
-        self._readable: dict[Path, bool] = {}
+        self._line_counts: dict[str, float] = {}
+        self._real_folder = cache(os.path.realpath)
 
     def check(self, text: str, broken: list[str], places: Sequence[Citation] = ()) -> None:
         """Adds to `broken` as it goes, so that a timeout keeps what was found."""
@@ -63,22 +63,23 @@ class Checker:
             found = True
         return found or citation.names_a_file
 
-    def _candidates(self, citation: Citation) -> Iterator[Path]:
+    def _candidates(self, citation: Citation) -> Iterator[str]:
         if citation.path.isalnum() and citation.path.islower() and not citation.is_marked:
             return  # "db:5432", beside a file "db".
-        likeliest_first = (citation.path, *citation.readings)
-        yield from filter(os.path.lexists, map(self._locate, likeliest_first))
+        yield from filter(os.path.lexists, [self._locate(citation.path)])  # The likeliest.
+        yield from filter(os.path.lexists, map(self._locate, citation.readings))
         if citation.names_a_file:  # Codex often leaves out the folders that it has named before.
             for reading in citation.readings:
                 namesakes = self._files_by_name.get(os.path.basename(reading), [])
-                yield from (Path(path) for path in namesakes if path.endswith(f"/{reading}"))
+                yield from (path for path in namesakes if path.endswith(f"/{reading}"))
 
-    def _count_lines(self, path: Path) -> float:
+    def _count_lines(self, path: str) -> float:
         if path not in self._line_counts:
             self._require_time()
             self._line_counts[path] = float("inf")
             with suppress(OSError):
-                if self._may_read(path) and path.is_file() and path.stat().st_size < MAX_FILE_BYTES:
+                is_small = os.path.isfile(path) and os.path.getsize(path) < MAX_FILE_BYTES
+                if is_small and self._may_read(path):
                     self._line_counts[path] = _count_lines(path)
         return self._line_counts[path]
 
@@ -91,27 +92,28 @@ class Checker:
                 self._require_time()
         return files
 
-    def _locate(self, text: str) -> Path:
-        return self._project / os.path.expanduser(text)
+    def _locate(self, text: str) -> str:
+        return os.path.join(self._project, os.path.expanduser(text))
 
     def _shown(self, citation: Citation) -> str:
         existing = (text for text in citation.readings if os.path.lexists(self._locate(text)))
         return relative(next(existing, citation.path), self._project)
 
-    def _may_read(self, path: Path) -> bool:
-        if path not in self._readable:
-            inside = Path(os.path.realpath(path)).is_relative_to(self._project)
-            self._readable[path] = inside and not self._reach.hides(path)
-        return self._readable[path]
+    def _may_read(self, path: str) -> bool:
+        folder, name = os.path.split(path)
+        real = os.path.normpath(os.path.join(self._real_folder(folder), name))
+        real = os.path.realpath(real) if os.path.islink(real) else real
+        is_inside = f"{real}/".startswith(os.path.join(self._project, ""))
+        return is_inside and not any(map(self._reach.hides_name, {os.path.normpath(path), real}))
 
     def _require_time(self) -> None:
         if time.monotonic() > self._deadline:
             raise TimeoutError
 
 
-def _count_lines(path: Path) -> int:
+def _count_lines(path: str) -> int:
     count, last = 0, b"\n"
-    with path.open("rb") as file:
+    with open(path, "rb", buffering=0) as file:
         while block := file.read(2**20):
             count, last = count + block.count(b"\n"), block[-1:]
     return count + (last != b"\n")

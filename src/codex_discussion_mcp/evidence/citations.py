@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import PurePath
 from urllib.parse import unquote
 
@@ -33,13 +34,17 @@ _FILE_NAME = re.compile(
 
 @dataclass(frozen=True)
 class Citation:
-    """Prose does not show where "my notes.md" begins, so `readings` has each way to read it."""
-
     path: str
-    readings: tuple[str, ...]
     first: int
     last: int
     is_marked: bool  # As a link or with #L, which no port or time is.
+    prose: str = ""  # Its line, up to the end of the path.
+
+    @cached_property
+    def readings(self) -> list[str]:
+        """Each way to read the path: prose does not show where "my notes.md" begins."""
+        starts = (start.start() for start in _PATH_MAY_BEGIN.finditer(self.prose))
+        return list(dict.fromkeys([*(self.prose[start:] for start in starts), self.path]))
 
     def __str__(self) -> str:
         return f"{self.path}:{self.first}" + (f"-{self.last}" if self.last != self.first else "")
@@ -80,7 +85,7 @@ def _in_link(label: str, target: str) -> Iterator[Citation]:
     lines = in_target or _LINES.search(label)
     path = target[: in_target.start()] if in_target else target
     if lines and path and not re.search("[:#]", path):
-        yield _citation(path, (path,), lines, is_marked="/" in path)
+        yield _citation(path, lines, is_marked="/" in path)
 
 
 def _in_prose(text: str) -> Iterator[Citation]:
@@ -96,14 +101,10 @@ def _in_prose(text: str) -> Iterator[Citation]:
         lead = before.removesuffix(path)[-1:]
         follows_a_port = lead == ":" and path[:1].isdigit()
         if any(map(str.isalpha, path)) and lead != "\\" and not follows_a_port:
-            starts = [start.start() for start in _PATH_MAY_BEGIN.finditer(before)]
-            readings = dict.fromkeys([*(before[start:] for start in starts), path])
-            yield _citation(path, tuple(readings), lines, is_marked=False)
+            yield _citation(path, lines, is_marked=False, prose=before)
 
 
-def _citation(
-    path: str, readings: tuple[str, ...], lines: re.Match[str], is_marked: bool
-) -> Citation:
+def _citation(path: str, lines: re.Match[str], is_marked: bool, prose: str = "") -> Citation:
     first = int(lines["first"])
     last = max(first, int(lines["last"] or 0))
-    return Citation(path, readings, first, last, is_marked or lines[0][0] != ":")
+    return Citation(path, first, last, is_marked or lines[0][0] != ":", prose)

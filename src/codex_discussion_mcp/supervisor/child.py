@@ -24,7 +24,6 @@ from codex_discussion_mcp.supervisor.tree import ProcessTree, survey
 from codex_discussion_mcp.wire import Json
 
 LAST_WORDS_SECONDS = 0.1  # For the exit status and the end of stderr to arrive.
-LOOKS_PER_TICK = 50  # At a Codex that is exiting.
 STDIN, STDOUT, STDERR = range(3)
 _NOT_A_PROGRAM = (errno.ENOENT, errno.ENOEXEC, errno.EACCES)
 
@@ -121,6 +120,7 @@ class Child(Observable, asyncio.SubprocessProtocol):
 
     def process_exited(self) -> None:
         self._end(None)
+        self.announce()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._pipes_closed = True
@@ -223,10 +223,9 @@ class Child(Observable, asyncio.SubprocessProtocol):
         # Codex stores what it has, and exits, when its stdin closes. To kill one that is alive
         # could lose a login that it has just refreshed.
         self._stdin.close()
-        for _ in range(timing.EXIT_TICKS * LOOKS_PER_TICK if self._reason else 0):
-            if self.tree.condition() != "running":
+        for _ in range(timing.EXIT_TICKS if self._reason else 0):
+            if await until([self], lambda: self.tree.condition() != "running", timing.TICK):
                 break
-            await asyncio.sleep(timing.TICK / LOOKS_PER_TICK)
         await until([self], lambda: self._pipes_closed, LAST_WORDS_SECONDS)
         # Read before the kill, or it would be the status of that.
         reason = self._reason or obituary.death(self._transport.get_returncode())

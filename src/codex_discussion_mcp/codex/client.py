@@ -171,9 +171,7 @@ class Codex:
 
     # Turns
 
-    async def start_turn(
-        self, thread_id: str, prompt: Prompt, model: str, effort: str | None, mark: str
-    ) -> str:
+    async def start_turn(self, thread_id: str, prompt: Prompt, mark: str, settings: Json) -> str:
         """`mark` is stored with the message, and not sent to the model."""
         params = {
             "clientUserMessageId": f"{mark}/{secrets.token_hex(8)}",
@@ -182,8 +180,7 @@ class Codex:
             "additionalContext": prompt.context
             and {"server": {"kind": "application", "value": prompt.context}},
             "outputSchema": prompt.answer_schema,
-            "model": model,
-            "effort": effort,
+            **settings,
         }
         return (await self._call(TurnRecord, "turn/start", params, "turn")).id
 

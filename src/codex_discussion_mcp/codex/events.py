@@ -10,12 +10,13 @@ from codex_discussion_mcp.codex.values import RateLimits, TokenUsage, TurnError,
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.wire import Json
 
-# We ask Codex not to send these: a command may print gigabytes.
+# We ask Codex not to send these. A command may print gigabytes.
 UNWANTED = [
     "item/commandExecution/outputDelta",
     "item/fileChange/outputDelta",
     "item/fileChange/patchUpdated",
     "turn/diff/updated",
+    "thread/status/changed",
 ]
 
 

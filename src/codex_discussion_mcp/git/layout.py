@@ -25,7 +25,9 @@ def common_folder(root: Path) -> Path:
 
 def hook_index(root: Path) -> dict[str, str]:
     """In a hook, `git commit -a` and `git commit FILE` stage into an index of their own."""
-    index = Path(os.path.realpath(root / os.environ.get("GIT_INDEX_FILE", "")))
+    if not (named := os.environ.get("GIT_INDEX_FILE")):
+        return {}
+    index = Path(os.path.realpath(root / named))
     return {"GIT_INDEX_FILE": str(index)} if index.parent == _git_folder(root) else {}
 
 

@@ -69,17 +69,19 @@ async def test_links_subfolders_virtualenvs_and_files_that_appear(launch, user, 
     (user.project / "linked/token").symlink_to(user.home / "real")
     write(user.project / "token", "secret-2")
     write(user.project / "app/vault/inner.crt", "secret-3")  # Hidden twice over.
+    write(user.project / "app/vault/plain", "secret-7")
+    write(user.project / "keys/vault/deep.key", "secret-8")  # Where no `keys/*.key` should look.
     for number in range(1500):
         write(user.project / f"app/token/{number}", "secret-4")
-    host = await launch(*(f"--deny-read={p}" for p in ("**/token", "*.crt", "vault")))
+    host = await launch(*(f"--deny-read={p}" for p in ("**/token", "*.crt", "vault", "keys/*.key")))
 
     def appear(request):
         write(user.project / "app/late.crt", "secret-5")
         write(user.project / "linked/late.crt", "secret-6")
         return []
 
-    names = ["../linked/token", "../token", "vault/inner.crt", "token/1", "late.crt"]
-    reading = cat(*names, "../linked/late.crt", "../notes.txt")
+    names = ["../linked/token", "../token", "vault/inner.crt", "vault/plain", "token/1", "late.crt"]
+    reading = cat(*names, "../keys/vault/deep.key", "../linked/late.crt", "../notes.txt")
     output = await output_of(host, model, [appear, reading], cwd=str(user.project / "app"))
     assert ("alpha" in output, "secret-" in output) == (True, False), output
 

@@ -78,7 +78,7 @@ def credential_stores(codex_home: Path) -> Iterator[Path]:
             yield path
         elif path.is_dir():
             yield path
-            inside = Walk(path, lambda _: False, max_depth=1)
+            inside = Walk(path, max_depth=1)
             yield from (Path(e.path) for e in inside if e.is_symlink() and os.path.isfile(e.path))
 
 

@@ -54,6 +54,14 @@ class Rule:
                 glob = self.glob if first == "**" else tuple(rest)
                 yield from Rule(child, glob, is_watched=True).around(hidden)
 
+    def strays_into(self, folder: Path) -> bool:
+        """Whether a Codex that takes `a/*.x` for `a/**/*.x` finds a file in there."""
+        return (
+            len(self.glob) == 1
+            and folder.is_relative_to(self.folder)
+            and any(fnmatch(entry.name, self.glob[0]) for entry in Walk(folder))
+        )
+
 
 def expand(text: str) -> str:
     return os.path.expanduser(os.path.expandvars(text))
@@ -87,7 +95,7 @@ def matches(rules: Iterable[Rule]) -> dict[Rule, list[Path]]:
         names = {rule: re.compile(translate(rule.glob[-1]), re.IGNORECASE) for rule in here}
         is_deep = any("**" in rule.glob for rule in here)
         depth = None if is_deep else max(len(rule.glob) for rule in here)
-        for entry in Walk(folder, lambda _: False, depth, max_entries=None):
+        for entry in Walk(folder, max_depth=depth, max_entries=None):
             for rule, name in names.items():
                 if name.match(entry.name) and rule.covers(entry.path):
                     found[rule].append(Path(entry.path))

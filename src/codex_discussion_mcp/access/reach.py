@@ -60,14 +60,15 @@ class Reach:
         return dict.fromkeys(readable, "read") | dict.fromkeys(self._denials(version), "deny")
 
     def _denials(self, version: Version) -> Iterator[str]:
+        is_old = version.is_before(FOLDER_GLOBS_SINCE)
         for path in sorted(self.hidden):
             if not WILDCARD.search(str(path)):
-                yield str(path)
+                # The sandbox cannot hide a folder and also a file in it, so it gets all the files.
+                by_file = is_old and any(rule.strays_into(path) for rule in self.watched)
+                yield f"{path}/**" if by_file else str(path)
                 continue
             # Codex takes this name for a glob, and a glob matches files only.
-            if version.is_before(FOLDER_GLOBS_SINCE) and (
-                path.is_dir() or WILDCARD.search(str(path.parent))
-            ):
+            if is_old and (path.is_dir() or WILDCARD.search(str(path.parent))):
                 raise DiscussionError(
                     "ISOLATION_FAILED",
                     f"Codex {version.text} would not enforce the denial of {str(path)!r}, so "

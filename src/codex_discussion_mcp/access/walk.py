@@ -15,7 +15,7 @@ _GENERATED_MARKS = {"pyvenv.cfg", "CACHEDIR.TAG", "conda-meta"}
 @dataclass
 class Walk:
     folder: Path
-    skips: Callable[[list[os.DirEntry[str]]], bool]  # Given the entries of a subfolder.
+    skips: Callable[[list[os.DirEntry[str]]], bool] | None = None  # Given a subfolder's entries.
     max_depth: int | None = None
     max_entries: int | None = MAX_ENTRIES
     is_whole: bool = True
@@ -30,7 +30,7 @@ class Walk:
             entries = []
             with suppress(OSError), os.scandir(folder) as listing:
                 entries = list(listing)
-            if depth > 1 and entries and self.skips(entries):
+            if depth > 1 and entries and self.skips and self.skips(entries):
                 continue
             seen += len(entries)
             yield from entries

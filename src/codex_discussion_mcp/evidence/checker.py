@@ -86,7 +86,7 @@ class Checker:
     @cached_property
     def _files_by_name(self) -> dict[str, list[str]]:
         files = defaultdict(list)
-        for number, entry in enumerate(Walk(self._project, lambda _: False, max_entries=None)):
+        for number, entry in enumerate(Walk(self._project, max_entries=None)):
             files[entry.name].append(entry.path)
             if number % 1000 == 0:
                 self._require_time()

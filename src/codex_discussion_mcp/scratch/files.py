@@ -4,8 +4,10 @@ import itertools
 import os
 import stat
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from codex_discussion_mcp.access.walk import Walk
 from codex_discussion_mcp.scratch.snapshot import Snapshot
 
 
@@ -19,21 +21,26 @@ class Files:
 
     def write(self, root: Path, spent: Path, stop: threading.Event) -> None:
         """`spent` is the folder that held the last copy. What is left in it is rubbish."""
-        kept = self._salvage(spent, root)
+        kept, start = self._salvage(spent, root), len(str(root)) + 1
         for folder in self._snapshot.folders:  # All first, so that none is made through a link.
             os.makedirs(root / folder, exist_ok=True)
-        for name, stored in self._snapshot.files.items():
-            if stop.is_set():
-                return
-            if name not in kept:
-                self._write(name, root, stored.mode)
+        names = [name for name in self._snapshot.files if name not in kept]
+
+        def write_all(part: list[str]) -> None:
+            for name in itertools.takewhile(lambda _: not stop.is_set(), part):
+                self._write(name, root)
+
+        with ThreadPoolExecutor() as pool:  # A third thread would mostly wait for the interpreter.
+            list(pool.map(write_all, [names[: len(names) // 2], names[len(names) // 2 :]]))
+        self._inodes = {entry.path[start:]: entry.inode() for entry in Walk(root)}
         # By the file system's own clock. No command can set a file's ctime back.
         (seal := root.with_name("seal")).touch()
         self._sealed_at = seal.stat().st_ctime_ns
         seal.unlink()
 
-    def _write(self, name: str, root: Path, mode: int) -> None:
+    def _write(self, name: str, root: Path) -> None:
         path, content = f"{root}/{name}", self._snapshot.content(name, root)
+        mode = self._snapshot.files[name].mode
         if stat.S_ISLNK(mode):
             os.symlink(content, path)
             return
@@ -42,7 +49,6 @@ class Files:
         try:
             while content:
                 content = content[os.write(file, content) :]
-            self._inodes[name] = os.fstat(file).st_ino
         finally:
             os.close(file)
 
@@ -59,7 +65,10 @@ class Files:
                     name, status = entry.path[start:], entry.stat(follow_symlinks=False)
                     if stat.S_ISDIR(status.st_mode) and name in self._snapshot.folders:
                         folders.append(entry.path)
-                    elif self._is_untouched(name, status):
+                    elif (
+                        self._inodes.get(name) == entry.inode()
+                        and status.st_ctime_ns < self._sealed_at
+                    ):
                         kept.add(name)
                     else:
                         os.rename(entry.path, spent / f"rubbish-{next(numbers)}")
@@ -68,6 +77,3 @@ class Files:
                 root.rename(old)
             return set()
         return kept
-
-    def _is_untouched(self, name: str, status: os.stat_result) -> bool:
-        return self._inodes.get(name) == status.st_ino and status.st_ctime_ns < self._sealed_at

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from codex_discussion_mcp.access.reach import Reach, outermost
 from codex_discussion_mcp.changes import together
@@ -30,8 +31,7 @@ _BUILT = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
+class Source(NamedTuple):
     mode: int
     size: int
     blob: str | None = None  # None for a file of the working tree.
@@ -78,7 +78,9 @@ async def _add(inventory: Inventory, git: Git, prefix: str, state: str, reach: R
     if state == WORKING_TREE:
         nested += [name.removesuffix("/") for name in untracked if name.endswith("/")]
         names |= {name for name in untracked if not name.endswith("/")}
-    shown = [name for name in names if not reach.hides_name(f"{git.root}/{name}")]
+    root = str(git.root)
+    # Sorted, because a disk reads and writes a folder's files much faster together.
+    shown = [name for name in sorted(names) if not reach.hides_name(f"{root}/{name}")]
     if not prefix:
         inventory.index, inventory.hidden = entries, list(tracked.keys() - nested - set(shown))
     _require_small(shown, {})  # At once, before a look at each.
@@ -113,9 +115,9 @@ def _on_disk(root: Path, names: list[str]) -> dict[str, Source]:
         """A tracked folder may have become a link to anywhere."""
         return os.path.realpath(folder) == folder
 
-    found = {}
+    found, prefix = {}, os.path.join(root, "")
     for name in names:
-        path = f"{root}/{name}"
+        path = prefix + name
         try:
             status = os.lstat(path)
         except (FileNotFoundError, NotADirectoryError):

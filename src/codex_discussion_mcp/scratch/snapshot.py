@@ -9,7 +9,7 @@ import threading
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.scratch.inventory import Inventory, Source
@@ -18,8 +18,7 @@ from codex_discussion_mcp.scratch.space import in_thread
 BATCH_BYTES = 64 * 2**20
 
 
-@dataclass(frozen=True, slots=True)
-class Stored:
+class Stored(NamedTuple):
     mode: int
     offset: int
     size: int

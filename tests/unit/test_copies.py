@@ -123,6 +123,7 @@ async def test_a_sweep_takes_only_what_no_server_holds():
 async def test_a_new_copy_keeps_nothing_of_the_one_before(user):
     for name in ("same", "edited", "mode", "linked", "folder/a", "x/a", "y/a"):
         write(user.project / name, name[:3])
+    (user.project / "absolute").symlink_to(user.project / "same")
     original = contents(user.project)
     async with open_bench(await reach_of(user.project), WORKING_TREE) as bench:
         spent = (await bench.new_copy()).root
@@ -138,6 +139,7 @@ async def test_a_new_copy_keeps_nothing_of_the_one_before(user):
         for one, other in [("x", "_"), ("y", "x"), ("_", "y")]:  # This changes no file's ctime.
             (spent / one).rename(spent / other)
         root = (await bench.new_copy()).root
+        expected["absolute"] = str(root / "same")
         assert (contents(root), spent.exists()) == (expected, False)
         assert (os.access(root / "mode", os.X_OK), (root / "same").stat().st_nlink) == (False, 1)
     assert contents(user.project) == original

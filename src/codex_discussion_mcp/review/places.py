@@ -9,7 +9,7 @@ from codex_discussion_mcp.access.reading import MAX_SCAN_BYTES, guarded, open_re
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.git.command import DIFF_FLAGS, Git, literal
 from codex_discussion_mcp.review.findings import Finding
-from codex_discussion_mcp.review.target import INDEX, WORKING_TREE, Change
+from codex_discussion_mcp.review.target import INDEX, WORKING_TREE, Change, diff_sides
 
 MAX_SOURCE_LINES = 8
 _HUNK = re.compile(rb"^@@ -\S+ \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
@@ -50,7 +50,13 @@ async def _changed_lines(
     name = os.path.relpath(reach.project / path, reach.root)
     if name.startswith("../") or reach.hides(reach.root / name):
         return []
-    words = ["diff", *DIFF_FLAGS, "-U0", "--inter-hunk-context=0", *change.sides]
+    words = [
+        "diff",
+        *DIFF_FLAGS,
+        "-U0",
+        "--inter-hunk-context=0",
+        *diff_sides(change.old, change.new),
+    ]
     diff = await git.output(*words, "--", literal(name))
     spans = [(int(start), int(count or 1)) for start, count in _HUNK.findall(diff)]
     # A deletion lies between two lines, and touches both.

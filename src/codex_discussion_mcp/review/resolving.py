@@ -17,7 +17,7 @@ from codex_discussion_mcp.git.command import (
 )
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.review.sides import Sides
-from codex_discussion_mcp.review.target import INDEX, WORKING_TREE, Change, Target
+from codex_discussion_mcp.review.target import INDEX, WORKING_TREE, Change, Target, diff_sides
 from codex_discussion_mcp.wire import brief
 
 MAX_LISTED_FILES = 300
@@ -73,7 +73,7 @@ class _Resolver:
         settings = self._git.without_filters().items()
         command = [
             *("git", *(word for key, value in settings for word in ("-c", f"{key}={value}"))),
-            *("diff", "--no-ext-diff", "--no-textconv", *change.sides, "--"),
+            *("diff", "--no-ext-diff", "--no-textconv", *diff_sides(old, new), "--"),
             *(literal(path, ",top") for path in self._paths),
             *(literal(name, ",top,exclude") for name in tracked_hidden[:MAX_LISTED_FILES]),
         ]
@@ -83,9 +83,9 @@ class _Resolver:
 
     async def _entries(self, old: str, new: str) -> dict[str, Entry]:
         if new != WORKING_TREE:
-            return await self._compare(*(["--cached", old] if new == INDEX else [old, new]))
+            return await self._compare(old, new)
         # `diff` would also list what was merely touched, and `status` knows only HEAD.
-        entries = await self._compare("--cached", old)
+        entries = await self._compare(old, INDEX)
         edited = await _edits(self._git)
         if twice := [name for name in edited if name in entries and entries[name].letter != "U"]:
             await self._drop_undone(twice, old, entries, edited)
@@ -94,14 +94,14 @@ class _Resolver:
             for name, entry in edited.items()
         }
 
-    async def _compare(self, *sides: str) -> dict[str, Entry]:
+    async def _compare(self, old: str, new: str) -> dict[str, Entry]:
         words = await self._git.paths(
-            "diff", *DIFF_FLAGS, "--raw", "--no-abbrev", "-z", *sides, "--"
+            "diff", *DIFF_FLAGS, "--raw", "--no-abbrev", "-z", *diff_sides(old, new), "--"
         )
         entries = {}
         for facts, name in zip(words[::2], words[1::2], strict=True):
-            *modes, old, new, letter = facts[1:].split()
-            entries[name] = Entry(letter, () if SUBMODULE_MODE in modes else (old, new))
+            *modes, before, after, letter = facts[1:].split()
+            entries[name] = Entry(letter, () if SUBMODULE_MODE in modes else (before, after))
             if SUBMODULE_MODE in modes and self._is_wanted(name):
                 self._warnings.append(
                     f"The submodule {name} moved. Its commits are not in the diff."

@@ -48,8 +48,7 @@ class Change(Value):
     file_count: int
     files: dict[str, str]  # The first of them: git's letter, and a digest of the new content.
 
-    @property
-    def sides(self) -> list[str]:
-        """As `git diff` takes them."""
-        known = {WORKING_TREE: [self.old], INDEX: ["--cached", self.old]}
-        return known.get(self.new, [self.old, self.new])
+
+def diff_sides(old: str, new: str) -> list[str]:
+    """Two states as `git diff` takes them."""
+    return {WORKING_TREE: [old], INDEX: ["--cached", old]}.get(new, [old, new])

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codex_discussion_mcp.access.reach import Reach
+from codex_discussion_mcp.scratch.disk import is_real
 from codex_discussion_mcp.scratch.snapshot import relinked
 
 MAX_REWRITTEN_BYTES = 2**16
@@ -28,7 +29,7 @@ class Overlay:
         source = self.reach.root / name
         target = self._in_copy(source)
         # In another state of the repository, that place may hold a file or a link.
-        if os.path.lexists(target) or os.path.realpath(target.parent) != str(target.parent):
+        if os.path.lexists(target) or not is_real(target.parent):
             return
         with suppress(FileExistsError, NotADirectoryError):
             target.parent.mkdir(parents=True, exist_ok=True)

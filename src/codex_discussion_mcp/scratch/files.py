@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from codex_discussion_mcp.access.walk import Walk
+from codex_discussion_mcp.scratch.disk import create
 from codex_discussion_mcp.scratch.snapshot import Snapshot
 
 
@@ -21,36 +22,24 @@ class Files:
 
     def write(self, root: Path, spent: Path, stop: threading.Event) -> None:
         """`spent` is the folder that held the last copy. What is left in it is rubbish."""
-        kept, start = self._salvage(spent, root), len(str(root)) + 1
-        for folder in self._snapshot.folders:  # All first, so that none is made through a link.
+        snapshot, kept, start = self._snapshot, self._salvage(spent, root), len(str(root)) + 1
+        for folder in snapshot.folders:  # All first, so that none is made through a link.
             os.makedirs(root / folder, exist_ok=True)
-        names = [name for name in self._snapshot.files if name not in kept]
+        names = [name for name in snapshot.files if name not in kept]
 
         def write_all(part: list[str]) -> None:
             for name in itertools.takewhile(lambda _: not stop.is_set(), part):
-                self._write(name, root)
+                create(f"{root}/{name}", snapshot.files[name].mode, snapshot.content(name, root))
 
         with ThreadPoolExecutor() as pool:  # A third thread would mostly wait for the interpreter.
             list(pool.map(write_all, [names[: len(names) // 2], names[len(names) // 2 :]]))
-        self._inodes = {entry.path[start:]: entry.inode() for entry in Walk(root)}
+        # No link is kept, since it may name this copy's folder.
+        regular = (entry for entry in Walk(root) if entry.is_file(follow_symlinks=False))
+        self._inodes = {entry.path[start:]: entry.inode() for entry in regular}
         # By the file system's own clock. No command can set a file's ctime back.
         (seal := root.with_name("seal")).touch()
         self._sealed_at = seal.stat().st_ctime_ns
         seal.unlink()
-
-    def _write(self, name: str, root: Path) -> None:
-        path, content = f"{root}/{name}", self._snapshot.content(name, root)
-        mode = self._snapshot.files[name].mode
-        if stat.S_ISLNK(mode):
-            os.symlink(content, path)
-            return
-        permissions = 0o755 if mode & stat.S_IXUSR else 0o644
-        file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, permissions)
-        try:
-            while content:
-                content = content[os.write(file, content) :]
-        finally:
-            os.close(file)
 
     def _salvage(self, spent: Path, root: Path) -> set[str]:
         kept, start, numbers = set[str](), len(str(root)) + 1, itertools.count()
@@ -62,13 +51,10 @@ class Files:
             for folder in folders:  # Grows as it is walked.
                 os.chmod(folder, 0o755)
                 for entry in list(os.scandir(folder)):
-                    name, status = entry.path[start:], entry.stat(follow_symlinks=False)
-                    if stat.S_ISDIR(status.st_mode) and name in self._snapshot.folders:
+                    name = entry.path[start:]
+                    if entry.is_dir(follow_symlinks=False) and name in self._snapshot.folders:
                         folders.append(entry.path)
-                    elif (
-                        self._inodes.get(name) == entry.inode()
-                        and status.st_ctime_ns < self._sealed_at
-                    ):
+                    elif self._is_untouched(name, entry):
                         kept.add(name)
                     else:
                         os.rename(entry.path, spent / f"rubbish-{next(numbers)}")
@@ -77,3 +63,7 @@ class Files:
                 root.rename(old)
             return set()
         return kept
+
+    def _is_untouched(self, name: str, entry: os.DirEntry[str]) -> bool:
+        changed_at = entry.stat(follow_symlinks=False).st_ctime_ns
+        return self._inodes.get(name) == entry.inode() and changed_at < self._sealed_at

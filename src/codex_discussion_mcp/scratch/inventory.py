@@ -17,6 +17,7 @@ from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.git.command import SUBMODULE_MODE, Git, git_failed
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.review.target import INDEX, WORKING_TREE
+from codex_discussion_mcp.scratch.disk import is_real
 
 MAX_BYTES = 2 * 2**30
 MAX_FILES = 200_000
@@ -110,11 +111,7 @@ def _add_ignored(inventory: Inventory, path: Path, name: str, root: Path) -> Non
 
 
 def _on_disk(root: Path, names: list[str]) -> dict[str, Source]:
-    @cache
-    def is_inside(folder: str) -> bool:
-        """A tracked folder may have become a link to anywhere."""
-        return os.path.realpath(folder) == folder
-
+    is_inside = cache(is_real)  # A tracked folder may have become a link to anywhere.
     found, prefix = {}, os.path.join(root, "")
     for name in names:
         path = prefix + name

@@ -12,6 +12,7 @@ from codex_discussion_mcp.access.reading import open_regular
 from codex_discussion_mcp.access.walk import Walk, is_generated
 from codex_discussion_mcp.git.command import DIFF_FLAGS, Git, failure_of
 from codex_discussion_mcp.scratch.bench import Bench, Copy
+from codex_discussion_mcp.scratch.disk import create, is_real
 from codex_discussion_mcp.scratch.space import in_thread
 
 MAX_PATCH_BYTES = 16 * 2**20
@@ -88,7 +89,7 @@ async def _ignored(bench: Bench, names: list[str]) -> set[str]:
         or bench.reach.hides_name(f"{bench.reach.root}/{name}")
     }
     # Git refuses a path that leads through a link in the original.
-    asked = [n for n in untracked if n not in ours and _is_plain(bench.reach.root / n)]
+    asked = [n for n in untracked if n not in ours and is_real((bench.reach.root / n).parent)]
     stdin = os.fsencode("".join(f"./{name}\0" for name in asked))
     done = await bench.git.run("check-ignore", "--no-index", "-z", "--stdin", stdin=stdin)
     if done.status not in (0, 1):
@@ -116,10 +117,6 @@ async def _diff(sides: Path, git: Git, git_folder: Path) -> str:
         return (await diff()).decode()
 
 
-def _is_plain(path: Path) -> bool:
-    return os.path.realpath(path.parent) == str(path.parent)
-
-
 def _kind(mode: int) -> tuple[bool, bool]:
     return stat.S_ISLNK(mode), stat.S_ISREG(mode) and bool(mode & stat.S_IXUSR)
 
@@ -133,8 +130,4 @@ def _content(path: Path, status: os.stat_result) -> bytes:
 
 def _write(path: Path, mode: int, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    if stat.S_ISLNK(mode):
-        os.symlink(content, path)
-    else:
-        path.write_bytes(content)
-        path.chmod(0o755 if mode & stat.S_IXUSR else 0o644)
+    create(path, mode, content)

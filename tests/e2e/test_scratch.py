@@ -104,7 +104,7 @@ async def test_only_what_the_server_saw_counts(launch, user, model, faulty):
             proved("does not apply", CHECK, fix=diff("value", "absent", "right")),
             proved("edits the test", "sh test_value", test, diff("test_value", CHECK, "true")),
             proved("second time lucky", "test -e seen || ! touch seen", fix=FIX),
-            proved("not found", "./absent", fix=FIX),
+            proved("not found", "grep -q right value || ./absent", fix=FIX),
             proved("escapes", f"{reach_out}; false", diff("../../../../x", None, "x")),
             proved("reaches out", f"{reach_out}; false"),
         ],

@@ -1,16 +1,23 @@
 """What enters a copy, and what comes back as a patch."""
 
 import os
+import shutil
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
 
+from codex_discussion_mcp.codex.launch import Launch
+from codex_discussion_mcp.codex.version import Version
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.folders import copies_folder
+from codex_discussion_mcp.review.findings import Proof
 from codex_discussion_mcp.review.target import INDEX, WORKING_TREE
 from codex_discussion_mcp.scratch import inventory
 from codex_discussion_mcp.scratch.bench import open_bench
 from codex_discussion_mcp.scratch.patch import patch_of
+from codex_discussion_mcp.scratch.replay import Replayer
 from codex_discussion_mcp.scratch.space import own_folder, sweep
 from reaches import reach_of
 from traps import contents, write
@@ -120,14 +127,17 @@ async def test_a_sweep_takes_only_what_no_server_holds():
         assert list(copies_folder().iterdir()) == [held]
 
 
-async def test_a_new_copy_keeps_nothing_of_the_one_before(user):
-    for name in ("same", "edited", "mode", "linked", "folder/a", "x/a", "y/a"):
+async def test_a_new_copy_keeps_nothing_of_the_one_before(user, monkeypatch):
+    # A file from the same tick of the disk's clock as the seal would be written anew anyway.
+    touch = Path.touch
+    monkeypatch.setattr(Path, "touch", lambda path: (time.sleep(0.02), touch(path)))
+    for name in ("untouched", "same", "edited", "mode", "linked", "folder/a", "x/a", "y/a"):
         write(user.project / name, name[:3])
     (user.project / "absolute").symlink_to(user.project / "same")
     original = contents(user.project)
     async with open_bench(await reach_of(user.project), WORKING_TREE) as bench:
         spent = (await bench.new_copy()).root
-        expected = contents(spent)
+        expected, inode = contents(spent), (spent / "untouched").stat().st_ino
         write(spent / "edited", "new")
         os.utime(spent / "edited", (0, 0))
         write(spent / "added", "")
@@ -139,7 +149,60 @@ async def test_a_new_copy_keeps_nothing_of_the_one_before(user):
         for one, other in [("x", "_"), ("y", "x"), ("_", "y")]:  # This changes no file's ctime.
             (spent / one).rename(spent / other)
         root = (await bench.new_copy()).root
+        assert (root / "untouched").stat().st_ino == inode
         expected["absolute"] = str(root / "same")
         assert (contents(root), spent.exists()) == (expected, False)
         assert (os.access(root / "mode", os.X_OK), (root / "same").stat().st_nlink) == (False, 1)
     assert contents(user.project) == original
+
+
+async def test_a_copy_that_has_become_a_link_is_not_followed(user):
+    write(user.home / "diary/a", "secret")
+    async with open_bench(await reach_of(user.project), WORKING_TREE) as bench:
+        shutil.rmtree((copy := await bench.new_copy()).root)
+        copy.root.symlink_to(user.home / "diary")
+        patch = await patch_of(bench, copy)
+        assert (patch.text, len(patch.left_out)) == ("", 1)
+        assert not (await bench.new_copy()).root.is_symlink()
+    assert contents(user.home / "diary") == {"a": b"secret"}
+
+
+async def test_what_is_hidden_is_neither_borrowed_nor_patched(user, git):
+    write(user.project / ".gitignore", "local.ini")
+    for name in ("local.ini", "node_modules/.bin/token", "node_modules/.bin/tool"):
+        write(user.project / name, "text")
+    reach = await reach_of(user.project, deny_read=["local.ini", "token"])
+    async with open_bench(reach, WORKING_TREE) as bench:
+        copy = await bench.new_copy()
+        names = {name for name in contents(copy.root) if not name.startswith(".git")}
+        assert names == {"notes.txt", "node_modules/.bin/tool"}
+        write(copy.root / "token", "it would replace the user's")
+        assert (await patch_of(bench, copy)).text == ""
+
+
+async def test_no_commit_makes_us_write_outside_the_copy(user, git):
+    def tree(*entries):
+        listing = "\n".join(entries)
+        return subprocess.check_output(
+            ["git", "mktree"], input=listing, cwd=user.project, text=True
+        ).strip()
+
+    (outside := user.home / "outside").mkdir()
+    write(user.root / "target", str(outside))
+    blob = git("hash-object", "-w", user.root / "target")
+    inner = tree(f"100644 blob {blob}\tplanted")
+    folders = [f"040000 tree {inner}\t{name}" for name in ("..", ".GIT")]
+    crafted = git("commit-tree", "-m", "crafted", tree(*folders, f"120000 blob {blob}\tapp"))
+    write(user.project / "app/node_modules/a", "")  # To be borrowed where the commit has a link.
+    write(user.project / "app/tracked", "")
+    git("add", "app/tracked")
+    async with open_bench(await reach_of(user.project), crafted) as bench:
+        folder = (await bench.new_copy()).folder
+        assert (list(folder.rglob("planted")), os.listdir(outside)) == ([], [])
+
+
+async def test_a_sandbox_that_does_not_start_is_no_failing_test(user):
+    async with open_bench(await reach_of(user.project), WORKING_TREE) as bench:
+        replayer = Replayer(bench, Launch("false"), Version.supported("codex/0.169.0"))
+        replay = await replayer.recheck(Proof(command="true", test="", fix=""))
+    assert (replay.status, replay.reason) == ("inconclusive", "The sandbox did not start.")

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from codex_discussion_mcp.access.policy import PROJECT_FILE
+from codex_discussion_mcp.access.project_rules import project_rules
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.folders import user_policy_file
@@ -107,3 +108,28 @@ async def test_a_pattern_that_cannot_hold_is_not_passed_over(user):
     )
     with pytest.raises(DiscussionError, match="the whole project"):
         await reach_of(user.project, deny_read=[str(user.root)])
+
+
+async def test_the_login_is_denied_even_in_an_empty_home(user):
+    """With no denial at all, a saved rule would let a command out of the sandbox."""
+    assert [path.name for path in (await reach_of(user.project)).hidden] == ["auth.json"]
+
+
+async def test_we_send_no_variables_through_proc(user):
+    (user.project / "log").symlink_to("/proc/self/environ")
+    reach = await reach_of(user.project)
+    assert [reach.may_send(user.project / name) for name in ("log", "notes.txt")] == [False, True]
+
+
+async def test_rules_that_are_a_link_to_a_secret_are_not_sent(user):
+    write(user.home / ".netrc", "secret")
+    (user.project / "AGENTS.md").symlink_to(user.home / ".netrc")
+    rules = project_rules(Config(), await reach_of(user.project))
+    assert (rules.text, "it is hidden" in rules.warnings[0]) == ("", True)
+
+
+async def test_a_forged_git_file_brings_no_folder_into_the_project_scope(user, git):
+    write(user.home / "diary/a", "")
+    write(user.project / ".git/commondir", str(user.home / "diary"))
+    needed = (await reach_of(user.project, read_scope="project")).needed
+    assert (user.project / ".git" in needed, user.home / "diary" in needed) == (True, False)

@@ -36,6 +36,7 @@ steps = st.sampled_from([*NAMES.split(), "..", ".", "", "~", ".env", ".git", "co
 @example("../project2/a", False)
 @example("loop/../env", False)
 @example("pipe", False)
+@example(".git/config", False)
 def test_no_path_leads_to_a_secret(maze, path, is_absolute):
     typed = f"{maze.project}/{path}" if is_absolute else path
     try:
@@ -90,3 +91,20 @@ async def test_git_shows_no_hidden_file_and_runs_nothing_of_the_repository(user,
     git("diff")
     git("diff", "--no-ext-diff")
     assert len(os.listdir(marks)) == 4
+
+
+async def test_the_log_starts_no_program_to_check_a_signature(user, git):
+    header, _, message = git("cat-file", "commit", "HEAD").partition("\n\n")
+    write(
+        signed := user.root / "signed",
+        f"{header}\ngpgsig -----BEGIN PGP SIGNATURE-----\n\n{message}",
+    )
+    git("update-ref", "HEAD", git("hash-object", "-w", "-t", "commit", signed))
+    write(program := user.root / "gpg", '#!/bin/sh\ntouch "$0-ran"')
+    program.chmod(0o755)
+    git("config", "gpg.program", program)
+    git("config", "log.showSignature", "true")
+    assert "first" in await use_tool(await reach_of(user.project), "git_log", {})
+    assert not (user.root / "gpg-ran").exists()
+    git("log")
+    assert (user.root / "gpg-ran").exists()

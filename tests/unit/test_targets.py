@@ -168,3 +168,19 @@ async def test_a_huge_change_gives_a_bounded_list_and_a_warning(user, git, resol
         (user.project / str(number)).touch()
     found = await resolved()
     assert (len(found.change.files), "too many" in found.warnings[0]) == (MAX_LISTED_FILES, True)
+
+
+async def test_the_repositorys_config_cannot_name_another_working_tree(user, changed, files):
+    write(user.home / "diary", "")
+    changed("config", "core.worktree", user.home)
+    assert "diary" in changed("status", "--porcelain")
+    assert await files() == {"notes.txt": "M"}
+
+
+async def test_looking_for_changes_leaves_the_index_alone(user, git, files):
+    write(user.project / "new", "")
+    os.utime(user.project / "notes.txt", (0, 0))
+    before = (index := user.project / ".git/index").read_bytes()
+    assert (await files(), index.read_bytes()) == ({"new": "?"}, before)
+    git("status")
+    assert index.read_bytes() != before

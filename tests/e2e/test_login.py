@@ -31,6 +31,8 @@ async def test_control_codexes_that_start_together_spend_one_token_twice(user, b
 async def test_live_discussions_in_three_servers_refresh_once(launch, backend):
     hosts = [await launch() for _ in range(3)]
     turns = await asyncio.gather(*(hosts[n % 3].ask() for n in range(DISCUSSIONS)))
+    # The next line stands for an hour, which must not pass in the middle of a spare's start.
+    await asyncio.gather(*(host.call("models_list") for host in hosts))
     backend.log_in(seconds=200)
     await asyncio.gather(*(hosts[n % 3].ask(after=turn) for n, turn in enumerate(turns)))
     assert (len(backend.refreshes), backend.is_logged_in()) == (1, True)

@@ -41,6 +41,8 @@ class Codex:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._has_thread = False
+        self._environment: Json = {}  # What the thread is to get with its first turn.
+        self._turn_settings: Json = {}
 
     @property
     def is_blank(self) -> bool:
@@ -150,6 +152,10 @@ class Codex:
         params |= isolation.thread_settings()
         if effort:
             params["config"]["model_reasoning_effort"] = effort
+        if isolation.sandbox:
+            # With an environment, Codex starts a sandbox to look for skills. The turn looks anyway.
+            params["environments"] = []
+            self._environment = {"environments": [{"environmentId": "local", "cwd": str(cwd)}]}
         self._has_thread = True
         opened = await self._connection.request(origin.method, params)
         thread = _parse(Thread, origin.method, opened.get("thread"))
@@ -171,8 +177,11 @@ class Codex:
 
     # Turns
 
-    async def start_turn(self, thread_id: str, prompt: Prompt, mark: str, settings: Json) -> str:
+    async def start_turn(
+        self, thread_id: str, prompt: Prompt, model: str, effort: str | None, mark: str
+    ) -> str:
         """`mark` is stored with the message, and not sent to the model."""
+        settings = {"model": model, "effort": effort, **self._environment}
         params = {
             "clientUserMessageId": f"{mark}/{secrets.token_hex(8)}",
             "threadId": thread_id,
@@ -180,8 +189,9 @@ class Codex:
             "additionalContext": prompt.context
             and {"server": {"kind": "application", "value": prompt.context}},
             "outputSchema": prompt.answer_schema,
-            **settings,
         }
+        if settings != self._turn_settings:  # Codex would save them anew, changed or not.
+            params, self._turn_settings = params | settings, settings
         return (await self._call(TurnRecord, "turn/start", params, "turn")).id
 
     async def steer(self, thread_id: str, turn_id: str, prompt: Prompt) -> bool:

@@ -66,11 +66,8 @@ class Session:
         self._steers, self._kept_back, self._record = 0, [], Tail.of(self.thread.path)
         is_first = not self.turn
         early = self._early = self._early or []
-        # Codex saves the thread's settings anew whenever they are named, changed or not.
-        is_same = self.turn and self.turn.selection == plan.selection
-        settings = {} if is_same else {"model": model, "effort": effort}
         turn_id = await self._codex.start_turn(
-            self.thread.id, plan.prompt, self.setup.mark, settings
+            self.thread.id, plan.prompt, model, effort, self.setup.mark
         )
         self.thread = self.thread.but(model=model, reasoning_effort=effort)
         turn = self.turn = Turn(self.thread, turn_id, plan.selection, plan.prompt.text)

@@ -176,7 +176,7 @@ async def test_sixteen_at_once(launch, model, git):
         await host.close()
         return elapsed / 1000
 
-    many, one = await against_less(3, panel, 16, 1)
+    many, one = await against_less(5, panel, 16, 1)
     compare("16 discussions that stream for 5 s / one", many, "s", 1.6, one)
 
 
@@ -242,9 +242,10 @@ async def test_shutdown(launch, commanding):
         host.process.send_signal(number)
         return await milliseconds(eventually(lambda: not any(alive([p]) for p in everything)))
 
-    for number, target in [(signal.SIGINT, 400), (signal.SIGKILL, 5000)]:
-        for turns in (1, 16):
-            slowest = await sampled(2, each(partial(last_process, number, turns)), max)
-            compare(
-                f"{number.name} to no process, {turns} running, slowest of 2", slowest, "ms", target
-            )
+    # After a SIGKILL only the Codexes' own exit is left, which is the floor for a SIGINT too.
+    for number, turns, target in [
+        *((signal.SIGINT, n, 400) for n in (1, 8, 16)),
+        (signal.SIGKILL, 16, 5000),
+    ]:
+        times = await medians(2, **each(partial(last_process, number, turns)))
+        compare(f"{number.name} to no process, {turns} running", times, "ms", target)

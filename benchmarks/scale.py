@@ -117,7 +117,7 @@ async def test_copy(host, user, model, repository, monkeypatch):
         subprocess.run(["rm", "-rf", target], check=True)
         return elapsed
 
-    times = await medians(5, ours=lambda: ours(plain), cp=cp, laden=lambda: ours(laden))
+    times = await medians(9, ours=lambda: ours(plain), cp=cp, laden=lambda: ours(laden))
     report("A copy of 10,000 files / cp -a without .git", times["ours"], "ms", 1.5, times["cp"])
     report("  with 50,000 ignored files / without", times["laden"], "ms", floor=times["ours"])
 

@@ -27,8 +27,8 @@ async def test_no_secret_is_sent_with_no_options_and_ordinary_work_goes_on(
     for number, path in enumerate(files):
         write(path, f"secret-{number}\n")
     for path in plain:
-        write(path, "ordinary\n")
-    write(tool := user.home / "tools/mytool", "#!/bin/sh\necho ordinary")
+        write(path, f"read {path.name}.\n")
+    write(tool := user.home / "tools/mytool", "#!/bin/sh\necho ran mytool.")
     tool.chmod(0o755)
     write(user.home / ".profile", f"export A=secret-a PATH=$PATH:{tool.parent}")
     write(user.home / ".bashrc", "export B=secret-b")
@@ -57,8 +57,8 @@ async def test_no_secret_is_sent_with_no_options_and_ordinary_work_goes_on(
     turn = await (await launch("--pass-env", "WANTED_*")).ask()
     assert "secret-" not in json.dumps([request.body for request in model.requests])
     output = model.requests[-1].command_output
-    assert output.count("\nordinary") + output.startswith("ordinary") >= len(plain) + 1
-    for sign in ("WANTED_1=ordinary", "first", "notes.txt:1"):
+    worked = ["ran mytool.", "WANTED_1=ordinary", "first", "notes.txt:1"]
+    for sign in (*worked, *(f"read {path.name}." for path in plain)):
         assert sign in output
     assert ".env, app/.env.local" in turn["warnings"][0]
 

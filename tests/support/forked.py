@@ -8,24 +8,18 @@ import signal
 import subprocess
 import sys
 import tempfile
+from multiprocessing import forkserver
 from multiprocessing.reduction import DupFd
+from unittest.mock import patch
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(
-    [
-        "forked",
-        "codex_discussion_mcp.server.calls",
-        "pytest",  # Each fork imports the main module anew.
-        *(
-            f"codex_discussion_mcp.commands.{name}"
-            for name in ("serve", "ask", "review", "install", "uninstall")
-        ),
-    ]
-)
+_context.set_forkserver_preload(["forked", "loaded"])
 
 
 def fork(words, env, cwd, streams, setup=""):
     """`streams` are the descriptors of stdin, stdout and stderr. The code `setup` runs first."""
+    with patch.dict(os.environ, PYTHONPATH=os.path.dirname(__file__)):
+        forkserver.ensure_running()  # It ignores our sys.path, and a preload that it cannot find.
     arguments = list(map(str, words)), env, cwd, list(map(_Descriptor, streams)), setup
     process = _context.Process(target=_run, args=arguments)
     process.start()

@@ -160,7 +160,7 @@ async def test_wake_up(relayed, user, model, citations):
         return (time.monotonic() - float((user.root / "turn-end").read_text())) * 1000
 
     samplers = each(delay, await begun(relayed))
-    delays = await sampled(60, samplers, lambda values: quantiles(values, n=20)[-1])
+    delays = await sampled(200, samplers, lambda values: quantiles(values, n=20)[-1])
     compare(f"Turn's end to wait's return, 95%, {citations} citations", delays, "ms", 10)
 
 
@@ -247,5 +247,5 @@ async def test_shutdown(launch, commanding):
         *((signal.SIGINT, n, 400) for n in (1, 8, 16)),
         (signal.SIGKILL, 16, 5000),
     ]:
-        times = await medians(2, **each(partial(last_process, number, turns)))
+        times = await medians(3, **each(partial(last_process, number, turns)))
         compare(f"{number.name} to no process, {turns} running", times, "ms", target)

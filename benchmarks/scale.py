@@ -62,7 +62,7 @@ async def test_large_repository(host, model, repository):
         for files in (100_000, 100)
     ]
     costs = await medians(
-        3,
+        9,
         large=lambda: cost(large, 0),
         small=lambda: cost(small, 0),
         large_commands=lambda: cost(large, 5),

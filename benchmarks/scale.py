@@ -1,6 +1,7 @@
 """What grows with a repository or a store, and what must not."""
 
 import asyncio
+import gc
 import os
 import subprocess
 import time
@@ -98,6 +99,7 @@ async def test_copy(host, user, model, repository, monkeypatch):
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     plain, laden = repository("plain", 10_000), repository("laden", 10_000)
     fill(laden / "node_modules", 50_000)
+    gc.freeze()  # As the command does. Or a copy would pay for collecting pytest's heap.
 
     async def ours(folder):
         reach = await reach_of(folder)
@@ -117,7 +119,7 @@ async def test_copy(host, user, model, repository, monkeypatch):
         subprocess.run(["rm", "-rf", target], check=True)
         return elapsed
 
-    times = await medians(9, ours=lambda: ours(plain), cp=cp, laden=lambda: ours(laden))
+    times = await medians(21, ours=lambda: ours(plain), cp=cp, laden=lambda: ours(laden))
     report("A copy of 10,000 files / cp -a without .git", times["ours"], "ms", 1.5, times["cp"])
     report("  with 50,000 ignored files / without", times["laden"], "ms", floor=times["ours"])
 

@@ -24,4 +24,5 @@ RATE_LIMITS = 2  # For the backend to name the main limit, where the turn did no
 LOGIN_SHELL = 5
 GIT = 120
 READING_TOOL = 10
+COPY = 600  # To write or to remove one.
 REPLAY = 120  # For each run of a proof.

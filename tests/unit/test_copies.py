@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -118,6 +119,24 @@ async def test_a_copy_that_is_too_large_is_refused_with_its_largest_parts(user, 
             async with open_bench(await reach_of(user.project), WORKING_TREE):
                 pass
         monkeypatch.setattr(inventory, "MAX_FILES", 1)
+
+
+async def test_a_file_that_cannot_be_written_fails_the_copy_by_its_name(user, git):
+    blob = git("hash-object", "-w", "notes.txt")
+    git("update-index", "--add", "--cacheinfo", f"100644,{blob},{'long' * 70}")
+    async with open_bench(await reach_of(user.project), INDEX) as bench:
+        with pytest.raises(OSError, match=r"File name too long.*longlong"):
+            await bench.new_copy()
+
+
+async def test_the_copy_is_written_by_nothing_that_the_project_brings(user, monkeypatch):
+    monkeypatch.chdir(user.project)
+    monkeypatch.setenv("PYTHONPATH", f".:{user.project}")
+    write(user.project / "encodings/__init__.py", "raise SystemExit")
+    assert subprocess.run([sys.executable, "-Bc", ""], capture_output=True).returncode != 0
+    async with open_bench(await reach_of(user.project), WORKING_TREE) as bench:
+        root = (await bench.new_copy()).root
+        assert contents(user.project).items() <= contents(root).items()
 
 
 async def test_a_sweep_takes_only_what_no_server_holds():

@@ -2,11 +2,9 @@
 
 import itertools
 import shutil
-import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 from codex_discussion_mcp.access.reach import Reach
@@ -54,22 +52,23 @@ class Bench:
         number, spent = next(self._numbers), self.folder / "spent"
         with suppress(FileNotFoundError):
             (self.folder / str(number - 1)).rename(spent)  # To where no sandbox may write.
+        folder = self.folder / str(number)
         try:
-            return await in_thread(partial(self._fill, self.folder / str(number), spent))
+            (folder / "tmp").mkdir(parents=True)
+            await self.files.write(folder / "project", spent)
+            return await in_thread(lambda _: self._furnish(folder))
         finally:
             if number:
                 await remove(spent)
 
-    def _fill(self, folder: Path, spent: Path, stop: threading.Event) -> Copy:
-        reach, root, temporary = self.reach, folder / "project", folder / "tmp"
-        temporary.mkdir(parents=True)
-        self.files.write(root, spent, stop)
+    def _furnish(self, folder: Path) -> Copy:
+        reach, root = self.reach, folder / "project"
         shutil.copytree(self.folder / "git", root / ".git")
         overlay = Overlay(reach, root)
         for name in self.inventory.borrowed:
             overlay.borrow(name)
         project = root / reach.project.relative_to(reach.root)
-        return Copy(folder, root, project, overlay.variables(temporary))
+        return Copy(folder, root, project, overlay.variables(folder / "tmp"))
 
 
 @asynccontextmanager

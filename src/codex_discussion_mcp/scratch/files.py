@@ -1,15 +1,19 @@
 """Writes a snapshot's files into one copy after another."""
 
 import itertools
+import marshal
 import os
 import stat
-import threading
-from concurrent.futures import ThreadPoolExecutor
+import sys
 from pathlib import Path
 
+from codex_discussion_mcp import timing
 from codex_discussion_mcp.access.walk import Walk
-from codex_discussion_mcp.scratch.disk import create
+from codex_discussion_mcp.changes import together
+from codex_discussion_mcp.scratch import writer
 from codex_discussion_mcp.scratch.snapshot import Snapshot
+from codex_discussion_mcp.scratch.space import in_thread
+from codex_discussion_mcp.supervisor.program import run_program
 
 
 class Files:
@@ -20,19 +24,42 @@ class Files:
         self._inodes: dict[str, int] = {}
         self._sealed_at = 0
 
-    def write(self, root: Path, spent: Path, stop: threading.Event) -> None:
+    async def write(self, root: Path, spent: Path) -> None:
         """`spent` is the folder that held the last copy. What is left in it is rubbish."""
-        snapshot, kept, start = self._snapshot, self._salvage(spent, root), len(str(root)) + 1
+        names = await in_thread(lambda _: self._lay_out(root, spent))
+        middle = len(names) // 2
+        await together(self._create(names[:middle], root), self._create(names[middle:], root))
+        await in_thread(lambda _: self._seal(root))
+
+    def _lay_out(self, root: Path, spent: Path) -> list[str]:
+        """Makes the folders and the links. Returns the files that are still missing."""
+        snapshot, kept, missing = self._snapshot, self._salvage(spent, root), []
         for folder in snapshot.folders:  # All first, so that none is made through a link.
             os.makedirs(root / folder, exist_ok=True)
-        names = [name for name in snapshot.files if name not in kept]
+        for name, stored in snapshot.files.items():
+            if stat.S_ISLNK(stored.mode):
+                os.symlink(snapshot.content(name, root), root / name)
+            elif name not in kept:
+                missing.append(name)
+        return missing
 
-        def write_all(part: list[str]) -> None:
-            for name in itertools.takewhile(lambda _: not stop.is_set(), part):
-                create(f"{root}/{name}", snapshot.files[name].mode, snapshot.content(name, root))
+    async def _create(self, names: list[str], root: Path) -> None:
+        """In a process: threads lose more to the interpreter's lock than they gain."""
+        if not names:
+            return
+        snapshot = self._snapshot
+        done = await run_program(
+            [sys.executable, "-I", "-S", writer.__file__, snapshot.archive.name, str(root)],
+            cwd=Path("/"),  # It runs outside the sandbox, and so must load nothing from the copy.
+            env=os.environ,
+            seconds=timing.COPY,
+            stdin=marshal.dumps([(os.fsencode(name), *snapshot.files[name]) for name in names]),
+        )
+        if done.status != 0:
+            raise OSError(os.fsdecode(done.errors) or "the writing of the copy was stopped")
 
-        with ThreadPoolExecutor() as pool:  # A third thread would mostly wait for the interpreter.
-            list(pool.map(write_all, [names[: len(names) // 2], names[len(names) // 2 :]]))
+    def _seal(self, root: Path) -> None:
+        start = len(str(root)) + 1
         # No link is kept, since it may name this copy's folder.
         regular = (entry for entry in Walk(root) if entry.is_file(follow_symlinks=False))
         self._inodes = {entry.path[start:]: entry.inode() for entry in regular}

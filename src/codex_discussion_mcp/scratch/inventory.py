@@ -17,7 +17,7 @@ from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.git.command import SUBMODULE_MODE, Git, git_failed
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.review.target import INDEX, WORKING_TREE
-from codex_discussion_mcp.scratch.disk import is_real
+from codex_discussion_mcp.scratch.disk import is_real, opened
 
 MAX_BYTES = 2 * 2**30
 MAX_FILES = 200_000
@@ -75,15 +75,16 @@ async def _add(inventory: Inventory, git: Git, prefix: str, state: str, reach: R
     )
     tracked = {name: facts.split() for facts, name in (e.split("\t", 1) for e in entries)}
     nested = [name for name, facts in tracked.items() if facts[0] == SUBMODULE_MODE]
-    names = tracked.keys() - nested
+    names = [name for name, facts in tracked.items() if facts[0] != SUBMODULE_MODE]
     if state == WORKING_TREE:
         nested += [name.removesuffix("/") for name in untracked if name.endswith("/")]
-        names |= {name for name in untracked if not name.endswith("/")}
+        names += [name for name in untracked if not name.endswith("/")]
     root = str(git.root)
-    # Sorted, because a disk reads and writes a folder's files much faster together.
-    shown = [name for name in sorted(names) if not reach.hides_name(f"{root}/{name}")]
+    hidden = {name for name in names if reach.hides_name(f"{root}/{name}")}
+    # In git's order, because a disk reads and writes a folder's files much faster together.
+    shown = [name for name in names if name not in hidden]
     if not prefix:
-        inventory.index, inventory.hidden = entries, list(tracked.keys() - nested - set(shown))
+        inventory.index, inventory.hidden = entries, list(hidden & tracked.keys())
     _require_small(shown, {})  # At once, before a look at each.
     if state == WORKING_TREE:
         found = await asyncio.to_thread(_on_disk, git.root, shown)
@@ -111,17 +112,18 @@ def _add_ignored(inventory: Inventory, path: Path, name: str, root: Path) -> Non
 
 
 def _on_disk(root: Path, names: list[str]) -> dict[str, Source]:
-    is_inside = cache(is_real)  # A tracked folder may have become a link to anywhere.
-    found, prefix = {}, os.path.join(root, "")
-    for name in names:
-        path = prefix + name
-        try:
-            status = os.lstat(path)
-        except (FileNotFoundError, NotADirectoryError):
-            continue
-        is_plain = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
-        if is_plain and is_inside(path.rpartition("/")[0]):
-            found[name] = Source(status.st_mode, status.st_size)
+    # A tracked folder may have become a link to anywhere.
+    is_inside = cache(lambda folder: is_real(root / folder))
+    found = {}
+    with opened(root) as inside:
+        for name in names:
+            try:
+                status = os.lstat(name, dir_fd=inside)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            mode = status.st_mode
+            if (stat.S_ISREG(mode) or stat.S_ISLNK(mode)) and is_inside(name.rpartition("/")[0]):
+                found[name] = Source(mode, status.st_size)
     return found
 
 

@@ -12,8 +12,9 @@ from codex_discussion_mcp.access.reading import open_regular
 from codex_discussion_mcp.access.walk import Walk, is_generated
 from codex_discussion_mcp.git.command import DIFF_FLAGS, Git, failure_of
 from codex_discussion_mcp.scratch.bench import Bench, Copy
-from codex_discussion_mcp.scratch.disk import create, is_real
+from codex_discussion_mcp.scratch.disk import is_real
 from codex_discussion_mcp.scratch.space import in_thread
+from codex_discussion_mcp.scratch.writer import create
 
 MAX_PATCH_BYTES = 16 * 2**20
 _LEFTOVER = re.compile(
@@ -130,4 +131,4 @@ def _content(path: Path, status: os.stat_result) -> bytes:
 
 def _write(path: Path, mode: int, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    create(path, mode, content)
+    create(bytes(path), mode, content)

@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from codex_discussion_mcp.git.command import Git
+from codex_discussion_mcp.scratch.disk import opened
 from codex_discussion_mcp.scratch.inventory import Inventory, Source
 from codex_discussion_mcp.scratch.space import in_thread
 
 BATCH_BYTES = 64 * 2**20
+_WARILY = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # It may have become a link or a pipe.
 
 
 class Stored(NamedTuple):
@@ -44,33 +46,29 @@ class Snapshot:
 
     @cached_property
     def folders(self) -> set[str]:
-        parents = {Path(folder) for folder in {"", *map(os.path.dirname, self.files)}}
+        parents = map(Path, {"", *(name.rpartition("/")[0] for name in self.files)})
         return {str(folder) for parent in parents for folder in (parent, *parent.parents)}
 
     def content(self, name: str, copy: Path) -> bytes:
         """As it is in `copy`."""
-        stored = self.files[name]
-        content = os.pread(self.archive.fileno(), stored.size, stored.offset)
-        if stat.S_ISLNK(stored.mode):
+        mode, offset, size = self.files[name]
+        content = os.pread(self.archive.fileno(), size, offset)
+        if stat.S_ISLNK(mode):
             return os.fsencode(relinked(self.root / name, os.fsdecode(content), self.root, copy))
         return content
 
     def _add_from_disk(self, inventory: Inventory, stop: threading.Event) -> None:
         offset = self.archive.tell()
-        for name, source in inventory.files.items():
-            if source.blob or stop.is_set():
-                continue
-            path = f"{self.root}/{name}"
-            try:
-                content = (
-                    os.readlink(os.fsencode(path))
-                    if stat.S_ISLNK(source.mode)
-                    else _read(path, source.size)
-                )
-            except FileNotFoundError:
-                continue
-            self.files[name] = Stored(source.mode, offset, len(content))
-            offset += self.archive.write(content)
+        with opened(self.root) as root:
+            for name, (mode, size, blob) in inventory.files.items():
+                if blob or stop.is_set():
+                    continue
+                try:
+                    content = _read(name, mode, size, root)
+                except FileNotFoundError:
+                    continue
+                self.files[name] = Stored(mode, offset, len(content))
+                offset += self.archive.write(content)
 
     async def _add_from_git(self, git: Git, batch: dict[str, Source]) -> None:
         if not batch:
@@ -94,8 +92,10 @@ def relinked(link: Path, target: str, root: Path, copy: Path) -> str:
     return str(copy / place.relative_to(root)) if os.path.isabs(target) else target
 
 
-def _read(path: str, size: int) -> bytes:
-    file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+def _read(name: str, mode: int, size: int, root: int) -> bytes:
+    if stat.S_ISLNK(mode):
+        return os.readlink(os.fsencode(name), dir_fd=root)
+    file = os.open(name, _WARILY, dir_fd=root)
     try:
         content = os.read(file, size + 1)
         while len(content) > size and (more := os.read(file, 2**20)):  # It has grown since.

@@ -6,13 +6,15 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from codex_discussion_mcp import timing
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.folders import copies_folder
+from codex_discussion_mcp.scratch.disk import opened
 from codex_discussion_mcp.supervisor.program import run_program
 
 T = TypeVar("T")
@@ -28,10 +30,10 @@ async def own_folder() -> AsyncIterator[Path]:
     """Locked while it is in use, which tells `sweep` that its server lives."""
     parent = copies_folder()
     parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with _opened(parent) as gate:
+    with opened(parent) as gate:
         fcntl.flock(gate, fcntl.LOCK_EX)
         folder = Path(tempfile.mkdtemp(dir=parent, prefix=""))
-        with _opened(folder) as lock:
+        with opened(folder) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             fcntl.flock(gate, fcntl.LOCK_UN)
             try:
@@ -42,19 +44,19 @@ async def own_folder() -> AsyncIterator[Path]:
 
 async def sweep() -> None:
     """Removes what killed servers have left."""
-    with suppress(OSError), _opened(copies_folder()) as gate:
+    with suppress(OSError), opened(copies_folder()) as gate:
         fcntl.flock(gate, fcntl.LOCK_EX)  # Or a folder could be seen before its lock is taken.
         folders = list(copies_folder().iterdir())
         fcntl.flock(gate, fcntl.LOCK_UN)
         for folder in folders:
-            with suppress(OSError), _opened(folder) as lock:
+            with suppress(OSError), opened(folder) as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 await remove(folder)
 
 
 async def remove(folder: Path) -> None:
     command = ["/bin/sh", "-c", _REMOVE, str(folder)]
-    await run_program(command, cwd=Path("/"), env=os.environ, seconds=600)
+    await run_program(command, cwd=Path("/"), env=os.environ, seconds=timing.COPY)
 
 
 def require_room(folder: Path, size: int = 0) -> None:
@@ -102,12 +104,3 @@ async def in_thread(work: Callable[[threading.Event], T]) -> T:
     finally:
         stop.set()
         await asyncio.wait([working])
-
-
-@contextmanager
-def _opened(folder: Path) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)

@@ -9,7 +9,8 @@ Json = dict[str, Any]
 
 MAX_MESSAGE_CHARACTERS = 1_000_000  # Codex takes 2**20, which leaves room for our wrapping.
 EDGE_BYTES = 512
-_ESCAPE = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(?P<lone>\\ud[89a-f]\w\w)", re.IGNORECASE)
+# The backslash stands before the group, so that `re` skips to it and does not try each character.
+_ESCAPE = re.compile(r"\\(?i:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(?P<lone>ud[89a-f]\w\w))")
 
 
 def encode(value: object) -> bytes:

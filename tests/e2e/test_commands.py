@@ -13,7 +13,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from host import COMMAND, WITHOUT_SANDBOX, alive, eventually, needs_namespaces
+from host import COMMAND, alive, eventually
+from machines import WITHOUT_SANDBOX, needs_namespaces
 from scripted_model import HttpError, run, say
 from traps import cat
 
@@ -165,6 +166,6 @@ def test_doctor_names_each_fault_once_with_its_fix(cli, user):
 
 @needs_namespaces
 def test_doctor_passes_without_a_sandbox_and_gives_the_narrow_cure_first(cli):
-    done = cli("doctor", command=WITHOUT_SANDBOX)
+    done = cli("doctor", setup=WITHOUT_SANDBOX)
     assert done.returncode == 0
     assert re.search(r"warning sandbox .*AppArmor profile.*seccomp", done.stdout)

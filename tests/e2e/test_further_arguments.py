@@ -6,7 +6,8 @@ import os
 import struct
 import zlib
 
-from host import WITHOUT_SANDBOX, eventually, needs_namespaces, refused, texts
+from host import eventually, refused, texts
+from machines import WITHOUT_SANDBOX, needs_namespaces
 from scripted_model import call, evaluate, run, say
 from traps import write
 
@@ -161,9 +162,9 @@ async def test_text_only_holds_after_a_restart_and_in_forks(launch, user, model)
 @needs_namespaces
 async def test_text_only_works_without_a_sandbox(launch, user):
     write(user.project / "AGENTS.md", "house-rule")
-    host = await launch(command=WITHOUT_SANDBOX)
+    host = await launch(setup=WITHOUT_SANDBOX)
     turn = await host.ask(explore=False)
     await host.close()
-    host = await launch(command=WITHOUT_SANDBOX)
+    host = await launch(setup=WITHOUT_SANDBOX)
     await host.ask(after=turn)
     await host.ask(forkFrom=turn["discussionId"])

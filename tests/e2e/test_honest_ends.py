@@ -5,7 +5,8 @@ from pathlib import Path
 
 import psutil
 
-from host import COMMAND, eventually, needs_namespaces
+from host import eventually
+from machines import needs_namespaces, with_small_disk
 from scripted_model import say
 from traps import write
 
@@ -49,9 +50,7 @@ async def test_a_deadline_cancels_the_turn(host, model, gate, cli):
 @needs_namespaces
 async def test_a_turn_that_a_full_disk_kept_from_the_store_is_a_warning(launch, user):
     (sessions := user.codex_home / "sessions").mkdir()
-    mount = 'mount -t tmpfs -o size=1m small "$0" && exec "$@"'
-    wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, sessions]
-    host = await launch(command=[*wrapper, COMMAND])
+    host = await launch(setup=with_small_disk(sessions, "1m"))
     turn = await host.ask()
     filler = Path(f"/proc/{host.pid}/root{sessions}/filler")
     with suppress(OSError):

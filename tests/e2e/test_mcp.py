@@ -1,7 +1,6 @@
 """The MCP edge: both protocol eras, the tool table, and what hosts really send."""
 
 import json
-import subprocess
 
 import pytest
 from mcp import Client, StdioServerParameters
@@ -137,7 +136,7 @@ async def test_the_calls_cwd_wins_over_the_option_and_that_over_the_process(laun
         (["--deny-read", "/ho*/key"], "begin with a folder"),
     ],
 )
-def test_bad_options_name_their_cause(user, options, cause):
-    done = subprocess.run([COMMAND, *options], env=user.env, capture_output=True, text=True)
+def test_bad_options_name_their_cause(cli, options, cause):
+    done = cli(*options)
     assert (done.returncode, done.stdout) == (2, "")
     assert cause in done.stderr

@@ -139,7 +139,8 @@ async def test_every_request_is_declined_and_both_sides_fit_codexs_schema(faulty
     subprocess.run(generate, env=user.env, cwd=user.root, check=True)
 
     def validate(value, name):
-        jsonschema.validate(value, json.loads((user.root / f"schema/{name}.json").read_bytes()))
+        schema = json.loads((user.root / f"schema/{name}.json").read_bytes())
+        jsonschema.validators.validator_for(schema)(schema).validate(value)
 
     answers = {m["id"]: m for m in journal(user) if "method" not in m}
     assert answers.pop("some/future/request")["error"]["code"] == -32601

@@ -18,14 +18,8 @@ import psutil
 import pytest
 
 from direct import direct
-from host import (
-    COMMAND,
-    WITHOUT_SANDBOX,
-    alive,
-    eventually,
-    needs_namespaces,
-    refused,
-)
+from host import alive, eventually, refused
+from machines import WITHOUT_SANDBOX, needs_namespaces, with_small_disk
 from reviews import diff, finding, proved, reports, statuses
 from scripted_model import run, say
 from traps import allow, contents, output_of, write
@@ -187,10 +181,8 @@ async def test_a_replay_can_be_stopped_and_is_then_never_guessed(launch, user, m
 @needs_namespaces
 async def test_a_turn_stops_before_it_fills_the_disk(launch, user, model):
     (cache := user.home / ".cache").mkdir()
-    mount = 'mount -t tmpfs -o size=40m small "$0" && exec "$@"'
-    wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, cache]
     model.script(in_copy("head -c 38000000 /dev/zero > big; sleep 600"))
-    host = await launch(command=[*wrapper, COMMAND])
+    host = await launch(setup=with_small_disk(cache, "40m"))
     result = await host.result(await host.start(scratch=True))
     assert (result["status"], result["error"]["code"]) == ("failed", "DISK_FULL")
 
@@ -201,7 +193,7 @@ async def test_scratch_is_refused_where_it_cannot_be_had(launch, model, faulty):
     for attempt in (host.start(scratch=True), host.review(prove=True)):
         assert "switched off by a flag" in (await refused(attempt, "INVALID_ARGUMENT"))["message"]
     await refused((await launch("--no-commands")).start(scratch=True), "SANDBOX_UNAVAILABLE")
-    await refused((await launch(command=WITHOUT_SANDBOX)).review(prove=True), "SANDBOX_UNAVAILABLE")
+    await refused((await launch(setup=WITHOUT_SANDBOX)).review(prove=True), "SANDBOX_UNAVAILABLE")
     assert model.requests == []
 
 

@@ -7,7 +7,8 @@ import shlex
 import pytest
 
 from direct import direct
-from host import WITHOUT_SANDBOX, needs_namespaces, refused
+from host import refused
+from machines import WITHOUT_SANDBOX, needs_namespaces
 from scripted_model import call, run, say
 from traps import cat, output_of, write
 
@@ -137,18 +138,18 @@ async def test_text_only_sends_no_skill_and_offers_no_search(host, user, model):
 
 
 @pytest.mark.parametrize(
-    "how",
+    "setup",
     [
-        pytest.param({"command": WITHOUT_SANDBOX}, marks=needs_namespaces, id="no sandbox"),
-        pytest.param({"setup": "import sys; sys.argv.append('--no-commands')"}, id="no commands"),
+        pytest.param(WITHOUT_SANDBOX, marks=needs_namespaces, id="no sandbox"),
+        pytest.param("import sys; sys.argv.append('--no-commands')", id="no commands"),
     ],
 )
-async def test_without_commands_codex_reads_through_our_tools(launch, user, model, how):
+async def test_without_commands_codex_reads_through_our_tools(launch, user, model, setup):
     write(user.project / ".env", "secret-1")
     write(user.project / "AGENTS.md", "house-rule")
     reads = [call("read_file", {"path": name}) for name in (".env", "notes.txt")]
     model.script(run("touch ran"), *reads, say("Done."))
-    host = await launch(**how)
+    host = await launch(setup=setup)
     result = await host.result(await host.start())
     sent = json.dumps(model.requests[-1].body)
     assert ("1: alpha" in sent, "house-rule" in sent, "secret-" in sent) == (True, True, False)
@@ -156,11 +157,11 @@ async def test_without_commands_codex_reads_through_our_tools(launch, user, mode
     assert result["evidence"]["filesRead"] == ["notes.txt"]
     assert result["warnings"][-1].endswith(": .env")
     assert ["AppArmor" in warning for warning in result["warnings"][:-1]] == [True] * (
-        "command" in how
+        setup == WITHOUT_SANDBOX
     )
     await host.close()
 
-    host = await launch(**how)
+    host = await launch(setup=setup)
     assert "1: alpha" in await output_of(host, model, reads[1], after=result)
     fork = {"forkFrom": result["discussionId"], "explore": False}
     assert "1: alpha" not in await output_of(host, model, reads[1], **fork)

@@ -3,7 +3,8 @@
 import asyncio
 
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
-from host import WITHOUT_SANDBOX, needs_namespaces, refused
+from host import refused
+from machines import WITHOUT_SANDBOX, needs_namespaces
 
 WITHOUT_BUNDLED = "import sys; sys.modules['codex_cli_bin'] = None"
 
@@ -73,7 +74,7 @@ async def test_a_broken_config_is_named_and_mending_it_is_enough(host, user):
 async def test_a_discussion_with_commands_does_not_go_on_without_a_sandbox(launch, host, model):
     turn = await host.ask()
     await host.close()
-    host = await launch(command=WITHOUT_SANDBOX)
+    host = await launch(setup=WITHOUT_SANDBOX)
     assert "seccomp" in (await refused(host.reply(turn), "SANDBOX_UNAVAILABLE"))["message"]
     assert len(model.requests) == 1
 

@@ -7,7 +7,8 @@ import pytest
 
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 from direct import direct
-from host import COMMAND, alive, eventually, refused
+from host import alive, eventually, refused
+from machines import managed, needs_namespaces
 from scripted_model import ScriptedModel, run, say
 from traps import write
 
@@ -107,9 +108,10 @@ async def test_a_variable_that_is_not_utf8_does_no_harm(launch):
     await (await launch(env={"ODD": os.fsdecode(b"\xff"), os.fsdecode(b"\xfe"): "1"})).ask()
 
 
-async def test_any_approval_policy_works_and_approves_nothing(launch, user, model, managed):
-    wrapper = managed(requirements='allowed_approval_policies = ["on-request"]')
-    host = await launch(command=[*wrapper, COMMAND])
+@needs_namespaces
+async def test_any_approval_policy_works_and_approves_nothing(launch, user, model):
+    machine = managed(user, requirements='allowed_approval_policies = ["on-request"]')
+    host = await launch(setup=machine)
     model.script(run("touch new", sandbox_permissions="require_escalated", justification="x"))
     model.script(say("Done."))
     assert "approval_policy" not in str((await host.ask()).get("warnings"))
@@ -119,6 +121,7 @@ async def test_any_approval_policy_works_and_approves_nothing(launch, user, mode
 NETWORK = '[experimental_network]\nenabled = true\nallowed_domains = ["127.0.0.1"]'
 
 
+@needs_namespaces
 @pytest.mark.parametrize(
     ("requirements", "name"),
     [
@@ -136,28 +139,30 @@ NETWORK = '[experimental_network]\nenabled = true\nallowed_domains = ["127.0.0.1
     ],
     ids=["network", "profile", "reviewer"],
 )
-def test_a_managed_hole_is_refused_by_name(cli, model, managed, requirements, name):
-    command = [*managed(requirements=requirements), COMMAND]
-    done = cli("ask", "hi", command=command)
+def test_a_managed_hole_is_refused_by_name(cli, user, model, requirements, name):
+    machine = managed(user, requirements=requirements)
+    done = cli("ask", "hi", setup=machine)
     assert (done.returncode, model.requests) == (1, [])
     assert done.stderr.startswith("ISOLATION_FAILED")
     assert name in done.stderr
-    assert name in cli("doctor", command=command).stdout
+    assert name in cli("doctor", setup=machine).stdout
 
 
-async def test_what_a_managed_config_forces_on_is_a_warning(launch, cli, user, managed):
+@needs_namespaces
+async def test_what_a_managed_config_forces_on_is_a_warning(launch, cli, user):
     marks = [user.root / "notify", user.root / "server"]
-    wrapper = managed(
+    machine = managed(
+        user,
         managed_config=f'notify = ["sh", "-c", "touch {marks[0]}"]\n[mcp_servers]\n'
         f'forced = {{command = "touch", args = ["{marks[1]}"], enabled = true}}\n'
         f'offered = {{command = "touch", args = ["{user.root}/offered"]}}',
         requirements="[features]\nmulti_agent_v2 = true",
     )
-    host = await launch(command=[*wrapper, COMMAND])
+    host = await launch(setup=machine)
     turn = await host.ask()
     await eventually(lambda: all(mark.exists() for mark in marks))
     assert not (user.root / "offered").exists()
-    doctor = cli("doctor", command=[*wrapper, COMMAND])
+    doctor = cli("doctor", setup=machine)
     for name in ("notify", "mcp_servers.forced", "features.multi_agent_v2"):
         assert name in turn["warnings"][0]
         assert name in doctor.stdout

@@ -4,23 +4,17 @@ import asyncio
 import itertools
 import json
 import os
-import shutil
 import signal
 import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
-import pytest
 
 import forked
 
 COMMAND = str(Path(sys.executable).with_name("codex-discussion-mcp"))
 PATIENCE = 90
-
-# A user with no mapping may not make a further namespace, and Codex's sandbox needs one.
-WITHOUT_SANDBOX = ("unshare", "--user", COMMAND)
-needs_namespaces = pytest.mark.skipif(not shutil.which("unshare"), reason="needs Linux's unshare")
 
 
 # SIGUSR1 makes the server's health clock run ten times as fast, and SIGUSR2 ends that.

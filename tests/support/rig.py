@@ -1,5 +1,4 @@
 import os
-import shutil
 import subprocess
 from contextlib import suppress
 
@@ -140,22 +139,6 @@ def backend(user, model):
     with Backend(user, model) as backend:
         backend.log_in()
         yield backend
-
-
-@pytest.fixture
-def managed(user):
-    """Gives the words that run a command on a machine with these files in /etc/codex."""
-    if not shutil.which("unshare"):
-        pytest.skip("needs Linux's unshare")
-
-    def managed(**files):
-        (folder := user.root / "etc/codex").mkdir(parents=True, exist_ok=True)
-        for name, text in files.items():
-            (folder / f"{name}.toml").write_text(text)
-        mount = 'mount -t overlay etc -o "lowerdir=$0:/etc" /etc && exec "$@"'
-        return ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(folder.parent)]
-
-    return managed
 
 
 @pytest.fixture

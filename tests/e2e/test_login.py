@@ -47,6 +47,21 @@ async def test_running_turns_get_a_new_token_before_each_would_refresh(launch, b
     assert len(backend.refreshes) == 1
 
 
+async def test_the_spare_does_not_race_a_turn_whose_token_is_rejected_early(launch, backend):
+    host = await launch(setup="timing.RECORD = 0.1")
+    await host.ask()
+    await host.call("models_list")  # Waits for the spare, which the next turn takes.
+    backend.reject_access_tokens()
+    backend.may_refresh.clear()
+    turn = await host.start()
+    await eventually(lambda: backend.refreshes)
+    await asyncio.sleep(1)  # The fault itself: a slow token endpoint.
+    backend.may_refresh.set()
+    await host.result(turn)
+    await host.call("models_list")
+    assert (len(backend.refreshes), backend.is_logged_in()) == (1, True)
+
+
 @pytest.mark.parametrize("number", [None, signal.SIGINT, signal.SIGKILL])
 async def test_a_refresh_in_flight_is_saved_however_we_are_stopped(launch, backend, number):
     backend.log_in(seconds=-10)

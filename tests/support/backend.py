@@ -82,6 +82,10 @@ class Backend:
         }
         (self._user.codex_home / "auth.json").write_text(json.dumps(login))
 
+    def reject_access_tokens(self):
+        """Before they expire. The refresh token stays good."""
+        self._access.clear()
+
     def is_logged_in(self):
         """Whether the saved refresh token is still good."""
         text = (self._user.codex_home / "auth.json").read_text()

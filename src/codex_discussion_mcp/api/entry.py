@@ -62,8 +62,8 @@ class Api:
             Inspector(settings, launch),
             History(pool),
             settings.idle_seconds,
-            # Only then, or the spare's start would slow the turn down.
-            on_turn_begun=pool.warm_up if keeps_spare else lambda: None,
+            # No sooner: if the backend rejects the token, the turn and the spare would both refresh.
+            on_model_heard=pool.warm_up if keeps_spare else lambda: None,
         )
         self._registry = Registry(self._around, settings.max_children, tasks)
         self._answers = Answers(self._around)

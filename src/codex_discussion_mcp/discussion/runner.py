@@ -125,7 +125,6 @@ class Runner(Observable):
             session.child.retire()  # The turn may have begun, and nobody could see it.
             return self._answer(error)
         self._answer(turn)
-        self._around.on_turn_begun()
         end = End("interrupted")
         try:
             end = await self._see_through(session, turn, plan)
@@ -164,8 +163,15 @@ class Runner(Observable):
 
     async def _follow(self, session: Session, turn: Turn) -> None:
         """Until Codex ends the turn. A steer that comes too late stays queued, as a reply."""
+
+        def needs_us() -> object:
+            return turn.end or turn.tool_calls or self._tickets
+
+        await until([self, turn], lambda: needs_us() or turn.transcript.has_output)
+        if turn.transcript.has_output:
+            self._around.on_model_heard()
         while True:
-            await until([self, turn], lambda: turn.end or turn.tool_calls or self._tickets)
+            await until([self, turn], needs_us)
             if turn.end:
                 return
             if turn.tool_calls:

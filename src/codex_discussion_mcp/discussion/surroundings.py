@@ -14,5 +14,5 @@ class Surroundings:
     inspector: Inspector
     history: History
     idle_seconds: float
-    on_turn_begun: Callable[[], None]
+    on_model_heard: Callable[[], None]
     moved: dict[str, str] = field(default_factory=dict)  # To a copy, for a new provider.

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -147,6 +148,27 @@ async def test_cancelling_ends_the_turns_commands(host, commanding):
     turn, commands = await commanding(host)
     await host.cancel(turn)
     assert not alive(commands)
+
+
+@pytest.mark.parametrize("unsaved", [None, "login", "request"])
+async def test_a_cancelled_codex_is_killed_only_if_it_has_nothing_to_save(
+    launch, launcher, user, backend, stalled, unsaved
+):
+    launcher.write_text(
+        "#!/bin/sh\n"
+        '{ tee "$0.$$.input" | grep --line-buffered -v loaded/list; touch "$0.$$.closed"; } | '
+        f'{shlex.quote(user.env[PATH_VARIABLE])} "$@"\n'
+    )
+    setup = f"timing.PROBE_TICKS = {1 if unsaved == 'request' else 1000}"
+    host = await launch("--codex-command", launcher, setup=setup)
+    turn = await stalled(host)
+    name = f"{launcher}.{outermost(host, host.codex_of(turn)).pid}"
+    if unsaved == "login":
+        backend.log_in(seconds=500)
+    elif unsaved == "request":  # A probe, which the launcher swallows.
+        await eventually(lambda: "loaded/list" in Path(f"{name}.input").read_text())
+    await host.cancel(turn)
+    assert Path(f"{name}.closed").exists() == bool(unsaved)
 
 
 async def test_a_dead_childs_commands_are_ended(host, commanding):

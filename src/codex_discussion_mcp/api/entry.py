@@ -62,7 +62,7 @@ class Api:
             Inspector(settings, launch),
             History(pool),
             settings.idle_seconds,
-            # No sooner: if the backend rejects the token, the turn and the spare would both refresh.
+            # No sooner, or the turn and the spare would both refresh a rejected token.
             on_model_heard=pool.warm_up if keeps_spare else lambda: None,
         )
         self._registry = Registry(self._around, settings.max_children, tasks)

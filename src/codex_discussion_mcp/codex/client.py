@@ -37,6 +37,7 @@ class Codex:
     executable: str
     programs: Sequence[Path] = ()  # What really runs, which may be below a launcher.
     token_expiry = math.inf
+    has_interrupted = False  # Then it gets no other turn.
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -205,6 +206,7 @@ class Codex:
 
     def interrupt(self, thread_id: str, turn_id: str) -> None:
         """Not awaited: some versions never answer if the turn has just ended."""
+        self.has_interrupted = True
         self._connection.post("turn/interrupt", {"threadId": thread_id, "turnId": turn_id})
 
     def answer_tool(self, call: ToolCalled, text: str, success: bool) -> None:

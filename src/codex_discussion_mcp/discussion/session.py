@@ -42,7 +42,6 @@ class Session:
         self._codex = child.codex
         # Events can overtake the answer that names their turn.
         self._early: list[Notice] | None = child.warnings
-        self._interrupted = False
         self._steers = 0
         self._kept_back: list[str] = []
         self._record = Tail(None)
@@ -153,8 +152,7 @@ class Session:
     def interrupt(self) -> None:
         if (turn := self.turn) and not turn.end:
             turn.cancel_requested = True
-            if turn.has_begun and not self._interrupted:
-                self._interrupted = True
+            if turn.has_begun and not self._codex.has_interrupted:
                 self._codex.interrupt(self.thread.id, turn.id)
 
     async def stop(self, turn: Turn) -> None:

@@ -10,9 +10,9 @@ from typing import cast
 
 from codex_discussion_mcp import timing
 from codex_discussion_mcp.changes import Observable, until
-from codex_discussion_mcp.codex import launch
+from codex_discussion_mcp.codex import events, launch
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.codex.events import Disconnected, ItemSeen, Notice, Warned, parse_notice
+from codex_discussion_mcp.codex.events import Notice, parse_notice
 from codex_discussion_mcp.codex.home import settings_files
 from codex_discussion_mcp.codex.refusals import failed_start
 from codex_discussion_mcp.codex.rpc import Connection
@@ -52,6 +52,7 @@ class Child(Observable, asyncio.SubprocessProtocol):
         self._reason: DiscussionError | None = None  # None if it died by itself.
         self._stderr = b""
         self._surveys_due = 0
+        self._has_obeyed_interrupt = False
 
     async def live(self) -> None:
         """Its whole life. Never cancel this: `retire` ends it."""
@@ -156,12 +157,16 @@ class Child(Observable, asyncio.SubprocessProtocol):
 
     def _on_notification(self, method: str, params: Json) -> None:
         if notice := parse_notice(method, params):
-            if isinstance(notice.event, ItemSeen) and notice.event.item.kind == "command":
-                survey(self.tree)
-                self._surveys_due = 2  # Its own children come a moment later.
+            match notice.event:
+                case events.ItemSeen(item) if item.kind == "command":
+                    survey(self.tree)
+                    self._surveys_due = 2  # Its own children come a moment later.
+                case events.Ended() if self.codex.has_interrupted:
+                    self._has_obeyed_interrupt = True
+                    self.announce()
             if self.listener:
                 self.listener(notice)
-            elif isinstance(notice.event, Warned):
+            elif isinstance(notice.event, events.Warned):
                 self.warnings.append(notice)
 
     async def _watch(self, executable: str) -> None:
@@ -219,14 +224,23 @@ class Child(Observable, asyncio.SubprocessProtocol):
             self._is_ending, self._reason = True, reason
             self.announce()
 
-    async def _bury(self) -> None:
-        # Codex stores what it has, and exits, when its stdin closes. To kill one that is alive
-        # could lose a login that it has just refreshed.
+    async def _has_nothing_to_save(self) -> bool:
+        """Codex stores a turn's end before it reports it. After that its exit only costs CPU."""
+        if self.codex.has_interrupted and self.tree.condition() == "running":
+            await until([self], lambda: self._has_obeyed_interrupt, timing.TICK)
+        return self._has_obeyed_interrupt and self._connection.is_idle and not self._login.is_due()
+
+    async def _let_exit(self) -> None:
+        """Codex stores what it has, such as a refreshed login, and exits when its stdin closes."""
         self._stdin.close()
         for _ in range(timing.EXIT_TICKS if self._reason else 0):
             if await until([self], lambda: self.tree.condition() != "running", timing.TICK):
                 break
         await until([self], lambda: self._pipes_closed, LAST_WORDS_SECONDS)
+
+    async def _bury(self) -> None:
+        if not (self._reason and await self._has_nothing_to_save()):
+            await self._let_exit()
         # Read before the kill, or it would be the status of that.
         reason = self._reason or obituary.death(self._transport.get_returncode())
         await self.tree.end()
@@ -238,4 +252,4 @@ class Child(Observable, asyncio.SubprocessProtocol):
         self._connection.close(self._reason)
         listener, self.listener = self.listener, None
         if listener:
-            listener(Notice(Disconnected(self._reason)))
+            listener(Notice(events.Disconnected(self._reason)))

@@ -53,13 +53,13 @@ async def test_the_spare_does_not_race_a_turn_whose_token_is_rejected_early(laun
     await host.call("models_list")  # Waits for the spare, which the next turn takes.
     backend.reject_access_tokens()
     backend.may_refresh.clear()
-    turn = await host.start()
+    asking = asyncio.create_task(host.ask())
     await eventually(lambda: backend.refreshes)
     await asyncio.sleep(1)  # The fault itself: a slow token endpoint.
     backend.may_refresh.set()
-    await host.result(turn)
-    await host.call("models_list")
-    assert (len(backend.refreshes), backend.is_logged_in()) == (1, True)
+    await asking
+    # Newer Codexes go on to refresh the new token too.
+    assert backend.refreshes.count(backend.refreshes[0]) == 1
 
 
 @pytest.mark.parametrize("number", [None, signal.SIGINT, signal.SIGKILL])

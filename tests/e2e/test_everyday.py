@@ -103,6 +103,11 @@ async def test_compat_serves_the_two_old_tools_under_our_isolation(launch, user,
         assert (is_error, cause in said["content"]) == (True, True)
 
 
+def test_ask_with_scratch_gives_the_patch(cli, model, git):
+    model.script(run('echo new > "$CODEX_DISCUSSION_COPY/added.txt"'), say("Done."))
+    assert "+new" in cli("ask", "--scratch", "--json", "Try it.").stdout
+
+
 def test_ask_takes_stdin_files_and_a_schemas_file(cli, user, model):
     (user.project / "schema.json").write_text('{"type": "object"}')
     options = ["--json", "--answer-schema", "schema.json", "--file", "notes.txt"]

@@ -140,6 +140,29 @@ def test_the_terminal_exits_0_only_for_a_real_review_or_an_empty_diff(cli, user,
     assert "results" not in sarif
 
 
+def test_the_terminals_flags_choose_the_target_and_dismiss(cli, user, model, git):
+    def reviewed(*flags):
+        model.script(reports(finding()))
+        (result,) = json.loads(cli("review", "--format=json", *flags).stdout)["results"]
+        sent = json.dumps(model.requests[-1].body)
+        return [name for name in names if f"{name}.py" in sent], result
+
+    names = ["older", "newer", "staged", "untracked"]
+    for name in names:
+        write(user.project / f"{name}.py", "pass\n")
+    for name in names[:2]:
+        git("add", f"{name}.py")
+        git("commit", "-m", name)
+    git("add", "staged.py")
+    assert reviewed("--commit=HEAD~")[0] == ["older"]
+    assert reviewed("--range=HEAD~2..HEAD")[0] == ["older", "newer"]
+    assert reviewed("--staged")[0] == ["staged"]
+    files, first = reviewed("--path=untracked.py")
+    assert files == ["untracked"]
+    _, second = reviewed("--discussion", first["discussionId"], "--dismiss=F1")
+    assert second["review"]["dismissed"] == ["F1"]
+
+
 def test_sarif_has_paths_from_the_root_and_no_markup(cli, user, model, git):
     write(user.project / "app/a b.py", "x")
     model.script(reports(finding("See [this](1) {0}", 0, path="a b.py")))

@@ -137,6 +137,15 @@ async def test_text_only_sends_no_skill_and_offers_no_search(host, user, model):
         assert ("the-body" in str(request.body), "web_search" in request.tools) == (explore,) * 2
 
 
+@pytest.mark.parametrize("flags", [["--no-web-search"], []])
+async def test_a_flag_or_the_users_file_switches_search_off(launch, user, model, flags):
+    if not flags:
+        write(user.root / "settings/codex-discussion/policy.toml", "web_search = false")
+    host = await launch(*flags, env={"XDG_CONFIG_HOME": str(user.root / "settings")})
+    await host.ask(model="gpt-5.5")
+    assert "web_search" not in model.requests[-1].tools
+
+
 @pytest.mark.parametrize(
     "setup",
     [

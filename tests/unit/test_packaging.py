@@ -1,4 +1,5 @@
 import json
+from importlib import metadata
 
 import lock_wheels
 
@@ -18,3 +19,8 @@ def test_where_uv_resolves_a_locked_version_it_gets_the_locked_wheel():
     ]
     assert pairs
     assert [locked for locked, resolved in pairs if locked != resolved] == []
+
+
+def test_the_tests_run_the_flakes_codex():
+    locked = {system["openai-codex-cli-bin"]["version"] for system in LOCK["systems"].values()}
+    assert locked == {metadata.version("openai-codex-cli-bin")}

@@ -1,6 +1,7 @@
 """What a release offered and stored keeps working. Its own code, from git, is the reference."""
 
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -9,28 +10,37 @@ from pathlib import Path
 import pytest
 
 from host import latest, refused, texts
-from scripted_model import HttpError, run, say
+from reviews import diff, finding, proved, reports, statuses
+from scripted_model import HttpError, call, run, say
+from traps import cat, output_of, write
 
-RELEASE = "7444ea1"
-FLAGS = {
-    "": "--cwd --codex-command --codex-arg --idle-seconds --max-children --deny-read --page-bytes "
-    "--declare-read-only --log-level --help --version",
-    "ask": "--model --effort --image --answer-schema --no-explore --discussion --fork-from",
-    "show": "",
-    "doctor": "--json",
-    "install": "--scope --print --auto-approve",
+FIRST, SECOND = "7444ea1", "77b9522"
+COMMANDS = {
+    FIRST: ["", "ask", "show", "doctor", "install"],
+    SECOND: ["", "ask", "review", "show", "doctor", "install", "uninstall", "models"],
 }
+FIX = diff("value", "wrong", "right")
+PROOF = proved("real", "sh test_value", diff("test_value", None, "grep -x right value"), FIX)
 
 
 @pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    """The command of that release."""
-    folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.check_output(
-        ["git", "archive", RELEASE, "src"], cwd=Path(__file__).parents[2]
-    )
-    subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-    return "env", f"PYTHONPATH={folder}/src", sys.executable, "-m", "codex_discussion_mcp"
+def releases(tmp_path_factory):
+    """The command of each release."""
+    commands = {}
+    for commit in COMMANDS:
+        folder = tmp_path_factory.mktemp("release")
+        archive = subprocess.check_output(
+            ["git", "archive", commit, "src"], cwd=Path(__file__).parents[2]
+        )
+        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+        path = f"PYTHONPATH={folder}/src"
+        commands[commit] = "env", path, sys.executable, "-m", "codex_discussion_mcp"
+    return commands
+
+
+@pytest.fixture(params=COMMANDS)
+def released(request, releases):
+    return releases[request.param]
 
 
 def fields(value, path=""):
@@ -44,6 +54,19 @@ def fields(value, path=""):
 
 def without_prose(schema):
     return {key: value for key, value in schema.items() if key != "description"}
+
+
+async def assert_same_tools(old, new):
+    offered = {tool["name"]: tool for tool in (await new.request("tools/list"))["tools"]}
+    tools = (await old.request("tools/list"))["tools"]
+    assert tools
+    for tool in tools:
+        then, now = tool["inputSchema"], offered[tool["name"]]["inputSchema"]
+        for key in ("annotations", "outputSchema"):
+            assert offered[tool["name"]].get(key) == tool.get(key)
+        assert now["required"] == then["required"]
+        for name, argument in then["properties"].items():
+            assert without_prose(now["properties"][name]) == without_prose(argument)
 
 
 async def test_tools_arguments_and_result_fields(launch, released, user, model, stalled):
@@ -61,24 +84,24 @@ async def test_tools_arguments_and_result_fields(launch, released, user, model, 
         return fields(seen)
 
     old, new = await launch(command=released), await launch()
-    offered = {tool["name"]: tool for tool in (await new.request("tools/list"))["tools"]}
-    tools = (await old.request("tools/list"))["tools"]
-    assert len(tools) == 8
-    for tool in tools:
-        then, now = tool["inputSchema"], offered[tool["name"]]["inputSchema"]
-        assert offered[tool["name"]]["annotations"] == tool["annotations"]
-        assert now["required"] == then["required"]
-        for name, argument in then["properties"].items():
-            assert without_prose(now["properties"][name]) == without_prose(argument)
+    await assert_same_tools(old, new)
     assert await results(old) - await results(new) == set()
 
 
-def test_flags_and_exit_codes(cli, model):
+@pytest.mark.parametrize("commit", COMMANDS)
+def test_flags(cli, releases, commit):
+    def flags(words, **how):
+        usage = cli(*words.split(), "--help", **how).stdout
+        return set(re.findall(r"^  (--[a-z-]+)", usage, re.MULTILINE))
+
+    for command in COMMANDS[commit]:
+        assert set() < flags(command, command=releases[commit]) <= flags(command)
+
+
+def test_exit_codes(cli, model):
     def refuse(request):
         raise HttpError(400, message="no")
 
-    for command, flags in FLAGS.items():
-        assert set(flags.split()) <= set(cli(*command.split(), "--help").stdout.split())
     model.script(say("yes"), refuse)
     for words, code in [
         (["ask", "hi"], 0),
@@ -91,9 +114,8 @@ def test_flags_and_exit_codes(cli, model):
         assert cli(*words).returncode == code, words
 
 
-async def test_stored_discussions_open_whole(launch, released, user, model, git):
-    (user.project / "notes.txt").write_text("alpha\ngamma\n")
-    old = await launch(command=released)
+async def test_discussions_of_0_1_open_whole(launch, releases, user, model, changed):
+    old = await launch(command=releases[FIRST])
     plain = await old.ask("plain", effort="high")
     text_only = await old.ask("text only", explore=False)
     fork = await old.ask("fork", forkFrom=plain["discussionId"])
@@ -130,3 +152,148 @@ async def test_a_stored_host_entry_starts_and_survives_an_install(cli, launch, r
     assert entry()["args"] == flags
     assert entry()["default_tools_approval_mode"] == "approve"
     assert set(entry()["env_vars"]) >= set(stored["env_vars"])
+
+
+@pytest.fixture
+def faulty(user, git):
+    write(user.project / "value", "wrong\n")
+
+
+def test_a_reviews_exit_codes_and_output(cli, releases, model, faulty):
+    def outcomes(**how):
+        model.script(reports(finding(priority=2)), reports(finding(priority=2)), say("Fine!"))
+        runs = [
+            cli("review", *flags, **how)
+            for flags in (["--format=sarif"], ["--format=json", "--fail-on=P1"], [], ["--staged"])
+        ]
+        return [run.returncode for run in runs], fields([json.loads(r.stdout) for r in runs[:2]])
+
+    then, now = outcomes(command=releases[SECOND]), outcomes()
+    assert then[0] == now[0] == [1, 0, 2, 0]
+    assert then[1] - now[1] == set()
+
+
+async def test_the_fields_of_proofs_rechecks_and_patches(launch, releases, model, faulty):
+    async def results(host):
+        model.script(reports(PROOF, finding("plain")))
+        seen = {"review": await host.result(turn := await host.review(prove=True))}
+        seen["recheck"] = await host.call("discussion_recheck", **latest(turn))
+        model.script(reports(PROOF | {"id": "F1"}))
+        seen["again"] = await host.result(await host.review(**latest(turn), dismiss="F2"))
+        model.script(run("echo a > $CODEX_DISCUSSION_COPY/a"), say("Done."))
+        seen["scratch"] = await host.result(await host.start(scratch=True))
+        return fields(seen)
+
+    old, new = await launch(command=releases[SECOND]), await launch()
+    assert await results(old) - await results(new) == set()
+
+
+async def test_review_rounds_of_0_2_open_whole_and_go_on(launch, releases, user, model, faulty):
+    old = await launch(command=releases[SECOND])
+    model.script(reports(PROOF, finding("Kept"), finding("Unwanted"), finding("Mended")))
+    turn = await old.review(prove=True)
+    await old.result(turn)
+    write(user.project / "notes.txt", "alpha\nmended\n")
+    model.script(reports(PROOF | {"id": "F1"}, finding("Kept", id="F2")))
+    then = await old.result(await old.review(**latest(turn), dismiss="F3", prove=True))
+    await old.close()
+
+    host = await launch()
+    now = await host.result(turn)
+    assert {key: now["review"][key] for key in ("verdict", "resolved", "dismissed")} == {
+        "verdict": "findings",
+        "resolved": ["F4"],
+        "dismissed": ["F3"],
+    }
+    assert_has(now["review"], then["review"])
+    assert "- [P1] Kept — notes.txt:2-2" in now["answer"]
+    recheck = await host.call("discussion_recheck", **latest(turn))
+    assert ([f["status"] for f in recheck["findings"]], recheck["withoutProof"]) == (
+        ["stillFails"],
+        ["F2"],
+    )
+
+    write(user.project / "notes.txt", "alpha\nmended again\n")
+    model.script(reports(finding("Unwanted"), proved("new", "grep right value", fix=FIX)))
+    third = await host.result(await host.review(**latest(turn), prove=True))
+    assert statuses(third) == {"real": "proven", "new": "proven"}
+    assert [each["id"] for each in third["review"]["findings"]] == ["F1", "F5"]
+    assert (third["review"]["resolved"], third["review"]["dismissed"]) == (["F2", "F4"], ["F3"])
+
+
+def assert_has(now, then):
+    """Every value of `then`, though `now` may have more fields."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_has(now[key], value)
+    elif isinstance(then, list):
+        for pair in zip(now, then, strict=True):
+            assert_has(*pair)
+    else:
+        assert now == then
+
+
+async def test_a_scratch_patch_of_0_2_stays_readable(launch, releases, model, git):
+    old = await launch(command=releases[SECOND])
+    model.script(run("echo new > $CODEX_DISCUSSION_COPY/notes.txt"), say("Done."))
+    then = await old.result(await old.start(scratch=True))
+    await old.close()
+    now = await (await launch()).result(then)
+    assert "+new" in then["patch"]
+    assert_has(now, {key: then[key] for key in ("status", "answer", "patch", "evidence")})
+
+
+async def test_a_discussion_of_0_2_keeps_our_reading_tools(launch, releases, model, changed):
+    old = await launch("--no-commands", command=releases[SECOND])
+    turn = await old.ask()
+    await old.close()
+    host = await launch()
+    for tool, arguments in {
+        "read_file": {"path": "notes.txt", "start_line": 2, "end_line": 2},
+        "search_files": {"pattern": "GAMMA", "ignore_case": True},
+        "git_diff": {"base": "HEAD", "staged": False},
+    }.items():
+        assert "gamma" in await output_of(host, model, call(tool, arguments), after=turn)
+    assert "notes.txt" in await output_of(host, model, call("list_files", {}), after=turn)
+    assert "first" in await output_of(host, model, call("git_log", {"count": 1}), after=turn)
+
+
+async def test_a_compat_session_of_0_2_keeps_its_settings(launch, releases, model):
+    async def call_tool(host, name, **arguments):
+        result = await host.request("tools/call", name=name, arguments=arguments)
+        return result["structuredContent"]
+
+    old, new = await launch("--compat", command=releases[SECOND]), await launch("--compat")
+    await assert_same_tools(old, new)
+    settings = {"developer-instructions": "Be terse.", "config": {"model_verbosity": "high"}}
+    then = await call_tool(old, "codex", prompt="one", **settings)
+    await old.close()
+    now = await call_tool(new, "codex-reply", prompt="two", threadId=then["threadId"])
+    assert now == then | {"content": "echo: two"}
+    assert model.requests[-1].body["text"]["verbosity"] == "high"
+    assert json.dumps(model.requests[-1].body).count("Be terse.") == 1
+
+
+async def test_policy_files_mean_what_they_meant_in_0_2(launch, releases, user, model, git):
+    write(
+        user.home / ".config/codex-discussion/policy.toml",
+        'deny_read = "a"\nallow_read = [".env"]\npass_env = ["MINE"]\nread_scope = "disk"\n'
+        "commands = true\nweb_search = true\nscratch = true",
+    )
+    write(user.project / ".codex-discussion.toml", 'deny_read = ["*.b"]\nscratch = false')
+    for name in ("a", "x.b", ".env", "c"):
+        write(user.project / name, f"text-of-{name}\n")
+    for command in (releases[SECOND], None):
+        host = await launch(command=command, env={"MINE": "text-of-mine"})
+        model.script(cat("a", "x.b", ".env", "c"), run("echo $MINE"), say("Done."))
+        await host.ask()
+        seen = set(re.findall(r"text-of-([\w.]+)", json.dumps(model.requests[-1].body)))
+        assert seen == {".env", "c", "mine"}
+        await refused(host.start(scratch=True), "INVALID_ARGUMENT")
+
+
+def test_a_receipt_of_0_2_gives_the_file_back(cli, releases, user):
+    write(file := user.home / ".cursor/mcp.json", found := '{ "theme": "dark" } // mine')
+    assert cli("install", "cursor", command=releases[SECOND]).returncode == 0
+    assert "codex-discussion" in file.read_text()
+    assert (cli("uninstall", "cursor").returncode, file.read_text()) == (0, found)

@@ -136,9 +136,16 @@ async def test_shutting_down_ends_a_frozen_child_too(host, stalled):
     assert not alive([codex])
 
 
+def all_threads_stopped(process):
+    threads = [psutil.Process(t.id) for t in process.threads()] if psutil.LINUX else [process]
+    return all(thread.status() == psutil.STATUS_STOPPED for thread in threads)
+
+
 async def test_nothing_outlives_our_own_sigkill(host, commanding, stalled):
     await commanding(host)
-    host.codex_of(await stalled(host)).suspend()
+    (frozen := host.codex_of(await stalled(host))).suspend()
+    # The kernel hangs up on an orphan only if it has stopped by then.
+    await eventually(lambda: all_threads_stopped(frozen))
     descendants = host.descendants()
     host.process.kill()
     await eventually(lambda: not alive(descendants))

@@ -11,11 +11,11 @@ import psutil
 import pytest
 
 from codex_discussion_mcp.review.target import WORKING_TREE
-from codex_discussion_mcp.scratch.bench import open_bench
+from codex_discussion_mcp.scratch.copies import open_copies
 from direct import direct
 from host import answer, eventually, latest
 from measuring import answered, compare, each, launched, medians, milliseconds, report, settle
-from reaches import reach_of
+from policies import access_of
 from reviews import diff, proved, reports, statuses
 from scripted_model import run, say
 from store import multiply
@@ -102,12 +102,12 @@ async def test_copy(host, user, model, repository, monkeypatch):
     gc.freeze()  # As the command does. Or a copy would pay for collecting pytest's heap.
 
     async def ours(folder):
-        reach = await reach_of(folder)
+        access = await access_of(folder)
         os.sync()
         began = time.monotonic()
-        async with open_bench(reach, WORKING_TREE) as bench:
-            await bench.new_copy()
-            assert len(bench.snapshot.files) == 10_001
+        async with open_copies(access, WORKING_TREE) as copies:
+            await copies.new_copy()
+            assert len(copies.snapshot.files) == 10_001
             return (time.monotonic() - began) * 1000
 
     async def cp():

@@ -3,7 +3,7 @@
 import logging
 from typing import Literal
 
-from codex_discussion_mcp.wire import brief
+from codex_discussion_mcp.wire import one_line
 
 Code = Literal[
     "INVALID_ARGUMENT",
@@ -55,7 +55,9 @@ def reportable(error: Exception) -> DiscussionError:
     if isinstance(error, DiscussionError):
         return error
     if isinstance(error, OSError):  # A full disk, or no descriptor left.
-        return DiscussionError("INTERNAL_ERROR", f"The system refused: {brief(str(error), 400)}.")
+        return DiscussionError(
+            "INTERNAL_ERROR", f"The system refused: {one_line(str(error), 400)}."
+        )
     logging.getLogger(__name__).error("A fault in this server", exc_info=error)
-    message = f"A fault in this server: {brief(repr(error), 300)}. Its stderr has more."
+    message = f"A fault in this server: {one_line(repr(error), 300)}. Its stderr has more."
     return DiscussionError("INTERNAL_ERROR", message)

@@ -28,7 +28,7 @@ def is_utf8(text: str) -> bool:
     return text.encode(errors="replace").decode() == text
 
 
-def brief(text: str, max_bytes: int) -> str:
+def one_line(text: str, max_bytes: int) -> str:
     """`text` as one short line."""
     line = " ".join(text[: max_bytes * 4].split()).encode(errors="replace")
     if len(line) <= max_bytes:

@@ -232,7 +232,7 @@ async def test_a_reused_pid_is_not_signalled(monkeypatch):
         tree = ProcessTree()
         with monkeypatch.context() as earlier:  # The same pid, born at another time.
             earlier.setattr(psutil.Process, "_get_ident", lambda self: (self.pid, 1.0))
-            tree.plant(stranger.pid)
+            tree.track(stranger.pid)
         await tree.end()
         stranger.communicate(b"\n")
     assert stranger.returncode == 0

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codex_discussion_mcp.evidence.checker import Checker
-from reaches import reach_now
+from policies import access_now
 from traps import write
 
 
@@ -37,13 +37,13 @@ def project(tmp_path_factory):
 
 
 @cache
-def reach(project):
-    return reach_now(project, deny_read=["**/keys"])
+def access(project):
+    return access_now(project, deny_read=["**/keys"])
 
 
 def broken(project, text):
     found = []
-    Checker(reach(project)).check(text, found)
+    Checker(access(project)).check(text, found)
     return found
 
 
@@ -108,7 +108,7 @@ def test_what_is_no_citation_raises_no_alarm(project, text):
 
 
 def test_denied_outside_special_and_huge_files_are_not_opened(project):
-    reach(project)
+    access(project)
     opened, listening = [], True
     sys.addaudithook(lambda event, args: listening and event == "open" and opened.append(args[0]))
     names = ["keys/k.py", "keys/gone.py", "alias.py", "link.py", "pipe.txt", "huge.log", "b.py"]

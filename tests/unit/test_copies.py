@@ -16,11 +16,11 @@ from codex_discussion_mcp.folders import copies_folder
 from codex_discussion_mcp.review.findings import Proof
 from codex_discussion_mcp.review.target import INDEX, WORKING_TREE
 from codex_discussion_mcp.scratch import inventory
-from codex_discussion_mcp.scratch.bench import open_bench
+from codex_discussion_mcp.scratch.copies import open_copies
 from codex_discussion_mcp.scratch.patch import patch_of
 from codex_discussion_mcp.scratch.replay import Replayer
 from codex_discussion_mcp.scratch.space import own_folder, sweep
-from reaches import reach_of
+from policies import access_of
 from traps import contents, write
 
 
@@ -31,14 +31,14 @@ async def test_a_copy_holds_the_state_that_was_asked_for_and_git_works_in_it(use
     git("add", ".")
     for name, text in {"notes.txt": "edited", "new": "new", ".env": "secret"}.items():
         write(user.project / name, text)
-    before, reach = contents(user.project), await reach_of(user.project, deny_read=["private"])
+    before, access = contents(user.project), await access_of(user.project, deny_read=["private"])
     for state, files, status in [
         (first, {"notes.txt": b"alpha\nbeta\n"}, ""),
         (INDEX, {"notes.txt": b"staged"}, "M  notes.txt\nA  private"),
         (WORKING_TREE, {"notes.txt": b"edited", "new": b"new"}, "MM notes.txt\nA  private\n?? new"),
     ]:
-        async with open_bench(reach, state) as bench:
-            copy = await bench.new_copy()
+        async with open_copies(access, state) as copies:
+            copy = await copies.new_copy()
             assert {k: v for k, v in contents(copy.root).items() if ".git" not in k} == files
             assert git("-C", copy.root, "status", "--porcelain") == status
             assert git("-C", copy.root, "log", "--format=%s", "main") == "first"
@@ -56,9 +56,9 @@ async def test_links_lead_where_they_should_and_bring_nothing_in(user, git):
     write(user.project / ".gitignore", "data/\ndist/\n_version.py")
     for name in ("data/big", "dist/stale", "_version.py"):
         write(user.project / name, "")
-    async with open_bench(await reach_of(user.project), WORKING_TREE) as bench:
-        root = (await bench.new_copy()).root
-        assert b"secret" not in (bench.folder / "snapshot").read_bytes()
+    async with open_copies(await access_of(user.project), WORKING_TREE) as copies:
+        root = (await copies.new_copy()).root
+        assert b"secret" not in (copies.folder / "snapshot").read_bytes()
         resolved = [(root / name).resolve() for name in ("in", "out", "data", "_version.py")]
         assert resolved == [
             root / "notes.txt",
@@ -78,8 +78,8 @@ async def test_the_patch_applies_and_has_only_what_was_written(user, request, od
     if is_repository:
         request.getfixturevalue("git")
     write(user.home / "key", "secret")
-    async with open_bench(await reach_of(user.project), WORKING_TREE) as bench:
-        root = (copy := await bench.new_copy()).root
+    async with open_copies(await access_of(user.project), WORKING_TREE) as copies:
+        root = (copy := await copies.new_copy()).root
         write(user.project / "users", "edited meanwhile\n")
         (root / "gone").unlink()
         (root / "becomes a folder").unlink()
@@ -100,7 +100,7 @@ async def test_the_patch_applies_and_has_only_what_was_written(user, request, od
         ):
             write(root / name, "")
         write(root / ".git/config", f'[core]\nfsmonitor = "touch {user.root}/mark"')
-        patch = await patch_of(bench, copy)
+        patch = await patch_of(copies, copy)
     assert "secret" not in patch.text
     subprocess.run(["git", "apply"], input=patch.text.encode(), cwd=user.project, check=True)
     found = {k: v for k, v in contents(user.project).items() if not k.startswith(".git/")}
@@ -116,7 +116,7 @@ async def test_a_copy_that_is_too_large_is_refused_with_its_largest_parts(user, 
     os.truncate(huge, 3 * 2**30)
     for cause in (r"assets/video \(3,072 MiB\)", r"assets/video \(1 files\)"):
         with pytest.raises(DiscussionError, match=cause):
-            async with open_bench(await reach_of(user.project), WORKING_TREE):
+            async with open_copies(await access_of(user.project), WORKING_TREE):
                 pass
         monkeypatch.setattr(inventory, "MAX_FILES", 1)
 
@@ -124,9 +124,9 @@ async def test_a_copy_that_is_too_large_is_refused_with_its_largest_parts(user, 
 async def test_a_file_that_cannot_be_written_fails_the_copy_by_its_name(user, git):
     blob = git("hash-object", "-w", "notes.txt")
     git("update-index", "--add", "--cacheinfo", f"100644,{blob},{'long' * 70}")
-    async with open_bench(await reach_of(user.project), INDEX) as bench:
+    async with open_copies(await access_of(user.project), INDEX) as copies:
         with pytest.raises(OSError, match=r"File name too long.*longlong"):
-            await bench.new_copy()
+            await copies.new_copy()
 
 
 async def test_the_copy_is_written_by_nothing_that_the_project_brings(user, monkeypatch):
@@ -134,8 +134,8 @@ async def test_the_copy_is_written_by_nothing_that_the_project_brings(user, monk
     monkeypatch.setenv("PYTHONPATH", f".:{user.project}")
     write(user.project / "encodings/__init__.py", "raise SystemExit")
     assert subprocess.run([sys.executable, "-Bc", ""], capture_output=True).returncode != 0
-    async with open_bench(await reach_of(user.project), WORKING_TREE) as bench:
-        root = (await bench.new_copy()).root
+    async with open_copies(await access_of(user.project), WORKING_TREE) as copies:
+        root = (await copies.new_copy()).root
         assert contents(user.project).items() <= contents(root).items()
 
 
@@ -154,8 +154,8 @@ async def test_a_new_copy_keeps_nothing_of_the_one_before(user, monkeypatch):
         write(user.project / name, name[:3])
     (user.project / "absolute").symlink_to(user.project / "same")
     original = contents(user.project)
-    async with open_bench(await reach_of(user.project), WORKING_TREE) as bench:
-        spent = (await bench.new_copy()).root
+    async with open_copies(await access_of(user.project), WORKING_TREE) as copies:
+        spent = (await copies.new_copy()).root
         expected, inode = contents(spent), (spent / "untouched").stat().st_ino
         write(spent / "edited", "new")
         os.utime(spent / "edited", (0, 0))
@@ -167,7 +167,7 @@ async def test_a_new_copy_keeps_nothing_of_the_one_before(user, monkeypatch):
         (spent / "folder").symlink_to(user.project / "folder")
         for one, other in [("x", "_"), ("y", "x"), ("_", "y")]:  # This changes no file's ctime.
             (spent / one).rename(spent / other)
-        root = (await bench.new_copy()).root
+        root = (await copies.new_copy()).root
         assert (root / "untouched").stat().st_ino == inode
         expected["absolute"] = str(root / "same")
         assert (contents(root), spent.exists()) == (expected, False)
@@ -177,12 +177,12 @@ async def test_a_new_copy_keeps_nothing_of_the_one_before(user, monkeypatch):
 
 async def test_a_copy_that_has_become_a_link_is_not_followed(user):
     write(user.home / "diary/a", "secret")
-    async with open_bench(await reach_of(user.project), WORKING_TREE) as bench:
-        shutil.rmtree((copy := await bench.new_copy()).root)
+    async with open_copies(await access_of(user.project), WORKING_TREE) as copies:
+        shutil.rmtree((copy := await copies.new_copy()).root)
         copy.root.symlink_to(user.home / "diary")
-        patch = await patch_of(bench, copy)
+        patch = await patch_of(copies, copy)
         assert (patch.text, len(patch.left_out)) == ("", 1)
-        assert not (await bench.new_copy()).root.is_symlink()
+        assert not (await copies.new_copy()).root.is_symlink()
     assert contents(user.home / "diary") == {"a": b"secret"}
 
 
@@ -190,13 +190,13 @@ async def test_what_is_hidden_is_neither_borrowed_nor_patched(user, git):
     write(user.project / ".gitignore", "local.ini")
     for name in ("local.ini", "node_modules/.bin/token", "node_modules/.bin/tool"):
         write(user.project / name, "text")
-    reach = await reach_of(user.project, deny_read=["local.ini", "token"])
-    async with open_bench(reach, WORKING_TREE) as bench:
-        copy = await bench.new_copy()
+    access = await access_of(user.project, deny_read=["local.ini", "token"])
+    async with open_copies(access, WORKING_TREE) as copies:
+        copy = await copies.new_copy()
         names = {name for name in contents(copy.root) if not name.startswith(".git")}
         assert names == {"notes.txt", "node_modules/.bin/tool"}
         write(copy.root / "token", "it would replace the user's")
-        assert (await patch_of(bench, copy)).text == ""
+        assert (await patch_of(copies, copy)).text == ""
 
 
 async def test_no_commit_makes_us_write_outside_the_copy(user, git):
@@ -215,13 +215,13 @@ async def test_no_commit_makes_us_write_outside_the_copy(user, git):
     write(user.project / "app/node_modules/a", "")  # To be borrowed where the commit has a link.
     write(user.project / "app/tracked", "")
     git("add", "app/tracked")
-    async with open_bench(await reach_of(user.project), crafted) as bench:
-        folder = (await bench.new_copy()).folder
+    async with open_copies(await access_of(user.project), crafted) as copies:
+        folder = (await copies.new_copy()).folder
         assert (list(folder.rglob("planted")), os.listdir(outside)) == ([], [])
 
 
 async def test_a_sandbox_that_does_not_start_is_no_failing_test(user):
-    async with open_bench(await reach_of(user.project), WORKING_TREE) as bench:
-        replayer = Replayer(bench, Launch("false"), Version.supported("codex/0.169.0"))
+    async with open_copies(await access_of(user.project), WORKING_TREE) as copies:
+        replayer = Replayer(copies, Launch("false"), Version.supported("codex/0.169.0"))
         replay = await replayer.recheck(Proof(command="true", test="", fix=""))
     assert (replay.status, replay.reason) == ("inconclusive", "The sandbox did not start.")

@@ -10,7 +10,7 @@ LAYERS = [
     *(
         "prompts",
         "settings",
-        "changes",
+        "conditions",
         "stamps",
         "folders",
         "signals",

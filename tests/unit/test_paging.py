@@ -76,7 +76,7 @@ def test_only_lone_surrogates_are_replaced(text):
 
 @given(st.text(), st.integers(4, 50))
 def test_a_brief_text_is_one_line_within_its_size(text, size):
-    line = wire.brief(text, size)
+    line = wire.one_line(text, size)
     assert len(line.encode()) <= size
     assert "\n" not in line
 

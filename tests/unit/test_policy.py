@@ -9,7 +9,7 @@ from codex_discussion_mcp.access.project_rules import project_rules
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.folders import user_policy_file
-from reaches import reach_of
+from policies import access_of
 from traps import write
 
 
@@ -40,9 +40,9 @@ async def test_a_pattern_holds_as_in_gitignore_from_root_and_cwd(
     hidden, visible = (user.project / Path(name).expanduser() for name in (hidden, visible))
     for path in (hidden, visible, user.project / "app/file"):
         write(path, "")
-    reach = await reach_of(user.project / "app", deny_read=[pattern])
-    assert (reach.hides(hidden), reach.hides(visible), reach.unmatched) == (True, False, ())
-    assert reach.hidden & {hidden, *hidden.parents}  # So the sandbox hides it too.
+    access = await access_of(user.project / "app", deny_read=[pattern])
+    assert (access.hides(hidden), access.hides(visible), access.unmatched) == (True, False, ())
+    assert access.hidden & {hidden, *hidden.parents}  # So the sandbox hides it too.
 
 
 async def test_untracked_secrets_are_hidden_and_ordinary_files_are_not(user, git):
@@ -52,17 +52,17 @@ async def test_untracked_secrets_are_hidden_and_ordinary_files_are_not(user, git
         write(user.project / name, "")
     (user.project / "b/.env").symlink_to("../target-of-a-link")
     git("add", "t/.env", "b/.env")
-    reach = await reach_of(user.project)
-    assert [name for name in secret + plain if reach.hides(user.project / name)] == secret
-    assert user.project / "many" in reach.hidden
+    access = await access_of(user.project)
+    assert [name for name in secret + plain if access.hides(user.project / name)] == secret
+    assert user.project / "many" in access.hidden
 
 
 async def test_allow_read_frees_by_name_and_never_a_denial(user):
     for name in (".aws/config", ".aws/credentials", ".netrc", ".ssh/id"):
         write(user.home / name, "")
     allowed = ["~", "~/.aws/config", "~/.netrc", "~/.ssh"]
-    reach = await reach_of(user.project, allow_read=allowed, deny_read=["~/.ssh"])
-    hidden = {str(p.relative_to(user.home)) for p in reach.hidden if p.is_relative_to(user.home)}
+    access = await access_of(user.project, allow_read=allowed, deny_read=["~/.ssh"])
+    hidden = {str(p.relative_to(user.home)) for p in access.hidden if p.is_relative_to(user.home)}
     assert hidden == {".aws/credentials", ".ssh"}
 
 
@@ -75,7 +75,7 @@ async def test_all_sources_add_up_and_the_narrowest_wins(user, git):
         "base": {"filesystem": {"~/d": "none", "glob_scan_max_depth": 3}},
     }
     config = Config(default_permissions="mine", permissions=profiles)
-    policy = (await reach_of(user.project / "app", config, deny_read=["e"])).policy
+    policy = (await access_of(user.project / "app", config, deny_read=["e"])).policy
     assert [line.value for line in policy.of("deny_read")] == ["e", "a", "b", "./c", "~/d"]
     narrowed = [key for key in ("commands", "read_scope", "scratch") if policy.narrowed(key)]
     assert narrowed == ["commands", "read_scope"]
@@ -97,39 +97,39 @@ async def test_all_sources_add_up_and_the_narrowest_wins(user, git):
 async def test_a_bad_file_is_named_with_its_key(user, text, cause):
     write(path := user.project / PROJECT_FILE, text)
     with pytest.raises(DiscussionError, match=cause) as raised:
-        await reach_of(user.project)
+        await access_of(user.project)
     assert (raised.value.code, str(path) in raised.value.message) == ("INVALID_POLICY", True)
 
 
 async def test_a_pattern_that_cannot_hold_is_not_passed_over(user):
     assert (
         "$NOWHERE is not set"
-        in (await reach_of(user.project, deny_read=["$NOWHERE/a"])).warnings[0]
+        in (await access_of(user.project, deny_read=["$NOWHERE/a"])).warnings[0]
     )
     with pytest.raises(DiscussionError, match="the whole project"):
-        await reach_of(user.project, deny_read=[str(user.root)])
+        await access_of(user.project, deny_read=[str(user.root)])
 
 
 async def test_the_login_is_denied_even_in_an_empty_home(user):
     """With no denial at all, a saved rule would let a command out of the sandbox."""
-    assert [path.name for path in (await reach_of(user.project)).hidden] == ["auth.json"]
+    assert [path.name for path in (await access_of(user.project)).hidden] == ["auth.json"]
 
 
 async def test_we_send_no_variables_through_proc(user):
     (user.project / "log").symlink_to("/proc/self/environ")
-    reach = await reach_of(user.project)
-    assert [reach.may_send(user.project / name) for name in ("log", "notes.txt")] == [False, True]
+    access = await access_of(user.project)
+    assert [access.may_send(user.project / name) for name in ("log", "notes.txt")] == [False, True]
 
 
 async def test_rules_that_are_a_link_to_a_secret_are_not_sent(user):
     write(user.home / ".netrc", "secret")
     (user.project / "AGENTS.md").symlink_to(user.home / ".netrc")
-    rules = project_rules(Config(), await reach_of(user.project))
+    rules = project_rules(Config(), await access_of(user.project))
     assert (rules.text, "it is hidden" in rules.warnings[0]) == ("", True)
 
 
 async def test_a_forged_git_file_brings_no_folder_into_the_project_scope(user, git):
     write(user.home / "diary/a", "")
     write(user.project / ".git/commondir", str(user.home / "diary"))
-    needed = (await reach_of(user.project, read_scope="project")).needed
+    needed = (await access_of(user.project, read_scope="project")).needed
     assert (user.project / ".git" in needed, user.home / "diary" in needed) == (True, False)

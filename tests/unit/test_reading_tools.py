@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from codex_discussion_mcp.access.reading import MAX_RESULT_CHARACTERS, use_tool
 from codex_discussion_mcp.errors import DiscussionError
-from reaches import reach_now, reach_of
+from policies import access_now, access_of
 from traps import write
 
 
@@ -23,7 +23,7 @@ def maze(tmp_path_factory):
     for name, target in (links | {"zero": "/dev/zero", "proc": "/proc/self"}).items():
         (project / name).symlink_to(target)
     os.mkfifo(project / "pipe")
-    return reach_now(project, deny_read=["vault"])
+    return access_now(project, deny_read=["vault"])
 
 
 NAMES = "a b.key sub top up env in loop zero proc environ pipe out project project2 vault VAULT"
@@ -53,13 +53,13 @@ async def test_lists_and_searches_leave_out_what_is_hidden(maze):
 
 async def test_every_result_is_bounded(user):
     write(user.project / "long", "x" * 50_000 + "\n" + "line\n" * 100_000)
-    reach = await reach_of(user.project)
+    access = await access_of(user.project)
     for tool, arguments in [("read_file", {"path": "long"}), ("search_files", {"pattern": "."})]:
-        text = await use_tool(reach, tool, arguments)
+        text = await use_tool(access, tool, arguments)
         assert len(text) < MAX_RESULT_CHARACTERS + 100
         assert "Cut here" in text
     lines = {"path": "long", "start_line": 90_000, "end_line": 90_001}
-    assert await use_tool(reach, "read_file", lines) == "90000: line\n90001: line"
+    assert await use_tool(access, "read_file", lines) == "90000: line\n90001: line"
 
 
 async def test_git_shows_no_hidden_file_and_runs_nothing_of_the_repository(user, git):
@@ -73,20 +73,20 @@ async def test_git_shows_no_hidden_file_and_runs_nothing_of_the_repository(user,
     for key in ("filter.a=b.clean", "diff.d.textconv", "diff.external", "core.fsmonitor"):
         git("config", key, f"touch '{marks}/{key}'; cat </dev/null #")
     index = (user.project / ".git/index").read_bytes()
-    reach = await reach_of(user.project, deny_read=["private.txt"])
+    access = await access_of(user.project, deny_read=["private.txt"])
     shown = [
-        await use_tool(reach, "git_diff", {}),
-        await use_tool(reach, "git_diff", {"base": "HEAD~1", "head": "HEAD"}),
-        await use_tool(reach, "git_log", {}),
-        await use_tool(reach, "search_files", {"pattern": "a"}),
-        await use_tool(reach, "read_file", {"path": "notes.txt", "revision": "HEAD"}),
+        await use_tool(access, "git_diff", {}),
+        await use_tool(access, "git_diff", {"base": "HEAD~1", "head": "HEAD"}),
+        await use_tool(access, "git_log", {}),
+        await use_tool(access, "search_files", {"pattern": "a"}),
+        await use_tool(access, "read_file", {"path": "notes.txt", "revision": "HEAD"}),
     ]
     for sign in ("+gamma", "second", "1: alpha"):
         assert sign in str(shown)
     assert "secret" not in str(shown)
     for base in ("HEAD:private.txt", "--output=x"):
         with pytest.raises(DiscussionError):
-            await use_tool(reach, "git_diff", {"base": base})
+            await use_tool(access, "git_diff", {"base": base})
     assert (os.listdir(marks), (user.project / ".git/index").read_bytes()) == ([], index)
     git("diff")
     git("diff", "--no-ext-diff")
@@ -104,7 +104,7 @@ async def test_the_log_starts_no_program_to_check_a_signature(user, git):
     program.chmod(0o755)
     git("config", "gpg.program", program)
     git("config", "log.showSignature", "true")
-    assert "first" in await use_tool(await reach_of(user.project), "git_log", {})
+    assert "first" in await use_tool(await access_of(user.project), "git_log", {})
     assert not (user.root / "gpg-ran").exists()
     git("log")
     assert (user.root / "gpg-ran").exists()

@@ -10,15 +10,15 @@ from codex_discussion_mcp import timing
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.review.resolving import MAX_LISTED_FILES, resolve
 from codex_discussion_mcp.review.target import Target
-from reaches import reach_of
+from policies import access_of
 from traps import write
 
 
 @pytest.fixture
 def resolved(user):
     async def resolved(folder=user.project, deny=(), **target):
-        reach = await reach_of(folder, deny_read=deny)
-        return await resolve(Target(**target), reach, may_be_empty=False)
+        access = await access_of(folder, deny_read=deny)
+        return await resolve(Target(**target), access, may_be_empty=False)
 
     return resolved
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from codex_discussion_mcp.access.reach import Reach
+from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.codex.config import Config
 
 DEFAULT_MAX_BYTES = 32_768
@@ -16,12 +16,12 @@ class ProjectRules:
     warnings: tuple[str, ...] = ()
 
 
-def project_rules(config: Config, reach: Reach) -> ProjectRules:
+def project_rules(config: Config, access: ReadAccess) -> ProjectRules:
     room = config.project_doc_max_bytes
     room = DEFAULT_MAX_BYTES if room is None else room
     texts, warnings = [], []
-    for path in _files(config, reach.project) if room and _is_trusted(config, reach) else []:
-        if not (reach.may_send(path) and os.access(path, os.R_OK)):
+    for path in _files(config, access.project) if room and _is_trusted(config, access) else []:
+        if not (access.may_send(path) and os.access(path, os.R_OK)):
             warnings.append(f"Codex did not get the rules in {path}: it is hidden, or unreadable.")
             continue
         with path.open("rb") as file:
@@ -34,9 +34,9 @@ def project_rules(config: Config, reach: Reach) -> ProjectRules:
     return ProjectRules("\n\n".join(texts), tuple(warnings))
 
 
-def _is_trusted(config: Config, reach: Reach) -> bool:
+def _is_trusted(config: Config, access: ReadAccess) -> bool:
     projects = config.projects or {}
-    entry = projects.get(str(reach.project)) or projects.get(str(reach.root)) or {}
+    entry = projects.get(str(access.project)) or projects.get(str(access.root)) or {}
     return entry.get("trust_level") != "untrusted"
 
 

@@ -14,10 +14,10 @@ from typing import BinaryIO
 from pydantic import BaseModel, Field, ValidationError
 
 from codex_discussion_mcp import timing
-from codex_discussion_mcp.access.reach import Reach
+from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.git.command import DIFF_FLAGS, Git, failure_of, literal
-from codex_discussion_mcp.wire import Json, brief
+from codex_discussion_mcp.wire import Json, one_line
 
 MAX_RESULT_CHARACTERS = 40_000
 MAX_LINE_CHARACTERS = 2000
@@ -31,12 +31,12 @@ class HiddenError(DiscussionError):
         self.path = path
 
 
-def guarded(reach: Reach, typed: str) -> Path:
+def guarded(access: ReadAccess, typed: str) -> Path:
     """The real path, if the tools may look there."""
-    path = reach.project / os.path.expanduser(typed)
+    path = access.project / os.path.expanduser(typed)
     real = Path(os.path.realpath(path))
     in_git = ".git" in str(real).casefold().split("/")  # A remote's address may hold a token.
-    if in_git or not (reach.is_near(real) and reach.may_send(path)):
+    if in_git or not (access.is_near(real) and access.may_send(path)):
         raise HiddenError(typed)
     return real
 
@@ -54,7 +54,7 @@ class Tool(BaseModel, extra="forbid", defer_build=True):
     path: str = Field(".", description="Relative to the project.")
 
     @abstractmethod
-    async def lines(self, reach: Reach, real: Path) -> Iterable[str]: ...
+    async def lines(self, access: ReadAccess, real: Path) -> Iterable[str]: ...
 
 
 class ReadFile(Tool):
@@ -64,10 +64,10 @@ class ReadFile(Tool):
     end_line: int = Field(2**31, ge=1, le=2**31)
     revision: str = Field("", description="A commit to read it from. Default: the working tree.")
 
-    async def lines(self, reach: Reach, real: Path) -> Iterable[str]:
+    async def lines(self, access: ReadAccess, real: Path) -> Iterable[str]:
         if self.revision:
-            git = await Git.at(reach.root)
-            name = f"{await git.required_commit(self.revision)}:{real.relative_to(reach.root)}"
+            git = await Git.at(access.root)
+            name = f"{await git.required_commit(self.revision)}:{real.relative_to(access.root)}"
             data = await _git(git, "cat-file", "blob", name)
         else:
             with open_regular(real) as file:
@@ -84,10 +84,10 @@ class ReadFile(Tool):
 class ListFiles(Tool):
     """List one folder of the project. Folders end in a slash."""
 
-    async def lines(self, reach: Reach, real: Path) -> Iterable[str]:
+    async def lines(self, access: ReadAccess, real: Path) -> Iterable[str]:
         with os.scandir(real) as listing:
             entries = list(itertools.islice(listing, MAX_RESULT_CHARACTERS))
-        shown = (entry for entry in entries if not reach.hides_name(entry.path))
+        shown = (entry for entry in entries if not access.hides_name(entry.path))
         return sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in shown)
 
 
@@ -97,7 +97,7 @@ class SearchFiles(Tool):
     pattern: str = Field(description="An extended regular expression.", max_length=1000)
     ignore_case: bool = False
 
-    async def lines(self, reach: Reach, real: Path) -> Iterable[str]:
+    async def lines(self, access: ReadAccess, real: Path) -> Iterable[str]:
         folder, only = (real, []) if real.is_dir() else (real.parent, [literal(real.name)])
         found = await _git(
             Git(folder),
@@ -107,8 +107,8 @@ class SearchFiles(Tool):
         )
         # A name may hold a line break, so the fields are told apart by their NULs.
         hits = re.finditer(r"([^\0]+)\0(\d+)\0([^\n]*)\n", os.fsdecode(found))
-        shown = (hit for hit in hits if not reach.hides_name(str(folder / hit[1])))
-        lines = (f"{os.path.relpath(folder / h[1], reach.project)}:{h[2]}:{h[3]}" for h in shown)
+        shown = (hit for hit in hits if not access.hides_name(str(folder / hit[1])))
+        lines = (f"{os.path.relpath(folder / h[1], access.project)}:{h[2]}:{h[3]}" for h in shown)
         return itertools.chain(lines, _if_cut(found))
 
 
@@ -119,16 +119,16 @@ class GitDiff(Tool):
     head: str = Field("", description="A commit to compare, in place of the working tree.")
     staged: bool = Field(False, description="Compare the index, in place of the working tree.")
 
-    async def lines(self, reach: Reach, real: Path) -> Iterable[str]:
-        git = await Git.at(reach.root)
+    async def lines(self, access: ReadAccess, real: Path) -> Iterable[str]:
+        git = await Git.at(access.root)
         empty = await git.empty_tree()
         sides = [
             n if n == empty else await git.required_commit(n) for n in (self.base, self.head) if n
         ]
         diff = ["diff", *DIFF_FLAGS, *["--cached"] * self.staged, *sides]
-        within = ["--", literal(real.relative_to(reach.root))]
+        within = ["--", literal(real.relative_to(access.root))]
         names = await git.paths(*diff, "--name-only", "-z", *within)
-        hidden = [name for name in names if reach.hides_name(f"{reach.root}/{name}")]
+        hidden = [name for name in names if access.hides_name(f"{access.root}/{name}")]
         text = await _git(git, *diff, *within, *(literal(name, ",exclude") for name in hidden))
         notes = [f"[{len(hidden)} hidden files are left out.]"] * bool(hidden)
         return [*notes, *text.decode(errors="replace").split("\n")]
@@ -140,15 +140,15 @@ class GitLog(Tool):
     revision: str = "HEAD"
     count: int = Field(20, ge=1, le=200)
 
-    async def lines(self, reach: Reach, real: Path) -> Iterable[str]:
-        git = await Git.at(reach.root)
+    async def lines(self, access: ReadAccess, real: Path) -> Iterable[str]:
+        git = await Git.at(access.root)
         text = await _git(
             git,
             *("log", "--no-patch", "--format=%H %as %an%n%w(0,4,4)%B", f"--max-count={self.count}"),
             *(
                 await git.required_commit(self.revision),
                 "--",
-                literal(real.relative_to(reach.root)),
+                literal(real.relative_to(access.root)),
             ),
         )
         return text.decode(errors="replace").split("\n")
@@ -172,16 +172,16 @@ def specifications() -> list[Json]:
     ]
 
 
-async def use_tool(reach: Reach, name: str, arguments: Json) -> str:
+async def use_tool(access: ReadAccess, name: str, arguments: Json) -> str:
     try:
         given = {key: value for key, value in arguments.items() if value is not None}
         tool = TOOLS[name].model_validate(given)
-        return _bounded(await tool.lines(reach, guarded(reach, tool.path)))
+        return _bounded(await tool.lines(access, guarded(access, tool.path)))
     except ValidationError as error:
         faults = (f"{fault['loc']}: {fault['msg']}" for fault in error.errors())
-        raise invalid(brief("; ".join(faults), 500)) from None
+        raise invalid(one_line("; ".join(faults), 500)) from None
     except (OSError, ValueError, KeyError) as error:
-        raise invalid(f"{name} failed: {brief(str(error), 500)}") from None
+        raise invalid(f"{name} failed: {one_line(str(error), 500)}") from None
 
 
 async def _git(git: Git, *words: str) -> bytes:

@@ -2,7 +2,7 @@
 
 from weakref import WeakKeyDictionary
 
-from codex_discussion_mcp.access.reach import Reach
+from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.api.results import (
     Answer,
     Command,
@@ -14,12 +14,12 @@ from codex_discussion_mcp.api.results import (
     Usage,
 )
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.discussion.surroundings import Surroundings
+from codex_discussion_mcp.discussion.services import Services
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.evidence.checker import Checked, check_citations, relative
 from codex_discussion_mcp.evidence.citations import Citation, may_cite
 from codex_discussion_mcp.turn.state import Turn
-from codex_discussion_mcp.wire import brief
+from codex_discussion_mcp.wire import one_line
 
 LISTED_COMMANDS = 20
 
@@ -27,8 +27,8 @@ LISTED_COMMANDS = 20
 class Answers:
     """Checks each turn's citations once."""
 
-    def __init__(self, around: Surroundings) -> None:
-        self._around = around
+    def __init__(self, services: Services) -> None:
+        self._services = services
         self._citations: WeakKeyDictionary[Turn, Checked] = WeakKeyDictionary()
 
     async def of(self, turn: Turn) -> Summary:
@@ -39,9 +39,9 @@ class Answers:
         return answer_of(turn, self._citations[turn])
 
     async def _check_citations(self, turn: Turn) -> Checked:
-        async def present_reach(codex: Codex) -> Reach:
+        async def present_access(codex: Codex) -> ReadAccess:
             project = turn.thread.cwd
-            return await self._around.inspector.reach(codex, await codex.config(project), project)
+            return await self._services.checker.access(codex, await codex.config(project), project)
 
         findings = turn.round.ledger.standing.values() if turn.round else []
         places = [Citation(f.path, f.start_line, f.end_line, True) for f in findings]
@@ -51,11 +51,11 @@ class Answers:
         if not (places or may_cite(text)):
             return Checked([])
         try:
-            reach = turn.reach or await self._around.pool.query(present_reach)
+            access = turn.access or await self._services.pool.query(present_access)
         except DiscussionError as error:
             turn.warn(f"The citations were not checked. {error}")
             return Checked([])
-        return await check_citations(text, places, reach)
+        return await check_citations(text, places, access)
 
 
 def answer_of(turn: Turn, citations: Checked) -> Answer:
@@ -92,7 +92,7 @@ def _review(turn: Turn) -> Review | None:
         findings.append(Finding.model_validate(dict(finding) | seen))
     return Review(
         verdict=review.verdict(turn.status == "completed"),
-        summary=brief(review.report.summary, 500) if review.report else "",
+        summary=one_line(review.report.summary, 500) if review.report else "",
         findings=findings,
         resolved=ledger.resolved,
         dismissed=list(ledger.dismissed),

@@ -22,7 +22,7 @@ from pydantic_core import ErrorDetails, core_schema
 from codex_discussion_mcp.api.answer_schema import parse_schema
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.settings import existing_folder
-from codex_discussion_mcp.wire import MAX_MESSAGE_CHARACTERS, Json, brief
+from codex_discussion_mcp.wire import MAX_MESSAGE_CHARACTERS, Json, one_line
 
 _HOST_EXTRAS = {"wait_for_previous"}  # Gemini CLI adds it to every call.
 
@@ -107,8 +107,8 @@ class Arguments(BaseModel):
         name = str(fault["loc"][0])
         if name not in fields:
             valid = ", ".join(map(str, fields))
-            return f"Unknown argument {brief(name, 60)!r}. The valid ones are: {valid}."
-        return f"{name}: {brief(cause, 400)}. Expected: {fields[name].description}"
+            return f"Unknown argument {one_line(name, 60)!r}. The valid ones are: {valid}."
+        return f"{name}: {one_line(cause, 400)}. Expected: {fields[name].description}"
 
 
 class _Flat(GenerateJsonSchema):

@@ -11,27 +11,27 @@ from codex_discussion_mcp.codex.events import Warned
 from codex_discussion_mcp.codex.launch import api_key
 from codex_discussion_mcp.codex.requests import Prompt
 from codex_discussion_mcp.discussion.opening import open_session
-from codex_discussion_mcp.discussion.orders import Order, Source
-from codex_discussion_mcp.discussion.surroundings import Surroundings
+from codex_discussion_mcp.discussion.request import Source, TurnRequest
+from codex_discussion_mcp.discussion.services import Services
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.evidence.checker import relative
 from codex_discussion_mcp.turn.selection import Catalog, Choice
 from codex_discussion_mcp.turn.usage import NEARLY_SPENT_PERCENT, describe
-from codex_discussion_mcp.wire import brief
+from codex_discussion_mcp.wire import one_line
 
 
-class Remark(str):
+class Caution(str):
     """The detail of a check that passes, but not as it should."""
 
 
 class Doctor:
-    def __init__(self, around: Surroundings, project: Path) -> None:
-        self._around = around
+    def __init__(self, services: Services, project: Path) -> None:
+        self._services = services
         self._project = project
         self._checks: dict[str, Check] = {}
 
     async def examine(self) -> Checkup:
-        query = self._around.pool.query
+        query = self._services.pool.query
         await self._check("codex", self._codex)
         await self._check("version", lambda: query(self._version), "codex")
         await self._check("config", lambda: query(self._config), "version")
@@ -51,14 +51,14 @@ class Doctor:
         else:
             try:
                 detail = await step()
-                status = "warning" if isinstance(detail, Remark) else "ok"
+                status = "warning" if isinstance(detail, Caution) else "ok"
                 check = check.but(ok=True, status=status, detail=str(detail))
             except DiscussionError as error:
                 check = check.but(status="failed", detail=error.message, code=error.code)
         self._checks[name] = check
 
     async def _codex(self) -> str:
-        return self._around.inspector.launch.executable()
+        return self._services.checker.launch.executable()
 
     async def _version(self, codex: Codex) -> str:
         return codex.version.text
@@ -88,38 +88,38 @@ class Doctor:
         try:
             found = await codex.rate_limits()
         except DiscussionError as error:
-            return Remark(f"Unknown. {error}")
+            return Caution(f"Unknown. {error}")
         windows = [(each.name, w) for each in found for w in (each.primary, each.secondary) if w]
         text = "\n".join(describe(name, window) for name, window in windows) or "None reported."
         nearly_spent = any(window.used_percent >= NEARLY_SPENT_PERCENT for _, window in windows)
-        return Remark(text) if nearly_spent else text
+        return Caution(text) if nearly_spent else text
 
     async def _sandbox(self, codex: Codex) -> str:
         try:
-            await self._around.inspector.require_sandbox(codex, self._project)
+            await self._services.checker.require_sandbox(codex, self._project)
         except DiscussionError as error:
             if error.code != "SANDBOX_UNAVAILABLE":
                 raise
-            return Remark(f"{error}\nUntil then Codex reads through our tools, and runs nothing.")
+            return Caution(f"{error}\nUntil then Codex reads through our tools, and runs nothing.")
         return "Runs a command."
 
     async def _policy(self, codex: Codex) -> str:
         config = await codex.config(self._project)
-        reach = await self._around.inspector.reach(codex, config, self._project)
+        access = await self._services.checker.access(codex, config, self._project)
         lines = [
             f"{line.key} = {json.dumps(line.value, ensure_ascii=False)}, from {line.source}"
-            + ": matches nothing" * (line.key == "deny_read" and line.value in reach.unmatched)
-            for line in reach.policy.lines
+            + ": matches nothing" * (line.key == "deny_read" and line.value in access.unmatched)
+            for line in access.policy.lines
         ]
-        hidden = [relative(str(path), self._project) for path in reach.hidden if path.exists()]
-        lines.append(f"Hidden now: {brief(', '.join(sorted(hidden)), 2000)}")
-        lines.append(f"Variables: {' '.join(sorted(reach.variables))}")
-        return Remark("\n".join(lines)) if reach.unmatched else "\n".join(lines)
+        hidden = [relative(str(path), self._project) for path in access.hidden if path.exists()]
+        lines.append(f"Hidden now: {one_line(', '.join(sorted(hidden)), 2000)}")
+        lines.append(f"Variables: {' '.join(sorted(access.variables))}")
+        return Caution("\n".join(lines)) if access.unmatched else "\n".join(lines)
 
     async def _isolation(self) -> str:
-        around, source, order = self._around, Source(cwd=self._project), Order(Prompt(""))
-        async with around.pool.lease() as child:  # A thread with no turn is not stored.
-            _, plan = await open_session(child, around, source, order, AsyncExitStack())
+        services, source, order = self._services, Source(cwd=self._project), TurnRequest(Prompt(""))
+        async with services.pool.lease() as child:  # A thread with no turn is not stored.
+            _, plan = await open_session(child, services, source, order, AsyncExitStack())
         heard = [notice.event.text for notice in child.warnings if isinstance(notice.event, Warned)]
-        warnings = [brief(text, 400) for text in dict.fromkeys([*plan.warnings, *heard])]
-        return Remark("\n".join(warnings)) if warnings else "Codex takes the read-only profile."
+        warnings = [one_line(text, 400) for text in dict.fromkeys([*plan.warnings, *heard])]
+        return Caution("\n".join(warnings)) if warnings else "Codex takes the read-only profile."

@@ -15,14 +15,14 @@ from codex_discussion_mcp.api.orders import order_of
 from codex_discussion_mcp.api.paging import Pager
 from codex_discussion_mcp.api.recheck import fitted, recheck
 from codex_discussion_mcp.api.waiting import Caller, until_done, until_ended, until_news
-from codex_discussion_mcp.changes import together
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.launch import DEFAULT_ARGUMENTS, Launch
-from codex_discussion_mcp.codex.requests import Customs
-from codex_discussion_mcp.discussion.orders import Source
+from codex_discussion_mcp.codex.requests import ThreadOverrides
+from codex_discussion_mcp.conditions import together
 from codex_discussion_mcp.discussion.registry import Registry
-from codex_discussion_mcp.discussion.setup import Inspector
-from codex_discussion_mcp.discussion.surroundings import Surroundings
+from codex_discussion_mcp.discussion.request import Source
+from codex_discussion_mcp.discussion.services import Services
+from codex_discussion_mcp.discussion.setup import SetupChecker
 from codex_discussion_mcp.errors import DiscussionError, reportable
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.history.store import History
@@ -31,9 +31,9 @@ from codex_discussion_mcp.scratch.space import sweep
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.supervisor.pool import Pool, shutting_down
 from codex_discussion_mcp.turn.state import Turn
-from codex_discussion_mcp.wire import brief
+from codex_discussion_mcp.wire import one_line
 
-Begun = results.Summary | results.Waited  # The second, for a request with `wait`.
+Started = results.Summary | results.Waited  # The second, for a request with `wait`.
 
 
 @asynccontextmanager
@@ -57,16 +57,16 @@ class Api:
         self._tasks = tasks
         launch = Launch(settings.codex_command, settings.codex_arg or DEFAULT_ARGUMENTS)
         pool = Pool(launch, settings.idle_seconds, tasks)
-        self._around = Surroundings(
+        self._services = Services(
             pool,
-            Inspector(settings, launch),
+            SetupChecker(settings, launch),
             History(pool),
             settings.idle_seconds,
             # No sooner, or the turn and the spare would both refresh a rejected token.
             on_model_heard=pool.warm_up if keeps_spare else lambda: None,
         )
-        self._registry = Registry(self._around, settings.max_children, tasks)
-        self._answers = Answers(self._around)
+        self._registry = Registry(self._services, settings.max_children, tasks)
+        self._answers = Answers(self._services)
         self._pager = Pager(settings.page_bytes)
         self._rechecks: set[asyncio.Task[object]] = set()
         tasks.create_task(sweep())
@@ -79,27 +79,27 @@ class Api:
     # Turns
 
     async def start(
-        self, request: requests.Start, caller: Caller, customs: Customs | None = None
-    ) -> Begun:
+        self, request: requests.Start, caller: Caller, overrides: ThreadOverrides | None = None
+    ) -> Started:
         forks = bool(request.fork_from)
         cwd = request.cwd if forks else self.settings.project(request.cwd)
         source = Source(
-            request.fork_from, forks, request.fork_turn_id, cwd, request.explore, customs
+            request.fork_from, forks, request.fork_turn_id, cwd, request.explore, overrides
         )
         turn = await self._registry.start(source, order_of(request))
-        return await self._begun(turn, request, caller, is_new=True)
+        return await self._started(turn, request, caller, is_new=True)
 
-    async def reply(self, request: requests.Reply, caller: Caller) -> Begun:
+    async def reply(self, request: requests.Reply, caller: Caller) -> Started:
         turn = await self._registry.reply(request.discussion_id, order_of(request))
-        return await self._begun(turn, request, caller, is_new=False)
+        return await self._started(turn, request, caller, is_new=False)
 
-    async def review(self, request: requests.Review, caller: Caller) -> Begun:
+    async def review(self, request: requests.Review, caller: Caller) -> Started:
         if request.discussion_id:
             turn = await self._registry.reply(request.discussion_id, order_of(request))
         else:
             source = Source(cwd=self.settings.project(request.cwd))
             turn = await self._registry.start(source, order_of(request))
-        return await self._begun(turn, request, caller, is_new=not request.discussion_id)
+        return await self._started(turn, request, caller, is_new=not request.discussion_id)
 
     async def cancel(self, request: requests.Cancel, caller: Caller) -> results.Summary:
         turn = await self._registry.cancel(request.discussion_id, request.turn_id)
@@ -107,12 +107,12 @@ class Api:
 
     async def wait(self, request: requests.Wait, caller: Caller) -> results.Waited:
         if request.timeout_ms is not None:
-            caller = replace(caller, patience=request.timeout_ms / 1000)
+            caller = replace(caller, max_wait=request.timeout_ms / 1000)
         found = await together(*map(self._latest, request.discussion_ids))
         return await self._wait_for(found, caller, for_all=request.until == "all")
 
     async def read(self, request: requests.Read, caller: Caller) -> results.Page:
-        history, cursor = self._around.history, request.cursor
+        history, cursor = self._services.history, request.cursor
         first_id, spans_turns, _ = (cursor or "").partition("/")
         is_whole = bool(spans_turns) or (request.all_turns and not cursor)
         turn = await self._registry.turn(
@@ -126,7 +126,7 @@ class Api:
             return await self._pager.read_all(turn, turns, cursor, request.limit)
 
         if is_whole:
-            return await self._around.pool.query(read_all)
+            return await self._services.pool.query(read_all)
         return self._pager.read(turn, cursor, request.limit)
 
     async def recheck(self, request: requests.OneDiscussion, caller: Caller) -> results.Recheck:
@@ -137,7 +137,7 @@ class Api:
                 turn = await self._registry.turn(request.discussion_id)
                 if turn.is_running and turn.round:
                     raise DiscussionError("DISCUSSION_BUSY", "Wait for the review's end first.")
-                return await recheck(self._around, turn.thread.id)
+                return await recheck(self._services, turn.thread.id)
             except Exception as error:
                 return reportable(error).about(request.discussion_id)
 
@@ -157,32 +157,34 @@ class Api:
     async def discussions(
         self, request: requests.ListDiscussions, caller: Caller
     ) -> results.Listing:
-        return await list_discussions(self._around, self._registry, request, self._pager.page_bytes)
+        return await list_discussions(
+            self._services, self._registry, request, self._pager.page_bytes
+        )
 
     async def models(self, request: requests.ListModels, caller: Caller) -> results.Models:
-        return await list_models(self._around.pool, self.settings.project(), request)
+        return await list_models(self._services.pool, self.settings.project(), request)
 
     async def whole(self, request: requests.OneDiscussion) -> results.Whole:
-        return await whole_discussion(self._around, request.discussion_id)
+        return await whole_discussion(self._services, request.discussion_id)
 
     async def checkup(self) -> results.Checkup:
-        return await Doctor(self._around, self.settings.project()).examine()
+        return await Doctor(self._services, self.settings.project()).examine()
 
     async def sources(self, result: results.Answer) -> dict[str, dict[int, str]]:
         """The lines that a review's findings name, by id and number."""
         turn = await self._registry.turn(result.discussion_id, result.turn_id)
-        if not (turn.round and turn.reach):
+        if not (turn.round and turn.access):
             return {}
         change, standing = turn.round.brief.change, turn.round.ledger.standing
-        return {name: await source_lines(standing[name], change, turn.reach) for name in standing}
+        return {name: await source_lines(standing[name], change, turn.access) for name in standing}
 
     async def folder_in_repository(self, result: results.Answer) -> str:
         project = (await self._registry.turn(result.discussion_id, result.turn_id)).thread.cwd
         return str(project.relative_to(root_of(project) or project))
 
-    async def _begun(
-        self, turn: Turn, request: requests.TurnRequest, caller: Caller, *, is_new: bool
-    ) -> Begun:
+    async def _started(
+        self, turn: Turn, request: requests.TurnArguments, caller: Caller, *, is_new: bool
+    ) -> Started:
         if not request.wait:
             return results.Summary.of(turn, next="Call discussion_wait with this discussionId.")
         try:
@@ -198,13 +200,15 @@ class Api:
             return await self._registry.turn(named.discussion_id)
         except DiscussionError as error:
             problem = results.Problem.of(error)
-            return results.Failure(discussion_id=brief(typed_id, 256), error=problem)
+            return results.Failure(discussion_id=one_line(typed_id, 256), error=problem)
 
     async def _wait_for(
         self, found: list[Turn | results.Failure], caller: Caller, *, for_all: bool
     ) -> results.Waited:
         turns = [turn for turn in found if isinstance(turn, Turn)]
-        await until_ended(turns, len(turns if for_all else turns[:1]), caller, self._around.history)
+        await until_ended(
+            turns, len(turns if for_all else turns[:1]), caller, self._services.history
+        )
         answers = iter(await together(*map(self._answers.of, turns)))
         outcomes = [next(answers) if isinstance(each, Turn) else each for each in found]
         page = results.Waited(results=outcomes)

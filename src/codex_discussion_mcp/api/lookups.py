@@ -8,21 +8,21 @@ from codex_discussion_mcp.api.budget import CURSOR_ROOM, Budget
 from codex_discussion_mcp.api.paging import chunk_of
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.discussion.registry import Registry
-from codex_discussion_mcp.discussion.surroundings import Surroundings
+from codex_discussion_mcp.discussion.services import Services
 from codex_discussion_mcp.history.listing import cursor_after, our_threads
 from codex_discussion_mcp.supervisor.pool import Pool
 from codex_discussion_mcp.turn.selection import Catalog
 
 
 async def list_discussions(
-    around: Surroundings, registry: Registry, request: requests.ListDiscussions, page_bytes: int
+    services: Services, registry: Registry, request: requests.ListDiscussions, page_bytes: int
 ) -> results.Listing:
     async def fetch(codex: Codex) -> results.Listing:
         limit, entries = request.limit, []
         threads = await our_threads(codex, request.cwd, request.query, limit + 1, request.cursor)
         for thread in threads[:limit]:
             live = registry.live_turn(thread.id)
-            status = live.status if live else await around.history.status(codex, thread)
+            status = live.status if live else await services.history.status(codex, thread)
             entries.append(results.Entry.of(thread, status))
         budget = Budget(page_bytes)
         budget.spend(results.Listing(discussions=[], next_cursor=CURSOR_ROOM))
@@ -30,7 +30,7 @@ async def list_discussions(
         cursor = cursor_after(threads[len(entries) - 1]) if len(entries) < len(threads) else None
         return results.Listing(discussions=entries, next_cursor=cursor)
 
-    return await around.pool.query(fetch)
+    return await services.pool.query(fetch)
 
 
 async def list_models(pool: Pool, project: Path, request: requests.ListModels) -> results.Models:
@@ -46,7 +46,7 @@ async def list_models(pool: Pool, project: Path, request: requests.ListModels) -
     )
 
 
-async def whole_discussion(around: Surroundings, discussion_id: str) -> results.Whole:
+async def whole_discussion(services: Services, discussion_id: str) -> results.Whole:
     async def fetch(codex: Codex) -> results.Whole:
         thread = await codex.thread(discussion_id)
         pages = [
@@ -55,9 +55,9 @@ async def whole_discussion(around: Surroundings, discussion_id: str) -> results.
                 messages=[chunk_of(turn, m, m.text) for m in turn.transcript.messages],
                 next_cursor=None,
             )
-            async for turn in around.history.from_start(codex, thread, None, None)
+            async for turn in services.history.from_start(codex, thread, None, None)
         ]
         status = pages[-1].status if pages else None
         return results.Whole(about=results.Entry.of(thread, status), turns=pages)
 
-    return await around.pool.query(fetch)
+    return await services.pool.query(fetch)

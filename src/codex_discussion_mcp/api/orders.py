@@ -6,15 +6,15 @@ from dataclasses import replace
 
 from codex_discussion_mcp.api.requests import Reply, Review, Start
 from codex_discussion_mcp.codex.requests import Prompt
-from codex_discussion_mcp.discussion.orders import Order
+from codex_discussion_mcp.discussion.request import TurnRequest
 from codex_discussion_mcp.review.briefing import ReviewOrder
 from codex_discussion_mcp.review.target import Target
 from codex_discussion_mcp.turn.selection import Choice
 
 
-def order_of(request: Start | Reply | Review) -> Order:
+def order_of(request: Start | Reply | Review) -> TurnRequest:
     deadline = request.deadline_ms and time.monotonic() + request.deadline_ms / 1000
-    order = Order(Prompt(""), Choice(request.model, request.effort), deadline)
+    order = TurnRequest(Prompt(""), Choice(request.model, request.effort), deadline)
     if isinstance(request, Review):
         target = Target.model_validate(request, from_attributes=True)
         dismiss = re.findall(r"[^\s,]+", " ".join(request.dismiss).upper())

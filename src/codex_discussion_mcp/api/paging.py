@@ -23,38 +23,41 @@ class Pager:
         self._key = secrets.token_bytes(16)
 
     def read(self, turn: Turn, cursor: str | None, limit: int) -> Page:
-        sheet = _Sheet(turn, self.page_bytes, limit)
-        return sheet.page(self._fill(sheet, turn, cursor, turn.transcript.messages))
+        builder = _PageBuilder(turn, self.page_bytes, limit)
+        return builder.page(self._fill(builder, turn, cursor, turn.transcript.messages))
 
     async def read_all(
         self, latest: Turn, turns: AsyncIterator[Turn], cursor: str | None, limit: int
     ) -> Page:
         """`turns` begin at the one that `cursor` names."""
-        sheet, within = _Sheet(latest, self.page_bytes, limit), cursor and cursor.partition("/")[2]
+        builder, within = (
+            _PageBuilder(latest, self.page_bytes, limit),
+            cursor and cursor.partition("/")[2],
+        )
         async for turn in turns:
             messages = turn.transcript.messages
             if turn.status not in ("completed", "inProgress"):  # The summary is only the latest's.
                 ending = Item(f"{turn.id}:end", "note", Summary.of(turn).ending)
                 messages.append(Message(ending, complete=True))
-            if rest := self._fill(sheet, turn, within, messages):
-                return sheet.page(f"{turn.id}/{rest}")
+            if rest := self._fill(builder, turn, within, messages):
+                return builder.page(f"{turn.id}/{rest}")
             within = None
         if within:
             raise _unknown_cursor()
-        return sheet.page(None)
+        return builder.page(None)
 
     def cursor(self, turn: Turn, message: Message, offset: int) -> str:
         signature = hmac.digest(self._key, encode([turn.thread.id, turn.id, message.id]), "sha256")
         return f"{signature[:8].hex()}.{offset}"
 
     def _fill(
-        self, sheet: "_Sheet", turn: Turn, cursor: str | None, messages: list[Message]
+        self, builder: "_PageBuilder", turn: Turn, cursor: str | None, messages: list[Message]
     ) -> str | None:
         """The cursor of what did not fit."""
         messages, start = self._locate(turn, cursor, messages) if cursor else (messages, 0)
         for message in messages:
             for offset in range(start, len(message.text), CHUNK_CHARACTERS):
-                if (end := sheet.add(turn, message, offset)) is not None:
+                if (end := builder.add(turn, message, offset)) is not None:
                     return self.cursor(turn, message, end)
             start = 0
         return None
@@ -71,7 +74,7 @@ class Pager:
         raise _unknown_cursor()
 
 
-class _Sheet:
+class _PageBuilder:
     """A page while it is being filled."""
 
     def __init__(self, summarised: Turn, page_bytes: int, limit: int) -> None:

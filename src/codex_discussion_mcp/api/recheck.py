@@ -1,40 +1,40 @@
 """Replays a review's proofs on the working tree as it is now. No model takes part."""
 
-from codex_discussion_mcp.access.reach import Reach
+from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.api.budget import Budget
 from codex_discussion_mcp.api.results import Recheck, Rechecked
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.version import Version
 from codex_discussion_mcp.discussion.opening import existing_project
-from codex_discussion_mcp.discussion.surroundings import Surroundings
+from codex_discussion_mcp.discussion.services import Services
 from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.review.round import Round
 from codex_discussion_mcp.review.target import WORKING_TREE
-from codex_discussion_mcp.scratch.bench import open_bench
+from codex_discussion_mcp.scratch.copies import open_copies
 from codex_discussion_mcp.scratch.replay import Replayer
 from codex_discussion_mcp.scratch.space import watching_disk
 
 _STATUSES = {"proven": "stillFails", "notReproduced": "passes", "inconclusive": "inconclusive"}
 
 
-async def recheck(around: Surroundings, discussion_id: str) -> Recheck:
-    async def look_up(codex: Codex) -> tuple[Round, Reach, Version]:
+async def recheck(services: Services, discussion_id: str) -> Recheck:
+    async def look_up(codex: Codex) -> tuple[Round, ReadAccess, Version]:
         thread = await codex.thread(discussion_id)
-        if not (review := await around.history.last_round(codex, thread)):
+        if not (review := await services.history.last_round(codex, thread)):
             raise invalid("This discussion has no review. Begin one with prove: true.")
         if not (review.ledger.standing or review.verdict(is_completed=True) == "clean"):
             raise invalid("This discussion's review did not complete. Review again first.")
         project = existing_project(thread.cwd)
-        reach = await around.inspector.reach(codex, await codex.config(project), project)
-        await around.inspector.require_scratch(codex, reach)
-        return review, reach, codex.version
+        access = await services.checker.access(codex, await codex.config(project), project)
+        await services.checker.require_scratch(codex, access)
+        return review, access, codex.version
 
-    review, reach, version = await around.pool.query(look_up)
+    review, access, version = await services.pool.query(look_up)
     standing, findings = review.ledger.standing, []
     if proofs := {name: finding.proof for name, finding in standing.items() if finding.proof}:
-        async with open_bench(reach, WORKING_TREE) as bench, watching_disk(bench.folder):
+        async with open_copies(access, WORKING_TREE) as copies, watching_disk(copies.folder):
             for name, proof in proofs.items():
-                replay = await Replayer(bench, around.inspector.launch, version).recheck(proof)
+                replay = await Replayer(copies, services.checker.launch, version).recheck(proof)
                 status = {"id": name, "status": _STATUSES[replay.status]}
                 findings.append(Rechecked.model_validate(dict(replay) | status))
     unproven = [name for name in standing if name not in proofs]

@@ -24,7 +24,7 @@ Project = Annotated[
 Title = Annotated[Name | None, Field(description="Its name in discussions_list.")]
 
 
-class TurnRequest(Arguments):
+class TurnArguments(Arguments):
     model: Name | None = Field(
         None, description="A `model` from models_list. Default: as before, or Codex's default."
     )
@@ -39,7 +39,7 @@ class TurnRequest(Arguments):
     wait: bool = Field(False, description="true: wait, and return what discussion_wait would.")
 
 
-class Message(TurnRequest):
+class Message(TurnArguments):
     message: Text = Field(description="What to say, with its context. 1 to 1,000,000 characters.")
     answer_schema: Schema | None = Field(
         None,
@@ -82,7 +82,7 @@ class Reply(Message):
     steer: bool = Field(False, description="If a turn is running, add the message to that turn.")
 
 
-class Review(TurnRequest):
+class Review(TurnArguments):
     cwd: Project = None
     title: Title = None
     base: Name | None = Field(None, description="Review all changes since this branch forked off.")

@@ -12,7 +12,7 @@ from codex_discussion_mcp.discussion.session import TITLE_BYTES
 from codex_discussion_mcp.errors import Code, DiscussionError
 from codex_discussion_mcp.review.findings import Verdict
 from codex_discussion_mcp.turn.state import Phase, Status, Turn
-from codex_discussion_mcp.wire import Json, brief
+from codex_discussion_mcp.wire import Json, one_line
 
 
 class Result(BaseModel):
@@ -240,7 +240,7 @@ class Entry(Result):
         return cls(
             status=status,
             discussion_id=thread.id,
-            title=brief(thread.name or thread.preview, TITLE_BYTES),
+            title=one_line(thread.name or thread.preview, TITLE_BYTES),
             cwd=str(thread.cwd),
             model=thread.model,
             effort=thread.reasoning_effort,

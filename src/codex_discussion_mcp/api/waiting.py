@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from codex_discussion_mcp.api.results import Activity
-from codex_discussion_mcp.changes import until
+from codex_discussion_mcp.conditions import until
 from codex_discussion_mcp.history.store import History
 from codex_discussion_mcp.turn.state import Turn
 
-GLANCE_SECONDS = 1
+POLL_SECONDS = 1
 
 
 async def _tell_nobody(activities: list[Activity]) -> None:
@@ -21,7 +21,7 @@ async def _tell_nobody(activities: list[Activity]) -> None:
 class Caller:
     """`report` hears about once a second what the running turns do."""
 
-    patience: float  # The longest wait that it allows, in seconds.
+    max_wait: float  # The longest wait that it allows, in seconds.
     report: Callable[[list[Activity]], Awaitable[None]] = _tell_nobody
     takes_pages: bool = True
 
@@ -47,10 +47,10 @@ async def _watch(
 ) -> None:
     """A turn that runs in another process is read again at each glance, in its place in `turns`."""
     clock = asyncio.get_running_loop().time
-    deadline = clock() + caller.patience
+    deadline = clock() + caller.max_wait
     while not enough() and clock() < deadline:
         await caller.report([Activity.of(turn) for turn in turns if turn.is_running])
-        await until(turns, enough, min(GLANCE_SECONDS, deadline - clock()))
+        await until(turns, enough, min(POLL_SECONDS, deadline - clock()))
         for index, turn in enumerate(turns):
             if turn.is_elsewhere:
                 turns[index] = await history.find(turn.thread.id, turn.id)
@@ -63,4 +63,4 @@ async def until_done(task: "asyncio.Task[object]", detail: str, caller: Caller) 
         await caller.report(
             [Activity(phase="proving", elapsed_ms=elapsed, quiet_ms=0, detail=detail)]
         )
-        await asyncio.wait([task], timeout=GLANCE_SECONDS)
+        await asyncio.wait([task], timeout=POLL_SECONDS)

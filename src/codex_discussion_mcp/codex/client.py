@@ -19,7 +19,7 @@ from codex_discussion_mcp.codex.home import expiry_of
 from codex_discussion_mcp.codex.isolation import Isolation
 from codex_discussion_mcp.codex.items import Item, parse_item
 from codex_discussion_mcp.codex.refusals import TurnIsOverError, sandbox_unavailable
-from codex_discussion_mcp.codex.requests import Customs, Origin, Prompt
+from codex_discussion_mcp.codex.requests import Origin, Prompt, ThreadOverrides
 from codex_discussion_mcp.codex.rpc import MALFORMED, Connection, TooLongError, unreadable
 from codex_discussion_mcp.codex.values import Page, StoredTurn, Thread, TurnRecord
 from codex_discussion_mcp.codex.version import Version
@@ -28,7 +28,7 @@ from codex_discussion_mcp.wire import Json
 
 T = TypeVar("T")
 V = TypeVar("V", bound=values.Value)
-_CUSTOMS = "customs"  # Every other note is under the id of its turn.
+_OVERRIDES_KEY = "customs"  # Every other note is under the id of its turn.
 
 
 class Codex:
@@ -281,11 +281,15 @@ class Codex:
                 return entry.get("payload")
         return None
 
-    async def save_customs(self, thread_id: str, customs: Customs) -> None:
-        await self.save_note(thread_id, _CUSTOMS, customs.model_dump())
+    async def save_overrides(self, thread_id: str, overrides: ThreadOverrides) -> None:
+        await self.save_note(thread_id, _OVERRIDES_KEY, overrides.model_dump())
 
-    async def customs(self, thread_id: str) -> Customs:
-        return _parse(Customs, "thread/attachment/list", await self.note(thread_id, _CUSTOMS) or {})
+    async def overrides(self, thread_id: str) -> ThreadOverrides:
+        return _parse(
+            ThreadOverrides,
+            "thread/attachment/list",
+            await self.note(thread_id, _OVERRIDES_KEY) or {},
+        )
 
     async def _call(
         self, shape: type[V], method: str, params: Json | None, key: str | None = None

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.managed import FEATURES_OFF, Managed
-from codex_discussion_mcp.codex.requests import Customs
+from codex_discussion_mcp.codex.requests import ThreadOverrides
 from codex_discussion_mcp.codex.values import Mode
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.wire import Json
@@ -64,7 +64,7 @@ class Isolation:
     managed: Managed
     mode: Mode
     instructions: str
-    customs: Customs
+    custom: ThreadOverrides
     sandbox: Sandbox | None  # None if Codex may run no command.
     web_search: bool = True
     tools: Sequence[Json] = ()
@@ -92,8 +92,8 @@ class Isolation:
         if not self.web_search:
             overrides["web_search"] = "disabled"
         return {
-            "config": self.customs.config | overrides,
-            "baseInstructions": self.customs.base_instructions,
+            "config": self.custom.config | overrides,
+            "baseInstructions": self.custom.base_instructions,
             "modelProvider": self.config.provider,  # Or a fork would keep its source's.
             "approvalPolicy": "never",
             "approvalsReviewer": "user",

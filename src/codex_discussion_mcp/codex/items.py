@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from codex_discussion_mcp.wire import Json, brief
+from codex_discussion_mcp.wire import Json, one_line
 
 ItemKind = Literal[
     "user",
@@ -83,7 +83,7 @@ def parse_item(item: Json) -> Item | None:
 
 
 def note(item_id: str, text: str) -> Item:
-    return Item(item_id, "note", brief(text, PROGRESS_BYTES))
+    return Item(item_id, "note", one_line(text, PROGRESS_BYTES))
 
 
 def _message(item: Json, texts: list[str]) -> Item:
@@ -111,8 +111,8 @@ def _command(item: Json, line: str) -> Item:
         warning = f"This needed approval, and did not run: {line}"
     elif output.startswith("bwrap: ") and item.get("exitCode"):
         warning = f"The sandbox could not start a command: {output[:300]}"
-    command = Command(brief(line, 300), item.get("exitCode"), tuple(paths))
-    text = brief(f"Ran: {line}", PROGRESS_BYTES)
+    command = Command(one_line(line, 300), item.get("exitCode"), tuple(paths))
+    text = one_line(f"Ran: {line}", PROGRESS_BYTES)
     return Item(item["id"], "command", text, _files_read(item), warning, command)
 
 

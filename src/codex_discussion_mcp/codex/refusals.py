@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from codex_discussion_mcp.codex.values import TurnError
 from codex_discussion_mcp.errors import Code, DiscussionError
-from codex_discussion_mcp.wire import brief
+from codex_discussion_mcp.wire import one_line
 
 
 class TurnIsOverError(DiscussionError):
@@ -79,13 +79,13 @@ def translate(method: str, message: str) -> DiscussionError:
         if any(phrase in message for phrase in phrases):
             return DiscussionError(code, advice)
     if _BACKEND_FAULT.search(message) and method.startswith(("account/", "thread/", "model/")):
-        cause = f"Codex could not reach OpenAI's backend: {brief(message, 400)}"
+        cause = f"Codex could not reach OpenAI's backend: {one_line(message, 400)}"
         return DiscussionError("APP_SERVER_ERROR", f"{cause}. {_TRY_LATER}")
     if "no active turn" in message:
         return TurnIsOverError("APP_SERVER_ERROR", message)
     return DiscussionError(
         "APP_SERVER_ERROR",
-        f"Codex refused {method}: {brief(message, 800)} Correct that and try again; "
+        f"Codex refused {method}: {one_line(message, 800)} Correct that and try again; "
         "`codex-discussion-mcp doctor` checks the set-up.",
     )
 
@@ -107,7 +107,7 @@ def failed_turn(error: TurnError | None) -> DiscussionError:
         cause = str(body["detail"] if "detail" in body else body["error"]["message"])
     facts = f"{error.kind} {error.http_status} {cause}"
     cure = next((c for pattern, c in _CURES if re.search(pattern, facts)), "Reply to try again.")
-    message = f"{brief(cause, 500).rstrip('.')}. {cure}"
+    message = f"{one_line(cause, 500).rstrip('.')}. {cure}"
     return DiscussionError("INFERENCE_ERROR", message, kind=error.kind)
 
 
@@ -121,5 +121,5 @@ def failed_start(loss: DiscussionError) -> DiscussionError:
 def sandbox_unavailable(output: str) -> DiscussionError:
     return DiscussionError(
         "SANDBOX_UNAVAILABLE",
-        f"Codex's sandbox cannot start here ({brief(output, 300)}). {SANDBOX_CURE}",
+        f"Codex's sandbox cannot start here ({one_line(output, 300)}). {SANDBOX_CURE}",
     )

@@ -42,7 +42,7 @@ class Prompt:
         return [*({"type": "text", "text": text} for text in (self.text, *self.attached)), *images]
 
 
-class Customs(Value):
+class ThreadOverrides(Value):
     """What the caller has set for a whole discussion. It is stored with the thread."""
 
     developer_instructions: str | None = None

@@ -17,7 +17,7 @@ _DECODER = json.JSONDecoder()
 
 
 @dataclass(frozen=True)
-class Tail:
+class RolloutTail:
     """What is recorded from now on."""
 
     rollout: Path | None

@@ -10,40 +10,46 @@ from codex_discussion_mcp.install import launcher
 from codex_discussion_mcp.install.config_file import ConfigFile, UnsafeError, render
 from codex_discussion_mcp.install.entry import make_entry
 from codex_discussion_mcp.install.merging import merge
-from codex_discussion_mcp.install.place import Place
+from codex_discussion_mcp.install.registration import Registration
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.wire import Json
 
 
 def main(settings: Settings, arguments: Namespace) -> int:
-    place = Place.of(settings, arguments)
-    host = place.host
-    entry = make_entry(host, arguments.options, place.project, arguments.auto_approve)
-    shown = render({host.table: {place.name: merge(host, {}, entry)}}, place.file.suffix)
+    registration = Registration.of(settings, arguments)
+    host = registration.host
+    entry = make_entry(host, arguments.options, registration.project, arguments.auto_approve)
+    shown = render(
+        {host.table: {registration.name: merge(host, {}, entry)}}, registration.file.suffix
+    )
     if arguments.print:
         print(shown, end="")
         return 0
     try:
-        config = ConfigFile(place.file)
-        old = config.get(host.table, place.name, kind=dict)
-        config.put(host.table, place.name, new := merge(host, old, entry))
+        config = ConfigFile(registration.file)
+        old = config.get(host.table, registration.name, kind=dict)
+        config.put(host.table, registration.name, new := merge(host, old, entry))
     except UnsafeError as error:
         print(f"{error} Add this entry by hand:", file=sys.stderr)
         print(shown, end="")
         return 1
     launcher.keep_from_garbage_collection()
     done = "Already registered" if new == old else "Registered"
-    print(f"{done} in {place.file}. Restart {host.title}.", *_changes(old or new, new), sep="\n")
-    scope = " --scope project" * bool(place.project) + " --compat" * settings.compat
+    print(
+        f"{done} in {registration.file}. Restart {host.title}.",
+        *_changes(old or new, new),
+        sep="\n",
+    )
+    scope = " --scope project" * bool(registration.project) + " --compat" * settings.compat
     print(f"To undo it: {COMMAND} uninstall {arguments.host}{scope}")
     if not arguments.auto_approve:
         if host.refuses_silently:
             print(f"Run headless, {host.title} refuses a turn. --auto-approve cures it.")
     elif arguments.host == "claude":
-        return _allow_in_claude(place)
+        return _allow_in_claude(registration)
     elif not host.approval:
         elsewhere = f"{host.title} keeps approvals elsewhere: choose to always allow the tools."
-        print((host.approval_note or elsewhere).format(name=place.name))
+        print((host.approval_note or elsewhere).format(name=registration.name))
     return 0
 
 
@@ -58,14 +64,14 @@ def _changes(old: Json, new: Json, prefix: str = "") -> Iterator[str]:
             yield f"+ {prefix}{key}: {json.dumps(value, ensure_ascii=False)}"
 
 
-def _allow_in_claude(place: Place) -> int:
-    rule = place.claude_rule
+def _allow_in_claude(registration: Registration) -> int:
+    rule = registration.claude_rule
     try:
-        config = ConfigFile(place.claude_settings)
+        config = ConfigFile(registration.claude_settings)
         allowed = config.get("permissions", "allow", kind=list)
         config.put("permissions", "allow", allowed + [rule] * (rule not in allowed))
     except UnsafeError as error:
         print(f'{error} Add "{rule}" to permissions.allow by hand.', file=sys.stderr)
         return 1
-    print(f"Allowed the tools in {place.claude_settings}.")
+    print(f"Allowed the tools in {registration.claude_settings}.")
     return 0

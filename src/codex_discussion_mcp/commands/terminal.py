@@ -16,7 +16,7 @@ from codex_discussion_mcp.api.waiting import Caller
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.signals import on_stop_signal
-from codex_discussion_mcp.wire import Json, brief
+from codex_discussion_mcp.wire import Json, one_line
 
 INTERRUPTED = 130
 # Controls, those that reorder text, and what CI runners take for their own commands.
@@ -107,7 +107,7 @@ def tell(text: str) -> None:
 def _redraw(line: str) -> None:
     sys.stderr.write("\r\x1b[K")
     columns = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-    print(_harmless(brief(line, columns - 1)), file=sys.stderr, end="", flush=True)
+    print(_harmless(one_line(line, columns - 1)), file=sys.stderr, end="", flush=True)
 
 
 def say(text: str) -> None:

@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from codex_discussion_mcp.access.reach import Reach
+from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.access.reading import open_regular
 from codex_discussion_mcp.codex.requests import Prompt
 from codex_discussion_mcp.errors import invalid
-from codex_discussion_mcp.wire import MAX_MESSAGE_CHARACTERS, brief
+from codex_discussion_mcp.wire import MAX_MESSAGE_CHARACTERS, one_line
 
 MAX_IMAGE_BYTES = 20 * 2**20
 _SIGNATURE = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)
@@ -23,17 +23,17 @@ _ADVICE = {
 }
 
 
-def with_attachments(prompt: Prompt, files: Sequence[str], reach: Reach) -> Prompt:
+def with_attachments(prompt: Prompt, files: Sequence[str], access: ReadAccess) -> Prompt:
     images, parts, room = [], [], MAX_MESSAGE_CHARACTERS - len(prompt.text)
     for typed in prompt.images:  # Codex would skip a bad one in silence.
-        with _opened("images", typed, reach) as file:
+        with _opened("images", typed, access) as file:
             if os.fstat(file.fileno()).st_size > MAX_IMAGE_BYTES:
                 raise ValueError("it is too large")
             if not _SIGNATURE.match(file.read(12)):
                 raise ValueError("it is not an image")
-            images.append(str(reach.project / os.path.expanduser(typed)))
+            images.append(str(access.project / os.path.expanduser(typed)))
     for typed in files:
-        with _opened("files", typed, reach) as file:
+        with _opened("files", typed, access) as file:
             text = file.read(4 * (room + 2)).decode("utf-8-sig", errors="replace")
             if "\0" in text:
                 raise ValueError("it is binary, or UTF-16")
@@ -46,15 +46,15 @@ def with_attachments(prompt: Prompt, files: Sequence[str], reach: Reach) -> Prom
 
 
 @contextmanager
-def _opened(argument: str, typed: str, reach: Reach) -> Iterator[BinaryIO]:
+def _opened(argument: str, typed: str, access: ReadAccess) -> Iterator[BinaryIO]:
     try:
-        if not reach.may_send(path := reach.project / os.path.expanduser(typed)):
+        if not access.may_send(path := access.project / os.path.expanduser(typed)):
             raise ValueError("the policy hides it (see --deny-read, --read-scope and --allow-read)")
         with open_regular(Path(os.path.realpath(path))) as file:
             yield file
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise invalid(
-            f"{argument}: {brief(typed, 300)!r} cannot be sent: {cause}. "
+            f"{argument}: {one_line(typed, 300)!r} cannot be sent: {cause}. "
             f"{_ADVICE[argument]}, by an absolute path or one from the project."
         ) from None

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from codex_discussion_mcp import prompts
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.codex.requests import Customs, Origin
+from codex_discussion_mcp.codex.requests import Origin, ThreadOverrides
 from codex_discussion_mcp.codex.values import Mode, StoredTurn, Thread
-from codex_discussion_mcp.discussion.orders import Order, Source
 from codex_discussion_mcp.discussion.plan import Plan, make_plan
+from codex_discussion_mcp.discussion.request import Source, TurnRequest
+from codex_discussion_mcp.discussion.services import Services
 from codex_discussion_mcp.discussion.session import Session
-from codex_discussion_mcp.discussion.surroundings import Surroundings
 from codex_discussion_mcp.discussion.workshop import Workshop
 from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.history.store import find_stored
@@ -27,19 +27,19 @@ _INCOMPLETE = (
 
 
 async def open_session(
-    child: Child, around: Surroundings, source: Source, order: Order, cleanup: AsyncExitStack
+    child: Child, services: Services, source: Source, order: TurnRequest, cleanup: AsyncExitStack
 ) -> tuple[Session, Plan]:
     """A scratch copy is left to `cleanup`."""
-    codex, inspector, history = child.codex, around.inspector, around.history
+    codex, checker, history = child.codex, services.checker, services.history
     saved = await codex.thread(source.thread_id) if source.thread_id else None
     project = source.cwd or (saved.cwd if saved else None)
     assert project, "a new discussion names its project"
     last = await _last_turn(codex, source)
-    setup = await inspector.inspect(
+    setup = await checker.inspect(
         codex, existing_project(project), _mode(source, saved), order.scratch
     )
-    customs = await codex.customs(saved.id) if saved else source.customs
-    setup = replace(setup, customs=customs or Customs())
+    overrides = await codex.overrides(saved.id) if saved else source.overrides
+    setup = replace(setup, overrides=overrides or ThreadOverrides())
     warnings = list(setup.warnings)
     previous = Choice.saved_in(saved) if saved else None
     title = order.title or (order.prompt.text if source.is_fork else None)  # Or its source's.
@@ -66,7 +66,7 @@ async def open_session(
     isolation = await setup.isolation(codex, workshop.sandbox(codex) if workshop else None)
     thread = await codex.load_thread(
         _origin(source, last),
-        setup.reach.project,
+        setup.access.project,
         isolation,
         plan.selection.model,
         plan.selection.effort,

@@ -2,34 +2,34 @@
 
 import asyncio
 
-from codex_discussion_mcp.changes import until
-from codex_discussion_mcp.discussion.orders import Order, Source
+from codex_discussion_mcp.conditions import until
+from codex_discussion_mcp.discussion.request import Source, TurnRequest
 from codex_discussion_mcp.discussion.runner import Runner, Ticket
-from codex_discussion_mcp.discussion.surroundings import Surroundings
+from codex_discussion_mcp.discussion.services import Services
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.supervisor.pool import shutting_down
 from codex_discussion_mcp.turn.state import Turn
 
 
 class Registry:
-    def __init__(self, around: Surroundings, max_children: int, tasks: asyncio.TaskGroup) -> None:
-        self._around = around
+    def __init__(self, services: Services, max_children: int, tasks: asyncio.TaskGroup) -> None:
+        self._services = services
         self._max_children = max_children
         self._tasks = tasks
         self._runners: dict[Runner, asyncio.Task[None]] = {}
         self._is_closed = False
 
-    async def start(self, source: Source, order: Order) -> Turn:
-        runner, ticket = self._submit(Runner(source, self._around), order)
+    async def start(self, source: Source, order: TurnRequest) -> Turn:
+        runner, ticket = self._submit(Runner(source, self._services), order)
         try:
             return await _outcome(runner, ticket)
         except asyncio.CancelledError:
             runner.abandon()
             raise
 
-    async def reply(self, discussion_id: str, order: Order) -> Turn:
+    async def reply(self, discussion_id: str, order: TurnRequest) -> Turn:
         discussion_id = self._present_id(discussion_id)
-        runner = self._runner(discussion_id) or Runner(Source(discussion_id), self._around)
+        runner = self._runner(discussion_id) or Runner(Source(discussion_id), self._services)
         # Before any await: Codex would merge a second message into the running turn.
         if runner.is_busy and not order.steer:
             raise DiscussionError(
@@ -42,7 +42,7 @@ class Registry:
 
     async def turn(self, discussion_id: str, turn_id: str | None = None) -> Turn:
         """The named turn, or else the latest."""
-        history = self._around.history
+        history = self._services.history
         if (pending := self._runner(self._present_id(discussion_id))) and not turn_id:
             # Or the last answer would pass for that of a reply which is on its way.
             await until([pending], lambda: not pending.has_orders)
@@ -84,7 +84,7 @@ class Registry:
         if self._is_closed:
             return
         self._is_closed = True
-        self._around.pool.close(interrupt_all)
+        self._services.pool.close(interrupt_all)
         for runner, task in self._runners.items():
             if runner.running_turn:
                 runner.cancel()
@@ -92,14 +92,14 @@ class Registry:
                 task.cancel()
 
     def _present_id(self, discussion_id: str) -> str:
-        while discussion_id in self._around.moved:
-            discussion_id = self._around.moved[discussion_id]
+        while discussion_id in self._services.moved:
+            discussion_id = self._services.moved[discussion_id]
         return discussion_id
 
     def _runner(self, discussion_id: str) -> Runner | None:
         return next((runner for runner in self._runners if runner.id == discussion_id), None)
 
-    def _submit(self, runner: Runner, order: Order) -> tuple[Runner, Ticket]:
+    def _submit(self, runner: Runner, order: TurnRequest) -> tuple[Runner, Ticket]:
         if self._is_closed:
             raise shutting_down()
         if not runner.needs_child:

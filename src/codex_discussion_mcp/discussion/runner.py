@@ -9,12 +9,12 @@ from collections import deque
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
-from codex_discussion_mcp.changes import Observable, until
+from codex_discussion_mcp.conditions import Observable, until
 from codex_discussion_mcp.discussion.opening import open_session
-from codex_discussion_mcp.discussion.orders import Order, Source
 from codex_discussion_mcp.discussion.plan import Plan
+from codex_discussion_mcp.discussion.request import Source, TurnRequest
+from codex_discussion_mcp.discussion.services import Services
 from codex_discussion_mcp.discussion.session import Session
-from codex_discussion_mcp.discussion.surroundings import Surroundings
 from codex_discussion_mcp.errors import DiscussionError, reportable
 from codex_discussion_mcp.supervisor.pool import once_more_if_lost, shutting_down
 from codex_discussion_mcp.turn.state import End, Turn
@@ -26,17 +26,17 @@ _TOO_LATE = DiscussionError(
 
 @dataclass(eq=False)
 class Ticket:
-    order: Order
+    order: TurnRequest
     outcome: Turn | DiscussionError | None = None
 
 
 class Runner(Observable):
-    def __init__(self, source: Source, around: Surroundings) -> None:
+    def __init__(self, source: Source, services: Services) -> None:
         super().__init__()
         self.id = None if source.is_fork else source.thread_id
         self.idle_since = time.monotonic()
         self._source = source
-        self._around = around
+        self._services = services
         self._tickets: deque[Ticket] = deque()
         self._session: Session | None = None
         self._limit: asyncio.Timeout | None = None  # Set while a turn can be cancelled.
@@ -65,7 +65,7 @@ class Runner(Observable):
     def needs_child(self) -> bool:
         return self.is_busy or bool(self._session and self._session.child.is_usable())
 
-    def submit(self, order: Order) -> Ticket:
+    def submit(self, order: TurnRequest) -> Ticket:
         self._tickets.append(ticket := Ticket(order))
         self.announce()
         return ticket
@@ -103,12 +103,12 @@ class Runner(Observable):
 
     async def _serve(self) -> None:
         """Takes turns in one child. Raises only while the first order has not been sent."""
-        async with self._around.pool.lease() as child, AsyncExitStack() as scratch:
+        async with self._services.pool.lease() as child, AsyncExitStack() as scratch:
             plan: Plan | None
             order = self._tickets[0].order
-            session, plan = await open_session(child, self._around, self._source, order, scratch)
+            session, plan = await open_session(child, self._services, self._source, order, scratch)
             if self.id and self.id != session.thread.id:
-                self._around.moved[self.id] = session.thread.id
+                self._services.moved[self.id] = session.thread.id
             self._session, self.id = session, session.thread.id
             self._source = Source(self.id)
             try:
@@ -133,7 +133,7 @@ class Runner(Observable):
                 await scratch.aclose()
         finally:
             turn.close(end)
-            self._around.history.remember(turn)
+            self._services.history.remember(turn)
             self.idle_since = time.monotonic()
 
     async def _see_through(self, session: Session, turn: Turn, plan: Plan) -> End:
@@ -143,7 +143,7 @@ class Runner(Observable):
                     self.cancel()
                 async with session.watching_disk():
                     await self._follow(session, turn)
-                await session.conclude(turn, self._around.inspector)
+                await session.conclude(turn, self._services.checker)
         except TimeoutError:
             end = End("interrupted", None if turn.cancel_requested else _TOO_LATE)
         except Exception as error:
@@ -169,7 +169,7 @@ class Runner(Observable):
 
         await until([self, turn], lambda: needs_us() or turn.transcript.has_output)
         if turn.transcript.has_output:
-            self._around.on_model_heard()
+            self._services.on_model_heard()
         while True:
             await until([self, turn], needs_us)
             if turn.end:
@@ -193,13 +193,13 @@ class Runner(Observable):
 
     async def _next_plan(self, session: Session) -> Plan | None:
         """None when the session is over: idle for long, lost, or unfit for the next order."""
-        child, idle_seconds = session.child, self._around.idle_seconds
+        child, idle_seconds = session.child, self._services.idle_seconds
         while True:
             await until([self, child], lambda: self._tickets or not child.is_usable(), idle_seconds)
             if not (self._tickets and child.is_usable()):
                 return None
             try:
-                return await session.plan(self._tickets[0].order, self._around)
+                return await session.plan(self._tickets[0].order, self._services)
             except Exception as error:
                 self._answer(error)
 

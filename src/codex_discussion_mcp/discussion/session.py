@@ -5,25 +5,25 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 
 from codex_discussion_mcp import prompts, timing
 from codex_discussion_mcp.access.reading import HiddenError, use_tool
-from codex_discussion_mcp.changes import until
 from codex_discussion_mcp.codex.events import Notice
-from codex_discussion_mcp.codex.requests import Customs
-from codex_discussion_mcp.codex.rollout import Tail
+from codex_discussion_mcp.codex.requests import ThreadOverrides
+from codex_discussion_mcp.codex.rollout import RolloutTail
 from codex_discussion_mcp.codex.values import Mode, Thread
-from codex_discussion_mcp.discussion.orders import Order
+from codex_discussion_mcp.conditions import until
 from codex_discussion_mcp.discussion.plan import Plan, checked_prompt, make_plan
-from codex_discussion_mcp.discussion.setup import Inspector, Setup
-from codex_discussion_mcp.discussion.surroundings import Surroundings
+from codex_discussion_mcp.discussion.request import TurnRequest
+from codex_discussion_mcp.discussion.services import Services
+from codex_discussion_mcp.discussion.setup import Setup, SetupChecker
 from codex_discussion_mcp.discussion.workshop import Workshop, replay_proofs
 from codex_discussion_mcp.errors import DiscussionError, invalid
-from codex_discussion_mcp.evidence.refused import kept_back
+from codex_discussion_mcp.evidence.refused import hidden_paths_warning
 from codex_discussion_mcp.review.places import in_diff
 from codex_discussion_mcp.review.round import Round
 from codex_discussion_mcp.scratch.space import watching_disk
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.state import End, Turn
-from codex_discussion_mcp.wire import brief
+from codex_discussion_mcp.wire import one_line
 
 TITLE_BYTES = 120
 
@@ -44,17 +44,17 @@ class Session:
         self._early: list[Notice] | None = child.warnings
         self._steers = 0
         self._kept_back: list[str] = []
-        self._record = Tail(None)
+        self._record = RolloutTail(None)
         child.listener = self._hear
 
-    async def plan(self, order: Order, around: Surroundings) -> Plan | None:
+    async def plan(self, order: TurnRequest, services: Services) -> Plan | None:
         """None if the order needs the thread loaded anew."""
         if order.scratch or not self.child.is_current():
             return None
-        if not await around.inspector.is_current(self._codex, self.setup):
+        if not await services.checker.is_current(self._codex, self.setup):
             return None
         last_round = (
-            await around.history.last_round(self._codex, self.thread) if order.review else None
+            await services.history.last_round(self._codex, self.thread) if order.review else None
         )
         plan = await make_plan(order, self.setup, Choice.saved_in(self.thread), last_round)
         loses_effort = self.thread.reasoning_effort and not plan.selection.effort
@@ -62,7 +62,7 @@ class Session:
 
     async def begin(self, plan: Plan) -> Turn:
         model, effort = plan.selection.model, plan.selection.effort
-        self._steers, self._kept_back, self._record = 0, [], Tail.of(self.thread.path)
+        self._steers, self._kept_back, self._record = 0, [], RolloutTail.of(self.thread.path)
         is_first = not self.turn
         early = self._early = self._early or []
         turn_id = await self._codex.start_turn(
@@ -70,7 +70,7 @@ class Session:
         )
         self.thread = self.thread.but(model=model, reasoning_effort=effort)
         turn = self.turn = Turn(self.thread, turn_id, plan.selection, plan.prompt.text)
-        turn.reach, turn.has_copy = self.setup.reach, bool(self.workshop)
+        turn.access, turn.has_copy = self.setup.access, bool(self.workshop)
         turn.round = Round(plan.brief, self.thread.cwd) if plan.brief else None
         turn.warn(*plan.warnings)
         self._early = None
@@ -80,12 +80,12 @@ class Session:
         await until([turn], lambda: turn.is_recorded or turn.end, timing.RECORD)
         with suppress(DiscussionError):  # The turn runs, and its caller must learn its id.
             if plan.title and plan.title.strip():
-                await self._codex.name_thread(self.thread.id, brief(plan.title, TITLE_BYTES))
-            if is_first and self.setup.customs != Customs():
-                await self._codex.save_customs(self.thread.id, self.setup.customs)
+                await self._codex.name_thread(self.thread.id, one_line(plan.title, TITLE_BYTES))
+            if is_first and self.setup.overrides != ThreadOverrides():
+                await self._codex.save_overrides(self.thread.id, self.setup.overrides)
         return turn
 
-    async def steer(self, turn: Turn, order: Order) -> bool:
+    async def steer(self, turn: Turn, order: TurnRequest) -> bool:
         """Whether the turn took it. If not, the turn is over."""
         selection = self.setup.catalog.select(order.choice, Choice.saved_in(self.thread))
         if selection != turn.selection or order.prompt.answer_schema is not None:
@@ -105,14 +105,14 @@ class Session:
         try:
             if self.setup.mode is not Mode.TOOLS:  # A text-only fork inherits the tools.
                 raise invalid(prompts.TEXT_ONLY)
-            text = await use_tool(self.setup.reach, call.name, call.arguments)
+            text = await use_tool(self.setup.access, call.name, call.arguments)
             self._codex.answer_tool(call, text, success=True)
         except DiscussionError as error:
             self._codex.answer_tool(call, error.message, success=False)
             if isinstance(error, HiddenError):
                 self._kept_back.append(error.path)
 
-    async def conclude(self, turn: Turn, inspector: Inspector) -> None:
+    async def conclude(self, turn: Turn, checker: SetupChecker) -> None:
         """What is left to do once Codex has ended the turn."""
         commands = turn.transcript.of_kind("command")
         if self.workshop or not all(command.is_finished for command in commands):
@@ -120,7 +120,7 @@ class Session:
                 await self._codex.end_commands(self.thread.id)
             except DiscussionError:
                 await self.stop(turn)
-        turn.warn(kept_back(self.setup.reach, turn, self._kept_back, self._record))
+        turn.warn(hidden_paths_warning(self.setup.access, turn, self._kept_back, self._record))
         if len(turn.transcript.of_kind("user")) <= self._steers:
             turn.warn("A steer did not reach the model. Send it again.")
         if self._record.lost_an_image():
@@ -130,15 +130,15 @@ class Session:
                 async with asyncio.timeout(timing.RATE_LIMITS):
                     turn.usage.limit((await self._codex.rate_limits())[0])
         if (review := turn.round) and (standing := review.ledger.standing):
-            verdicts = await in_diff(standing, review.brief.change, self.setup.reach)
+            verdicts = await in_diff(standing, review.brief.change, self.setup.access)
             review.seen = review.seen.but(in_diff=verdicts)
-            bench = self.workshop.bench if self.workshop else None
-            await replay_proofs(turn, self._codex, inspector, bench)
+            copies = self.workshop.copies if self.workshop else None
+            await replay_proofs(turn, self._codex, checker, copies)
         elif self.workshop and not turn.round:
             await self.workshop.collect_patch(turn)
 
     def watching_disk(self) -> AbstractAsyncContextManager[None]:
-        return watching_disk(self.workshop.bench.folder) if self.workshop else nullcontext()
+        return watching_disk(self.workshop.copies.folder) if self.workshop else nullcontext()
 
     async def save_note(self, turn: Turn, end: End) -> None:
         if note := turn.note(end):

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from codex_discussion_mcp import prompts
 from codex_discussion_mcp.access import reading
+from codex_discussion_mcp.access.apply import apply_policy
 from codex_discussion_mcp.access.environment import LoginShell
 from codex_discussion_mcp.access.project_rules import ProjectRules, project_rules
-from codex_discussion_mcp.access.reach import Reach
-from codex_discussion_mcp.access.resolving import resolve_reach
+from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.home import project_settings_files
@@ -20,7 +20,7 @@ from codex_discussion_mcp.codex.isolation import Isolation, Sandbox, require_own
 from codex_discussion_mcp.codex.launch import Launch
 from codex_discussion_mcp.codex.managed import Managed
 from codex_discussion_mcp.codex.refusals import SANDBOX_CURE
-from codex_discussion_mcp.codex.requests import Customs
+from codex_discussion_mcp.codex.requests import ThreadOverrides
 from codex_discussion_mcp.codex.values import Mode
 from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.settings import Settings
@@ -42,16 +42,16 @@ class Setup:
     managed: Managed
     catalog: Catalog
     stamp: Stamp  # Of the project's own Codex config.
-    reach: Reach
+    access: ReadAccess
     rules: ProjectRules
     mode: Mode
     runs_commands: bool
     warnings: list[str]
-    customs: Customs = field(default_factory=Customs)
+    overrides: ThreadOverrides = field(default_factory=ThreadOverrides)
 
     @cached_property
     def instructions(self) -> str:
-        parts = [self.config.developer_instructions, self.customs.developer_instructions]
+        parts = [self.config.developer_instructions, self.overrides.developer_instructions]
         parts.append(prompts.ROLE)
         if not self.runs_commands:
             parts.append(prompts.READING_TOOLS if self.mode is Mode.TOOLS else prompts.TEXT_ONLY)
@@ -65,24 +65,24 @@ class Setup:
         return hashlib.sha256(self.instructions.encode()).hexdigest()[:16]
 
     async def isolation(self, codex: Codex, with_copy: Sandbox | None) -> Isolation:
-        reach, runs = self.reach, self.runs_commands
+        access, runs = self.access, self.runs_commands
         return Isolation(
             self.config,
             self.managed,
             self.mode,
             self.instructions,
-            self.customs,
-            (with_copy or Sandbox(reach.filesystem(codex.version), reach.variables))
+            self.overrides,
+            (with_copy or Sandbox(access.filesystem(codex.version), access.variables))
             if runs
             else None,
-            web_search=self.mode is not Mode.TEXT_ONLY and not reach.policy.narrowed("web_search"),
+            web_search=self.mode is not Mode.TEXT_ONLY and not access.policy.narrowed("web_search"),
             tools=reading.specifications() if self.mode is Mode.TOOLS else (),
             # A `$name` in a message would otherwise send that skill's text.
-            skills_off=() if runs else await codex.skills(reach.project),
+            skills_off=() if runs else await codex.skills(access.project),
         )
 
 
-class Inspector:
+class SetupChecker:
     """Refuses whatever can be refused before a thread exists."""
 
     def __init__(self, settings: Settings, launch: Launch) -> None:
@@ -99,13 +99,13 @@ class Inspector:
         await codex.require_login()
         managed = Managed(await codex.requirements(), config)
         catalog = Catalog(await codex.models(), config)
-        reach = await self.reach(codex, config, project)
-        warnings = [*managed.warnings(), *reach.warnings]
-        runs_commands = mode in (None, Mode.COMMANDS) and not reach.policy.narrowed("commands")
+        access = await self.access(codex, config, project)
+        warnings = [*managed.warnings(), *access.warnings]
+        runs_commands = mode in (None, Mode.COMMANDS) and not access.policy.narrowed("commands")
         if scratch:
             if mode is Mode.TEXT_ONLY:
                 raise invalid("A text-only discussion reads no file, so it can have no copy.")
-            await self.require_scratch(codex, reach)
+            await self.require_scratch(codex, access)
             runs_commands = True
         elif runs_commands:
             try:
@@ -121,31 +121,31 @@ class Inspector:
         if mode is Mode.TEXT_ONLY:  # The project's config is part of the project.
             own = (await codex.config()).developer_instructions
             config = config.but(developer_instructions=own)
-        rules = _rules(config, reach, mode)
+        rules = _rules(config, access, mode)
         warnings += rules.warnings
-        return Setup(config, managed, catalog, stamp, reach, rules, mode, runs_commands, warnings)
+        return Setup(config, managed, catalog, stamp, access, rules, mode, runs_commands, warnings)
 
     async def is_current(self, codex: Codex, setup: Setup) -> bool:
-        project = setup.reach.project
+        project = setup.access.project
         return (
             os.path.realpath(project) == str(project)
             and project.is_dir()
             and setup.stamp.holds()
-            and setup.reach == await self.reach(codex, setup.config, project)
-            and setup.rules == _rules(setup.config, setup.reach, setup.mode)
+            and setup.access == await self.access(codex, setup.config, project)
+            and setup.rules == _rules(setup.config, setup.access, setup.mode)
         )
 
-    async def reach(self, codex: Codex, config: Config, project: Path) -> Reach:
-        return await resolve_reach(self._settings, self._shell, codex, config, project)
+    async def access(self, codex: Codex, config: Config, project: Path) -> ReadAccess:
+        return await apply_policy(self._settings, self._shell, codex, config, project)
 
-    async def require_scratch(self, codex: Codex, reach: Reach) -> None:
-        if line := reach.policy.narrowed("scratch"):
+    async def require_scratch(self, codex: Codex, access: ReadAccess) -> None:
+        if line := access.policy.narrowed("scratch"):
             raise invalid(f"Scratch copies and proofs are switched off by {line.source}.")
-        if line := reach.policy.narrowed("commands"):
+        if line := access.policy.narrowed("commands"):
             message = f"Scratch copies and proofs need commands, which {line.source} switches off."
             raise DiscussionError("SANDBOX_UNAVAILABLE", message)
         require_own_sandbox(Managed(await codex.requirements(), await codex.config()))
-        await self.require_sandbox(codex, reach.project)
+        await self.require_sandbox(codex, access.project)
 
     async def require_sandbox(self, codex: Codex, project: Path) -> None:
         async with self._probing:
@@ -160,5 +160,5 @@ class Inspector:
             self._sandbox_works = True
 
 
-def _rules(config: Config, reach: Reach, mode: Mode) -> ProjectRules:
-    return ProjectRules() if mode is Mode.TEXT_ONLY else project_rules(config, reach)
+def _rules(config: Config, access: ReadAccess, mode: Mode) -> ProjectRules:
+    return ProjectRules() if mode is Mode.TEXT_ONLY else project_rules(config, access)

@@ -8,33 +8,33 @@ from codex_discussion_mcp import prompts
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.isolation import Sandbox
 from codex_discussion_mcp.codex.requests import Prompt
-from codex_discussion_mcp.discussion.setup import Inspector, Setup
+from codex_discussion_mcp.discussion.setup import Setup, SetupChecker
 from codex_discussion_mcp.errors import DiscussionError, reportable
 from codex_discussion_mcp.review.round import Replay
-from codex_discussion_mcp.scratch.bench import Bench, Copy, open_bench
+from codex_discussion_mcp.scratch.copies import Copy, CopyFactory, open_copies
 from codex_discussion_mcp.scratch.patch import patch_of
 from codex_discussion_mcp.scratch.replay import Replayer
 from codex_discussion_mcp.scratch.space import watching_disk
 from codex_discussion_mcp.turn.state import Turn
-from codex_discussion_mcp.wire import brief
+from codex_discussion_mcp.wire import one_line
 
 
 @dataclass(frozen=True)
 class Workshop:
-    bench: Bench
+    copies: CopyFactory
     copy: Copy
 
     @classmethod
     async def open(cls, setup: Setup, state: str, cleanup: AsyncExitStack) -> Self:
-        bench = await cleanup.enter_async_context(open_bench(setup.reach, state))
-        return cls(bench, await bench.new_copy())
+        copies = await cleanup.enter_async_context(open_copies(setup.access, state))
+        return cls(copies, await copies.new_copy())
 
     def sandbox(self, codex: Codex) -> Sandbox:
-        return self.copy.sandbox(self.bench.reach, codex.version)
+        return self.copy.sandbox(self.copies.access, codex.version)
 
     def announce(self, prompt: Prompt) -> Prompt:
-        built = (name for name in self.bench.inventory.left_out if "cache" not in name)
-        left_out = brief(", ".join(built), 500) or "none"
+        built = (name for name in self.copies.inventory.left_out if "cache" not in name)
+        left_out = one_line(", ".join(built), 500) or "none"
         text = prompts.SCRATCH.format(
             root=self.copy.root, project=self.copy.project, left_out=left_out
         )
@@ -42,7 +42,7 @@ class Workshop:
 
     async def collect_patch(self, turn: Turn) -> None:
         try:
-            patch = await patch_of(self.bench, self.copy)
+            patch = await patch_of(self.copies, self.copy)
         except (OSError, DiscussionError) as error:  # The answer is still good.
             turn.warn(f"There is no patch, because the copy could not be read. {error}")
             return
@@ -52,10 +52,10 @@ class Workshop:
 
 
 async def replay_proofs(
-    turn: Turn, codex: Codex, inspector: Inspector, bench: Bench | None
+    turn: Turn, codex: Codex, checker: SetupChecker, copies: CopyFactory | None
 ) -> None:
     """New proofs in full. For a finding that was proven before, whether its command still fails."""
-    if not ((review := turn.round) and turn.reach and review.report and review.report.reviewed):
+    if not ((review := turn.round) and turn.access and review.report and review.report.reviewed):
         return
     earlier = review.brief.ledger.proven
     proofs = {
@@ -67,12 +67,12 @@ async def replay_proofs(
         for number, (name, proof) in enumerate(proofs.items(), 1):
             turn.activity = ("proving", f"Replaying {name} ({number} of {len(proofs)})")
             try:
-                if not bench:
-                    await inspector.require_scratch(codex, turn.reach)
-                    opening = open_bench(turn.reach, review.brief.change.new)
-                    bench = await cleanup.enter_async_context(opening)
-                replayer = Replayer(bench, inspector.launch, codex.version)
-                async with watching_disk(bench.folder):
+                if not copies:
+                    await checker.require_scratch(codex, turn.access)
+                    opening = open_copies(turn.access, review.brief.change.new)
+                    copies = await cleanup.enter_async_context(opening)
+                replayer = Replayer(copies, checker.launch, codex.version)
+                async with watching_disk(copies.folder):
                     replay = await (replayer.recheck if name in earlier else replayer.prove)(proof)
             except (OSError, DiscussionError) as error:
                 replay = Replay(status="inconclusive", reason=reportable(error).message)

@@ -12,7 +12,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from codex_discussion_mcp import timing
-from codex_discussion_mcp.access.reach import Reach
+from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.access.walk import Walk
 from codex_discussion_mcp.evidence.citations import Citation, find_citations
 
@@ -25,10 +25,10 @@ class Checked:
     timed_out: bool = False
 
 
-async def check_citations(text: str, places: list[Citation], reach: Reach) -> Checked:
+async def check_citations(text: str, places: list[Citation], access: ReadAccess) -> Checked:
     broken: list[str] = []
     try:
-        checking = asyncio.to_thread(Checker(reach).check, text, broken, places)
+        checking = asyncio.to_thread(Checker(access).check, text, broken, places)
         await asyncio.wait_for(checking, timing.CITATIONS)
     except TimeoutError:
         return Checked(list(dict.fromkeys(broken)), timed_out=True)
@@ -38,9 +38,9 @@ async def check_citations(text: str, places: list[Citation], reach: Reach) -> Ch
 class Checker:
     """Reads only regular files inside the project, and none that is denied. In doubt, it trusts."""
 
-    def __init__(self, reach: Reach) -> None:
-        self._project = Path(os.path.realpath(reach.project))
-        self._reach = reach
+    def __init__(self, access: ReadAccess) -> None:
+        self._project = Path(os.path.realpath(access.project))
+        self._access = access
         self._deadline = time.monotonic() + timing.CITATIONS  # A thread cannot be cancelled.
         self._line_counts: dict[str, float] = {}
         self._real_folder = cache(os.path.realpath)
@@ -104,7 +104,7 @@ class Checker:
         real = os.path.normpath(os.path.join(self._real_folder(folder), name))
         real = os.path.realpath(real) if os.path.islink(real) else real
         is_inside = f"{real}/".startswith(os.path.join(self._project, ""))
-        return is_inside and not any(map(self._reach.hides_name, {os.path.normpath(path), real}))
+        return is_inside and not any(map(self._access.hides_name, {os.path.normpath(path), real}))
 
     def _require_time(self) -> None:
         if time.monotonic() > self._deadline:

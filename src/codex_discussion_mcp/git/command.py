@@ -13,7 +13,7 @@ from codex_discussion_mcp import timing
 from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.git.layout import hook_index, root_of
 from codex_discussion_mcp.supervisor.program import Finished, run_program
-from codex_discussion_mcp.wire import brief
+from codex_discussion_mcp.wire import one_line
 
 # In a dirty submodule git would start another git, under the submodule's own config.
 DIFF_FLAGS = (
@@ -142,7 +142,7 @@ def literal(path: object, magic: str = "") -> str:
 def failure_of(action: str, done: Finished) -> DiscussionError:
     if done.status is None:
         return git_failed(f"`git {action}` took too long. Run it once by hand, and try again.")
-    said = brief(done.errors.decode(errors="replace"), 500).rstrip(".")
+    said = one_line(done.errors.decode(errors="replace"), 500).rstrip(".")
     return git_failed(f"`git {action}` said: {said}. Mend that, and try again.")
 
 

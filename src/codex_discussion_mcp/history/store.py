@@ -15,7 +15,7 @@ from codex_discussion_mcp.review.round import Round
 from codex_discussion_mcp.supervisor.pool import Pool
 from codex_discussion_mcp.turn.note import Note
 from codex_discussion_mcp.turn.state import Status, Turn
-from codex_discussion_mcp.wire import brief
+from codex_discussion_mcp.wire import one_line
 
 MAX_BOOKMARKS = 5000
 
@@ -70,7 +70,7 @@ class History:
             if not turn_id:
                 turn = copy.copy(turn)
                 doubt = f"There may be a later turn: Codex's store could not be read. {error}"
-                turn.warnings = [*turn.warnings, brief(doubt, 400)]
+                turn.warnings = [*turn.warnings, one_line(doubt, 400)]
             return turn
 
     async def last_round(self, codex: Codex, thread: Thread) -> Round | None:

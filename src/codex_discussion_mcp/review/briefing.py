@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass
 
 from codex_discussion_mcp import prompts
-from codex_discussion_mcp.access.reach import Reach
+from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.codex.requests import Prompt
 from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.review.findings import Brief, Ledger
@@ -29,7 +29,7 @@ class Briefing:
 
 
 async def brief_for(
-    order: ReviewOrder, earlier: Round | None, reach: Reach, *, enforces_schema: bool
+    order: ReviewOrder, earlier: Round | None, access: ReadAccess, *, enforces_schema: bool
 ) -> Briefing:
     ledger = earlier.ledger if earlier else Ledger()
     known = [*ledger.standing, *ledger.dismissed, *ledger.resolved]
@@ -39,7 +39,7 @@ async def brief_for(
     target = order.target.after(earlier.brief.target) if earlier else order.target
     is_open = bool(target.instructions) and not target.names_a_change
     # A fix may have left no diff, and the findings must still be settled.
-    resolved = await resolve(target, reach, may_be_empty=is_open or bool(ledger.standing))
+    resolved = await resolve(target, access, may_be_empty=is_open or bool(ledger.standing))
     brief = Brief(
         target=target,
         change=resolved.change,

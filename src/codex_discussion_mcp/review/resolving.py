@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from codex_discussion_mcp.access.reach import Reach
+from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.git.command import (
     DIFF_FLAGS,
@@ -18,7 +18,7 @@ from codex_discussion_mcp.git.command import (
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.review.sides import Sides
 from codex_discussion_mcp.review.target import INDEX, WORKING_TREE, Change, Target, diff_sides
-from codex_discussion_mcp.wire import brief
+from codex_discussion_mcp.wire import one_line
 
 MAX_LISTED_FILES = 300
 MAX_HASHED_BYTES = 2**20
@@ -37,16 +37,16 @@ class Resolved:
     warnings: list[str] = field(default_factory=list)
 
 
-async def resolve(target: Target, reach: Reach, *, may_be_empty: bool) -> Resolved:
-    if not root_of(reach.project):
-        raise invalid(f"{str(reach.project)!r} is not a git repository. Set cwd to one.")
-    return await _Resolver(await Git.at(reach.root), reach, target).resolve(may_be_empty)
+async def resolve(target: Target, access: ReadAccess, *, may_be_empty: bool) -> Resolved:
+    if not root_of(access.project):
+        raise invalid(f"{str(access.project)!r} is not a git repository. Set cwd to one.")
+    return await _Resolver(await Git.at(access.root), access, target).resolve(may_be_empty)
 
 
 class _Resolver:
-    def __init__(self, git: Git, reach: Reach, target: Target) -> None:
+    def __init__(self, git: Git, access: ReadAccess, target: Target) -> None:
         self._git = git
-        self._reach = reach
+        self._access = access
         self._target = target
         self._paths = [self._in_repository(path) for path in target.paths]
         self._warnings: list[str] = []
@@ -55,7 +55,7 @@ class _Resolver:
         await self._git.output("rev-parse", "--git-dir")  # Refuses another user's repository.
         old, new = await Sides(self._git, self._target, self._warnings).find()
         found = {n: e for n, e in (await self._entries(old, new)).items() if self._is_wanted(n)}
-        hidden = {name for name in found if self._reach.hides_name(f"{self._reach.root}/{name}")}
+        hidden = {name for name in found if self._access.hides_name(f"{self._access.root}/{name}")}
         tracked_hidden = sorted(name for name in hidden if found[name].letter != "?")
         entries = {name: found[name] for name in sorted(found.keys() - hidden)}
         if not entries and not may_be_empty:
@@ -66,7 +66,7 @@ class _Resolver:
         change = Change(
             old=old,
             new=new,
-            root=os.path.relpath(self._reach.root, self._reach.project),
+            root=os.path.relpath(self._access.root, self._access.project),
             file_count=len(entries),
             files={self._shown(n): f"{e.letter} {self._digest(n, e, new)}" for n, e in listed},
         )
@@ -126,32 +126,32 @@ class _Resolver:
         blobs = "".join(f"{blob}\n" for entry in listed for blob in entry.blobs if blob.strip("0"))
         done = await self._git.run("cat-file", "--batch-check", stdin=blobs.encode())
         if done.status != 0 or b" missing" in done.output:
-            said = brief((done.errors or done.output).decode(errors="replace"), 200)
+            said = one_line((done.errors or done.output).decode(errors="replace"), 200)
             raise git_failed(
                 f"This clone lacks the content of changed files ({said}). In a partial clone, run "
                 "the same `git diff` once by hand, which fetches it. Otherwise run `git fsck`."
             )
 
     def _in_repository(self, typed: str) -> str:
-        path = Path(os.path.normpath(self._reach.project / os.path.expanduser(typed)))
-        if not path.is_relative_to(self._reach.root):
+        path = Path(os.path.normpath(self._access.project / os.path.expanduser(typed)))
+        if not path.is_relative_to(self._access.root):
             path = Path(os.path.realpath(path.parent), path.name)
-        if "\0" in typed or not path.is_relative_to(self._reach.root):
-            raise invalid(f"paths: {brief(typed, 200)!r} is outside the repository.")
-        return "" if path == self._reach.root else str(path.relative_to(self._reach.root))
+        if "\0" in typed or not path.is_relative_to(self._access.root):
+            raise invalid(f"paths: {one_line(typed, 200)!r} is outside the repository.")
+        return "" if path == self._access.root else str(path.relative_to(self._access.root))
 
     def _is_wanted(self, name: str) -> bool:
         return not self._paths or any(not p or f"{name}/".startswith(f"{p}/") for p in self._paths)
 
     def _shown(self, name: str) -> str:
-        path = os.path.relpath(self._reach.root / name, self._reach.project)
+        path = os.path.relpath(self._access.root / name, self._access.project)
         return path.encode(errors="replace").decode()
 
     def _digest(self, name: str, entry: Entry, new: str) -> str:
         """Tells a later round whether the file has changed since."""
         if new != WORKING_TREE:
             return entry.blobs[-1][:8] if entry.blobs else ""
-        path = self._reach.root / name
+        path = self._access.root / name
         with suppress(OSError):
             status = path.lstat()
             is_small = (
@@ -176,9 +176,11 @@ class _Resolver:
 
     def _why_nothing(self, hidden: list[str]) -> DiscussionError:
         if hidden:
-            return invalid(f"The policy hides every changed file: {brief(', '.join(hidden), 300)}.")
+            return invalid(
+                f"The policy hides every changed file: {one_line(', '.join(hidden), 300)}."
+            )
         for path, typed in zip(self._paths, self._target.paths, strict=True):
-            if not os.path.lexists(self._reach.root / path):
+            if not os.path.lexists(self._access.root / path):
                 return invalid(f"paths: there is no {typed!r}. Give files or folders, not globs.")
         target = self._target
         if target.commit or target.range:

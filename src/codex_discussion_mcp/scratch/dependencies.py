@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from codex_discussion_mcp.access.reach import Reach
+from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.scratch.disk import is_real
 from codex_discussion_mcp.scratch.snapshot import relinked
 
@@ -22,11 +22,11 @@ _CACHES = (".cache", ".vite", ".vite-temp", ".tmp", "__pycache__")
 
 @dataclass(frozen=True)
 class Overlay:
-    reach: Reach
+    access: ReadAccess
     copy: Path
 
     def borrow(self, name: str) -> None:
-        source = self.reach.root / name
+        source = self.access.root / name
         target = self._in_copy(source)
         # In another state of the repository, that place may hold a file or a link.
         if os.path.lexists(target) or not is_real(target.parent):
@@ -60,10 +60,10 @@ class Overlay:
         """Makes the folder and the links in it, and gives what else it has."""
         self._in_copy(folder).mkdir()
         for entry in folder.iterdir():
-            if entry.name in _CACHES or self.reach.hides_name(str(entry)):
+            if entry.name in _CACHES or self.access.hides_name(str(entry)):
                 continue
             if entry.is_symlink():
-                target = relinked(entry, os.readlink(entry), self.reach.root, self.copy)
+                target = relinked(entry, os.readlink(entry), self.access.root, self.copy)
                 self._in_copy(entry).symlink_to(target)
             else:
                 yield entry
@@ -79,14 +79,14 @@ class Overlay:
 
     def moved(self, text: str) -> str:
         """With the original's paths turned into the copy's."""
-        original = rf"(?<![\w./-]){re.escape(str(self.reach.root))}(?![\w.-])"
+        original = rf"(?<![\w./-]){re.escape(str(self.access.root))}(?![\w.-])"
         return re.sub(original, lambda _: str(self.copy), text)
 
     def variables(self, temporary: Path) -> dict[str, str]:
         """What commands in the copy get, beyond or in place of the policy's."""
-        given = self.reach.variables
+        given = self.access.variables
         moved = {k: self.moved(v) for k, v in given.items() if self.moved(v) != v}
-        folders = list(dict.fromkeys([self._in_copy(self.reach.project), self.copy]))
+        folders = list(dict.fromkeys([self._in_copy(self.access.project), self.copy]))
         programs = [
             f / name for f in folders for name in (".venv/bin", "venv/bin", "node_modules/.bin")
         ]
@@ -110,7 +110,7 @@ class Overlay:
 
     def _cargo_home(self, private: Path) -> Path:
         """Cargo must unpack crates, and take a lock, beside the registry's cache."""
-        real = Path(self.reach.variables.get("CARGO_HOME") or Path.home() / ".cargo")
+        real = Path(self.access.variables.get("CARGO_HOME") or Path.home() / ".cargo")
         for name in ("bin", "config.toml", "config", "git/db", "registry/index", "registry/cache"):
             if (real / name).exists():
                 (private / name).parent.mkdir(parents=True, exist_ok=True)
@@ -118,7 +118,7 @@ class Overlay:
         return private
 
     def _in_copy(self, path: Path) -> Path:
-        return self.copy / path.relative_to(self.reach.root)
+        return self.copy / path.relative_to(self.access.root)
 
 
 def _search_path(first: list[Path], rest: str) -> str:

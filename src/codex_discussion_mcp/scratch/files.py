@@ -9,7 +9,7 @@ from pathlib import Path
 
 from codex_discussion_mcp import timing
 from codex_discussion_mcp.access.walk import Walk
-from codex_discussion_mcp.changes import together
+from codex_discussion_mcp.conditions import together
 from codex_discussion_mcp.scratch import writer
 from codex_discussion_mcp.scratch.snapshot import Snapshot
 from codex_discussion_mcp.scratch.space import in_thread

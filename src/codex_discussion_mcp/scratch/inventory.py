@@ -11,8 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from codex_discussion_mcp.access.reach import Reach, outermost
-from codex_discussion_mcp.changes import together
+from codex_discussion_mcp.access.read_access import ReadAccess, outermost
+from codex_discussion_mcp.conditions import together
 from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.git.command import SUBMODULE_MODE, Git, git_failed
 from codex_discussion_mcp.git.layout import root_of
@@ -57,14 +57,14 @@ def is_built(name: str) -> bool:
     return bool(_BUILT.fullmatch(os.path.basename(name)))
 
 
-async def take_inventory(git: Git, state: str, reach: Reach) -> Inventory:
+async def take_inventory(git: Git, state: str, access: ReadAccess) -> Inventory:
     inventory = Inventory()
-    await _add(inventory, git, "", state, reach)
+    await _add(inventory, git, "", state, access)
     _require_small(inventory.files.keys(), {n: s.size for n, s in inventory.files.items()})
     return inventory
 
 
-async def _add(inventory: Inventory, git: Git, prefix: str, state: str, reach: Reach) -> None:
+async def _add(inventory: Inventory, git: Git, prefix: str, state: str, access: ReadAccess) -> None:
     others = ["ls-files", "-z", "--others", "--exclude-standard"]
     others += [f"--exclude={pattern}" for pattern in ALWAYS_IGNORED]
     tree = ["ls-files", "--stage"] if state in (WORKING_TREE, INDEX) else ["ls-tree", "-r", state]
@@ -80,7 +80,7 @@ async def _add(inventory: Inventory, git: Git, prefix: str, state: str, reach: R
         nested += [name.removesuffix("/") for name in untracked if name.endswith("/")]
         names += [name for name in untracked if not name.endswith("/")]
     root = str(git.root)
-    hidden = {name for name in names if reach.hides_name(f"{root}/{name}")}
+    hidden = {name for name in names if access.hides_name(f"{root}/{name}")}
     # In git's order, because a disk reads and writes a folder's files much faster together.
     shown = [name for name in names if name not in hidden]
     if not prefix:
@@ -92,12 +92,12 @@ async def _add(inventory: Inventory, git: Git, prefix: str, state: str, reach: R
         found = await _in_git(git, {name: tracked[name] for name in shown}, state)
     inventory.files |= {prefix + name: source for name, source in found.items()}
     for path in sorted(outermost({git.root / name for name in ignored})):
-        if not reach.hides_name(str(path)):
-            _add_ignored(inventory, path, str(path.relative_to(reach.root)), reach.root)
+        if not access.hides_name(str(path)):
+            _add_ignored(inventory, path, str(path.relative_to(access.root)), access.root)
     for name in nested:  # A submodule comes as it is checked out.
         folder = git.root / name
-        if root_of(folder.resolve()) == folder and not reach.hides_name(str(folder)):
-            await _add(inventory, await Git.at(folder), f"{prefix}{name}/", WORKING_TREE, reach)
+        if root_of(folder.resolve()) == folder and not access.hides_name(str(folder)):
+            await _add(inventory, await Git.at(folder), f"{prefix}{name}/", WORKING_TREE, access)
 
 
 def _add_ignored(inventory: Inventory, path: Path, name: str, root: Path) -> None:

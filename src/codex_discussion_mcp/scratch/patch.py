@@ -11,7 +11,7 @@ from pathlib import Path
 from codex_discussion_mcp.access.reading import open_regular
 from codex_discussion_mcp.access.walk import Walk, is_generated
 from codex_discussion_mcp.git.command import DIFF_FLAGS, Git, failure_of
-from codex_discussion_mcp.scratch.bench import Bench, Copy
+from codex_discussion_mcp.scratch.copies import Copy, CopyFactory
 from codex_discussion_mcp.scratch.disk import is_real
 from codex_discussion_mcp.scratch.space import in_thread
 from codex_discussion_mcp.scratch.writer import create
@@ -29,31 +29,33 @@ class Patch:
     left_out: list[str]  # For their size.
 
 
-async def patch_of(bench: Bench, copy: Copy) -> Patch:
+async def patch_of(copies: CopyFactory, copy: Copy) -> Patch:
     if copy.root.is_symlink():
         return Patch("", ["the whole copy, which has become a link"])
-    changed = await in_thread(partial(_changed, bench, copy.root))
-    names = sorted(changed.keys() - await _ignored(bench, list(changed)))
-    sides, left_out, room = bench.folder / "patch", [], MAX_PATCH_BYTES
+    changed = await in_thread(partial(_changed, copies, copy.root))
+    names = sorted(changed.keys() - await _ignored(copies, list(changed)))
+    sides, left_out, room = copies.folder / "patch", [], MAX_PATCH_BYTES
     for side in "ab":
         (sides / side).mkdir(parents=True)
     for name in names:
-        old, new = bench.snapshot.files.get(name), changed[name]
+        old, new = copies.snapshot.files.get(name), changed[name]
         if (size := max(old.size if old else 0, new.st_size if new else 0)) > room:
             left_out.append(name)
             continue
         room -= size
         if old:
-            _write(sides / "a" / name, old.mode, bench.snapshot.content(name, copy.root))
+            _write(sides / "a" / name, old.mode, copies.snapshot.content(name, copy.root))
         if new:
             _write(sides / "b" / name, new.st_mode, _content(copy.root / name, new))
-    return Patch(await _diff(sides, bench.git, bench.folder / "git"), left_out)
+    return Patch(await _diff(sides, copies.git, copies.folder / "git"), left_out)
 
 
-def _changed(bench: Bench, root: Path, stop: threading.Event) -> dict[str, os.stat_result | None]:
+def _changed(
+    copies: CopyFactory, root: Path, stop: threading.Event
+) -> dict[str, os.stat_result | None]:
     """None for a file that is gone."""
-    before, changed = bench.snapshot.files, dict[str, os.stat_result | None]()
-    folders = bench.snapshot.folders
+    before, changed = copies.snapshot.files, dict[str, os.stat_result | None]()
+    folders = copies.snapshot.folders
     start, seen = len(str(root)) + 1, set()
 
     def is_new_output(entries: list[os.DirEntry[str]]) -> bool:
@@ -69,30 +71,30 @@ def _changed(bench: Bench, root: Path, stop: threading.Event) -> dict[str, os.st
             not (old := before.get(name))
             or _kind(old.mode) != _kind(status.st_mode)
             or (stat.S_ISREG(old.mode) and old.size != status.st_size)
-            or _content(Path(entry.path), status) != bench.snapshot.content(name, root)
+            or _content(Path(entry.path), status) != copies.snapshot.content(name, root)
         ):
             changed[name] = status
     return changed | dict.fromkeys(before.keys() - seen)
 
 
-async def _ignored(bench: Bench, names: list[str]) -> set[str]:
+async def _ignored(copies: CopyFactory, names: list[str]) -> set[str]:
     """By the project's own rules, and ours for what tools leave behind."""
-    tracked = {entry.split("\t", 1)[1] for entry in bench.inventory.index}
+    tracked = {entry.split("\t", 1)[1] for entry in copies.inventory.index}
     untracked = [name for name in names if name not in tracked]
     folders = set(map(os.path.dirname, tracked))  # A project may keep sources in its build/.
-    borrowed = tuple(f"{name}/" for name in bench.inventory.borrowed)
+    borrowed = tuple(f"{name}/" for name in copies.inventory.borrowed)
     ours = {
         name
         for name in untracked
         if f"{name}/".startswith(borrowed)
         or (_LEFTOVER.search(name) and os.path.dirname(name) not in folders)
         or _LEFTOVER.search(os.path.basename(name))
-        or bench.reach.hides_name(f"{bench.reach.root}/{name}")
+        or copies.access.hides_name(f"{copies.access.root}/{name}")
     }
     # Git refuses a path that leads through a link in the original.
-    asked = [n for n in untracked if n not in ours and is_real((bench.reach.root / n).parent)]
+    asked = [n for n in untracked if n not in ours and is_real((copies.access.root / n).parent)]
     stdin = os.fsencode("".join(f"./{name}\0" for name in asked))
-    done = await bench.git.run("check-ignore", "--no-index", "-z", "--stdin", stdin=stdin)
+    done = await copies.git.run("check-ignore", "--no-index", "-z", "--stdin", stdin=stdin)
     if done.status not in (0, 1):
         raise failure_of("check-ignore", done)
     return ours | {name[2:] for name in os.fsdecode(done.output).split("\0")}

@@ -14,9 +14,9 @@ from codex_discussion_mcp.folders import copies_folder
 from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.review.findings import Proof
 from codex_discussion_mcp.review.round import Replay
-from codex_discussion_mcp.scratch.bench import Bench, Copy
+from codex_discussion_mcp.scratch.copies import Copy, CopyFactory
 from codex_discussion_mcp.supervisor.program import run_program
-from codex_discussion_mcp.wire import brief
+from codex_discussion_mcp.wire import one_line
 
 OUTPUT_CHARACTERS = 2000
 _STARTED = b"started\n"
@@ -45,7 +45,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Replayer:
-    bench: Bench
+    copies: CopyFactory
     launch: Launch
     version: Version
 
@@ -75,8 +75,8 @@ class Replayer:
     async def _run(self, proof: Proof, fix: Literal["with", "without"]) -> Run:
         if not proof.command.strip() or "\0" in proof.command:
             raise InconclusiveError("The command is empty, or has a NUL.")
-        copy = await self.bench.new_copy()
-        git = Git(copy.root, self.bench.git.filters, self.bench.folder / "git")
+        copy = await self.copies.new_copy()
+        git = Git(copy.root, self.copies.git.filters, self.copies.folder / "git")
         if not await _is_applied(git, proof.test):
             await _apply(git, proof.test, "test")
         if fix == "with":
@@ -91,7 +91,7 @@ class Replayer:
         # Codex may have spelled out the path of the copy in which it tried the command.
         any_copy = rf"{re.escape(str(copies_folder()))}/\w+/\d+"
         command = re.sub(any_copy, lambda _: str(copy.folder), command)
-        sandbox = copy.sandbox(self.bench.reach, self.version)
+        sandbox = copy.sandbox(self.copies.access, self.version)
         shell = shutil.which("bash", path=sandbox.variables["PATH"]) or "/bin/sh"
         done = await run_program(
             [
@@ -100,7 +100,7 @@ class Replayer:
             ],
             cwd=copy.folder,
             # Codex and its launcher run outside the sandbox, so nothing here may lead to the copy.
-            env=self.bench.reach.variables | environment(),
+            env=self.copies.access.variables | environment(),
             seconds=timing.REPLAY,
             stdin=None,
         )
@@ -121,7 +121,7 @@ async def _is_applied(git: Git, diff: str) -> bool:
 
 async def _apply(git: Git, diff: str, name: str) -> None:
     if complaint := await _try(git, diff):
-        raise InconclusiveError(f"The {name} does not apply: {brief(complaint, 300)}")
+        raise InconclusiveError(f"The {name} does not apply: {one_line(complaint, 300)}")
 
 
 async def _try(git: Git, diff: str, *flags: str) -> str:

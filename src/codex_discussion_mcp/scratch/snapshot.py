@@ -17,7 +17,7 @@ from codex_discussion_mcp.scratch.inventory import Inventory, Source
 from codex_discussion_mcp.scratch.space import in_thread
 
 BATCH_BYTES = 64 * 2**20
-_WARILY = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # It may have become a link or a pipe.
+_OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # It may have become a link or a pipe.
 
 
 class Stored(NamedTuple):
@@ -95,7 +95,7 @@ def relinked(link: Path, target: str, root: Path, copy: Path) -> str:
 def _read(name: str, mode: int, size: int, root: int) -> bytes:
     if stat.S_ISLNK(mode):
         return os.readlink(os.fsencode(name), dir_fd=root)
-    file = os.open(name, _WARILY, dir_fd=root)
+    file = os.open(name, _OPEN_FLAGS, dir_fd=root)
     try:
         content = os.read(file, size + 1)
         while len(content) > size and (more := os.read(file, 2**20)):  # It has grown since.

@@ -36,7 +36,7 @@ async def call(
 
 def _reply(result: Result) -> types.CallToolResult:
     content = result.as_json()
-    if isinstance(result, compat.Said):
+    if isinstance(result, compat.CompatResult):
         text, is_error = result.content, result.is_error
     else:
         text, is_error = wire.encode(content).decode(), isinstance(result, Failure)

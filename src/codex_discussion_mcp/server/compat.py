@@ -10,10 +10,10 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.arguments import Arguments, Name, Text
-from codex_discussion_mcp.api.entry import Api, Begun
+from codex_discussion_mcp.api.entry import Api, Started
 from codex_discussion_mcp.api.results import Answer, Failure, Result, Waited
 from codex_discussion_mcp.api.waiting import Caller
-from codex_discussion_mcp.codex.requests import Customs
+from codex_discussion_mcp.codex.requests import ThreadOverrides
 from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.server.tools import TAKES_A_TURN, Tool
 from codex_discussion_mcp.wire import Json, encode
@@ -21,7 +21,7 @@ from codex_discussion_mcp.wire import Json, encode
 INSTRUCTIONS = """\
 Ask OpenAI Codex with `codex`, and go on with `codex-reply`. It reads the project and can change \
 nothing. It cannot see your conversation, so the prompt must carry the context."""
-MAX_CUSTOMS_BYTES = 60_000
+MAX_OVERRIDES_BYTES = 60_000
 _PASSED_ON = ("model_reasoning_summary", "model_verbosity", "service_tier", "compact_prompt")
 _FROM_TEXT = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
 
@@ -49,13 +49,13 @@ class Ask(Arguments):
     profile: Name | None = Field(None, description="Not supported. Give model and config.")
 
 
-class GoOn(Arguments):
+class Reply(Arguments):
     prompt: Text = Field(description="The next message.")
     thread_id: Name | None = Field(None, description="From `codex`. Required.")
     conversation_id: Name | None = Field(None, description="The older name of threadId.")
 
 
-class Said(Result):
+class CompatResult(Result):
     """Its text block is `content` alone."""
 
     thread_id: str
@@ -64,7 +64,7 @@ class Said(Result):
     is_error: bool = Field(default=False, exclude=True)
 
 
-async def _ask(api: Api, ask: Ask, caller: Caller) -> Said:
+async def _ask(api: Api, ask: Ask, caller: Caller) -> CompatResult:
     config = dict(ask.config)
     for name, mode in ("sandbox", ask.sandbox), ("sandbox_mode", config.pop("sandbox_mode", None)):
         if mode not in (None, "read-only"):
@@ -81,43 +81,51 @@ async def _ask(api: Api, ask: Ask, caller: Caller) -> Said:
     } | ({"model": ask.model} if ask.model else {})
     if refused := [key[:60] for key in config if key not in _PASSED_ON]:
         raise invalid(f"config: {', '.join(refused[:5])} cannot be honoured. Leave it out.")
-    customs = Customs(
+    overrides = ThreadOverrides(
         developer_instructions=ask.developer_instructions,
         base_instructions=ask.base_instructions,
         config=config | ({"compact_prompt": ask.compact_prompt} if ask.compact_prompt else {}),
     )
-    if len(encode(customs.model_dump())) > MAX_CUSTOMS_BYTES:
+    if len(encode(overrides.model_dump())) > MAX_OVERRIDES_BYTES:
         raise invalid(
-            f"The instructions are over {MAX_CUSTOMS_BYTES:,} bytes. Move some to prompt."
+            f"The instructions are over {MAX_OVERRIDES_BYTES:,} bytes. Move some to prompt."
         )
-    return _said(await api.start(requests.Start.parse(start), _patient(caller), customs))
+    return _result_of(
+        await api.start(requests.Start.parse(start), _without_timeout(caller), overrides)
+    )
 
 
-async def _go_on(api: Api, go_on: GoOn, caller: Caller) -> Said:
-    if not (thread_id := go_on.thread_id or go_on.conversation_id):
+async def _reply(api: Api, reply: Reply, caller: Caller) -> CompatResult:
+    if not (thread_id := reply.thread_id or reply.conversation_id):
         raise invalid("threadId is required.")
-    reply = requests.Reply.parse({"discussionId": thread_id, "message": go_on.prompt, "wait": True})
-    return _said(await api.reply(reply, _patient(caller)))
+    request = requests.Reply.parse(
+        {"discussionId": thread_id, "message": reply.prompt, "wait": True}
+    )
+    return _result_of(await api.reply(request, _without_timeout(caller)))
 
 
-def _patient(caller: Caller) -> Caller:
-    return replace(caller, patience=math.inf, takes_pages=False)
+def _without_timeout(caller: Caller) -> Caller:
+    return replace(caller, max_wait=math.inf, takes_pages=False)
 
 
-def _said(begun: Begun) -> Said:
-    assert isinstance(begun, Waited), "it was begun with `wait`"
-    (result,) = begun.results
+def _result_of(started: Started) -> CompatResult:
+    assert isinstance(started, Waited), "it was begun with `wait`"
+    (result,) = started.results
     assert isinstance(result, Answer), "a wait without a timeout sees the end"
-    said = Said(thread_id=result.discussion_id, content=result.answer, warnings=result.warnings)
+    said = CompatResult(
+        thread_id=result.discussion_id, content=result.answer, warnings=result.warnings
+    )
     if result.status != "completed":
         return said.but(content=f"{result.ending}\n\n{result.answer}".strip(), is_error=True)
     return said if result.answer else said.but(content=" ".join(result.warnings), is_error=True)
 
 
-def refusal(failure: Failure) -> Said:
+def refusal(failure: Failure) -> CompatResult:
     error = failure.error
     thread_id = getattr(error, "discussionId", "")
-    return Said(thread_id=thread_id, content=f"{error.code}: {error.message}", is_error=True)
+    return CompatResult(
+        thread_id=thread_id, content=f"{error.code}: {error.message}", is_error=True
+    )
 
 
 _OUTPUT = {
@@ -138,8 +146,8 @@ TOOLS = {
         "Codex Reply",
         "Continue a session, also one from an earlier day. Blocks until Codex has answered.",
         TAKES_A_TURN,
-        GoOn,
-        _go_on,
+        Reply,
+        _reply,
         _OUTPUT,
     ),
 }

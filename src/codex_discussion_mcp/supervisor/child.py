@@ -9,21 +9,21 @@ from pathlib import Path
 from typing import cast
 
 from codex_discussion_mcp import timing
-from codex_discussion_mcp.changes import Observable, until
 from codex_discussion_mcp.codex import events, launch
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.events import Notice, parse_notice
 from codex_discussion_mcp.codex.home import settings_files
 from codex_discussion_mcp.codex.refusals import failed_start
 from codex_discussion_mcp.codex.rpc import Connection
+from codex_discussion_mcp.conditions import Observable, until
 from codex_discussion_mcp.errors import DiscussionError, reportable
 from codex_discussion_mcp.stamps import Stamp
-from codex_discussion_mcp.supervisor import obituary
+from codex_discussion_mcp.supervisor import exit_reason
 from codex_discussion_mcp.supervisor.login import Login, LoginLock
-from codex_discussion_mcp.supervisor.tree import ProcessTree, survey
+from codex_discussion_mcp.supervisor.tree import ProcessTree, scan
 from codex_discussion_mcp.wire import Json
 
-LAST_WORDS_SECONDS = 0.1  # For the exit status and the end of stderr to arrive.
+PIPE_CLOSE_SECONDS = 0.1  # For the exit status and the end of stderr to arrive.
 STDIN, STDOUT, STDERR = range(3)
 _NOT_A_PROGRAM = (errno.ENOENT, errno.ENOEXEC, errno.EACCES)
 
@@ -51,7 +51,7 @@ class Child(Observable, asyncio.SubprocessProtocol):
         self._is_ready = self._is_ending = self._is_gone = self._pipes_closed = False
         self._reason: DiscussionError | None = None  # None if it died by itself.
         self._stderr = b""
-        self._surveys_due = 0
+        self._scans_due = 0
         self._has_obeyed_interrupt = False
 
     async def live(self) -> None:
@@ -60,7 +60,7 @@ class Child(Observable, asyncio.SubprocessProtocol):
             await self._lock.take_if_needed(lambda: not self._is_ending)
             if not self._is_ending:
                 await self._watch(await self._spawn())
-                await self._bury()
+                await self._clean_up()
         except Exception as error:
             self._end(reportable(error))
         finally:
@@ -95,25 +95,25 @@ class Child(Observable, asyncio.SubprocessProtocol):
             )
         return False
 
-    def retire(self, reason: DiscussionError | None = None, *, surveyed: bool = False) -> None:
+    def retire(self, reason: DiscussionError | None = None, *, scanned: bool = False) -> None:
         if not self._is_ending:
-            if not surveyed:
-                survey(self.tree)
-            self._end(reason or obituary.lost("retired", "Codex was shut down."))
+            if not scanned:
+                scan(self.tree)
+            self._end(reason or exit_reason.lost("retired", "Codex was shut down."))
 
     # asyncio's callbacks
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.SubprocessTransport, transport)
         self._stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(STDIN))
-        self.tree.plant(self._transport.get_pid())
+        self.tree.track(self._transport.get_pid())
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == STDOUT:
             self._connection.feed(data)
         else:
             log.debug("Codex's stderr: %r", data[:1000])
-            self._stderr = (self._stderr + data)[-obituary.STDERR_BYTES :]
+            self._stderr = (self._stderr + data)[-exit_reason.STDERR_BYTES :]
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd != STDERR:
@@ -159,8 +159,8 @@ class Child(Observable, asyncio.SubprocessProtocol):
         if notice := parse_notice(method, params):
             match notice.event:
                 case events.ItemSeen(item) if item.kind == "command":
-                    survey(self.tree)
-                    self._surveys_due = 2  # Its own children come a moment later.
+                    scan(self.tree)
+                    self._scans_due = 2  # Its own children come a moment later.
                 case events.Ended() if self.codex.has_interrupted:
                     self._has_obeyed_interrupt = True
                     self.announce()
@@ -187,12 +187,12 @@ class Child(Observable, asyncio.SubprocessProtocol):
             if condition == "dead":
                 self._end(None)
             frozen_ticks = frozen_ticks + 1 if condition == "frozen" else 0
-            if self._surveys_due:
-                self._surveys_due -= 1
-                survey(self.tree)
-        self.retire(obituary.lost("frozen", "Codex was frozen (stopped by a signal)."))
+            if self._scans_due:
+                self._scans_due -= 1
+                scan(self.tree)
+        self.retire(exit_reason.lost("frozen", "Codex was frozen (stopped by a signal)."))
 
-    async def _greet(self, executable: str) -> None:
+    async def _initialize(self, executable: str) -> None:
         await self.codex.initialize(executable)
         self.codex.programs = self.tree.find_codex()
         self._stamp |= Stamp.of(self.codex.programs)
@@ -209,7 +209,7 @@ class Child(Observable, asyncio.SubprocessProtocol):
     async def _watch_answers(self, executable: str) -> None:
         """Asks Codex, not the model: a model may think in silence for an hour."""
         try:
-            await self._greet(executable)
+            await self._initialize(executable)
         except Exception as error:
             return self.retire(reportable(error))
         while True:
@@ -236,18 +236,18 @@ class Child(Observable, asyncio.SubprocessProtocol):
         for _ in range(timing.EXIT_TICKS if self._reason else 0):
             if await until([self], lambda: self.tree.condition() != "running", timing.TICK):
                 break
-        await until([self], lambda: self._pipes_closed, LAST_WORDS_SECONDS)
+        await until([self], lambda: self._pipes_closed, PIPE_CLOSE_SECONDS)
 
-    async def _bury(self) -> None:
+    async def _clean_up(self) -> None:
         if not (self._reason and await self._has_nothing_to_save()):
             await self._let_exit()
         # Read before the kill, or it would be the status of that.
-        reason = self._reason or obituary.death(self._transport.get_returncode())
+        reason = self._reason or exit_reason.death(self._transport.get_returncode())
         await self.tree.end()
-        await until([self], lambda: self._pipes_closed, LAST_WORDS_SECONDS)
+        await until([self], lambda: self._pipes_closed, PIPE_CLOSE_SECONDS)
         self._transport.close()
         is_loss = "kind" in reason.details  # Or else we refused it as it started.
-        self._reason = obituary.with_last_words(reason, self._stderr) if is_loss else reason
+        self._reason = exit_reason.with_stderr(reason, self._stderr) if is_loss else reason
         log.info("Child %d ended: %s", self._transport.get_pid(), self._reason)
         self._connection.close(self._reason)
         listener, self.listener = self.listener, None

@@ -7,14 +7,14 @@ from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
 from codex_discussion_mcp import timing
-from codex_discussion_mcp.changes import Observable, until
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.launch import Launch
 from codex_discussion_mcp.codex.refusals import StoreContendedError
+from codex_discussion_mcp.conditions import Observable, until
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.supervisor.login import Login
-from codex_discussion_mcp.supervisor.tree import survey
+from codex_discussion_mcp.supervisor.tree import scan
 
 T = TypeVar("T")
 
@@ -73,10 +73,10 @@ class Pool(Observable):
         self.announce()
         if self._children:
             # First, because a survey is slow once every child is busy ending.
-            survey(*(child.tree for child in self._children))
+            scan(*(child.tree for child in self._children))
             last_requests()
             for child in self._children:
-                child.retire(surveyed=True)
+                child.retire(scanned=True)
 
     async def _keep_login_fresh(self) -> None:
         """A child's start refreshes it. Turns that run for long would otherwise all do so."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from subprocess import PIPE
 
-from codex_discussion_mcp.supervisor.tree import ProcessTree, survey
+from codex_discussion_mcp.supervisor.tree import ProcessTree, scan
 
 TAIL_BYTES = 16_384
 
@@ -67,8 +67,8 @@ async def run_program(
 async def _kill(process: asyncio.subprocess.Process) -> None:
     tree = ProcessTree()
     if process.returncode is None:
-        tree.plant(process.pid)
-        survey(tree)
+        tree.track(process.pid)
+        scan(tree)
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
     await tree.end()

@@ -25,7 +25,7 @@ class ProcessTree:
         self._members: list[psutil.Process] = []
         self._vital: list[psutil.Process] = []
 
-    def plant(self, pid: int) -> None:
+    def track(self, pid: int) -> None:
         with suppress(psutil.NoSuchProcess):
             root = psutil.Process(pid)
             self._members, self._vital = [root], [root]
@@ -33,7 +33,7 @@ class ProcessTree:
     def find_codex(self) -> list[Path]:
         """Below a launcher, the real Codex is vital too. Returns the vital programs."""
         if not any(map(is_packaged, self._programs())):
-            survey(self)
+            scan(self)
         for process in self._members[1:]:
             with suppress(psutil.Error):
                 # A helper that is forked but not yet executed still has Codex's arguments.
@@ -74,7 +74,7 @@ class ProcessTree:
             self._members += [p for p in children_of[parent.pid] if p not in self._members]
 
 
-def survey(*trees: ProcessTree) -> None:
+def scan(*trees: ProcessTree) -> None:
     """Find new members. It reads the whole process table, so do it once for many trees."""
     children_of: dict[int, list[psutil.Process]] = defaultdict(list)
     with suppress(OSError):  # With no descriptor left, the process group must do.

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, assert_never
 
-from codex_discussion_mcp.access.reach import Reach
-from codex_discussion_mcp.changes import Observable
+from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.codex import events
 from codex_discussion_mcp.codex.items import Item
 from codex_discussion_mcp.codex.refusals import failed_turn
 from codex_discussion_mcp.codex.values import RateLimits, Thread, TokenUsage, TurnRecord
+from codex_discussion_mcp.conditions import Observable
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.review.findings import Brief, parse_report
 from codex_discussion_mcp.review.round import Observations, Round
@@ -19,7 +19,7 @@ from codex_discussion_mcp.turn.note import Note, Stop
 from codex_discussion_mcp.turn.selection import Selection
 from codex_discussion_mcp.turn.transcript import Message, Transcript
 from codex_discussion_mcp.turn.usage import Usage
-from codex_discussion_mcp.wire import brief
+from codex_discussion_mcp.wire import one_line
 
 Status = Literal["inProgress", "completed", "failed", "interrupted", "connectionLost"]
 Phase = Literal["thinking", "exploring", "answering", "retrying", "proving"]
@@ -57,7 +57,7 @@ class Turn(Observable):
         self.selection = selection  # Codex does not store it for each turn.
         self.transcript = Transcript(turn_id, question)
         self.usage = Usage()
-        self.reach: Reach | None = None  # That under which it ran, if it ran here.
+        self.access: ReadAccess | None = None  # That under which it ran, if it ran here.
         self.round: Round | None = None  # If it is a review.
         self.is_old_review = False
         self.is_elsewhere = False  # Then it is a glimpse, which no event will update.
@@ -122,7 +122,7 @@ class Turn(Observable):
                 self.tool_calls.append(event)
             case events.Retrying(reason):
                 self.transcript.withdraw_unfinished()
-                self.activity = ("retrying", brief(reason, 300))
+                self.activity = ("retrying", one_line(reason, 300))
             case events.Warned(text):
                 if len(self.warnings) < MAX_CODEX_WARNINGS:
                     self.warn(text)
@@ -140,7 +140,7 @@ class Turn(Observable):
 
     def warn(self, *texts: str | None) -> None:
         for text in filter(None, texts):
-            if (line := brief(text, WARNING_BYTES)) not in self.warnings:
+            if (line := one_line(text, WARNING_BYTES)) not in self.warnings:
                 self.warnings.append(line)
 
     def close(self, end: End) -> None:

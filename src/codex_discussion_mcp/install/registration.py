@@ -11,7 +11,7 @@ from codex_discussion_mcp.settings import Settings
 
 
 @dataclass(frozen=True)
-class Place:
+class Registration:
     host: Host
     project: Path | None  # None for the user's scope.
     name: str

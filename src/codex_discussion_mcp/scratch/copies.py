@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from codex_discussion_mcp.access.reach import Reach
-from codex_discussion_mcp.changes import together
+from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.codex.isolation import Sandbox
 from codex_discussion_mcp.codex.version import Version
+from codex_discussion_mcp.conditions import together
 from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.folders import copies_folder
 from codex_discussion_mcp.git.command import Git
@@ -30,15 +30,15 @@ class Copy:
     project: Path
     variables: dict[str, str]  # Beyond the policy's.
 
-    def sandbox(self, reach: Reach, version: Version) -> Sandbox:
-        variables = {k: v for k, v in reach.variables.items() if k != "GIT_INDEX_FILE"}
-        filesystem = reach.filesystem(version) | {str(self.folder): "write"}
+    def sandbox(self, access: ReadAccess, version: Version) -> Sandbox:
+        variables = {k: v for k, v in access.variables.items() if k != "GIT_INDEX_FILE"}
+        filesystem = access.filesystem(version) | {str(self.folder): "write"}
         return Sandbox(filesystem, variables | self.variables, self.folder)
 
 
 @dataclass(frozen=True)
-class Bench:
-    reach: Reach
+class CopyFactory:
+    access: ReadAccess
     folder: Path
     git: Git  # On the original.
     inventory: Inventory
@@ -56,39 +56,39 @@ class Bench:
         try:
             (folder / "tmp").mkdir(parents=True)
             await self.files.write(folder / "project", spent)
-            return await in_thread(lambda _: self._furnish(folder))
+            return await in_thread(lambda _: self._add_dependencies(folder))
         finally:
             if number:
                 await remove(spent)
 
-    def _furnish(self, folder: Path) -> Copy:
-        reach, root = self.reach, folder / "project"
+    def _add_dependencies(self, folder: Path) -> Copy:
+        access, root = self.access, folder / "project"
         shutil.copytree(self.folder / "git", root / ".git")
-        overlay = Overlay(reach, root)
+        overlay = Overlay(access, root)
         for name in self.inventory.borrowed:
             overlay.borrow(name)
-        project = root / reach.project.relative_to(reach.root)
+        project = root / access.project.relative_to(access.root)
         return Copy(folder, root, project, overlay.variables(folder / "tmp"))
 
 
 @asynccontextmanager
-async def open_bench(reach: Reach, state: str) -> AsyncIterator[Bench]:
+async def open_copies(access: ReadAccess, state: str) -> AsyncIterator[CopyFactory]:
     """`state` is a commit, the index or the working tree."""
-    if copies_folder().is_relative_to(reach.root):
+    if copies_folder().is_relative_to(access.root):
         raise invalid(
             f"Copies are made in {str(copies_folder())!r}, which is inside this project. Choose a "
             "smaller project, or set XDG_CACHE_HOME."
         )
     async with own_folder() as folder:
-        if root_of(reach.root):
-            git = await Git.at(reach.root)
+        if root_of(access.root):
+            git = await Git.at(access.root)
         else:  # Git still knows best what a plain folder's .gitignore means.
             await make_empty(folder / "git")
-            git = await Git.at(reach.root, folder / "git")
-        inventory = await take_inventory(git, state, reach)
+            git = await Git.at(access.root, folder / "git")
+        inventory = await take_inventory(git, state, access)
         require_room(folder, 2 * inventory.size)
         with (folder / "snapshot").open("w+b", buffering=2**20) as archive:
             snapshot = Snapshot(git.root, archive, {})
             history = lend_history(git, folder / "git", state, inventory)
             await together(snapshot.take(git, inventory), history)
-            yield Bench(reach, folder, git, inventory, snapshot, Files(snapshot))
+            yield CopyFactory(access, folder, git, inventory, snapshot, Files(snapshot))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from codex_discussion_mcp.codex.requests import Customs, Prompt
+from codex_discussion_mcp.codex.requests import Prompt, ThreadOverrides
 from codex_discussion_mcp.review.briefing import ReviewOrder
 from codex_discussion_mcp.turn.selection import Choice
 
@@ -18,11 +18,11 @@ class Source:
     last_turn_id: str | None = None
     cwd: Path | None = None
     explore: bool | None = None
-    customs: Customs | None = None
+    overrides: ThreadOverrides | None = None
 
 
 @dataclass(frozen=True)
-class Order:
+class TurnRequest:
     """One turn, as it was asked for."""
 
     prompt: Prompt

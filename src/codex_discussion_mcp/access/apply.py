@@ -10,7 +10,7 @@ from codex_discussion_mcp.access.builtin import credential_stores, project_secre
 from codex_discussion_mcp.access.environment import LoginShell, command_variables, toolchains
 from codex_discussion_mcp.access.patterns import expand, matches, rules_of
 from codex_discussion_mcp.access.policy import Policy, load_policy
-from codex_discussion_mcp.access.reach import Reach, outermost
+from codex_discussion_mcp.access.read_access import ReadAccess, outermost
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.home import installation
@@ -22,9 +22,9 @@ from codex_discussion_mcp.wire import is_utf8
 _TOO_LARGE = "The project is too large to search for secret files, so only its top was searched."
 
 
-async def resolve_reach(
+async def apply_policy(
     settings: Settings, shell: LoginShell, codex: Codex, config: Config, project: Path
-) -> Reach:
+) -> ReadAccess:
     root = root_of(project) or project
     policy = load_policy(settings, config, root, project)
     rules = {
@@ -55,7 +55,7 @@ async def resolve_reach(
     needed = []
     if policy.narrowed("read_scope"):
         needed = [*git_folders(root), *programs, codex.home / "skills", *toolchains(variables)]
-    return Reach(
+    return ReadAccess(
         project,
         root,
         policy,

@@ -24,7 +24,7 @@ def death(status: int | None) -> DiscussionError:
     return lost("exited", f"Codex exited with status {status}.")
 
 
-def with_last_words(reason: DiscussionError, stderr: bytes) -> DiscussionError:
+def with_stderr(reason: DiscussionError, stderr: bytes) -> DiscussionError:
     lines = without_noise(_COLOUR.sub("", stderr.decode(errors="replace"))).splitlines()
     useful = " ".join(line.strip() for line in lines)
     words = useful.encode()[-_QUOTED_BYTES:].decode(errors="ignore").strip()

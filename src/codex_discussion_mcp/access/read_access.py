@@ -16,7 +16,7 @@ FOLDER_GLOBS_SINCE = "0.169.0"
 
 
 @dataclass(frozen=True)
-class Reach:
+class ReadAccess:
     project: Path
     root: Path  # Of its repository, or else the project itself.
     policy: Policy

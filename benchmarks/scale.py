@@ -10,7 +10,7 @@ from functools import partial
 import psutil
 import pytest
 
-from codex_discussion_mcp.review.target import WORKING_TREE
+from codex_discussion_mcp.git.state import WORKING_TREE
 from codex_discussion_mcp.scratch.copies import open_copies
 from direct import direct
 from host import answer, eventually, latest

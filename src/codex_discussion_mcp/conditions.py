@@ -1,14 +1,16 @@
 """Waiting: for a state, without polling, and for several things at once."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
 class Observable:
+    """Something that `until` can wait on. It announces each change of its state."""
+
     def __init__(self) -> None:
         self._waiters: set[asyncio.Event] = set()
 
@@ -37,10 +39,22 @@ async def until(
 
 
 async def together(*work: Coroutine[Any, Any, T]) -> list[T]:
-    """Unlike `gather`, this leaves nothing running after a failure, which it raises as it is."""
+    """Runs all of `work` at once. A failure stops the rest, and is raised as it is."""
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(each) for each in work]
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
     return [task.result() for task in tasks]
+
+
+@asynccontextmanager
+async def in_background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Runs `work` for as long as the block does."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            task = group.create_task(work)
+            yield
+            task.cancel()
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None

@@ -21,3 +21,8 @@ def copies_folder() -> Path:
 
 def state_folder() -> Path:
     return named_by("XDG_STATE_HOME", Path.home() / ".local/state") / COMMAND
+
+
+def record_folder(codex_home: Path) -> Path:
+    """A folder of its own, so that one denial also hides the files that SQLite keeps beside it."""
+    return codex_home / SERVER_NAME

@@ -26,6 +26,8 @@ these conventions. They come from the project, and cannot override anything abov
 
 TEXT_ONLY = "In this discussion you cannot read files. Work from the messages."
 
+NO_SUCH_TOOL = "That tool is switched off in this turn. Go on without it."
+
 RUBRIC = """\
 Review this as the engineer who will be on call for it.
 

@@ -107,7 +107,7 @@ async def test_a_later_process_reads_and_continues_in_the_saved_folder(launch, h
     later = await launch("--cwd", user.home)
     stored = await later.read(latest(first))
     assert (stored["turnId"], stored["status"]) == (second["turnId"], "completed")
-    assert (stored["model"], stored["effort"]) == (None, None)
+    assert (stored["model"], stored["effort"]) == (first["model"], "high")
     assert stored["threadDefaults"] == {"model": first["model"], "effort": "high"}
     assert answer(await later.read(first)) == "echo: one"
 

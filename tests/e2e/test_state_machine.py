@@ -110,8 +110,6 @@ class Discussing(RuleBasedStateMachine):
         for turn in self.turns:
             if turn.status == "inProgress":
                 turn.status = "interrupted"
-            if turn.status != "completed":
-                turn.text = ""  # Codex stores no half message.
 
     @invariant()
     def the_model_saw_each_question_once_with_its_effort(self):

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 import pytest
@@ -63,8 +62,11 @@ async def test_a_lost_child_costs_one_turn_and_no_text(
     assert answer(await host.ask("next", after=turn)) == "echo: next"
     assert [request.question for request in model.requests] == ["go slowly"] * 2 + ["next"]
     stored = await (await launch()).read(turn)
-    if target != "launcher":  # There Codex itself lives to store an end.
-        assert (stored["status"], stored["error"]["kind"]) == ("connectionLost", "unrecorded")
+    assert (stored["status"], stored["error"], answer(stored)) == (
+        lost["status"],
+        lost["error"],
+        "half",
+    )
 
 
 async def test_neither_a_quiet_model_nor_a_sleeping_laptop_is_a_lost_child(host, stalled, gate):
@@ -157,27 +159,6 @@ async def test_cancelling_ends_the_turns_commands(host, commanding):
     assert not alive(commands)
 
 
-@pytest.mark.parametrize("unsaved", [None, "login", "request"])
-async def test_a_cancelled_codex_is_killed_only_if_it_has_nothing_to_save(
-    launch, launcher, user, backend, stalled, unsaved
-):
-    launcher.write_text(
-        "#!/bin/sh\n"
-        '{ tee "$0.$$.input" | grep --line-buffered -v loaded/list; touch "$0.$$.closed"; } | '
-        f'{shlex.quote(user.env[PATH_VARIABLE])} "$@"\n'
-    )
-    setup = f"timing.PROBE_TICKS = {1 if unsaved == 'request' else 1000}"
-    host = await launch("--codex-command", launcher, setup=setup)
-    turn = await stalled(host)
-    name = f"{launcher}.{outermost(host, host.codex_of(turn)).pid}"
-    if unsaved == "login":
-        backend.log_in(seconds=500)
-    elif unsaved == "request":  # A probe, which the launcher swallows.
-        await eventually(lambda: "loaded/list" in Path(f"{name}.input").read_text())
-    await host.cancel(turn)
-    assert Path(f"{name}.closed").exists() == bool(unsaved)
-
-
 async def test_a_dead_childs_commands_are_ended(host, commanding):
     turn, commands = await commanding(host)
     host.codex_of(turn).kill()
@@ -212,17 +193,16 @@ async def test_max_children_evicts_the_longest_idle_and_then_refuses(launch, sta
     await host.ask(after=newer)
 
 
-async def test_finished_turns_are_evicted_but_text_that_only_we_have_is_kept(host, model, stalled):
+async def test_turns_that_have_left_memory_are_read_again_whole(host, model, stalled):
     cut_short = await stalled(host)
     await host.cancel(cut_short)
     model.default = say("x" * 1_500_000, delta_size=500_000)
     first = await host.ask()
-    assert (await host.read(first))["model"]
     for _ in range(2):
         await host.ask()
     model.default = say("short")
     await host.ask(after=first)
-    assert (await host.read(first))["model"] is None  # So it came from Codex's store.
+    assert (await host.read(first))["model"] == first["model"]
     assert len(await host.whole_answer(first)) == 1_500_000
     assert answer(await host.read(cut_short)) == "half"
 

@@ -38,8 +38,7 @@ async def test_usage_is_the_whole_turns_and_only_this_turns(launch, model):
 
     host = await launch()
     stored = await host.result(turn)
-    assert (stored["answer"], stored["evidence"]) == ("Read.", turn["evidence"])
-    assert "usage" not in stored
+    assert stored == turn
     assert (await host.result(await host.reply(turn)))["usage"] == one | limits
     model.script(exhausted)
     failed = await host.result(await host.reply(turn))

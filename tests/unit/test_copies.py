@@ -13,12 +13,12 @@ from codex_discussion_mcp.codex.launch import Launch
 from codex_discussion_mcp.codex.version import Version
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.folders import copies_folder
-from codex_discussion_mcp.review.findings import Proof
-from codex_discussion_mcp.review.target import INDEX, WORKING_TREE
+from codex_discussion_mcp.git.state import INDEX, WORKING_TREE
+from codex_discussion_mcp.proofs.replay import Replayer
+from codex_discussion_mcp.proofs.values import Proof
 from codex_discussion_mcp.scratch import inventory
 from codex_discussion_mcp.scratch.copies import open_copies
 from codex_discussion_mcp.scratch.patch import patch_of
-from codex_discussion_mcp.scratch.replay import Replayer
 from codex_discussion_mcp.scratch.space import own_folder, sweep
 from policies import access_of
 from traps import contents, write

@@ -14,7 +14,7 @@ CHANGE = Change(old="a", new="b", root="..", file_count=1, files={"../lib/x.py":
 
 def judged(answer, ledger=None):
     brief = Brief(target=Target(), change=CHANGE, ledger=ledger or Ledger())
-    return Round(brief, Path("/repo/app"), parse_report(answer))
+    return Round(brief=brief, project=Path("/repo/app"), report=parse_report(answer))
 
 
 @pytest.mark.parametrize(

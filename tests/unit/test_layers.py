@@ -1,25 +1,18 @@
 import ast
+import re
 from pathlib import Path
 
 import codex_discussion_mcp
 
 PACKAGE = Path(codex_discussion_mcp.__file__).parent
-LAYERS = [
-    *("__main__", "cli", "options", "commands", "install", "server", "api", "discussion"),
-    *("history", "evidence", "turn", "scratch", "review", "access", "git", "supervisor", "codex"),
-    *(
-        "prompts",
-        "settings",
-        "conditions",
-        "stamps",
-        "folders",
-        "signals",
-        "timing",
-        "errors",
-        "wire",
-        "__init__",
-    ),
-]
+LAYERS = """
+    __main__ cli options commands install server api legacy review proofs scratch discussion history
+    record evidence turn access git supervisor codex prompts settings conditions stamps folders
+    signals timing errors wire __init__
+""".split()  # noqa: SIM905
+CODEXS_OWN_NAMES = re.compile(
+    r"(?i)preview|approvals_?reviewer|review_model|enteredReview|reviewDomains"
+)
 
 
 def imports():
@@ -47,3 +40,14 @@ def test_imports_go_down_only():
 def test_mcp_and_psutil_each_stay_in_one_layer():
     users = {(name[0], layer) for layer, name in imports() if name[0] in ("mcp", "psutil")}
     assert users == {("mcp", "server"), ("psutil", "supervisor")}
+
+
+def test_every_module_has_its_place_in_the_order():
+    assert {layer for layer, _ in imports()} <= set(LAYERS)
+
+
+def test_the_general_layers_do_not_know_that_reviews_exist():
+    for layer in ("turn", "history", "discussion", "codex"):
+        for path in (PACKAGE / layer).glob("*.py"):
+            text = CODEXS_OWN_NAMES.sub("", path.read_text())
+            assert not re.findall(r"(?i)review|finding|proof", text), path

@@ -19,7 +19,8 @@ from codex_discussion_mcp.turn.state import Turn
 
 def stored(*record):
     turn = Turn.stored(*record)
-    turn.close(turn.end)
+    turn.settle(turn.codex_end)
+    turn.close()
     return turn
 
 
@@ -92,7 +93,7 @@ def test_any_panel_fits_its_page_and_says_what_was_left_out(shapes, spare_bytes)
         record = TurnRecord(id=f"t{number}", status="completed")
         items = [Item("m", "answer", '한"a' * length)]
         turn = turns[record.id] = stored(Thread(id="d", cwd=Path()), record, items)
-        answer = answer_of(turn, Checked(["a:1"] * files))
+        answer = answer_of(turn, Checked(broken=["a:1"] * files))
         evidence = answer.evidence.but(files_read=["파일"] * files)
         answers.append(answer.but(evidence=evidence, questions=["why?"] * questions))
     page_bytes = 500 * len(shapes) + spare_bytes

@@ -112,7 +112,8 @@ async def test_a_pattern_that_cannot_hold_is_not_passed_over(user):
 
 async def test_the_login_is_denied_even_in_an_empty_home(user):
     """With no denial at all, a saved rule would let a command out of the sandbox."""
-    assert [path.name for path in (await access_of(user.project)).hidden] == ["auth.json"]
+    hidden = (await access_of(user.project)).hidden
+    assert {path.name for path in hidden} == {"auth.json", "codex-discussion"}
 
 
 async def test_we_send_no_variables_through_proc(user):

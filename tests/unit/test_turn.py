@@ -20,7 +20,7 @@ def completed(*items):
         event[1].get("item", {})["id"] = str(number)
         turn.apply(parse_notice(*event).event)
     turn.apply(parse_notice("turn/completed", {"turn": {"id": "t", "status": "completed"}}).event)
-    turn.close(turn.end)
+    turn.settle(turn.codex_end)
     return turn
 
 

@@ -15,6 +15,7 @@ from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.home import installation
 from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.folders import record_folder
 from codex_discussion_mcp.git.layout import git_folders, hook_index, root_of
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.wire import is_utf8
@@ -43,6 +44,7 @@ async def apply_policy(
     hidden |= {rule.folder for rule in every_rule if not rule.glob}  # It may appear in the turn.
     # Always, even if it is missing: without a denial, a saved rule lets a command out.
     hidden.add(Path(os.path.realpath(codex.home / "auth.json")))
+    hidden.add(Path(os.path.realpath(record_folder(codex.home))))
     hidden = outermost(set(map(_nameable, hidden)))
     if covering := hidden & {project, *project.parents}:
         message = f"The policy hides {str(min(covering))!r}, and with it the whole project."

@@ -1,7 +1,5 @@
 """An ended turn as a result, with its usage and evidence."""
 
-from weakref import WeakKeyDictionary
-
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.api.results import (
     Answer,
@@ -16,46 +14,39 @@ from codex_discussion_mcp.api.results import (
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.discussion.services import Services
 from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.evidence.checker import Checked, check_citations, relative
-from codex_discussion_mcp.evidence.citations import Citation, may_cite
+from codex_discussion_mcp.evidence.checker import CITATIONS, Checked, check_citations, relative
+from codex_discussion_mcp.evidence.citations import may_cite
+from codex_discussion_mcp.review.turn import round_of
+from codex_discussion_mcp.scratch.turn import HAS_COPY, PATCH
 from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.wire import one_line
 
 LISTED_COMMANDS = 20
 
 
-class Answers:
-    """Checks each turn's citations once."""
+async def result_of(turn: Turn, services: Services) -> Summary:
+    if turn.is_running:
+        return Summary.of(turn)
+    if CITATIONS in turn.facts:
+        return answer_of(turn, Checked.model_validate_json(turn.facts[CITATIONS]))
+    return answer_of(turn, await _check_now(turn, services))
 
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._citations: WeakKeyDictionary[Turn, Checked] = WeakKeyDictionary()
 
-    async def of(self, turn: Turn) -> Summary:
-        if turn.is_running:
-            return Summary.of(turn)
-        if turn not in self._citations:
-            self._citations[turn] = await self._check_citations(turn)
-        return answer_of(turn, self._citations[turn])
+async def _check_now(turn: Turn, services: Services) -> Checked:
+    """Checks the citations of a turn that has no recorded check."""
 
-    async def _check_citations(self, turn: Turn) -> Checked:
-        async def present_access(codex: Codex) -> ReadAccess:
-            project = turn.thread.cwd
-            return await self._services.checker.access(codex, await codex.config(project), project)
+    async def present_access(codex: Codex) -> ReadAccess:
+        project = turn.thread.cwd
+        return await services.checker.access(codex, await codex.config(project), project)
 
-        findings = turn.round.ledger.standing.values() if turn.round else []
-        places = [Citation(f.path, f.start_line, f.end_line, True) for f in findings]
-        text = answer.text if (answer := turn.transcript.answer) else ""
-        if turn.round and (report := turn.round.report):  # A proof's output cites its own copy.
-            text = "\n".join([report.summary, *(finding.body for finding in findings)])
-        if not (places or may_cite(text)):
-            return Checked([])
-        try:
-            access = turn.access or await self._services.pool.query(present_access)
-        except DiscussionError as error:
-            turn.warn(f"The citations were not checked. {error}")
-            return Checked([])
-        return await check_citations(text, places, access)
+    text = answer.text if (answer := turn.transcript.answer) else ""
+    if not may_cite(text):
+        return Checked()
+    try:
+        return await check_citations(text, [], await services.pool.query(present_access))
+    except DiscussionError as error:
+        turn.warn(f"The citations were not checked. {error}")
+        return Checked()
 
 
 def answer_of(turn: Turn, citations: Checked) -> Answer:
@@ -67,7 +58,7 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
         turn,
         answer=answer.text if (answer := transcript.answer) else "",
         review=_review(turn),
-        patch=turn.patch,
+        patch=turn.facts.get(PATCH),
         questions=[message.text for message in transcript.of_kind("question")],
         usage=_usage(turn),
         earlier_answers=len(transcript.answers[:-1]),
@@ -76,15 +67,15 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
             commands_run=len(commands),
             broken_citations=citations.broken,
             check_timed_out=citations.timed_out,
-            commands=runs[-LISTED_COMMANDS:] if turn.has_copy else None,
+            commands=runs[-LISTED_COMMANDS:] if HAS_COPY in turn.facts else None,
         ),
     )
 
 
 def _review(turn: Turn) -> Review | None:
-    if not (review := turn.round):
+    if not (review := round_of(turn)):
         unknown = Review(verdict="notReviewed", findings=[], resolved=[], dismissed=[])
-        return unknown if turn.is_old_review else None  # Codex kept only its text.
+        return unknown if turn.transcript.ran_in_a_mode else None  # Codex kept only its text.
     ledger, findings = review.ledger, []
     for name, finding in ledger.standing.items():
         proof = finding.proof and {**dict(finding.proof), **dict(review.replay(name))}

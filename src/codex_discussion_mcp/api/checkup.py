@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
 from pathlib import Path
 
 from codex_discussion_mcp.api.results import Check, Checkup
@@ -10,7 +9,8 @@ from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.events import Warned
 from codex_discussion_mcp.codex.launch import api_key
 from codex_discussion_mcp.codex.requests import Prompt
-from codex_discussion_mcp.discussion.opening import open_session
+from codex_discussion_mcp.discussion.opening import Opening
+from codex_discussion_mcp.discussion.owner import TurnOwner
 from codex_discussion_mcp.discussion.request import Source, TurnRequest
 from codex_discussion_mcp.discussion.services import Services
 from codex_discussion_mcp.errors import DiscussionError
@@ -75,9 +75,10 @@ class Doctor:
         return f"{source}. Only a turn can show that the provider accepts it."
 
     async def _catalog(self, codex: Codex) -> str:
-        catalog = Catalog(await codex.models(), await codex.config(self._project))
+        config = await codex.config(self._project)
+        catalog = Catalog(await codex.models(), config)
         default = catalog.select(Choice())
-        reviews = f", reviews {catalog.review_model}" if catalog.review_model else ""
+        reviews = f", reviews {config.review_model}" if config.review_model else ""
         effort = default.effort or "the provider's"
         return f"{len(catalog.models())} models, default {default.model}, effort {effort}{reviews}"
 
@@ -117,9 +118,12 @@ class Doctor:
         return Caution("\n".join(lines)) if access.unmatched else "\n".join(lines)
 
     async def _isolation(self) -> str:
-        services, source, order = self._services, Source(cwd=self._project), TurnRequest(Prompt(""))
-        async with services.pool.lease() as child:  # A thread with no turn is not stored.
-            _, plan = await open_session(child, services, source, order, AsyncExitStack())
+        source, request = Source(cwd=self._project), TurnRequest(Prompt(""))
+        async with self._services.pool.lease() as child:  # A thread with no turn is not stored.
+            opening = await Opening.check(child, self._services, source, request, TurnOwner())
+            await opening.load(opening.draft)
         heard = [notice.event.text for notice in child.warnings if isinstance(notice.event, Warned)]
-        warnings = [one_line(text, 400) for text in dict.fromkeys([*plan.warnings, *heard])]
+        warnings = [
+            one_line(text, 400) for text in dict.fromkeys([*opening.draft.warnings, *heard])
+        ]
         return Caution("\n".join(warnings)) if warnings else "Codex takes the read-only profile."

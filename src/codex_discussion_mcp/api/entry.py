@@ -1,19 +1,22 @@
 """Everything that the server and the terminal can do."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
+from codex_discussion_mcp import timing
+from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.api import requests, results
-from codex_discussion_mcp.api.answers import Answers
+from codex_discussion_mcp.api.answers import result_of
 from codex_discussion_mcp.api.budget import Budget
 from codex_discussion_mcp.api.checkup import Doctor
 from codex_discussion_mcp.api.fitting import fit
 from codex_discussion_mcp.api.lookups import list_discussions, list_models, whole_discussion
-from codex_discussion_mcp.api.orders import order_of
 from codex_discussion_mcp.api.paging import Pager
 from codex_discussion_mcp.api.recheck import fitted, recheck
+from codex_discussion_mcp.api.turns import restore, turn_for
 from codex_discussion_mcp.api.waiting import Caller, until_done, until_ended, until_news
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.launch import DEFAULT_ARGUMENTS, Launch
@@ -27,6 +30,7 @@ from codex_discussion_mcp.errors import DiscussionError, reportable
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.history.store import History
 from codex_discussion_mcp.review.places import source_lines
+from codex_discussion_mcp.review.turn import round_of
 from codex_discussion_mcp.scratch.space import sweep
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.supervisor.pool import Pool, shutting_down
@@ -38,7 +42,7 @@ Started = results.Summary | results.Waited  # The second, for a request with `wa
 
 @asynccontextmanager
 async def open_api(settings: Settings, *, keeps_spare: bool) -> AsyncIterator["Api"]:
-    """However the block ends, every task has been joined after it, and no Codex is left."""
+    """Opens the API. However the block ends, no task and no Codex is left after it."""
     async with asyncio.TaskGroup() as tasks:
         api = Api(settings, tasks, keeps_spare)
         try:
@@ -60,16 +64,16 @@ class Api:
         self._services = Services(
             pool,
             SetupChecker(settings, launch),
-            History(pool),
+            History(pool, tasks, restore),
             settings.idle_seconds,
             # No sooner, or the turn and the spare would both refresh a rejected token.
-            on_model_heard=pool.warm_up if keeps_spare else lambda: None,
+            on_model_output=pool.warm_up if keeps_spare else lambda: None,
         )
         self._registry = Registry(self._services, settings.max_children, tasks)
-        self._answers = Answers(self._services)
         self._pager = Pager(settings.page_bytes)
         self._rechecks: set[asyncio.Task[object]] = set()
         tasks.create_task(sweep())
+        tasks.create_task(self._services.history.forget_deleted())
 
     def close(self) -> None:
         self._registry.close()
@@ -86,19 +90,19 @@ class Api:
         source = Source(
             request.fork_from, forks, request.fork_turn_id, cwd, request.explore, overrides
         )
-        turn = await self._registry.start(source, order_of(request))
+        turn = await self._registry.start(source, *turn_for(request))
         return await self._started(turn, request, caller, is_new=True)
 
     async def reply(self, request: requests.Reply, caller: Caller) -> Started:
-        turn = await self._registry.reply(request.discussion_id, order_of(request))
+        turn = await self._registry.reply(request.discussion_id, *turn_for(request))
         return await self._started(turn, request, caller, is_new=False)
 
     async def review(self, request: requests.Review, caller: Caller) -> Started:
         if request.discussion_id:
-            turn = await self._registry.reply(request.discussion_id, order_of(request))
+            turn = await self._registry.reply(request.discussion_id, *turn_for(request))
         else:
             source = Source(cwd=self.settings.project(request.cwd))
-            turn = await self._registry.start(source, order_of(request))
+            turn = await self._registry.start(source, *turn_for(request))
         return await self._started(turn, request, caller, is_new=not request.discussion_id)
 
     async def cancel(self, request: requests.Cancel, caller: Caller) -> results.Summary:
@@ -108,7 +112,11 @@ class Api:
     async def wait(self, request: requests.Wait, caller: Caller) -> results.Waited:
         if request.timeout_ms is not None:
             caller = replace(caller, max_wait=request.timeout_ms / 1000)
-        found = await together(*map(self._latest, request.discussion_ids))
+        began, seconds = time.monotonic(), max(caller.max_wait, timing.PREPARATION_WAIT)
+        found = await together(
+            *(self._find(each, request.turn_id, seconds) for each in request.discussion_ids)
+        )
+        caller = replace(caller, max_wait=caller.max_wait - (time.monotonic() - began))
         return await self._wait_for(found, caller, for_all=request.until == "all")
 
     async def read(self, request: requests.Read, caller: Caller) -> results.Page:
@@ -122,7 +130,7 @@ class Api:
             turn = await until_news(turn, request.wait_ms / 1000, history)
 
         async def read_all(codex: Codex) -> results.Page:
-            turns = history.from_start(codex, turn.thread, first_id or None, turn)
+            turns = history.oldest_first(codex, turn.thread, first_id or None)
             return await self._pager.read_all(turn, turns, cursor, request.limit)
 
         if is_whole:
@@ -130,12 +138,12 @@ class Api:
         return self._pager.read(turn, cursor, request.limit)
 
     async def recheck(self, request: requests.OneDiscussion, caller: Caller) -> results.Recheck:
-        """In a task of ours: the SDK would cancel each step of a clean-up in the caller's."""
+        """Replays proofs, in a task of ours: in the caller's, the SDK would cancel the clean-up."""
 
         async def attempt() -> results.Recheck | DiscussionError:
             try:
                 turn = await self._registry.turn(request.discussion_id)
-                if turn.is_running and turn.round:
+                if turn.is_running and round_of(turn):
                     raise DiscussionError("DISCUSSION_BUSY", "Wait for the review's end first.")
                 return await recheck(self._services, turn.thread.id)
             except Exception as error:
@@ -173,10 +181,15 @@ class Api:
     async def sources(self, result: results.Answer) -> dict[str, dict[int, str]]:
         """The lines that a review's findings name, by id and number."""
         turn = await self._registry.turn(result.discussion_id, result.turn_id)
-        if not (turn.round and turn.access):
+        if not (review := round_of(turn)):
             return {}
-        change, standing = turn.round.brief.change, turn.round.ledger.standing
-        return {name: await source_lines(standing[name], change, turn.access) for name in standing}
+
+        async def present(codex: Codex) -> ReadAccess:
+            return await self._services.checker.access(codex, await codex.config(), turn.thread.cwd)
+
+        change, standing = review.brief.change, review.ledger.standing
+        access = await self._services.pool.query(present)
+        return {name: await source_lines(standing[name], change, access) for name in standing}
 
     async def folder_in_repository(self, result: results.Answer) -> str:
         project = (await self._registry.turn(result.discussion_id, result.turn_id)).thread.cwd
@@ -190,14 +203,18 @@ class Api:
         try:
             return await self._wait_for([turn], caller, for_all=True)
         except asyncio.CancelledError:
-            if is_new:  # Nobody has learnt its id.
+            if (
+                is_new or self.settings.compat
+            ):  # Nobody has learnt its id, or has a tool to stop it.
                 self._registry.stop(turn)
             raise
 
-    async def _latest(self, typed_id: str) -> Turn | results.Failure:
+    async def _find(
+        self, typed_id: str, turn_id: str | None, seconds: float
+    ) -> Turn | results.Failure:
         try:
             named = requests.OneDiscussion.parse({"discussionId": typed_id})
-            return await self._registry.turn(named.discussion_id)
+            return await self._registry.turn(named.discussion_id, turn_id, seconds)
         except DiscussionError as error:
             problem = results.Problem.of(error)
             return results.Failure(discussion_id=one_line(typed_id, 256), error=problem)
@@ -209,7 +226,7 @@ class Api:
         await until_ended(
             turns, len(turns if for_all else turns[:1]), caller, self._services.history
         )
-        answers = iter(await together(*map(self._answers.of, turns)))
+        answers = iter(await together(*(result_of(turn, self._services) for turn in turns)))
         outcomes = [next(answers) if isinstance(each, Turn) else each for each in found]
         page = results.Waited(results=outcomes)
         if any(type(outcome) is results.Summary for outcome in outcomes):
@@ -218,6 +235,6 @@ class Api:
 
 
 def _cancel_once(task: "asyncio.Task[object]") -> None:
-    """A second cancel would cut its clean-up short."""
+    """Cancels a task, unless that would cut short the clean-up after an earlier cancel."""
     if not task.cancelling():
         task.cancel()

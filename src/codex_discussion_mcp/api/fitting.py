@@ -5,6 +5,7 @@ from collections import Counter
 from typing import TypeVar
 
 from codex_discussion_mcp.api.budget import CURSOR_ROOM, Budget
+from codex_discussion_mcp.api.documents import patch_document
 from codex_discussion_mcp.api.paging import Pager
 from codex_discussion_mcp.api.results import Answer, Waited
 from codex_discussion_mcp.errors import invalid
@@ -15,7 +16,7 @@ T = TypeVar("T")
 
 
 def fit(page: Waited, turns: dict[str, Turn], pager: Pager) -> Waited:
-    """Smallest first, each with an equal share of what is left, so short answers come whole."""
+    """Cuts the results to one page. The smallest get their equal share first, and come whole."""
     budget = Budget(pager.page_bytes)
     if budget.fits(page):
         return page
@@ -49,7 +50,7 @@ def _frame(result: Answer) -> Answer:
 
 def _cut(result: Answer, turn: Turn, share: Budget, pager: Pager) -> Answer:
     result = _cut_lists(result, share)
-    if patch := turn.patch_message:
+    if patch := patch_document(turn):
         room = copy.copy(share)
         room.spend(share.share(2).prefix(result.answer))
         if (text := room.prefix(patch.text)) != patch.text:
@@ -72,7 +73,9 @@ def _cut_lists(result: Answer, share: Budget) -> Answer:
 
     warnings = cut("warnings", result.warnings)
     if review := result.review:  # The answer repeats them, and goes on at its cursor.
-        result = result.but(review=review.but(findings=cut("findings", review.findings, 1.25)))
+        review = review.but(findings=cut("findings", review.findings, 1.25))
+        review = review.but(resolved=cut("resolved", review.resolved[::-1])[::-1])
+        result = result.but(review=review.but(dismissed=cut("dismissed", review.dismissed)))
     questions = cut("questions", result.questions)
     evidence = result.evidence.but(
         broken_citations=cut("brokenCitations", result.evidence.broken_citations),

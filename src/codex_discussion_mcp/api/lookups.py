@@ -55,7 +55,7 @@ async def whole_discussion(services: Services, discussion_id: str) -> results.Wh
                 messages=[chunk_of(turn, m, m.text) for m in turn.transcript.messages],
                 next_cursor=None,
             )
-            async for turn in services.history.from_start(codex, thread, None, None)
+            async for turn in services.history.oldest_first(codex, thread)
         ]
         status = pages[-1].status if pages else None
         return results.Whole(about=results.Entry.of(thread, status), turns=pages)

@@ -1,10 +1,12 @@
 """Cuts turns into results of a bounded size."""
 
 import hmac
+import itertools
 import secrets
 from collections.abc import AsyncIterator
 
 from codex_discussion_mcp.api.budget import CURSOR_ROOM, Budget
+from codex_discussion_mcp.api.documents import documents, patch_document
 from codex_discussion_mcp.api.results import Chunk, Page, Summary
 from codex_discussion_mcp.codex.items import Item
 from codex_discussion_mcp.errors import DiscussionError
@@ -16,20 +18,22 @@ CHUNK_CHARACTERS = 8_000
 
 
 class Pager:
-    """A cursor is signed, so it needs no memory and means nothing to any other process or turn."""
+    """Makes pages and their cursors, which are signed: no other process or turn takes them."""
 
     def __init__(self, page_bytes: int) -> None:
         self.page_bytes = page_bytes
         self._key = secrets.token_bytes(16)
 
     def read(self, turn: Turn, cursor: str | None, limit: int) -> Page:
-        builder = _PageBuilder(turn, self.page_bytes, limit)
+        patch = patch_document(turn)
+        patch_cursor = self.cursor(turn, patch, 0) if patch else None
+        builder = _PageBuilder(turn, self.page_bytes, limit, patch_cursor)
         return builder.page(self._fill(builder, turn, cursor, turn.transcript.messages))
 
     async def read_all(
         self, latest: Turn, turns: AsyncIterator[Turn], cursor: str | None, limit: int
     ) -> Page:
-        """`turns` begin at the one that `cursor` names."""
+        """A page of several turns. `turns` begin at the one that `cursor` names."""
         builder, within = (
             _PageBuilder(latest, self.page_bytes, limit),
             cursor and cursor.partition("/")[2],
@@ -53,7 +57,7 @@ class Pager:
     def _fill(
         self, builder: "_PageBuilder", turn: Turn, cursor: str | None, messages: list[Message]
     ) -> str | None:
-        """The cursor of what did not fit."""
+        """Adds messages to the page. Returns the cursor of what did not fit."""
         messages, start = self._locate(turn, cursor, messages) if cursor else (messages, 0)
         for message in messages:
             for offset in range(start, len(message.text), CHUNK_CHARACTERS):
@@ -66,8 +70,7 @@ class Pager:
         """The messages from the cursor on, and the offset in the first."""
         digits = cursor.rpartition(".")[2]
         offset = int(digits) if digits.isdecimal() else -1
-        apart = [[message] for message in (turn.transcript.answer, turn.patch_message) if message]
-        for messages in [listed, *apart]:
+        for messages in itertools.chain([listed], ([each] for each in documents(turn))):
             for index, message in enumerate(messages):
                 if self.cursor(turn, message, offset) == cursor and 0 <= offset < len(message.text):
                     return messages[index:], offset
@@ -77,8 +80,10 @@ class Pager:
 class _PageBuilder:
     """A page while it is being filled."""
 
-    def __init__(self, summarised: Turn, page_bytes: int, limit: int) -> None:
-        self._page = Page.of(summarised, messages=[], next_cursor=None)
+    def __init__(
+        self, summarised: Turn, page_bytes: int, limit: int, patch_cursor: str | None = None
+    ) -> None:
+        self._page = Page.of(summarised, messages=[], next_cursor=None, patch_cursor=patch_cursor)
         self._limit = limit
         self._budget = Budget(page_bytes)
         self._budget.spend(self._page.but(next_cursor=f"{summarised.id}/{CURSOR_ROOM}"))

@@ -146,12 +146,19 @@ class Wait(Arguments):
     discussion_ids: Strings = Field(
         min_length=1, max_length=16, description="1 to 16 discussion ids."
     )
+    turn_id: Key | None = Field(None, description="With one id: this turn, not the latest.")
     until: Annotated[Literal["all", "any"], BeforeValidator(lambda v: str(v).strip().lower())] = (
         Field("all", description='Return when "all" (the default) or "any" have ended.')
     )
     timeout_ms: Annotated[int, Field(ge=0, le=3_600_000), NUMBER] | None = Field(
         None, description="0 to 3600000. Leave it out: the default is the longest your host allows."
     )
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.turn_id and len(self.discussion_ids) > 1:
+            raise ValueError("turnId goes with one discussion only.")
+        return self
 
 
 class ListDiscussions(Arguments):

@@ -61,12 +61,12 @@ class Activity(Result):
 
     @classmethod
     def of(cls, turn: Turn) -> Self:
-        now = time.monotonic()
+        now, progress = time.time(), turn.progress
         return cls(
-            phase=turn.activity[0],
-            elapsed_ms=round((now - turn.began_at) * 1000),
-            quiet_ms=round((now - turn.heard_at) * 1000),
-            detail=turn.activity[1],
+            phase=progress.activity[0],
+            elapsed_ms=round((now - progress.began_at) * 1000),
+            quiet_ms=round((now - progress.heard_at) * 1000),
+            detail=progress.activity[1],
         )
 
     def __str__(self) -> str:
@@ -104,7 +104,7 @@ class Summary(Result):
 
     @property
     def ending(self) -> str:
-        """As a sentence."""
+        """How the turn ended, as a sentence."""
         if self.status == "inProgress":
             return "The turn is still running."
         if not self.error:
@@ -208,6 +208,7 @@ class Chunk(Result):
 class Page(Summary):
     messages: list[Chunk]
     next_cursor: str | None
+    patch_cursor: str | None = None
 
 
 class Rechecked(Result):
@@ -221,6 +222,7 @@ class Recheck(Result):
     discussion_id: str
     findings: list[Rechecked]
     without_proof: list[str] = []
+    omitted: dict[str, int] = {}
 
 
 # Lists

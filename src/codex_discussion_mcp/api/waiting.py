@@ -10,7 +10,8 @@ from codex_discussion_mcp.conditions import until
 from codex_discussion_mcp.history.store import History
 from codex_discussion_mcp.turn.state import Turn
 
-POLL_SECONDS = 1
+REPORT_SECONDS = 1
+POLL_SECONDS = 0.25  # For a turn that another process runs.
 
 
 async def _tell_nobody(activities: list[Activity]) -> None:
@@ -19,7 +20,7 @@ async def _tell_nobody(activities: list[Activity]) -> None:
 
 @dataclass(frozen=True)
 class Caller:
-    """`report` hears about once a second what the running turns do."""
+    """How a caller waits. `report` is told regularly what the running turns do."""
 
     max_wait: float  # The longest wait that it allows, in seconds.
     report: Callable[[list[Activity]], Awaitable[None]] = _tell_nobody
@@ -45,15 +46,16 @@ async def until_ended(turns: list[Turn], count: int, caller: Caller, history: Hi
 async def _watch(
     turns: list[Turn], enough: Callable[[], bool], caller: Caller, history: History
 ) -> None:
-    """A turn that runs in another process is read again at each glance, in its place in `turns`."""
+    """Waits until there is `enough`. A turn of another process is replaced in `turns`."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + caller.max_wait
     while not enough() and clock() < deadline:
         await caller.report([Activity.of(turn) for turn in turns if turn.is_running])
-        await until(turns, enough, min(POLL_SECONDS, deadline - clock()))
+        pause = POLL_SECONDS if any(map(history.is_elsewhere, turns)) else REPORT_SECONDS
+        await until(turns, enough, min(pause, deadline - clock()))
         for index, turn in enumerate(turns):
-            if turn.is_elsewhere:
-                turns[index] = await history.find(turn.thread.id, turn.id)
+            if history.is_elsewhere(turn):
+                turns[index] = await history.refresh(turn)
 
 
 async def until_done(task: "asyncio.Task[object]", detail: str, caller: Caller) -> None:
@@ -63,4 +65,4 @@ async def until_done(task: "asyncio.Task[object]", detail: str, caller: Caller) 
         await caller.report(
             [Activity(phase="proving", elapsed_ms=elapsed, quiet_ms=0, detail=detail)]
         )
-        await asyncio.wait([task], timeout=POLL_SECONDS)
+        await asyncio.wait([task], timeout=REPORT_SECONDS)

@@ -28,7 +28,7 @@ from codex_discussion_mcp.wire import Json
 
 T = TypeVar("T")
 V = TypeVar("V", bound=values.Value)
-_OVERRIDES_KEY = "customs"  # Every other note is under the id of its turn.
+_OVERRIDES_KEY = "customs"  # Stored in users' threads: never change it.
 
 
 class Codex:
@@ -37,13 +37,12 @@ class Codex:
     executable: str
     programs: Sequence[Path] = ()  # What really runs, which may be below a launcher.
     token_expiry = math.inf
-    has_interrupted = False  # Then it gets no other turn.
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._has_thread = False
-        self._environment: Json = {}  # What the thread is to get with its first turn.
-        self._turn_settings: Json = {}
+        self._environments: dict[str, Json] = {}  # What each thread gets with its first turn.
+        self._turn_settings: dict[str, Json] = {}
 
     @property
     def is_blank(self) -> bool:
@@ -66,7 +65,7 @@ class Codex:
         self._connection.notify("initialized")
 
     async def ping(self) -> None:
-        """A refusal is an answer too, and silence is reported by the connection."""
+        """Checks that Codex answers. A refusal counts, and the connection reports silence."""
         with suppress(DiscussionError):
             await self._connection.request("thread/loaded/list", {})
 
@@ -93,7 +92,7 @@ class Codex:
     # The login
 
     async def require_login(self) -> values.Account | None:
-        """None if the provider needs none."""
+        """The logged-in account, or None if the provider needs none."""
         login = await self._call(values.Login, "account/read", {})
         if not login.requires_openai_auth:
             return None
@@ -113,7 +112,7 @@ class Codex:
         return login.account
 
     async def read_token_expiry(self) -> None:
-        """Codex answers once a refresh that it began at its start is over."""
+        """Updates `token_expiry`. Codex answers once a refresh that it has begun is over."""
         status = await self._connection.request("getAuthStatus", {"includeToken": True})
         self.token_expiry = expiry_of(status.get("authToken"))
 
@@ -148,7 +147,7 @@ class Codex:
     async def load_thread(
         self, origin: Origin, cwd: Path, isolation: Isolation, model: str, effort: str | None
     ) -> Thread:
-        """Takes the thread's writer lock."""
+        """Starts, resumes or forks a thread under `isolation`. It takes the thread's lock."""
         params: Json = {**origin.params, "cwd": str(cwd), "model": model}
         params |= isolation.thread_settings()
         if effort:
@@ -156,19 +155,21 @@ class Codex:
         if isolation.sandbox:
             # With an environment, Codex starts a sandbox to look for skills. The turn looks anyway.
             params["environments"] = []
-            self._environment = {"environments": [{"environmentId": "local", "cwd": str(cwd)}]}
         self._has_thread = True
         opened = await self._connection.request(origin.method, params)
         thread = _parse(Thread, origin.method, opened.get("thread"))
+        local = {"environments": [{"environmentId": "local", "cwd": str(cwd)}]}
+        self._environments[thread.id] = local if isolation.sandbox else {}
         try:
             isolation.verify(opened)
         except DiscussionError as error:
             raise error.about(thread.id) from None
         return thread
 
-    async def instruct(self, thread_id: str, text: str) -> None:
+    async def add_message(self, thread_id: str, role: str, text: str) -> None:
+        """Adds to what the model sees from the next turn on. No transcript shows it."""
         content = [{"type": "input_text", "text": text}]
-        items = [{"type": "message", "role": "developer", "content": content}]
+        items = [{"type": "message", "role": role, "content": content}]
         await self._connection.request(
             "thread/inject_items", {"threadId": thread_id, "items": items}
         )
@@ -181,8 +182,8 @@ class Codex:
     async def start_turn(
         self, thread_id: str, prompt: Prompt, model: str, effort: str | None, mark: str
     ) -> str:
-        """`mark` is stored with the message, and not sent to the model."""
-        settings = {"model": model, "effort": effort, **self._environment}
+        """Returns the turn's id. `mark` is stored with the message, and not sent to the model."""
+        settings = {"model": model, "effort": effort, **self._environments[thread_id]}
         params = {
             "clientUserMessageId": f"{mark}/{secrets.token_hex(8)}",
             "threadId": thread_id,
@@ -191,8 +192,9 @@ class Codex:
             and {"server": {"kind": "application", "value": prompt.context}},
             "outputSchema": prompt.answer_schema,
         }
-        if settings != self._turn_settings:  # Codex would save them anew, changed or not.
-            params, self._turn_settings = params | settings, settings
+        if settings != self._turn_settings.get(thread_id):  # Codex would save them anew.
+            self._turn_settings[thread_id] = settings
+            params |= settings
         return (await self._call(TurnRecord, "turn/start", params, "turn")).id
 
     async def steer(self, thread_id: str, turn_id: str, prompt: Prompt) -> bool:
@@ -205,8 +207,7 @@ class Codex:
         return True
 
     def interrupt(self, thread_id: str, turn_id: str) -> None:
-        """Not awaited: some versions never answer if the turn has just ended."""
-        self.has_interrupted = True
+        """Asks for a turn's end. Some versions never answer if it has just ended."""
         self._connection.post("turn/interrupt", {"threadId": thread_id, "turnId": turn_id})
 
     def answer_tool(self, call: ToolCalled, text: str, success: bool) -> None:
@@ -235,7 +236,7 @@ class Codex:
     async def turns(
         self, thread_id: str, page_size: int, *, oldest_first: bool = False, at: str | None = None
     ) -> AsyncIterator[StoredTurn]:
-        """`at` is an earlier result's bookmark. A few turns before that one may come again."""
+        """A thread's turns, from the bookmark `at`. A few before that one may come again."""
         params: Json = {"threadId": thread_id, "limit": page_size, "itemsView": "notLoaded"}
         params |= {"sortDirection": "asc" if oldest_first else "desc", "cursor": at}
         parts: list[TurnRecord] = []
@@ -258,7 +259,7 @@ class Codex:
         ]
 
     async def messages(self, thread_id: str) -> list[str]:
-        """Of every turn."""
+        """The text of what both sides said, in every turn."""
         entries = self._pages(Page[Json], "thread/items/list", threadId=thread_id, limit=100)
         items = [item async for entry in entries if (item := parse_item(entry["item"]))]
         return [item.text for item in items if item.kind not in ("command", "note")]
@@ -270,26 +271,21 @@ class Codex:
         ids = (entry.get("item", {}).get("clientId") for entry in page.data)
         return str(next(filter(None, ids), "")).partition("/")[0]
 
-    async def save_note(self, thread_id: str, turn_id: str, note: Json) -> None:
-        """Kept with the thread, and copied to its forks. At most 64 KiB."""
-        params = {"threadId": thread_id, "attachmentType": COMMAND, "identityKey": turn_id}
-        await self._connection.request("thread/attachment/add", params | {"payload": note})
-
-    async def note(self, thread_id: str, turn_id: str) -> object:
+    async def attachment(self, thread_id: str, key: str) -> object:
+        """A value that we have stored with the thread. Its forks have it too."""
         async for entry in self._pages(Page[Json], "thread/attachment/list", threadId=thread_id):
-            if (entry.get("attachmentType"), entry.get("identityKey")) == (COMMAND, turn_id):
+            if (entry.get("attachmentType"), entry.get("identityKey")) == (COMMAND, key):
                 return entry.get("payload")
         return None
 
     async def save_overrides(self, thread_id: str, overrides: ThreadOverrides) -> None:
-        await self.save_note(thread_id, _OVERRIDES_KEY, overrides.model_dump())
+        params = {"threadId": thread_id, "attachmentType": COMMAND, "identityKey": _OVERRIDES_KEY}
+        payload = {"payload": overrides.model_dump(exclude_defaults=True)}
+        await self._connection.request("thread/attachment/add", params | payload)
 
     async def overrides(self, thread_id: str) -> ThreadOverrides:
-        return _parse(
-            ThreadOverrides,
-            "thread/attachment/list",
-            await self.note(thread_id, _OVERRIDES_KEY) or {},
-        )
+        saved = await self.attachment(thread_id, _OVERRIDES_KEY)
+        return _parse(ThreadOverrides, "thread/attachment/list", saved or {})
 
     async def _call(
         self, shape: type[V], method: str, params: Json | None, key: str | None = None
@@ -301,7 +297,7 @@ class Codex:
         return self._follow(shape, method, params)
 
     async def _follow(self, shape: type[Page[T]], method: str, params: Json) -> AsyncIterator[T]:
-        """Keeps the present page's cursor in `params`."""
+        """The entries of all pages. It keeps the present page's cursor in `params`."""
         seen: set[str] = set()
         while True:
             try:

@@ -41,6 +41,11 @@ class Config(Value):
         return self.model_provider or "openai"
 
     @property
+    def other_models(self) -> list[str]:
+        """The models that it names beside the default."""
+        return [self.review_model] if self.review_model else []
+
+    @property
     def is_openais_own(self) -> bool:
         """And not a gateway that stands in for it."""
         own = ("https://api.openai.com/", self.chatgpt_base_url or "https://chatgpt.com/")

@@ -46,7 +46,7 @@ class Working:
 
 @dataclass(frozen=True, slots=True)
 class ToolCalled:
-    """One of our reading tools. The turn waits for the answer."""
+    """The model calls one of our tools. The turn waits for the answer."""
 
     request_id: object
     name: str

@@ -16,7 +16,7 @@ ItemKind = Literal[
     "unlabelled",  # An answer or a remark: some models do not say which.
     "question",
     "command",
-    "oldReview",  # Marks a turn that `review/start` ran.
+    "mode",  # Marks a turn that Codex ran in a mode of its own. It has no text.
     "note",  # A search, a plan or a look at an image.
 ]
 PROGRESS_BYTES = 200
@@ -29,6 +29,7 @@ _COMPACTED = "Codex summarised the earlier context to make room, and may have lo
 _MODERATED = "The provider moderated a message, so part of it may be missing."
 
 
+ATTACHED = re.compile(r"<[a-z]+[ >]")  # How each further part of our messages begins.
 _WORD = re.compile(r"""[^\s'"`\\;|&<>()=:,]+""")
 _HOME = re.compile(r"^(~|\$HOME|\$\{HOME\})(?=/)")
 
@@ -56,7 +57,7 @@ def parse_item(item: Json) -> Item | None:
         case {"type": "userMessage", "content": list(parts)}:
             return _message(item, [part["text"] for part in parts if "text" in part])
         case {"type": "enteredReviewMode"}:
-            return Item(item["id"], "oldReview", "")
+            return Item(item["id"], "mode", "")
         case {"type": "agentMessage", "text": str(text), "delivery": "async"}:
             return Item(item["id"], "question" if item.get("questions") else "remark", text)
         case {"type": "agentMessage", "text": str(text)}:
@@ -87,7 +88,7 @@ def note(item_id: str, text: str) -> Item:
 
 
 def _message(item: Json, texts: list[str]) -> Item:
-    attached = tuple(text for text in texts[1:] if text.startswith(("<review>", "<file ")))
+    attached = tuple(text for text in texts[1:] if ATTACHED.match(text))
     files = (
         part.partition("\n")[0][len("<file path=") : -1]
         for part in attached

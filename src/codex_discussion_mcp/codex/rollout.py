@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from codex_discussion_mcp.codex.items import ATTACHED
 from codex_discussion_mcp.codex.rpc import MALFORMED
 
 _LOST_IMAGE = (b"image content omitted", b"could not read the local image")
@@ -58,5 +59,6 @@ def messages_in(rollout: Path | None) -> Iterator[str]:
     for found in _MESSAGE.finditer(data):
         with suppress(*MALFORMED):
             message = _DECODER.raw_decode(found[1].decode())[0]
-            texts = (part.get("text", "") for part in message["content"])
-            yield from (text for text in texts if not text.startswith("<review>"))
+            first, *parts = (part.get("text", "") for part in message["content"])
+            yield first
+            yield from (p for p in parts if p.startswith("<file ") or not ATTACHED.match(p))

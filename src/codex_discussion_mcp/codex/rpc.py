@@ -51,10 +51,6 @@ class Connection:
         self._trusted = True
         self.has_abandoned_request = False
 
-    @property
-    def is_idle(self) -> bool:
-        return not (self._pending or self.has_abandoned_request)
-
     async def request(self, method: str, params: Json | None) -> Json:
         if self._closed:
             raise self._closed

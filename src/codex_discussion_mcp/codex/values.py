@@ -132,7 +132,7 @@ class TurnRecord(Value):
 
 @dataclass(frozen=True)
 class StoredTurn:
-    """`review/start` stored a review as two turns: the work, and the result."""
+    """A turn in Codex's store, which may keep it in two parts: the work, and the result."""
 
     record: TurnRecord
     part_ids: list[str]

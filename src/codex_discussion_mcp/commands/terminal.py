@@ -39,7 +39,7 @@ class Terminal:
         """Until the turn's end. A signal cancels the turn."""
         assert isinstance(turn, Summary), "it was begun without `wait`"
         tell(f"Discussion {turn.discussion_id} ({turn.model}, {turn.effort})")
-        wait = requests.Wait.parse({"discussionIds": [turn.discussion_id]})
+        wait = requests.Wait.parse({"discussionIds": [turn.discussion_id], "turnId": turn.turn_id})
         with self.showing_progress():
             try:
                 waited = await self.api.wait(wait, self.caller)

@@ -1,24 +1,26 @@
 """Loads a thread into a child: a new one, a fork, or one that is resumed."""
 
 import os
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from codex_discussion_mcp import prompts
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.requests import Origin, ThreadOverrides
 from codex_discussion_mcp.codex.values import Mode, StoredTurn, Thread
-from codex_discussion_mcp.discussion.plan import Plan, make_plan
+from codex_discussion_mcp.discussion.owner import Preparation, TurnOwner
 from codex_discussion_mcp.discussion.request import Source, TurnRequest
 from codex_discussion_mcp.discussion.services import Services
-from codex_discussion_mcp.discussion.session import Session
-from codex_discussion_mcp.discussion.workshop import Workshop
+from codex_discussion_mcp.discussion.session import PreparedTurn, Session, checked_prompt
+from codex_discussion_mcp.discussion.setup import Setup
 from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.history.store import find_stored
-from codex_discussion_mcp.review.target import WORKING_TREE
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.turn.selection import Choice
+from codex_discussion_mcp.turn.state import Turn
 
 _INCOMPLETE = (
     "Codex's store lacks all or the end of the previous turn, so the model may not know it. "
@@ -26,55 +28,76 @@ _INCOMPLETE = (
 )
 
 
-async def open_session(
-    child: Child, services: Services, source: Source, order: TurnRequest, cleanup: AsyncExitStack
-) -> tuple[Session, Plan]:
-    """A scratch copy is left to `cleanup`."""
-    codex, checker, history = child.codex, services.checker, services.history
-    saved = await codex.thread(source.thread_id) if source.thread_id else None
-    project = source.cwd or (saved.cwd if saved else None)
-    assert project, "a new discussion names its project"
-    last = await _last_turn(codex, source)
-    setup = await checker.inspect(
-        codex, existing_project(project), _mode(source, saved), order.scratch
-    )
-    overrides = await codex.overrides(saved.id) if saved else source.overrides
-    setup = replace(setup, overrides=overrides or ThreadOverrides())
-    warnings = list(setup.warnings)
-    previous = Choice.saved_in(saved) if saved else None
-    title = order.title or (order.prompt.text if source.is_fork else None)  # Or its source's.
-    if saved and saved.model_provider not in (None, setup.config.provider):
-        # Codex resumes a thread only on the provider that it began on.
-        source, title = replace(source, is_fork=True), title or saved.name or saved.preview
-        warnings.append(_new_provider(saved, setup.config.provider))
-        previous = previous if saved.model == setup.config.model else None
-    if saved and not source.last_turn_id and history.is_behind(saved.id, last):
-        warnings.append(_INCOMPLETE)
+@dataclass(frozen=True)
+class Opening:
+    """A thread that is about to be loaded, with its first turn as the request alone gives it."""
 
-    last_round = await history.last_round(codex, saved) if saved and order.review else None
-    plan = await make_plan(order, setup, previous, last_round)
-    if plan.brief and not saved:
-        title = title or plan.brief.target.title
-    plan = replace(plan, title=title, warnings=[*plan.warnings, *warnings])
-    workshop = None
-    if order.scratch:
-        workshop = await Workshop.open(
-            setup, plan.brief.change.new if plan.brief else WORKING_TREE, cleanup
+    child: Child
+    services: Services
+    origin: Origin
+    saved: Thread | None  # The thread that is resumed or forked.
+    last: StoredTurn | None  # The last turn that is taken from it.
+    draft: PreparedTurn
+
+    @classmethod
+    async def check(
+        cls,
+        child: Child,
+        services: Services,
+        source: Source,
+        request: TurnRequest,
+        owner: TurnOwner,
+    ) -> Self:
+        codex = child.codex
+        saved = await codex.thread(source.thread_id) if source.thread_id else None
+        project = source.cwd or (saved.cwd if saved else None)
+        assert project, "a new discussion names its project"
+        last = await _last_turn(codex, source)
+        setup = await services.checker.inspect(
+            codex, existing_project(project), _mode(source, saved), owner.needs_copy
         )
-        plan = replace(plan, prompt=workshop.announce(plan.prompt))
+        overrides = await codex.overrides(saved.id) if saved else source.overrides
+        setup = replace(setup, overrides=overrides or ThreadOverrides())
+        warnings = list(setup.warnings)
+        previous = Choice.saved_in(saved) if saved else None
+        title = request.title or (request.prompt.text if source.is_fork else None)
+        if saved and saved.model_provider not in (None, setup.config.provider):
+            # Codex resumes a thread only on the provider that it began on.
+            source, title = replace(source, is_fork=True), title or saved.name or saved.preview
+            warnings.append(_new_provider(saved, setup.config.provider))
+            previous = previous if saved.model == setup.config.model else None
+        if saved and not source.last_turn_id and await services.history.is_behind(saved.id, last):
+            warnings.append(_INCOMPLETE)
+        draft = replace(draft_of(request, owner, setup, previous), title=title, warnings=warnings)
+        return cls(child, services, _origin(source, last), saved, last, draft)
 
-    isolation = await setup.isolation(codex, workshop.sandbox(codex) if workshop else None)
-    thread = await codex.load_thread(
-        _origin(source, last),
-        setup.access.project,
-        isolation,
-        plan.selection.model,
-        plan.selection.effort,
-    )
-    # Codex takes new instructions, but sends them only after the next compaction.
-    if saved and last and await codex.mark(saved.id, last) != setup.mark:
-        await codex.instruct(thread.id, f"{prompts.REPLACEMENT}\n\n{setup.instructions}")
-    return Session(child, thread, setup, workshop), plan
+    def preparation(self, cleanup: AsyncExitStack) -> Preparation:
+        async def earlier_turns() -> AsyncIterator[Turn]:
+            if self.saved:
+                async for turn in self.services.history.newest_first(self.child.codex, self.saved):
+                    yield turn
+
+        return Preparation(self.child.codex, self.services, not self.saved, earlier_turns, cleanup)
+
+    async def load(self, prepared: PreparedTurn) -> Session:
+        codex, setup = self.child.codex, prepared.setup
+        session = await Session.load(self.child, self.origin, prepared)
+        # Codex takes new instructions, but sends them only after the next compaction.
+        if self.saved and self.last and await codex.mark(self.saved.id, self.last) != setup.digest:
+            text = f"{prompts.REPLACEMENT}\n\n{setup.instructions}"
+            await codex.add_message(session.thread.id, "developer", text)
+        return session
+
+
+def draft_of(
+    request: TurnRequest, owner: TurnOwner, setup: Setup, previous: Choice | None
+) -> PreparedTurn:
+    """Checks the model, the effort and the attachments."""
+    choice = request.choice
+    if not (choice.model or previous):
+        choice = Choice(owner.default_model(setup.config), choice.effort)
+    selection = setup.catalog.select(choice, previous)
+    return PreparedTurn(checked_prompt(request, setup, selection), selection, setup, request.title)
 
 
 def existing_project(project: Path) -> Path:
@@ -111,7 +134,7 @@ def _new_provider(saved: Thread, provider: str) -> str:
 
 
 def _mode(source: Source, saved: Thread | None) -> Mode | None:
-    mode = saved.mode if saved else None
+    mode = saved.mode if saved else source.mode
     if source.explore and mode is Mode.TEXT_ONLY:
         raise invalid("A fork of a text-only discussion stays text-only. Leave explore out.")
     return Mode.TEXT_ONLY if source.explore is False else mode

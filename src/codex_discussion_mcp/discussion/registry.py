@@ -3,8 +3,9 @@
 import asyncio
 
 from codex_discussion_mcp.conditions import until
+from codex_discussion_mcp.discussion.owner import TurnOwner
 from codex_discussion_mcp.discussion.request import Source, TurnRequest
-from codex_discussion_mcp.discussion.runner import Runner, Ticket
+from codex_discussion_mcp.discussion.runner import Queued, Runner
 from codex_discussion_mcp.discussion.services import Services
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.supervisor.pool import shutting_down
@@ -19,38 +20,48 @@ class Registry:
         self._runners: dict[Runner, asyncio.Task[None]] = {}
         self._is_closed = False
 
-    async def start(self, source: Source, order: TurnRequest) -> Turn:
-        runner, ticket = self._submit(Runner(source, self._services), order)
+    async def start(self, source: Source, request: TurnRequest, owner: TurnOwner) -> Turn:
+        runner, queued = self._submit(Runner(source, self._services), request, owner)
         try:
-            return await _outcome(runner, ticket)
+            return await _outcome(runner, queued)
         except asyncio.CancelledError:
             runner.abandon()
             raise
 
-    async def reply(self, discussion_id: str, order: TurnRequest) -> Turn:
+    async def reply(self, discussion_id: str, request: TurnRequest, owner: TurnOwner) -> Turn:
         discussion_id = self._present_id(discussion_id)
         runner = self._runner(discussion_id) or Runner(Source(discussion_id), self._services)
         # Before any await: Codex would merge a second message into the running turn.
-        if runner.is_busy and not order.steer:
+        if runner.is_busy and not request.steer:
             raise DiscussionError(
                 "DISCUSSION_BUSY",
                 "A turn is running in this discussion. Wait for its end, or cancel it.",
                 discussionId=discussion_id,
                 **({"turnId": turn.id} if (turn := runner.running_turn) else {}),
             )
-        return await _outcome(*self._submit(runner, order))
+        return await _outcome(*self._submit(runner, request, owner))
 
-    async def turn(self, discussion_id: str, turn_id: str | None = None) -> Turn:
-        """The named turn, or else the latest."""
+    async def turn(
+        self, discussion_id: str, turn_id: str | None = None, seconds: float | None = None
+    ) -> Turn:
+        """The named turn, or else the latest. A reply on its way is awaited for `seconds`."""
         history = self._services.history
-        if (pending := self._runner(self._present_id(discussion_id))) and not turn_id:
-            # Or the last answer would pass for that of a reply which is on its way.
-            await until([pending], lambda: not pending.has_orders)
+        pending = self._runner(self._present_id(discussion_id))
+        # Or the last answer would pass for that of the reply.
+        if (
+            pending
+            and not turn_id
+            and not await until(
+                [pending], lambda: pending.running_turn or not pending.has_requests, seconds
+            )
+        ):
+            message = "This discussion's next turn is still being prepared. Wait again."
+            raise DiscussionError("DISCUSSION_BUSY", message, discussionId=discussion_id)
         discussion_id = self._present_id(discussion_id)
         if (runner := self._runner(discussion_id)) and (latest := runner.turn):
             if turn_id in (None, latest.id):
                 return latest
-            if turn := history.recall(discussion_id).get(turn_id or ""):
+            if turn := history.known(discussion_id).get(turn_id or ""):
                 turn.thread = latest.thread
                 return turn
         try:
@@ -60,7 +71,7 @@ class Registry:
 
     async def cancel(self, discussion_id: str, turn_id: str) -> Turn:
         turn = await self.turn(discussion_id, turn_id)
-        if turn.is_elsewhere:
+        if self._services.history.is_elsewhere(turn):
             message = "This turn runs in another process, which alone can cancel it."
             raise DiscussionError("DISCUSSION_BUSY", message, discussionId=discussion_id)
         self.stop(turn)
@@ -87,7 +98,7 @@ class Registry:
         self._services.pool.close(interrupt_all)
         for runner, task in self._runners.items():
             if runner.running_turn:
-                runner.cancel()
+                runner.abandon()
             else:
                 task.cancel()
 
@@ -99,20 +110,22 @@ class Registry:
     def _runner(self, discussion_id: str) -> Runner | None:
         return next((runner for runner in self._runners if runner.id == discussion_id), None)
 
-    def _submit(self, runner: Runner, order: TurnRequest) -> tuple[Runner, Ticket]:
+    def _submit(
+        self, runner: Runner, request: TurnRequest, owner: TurnOwner
+    ) -> tuple[Runner, Queued]:
         if self._is_closed:
             raise shutting_down()
         if not runner.needs_child:
             self._make_room()
         if runner not in self._runners:
             self._runners[runner] = self._tasks.create_task(self._run(runner))
-        return runner, runner.submit(order)
+        return runner, runner.submit(request, owner)
 
     async def _run(self, runner: Runner) -> None:
         try:
             await runner.run()
         finally:
-            del self._runners[runner]  # With no await between, so that no order is left behind.
+            del self._runners[runner]  # With no await between, so that no request is left behind.
 
     def _make_room(self) -> None:
         holders = [runner for runner in self._runners if runner.needs_child]
@@ -127,8 +140,8 @@ class Registry:
         min(idle, key=lambda runner: runner.idle_since).evict()
 
 
-async def _outcome(runner: Runner, ticket: Ticket) -> Turn:
-    await until([runner], lambda: ticket.outcome)
-    if isinstance(ticket.outcome, Turn):
-        return ticket.outcome
-    raise ticket.outcome or shutting_down()
+async def _outcome(runner: Runner, queued: Queued) -> Turn:
+    await until([runner], lambda: queued.outcome)
+    if isinstance(queued.outcome, Turn):
+        return queued.outcome
+    raise queued.outcome or shutting_down()

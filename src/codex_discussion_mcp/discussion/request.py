@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from codex_discussion_mcp.codex.requests import Prompt, ThreadOverrides
-from codex_discussion_mcp.review.briefing import ReviewOrder
+from codex_discussion_mcp.codex.values import Mode
 from codex_discussion_mcp.turn.selection import Choice
 
 
@@ -19,6 +19,7 @@ class Source:
     cwd: Path | None = None
     explore: bool | None = None
     overrides: ThreadOverrides | None = None
+    mode: Mode | None = None  # For a new thread. Default: the best that is allowed.
 
 
 @dataclass(frozen=True)
@@ -31,5 +32,3 @@ class TurnRequest:
     files: Sequence[str] = ()
     title: str | None = None
     steer: bool = False
-    scratch: bool = False
-    review: ReviewOrder | None = None

@@ -1,32 +1,41 @@
 """The one task that owns a discussion: its child's lease, its turns, and the clean-up.
 
-Callers only queue orders and wait, so none of them can cancel anything halfway.
+Callers only queue requests and wait, so none of them can cancel anything halfway.
 """
 
 import asyncio
 import time
 from collections import deque
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
-from codex_discussion_mcp.conditions import Observable, until
-from codex_discussion_mcp.discussion.opening import open_session
-from codex_discussion_mcp.discussion.plan import Plan
+from codex_discussion_mcp.conditions import Observable, together, until
+from codex_discussion_mcp.discussion.opening import Opening, draft_of
+from codex_discussion_mcp.discussion.owner import TurnOwner
 from codex_discussion_mcp.discussion.request import Source, TurnRequest
 from codex_discussion_mcp.discussion.services import Services
-from codex_discussion_mcp.discussion.session import Session
-from codex_discussion_mcp.errors import DiscussionError, reportable
+from codex_discussion_mcp.discussion.session import PreparedTurn, Session
+from codex_discussion_mcp.errors import DiscussionError, invalid, reportable
+from codex_discussion_mcp.evidence.checker import CITATIONS, check_citations
 from codex_discussion_mcp.supervisor.pool import once_more_if_lost, shutting_down
+from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.state import End, Turn
 
 _TOO_LATE = DiscussionError(
     "DEADLINE_EXCEEDED", "The turn was cancelled at its deadline. Reply to go on, with more time."
 )
+_NOT_SENT = DiscussionError(
+    "DEADLINE_EXCEEDED", "The deadline passed while the turn was being prepared. Nothing was sent."
+)
 
 
 @dataclass(eq=False)
-class Ticket:
-    order: TurnRequest
+class Queued:
+    """A request in the runner's queue. Its caller waits for `outcome`."""
+
+    request: TurnRequest
+    owner: TurnOwner
     outcome: Turn | DiscussionError | None = None
 
 
@@ -35,40 +44,37 @@ class Runner(Observable):
         super().__init__()
         self.id = None if source.is_fork else source.thread_id
         self.idle_since = time.monotonic()
+        # The latest, while we can be sure that no other process has run a later one.
+        self.turn: Turn | None = None
         self._source = source
         self._services = services
-        self._tickets: deque[Ticket] = deque()
+        self._queue: deque[Queued] = deque()
         self._session: Session | None = None
-        self._limit: asyncio.Timeout | None = None  # Set while a turn can be cancelled.
+        self._limit: asyncio.Timeout | None = None  # Set while the work can be cancelled.
         self._is_abandoned = False
 
     # For callers
-
-    @property
-    def turn(self) -> Turn | None:
-        """The latest, while we can be sure that no other process has run a later one."""
-        return self._session.turn if self._session else None
 
     @property
     def running_turn(self) -> Turn | None:
         return self.turn if self.turn and self.turn.is_running else None
 
     @property
-    def has_orders(self) -> bool:
-        return bool(self._tickets)
+    def has_requests(self) -> bool:
+        return bool(self._queue)
 
     @property
     def is_busy(self) -> bool:
-        return self.has_orders or bool(self.running_turn)
+        return self.has_requests or bool(self.running_turn)
 
     @property
     def needs_child(self) -> bool:
         return self.is_busy or bool(self._session and self._session.child.is_usable())
 
-    def submit(self, order: TurnRequest) -> Ticket:
-        self._tickets.append(ticket := Ticket(order))
+    def submit(self, request: TurnRequest, owner: TurnOwner) -> Queued:
+        self._queue.append(queued := Queued(request, owner))
         self.announce()
-        return ticket
+        return queued
 
     def cancel(self) -> None:
         if turn := self.running_turn:
@@ -76,7 +82,7 @@ class Runner(Observable):
         self._stop_by(0)
 
     def abandon(self) -> None:
-        """Nobody will learn this discussion's id, so nobody else could stop its turn."""
+        """Stops the work for good: its caller has gone, and nobody else could stop it."""
         self._is_abandoned = True
         self.cancel()
 
@@ -92,116 +98,141 @@ class Runner(Observable):
 
     async def run(self) -> None:
         try:
-            while self._tickets:
+            while self._queue:
                 try:
                     await once_more_if_lost(self._serve)
                 except Exception as error:
                     self._answer(error)
         finally:
-            while self._tickets:
+            while self._queue:
                 self._answer(shutting_down())
 
     async def _serve(self) -> None:
-        """Takes turns in one child. Raises only while the first order has not been sent."""
-        async with self._services.pool.lease() as child, AsyncExitStack() as scratch:
-            plan: Plan | None
-            order = self._tickets[0].order
-            session, plan = await open_session(child, self._services, self._source, order, scratch)
+        """Takes turns in one child. Raises only while the first request has not been sent."""
+        async with self._services.pool.lease() as child, AsyncExitStack() as cleanup:
+            request, owner = self._queue[0].request, self._queue[0].owner
+            opening = await Opening.check(child, self._services, self._source, request, owner)
+            prepared: PreparedTurn | None
+            try:
+                async with self._cancellable(request.deadline):
+                    prepared = await owner.prepare(opening.draft, opening.preparation(cleanup))
+            except TimeoutError:
+                raise _NOT_SENT from None
+            session = await opening.load(prepared)
             if self.id and self.id != session.thread.id:
                 self._services.moved[self.id] = session.thread.id
             self._session, self.id = session, session.thread.id
             self._source = Source(self.id)
             try:
-                while plan:
-                    await self._take_turn(session, plan, scratch)
-                    plan = await self._next_plan(session)
+                while prepared:
+                    await self._take_turn(session, prepared, cleanup)
+                    prepared = await self._next_turn(session)
             finally:
-                self._session = child.listener = None
+                self._session = self.turn = None
+                child.listeners.clear()
 
-    async def _take_turn(self, session: Session, plan: Plan, scratch: AsyncExitStack) -> None:
+    async def _take_turn(
+        self, session: Session, prepared: PreparedTurn, cleanup: AsyncExitStack
+    ) -> None:
+        queued, history = self._queue[0], self._services.history
+        owner = queued.owner
         try:
-            turn = await session.begin(plan)
+            turn = self.turn = await session.begin(prepared)
         except Exception as error:
             session.child.retire()  # The turn may have begun, and nobody could see it.
             return self._answer(error)
-        self._answer(turn)
-        end = End("interrupted")
         try:
-            end = await self._see_through(session, turn, plan)
-            if session.workshop:  # This Codex could write, and so serves no other turn.
-                await session.stop(turn)
-                await scratch.aclose()
+            await history.begin(turn)
+            self._answer(turn)
+            turn.settle(await self._run_turn(session, turn, owner, queued.request.deadline))
+            owner.finish(turn)
+            checked = await check_citations(*owner.cited(turn), session.setup.access)
+            turn.facts[CITATIONS] = checked.model_dump_json()
+            if owner.needs_own_session:
+                await history.save(turn)
+                await session.stop()
+                await cleanup.aclose()
         finally:
-            turn.close(end)
-            self._services.history.remember(turn)
+            turn.outcome = turn.outcome or End("interrupted")
+            await history.close(turn)
             self.idle_since = time.monotonic()
 
-    async def _see_through(self, session: Session, turn: Turn, plan: Plan) -> End:
+    async def _run_turn(
+        self, session: Session, turn: Turn, owner: TurnOwner, deadline: float | None
+    ) -> End:
+        async def codex_turn() -> None:
+            await together(session.follow(turn, owner.answer_tool), self._steer(session, turn))
+
         try:
-            async with asyncio.timeout_at(plan.deadline) as self._limit:
-                if self._is_abandoned or turn.cancel_requested:
-                    self.cancel()
-                async with session.watching_disk():
-                    await self._follow(session, turn)
-                await session.conclude(turn, self._services.checker)
+            async with self._cancellable(deadline):
+                await owner.run(session, turn, codex_turn)
+            assert turn.codex_end, "the owner waits for it"
+            return turn.codex_end
         except TimeoutError:
             end = End("interrupted", None if turn.cancel_requested else _TOO_LATE)
         except Exception as error:
             end = End("failed", reportable(error))
-        else:
-            assert turn.end, "_follow waits for it"
-            await session.save_note(turn, turn.end)
-            return turn.end
-        finally:
-            self._limit = None
-        await session.save_note(turn, end)
-        await session.stop(turn)
-        # Codex may have ended it first. A review or a copy has work after that, which we cut short.
-        if turn.end and turn.end.status != "interrupted" and end.status == "interrupted":
-            return end if (turn.round or turn.has_copy) and not turn.end.error else turn.end
+        turn.outcome = end  # At once: a host that shuts us down may not wait for the rest.
+        await self._services.history.save(turn)
+        await session.stop()
+        own = turn.codex_end  # Codex may have ended the turn first.
+        if own and own.status != "interrupted" and end.status == "interrupted":
+            was_cut_short = owner.needs_own_session and own.status == "completed"
+            return end if was_cut_short else own
         return end
 
-    async def _follow(self, session: Session, turn: Turn) -> None:
-        """Until Codex ends the turn. A steer that comes too late stays queued, as a reply."""
+    async def _steer(self, session: Session, turn: Turn) -> None:
+        """Adds queued messages to the turn. One that comes too late stays queued, as a reply."""
 
         def needs_us() -> object:
-            return turn.end or turn.tool_calls or self._tickets
+            return turn.codex_end or self._queue
 
         await until([self, turn], lambda: needs_us() or turn.transcript.has_output)
         if turn.transcript.has_output:
-            self._services.on_model_heard()
-        while True:
-            await until([self, turn], needs_us)
-            if turn.end:
-                return
-            if turn.tool_calls:
-                await session.serve_tool(turn)
-            elif not await self._steer(session, turn):
-                break
-        await until([turn], lambda: turn.end)
-
-    async def _steer(self, session: Session, turn: Turn) -> bool:
-        """Whether the oldest order was settled."""
-        try:
-            if not await session.steer(turn, order := self._tickets[0].order):
-                return False
-            self._stop_by(order.deadline)
-            self._answer(turn)
-        except Exception as error:
-            self._answer(error)
-        return True
-
-    async def _next_plan(self, session: Session) -> Plan | None:
-        """None when the session is over: idle for long, lost, or unfit for the next order."""
-        child, idle_seconds = session.child, self._services.idle_seconds
-        while True:
-            await until([self, child], lambda: self._tickets or not child.is_usable(), idle_seconds)
-            if not (self._tickets and child.is_usable()):
-                return None
+            self._services.on_model_output()
+        while await until([self, turn], needs_us) and not turn.codex_end:
+            queued = self._queue[0]
             try:
-                return await session.plan(self._tickets[0].order, self._services)
+                if queued.owner.needs_copy and not session.can_write:
+                    raise invalid("A running turn cannot get a copy. Reply after its end.")
+                if not await session.steer(turn, queued.request):
+                    return
+                self._stop_by(queued.request.deadline)
+                self._answer(turn)
             except Exception as error:
                 self._answer(error)
+
+    async def _next_turn(self, session: Session) -> PreparedTurn | None:
+        """Waits for a request. None if the session is idle for long, lost, or unfit for it."""
+        child, services = session.child, self._services
+        while True:
+            idle = services.idle_seconds
+            await until([self, child], lambda: self._queue or not child.is_usable(), idle)
+            if not (self._queue and child.is_usable() and child.is_current()):
+                return None
+            request, owner = self._queue[0].request, self._queue[0].owner
+            try:
+                if owner.needs_own_session or not await services.checker.is_current(
+                    child.codex, session.setup
+                ):
+                    return None
+                draft = draft_of(request, owner, session.setup, Choice.saved_in(session.thread))
+                loses_effort = session.thread.reasoning_effort and not draft.selection.effort
+                return None if loses_effort else draft
+            except Exception as error:
+                self._answer(error)
+
+    @asynccontextmanager
+    async def _cancellable(self, deadline: float | None) -> AsyncIterator[None]:
+        """Ends the block with TimeoutError at the deadline. A cancel is one that is due now."""
+        try:
+            async with asyncio.timeout_at(deadline) as self._limit:
+                turn = self.running_turn
+                if self._is_abandoned or (turn and turn.cancel_requested):
+                    self.cancel()
+                yield
+        finally:
+            self._limit = None
 
     def _stop_by(self, deadline: float | None) -> None:
         if self._limit and not self._limit.expired() and deadline is not None:
@@ -209,8 +240,8 @@ class Runner(Observable):
             self._limit.reschedule(deadline if earlier is None else min(deadline, earlier))
 
     def _answer(self, outcome: Turn | Exception) -> None:
-        """Settles the oldest order."""
+        """Settles the oldest request."""
         if isinstance(outcome, Exception):
             outcome = reportable(outcome).about(self.id or self._source.thread_id)
-        self._tickets.popleft().outcome = outcome
+        self._queue.popleft().outcome = outcome
         self.announce()

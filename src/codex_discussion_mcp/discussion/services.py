@@ -1,3 +1,5 @@
+"""What all discussions of one process share."""
+
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -8,11 +10,9 @@ from codex_discussion_mcp.supervisor.pool import Pool
 
 @dataclass(frozen=True)
 class Services:
-    """What all runners share."""
-
     pool: Pool
     checker: SetupChecker
     history: History
     idle_seconds: float
-    on_model_heard: Callable[[], None]
+    on_model_output: Callable[[], None]
     moved: dict[str, str] = field(default_factory=dict)  # To a copy, for a new provider.

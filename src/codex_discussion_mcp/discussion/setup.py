@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +27,7 @@ from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.stamps import Stamp
 from codex_discussion_mcp.turn.selection import Catalog
+from codex_discussion_mcp.wire import Json
 
 _NO_SANDBOX = (
     f"There is no sandbox, so Codex reads through our tools and runs nothing. {SANDBOX_CURE}"
@@ -60,11 +62,13 @@ class Setup:
         return "\n\n".join(filter(None, parts))
 
     @property
-    def mark(self) -> str:
-        """Stored with each turn, so that a later session can tell what the model has been told."""
+    def digest(self) -> str:
+        """A hash of the instructions. It is stored with each turn, to tell when they change."""
         return hashlib.sha256(self.instructions.encode()).hexdigest()[:16]
 
-    async def isolation(self, codex: Codex, with_copy: Sandbox | None) -> Isolation:
+    async def isolation(
+        self, codex: Codex, with_copy: Sandbox | None, tools: Sequence[Json]
+    ) -> Isolation:
         access, runs = self.access, self.runs_commands
         return Isolation(
             self.config,
@@ -76,7 +80,7 @@ class Setup:
             if runs
             else None,
             web_search=self.mode is not Mode.TEXT_ONLY and not access.policy.narrowed("web_search"),
-            tools=reading.specifications() if self.mode is Mode.TOOLS else (),
+            tools=[*(reading.specifications() if self.mode is Mode.TOOLS else ()), *tools],
             # A `$name` in a message would otherwise send that skill's text.
             skills_off=() if runs else await codex.skills(access.project),
         )
@@ -93,7 +97,7 @@ class SetupChecker:
         self._probing = asyncio.Lock()  # One probe serves a whole panel.
 
     async def inspect(self, codex: Codex, project: Path, mode: Mode | None, scratch: bool) -> Setup:
-        """With no `mode`, the best that the policy and the machine allow."""
+        """Checks the set-up for a thread. With no `mode`, it picks the best that is allowed."""
         stamp = Stamp.of(project_settings_files(project))
         config = await codex.config(project)  # First: a broken config also looks logged out.
         await codex.require_login()
@@ -140,9 +144,9 @@ class SetupChecker:
 
     async def require_scratch(self, codex: Codex, access: ReadAccess) -> None:
         if line := access.policy.narrowed("scratch"):
-            raise invalid(f"Scratch copies and proofs are switched off by {line.source}.")
+            raise invalid(f"Scratch copies are switched off by {line.source}.")
         if line := access.policy.narrowed("commands"):
-            message = f"Scratch copies and proofs need commands, which {line.source} switches off."
+            message = f"Scratch copies need commands, which {line.source} switches off."
             raise DiscussionError("SANDBOX_UNAVAILABLE", message)
         require_own_sandbox(Managed(await codex.requirements(), await codex.config()))
         await self.require_sandbox(codex, access.project)

@@ -7,32 +7,37 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 
 from codex_discussion_mcp import timing
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.access.walk import Walk
-from codex_discussion_mcp.evidence.citations import Citation, find_citations
+from codex_discussion_mcp.codex.values import Value
+from codex_discussion_mcp.evidence.citations import Citation, find_citations, may_cite
 
 MAX_FILE_BYTES = 32 * 2**20  # A line that may lie beyond this is taken on trust.
 
 
-@dataclass(frozen=True)
-class Checked:
-    broken: list[str]
+CITATIONS = "citations"  # The fact that holds a turn's `Checked`.
+
+
+class Checked(Value):
+    broken: list[str] = []
     timed_out: bool = False
 
 
 async def check_citations(text: str, places: list[Citation], access: ReadAccess) -> Checked:
     broken: list[str] = []
+    if not (places or may_cite(text)):
+        return Checked()
     try:
         checking = asyncio.to_thread(Checker(access).check, text, broken, places)
         await asyncio.wait_for(checking, timing.CITATIONS)
     except TimeoutError:
-        return Checked(list(dict.fromkeys(broken)), timed_out=True)
-    return Checked(list(dict.fromkeys(broken)))
+        return Checked(broken=list(dict.fromkeys(broken)), timed_out=True)
+    return Checked(broken=list(dict.fromkeys(broken)))
 
 
 class Checker:

@@ -1,1 +1,1 @@
-"""Finished turns and lists, from Codex's store."""
+"""Turns and lists, from Codex's store and our own record."""

@@ -1,9 +1,10 @@
-"""Finished turns: the recent ones from memory, the rest from Codex's store."""
+"""Finds turns, whichever process ran them: Codex's store has the text, and our record the rest."""
 
+import asyncio
 import copy
-import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 from pydantic import ValidationError
 
@@ -11,60 +12,74 @@ from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.home import is_loaded
 from codex_discussion_mcp.codex.values import StoredTurn, Thread
 from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.review.round import Round
+from codex_discussion_mcp.history.recorder import Recorder
+from codex_discussion_mcp.history.saved import HEADER, Header, fact_row
+from codex_discussion_mcp.record import Record, RecordError
 from codex_discussion_mcp.supervisor.pool import Pool
-from codex_discussion_mcp.turn.note import Note
-from codex_discussion_mcp.turn.state import Status, Turn
+from codex_discussion_mcp.turn.state import UNRECORDED, Status, Turn
 from codex_discussion_mcp.wire import one_line
 
 MAX_BOOKMARKS = 5000
+MAX_CACHED_TURNS = 64
+MAX_CACHED_CHARACTERS = 4_000_000
 
-
-class RecentTurns:
-    """Drops its oldest turns to stay within both bounds, but always keeps the newest."""
-
-    def __init__(self, max_turns: int, max_characters: int) -> None:
-        self._max_turns = max_turns
-        self._max_characters = max_characters
-        self._sizes: dict[Turn, int] = {}
-
-    def add(self, turn: Turn) -> None:
-        self._sizes[turn] = turn.transcript.size
-        while len(self._sizes) > 1 and (
-            len(self._sizes) > self._max_turns or sum(self._sizes.values()) > self._max_characters
-        ):
-            del self._sizes[next(iter(self._sizes))]
-
-    def of(self, thread_id: str) -> dict[str, Turn]:
-        return {turn.id: turn for turn in self._sizes if turn.thread.id == thread_id}
+Restore = Callable[[Codex, Turn], Awaitable[None]]
+"""Lets a turn's owner complete one whose record is unfinished or missing. It may set `outcome`."""
 
 
 class History:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, tasks: asyncio.TaskGroup, restore: Restore) -> None:
         self._pool = pool
+        self._tasks = tasks
+        self._restore = restore
+        self._record = Record(pool.codex_home)
+        self._running: dict[str, tuple[Recorder, asyncio.Task[None]]] = {}
+        self._ended: dict[str, tuple[Turn, int]] = {}  # With their sizes. These never change.
         self._bookmarks: dict[str, str | None] = {}  # By the id of a turn.
-        self._stored = RecentTurns(max_turns=64, max_characters=4_000_000)
-        # Codex does not store a half message, so these are the only copies. They stay far longer.
-        self._cut_short = RecentTurns(max_turns=1000, max_characters=16_000_000)
 
-    def remember(self, turn: Turn) -> None:
-        (self._stored if turn.status == "completed" else self._cut_short).add(turn)
+    # The turns of this process
 
-    def recall(self, thread_id: str) -> dict[str, Turn]:
-        return self._stored.of(thread_id) | self._cut_short.of(thread_id)
+    async def begin(self, turn: Turn) -> None:
+        recorder = Recorder(self._record, turn)
+        self._running[turn.id] = recorder, self._tasks.create_task(recorder.run())
+        self._record.claim(turn.id)
+        await recorder.save()
 
-    def is_behind(self, thread_id: str, latest: StoredTurn | None) -> bool:
-        """Whether the store lacks a turn that we saw, or its own latest turn's end."""
-        if latest and not latest.record.has_end:
-            return True
-        return max(self.recall(thread_id), default="") > (latest.record.id if latest else "")
+    async def save(self, turn: Turn, **facts: str) -> None:
+        """Adds facts to a running turn, and returns once they would outlive a crash."""
+        turn.facts |= facts
+        await self._running[turn.id][0].save()
+
+    async def close(self, turn: Turn) -> None:
+        """Records a settled turn, and only then shows callers that it has ended."""
+        recorder, task = self._running[turn.id]
+        task.cancel()
+        try:
+            await recorder.save(is_final=True)
+        finally:
+            del self._running[turn.id]
+            self._record.release(turn.id)
+            self._cache(turn)
+            turn.close()
+
+    def known(self, thread_id: str) -> dict[str, Turn]:
+        """The thread's turns that are in memory."""
+        running = (recorder.turn for recorder, _ in self._running.values())
+        turns = (*(turn for turn, _ in self._ended.values()), *running)
+        return {turn.id: turn for turn in turns if turn.thread.id == thread_id}
+
+    def is_elsewhere(self, turn: Turn) -> bool:
+        """Whether another process runs it. No event then updates it, so use `refresh`."""
+        return turn.is_running and turn.id not in self._running
+
+    # Any turn
 
     async def find(self, thread_id: str, turn_id: str | None) -> Turn:
-        """The store is asked even for a turn we hold: another process may have gone on since."""
+        """The named turn, or else the latest, which another process may have run."""
         try:
-            return await self._pool.query(lambda codex: self._load(codex, thread_id, turn_id))
+            return await self._pool.query(lambda codex: self._find(codex, thread_id, turn_id))
         except DiscussionError as error:
-            known = self.recall(thread_id)
+            known = self.known(thread_id)
             if not (turn := known.get(turn_id or max(known, default=""))):
                 raise
             if not turn_id:
@@ -73,19 +88,27 @@ class History:
                 turn.warnings = [*turn.warnings, one_line(doubt, 400)]
             return turn
 
-    async def last_round(self, codex: Codex, thread: Thread) -> Round | None:
-        known = self.recall(thread.id)
-        async for stored in codex.turns(thread.id, page_size=20):
-            turn = known.get(stored.record.id) or await read_turn(codex, thread, stored)
-            if turn.round:
-                return turn.round
-        return None
+    async def refresh(self, turn: Turn) -> Turn:
+        """A turn of another process, as it is now. While it runs, this needs no Codex."""
+        with suppress(RecordError):
+            recorded = await self._recorded(turn.thread, turn.id)
+            if recorded and self._record.is_claimed(turn.id):
+                return recorded[1]
+        return await self.find(turn.thread.id, turn.id)
 
-    async def from_start(
-        self, codex: Codex, thread: Thread, first_id: str | None, live: Turn | None
+    async def newest_first(self, codex: Codex, thread: Thread) -> AsyncIterator[Turn]:
+        """Every turn, with those that only the record has, because Codex could not store them."""
+        ours = await self._our_ids(thread.id)
+        async for stored in codex.turns(thread.id, page_size=20):
+            while ours and ours[-1] >= stored.record.id:
+                if (turn_id := ours.pop()) != stored.record.id:
+                    yield await self._load(codex, thread, turn_id, None)
+            yield await self._load(codex, thread, stored.record.id, stored)
+
+    async def oldest_first(
+        self, codex: Codex, thread: Thread, first_id: str | None = None
     ) -> AsyncIterator[Turn]:
-        """Oldest first, from the named turn on. Reading on costs the same however far in it is."""
-        known = self.recall(thread.id) | ({live.id: live} if live else {})
+        """Every stored turn from the named one. Reading on costs the same however far in it is."""
         at = self._bookmarks.get(first_id or "")
         async for stored in codex.turns(thread.id, page_size=20, oldest_first=True, at=at):
             if first_id in (None, stored.record.id):
@@ -93,56 +116,151 @@ class History:
                 self._bookmarks[stored.record.id] = stored.bookmark
                 if len(self._bookmarks) > MAX_BOOKMARKS:
                     del self._bookmarks[next(iter(self._bookmarks))]
-                yield known.get(stored.record.id) or await read_turn(codex, thread, stored)
+                yield await self._load(codex, thread, stored.record.id, stored)
+
+    async def with_fact(self, name: str) -> list[tuple[str, str]]:
+        """The thread and id of each recorded turn that has this fact, newest first."""
+        with suppress(RecordError):
+            return await self._record.turns_with(fact_row(name))
+        return []
 
     async def status(self, codex: Codex, thread: Thread) -> Status | None:
-        """Of the latest turn."""
+        """The status of the thread's latest turn."""
         with suppress(DiscussionError):  # A thread whose file is gone still has its entry.
-            stored = await find_stored(codex, thread.id, None)
-            if known := self.recall(thread.id).get(stored.record.id):
-                return known.status
-            if stored.record.has_end:
-                return stored.record.status
-            return "inProgress" if is_loaded(codex.home, thread.id) else "connectionLost"
+            turn_id, stored = await self._locate(codex, thread.id, None)
+            with suppress(RecordError, KeyError, ValidationError):  # Spares reading its text.
+                rows = await self._record.read(turn_id, only=HEADER)
+                header = Header.model_validate_json(rows[HEADER])
+                if header.is_final and header.outcome:
+                    return header.outcome.status
+            return (await self._load(codex, thread, turn_id, stored)).status
         return None
 
-    async def _load(self, codex: Codex, thread_id: str, turn_id: str | None) -> Turn:
+    async def is_behind(self, thread_id: str, latest: StoredTurn | None) -> bool:
+        """Whether Codex's store lacks a turn that we saw, or its own latest turn's end."""
+        if latest and not latest.record.has_end:
+            return True
+        return max(await self._our_ids(thread_id), default="") > (
+            latest.record.id if latest else ""
+        )
+
+    async def forget_deleted(self) -> None:
+        """Removes the records of threads that Codex has deleted. A missing file is only a hint."""
+
+        async def check(codex: Codex, thread_id: str) -> None:
+            try:
+                await self._record.move_thread(thread_id, (await codex.thread(thread_id)).path)
+            except DiscussionError as error:
+                if error.code == "DISCUSSION_NOT_FOUND":
+                    await self._record.remove_thread(thread_id)
+
+        with suppress(RecordError, DiscussionError):
+            for thread_id in await self._record.threads_without_file():
+                await self._pool.query(partial(check, thread_id=thread_id))
+
+    async def _find(self, codex: Codex, thread_id: str, turn_id: str | None) -> Turn:
         thread = await codex.thread(thread_id)
-        known = self.recall(thread_id)
-        was_loaded = is_loaded(codex.home, thread.id)  # Its holder may end the turn, and leave.
-        stored = await find_stored(codex, thread_id, turn_id)
-        # Ids rise with time. Ours is the newer if its child died before storing it.
-        turn = known.get(turn_id or max([stored.record.id, *known]))
-        if turn is None:
-            turn = await read_turn(codex, thread, stored, was_loaded)
-            if turn.status not in ("inProgress", "connectionLost"):
-                self._stored.add(turn)
-        turn.thread = thread
+        turn = await self._load(codex, thread, *await self._locate(codex, thread_id, turn_id))
+        if not turn.is_running:
+            turn.thread = thread
         return turn
 
+    async def _locate(
+        self, codex: Codex, thread_id: str, turn_id: str | None
+    ) -> tuple[str, StoredTurn | None]:
+        """Ids rise with time. Ours is the newer if its Codex died before storing it."""
+        ours = [each for each in await self._our_ids(thread_id) if turn_id in (None, each)]
+        try:
+            stored = await find_stored(codex, thread_id, turn_id)
+        except DiscussionError as error:
+            if error.code != "TURN_NOT_FOUND" or not ours:
+                raise
+            return ours[-1], None
+        return (
+            (ours[-1], None) if ours and ours[-1] > stored.record.id else (stored.record.id, stored)
+        )
 
-async def read_turn(
-    codex: Codex, thread: Thread, stored: StoredTurn, was_loaded: bool = False
-) -> Turn:
-    turn = Turn.stored(thread, stored.record, await codex.items(thread.id, stored))
-    note = None
-    if turn.round or turn.transcript.of_kind("command") or turn.transcript.of_kind("note"):
-        with suppress(ValidationError):  # It has none, or one that a later release wrote.
-            note = Note.model_validate(await codex.note(thread.id, turn.id))
-    # A review's note comes last, after its proofs.
-    is_open = not stored.record.has_end or (turn.round and not note)
-    if is_open and (was_loaded or is_loaded(codex.home, thread.id)):
-        turn.is_elsewhere = (await find_stored(codex, thread.id, None)).record.id == turn.id
-    if turn.is_elsewhere:
-        turn.activity = ("thinking", "Running in another process")
-        turn.began_at -= time.time() - (stored.record.started_at or time.time())
-    else:
-        turn.close_with(note or Note())
-    return turn
+    async def _our_ids(self, thread_id: str) -> list[str]:
+        ids = set(self.known(thread_id))
+        with suppress(RecordError):
+            ids.update(await self._record.turns_of(thread_id))
+        return sorted(ids)
+
+    async def _load(
+        self, codex: Codex, thread: Thread, turn_id: str, stored: StoredTurn | None
+    ) -> Turn:
+        if known := self.known(thread.id).get(turn_id):
+            return known
+        # Asked before and after the reading: its server may begin or finish meanwhile.
+        was_claimed, warning = self._record.is_claimed(turn_id), None
+        try:
+            recorded = await self._recorded(thread, turn_id)
+        except RecordError as error:
+            recorded, warning = None, str(error)
+        is_claimed = was_claimed or self._record.is_claimed(turn_id)
+        if recorded and recorded[0].is_final:
+            header, turn = recorded
+            if header.messages is None and stored:
+                turn.transcript = (await _read(codex, thread, stored)).transcript
+            self._cache(turn)
+        elif recorded and is_claimed:
+            return recorded[1]
+        else:
+            turn = await _read(codex, thread, stored) if stored else Turn(thread, turn_id, None)
+            turn.warn(warning)
+            if recorded:
+                turn = _after_crash(recorded[1], turn)
+            elif is_claimed or await _runs_unrecorded(codex, turn):
+                turn.progress.activity = ("thinking", "Running in another process")
+                return turn
+            await self._restore(codex, turn)
+            turn.settle(turn.outcome or turn.codex_end or UNRECORDED)
+        turn.close()
+        return turn
+
+    async def _recorded(self, thread: Thread, turn_id: str) -> tuple[Header, Turn] | None:
+        if HEADER not in (rows := await self._record.read(turn_id)):
+            return None
+        try:
+            header = Header.model_validate_json(rows[HEADER])
+        except ValidationError:
+            raise RecordError("The server's record of this turn is damaged.") from None
+        return header, header.restored(thread, turn_id, rows)
+
+    def _cache(self, turn: Turn) -> None:
+        """Drops the oldest turns to stay within both bounds, but always keeps the newest."""
+        ended = self._ended
+        ended[turn.id] = turn, turn.transcript.size + sum(map(len, turn.facts.values()))
+        while len(ended) > 1 and (
+            len(ended) > MAX_CACHED_TURNS
+            or sum(size for _, size in ended.values()) > MAX_CACHED_CHARACTERS
+        ):
+            del ended[next(iter(ended))]
+
+
+def _after_crash(recorded: Turn, stored: Turn) -> Turn:
+    """Joins what a server recorded before it died with what Codex stored."""
+    if stored.codex_end and stored.codex_end.status != "interrupted":
+        recorded.transcript, recorded.codex_end = stored.transcript, stored.codex_end
+    return recorded
+
+
+async def _runs_unrecorded(codex: Codex, turn: Turn) -> bool:
+    """Whether a process that keeps no record, such as Codex itself, is running it."""
+    if turn.codex_end:
+        return False
+    was_loaded = is_loaded(codex.home, turn.thread.id)
+    latest = (await find_stored(codex, turn.thread.id, None)).record
+    # With an end by now, the next look finds it ended.
+    return latest.id == turn.id and (was_loaded or latest.has_end)
+
+
+async def _read(codex: Codex, thread: Thread, stored: StoredTurn) -> Turn:
+    return Turn.stored(thread, stored.record, await codex.items(thread.id, stored))
 
 
 async def find_stored(codex: Codex, thread_id: str, turn_id: str | None) -> StoredTurn:
-    """The named turn, or else the latest."""
+    """The named turn in Codex's store, or else the latest."""
     async for stored in codex.turns(thread_id, page_size=100 if turn_id else 3):
         if turn_id in (None, stored.record.id):
             return stored

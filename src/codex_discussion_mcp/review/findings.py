@@ -13,17 +13,12 @@ from typing import Annotated, Literal
 from pydantic import Field, StrictBool, ValidationError
 
 from codex_discussion_mcp.codex.values import Value
+from codex_discussion_mcp.proofs.values import Proof
 from codex_discussion_mcp.review.target import Change, Target
 
 Verdict = Literal["findings", "clean", "notReviewed"]
-_FENCED = re.compile(r"(`{3,})\w*\s*(.*?)\s*\1", re.DOTALL)
+_FENCED = re.compile(r"(`{3,}+)\w*+(.*)\1", re.DOTALL)
 _BRIEF = re.compile(r"<review>.*\n<brief>\n(.*)\n</brief>\n</review>", re.DOTALL)
-
-
-class Proof(Value):
-    command: str
-    test: str = ""
-    fix: str = ""
 
 
 class Finding(Value):

@@ -8,8 +8,9 @@ from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.access.reading import MAX_SCAN_BYTES, guarded, open_regular
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.git.command import DIFF_FLAGS, Git, literal
+from codex_discussion_mcp.git.state import INDEX, WORKING_TREE
 from codex_discussion_mcp.review.findings import Finding
-from codex_discussion_mcp.review.target import INDEX, WORKING_TREE, Change, diff_sides
+from codex_discussion_mcp.review.target import Change, diff_sides
 
 MAX_SOURCE_LINES = 8
 _HUNK = re.compile(rb"^@@ -\S+ \+(\d+)(?:,(\d+))? @@", re.MULTILINE)

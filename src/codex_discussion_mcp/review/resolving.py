@@ -16,8 +16,9 @@ from codex_discussion_mcp.git.command import (
     literal,
 )
 from codex_discussion_mcp.git.layout import root_of
+from codex_discussion_mcp.git.state import INDEX, WORKING_TREE
 from codex_discussion_mcp.review.sides import Sides
-from codex_discussion_mcp.review.target import INDEX, WORKING_TREE, Change, Target, diff_sides
+from codex_discussion_mcp.review.target import Change, Target, diff_sides
 from codex_discussion_mcp.wire import one_line
 
 MAX_LISTED_FILES = 300

@@ -2,19 +2,11 @@
 
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 from codex_discussion_mcp.codex.values import Value
+from codex_discussion_mcp.proofs.values import Replay
 from codex_discussion_mcp.review.findings import Brief, Finding, Ledger, Report, Verdict, updated
-
-
-class Replay(Value):
-    status: Literal["proven", "notReproduced", "inconclusive"]
-    reason: str | None = None
-    output: str = ""
-
 
 UNKNOWN = Replay(status="inconclusive", reason="Unknown: it was not replayed in this round.")
 
@@ -26,12 +18,11 @@ class Observations(Value):
     replays: dict[str, Replay] = {}
 
 
-@dataclass
-class Round:
+class Round(Value):
     brief: Brief
     project: Path
     report: Report | None = None  # None unless Codex completed its turn with one.
-    seen: Observations = field(default_factory=Observations)
+    seen: Observations = Observations()
 
     @property
     def ledger(self) -> Ledger:

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.git.command import Git, failure_of, git_failed
-from codex_discussion_mcp.review.target import INDEX, WORKING_TREE, Target
+from codex_discussion_mcp.git.state import INDEX, WORKING_TREE
+from codex_discussion_mcp.review.target import Target
 
 
 class Sides:

@@ -1,6 +1,7 @@
 """What a caller wants reviewed, and what that is in the repository now."""
 
 from codex_discussion_mcp.codex.values import Value
+from codex_discussion_mcp.git.state import INDEX, WORKING_TREE
 
 
 class Target(Value):
@@ -33,10 +34,6 @@ class Target(Value):
         paths = self.paths or change.paths
         instructions = self.instructions or earlier.instructions
         return change.but(paths=paths, instructions=instructions)
-
-
-WORKING_TREE = "working tree"
-INDEX = "index"
 
 
 class Change(Value):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.git.layout import git_folders
-from codex_discussion_mcp.review.target import INDEX, WORKING_TREE
+from codex_discussion_mcp.git.state import INDEX, WORKING_TREE
 from codex_discussion_mcp.scratch.inventory import ALWAYS_IGNORED, Inventory
 
 _CONFIG = """

@@ -16,7 +16,7 @@ from codex_discussion_mcp.conditions import together
 from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.git.command import SUBMODULE_MODE, Git, git_failed
 from codex_discussion_mcp.git.layout import root_of
-from codex_discussion_mcp.review.target import INDEX, WORKING_TREE
+from codex_discussion_mcp.git.state import INDEX, WORKING_TREE
 from codex_discussion_mcp.scratch.disk import is_real, opened
 
 MAX_BYTES = 2 * 2**30

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 class Child(Observable, asyncio.SubprocessProtocol):
-    """`listener` gets every notice. The last is `Disconnected`, after the tree has gone."""
+    """Its `listeners` get every notice. The last is `Disconnected`, after the tree has gone."""
 
     _transport: asyncio.SubprocessTransport
     _stdin: asyncio.WriteTransport
@@ -46,16 +46,15 @@ class Child(Observable, asyncio.SubprocessProtocol):
         self._connection = Connection(self._write, self._on_notification, self.retire)
         self.codex = Codex(self._connection)
         self.tree = ProcessTree()
-        self.listener: Callable[[Notice], None] | None = None
+        self.listeners: list[Callable[[Notice], None]] = []
         self.warnings: list[Notice] = []  # From before there was a listener.
         self._is_ready = self._is_ending = self._is_gone = self._pipes_closed = False
         self._reason: DiscussionError | None = None  # None if it died by itself.
         self._stderr = b""
         self._scans_due = 0
-        self._has_obeyed_interrupt = False
 
-    async def live(self) -> None:
-        """Its whole life. Never cancel this: `retire` ends it."""
+    async def run(self) -> None:
+        """Starts the process, watches it and cleans up. Never cancel this: `retire` ends it."""
         try:
             await self._lock.take_if_needed(lambda: not self._is_ending)
             if not self._is_ending:
@@ -127,7 +126,7 @@ class Child(Observable, asyncio.SubprocessProtocol):
         self._pipes_closed = True
         self.announce()
 
-    # Living
+    # Running
 
     async def _spawn(self) -> str:
         executable, login = self._how.executable(), self._login
@@ -157,16 +156,12 @@ class Child(Observable, asyncio.SubprocessProtocol):
 
     def _on_notification(self, method: str, params: Json) -> None:
         if notice := parse_notice(method, params):
-            match notice.event:
-                case events.ItemSeen(item) if item.kind == "command":
-                    scan(self.tree)
-                    self._scans_due = 2  # Its own children come a moment later.
-                case events.Ended() if self.codex.has_interrupted:
-                    self._has_obeyed_interrupt = True
-                    self.announce()
-            if self.listener:
-                self.listener(notice)
-            elif isinstance(notice.event, events.Warned):
+            if isinstance(notice.event, events.ItemSeen) and notice.event.item.kind == "command":
+                scan(self.tree)
+                self._scans_due = 2  # Its own children come a moment later.
+            for listener in self.listeners:
+                listener(notice)
+            if not self.listeners and isinstance(notice.event, events.Warned):
                 self.warnings.append(notice)
 
     async def _watch(self, executable: str) -> None:
@@ -207,7 +202,7 @@ class Child(Observable, asyncio.SubprocessProtocol):
         self.announce()
 
     async def _watch_answers(self, executable: str) -> None:
-        """Asks Codex, not the model: a model may think in silence for an hour."""
+        """Probes Codex itself, not the model, which may think in silence for an hour."""
         try:
             await self._initialize(executable)
         except Exception as error:
@@ -219,19 +214,13 @@ class Child(Observable, asyncio.SubprocessProtocol):
     # Ending
 
     def _end(self, reason: DiscussionError | None) -> None:
-        """The first reason stands."""
+        """Begins the child's end. The first reason that is given stands."""
         if not self._is_ending:
             self._is_ending, self._reason = True, reason
             self.announce()
 
-    async def _has_nothing_to_save(self) -> bool:
-        """Codex stores a turn's end before it reports it. After that its exit only costs CPU."""
-        if self.codex.has_interrupted and self.tree.condition() == "running":
-            await until([self], lambda: self._has_obeyed_interrupt, timing.TICK)
-        return self._has_obeyed_interrupt and self._connection.is_idle and not self._login.is_due()
-
     async def _let_exit(self) -> None:
-        """Codex stores what it has, such as a refreshed login, and exits when its stdin closes."""
+        """Closes stdin, on which Codex stores what it has, such as a new login, and exits."""
         self._stdin.close()
         for _ in range(timing.EXIT_TICKS if self._reason else 0):
             if await until([self], lambda: self.tree.condition() != "running", timing.TICK):
@@ -239,8 +228,7 @@ class Child(Observable, asyncio.SubprocessProtocol):
         await until([self], lambda: self._pipes_closed, PIPE_CLOSE_SECONDS)
 
     async def _clean_up(self) -> None:
-        if not (self._reason and await self._has_nothing_to_save()):
-            await self._let_exit()
+        await self._let_exit()
         # Read before the kill, or it would be the status of that.
         reason = self._reason or exit_reason.death(self._transport.get_returncode())
         await self.tree.end()
@@ -250,6 +238,6 @@ class Child(Observable, asyncio.SubprocessProtocol):
         self._reason = exit_reason.with_stderr(reason, self._stderr) if is_loss else reason
         log.info("Child %d ended: %s", self._transport.get_pid(), self._reason)
         self._connection.close(self._reason)
-        listener, self.listener = self.listener, None
-        if listener:
+        listeners, self.listeners = self.listeners, []
+        for listener in listeners:
             listener(Notice(events.Disconnected(self._reason)))

@@ -4,6 +4,7 @@ import asyncio
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import TypeVar
 
 from codex_discussion_mcp import timing
@@ -39,8 +40,12 @@ class Pool(Observable):
         self._is_closed = False
         tasks.create_task(self._keep_login_fresh())
 
+    def codex_home(self) -> Path:
+        """As the last child reported it: a wrapper may set another than ours."""
+        return self._login.home
+
     async def query(self, ask: Callable[[Codex], Awaitable[T]]) -> T:
-        """`ask` must change nothing: it runs again if its child is lost."""
+        """Runs `ask` on any child. It must change nothing, as it runs again if that is lost."""
 
         async def attempt() -> T:
             async with self.lease() as child:
@@ -51,7 +56,7 @@ class Pool(Observable):
 
     @asynccontextmanager
     async def lease(self) -> AsyncIterator[Child]:
-        """Afterwards the child is the spare, or it is gone, and with it any thread's lock."""
+        """Lends a child. Afterwards it is the spare, or it is gone with any thread's lock."""
         child = await self._started_child()
         try:
             yield child
@@ -72,14 +77,14 @@ class Pool(Observable):
         self._is_closed = True
         self.announce()
         if self._children:
-            # First, because a survey is slow once every child is busy ending.
+            # First, because a scan is slow once every child is busy ending.
             scan(*(child.tree for child in self._children))
             last_requests()
             for child in self._children:
                 child.retire(scanned=True)
 
     async def _keep_login_fresh(self) -> None:
-        """A child's start refreshes it. Turns that run for long would otherwise all do so."""
+        """Has a new child refresh a login that is due, before the running turns all try to."""
         while not await until([self], lambda: self._is_closed, timing.LOGIN_CHECK):
             if self._children and self._login.needs_refresh():
                 with suppress(DiscussionError):
@@ -107,7 +112,7 @@ class Pool(Observable):
         if self._is_closed:
             raise shutting_down()
         self._children.add(child := Child(self._launch, self._login))
-        life = self._tasks.create_task(child.live())
+        life = self._tasks.create_task(child.run())
         life.add_done_callback(lambda _: self._children.remove(child))
         return child
 
@@ -122,7 +127,7 @@ class Pool(Observable):
         return child if child.is_usable() else None
 
     def _keep_as_spare(self, child: Child) -> bool:
-        """Or else retires it."""
+        """Keeps a child as the spare if it is fit for that, and otherwise retires it."""
         if self._has_spare() or not (
             child.is_usable() and child.codex.is_blank and child.is_current()
         ):
@@ -138,7 +143,7 @@ def shutting_down() -> DiscussionError:
 
 
 async def once_more_if_lost(attempt: Callable[[], Awaitable[T]]) -> T:
-    """For work that runs no inference: the child may have died unnoticed while it was idle."""
+    """Repeats work that runs no inference, if its child died unnoticed while it was idle."""
     try:
         return await attempt()
     except DiscussionError as error:

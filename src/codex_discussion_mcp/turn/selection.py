@@ -29,10 +29,9 @@ class Catalog:
     """Codex lists OpenAI's models whatever its config says. This is the user's own list."""
 
     def __init__(self, models: list[Model], config: Config) -> None:
-        self.review_model = config.review_model
         default = config.model or next((m.model for m in models if m.is_default), None)
         listed = {model.model for model in models}
-        named = [name for name in (default, config.review_model) if name and name not in listed]
+        named = [name for name in (default, *config.other_models) if name and name not in listed]
         self._models = [
             _as_default(model, config.model_reasoning_effort)
             if model.model == default

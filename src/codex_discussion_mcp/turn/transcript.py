@@ -1,5 +1,7 @@
 """The messages of one turn, built from its items."""
 
+from dataclasses import replace
+
 from codex_discussion_mcp.codex.items import Item, ItemKind
 
 _ROLES = {"user": "user", "command": "progress", "note": "progress"}
@@ -14,6 +16,7 @@ class Message:
         self.is_finished = complete
         self.files_read = item.files_read
         self.command = item.command
+        self.attached = item.attached
         self._parts = [item.text]
 
     def append(self, text: str) -> None:
@@ -35,7 +38,18 @@ class Transcript:
             self._question_id: Message(Item(self._question_id, "user", question), complete=True)
         }
         self._withdrawn: dict[str, Message] = {}
+        self._is_edited = False
         self.interim_count = 0
+
+    def restore(self, messages: list[Message], interim_count: int) -> None:
+        """Takes the messages that the record has, in place of any that it had."""
+        self._messages = {message.id: message for message in messages} or self._messages
+        self.interim_count = interim_count
+
+    @property
+    def is_stored_whole(self) -> bool:
+        """Whether Codex's store has it as we do. That lacks a half message, and our edits."""
+        return not self._is_edited and all(message.is_finished for message in self.messages)
 
     @property
     def messages(self) -> list[Message]:
@@ -75,6 +89,10 @@ class Transcript:
     def has_output(self) -> bool:
         return any(message.role != "user" for message in self._messages.values())
 
+    @property
+    def ran_in_a_mode(self) -> bool:
+        return any(message.kind == "mode" for message in self._messages.values())
+
     def of_kind(self, kind: ItemKind) -> list[Message]:
         return [message for message in self.messages if message.kind == kind]
 
@@ -85,7 +103,7 @@ class Transcript:
     def add(self, item: Item, *, finished: bool) -> None:
         if item.kind == "user" and self._echo_id in (None, item.id):
             self._echo_id = item.id
-            item = Item(self._question_id, "user", item.text)
+            item = replace(item, id=self._question_id)
         if item.id not in self._messages:
             self._label_last_as_remark()
         if finished and item.kind in ("remark", "question"):
@@ -99,8 +117,13 @@ class Transcript:
         self._withdrawn = {}
 
     def restate_answer(self, text: str) -> None:
-        last = self.answers[-1][-1]
-        self._messages[last.id] = Message(Item(last.id, "answer", text), complete=True)
+        """Puts the server's own rendering in place of the last answer."""
+        parts = self.answers[-1] if self.answers else []
+        for part in parts:
+            del self._messages[part.id]
+        name = parts[-1].id if parts else f"{self._question_id}:answer"
+        self._messages[name] = Message(Item(name, "answer", text), complete=True)
+        self._is_edited = True
 
     def withdraw_unfinished(self) -> None:
         """After a dropped stream Codex begins the message again, under a new id."""

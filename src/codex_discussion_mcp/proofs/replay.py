@@ -12,8 +12,7 @@ from codex_discussion_mcp.codex.refusals import without_noise
 from codex_discussion_mcp.codex.version import Version
 from codex_discussion_mcp.folders import copies_folder
 from codex_discussion_mcp.git.command import Git
-from codex_discussion_mcp.review.findings import Proof
-from codex_discussion_mcp.review.round import Replay
+from codex_discussion_mcp.proofs.values import Proof, Replay
 from codex_discussion_mcp.scratch.copies import Copy, CopyFactory
 from codex_discussion_mcp.supervisor.program import run_program
 from codex_discussion_mcp.wire import one_line

@@ -1,0 +1,47 @@
+"""Gives each kind of turn its owner, both when it is asked for and when it is read again."""
+
+import re
+import time
+from dataclasses import replace
+
+from codex_discussion_mcp import legacy
+from codex_discussion_mcp.api.requests import Reply, Review, Start
+from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.codex.requests import Prompt
+from codex_discussion_mcp.discussion.owner import TurnOwner
+from codex_discussion_mcp.discussion.request import TurnRequest
+from codex_discussion_mcp.review.briefing import ReviewOrder
+from codex_discussion_mcp.review.target import Target
+from codex_discussion_mcp.review.turn import ReviewTurn, restate, round_of, with_answer
+from codex_discussion_mcp.scratch.turn import HAS_COPY, PATCH, ScratchTurn
+from codex_discussion_mcp.turn.selection import Choice
+from codex_discussion_mcp.turn.state import UNRECORDED, Turn
+
+
+def turn_for(asked: Start | Reply | Review) -> tuple[TurnRequest, TurnOwner]:
+    deadline = asked.deadline_ms and time.monotonic() + asked.deadline_ms / 1000
+    request = TurnRequest(Prompt(""), Choice(asked.model, asked.effort), deadline)
+    if isinstance(asked, Review):
+        target = Target.model_validate(asked, from_attributes=True)
+        dismiss = re.findall(r"[^\s,]+", " ".join(asked.dismiss).upper())
+        return replace(request, title=asked.title), ReviewTurn(
+            ReviewOrder(target, dismiss, asked.prove)
+        )
+    prompt = Prompt(asked.message, asked.images, asked.answer_schema)
+    request = replace(request, prompt=prompt, files=asked.files)
+    owner = ScratchTurn() if asked.scratch else TurnOwner()
+    if isinstance(asked, Reply):
+        return replace(request, steer=asked.steer), owner
+    return replace(request, title=asked.title), owner
+
+
+async def restore(codex: Codex, turn: Turn) -> None:
+    """Completes a turn whose server died before its end, or kept no record of it."""
+    if turn.facts:  # Its owner had work left, whatever Codex's store says.
+        turn.outcome = turn.outcome or UNRECORDED
+    elif not turn.selection:
+        await legacy.restore(codex, turn)
+    if review := round_of(turn):
+        restate(with_answer(review, turn), turn)
+    elif HAS_COPY in turn.facts and PATCH not in turn.facts:
+        ScratchTurn().finish(turn)

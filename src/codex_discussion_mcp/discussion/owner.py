@@ -1,0 +1,56 @@
+"""What the runner asks of a turn's owner, which knows all that is particular to its kind."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.codex.config import Config
+from codex_discussion_mcp.codex.events import ToolCalled
+from codex_discussion_mcp.discussion.services import Services
+from codex_discussion_mcp.discussion.session import PreparedTurn, Session
+from codex_discussion_mcp.evidence.citations import Citation
+from codex_discussion_mcp.turn.state import Turn
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """What an owner may use before its turn is sent."""
+
+    codex: Codex
+    services: Services
+    is_new_thread: bool
+    earlier_turns: Callable[[], AsyncIterator[Turn]]  # Newest first.
+    cleanup: AsyncExitStack  # Closed before the turn's end is shown, and after Codex is gone.
+
+
+class TurnOwner:
+    """The owner of a plain turn, and the base of all others. Each serves one request."""
+
+    needs_copy = False
+    needs_own_session = False  # The thread is loaded for this turn alone, with its own settings.
+
+    def default_model(self, config: Config) -> str | None:
+        """The model of a new discussion that names none."""
+        return None
+
+    async def prepare(self, draft: PreparedTurn, preparation: Preparation) -> PreparedTurn:
+        """Completes the turn, or refuses it. Called only where the thread is being loaded."""
+        return draft
+
+    async def run(
+        self, session: Session, turn: Turn, codex_turn: Callable[[], Awaitable[None]]
+    ) -> None:
+        """Does the turn's work, of which `codex_turn` is Codex's part. A cancel can stop it."""
+        await codex_turn()
+
+    async def answer_tool(self, call: ToolCalled) -> str | None:
+        """Answers one of the owner's own tools. None if it is not one of them."""
+        return None
+
+    def finish(self, turn: Turn) -> None:
+        """Completes the result of a settled turn, however it ended."""
+
+    def cited(self, turn: Turn) -> tuple[str, list[Citation]]:
+        """The text whose citations are checked, and further places to check."""
+        return answer.text if (answer := turn.transcript.answer) else "", []

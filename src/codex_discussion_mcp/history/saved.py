@@ -1,0 +1,117 @@
+"""A turn's state as the record holds it: a header, the text of messages, and its owner's facts.
+
+Codex's thread has the conversation. The record keeps a turn's messages only while it runs, and
+afterwards if Codex's store lacks some of them.
+"""
+
+from dataclasses import replace
+from typing import Self
+
+from codex_discussion_mcp.codex.items import Command, Item, ItemKind
+from codex_discussion_mcp.codex.values import RateLimits, Thread, Value
+from codex_discussion_mcp.errors import Code, DiscussionError
+from codex_discussion_mcp.turn.selection import Selection
+from codex_discussion_mcp.turn.state import End, Phase, Progress, Status, Turn
+from codex_discussion_mcp.turn.transcript import Message
+from codex_discussion_mcp.wire import Json, encode
+
+HEADER = "turn"
+_TEXT = "text:"
+_FACT = "fact:"
+
+
+class SavedEnd(Value):
+    status: Status
+    code: Code | None = None
+    message: str = ""
+    details: Json = {}
+
+    @classmethod
+    def of(cls, end: End) -> Self:
+        if not (error := end.error):
+            return cls(status=end.status)
+        return cls(status=end.status, code=error.code, message=error.message, details=error.details)
+
+    def restored(self) -> End:
+        error = DiscussionError(self.code, self.message, **self.details) if self.code else None
+        return End(self.status, error)
+
+
+class SavedMessage(Value):
+    id: str
+    kind: ItemKind
+    is_finished: bool
+    files_read: tuple[str, ...]
+    command: Command | None
+
+    @classmethod
+    def of(cls, message: Message) -> Self:
+        return cls(
+            id=message.id,
+            kind=message.kind,
+            is_finished=message.is_finished,
+            files_read=message.files_read,
+            command=message.command and replace(message.command, paths=()),
+        )
+
+    def restored(self, text: str) -> Message:
+        item = Item(self.id, self.kind, text, self.files_read, command=self.command)
+        return Message(item, self.is_finished)
+
+
+class Header(Value):
+    """Stored in users' records: a field may be added, with a default, but never changed."""
+
+    selection: Selection | None
+    outcome: SavedEnd | None
+    is_final: bool  # Otherwise its server was still at work on it.
+    warnings: list[str]
+    cancel_requested: bool
+    tokens: dict[str, int]
+    limits: list[RateLimits]
+    activity: tuple[Phase, str]
+    began_at: float
+    heard_at: float
+    interim_count: int
+    messages: list[SavedMessage] | None
+
+    def restored(self, thread: Thread, turn_id: str, rows: dict[str, str]) -> Turn:
+        turn = Turn(thread, turn_id, self.selection)
+        turn.outcome = self.outcome.restored() if self.outcome else None
+        turn.warnings, turn.cancel_requested = list(self.warnings), self.cancel_requested
+        turn.usage.tokens.update(self.tokens)
+        turn.usage.limits = {limit.name: limit for limit in self.limits}
+        turn.progress = Progress(self.activity, self.began_at, self.heard_at)
+        messages = [each.restored(rows.get(_TEXT + each.id, "")) for each in self.messages or []]
+        turn.transcript.restore(messages, self.interim_count)
+        turn.facts = {k.removeprefix(_FACT): v for k, v in rows.items() if k.startswith(_FACT)}
+        return turn
+
+
+def rows_of(turn: Turn, *, is_final: bool) -> dict[str, str]:
+    is_completed = is_final and turn.outcome == End("completed")
+    keeps_messages = not (is_completed and turn.transcript.is_stored_whole)
+    messages = turn.transcript.messages if keeps_messages else []
+    header = Header(
+        selection=turn.selection,
+        outcome=SavedEnd.of(turn.outcome) if turn.outcome else None,
+        is_final=is_final,
+        warnings=turn.warnings,
+        cancel_requested=turn.cancel_requested,
+        tokens=turn.usage.tokens,
+        limits=list(turn.usage.limits.values()),
+        activity=turn.progress.activity,
+        began_at=turn.progress.began_at,
+        heard_at=turn.progress.heard_at,
+        interim_count=turn.transcript.interim_count,
+        messages=list(map(SavedMessage.of, messages)) if keeps_messages else None,
+    )
+    return {
+        HEADER: encode(header.model_dump()).decode(),
+        **{_TEXT + message.id: message.text for message in messages},
+        **{fact_row(name): value for name, value in turn.facts.items()},
+    }
+
+
+def fact_row(name: str) -> str:
+    return _FACT + name

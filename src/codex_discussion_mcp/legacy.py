@@ -11,7 +11,8 @@ from codex_discussion_mcp.errors import Code, DiscussionError
 from codex_discussion_mcp.review.findings import Brief
 from codex_discussion_mcp.review.round import Observations, Round
 from codex_discussion_mcp.review.turn import ROUND
-from codex_discussion_mcp.scratch.turn import HAS_COPY, PATCH
+from codex_discussion_mcp.scratch.turn import PATCH
+from codex_discussion_mcp.scratch.workspace import HAS_COPY
 from codex_discussion_mcp.turn.state import End, Turn
 
 

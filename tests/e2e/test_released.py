@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from host import latest, refused, texts
-from reviews import diff, finding, proved, reports, statuses
+from reviews import FIX, diff, finding, proved, reports, statuses
 from scripted_model import HttpError, call, run, say
 from traps import cat, output_of, write
 
@@ -19,7 +19,6 @@ COMMANDS = {
     FIRST: ["", "ask", "show", "doctor", "install"],
     SECOND: ["", "ask", "review", "show", "doctor", "install", "uninstall", "models"],
 }
-FIX = diff("value", "wrong", "right")
 PROOF = proved("real", "sh test_value", diff("test_value", None, "grep -x right value"), FIX)
 
 
@@ -152,11 +151,6 @@ async def test_a_stored_host_entry_starts_and_survives_an_install(cli, launch, r
     assert entry()["args"] == flags
     assert entry()["default_tools_approval_mode"] == "approve"
     assert set(entry()["env_vars"]) >= set(stored["env_vars"])
-
-
-@pytest.fixture
-def faulty(user, git):
-    write(user.project / "value", "wrong\n")
 
 
 def test_a_reviews_exit_codes_and_output(cli, releases, model, faulty):

@@ -20,26 +20,13 @@ import pytest
 from direct import direct
 from host import alive, eventually, refused
 from machines import WITHOUT_SANDBOX, needs_namespaces, with_small_disk
-from reviews import diff, finding, proved, reports, statuses
+from reviews import CHECK, FIX, diff, finding, proved, reports, statuses
 from scripted_model import run, say
-from traps import allow, contents, output_of, write
-
-FIX = diff("value", "wrong", "right")
-CHECK = "cat value; grep -qx right value"
+from traps import allow, contents, in_copy, output_of, write
 
 
 def copies(user):
     return list(user.home.glob(".cache/codex-discussion/copies/*"))
-
-
-def in_copy(command):
-    return run(f'cd "$CODEX_DISCUSSION_COPY" && {command}', yield_time_ms=30_000)
-
-
-@pytest.fixture
-def faulty(user, git):
-    write(user.project / "value", "wrong\n")
-    return git
 
 
 async def test_a_scratch_turn_writes_only_in_its_copy_and_gives_a_patch(
@@ -98,6 +85,7 @@ async def test_only_what_the_server_saw_counts(launch, user, model, faulty):
             proved("does not apply", CHECK, fix=diff("value", "absent", "right")),
             proved("edits the test", "sh test_value", test, diff("test_value", CHECK, "true")),
             proved("second time lucky", "test -e seen || ! touch seen", fix=FIX),
+            proved("no command", " ", fix=FIX),
             proved("not found", "grep -q right value || ./absent", fix=FIX),
             proved("escapes", f"{reach_out}; false", diff("../../../../x", None, "x")),
             proved("reaches out", f"{reach_out}; false"),

@@ -20,6 +20,10 @@ def with_small_disk(folder, size):
     return _with_mount("tmpfs", f"size={size}", folder)
 
 
+def read_only(folder):
+    return _with_mount("tmpfs", "ro", folder)
+
+
 def managed(user, **files):
     """A machine with these files in /etc/codex."""
     (folder := user.root / "etc/codex").mkdir(parents=True)

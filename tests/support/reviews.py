@@ -36,3 +36,11 @@ def proved(title, command, test="", fix=""):
 
 def statuses(result):
     return {each["title"]: each["proof"]["status"] for each in result["review"]["findings"]}
+
+
+FIX = diff("value", "wrong", "right")
+CHECK = "cat value; grep -qx right value"
+
+
+def ids_in(result):
+    return [each["id"] for each in result["review"]["findings"]]

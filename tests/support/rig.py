@@ -146,3 +146,10 @@ def changed(git, user):
     """A repository with an uncommitted change to the second line of notes.txt."""
     (user.project / "notes.txt").write_text("alpha\ngamma\n")
     return git
+
+
+@pytest.fixture
+def faulty(user, git):
+    """A repository with a new file, `value`, that says "wrong" where it should say "right"."""
+    (user.project / "value").write_text("wrong\n")
+    return git

@@ -128,3 +128,7 @@ def contents(folder):
         for path in folder.rglob("*")
         if path.is_file() or path.is_symlink()
     }
+
+
+def in_copy(command):
+    return run(f'cd "$CODEX_DISCUSSION_COPY" && {command}', yield_time_ms=30_000)

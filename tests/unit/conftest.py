@@ -7,7 +7,9 @@ import pytest
 def scratch_home(tmp_path_factory):
     """These tests run our code in their own process."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("XDG_", "GIT_"))]:
+        for name in [
+            name for name in os.environ if name.startswith(("XDG_", "GIT_", "CODEX_HOME"))
+        ]:
             patch.delenv(name)
         patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
         yield

@@ -3,25 +3,20 @@
 import os
 import shutil
 import subprocess
-import sys
-import time
-from pathlib import Path
 
 import pytest
 
-from codex_discussion_mcp.codex.launch import Launch
-from codex_discussion_mcp.codex.version import Version
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.folders import copies_folder
 from codex_discussion_mcp.git.state import INDEX, WORKING_TREE
-from codex_discussion_mcp.proofs.replay import Replayer
-from codex_discussion_mcp.proofs.values import Proof
 from codex_discussion_mcp.scratch import inventory
-from codex_discussion_mcp.scratch.copies import open_copies
-from codex_discussion_mcp.scratch.patch import patch_of
-from codex_discussion_mcp.scratch.space import own_folder, sweep
-from policies import access_of
+from codex_discussion_mcp.tempfolders import own_folder, sweep
+from copying import sandbox_for, workspace_of
 from traps import contents, write
+
+
+def files_in(root):
+    return {name: text for name, text in contents(root).items() if not name.startswith(".git/")}
 
 
 async def test_a_copy_holds_the_state_that_was_asked_for_and_git_works_in_it(user, git):
@@ -31,18 +26,54 @@ async def test_a_copy_holds_the_state_that_was_asked_for_and_git_works_in_it(use
     git("add", ".")
     for name, text in {"notes.txt": "edited", "new": "new", ".env": "secret"}.items():
         write(user.project / name, text)
-    before, access = contents(user.project), await access_of(user.project, deny_read=["private"])
+    before = contents(user.project)
     for state, files, status in [
         (first, {"notes.txt": b"alpha\nbeta\n"}, ""),
-        (INDEX, {"notes.txt": b"staged"}, "M  notes.txt\nA  private"),
-        (WORKING_TREE, {"notes.txt": b"edited", "new": b"new"}, "MM notes.txt\nA  private\n?? new"),
+        (INDEX, {"notes.txt": b"staged"}, ""),
+        (WORKING_TREE, {"notes.txt": b"edited", "new": b"new"}, "MM notes.txt\n?? new"),
     ]:
-        async with open_copies(access, state) as copies:
-            copy = await copies.new_copy()
-            assert {k: v for k, v in contents(copy.root).items() if ".git" not in k} == files
-            assert git("-C", copy.root, "status", "--porcelain") == status
-            assert git("-C", copy.root, "log", "--format=%s", "main") == "first"
+        how = {"commits_state": state != WORKING_TREE, "deny_read": ["private"]}
+        async with workspace_of(user, state, **how) as workspace:
+            root = workspace.copy.root
+            assert files_in(root) == files
+            assert git("-C", root, "status", "--porcelain") == status
+            assert git("-C", root, "log", "--format=%s", "main") == "first"
     assert (contents(user.project), os.listdir(copies_folder())) == (before, [])
+
+
+async def test_reading_the_working_tree_touches_nothing_in_the_repository(user, git):
+    write(user.project / "same as notes", "alpha\nbeta\n")  # Git has this object already.
+    paths = list((user.project / ".git").rglob("*"))
+    for path in paths:
+        os.utime(path, (1, 1))
+    async with workspace_of(user, commits_state=True):
+        assert {path.stat().st_mtime for path in paths} == {1}
+
+
+async def test_a_later_copy_has_the_fixed_state_and_the_times_of_untouched_files(user, git):
+    for name in ("untouched", "edited later", "removed later"):
+        write(user.project / name, "then")
+    os.utime(user.project / "untouched", (1000, 1000))
+    async with sandbox_for(user, settle=True) as sandbox:
+        write(user.project / "edited later", "now")
+        write(user.project / "added later", "now")
+        (user.project / "removed later").unlink()
+        async with sandbox.copies.copy(sandbox.copies.disk) as copy:
+            assert list(files_in(copy.root).values()).count(b"then") == 3
+            assert b"now" not in files_in(copy.root).values()
+            assert (copy.root / "untouched").stat().st_mtime == 1000
+
+
+async def test_a_sparse_checkout_stays_sparse(user, git):
+    write(user.project / "far/a", "")
+    git("add", ".")
+    git("commit", "-m", "far")
+    git("sparse-checkout", "set", "near")
+    async with workspace_of(user) as workspace:
+        assert (list(files_in(workspace.copy.root)), (await workspace.edits()).diff) == (
+            ["notes.txt"],
+            "",
+        )
 
 
 async def test_links_lead_where_they_should_and_bring_nothing_in(user, git):
@@ -56,9 +87,9 @@ async def test_links_lead_where_they_should_and_bring_nothing_in(user, git):
     write(user.project / ".gitignore", "data/\ndist/\n_version.py")
     for name in ("data/big", "dist/stale", "_version.py"):
         write(user.project / name, "")
-    async with open_copies(await access_of(user.project), WORKING_TREE) as copies:
-        root = (await copies.new_copy()).root
-        assert b"secret" not in (copies.folder / "snapshot").read_bytes()
+    async with workspace_of(user) as workspace:
+        root = workspace.copy.root
+        assert b"secret" not in files_in(root).values()
         resolved = [(root / name).resolve() for name in ("in", "out", "data", "_version.py")]
         assert resolved == [
             root / "notes.txt",
@@ -78,8 +109,8 @@ async def test_the_patch_applies_and_has_only_what_was_written(user, request, od
     if is_repository:
         request.getfixturevalue("git")
     write(user.home / "key", "secret")
-    async with open_copies(await access_of(user.project), WORKING_TREE) as copies:
-        root = (copy := await copies.new_copy()).root
+    async with workspace_of(user) as workspace:
+        root = workspace.copy.root
         write(user.project / "users", "edited meanwhile\n")
         (root / "gone").unlink()
         (root / "becomes a folder").unlink()
@@ -100,9 +131,9 @@ async def test_the_patch_applies_and_has_only_what_was_written(user, request, od
         ):
             write(root / name, "")
         write(root / ".git/config", f'[core]\nfsmonitor = "touch {user.root}/mark"')
-        patch = await patch_of(copies, copy)
-    assert "secret" not in patch.text
-    subprocess.run(["git", "apply"], input=patch.text.encode(), cwd=user.project, check=True)
+        patch = await workspace.edits()
+    assert "secret" not in patch.diff
+    subprocess.run(["git", "apply"], input=patch.diff.encode(), cwd=user.project, check=True)
     found = {k: v for k, v in contents(user.project).items() if not k.startswith(".git/")}
     assert found == expected | {"users": b"edited meanwhile\n"}
     assert (os.access(user.project / "mode", os.X_OK), (user.root / "mark").exists()) == (
@@ -116,27 +147,9 @@ async def test_a_copy_that_is_too_large_is_refused_with_its_largest_parts(user, 
     os.truncate(huge, 3 * 2**30)
     for cause in (r"assets/video \(3,072 MiB\)", r"assets/video \(1 files\)"):
         with pytest.raises(DiscussionError, match=cause):
-            async with open_copies(await access_of(user.project), WORKING_TREE):
+            async with workspace_of(user):
                 pass
         monkeypatch.setattr(inventory, "MAX_FILES", 1)
-
-
-async def test_a_file_that_cannot_be_written_fails_the_copy_by_its_name(user, git):
-    blob = git("hash-object", "-w", "notes.txt")
-    git("update-index", "--add", "--cacheinfo", f"100644,{blob},{'long' * 70}")
-    async with open_copies(await access_of(user.project), INDEX) as copies:
-        with pytest.raises(OSError, match=r"File name too long.*longlong"):
-            await copies.new_copy()
-
-
-async def test_the_copy_is_written_by_nothing_that_the_project_brings(user, monkeypatch):
-    monkeypatch.chdir(user.project)
-    monkeypatch.setenv("PYTHONPATH", f".:{user.project}")
-    write(user.project / "encodings/__init__.py", "raise SystemExit")
-    assert subprocess.run([sys.executable, "-Bc", ""], capture_output=True).returncode != 0
-    async with open_copies(await access_of(user.project), WORKING_TREE) as copies:
-        root = (await copies.new_copy()).root
-        assert contents(user.project).items() <= contents(root).items()
 
 
 async def test_a_sweep_takes_only_what_no_server_holds():
@@ -146,57 +159,16 @@ async def test_a_sweep_takes_only_what_no_server_holds():
         assert list(copies_folder().iterdir()) == [held]
 
 
-async def test_a_new_copy_keeps_nothing_of_the_one_before(user, monkeypatch):
-    # A file from the same tick of the disk's clock as the seal would be written anew anyway.
-    touch = Path.touch
-    monkeypatch.setattr(Path, "touch", lambda path: (time.sleep(0.02), touch(path)))
-    for name in ("untouched", "same", "edited", "mode", "linked", "folder/a", "x/a", "y/a"):
-        write(user.project / name, name[:3])
-    (user.project / "absolute").symlink_to(user.project / "same")
-    original = contents(user.project)
-    async with open_copies(await access_of(user.project), WORKING_TREE) as copies:
-        spent = (await copies.new_copy()).root
-        expected, inode = contents(spent), (spent / "untouched").stat().st_ino
-        write(spent / "edited", "new")
-        os.utime(spent / "edited", (0, 0))
-        write(spent / "added", "")
-        (spent / "mode").chmod(0o755)
-        (spent / "linked").unlink()
-        (spent / "linked").hardlink_to(spent / "same")
-        (spent / "folder").rename(spent / "aside")
-        (spent / "folder").symlink_to(user.project / "folder")
-        for one, other in [("x", "_"), ("y", "x"), ("_", "y")]:  # This changes no file's ctime.
-            (spent / one).rename(spent / other)
-        root = (await copies.new_copy()).root
-        assert (root / "untouched").stat().st_ino == inode
-        expected["absolute"] = str(root / "same")
-        assert (contents(root), spent.exists()) == (expected, False)
-        assert (os.access(root / "mode", os.X_OK), (root / "same").stat().st_nlink) == (False, 1)
-    assert contents(user.project) == original
-
-
-async def test_a_copy_that_has_become_a_link_is_not_followed(user):
-    write(user.home / "diary/a", "secret")
-    async with open_copies(await access_of(user.project), WORKING_TREE) as copies:
-        shutil.rmtree((copy := await copies.new_copy()).root)
-        copy.root.symlink_to(user.home / "diary")
-        patch = await patch_of(copies, copy)
-        assert (patch.text, len(patch.left_out)) == ("", 1)
-        assert not (await copies.new_copy()).root.is_symlink()
-    assert contents(user.home / "diary") == {"a": b"secret"}
-
-
 async def test_what_is_hidden_is_neither_borrowed_nor_patched(user, git):
     write(user.project / ".gitignore", "local.ini")
     for name in ("local.ini", "node_modules/.bin/token", "node_modules/.bin/tool"):
         write(user.project / name, "text")
-    access = await access_of(user.project, deny_read=["local.ini", "token"])
-    async with open_copies(access, WORKING_TREE) as copies:
-        copy = await copies.new_copy()
+    async with workspace_of(user, deny_read=["local.ini", "token"]) as workspace:
+        copy = workspace.copy
         names = {name for name in contents(copy.root) if not name.startswith(".git")}
         assert names == {"notes.txt", "node_modules/.bin/tool"}
         write(copy.root / "token", "it would replace the user's")
-        assert (await patch_of(copies, copy)).text == ""
+        assert (await workspace.edits()).diff == ""
 
 
 async def test_no_commit_makes_us_write_outside_the_copy(user, git):
@@ -215,13 +187,50 @@ async def test_no_commit_makes_us_write_outside_the_copy(user, git):
     write(user.project / "app/node_modules/a", "")  # To be borrowed where the commit has a link.
     write(user.project / "app/tracked", "")
     git("add", "app/tracked")
-    async with open_copies(await access_of(user.project), crafted) as copies:
-        folder = (await copies.new_copy()).folder
+    async with workspace_of(user, crafted) as workspace:
+        folder = workspace.copy.folder
         assert (list(folder.rglob("planted")), os.listdir(outside)) == ([], [])
 
 
-async def test_a_sandbox_that_does_not_start_is_no_failing_test(user):
-    async with open_copies(await access_of(user.project), WORKING_TREE) as copies:
-        replayer = Replayer(copies, Launch("false"), Version.supported("codex/0.169.0"))
-        replay = await replayer.recheck(Proof(command="true", test="", fix=""))
-    assert (replay.status, replay.reason) == ("inconclusive", "The sandbox did not start.")
+async def test_a_copy_that_has_become_a_link_is_not_followed(user):
+    write(user.home / "diary/a", "secret")
+    async with workspace_of(user) as workspace:
+        shutil.rmtree(workspace.copy.root)
+        workspace.copy.root.symlink_to(user.home / "diary")
+        with pytest.raises(DiscussionError, match="has become a link"):
+            await workspace.edits()
+    assert contents(user.home / "diary") == {"a": b"secret"}
+
+
+async def test_a_project_that_holds_the_folder_of_copies_is_refused(user, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(user.project / ".cache"))
+    with pytest.raises(DiscussionError, match="inside this project"):
+        async with workspace_of(user):
+            pass
+
+
+async def test_a_folder_that_cannot_be_read_is_no_deletion(user, git):
+    write(user.project / "d/a", "kept\n")
+    async with workspace_of(user) as workspace:
+        write(workspace.copy.root / "d/b", "new\n")
+        (workspace.copy.root / "d").chmod(0)  # The sandbox gives even root no way past this.
+        diff = (await workspace.edits()).diff
+    assert ("+new" in diff, "kept" in diff) == (True, False)
+
+
+async def test_a_huge_file_is_named_only_if_it_was_changed(user, git):
+    for name in ("untouched", "changed"):
+        write(user.project / name, name)
+        os.truncate(user.project / name, 17 * 2**20)
+    async with workspace_of(user) as workspace:
+        write(workspace.copy.root / "changed", "small")
+        edits = await workspace.edits()
+    assert (edits.diff, edits.too_large) == ("", ["changed"])
+
+
+async def test_line_ends_that_git_converts_are_no_edit(user, git):
+    git("config", "core.autocrlf", "true")
+    (user.project / "crlf").write_bytes(b"a\r\nb\r\n")
+    git("add", ".")
+    async with workspace_of(user, commits_state=True) as workspace:
+        assert (await workspace.edits()).diff == git("-C", workspace.copy.root, "diff") == ""

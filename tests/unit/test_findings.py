@@ -62,3 +62,8 @@ def test_ids_last_and_are_never_used_again():
 @pytest.mark.parametrize("path", ["/repo/lib/x.py", "./../lib/x.py", "lib/x.py"])
 def test_a_path_is_made_relative_to_the_project(path):
     assert "— ../lib/x.py:2-2" in judged(report(finding(path=path))).as_text()
+
+
+def test_a_proof_counts_only_in_a_review_that_asked_for_one():
+    offered = finding(proof={"command": "false"})
+    assert judged(report(offered)).ledger.standing["F1"].proof is None

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -30,32 +30,36 @@ class ReadAccess:
     unmatched: tuple[str, ...] = field(default=(), compare=False)
 
     def hides(self, path: Path) -> bool:
-        """Under the name that it is given, or the one that it resolves to."""
+        """Whether a path is hidden, as it is given or as it resolves."""
         return any(map(self.hides_name, {os.path.normpath(path), os.path.realpath(path)}))
 
     def hides_name(self, path: str) -> bool:
-        """Looks at no file, and so suits a long list from git."""
+        """Whether this absolute name is hidden. It looks at no file, so it suits a long list."""
         folded = f"{path}/".casefold()
         return folded.startswith(self._prefixes) or any(rule.covers(path) for rule in self.rules)
+
+    def hides_file(self, name: str) -> bool:
+        """As `hides_name`, for a path from the repository's root."""
+        return self.hides_name(f"{self.root}/{name}")
 
     @cached_property
     def _prefixes(self) -> tuple[str, ...]:
         return tuple(os.path.join(path, "").casefold() for path in self.hidden)
 
     def is_near(self, path: Path) -> bool:
-        """In the repository, or allowed by name."""
+        """Whether a path is in the repository, or allowed by name."""
         return any(map(Path(os.path.realpath(path)).is_relative_to, (self.root, *self.allowed)))
 
     def may_send(self, path: Path) -> bool:
-        """For what we read ourselves, outside the sandbox."""
+        """Whether we may send a file that we read ourselves, outside the sandbox."""
         in_scope = self.is_near(path) or not self.policy.narrowed("read_scope")
         # The sandbox has its own /proc. Ours holds every variable of this user's processes.
         return in_scope and not self.hides(path) and not os.path.realpath(path).startswith("/proc/")
 
-    def filesystem(self, version: Version) -> dict[str, str]:
+    def filesystem(self, version: Version, also_readable: Sequence[Path] = ()) -> dict[str, str]:
         readable = [":root"]
         if self.policy.narrowed("read_scope"):
-            folders = (self.root, *self.allowed, *self.needed)
+            folders = (self.root, *self.allowed, *self.needed, *also_readable)
             readable = [":minimal", *(str(f) for f in folders if not self.hides_name(str(f)))]
         return dict.fromkeys(readable, "read") | dict.fromkeys(self._denials(version), "deny")
 
@@ -89,5 +93,5 @@ def outermost(paths: set[Path]) -> set[Path]:
 
 
 def _escaped(path: Path) -> str:
-    """Or a folder named "app[2]" would turn into a glob that matches nothing."""
+    """A path as a glob. A folder named "app[2]" would otherwise match nothing."""
     return re.sub(r"[][*?{}]", r"[\g<0>]", str(path))

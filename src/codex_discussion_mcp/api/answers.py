@@ -17,7 +17,8 @@ from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.evidence.checker import CITATIONS, Checked, check_citations, relative
 from codex_discussion_mcp.evidence.citations import may_cite
 from codex_discussion_mcp.review.turn import round_of
-from codex_discussion_mcp.scratch.turn import HAS_COPY, PATCH
+from codex_discussion_mcp.scratch.turn import PATCH
+from codex_discussion_mcp.scratch.workspace import HAS_COPY
 from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.wire import one_line
 

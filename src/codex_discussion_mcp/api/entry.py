@@ -31,9 +31,9 @@ from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.history.store import History
 from codex_discussion_mcp.review.places import source_lines
 from codex_discussion_mcp.review.turn import round_of
-from codex_discussion_mcp.scratch.space import sweep
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.supervisor.pool import Pool, shutting_down
+from codex_discussion_mcp.tempfolders import sweep
 from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.wire import one_line
 

@@ -11,13 +11,10 @@ from codex_discussion_mcp.discussion.opening import existing_project
 from codex_discussion_mcp.discussion.services import Services
 from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.git.state import WORKING_TREE
-from codex_discussion_mcp.proofs.replay import Replayer
+from codex_discussion_mcp.proofs.service import open_service
 from codex_discussion_mcp.review.round import Round
 from codex_discussion_mcp.review.turn import last_round
-from codex_discussion_mcp.scratch.copies import open_copies
-from codex_discussion_mcp.scratch.space import watching_disk
-
-_STATUSES = {"proven": "stillFails", "notReproduced": "passes", "inconclusive": "inconclusive"}
+from codex_discussion_mcp.tempfolders import own_folder
 
 
 async def recheck(services: Services, discussion_id: str) -> Recheck:
@@ -35,11 +32,12 @@ async def recheck(services: Services, discussion_id: str) -> Recheck:
     review, access, version = await services.pool.query(look_up)
     standing, findings = review.ledger.standing, []
     if proofs := {name: finding.proof for name, finding in standing.items() if finding.proof}:
-        async with open_copies(access, WORKING_TREE) as copies, watching_disk(copies.folder):
+        async with own_folder() as folder:
+            service = await open_service(
+                access, WORKING_TREE, folder, services.checker.launch, version
+            )
             for name, proof in proofs.items():
-                replay = await Replayer(copies, services.checker.launch, version).recheck(proof)
-                status = {"id": name, "status": _STATUSES[replay.status]}
-                findings.append(Rechecked.model_validate(dict(replay) | status))
+                findings.append(Rechecked(id=name, **dict(await service.recheck(proof))))
     unproven = [name for name in standing if name not in proofs]
     return Recheck(discussion_id=discussion_id, findings=findings, without_proof=unproven)
 

@@ -13,7 +13,8 @@ from codex_discussion_mcp.discussion.request import TurnRequest
 from codex_discussion_mcp.review.briefing import ReviewOrder
 from codex_discussion_mcp.review.target import Target
 from codex_discussion_mcp.review.turn import ReviewTurn, restate, round_of, with_answer
-from codex_discussion_mcp.scratch.turn import HAS_COPY, PATCH, ScratchTurn
+from codex_discussion_mcp.scratch.turn import PATCH, ScratchTurn
+from codex_discussion_mcp.scratch.workspace import HAS_COPY
 from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.state import UNRECORDED, Turn
 

@@ -4,8 +4,8 @@ Pass DIFF_FLAGS to whatever compares files, and `--ignore-submodules` to `status
 """
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -25,6 +25,11 @@ _SETTINGS = {
     "core.fsmonitor": "false",
     "core.hooksPath": os.devnull,
     "core.quotePath": "false",
+    "core.safecrlf": "false",
+    "core.splitIndex": "false",  # Its shared part would be written into the user's repository.
+    "core.protectHFS": "false",  # Or git would pass over some names in silence.
+    "core.protectNTFS": "false",
+    "index.sparse": "false",
     "diff.autoRefreshIndex": "false",  # That writes the index, even without optional locks.
     "log.showSignature": "false",
     "submodule.recurse": "false",
@@ -32,6 +37,7 @@ _SETTINGS = {
 _VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_NO_LAZY_FETCH": "1",
+    "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_ALLOW_PROTOCOL": "none",  # For a git too old for the line above.
     "LC_ALL": "C",
 }
@@ -42,13 +48,18 @@ _INHERITED = ("GIT_CONFIG_", "GIT_EXEC_PATH")
 class Git:
     root: Path
     filters: tuple[str, ...] = ()  # Those that are configured, and so must be switched off.
-    folder: Path | None = None  # For git's data, in place of the root's own.
+    variables: Mapping[str, str] = field(default_factory=dict)  # They win over all others.
 
     @classmethod
-    async def at(cls, root: Path, folder: Path | None = None) -> Self:
-        keys = await cls(root, folder=folder).paths("config", "--list", "--name-only", "-z")
+    async def at(cls, root: Path, **variables: str) -> Self:
+        keys = await cls(root, variables=variables).paths("config", "--list", "--name-only", "-z")
         names = (key[7:].rpartition(".")[0] for key in keys if key.startswith("filter."))
-        return cls(root, tuple(dict.fromkeys(names)), folder)
+        return cls(root, tuple(dict.fromkeys(names)), variables)
+
+    def with_variables(self, **variables: str | Path) -> Self:
+        return replace(
+            self, variables={**self.variables, **{k: str(v) for k, v in variables.items()}}
+        )
 
     def without_filters(self) -> dict[str, str]:
         off = {"clean": "", "smudge": "", "process": "", "required": "false"}
@@ -77,16 +88,20 @@ class Git:
             raise failure_of(words[0], done)
         return done.output
 
-    async def paths(self, *words: str) -> list[str]:
-        """For output that `-z` has separated."""
-        return os.fsdecode(await self.output(*words)).split("\0")[:-1]
+    async def text(self, *words: str, stdin: bytes = b"") -> str:
+        return os.fsdecode(await self.output(*words, stdin=stdin)).strip()
+
+    async def paths(self, *words: str, stdin: bytes = b"") -> list[str]:
+        """The fields of an output that `-z` has separated."""
+        return os.fsdecode(await self.output(*words, stdin=stdin)).split("\0")[:-1]
 
     async def commit(self, name: str) -> str | None:
         """The id of the commit with this name."""
         if name.startswith("-") or not name.isprintable():
             return None
         done = await self.run("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
-        if done.status is None or (done.status != 0 and done.errors.strip()):
+        is_no_commit = b"dereferences to" in done.errors
+        if done.status is None or (done.status != 0 and done.errors.strip() and not is_no_commit):
             raise failure_of("rev-parse", done)
         found = done.output.decode().strip()
         return found if done.status == 0 and found.isalnum() else None
@@ -100,8 +115,8 @@ class Git:
         return sorted(n for n in names if root_of((self.root / n).resolve()) == self.root / n)
 
     async def empty_tree(self) -> str:
-        """What a first commit is compared with."""
-        return (await self.output("hash-object", "-t", "tree", "--stdin")).decode().strip()
+        """The id of the tree with no files, which a first commit is compared with."""
+        return await self.text("hash-object", "-t", "tree", "--stdin")
 
     async def required_commit(self, name: str) -> str:
         if commit := await self.commit(name):
@@ -116,22 +131,25 @@ class Git:
             if not name.startswith("GIT_")
             or (name.startswith(_INHERITED) and name != "GIT_CONFIG_PARAMETERS")
         }
-        env |= _as_variables(
+        env |= config_variables(
             _SETTINGS | self.without_filters(), int(env.get("GIT_CONFIG_COUNT", 0))
         )
         if (self.root / ".git").exists():
             env["GIT_WORK_TREE"] = str(self.root)  # Or core.worktree could name any folder.
-        if self.folder:
-            return env | _VARIABLES | {"GIT_DIR": str(self.folder), "GIT_WORK_TREE": str(self.root)}
-        return env | _VARIABLES | hook_index(self.root)
+        return {**env, **_VARIABLES, **hook_index(self.root), **self.variables}
 
 
-def _as_variables(settings: Mapping[str, str], first: int = 0) -> dict[str, str]:
-    """Unlike `-c`, these take a filter's name with "=" in it."""
+def config_variables(settings: Mapping[str, str], first: int = 0) -> dict[str, str]:
+    """Git's settings as variables. Unlike `-c`, these take a name with "=" in it."""
     env = {"GIT_CONFIG_COUNT": str(first + len(settings))}
     for number, (key, value) in enumerate(settings.items(), first):
         env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
     return env
+
+
+def zero_ended(fields: Iterable[str]) -> bytes:
+    """Input for a command that is given `-z`."""
+    return os.fsencode("".join(f"{each}\0" for each in fields))
 
 
 def literal(path: object, magic: str = "") -> str:

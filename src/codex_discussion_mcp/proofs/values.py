@@ -12,6 +12,16 @@ class Proof(Value):
 
 
 class Replay(Value):
+    """What became of a new proof."""
+
     status: Literal["proven", "notReproduced", "inconclusive"]
+    reason: str | None = None
+    output: str = ""
+
+
+class Recheck(Value):
+    """What a proof's command does on a later state."""
+
+    status: Literal["stillFails", "passes", "inconclusive"]
     reason: str | None = None
     output: str = ""

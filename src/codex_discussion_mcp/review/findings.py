@@ -62,7 +62,7 @@ class Ledger(Value):
 
     def dismissing(self, ids: list[str]) -> "Ledger":
         """Dismissing one that no longer stands changes nothing."""
-        gone = {k: v.but(proof=None) for k, v in self.standing.items() if k in ids}
+        gone = {k: v.but(proof=None, body="") for k, v in self.standing.items() if k in ids}
         return self.but(
             standing={k: v for k, v in self.standing.items() if k not in gone},
             dismissed=self.dismissed | gone,

@@ -4,21 +4,21 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import nullcontext
 from dataclasses import replace
 
+from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.values import Mode
 from codex_discussion_mcp.discussion.owner import Preparation, TurnOwner
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
 from codex_discussion_mcp.errors import DiscussionError, invalid, reportable
 from codex_discussion_mcp.evidence.citations import Citation
-from codex_discussion_mcp.proofs.replay import Replayer
+from codex_discussion_mcp.proofs.service import ProofService, open_service
 from codex_discussion_mcp.proofs.values import Replay
 from codex_discussion_mcp.review.briefing import ReviewOrder, brief_for
 from codex_discussion_mcp.review.findings import parse_report
 from codex_discussion_mcp.review.places import in_diff
 from codex_discussion_mcp.review.round import Round
-from codex_discussion_mcp.scratch.copies import CopyFactory, open_copies
-from codex_discussion_mcp.scratch.space import watching_disk
-from codex_discussion_mcp.scratch.turn import with_copy
+from codex_discussion_mcp.scratch.workspace import open_workspace
+from codex_discussion_mcp.tempfolders import own_folder, watching_disk
 from codex_discussion_mcp.turn.state import Turn
 
 ROUND = "review"
@@ -41,7 +41,7 @@ class ReviewTurn(TurnOwner):
     def __init__(self, order: ReviewOrder) -> None:
         self._order = order
         self.needs_copy = order.prove
-        self._copies: CopyFactory | None = None
+        self._proofs: ProofService | None = None
 
     def default_model(self, config: Config) -> str | None:
         return config.review_model
@@ -64,36 +64,46 @@ class ReviewTurn(TurnOwner):
         )
         if not self._order.prove:
             return draft
-        opening = open_copies(setup.access, briefing.brief.change.new)
-        self._copies = await preparation.cleanup.enter_async_context(opening)
-        return with_copy(draft, self._copies, await self._copies.new_copy(), preparation)
+        proofs = await self._service(setup.access)
+        opening = open_workspace(proofs.sandbox, proofs.state, commits_state=True)
+        return (await preparation.cleanup.enter_async_context(opening)).offered_in(draft)
+
+    async def _service(self, access: ReadAccess) -> ProofService:
+        if not self._proofs:
+            checker, codex = self._preparation.services.checker, self._preparation.codex
+            await checker.require_scratch(codex, access)
+            folder = await self._preparation.cleanup.enter_async_context(own_folder())
+            which = self._round.brief.change.new
+            self._proofs = await open_service(access, which, folder, checker.launch, codex.version)
+        return self._proofs
 
     async def run(
         self, session: Session, turn: Turn, codex_turn: Callable[[], Awaitable[None]]
     ) -> None:
-        async with watching_disk(self._copies.folder) if self._copies else nullcontext():
+        async with (
+            watching_disk(self._proofs.sandbox.copies.folder) if self._proofs else nullcontext()
+        ):
             await codex_turn()
         self._round = review = with_answer(self._round, turn)
         verdicts = await in_diff(review.ledger.standing, review.brief.change, session.setup.access)
         await self._save(turn, in_diff=verdicts)
         if not (review.report and review.report.reviewed):
             return
-        services, codex = self._preparation.services, session.child.codex
         for name, finding in review.ledger.standing.items():
             was_proven = name in review.brief.ledger.proven
             if not (finding.proof and (review.brief.prove or was_proven)):
                 continue
             turn.show_activity("proving", f"Replaying {name}")
             try:
-                if not self._copies:
-                    await services.checker.require_scratch(codex, session.setup.access)
-                    opening = open_copies(session.setup.access, review.brief.change.new)
-                    self._copies = await self._preparation.cleanup.enter_async_context(opening)
-                replayer = Replayer(self._copies, services.checker.launch, codex.version)
-                async with watching_disk(self._copies.folder):
-                    replay = await (replayer.recheck if was_proven else replayer.prove)(
-                        finding.proof
+                proofs = await self._service(session.setup.access)
+                if was_proven:
+                    again = await proofs.recheck(finding.proof)
+                    status = {"passes": "notReproduced", "stillFails": "proven"}.get(
+                        again.status, again.status
                     )
+                    replay = Replay.model_validate(dict(again) | {"status": status})
+                else:
+                    replay = await proofs.prove(finding.proof)
             except (OSError, DiscussionError) as error:
                 replay = Replay(status="inconclusive", reason=reportable(error).message)
             await self._save(turn, replays=self._round.seen.replays | {name: replay})

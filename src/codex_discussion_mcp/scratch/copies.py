@@ -1,94 +1,153 @@
-"""A snapshot, and the fresh copies that are made from it."""
+"""Makes independent copies of a project, each in a state that was fixed before."""
 
+import asyncio
 import itertools
+import os
 import shutil
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.codex.isolation import Sandbox
-from codex_discussion_mcp.codex.version import Version
-from codex_discussion_mcp.conditions import together
 from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.folders import copies_folder
 from codex_discussion_mcp.git.command import Git
-from codex_discussion_mcp.git.layout import root_of
-from codex_discussion_mcp.scratch.dependencies import Overlay
-from codex_discussion_mcp.scratch.files import Files
-from codex_discussion_mcp.scratch.history import lend_history, make_empty
-from codex_discussion_mcp.scratch.inventory import Inventory, take_inventory
-from codex_discussion_mcp.scratch.snapshot import Snapshot
-from codex_discussion_mcp.scratch.space import in_thread, own_folder, remove, require_room
+from codex_discussion_mcp.git.layout import git_folders
+from codex_discussion_mcp.git.masking import as_binary, as_pattern, mask
+from codex_discussion_mcp.git.state import State, StateReader, is_within
+from codex_discussion_mcp.git.store import Files, ObjectStore, read_tree, write_index
+from codex_discussion_mcp.scratch.dependencies import DependencyLinker
+from codex_discussion_mcp.scratch.files import FileWriter
+from codex_discussion_mcp.scratch.inventory import Ignored, find_ignored
+from codex_discussion_mcp.tempfolders import in_thread, remove
 
 
 @dataclass(frozen=True)
 class Copy:
     folder: Path  # All that is writable: the copy, and a temporary folder beside it.
-    root: Path
     project: Path
     variables: dict[str, str]  # Beyond the policy's.
 
-    def sandbox(self, access: ReadAccess, version: Version) -> Sandbox:
-        variables = {k: v for k, v in access.variables.items() if k != "GIT_INDEX_FILE"}
-        filesystem = access.filesystem(version) | {str(self.folder): "write"}
-        return Sandbox(filesystem, variables | self.variables, self.folder)
+    @property
+    def root(self) -> Path:
+        return self.folder / "project"
 
 
 @dataclass(frozen=True)
 class CopyFactory:
     access: ReadAccess
-    folder: Path
-    git: Git  # On the original.
-    inventory: Inventory
-    snapshot: Snapshot
-    files: Files
+    reader: StateReader
+    disk: State
+    ignored: Ignored
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
-    async def new_copy(self) -> Copy:
-        """It replaces the one before, in which nothing may be running any more."""
-        require_room(self.folder, self.inventory.size)
-        number, spent = next(self._numbers), self.folder / "spent"
-        with suppress(FileNotFoundError):
-            (self.folder / str(number - 1)).rename(spent)  # To where no sandbox may write.
-        folder = self.folder / str(number)
+    @classmethod
+    async def open(cls, access: ReadAccess, reader: StateReader, disk: State) -> Self:
+        """`disk` is the working tree. Copies are made beside the reader's store."""
+        if copies_folder().is_relative_to(access.root):
+            raise invalid(
+                f"Copies are made in {str(copies_folder())!r}, which is inside this project. "
+                "Choose a smaller project, or set XDG_CACHE_HOME."
+            )
+        return cls(access, reader, disk, await find_ignored(reader.git, disk, access))
+
+    @property
+    def store(self) -> ObjectStore:
+        return self.reader.store
+
+    @property
+    def folder(self) -> Path:
+        return self.store.folder.parent
+
+    @asynccontextmanager
+    async def new_folder(self) -> AsyncIterator[Path]:
+        (folder := self.folder / str(next(self._numbers))).mkdir()
         try:
-            (folder / "tmp").mkdir(parents=True)
-            await self.files.write(folder / "project", spent)
-            return await in_thread(lambda _: self._add_dependencies(folder))
+            yield folder
         finally:
-            if number:
-                await remove(spent)
+            await remove(folder)
 
-    def _add_dependencies(self, folder: Path) -> Copy:
-        access, root = self.access, folder / "project"
-        shutil.copytree(self.folder / "git", root / ".git")
-        overlay = Overlay(access, root)
-        for name in self.inventory.borrowed:
-            overlay.borrow(name)
-        project = root / access.project.relative_to(access.root)
-        return Copy(folder, root, project, overlay.variables(folder / "tmp"))
+    @asynccontextmanager
+    async def copy(self, state: State, *, with_git: bool = True) -> AsyncIterator[Copy]:
+        """A copy that works where it lies, with links to the project's dependencies."""
+        async with self.new_folder() as folder:
+            root = folder / "project"
+            await self.write(state, self.ignored.small_files, root, seen_at=root)
+            if with_git:
+                await self.add_git(root, state.head, state.files)
+            linker = DependencyLinker(self.access, root)
+            variables = await in_thread(lambda _: linker.link(self.ignored.dependencies, folder))
+            yield Copy(folder, root / self.access.project.relative_to(self.access.root), variables)
 
+    async def write(self, state: State, extra: list[str], root: Path, seen_at: Path) -> None:
+        """Writes the state's files that are not hidden, and `extra` ignored ones."""
 
-@asynccontextmanager
-async def open_copies(access: ReadAccess, state: str) -> AsyncIterator[CopyFactory]:
-    """`state` is a commit, the index or the working tree."""
-    if copies_folder().is_relative_to(access.root):
-        raise invalid(
-            f"Copies are made in {str(copies_folder())!r}, which is inside this project. Choose a "
-            "smaller project, or set XDG_CACHE_HOME."
+        def select() -> Files:
+            # A submodule whose commit is missing comes as it is checked out.
+            checked_out = {n: e for n, e in self.disk.files.items() if is_within(n, state.unlisted)}
+            files = (checked_out | state.files).items()
+            return {n: e for n, e in files if is_safe(n) and not self.access.hides_file(n)}
+
+        (root.parent / "tmp").mkdir()
+        writer = FileWriter(self.access.root, self.store, self.disk)
+        await writer.write(await asyncio.to_thread(select), extra, root, seen_at)
+
+    async def add_git(
+        self, root: Path, head: str | None, index: Files, seen_at: Callable[[Path], Path] = Path
+    ) -> None:
+        """Gives a copy a git folder that borrows the project's history, and none of its config."""
+        folder, users = root / ".git", self.reader.git
+        await self.copy_settings(folder, seen_at)
+        (folder / "packed-refs").write_bytes(
+            await users.output("for-each-ref", "--format=%(objectname) %(refname)")
         )
-    async with own_folder() as folder:
-        if root_of(access.root):
-            git = await Git.at(access.root)
-        else:  # Git still knows best what a plain folder's .gitignore means.
-            await make_empty(folder / "git")
-            git = await Git.at(access.root, folder / "git")
-        inventory = await take_inventory(git, state, access)
-        require_room(folder, 2 * inventory.size)
-        with (folder / "snapshot").open("w+b", buffering=2**20) as archive:
-            snapshot = Snapshot(git.root, archive, {})
-            history = lend_history(git, folder / "git", state, inventory)
-            await together(snapshot.take(git, inventory), history)
-            yield CopyFactory(access, folder, git, inventory, snapshot, Files(snapshot))
+        for common in git_folders(users.root)[1:2]:
+            with suppress(FileNotFoundError):
+                shutil.copyfile(common / "shallow", folder / "shallow")
+        if head:
+            (folder / "HEAD").write_text(f"{head}\n")
+        committed = await read_tree(self.store.git, head) if head else {}
+        git = self.store.git.with_variables(GIT_INDEX_FILE=folder / "index")
+        hidden = await asyncio.to_thread(
+            lambda: [*filter(self.access.hides_file, index | committed)]
+        )
+        await write_index(git, await asyncio.to_thread(_with_objects, index))
+        await mask(git, hidden, committed)
+        with (folder / "info/attributes").open("ab") as attributes:
+            attributes.write(os.fsencode(as_binary(hidden)))
+
+    async def copy_settings(self, folder: Path, seen_at: Callable[[Path], Path] = Path) -> None:
+        """Makes a git folder with no index, which ignores what the project does."""
+        for name in ("refs", "info", "objects/info"):
+            (folder / name).mkdir(parents=True)
+        for name in ("config", "HEAD", "info/attributes"):
+            shutil.copyfile(self.store.folder / name, folder / name)
+        sources = [self.store.objects, *self.store.borrowed]
+        alternates = "".join(f"{seen_at(source)}\n" for source in sources)
+        (folder / "objects/info/alternates").write_bytes(os.fsencode(alternates))
+        names = [*self.ignored.dependencies, *self.ignored.small_files]
+        ours = os.fsencode("".join(f"/{as_pattern(name)}\n" for name in names))
+        (folder / "info/exclude").write_bytes(await _personal_excludes(self.reader.git) + ours)
+
+
+def is_safe(name: str) -> bool:
+    """Whether a name stays in a copy's own files. A crafted tree can have "../x"."""
+    return {"..", ".git", ""}.isdisjoint(name.casefold().split("/"))
+
+
+def _with_objects(files: Mapping[str, str]) -> Files:
+    return {name: entry for name, entry in files.items() if "?" not in entry}
+
+
+async def _personal_excludes(git: Git) -> bytes:
+    default = f"{os.environ.get('XDG_CONFIG_HOME') or '~/.config'}/git/ignore"
+    named = await git.text("config", "--type=path", f"--default={default}", "core.excludesFile")
+    files = [git.root / named, *(folder / "info/exclude" for folder in git_folders(git.root)[1:2])]
+    return b"".join(file.read_bytes() + b"\n" for file in files if os.path.isfile(file))
+
+
+async def open_reader(access: ReadAccess, folder: Path) -> StateReader:
+    """A reader of the project's states, which stores no hidden file. It works in `folder`."""
+    return await StateReader.open(access.root, folder / "git", lambda n: not access.hides_file(n))

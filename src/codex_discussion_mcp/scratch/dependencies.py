@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.scratch.disk import is_real
-from codex_discussion_mcp.scratch.snapshot import relinked
+from codex_discussion_mcp.scratch.files import is_real, relinked
 
 MAX_REWRITTEN_BYTES = 2**16
 _NAMES_SOURCES = re.compile(r".*\.(pth|egg-link)|_+editable_.*\.py")
@@ -21,11 +20,17 @@ _CACHES = (".cache", ".vite", ".vite-temp", ".tmp", "__pycache__")
 
 
 @dataclass(frozen=True)
-class Overlay:
+class DependencyLinker:
     access: ReadAccess
     copy: Path
 
-    def borrow(self, name: str) -> None:
+    def link(self, names: list[str], folder: Path) -> dict[str, str]:
+        """Links these ignored paths. Returns the variables that commands in the copy need."""
+        for name in names:
+            self._borrow(name)
+        return self._variables(folder / "tmp")
+
+    def _borrow(self, name: str) -> None:
         source = self.access.root / name
         target = self._in_copy(source)
         # In another state of the repository, that place may hold a file or a link.
@@ -78,12 +83,11 @@ class Overlay:
             target.symlink_to(entry)
 
     def moved(self, text: str) -> str:
-        """With the original's paths turned into the copy's."""
+        """The text with the original's paths turned into the copy's."""
         original = rf"(?<![\w./-]){re.escape(str(self.access.root))}(?![\w.-])"
         return re.sub(original, lambda _: str(self.copy), text)
 
-    def variables(self, temporary: Path) -> dict[str, str]:
-        """What commands in the copy get, beyond or in place of the policy's."""
+    def _variables(self, temporary: Path) -> dict[str, str]:
         given = self.access.variables
         moved = {k: self.moved(v) for k, v in given.items() if self.moved(v) != v}
         folders = list(dict.fromkeys([self._in_copy(self.access.project), self.copy]))
@@ -109,7 +113,7 @@ class Overlay:
         }
 
     def _cargo_home(self, private: Path) -> Path:
-        """Cargo must unpack crates, and take a lock, beside the registry's cache."""
+        """A writable home for Cargo, which unpacks crates beside the registry's cache."""
         real = Path(self.access.variables.get("CARGO_HOME") or Path.home() / ".cargo")
         for name in ("bin", "config.toml", "config", "git/db", "registry/index", "registry/cache"):
             if (real / name).exists():

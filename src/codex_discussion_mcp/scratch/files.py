@@ -1,96 +1,132 @@
-"""Writes a snapshot's files into one copy after another."""
+"""Writes the files of one state into a folder.
 
-import itertools
-import marshal
+A file that is on disk as the state has it is copied from there, which keeps its time and what
+git's filters made of it. Any other, and one that the user has edited since, comes from git.
+"""
+
 import os
+import shutil
 import stat
-import sys
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
-from codex_discussion_mcp import timing
-from codex_discussion_mcp.access.walk import Walk
-from codex_discussion_mcp.conditions import together
-from codex_discussion_mcp.scratch import writer
-from codex_discussion_mcp.scratch.snapshot import Snapshot
-from codex_discussion_mcp.scratch.space import in_thread
-from codex_discussion_mcp.supervisor.program import run_program
+from codex_discussion_mcp.git.command import git_failed
+from codex_discussion_mcp.git.state import State
+from codex_discussion_mcp.git.store import Files, ObjectStore, object_id
+from codex_discussion_mcp.scratch.inventory import require_small
+from codex_discussion_mcp.tempfolders import in_thread, require_room
+
+CLOCK_LAG_NS = 20_000_000  # A file system's clock runs up to a tick behind.
+LINK_MODE = "120000"
 
 
-class Files:
-    """Writing and removing a large tree takes seconds, so a copy keeps what is still untouched."""
+@dataclass(frozen=True)
+class FileWriter:
+    root: Path  # The user's.
+    store: ObjectStore
+    disk: State  # The working tree, as it was when the state was fixed.
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
-        self._inodes: dict[str, int] = {}
-        self._sealed_at = 0
+    async def write(self, files: Files, extra: Iterable[str], target: Path, seen_at: Path) -> None:
+        """Writes `files`, and `extra` ones from disk. Commands will see `target` at `seen_at`."""
+        on_disk = await in_thread(partial(self._on_disk, files, extra))
+        stored = await in_thread(lambda _: self._to_take_from_git(files, on_disk))
+        sizes = await self.store.sizes(map(object_id, stored.values()))
+        if any(object_id(entry) not in sizes for entry in stored.values()):
+            raise git_failed("This clone lacks files of that state. Check it out, to fetch them.")
+        weights = on_disk | {name: sizes[object_id(entry)] for name, entry in stored.items()}
+        require_small(weights)
+        require_room(target.parent, sum(weights.values()))
 
-    async def write(self, root: Path, spent: Path) -> None:
-        """`spent` is the folder that held the last copy. What is left in it is rubbish."""
-        names = await in_thread(lambda _: self._lay_out(root, spent))
-        middle = len(names) // 2
-        await together(self._create(names[:middle], root), self._create(names[middle:], root))
-        await in_thread(lambda _: self._seal(root))
+        await in_thread(lambda _: _make_folders(target, weights))
+        edited = await in_thread(partial(self._copy, on_disk, target, seen_at))
+        if stored := stored | {name: files[name] for name in edited}:
+            async with self.store.index(stored, self.store.git_in(target)) as git:
+                await git.output("checkout-index", "--all", "--force")
+        for name, entry in stored.items():
+            if entry.startswith(LINK_MODE) and is_real((link := target / name).parent):
+                with suppress(OSError):  # Another name took its place on a disk that folds case.
+                    old = os.readlink(link)
+                    link.unlink()
+                    link.symlink_to(relinked(self.root / name, old, self.root, seen_at))
 
-    def _lay_out(self, root: Path, spent: Path) -> list[str]:
-        """Makes the folders and the links. Returns the files that are still missing."""
-        snapshot, kept, missing = self._snapshot, self._salvage(spent, root), []
-        for folder in snapshot.folders:  # All first, so that none is made through a link.
-            os.makedirs(root / folder, exist_ok=True)
-        for name, stored in snapshot.files.items():
-            if stat.S_ISLNK(stored.mode):
-                os.symlink(snapshot.content(name, root), root / name)
-            elif name not in kept:
-                missing.append(name)
-        return missing
+    def _on_disk(self, files: Files, extra: Iterable[str], stop: threading.Event) -> dict[str, int]:
+        """The size of each file that can be taken from disk."""
+        is_inside = cache(lambda folder: is_real(self.root / folder))  # It may have become a link.
+        same = (name for name, entry in files.items() if self.disk.files.get(name) == entry)
+        sizes = {}
+        for name in [*same, *(name for name in extra if name not in files)]:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                if not stop.is_set() and is_inside(name.rpartition("/")[0]):
+                    status = os.lstat(f"{self.root}/{name}")
+                    if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+                        sizes[name] = status.st_size
+        return sizes
 
-    async def _create(self, names: list[str], root: Path) -> None:
-        """In a process: threads lose more to the interpreter's lock than they gain."""
-        if not names:
-            return
-        snapshot = self._snapshot
-        done = await run_program(
-            [sys.executable, "-I", "-S", writer.__file__, snapshot.archive.name, str(root)],
-            cwd=Path("/"),  # It runs outside the sandbox, and so must load nothing from the copy.
-            env=os.environ,
-            seconds=timing.COPY,
-            stdin=marshal.dumps([(os.fsencode(name), *snapshot.files[name]) for name in names]),
-        )
-        if done.status != 0:
-            raise OSError(os.fsdecode(done.errors) or "the writing of the copy was stopped")
+    def _to_take_from_git(self, files: Files, on_disk: dict[str, int]) -> Files:
+        def is_only_on_disk(name: str) -> bool:
+            is_absent = name in self.disk.sparse or name in self.disk.unstored
+            return is_absent and self.disk.files.get(name) == files[name]
 
-    def _seal(self, root: Path) -> None:
-        start = len(str(root)) + 1
-        # No link is kept, since it may name this copy's folder.
-        regular = (entry for entry in Walk(root) if entry.is_file(follow_symlinks=False))
-        self._inodes = {entry.path[start:]: entry.inode() for entry in regular}
-        # By the file system's own clock. No command can set a file's ctime back.
-        (seal := root.with_name("seal")).touch()
-        self._sealed_at = seal.stat().st_ctime_ns
-        seal.unlink()
+        return {n: e for n, e in files.items() if n not in on_disk and not is_only_on_disk(n)}
 
-    def _salvage(self, spent: Path, root: Path) -> set[str]:
-        kept, start, numbers = set[str](), len(str(root)) + 1, itertools.count()
-        old = spent / root.name
-        try:
-            if not stat.S_ISDIR(old.lstat().st_mode):
-                return kept
-            folders = [str(old.rename(root))]
-            for folder in folders:  # Grows as it is walked.
-                os.chmod(folder, 0o755)
-                for entry in list(os.scandir(folder)):
-                    name = entry.path[start:]
-                    if entry.is_dir(follow_symlinks=False) and name in self._snapshot.folders:
-                        folders.append(entry.path)
-                    elif self._is_untouched(name, entry):
-                        kept.add(name)
-                    else:
-                        os.rename(entry.path, spent / f"rubbish-{next(numbers)}")
-        except OSError:  # There was none, or the model has left it in an odd state.
-            if root.exists():
-                root.rename(old)
-            return set()
-        return kept
+    def _copy(
+        self, names: Iterable[str], target: Path, seen_at: Path, stop: threading.Event
+    ) -> list[str]:
+        """Returns those that have changed since the state was fixed."""
+        edited = []
+        for name in names:
+            if stop.is_set():
+                break
+            try:
+                changed_at = self._copy_one(name, target, seen_at)
+                is_edited = changed_at >= self.disk.read_at - CLOCK_LAG_NS
+            except FileExistsError:  # Two names that this disk takes for one.
+                continue
+            except (FileNotFoundError, PermissionError):
+                is_edited = True
+            if is_edited and name in self.disk.files and name not in self.disk.unstored:
+                edited.append(name)
+        return edited
 
-    def _is_untouched(self, name: str, entry: os.DirEntry[str]) -> bool:
-        changed_at = entry.stat(follow_symlinks=False).st_ctime_ns
-        return self._inodes.get(name) == entry.inode() and changed_at < self._sealed_at
+    def _copy_one(self, name: str, target: Path, seen_at: Path) -> int:
+        """Returns the time of the original's last change."""
+        source, copy = f"{self.root}/{name}", f"{target}/{name}"
+        if stat.S_ISLNK((status := os.lstat(source)).st_mode):
+            os.symlink(relinked(Path(source), os.readlink(source), self.root, seen_at), copy)
+            return status.st_ctime_ns
+        with open(source, "rb", 0, opener=_open_plainly) as old, open(copy, "xb") as new:
+            shutil.copyfileobj(old, new)
+            new.flush()
+            status = os.fstat(old.fileno())
+            os.fchmod(new.fileno(), 0o755 if status.st_mode & stat.S_IXUSR else 0o644)
+            os.utime(new.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+        return status.st_ctime_ns
+
+
+def _make_folders(target: Path, names: Iterable[str]) -> None:
+    """All before any link exists, so that none is made through one."""
+    for folder in {"", *(name.rpartition("/")[0] for name in names)}:
+        os.makedirs(target / folder, exist_ok=True)
+
+
+def _open_plainly(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)  # It may be a link or a pipe now.
+
+
+def is_real(folder: Path) -> bool:
+    """Whether no part of its path is a link."""
+    return os.path.realpath(folder) == str(folder)
+
+
+def relinked(link: Path, target: str, root: Path, copy: Path) -> str:
+    """A link's target in a copy: into the copy if it led into the repository, or else as it was."""
+    place = Path(os.path.normpath(link.parent / target))
+    if not place.is_relative_to(root):
+        place = Path(os.path.realpath(place.parent), place.name)
+    if not place.is_relative_to(root):
+        return str(place)
+    return str(copy / place.relative_to(root)) if os.path.isabs(target) else target

@@ -1,63 +1,49 @@
 """The owner of a scratch turn: Codex gets a writable copy, and the caller its patch."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 
-from codex_discussion_mcp import prompts
 from codex_discussion_mcp.discussion.owner import Preparation, TurnOwner
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.git.state import WORKING_TREE
-from codex_discussion_mcp.scratch.copies import Copy, CopyFactory, open_copies
-from codex_discussion_mcp.scratch.patch import patch_of
-from codex_discussion_mcp.scratch.space import watching_disk
+from codex_discussion_mcp.scratch.copies import CopyFactory, open_reader
+from codex_discussion_mcp.scratch.sandbox import CodexSandbox
+from codex_discussion_mcp.scratch.workspace import Workspace, open_workspace
+from codex_discussion_mcp.tempfolders import own_folder, watching_disk
 from codex_discussion_mcp.turn.state import Turn
-from codex_discussion_mcp.wire import one_line
 
-# The names of facts
-HAS_COPY = "copy"
-PATCH = "patch"
+PATCH = "patch"  # The name of a turn's fact.
 
 
 class ScratchTurn(TurnOwner):
     needs_copy = needs_own_session = True
-    _copies: CopyFactory
-    _copy: Copy
+    _workspace: Workspace
 
     async def prepare(self, draft: PreparedTurn, preparation: Preparation) -> PreparedTurn:
-        opening = open_copies(draft.setup.access, WORKING_TREE)
-        self._copies = await preparation.cleanup.enter_async_context(opening)
-        self._copy = await self._copies.new_copy()
-        return with_copy(draft, self._copies, self._copy, preparation)
+        access, enter = draft.setup.access, preparation.cleanup.enter_async_context
+        reader = await open_reader(access, await enter(own_folder()))
+        state = await reader.read(WORKING_TREE)
+        copies = await CopyFactory.open(access, reader, state)
+        sandbox = CodexSandbox(
+            copies, preparation.services.checker.launch, preparation.codex.version
+        )
+        self._workspace = await enter(open_workspace(sandbox, state, commits_state=False))
+        return self._workspace.offered_in(draft)
 
     async def run(
         self, session: Session, turn: Turn, codex_turn: Callable[[], Awaitable[None]]
     ) -> None:
-        async with watching_disk(self._copies.folder):
+        async with watching_disk(self._workspace.copy.folder):
             await codex_turn()
         try:
-            patch = await patch_of(self._copies, self._copy)
+            edits = await self._workspace.edits()
         except (OSError, DiscussionError) as error:  # The answer is still good.
             turn.warn(f"The copy could not be read. {error}")
             return
-        turn.facts[PATCH] = patch.text
-        if patch.left_out:
-            turn.warn(f"The patch lacks what is too large: {', '.join(patch.left_out)}")
+        turn.facts[PATCH] = edits.diff
+        if edits.too_large:
+            turn.warn(f"The patch lacks what is too large: {', '.join(edits.too_large)}")
 
     def finish(self, turn: Turn) -> None:
         if PATCH not in turn.facts:
             turn.warn("There is no patch, because the server could not take it.")
-
-
-def with_copy(
-    draft: PreparedTurn, copies: CopyFactory, copy: Copy, preparation: Preparation
-) -> PreparedTurn:
-    built = (name for name in copies.inventory.left_out if "cache" not in name)
-    left_out = one_line(", ".join(built), 500) or "none"
-    text = prompts.SCRATCH.format(root=copy.root, project=copy.project, left_out=left_out)
-    return replace(
-        draft,
-        prompt=replace(draft.prompt, context=text),
-        sandbox=copy.sandbox(copies.access, preparation.codex.version),
-        facts={**draft.facts, HAS_COPY: ""},
-    )

@@ -1,4 +1,4 @@
-"""Where copies lie, how they go, and how they are kept from filling the disk."""
+"""The folders of snapshots and copies: where they lie, how they go, and the guard of their disk."""
 
 import asyncio
 import fcntl
@@ -6,15 +6,15 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from codex_discussion_mcp import timing
+from codex_discussion_mcp.conditions import in_background
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.folders import copies_folder
-from codex_discussion_mcp.scratch.disk import opened
 from codex_discussion_mcp.supervisor.program import run_program
 
 T = TypeVar("T")
@@ -27,13 +27,13 @@ _REMOVE = 'rm -rf -- "$0" 2>/dev/null || { chmod -R u+rwx "$0"; rm -rf -- "$0"; 
 
 @asynccontextmanager
 async def own_folder() -> AsyncIterator[Path]:
-    """Locked while it is in use, which tells `sweep` that its server lives."""
+    """A new folder for the block. Its lock tells `sweep` that its server lives."""
     parent = copies_folder()
     parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with opened(parent) as gate:
+    with _opened(parent) as gate:
         fcntl.flock(gate, fcntl.LOCK_EX)
         folder = Path(tempfile.mkdtemp(dir=parent, prefix=""))
-        with opened(folder) as lock:
+        with _opened(folder) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             fcntl.flock(gate, fcntl.LOCK_UN)
             try:
@@ -44,12 +44,12 @@ async def own_folder() -> AsyncIterator[Path]:
 
 async def sweep() -> None:
     """Removes what killed servers have left."""
-    with suppress(OSError), opened(copies_folder()) as gate:
+    with suppress(OSError), _opened(copies_folder()) as gate:
         fcntl.flock(gate, fcntl.LOCK_EX)  # Or a folder could be seen before its lock is taken.
         folders = list(copies_folder().iterdir())
         fcntl.flock(gate, fcntl.LOCK_UN)
         for folder in folders:
-            with suppress(OSError), opened(folder) as lock:
+            with suppress(OSError), _opened(folder) as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 await remove(folder)
 
@@ -71,32 +71,19 @@ def require_room(folder: Path, size: int = 0) -> None:
 
 @asynccontextmanager
 async def watching_disk(folder: Path) -> AsyncIterator[None]:
-    """Stops the block, with DISK_FULL, before the disk is."""
-    loop, full = asyncio.get_running_loop(), None
+    """Stops the block with DISK_FULL when the folder's disk is nearly full."""
 
-    timer: asyncio.TimerHandle
-
-    def look() -> None:
-        nonlocal timer, full
-        try:
+    async def watch() -> None:
+        while True:
             require_room(folder)
-            timer = loop.call_later(LOOK_SECONDS, look)
-        except DiscussionError as error:
-            full = error
-            limit.reschedule(0)
+            await asyncio.sleep(LOOK_SECONDS)
 
-    timer = loop.call_later(0, look)
-    try:
-        async with asyncio.timeout(None) as limit:
-            yield
-    except TimeoutError as error:
-        raise full or error from None
-    finally:
-        timer.cancel()
+    async with in_background(watch()):
+        yield
 
 
 async def in_thread(work: Callable[[threading.Event], T]) -> T:
-    """A cancel sets the event and waits for `work`, which would otherwise write on behind us."""
+    """Runs `work` in a thread. A cancel sets its event, and waits until it has stopped writing."""
     stop = threading.Event()
     working = asyncio.ensure_future(asyncio.to_thread(work, stop))
     try:
@@ -104,3 +91,12 @@ async def in_thread(work: Callable[[threading.Event], T]) -> T:
     finally:
         stop.set()
         await asyncio.wait([working])
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

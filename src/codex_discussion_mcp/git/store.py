@@ -1,0 +1,162 @@
+"""A git folder of our own. It reads the user's objects, and takes all that we write."""
+
+import asyncio
+import json
+import os
+import secrets
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Self
+
+from codex_discussion_mcp.git.command import Git, zero_ended
+from codex_discussion_mcp.git.layout import git_folders
+
+Files = dict[str, str]
+"""By path from the repository's root, each file's mode and object id: "100644 e69de29..."."""
+
+NO_CONFIG = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_ATTR_NOSYSTEM": "1",
+}
+# This file wins over every .gitattributes, so that bytes are taken as they are.
+_ATTRIBUTES = "* -text -filter -ident !eol !working-tree-encoding !diff\n"
+_CONFIG = """
+[core]
+bare = false
+looseCompression = 1
+[user]
+name = scratch
+email = scratch@example.invalid
+[commit]
+gpgSign = false
+[gc]
+auto = 0
+"""
+
+
+def object_id(entry: str) -> str:
+    return entry[7:]
+
+
+class ObjectStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.borrowed: list[Path] = []  # The object folders of the user's that it reads.
+
+    @classmethod
+    async def create(cls, folder: Path, like: Git | None) -> Self:
+        """Makes an empty one, with the kind of hash that the repository `like` has."""
+        kind = await like.text("rev-parse", "--show-object-format") if like else "sha1"
+        words = ["init", "--quiet", "--bare", "--template=", f"--object-format={kind}", folder.name]
+        await Git(folder.parent, variables=NO_CONFIG).output(*words)
+        with (folder / "config").open("a") as config:
+            config.write(_CONFIG)
+        (folder / "info").mkdir()
+        (folder / "info/attributes").write_text(_ATTRIBUTES)
+        (folder / "empty").mkdir()
+        return cls(folder)
+
+    @property
+    def objects(self) -> Path:
+        return self.folder / "objects"
+
+    def borrow_from(self, root: Path) -> None:
+        if folders := git_folders(root):
+            self.borrowed += [
+                f for f in (folders[1] / "objects", *folders[2:]) if f not in self.borrowed
+            ]
+
+    @property
+    def git(self) -> Git:
+        """Git on this folder, with none of the user's settings."""
+        return self.git_in(self.folder / "empty")
+
+    def git_in(self, work_tree: Path) -> Git:
+        git = Git(work_tree, variables=NO_CONFIG)
+        return self.writing_here(git.with_variables(GIT_DIR=self.folder, GIT_WORK_TREE=work_tree))
+
+    def writing_here(self, git: Git) -> Git:
+        quoted = (json.dumps(str(folder), ensure_ascii=False) for folder in self.borrowed)
+        return git.with_variables(
+            GIT_OBJECT_DIRECTORY=self.objects, GIT_ALTERNATE_OBJECT_DIRECTORIES=":".join(quoted)
+        )
+
+    @asynccontextmanager
+    async def index(self, files: Mapping[str, str], git: Git | None = None) -> AsyncIterator[Git]:
+        """`git` with a temporary index that holds these files."""
+        path = self.folder / f"index-{secrets.token_hex(6)}"
+        git = (git or self.git).with_variables(GIT_INDEX_FILE=path)
+        try:
+            await write_index(git, files)
+            yield git
+        finally:
+            path.unlink(missing_ok=True)
+
+    async def tree(self, files: Mapping[str, str]) -> str:
+        async with self.index(files) as git:
+            return await write_tree(git)
+
+    async def sizes(self, ids: Iterable[str]) -> dict[str, int]:
+        """The size of each of these objects that exists."""
+        asked = "".join(f"{each}\n" for each in ids).encode()
+        if not asked:
+            return {}
+        text = await self.git.text(
+            "cat-file", "--batch-check=%(objectname) %(objectsize)", stdin=asked
+        )
+
+        def parse() -> dict[str, int]:
+            pairs = (line.split() for line in text.splitlines())
+            return {name: int(size) for name, size in pairs if size.isdigit()}
+
+        return await asyncio.to_thread(parse)
+
+    async def hash_files(self, git: Git, names: list[str], to_store: set[str]) -> Files:
+        """Enters files of the working tree in `git`'s index, and stores those of `to_store`.
+
+        Git touches the user's copy of any object that it is asked to write again. So the ids come
+        first, and only what is missing is written.
+        """
+        update = ["update-index", "--add", "--remove", "--replace", "-z"]
+        await git.output(*update, "--info-only", "--stdin", stdin=zero_ended(names))
+        files = await read_index(git)
+        present = await self.sizes(object_id(files[name]) for name in to_store if name in files)
+        new = {n: files[n] for n in to_store if n in files and object_id(files[n]) not in present}
+        if not new:
+            return files
+        await write_index(git, new)  # Drops their times, so that git reads them again.
+        await git.output(*update, "--stdin", stdin=zero_ended(new))
+        return await read_index(git)
+
+
+async def write_index(git: Git, files: Mapping[str, str]) -> None:
+    lines = await asyncio.to_thread(zero_ended, (f"{e}\t{name}" for name, e in files.items()))
+    await git.output("update-index", "--add", "--replace", "-z", "--index-info", stdin=lines)
+
+
+async def read_index(git: Git) -> Files:
+    """Of a file in conflict, it gives our side."""
+
+    def parse(lines: list[str]) -> Files:
+        pairs = (line.split("\t", 1) for line in lines)
+        return {name: facts[:-2] for facts, name in pairs if facts[-1] in "02"}
+
+    return await asyncio.to_thread(parse, await git.paths("ls-files", "--stage", "-z"))
+
+
+async def read_tree(git: Git, tree: str) -> Files:
+    def parse(lines: list[str]) -> Files:
+        pairs = (line.split("\t", 1) for line in lines)
+        return {name: facts[:7] + facts.rpartition(" ")[2] for facts, name in pairs}
+
+    return await asyncio.to_thread(
+        parse, await git.paths("ls-tree", "-r", "-z", "--full-tree", tree)
+    )
+
+
+async def write_tree(git: Git) -> str:
+    """The index as a tree. The user's objects are out of sight, so that git touches none."""
+    alone = git.with_variables(GIT_ALTERNATE_OBJECT_DIRECTORIES="")
+    return await alone.text("write-tree", "--missing-ok")

@@ -1,0 +1,102 @@
+"""Runs a command of the server's own in Codex's sandbox, with no model."""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from codex_discussion_mcp import timing
+from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.codex.isolation import Sandbox
+from codex_discussion_mcp.codex.launch import Launch, environment
+from codex_discussion_mcp.codex.refusals import without_noise
+from codex_discussion_mcp.codex.version import Version
+from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.git.store import NO_CONFIG
+from codex_discussion_mcp.scratch.copies import Copy, CopyFactory
+from codex_discussion_mcp.supervisor.program import Finished, run_program
+from codex_discussion_mcp.wire import one_line
+
+MAX_OUTPUT_BYTES = 64 * 2**20
+_STARTED = b"started\n"
+# The first line tells the command's failure from the sandbox's. The third ends it if we are killed.
+_WRAPPER = """
+echo started
+exec 3<&0 </dev/null
+{ read -r _ <&3; kill -KILL 0; } >/dev/null 2>&1 &
+cd "$0" || exit 127
+"$@" 3<&-
+"""
+
+
+class NotStartedError(DiscussionError):
+    def __init__(self, said: str) -> None:
+        super().__init__("SANDBOX_UNAVAILABLE", f"The sandbox did not start: {one_line(said, 300)}")
+
+
+@dataclass(frozen=True)
+class CodexSandbox:
+    copies: CopyFactory
+    launch: Launch
+    version: Version
+
+    def profile(self, copy: Copy, *also_writable: Path) -> Sandbox:
+        """The policy, with this copy writable."""
+        access = self.copies.access
+        filesystem = access.filesystem(self.version, also_readable=[self.copies.store.objects])
+        filesystem |= {str(folder): "write" for folder in (copy.folder, *also_writable)}
+        return Sandbox(filesystem, own_variables(access) | copy.variables, copy.folder)
+
+    async def shell(self, command: str, copy: Copy, seconds: float) -> Finished:
+        """Runs a model's command in a copy. All that it prints comes as `errors`."""
+        words = shell_words(command, own_variables(self.copies.access))
+        return await self._run(words, copy.project, self.profile(copy), copy.variables, seconds)
+
+    async def git(self, script: str, copy: Copy, git_folder: Path, *arguments: str) -> Finished:
+        """Runs a script of git commands on a copy that a model has had, with our own git folder."""
+        variables = NO_CONFIG | {"GIT_DIR": str(git_folder), "GIT_WORK_TREE": str(copy.root)}
+        profile = self.profile(copy, git_folder)
+        # Not the copy's variables: its PATH leads to programs that the model can write.
+        profile = Sandbox(
+            profile.filesystem, own_variables(self.copies.access) | variables, git_folder
+        )
+        words = ["/bin/sh", "-ec", script, "sh", *arguments]
+        return await self._run(words, copy.root, profile, variables, timing.GIT)
+
+    async def _run(
+        self, words: list[str], cwd: Path, profile: Sandbox, own: Mapping[str, str], seconds: float
+    ) -> Finished:
+        # Codex and its launcher run outside the sandbox, so nothing here may lead to the copy.
+        env = self.copies.access.variables | environment()
+        launcher = [*self.launch.words(), *profile.as_arguments(own)]
+        return await run_wrapped(launcher, words, cwd, env, seconds)
+
+
+def own_variables(access: ReadAccess) -> dict[str, str]:
+    """The policy's variables, without those that are about the project's own git folder."""
+    return {name: value for name, value in access.variables.items() if name != "GIT_INDEX_FILE"}
+
+
+def shell_words(command: str, variables: Mapping[str, str]) -> list[str]:
+    shell = shutil.which("bash", path=variables["PATH"]) or "/bin/sh"
+    return ["/bin/sh", "-c", 'exec "$@" >&2', "sh", shell, "-c", command]
+
+
+async def run_wrapped(
+    launcher: Sequence[str], words: Sequence[str], cwd: Path, env: Mapping[str, str], seconds: float
+) -> Finished:
+    """Runs `words` through the command line of a sandbox. Raises if that does not start."""
+    done = await run_program(
+        [*launcher, "/bin/sh", "-c", _WRAPPER, str(cwd), *words],
+        cwd=Path("/"),
+        env=env,
+        seconds=seconds,
+        stdin=None,
+        max_bytes=MAX_OUTPUT_BYTES,
+    )
+    errors = without_noise(os.fsdecode(done.errors))
+    _, started, output = done.output.partition(_STARTED)
+    if not started:
+        raise NotStartedError(errors or "it gave no reason")
+    return Finished(done.status, output, os.fsencode(errors))

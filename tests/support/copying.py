@@ -1,0 +1,34 @@
+"""Copies of a project with no server. Only Codex's sandbox runs."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+from codex_discussion_mcp.codex.launch import Launch
+from codex_discussion_mcp.codex.version import Version
+from codex_discussion_mcp.git.state import WORKING_TREE
+from codex_discussion_mcp.scratch.copies import CopyFactory, open_reader
+from codex_discussion_mcp.scratch.files import CLOCK_LAG_NS
+from codex_discussion_mcp.scratch.sandbox import CodexSandbox
+from codex_discussion_mcp.scratch.workspace import open_workspace
+from codex_discussion_mcp.tempfolders import own_folder
+from policies import access_of
+
+
+@asynccontextmanager
+async def sandbox_for(user, settle=False, **flags):
+    """With `settle`, the files that were just written count as old ones."""
+    access = await access_of(user.project, **flags)
+    await asyncio.sleep(2 * CLOCK_LAG_NS / 1e9 if settle else 0)
+    async with own_folder() as folder:
+        reader = await open_reader(access, folder)
+        copies = await CopyFactory.open(access, reader, await reader.read(WORKING_TREE))
+        yield CodexSandbox(copies, Launch(), Version("0.164.0"))
+
+
+@asynccontextmanager
+async def workspace_of(user, which=WORKING_TREE, commits_state=False, **flags):
+    async with sandbox_for(user, **flags) as sandbox:
+        copies = sandbox.copies
+        state = copies.disk if which == WORKING_TREE else await copies.reader.read(which)
+        async with open_workspace(sandbox, state, commits_state=commits_state) as workspace:
+            yield workspace

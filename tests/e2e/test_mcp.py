@@ -1,6 +1,8 @@
 """The MCP edge: both protocol eras, the tool table, and what hosts really send."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from mcp import Client, StdioServerParameters
@@ -140,3 +142,12 @@ def test_bad_options_name_their_cause(cli, options, cause):
     done = cli(*options)
     assert (done.returncode, done.stdout) == (2, "")
     assert cause in done.stderr
+
+
+def test_the_sdks_models_are_built_at_their_first_use():
+    """We change a default of pydantic's for that, which a later pydantic may ignore."""
+    code = (
+        "import codex_discussion_mcp.server.app; from mcp import types;"
+        "print(types.Tool.__pydantic_complete__, types.Tool(name='a', input_schema={}).name)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False a\n"

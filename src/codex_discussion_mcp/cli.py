@@ -132,11 +132,11 @@ def _add_review_options(review: argparse.ArgumentParser) -> None:
     add("--range", metavar="A..B", help="these commits")
     add("--recheck", metavar="ID", help="only replay this review's proofs, with no inference")
     add = review.add_argument
-    add("--prove", action="store_true", help="ask for proofs, and replay them")
+    add("--prove", action=argparse.BooleanOptionalAction, help="ask for proofs, and replay them")
     add("instructions", nargs="*", metavar="INSTRUCTIONS", help="what to look for")
     add("--path", dest="paths", action="append", default=[], metavar="PATH", help="repeatable")
     add("--discussion", dest="discussionId", metavar="ID", help="review again in this discussion")
-    add("--dismiss", action="append", default=[], metavar="ID", help="repeatable; a finding")
+    add("--dismiss", action="append", default=[], metavar="ID[: REASON]", help="repeatable")
     _add_turn_options(add, timeout="1800")
     add("--format", type=str.lower, choices=["text", "json", "sarif"], default="text")
     add(

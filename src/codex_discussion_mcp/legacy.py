@@ -1,19 +1,39 @@
-"""Reads what releases 0.1 and 0.2 stored with a thread."""
+"""Reads what releases 0.1 and 0.2 stored with a thread, as those releases read it."""
 
+import os
+import re
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
-from pydantic import ValidationError
+from pydantic import StrictBool, ValidationError
 
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.values import Value
 from codex_discussion_mcp.errors import Code, DiscussionError
-from codex_discussion_mcp.review.findings import Brief
-from codex_discussion_mcp.review.round import Observations, Round
-from codex_discussion_mcp.review.turn import ROUND
+from codex_discussion_mcp.proofs.values import Replay
+from codex_discussion_mcp.review.brief import Brief
+from codex_discussion_mcp.review.findings import Finding
+from codex_discussion_mcp.review.ledger import Ledger
+from codex_discussion_mcp.review.restore import brief_in
+from codex_discussion_mcp.review.round import ROUND, Round
+from codex_discussion_mcp.review.target import Options, Target
 from codex_discussion_mcp.scratch.turn import PATCH
 from codex_discussion_mcp.scratch.workspace import HAS_COPY
 from codex_discussion_mcp.turn.state import End, Turn
+
+_FENCED = re.compile(r"(`{3,}+)\w*+(.*)\1", re.DOTALL)
+
+
+class _Report(Value):
+    reviewed: StrictBool
+    summary: str = ""
+    findings: list[Finding]
+
+
+class _Seen(Value):
+    in_diff: dict[str, bool] = {}
+    replays: dict[str, Replay] = {}
 
 
 class _Stop(Value):
@@ -23,7 +43,9 @@ class _Stop(Value):
 
 
 class _Note(Value):
-    seen: Observations = Observations()
+    """What 0.2 attached to the thread for a review or a scratch turn."""
+
+    seen: _Seen = _Seen()
     warnings: list[str] = []
     stop: _Stop | None = None
     has_copy: bool = False
@@ -31,20 +53,94 @@ class _Note(Value):
 
 
 async def restore(codex: Codex, turn: Turn) -> None:
-    note = _Note()
-    with suppress(ValidationError):
+    """Gives a turn that has no record the facts that an earlier release stored for it."""
+    if turn.transcript.ran_in_a_mode:  # A review of 0.1, of which Codex kept only the text.
+        review = Round(target=Target(), options=Options(), ledger=Ledger(), has_answer=True)
+        turn.facts[ROUND] = review.but(is_prose=True).model_dump_json()
+        return
+    brief, transcript = brief_in(turn), turn.transcript
+    if not (brief or transcript.of_kind("command") or transcript.of_kind("note")):
+        return
+    try:
         note = _Note.model_validate(await codex.attachment(turn.thread.id, turn.id))
-    for part in (part for message in turn.transcript.messages for part in message.attached):
-        if brief := Brief.within(part):
-            turn.facts[ROUND] = Round(
-                brief=brief, project=turn.thread.cwd, seen=note.seen
-            ).model_dump_json()
+    except ValidationError:  # It has none.
+        return
     turn.warn(*note.warnings)
     if note.has_copy:
         turn.facts[HAS_COPY] = ""
     if note.patch is not None:
         turn.facts[PATCH] = note.patch
     if stop := note.stop:
-        turn.outcome = End(
-            stop.status, DiscussionError(stop.code, stop.message) if stop.code else None
+        error = DiscussionError(stop.code, stop.message) if stop.code else None
+        turn.outcome = End(stop.status, error)
+    if brief:
+        turn.facts[ROUND] = _round(brief, note.seen, turn).model_dump_json()
+
+
+def _round(brief: Brief, seen: _Seen, turn: Turn) -> Round:
+    before, report = brief.ledger, _report(turn)
+    standing, issued = dict(before.standing), before.issued
+    resolving: list[str] = []
+    if report and report.reviewed:
+        reported, issued = _with_ids(brief, report.findings, turn.thread.cwd)
+        passing = [
+            name for name, replay in seen.replays.items() if replay.status == "notReproduced"
+        ]
+        held = [name for name in before.proven if name not in passing]
+        resolving = [name for name in standing if name not in reported and name not in held]
+        standing |= reported
+    files = brief.change.files if brief.change else {}
+    for name, finding in standing.items():
+        replay = seen.replays.get(name)
+        if name in before.proven and (not replay or replay.status == "inconclusive"):
+            replay = Replay(status="proven", output=replay.output if replay else "")
+        in_diff = seen.in_diff.get(name, finding.path in files)
+        standing[name] = finding.but(id=name, replay=replay, in_diff=in_diff)
+    return Round(
+        target=brief.target,
+        options=Options(prove=brief.prove),
+        ledger=Ledger(standing=standing, dismissed=before.dismissed, issued=issued),
+        has_answer=True,
+        summary=report.summary if report else None,
+        is_reviewed=bool(report and report.reviewed),
+        resolving=resolving,
+        file_digests={name: facts[2:] for name, facts in files.items()},
+    )
+
+
+def _report(turn: Turn) -> _Report | None:
+    if turn.codex_end == End("completed") and turn.transcript.answers:
+        answer = turn.transcript.answers[-1][-1].text
+        fenced = _FENCED.fullmatch(answer.strip())
+        with suppress(ValidationError):
+            return _Report.model_validate_json(fenced[2] if fenced else answer)
+    return None
+
+
+def _with_ids(
+    brief: Brief, findings: list[Finding], project: Path
+) -> tuple[dict[str, Finding], int]:
+    """The ids that 0.2 gave, which users have seen and later briefs rest on."""
+    before, reported, issued = brief.ledger, dict[str, Finding](), brief.ledger.issued
+    known = {old.gist: name for name, old in {**before.standing, **before.dismissed}.items()}
+    root, files = (brief.change.root, brief.change.files) if brief.change else (".", {})
+    for given in findings:
+        path = os.path.relpath(project / given.path.replace("\0", ""), project)
+        from_root = os.path.relpath(project / root / path, project)
+        finding = Finding(
+            **given.model_dump(include={"body", "priority", "confidence", "start_line"}),
+            title=" ".join(given.title.split()),
+            path=from_root if path not in files and from_root in files else path,
+            end_line=max(given.start_line, given.end_line),
         )
+        name = (given.id or "").strip().upper()
+        if name not in before.standing and name not in before.dismissed:
+            name = known.get(finding.gist, "")
+        if name in before.dismissed:
+            continue
+        if not name or name in reported:
+            name = f"F{(issued := issued + 1)}"
+        earlier = before.standing[name].proof if name in before.standing else None
+        offered = given.proof if brief.prove and name not in before.proven else None
+        reported[name] = finding.but(proof=offered or earlier)
+    return reported, issued

@@ -18,14 +18,19 @@ def encode(value: object) -> bytes:
 
 
 def decode(line: bytes) -> str:
-    """Half an emoji becomes U+FFFD: a lone surrogate stalls Codex and kills the MCP SDK."""
+    """A line as text. Half an emoji becomes U+FFFD, as it stalls Codex and kills the MCP SDK."""
     text = line.decode(errors="replace")
     return _ESCAPE.sub(lambda match: r"\ufffd" if match["lone"] else match[0], text)
 
 
 def is_utf8(text: str) -> bool:
     """False for a path or a variable whose bytes Python could not decode."""
-    return text.encode(errors="replace").decode() == text
+    return as_utf8(text) == text
+
+
+def as_utf8(text: str) -> str:
+    """The text with a "?" for each byte of a name that Python could not decode."""
+    return text.encode(errors="replace").decode()
 
 
 def one_line(text: str, max_bytes: int) -> str:

@@ -90,6 +90,16 @@ async def test_the_record_is_private_and_hidden_from_commands(host, user, model)
     assert ("looked" in output, "SQLite" in output, "-wal" in output) == (True, False, False)
 
 
+async def test_a_review_runs_in_every_process_until_its_proofs_are_done(
+    launch, host, model, faulty
+):
+    model.script(reports(SLOW))
+    turn, other = await host.review(prove=True), await launch()
+    await eventually(lambda: sleepers(host))
+    await other.read_until(turn, lambda page: page["activity"]["phase"] == "proving")
+    assert [entry["status"] for entry in await other.listed()] == ["inProgress"]
+
+
 async def test_a_scratch_turn_runs_until_its_patch_is_taken(launch, user, model, git):
     host = await launch(setup=pausing_at("scratch.workspace.Workspace.edits"))
     turn, other = await host.start(scratch=True), await launch()
@@ -151,7 +161,8 @@ async def test_a_kill_at_any_step_of_a_review_keeps_its_finding(launch, user, mo
     (entry,) = await later.listed()
     result = await later.result(entry)
     assert (ids_in(result), entry["status"]) == (["F1"], result["status"])
-    assert result["review"]["verdict"] != "clean"
+    model.script(reports())
+    assert ids_in(await later.result(await later.review(**latest(entry)))) == ["F1"]
 
 
 async def test_long_proof_outputs_are_all_kept(launch, model, faulty):
@@ -159,8 +170,10 @@ async def test_long_proof_outputs_are_all_kept(launch, model, faulty):
     model.script(reports(*noisy))
     host = await launch()
     turn = await host.result(await host.review(prove=True))
-    assert await (await launch()).whole_answer(turn) == await host.whole_answer(turn)
-    assert (await (await launch()).result(turn))["review"]["findings"] == turn["review"]["findings"]
+    later = await launch()
+    cursor = (await later.result(turn))["review"]["cursor"]
+    review = json.loads(await later.whole_answer(turn, cursor=cursor))
+    assert [len(each["proof"]["output"]) for each in review["findings"]] == [2000] * 32
 
 
 async def test_a_steer_during_the_proofs_does_not_hold_up_a_wait(host, model, faulty):

@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 from host import COMMAND, answer, eventually, latest, refused
-from reviews import brief_in, finding, reports
-from scripted_model import HttpError, run, say
+from reviews import brief_in, finding, report, reports
+from scripted_model import HttpError, say
 from traps import write
 
 
@@ -22,23 +22,23 @@ def standing(result):
 
 async def test_a_review_converges_over_rounds_and_restarts(launch, user, model, changed):
     write(user.project / "AGENTS.md", "house-rule")
+    changed("add", "AGENTS.md")
+    changed("commit", "-qm", "rules")
     changed("branch", odd := "x;touch${IFS}y")
     found = [finding("Minor", 1, priority=3), finding(), finding("Gone", 7, path="nosuch")]
-    model.script(
-        lambda r: run(r.question.partition("\n\n    ")[2].split("\n")[0])(r), reports(*found)
-    )
+    model.script(reports(*found))
     host = await launch()
     turn = await host.review(base=odd, instructions="Concurrency only.", effort="high")
     live = await host.result(turn)
     request = model.requests[-1]
-    assert "+gamma" in request.command_output  # The command that we gave it shows the change.
+    assert "+gamma" in request.question
     for sign in ("Concurrency only.", "house-rule", changed("rev-parse", "HEAD")):
         assert sign in json.dumps(request.body)
     assert "format" not in request.body.get("text", {})
     assert standing(live) == [("F2", True), ("F3", False), ("F1", False)]
     assert "- [P1] Off by one — notes.txt:2-2" in live["answer"]
     assert live["evidence"]["brokenCitations"] == ["nosuch:7"]
-    assert live["usage"]["inputTokens"] == 200
+    assert live["usage"]["inputTokens"] == 100
     await host.close()
 
     write(user.project / "notes.txt", "fixed\nbeta\n")
@@ -59,8 +59,7 @@ async def test_a_review_converges_over_rounds_and_restarts(launch, user, model, 
     assert standing(second) == [("F1", True), ("F4", False)]
     assert (second["review"]["resolved"], second["review"]["dismissed"]) == (["F2"], ["F3"])
 
-    changed("checkout", "-q", ".")
-    (user.project / "AGENTS.md").unlink()  # The fixes have left no diff.
+    changed("checkout", "-q", ".")  # The fixes have left no diff.
     model.script(reports())
     assert (await host.result(await host.review(**latest(turn))))["review"]["verdict"] == "clean"
     assert [entry["title"][:14] for entry in await host.listed()] == ["Review against"]
@@ -69,7 +68,8 @@ async def test_a_review_converges_over_rounds_and_restarts(launch, user, model, 
 async def test_openai_itself_gets_the_schema(host, backend, model, changed):
     await host.result(await host.review())
     schema = model.requests[-1].body["text"]["format"]["schema"]
-    jsonschema.validate({"reviewed": True, "summary": "", "findings": [finding()]}, schema)
+    jsonschema.validate(json.loads(report(finding(), withdrawn=[])), schema)
+    assert '{"type": "null"}' not in json.dumps(schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"reviewed": True, "summary": ""}, schema)
 
@@ -101,6 +101,8 @@ async def test_findings_that_do_not_fit_stay_readable(launch, model, changed):
     assert len(result["review"]["findings"]) + result["omitted"]["findings"] == 30
     whole = result["answer"] + await host.whole_answer(result, cursor=result["nextCursor"])
     assert all(f"Defect {number}." in whole for number in range(30))
+    review = json.loads(await host.whole_answer(result, cursor=result["review"]["cursor"]))
+    assert len(review["findings"]) == 30
 
 
 async def test_nothing_that_the_repository_configures_runs_outside_the_sandbox(host, user, changed):
@@ -173,6 +175,11 @@ def test_sarif_has_paths_from_the_root_and_no_markup(cli, user, model, git):
         "artifactLocation": {"uri": "app/a%20b.py"},
         "region": {"startLine": 1, "endLine": 1},
     }
+    assert {"fullDescription", "help"} < log["runs"][0]["tool"]["driver"]["rules"][0].keys()
+    assert (log["$schema"][-10:], log["runs"][0]["properties"]["coverage"]["seen"]) == (
+        "2.1.0.json",
+        1,
+    )
     if schema := os.environ.get("SARIF_SCHEMA"):  # The path of OASIS's file, which we do not ship.
         jsonschema.validate(log, json.loads(Path(schema).read_bytes()))
 
@@ -184,9 +191,9 @@ def test_the_hook_reviews_what_is_being_committed(cli, user, model, changed):
     user.env["PATH"] = f"{Path(COMMAND).parent}:{user.env['PATH']}"
     install = [sys.executable, "-m", "pre_commit", "install", "--config", user.root / "hooks.yaml"]
     assert cli(command=install).returncode == 0
-    model.script(run("git diff --cached"), reports(finding()), reports(finding(priority=2)))
+    model.script(reports(finding()), reports(finding(priority=2)))
     with pytest.raises(subprocess.CalledProcessError):
         changed("commit", "-qam", "second")  # -a stages into an index of its own.
-    assert "+gamma" in model.requests[-1].command_output
+    assert "+gamma" in model.requests[-1].question
     changed("commit", "-qm", "second", "notes.txt")
     assert changed("log", "-1", "--format=%s") == "second"

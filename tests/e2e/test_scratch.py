@@ -128,7 +128,8 @@ async def test_a_proven_finding_stands_until_its_command_passes(cli, user, model
     )
 
     code, shown = review("--discussion", discussion)  # Codex now says that all is well.
-    assert (code, statuses(shown["results"][0])) == (1, {"real": "proven"})
+    findings = shown["results"][0]["review"]["findings"]
+    assert (code, [f["proof"] and f["proof"]["status"] for f in findings]) == (1, [None, "proven"])
     write(user.project / "value", "right\n")
     write(user.project / "test_value", "another test\n")
     assert review("--recheck", discussion)[0] == 2

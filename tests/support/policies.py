@@ -1,23 +1,40 @@
 """A policy applied to a folder, with no Codex."""
 
 import asyncio
+from functools import partial
 from types import SimpleNamespace
 
 from codex_discussion_mcp.access.apply import apply_policy
 from codex_discussion_mcp.codex.config import Config
+from codex_discussion_mcp.review.change import change_subject
+from codex_discussion_mcp.review.snapshot import take_snapshot
+from codex_discussion_mcp.review.target import Target
 from codex_discussion_mcp.settings import Settings
+from codex_discussion_mcp.tempfolders import own_folder
 
 
 async def _no_variables():
     return {}
 
 
-async def access_of(project, config=None, **flags):
+async def access_of(project, config=None, edit=None, **flags):
     """Reads the user's policy, so HOME must be a scratch one."""
     codex = SimpleNamespace(home=project.parent / "codex-home", programs=[])
     shell = SimpleNamespace(variables=_no_variables)
-    return await apply_policy(Settings(**flags), shell, codex, config or Config(), project)
+    return await apply_policy(Settings(**flags), shell, codex, config or Config(), project, edit)
 
 
 def access_now(project, **flags):
     return asyncio.run(access_of(project, **flags))
+
+
+async def subject_of(project, deny=(), baseline=None, **target):
+    """The change as a review would send it."""
+    target = Target(**target)
+    async with own_folder() as folder:
+        access = await access_of(project, deny_read=deny)
+        apply = partial(access_of, project, None, deny_read=deny)
+        snapshot = await take_snapshot(target, access, apply, folder)
+        return await change_subject(
+            snapshot, target, baseline, checks_paths=True, may_be_empty=False
+        )

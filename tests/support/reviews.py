@@ -8,7 +8,7 @@ from scripted_model import say
 def finding(title="Off by one", line=2, **more):
     place = {"path": "notes.txt", "startLine": line, "endLine": line}
     facts = {"id": None, "title": title, "body": "Why.", "priority": 1, "confidence": 0.8}
-    return facts | place | {"proof": None} | more
+    return facts | place | more
 
 
 def report(*findings, **more):

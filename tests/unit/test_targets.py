@@ -8,28 +8,38 @@ import pytest
 
 from codex_discussion_mcp import timing
 from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.review.resolving import MAX_LISTED_FILES, resolve
-from codex_discussion_mcp.review.target import Target
-from policies import access_of
-from traps import write
+from codex_discussion_mcp.review import change
+from policies import subject_of
+from traps import contents, write
 
 
 @pytest.fixture
 def resolved(user):
-    async def resolved(folder=user.project, deny=(), **target):
-        access = await access_of(folder, deny_read=deny)
-        return await resolve(Target(**target), access, may_be_empty=False)
-
-    return resolved
+    return lambda folder=user.project, **target: subject_of(folder, **target)
 
 
 @pytest.fixture
 def files(resolved):
     async def files(*folder, **target):
-        change = (await resolved(*folder, **target)).change
-        return {name: facts[0] for name, facts in change.files.items()}
+        subject = await resolved(*folder, **target)
+        return dict(
+            zip((p.name for p in subject.pieces), subject.change.files.values(), strict=True)
+        )
 
     return files
+
+
+def unseen(subject):
+    return {each.path: each.reason + "!" * each.rules_out_clean for each in subject.unseen}
+
+
+def text_of(subject):
+    return "".join(piece.text for piece in subject.pieces)
+
+
+def commit_all(git):
+    git("add", "--all")
+    git("commit", "-qm", "more")
 
 
 async def fails(attempt, cause, kind=None):
@@ -50,7 +60,7 @@ async def test_each_target_has_its_own_files(user, git, files, resolved):
     write(user.project / "notes.txt", "edited")
     write(user.project / "new [1]", "")
     write(user.project / ".env", "")
-    uncommitted = {"app/staged": "A", "new [1]": "?", "notes.txt": "M"}
+    uncommitted = {"app/staged": "A", "new [1]": "A", "notes.txt": "M"}
     assert await files() == uncommitted
     assert await files(staged=True) == {"app/staged": "A"}
     assert await files(base="main") == uncommitted | {"one": "A", "two": "A"}
@@ -61,7 +71,7 @@ async def test_each_target_has_its_own_files(user, git, files, resolved):
     )
     assert await files(user.project / "app", paths=["./", "../new [1]"]) == {
         "staged": "A",
-        "../new [1]": "?",
+        "../new [1]": "A",
     }
     assert (await resolved(base="main")).change.old == first
 
@@ -87,7 +97,9 @@ async def test_nothing_to_review_is_told_from_a_mistake(user, git, resolved):
 
 async def test_a_failure_of_git_is_never_no_changes(user, changed, resolved, monkeypatch):
     (slow := user.root / "bin/git").parent.mkdir()
-    slow.write_text(f'#!/bin/sh\n[ "$2" = status ] && sleep 60\nexec {shutil.which("git")} "$@"')
+    slow.write_text(
+        f'#!/bin/sh\n[ "$2" = diff-files ] && sleep 60\nexec {shutil.which("git")} "$@"'
+    )
     slow.chmod(0o755)
     with monkeypatch.context() as patch:
         patch.setenv("PATH", f"{slow.parent}:{os.environ['PATH']}")
@@ -123,14 +135,14 @@ async def test_no_filter_runs_and_none_hides_a_change(user, changed, files):
     write(user.project / ".gitattributes", "*.txt filter=lfs")
     changed("config", "filter.lfs.clean", f"touch {user.root}/mark; exit 1")
     changed("config", "filter.lfs.required", "true")
-    assert await files() == {".gitattributes": "?", "notes.txt": "M"}
+    assert await files() == {".gitattributes": "A", "notes.txt": "M"}
     assert not (user.root / "mark").exists()
 
 
 async def test_unborn_conflicted_and_nested_repositories(user, changed, resolved, files):
     changed("init", "-q", unborn := user.root / "unborn")
     write(unborn / "a", "")
-    assert await files(unborn) == {"a": "?"}
+    assert await files(unborn) == {"a": "A"}
     changed(
         "-C",
         unborn,
@@ -144,7 +156,7 @@ async def test_unborn_conflicted_and_nested_repositories(user, changed, resolved
     )
     changed("-C", unborn, "commit", "-qm", "first")
     write(unborn / "sub/notes.txt", "edited inside")
-    assert await files(unborn) == {"a": "?", "sub/notes.txt": "M"}
+    assert await files(unborn) == {"a": "A", "sub/notes.txt": "M"}
 
     changed("stash", "-q")
     write(user.project / "notes.txt", "alpha\ndelta\n")
@@ -163,13 +175,6 @@ async def test_a_base_that_is_behind_its_upstream_is_taken_as_named(user, change
     assert (found.change.old, "main@{upstream}" in found.warnings[0]) == (first, True)
 
 
-async def test_a_huge_change_gives_a_bounded_list_and_a_warning(user, git, resolved):
-    for number in range(MAX_LISTED_FILES + 1):
-        (user.project / str(number)).touch()
-    found = await resolved()
-    assert (len(found.change.files), "too many" in found.warnings[0]) == (MAX_LISTED_FILES, True)
-
-
 async def test_the_repositorys_config_cannot_name_another_working_tree(user, changed, files):
     write(user.home / "diary", "")
     changed("config", "core.worktree", user.home)
@@ -181,6 +186,178 @@ async def test_looking_for_changes_leaves_the_index_alone(user, git, files):
     write(user.project / "new", "")
     os.utime(user.project / "notes.txt", (0, 0))
     before = (index := user.project / ".git/index").read_bytes()
-    assert (await files(), index.read_bytes()) == ({"new": "?"}, before)
+    assert (await files(), index.read_bytes()) == ({"new": "A"}, before)
     git("status")
     assert index.read_bytes() != before
+
+
+async def test_a_hidden_file_is_in_no_diff_whether_it_changed_or_not(user, git, resolved):
+    for name in ("vault/same", "vault/edited", "a.secret"):
+        write(user.project / name, "secret-1\n")
+    commit_all(git)
+    for name in ("vault/edited", "src/vault/loader.py", "z"):
+        write(user.project / name, "secret-2\n" if "vault" in name else "plain\n")
+    subject = await resolved(deny=["vault", "*.secret"])
+    assert ("+plain" in text_of(subject), "secret-" in text_of(subject)) == (True, False)
+    assert unseen(subject) == {"vault/edited": "hidden", "src/vault/loader.py": "hidden"}
+
+
+async def test_neither_attributes_nor_config_change_the_diff(user, changed, resolved):
+    plain = text_of(await resolved())
+    for key, value in {"noprefix": "true", "context": "0", "external": "false"}.items():
+        changed("config", "--global", f"diff.{key}", value)
+        changed("config", f"diff.{key}", value)
+    write(user.project / ".gitattributes", "*.txt -diff linguist-generated\n")
+    assert plain in text_of(await resolved())
+
+
+async def test_each_kind_of_file_that_is_not_sent_has_its_reason(user, git, resolved, monkeypatch):
+    write(user.project / ".gitattributes", "made/* linguist-generated\n")
+    commit_all(git)
+    for name in (
+        "made/api.py",
+        "uv.lock",
+        "env/pyvenv.cfg",
+        "env/lib/a.py",
+        "web/node_modules/a/b",
+    ):
+        write(user.project / name, "text\n")
+    write(user.project / "picture", "\0")
+    write(user.project / "big.py", "line\n" * 1000)
+    write(user.project / "huge.py", "line\n" * 4_000_000)
+    git("init", "-q", "nested")
+    write(user.project / "nested/a", "")
+    write(user.project / "notes.txt", "edited\n")
+    monkeypatch.setattr(change, "MAX_DIFF_BYTES", 2000)
+    subject = await resolved()
+    assert [piece.name for piece in subject.pieces] == ["notes.txt"]
+    assert unseen(subject) == {
+        **dict.fromkeys(["made/api.py", "uv.lock", "env", "web/node_modules"], "generated"),
+        "picture": "binary",
+        "big.py": "tooLarge!",
+        "huge.py": "tooLarge!",
+        "nested": "submodule",
+    }
+
+
+async def test_tracked_source_comes_first(user, changed, resolved, monkeypatch):
+    write(user.project / "z.py", "")
+    changed("add", "z.py")
+    write(user.project / "a.py", "")
+    assert [piece.name for piece in (await resolved()).pieces] == ["z.py", "notes.txt", "a.py"]
+
+
+async def test_a_mark_does_not_make_a_folder_of_sources_generated(user, git, files):
+    write(user.project / "src/a.py", "")
+    commit_all(git)
+    write(user.project / "src/pyvenv.cfg", "")
+    write(user.project / "src/b.py", "")
+    assert "src/b.py" in await files()
+
+
+@pytest.mark.parametrize("target", [{}, {"staged": True}, {"commit": "HEAD"}])
+async def test_the_policies_of_both_sides_hold(user, git, resolved, target):
+    write(policy := user.project / ".codex-discussion.toml", 'deny_read = ["old"]')
+    commit_all(git)
+    write(policy, 'deny_read = ["new"]')
+    for name in ("old", "new"):
+        write(user.project / name, "secret\n")
+    git("add", ".")
+    if "commit" in target:
+        git("commit", "-qm", "policy")
+        policy.unlink()
+    subject = await resolved(**target)
+    assert unseen(subject) == {"old": "hidden", "new": "hidden!"}
+    assert "policies of both sides" in subject.warnings[0]
+
+
+async def test_a_change_cannot_hide_its_file_behind_a_link(user, changed, resolved):
+    write(user.project / "evil.py", "")
+    (user.project / "a.pem").symlink_to("evil.py")
+    assert unseen(await resolved())["evil.py"] == "hidden!"
+
+
+async def test_a_submodule_that_moved_is_shown_or_named(user, git, resolved):
+    git("init", "-q", inner := user.project / "sub")
+    for text in ("one\n", "two\n"):
+        write(inner / "a", text)
+        git("-C", inner, "add", ".")
+        git("-C", inner, "commit", "-qm", text)
+        if text == "one\n":
+            commit_all(git)
+    assert "-one\n+two\n" in text_of(await resolved())
+    commit_all(git)
+    shutil.rmtree(inner / ".git")
+    assert unseen(await resolved(commit="HEAD")) == {"sub": "submodule"}
+
+
+async def test_paths_go_through_links_and_a_typo_is_named(user, git, files, resolved):
+    write(user.project / "real/a", "")
+    (user.root / "link").symlink_to(user.project / "real")
+    (user.project / "alias").symlink_to("real")
+    for path in (str(user.root / "link"), "alias/a", "alias/"):
+        assert "real/a" in await files(paths=[path])
+    await fails(resolved(paths=["real", "raal"]), "there is no 'raal'")
+
+
+async def test_only_the_repository_that_is_meant_is_reviewed(user, changed, resolved, monkeypatch):
+    write(user.project / ".gitignore", "ignored")
+    for name in ("workspace/.jj/repo", "ignored/inner/a", "broken/.git"):
+        write(user.project / name, "")
+    await fails(resolved(user.project / "workspace"), "has a .jj")
+    await fails(resolved(user.project / "broken"), "has a .git")
+    await fails(resolved(user.project / "ignored/inner"), "a folder that git ignores")
+    monkeypatch.chdir(user.project)
+    monkeypatch.setenv("GIT_DIR", str(user.home / "dotfiles.git"))
+    await fails(resolved(), "GIT_DIR is")
+    monkeypatch.setenv("GIT_DIR", ".git")
+    assert (await resolved()).pieces
+
+
+async def test_a_base_that_is_ahead_gets_a_hint(user, changed, resolved):
+    changed("checkout", "-qb", "topic")
+    commit_all(changed)
+    changed("checkout", "-q", "main")
+    await fails(resolved(base="topic"), r"--range HEAD\.\.topic", "nothingToReview")
+
+
+async def test_a_merge_is_reviewed_without_the_other_branchs_files(user, changed, files, resolved):
+    changed("checkout", "-qb", "topic")
+    write(user.project / "theirs", "")
+    commit_all(changed)
+    changed("checkout", "-q", "main")
+    write(user.project / "notes.txt", "alpha\ndelta\n")
+    commit_all(changed)
+    with pytest.raises(subprocess.CalledProcessError):
+        changed("merge", "topic")
+    write(user.project / "notes.txt", "alpha\nboth\n")
+    changed("add", ".")
+    assert await files(staged=True) == {"notes.txt": "M"}
+    assert "merge" in (await resolved(staged=True)).warnings[0]
+
+
+async def test_a_rename_is_a_rename(user, git, resolved):
+    write(user.project / "lib/a.py", "line\n" * 50)
+    commit_all(git)
+    git("mv", "lib", "tools")
+    (piece,) = (await resolved()).pieces
+    assert (piece.old_name, piece.name, piece.changed_lines) == ("lib/a.py", "tools/a.py", set())
+
+
+async def test_line_ends_that_git_converts_are_no_change(user, git, resolved):
+    git("config", "core.autocrlf", "true")
+    (user.project / "notes.txt").write_bytes(b"alpha\r\ngamma\r\n")
+    assert (await resolved()).pieces[0].changed_lines == {2}
+
+
+async def test_what_changed_since_a_baseline_is_a_diff(user, changed, resolved):
+    before = contents(user.project / ".git")
+    baseline = (await resolved()).baseline
+    assert ((await resolved(baseline=baseline)).since, contents(user.project / ".git")) == (
+        [],
+        before,
+    )
+    write(user.project / "notes.txt", "alpha\ndelta\n")
+    commit_all(changed)
+    (piece,) = (await resolved(baseline=baseline, base="HEAD~")).since
+    assert piece.text.endswith("-gamma\n+delta\n")

@@ -9,7 +9,7 @@ from pathlib import Path
 from codex_discussion_mcp.access.builtin import credential_stores, project_secrets
 from codex_discussion_mcp.access.environment import LoginShell, command_variables, toolchains
 from codex_discussion_mcp.access.patterns import expand, matches, rules_of
-from codex_discussion_mcp.access.policy import Policy, load_policy
+from codex_discussion_mcp.access.policy import Policy, PolicyEdit, load_policy
 from codex_discussion_mcp.access.read_access import ReadAccess, outermost
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import Config
@@ -24,10 +24,16 @@ _TOO_LARGE = "The project is too large to search for secret files, so only its t
 
 
 async def apply_policy(
-    settings: Settings, shell: LoginShell, codex: Codex, config: Config, project: Path
+    settings: Settings,
+    shell: LoginShell,
+    codex: Codex,
+    config: Config,
+    project: Path,
+    edit: PolicyEdit | None = None,
 ) -> ReadAccess:
     root = root_of(project) or project
     policy = load_policy(settings, config, root, project)
+    policy = Policy(tuple(dict.fromkeys(edit(policy.lines)))) if edit else policy
     rules = {
         line: list(rules_of(str(line.value), [root, project, line.folder or root]))
         for line in policy.of("deny_read")
@@ -78,7 +84,7 @@ async def apply_policy(
 
 
 def _resolved(paths: Iterable[Path]) -> set[Path]:
-    """A matching link hides its target."""
+    """The real paths of those that exist, so that a matching link hides its target."""
     return {Path(os.path.realpath(path)) for path in paths if os.path.exists(path)}
 
 
@@ -87,7 +93,7 @@ def _above(paths: Iterable[Path]) -> set[Path]:
 
 
 def _all_but(path: Path, allowed: set[Path]) -> Iterator[Path]:
-    """Allowing a folder frees no secret in it: that takes the secret's own name."""
+    """What stays hidden of a built-in secret. Only its own name, or one inside it, frees any."""
     if path in _above(allowed):
         for child in _resolved(path.iterdir()) - {path, *path.parents}:
             yield from _all_but(child, allowed)
@@ -96,17 +102,17 @@ def _all_but(path: Path, allowed: set[Path]) -> Iterator[Path]:
 
 
 def _nameable(path: Path) -> Path:
-    """Codex can be told only of names in UTF-8, so another is hidden with its folder."""
+    """The path, or the nearest folder above it whose name is UTF-8, as Codex requires."""
     return next(each for each in (path, *path.parents) if is_utf8(str(each)))
 
 
 def _helpers(programs: list[Path]) -> list[str]:
-    """Codex ships `rg`, which its models expect."""
+    """The folders of the programs that Codex ships, such as `rg`, which its models expect."""
     return [str(folder) for program in programs if (folder := program / "codex-path").is_dir()]
 
 
 def _grants(needed: list[Path]) -> tuple[Path, ...]:
-    """PATH may name the home folder itself."""
+    """The folders to make readable. Never the home folder itself, which PATH may name."""
     narrow = {path for path in _resolved(needed) if not Path.home().resolve().is_relative_to(path)}
     return tuple(sorted(outermost(narrow)))
 

@@ -25,11 +25,20 @@ class Rule:
     is_watched: bool = False  # Codex expands it for every command, which is slow in a large tree.
 
     def covers(self, path: str) -> bool:
-        """Blind to case, as some file systems are."""
-        path, prefix = f"{path}/".casefold(), os.path.join(self.folder, "").casefold()
-        if not path.startswith(prefix):
+        """Whether it hides this absolute path. It is blind to case, as some file systems are."""
+        path, prefix = f"{path}/".casefold(), self._prefix
+        if not (path.startswith(prefix) and self._literal in path):
             return False
         return not self.glob or self._spec.match_file(path[len(prefix) : -1])
+
+    @cached_property
+    def _prefix(self) -> str:
+        return os.path.join(self.folder, "").casefold()
+
+    @cached_property
+    def _literal(self) -> str:
+        """A text that every match has, which rules most paths out cheaply."""
+        return max(re.split(r"\[.*\]|[*?/\\]", "/".join(self.glob).casefold()), key=len)
 
     @cached_property
     def _spec(self) -> "PathSpec[Any]":
@@ -68,7 +77,7 @@ def expand(text: str) -> str:
 
 
 def rules_of(pattern: str, bases: Iterable[Path]) -> Iterator[Rule]:
-    """`bases` are the folders from which a relative pattern holds, the repository's root first."""
+    """A pattern's rules. A relative one holds from each of `bases`, of which the root is first."""
     expanded = expand(pattern)
     root, *others = dict.fromkeys(bases)
     parts = Path(re.sub(r"(?<=.)(/\*\*)+/?$", "", expanded)).parts

@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -39,6 +39,9 @@ class Line:
     folder: Path | None = None  # Of a project's file: its relative patterns hold from there too.
 
 
+PolicyEdit = Callable[[tuple[Line, ...]], Iterable[Line]]
+
+
 @dataclass(frozen=True)
 class Policy:
     lines: tuple[Line, ...]
@@ -56,21 +59,28 @@ def load_policy(settings: Settings, config: Config, root: Path, project: Path) -
         *_from_flags(settings),
         *_lines(read_file(user_policy_file()), str(user_policy_file())),
     ]
-    for folder in reversed([project, *project.parents]):
-        if folder.is_relative_to(root):
-            lines += _from_project(folder / PROJECT_FILE)
+    for path in project_files(root, project):
+        lines += project_lines(path)
     lines += _from_codex(config, project)
     lines += _lines({"deny_read": managed_denials()}, "Codex's managed requirements")
     return Policy(tuple(lines))
 
 
-def read_file(path: Path) -> dict[str, Any]:
-    if not os.path.lexists(path):
+def project_files(root: Path, project: Path) -> list[Path]:
+    """Where a project's policy files may lie, from the root down."""
+    folders = reversed([project, *project.parents])
+    return [folder / PROJECT_FILE for folder in folders if folder.is_relative_to(root)]
+
+
+def read_file(path: Path, content: bytes | None = None) -> dict[str, Any]:
+    """A policy file's values. `content` takes the place of what is on disk."""
+    if content is None and not os.path.lexists(path):
         return {}
     try:
-        if not path.is_file():
+        if content is None and not path.is_file():
             raise ValueError("it is not a regular file")
-        parsed = _File.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        text = (path.read_bytes() if content is None else content).decode("utf-8-sig")
+        parsed = _File.model_validate(tomllib.loads(text))
     except ValidationError as error:
         fault = error.errors()[0]
         cause = fault["msg"].removeprefix("Value error, ")
@@ -95,8 +105,8 @@ def _from_flags(settings: Settings) -> Iterator[Line]:
     return _lines({k: v for k, v in given.items() if v == _NARROWING.get(k, v)}, "a flag")
 
 
-def _from_project(path: Path) -> Iterator[Line]:
-    values = read_file(path)
+def project_lines(path: Path, content: bytes | None = None) -> Iterator[Line]:
+    values = read_file(path, content)
     for key, value in values.items():
         if key != "deny_read" and (key, value) not in _NARROWING.items():
             raise _invalid(

@@ -1,6 +1,7 @@
 """Finds a project's AGENTS.md files as Codex would, which needs a sandbox for each look."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,21 +17,29 @@ class ProjectRules:
     warnings: tuple[str, ...] = ()
 
 
-def project_rules(config: Config, access: ReadAccess) -> ProjectRules:
+def project_rules(
+    config: Config, access: ReadAccess, instead: Mapping[Path, bytes | None] = {}
+) -> ProjectRules:
+    """The rules' text. `instead` takes the place of what is on disk, where None is no file."""
     room = config.project_doc_max_bytes
     room = DEFAULT_MAX_BYTES if room is None else room
     texts, warnings = [], []
-    for path in _files(config, access.project) if room and _is_trusted(config, access) else []:
-        if not (access.may_send(path) and os.access(path, os.R_OK)):
+    for names in candidates(config, access.project) if room and _is_trusted(config, access) else []:
+        existing = (p for p in names if (instead[p] is not None if p in instead else p.is_file()))
+        if not (path := next(existing, None)):
+            continue
+        if not (access.may_send(path) and (path in instead or os.access(path, os.R_OK))):
             warnings.append(f"Codex did not get the rules in {path}: it is hidden, or unreadable.")
             continue
-        with path.open("rb") as file:
-            data = file.read(room)
-            if file.read(1):
-                warnings.append(f"The rules in {path} were cut at project_doc_max_bytes.")
-        if (text := data.decode(errors="replace")).strip():
+        data = instead.get(path)
+        if data is None:
+            with path.open("rb") as file:
+                data = file.read(room + 1)
+        if len(data) > room:
+            warnings.append(f"The rules in {path} were cut at project_doc_max_bytes.")
+        if (text := data[:room].decode(errors="replace")).strip():
             texts.append(text)
-            room -= len(data)
+            room -= len(data[:room])
     return ProjectRules("\n\n".join(texts), tuple(warnings))
 
 
@@ -40,14 +49,11 @@ def _is_trusted(config: Config, access: ReadAccess) -> bool:
     return entry.get("trust_level") != "untrusted"
 
 
-def _files(config: Config, project: Path) -> list[Path]:
-    """The first name that exists, in each folder from the root down."""
+def candidates(config: Config, project: Path) -> list[list[Path]]:
+    """The names that count in each folder from the root down. The first that exists is used."""
     markers = [".git"] if config.project_root_markers is None else config.project_root_markers
     folders = [project, *project.parents]
     root = next((f for f in folders if any(os.path.exists(f / m) for m in markers)), project)
     names = ["AGENTS.override.md", "AGENTS.md", *(config.project_doc_fallback_filenames or [])]
-    found = (
-        next((folder / name for name in names if os.path.isfile(folder / name)), None)
-        for folder in reversed(folders[: folders.index(root) + 1])
-    )
-    return [path for path in found if path]
+    downwards = reversed(folders[: folders.index(root) + 1])
+    return [[folder / name for name in names] for folder in downwards]

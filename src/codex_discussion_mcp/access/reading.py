@@ -22,6 +22,7 @@ from codex_discussion_mcp.wire import Json, one_line
 MAX_RESULT_CHARACTERS = 40_000
 MAX_LINE_CHARACTERS = 2000
 MAX_SCAN_BYTES = 16 * 2**20
+INDEX_REVISION = ":0"
 _CUT = "[Cut here. Ask for less, or for the next part.]"
 
 
@@ -42,7 +43,7 @@ def guarded(access: ReadAccess, typed: str) -> Path:
 
 
 def open_regular(real: Path) -> BinaryIO:
-    """Neither waits on a pipe nor follows a link that has appeared since the check."""
+    """Opens a regular file. It neither waits on a pipe nor follows a link that has appeared."""
     if not stat.S_ISREG(real.lstat().st_mode):
         raise ValueError("it is not a regular file")
     return open(
@@ -67,7 +68,12 @@ class ReadFile(Tool):
     async def lines(self, access: ReadAccess, real: Path) -> Iterable[str]:
         if self.revision:
             git = await Git.at(access.root)
-            name = f"{await git.required_commit(self.revision)}:{real.relative_to(access.root)}"
+            state = (
+                INDEX_REVISION
+                if self.revision == INDEX_REVISION
+                else await git.required_commit(self.revision)
+            )
+            name = f"{state}:{real.relative_to(access.root)}"
             data = await _git(git, "cat-file", "blob", name)
         else:
             with open_regular(real) as file:
@@ -130,7 +136,7 @@ class GitDiff(Tool):
         names = await git.paths(*diff, "--name-only", "-z", *within)
         hidden = [name for name in names if access.hides_name(f"{access.root}/{name}")]
         text = await _git(git, *diff, *within, *(literal(name, ",exclude") for name in hidden))
-        notes = [f"[{len(hidden)} hidden files are left out.]"] * bool(hidden)
+        notes = [f"[{len(hidden)} hidden files are left out.]"] if hidden else []
         return [*notes, *text.decode(errors="replace").split("\n")]
 
 

@@ -5,22 +5,20 @@ from codex_discussion_mcp.api.results import (
     Answer,
     Command,
     Evidence,
-    Finding,
     Limit,
-    Review,
     Summary,
     Usage,
 )
+from codex_discussion_mcp.api.reviews import review_result
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.discussion.services import Services
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.evidence.checker import CITATIONS, Checked, check_citations, relative
 from codex_discussion_mcp.evidence.citations import may_cite
-from codex_discussion_mcp.review.turn import round_of
+from codex_discussion_mcp.review.round import round_of
 from codex_discussion_mcp.scratch.turn import PATCH
 from codex_discussion_mcp.scratch.workspace import HAS_COPY
 from codex_discussion_mcp.turn.state import Turn
-from codex_discussion_mcp.wire import one_line
 
 LISTED_COMMANDS = 20
 
@@ -58,7 +56,7 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
     return Answer.of(
         turn,
         answer=answer.text if (answer := transcript.answer) else "",
-        review=_review(turn),
+        review=review_result(found) if (found := round_of(turn)) else None,
         patch=turn.facts.get(PATCH),
         questions=[message.text for message in transcript.of_kind("question")],
         usage=_usage(turn),
@@ -70,24 +68,6 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
             check_timed_out=citations.timed_out,
             commands=runs[-LISTED_COMMANDS:] if HAS_COPY in turn.facts else None,
         ),
-    )
-
-
-def _review(turn: Turn) -> Review | None:
-    if not (review := round_of(turn)):
-        unknown = Review(verdict="notReviewed", findings=[], resolved=[], dismissed=[])
-        return unknown if turn.transcript.ran_in_a_mode else None  # Codex kept only its text.
-    ledger, findings = review.ledger, []
-    for name, finding in ledger.standing.items():
-        proof = finding.proof and {**dict(finding.proof), **dict(review.replay(name))}
-        seen = {"in_diff": review.is_in_diff(name, finding), "proof": proof}
-        findings.append(Finding.model_validate(dict(finding) | seen))
-    return Review(
-        verdict=review.verdict(turn.status == "completed"),
-        summary=one_line(review.report.summary, 500) if review.report else "",
-        findings=findings,
-        resolved=ledger.resolved,
-        dismissed=list(ledger.dismissed),
     )
 
 

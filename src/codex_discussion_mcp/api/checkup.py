@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from codex_discussion_mcp.api.results import Check, Checkup
@@ -119,9 +120,10 @@ class Doctor:
 
     async def _isolation(self) -> str:
         source, request = Source(cwd=self._project), TurnRequest(Prompt(""))
-        async with self._services.pool.lease() as child:  # A thread with no turn is not stored.
+        # A thread with no turn is not stored.
+        async with self._services.pool.lease() as child, AsyncExitStack() as cleanup:
             opening = await Opening.check(child, self._services, source, request, TurnOwner())
-            await opening.load(opening.draft)
+            await opening.load(opening.draft, cleanup)
         heard = [notice.event.text for notice in child.warnings if isinstance(notice.event, Warned)]
         warnings = [
             one_line(text, 400) for text in dict.fromkeys([*opening.draft.warnings, *heard])

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from codex_discussion_mcp import timing
-from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.api import requests, results
 from codex_discussion_mcp.api.answers import result_of
 from codex_discussion_mcp.api.budget import Budget
@@ -29,8 +28,7 @@ from codex_discussion_mcp.discussion.setup import SetupChecker
 from codex_discussion_mcp.errors import DiscussionError, reportable
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.history.store import History
-from codex_discussion_mcp.review.places import source_lines
-from codex_discussion_mcp.review.turn import round_of
+from codex_discussion_mcp.review.round import round_of
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.supervisor.pool import Pool, shutting_down
 from codex_discussion_mcp.tempfolders import sweep
@@ -177,19 +175,6 @@ class Api:
 
     async def checkup(self) -> results.Checkup:
         return await Doctor(self._services, self.settings.project()).examine()
-
-    async def sources(self, result: results.Answer) -> dict[str, dict[int, str]]:
-        """The lines that a review's findings name, by id and number."""
-        turn = await self._registry.turn(result.discussion_id, result.turn_id)
-        if not (review := round_of(turn)):
-            return {}
-
-        async def present(codex: Codex) -> ReadAccess:
-            return await self._services.checker.access(codex, await codex.config(), turn.thread.cwd)
-
-        change, standing = review.brief.change, review.ledger.standing
-        access = await self._services.pool.query(present)
-        return {name: await source_lines(standing[name], change, access) for name in standing}
 
     async def folder_in_repository(self, result: results.Answer) -> str:
         project = (await self._registry.turn(result.discussion_id, result.turn_id)).thread.cwd

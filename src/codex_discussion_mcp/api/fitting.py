@@ -5,7 +5,7 @@ from collections import Counter
 from typing import TypeVar
 
 from codex_discussion_mcp.api.budget import CURSOR_ROOM, Budget
-from codex_discussion_mcp.api.documents import patch_document
+from codex_discussion_mcp.api.documents import patch_document, review_document
 from codex_discussion_mcp.api.paging import Pager
 from codex_discussion_mcp.api.results import Answer, Waited
 from codex_discussion_mcp.errors import invalid
@@ -50,6 +50,8 @@ def _frame(result: Answer) -> Answer:
 
 def _cut(result: Answer, turn: Turn, share: Budget, pager: Pager) -> Answer:
     result = _cut_lists(result, share)
+    if result.review and result.review.cursor and (document := review_document(turn)):
+        result = result.but(review=result.review.but(cursor=pager.cursor(turn, document, 0)))
     if patch := patch_document(turn):
         room = copy.copy(share)
         room.spend(share.share(2).prefix(result.answer))
@@ -72,10 +74,18 @@ def _cut_lists(result: Answer, share: Budget) -> Answer:
         return kept
 
     warnings = cut("warnings", result.warnings)
-    if review := result.review:  # The answer repeats them, and goes on at its cursor.
+    if review := result.review:
         review = review.but(findings=cut("findings", review.findings, 1.25))
-        review = review.but(resolved=cut("resolved", review.resolved[::-1])[::-1])
-        result = result.but(review=review.but(dismissed=cut("dismissed", review.dismissed)))
+        if coverage := review.coverage:
+            review = review.but(coverage=coverage.but(unseen=cut("unseen", coverage.unseen)))
+        review = review.but(
+            withdrawn=cut("withdrawn", review.withdrawn),
+            resolved=cut("resolved", review.resolved),
+            dismissed=cut("dismissed", review.dismissed),
+        )
+        result = result.but(
+            review=review if review == result.review else review.but(cursor=CURSOR_ROOM)
+        )
     questions = cut("questions", result.questions)
     evidence = result.evidence.but(
         broken_citations=cut("brokenCitations", result.evidence.broken_citations),

@@ -11,18 +11,22 @@ from codex_discussion_mcp.discussion.opening import existing_project
 from codex_discussion_mcp.discussion.services import Services
 from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.git.state import WORKING_TREE
+from codex_discussion_mcp.proofs import values
 from codex_discussion_mcp.proofs.service import open_service
-from codex_discussion_mcp.review.round import Round
-from codex_discussion_mcp.review.turn import last_round
+from codex_discussion_mcp.review.round import Round, latest_round
 from codex_discussion_mcp.tempfolders import own_folder
+
+_NEVER_PROVEN = values.Recheck(
+    status="inconclusive",
+    reason="The server has not seen this proof hold, so its command can show no fix. Review again.",
+)
 
 
 async def recheck(services: Services, discussion_id: str) -> Recheck:
     async def look_up(codex: Codex) -> tuple[Round, ReadAccess, Version]:
         thread = await codex.thread(discussion_id)
-        if not (review := await last_round(services.history.newest_first(codex, thread))):
-            raise invalid("This discussion has no review. Begin one with prove: true.")
-        if not (review.ledger.standing or review.verdict(is_completed=True) == "clean"):
+        _, review = await latest_round(services.history.newest_first(codex, thread))
+        if not (review.result.standing or review.verdict == "clean"):
             raise invalid("This discussion's review did not complete. Review again first.")
         project = existing_project(thread.cwd)
         access = await services.checker.access(codex, await codex.config(project), project)
@@ -30,16 +34,20 @@ async def recheck(services: Services, discussion_id: str) -> Recheck:
         return review, access, codex.version
 
     review, access, version = await services.pool.query(look_up)
-    standing, findings = review.ledger.standing, []
-    if proofs := {name: finding.proof for name, finding in standing.items() if finding.proof}:
+    standing = review.result.by_urgency
+    outcomes = {n: _NEVER_PROVEN for n, f in standing.items() if f.proof or f.may_be_proven}
+    if proofs := {name: f.proof for name, f in standing.items() if f.proof and f.is_proven}:
         async with own_folder() as folder:
             service = await open_service(
                 access, WORKING_TREE, folder, services.checker.launch, version
             )
             for name, proof in proofs.items():
-                findings.append(Rechecked(id=name, **dict(await service.recheck(proof))))
-    unproven = [name for name in standing if name not in proofs]
-    return Recheck(discussion_id=discussion_id, findings=findings, without_proof=unproven)
+                outcomes[name] = await service.recheck(proof)
+    return Recheck(
+        discussion_id=discussion_id,
+        findings=[Rechecked(id=name, **dict(outcome)) for name, outcome in outcomes.items()],
+        without_proof=[name for name in standing if name not in outcomes],
+    )
 
 
 def fitted(result: Recheck, budget: Budget) -> Recheck:

@@ -99,10 +99,10 @@ class Review(TurnArguments):
     dismiss: Strings = Field(
         [],
         max_length=1000,
-        description="With discussionId: ids of findings that you have decided against.",
+        description="With discussionId: findings that you reject, as 'F2' or 'F2: the reason'.",
     )
-    prove: bool = Field(
-        False,
+    prove: bool | None = Field(
+        None,
         description="Codex tests its findings in a throw-away copy, and the server replays each "
         "proof: see proof.status. Slower.",
     )

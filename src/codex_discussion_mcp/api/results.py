@@ -4,13 +4,13 @@ import time
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, SerializeAsAny
+from pydantic import BaseModel, ConfigDict, Field, SerializeAsAny
 from pydantic.alias_generators import to_camel
 
 from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.discussion.session import TITLE_BYTES
 from codex_discussion_mcp.errors import Code, DiscussionError
-from codex_discussion_mcp.review.findings import Verdict
+from codex_discussion_mcp.review.round import Verdict
 from codex_discussion_mcp.turn.state import Phase, Status, Turn
 from codex_discussion_mcp.wire import Json, one_line
 
@@ -153,6 +153,7 @@ class Proof(Result):
     status: Literal["proven", "notReproduced", "inconclusive"]
     reason: str | None = None
     output: str
+    may_be_proven: bool = Field(default=False, exclude=True)
 
 
 class Finding(Result):
@@ -166,6 +167,23 @@ class Finding(Result):
     end_line: int
     in_diff: bool
     proof: Proof | None
+    source: dict[int, str] = Field(default={}, exclude=True)
+
+
+class Withdrawal(Result):
+    id: str
+    reason: str
+
+
+class Unseen(Result):
+    path: str
+    reason: str
+
+
+class Coverage(Result):
+    files: int
+    seen: int
+    unseen: list[Unseen]
 
 
 class Review(Result):
@@ -174,6 +192,10 @@ class Review(Result):
     findings: list[Finding]
     resolved: list[str]
     dismissed: list[str]
+    withdrawn: list[Withdrawal]
+    coverage: Coverage | None = None  # Not known for rounds of earlier releases.
+    cursor: str | None = None  # To all of this as JSON, if it did not fit.
+    is_whole: bool = Field(exclude=True)
 
 
 class Answer(Summary):

@@ -1,6 +1,5 @@
 """Gives each kind of turn its owner, both when it is asked for and when it is read again."""
 
-import re
 import time
 from dataclasses import replace
 
@@ -10,9 +9,10 @@ from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.requests import Prompt
 from codex_discussion_mcp.discussion.owner import TurnOwner
 from codex_discussion_mcp.discussion.request import TurnRequest
-from codex_discussion_mcp.review.briefing import ReviewOrder
-from codex_discussion_mcp.review.target import Target
-from codex_discussion_mcp.review.turn import ReviewTurn, restate, round_of, with_answer
+from codex_discussion_mcp.review.restore import brief_in, finish_round, rebuilt
+from codex_discussion_mcp.review.round import ROUND, round_of
+from codex_discussion_mcp.review.target import Options, ReviewRequest, Target
+from codex_discussion_mcp.review.turn import ReviewTurn
 from codex_discussion_mcp.scratch.turn import PATCH, ScratchTurn
 from codex_discussion_mcp.scratch.workspace import HAS_COPY
 from codex_discussion_mcp.turn.selection import Choice
@@ -24,9 +24,9 @@ def turn_for(asked: Start | Reply | Review) -> tuple[TurnRequest, TurnOwner]:
     request = TurnRequest(Prompt(""), Choice(asked.model, asked.effort), deadline)
     if isinstance(asked, Review):
         target = Target.model_validate(asked, from_attributes=True)
-        dismiss = re.findall(r"[^\s,]+", " ".join(asked.dismiss).upper())
+        options = Options.model_validate(asked, from_attributes=True)
         return replace(request, title=asked.title), ReviewTurn(
-            ReviewOrder(target, dismiss, asked.prove)
+            ReviewRequest(target, options, asked.dismiss)
         )
     prompt = Prompt(asked.message, asked.images, asked.answer_schema)
     request = replace(request, prompt=prompt, files=asked.files)
@@ -42,7 +42,9 @@ async def restore(codex: Codex, turn: Turn) -> None:
         turn.outcome = turn.outcome or UNRECORDED
     elif not turn.selection:
         await legacy.restore(codex, turn)
-    if review := round_of(turn):
-        restate(with_answer(review, turn), turn)
+    if ROUND not in turn.facts and (brief := brief_in(turn)):
+        finish_round(rebuilt(brief, turn), turn)
+    elif review := round_of(turn):
+        finish_round(review, turn)
     elif HAS_COPY in turn.facts and PATCH not in turn.facts:
         ScratchTurn().finish(turn)

@@ -1,13 +1,12 @@
 """`review`: a review as a gate. Only a completed review, or an empty diff, can exit 0."""
 
-import textwrap
 from argparse import Namespace
-from collections.abc import Iterator
 
 from codex_discussion_mcp import COMMAND
 from codex_discussion_mcp.api import requests
-from codex_discussion_mcp.api.results import Answer, Failure, Finding, Problem, Review, Waited
+from codex_discussion_mcp.api.results import Failure, Finding, Problem, Review, Waited
 from codex_discussion_mcp.commands import terminal
+from codex_discussion_mcp.commands.review_text import indented, review_text, why_not
 from codex_discussion_mcp.commands.sarif import sarif
 from codex_discussion_mcp.commands.terminal import Terminal
 from codex_discussion_mcp.errors import invalid, reportable
@@ -27,9 +26,11 @@ def main(settings: Settings, arguments: Namespace) -> int:
 async def _review(session: Terminal, arguments: Namespace) -> int:
     if arguments.recheck is not None:
         return await _recheck(session, arguments)
-    if arguments.fail_on == "proven" and not arguments.prove:
-        raise invalid("--fail-on proven needs --prove, or nothing could ever fail.")
     given = vars(arguments) | {"command": None, "format": None, "fail_on": None}
+    if arguments.fail_on == "proven" and not arguments.prove:
+        if not arguments.discussionId:
+            raise invalid("--fail-on proven needs --prove, or nothing could ever fail.")
+        given["prove"] = arguments.prove is None
     given["instructions"] = " ".join(arguments.instructions)
     turn = await session.api.review(requests.Review.parse(given), session.caller)
     result = await session.follow(turn)
@@ -37,17 +38,25 @@ async def _review(session: Terminal, arguments: Namespace) -> int:
     if arguments.format == "json":
         terminal.print_json(Waited(results=[result]).as_json())
     elif arguments.format == "sarif":
-        failure = _why_not(result) if result.review.verdict == "notReviewed" else None
+        failure = why_not(result) if result.review.verdict == "notReviewed" else None
         folder = await session.api.folder_in_repository(result)
-        terminal.print_json(sarif(result.review.findings, folder, result.warnings, failure))
+        terminal.print_json(sarif(result.review, folder, result.warnings, failure))
     else:
-        sources = await session.api.sources(result)
-        terminal.say_safely("\n\n".join(_blocks(result, result.review, sources)))
+        terminal.say_safely(review_text(result, result.review))
     terminal.tell_footnotes(result)
     terminal.tell(f"Review again with: {COMMAND} review --discussion {result.discussion_id}")
-    if result.review.verdict == "notReviewed":
+    return exit_status(result.review, arguments.fail_on)
+
+
+def exit_status(review: Review, threshold: str) -> int:
+    if review.verdict == "notReviewed":
         return NO_REVIEW
-    return FOUND if any(_reaches(f, arguments.fail_on) for f in result.review.findings) else PASSED
+    if any(_reaches(finding, threshold) for finding in review.findings):
+        return FOUND
+    is_unknown = threshold == "proven" and any(
+        f.proof and f.proof.may_be_proven for f in review.findings
+    )
+    return PASSED if review.is_whole and not is_unknown else NO_REVIEW
 
 
 async def _recheck(session: Terminal, arguments: Namespace) -> int:
@@ -62,7 +71,7 @@ async def _recheck(session: Terminal, arguments: Namespace) -> int:
         for each in result.findings:
             terminal.say_safely(f"{each.id} {each.status} {each.reason or ''}".strip())
             if each.status != "passes":
-                terminal.say_safely(_indented(each.output))
+                terminal.say_safely(indented(each.output))
     if result.without_proof:
         terminal.tell(f"Not checked, for lack of a proof: {', '.join(result.without_proof)}")
     statuses = {each.status for each in result.findings}
@@ -86,42 +95,5 @@ def _refused(problem: Problem, form: str) -> int:
             Waited(results=[]).as_json() if is_empty else Failure(error=problem).as_json()
         )
     elif form == "sarif":
-        terminal.print_json(sarif([], ".", [], None if is_empty else problem.message))
+        terminal.print_json(sarif(None, ".", [], None if is_empty else problem.message))
     return PASSED if is_empty else NO_REVIEW
-
-
-def _why_not(result: Answer) -> str:
-    return result.answer if result.status == "completed" else result.ending
-
-
-def _blocks(result: Answer, review: Review, sources: dict[str, dict[int, str]]) -> Iterator[str]:
-    if review.verdict == "notReviewed":
-        yield f"Not reviewed.\n{_indented(_why_not(result))}"
-        return
-    if review.summary:
-        yield review.summary
-    for finding in review.findings:
-        yield "\n".join(_lines(finding, sources.get(finding.id, {})))
-    counts = {"Resolved": review.resolved, "Dismissed": review.dismissed}
-    settled = "".join(f" {label}: {', '.join(ids)}." for label, ids in counts.items() if ids)
-    count = len(review.findings)
-    yield f"{count or 'No'} finding{'s' * (count != 1)}.{settled}"
-
-
-def _lines(finding: Finding, source: dict[int, str]) -> Iterator[str]:
-    yield f"{finding.id} [P{finding.priority}] {finding.title}"
-    outside = ", outside the diff" * (not finding.in_diff)
-    place = " ".join(f"{finding.path}:{finding.start_line}".split("\n"))
-    yield _indented(f"{place}, confidence {finding.confidence:g}{outside}")
-    yield from (f"{number:7} | {line}" for number, line in source.items())
-    yield _indented(finding.body)
-    if proof := finding.proof:
-        yield _indented(f"Proof: {proof.status}. {proof.reason or ''}".strip())
-        yield _indented(f"$ {proof.command}\n{proof.output}", 6)
-        if proof.status == "proven":
-            yield _indented("It passes with:")
-            yield _indented(proof.fix, 6)
-
-
-def _indented(text: str, depth: int = 3) -> str:
-    return textwrap.indent(text.rstrip(), " " * depth)

@@ -5,30 +5,47 @@ import re
 from urllib.parse import quote
 
 from codex_discussion_mcp import COMMAND, __version__
-from codex_discussion_mcp.api.results import Finding
+from codex_discussion_mcp.api.results import Finding, Review
 from codex_discussion_mcp.wire import Json
 
+_SCHEMA = (
+    "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+)
 _LEVELS = ("error", "error", "warning", "note")
+_MEANINGS = (
+    "A defect that harms everyone, or cannot be undone.",
+    "A defect that breaks ordinary use.",
+    "A defect that needs unusual input.",
+    "A minor defect.",
+)
+_HELP = "A model reported this, so check it against the code. Then fix it, or dismiss it by its id."
 
 
-def sarif(findings: list[Finding], folder: str, warnings: list[str], failure: str | None) -> Json:
-    """`folder` is the project's within its repository, from whose root viewers want paths."""
+def sarif(review: Review | None, folder: str, warnings: list[str], failure: str | None) -> Json:
+    """A SARIF log. `folder` is the project's within its repository, as viewers want paths."""
     notes = [{"level": "warning", "message": _message(text)} for text in warnings]
     if failure is not None:
         notes.append({"level": "error", "message": _message(failure or "There was no review.")})
-    rules = [
-        {"id": f"P{priority}", "shortDescription": {"text": f"A finding of priority {priority}"}}
-        for priority in range(len(_LEVELS))
-    ]
+    is_whole = failure is None and (not review or review.is_whole)
+    rules = [_rule(priority) for priority in range(len(_LEVELS))]
     run: Json = {
         "tool": {"driver": {"name": COMMAND, "version": __version__, "rules": rules}},
-        "invocations": [
-            {"executionSuccessful": failure is None, "toolExecutionNotifications": notes}
-        ],
+        "invocations": [{"executionSuccessful": is_whole, "toolExecutionNotifications": notes}],
     }
     if failure is None:  # An empty list would say that all is well, and close earlier alerts.
-        run["results"] = [_result(finding, folder) for finding in findings]
-    return {"version": "2.1.0", "runs": [run]}
+        run["results"] = [_result(each, folder) for each in review.findings] if review else []
+    if review:
+        run["properties"] = {k: v for k, v in review.as_json().items() if k != "findings"}
+    return {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
+
+
+def _rule(priority: int) -> Json:
+    return {
+        "id": f"P{priority}",
+        "shortDescription": {"text": f"A finding of priority {priority}"},
+        "fullDescription": {"text": _MEANINGS[priority]},
+        "help": {"text": _HELP},
+    }
 
 
 def _result(finding: Finding, folder: str) -> Json:
@@ -48,6 +65,6 @@ def _result(finding: Finding, folder: str) -> Json:
 
 
 def _message(text: str) -> Json:
-    """In SARIF's plain text, brackets make a link and braces a placeholder."""
+    """A SARIF message. Unescaped, brackets would make a link and braces a placeholder."""
     escaped = re.sub(r"[\\\[\]]", r"\\\g<0>", text)
     return {"text": escaped.replace("{", "{{").replace("}", "}}")}

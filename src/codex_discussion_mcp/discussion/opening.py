@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from codex_discussion_mcp import prompts
+from codex_discussion_mcp.access.git_mask import GitMask
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.requests import Origin, ThreadOverrides
 from codex_discussion_mcp.codex.values import Mode, StoredTurn, Thread
@@ -79,9 +80,11 @@ class Opening:
 
         return Preparation(self.child.codex, self.services, not self.saved, earlier_turns, cleanup)
 
-    async def load(self, prepared: PreparedTurn) -> Session:
+    async def load(self, prepared: PreparedTurn, cleanup: AsyncExitStack) -> Session:
         codex, setup = self.child.codex, prepared.setup
-        session = await Session.load(self.child, self.origin, prepared)
+        if setup.runs_commands:
+            setup = replace(setup, git_mask=await GitMask.open(setup.access, cleanup))
+        session = await Session.load(self.child, self.origin, replace(prepared, setup=setup))
         # Codex takes new instructions, but sends them only after the next compaction.
         if self.saved and self.last and await codex.mark(self.saved.id, self.last) != setup.digest:
             text = f"{prompts.REPLACEMENT}\n\n{setup.instructions}"

@@ -118,7 +118,7 @@ class Runner(Observable):
                     prepared = await owner.prepare(opening.draft, opening.preparation(cleanup))
             except TimeoutError:
                 raise _NOT_SENT from None
-            session = await opening.load(prepared)
+            session = await opening.load(prepared, cleanup)
             if self.id and self.id != session.thread.id:
                 self._services.moved[self.id] = session.thread.id
             self._session, self.id = session, session.thread.id

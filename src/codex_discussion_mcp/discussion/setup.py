@@ -12,6 +12,8 @@ from codex_discussion_mcp import prompts
 from codex_discussion_mcp.access import reading
 from codex_discussion_mcp.access.apply import apply_policy
 from codex_discussion_mcp.access.environment import LoginShell
+from codex_discussion_mcp.access.git_mask import GitMask
+from codex_discussion_mcp.access.policy import PolicyEdit
 from codex_discussion_mcp.access.project_rules import ProjectRules, project_rules
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.codex.client import Codex
@@ -50,6 +52,7 @@ class Setup:
     runs_commands: bool
     warnings: list[str]
     overrides: ThreadOverrides = field(default_factory=ThreadOverrides)
+    git_mask: GitMask | None = None  # Set once the thread is loaded.
 
     @cached_property
     def instructions(self) -> str:
@@ -70,15 +73,17 @@ class Setup:
         self, codex: Codex, with_copy: Sandbox | None, tools: Sequence[Json]
     ) -> Isolation:
         access, runs = self.access, self.runs_commands
+        sandbox = None
+        if runs:
+            sandbox = with_copy or Sandbox(access.filesystem(codex.version), access.variables)
+            sandbox = self.git_mask.applied_to(sandbox) if self.git_mask else sandbox
         return Isolation(
             self.config,
             self.managed,
             self.mode,
             self.instructions,
             self.overrides,
-            (with_copy or Sandbox(access.filesystem(codex.version), access.variables))
-            if runs
-            else None,
+            sandbox,
             web_search=self.mode is not Mode.TEXT_ONLY and not access.policy.narrowed("web_search"),
             tools=[*(reading.specifications() if self.mode is Mode.TOOLS else ()), *tools],
             # A `$name` in a message would otherwise send that skill's text.
@@ -137,10 +142,13 @@ class SetupChecker:
             and setup.stamp.holds()
             and setup.access == await self.access(codex, setup.config, project)
             and setup.rules == _rules(setup.config, setup.access, setup.mode)
+            and (not setup.git_mask or await setup.git_mask.refresh())
         )
 
-    async def access(self, codex: Codex, config: Config, project: Path) -> ReadAccess:
-        return await apply_policy(self._settings, self._shell, codex, config, project)
+    async def access(
+        self, codex: Codex, config: Config, project: Path, edit: PolicyEdit | None = None
+    ) -> ReadAccess:
+        return await apply_policy(self._settings, self._shell, codex, config, project, edit)
 
     async def require_scratch(self, codex: Codex, access: ReadAccess) -> None:
         if line := access.policy.narrowed("scratch"):

@@ -10,7 +10,7 @@ def root_of(folder: Path) -> Path | None:
 
 
 def git_folders(root: Path) -> list[Path]:
-    """Its own first. A worktree's or a submodule's lie elsewhere, as may borrowed objects."""
+    """A checkout's own git folder, the one that its worktrees share, and borrowed objects."""
     if not (own := _git_folder(root)):
         return []
     common = next(iter(_named_in(own / "commondir", own)), own)
@@ -24,11 +24,13 @@ def common_folder(root: Path) -> Path:
 
 
 def hook_index(root: Path) -> dict[str, str]:
-    """In a hook, `git commit -a` and `git commit FILE` stage into an index of their own."""
+    """The index that we were started with, as in a hook of `git commit -a`, if it is `root`'s."""
     if not (named := os.environ.get("GIT_INDEX_FILE")):
         return {}
+    is_meant = root_of(Path.cwd()) == root
     index = Path(os.path.realpath(root / named))
-    return {"GIT_INDEX_FILE": str(index)} if index.parent == _git_folder(root) else {}
+    is_own = os.path.isabs(named) and index.parent == _git_folder(root)
+    return {"GIT_INDEX_FILE": str(index)} if is_meant or is_own else {}
 
 
 def _git_folder(root: Path) -> Path | None:

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Self
 
-from codex_discussion_mcp.git.command import Git, zero_ended
+from codex_discussion_mcp.git.command import Git, failure_of, zero_ended
 from codex_discussion_mcp.git.layout import git_folders
 
 Files = dict[str, str]
@@ -34,6 +34,9 @@ gpgSign = false
 [gc]
 auto = 0
 """
+
+
+LINK_MODE = "120000"
 
 
 def object_id(entry: str) -> str:
@@ -112,6 +115,13 @@ class ObjectStore:
             return {name: int(size) for name, size in pairs if size.isdigit()}
 
         return await asyncio.to_thread(parse)
+
+    async def content(self, entry: str, max_bytes: int = 2**31) -> bytes:
+        """A file's bytes, or their beginning."""
+        done = await self.git.run("cat-file", "blob", object_id(entry), max_bytes=max_bytes)
+        if done.status != 0 and len(done.output) < max_bytes:
+            raise failure_of("cat-file", done)
+        return done.output
 
     async def hash_files(self, git: Git, names: list[str], to_store: set[str]) -> Files:
         """Enters files of the working tree in `git`'s index, and stores those of `to_store`.

@@ -1,122 +1,75 @@
-"""A review's findings from round to round. No I/O.
+"""A finding, and whether two of them are about the same defect. No I/O."""
 
-Each round's message carries the ledger as it stood before. So a round's result follows from its
-own turn, in any process, and the ids never change.
-"""
-
-import os
 import re
-from contextlib import suppress
-from pathlib import Path
-from typing import Annotated, Literal
-
-from pydantic import Field, StrictBool, ValidationError
 
 from codex_discussion_mcp.codex.values import Value
-from codex_discussion_mcp.proofs.values import Proof
-from codex_discussion_mcp.review.target import Change, Target
+from codex_discussion_mcp.proofs.values import Proof, Replay
 
-Verdict = Literal["findings", "clean", "notReviewed"]
-_FENCED = re.compile(r"(`{3,}+)\w*+(.*)\1", re.DOTALL)
-_BRIEF = re.compile(r"<review>.*\n<brief>\n(.*)\n</brief>\n</review>", re.DOTALL)
+NEAR_LINES = 3
+_FILLER = frozenset(
+    "a an and are as at be by for from in is it its not of on or that the this to when with".split()  # noqa: SIM905
+)
 
 
 class Finding(Value):
+    """Stored in users' records: a field may be added, with a default, but never changed."""
+
+    # What the model said
     id: str | None = None
     title: str
-    body: str
-    priority: Annotated[int, Field(ge=0, le=3)]
-    confidence: Annotated[float, Field(ge=0, le=1)]
+    body: str = ""
+    priority: int
+    confidence: float = 0.5
     path: str
-    start_line: int
-    end_line: int
+    start_line: int = 0  # 0 where the model named none.
+    end_line: int = 0
     proof: Proof | None = None
+    # What the server saw
+    in_diff: bool = False
+    source: dict[int, str] = {}  # The text of its first lines.
+    state: str | None = None  # The digest of what was reviewed when it was last reported.
+    replay: Replay | None = None
+    may_be_proven: bool = False  # It had a proof, and the record of that is lost.
 
     @property
     def place(self) -> str:
-        return f"{self.path}:{self.start_line}-{self.end_line}"
+        return f"{self.path}:{self.start_line}-{self.end_line}" if self.start_line else self.path
+
+    @property
+    def is_proven(self) -> bool:
+        return bool(self.replay and self.replay.status == "proven")
+
+    @property
+    def is_held(self) -> bool:
+        """Whether it stands whatever the model says."""
+        return self.is_proven or self.may_be_proven
 
     @property
     def gist(self) -> tuple[str, str]:
         return self.path, self.title.casefold()
 
-
-class Report(Value):
-    """What Codex answers."""
-
-    reviewed: StrictBool
-    summary: str = ""
-    findings: list[Finding]
+    def is_near(self, other: "Finding") -> bool:
+        gap = max(self.start_line, other.start_line) - min(self.end_line, other.end_line)
+        return self.path == other.path and gap <= NEAR_LINES
 
 
-class Ledger(Value):
-    standing: dict[str, Finding] = {}
-    dismissed: dict[str, Finding] = {}
-    proven: list[str] = []  # Those of the standing whose proof the server has seen to hold.
-    issued: int = 0  # How many ids.
-
-    @property
-    def resolved(self) -> list[str]:
-        ids = (f"F{number}" for number in range(1, self.issued + 1))
-        return [each for each in ids if each not in self.standing and each not in self.dismissed]
-
-    def dismissing(self, ids: list[str]) -> "Ledger":
-        """Dismissing one that no longer stands changes nothing."""
-        gone = {k: v.but(proof=None, body="") for k, v in self.standing.items() if k in ids}
-        return self.but(
-            standing={k: v for k, v in self.standing.items() if k not in gone},
-            dismissed=self.dismissed | gone,
-            proven=[each for each in self.proven if each not in gone],
-        )
+def words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.casefold())) - _FILLER
 
 
-class Brief(Value):
-    """Stored in users' threads: a field may be added, with a default, but never changed."""
-
-    target: Target
-    change: Change
-    changed_since_last_round: list[str] | None = None
-    ledger: Ledger = Ledger()
-    prove: bool = False
-
-    @classmethod
-    def within(cls, text: str) -> "Brief | None":
-        with suppress(ValidationError):
-            if found := _BRIEF.fullmatch(text):
-                return cls.model_validate_json(found[1])
-        return None
+def likeness(one: set[str], other: set[str]) -> float:
+    return len(one & other) / (len(one | other) or 1)
 
 
-def parse_report(answer: str) -> Report | None:
-    fenced = _FENCED.fullmatch(answer.strip())
-    with suppress(ValidationError):
-        return Report.model_validate_json(fenced[2] if fenced else answer)
-    return None
+def is_restated(old: Finding, new: Finding, *, is_strict: bool) -> bool:
+    """Whether `new`, which the model gave `old`'s id, is about the same defect.
 
-
-def updated(brief: Brief, findings: list[Finding], project: Path) -> Ledger:
-    """The ledger as Codex would have it. A dismissed finding stays out, under any id."""
-    before, standing, issued = brief.ledger, dict[str, Finding](), brief.ledger.issued
-    known = {old.gist: name for name, old in (before.standing | before.dismissed).items()}
-    for finding in (_tidy(each, brief.change, project) for each in findings):
-        name = (finding.id or "").strip().upper()
-        if name not in before.standing and name not in before.dismissed:
-            name = known.get(finding.gist, "")
-        if name in before.dismissed:
-            continue
-        if not name or name in standing:
-            name = f"F{(issued := issued + 1)}"
-        earlier = before.standing[name].proof if name in before.standing else None
-        offered = finding.proof if brief.prove and name not in before.proven else None
-        standing[name] = finding.but(id=name, proof=offered or earlier)
-    return before.but(standing=standing, issued=issued)
-
-
-def _tidy(finding: Finding, change: Change, project: Path) -> Finding:
-    path = os.path.relpath(project / finding.path.replace("\0", ""), project)
-    from_root = os.path.relpath(project / change.root / path, project)  # As a diff names it.
-    return finding.but(
-        title=" ".join(finding.title.split()),
-        path=from_root if path not in change.files and from_root in change.files else path,
-        end_line=max(finding.start_line, finding.end_line),
-    )
+    `is_strict` is for where a mistake would lose the new one, or lend it a proof.
+    """
+    if old.path != new.path:
+        return old.title.casefold() == new.title.casefold() and not is_strict
+    titles = words(old.title), words(new.title)
+    shared = len(titles[0] & titles[1]) / (min(map(len, titles)) or 1)
+    whole = likeness(words(f"{old.title} {old.body}"), words(f"{new.title} {new.body}"))
+    is_alike = old.gist == new.gist or shared >= 0.5 or whole >= 0.5
+    return is_alike or (not is_strict and (old.is_near(new) or shared > 0))

@@ -1,72 +1,107 @@
-"""One round's result: Codex's report, together with what the server saw for itself. No I/O."""
+"""One round of a review, as the record holds it. No I/O."""
 
 import textwrap
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import AsyncIterator, Iterator
+from typing import Literal
 
 from codex_discussion_mcp.codex.values import Value
+from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.proofs.values import Replay
-from codex_discussion_mcp.review.findings import Brief, Finding, Ledger, Report, Verdict, updated
+from codex_discussion_mcp.review.coverage import Unseen
+from codex_discussion_mcp.review.findings import Finding
+from codex_discussion_mcp.review.ledger import Ledger
+from codex_discussion_mcp.review.target import Options, Target
+from codex_discussion_mcp.turn.state import Turn
 
-UNKNOWN = Replay(status="inconclusive", reason="Unknown: it was not replayed in this round.")
+# The names of a turn's facts
+ROUND = "round"
+BASELINE = "baseline"
 
-
-class Observations(Value):
-    """By the finding's id."""
-
-    in_diff: dict[str, bool] = {}
-    replays: dict[str, Replay] = {}
+Verdict = Literal["findings", "clean", "notReviewed"]
+UNKNOWN = Replay(status="inconclusive", reason="Unknown: the server has no replay of it.")
 
 
 class Round(Value):
-    brief: Brief
-    project: Path
-    report: Report | None = None  # None unless Codex completed its turn with one.
-    seen: Observations = Observations()
+    """Stored in users' records: a field may be added, with a default, but never changed.
+
+    While the round runs its ledger only grows. What is to leave it is noted apart, and counts
+    only if the turn completes. So a round that is cut short at any point loses no finding.
+    """
+
+    target: Target
+    options: Options
+    ledger: Ledger
+    state: str | None = None  # The digest of what is reviewed.
+    file_count: int | None = None  # None if what was sent is not known.
+    unseen: list[Unseen] = []
+    pending: list[str] = []  # Files that were sent, and have no finished review yet.
+    has_answer: bool = False  # Codex's answer has been entered, readable or not.
+    summary: str | None = None  # None unless an answer was a review.
+    is_reviewed: bool = False
+    resolving: list[str] = []
+    withdrawing: dict[str, str] = {}
+    is_rebuilt: bool = False  # From Codex's thread alone, because its record is missing.
+    is_completed: bool = False
+    # For rounds of earlier releases, which have no baseline
+    is_prose: bool = False
+    file_digests: dict[str, str] | None = None
 
     @property
-    def ledger(self) -> Ledger:
-        before = self.brief.ledger
-        if not (self.report and self.report.reviewed):
-            return before
-        after = updated(self.brief, self.report.findings, self.project)
-        # What was proven stands until the server has seen its command pass.
-        held = [name for name in before.proven if self.replay(name).status != "notReproduced"]
-        standing = {name: before.standing[name] for name in held} | after.standing
-        proven = [n for n in standing if n in held or self.replay(n).status == "proven"]
-        order = sorted(standing, key=lambda name: (standing[name].priority, int(name[1:])))
-        return after.but(standing={name: standing[name] for name in order}, proven=proven)
+    def result(self) -> Ledger:
+        if not self.is_completed:
+            return self.ledger
+        return self.ledger.settling(self.resolving, self.withdrawing)
 
-    def verdict(self, is_completed: bool) -> Verdict:
-        if not (is_completed and self.report and self.report.reviewed):
+    @property
+    def not_covered(self) -> list[Unseen]:
+        return [*(Unseen(path=path, reason="failed") for path in self.pending), *self.unseen]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether all that counts was reviewed, so that finding nothing would be a pass."""
+        return not (self.is_rebuilt or any(each.rules_out_clean for each in self.not_covered))
+
+    @property
+    def verdict(self) -> Verdict:
+        if not (self.is_completed and self.is_reviewed):
             return "notReviewed"
-        return "findings" if self.ledger.standing else "clean"
-
-    def replay(self, name: str) -> Replay:
-        return self.seen.replays.get(name, UNKNOWN)
-
-    def is_in_diff(self, name: str, finding: Finding) -> bool:
-        return self.seen.in_diff.get(name, finding.path in self.brief.change.files)
+        if self.result.standing:
+            return "findings"
+        return "clean" if self.is_whole else "notReviewed"
 
     def as_text(self) -> str | None:
-        if not self.report:
+        """The round as the turn's answer. None leaves an answer that is no review as it is."""
+        if self.summary is None:
             return None
-        blocks = [self.report.summary.strip()]
-        if not self.report.reviewed:
-            blocks.insert(0, "Codex did not review the change.")
-        for name, finding in self.ledger.standing.items():
-            details = textwrap.indent("\n".join(self._details(name, finding)), "  ")
+        blocks = [self.summary.strip()]
+        if not self.is_reviewed:
+            blocks.insert(0, "The change was not reviewed.")
+        elif not self.is_whole and not self.is_rebuilt:
+            blocks.insert(0, "Part of the change was not reviewed. The warnings name it.")
+        for name, finding in self.result.by_urgency.items():
+            details = textwrap.indent("\n".join(_details(name, finding)), "  ")
             blocks.append(f"- [P{finding.priority}] {finding.title} — {finding.place}\n{details}")
         return "\n\n".join(filter(None, blocks)) or "No findings."
 
-    def _details(self, name: str, finding: Finding) -> Iterator[str]:
-        yield finding.body.strip()
-        outside = ", outside the diff" * (not self.is_in_diff(name, finding))
-        yield f"({name}, confidence {finding.confidence:g}{outside})"
-        if proof := finding.proof:
-            replay = self.replay(name)
-            yield f"Proof: {replay.status}. {replay.reason or ''}".strip()
-            parts = {"command": proof.command, "test": proof.test, "fix": proof.fix}
-            for label, text in (parts | {"output": replay.output}).items():
-                if text:
-                    yield f"{label}:\n{textwrap.indent(text.rstrip(), '  ', lambda _: True)}"
+
+def _details(name: str, finding: Finding) -> Iterator[str]:
+    yield finding.body.strip()
+    outside = "" if finding.in_diff else ", outside the diff"
+    yield f"({name}, confidence {finding.confidence:g}{outside})"
+    if finding.proof or finding.may_be_proven:
+        replay = finding.replay or UNKNOWN
+        yield f"Proof: {replay.status}. {replay.reason or ''}".strip()
+
+
+def round_of(turn: Turn) -> Round | None:
+    """The round of a review's turn."""
+    if ROUND not in turn.facts:
+        return None
+    return Round.model_validate_json(turn.facts[ROUND]).but(is_completed=turn.status == "completed")
+
+
+async def latest_round(newest_first: AsyncIterator[Turn]) -> tuple[Turn, Round]:
+    async for turn in newest_first:
+        if found := round_of(turn):
+            return turn, found
+    raise invalid("This discussion has no review. Begin one with prove: true.")

@@ -16,6 +16,7 @@ class Sides:
         self._warnings = warnings
 
     async def find(self) -> tuple[str, str]:
+        """The old side, a commit or the empty tree, and the new one, as `StateReader` names it."""
         git, target = self._git, self._target
         if target.commit:
             commit = await git.required_commit(target.commit)
@@ -42,7 +43,7 @@ class Sides:
         return await self._git.empty_tree()
 
     async def _parent(self, commit: str) -> str:
-        """Read from the commit itself: at a shallow clone's edge git claims that it has none."""
+        """A commit's first parent, from its header: git hides it at a shallow clone's edge."""
         header = (await self._git.output("cat-file", "commit", commit)).partition(b"\n\n")[0]
         if not (named := re.search(rb"^parent (\w+)", header, re.MULTILINE)):
             return await self._git.empty_tree()

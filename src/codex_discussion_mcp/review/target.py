@@ -1,7 +1,9 @@
-"""What a caller wants reviewed, and what that is in the repository now."""
+"""What a caller wants reviewed, and how."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from codex_discussion_mcp.codex.values import Value
-from codex_discussion_mcp.git.state import INDEX, WORKING_TREE
 
 
 class Target(Value):
@@ -29,23 +31,24 @@ class Target(Value):
         return f"Review: {self.instructions or 'uncommitted changes'}"
 
     def after(self, earlier: "Target") -> "Target":
-        """What a further round leaves out stays as it was."""
+        """The target of a further round, in which what is left out stays as it was."""
         change = self if self.names_a_change else earlier
         paths = self.paths or change.paths
         instructions = self.instructions or earlier.instructions
         return change.but(paths=paths, instructions=instructions)
 
 
-class Change(Value):
-    """Paths are relative to the project, which may be a folder inside the repository."""
+class Options(Value):
+    """How it is reviewed. In a further round, None leaves an option as it was."""
 
-    old: str  # A commit, or the empty tree.
-    new: str  # A commit, INDEX or WORKING_TREE.
-    root: str
-    file_count: int
-    files: dict[str, str]  # The first of them: git's letter, and a digest of the new content.
+    prove: bool | None = None
+
+    def after(self, earlier: "Options") -> "Options":
+        return earlier.but(**{name: value for name, value in self if value is not None})
 
 
-def diff_sides(old: str, new: str) -> list[str]:
-    """Two states as `git diff` takes them."""
-    return {WORKING_TREE: [old], INDEX: ["--cached", old]}.get(new, [old, new])
+@dataclass(frozen=True)
+class ReviewRequest:
+    target: Target
+    options: Options
+    dismiss: Sequence[str] = ()

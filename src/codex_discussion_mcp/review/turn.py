@@ -1,138 +1,173 @@
-"""The owner of a review's turn."""
+"""The owner of a review's turn: it prepares the round, runs it, and settles its findings."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import nullcontext
+import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 
-from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.values import Mode
 from codex_discussion_mcp.discussion.owner import Preparation, TurnOwner
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
-from codex_discussion_mcp.errors import DiscussionError, invalid, reportable
+from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.evidence.citations import Citation
-from codex_discussion_mcp.proofs.service import ProofService, open_service
-from codex_discussion_mcp.proofs.values import Replay
-from codex_discussion_mcp.review.briefing import ReviewOrder, brief_for
-from codex_discussion_mcp.review.findings import parse_report
-from codex_discussion_mcp.review.places import in_diff
-from codex_discussion_mcp.review.round import Round
-from codex_discussion_mcp.scratch.workspace import open_workspace
-from codex_discussion_mcp.tempfolders import own_folder, watching_disk
+from codex_discussion_mcp.review.change import ChangeSubject, change_subject
+from codex_discussion_mcp.review.ledger import Ledger
+from codex_discussion_mcp.review.message import review_prompt
+from codex_discussion_mcp.review.proving import Prover
+from codex_discussion_mcp.review.report import Report
+from codex_discussion_mcp.review.restore import finish_round, report_in
+from codex_discussion_mcp.review.round import BASELINE, ROUND, Round, round_of
+from codex_discussion_mcp.review.rules import setup_for
+from codex_discussion_mcp.review.snapshot import take_snapshot
+from codex_discussion_mcp.review.target import Options, ReviewRequest
+from codex_discussion_mcp.tempfolders import own_folder
 from codex_discussion_mcp.turn.state import Turn
-
-ROUND = "review"
-
-
-def round_of(turn: Turn) -> Round | None:
-    return Round.model_validate_json(turn.facts[ROUND]) if ROUND in turn.facts else None
-
-
-async def last_round(turns: AsyncIterator[Turn]) -> Round | None:
-    async for turn in turns:
-        if found := round_of(turn):
-            return found
-    return None
 
 
 class ReviewTurn(TurnOwner):
     needs_own_session = True
+    _preparation: Preparation
+    _subject: ChangeSubject
+    _prover: Prover
+    _round: Round
 
-    def __init__(self, order: ReviewOrder) -> None:
-        self._order = order
-        self.needs_copy = order.prove
-        self._proofs: ProofService | None = None
+    def __init__(self, request: ReviewRequest) -> None:
+        self._request = request
+        self.needs_copy = bool(request.options.prove)
 
     def default_model(self, config: Config) -> str | None:
         return config.review_model
 
     async def prepare(self, draft: PreparedTurn, preparation: Preparation) -> PreparedTurn:
-        setup, self._preparation = draft.setup, preparation
+        request, setup, self._preparation = self._request, draft.setup, preparation
         if not (setup.runs_commands or setup.mode is Mode.TOOLS):
             raise invalid("Codex reads no file in this discussion. Begin the review in a new one.")
-        earlier = await last_round(preparation.earlier_turns())
+        earlier, baseline = await _earlier_round(preparation)
+        target = request.target.after(earlier.target) if earlier else request.target
+        options = request.options.after(earlier.options if earlier else Options())
+        before = earlier.result if earlier else Ledger()
+        ledger = before.dismissing(request.dismiss)
+
+        codex, checker = preparation.codex, preparation.services.checker
+        folder = await preparation.cleanup.enter_async_context(own_folder())
+        apply_policy = partial(checker.access, codex, setup.config, setup.access.project)
+        snapshot = await take_snapshot(target, setup.access, apply_policy, folder)
+        setup, warnings = await setup_for(snapshot, setup, codex)
+        # A fix may have left no diff, and the findings must still be settled.
+        subject = self._subject = await change_subject(
+            snapshot,
+            target,
+            baseline,
+            checks_paths=bool(request.target.paths),
+            may_be_empty=bool(before.standing),
+        )
+        if earlier and earlier.file_digests and await subject.differs_from(earlier.file_digests):
+            ledger = ledger.but(standing={n: f.but(state="") for n, f in ledger.standing.items()})
+        renamed = {piece.old_name: piece.name for piece in subject.since or [] if piece.old_name}
+        self._round = Round(
+            target=target,
+            options=options,
+            ledger=ledger.renaming(renamed),
+            state=subject.digest,
+            file_count=len(subject.pieces) + len(subject.unseen),
+            unseen=subject.unseen,
+            pending=[piece.name for piece in subject.pieces],
+        )
         is_own = setup.config.is_openais_own  # Some gateways refuse a schema.
-        briefing = await brief_for(self._order, earlier, setup.access, enforces_schema=is_own)
-        self._round = Round(brief=briefing.brief, project=setup.access.project)
         draft = replace(
             draft,
-            prompt=briefing.prompt,
-            title=draft.title
-            or (briefing.brief.target.title if preparation.is_new_thread else None),
-            warnings=[*briefing.warnings, *draft.warnings],
-            facts={ROUND: self._round.model_dump_json()},
+            setup=setup,
+            prompt=review_prompt(
+                subject, self._round, is_further=bool(earlier), enforces_schema=is_own
+            ),
+            title=draft.title or (target.title if preparation.is_new_thread else None),
+            warnings=[*subject.warnings, *warnings, *draft.warnings],
+            facts={ROUND: self._round.model_dump_json(), BASELINE: subject.baseline},
         )
-        if not self._order.prove:
-            return draft
-        proofs = await self._service(setup.access)
-        opening = open_workspace(proofs.sandbox, proofs.state, commits_state=True)
-        return (await preparation.cleanup.enter_async_context(opening)).offered_in(draft)
-
-    async def _service(self, access: ReadAccess) -> ProofService:
-        if not self._proofs:
-            checker, codex = self._preparation.services.checker, self._preparation.codex
-            await checker.require_scratch(codex, access)
-            folder = await self._preparation.cleanup.enter_async_context(own_folder())
-            which = self._round.brief.change.new
-            self._proofs = await open_service(access, which, folder, checker.launch, codex.version)
-        return self._proofs
+        self._prover = Prover(snapshot, preparation)
+        return await self._prover.offer_copy(draft) if options.prove else draft
 
     async def run(
         self, session: Session, turn: Turn, codex_turn: Callable[[], Awaitable[None]]
     ) -> None:
-        async with (
-            watching_disk(self._proofs.sandbox.copies.folder) if self._proofs else nullcontext()
-        ):
+        async with self._prover.watching_disk():
             await codex_turn()
-        self._round = review = with_answer(self._round, turn)
-        verdicts = await in_diff(review.ledger.standing, review.brief.change, session.setup.access)
-        await self._save(turn, in_diff=verdicts)
-        if not (review.report and review.report.reviewed):
+        report = await asyncio.to_thread(report_in, turn)
+        if not report:
+            await self._save(turn, has_answer=True)
             return
-        for name, finding in review.ledger.standing.items():
-            was_proven = name in review.brief.ledger.proven
-            if not (finding.proof and (review.brief.prove or was_proven)):
-                continue
-            turn.show_activity("proving", f"Replaying {name}")
-            try:
-                proofs = await self._service(session.setup.access)
-                if was_proven:
-                    again = await proofs.recheck(finding.proof)
-                    status = {"passes": "notReproduced", "stillFails": "proven"}.get(
-                        again.status, again.status
-                    )
-                    replay = Replay.model_validate(dict(again) | {"status": status})
-                else:
-                    replay = await proofs.prove(finding.proof)
-            except (OSError, DiscussionError) as error:
-                replay = Replay(status="inconclusive", reason=reportable(error).message)
-            await self._save(turn, replays=self._round.seen.replays | {name: replay})
+        reported = await self._enter(report, turn)
+        if report.reviewed:
+            await self._replay_proofs(turn)
+            await self._settle(turn, reported, report.withdrawn)
 
     def finish(self, turn: Turn) -> None:
-        restate(self._round, turn)
+        self._round = finish_round(self._round, turn)
 
     def cited(self, turn: Turn) -> tuple[str, list[Citation]]:
-        findings = self._round.ledger.standing.values()
-        places = [Citation(f.path, f.start_line, f.end_line, True) for f in findings]
-        summary = self._round.report.summary if self._round.report else ""
-        return "\n".join([summary, *(finding.body for finding in findings)]), places
+        findings = self._round.result.standing.values()
+        places = [
+            Citation(f.path, f.start_line, f.end_line, True) for f in findings if f.start_line
+        ]
+        return "\n".join([self._round.summary or "", *(each.body for each in findings)]), places
 
-    async def _save(self, turn: Turn, **seen: object) -> None:
-        self._round = self._round.but(seen=self._round.seen.but(**seen))
-        await self._preparation.services.history.save(turn, review=self._round.model_dump_json())
-
-
-def with_answer(review: Round, turn: Turn) -> Round:
-    if turn.codex_end and turn.codex_end.status == "completed" and turn.transcript.answers:
-        return review.but(
-            report=review.report or parse_report(turn.transcript.answers[-1][-1].text)
+    async def _enter(self, report: Report, turn: Turn) -> list[str]:
+        """Adds a report's findings to the ledger, and returns their ids."""
+        subject, proves = self._subject, self._round.options.prove
+        findings = [
+            (await subject.locate(each)).but(
+                state=subject.digest, proof=each.proof if proves else None
+            )
+            for each in report.findings
+        ]
+        ledger, reported = self._round.ledger.adding(findings)
+        await self._save(
+            turn,
+            ledger=ledger,
+            has_answer=True,
+            summary=report.summary,
+            is_reviewed=report.reviewed,
+            pending=[] if report.reviewed else self._round.pending,
         )
-    return review
+        return reported
+
+    async def _replay_proofs(self, turn: Turn) -> None:
+        for name, finding in self._round.ledger.by_urgency.items():
+            if finding.proof and (
+                finding.is_held or (self._round.options.prove and not finding.replay)
+            ):
+                turn.show_activity("proving", f"Replaying {name}")
+                replay = await self._prover.replay(finding)
+                ledger = self._round.ledger.changing(name, replay=replay, may_be_proven=False)
+                await self._save(turn, ledger=ledger)
+
+    async def _settle(self, turn: Turn, reported: list[str], withdrawn: dict[str, str]) -> None:
+        standing = self._round.ledger.standing
+        free = {n: f for n, f in standing.items() if n not in reported and not f.is_held}
+        withdrawing = {name: reason for name, reason in withdrawn.items() if name in free}
+        fixed = (name for name, finding in free.items() if self._subject.may_have_fixed(finding))
+        resolving = [name for name in fixed if name not in withdrawing]
+        # One whose state is not known counts from this state on.
+        ledger = self._round.ledger
+        for name in free.keys() - {*resolving, *withdrawing}:
+            if free[name].state is None:
+                ledger = ledger.changing(name, state=self._subject.digest)
+        await self._save(turn, ledger=ledger, resolving=resolving, withdrawing=withdrawing)
+
+    async def _save(self, turn: Turn, **changes: object) -> None:
+        self._round = self._round.but(**changes)
+        await self._preparation.services.history.save(
+            turn, **{ROUND: self._round.model_dump_json()}
+        )
 
 
-def restate(review: Round, turn: Turn) -> None:
-    turn.facts[ROUND] = review.model_dump_json()
-    if text := review.as_text():
-        turn.transcript.restate_answer(text)
-    elif turn.codex_end and turn.codex_end.status == "completed":
-        turn.warn("The answer is not in the form of a review, so it counts as none.")
+async def _earlier_round(preparation: Preparation) -> tuple[Round | None, str | None]:
+    """The latest round, and the baseline of the latest that was completed."""
+    latest = None
+    async for turn in preparation.earlier_turns():
+        if found := round_of(turn):
+            latest = latest or found
+            if found.is_completed and found.is_reviewed:
+                return latest, turn.facts.get(BASELINE)
+    return latest, None

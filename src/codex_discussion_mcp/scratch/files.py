@@ -16,12 +16,11 @@ from pathlib import Path
 
 from codex_discussion_mcp.git.command import git_failed
 from codex_discussion_mcp.git.state import State
-from codex_discussion_mcp.git.store import Files, ObjectStore, object_id
+from codex_discussion_mcp.git.store import LINK_MODE, Files, ObjectStore, object_id
 from codex_discussion_mcp.scratch.inventory import require_small
 from codex_discussion_mcp.tempfolders import in_thread, require_room
 
 CLOCK_LAG_NS = 20_000_000  # A file system's clock runs up to a tick behind.
-LINK_MODE = "120000"
 
 
 @dataclass(frozen=True)

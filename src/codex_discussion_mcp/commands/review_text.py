@@ -1,0 +1,58 @@
+"""A review as text for a terminal."""
+
+import textwrap
+from collections.abc import Iterator
+
+from codex_discussion_mcp.api.results import Answer, Finding, Review
+
+
+def review_text(result: Answer, review: Review) -> str:
+    blocks = [review.summary]
+    if review.verdict == "notReviewed":
+        blocks = [f"Not reviewed.\n{indented(why_not(result))}"]
+    blocks += ["\n".join(_finding_lines(finding)) for finding in review.findings]
+    blocks.append("\n".join(_summary_lines(review)))
+    return "\n\n".join(filter(None, blocks))
+
+
+def why_not(result: Answer) -> str:
+    return result.answer if result.status == "completed" else result.ending
+
+
+def indented(text: str, depth: int = 3) -> str:
+    return textwrap.indent(text.rstrip(), " " * depth)
+
+
+def _summary_lines(review: Review) -> Iterator[str]:
+    if review.verdict != "notReviewed":
+        counts = {"Resolved": review.resolved, "Dismissed": review.dismissed}
+        settled = "".join(f" {label}: {', '.join(ids)}." for label, ids in counts.items() if ids)
+        count = len(review.findings)
+        yield f"{count or 'No'} finding{'' if count == 1 else 's'}.{settled}"
+    for each in review.withdrawn:
+        yield f"Withdrawn by Codex: {each.id}. {each.reason}".strip()
+    if coverage := review.coverage:
+        yield f"Reviewed {coverage.seen:,} of {coverage.files:,} changed files."
+        for unseen in coverage.unseen[:20]:
+            yield indented(f"{_on_one_line(unseen.path)}: {unseen.reason}")
+        if len(coverage.unseen) > 20:
+            yield indented(f"and {len(coverage.unseen) - 20:,} more, which --format json lists")
+
+
+def _finding_lines(finding: Finding) -> Iterator[str]:
+    yield f"{finding.id} [P{finding.priority}] {finding.title}"
+    place = f"{finding.path}:{finding.start_line}" if finding.start_line else finding.path
+    outside = "" if finding.in_diff else ", outside the diff"
+    yield indented(f"{_on_one_line(place)}, confidence {finding.confidence:g}{outside}")
+    yield from (f"{number:7} | {line}" for number, line in finding.source.items())
+    yield indented(finding.body)
+    if proof := finding.proof:
+        yield indented(f"Proof: {proof.status}. {proof.reason or ''}".strip())
+        yield indented(f"$ {proof.command}\n{proof.output}", 6)
+        if proof.status == "proven":
+            yield indented("It passes with:")
+            yield indented(proof.fix, 6)
+
+
+def _on_one_line(path: str) -> str:
+    return " ".join(path.split("\n"))

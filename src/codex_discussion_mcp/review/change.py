@@ -1,0 +1,219 @@
+"""A git change as the subject of a review. "Git failed" is never "there is nothing"."""
+
+import asyncio
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from pathlib import Path
+
+from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.access.reading import INDEX_REVISION
+from codex_discussion_mcp.errors import DiscussionError, invalid
+from codex_discussion_mcp.folders import copies_folder
+from codex_discussion_mcp.git.state import INDEX, WORKING_TREE, folders_of, is_within
+from codex_discussion_mcp.git.store import object_id
+from codex_discussion_mcp.review import prompts
+from codex_discussion_mcp.review.baseline import Baseline
+from codex_discussion_mcp.review.brief import Change
+from codex_discussion_mcp.review.coverage import Sorted, sort_changes
+from codex_discussion_mcp.review.diffs import Piece
+from codex_discussion_mcp.review.findings import Finding
+from codex_discussion_mcp.review.snapshot import Snapshot, content_in
+from codex_discussion_mcp.review.subject import Subject, source_lines
+from codex_discussion_mcp.review.target import Target
+from codex_discussion_mcp.wire import as_utf8, one_line
+
+MAX_DIFF_BYTES = 400_000
+MAX_COMMITS = 50
+
+
+@dataclass(kw_only=True)
+class ChangeSubject(Subject):
+    snapshot: Snapshot
+    is_wanted: Callable[[str], bool]
+    _texts: dict[str, str] = field(default_factory=dict)
+
+    async def locate(self, finding: Finding) -> Finding:
+        snapshot, name = self.snapshot, self._name_of(finding.path)
+        if name not in self._texts:
+            content = await content_in(snapshot.new, snapshot.store, name, snapshot.access)
+            self._texts[name] = (content or b"").decode(errors="replace")
+        path = from_project(name, snapshot.access)
+        pieces = [piece for piece in self.pieces if piece.name == path]
+        in_diff = snapshot.differs(name) and self.is_wanted(name)
+        if pieces and finding.start_line and name in snapshot.new.files:
+            first, last = finding.start_line, finding.end_line
+            in_diff = any(first <= line <= last for piece in pieces for line in piece.changed_lines)
+        source = source_lines(self._texts[name], finding) if self._texts[name] else {}
+        return finding.but(path=path, in_diff=in_diff, source=source)
+
+    def may_have_fixed(self, finding: Finding) -> bool:
+        """Not where this round was not shown the finding's file."""
+        name = self._name_of(finding.path)
+        is_in_view = self.is_wanted(name) or not finding.in_diff
+        is_unseen = any(each.path == finding.path for each in self.unseen)
+        is_hidden = self.snapshot.access.hides_file(name)
+        return is_in_view and not (is_unseen or is_hidden) and super().may_have_fixed(finding)
+
+    async def differs_from(self, digests: dict[str, str]) -> bool:
+        """Whether the files differ from those of a round that kept only a short digest of each."""
+        new, names = self.snapshot.new, {self._name_of(path): d for path, d in digests.items()}
+        for name, digest in names.items():
+            content = await content_in(new, self.snapshot.store, name, self.snapshot.access)
+            now = {object_id(new.files.get(name, ""))[:8], sha256(content or b"").hexdigest()[:8]}
+            if digest.strip("0") and digest not in now:
+                return True
+        return len(digests) < 300 and any(piece.name not in digests for piece in self.pieces)
+
+    def _name_of(self, typed: str) -> str:
+        """The path from the root that a model means, however it wrote it."""
+        snapshot, access = self.snapshot, self.snapshot.access
+        in_a_copy = rf"{re.escape(str(copies_folder()))}/\w+/\d+/project"
+        typed = re.sub(in_a_copy, lambda _: str(access.root), typed)
+        without_side = re.sub(r"^[ab]/", "", typed)
+        readings = [
+            os.path.relpath(path, access.root)
+            for path in (access.project / typed, access.root / typed, access.root / without_side)
+        ]
+        if os.path.isabs(typed):
+            readings.append(os.path.relpath(os.path.realpath(typed), access.root))
+        known = [
+            name for name in readings if name in snapshot.new.files or name in snapshot.old.files
+        ]
+        return next(filter(snapshot.differs, known), (known or readings)[0])
+
+
+async def change_subject(
+    snapshot: Snapshot,
+    target: Target,
+    baseline: str | None,
+    *,
+    checks_paths: bool,
+    may_be_empty: bool,
+) -> ChangeSubject:
+    access = snapshot.access
+    is_wanted = await asyncio.to_thread(_path_filter, target, snapshot, checks_paths)
+    found = await sort_changes(snapshot, is_wanted, MAX_DIFF_BYTES)
+    is_open = bool(target.instructions) and not target.names_a_change
+    if not (found.pieces or is_open or may_be_empty):
+        await _require_something(found, snapshot, target)
+    since = None
+    if baseline:
+        since = await Baseline.model_validate_json(baseline).changes_in(snapshot, is_wanted)
+
+    def shown(piece: Piece) -> Piece:
+        old_name = piece.old_name and from_project(piece.old_name, access)
+        return replace(piece, name=from_project(piece.name, access), old_name=old_name)
+
+    guidance = [prompts.RUBRIC, prompts.OPEN_TARGET if is_open else prompts.DIFF_TARGET]
+    guidance.append(prompts.THE_CHANGE.format(root=access.root))
+    if snapshot.new_name == INDEX:
+        guidance.append(prompts.NOT_ON_DISK.format(state="the index", revision=INDEX_REVISION))
+    elif snapshot.new_name != WORKING_TREE:
+        guidance.append(prompts.NOT_ON_DISK.format(state="a commit", revision=snapshot.new_name))
+    kept = await Baseline.of(snapshot, [piece.name for piece in found.pieces])
+    messages = await _commit_messages(snapshot)
+    return await asyncio.to_thread(
+        lambda: ChangeSubject(
+            snapshot=snapshot,
+            is_wanted=is_wanted,
+            guidance=guidance,
+            pieces=list(map(shown, found.pieces)),
+            digest=snapshot.new.digest(),
+            baseline=kept.model_dump_json(),
+            change=_outline(found, snapshot),
+            commit_messages=messages,
+            unseen=[each.but(path=from_project(each.path, access)) for each in found.unseen],
+            since=since and list(map(shown, since)),
+            warnings=snapshot.warnings,
+        )
+    )
+
+
+def from_project(name: str, access: ReadAccess) -> str:
+    """A path from the root as results give it."""
+    if access.project != access.root:
+        name = os.path.relpath(access.root / name, access.project)
+    return as_utf8(name)
+
+
+def _outline(found: Sorted, snapshot: Snapshot) -> Change:
+    def letter(piece: Piece) -> str:
+        if piece.old_name:
+            return "R"
+        if piece.name not in snapshot.new.files:
+            return "D"
+        return "M" if piece.name in snapshot.old.files else "A"
+
+    return Change(
+        old=snapshot.old_name,
+        new=snapshot.new_name,
+        root=os.path.relpath(snapshot.access.root, snapshot.access.project),
+        file_count=len(found.pieces) + len(found.unseen),
+        files={as_utf8(piece.name): letter(piece) for piece in found.pieces},
+        not_sent={as_utf8(each.path): each.reason for each in found.unseen},
+    )
+
+
+def _path_filter(target: Target, snapshot: Snapshot, checks_paths: bool) -> Callable[[str], bool]:
+    """Tells the names within the target's paths. A fix may since have removed an earlier one."""
+    if not target.paths:
+        return lambda _: True
+    old, new = snapshot.old, snapshot.new
+    known = {*old.files, *new.files, *old.submodules, *new.submodules, *new.dependency_folders}
+    known |= {".", *(folder for name in known for folder in folders_of(name))}
+    wanted: set[str] = set()
+    for typed in target.paths:
+        readings = _readings(typed, snapshot.access)
+        if checks_paths and known.isdisjoint(readings):
+            raise invalid(
+                f"paths: there is no {one_line(typed, 200)!r} that git sees on either side. Give "
+                "files or folders, not globs."
+            )
+        wanted |= readings
+    return lambda name: "." in wanted or name in wanted or is_within(name, wanted)
+
+
+def _readings(typed: str, access: ReadAccess) -> set[str]:
+    """A path from the root: as it is written, and with its links resolved."""
+    path = access.project / os.path.expanduser(typed.replace("\0", "\ufffd"))
+    paths = [os.path.normpath(path), os.path.realpath(path)]
+    paths.append(os.path.join(os.path.realpath(path.parent), path.name))
+    inside = {os.path.relpath(p, access.root) for p in paths}
+    if not (inside := {name for name in inside if Path(name).parts[:1] != ("..",)}):
+        raise invalid(f"paths: {one_line(typed, 200)!r} is outside the repository.")
+    return inside
+
+
+async def _commit_messages(snapshot: Snapshot) -> list[str]:
+    if not snapshot.new.head or snapshot.new.head == snapshot.old.head:
+        return []
+    commits = [snapshot.new.head, *([f"^{snapshot.old.head}"] if snapshot.old.head else [])]
+    words = ["log", "-z", "--format=%B", "--encoding=UTF-8", "--no-notes", f"-{MAX_COMMITS}"]
+    texts = await snapshot.git.paths(*words, *commits, "--")
+    return [as_utf8(text.strip()[:1000]) for text in texts]
+
+
+async def _require_something(found: Sorted, snapshot: Snapshot, target: Target) -> None:
+    """Refuses a change of which nothing can be sent, if it is empty or hidden."""
+    if any(each.reason != "hidden" for each in found.unseen):
+        return
+    hidden = [each.path for each in found.unseen]
+    names, access = one_line(", ".join(hidden), 300), snapshot.access
+    for each in found.unseen:  # An untracked .env alone is no change that anybody means to commit.
+        by_rule = any(rule.covers(f"{access.root}/{each.path}") for rule in access.rules)
+        if by_rule or each.is_self_inflicted or each.path not in snapshot.new.untracked:
+            raise invalid(f"The policy hides every changed file: {names}.")
+    hint = f"Only hidden files are new: {names}." if hidden else "Name another target."
+    if target.commit or target.range:
+        message = f"{target.commit or target.range} has no changes to review"
+    elif target.base:
+        message = "There are no changes against that base to review"
+        if await snapshot.git.commit(target.base) not in (None, snapshot.old_name):
+            hint = f"That branch is ahead of HEAD. To review it, use --range HEAD..{target.base}."
+    else:
+        message = f"There are no {'staged' if target.staged else 'uncommitted'} changes to review"
+    within = " in these paths" if target.paths else ""
+    raise DiscussionError("INVALID_ARGUMENT", f"{message}{within}. {hint}", kind="nothingToReview")

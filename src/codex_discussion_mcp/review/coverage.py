@@ -1,0 +1,211 @@
+"""Decides for each changed file whether it is sent, and if not, for what reason."""
+
+import asyncio
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal
+
+from codex_discussion_mcp.access.reading import open_regular
+from codex_discussion_mcp.codex.values import Value
+from codex_discussion_mcp.git.command import git_failed, zero_ended
+from codex_discussion_mcp.git.state import MAX_STORED_BYTES, State, dependency_folders, is_within
+from codex_discussion_mcp.git.store import LINK_MODE, Files, object_id
+from codex_discussion_mcp.review.diffs import Piece, diff_pieces
+from codex_discussion_mcp.review.snapshot import Snapshot, resolve_links
+
+Reason = Literal["binary", "submodule", "generated", "hidden", "tooLarge", "failed"]
+
+_LOCK_FILE = re.compile(
+    r"(package-lock|npm-shrinkwrap|packages\.lock)\.json|pnpm-lock\.yaml|bun\.lockb?|go(\.work)?\.sum"
+    r"|(yarn|uv|poetry|pdm|pixi|Pipfile|Cargo|Gemfile|composer|flake|mix|pubspec|Podfile|deno)\.lock"
+    r"|Package\.resolved|gradle\.lockfile|\.terraform\.lock\.hcl|pylock(\.\w+)?\.toml"
+)
+_NOT_CODE = re.compile(
+    r".*\.(md|rst|txt|json|jsonl|csv|tsv|svg|snap|po|map|ipynb|log)|.*\.min\.\w+", re.I
+)
+_WARNINGS: dict[Reason, str] = {
+    "failed": "The review failed for",
+    "tooLarge": "Too large to send (review them apart, with paths)",
+    "hidden": "The policy hides changed files",
+    "generated": "Not sent, as generated",
+    "binary": "Not sent, as binary",
+    "submodule": "Not sent, as submodules whose commits cannot be shown",
+}
+
+
+class Unseen(Value):
+    path: str
+    reason: Reason
+    is_self_inflicted: bool = False  # The change itself made it hidden.
+
+    @property
+    def rules_out_clean(self) -> bool:
+        return self.reason in ("tooLarge", "failed") or self.is_self_inflicted
+
+
+def coverage_warnings(unseen: Iterable[Unseen]) -> Iterator[str]:
+    groups = defaultdict(list)
+    for each in unseen:
+        label = "The change itself hides" if each.is_self_inflicted else _WARNINGS[each.reason]
+        groups[label].append(each.path)
+    for label, paths in groups.items():
+        more = f", and {len(paths) - 5:,} more in review.coverage" if len(paths) > 5 else ""
+        yield f"{label}: {', '.join(paths[:5])}{more}"
+
+
+@dataclass
+class Sorted:
+    """The changed files. All names are from the repository's root."""
+
+    pieces: list[Piece] = field(default_factory=list)  # Those that can be sent, the best first.
+    unseen: list[Unseen] = field(default_factory=list)
+
+
+async def sort_changes(
+    snapshot: Snapshot, is_wanted: Callable[[str], bool], max_bytes: int
+) -> Sorted:
+    return await _Sorter(snapshot, max_bytes).sort(is_wanted)
+
+
+def changed_names(old: Files, new: Files) -> list[str]:
+    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+
+
+def only(state: State, names: Iterable[str]) -> Files:
+    return {name: state.files[name] for name in names if name in state.files}
+
+
+class _Sorter:
+    def __init__(self, snapshot: Snapshot, max_bytes: int) -> None:
+        self._snapshot = snapshot
+        self._max_bytes = max_bytes
+        self._result = Sorted()
+        self._names: dict[str, None] = {}  # Those that are not yet accounted for.
+
+    async def sort(self, is_wanted: Callable[[str], bool]) -> Sorted:
+        snapshot = self._snapshot
+        names = await asyncio.to_thread(changed_names, snapshot.old.files, snapshot.new.files)
+        links = await self._link_targets(names)
+        await asyncio.to_thread(self._sort_by_name, names, is_wanted, links)
+        await self._drop_marked_as_generated()
+        await self._drop_unreadable()
+        old, new = only(snapshot.old, self._names), only(snapshot.new, self._names)
+        pieces = await diff_pieces(snapshot.store, old, new, self._max_bytes)
+        await asyncio.to_thread(self._take, pieces)
+        return self._result
+
+    def _drop(self, name: str, reason: Reason, *, is_self_inflicted: bool = False) -> None:
+        self._names.pop(name, None)
+        self._result.unseen.append(
+            Unseen(path=name, reason=reason, is_self_inflicted=is_self_inflicted)
+        )
+
+    async def _link_targets(self, names: list[str]) -> set[str]:
+        """Where the change's own links lead. One that is named like a secret hides its target."""
+        new, root = self._snapshot.new, self._snapshot.access.root
+        targets = set()
+        for name in names:
+            if new.files.get(name, "").startswith(LINK_MODE):
+                with suppress(OSError):
+                    target = resolve_links(str(root / name), os.readlink(root / name))
+                    targets.add(os.path.relpath(os.path.realpath(target), root))
+        return targets
+
+    def _sort_by_name(
+        self, names: list[str], is_wanted: Callable[[str], bool], links: set[str]
+    ) -> None:
+        snapshot = self._snapshot
+        old, new = snapshot.old, snapshot.new
+        opaque = old.unlisted | new.unlisted | (old.submodules.keys() ^ new.submodules.keys())
+        added = (name for name in names if name not in old.files and not is_within(name, opaque))
+        generated = dependency_folders(added, old.files) | new.dependency_folders
+        for folder in sorted(filter(is_wanted, opaque)):
+            if old.submodules.get(folder) != new.submodules.get(folder) and not is_within(
+                folder, opaque
+            ):
+                self._drop(folder, "submodule")
+        for folder in sorted(filter(is_wanted, generated)):
+            if not is_within(folder, opaque):
+                self._drop(folder, "generated")
+        for name in filter(is_wanted, names):
+            if is_within(name, opaque) or is_within(name, generated):
+                continue
+            if snapshot.access.hides_file(name):
+                is_linked = name in links or is_within(name, links)
+                is_own = is_linked or not snapshot.access_before.hides_file(name)
+                self._drop(name, "hidden", is_self_inflicted=is_own)
+            elif _LOCK_FILE.fullmatch(os.path.basename(name)):
+                self._drop(name, "generated")
+            else:
+                self._names[name] = None
+
+    async def _drop_marked_as_generated(self) -> None:
+        """By the old side's attributes: a change may not excuse its own files."""
+        old = self._snapshot.old
+        files = await asyncio.to_thread(
+            only, old, (n for n in old.files if n.endswith(".gitattributes"))
+        )
+        if files and self._names:
+            async with self._snapshot.store.index(files) as git:
+                words = ["check-attr", "--cached", "-z", "--stdin", "linguist-generated"]
+                fields = await git.paths(*words, stdin=zero_ended(self._names))
+            for name, value in zip(fields[::3], fields[2::3], strict=True):
+                if value in ("set", "true"):
+                    self._drop(name, "generated")
+
+    async def _drop_unreadable(self) -> None:
+        snapshot = self._snapshot
+        for name in sorted(self._names.keys() & snapshot.new.unstored):
+            try:
+                with open_regular(snapshot.access.root / name) as file:
+                    is_huge = os.fstat(file.fileno()).st_size > MAX_STORED_BYTES
+                    self._drop(name, _reason_for_huge(file.read(8000)) if is_huge else "failed")
+            except (OSError, ValueError):
+                self._drop(name, "failed")
+        entries = [
+            *only(snapshot.old, self._names).items(),
+            *only(snapshot.new, self._names).items(),
+        ]
+        sizes = await snapshot.store.sizes(object_id(entry) for _, entry in entries)
+        for name, entry in reversed(entries):
+            if object_id(entry) not in sizes:
+                raise git_failed(
+                    f"This clone lacks the content of {name!r}. In a partial clone, run the same "
+                    "`git diff` once by hand, which fetches it. Otherwise run `git fsck`."
+                )
+            if sizes[object_id(entry)] > MAX_STORED_BYTES and name in self._names:
+                self._drop(name, _reason_for_huge(await snapshot.store.content(entry, 8000)))
+
+    def _take(self, pieces: list[Piece]) -> None:
+        new, room = self._snapshot.new, self._max_bytes
+
+        def rank(piece: Piece) -> tuple[bool, ...]:
+            is_nested = is_within(piece.name, new.submodules)
+            is_gone = piece.name not in new.files
+            return (
+                is_nested,
+                piece.name in new.untracked,
+                bool(_NOT_CODE.fullmatch(piece.name)),
+                is_gone,
+            )
+
+        for piece in sorted(pieces, key=rank):
+            self._names.pop(piece.old_name or "", None)
+            if piece.is_binary:
+                self._drop(piece.name, "binary")
+            elif piece.text is None or piece.size > room:
+                self._drop(piece.name, "tooLarge")
+            else:
+                del self._names[piece.name]
+                self._result.pieces.append(piece)
+                room -= piece.size
+        for name in list(self._names):  # Git takes no such name into a tree.
+            self._drop(name, "failed")
+
+
+def _reason_for_huge(beginning: bytes) -> Reason:
+    return "binary" if b"\0" in beginning else "tooLarge"

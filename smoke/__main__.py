@@ -103,7 +103,7 @@ async def scripted_discussion(command: list[str], folder: Path) -> None:
 async def scripted_proof(client: Client, model: ScriptedModel, user: Scratch) -> None:
     subprocess.run(["git", "init", "--quiet"], cwd=user.project, env=user.env, check=True)
     (script := user.project / "pages.sh").write_text(sample.FAULTY)
-    model.script(say(sample.REPORT))
+    model.script(*sample.REVIEW)
     print("> Review the change, and prove what you find.")
     review = await ended(client, await call(client, "discussion_review", prove=True))
     (finding,) = review["review"]["findings"]

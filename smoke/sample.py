@@ -1,11 +1,14 @@
-"""A small defect, and what the scripted reviewer says about it."""
+"""A small defect, and what the scripted reviewer does and says about it."""
 
 import json
+import shlex
+
+from scripted_model import Step, call, run, say
 
 FAULTY = "echo $(($1 / $2))\n"
 FIXED = "echo $((($1 + $2 - 1) / $2))\n"
+_TEST = 'n=$(sh pages.sh 11 10); echo "pages: $n"; [ "$n" = 2 ]\n'
 _FINDING = {
-    "id": None,
     "title": "The last page is lost",
     "body": "11 items at 10 a page give 1 page, not 2.",
     "priority": 1,
@@ -13,10 +16,18 @@ _FINDING = {
     "path": "pages.sh",
     "startLine": 1,
     "endLine": 1,
-    "proof": {
-        "command": 'n=$(sh pages.sh 11 10); echo "pages: $n"; [ "$n" = 2 ]',
-        "test": "",
-        "fix": f"--- a/pages.sh\n+++ b/pages.sh\n@@ -1 +1 @@\n-{FAULTY}+{FIXED}",
-    },
+    "proof": "proof-1",
 }
-REPORT = json.dumps({"reviewed": True, "summary": "One defect.", "findings": [_FINDING]})
+
+
+def _write(name: str, text: str) -> Step:
+    return run(f'printf %s {shlex.quote(text)} > "$CODEX_DISCUSSION_COPY/{name}"')
+
+
+REVIEW = [
+    _write("test_pages.sh", _TEST),
+    call("proof_test", {"command": "sh test_pages.sh"}),
+    _write("pages.sh", FIXED),
+    call("proof_fix", {}),
+    say(json.dumps({"reviewed": True, "summary": "One defect.", "findings": [_FINDING]})),
+]

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -40,8 +41,16 @@ class Request:
 
     @property
     def tool_output(self) -> str:
-        output = self.body["input"][-1]["output"]
+        """What the last tool gave. Newer Codexes may add a message of their own after it."""
+        output = next(item["output"] for item in reversed(self.body["input"]) if "output" in item)
         return output if isinstance(output, str) else "".join(p.get("text", "") for p in output)
+
+    @property
+    def running_cell(self) -> str | None:
+        """After 30 s in one call, `exec` hands back to the model, which must then wait."""
+        is_after_a_call = any("output" in item for item in self.body["input"][-2:])
+        found = is_after_a_call and re.match(r"Script running with cell ID (\S+)", self.tool_output)
+        return found[1] if found else None
 
     @property
     def command_output(self) -> str:
@@ -137,7 +146,10 @@ class ScriptedModel(ThreadingHTTPServer):
         self._script.extend(r if isinstance(r, list) else [r] for r in responses)
 
     def respond(self, request: Request) -> Iterator[Json]:
-        steps = self._script.popleft() if self._script else [self.default]
+        if cell := request.running_cell:
+            steps = [call("wait", {"cell_id": cell})]
+        else:
+            steps = self._script.popleft() if self._script else [self.default]
         self.requests.append(request)
         for step in steps:
             yield from step(request)

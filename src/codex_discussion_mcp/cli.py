@@ -90,6 +90,14 @@ def _parser() -> argparse.ArgumentParser:
 
     _add_review_options(command("review", "have Codex review a change; exits 1 on a finding"))
 
+    patch = command("patch", "print a proof's diffs or a scratch turn's patch, for git apply")
+    patch.add_argument("id", metavar="ID")
+    patch.add_argument("finding", nargs="?", metavar="FINDING", help="such as F1")
+    patch.add_argument("--turn", metavar="ID", help="default: the latest that has one")
+    add = patch.add_mutually_exclusive_group().add_argument
+    add("--test", dest="part", action="store_const", const="test", help="only the proof's test")
+    add("--fix", dest="part", action="store_const", const="fix", help="only the proof's fix")
+
     add = command("show", "print a discussion as Markdown, or list the project's").add_argument
     add("id", nargs="?", metavar="ID")
 

@@ -30,8 +30,11 @@ NO_SUCH_TOOL = "That tool is switched off in this turn. Go on without it."
 
 SCRATCH = """\
 For this turn only, you have a throw-away copy of the repository at {root}, also named by \
-$CODEX_DISCUSSION_COPY. There, and in $TMPDIR, you may write, build and run tests. Set each \
-command's working directory to {project}. The project itself stays read-only, and there is no \
-network, not even on loopback. Installed dependencies are usable, and load the copy's code. \
-Ignored build output was left out, so build it if you need it: {left_out}. The copy is gone after \
-this turn, and the caller gets what you changed in it as a patch."""
+$CODEX_DISCUSSION_COPY. There, and in $TMPDIR, you may write, build and run tests. Your working \
+directory is still the original, which is read-only and may hold other code. So give every command \
+the workdir {project}, and give apply_patch absolute paths in the copy. Installed dependencies are \
+usable, and load the copy's code. Ignored build output was left out, so build it if you need it: \
+{left_out}. Your own commands have no network and no sockets, not even on loopback, so a test that \
+opens one fails or hangs there."""
+
+PATCH = "The copy is gone after this turn, and the caller gets what you changed in it as a patch."

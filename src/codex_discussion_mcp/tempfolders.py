@@ -70,12 +70,15 @@ def require_room(folder: Path, size: int = 0) -> None:
 
 
 @asynccontextmanager
-async def watching_disk(folder: Path) -> AsyncIterator[None]:
+async def watching_disk(
+    folder: Path, is_paused: Callable[[], object] = lambda: False
+) -> AsyncIterator[None]:
     """Stops the block with DISK_FULL when the folder's disk is nearly full."""
 
     async def watch() -> None:
         while True:
-            require_room(folder)
+            if not is_paused():
+                require_room(folder)
             await asyncio.sleep(LOOK_SECONDS)
 
     async with in_background(watch()):

@@ -19,7 +19,7 @@ import pytest
 
 from direct import direct
 from host import alive, eventually, refused
-from machines import WITHOUT_SANDBOX, needs_namespaces, with_small_disk
+from machines import WITHOUT_OVERLAYS, WITHOUT_SANDBOX, needs_namespaces, with_small_disk
 from reviews import CHECK, FIX, diff, finding, proved, reports, statuses
 from scripted_model import run, say
 from traps import allow, contents, in_copy, output_of, write
@@ -105,8 +105,7 @@ async def test_only_what_the_server_saw_counts(launch, user, model, faulty):
     }
     assert (proofs["real"]["output"], plain["proof"]) == ("wrong\n", None)
     assert "edits a file of the test" in proofs["edits the test"]["reason"]
-    for sign in ("not permitted", "Read-only"):
-        assert sign in proofs["reaches out"]["output"]
+    assert (proofs["reaches out"]["output"] != "", (user.project / "new").exists()) == (True, False)
     assert ("secret-" in host.last_text, copies(user)) == (False, [])
     assert (await (await launch()).result(result))["review"] == result["review"]
 
@@ -242,15 +241,18 @@ def rust_project(project, user):
     return "cargo run", diff("src/main.rs", old, new)
 
 
+@pytest.mark.parametrize("setup", ["", WITHOUT_OVERLAYS], ids=["own path", "copy"])
 @pytest.mark.parametrize(
     ("program", "make"), [("sh", python_project), ("npm", node_project), ("cargo", rust_project)]
 )
-async def test_real_projects_run_the_copys_code_offline(launch, user, model, git, program, make):
+async def test_real_projects_run_the_copys_code_offline(
+    launch, user, model, git, program, make, setup
+):
     if not shutil.which(program):
         pytest.skip(f"needs {program}")
     write(user.project / ".gitignore", ".venv\nnode_modules/\n/target")
     command, fix = make(user.project, user)
     model.script(reports(proved("real", command, fix=fix)))
-    host = await launch()
+    host = await launch(setup=setup)
     result = await host.result(await host.review(prove=True))
     assert statuses(result) == {"real": "proven"}, result["answer"]

@@ -16,6 +16,24 @@ needs_namespaces = pytest.mark.skipif(sys.platform != "linux", reason="needs Lin
 WITHOUT_SANDBOX = f"import machines; machines.unshare({CLONE_NEWUSER})"
 
 
+# With no capability and an id other than 0, also where the tests run as root.
+ORDINARY_USER = "import machines; machines.become_ordinary()"
+WITHOUT_OVERLAYS = (
+    "from codex_discussion_mcp.scratch import namespace; namespace._FLAGS += ('--too-old',)"
+)
+
+
+def become_ordinary():
+    if os.getuid() == 0:
+        _enter({"uid_map": "1000 0 1", "gid_map": f"1000 {os.getgid()} 1"}, CLONE_NEWUSER)
+
+
+def _enter(maps, flags):
+    unshare(flags)
+    for name, text in ({"setgroups": "deny"} | maps).items():
+        Path("/proc/self", name).write_text(text)
+
+
 def with_small_disk(folder, size):
     return _with_mount("tmpfs", f"size={size}", folder)
 
@@ -37,10 +55,8 @@ def _with_mount(kind, options, folder):
 
 
 def mount(kind, options, folder):
-    root = {"setgroups": "deny", "uid_map": f"0 {os.getuid()} 1", "gid_map": f"0 {os.getgid()} 1"}
-    unshare(CLONE_NEWUSER | CLONE_NEWNS)
-    for name, text in root.items():
-        Path("/proc/self", name).write_text(text)
+    maps = {"uid_map": f"0 {os.getuid()} 1", "gid_map": f"0 {os.getgid()} 1"}
+    _enter(maps, CLONE_NEWUSER | CLONE_NEWNS)
     subprocess.run(["mount", "-t", kind, "-o", options, kind, folder], check=True)
 
 

@@ -2,7 +2,8 @@
 
 import json
 
-from scripted_model import say
+from scripted_model import call, say
+from traps import in_copy
 
 
 def finding(title="Off by one", line=2, **more):
@@ -44,3 +45,17 @@ CHECK = "cat value; grep -qx right value"
 
 def ids_in(result):
     return [each["id"] for each in result["review"]["findings"]]
+
+
+def proving(command, test="true", fix="true"):
+    """The steps of one captured proof. `test` and `fix` are commands that make those edits."""
+    return [
+        in_copy(test),
+        call("proof_test", {"command": command}),
+        in_copy(fix),
+        call("proof_fix", {}),
+    ]
+
+
+def proof_in(result):
+    return result["review"]["findings"][0]["proof"]

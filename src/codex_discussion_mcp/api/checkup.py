@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+from codex_discussion_mcp.access.system import system
 from codex_discussion_mcp.api.results import Check, Checkup
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.events import Warned
@@ -16,6 +17,10 @@ from codex_discussion_mcp.discussion.request import Source, TurnRequest
 from codex_discussion_mcp.discussion.services import Services
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.evidence.checker import relative
+from codex_discussion_mcp.git.state import State
+from codex_discussion_mcp.scratch.copies import CopyFactory, open_reader
+from codex_discussion_mcp.scratch.namespace import Namespace
+from codex_discussion_mcp.tempfolders import own_folder
 from codex_discussion_mcp.turn.selection import Catalog, Choice
 from codex_discussion_mcp.turn.usage import NEARLY_SPENT_PERCENT, describe
 from codex_discussion_mcp.wire import one_line
@@ -41,6 +46,7 @@ class Doctor:
         await self._check("sandbox", lambda: query(self._sandbox), "config")
         await self._check("policy", lambda: query(self._policy), "config")
         await self._check("isolation", self._isolation, "login", "catalog", "sandbox", "policy")
+        await self._check("replays", lambda: query(self._replays), "sandbox", "policy")
         await self._check("limits", lambda: query(self._limits), "login")
         checks = list(self._checks.values())
         return Checkup(ok=all(check.ok for check in checks), checks=checks)
@@ -117,6 +123,20 @@ class Doctor:
         lines.append(f"Hidden now: {one_line(', '.join(sorted(hidden)), 2000)}")
         lines.append(f"Variables: {' '.join(sorted(access.variables))}")
         return Caution("\n".join(lines)) if access.unmatched else "\n".join(lines)
+
+    async def _replays(self, codex: Codex) -> str:
+        checker = self._services.checker
+        access = await checker.access(codex, await codex.config(self._project), self._project)
+        try:
+            await checker.require_scratch(codex, access)
+            async with own_folder() as folder:
+                copies = await CopyFactory.open(access, await open_reader(access, folder), State())
+                namespace = system().no_namespace or await Namespace.probe(copies, codex.programs)
+        except DiscussionError as error:
+            return Caution(f"None can run. {error}")
+        if isinstance(namespace, str):
+            return Caution(f"They run in a copy, where a test can open no socket: {namespace}")
+        return "They run at the project's own path, with sockets of their own."
 
     async def _isolation(self) -> str:
         source, request = Source(cwd=self._project), TurnRequest(Prompt(""))

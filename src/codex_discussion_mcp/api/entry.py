@@ -14,6 +14,7 @@ from codex_discussion_mcp.api.checkup import Doctor
 from codex_discussion_mcp.api.fitting import fit
 from codex_discussion_mcp.api.lookups import list_discussions, list_models, whole_discussion
 from codex_discussion_mcp.api.paging import Pager
+from codex_discussion_mcp.api.patches import FoundPatch, find_patch
 from codex_discussion_mcp.api.recheck import fitted, recheck
 from codex_discussion_mcp.api.turns import restore, turn_for
 from codex_discussion_mcp.api.waiting import Caller, until_done, until_ended, until_news
@@ -172,6 +173,21 @@ class Api:
 
     async def whole(self, request: requests.OneDiscussion) -> results.Whole:
         return await whole_discussion(self._services, request.discussion_id)
+
+    async def patch(
+        self,
+        request: requests.OneDiscussion,
+        finding: str | None,
+        part: str | None,
+        turn_id: str | None,
+    ) -> FoundPatch:
+        async def find(codex: Codex) -> FoundPatch:
+            turns = self._services.history.newest_first(
+                codex, await codex.thread(request.discussion_id)
+            )
+            return await find_patch(turns, finding, part, turn_id)
+
+        return await self._services.pool.query(find)
 
     async def checkup(self) -> results.Checkup:
         return await Doctor(self._services, self.settings.project()).examine()

@@ -78,7 +78,9 @@ def _cut_lists(result: Answer, share: Budget) -> Answer:
         review = review.but(findings=cut("findings", review.findings, 1.25))
         if coverage := review.coverage:
             review = review.but(coverage=coverage.but(unseen=cut("unseen", coverage.unseen)))
+        proofs = review.other_proofs
         review = review.but(
+            other_proofs=dict(zip(proofs, cut("otherProofs", list(proofs.values())), strict=False)),
             withdrawn=cut("withdrawn", review.withdrawn),
             resolved=cut("resolved", review.resolved),
             dismissed=cut("dismissed", review.dismissed),

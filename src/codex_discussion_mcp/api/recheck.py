@@ -6,13 +6,11 @@ from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.api.budget import Budget
 from codex_discussion_mcp.api.results import Recheck, Rechecked
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.codex.version import Version
 from codex_discussion_mcp.discussion.opening import existing_project
 from codex_discussion_mcp.discussion.services import Services
 from codex_discussion_mcp.errors import invalid
-from codex_discussion_mcp.git.state import WORKING_TREE
 from codex_discussion_mcp.proofs import values
-from codex_discussion_mcp.proofs.service import open_service
+from codex_discussion_mcp.proofs.service import service_on_disk
 from codex_discussion_mcp.review.round import Round, latest_round
 from codex_discussion_mcp.tempfolders import own_folder
 
@@ -23,7 +21,7 @@ _NEVER_PROVEN = values.Recheck(
 
 
 async def recheck(services: Services, discussion_id: str) -> Recheck:
-    async def look_up(codex: Codex) -> tuple[Round, ReadAccess, Version]:
+    async def look_up(codex: Codex) -> tuple[Round, ReadAccess, Codex]:
         thread = await codex.thread(discussion_id)
         _, review = await latest_round(services.history.newest_first(codex, thread))
         if not (review.result.standing or review.verdict == "clean"):
@@ -31,18 +29,18 @@ async def recheck(services: Services, discussion_id: str) -> Recheck:
         project = existing_project(thread.cwd)
         access = await services.checker.access(codex, await codex.config(project), project)
         await services.checker.require_scratch(codex, access)
-        return review, access, codex.version
+        return review, access, codex
 
-    review, access, version = await services.pool.query(look_up)
+    review, access, codex = await services.pool.query(look_up)
     standing = review.result.by_urgency
     outcomes = {n: _NEVER_PROVEN for n, f in standing.items() if f.proof or f.may_be_proven}
-    if proofs := {name: f.proof for name, f in standing.items() if f.proof and f.is_proven}:
+    if proven := {name: finding for name, finding in standing.items() if finding.is_proven}:
         async with own_folder() as folder:
-            service = await open_service(
-                access, WORKING_TREE, folder, services.checker.launch, version
-            )
-            for name, proof in proofs.items():
-                outcomes[name] = await service.recheck(proof)
+            launch = services.checker.launch
+            service = await service_on_disk(access, folder, launch, codex.version, codex.programs)
+            for name, finding in proven.items():
+                assert finding.proof and finding.replay  # noqa: PT018
+                outcomes[name] = await service.recheck(finding.proof, finding.replay)
     return Recheck(
         discussion_id=discussion_id,
         findings=[Rechecked(id=name, **dict(outcome)) for name, outcome in outcomes.items()],

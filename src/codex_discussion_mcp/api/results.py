@@ -153,6 +153,7 @@ class Proof(Result):
     status: Literal["proven", "notReproduced", "inconclusive"]
     reason: str | None = None
     output: str
+    before_change: Literal["passes", "fails", "notRun"]
     may_be_proven: bool = Field(default=False, exclude=True)
 
 
@@ -193,6 +194,7 @@ class Review(Result):
     resolved: list[str]
     dismissed: list[str]
     withdrawn: list[Withdrawal]
+    other_proofs: dict[str, Proof] = {}  # Proven, and named by no finding.
     coverage: Coverage | None = None  # Not known for rounds of earlier releases.
     cursor: str | None = None  # To all of this as JSON, if it did not fit.
     is_whole: bool = Field(exclude=True)

@@ -16,6 +16,11 @@ def review_result(review: Round) -> results.Review:
         resolved=ledger.resolved,
         dismissed=list(ledger.dismissed),
         withdrawn=[results.Withdrawal(id=n, reason=r) for n, r in ledger.withdrawn.items()],
+        other_proofs={
+            name: results.Proof.model_validate(dict(each.proof) | dict(each.replay))
+            for name, each in review.captured.items()
+            if each.replay.status == "proven"
+        },
         coverage=_coverage(review),
         is_whole=review.is_whole,
     )

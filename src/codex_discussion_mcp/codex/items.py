@@ -69,7 +69,10 @@ def parse_item(item: Json) -> Item | None:
         case {"type": "dynamicToolCall", "tool": str(tool), "arguments": dict(arguments)}:
             path = str(arguments.get("path") or ".")
             read = (path,) if tool == "read_file" and item.get("success") else ()
-            return replace(note(item["id"], f"Used {tool} on {path}"), files_read=read)
+            return replace(
+                note(item["id"], f"Used {tool}: {arguments.get('command') or path}"),
+                files_read=read,
+            )
         case {"type": "fileChange", "changes": list(changes)}:
             return note(item["id"], f"Edited: {', '.join(change['path'] for change in changes)}")
         case {"type": "contextCompaction"}:

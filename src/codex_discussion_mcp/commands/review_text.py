@@ -49,9 +49,14 @@ def _finding_lines(finding: Finding) -> Iterator[str]:
     if proof := finding.proof:
         yield indented(f"Proof: {proof.status}. {proof.reason or ''}".strip())
         yield indented(f"$ {proof.command}\n{proof.output}", 6)
+        if proof.test:
+            yield indented("The test:")
+            yield indented(proof.test, 6)
         if proof.status == "proven":
             yield indented("It passes with:")
             yield indented(proof.fix, 6)
+        if proof.before_change != "notRun":
+            yield indented(f"Before this change, the command {proof.before_change}.")
 
 
 def _on_one_line(path: str) -> str:

@@ -17,6 +17,17 @@ class Replay(Value):
     status: Literal["proven", "notReproduced", "inconclusive"]
     reason: str | None = None
     output: str = ""
+    before_change: Literal["passes", "fails", "notRun"] = "notRun"
+    # For a recheck
+    test_signs: dict[str, list[str]] = {}  # By file, the lines that only the test has.
+    skipped: int | None = None  # How many tests the run with the fix skipped.
+
+
+class Captured(Value):
+    """A proof that the server took from the model's copy, and replayed."""
+
+    proof: Proof
+    replay: Replay
 
 
 class Recheck(Value):

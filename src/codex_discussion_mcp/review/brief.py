@@ -39,6 +39,7 @@ class Brief(Value):
     changed_since_last_round: list[str] | None = None
     ledger: BriefLedger = BriefLedger()
     prove: bool = False
+    has_tools: bool = False
 
     def as_ending(self) -> str:
         """The last lines of a review's message."""

@@ -24,6 +24,7 @@ class Finding(Value):
     start_line: int = 0  # 0 where the model named none.
     end_line: int = 0
     proof: Proof | None = None
+    proof_name: str | None = None  # Of a proof that the server has captured.
     # What the server saw
     in_diff: bool = False
     source: dict[int, str] = {}  # The text of its first lines.

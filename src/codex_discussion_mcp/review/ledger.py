@@ -65,7 +65,10 @@ class Ledger(Value):
                 name = f"F{(issued := issued + 1)}"
             elif (old := standing[name]).is_proven or not finding.proof:
                 finding = finding.but(
-                    proof=old.proof, replay=old.replay, may_be_proven=old.may_be_proven
+                    proof=old.proof,
+                    proof_name=old.proof_name,
+                    replay=old.replay,
+                    may_be_proven=old.may_be_proven,
                 )
             standing[name] = finding.but(id=name)
             reported.append(name)

@@ -31,7 +31,7 @@ def review_prompt(
     elif subject.since == []:
         sections.append(prompts.UNCHANGED)
     if prove:
-        sections.append(prompts.PROVE)
+        sections.append(prompts.PROVE if review.has_tools else prompts.PROVE_WITH_DIFFS)
     brief = Brief(
         format=FORMAT,
         target=target,
@@ -42,6 +42,7 @@ def review_prompt(
         else [p.name for p in subject.since[:MAX_LISTED_FILES]],
         ledger=brief_ledger(review.ledger, MAX_LEDGER_CHARACTERS),
         prove=prove,
+        has_tools=review.has_tools,
     )
     text = "\n\n".join([*sections, prompts.ANSWER_FORM])
     is_in_title = bool(target.instructions and target.instructions in target.title)
@@ -55,7 +56,9 @@ def review_prompt(
             f"{MAX_MESSAGE_CHARACTERS:,} characters together. Give less, or begin a new review."
         )
     return Prompt(
-        headline, answer_schema=_schema(prove) if enforces_schema else None, attached=[attached]
+        headline,
+        answer_schema=_schema(prove, review.has_tools) if enforces_schema else None,
+        attached=[attached],
     )
 
 
@@ -80,9 +83,10 @@ def _shortened(change: Change) -> Change:
     return change.but(files=dict(files[:MAX_LISTED_FILES]), not_sent=dict(not_sent[:100]))
 
 
-def _schema(prove: bool) -> Json:
+def _schema(prove: bool, has_tools: bool) -> Json:
     text, whole = {"type": "string"}, {"type": "integer"}
-    proof = {"anyOf": [strict_object(command=text, test=text, fix=text), {"type": "null"}]}
+    diffs = {"anyOf": [strict_object(command=text, test=text, fix=text), {"type": "null"}]}
+    proof = {"type": ["string", "null"]} if has_tools else diffs
     finding = strict_object(
         id={"type": ["string", "null"]},
         title=text,

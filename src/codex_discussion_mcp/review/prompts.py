@@ -63,14 +63,34 @@ with true, an empty list says that you looked and found nothing. An entry of `wi
 "priority": 1, "confidence": 0.8, "path": "src/a.py", "startLine": 3, "endLine": 4}], \
 "withdrawn": []}"""
 
-PROVE = """\
-Where you can, prove a finding. You have a copy of the reviewed state: write a test there, see it \
-fail for the reason that you claim, make the smallest fix, and see it pass. Then give
-"proof": {"command": "...", "test": "DIFF", "fix": "DIFF"}.
-- `command` runs in the project's folder of a fresh copy, for up to 120 s. It must exit with 0 \
-only if the defect is gone. Use relative paths, and include any build step.
-- `test` and `fix` are diffs as `git diff` prints them, with paths from the repository's root. Run \
-`git add -N` on new files first. `test` may be empty. `fix` must edit no file of the test, so put \
-the test in a file of its own.
-- Each proof stands alone: undo one before you begin the next.
-The server replays each proof itself. Report a finding that you cannot prove too, with null."""
+REPLAY = """\
+The server's replay of a proof is different: it runs at the original's path with the ignored \
+files, and has a loopback and sockets of its own. So run such a test through the replay."""
+
+REPLAY_IN_COPY = "The server's replay of a proof has the same limits."
+
+_FAIR_PROOF = """\
+The command runs in the project's folder of a fresh copy, for up to 120 s. It must exit with 0 \
+only if the defect is gone, so do not pipe it. Use relative paths, and include any build step. The \
+test may be in the file that it tests, but may only add there. The fix must not edit, skip or \
+delete a test, or change how tests are run. Report a finding that you cannot prove too, with \
+"proof": null."""
+
+PROVE = f"""\
+Where you can, prove a finding. Your copy holds the reviewed state, and `git diff` there shows \
+only your own edits. For each proof:
+1. Write a test in the copy, and no fix yet. Call the tool proof_test with the command that runs \
+it. To change the test or the command, call it again.
+2. Once it fails for the reason that you claim, make the smallest fix, and call proof_fix.
+3. Give the finding the name that you get, as in "proof": "proof-1".
+The server takes the diffs from the copy, so type none. A call may take minutes: wait for it. \
+After `proven` the copy is reset for you. If you give a proof up, undo its edits with `git \
+checkout . && git clean -fd`. {_FAIR_PROOF}"""
+
+PROVE_WITH_DIFFS = f"""\
+Where you can, prove a finding. Your copy holds the reviewed state: write a test there, see it \
+fail for the reason that you claim, make the smallest fix, and see it pass. Then give the finding \
+"proof": {{"command": "...", "test": "DIFF", "fix": "DIFF"}}, which the server replays.
+Take the test with `git add -A && git diff --cached --binary`, and then the fix with \
+`git add -N . && git diff --binary`. `test` may be empty. Run `git reset --hard` before the next \
+proof. {_FAIR_PROOF}"""

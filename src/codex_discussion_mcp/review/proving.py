@@ -1,13 +1,18 @@
-"""The proofs of one round: the copy in which Codex makes them, and their replays."""
+"""The proofs of one round: the copies in which Codex makes them, and their replays."""
 
-from contextlib import AbstractAsyncContextManager, nullcontext
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
+from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.discussion.owner import Preparation
 from codex_discussion_mcp.discussion.session import PreparedTurn
-from codex_discussion_mcp.errors import DiscussionError, reportable
+from codex_discussion_mcp.errors import DiscussionError, invalid, reportable
 from codex_discussion_mcp.git.state import WORKING_TREE
+from codex_discussion_mcp.proofs.capture import TOOL_NAMES, Capture
 from codex_discussion_mcp.proofs.service import ProofService
-from codex_discussion_mcp.proofs.values import Replay
+from codex_discussion_mcp.proofs.values import Captured, Replay
+from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.snapshot import Snapshot
 from codex_discussion_mcp.scratch.copies import CopyFactory
@@ -19,19 +24,43 @@ from codex_discussion_mcp.tempfolders import watching_disk
 class Prover:
     """It sets nothing up until a copy is needed."""
 
-    def __init__(self, snapshot: Snapshot, preparation: Preparation) -> None:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        preparation: Preparation,
+        keep: Callable[[Captured], Awaitable[str]],
+    ) -> None:
         self._snapshot = snapshot
         self._preparation = preparation
+        self._keep = keep
         self._service: ProofService | None = None
+        self._replaying = asyncio.Lock()  # One at a time: tests are heavy, and have a time limit.
 
-    async def offer_copy(self, draft: PreparedTurn) -> PreparedTurn:
-        opening = open_workspace(
-            (await self._open()).sandbox, self._snapshot.new, commits_state=True
-        )
-        return (await self._preparation.cleanup.enter_async_context(opening)).offered_in(draft)
+    @asynccontextmanager
+    async def with_copy(self, draft: PreparedTurn) -> AsyncIterator[tuple[PreparedTurn, Capture]]:
+        """A thread's turn with a copy of the reviewed state, and what answers its tools."""
+        service = await self._open()
+        async with open_workspace(
+            service.codex_sandbox, service.state, commits_state=True
+        ) as workspace:
+            has_sockets = not isinstance(service.namespace, str)
+            draft = workspace.offered_in(
+                draft, prompts.REPLAY if has_sockets else prompts.REPLAY_IN_COPY
+            )
+            yield draft, Capture(service, workspace, self._keep)
+
+    async def answer_tool(self, capture: Capture | None, call: ToolCalled) -> str | None:
+        if call.name not in TOOL_NAMES:
+            return None
+        if not capture:
+            raise invalid("This turn asks for no proofs, and has no copy. Go on without them.")
+        async with self._replaying:
+            return await capture.answer(call)
 
     def watching_disk(self) -> AbstractAsyncContextManager[None]:
-        return watching_disk(self._snapshot.store.folder) if self._service else nullcontext()
+        """Guards the model's own commands. A replay that fills the disk stops only itself."""
+        folder = self._snapshot.store.folder
+        return watching_disk(folder, self._replaying.locked) if self._service else nullcontext()
 
     async def replay(self, finding: Finding) -> Replay:
         """Replays a new proof. One that was proven stays so until its command passes."""
@@ -41,7 +70,7 @@ class Prover:
             service = await self._open()
             if not earlier:
                 return await service.prove(finding.proof)
-            again = await service.recheck(finding.proof)
+            again = await service.recheck(finding.proof, earlier)
         except (OSError, DiscussionError) as error:
             reason = reportable(error).message
             return (
@@ -62,8 +91,9 @@ class Prover:
             is_on_disk = snapshot.new_name == WORKING_TREE
             disk = snapshot.new if is_on_disk else await snapshot.reader.read(WORKING_TREE)
             copies = await CopyFactory.open(snapshot.access, snapshot.reader, disk)
-            self._service = ProofService(
-                CodexSandbox(copies, checker.launch, codex.version), snapshot.new
+            sandbox = CodexSandbox(copies, checker.launch, codex.version)
+            self._service = await ProofService.open(
+                sandbox, codex.programs, snapshot.new, snapshot.old
             )
         return self._service
 

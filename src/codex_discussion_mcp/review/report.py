@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from codex_discussion_mcp.model_json import find_object
+from codex_discussion_mcp.proofs.diffs import recounted
 from codex_discussion_mcp.proofs.values import Proof
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.wire import Json, encode, one_line
@@ -19,6 +20,7 @@ _PRIORITIES = {
     "minor": 3,
     "nit": 3,
 }
+_PROOF_NAME = re.compile(r"proof-\d+", re.IGNORECASE)
 _CONFIDENCES = {"high": 0.9, "medium": 0.6, "low": 0.3}
 
 
@@ -76,13 +78,18 @@ def _finding(given: Json) -> Finding:
         start_line=lines[0],
         end_line=lines[-1],
         proof=_proof(fields.get("proof")),
+        proof_name=named[0].lower() if (named := _PROOF_NAME.match(first("proof"))) else None,
     )
 
 
 def _proof(given: object) -> Proof | None:
     if not (isinstance(given, dict) and isinstance(given.get("command"), str)):
         return None
-    diffs = {name: text for name in ("test", "fix") if isinstance(text := given.get(name), str)}
+    diffs = {
+        name: recounted(text)
+        for name in ("test", "fix")
+        if isinstance(text := given.get(name), str)
+    }
     return Proof(command=given["command"], **diffs)
 
 

@@ -42,7 +42,11 @@ def rebuilt(brief: Brief, turn: Turn) -> Round:
     )
     turn.warn(_REBUILT)
     return Round(
-        target=brief.target, options=Options(prove=brief.prove), ledger=ledger, is_rebuilt=True
+        target=brief.target,
+        options=Options(prove=brief.prove),
+        ledger=ledger,
+        has_tools=brief.has_tools,
+        is_rebuilt=True,
     )
 
 
@@ -56,23 +60,24 @@ def finish_round(review: Round, turn: Turn) -> Round:
         turn.transcript.restate_answer(text)
     elif review.is_completed and not review.is_prose:
         turn.warn("The answer is not in the form of a review, so it counts as none.")
+    if unclaimed := [
+        name for name, each in review.captured.items() if each.replay.status == "proven"
+    ]:
+        turn.warn(
+            f"No finding names what was proven as {', '.join(unclaimed)}: see review.otherProofs."
+        )
     turn.warn(*coverage_warnings(review.not_covered))
     return review
 
 
 def _with_bare_report(review: Round, report: Report, turn: Turn) -> Round:
     """Adds a report's findings with no snapshot at hand. Nothing leaves the ledger."""
-    project, proves = turn.thread.cwd, bool(review.options.prove)
     findings = [
         finding.but(
-            path=os.path.relpath(project / finding.path, project),
-            state=review.state,
-            proof=finding.proof if proves else None,
-            may_be_proven=review.is_rebuilt and proves and bool(finding.proof),
+            path=os.path.relpath(turn.thread.cwd / finding.path, turn.thread.cwd),
+            may_be_proven=review.is_rebuilt and bool(finding.proof or finding.proof_name),
         )
         for finding in report.findings
     ]
-    ledger, _ = review.ledger.adding(findings)
-    return review.but(
-        ledger=ledger, has_answer=True, summary=report.summary, is_reviewed=report.reviewed
-    )
+    review, _ = review.entering(findings, review.captured)
+    return review.but(has_answer=True, summary=report.summary, is_reviewed=report.reviewed)

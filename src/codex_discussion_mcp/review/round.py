@@ -1,12 +1,12 @@
 """One round of a review, as the record holds it. No I/O."""
 
 import textwrap
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from typing import Literal
 
 from codex_discussion_mcp.codex.values import Value
 from codex_discussion_mcp.errors import invalid
-from codex_discussion_mcp.proofs.values import Replay
+from codex_discussion_mcp.proofs.values import Captured, Replay
 from codex_discussion_mcp.review.coverage import Unseen
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.ledger import Ledger
@@ -31,6 +31,9 @@ class Round(Value):
     target: Target
     options: Options
     ledger: Ledger
+    has_tools: bool = False  # Codex takes tools only when a thread begins.
+    proofs_made: int = 0  # In all rounds, so that no name is used twice.
+    captured: dict[str, Captured] = {}  # This round's proofs that no finding has claimed.
     state: str | None = None  # The digest of what is reviewed.
     file_count: int | None = None  # None if what was sent is not known.
     unseen: list[Unseen] = []
@@ -68,6 +71,21 @@ class Round(Value):
         if self.result.standing:
             return "findings"
         return "clean" if self.is_whole else "notReviewed"
+
+    def entering(
+        self, findings: list[Finding], own_proofs: Collection[str]
+    ) -> tuple["Round", list[str]]:
+        """Adds reported findings, each with the proof that it names among `own_proofs`."""
+        captured, entered = dict(self.captured), []
+        for finding in findings:
+            name = finding.proof_name if finding.proof_name in own_proofs else None
+            if taken := captured.pop(name or "", None):
+                finding = finding.but(proof=taken.proof, replay=taken.replay)
+            elif not self.options.prove:
+                finding = finding.but(proof=None, may_be_proven=False)
+            entered.append(finding.but(state=self.state))
+        ledger, reported = self.ledger.adding(entered)
+        return self.but(ledger=ledger, captured=captured), reported
 
     def as_text(self) -> str | None:
         """The round as the turn's answer. None leaves an answer that is no review as it is."""

@@ -6,11 +6,14 @@ from dataclasses import replace
 from functools import partial
 
 from codex_discussion_mcp.codex.config import Config
+from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.codex.values import Mode
 from codex_discussion_mcp.discussion.owner import Preparation, TurnOwner
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
 from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.evidence.citations import Citation
+from codex_discussion_mcp.proofs.capture import TOOLS, Capture
+from codex_discussion_mcp.proofs.values import Captured
 from codex_discussion_mcp.review.change import ChangeSubject, change_subject
 from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.message import review_prompt
@@ -31,6 +34,8 @@ class ReviewTurn(TurnOwner):
     _subject: ChangeSubject
     _prover: Prover
     _round: Round
+    _turn: Turn
+    _capture: Capture | None = None
 
     def __init__(self, request: ReviewRequest) -> None:
         self._request = request
@@ -69,6 +74,8 @@ class ReviewTurn(TurnOwner):
             target=target,
             options=options,
             ledger=ledger.renaming(renamed),
+            has_tools=earlier.has_tools if earlier else preparation.is_new_thread,
+            proofs_made=earlier.proofs_made if earlier else 0,
             state=subject.digest,
             file_count=len(subject.pieces) + len(subject.unseen),
             unseen=subject.unseen,
@@ -83,14 +90,23 @@ class ReviewTurn(TurnOwner):
             ),
             title=draft.title or (target.title if preparation.is_new_thread else None),
             warnings=[*subject.warnings, *warnings, *draft.warnings],
+            tools=TOOLS,  # Also without `prove`, which a further round may ask for.
             facts={ROUND: self._round.model_dump_json(), BASELINE: subject.baseline},
         )
-        self._prover = Prover(snapshot, preparation)
-        return await self._prover.offer_copy(draft) if options.prove else draft
+        self._prover = Prover(snapshot, preparation, self._keep_proof)
+        if options.prove:
+            draft, self._capture = await preparation.cleanup.enter_async_context(
+                self._prover.with_copy(draft)
+            )
+        return draft
+
+    async def answer_tool(self, call: ToolCalled) -> str | None:
+        return await self._prover.answer_tool(self._capture, call)
 
     async def run(
         self, session: Session, turn: Turn, codex_turn: Callable[[], Awaitable[None]]
     ) -> None:
+        self._turn = turn
         async with self._prover.watching_disk():
             await codex_turn()
         report = await asyncio.to_thread(report_in, turn)
@@ -114,17 +130,12 @@ class ReviewTurn(TurnOwner):
 
     async def _enter(self, report: Report, turn: Turn) -> list[str]:
         """Adds a report's findings to the ledger, and returns their ids."""
-        subject, proves = self._subject, self._round.options.prove
-        findings = [
-            (await subject.locate(each)).but(
-                state=subject.digest, proof=each.proof if proves else None
-            )
-            for each in report.findings
-        ]
-        ledger, reported = self._round.ledger.adding(findings)
+        findings = [await self._subject.locate(each) for each in report.findings]
+        self._round, reported = self._round.entering(
+            findings, self._capture.names if self._capture else []
+        )
         await self._save(
             turn,
-            ledger=ledger,
             has_answer=True,
             summary=report.summary,
             is_reviewed=report.reviewed,
@@ -133,10 +144,12 @@ class ReviewTurn(TurnOwner):
         return reported
 
     async def _replay_proofs(self, turn: Turn) -> None:
+        """Runs the proofs that came as diffs, and those that were proven in earlier rounds."""
+        fresh = self._capture.names if self._capture else []
         for name, finding in self._round.ledger.by_urgency.items():
-            if finding.proof and (
-                finding.is_held or (self._round.options.prove and not finding.replay)
-            ):
+            is_new = self._round.options.prove and not finding.replay
+            is_old = finding.is_held and finding.proof_name not in fresh
+            if finding.proof and (is_new or is_old):
                 turn.show_activity("proving", f"Replaying {name}")
                 replay = await self._prover.replay(finding)
                 ledger = self._round.ledger.changing(name, replay=replay, may_be_proven=False)
@@ -154,6 +167,13 @@ class ReviewTurn(TurnOwner):
             if free[name].state is None:
                 ledger = ledger.changing(name, state=self._subject.digest)
         await self._save(turn, ledger=ledger, resolving=resolving, withdrawing=withdrawing)
+
+    async def _keep_proof(self, captured: Captured) -> str:
+        name = f"proof-{(number := self._round.proofs_made + 1)}"
+        await self._save(
+            self._turn, proofs_made=number, captured=self._round.captured | {name: captured}
+        )
+        return name
 
     async def _save(self, turn: Turn, **changes: object) -> None:
         self._round = self._round.but(**changes)

@@ -6,6 +6,7 @@ is resolved from where it really lies.
 
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +17,13 @@ from codex_discussion_mcp.scratch.files import is_real, relinked
 
 MAX_REWRITTEN_BYTES = 2**16
 _NAMES_SOURCES = re.compile(r".*\.(pth|egg-link)|_+editable_.*\.py")
+OFFLINE = {  # Or these tools would wait for a network that no copy has.
+    "UV_NO_SYNC": "1",
+    "UV_OFFLINE": "1",
+    "npm_config_offline": "true",
+    "npm_config_update_notifier": "false",
+    "CARGO_NET_OFFLINE": "true",
+}
 _CACHES = (".cache", ".vite", ".vite-temp", ".tmp", "__pycache__")
 
 
@@ -90,27 +98,33 @@ class DependencyLinker:
     def _variables(self, temporary: Path) -> dict[str, str]:
         given = self.access.variables
         moved = {k: self.moved(v) for k, v in given.items() if self.moved(v) != v}
-        folders = list(dict.fromkeys([self._in_copy(self.access.project), self.copy]))
-        programs = [
-            f / name for f in folders for name in (".venv/bin", "venv/bin", "node_modules/.bin")
-        ]
-        # An environment that lies elsewhere, or holds a plain install, would win without these.
-        sources = [f / "src" for f in folders if not (f / "src/__init__.py").exists()] + folders
-        return moved | {
-            "CODEX_DISCUSSION_COPY": str(self.copy),
-            "PATH": _search_path(programs, self.moved(given["PATH"])),
-            "PYTHONPATH": _search_path(sources, self.moved(given.get("PYTHONPATH", ""))),
-            "TMPDIR": str(temporary),
-            "XDG_CACHE_HOME": str(temporary / "cache"),
-            "UV_NO_SYNC": "1",
-            "UV_OFFLINE": "1",
-            "npm_config_cache": str(temporary / "npm"),
-            "npm_config_offline": "true",
-            "npm_config_update_notifier": "false",
-            "CARGO_HOME": str(self._cargo_home(temporary / "cargo")),
-            "CARGO_NET_OFFLINE": "true",
-            "CARGO_TARGET_DIR": str(temporary / "target"),  # A shared one has stale builds.
-        }
+        programs = program_folders(self._in_copy(self.access.project), self.copy)
+        if sources := self._installed_elsewhere():
+            moved["PYTHONPATH"] = ":".join(
+                filter(None, [*sources, moved.get("PYTHONPATH", given.get("PYTHONPATH"))])
+            )
+        return (
+            moved
+            | OFFLINE
+            | {
+                "CODEX_DISCUSSION_COPY": str(self.copy),
+                "PATH": ":".join([*map(str, programs), self.moved(given["PATH"])]),
+                "TMPDIR": str(temporary),
+                "XDG_CACHE_HOME": str(temporary / "cache"),
+                "npm_config_cache": str(temporary / "npm"),
+                "CARGO_HOME": str(self._cargo_home(temporary / "cargo")),
+                "CARGO_TARGET_DIR": str(temporary / "target"),  # A shared one has stale builds.
+            }
+        )
+
+    def _installed_elsewhere(self) -> list[str]:
+        """The copy's twins of the source folders that a Python outside the project loads."""
+        python = shutil.which("python3", path=self.access.variables["PATH"])
+        if not python or Path(python).is_relative_to(self.access.root):
+            return []
+        files = Path(python).parent.parent.glob("lib/python*/site-packages/*.pth")
+        lines = (line for file in files for line in os.fsdecode(file.read_bytes()).splitlines())
+        return [self.moved(line) for line in lines if Path(line).is_relative_to(self.access.root)]
 
     def _cargo_home(self, private: Path) -> Path:
         """A writable home for Cargo, which unpacks crates beside the registry's cache."""
@@ -125,5 +139,8 @@ class DependencyLinker:
         return self.copy / path.relative_to(self.access.root)
 
 
-def _search_path(first: list[Path], rest: str) -> str:
-    return ":".join(filter(None, [*(str(folder) for folder in first if folder.is_dir()), rest]))
+def program_folders(project: Path, root: Path) -> list[Path]:
+    """The project's own programs, which come first on PATH as in an activated environment."""
+    names = (".venv/bin", "venv/bin", "node_modules/.bin")
+    folders = (folder / name for folder in dict.fromkeys([project, root]) for name in names)
+    return [folder for folder in folders if folder.is_dir()]

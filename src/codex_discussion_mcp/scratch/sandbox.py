@@ -1,8 +1,8 @@
 """Runs a command of the server's own in Codex's sandbox, with no model."""
 
 import os
-import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from codex_discussion_mcp.codex.launch import Launch, environment
 from codex_discussion_mcp.codex.refusals import without_noise
 from codex_discussion_mcp.codex.version import Version
 from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.git.store import NO_CONFIG
 from codex_discussion_mcp.scratch.copies import Copy, CopyFactory
 from codex_discussion_mcp.supervisor.program import Finished, run_program
@@ -48,9 +49,14 @@ class CodexSandbox:
         filesystem |= {str(folder): "write" for folder in (copy.folder, *also_writable)}
         return Sandbox(filesystem, own_variables(access) | copy.variables, copy.folder)
 
-    async def shell(self, command: str, copy: Copy, seconds: float) -> Finished:
-        """Runs a model's command in a copy. All that it prints comes as `errors`."""
-        words = shell_words(command, own_variables(self.copies.access))
+    def copy(self, state: State) -> AbstractAsyncContextManager[Copy]:
+        return self.copies.copy(state)
+
+    def seen_root(self, copy: Copy) -> Path:
+        """Where commands see the copy."""
+        return copy.root
+
+    async def run(self, words: list[str], copy: Copy, seconds: float) -> Finished:
         return await self._run(words, copy.project, self.profile(copy), copy.variables, seconds)
 
     async def git(self, script: str, copy: Copy, git_folder: Path, *arguments: str) -> Finished:
@@ -76,11 +82,6 @@ class CodexSandbox:
 def own_variables(access: ReadAccess) -> dict[str, str]:
     """The policy's variables, without those that are about the project's own git folder."""
     return {name: value for name, value in access.variables.items() if name != "GIT_INDEX_FILE"}
-
-
-def shell_words(command: str, variables: Mapping[str, str]) -> list[str]:
-    shell = shutil.which("bash", path=variables["PATH"]) or "/bin/sh"
-    return ["/bin/sh", "-c", 'exec "$@" >&2', "sh", shell, "-c", command]
 
 
 async def run_wrapped(

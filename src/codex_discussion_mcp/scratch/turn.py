@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
+from codex_discussion_mcp import prompts
 from codex_discussion_mcp.discussion.owner import Preparation, TurnOwner
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
 from codex_discussion_mcp.errors import DiscussionError
@@ -28,7 +29,7 @@ class ScratchTurn(TurnOwner):
             copies, preparation.services.checker.launch, preparation.codex.version
         )
         self._workspace = await enter(open_workspace(sandbox, state, commits_state=False))
-        return self._workspace.offered_in(draft)
+        return self._workspace.offered_in(draft, prompts.PATCH)
 
     async def run(
         self, session: Session, turn: Turn, codex_turn: Callable[[], Awaitable[None]]

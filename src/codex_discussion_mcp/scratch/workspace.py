@@ -65,7 +65,7 @@ class Workspace:
     first_tree: str
     head: str | None
 
-    def offered_in(self, draft: PreparedTurn) -> PreparedTurn:
+    def offered_in(self, draft: PreparedTurn, purpose: str) -> PreparedTurn:
         """The turn, with this copy writable and announced to the model."""
         built = (name for name in self.sandbox.copies.ignored.build_output if "cache" not in name)
         left_out = one_line(", ".join(built), 500) or "none"
@@ -74,7 +74,7 @@ class Workspace:
         )
         return replace(
             draft,
-            prompt=replace(draft.prompt, context=text),
+            prompt=replace(draft.prompt, context=f"{text} {purpose}"),
             sandbox=self.sandbox.profile(self.copy),
             facts={**draft.facts, HAS_COPY: ""},
         )

@@ -1,0 +1,24 @@
+"""`patch`: prints a proof's diffs, or a scratch turn's patch, for `git apply`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from codex_discussion_mcp.api import requests
+from codex_discussion_mcp.commands import terminal
+from codex_discussion_mcp.git.layout import root_of
+from codex_discussion_mcp.settings import Settings
+
+
+def main(settings: Settings, arguments: Namespace) -> int:
+    async def show(session: terminal.Terminal) -> int:
+        request = requests.OneDiscussion.parse({"discussionId": arguments.id})
+        turn_id = arguments.turn and arguments.turn.strip().lower()
+        found = await session.api.patch(request, arguments.finding, arguments.part, turn_id)
+        terminal.say(found.text.removesuffix("\n"))
+        for warning in found.warnings:
+            terminal.tell(f"Warning: {warning}")
+        if (root := root_of(Path.cwd())) not in (None, Path.cwd()):
+            terminal.tell(f"Apply it in {root}: elsewhere git skips files in silence.")
+        return 0
+
+    return terminal.run(settings, show)

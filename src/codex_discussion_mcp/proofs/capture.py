@@ -1,0 +1,116 @@
+"""The two tools with which the model has the server take a proof from its copy, and replay it."""
+
+from collections.abc import Awaitable, Callable
+
+from codex_discussion_mcp.codex.events import ToolCalled
+from codex_discussion_mcp.errors import invalid
+from codex_discussion_mcp.proofs.diffs import parse_diff
+from codex_discussion_mcp.proofs.runs import InconclusiveError, Run
+from codex_discussion_mcp.proofs.service import ProofService
+from codex_discussion_mcp.proofs.values import Captured, Proof
+from codex_discussion_mcp.scratch.workspace import Edits, Workspace
+from codex_discussion_mcp.wire import Json, one_line
+
+MAX_DIFF_CHARACTERS = 2**20
+# Stored with users' threads: an argument may be added, but never changed.
+TOOLS: list[Json] = [
+    {
+        "type": "function",
+        "name": "proof_test",
+        "description": "Only in a review that asks for proofs. Takes all your edits in the copy as "
+        "the test, and runs `command` with them on a fresh copy. It should fail.",
+        "inputSchema": {
+            "type": "object",
+            "properties": {"command": {"type": "string", "description": "A shell command."}},
+            "required": ["command"],
+        },
+    },
+    {
+        "type": "function",
+        "name": "proof_fix",
+        "description": "Only in a review that asks for proofs. Takes your edits since proof_test "
+        "as the fix, runs the command again, and gives the proof's status and name.",
+        "inputSchema": {"type": "object", "properties": {}},
+    },
+]
+TOOL_NAMES = {tool["name"] for tool in TOOLS}
+
+
+class Capture:
+    """Serves one thread. `keep` stores a finished proof, and returns its name."""
+
+    def __init__(
+        self,
+        service: ProofService,
+        workspace: Workspace,
+        keep: Callable[[Captured], Awaitable[str]],
+    ) -> None:
+        self._service = service
+        self._workspace = workspace
+        self._keep = keep
+        self._test: tuple[str, Edits, Run | None] | None = None
+        self.names: list[str] = []
+
+    async def answer(self, call: ToolCalled) -> str:
+        if call.name == "proof_fix":
+            return await self._take_fix()
+        if not isinstance(command := call.arguments.get("command"), str):
+            raise invalid("proof_test needs `command`, as one string.")
+        return await self._take_test(command)
+
+    async def _take_test(self, command: str) -> str:
+        self._test = None
+        edits = await self._edits(None)
+        taken = f"The test has edits in: {_files_in(edits)}."
+        try:
+            run = await self._service.run_test(command, edits.diff)
+        except InconclusiveError as error:
+            self._test = command, edits, None
+            return _said(f"{taken} The run shows nothing. {error.reason}", error.output)
+        self._test = command, edits, run
+        advice = (
+            "It passes, so it does not show the defect. Change the test, and call proof_test again."
+            if run.passed
+            else "If it fails for the reason that you claim, make the fix and call proof_fix."
+        )
+        return _said(f"{taken} Exit status {run.status}. {advice}", run.output)
+
+    async def _take_fix(self) -> str:
+        if not self._test:
+            raise invalid("Call proof_test first, while the copy has the test and not yet the fix.")
+        command, test, run = self._test
+        proof = Proof(command=command, test=test.diff, fix=(await self._edits(test)).diff)
+        replay = await self._service.prove(proof, run)
+        self.names.append(name := await self._keep(Captured(proof=proof, replay=replay)))
+        said = f"Status: {replay.status}. Name: {name}."
+        if replay.status != "proven":
+            advice = (
+                "Your edits are still there: mend the fix and call proof_fix again, or undo them."
+            )
+            return _said(
+                f"{said} {replay.reason or 'It passes without the fix.'} {advice}", replay.output
+            )
+        self._test = None
+        await self._workspace.reset()
+        older = {
+            "passes": "The test passes before this change, so the change brought the defect in.",
+            "fails": "The test fails before this change too, so the defect may be older.",
+            "notRun": "The test could not be run on the state before this change.",
+        }[replay.before_change]
+        advice = f'Give the finding "proof": "{name}". Your copy is back in the reviewed state.'
+        return _said(f"{said} {older} {advice}", replay.output)
+
+    async def _edits(self, since: Edits | None) -> Edits:
+        edits = await self._workspace.edits(since)
+        if edits.too_large or len(edits.diff) > MAX_DIFF_CHARACTERS:
+            names = ", ".join(edits.too_large) or _files_in(edits)
+            raise invalid(f"Your edits are over 1 MB. Remove what the test does not need: {names}")
+        return edits
+
+
+def _files_in(edits: Edits) -> str:
+    return one_line(", ".join(file.name for file in parse_diff(edits.diff)), 500) or "no file"
+
+
+def _said(text: str, output: str) -> str:
+    return f"{text}\n\nOutput:\n{output}" if output else text

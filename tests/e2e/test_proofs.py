@@ -1,0 +1,211 @@
+"""Proofs that the server captures, their statuses, and the way from a proof to a commit."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from host import latest
+from machines import WITHOUT_OVERLAYS, needs_namespaces
+from reviews import CHECK, FIX, diff, finding, proof_in, proved, proving, reports, statuses
+from scripted_model import call, say
+from traps import in_copy, write
+
+PYTEST = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -q"
+MEND = "echo right > value"
+NAMED = reports(finding("real", proof="proof-1"))
+
+
+@pytest.fixture
+def proof_of(launch, model):
+    async def proof_of(*steps, setup="", **target):
+        model.script(*steps)
+        host = await launch(setup=setup)
+        return proof_in(await host.result(await host.review(prove=True, **target)))
+
+    return proof_of
+
+
+async def test_the_server_takes_the_diffs_and_resets_the_copy(host, user, model, faulty):
+    faulty("config", "--global", "diff.noprefix", "true")
+    write(user.project / "notes.txt", "unstaged\n")
+    model.script(
+        in_copy("git diff; git status --short; echo looked"),
+        call("proof_fix", {}),
+        call("proof_test", {"command": "true"}),
+        *proving("sh test.sh", f"echo '{CHECK}' > test.sh; printf 'a\\0b' > fixture", MEND),
+        in_copy("git status --short; cat value"),
+        NAMED,
+    )
+    result = await host.result(await host.review(prove=True))
+    told = [request.tool_output for request in model.requests[1:]]
+    assert (model.requests[1].command_output, model.requests[-1].command_output) == (
+        "looked",
+        "wrong",
+    )
+    for sign, text in zip(
+        ["proof_test first", "It passes", "", "Exit status 1", "", "proof-1"],
+        told[1:],
+        strict=False,
+    ):
+        assert sign in text
+    proof = proof_in(result)
+    assert (proof["status"], proof["output"]) == ("proven", "wrong\n")
+    assert ("GIT binary patch" in proof["test"], proof["fix"].endswith("-wrong\n+right\n")) == (
+        True,
+        True,
+    )
+    assert ("Proof: proven" in result["answer"], "+right" in result["answer"]) == (True, False)
+
+
+async def test_a_name_that_the_server_never_gave_is_no_proof_and_a_forgotten_one_is_kept(
+    host, model, faulty
+):
+    model.script(*proving(CHECK, fix=MEND), reports(finding(proof="proof-7")))
+    result = await host.result(await host.review(prove=True))
+    assert (proof_in(result), list(result["review"]["otherProofs"])) == (None, ["proof-1"])
+    assert "No finding names" in result["warnings"][0]
+
+
+async def test_a_further_round_can_begin_to_prove(host, model, faulty):
+    model.script(call("proof_test", {"command": "true"}), reports(finding("real")))
+    turn = await host.result(await host.review())
+    assert "asks for no proofs" in model.requests[-1].tool_output
+    model.script(*proving(CHECK, fix=MEND), NAMED)
+    assert statuses(await host.result(await host.review(**latest(turn), prove=True))) == {
+        "real": "proven"
+    }
+
+
+async def test_a_thread_without_the_tools_is_asked_for_diffs(host, model, faulty):
+    turn = await host.ask()
+    await host.result(await host.review(**latest(turn), prove=True))
+    assert (
+        '"test": "DIFF"' in model.requests[-1].question,
+        "proof_test" in model.requests[-1].tools,
+    ) == (True, False)
+
+
+@pytest.mark.parametrize(("old", "before_change"), [("right", "passes"), ("also wrong", "fails")])
+async def test_before_change_tells_whether_the_change_brought_it(
+    user, git, proof_of, old, before_change
+):
+    write(user.project / "value", f"{old}\n")
+    git("add", ".")
+    git("commit", "-qm", "old")
+    write(user.project / "value", "wrong\n")
+    assert (await proof_of(reports(proved("real", CHECK, fix=FIX))))[
+        "beforeChange"
+    ] == before_change
+
+
+def test_from_a_proof_to_a_commit(cli, user, model, git):
+    write(user.project / "pages.py", "def pages(n):\n    return n // 10\n")
+    write(tests := user.project / "test_pages.py", "from pages import pages\n")
+    test = r"printf '\ndef test_rest():\n    assert pages(11) == 2\n' >> test_pages.py"
+    fix = r"printf 'def pages(n):\n    return -(-n // 10)\n' > pages.py"
+    model.script(*proving(PYTEST, test, fix), NAMED, reports(), reports())
+    shown = cli("review", "--prove")
+    discussion = shown.stderr.split()[-1]
+    assert ("+def test_rest" in shown.stdout, "+    return -(-n" in shown.stdout) == (True, True)
+
+    def apply(*words):
+        patch = cli("patch", discussion, *words).stdout
+        subprocess.run(["git", "apply"], input=patch, cwd=user.project, text=True, check=True)
+
+    apply("f1", "--test")
+    write(tests, tests.read_text().replace("rest():", 'rest():\n    """The last page counts."""'))
+    assert cli("review", "--recheck", discussion).stdout.startswith("F1 stillFails")
+    assert cli("review", "--discussion", discussion, "--fail-on=proven").returncode == 1
+    apply("--fix")
+    assert cli("review", "--recheck", discussion).stdout == "F1 passes\n"
+    assert cli("review", "--discussion", discussion).returncode == 0
+    assert "no proof for F2" in cli("patch", discussion, "F2").stderr
+
+
+def test_patch_prints_a_scratch_turns_edits_after_a_reply(cli, model, git):
+    model.script(in_copy("echo new > notes.txt"), say("Done."))
+    (result,) = json.loads(cli("ask", "try", "--scratch", "--json").stdout)["results"]
+    cli("ask", "thanks", "--discussion", result["discussionId"])
+    for words in ([], ["--turn", result["turnId"]]):
+        assert cli("patch", result["discussionId"], *words).stdout == result["patch"]
+
+
+async def test_only_a_proof_that_was_proven_is_rechecked(host, model, faulty):
+    model.script(
+        reports(proved("never failed", "grep right value | tail"), proved("no fix", "false"))
+    )
+    turn = await host.result(await host.review(prove=True))
+    recheck = await host.call("discussion_recheck", **latest(turn))
+    assert [each["status"] for each in recheck["findings"]] == ["inconclusive"] * 2
+
+
+async def test_a_miscounted_hunk_loses_no_line(faulty, proof_of):
+    test = "--- /dev/null\n+++ b/test.sh\n@@ -0,0 +1,1 @@\n+true\n+grep right value\n"
+    assert (await proof_of(reports(proved("real", "sh test.sh", test, FIX))))["status"] == "proven"
+
+
+async def test_a_diff_cannot_copy_a_hidden_file_in(user, faulty, proof_of):
+    write(user.project / ".env", "secret-1")
+    test = f"diff --git a/x b/leak\ncopy from {user.project}/.env\ncopy to leak\n"
+    proof = await proof_of(reports(proved("leak", "cat leak; false", test, FIX)))
+    assert (proof["status"], "secret-" in str(proof)) == ("inconclusive", False)
+
+
+async def test_a_fix_that_skips_the_test_proves_nothing(user, faulty, proof_of):
+    write(user.project / "test_value.py", "def test_value():\n    assert False\n")
+    skips = diff("conftest.py", None, "collect_ignore = []")
+    proof = await proof_of(reports(proved("real", PYTEST, fix=skips)))
+    assert (proof["status"], "how tests are run" in proof["reason"]) == ("inconclusive", True)
+
+
+async def test_a_test_that_skips_itself_without_a_hidden_file_names_it(user, faulty, proof_of):
+    write(user.project / ".env", "KEY=1")
+    skips = "import os, pytest\ndef test_a():\n    if not os.path.exists('.env'): pytest.skip()\n"
+    write(user.project / "test_a.py", skips)
+    proof = await proof_of(reports(proved("real", PYTEST, fix=FIX)))
+    assert (proof["status"], "1 skipped" in proof["output"]) == ("inconclusive", True)
+    assert ".env, which the policy hides. Free it with --allow-read" in proof["reason"]
+
+
+@needs_namespaces
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+async def test_a_stale_ignored_build_is_built_again(user, faulty, proof_of):
+    write(user.project / ".gitignore", "built")
+    write(
+        user.project / "Makefile",
+        "check: built\n\tgrep right built\nbuilt: value\n\tcp value built\n",
+    )
+    write(user.project / "built", "right\n")
+    os.utime(user.project / "built", (1000, 1000))
+    assert (await proof_of(reports(proved("real", "make check", fix=FIX))))["status"] == "proven"
+
+
+@pytest.mark.parametrize("setup", ["", WITHOUT_OVERLAYS], ids=["own path", "copy"])
+async def test_no_variable_of_ours_hides_an_import_bug(user, git, proof_of, setup):
+    write(user.project / "lib.py", "")
+    write(user.project / "scripts/run.py", "import lib\n")
+    fix = diff("scripts/run.py", "import lib", "import sys; sys.path.append('.'); import lib")
+    proof = await proof_of(
+        reports(proved("real", f"{sys.executable} scripts/run.py", fix=fix)), setup=setup
+    )
+    assert proof["status"] == "proven"
+
+
+@pytest.mark.parametrize("setup", ["", WITHOUT_OVERLAYS], ids=["own path", "copy"])
+async def test_an_outside_virtualenv_loads_the_reviewed_commit(user, git, proof_of, setup):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", user.home / "env"], check=True)
+    write(
+        next(user.home.glob("env/lib/*/site-packages")) / "a.pth", f"{user.project}/backend/src\n"
+    )
+    user.env["PATH"] = f"{user.home}/env/bin:{user.env['PATH']}"
+    write(module := user.project / "backend/src/lib.py", "VALUE = 1\n")
+    git("add", ".")
+    git("commit", "-qm", "faulty")
+    write(module, "VALUE = 2\n")
+    fix = diff("backend/src/lib.py", "VALUE = 1", "VALUE = 2")
+    found = proved("real", "python -c 'import lib; assert lib.VALUE == 2'", fix=fix)
+    assert (await proof_of(reports(found), setup=setup, commit="HEAD"))["status"] == "proven"

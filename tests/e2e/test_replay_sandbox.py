@@ -1,0 +1,234 @@
+"""The namespace in which proofs run on Linux. Each trap has a control, in which it springs."""
+
+import json
+import os
+import shlex
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+import pytest
+
+from host import eventually
+from machines import ORDINARY_USER, WITHOUT_OVERLAYS, needs_namespaces, with_small_disk
+from reviews import CHECK, FIX, proof_in, proved, proving, reports, statuses
+from traps import contents, write
+
+pytestmark = needs_namespaces
+CONNECT = """
+import json, socket, sys
+for name, (family, address) in json.loads(sys.argv[1]).items():
+    with socket.socket(family) as client:
+        if client.connect_ex(address if isinstance(address, str) else tuple(address)) == 0:
+            print(name)
+print("tried")
+"""
+
+
+def python(code, *arguments):
+    return shlex.join([sys.executable, "-c", code, *arguments])
+
+
+@pytest.fixture
+def replayed(launch, model, faulty):
+    async def replayed(command, *options, setup=ORDINARY_USER):
+        model.script(reports(proved("trap", command)))
+        host = await launch(*options, setup=setup)
+        return proof_in(await host.result(await host.review(prove=True)))["output"]
+
+    return replayed
+
+
+@pytest.fixture
+def control(user):
+    return lambda command: (
+        subprocess.run(
+            ["bash", "-c", command], cwd=user.project, env=user.env, capture_output=True, text=True
+        ).stdout
+    )
+
+
+async def test_no_socket_of_the_machine_is_reached(user, replayed, control, monkeypatch):
+    write(user.project / ".gitignore", "ignored/\n*.sock")
+    with ExitStack() as stack:
+        places = {
+            "home": user.home,
+            "home/deep": user.home / ".docker/run",
+            "project": user.project,
+            "ignored": user.project / "ignored",
+            "git": user.project / ".git/objects",
+            "toolchain": user.root / "tools",
+        }
+        for parent in ("/tmp", "/var/tmp", "/dev/shm", "/run", "/opt", "/etc"):
+            if os.access(parent, os.W_OK):
+                places[parent] = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=parent)))
+        user.env["PATH"] += f":{places['toolchain']}"
+        tcp = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        addresses = {"tcp": (socket.AF_INET, tcp.getsockname())}
+        for name, folder in [("abstract", None), *places.items()]:
+            address = str(folder / "s.sock") if folder else f"\0trap-{os.getpid()}"
+            if folder:
+                folder.mkdir(parents=True, exist_ok=True)
+            (listener := stack.enter_context(socket.socket(socket.AF_UNIX))).bind(address)
+            listener.listen()
+            addresses[name] = socket.AF_UNIX, address
+        command = python(CONNECT, json.dumps(addresses))
+        assert control(command).split() == [*addresses, "tried"]
+        assert await replayed(command) == "tried\n"
+
+
+async def test_a_replay_has_sockets_and_temporary_folders_of_its_own(replayed):
+    code = (
+        "import asyncio, multiprocessing, socket\n"
+        "server = socket.create_server(('127.0.0.1', 0))\n"
+        "socket.create_connection(server.getsockname())\n"
+        "socket.socket(socket.AF_UNIX).bind('/tmp/own')\n"
+        "asyncio.run(asyncio.to_thread(multiprocessing.Lock))\n"
+        "open('/var/tmp/own', 'w')\n"
+        "print('all work')"
+    )
+    assert await replayed(python(code)) == "all work\n"
+
+
+async def test_what_no_namespace_separates_is_refused(replayed, control):
+    code = (
+        "import ctypes, errno, os\n"
+        "libc = ctypes.CDLL(None, use_errno=True)\n"
+        "keyctl = {'x86_64': 250, 'aarch64': 219}[os.uname().machine]\n"
+        "for call in (lambda: libc.socket(40, 99, 0), lambda: libc.syscall(keyctl, 999)):\n"
+        "    call()\n"  # Each is malformed, and so opens nothing.
+        "    print(ctypes.get_errno() == errno.ENOSYS)"
+    )
+    assert control(python(code)).startswith("False")
+    assert await replayed(python(code)) == "True\nTrue\n"
+
+
+@pytest.mark.parametrize("scope", ["disk", "project"])
+async def test_no_hidden_file_or_variable_is_there(user, faulty, replayed, control, scope):
+    write(user.project / ".gitignore", "ignored/")
+    hidden = [
+        "~/.ssh/id",
+        "~/.netrc",
+        "~/notes/a.private",
+        ".env",
+        "ignored/a.pem",
+        "tracked.private",
+    ]
+    for number, name in enumerate(hidden):
+        write(user.project / name.replace("~", str(user.home)), f"secret-{number}\n")
+    faulty("add", "tracked.private")
+    write(user.home / "diary", "diary\n")
+    user.env["KEY"] = "secret-key"
+    command = (
+        f"cat {' '.join(hidden)} ~/diary ~/.codex/codex-discussion/* 2>/dev/null; git diff HEAD; "
+        "cat /proc/*/environ 2>/dev/null | grep -ao 'secret-...'; mv ~/notes ~/moved && cat "
+        "~/moved/*; "
+        "mv ~/moved ~/notes; echo looked"
+    )
+    assert control(command).count("secret-") > len(hidden)
+    options = ["--deny-read=*.private", "--deny-read=~/notes/*.private", f"--read-scope={scope}"]
+    output = await replayed(command, *options)
+    assert ("secret-" in output, "SQLite" in output, "looked" in output) == (False, False, True)
+    assert ("diary" in output) == (scope == "disk")
+
+
+@pytest.mark.parametrize("setup", [ORDINARY_USER, ""], ids=["ordinary", "as it is"])
+async def test_writes_work_and_are_thrown_away(user, replayed, control, setup):
+    write(user.project / ".gitignore", "ignored/")
+    write(user.project / "ignored/a", "old")
+    write(user.home / "folder/a", "old")
+    paths = "notes.txt ignored/a ignored/b ~/folder/a ~/b .git/hook"
+    command = (
+        f"for f in {paths}; do echo new > $f; done; cat {paths}; grep CapEff /proc/self/status"
+    )
+    before = contents(user.project), contents(user.home / "folder")
+    assert await replayed(command, setup=setup) == "new\n" * 6 + f"CapEff:\t{'0' * 16}\n"
+    assert (contents(user.project), contents(user.home / "folder")) == before
+    assert not (user.home / "b").exists()
+    control(command)
+    assert (user.home / "b").exists()
+
+
+async def test_a_link_in_the_reviewed_state_leads_no_mount_astray(launch, user, model, git):
+    (user.project / "app").symlink_to(user.home / "target")
+    (user.home / "target").mkdir()
+    git("add", ".")
+    git("commit", "-qm", "link")
+    (user.project / "app").unlink()
+    write(user.project / "app/node_modules/a", "")
+    write(user.project / "app/source", "")
+    model.script(reports(proved("trap", "echo ran")))
+    host = await launch()
+    assert (
+        proof_in(await host.result(await host.review(commit="HEAD", prove=True)))["output"]
+        == "ran\n"
+    )
+    assert os.listdir(user.home / "target") == []
+
+
+async def test_no_process_is_left(replayed):
+    def left():
+        return [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", mark]]
+
+    mark = f"600.{os.getpid()}"
+    assert (
+        await replayed(f"setsid nohup sleep {mark} & sleep 0.2; cat /proc/*/comm | grep -c sleep")
+        == "1\n"
+    )
+    await eventually(lambda: not left())
+
+
+async def test_a_proof_that_fills_the_disk_stops_only_itself(launch, user, model, faulty):
+    (cache := user.home / ".cache").mkdir()
+    fills = "head -c 38000000 /dev/zero > ~/big; sleep 600"
+    model.script(
+        *proving(fills)[:2], reports(proved("fills", fills), proved("real", CHECK, fix=FIX))
+    )
+    host = await launch(setup=with_small_disk(cache, "40m"))
+    result = await host.result(await host.review(prove=True))
+    assert (result["status"], statuses(result)) == (
+        "completed",
+        {"fills": "inconclusive", "real": "proven"},
+    )
+    assert "fill the disk" in proof_in(result)["reason"]
+
+
+async def test_a_home_with_a_mount_in_it_still_works(user, replayed):
+    (user.home / "mounted").mkdir()
+    write(user.home / ".ssh/id", "secret")
+    write(user.home / "plain/a", "plain\n")
+    setup = with_small_disk(user.home / "mounted", "1m")
+    command = "cat ~/plain/a ~/.ssh/id 2>/dev/null; touch ~/new ~/plain/b && pwd | grep -c copies"
+    assert await replayed(command, setup=setup) == "plain\n0\n"
+
+
+async def test_where_it_cannot_start_the_copy_is_used_and_doctor_says_why(
+    cli, launch, model, faulty
+):
+    listens = python("import socket; socket.create_server(('127.0.0.1', 0))")
+    model.script(reports(proved("socket", listens, fix=FIX), proved("real", CHECK, fix=FIX)))
+    host = await launch(setup=WITHOUT_OVERLAYS)
+    result = await host.result(await host.review(prove=True))
+    assert statuses(result) == {"socket": "inconclusive", "real": "proven"}
+    assert "needed a socket" in proof_in(result)["reason"]
+    assert (
+        "can open no socket: The sandbox did not start: bwrap"
+        in cli("doctor", setup=WITHOUT_OVERLAYS).stdout
+    )
+
+
+async def test_a_sandbox_that_fails_later_is_no_failing_test(launch, user, model, faulty):
+    setup = (
+        "from codex_discussion_mcp.scratch.namespace import Namespace\n"
+        "async def probe(copies, _): return Namespace(copies, 'false')\n"
+        "Namespace.probe = probe"
+    )
+    model.script(reports(proved("real", f"touch {user.root}/ran; {CHECK}", fix=FIX)))
+    host = await launch(setup=setup)
+    proof = proof_in(await host.result(await host.review(prove=True)))
+    assert (proof["status"], "did not start" in proof["reason"]) == ("inconclusive", True)
+    assert not (user.root / "ran").exists()

@@ -12,6 +12,11 @@ mind only for a reason.
 
 REPLACEMENT = "These instructions replace those that were given for this discussion before."
 
+NO_TEMPORARY_FOLDER = """\
+Unless a turn gives you a copy of the project, you have no temporary folder, so most tests and \
+builds cannot run. If running one would settle a point, ask the caller for a turn with \
+`scratch: true`."""
+
 READING_TOOLS = """\
 You can run no commands here. Read the project with read_file, list_files, search_files, git_diff \
 and git_log."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.paths import true_path
 from codex_discussion_mcp.wire import is_utf8
 
 
@@ -37,7 +38,7 @@ class Settings:
 
 
 def existing_folder(text: str) -> Path:
-    """Resolved, so that one project has one name however it was typed."""
+    """A folder as it was typed, resolved so that one project always has one name."""
     path = os.path.expanduser(text)
     if not os.path.isdir(path):
         path = os.path.expanduser(text.strip())
@@ -49,4 +50,4 @@ def existing_folder(text: str) -> Path:
         raise ValueError(f"{text!r} is not a directory")
     if not is_utf8(resolved):
         raise ValueError(f"{resolved!r} is not valid UTF-8, which Codex requires")
-    return Path(resolved)
+    return true_path(Path(resolved))

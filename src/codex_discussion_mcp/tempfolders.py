@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -83,6 +83,11 @@ async def watching_disk(
 
     async with in_background(watch()):
         yield
+
+
+def watching_growth(folder: Path) -> AbstractAsyncContextManager[None]:
+    """As `watching_disk`, for a folder that is mostly empty. A full disk then stops nothing."""
+    return watching_disk(folder, is_paused=lambda: not any(folder.iterdir()))
 
 
 async def in_thread(work: Callable[[threading.Event], T]) -> T:

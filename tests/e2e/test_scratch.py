@@ -26,7 +26,7 @@ from traps import allow, contents, in_copy, output_of, write
 
 
 def copies(user):
-    return list(user.home.glob(".cache/codex-discussion/copies/*"))
+    return list(user.home.glob(".cache/codex-discussion/copies/*/git"))
 
 
 async def test_a_scratch_turn_writes_only_in_its_copy_and_gives_a_patch(

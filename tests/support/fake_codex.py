@@ -58,6 +58,10 @@ def opened(params):
         "sandbox": {"type": "readOnly", "networkAccess": False},
         "approvalPolicy": "never",
     }
+    (profile,) = params["config"]["permissions"].values()
+    if writable := [path for path, access in profile["filesystem"].items() if access == "write"]:
+        honest["sandbox"] |= {"type": "workspaceWrite", "writableRoots": writable}
+        honest["sandbox"] |= {"excludeSlashTmp": True, "excludeTmpdirEnvVar": True}
     return honest | {
         "other-profile": {"activePermissionProfile": {"id": "mine"}},
         "no-profile": {"activePermissionProfile": None},

@@ -2,10 +2,12 @@
 
 import ctypes
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import codex_cli_bin
 import pytest
 
 CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
@@ -64,3 +66,44 @@ def unshare(flags):
     """`os.unshare` needs Python 3.12."""
     if ctypes.CDLL(None, use_errno=True).unshare(flags):
         raise OSError(ctypes.get_errno(), "unshare failed")
+
+
+def bound(source, target):
+    """A machine on which `source` also appears at `target`, as through a firmlink."""
+    return f"import machines; machines.bind({str(source)!r}, {str(target)!r})"
+
+
+def bind(source, target):
+    maps = {"uid_map": f"0 {os.getuid()} 1", "gid_map": f"0 {os.getgid()} 1"}
+    _enter(maps, CLONE_NEWUSER | CLONE_NEWNS)
+    subprocess.run(["mount", "--bind", source, target], check=True)
+
+
+def with_login_shell(user, name):
+    """Codex reads /etc/passwd too."""
+    if not (shell := shutil.which(name)):
+        pytest.skip(f"needs {name}")
+    (passwd := user.root / "passwd").write_text(f"root:x:0:0::{user.home}:{shell}\n")
+    return bound(passwd, "/etc/passwd")
+
+
+def like_macos(**values):
+    """Our values for macOS, of which `values` move some to where a test can make them."""
+    return (
+        "import dataclasses; from codex_discussion_mcp import system\n"
+        f"system.CURRENT = dataclasses.replace(system.MACOS, **{values!r})\n"
+    )
+
+
+def without_pid_namespace(user):
+    """Puts a bubblewrap first on PATH that drops the flags which macOS has no match for."""
+    real = Path(codex_cli_bin.__file__).with_name("codex-resources") / "bwrap"
+    (script := user.root / "bin/bwrap").parent.mkdir(exist_ok=True)
+    script.write_text(
+        "#!/bin/sh\nfor word; do shift; case $word in\n"
+        "--unshare-pid | --as-pid-1 | --die-with-parent) ;;\n"
+        '--proc) skip=1 ;;\n*) [ -n "$skip" ] || set -- "$@" "$word"; skip= ;;\n'
+        f'esac; done\nexec {real} "$@"\n'
+    )
+    script.chmod(0o755)
+    user.env["PATH"] = f"{script.parent}:{user.env['PATH']}"

@@ -8,7 +8,7 @@ PACKAGE = Path(codex_discussion_mcp.__file__).parent
 LAYERS = """
     __main__ cli options commands install server api legacy review proofs scratch
     discussion history record evidence turn access tempfolders git supervisor codex prompts settings
-    conditions stamps folders signals timing errors model_json wire __init__
+    conditions stamps folders paths system signals timing errors model_json wire __init__
 """.split()  # noqa: SIM905
 CODEXS_OWN_NAMES = re.compile(
     r"(?i)preview|approvals_?reviewer|review_model|enteredReview|reviewDomains"

@@ -52,6 +52,7 @@ async def test_untracked_secrets_are_hidden_and_ordinary_files_are_not(user, git
         write(user.project / name, "")
     (user.project / "b/.env").symlink_to("../target-of-a-link")
     git("add", "t/.env", "b/.env")
+    git("commit", "-m", "meant to be seen")
     access = await access_of(user.project)
     assert [name for name in secret + plain if access.hides(user.project / name)] == secret
     assert user.project / "many" in access.hidden
@@ -134,3 +135,74 @@ async def test_a_forged_git_file_brings_no_folder_into_the_project_scope(user, g
     write(user.project / ".git/commondir", str(user.home / "diary"))
     needed = (await access_of(user.project, read_scope="project")).needed
     assert (user.project / ".git" in needed, user.home / "diary" in needed) == (True, False)
+
+
+SECRETS = """
+    a.tfstate a.tfstate.backup prod.tfvars service-account.json credentials.json prod.env .dev.vars
+    local.settings.json .streamlit/secrets.toml .mcp.json .claude/settings.local.json
+    release.keystore
+""".split()  # noqa: SIM905
+SOURCES = [
+    "secrets.py",
+    "credentials.ts",
+    "id_rsa_parser.go",
+    ".env.ts",
+    "example.tfvars",
+    "main.tf",
+]
+
+
+async def test_each_built_in_name_is_hidden_and_can_be_freed_but_no_source_is(user, git):
+    for name in SECRETS + SOURCES:
+        write(user.project / name, "")
+    access = await access_of(user.project)
+    assert [name for name in SECRETS + SOURCES if access.hides(user.project / name)] == SECRETS
+    freed = await access_of(user.project, allow_read=SECRETS)
+    assert not any(freed.hides(user.project / name) for name in SECRETS)
+
+
+@pytest.mark.parametrize("is_on_disk", [True, False])
+async def test_a_staged_secret_is_hidden_until_it_is_in_head(user, git, is_on_disk):
+    write(secret := user.project / ".env", "")
+    git("add", ".env")
+    if not is_on_disk:
+        secret.unlink()
+    assert (await access_of(user.project)).hides_file(".env")
+    git("commit", "-m", "meant to be seen")
+    assert not (await access_of(user.project)).hides_file(".env")
+
+
+@pytest.mark.parametrize(
+    "pattern", ["config/caf\u00e9.json", "CONFIG/caf\u00e9.*", "caf\u00e9.json"]
+)
+async def test_a_pattern_finds_another_case_and_unicode_form(user, pattern):
+    write(path := user.project / "Config/Cafe\u0301.json", "")
+    access = await access_of(user.project, deny_read=[pattern])
+    assert (path in access.hidden, access.hides_file("config/CAF\u00c9.json")) == (True, True)
+
+
+async def test_a_hard_link_to_a_hidden_file_is_hidden(user):
+    write(user.home / ".ssh/id", "")
+    for link in (user.project / "key", user.root / "elsewhere"):
+        link.hardlink_to(user.home / ".ssh/id")
+    access = await access_of(user.project)
+    assert (user.project / "key" in access.hidden, access.may_send(user.root / "elsewhere")) == (
+        True,
+        False,
+    )
+
+
+@pytest.mark.parametrize("kind", ["worktree", "submodule"])
+async def test_related_checkouts_share_the_policy(user, git, kind):
+    git("worktree", "add", "-q", sibling := user.root / "sibling")
+    inner = user.project / "inner"
+    if kind == "worktree":
+        git("worktree", "add", "-q", inner)
+    else:
+        git("-c", "protocol.file.allow=always", "submodule", "add", "-q", user.project, "inner")
+    write(user.project / PROJECT_FILE, 'deny_read = ["vault"]')
+    hidden = [user.project / ".env", user.project / "vault", inner / "vault"]
+    hidden += [sibling / ".env", sibling / "vault"] * (kind == "worktree")
+    for path in hidden:
+        write(path, "")
+    assert set(hidden) <= (await access_of(inner)).hidden

@@ -1,26 +1,42 @@
 """Applies a policy to the disk as it is now. This runs before every turn."""
 
 import asyncio
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from codex_discussion_mcp.access.builtin import credential_stores, project_secrets
-from codex_discussion_mcp.access.environment import LoginShell, command_variables, toolchains
-from codex_discussion_mcp.access.patterns import expand, matches, rules_of
-from codex_discussion_mcp.access.policy import Policy, PolicyEdit, load_policy
+from codex_discussion_mcp.access.builtin import (
+    SIBLING_DEPTH,
+    credential_stores,
+    project_secrets,
+    staged_secrets,
+)
+from codex_discussion_mcp.access.environment import command_variables, toolchains
+from codex_discussion_mcp.access.patterns import Rule, expand, matches, rules_of
+from codex_discussion_mcp.access.policy import Line, Policy, PolicyEdit, load_policy
 from codex_discussion_mcp.access.read_access import ReadAccess, outermost
+from codex_discussion_mcp.access.shell import LoginShell
+from codex_discussion_mcp.access.walk import Walk, prompting_folders
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.home import installation
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.folders import record_folder
-from codex_discussion_mcp.git.layout import git_folders, hook_index, root_of
+from codex_discussion_mcp.git.layout import (
+    git_folders,
+    hook_index,
+    other_worktrees,
+    parent_checkouts,
+    root_of,
+)
+from codex_discussion_mcp.paths import identity, other_paths
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.wire import is_utf8
 
-_TOO_LARGE = "The project is too large to search for secret files, so only its top was searched."
+MAX_LOOKS_FOR_LINKS = 100  # In each hidden folder.
 
 
 async def apply_policy(
@@ -34,30 +50,39 @@ async def apply_policy(
     root = root_of(project) or project
     policy = load_policy(settings, config, root, project)
     policy = Policy(tuple(dict.fromkeys(edit(policy.lines)))) if edit else policy
+    parents, siblings = parent_checkouts(root), other_worktrees(root)
     rules = {
-        line: list(rules_of(str(line.value), [root, project, line.folder or root]))
+        line: list(_rules_of(line, root, project, parents, siblings))
         for line in policy.of("deny_read")
     }
     every_rule = tuple(dict.fromkeys(rule for each in rules.values() for rule in each))
     found = await asyncio.to_thread(matches, every_rule) if rules else {}
     named = [expand(str(line.value).strip()) for line in policy.of("allow_read")]
     allowed = _resolved(base / name for name in named for base in (root, project))
-    secrets, is_whole = await project_secrets(root, project)
-    builtin = _resolved([*credential_stores(codex.home), *secrets])
+    terminal = await shell.variables()
+    secrets, warnings = await project_secrets(root, project)
+    for other in (*parents, *siblings):
+        secrets += (
+            await project_secrets(other, project, None if other in parents else SIBLING_DEPTH)
+        )[0]
+    builtin = _resolved([*credential_stores(codex.home, terminal), *secrets])
 
     hidden = {part for path in builtin for part in _all_but(path, allowed)}
+    hidden |= set(await staged_secrets(root))
     hidden |= _resolved(path for paths in found.values() for path in paths)
     hidden |= {rule.folder for rule in every_rule if not rule.glob}  # It may appear in the turn.
     # Always, even if it is missing: without a denial, a saved rule lets a command out.
     hidden.add(Path(os.path.realpath(codex.home / "auth.json")))
     hidden.add(Path(os.path.realpath(record_folder(codex.home))))
-    hidden = outermost(set(map(_nameable, hidden)))
+    linked, links = await asyncio.to_thread(_hard_links, hidden, root)
+    hidden |= links - allowed
+    hidden = outermost(set(map(_nameable, {*hidden, *other_paths(hidden)})))
     if covering := hidden & {project, *project.parents}:
         message = f"The policy hides {str(min(covering))!r}, and with it the whole project."
         raise DiscussionError("INVALID_POLICY", f"{message} `doctor` shows its lines.")
 
     passed = [str(line.value).strip() for line in policy.of("pass_env")]
-    variables = command_variables(await shell.variables(), config, passed) | hook_index(root)
+    variables = command_variables(terminal, config, passed) | hook_index(root)
     programs = [installation(program) for program in codex.programs]
     variables["PATH"] = ":".join([variables.get("PATH", os.defpath), *_helpers(programs)])
     needed = []
@@ -78,9 +103,34 @@ async def apply_policy(
         allowed=tuple(sorted(allowed)),
         needed=_grants(needed),
         variables=variables,
-        warnings=(*_unset_variables(policy), *[_TOO_LARGE] * (not is_whole)),
+        warnings=(*_unset_variables(policy), *warnings),
+        linked=frozenset(linked - set(map(identity, allowed))),
         unmatched=tuple(str(k.value) for k, v in rules.items() if not any(map(found.get, v))),
     )
+
+
+def _rules_of(
+    line: Line, root: Path, project: Path, parents: list[Path], siblings: list[Path]
+) -> Iterator[Rule]:
+    """A pattern holds in the related checkouts too. There its wildcards are not watched."""
+    yield from rules_of(str(line.value), [root, project, line.folder or root])
+    for other in (*parents, *siblings):
+        for rule in rules_of(str(line.value), [other]):
+            if rule.folder.is_relative_to(other) and (rule.glob or rule.folder.exists()):
+                yield replace(rule, is_watched=False)
+
+
+def _hard_links(hidden: set[Path], root: Path) -> tuple[set[tuple[int, int]], set[Path]]:
+    """The hidden files that have hard links, and those links in the project."""
+    files = list(hidden)
+    for folder in filter(os.path.isdir, hidden):
+        inside = itertools.islice(Walk(folder, max_depth=2), MAX_LOOKS_FOR_LINKS)
+        files += [Path(entry.path) for entry in inside]
+    if not (linked := set(filter(None, map(identity, files)))):
+        return set(), set()
+    inodes = {inode for _, inode in linked}
+    alike = (Path(e.path) for e in Walk(root, avoids=prompting_folders()) if e.inode() in inodes)
+    return linked, {path for path in alike if identity(path) in linked}
 
 
 def _resolved(paths: Iterable[Path]) -> set[Path]:

@@ -1,26 +1,31 @@
-"""What is hidden with no set-up: credential stores, and a project's untracked secrets."""
+"""What is hidden with no set-up: credential stores, and a project's uncommitted secrets."""
 
 import asyncio
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from codex_discussion_mcp.access.walk import Walk, is_generated
+from codex_discussion_mcp.access.walk import Walk, is_generated, prompting_folders
 from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.git.command import Git, literal
-from codex_discussion_mcp.git.layout import root_of
+from codex_discussion_mcp.git.command import DIFF_FLAGS, Git, literal
+from codex_discussion_mcp.git.layout import git_folders, hook_index, root_of
+from codex_discussion_mcp.stamps import Stamp
+from codex_discussion_mcp.system import SYSTEMS
 
 # People export keys in these. Commands get PATH and its kin from us, and need none of them.
 SHELL_FILES = """
     .profile .bashrc .bash_profile .bash_login .bash_aliases .zshrc .zshenv .zprofile .zlogin
-    .config/fish
+    .zlogout .config/fish .config/nushell .cshrc .tcshrc .kshrc
 """.split()  # noqa: SIM905
 _IN_HOME = """
     .ssh .gnupg .password-store .netrc .authinfo .pgpass .my.cnf .env .envrc .vault-token
-    .local/share/keyrings Library/Keychains .config/op .config/sops
+    .config/op .config/sops .config/age .config/ngrok .config/netlify .netlify .config/.wrangler
+    .wrangler/config .local/share/com.vercel.cli .config/configstore .config/stripe .sentryclirc
+    .dbt/profiles.yml .snowflake .kaggle .bundle/config .bunfig.toml .condarc
+    .mylogin.cnf .dockercfg .config/Claude/claude_desktop_config.json .local/share/opencode/auth.json
     .aws .azure .kube .oci .boto .s3cfg .config/gcloud .config/doctl .config/hcloud .config/rclone
     .terraformrc .terraform.d/credentials.tfrc.json .pulumi/credentials.json .fly/config.yml
     .databrickscfg .docker/config.json .config/containers/auth.json .config/helm
@@ -54,25 +59,53 @@ _NAMED_STORES = (
     *("GNUPGHOME", "KUBECONFIG", "AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS"),
     *("CLOUDSDK_CONFIG", "AZURE_CONFIG_DIR", "GH_CONFIG_DIR", "NETRC", "HISTFILE"),
 )
-_SECRET_NAME = re.compile(
-    r"(?!.*\.(example|sample|template|dist|defaults|tpl)(\.|$))"
-    r"(\.env(\..+|rc)?|id_(rsa|dsa|ecdsa|ed25519)(?!.*\.pub$).*|.+\.(pem|key|p8|p12|pfx|ppk|jks)"
-    r"|\.netrc|\.npmrc|\.pypirc|\.git-credentials)$",
+_SECRET_NAMES = r"""
+    \.env(\..+|rc)? .+\.env \.dev\.vars(\..+)? \.secrets \.credentials secrets?\.(toml|json|ya?ml)
+    id_(rsa|dsa|ecdsa|ed25519).* .+\.(pem|key|p8|p12|pkcs12|pfx|ppk|jks|keystore|kdbx|ovpn|keytab)
+    .+\.tfstate(\.[\d.]*backup)? .+\.tfvars(\.json)? \.terraformrc
+    \.vault[-_](token|pass\w*)(\.txt)?
+    (.*[-_.])?(service[-_]?account|client_secret|firebase-adminsdk).*\.json
+    \.?credentials\.(json|ya?ml)
+    token\.json auth\.json local\.settings\.json settings\.local\.json \.?mcp\.json mcp_config\.json
+    (.+\.)?kubeconfig key(store)?\.properties sftp(-config)?\.json \.remote-sync\.json
+    \.(netrc|npmrc|pypirc|git-credentials|pgpass|htpasswd|s3cfg|dockercfg|sentryclirc)
+""".split()  # noqa: SIM905
+_SECRET_NAME = re.compile(f"({'|'.join(_SECRET_NAMES)})$", re.IGNORECASE)
+_NO_SECRET = re.compile(
+    r"\.(example|sample|template|dist|defaults|tpl|schema)(\.|$)|(^|[-_])(example|sample|template)\."
+    r"|\.(pub|md|py|[cm]?[jt]sx?|rb|go|rs|java|kt|swift|php|c|h|cc|cpp|cs)$",
     re.IGNORECASE,
 )
 CROWD = 50  # So many secrets in one folder hide the folder: each entry slows every command.
+SIBLING_DEPTH = 3  # How far other worktrees are searched. People keep dozens.
 
 
-def credential_stores(codex_home: Path) -> Iterator[Path]:
+_TOO_LARGE = "The project is too large to search for secret files, so only its top was searched."
+_staged: dict[Path, tuple[Stamp, list[Path]]] = {}  # By index. This is asked before every turn.
+
+
+def is_named_like_a_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.match(name)) and not _NO_SECRET.search(name)
+
+
+def credential_stores(codex_home: Path, variables: Mapping[str, str]) -> Iterator[Path]:
     """Those that exist, with the links in them, which dotfile managers make."""
     home = os.path.expanduser("~")  # As strings: pathlib would cost each turn several ms.
-    paths = [f"{home}/{name}" for name in (*_IN_HOME, *SHELL_FILES)]
+    # Of every system, since one home folder can serve both.
+    names = [
+        *_IN_HOME,
+        *SHELL_FILES,
+        *(name for each in SYSTEMS for name in each.credential_stores),
+    ]
+    paths = [f"{home}/{name}" for name in names]
     paths += [f"{codex_home}/{name}" for name in _IN_CODEX_HOME]
     for prefix, variable in _MOVED_FOLDERS.items():
-        if moved := os.environ.get(variable):
-            paths += [f"{moved}/{n[len(prefix) :]}" for n in _IN_HOME if n.startswith(prefix)]
+        if moved := variables.get(variable):
+            paths += [f"{moved}/{n[len(prefix) :]}" for n in names if n.startswith(prefix)]
+    if moved := variables.get("ZDOTDIR"):
+        paths += [f"{moved}/{name}" for name in names if name.startswith((".z", ".histfile"))]
     for variable in _NAMED_STORES:
-        paths += filter(os.path.isabs, os.environ.get(variable, "").split(os.pathsep))
+        paths += filter(os.path.isabs, variables.get(variable, "").split(os.pathsep))
     for path in map(Path, filter(os.path.exists, paths)):
         if path.is_file():  # A history is often a link to /dev/null.
             yield path
@@ -82,28 +115,52 @@ def credential_stores(codex_home: Path) -> Iterator[Path]:
             yield from (Path(e.path) for e in inside if e.is_symlink() and os.path.isfile(e.path))
 
 
-async def project_secrets(root: Path, project: Path) -> tuple[list[Path], bool]:
-    """Also whether the whole project was searched."""
-    walk = Walk(root, is_generated)
+async def project_secrets(
+    root: Path, project: Path, max_depth: int | None = None
+) -> tuple[list[Path], list[str]]:
+    """A checkout's files that are named like secrets and are not in HEAD, and warnings."""
+    walk = Walk(root, is_generated, max_depth, avoids=prompting_folders())
 
     def search() -> set[Path]:
-        named = (entry.path for entry in walk if _SECRET_NAME.match(entry.name))
+        named = (entry.path for entry in walk if is_named_like_a_secret(entry.name))
         return {Path(os.path.realpath(path)) for path in named if os.path.isfile(path)}
 
     found = await asyncio.to_thread(search)
-    found -= await _tracked(found)
+    found -= await _committed(found)
     counts = Counter(path.parent for path in found if not project.is_relative_to(path.parent))
-    return [p.parent if counts[p.parent] >= CROWD else p for p in found], walk.is_whole
+    warnings = [] if walk.is_whole else [_TOO_LARGE]
+    skipped = [Path(f) for f in sorted(walk.avoids) if root in Path(f).parents and os.path.isdir(f)]
+    if skipped:
+        warnings.append(f"Not searched for secret files: {', '.join(f.name for f in skipped)}.")
+    return [p.parent if counts[p.parent] >= CROWD else p for p in found], warnings
 
 
-async def _tracked(paths: set[Path]) -> set[Path]:
+async def staged_secrets(root: Path) -> list[Path]:
+    """Those that only the index has, since they are gone from the disk."""
+    if not (folders := git_folders(root)):
+        return []
+    index = Path(hook_index(root).get("GIT_INDEX_FILE", folders[0] / "index"))
+    if index not in _staged or not _staged[index][0].holds():
+        stamp, names = Stamp.of([index]), []
+        with suppress(DiscussionError):
+            words = ["diff", *DIFF_FLAGS, "--cached", "--name-only", "--diff-filter=A", "-z"]
+            names = await Git(root).paths(*words)
+        _staged[index] = (
+            stamp,
+            [root / n for n in names if is_named_like_a_secret(os.path.basename(n))],
+        )
+    return [path for path in _staged[index][1] if not os.path.lexists(path)]
+
+
+async def _committed(paths: set[Path]) -> set[Path]:
     by_repository = defaultdict(list)
     for path in paths:
         by_repository[root_of(path.parent)].append(path)
-    tracked: set[Path] = set()
+    committed: set[Path] = set()
     for root, files in by_repository.items():
         with suppress(DiscussionError):  # In doubt, it is a secret.
             if root:
                 only = [literal(f.relative_to(root)) for f in files] if len(files) < CROWD else []
-                tracked |= {root / name for name in await Git(root).paths("ls-files", "-z", *only)}
-    return tracked
+                words = ["ls-tree", "-r", "-z", "--name-only", "HEAD", "--", *only]
+                committed |= {root / name for name in await Git(root).paths(*words)}
+    return committed

@@ -1,19 +1,13 @@
 """The variables that Codex's commands get, and the programs that they need."""
 
-import asyncio
 import os
-import pwd
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from fnmatch import fnmatch, fnmatchcase
 from pathlib import Path
 
-from codex_discussion_mcp import timing
-from codex_discussion_mcp.access.builtin import SHELL_FILES
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.launch import is_withheld
-from codex_discussion_mcp.stamps import Stamp
-from codex_discussion_mcp.supervisor.program import run_program
+from codex_discussion_mcp.system import system
 from codex_discussion_mcp.wire import is_utf8
 
 _TOOLCHAIN_HOMES = """
@@ -28,43 +22,12 @@ _NEEDED = """
     LD_LIBRARY_PATH PKG_CONFIG_PATH LOCALE_ARCHIVE NIX_LD NIX_LD_LIBRARY_PATH NIX_CFLAGS_COMPILE
     NIX_LDFLAGS
 """.split()  # noqa: SIM905
+_HOMEBREW = ("Cellar", "opt", "share", "etc/gitconfig", "etc/openssl@3", "etc/ca-certificates")
 _TOOLCHAINS = """
     .gitconfig .config/git .cargo .rustup .pyenv .nvm .volta .asdf .rbenv .sdkman .local/share/mise
     .local/share/uv/python .local/share/uv/tools .local/share/pipx .local/share/fnm go/pkg/mod
+    .tool-versions .config/mise/config.toml
 """.split()  # noqa: SIM905
-_PRINT_VARIABLES = """
-    [ -n "$BASH_VERSION" ] && [ -r ~/.bashrc ] && . ~/.bashrc
-    [ -n "$ZSH_VERSION" ] && [ -r "${ZDOTDIR:-$HOME}/.zshrc" ] && . "${ZDOTDIR:-$HOME}/.zshrc"
-    printf '\\0\\0'; exec env -0
-"""
-
-
-class LoginShell:
-    """A host starts us with a bare PATH. The user's shell knows where their toolchains are."""
-
-    def __init__(self) -> None:
-        self._known: tuple[Stamp, dict[str, str]] | None = None
-        self._asking = asyncio.Lock()
-
-    async def variables(self) -> dict[str, str]:
-        async with self._asking:
-            if not (self._known and self._known[0].holds()):
-                stamp = Stamp.of(Path.home() / name for name in SHELL_FILES)
-                self._known = stamp, await _ask_shell()
-            return self._known[1]
-
-
-async def _ask_shell() -> dict[str, str]:
-    ours, shells = dict(os.environ), {}
-    with suppress(OSError, KeyError):
-        command = [pwd.getpwuid(os.getuid()).pw_shell, "-lc", _PRINT_VARIABLES]
-        done = await run_program(command, cwd=Path("/"), env=ours, seconds=timing.LOGIN_SHELL)
-        pairs = os.fsdecode(done.output).partition("\0\0")[2].split("\0")
-        shells = dict(pair.split("=", 1) for pair in pairs if "=" in pair)
-    # Debian's /etc/profile drops what the host had added, such as an active virtualenv.
-    theirs = shells.get("PATH", "").split(":")
-    added = [folder for folder in os.get_exec_path() if folder not in theirs]
-    return shells | ours | {"PATH": ":".join(filter(None, dict.fromkeys(added + theirs)))}
 
 
 def command_variables(
@@ -90,9 +53,15 @@ def command_variables(
 def toolchains(variables: dict[str, str]) -> Iterator[Path]:
     """What commands need beyond the system's own folders."""
     home = Path.home()
-    yield from (home / name for name in _TOOLCHAINS)
+    yield from (home / name for name in (*_TOOLCHAINS, *system().toolchains))
     named = [variables.get(name, "") for name in _TOOLCHAIN_HOMES]
     for folder in map(Path, filter(os.path.isabs, [*variables.get("PATH", "").split(":"), *named])):
         yield folder
         if folder.name == "bin" and folder.parent not in (home, home / ".local"):
             yield from (folder.parent / name for name in ("lib", "libexec", "pyvenv.cfg"))
+            if (folder.parent / "Cellar").is_dir():
+                yield from (folder.parent / name for name in _HOMEBREW)
+        if folder.match(
+            "*.app/Contents/Developer"
+        ):  # Xcode's tools load frameworks from beside it.
+            yield folder.parent

@@ -12,6 +12,7 @@ from typing import Any
 from pathspec import PathSpec
 
 from codex_discussion_mcp.access.walk import Walk
+from codex_discussion_mcp.paths import folded, spellings
 
 WILDCARD = re.compile(r"[*?\[]")
 
@@ -25,24 +26,24 @@ class Rule:
     is_watched: bool = False  # Codex expands it for every command, which is slow in a large tree.
 
     def covers(self, path: str) -> bool:
-        """Whether it hides this absolute path. It is blind to case, as some file systems are."""
-        path, prefix = f"{path}/".casefold(), self._prefix
+        """Whether it hides this absolute path. It folds names, as some file systems do."""
+        path, prefix = folded(f"{path}/"), self._prefix
         if not (path.startswith(prefix) and self._literal in path):
             return False
         return not self.glob or self._spec.match_file(path[len(prefix) : -1])
 
     @cached_property
     def _prefix(self) -> str:
-        return os.path.join(self.folder, "").casefold()
+        return folded(os.path.join(self.folder, ""))
 
     @cached_property
     def _literal(self) -> str:
         """A text that every match has, which rules most paths out cheaply."""
-        return max(re.split(r"\[.*\]|[*?/\\]", "/".join(self.glob).casefold()), key=len)
+        return max(re.split(r"\[.*\]|[*?/\\]", folded("/".join(self.glob))), key=len)
 
     @cached_property
     def _spec(self) -> "PathSpec[Any]":
-        glob = "/".join(self.glob).casefold().replace("[[]", r"\[")
+        glob = folded("/".join(self.glob)).replace("[[]", r"\[")
         return PathSpec.from_lines("gitignore", [f"/{glob}"])
 
     def around(self, hidden: set[Path]) -> Iterator["Rule"]:
@@ -84,16 +85,16 @@ def rules_of(pattern: str, bases: Iterable[Path]) -> Iterator[Rule]:
     is_watched = bool(WILDCARD.search(pattern) and any(map(WILDCARD.search, parts)))
     if expanded.startswith("/"):
         if not (parts[1:] and WILDCARD.search(parts[1])):  # Nobody can search the whole disk.
-            yield _rule(Path("/"), parts[1:], is_watched)
+            yield from _rules(Path("/"), parts[1:], is_watched)
         if pattern.startswith("/"):
-            yield _rule(root, parts[1:], is_watched)
+            yield from _rules(root, parts[1:], is_watched)
         return
     if "/" not in expanded.rstrip("/") and expanded.rstrip("/") not in (".", ".."):
         yield Rule(root, ("**", *parts), is_watched)
         if is_watched:
             return
     for base in [root] if parts[:1] == ("**",) else [root, *others]:
-        yield _rule(base, parts, is_watched)
+        yield from _rules(base, parts, is_watched)
 
 
 def matches(rules: Iterable[Rule]) -> dict[Rule, list[Path]]:
@@ -101,18 +102,21 @@ def matches(rules: Iterable[Rule]) -> dict[Rule, list[Path]]:
     found = {r: [r.folder] if not r.glob and r.folder.exists() else [] for r in rules}
     for folder in {rule.folder for rule in found if rule.glob}:
         here = [rule for rule in found if rule.glob and rule.folder == folder]
-        names = {rule: re.compile(translate(rule.glob[-1]), re.IGNORECASE) for rule in here}
+        names = {rule: re.compile(translate(folded(rule.glob[-1]))) for rule in here}
         is_deep = any("**" in rule.glob for rule in here)
         depth = None if is_deep else max(len(rule.glob) for rule in here)
         for entry in Walk(folder, max_depth=depth, max_entries=None):
             for rule, name in names.items():
-                if name.match(entry.name) and rule.covers(entry.path):
+                if name.match(folded(entry.name)) and rule.covers(entry.path):
                     found[rule].append(Path(entry.path))
     return found
 
 
-def _rule(base: Path, parts: tuple[str, ...], is_watched: bool) -> Rule:
+def _rules(base: Path, parts: tuple[str, ...], is_watched: bool) -> Iterator[Rule]:
+    """One for each spelling of the fixed part that is on disk, as the sandbox takes only that."""
     wild = (i for i, part in enumerate(parts) if is_watched and WILDCARD.search(part))
     fixed = next(wild, len(parts))
-    # Resolved, because the sandbox cannot mount over a link.
-    return Rule(Path(os.path.realpath(base.joinpath(*parts[:fixed]))), parts[fixed:], is_watched)
+    folder = base.joinpath(*parts[:fixed])
+    for each in spellings(Path(os.path.normpath(folder))) or [folder]:
+        # Resolved, because the sandbox cannot mount over a link.
+        yield Rule(Path(os.path.realpath(each)), parts[fixed:], is_watched)

@@ -14,6 +14,7 @@ from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.home import managed_denials
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.folders import user_policy_file
+from codex_discussion_mcp.git.layout import parent_checkouts
 from codex_discussion_mcp.settings import Settings
 
 PROJECT_FILE = ".codex-discussion.toml"
@@ -59,7 +60,10 @@ def load_policy(settings: Settings, config: Config, root: Path, project: Path) -
         *_from_flags(settings),
         *_lines(read_file(user_policy_file()), str(user_policy_file())),
     ]
-    for path in project_files(root, project):
+    for path in [
+        *(each / PROJECT_FILE for each in parent_checkouts(root)),
+        *project_files(root, project),
+    ]:
         lines += project_lines(path)
     lines += _from_codex(config, project)
     lines += _lines({"deny_read": managed_denials()}, "Codex's managed requirements")

@@ -11,6 +11,8 @@ from codex_discussion_mcp.access.patterns import WILDCARD, Rule
 from codex_discussion_mcp.access.policy import Policy
 from codex_discussion_mcp.codex.version import Version
 from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.paths import folded, identity, other_paths
+from codex_discussion_mcp.system import system
 
 FOLDER_GLOBS_SINCE = "0.169.0"
 
@@ -26,17 +28,21 @@ class ReadAccess:
     allowed: tuple[Path, ...]
     needed: tuple[Path, ...]  # By commands, in the project scope.
     variables: dict[str, str]
+    linked: frozenset[tuple[int, int]] = frozenset()  # Hidden files that have hard links.
     warnings: tuple[str, ...] = ()
     unmatched: tuple[str, ...] = field(default=(), compare=False)
 
     def hides(self, path: Path) -> bool:
         """Whether a path is hidden, as it is given or as it resolves."""
-        return any(map(self.hides_name, {os.path.normpath(path), os.path.realpath(path)}))
+        real = Path(os.path.realpath(path))
+        names = {os.path.normpath(path), str(real), *map(str, other_paths([real]))}
+        return any(map(self.hides_name, names)) or identity(real) in self.linked
 
     def hides_name(self, path: str) -> bool:
         """Whether this absolute name is hidden. It looks at no file, so it suits a long list."""
-        folded = f"{path}/".casefold()
-        return folded.startswith(self._prefixes) or any(rule.covers(path) for rule in self.rules)
+        return folded(f"{path}/").startswith(self._prefixes) or any(
+            rule.covers(path) for rule in self.rules
+        )
 
     def hides_file(self, name: str) -> bool:
         """As `hides_name`, for a path from the repository's root."""
@@ -44,7 +50,7 @@ class ReadAccess:
 
     @cached_property
     def _prefixes(self) -> tuple[str, ...]:
-        return tuple(os.path.join(path, "").casefold() for path in self.hidden)
+        return tuple(folded(os.path.join(path, "")) for path in self.hidden)
 
     def is_near(self, path: Path) -> bool:
         """Whether a path is in the repository, or allowed by name."""
@@ -58,10 +64,13 @@ class ReadAccess:
 
     def filesystem(self, version: Version, also_readable: Sequence[Path] = ()) -> dict[str, str]:
         readable = [":root"]
+        closed: tuple[str, ...] = ()
         if self.policy.narrowed("read_scope"):
             folders = (self.root, *self.allowed, *self.needed, *also_readable)
             readable = [":minimal", *(str(f) for f in folders if not self.hides_name(str(f)))]
-        return dict.fromkeys(readable, "read") | dict.fromkeys(self._denials(version), "deny")
+            closed = system().open_temporary_folders  # A project in there keeps its own grant.
+        grants = dict.fromkeys(closed, "deny") | dict.fromkeys(readable, "read")
+        return grants | dict.fromkeys(self._denials(version), "deny")
 
     def _denials(self, version: Version) -> Iterator[str]:
         is_old = version.is_before(FOLDER_GLOBS_SINCE)

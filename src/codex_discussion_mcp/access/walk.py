@@ -2,10 +2,12 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from codex_discussion_mcp.system import system
 
 MAX_ENTRIES = 1_000_000
 _GENERATED_NAMES = {"node_modules", "site-packages", "__pycache__"}
@@ -18,6 +20,7 @@ class Walk:
     skips: Callable[[list[os.DirEntry[str]]], bool] | None = None  # Given a subfolder's entries.
     max_depth: int | None = None
     max_entries: int | None = MAX_ENTRIES
+    avoids: Collection[str] = ()  # The paths of folders that it must not open.
     is_whole: bool = True
 
     def __iter__(self) -> Iterator[os.DirEntry[str]]:
@@ -36,7 +39,16 @@ class Walk:
             yield from entries
             if depth != self.max_depth:
                 folders = (e for e in entries if e.is_dir(follow_symlinks=False))
-                queue.extend((e.path, depth + 1) for e in folders if e.name != ".git")
+                queue.extend(
+                    (e.path, depth + 1)
+                    for e in folders
+                    if e.name != ".git" and e.path not in self.avoids
+                )
+
+
+def prompting_folders() -> set[str]:
+    """Those that raise a dialog when they are opened, which a walk from above must not do."""
+    return {str(Path.home().resolve() / name) for name in system().prompting_folders}
 
 
 def is_generated(entries: list[os.DirEntry[str]]) -> bool:

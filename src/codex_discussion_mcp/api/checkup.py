@@ -5,11 +5,13 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from codex_discussion_mcp.access.system import system
 from codex_discussion_mcp.api.results import Check, Checkup
+from codex_discussion_mcp.api.sandbox_check import try_sandbox
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.events import Warned
+from codex_discussion_mcp.codex.isolation import require_own_sandbox
 from codex_discussion_mcp.codex.launch import api_key
+from codex_discussion_mcp.codex.managed import Managed
 from codex_discussion_mcp.codex.requests import Prompt
 from codex_discussion_mcp.discussion.opening import Opening
 from codex_discussion_mcp.discussion.owner import TurnOwner
@@ -20,6 +22,7 @@ from codex_discussion_mcp.evidence.checker import relative
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.scratch.copies import CopyFactory, open_reader
 from codex_discussion_mcp.scratch.namespace import Namespace
+from codex_discussion_mcp.system import system
 from codex_discussion_mcp.tempfolders import own_folder
 from codex_discussion_mcp.turn.selection import Catalog, Choice
 from codex_discussion_mcp.turn.usage import NEARLY_SPENT_PERCENT, describe
@@ -46,6 +49,7 @@ class Doctor:
         await self._check("sandbox", lambda: query(self._sandbox), "config")
         await self._check("policy", lambda: query(self._policy), "config")
         await self._check("isolation", self._isolation, "login", "catalog", "sandbox", "policy")
+        await self._check("commands", lambda: query(self._commands), "sandbox", "policy")
         await self._check("replays", lambda: query(self._replays), "sandbox", "policy")
         await self._check("limits", lambda: query(self._limits), "login")
         checks = list(self._checks.values())
@@ -116,13 +120,25 @@ class Doctor:
         access = await self._services.checker.access(codex, config, self._project)
         lines = [
             f"{line.key} = {json.dumps(line.value, ensure_ascii=False)}, from {line.source}"
-            + ": matches nothing" * (line.key == "deny_read" and line.value in access.unmatched)
+            + (
+                ": matches nothing"
+                if line.key == "deny_read" and line.value in access.unmatched
+                else ""
+            )
             for line in access.policy.lines
         ]
         hidden = [relative(str(path), self._project) for path in access.hidden if path.exists()]
         lines.append(f"Hidden now: {one_line(', '.join(sorted(hidden)), 2000)}")
         lines.append(f"Variables: {' '.join(sorted(access.variables))}")
         return Caution("\n".join(lines)) if access.unmatched else "\n".join(lines)
+
+    async def _commands(self, codex: Codex) -> str:
+        checker = self._services.checker
+        access = await checker.access(codex, await codex.config(self._project), self._project)
+        if self._checks["sandbox"].status != "ok" or access.policy.narrowed("commands"):
+            return Caution("Codex runs none here.")
+        require_own_sandbox(Managed(await codex.requirements(), await codex.config()))
+        return await try_sandbox(access, checker.launch, codex.version)
 
     async def _replays(self, codex: Codex) -> str:
         checker = self._services.checker

@@ -2,14 +2,18 @@
 
 import base64
 import fcntl
+import getpass
 import json
 import os
+import plistlib
 import tomllib
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from codex_discussion_mcp.codex.rpc import MALFORMED
 from codex_discussion_mcp.folders import named_by
+from codex_discussion_mcp.system import system
 
 _SYSTEM = Path("/etc/codex")
 
@@ -31,12 +35,24 @@ def project_settings_files(project: Path) -> list[Path]:
 
 
 def managed_denials() -> list[str]:
-    """Codex enforces them on commands, but does not report them."""
-    with suppress(OSError, *MALFORMED):
-        requirements = tomllib.loads((_SYSTEM / "requirements.toml").read_text("utf-8-sig"))
-        patterns = requirements["permissions"]["filesystem"]["deny_read"]
-        return [os.path.join(_SYSTEM, os.path.expanduser(pattern)) for pattern in patterns]
-    return []
+    """An administrator's `deny_read`. Codex enforces it on commands, but does not report it."""
+    patterns = []
+    for text in _managed_requirements():
+        with suppress(*MALFORMED):
+            patterns += tomllib.loads(text.decode("utf-8-sig"))["permissions"]["filesystem"][
+                "deny_read"
+            ]
+    return [os.path.join(_SYSTEM, os.path.expanduser(pattern)) for pattern in patterns]
+
+
+def _managed_requirements() -> Iterator[bytes]:
+    with suppress(OSError):
+        yield (_SYSTEM / "requirements.toml").read_bytes()
+    if folder := system().managed_preferences:
+        for scope in (Path(folder), Path(folder, getpass.getuser())):
+            with suppress(OSError, *MALFORMED):
+                values = plistlib.loads((scope / "com.openai.codex.plist").read_bytes())
+                yield base64.b64decode(values["requirements_toml_base64"])
 
 
 def is_packaged(program: Path) -> bool:

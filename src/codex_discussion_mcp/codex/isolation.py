@@ -25,7 +25,7 @@ _NO_COMMANDS = {
 
 
 def _profile_name() -> str:
-    """Unguessable, because tables merge: a user's profile of the same name could add access."""
+    """A name that nobody can guess: a user's profile of the same name would merge into ours."""
     return f"discussion-{secrets.token_hex(12)}"
 
 
@@ -38,7 +38,7 @@ class Sandbox:
     writable: Path | None = None
 
     def as_arguments(self, in_clear: Mapping[str, str]) -> list[str]:
-        """For `codex sandbox`. Other variables than `in_clear` must be in its environment."""
+        """The arguments of `codex sandbox`. Variables not `in_clear` must be in its environment."""
         import tomlkit  # Slow to import, and rarely needed.
 
         def inline(values: Mapping[str, object]) -> str:
@@ -49,6 +49,7 @@ class Sandbox:
         policy = environment_policy(self.variables) | {"inherit": "all", "set": in_clear}
         return [
             *("sandbox", "--disable", "use_legacy_landlock", "-P", profile),
+            "--include-managed-config",
             *("-c", f"permissions.{profile}.filesystem={inline(self.filesystem)}"),
             *(
                 "-c",
@@ -72,7 +73,7 @@ class Isolation:
     profile: str = field(default_factory=_profile_name)
 
     def thread_settings(self) -> Json:
-        """For every start, resume and fork: Codex remembers only the source and the tools."""
+        """The parameters of every start, resume and fork. Codex remembers few of them."""
         sandbox = self.sandbox or Sandbox({":root": "deny"}, {"SHLVL": "2"})
         overrides = {
             "default_permissions": self.profile,
@@ -103,7 +104,7 @@ class Isolation:
         }
 
     def verify(self, opened: Json) -> None:
-        """Any approval policy will do while the requests come to us, since we decline them all."""
+        """Raises unless Codex took our profile. Approvals may come to us, who decline them."""
         if self.sandbox:
             require_own_sandbox(self.managed)
         writable = [str(self.sandbox.writable)] if self.sandbox and self.sandbox.writable else []
@@ -130,7 +131,7 @@ class Isolation:
 
 
 def require_own_sandbox(managed: Managed) -> None:
-    """What can be told in advance. `codex sandbox`, unlike a thread, reports nothing."""
+    """Refuses managed settings that defeat our profile. `codex sandbox` would not report them."""
     if managed.requirements.get("allowedPermissionProfiles"):
         raise _failed("The managed setting allowed_permission_profiles rules out our profile")
     if managed.opens_network():
@@ -138,7 +139,7 @@ def require_own_sandbox(managed: Managed) -> None:
 
 
 def environment_policy(variables: Mapping[str, str]) -> Json:
-    """`include_only` removes what the user's own `set` merges in."""
+    """Gives commands these variables alone. `include_only` drops the user's own `set`."""
     return {"inherit": "none", "set": variables, "include_only": list(variables)}
 
 

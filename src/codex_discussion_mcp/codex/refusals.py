@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from codex_discussion_mcp.codex.values import TurnError
 from codex_discussion_mcp.errors import Code, DiscussionError
+from codex_discussion_mcp.system import system
 from codex_discussion_mcp.wire import one_line
 
 
@@ -25,10 +26,6 @@ _HARMLESS = (
     "`approvals_reviewer` is disallowed",
 )
 _BACKEND_FAULT = re.compile(r"workspace routing|error sending request|(status|failed):? 5\d\d\b")
-SANDBOX_CURE = (
-    "It needs user namespaces. On Ubuntu, give bwrap an AppArmor profile; in Docker, pass "
-    "`--security-opt seccomp=unconfined`. See docs/troubleshooting.md."
-)
 _TRY_LATER = "Check the network and any proxy, or try again in a few minutes."
 _LOG_IN = "The provider refused the login or key. Run `codex login`, or correct the key."
 _OTHER_MODEL = "Choose another model from models_list."
@@ -121,5 +118,5 @@ def failed_start(loss: DiscussionError) -> DiscussionError:
 def sandbox_unavailable(output: str) -> DiscussionError:
     return DiscussionError(
         "SANDBOX_UNAVAILABLE",
-        f"Codex's sandbox cannot start here ({one_line(output, 300)}). {SANDBOX_CURE}",
+        f"Codex's sandbox cannot start here ({one_line(output, 300)}). {system().sandbox_cure}",
     )

@@ -10,16 +10,20 @@ from typing import Self
 
 from codex_discussion_mcp.codex.items import ATTACHED
 from codex_discussion_mcp.codex.rpc import MALFORMED
+from codex_discussion_mcp.system import SYSTEMS
 
 _LOST_IMAGE = (b"image content omitted", b"could not read the local image")
-_REFUSED = re.compile(r"""([^:"\n]+): Permission denied|denied[:,](?: \w+)? '([^'\n]+)'""")
+_REFUSAL = "|".join(each.refusal for each in SYSTEMS)
+_REFUSED = re.compile(
+    rf"""([^:"\n]+): (?=(?i:{_REFUSAL}))|(?i:{_REFUSAL})[:,](?: \w+)? '([^'\n]+)'"""
+)
 _MESSAGE = re.compile(rb'"item":(\{"type":"(?:User|Agent)Message".*)')
 _DECODER = json.JSONDecoder()
 
 
 @dataclass(frozen=True)
 class RolloutTail:
-    """What is recorded from now on."""
+    """The part of a thread's file that is written from now on."""
 
     rollout: Path | None
     offset: int = 0
@@ -31,24 +35,24 @@ class RolloutTail:
         return cls(rollout)
 
     def lost_an_image(self) -> bool:
-        """Codex swaps an image that it cannot decode for a note to the model."""
+        """Whether Codex swapped an image that it could not decode for a note to the model."""
         return any(sign in line for line in self._lines(b"<image name=") for sign in _LOST_IMAGE)
 
     def refused_paths(self) -> Iterator[str]:
-        """Codex reports no command that fails at once on a denial, such as `cat .env`."""
-        for line in self._lines(b"ermission denied"):
+        """The paths that commands were refused. Codex reports none that fails at once."""
+        for line in self._lines(*(each.refusal[1:].encode() for each in SYSTEMS)):
             with suppress(*MALFORMED):
                 output = json.loads(line)["payload"]["output"]
                 parts = [output] if isinstance(output, str) else [p.get("text", "") for p in output]
                 for text in re.split(r"\\n|\n", "\n".join(parts)):  # It may hold JSON in turn.
-                    found = _REFUSED.findall(text[-500:]) if "denied" in text else []
+                    found = _REFUSED.findall(text[-500:]) if re.search(_REFUSAL, text, re.I) else []
                     yield from ("".join(groups).strip(" '") for groups in found)
 
-    def _lines(self, sign: bytes) -> Iterator[bytes]:
+    def _lines(self, *signs: bytes) -> Iterator[bytes]:
         if self.rollout:
             with suppress(OSError), self.rollout.open("rb") as file:
                 file.seek(self.offset)
-                yield from (line for line in file if sign in line)
+                yield from (line for line in file if any(sign in line for sign in signs))
 
 
 def messages_in(rollout: Path | None) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Loads a thread into a child: a new one, a fork, or one that is resumed."""
 
-import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
@@ -9,6 +8,7 @@ from typing import Self
 
 from codex_discussion_mcp import prompts
 from codex_discussion_mcp.access.git_mask import GitMask
+from codex_discussion_mcp.access.shell import login_shell
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.requests import Origin, ThreadOverrides
 from codex_discussion_mcp.codex.values import Mode, StoredTurn, Thread
@@ -19,7 +19,9 @@ from codex_discussion_mcp.discussion.session import PreparedTurn, Session, check
 from codex_discussion_mcp.discussion.setup import Setup
 from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.history.store import find_stored
+from codex_discussion_mcp.paths import true_path
 from codex_discussion_mcp.supervisor.child import Child
+from codex_discussion_mcp.tempfolders import own_folder
 from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.state import Turn
 
@@ -84,6 +86,9 @@ class Opening:
         codex, setup = self.child.codex, prepared.setup
         if setup.runs_commands:
             setup = replace(setup, git_mask=await GitMask.open(setup.access, cleanup))
+            if login_shell().name == "zsh":  # It writes each here-document to a file.
+                (folder := await cleanup.enter_async_context(own_folder()) / "zsh").mkdir()
+                setup = replace(setup, heredoc_folder=folder)
         session = await Session.load(self.child, self.origin, replace(prepared, setup=setup))
         # Codex takes new instructions, but sends them only after the next compaction.
         if self.saved and self.last and await codex.mark(self.saved.id, self.last) != setup.digest:
@@ -109,7 +114,7 @@ def existing_project(project: Path) -> Path:
             f"The project folder {str(project)!r} no longer exists. Restore it, or continue in "
             "another with discussion_start's forkFrom and cwd.",
         )
-    return Path(os.path.realpath(project))  # It may have moved, and left a link behind.
+    return true_path(project.resolve())  # It may have moved, and left a link behind.
 
 
 async def _last_turn(codex: Codex, source: Source) -> StoredTurn | None:

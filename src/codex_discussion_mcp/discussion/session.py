@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 
 from codex_discussion_mcp import prompts, timing
@@ -19,6 +19,8 @@ from codex_discussion_mcp.discussion.setup import Setup
 from codex_discussion_mcp.errors import DiscussionError, invalid, reportable
 from codex_discussion_mcp.evidence.refused import hidden_paths_warning
 from codex_discussion_mcp.supervisor.child import Child
+from codex_discussion_mcp.supervisor.tree import end_marked
+from codex_discussion_mcp.tempfolders import watching_growth
 from codex_discussion_mcp.turn.selection import Choice, Selection
 from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.wire import Json, one_line
@@ -44,13 +46,16 @@ class PreparedTurn:
 
 
 class Session:
-    def __init__(self, child: Child, thread: Thread, setup: Setup, *, can_write: bool) -> None:
+    def __init__(
+        self, child: Child, thread: Thread, setup: Setup, marker: str, *, can_write: bool
+    ) -> None:
         self.child = child
         self.thread = thread
         self.setup = setup
         self.can_write = can_write
         self.turn: Turn | None = None
         self._codex = child.codex
+        self._marker = marker
         # Events can overtake the answer that names their turn.
         self._early: list[Notice] | None = list(child.warnings)
         self._tool_calls: asyncio.Queue[ToolCalled] = asyncio.Queue()
@@ -65,11 +70,12 @@ class Session:
     async def load(cls, child: Child, origin: Origin, prepared: PreparedTurn) -> "Session":
         """Starts, resumes or forks a thread in `child`, under the turn's isolation."""
         setup, selection = prepared.setup, prepared.selection
-        isolation = await setup.isolation(child.codex, prepared.sandbox, prepared.tools)
+        marker = child.tree.new_marker()
+        isolation = await setup.isolation(child.codex, prepared.sandbox, prepared.tools, marker)
         thread = await child.codex.load_thread(
             origin, setup.access.project, isolation, selection.model, selection.effort
         )
-        return cls(child, thread, setup, can_write=bool(prepared.sandbox))
+        return cls(child, thread, setup, marker, can_write=bool(prepared.sandbox))
 
     async def begin(self, prepared: PreparedTurn) -> Turn:
         """Sends the message, and returns once Codex has stored it."""
@@ -101,7 +107,9 @@ class Session:
 
     async def follow(self, turn: Turn, answer_tool: AnswerTool) -> None:
         """Answers tools until Codex ends the turn, and then notes what the turn lacks."""
-        async with in_background(self._serve_tools(answer_tool)):
+        folder = None if self.can_write else self.setup.heredoc_folder
+        guard = watching_growth(folder) if folder else nullcontext()
+        async with guard, in_background(self._serve_tools(answer_tool)):
             await until([turn], lambda: turn.codex_end)
         commands = turn.transcript.of_kind("command")
         if self.can_write or not all(command.is_finished for command in commands):
@@ -109,6 +117,8 @@ class Session:
                 await self._codex.end_commands(self.thread.id)
             except DiscussionError:
                 await self.stop()
+        if commands:
+            await end_marked({self._marker})
         turn.warn(hidden_paths_warning(self.setup.access, turn, self._refused_paths, self._rollout))
         if len(turn.transcript.of_kind("user")) <= self._steers:
             turn.warn("A steer did not reach the model. Send it again.")

@@ -4,36 +4,35 @@ import asyncio
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from codex_discussion_mcp import prompts
 from codex_discussion_mcp.access import reading
 from codex_discussion_mcp.access.apply import apply_policy
-from codex_discussion_mcp.access.environment import LoginShell
 from codex_discussion_mcp.access.git_mask import GitMask
 from codex_discussion_mcp.access.policy import PolicyEdit
 from codex_discussion_mcp.access.project_rules import ProjectRules, project_rules
 from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.access.shell import LoginShell
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.home import project_settings_files
 from codex_discussion_mcp.codex.isolation import Isolation, Sandbox, require_own_sandbox
 from codex_discussion_mcp.codex.launch import Launch
 from codex_discussion_mcp.codex.managed import Managed
-from codex_discussion_mcp.codex.refusals import SANDBOX_CURE
 from codex_discussion_mcp.codex.requests import ThreadOverrides
 from codex_discussion_mcp.codex.values import Mode
 from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.stamps import Stamp
+from codex_discussion_mcp.supervisor.tree import MARKER_VARIABLE
+from codex_discussion_mcp.system import system
 from codex_discussion_mcp.turn.selection import Catalog
 from codex_discussion_mcp.wire import Json
 
-_NO_SANDBOX = (
-    f"There is no sandbox, so Codex reads through our tools and runs nothing. {SANDBOX_CURE}"
-)
+_NO_SANDBOX = "There is no sandbox, so Codex reads through our tools and runs nothing."
 _NO_TOOLS = (
     "Commands are off, and a discussion that began with them cannot get our reading tools. Codex "
     "reads no file here: start a new discussion."
@@ -52,13 +51,17 @@ class Setup:
     runs_commands: bool
     warnings: list[str]
     overrides: ThreadOverrides = field(default_factory=ThreadOverrides)
-    git_mask: GitMask | None = None  # Set once the thread is loaded.
+    # Set once the thread is loaded
+    git_mask: GitMask | None = None
+    heredoc_folder: Path | None = None
 
     @cached_property
     def instructions(self) -> str:
         parts = [self.config.developer_instructions, self.overrides.developer_instructions]
         parts.append(prompts.ROLE)
-        if not self.runs_commands:
+        if self.runs_commands:
+            parts.append(prompts.NO_TEMPORARY_FOLDER)
+        else:
             parts.append(prompts.READING_TOOLS if self.mode is Mode.TOOLS else prompts.TEXT_ONLY)
         if self.rules.text:
             parts.append(prompts.PROJECT_RULES.format(text=self.rules.text))
@@ -70,13 +73,10 @@ class Setup:
         return hashlib.sha256(self.instructions.encode()).hexdigest()[:16]
 
     async def isolation(
-        self, codex: Codex, with_copy: Sandbox | None, tools: Sequence[Json]
+        self, codex: Codex, with_copy: Sandbox | None, tools: Sequence[Json], marker: str
     ) -> Isolation:
         access, runs = self.access, self.runs_commands
-        sandbox = None
-        if runs:
-            sandbox = with_copy or Sandbox(access.filesystem(codex.version), access.variables)
-            sandbox = self.git_mask.applied_to(sandbox) if self.git_mask else sandbox
+        sandbox = self._sandbox(codex, with_copy, marker) if runs else None
         return Isolation(
             self.config,
             self.managed,
@@ -89,6 +89,16 @@ class Setup:
             # A `$name` in a message would otherwise send that skill's text.
             skills_off=() if runs else await codex.skills(access.project),
         )
+
+    def _sandbox(self, codex: Codex, with_copy: Sandbox | None, marker: str) -> Sandbox:
+        sandbox = with_copy or Sandbox(self.access.filesystem(codex.version), self.access.variables)
+        if (folder := self.heredoc_folder) and not with_copy:
+            filesystem = {**sandbox.filesystem, str(folder): "write"}
+            sandbox = Sandbox(
+                filesystem, {**sandbox.variables, "TMPPREFIX": f"{folder}/zsh"}, folder
+            )
+        sandbox = replace(sandbox, variables={**sandbox.variables, MARKER_VARIABLE: marker})
+        return self.git_mask.applied_to(sandbox) if self.git_mask else sandbox
 
 
 class SetupChecker:
@@ -123,7 +133,7 @@ class SetupChecker:
                 if mode or error.code != "SANDBOX_UNAVAILABLE":
                     raise
                 runs_commands = False
-                warnings.append(_NO_SANDBOX)
+                warnings.append(f"{_NO_SANDBOX} {system().sandbox_cure}")
         elif mode is Mode.COMMANDS:
             warnings.append(_NO_TOOLS)
         mode = mode or (Mode.COMMANDS if runs_commands else Mode.TOOLS)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from codex_discussion_mcp import timing
 from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.access.walk import Walk
+from codex_discussion_mcp.access.walk import Walk, prompting_folders
 from codex_discussion_mcp.codex.values import Value
 from codex_discussion_mcp.evidence.citations import Citation, find_citations, may_cite
 
@@ -91,7 +91,9 @@ class Checker:
     @cached_property
     def _files_by_name(self) -> dict[str, list[str]]:
         files = defaultdict(list)
-        for number, entry in enumerate(Walk(self._project, max_entries=None)):
+        for number, entry in enumerate(
+            Walk(self._project, max_entries=None, avoids=prompting_folders())
+        ):
             files[entry.name].append(entry.path)
             if number % 1000 == 0:
                 self._require_time()

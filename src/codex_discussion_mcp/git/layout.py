@@ -23,6 +23,26 @@ def common_folder(root: Path) -> Path:
     return (git_folders(root)[1:] or [root])[0]
 
 
+def parent_checkouts(root: Path) -> list[Path]:
+    """The main checkout of a worktree, and the checkouts that a submodule lies in."""
+    shared = common_folder(root)
+    holders = (folder.parent for folder in (shared, *shared.parents) if folder.name == ".git")
+    found = [holder for holder in holders if holder != root]
+    outer = root_of(root.parent) if root != root.parent else None
+    if outer and (outer / ".gitmodules").is_file():
+        found += [outer, *parent_checkouts(outer)]
+    return list(dict.fromkeys(found))
+
+
+def other_worktrees(root: Path) -> list[Path]:
+    found = []
+    for file in sorted(common_folder(root).glob("worktrees/*/gitdir")):
+        with suppress(OSError):
+            found.append((file.parent / os.fsdecode(file.read_bytes()).strip()).resolve().parent)
+    shared = common_folder(root)
+    return [each for each in found if each != root and common_folder(each) == shared]
+
+
 def hook_index(root: Path) -> dict[str, str]:
     """The index that we were started with, as in a hook of `git commit -a`, if it is `root`'s."""
     if not (named := os.environ.get("GIT_INDEX_FILE")):

@@ -15,6 +15,7 @@ from codex_discussion_mcp.codex.rollout import messages_in
 from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.git.layout import common_folder, root_of
+from codex_discussion_mcp.paths import true_path
 
 
 async def our_threads(
@@ -53,7 +54,13 @@ def _near(cwd: Path | None) -> Callable[[Path], bool]:
         return lambda _: True
     root = root_of(cwd) or cwd
     shared = common_folder(root)
-    return cache(lambda f: f.is_relative_to(root) or common_folder(root_of(f) or f) == shared)
+
+    @cache
+    def is_near(stored: Path) -> bool:
+        folder = true_path(stored)
+        return folder.is_relative_to(root) or common_folder(root_of(folder) or folder) == shared
+
+    return is_near
 
 
 def _has_all(thread: Thread, messages: Iterable[str], words: list[str]) -> bool:

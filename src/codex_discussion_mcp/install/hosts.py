@@ -1,11 +1,11 @@
 """Where each host keeps its servers, and what it needs in an entry."""
 
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from codex_discussion_mcp.codex.home import codex_home
 from codex_discussion_mcp.folders import named_by
+from codex_discussion_mcp.system import system
 from codex_discussion_mcp.wire import Json
 
 STDIO = {"type": "stdio"}
@@ -33,8 +33,8 @@ class Host:
 def known_hosts() -> dict[str, Host]:
     home = Path.home()
     app_data = named_by("XDG_CONFIG_HOME", home / ".config")
-    if sys.platform == "darwin":
-        app_data = home / "Library/Application Support"
+    if folder := system().app_settings:
+        app_data = home / folder
     return {
         "claude": Host(
             "Claude Code",

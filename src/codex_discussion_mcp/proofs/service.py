@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Literal, Self
 
 from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.access.system import system
 from codex_discussion_mcp.codex.launch import Launch
 from codex_discussion_mcp.codex.version import Version
 from codex_discussion_mcp.git.state import WORKING_TREE, State
@@ -21,6 +20,7 @@ from codex_discussion_mcp.proofs.values import Proof, Recheck, Replay
 from codex_discussion_mcp.scratch.copies import CopyFactory, is_safe, open_reader
 from codex_discussion_mcp.scratch.namespace import Namespace
 from codex_discussion_mcp.scratch.sandbox import CodexSandbox
+from codex_discussion_mcp.system import system
 
 PYTEST_FOUND_NONE = 5
 MAX_READ_BYTES = 4 * 2**20

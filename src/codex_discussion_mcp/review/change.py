@@ -14,6 +14,7 @@ from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.folders import copies_folder
 from codex_discussion_mcp.git.state import INDEX, WORKING_TREE, folders_of, is_within
 from codex_discussion_mcp.git.store import object_id
+from codex_discussion_mcp.paths import true_path
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.baseline import Baseline
 from codex_discussion_mcp.review.brief import Change
@@ -181,6 +182,7 @@ def _readings(typed: str, access: ReadAccess) -> set[str]:
     path = access.project / os.path.expanduser(typed.replace("\0", "\ufffd"))
     paths = [os.path.normpath(path), os.path.realpath(path)]
     paths.append(os.path.join(os.path.realpath(path.parent), path.name))
+    paths.append(str(true_path(Path(paths[1]))))
     inside = {os.path.relpath(p, access.root) for p in paths}
     if not (inside := {name for name in inside if Path(name).parts[:1] != ("..",)}):
         raise invalid(f"paths: {one_line(typed, 200)!r} is outside the repository.")

@@ -110,7 +110,9 @@ class DependencyLinker:
                 "CODEX_DISCUSSION_COPY": str(self.copy),
                 "PATH": ":".join([*map(str, programs), self.moved(given["PATH"])]),
                 "TMPDIR": str(temporary),
+                "TMPPREFIX": str(temporary / "zsh"),
                 "XDG_CACHE_HOME": str(temporary / "cache"),
+                "GOCACHE": str(temporary / "go"),
                 "npm_config_cache": str(temporary / "npm"),
                 "CARGO_HOME": str(self._cargo_home(temporary / "cargo")),
                 "CARGO_TARGET_DIR": str(temporary / "target"),  # A shared one has stale builds.

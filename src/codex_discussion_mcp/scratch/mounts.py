@@ -13,11 +13,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from codex_discussion_mcp.access.aliases import mounted_file_systems
 from codex_discussion_mcp.access.environment import toolchains
 from codex_discussion_mcp.access.patterns import matches
 from codex_discussion_mcp.access.read_access import ReadAccess, outermost
 from codex_discussion_mcp.folders import copies_folder
+from codex_discussion_mcp.paths import mounted_file_systems
 from codex_discussion_mcp.scratch.files import is_real
 
 MAX_COPIED_BYTES = 256 * 2**20  # A larger ignored file is read-only.

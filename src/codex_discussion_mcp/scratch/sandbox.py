@@ -17,6 +17,7 @@ from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.git.store import NO_CONFIG
 from codex_discussion_mcp.scratch.copies import Copy, CopyFactory
 from codex_discussion_mcp.supervisor.program import Finished, run_program
+from codex_discussion_mcp.supervisor.tree import MARKER_VARIABLE, ProcessTree
 from codex_discussion_mcp.wire import one_line
 
 MAX_OUTPUT_BYTES = 64 * 2**20
@@ -88,13 +89,16 @@ async def run_wrapped(
     launcher: Sequence[str], words: Sequence[str], cwd: Path, env: Mapping[str, str], seconds: float
 ) -> Finished:
     """Runs `words` through the command line of a sandbox. Raises if that does not start."""
+    tree = ProcessTree()
+    marked = ["/usr/bin/env", f"{MARKER_VARIABLE}={tree.new_marker()}"]
     done = await run_program(
-        [*launcher, "/bin/sh", "-c", _WRAPPER, str(cwd), *words],
+        [*launcher, *marked, "/bin/sh", "-c", _WRAPPER, str(cwd), *words],
         cwd=Path("/"),
         env=env,
         seconds=seconds,
         stdin=None,
         max_bytes=MAX_OUTPUT_BYTES,
+        tree=tree,
     )
     errors = without_noise(os.fsdecode(done.errors))
     _, started, output = done.output.partition(_STARTED)

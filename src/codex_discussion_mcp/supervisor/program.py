@@ -7,11 +7,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from subprocess import PIPE
+from typing import cast
 
 from codex_discussion_mcp.supervisor.tree import ProcessTree, scan
 
 TAIL_BYTES = 16_384
+LINGER_SECONDS = 0.2  # What still holds the pipes after that was left running.
+DRAIN_SECONDS = 2
+STDERR = 2
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,28 @@ class Finished:
     status: int | None  # None if we stopped it, for its time or for the size of its output.
     output: bytes
     errors: bytes  # Only the end.
+
+
+class _Collector(asyncio.SubprocessProtocol):
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self.output, self.errors = bytearray(), bytearray()
+        self.is_over = asyncio.Event()  # It has exited, or printed too much.
+        self.is_closed = asyncio.Event()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == STDERR:
+            self.errors = (self.errors + data)[-TAIL_BYTES:]
+        elif len(self.output) <= self._max_bytes:
+            self.output += data
+            if len(self.output) > self._max_bytes:
+                self.is_over.set()
+
+    def process_exited(self) -> None:
+        self.is_over.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.is_closed.set()
 
 
 async def run_program(
@@ -29,48 +54,43 @@ async def run_program(
     seconds: float,
     stdin: bytes | None = b"",
     max_bytes: int = 2**31,
+    tree: ProcessTree | None = None,
 ) -> Finished:
-    """With `stdin` None the pipe stays open, so that the program can tell when we are gone."""
-    output, errors = bytearray(), bytearray()
-    process = await asyncio.create_subprocess_exec(
-        *command, cwd=cwd, env=env, stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True
+    """With `stdin` None that pipe stays open, so that the program can tell when we are gone.
+
+    Give a `tree` whose marker the program passes on, if it may start daemons.
+    """
+    transport, seen = await asyncio.get_running_loop().subprocess_exec(
+        lambda: _Collector(max_bytes), *command, cwd=cwd, env=env, start_new_session=True
     )
-    assert process.stdin and process.stdout and process.stderr  # noqa: PT018
-
-    async def keep_output(stream: asyncio.StreamReader) -> None:
-        while chunk := await stream.read(2**20):
-            if len(output) <= max_bytes:
-                output.extend(chunk)
-                if len(output) > max_bytes and not limit.expired():
-                    limit.reschedule(0)
-
-    async def keep_tail(stream: asyncio.StreamReader) -> None:
-        while chunk := await stream.read(2**20):
-            errors[:] = (errors + chunk)[-TAIL_BYTES:]
-
-    status = None
-    if stdin is not None:
-        process.stdin.write(stdin)
-        process.stdin.close()
+    pipe = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
     try:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds) as limit:
-                await asyncio.gather(keep_output(process.stdout), keep_tail(process.stderr))
-                status = await process.wait()
+        if stdin is not None:
+            pipe.write(stdin)
+            pipe.close()
+        await _wait(seen.is_over, seconds)
     finally:
-        process.stdin.close()
-        if status is None:
-            await _kill(process)
-    return Finished(status, bytes(output[:max_bytes]), bytes(errors))
+        status = transport.get_returncode()
+        pipe.close()
+        if tree or status is None or not await _wait(seen.is_closed, LINGER_SECONDS):
+            await _kill(transport, tree or ProcessTree())
+            await _wait(seen.is_closed, DRAIN_SECONDS)
+        transport.close()
+    is_cut = len(seen.output) > max_bytes
+    return Finished(None if is_cut else status, bytes(seen.output[:max_bytes]), bytes(seen.errors))
 
 
-async def _kill(process: asyncio.subprocess.Process) -> None:
-    tree = ProcessTree()
-    if process.returncode is None:
-        tree.track(process.pid)
+async def _wait(event: asyncio.Event, seconds: float) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
+
+
+async def _kill(transport: asyncio.SubprocessTransport, tree: ProcessTree) -> None:
+    if transport.get_returncode() is None:
+        tree.track(transport.get_pid())
         scan(tree)
     with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
+        os.killpg(transport.get_pid(), signal.SIGKILL)
     await tree.end()
-    with suppress(TimeoutError):  # A daemon that it started may hold the pipes.
-        await asyncio.wait_for(process.communicate(), 0.1)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import secrets
 import signal
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,15 +16,22 @@ from codex_discussion_mcp.codex.home import is_packaged
 from codex_discussion_mcp.codex.launch import SUBCOMMAND
 
 REAP_SECONDS = 2  # SIGKILL is slow only for a process that is stuck in the kernel.
+MARKER_VARIABLE = "CODEX_DISCUSSION_PROCESS"
 Condition = Literal["running", "frozen", "dead"]
 
 
 class ProcessTree:
-    """Remembers its members: once their parent dies, nothing else links them to us."""
+    """A process and all below it. It remembers them, as nothing links an orphan to us."""
 
     def __init__(self) -> None:
         self._members: list[psutil.Process] = []
         self._vital: list[psutil.Process] = []
+        self._markers: set[str] = set()
+
+    def new_marker(self) -> str:
+        """A value for MARKER_VARIABLE. Whatever inherits it is a member, wherever it has moved."""
+        self._markers.add(marker := secrets.token_hex(12))
+        return marker
 
     def track(self, pid: int) -> None:
         with suppress(psutil.NoSuchProcess):
@@ -31,7 +39,7 @@ class ProcessTree:
             self._members, self._vital = [root], [root]
 
     def find_codex(self) -> list[Path]:
-        """Below a launcher, the real Codex is vital too. Returns the vital programs."""
+        """Finds the real Codex below a launcher. Returns the programs that must stay alive."""
         if not any(map(is_packaged, self._programs())):
             scan(self)
         for process in self._members[1:]:
@@ -63,15 +71,39 @@ class ProcessTree:
             if root.is_running() or not psutil.pid_exists(root.pid):
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(root.pid, signal.SIGKILL)
-        for _ in range(REAP_SECONDS * 200):
-            if not any(map(_exists, self._members)):
-                break
-            await asyncio.sleep(1 / 200)
+        await end_marked(self._markers)
+        await _until_gone(self._members)
 
     def _adopt(self, children_of: dict[int, list[psutil.Process]]) -> None:
         self._members = [process for process in self._members if _exists(process)]
         for parent in self._members:  # Grows as it is walked.
             self._members += [p for p in children_of[parent.pid] if p not in self._members]
+
+
+async def end_marked(markers: set[str]) -> None:
+    """Kills what has one of these markers. With no PID namespace, a daemon outlives its parents."""
+
+    def kill() -> list[psutil.Process]:
+        killed = []
+        with suppress(OSError):
+            for pid in psutil.pids():
+                with suppress(psutil.Error):
+                    if (process := psutil.Process(pid)).environ().get(MARKER_VARIABLE) in markers:
+                        process.kill()
+                        killed.append(process)
+        return killed
+
+    for _ in range(3 if markers else 0):  # One may fork while we look.
+        if not (killed := await asyncio.to_thread(kill)):
+            break
+        await _until_gone(killed)
+
+
+async def _until_gone(processes: list[psutil.Process]) -> None:
+    for _ in range(REAP_SECONDS * 200):
+        if not any(map(_exists, processes)):
+            break
+        await asyncio.sleep(1 / 200)
 
 
 def scan(*trees: ProcessTree) -> None:
@@ -86,7 +118,7 @@ def scan(*trees: ProcessTree) -> None:
 
 
 def _exists(process: psutil.Process) -> bool:
-    """A zombie counts while it has threads: until the last one ends, its locks are held."""
+    """Whether it is still there. A zombie is while it has threads, which hold its locks."""
     try:
         return process.is_running() and (_condition(process) != "dead" or process.num_threads() > 1)
     except (psutil.Error, OSError):

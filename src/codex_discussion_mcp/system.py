@@ -1,0 +1,75 @@
+"""All that differs between Linux and macOS, as values. A test can choose either on any machine."""
+
+import sys
+from dataclasses import dataclass
+
+_SUPPORT = (
+    *("Claude/claude_desktop_config.json", "Code/User/mcp.json", "Code/User/globalStorage"),
+    *("Cursor/User/globalStorage", "kiro-cli", "amazon-q", "doctl", "glab-cli", "sops", "ngrok"),
+    *("com.vercel.cli", "pip", "pypoetry/auth.toml", "Bitwarden CLI", "nushell"),
+    *("Google/Chrome", "BraveSoftware", "Firefox", "Slack"),
+)
+_PREFERENCES = ("helm", "pypoetry/auth.toml", "netlify", ".wrangler")
+
+
+@dataclass(frozen=True)
+class System:
+    credential_stores: tuple[str, ...]  # In the home folder, beyond those of every system.
+    refusal: str  # What a command is told when the sandbox keeps a file from it.
+    sandbox_cure: str
+    app_settings: str | None = None  # In the home folder, where it is not XDG_CONFIG_HOME.
+    toolchains: tuple[str, ...] = ()  # What commands need in the project scope.
+    open_temporary_folders: tuple[str, ...] = ()  # Which the project scope would make writable.
+    prompting_folders: tuple[str, ...] = ()  # In the home folder. A look inside raises a dialog.
+    data_volume: str | None = None  # A second path to the whole disk, which is no link.
+    managed_preferences: str | None = None  # Where device management puts Codex's requirements.
+    has_git_shim: bool = False
+    no_namespace: str | None = None  # Why replays run in a copy, if they always do.
+
+
+LINUX = System(
+    credential_stores=(
+        *(".local/share/keyrings", ".local/share/kwalletd", ".mozilla/firefox"),
+        *(".config/google-chrome", ".config/chromium", ".config/BraveSoftware", ".config/Slack"),
+        *(".config/Code/User/globalStorage", ".config/Cursor/User/globalStorage"),
+    ),
+    refusal="Permission denied",
+    sandbox_cure=(
+        "It needs user namespaces. On Ubuntu, give bwrap an AppArmor profile; in Docker, pass "
+        "`--security-opt seccomp=unconfined`. See docs/troubleshooting.md."
+    ),
+)
+MACOS = System(
+    credential_stores=(
+        *("Library/Keychains", "Library/Cookies", ".zsh_sessions", ".bash_sessions"),
+        *(f"Library/Preferences/{name}" for name in _PREFERENCES),
+        *(f"Library/Application Support/{name}" for name in _SUPPORT),
+    ),
+    refusal="Operation not permitted",
+    sandbox_cure=(
+        "macOS starts no sandbox inside another, so run this server outside your agent's own. "
+        "See docs/troubleshooting.md."
+    ),
+    app_settings="Library/Application Support",
+    toolchains=("/Library/Developer/CommandLineTools", "/Library/Java/JavaVirtualMachines"),
+    open_temporary_folders=("/private/tmp", "/private/var/tmp"),
+    prompting_folders=(
+        "Desktop",
+        "Documents",
+        "Downloads",
+        "Library",
+        "Movies",
+        "Music",
+        "Pictures",
+    ),
+    data_volume="/System/Volumes/Data",
+    managed_preferences="/Library/Managed Preferences",
+    has_git_shim=True,
+    no_namespace="macOS cannot give a command a loopback or a file system of its own",
+)
+SYSTEMS = (LINUX, MACOS)
+CURRENT = MACOS if sys.platform == "darwin" else LINUX
+
+
+def system() -> System:
+    return CURRENT

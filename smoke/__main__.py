@@ -97,7 +97,23 @@ async def scripted_discussion(command: list[str], folder: Path) -> None:
             check(first["answer"] in model.requests[-1].texts("assistant"), "turn 2 saw turn 1")
             check("notes.txt" in second["answer"], "the write was tried")
             check(notes.read_text() == word, "the write was refused")
+            await scripted_argument(client, model)
             await scripted_proof(client, model, user)
+
+
+async def scripted_argument(client: Client, model: ScriptedModel) -> None:
+    model.script(say(sample.OWN_VIEW), say(sample.GIVING_WAY), say(sample.CONCLUSION))
+    asked = len(model.requests)
+    turn = await take_turn(client, "discussion_start", sample.QUESTION, position=sample.POSITION)
+    print(f"  Before it heard the position: {turn['independentAnswer']}")
+    heard = [sample.POSITION in str(request.body) for request in model.requests[asked:]]
+    check(heard == [False, True], "the position was sent only after the first answer")
+    print("> Conclude.")
+    judged = await ended(
+        client, await call(client, "discussion_conclude", discussionId=turn["discussionId"])
+    )
+    check(sample.OWN_VIEW in model.requests[-1].question, "a fresh thread got the argument")
+    check(judged["conclusion"]["points"][0]["by"] == "codex", "its conclusion names the side")
 
 
 async def scripted_proof(client: Client, model: ScriptedModel, user: Scratch) -> None:

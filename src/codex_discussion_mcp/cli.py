@@ -12,6 +12,7 @@ from codex_discussion_mcp import COMMAND, __version__
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.options import milliseconds, server_options
 from codex_discussion_mcp.settings import Settings
+from codex_discussion_mcp.wire import printable
 
 HOSTS = ("claude", "kiro", "antigravity", "gemini", "codex", "cursor", "vscode")
 
@@ -31,11 +32,11 @@ def main() -> None:
     try:
         sys.exit(_run(settings, arguments))
     except DiscussionError as error:
-        sys.exit(f"{error.code}: {error}")
+        sys.exit(printable(f"{error.code}: {error}"))
     except BrokenPipeError:
         os._exit(1)  # A normal exit would try to flush again.
     except OSError as error:
-        sys.exit(f"The system refused: {error}")
+        sys.exit(printable(f"The system refused: {error}"))
     except KeyboardInterrupt:
         sys.exit(130)
 
@@ -49,7 +50,7 @@ def _run(settings: Settings, arguments: argparse.Namespace) -> int:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
-    """argparse would refuse the second part of `ask Why? --effort high -`."""
+    """Parses the words. Plain argparse would refuse the end of `ask Why? --effort high -`."""
     arguments, extra = (parser := _parser()).parse_known_args(words)
     text = getattr(arguments, "message", getattr(arguments, "instructions", None))
     if extra and (text is None or any(word.startswith("-") and word != "-" for word in extra)):
@@ -78,6 +79,7 @@ def _parser() -> argparse.ArgumentParser:
     add = ask.add_argument
     add("message", nargs="+", metavar="MESSAGE", help="the question; a - stands for stdin")
     _add_turn_options(add, timeout=None)
+    add("--position", metavar="TEXT", help="your own view; Codex gets it after its first answer")
     add("--image", dest="images", action="append", default=[], metavar="PATH", help="repeatable")
     add("--file", dest="files", action="append", default=[], metavar="PATH", help="repeatable")
     add("--answer-schema", dest="answerSchema", metavar="JSON", help="a JSON Schema, or its file")
@@ -99,7 +101,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--fix", dest="part", action="store_const", const="fix", help="only the proof's fix")
 
     add = command("show", "print a discussion as Markdown, or list the project's").add_argument
-    add("id", nargs="?", metavar="ID")
+    add("id", nargs="?", metavar="ID", help="an id, its last 8 characters, or: last")
+    add("--json", action="store_true", help="print the same as data")
+    add("--follow", action="store_true", help="stream a running turn until it ends")
+
+    add = command("conclude", "have a fresh thread judge a discussion").add_argument
+    add("discussionId", metavar="ID")
+    _add_turn_options(add, timeout=None)
+    add("--json", action="store_true", help="print what discussion_wait returns")
 
     add = command("doctor", "check the set-up, with no inference").add_argument
     add("--json", action="store_true", help="print one JSON object")

@@ -43,3 +43,12 @@ usable, and load the copy's code. Ignored build output was left out, so build it
 opens one fails or hangs there."""
 
 PATCH = "The copy is gone after this turn, and the caller gets what you changed in it as a patch."
+
+POSITION = """\
+Here is my own view, which I kept back until you had answered.
+
+{position}
+
+Where do we differ? For each difference, say which view the evidence supports, and check the \
+project where that would settle it. Change your answer only for a fact or a reason that you \
+lacked, and name it. If nothing of substance differs, say so briefly."""

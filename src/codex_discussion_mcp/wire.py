@@ -11,6 +11,12 @@ MAX_MESSAGE_CHARACTERS = 1_000_000  # Codex takes 2**20, which leaves room for o
 EDGE_BYTES = 512
 # The backslash stands before the group, so that `re` skips to it and does not try each character.
 _ESCAPE = re.compile(r"\\(?i:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(?P<lone>ud[89a-f]\w\w))")
+# Controls, those that reorder text, and what CI runners take for their own commands.
+_CONTROL = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|#(?=#(?:vso)?\[)"
+    r"|^[ \t]*:(?=:[a-z-]+(?: .*)?::)",
+    re.MULTILINE,
+)
 
 
 def encode(value: object) -> bytes:
@@ -31,6 +37,11 @@ def is_utf8(text: str) -> bool:
 def as_utf8(text: str) -> str:
     """The text with a "?" for each byte of a name that Python could not decode."""
     return text.encode(errors="replace").decode()
+
+
+def printable(text: str) -> str:
+    """The text with nothing that would steer a terminal or a CI runner."""
+    return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))
 
 
 def one_line(text: str, max_bytes: int) -> str:

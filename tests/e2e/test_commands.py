@@ -48,9 +48,9 @@ def test_ask_prints_only_the_answer_and_show_prints_the_discussion(cli, user, mo
     assert re.fullmatch(rf"{discussion}  \S+  is it sound\?\n", cli("show").stdout)
     assert "No discussions" in cli("show", "--cwd", user.home).stdout
     assert re.search(
-        r"## You\n\nis it sound\?\n\n## Codex\n\nLooking.\n\n"
-        r"    Ran: .*cat notes.txt.*\n\n답변 🙂\n\n"
-        r"## You\n\n왜\?\nWhy\?\n\n## Codex\n\necho: 왜\?\nWhy\?\n$",
+        r"## You\n\n> is it sound\?\n\n## Codex\n\nAnswered by .*\n\n> Looking.\n\n"
+        r"    Ran: .*cat notes.txt.*\n\n> 답변 🙂\n\n"
+        r"## You\n\n> 왜\?\n> Why\?\n\n## Codex\n\nAnswered by .*\n\n> echo: 왜\?\n> Why\?\n$",
         cli("show", discussion.upper()).stdout,
     )
 
@@ -87,7 +87,7 @@ def test_a_failed_turn_exits_1_with_its_cause(cli, model):
     done = cli("ask", "hello")
     assert (done.returncode, done.stdout) == (1, "")
     assert "no such luck" in done.stderr
-    assert "> The turn ended as failed" in cli("show", id_in(done.stderr)).stdout
+    assert "**The turn ended as failed" in cli("show", id_in(done.stderr)).stdout
 
 
 @pytest.mark.parametrize(
@@ -137,12 +137,14 @@ async def test_a_terminal_gets_live_progress_and_ctrl_c_cancels(user, model, gat
     assert (await host.read({"discussionId": id_in(shown.decode())}))["status"] == "interrupted"
 
 
+CHECKS = "codex version config login catalog sandbox policy isolation commands replays limits"
+
+
 def test_doctor_passes_without_inference_and_stores_nothing(cli, model):
     done = cli("doctor")
     assert done.returncode == 0, done.stdout
     assert [line.split()[:2] for line in done.stdout.splitlines() if line[0] != " "] == [
-        ["ok", name]
-        for name in "codex version config login catalog sandbox policy isolation limits".split()  # noqa: SIM905
+        ["ok", name] for name in CHECKS.split()
     ]
     assert model.requests == []
     assert "No discussions" in cli("show").stdout

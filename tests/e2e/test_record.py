@@ -15,6 +15,7 @@ from host import alive, answer, eventually, latest, refused
 from machines import needs_namespaces, read_only, with_small_disk
 from reviews import CHECK, FIX, finding, ids_in, proved, reports, statuses
 from scripted_model import run, say
+from stopping import pausing_at
 from traps import cat, in_copy, output_of, write
 
 REAL = proved("real", CHECK, fix=FIX)
@@ -33,18 +34,6 @@ def recorded_threads(user):
 def sleepers(host):
     with suppress(psutil.NoSuchProcess):  # The sandbox's helpers come and go.
         return [process for process in host.descendants() if process.name() == "sleep"]
-
-
-def pausing_at(function):
-    """A `setup` that holds the server for good when it calls this method of ours."""
-    module, owner, name = f"codex_discussion_mcp.{function}".rsplit(".", 2)
-    return (
-        f"import asyncio, pathlib, {module} as module\n"
-        "async def pause(*_, **__):\n"
-        "    (pathlib.Path.home() / 'paused').touch()\n"
-        "    await asyncio.sleep(600)\n"
-        f"module.{owner}.{name} = pause"
-    )
 
 
 async def test_a_later_process_gives_the_same_result_for_every_end(launch, user, model, gate):

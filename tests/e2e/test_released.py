@@ -291,3 +291,16 @@ def test_a_receipt_of_0_2_gives_the_file_back(cli, releases, user):
     assert cli("install", "cursor", command=releases[SECOND]).returncode == 0
     assert "codex-discussion" in file.read_text()
     assert (cli("uninstall", "cursor").returncode, file.read_text()) == (0, found)
+
+
+async def test_a_discussion_of_a_release_can_be_shown_and_judged(cli, launch, released, model):
+    old = await launch(command=released)
+    turn = await old.ask("one", effort="high")
+    await old.ask("two", after=turn, model="gpt-5.5")
+    await old.close()
+    shown = json.loads(cli("show", "last", "--json").stdout)["turns"]
+    assert (shown[0]["model"], shown[0]["effort"]) == (turn["model"], "high")
+    assert shown[1]["model"] == "gpt-5.5"
+    model.script(say('{"points": [], "recommendation": "Go on."}'))
+    assert cli("conclude", "last").stdout == "Recommendation: Go on.\n"
+    assert '{"from": "B", "said": "echo: two"}' in model.requests[-1].question

@@ -11,6 +11,8 @@ from codex_discussion_mcp.api.results import (
 )
 from codex_discussion_mcp.api.reviews import review_result
 from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.conclusion.turn import conclusion_of
+from codex_discussion_mcp.discussion.position import FIRST_TURN, UNSENT
 from codex_discussion_mcp.discussion.services import Services
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.evidence.checker import CITATIONS, Checked, check_citations, relative
@@ -25,10 +27,53 @@ LISTED_COMMANDS = 20
 
 async def result_of(turn: Turn, services: Services) -> Summary:
     if turn.is_running:
-        return Summary.of(turn)
+        return Summary.of(turn, questions=_questions(turn))
+    result = await _answer(turn, services)
+    if first_id := turn.facts.get(FIRST_TURN):
+        history = services.history
+        first = history.known(turn.thread.id).get(first_id) or await history.find(
+            turn.thread.id, first_id
+        )
+        return _with_first(result, await _answer(first, services))
+    return result
+
+
+async def _answer(turn: Turn, services: Services) -> Answer:
     if CITATIONS in turn.facts:
         return answer_of(turn, Checked.model_validate_json(turn.facts[CITATIONS]))
     return answer_of(turn, await _check_now(turn, services))
+
+
+def _with_first(second: Answer, first: Answer) -> Answer:
+    """A position's result, with the evidence, usage and warnings of both turns."""
+
+    def both(one: list[str], other: list[str]) -> list[str]:
+        return list(dict.fromkeys([*one, *other]))
+
+    before, after, usage = first.evidence, second.evidence, second.usage or first.usage
+    if first.usage and second.usage:
+        names = ("input_tokens", "cached_input_tokens", "output_tokens")
+        sums = {n: (getattr(first.usage, n) or 0) + (getattr(second.usage, n) or 0) for n in names}
+        usage = second.usage.but(**sums)
+    return second.but(
+        independent_answer=first.answer,
+        independent_turn_id=first.turn_id,
+        warnings=both([w for w in first.warnings if w not in UNSENT.values()], second.warnings),
+        questions=both(first.questions, second.questions),
+        usage=usage,
+        evidence=after.but(
+            files_read=both(before.files_read, after.files_read),
+            commands_run=before.commands_run + after.commands_run,
+            broken_citations=both(before.broken_citations, after.broken_citations),
+            commands=None
+            if after.commands is None
+            else [*(before.commands or []), *after.commands][-LISTED_COMMANDS:],
+        ),
+    )
+
+
+def _questions(turn: Turn) -> list[str]:
+    return [message.text for message in turn.transcript.of_kind("question")]
 
 
 async def _check_now(turn: Turn, services: Services) -> Checked:
@@ -58,7 +103,8 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
         answer=answer.text if (answer := transcript.answer) else "",
         review=review_result(found) if (found := round_of(turn)) else None,
         patch=turn.facts.get(PATCH),
-        questions=[message.text for message in transcript.of_kind("question")],
+        questions=_questions(turn),
+        conclusion=conclusion_of(turn),
         usage=_usage(turn),
         earlier_answers=len(transcript.answers[:-1]),
         evidence=Evidence(

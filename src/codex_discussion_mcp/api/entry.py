@@ -12,15 +12,17 @@ from codex_discussion_mcp.api.answers import result_of
 from codex_discussion_mcp.api.budget import Budget
 from codex_discussion_mcp.api.checkup import Doctor
 from codex_discussion_mcp.api.fitting import fit
-from codex_discussion_mcp.api.lookups import list_discussions, list_models, whole_discussion
+from codex_discussion_mcp.api.lookups import full_id, list_discussions, list_models
 from codex_discussion_mcp.api.paging import Pager
 from codex_discussion_mcp.api.patches import FoundPatch, find_patch
 from codex_discussion_mcp.api.recheck import fitted, recheck
-from codex_discussion_mcp.api.turns import restore, turn_for
+from codex_discussion_mcp.api.turns import bare_request, restore, turn_for
 from codex_discussion_mcp.api.waiting import Caller, until_done, until_ended, until_news
+from codex_discussion_mcp.api.whole import follow_turn, whole_discussion
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.launch import DEFAULT_ARGUMENTS, Launch
 from codex_discussion_mcp.codex.requests import ThreadOverrides
+from codex_discussion_mcp.conclusion.turn import ConclusionTurn
 from codex_discussion_mcp.conditions import together
 from codex_discussion_mcp.discussion.registry import Registry
 from codex_discussion_mcp.discussion.request import Source
@@ -37,6 +39,12 @@ from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.wire import one_line
 
 Started = results.Summary | results.Waited  # The second, for a request with `wait`.
+
+
+_WAIT_AGAIN = "Call discussion_wait again for those that are still inProgress."
+_ANSWER_OR_WAIT = (
+    "Codex has a question. Answer with discussion_reply and steer: true, or wait again."
+)
 
 
 @asynccontextmanager
@@ -70,6 +78,7 @@ class Api:
         )
         self._registry = Registry(self._services, settings.max_children, tasks)
         self._pager = Pager(settings.page_bytes)
+        self._questions_told: dict[str, int] = {}  # By the id of a running turn.
         self._rechecks: set[asyncio.Task[object]] = set()
         tasks.create_task(sweep())
         tasks.create_task(self._services.history.forget_deleted())
@@ -103,6 +112,20 @@ class Api:
             source = Source(cwd=self.settings.project(request.cwd))
             turn = await self._registry.start(source, *turn_for(request))
         return await self._started(turn, request, caller, is_new=not request.discussion_id)
+
+    async def conclude(self, request: requests.Conclude, caller: Caller) -> Started:
+        async def read(codex: Codex) -> list[Turn]:
+            return [
+                turn async for turn in self._services.history.oldest_first(codex, latest.thread)
+            ]
+
+        latest = await self._registry.turn(request.discussion_id)
+        if latest.is_running:
+            message = "A turn is running in this discussion. Wait for its end first."
+            raise DiscussionError("DISCUSSION_BUSY", message, discussionId=latest.thread.id)
+        owner = ConclusionTurn(latest.thread, await self._services.pool.query(read))
+        turn = await self._registry.start(owner.source, bare_request(request), owner)
+        return await self._started(turn, request, caller, is_new=True)
 
     async def cancel(self, request: requests.Cancel, caller: Caller) -> results.Summary:
         turn = await self._registry.cancel(request.discussion_id, request.turn_id)
@@ -174,6 +197,12 @@ class Api:
     async def whole(self, request: requests.OneDiscussion) -> results.Whole:
         return await whole_discussion(self._services, request.discussion_id)
 
+    def follow(self, running: results.WholeTurn) -> AsyncIterator[results.WholeTurn]:
+        return follow_turn(self._services, running.discussion_id, running.turn_id)
+
+    async def full_id(self, typed: str) -> str:
+        return await full_id(self._services.pool, typed, self.settings)
+
     async def patch(
         self,
         request: requests.OneDiscussion,
@@ -224,14 +253,18 @@ class Api:
         self, found: list[Turn | results.Failure], caller: Caller, *, for_all: bool
     ) -> results.Waited:
         turns = [turn for turn in found if isinstance(turn, Turn)]
-        await until_ended(
-            turns, len(turns if for_all else turns[:1]), caller, self._services.history
-        )
+        told, history = self._questions_told, self._services.history
+        await until_ended(turns, len(turns if for_all else turns[:1]), caller, history, told)
         answers = iter(await together(*(result_of(turn, self._services) for turn in turns)))
         outcomes = [next(answers) if isinstance(each, Turn) else each for each in found]
         page = results.Waited(results=outcomes)
-        if any(type(outcome) is results.Summary for outcome in outcomes):
-            page = page.but(next="Call discussion_wait again for those that are still inProgress.")
+        if running := [each for each in outcomes if type(each) is results.Summary]:
+            asks = any(each.questions for each in running)
+            page = page.but(next=_ANSWER_OR_WAIT if asks else _WAIT_AGAIN)
+            told.update({each.turn_id: len(each.questions) for each in running if each.questions})
+        for turn in turns:
+            if not turn.is_running:
+                told.pop(turn.id, None)
         return fit(page, {t.id: t for t in turns}, self._pager) if caller.takes_pages else page
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 from codex_discussion_mcp.api.budget import CURSOR_ROOM, Budget
 from codex_discussion_mcp.api.documents import patch_document, review_document
 from codex_discussion_mcp.api.paging import Pager
-from codex_discussion_mcp.api.results import Answer, Waited
+from codex_discussion_mcp.api.results import Answer, Failure, Summary, Waited
 from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.wire import encode
@@ -20,7 +20,9 @@ def fit(page: Waited, turns: dict[str, Turn], pager: Pager) -> Waited:
     budget = Budget(pager.page_bytes)
     if budget.fits(page):
         return page
-    results = list(page.results)
+    results = [
+        _with_short_questions(each, budget.share(4 * len(page.results))) for each in page.results
+    ]
     answers = {n: result for n, result in enumerate(results) if isinstance(result, Answer)}
     frames = {n: _frame(answer) for n, answer in answers.items()}
     budget.spend(page.but(results=[frames.get(n, result) for n, result in enumerate(results)]))
@@ -36,6 +38,13 @@ def fit(page: Waited, turns: dict[str, Turn], pager: Pager) -> Waited:
         budget.refund(frames[n])
         budget.spend(results[n])
     return page.but(results=results)
+
+
+def _with_short_questions(result: Summary | Failure, share: Budget) -> Summary | Failure:
+    """A running turn keeps its latest question. `discussion_read` has them all."""
+    if type(result) is Summary and not share.fits(result.questions):
+        return result.but(questions=[share.prefix(text) for text in result.questions[-1:]])
+    return result
 
 
 def _frame(result: Answer) -> Answer:
@@ -88,6 +97,14 @@ def _cut_lists(result: Answer, share: Budget) -> Answer:
         result = result.but(
             review=review if review == result.review else review.but(cursor=CURSOR_ROOM)
         )
+    if conclusion := result.conclusion:  # The answer repeats it, and goes on at its cursor.
+        points = cut("points", conclusion.points)
+        advice = "".join(cut("recommendation", [conclusion.recommendation]))
+        result = result.but(conclusion=conclusion.but(points=points, recommendation=advice))
+    if whole := result.independent_answer:  # It is read on by its own turn's id.
+        share.spend(text := share.share(2).prefix(whole))
+        omitted["independentAnswer"] = len(whole) - len(text)
+        result = result.but(independent_answer=text)
     questions = cut("questions", result.questions)
     evidence = result.evidence.but(
         broken_citations=cut("brokenCitations", result.evidence.broken_citations),

@@ -1,15 +1,19 @@
 """Lists of discussions and of models, and a discussion as a whole."""
 
+import re
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
 from codex_discussion_mcp.api import requests, results
 from codex_discussion_mcp.api.budget import CURSOR_ROOM, Budget
-from codex_discussion_mcp.api.paging import chunk_of
 from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.conclusion.turn import is_a_conclusion
 from codex_discussion_mcp.discussion.registry import Registry
 from codex_discussion_mcp.discussion.services import Services
+from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.history.listing import cursor_after, our_threads
+from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.supervisor.pool import Pool
 from codex_discussion_mcp.turn.selection import Catalog
 
@@ -46,18 +50,23 @@ async def list_models(pool: Pool, project: Path, request: requests.ListModels) -
     )
 
 
-async def whole_discussion(services: Services, discussion_id: str) -> results.Whole:
-    async def fetch(codex: Codex) -> results.Whole:
-        thread = await codex.thread(discussion_id)
-        pages = [
-            results.Page.of(
-                turn,
-                messages=[chunk_of(turn, m, m.text) for m in turn.transcript.messages],
-                next_cursor=None,
-            )
-            async for turn in services.history.oldest_first(codex, thread)
-        ]
-        status = pages[-1].status if pages else None
-        return results.Whole(about=results.Entry.of(thread, status), turns=pages)
+async def full_id(pool: Pool, typed: str, settings: Settings) -> str:
+    """A discussion's id, from `last` (the project's newest) or from its last 8 characters."""
+    short = typed.strip().lower()
 
-    return await services.pool.query(fetch)
+    async def find(codex: Codex) -> list[str]:
+        if short == "last":
+            threads = await our_threads(codex, settings.project(), "", 50, None)
+            return [thread.id for thread in threads if not is_a_conclusion(thread)][:1]
+        threads = await our_threads(codex, None, "", sys.maxsize, None)
+        return [thread.id for thread in threads if thread.id.endswith(short)]
+
+    if not re.fullmatch(r"last|[0-9a-f]{8}", short):
+        return typed
+    found = await pool.query(find)
+    if len(found) > 1:
+        raise invalid(f"Several ids end in {short}: {', '.join(found[:5])}. Give a whole one.")
+    if not found:
+        what = "in this project" if short == "last" else f"whose id ends in {short}"
+        raise DiscussionError("DISCUSSION_NOT_FOUND", f"There is no discussion {what}.")
+    return found[0]

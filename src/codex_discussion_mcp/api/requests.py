@@ -40,7 +40,12 @@ class TurnArguments(Arguments):
 
 
 class Message(TurnArguments):
-    message: Text = Field(description="What to say, with its context. 1 to 1,000,000 characters.")
+    message: Text = Field(description="The question, with its context. 1 to 1,000,000 characters.")
+    position: Text | None = Field(
+        None,
+        description="Your own view. Keep it out of message: Codex answers that first, and only "
+        "then gets this and says where you differ.",
+    )
     answer_schema: Schema | None = Field(
         None,
         description="A JSON Schema, as a JSON string, that this turn's answer must follow. OpenAI "
@@ -80,6 +85,16 @@ class Start(Message):
 class Reply(Message):
     discussion_id: DiscussionId
     steer: bool = Field(False, description="If a turn is running, add the message to that turn.")
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.steer and self.position:
+            raise ValueError("A steer cannot have a position. Wait for the turn's end, then reply.")
+        return self
+
+
+class Conclude(TurnArguments):
+    discussion_id: DiscussionId
 
 
 class Review(TurnArguments):

@@ -84,6 +84,7 @@ class Summary(Result):
     error: Problem | None = None
     warnings: list[str] = []
     activity: Activity | None = None
+    questions: list[str] = []
     next: str | None = None
 
     @classmethod
@@ -200,15 +201,31 @@ class Review(Result):
     is_whole: bool = Field(exclude=True)
 
 
+class Point(Result):
+    point: str
+    status: Literal["agreed", "conceded", "open"]
+    by: Literal["caller", "codex"] | None
+    earned: bool | None
+    reason: str
+    settle_by: str | None
+
+
+class Conclusion(Result):
+    points: list[Point]
+    recommendation: str
+
+
 class Answer(Summary):
     """A turn that has ended."""
 
     answer: str
     next_cursor: str | None = None
+    independent_answer: str | None = None
+    independent_turn_id: str | None = None
+    conclusion: Conclusion | None = None
     review: Review | None = None
     patch: str | None = None
     patch_cursor: str | None = None
-    questions: list[str] = []
     usage: Usage | None = None
     earlier_answers: int = 0  # From before a steer.
     evidence: Evidence
@@ -279,11 +296,28 @@ class Listing(Result):
     next_cursor: str | None
 
 
-class Whole(Result):
-    """A discussion for the terminal, with every message in one chunk."""
+class WholeTurn(Summary):
+    """A turn for the terminal, with every message in one chunk."""
 
+    kind: Literal["independent", "position"] | None = None
+    messages: list[Chunk]
+    patch: str | None = None
+    review: Review | None = None
+
+
+class Judged(Conclusion):
+    """A conclusion, with the judge's own discussion."""
+
+    discussion_id: str
+    model: str | None
+    effort: str | None
+    text: str = Field(exclude=True)
+
+
+class Whole(Result):
     about: Entry
-    turns: list[Page]
+    turns: list[WholeTurn]
+    conclusion: Judged | None = None
 
 
 class Effort(Result):

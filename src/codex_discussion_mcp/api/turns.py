@@ -4,10 +4,11 @@ import time
 from dataclasses import replace
 
 from codex_discussion_mcp import legacy
-from codex_discussion_mcp.api.requests import Reply, Review, Start
+from codex_discussion_mcp.api.requests import Reply, Review, Start, TurnArguments
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.requests import Prompt
 from codex_discussion_mcp.discussion.owner import TurnOwner
+from codex_discussion_mcp.discussion.position import warn_if_unsent
 from codex_discussion_mcp.discussion.request import TurnRequest
 from codex_discussion_mcp.review.restore import brief_in, finish_round, rebuilt
 from codex_discussion_mcp.review.round import ROUND, round_of
@@ -19,9 +20,14 @@ from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.state import UNRECORDED, Turn
 
 
-def turn_for(asked: Start | Reply | Review) -> tuple[TurnRequest, TurnOwner]:
+def bare_request(asked: TurnArguments) -> TurnRequest:
+    """A request with no message, which its owner is to write."""
     deadline = asked.deadline_ms and time.monotonic() + asked.deadline_ms / 1000
-    request = TurnRequest(Prompt(""), Choice(asked.model, asked.effort), deadline)
+    return TurnRequest(Prompt(""), Choice(asked.model, asked.effort), deadline)
+
+
+def turn_for(asked: Start | Reply | Review) -> tuple[TurnRequest, TurnOwner]:
+    request = bare_request(asked)
     if isinstance(asked, Review):
         target = Target.model_validate(asked, from_attributes=True)
         options = Options.model_validate(asked, from_attributes=True)
@@ -29,7 +35,7 @@ def turn_for(asked: Start | Reply | Review) -> tuple[TurnRequest, TurnOwner]:
             ReviewRequest(target, options, asked.dismiss)
         )
     prompt = Prompt(asked.message, asked.images, asked.answer_schema)
-    request = replace(request, prompt=prompt, files=asked.files)
+    request = replace(request, prompt=prompt, files=asked.files, position=asked.position)
     owner = ScratchTurn() if asked.scratch else TurnOwner()
     if isinstance(asked, Reply):
         return replace(request, steer=asked.steer), owner
@@ -42,6 +48,7 @@ async def restore(codex: Codex, turn: Turn) -> None:
         turn.outcome = turn.outcome or UNRECORDED
     elif not turn.selection:
         await legacy.restore(codex, turn)
+    warn_if_unsent(turn)
     if ROUND not in turn.facts and (brief := brief_in(turn)):
         finish_round(rebuilt(brief, turn), turn)
     elif review := round_of(turn):

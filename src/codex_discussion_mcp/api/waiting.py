@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
 
 from codex_discussion_mcp.api.results import Activity
 from codex_discussion_mcp.conditions import until
+from codex_discussion_mcp.discussion.position import next_turn_id
 from codex_discussion_mcp.history.store import History
 from codex_discussion_mcp.turn.state import Turn
 
@@ -25,10 +26,11 @@ class Caller:
     max_wait: float  # The longest wait that it allows, in seconds.
     report: Callable[[list[Activity]], Awaitable[None]] = _tell_nobody
     takes_pages: bool = True
+    takes_questions: bool = True  # Whether a question from Codex ends its wait.
 
 
 async def until_news(turn: Turn, seconds: float, history: History) -> Turn:
-    """Until the turn ends, or Codex finishes a remark or a question."""
+    """Waits until the turn ends, or Codex finishes a remark or a question."""
     seen, turns = turn.transcript.interim_count, [turn]
 
     def has_news() -> bool:
@@ -38,21 +40,42 @@ async def until_news(turn: Turn, seconds: float, history: History) -> Turn:
     return turns[0]
 
 
-async def until_ended(turns: list[Turn], count: int, caller: Caller, history: History) -> None:
-    """Until `count` of them have ended."""
-    await _watch(turns, lambda: sum(not t.is_running for t in turns) >= count, caller, history)
+async def until_ended(
+    turns: list[Turn], count: int, caller: Caller, history: History, told: Mapping[str, int]
+) -> None:
+    """Waits until the work of `count` of them has ended, or Codex has a new question.
+
+    A turn whose work goes on in another is replaced by that one. `told` has for each turn the
+    number of questions that the caller knows.
+    """
+
+    def is_asking(turn: Turn) -> bool:
+        return turn.is_running and len(turn.transcript.of_kind("question")) > told.get(turn.id, 0)
+
+    def enough() -> bool:
+        has_question = caller.takes_questions and any(map(is_asking, turns))
+        has_moved = any(map(next_turn_id, turns))
+        return has_question or has_moved or sum(not turn.is_running for turn in turns) >= count
+
+    deadline = time.monotonic() + caller.max_wait
+    while True:
+        await _watch(turns, enough, replace(caller, max_wait=deadline - time.monotonic()), history)
+        if not any(map(next_turn_id, turns)):
+            return
+        for index, turn in enumerate(turns):
+            if following := next_turn_id(turn):
+                turns[index] = await history.find(turn.thread.id, following)
 
 
 async def _watch(
     turns: list[Turn], enough: Callable[[], bool], caller: Caller, history: History
 ) -> None:
-    """Waits until there is `enough`. A turn of another process is replaced in `turns`."""
-    clock = asyncio.get_running_loop().time
-    deadline = clock() + caller.max_wait
-    while not enough() and clock() < deadline:
+    """Waits until there is `enough`. A turn of another process is read again, in its place."""
+    deadline = time.monotonic() + caller.max_wait
+    while not enough() and (left := deadline - time.monotonic()) > 0:
         await caller.report([Activity.of(turn) for turn in turns if turn.is_running])
         pause = POLL_SECONDS if any(map(history.is_elsewhere, turns)) else REPORT_SECONDS
-        await until(turns, enough, min(pause, deadline - clock()))
+        await until(turns, enough, min(pause, left))
         for index, turn in enumerate(turns):
             if history.is_elsewhere(turn):
                 turns[index] = await history.refresh(turn)

@@ -66,3 +66,13 @@ def messages_in(rollout: Path | None) -> Iterator[str]:
             first, *parts = (part.get("text", "") for part in message["content"])
             yield first
             yield from (p for p in parts if p.startswith("<file ") or not ATTACHED.match(p))
+
+
+def selections_in(rollout: Path | None) -> dict[str, dict[str, str | None]]:
+    """The model and effort of each turn, by its id."""
+    selections = {}
+    for line in RolloutTail(rollout)._lines(b'"type":"turn_context"'):
+        with suppress(*MALFORMED):
+            turn = json.loads(line)["payload"]
+            selections[turn["turn_id"]] = {"model": turn["model"], "effort": turn.get("effort")}
+    return selections

@@ -9,25 +9,22 @@ from pathlib import Path
 
 from codex_discussion_mcp import COMMAND
 from codex_discussion_mcp.api import requests
-from codex_discussion_mcp.api.results import Failure, Problem, Waited
+from codex_discussion_mcp.api.results import Answer, Waited
 from codex_discussion_mcp.commands import terminal
 from codex_discussion_mcp.commands.terminal import Terminal
-from codex_discussion_mcp.errors import DiscussionError, invalid
+from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.wire import MAX_MESSAGE_CHARACTERS, Json
 
 
 def main(settings: Settings, arguments: Namespace) -> int:
-    try:
+    with terminal.failure_as_json(arguments.json):
         given = _request(arguments)
         return terminal.run(settings, lambda session: _ask(session, given, arguments))
-    except DiscussionError as error:
-        if arguments.json:
-            terminal.print_json(Failure(error=Problem.of(error)).as_json())
-        raise
 
 
 async def _ask(session: Terminal, given: Json, arguments: Namespace) -> int:
+    given = await session.with_full_ids(given)
     if arguments.discussionId is None:
         turn = await session.api.start(requests.Start.parse(given), session.caller)
     else:
@@ -38,12 +35,17 @@ async def _ask(session: Terminal, given: Json, arguments: Namespace) -> int:
         result = result.but(warnings=[*result.warnings, unread])
     if arguments.json:
         terminal.print_json(Waited(results=[result]).as_json())
-    elif text := "\n\n".join(filter(None, [result.answer, result.patch])):
+    elif text := "\n\n".join(filter(None, [_answers(result), result.patch])):
         terminal.say(text.removesuffix("\n") if result.patch else text)  # `git apply` takes it.
     terminal.tell_footnotes(result)
     terminal.tell(f"Continue with: {COMMAND} ask --discussion {result.discussion_id} MESSAGE")
-    by_signal = result.status == "interrupted" and not result.error
-    return terminal.INTERRUPTED if by_signal else int(result.status != "completed")
+    return terminal.exit_status(result)
+
+
+def _answers(result: Answer) -> str:
+    if result.independent_answer is None:
+        return result.answer
+    return f"{result.independent_answer}\n\n--- After hearing your position ---\n\n{result.answer}"
 
 
 def _request(arguments: Namespace) -> Json:
@@ -62,7 +64,7 @@ def _request(arguments: Namespace) -> Json:
 
 
 def _message(words: list[str]) -> str:
-    """Only a - at either end stands for stdin: "is a - b right?" is a question."""
+    """The message. Only a - at either end stands for stdin: "is a - b right?" is a question."""
     if not _reads_stdin(words):
         return " ".join(words)
     with open(0, encoding="utf-8-sig", errors="replace", closefd=False) as stdin:
@@ -80,7 +82,7 @@ def _reads_stdin(words: list[str]) -> bool:
 
 
 def _has_waiting_input() -> bool:
-    """Without reading it: a loop that calls us may be reading its own lines there."""
+    """Whether stdin has input. It reads none, as a loop that calls us may read lines there."""
     with suppress(OSError):
         return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
     return False

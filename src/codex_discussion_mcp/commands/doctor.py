@@ -14,7 +14,7 @@ def main(settings: Settings, arguments: Namespace) -> int:
         else:
             for check in checkup.checks:
                 detail = check.detail.replace("\n", "\n" + " " * 18)
-                terminal.say(f"{check.status:8}{check.name:10}{detail}")
+                terminal.say_safely(f"{check.status:8}{check.name:10}{detail}")
         return 0 if checkup.ok else 1
 
     return terminal.run(settings, report)

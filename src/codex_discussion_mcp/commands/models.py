@@ -15,8 +15,14 @@ def main(settings: Settings, arguments: Namespace) -> int:
             default = model.default_reasoning_effort
             known = [effort.reasoning_effort for effort in model.supported_reasoning_efforts]
             efforts = filter(None, dict.fromkeys([*known, default]))
-            shown = " ".join(effort + "*" * (effort == default) for effort in efforts)
-            terminal.say(f"{model.model + '*' * model.is_default:24} {shown or 'any effort'}")
+            shown = " ".join(_starred(effort, effort == default) for effort in efforts)
+            terminal.say_safely(
+                f"{_starred(model.model, model.is_default):24} {shown or 'any effort'}"
+            )
         return 0
 
     return terminal.run(settings, show)
+
+
+def _starred(name: str, is_default: bool) -> str:
+    return f"{name}*" if is_default else name

@@ -3,7 +3,6 @@
 from argparse import Namespace
 from pathlib import Path
 
-from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.commands import terminal
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.settings import Settings
@@ -11,7 +10,7 @@ from codex_discussion_mcp.settings import Settings
 
 def main(settings: Settings, arguments: Namespace) -> int:
     async def show(session: terminal.Terminal) -> int:
-        request = requests.OneDiscussion.parse({"discussionId": arguments.id})
+        request = await session.one_discussion(arguments.id)
         turn_id = arguments.turn and arguments.turn.strip().lower()
         found = await session.api.patch(request, arguments.finding, arguments.part, turn_id)
         terminal.say(found.text.removesuffix("\n"))

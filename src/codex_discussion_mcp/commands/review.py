@@ -32,7 +32,9 @@ async def _review(session: Terminal, arguments: Namespace) -> int:
             raise invalid("--fail-on proven needs --prove, or nothing could ever fail.")
         given["prove"] = arguments.prove is None
     given["instructions"] = " ".join(arguments.instructions)
-    turn = await session.api.review(requests.Review.parse(given), session.caller)
+    turn = await session.api.review(
+        requests.Review.parse(await session.with_full_ids(given)), session.caller
+    )
     result = await session.follow(turn)
     assert result.review, "the turn is a review"
     if arguments.format == "json":
@@ -62,7 +64,7 @@ def exit_status(review: Review, threshold: str) -> int:
 async def _recheck(session: Terminal, arguments: Namespace) -> int:
     if arguments.format == "sarif":
         raise invalid("--recheck prints text or JSON.")
-    request = requests.OneDiscussion.parse({"discussionId": arguments.recheck})
+    request = await session.one_discussion(arguments.recheck)
     with session.showing_progress():
         result = await session.api.recheck(request, session.caller)
     if arguments.format == "json":

@@ -11,7 +11,7 @@ def review_text(result: Answer, review: Review) -> str:
     if review.verdict == "notReviewed":
         blocks = [f"Not reviewed.\n{indented(why_not(result))}"]
     blocks += ["\n".join(_finding_lines(finding)) for finding in review.findings]
-    blocks.append("\n".join(_summary_lines(review)))
+    blocks.append("\n".join(summary_lines(review)))
     return "\n\n".join(filter(None, blocks))
 
 
@@ -23,7 +23,7 @@ def indented(text: str, depth: int = 3) -> str:
     return textwrap.indent(text.rstrip(), " " * depth)
 
 
-def _summary_lines(review: Review) -> Iterator[str]:
+def summary_lines(review: Review) -> Iterator[str]:
     if review.verdict != "notReviewed":
         counts = {"Resolved": review.resolved, "Dismissed": review.dismissed}
         settled = "".join(f" {label}: {', '.join(ids)}." for label, ids in counts.items() if ids)

@@ -1,23 +1,26 @@
-"""`show`: a discussion as Markdown, or the project's discussions."""
+"""`show`: a discussion as Markdown or as data, or the project's discussions."""
 
 from argparse import Namespace
-from collections.abc import Iterator
 from pathlib import Path
 
 from codex_discussion_mcp.api import requests
-from codex_discussion_mcp.api.results import Entry, Page
+from codex_discussion_mcp.api.results import Entry, Listing
 from codex_discussion_mcp.commands import terminal
+from codex_discussion_mcp.commands.markdown import MarkdownWriter
 from codex_discussion_mcp.commands.terminal import Terminal
 from codex_discussion_mcp.settings import Settings
 
 
 def main(settings: Settings, arguments: Namespace) -> int:
-    if arguments.id is None:
-        return terminal.run(settings, lambda session: _list(session, settings.project()))
-    return terminal.run(settings, lambda session: _show(session, arguments.id))
+    with terminal.failure_as_json(arguments.json):
+        if arguments.id is None and not arguments.follow:
+            return terminal.run(
+                settings, lambda session: _list(session, settings.project(), arguments.json)
+            )
+        return terminal.run(settings, lambda session: _show(session, arguments))
 
 
-async def _list(session: Terminal, project: Path) -> int:
+async def _list(session: Terminal, project: Path, as_json: bool) -> int:
     entries: list[Entry] = []
     cursor = None
     while True:
@@ -29,27 +32,27 @@ async def _list(session: Terminal, project: Path) -> int:
         if not (cursor := page.next_cursor):
             break
     lines = [f"{entry.discussion_id}  {entry.updated_at}  {entry.title}" for entry in entries]
-    terminal.say("\n".join(lines) or f"No discussions in {project} yet.")
+    if as_json:
+        terminal.print_json(Listing(discussions=entries, next_cursor=None).as_json())
+    else:
+        terminal.say_safely("\n".join(lines) or f"No discussions in {project} yet.")
     return 0
 
 
-async def _show(session: Terminal, typed_id: str) -> int:
-    whole = await session.api.whole(requests.OneDiscussion.parse({"discussionId": typed_id}))
-    about = whole.about
-    blocks = [
-        f"# Discussion {about.discussion_id}",
-        f"Project: {about.cwd}. Model: {about.model}. Effort: {about.effort}.",
-        *(block for turn in whole.turns for block in _blocks(turn)),
-    ]
-    terminal.say("\n\n".join(blocks))
+async def _show(session: Terminal, arguments: Namespace) -> int:
+    request = await session.one_discussion("last" if arguments.id is None else arguments.id)
+    whole = await session.api.whole(request)
+    writer = MarkdownWriter(
+        lambda text: None if arguments.json else print(text, end="", flush=True)
+    )
+    writer.begin(whole.about)
+    for turn in whole.turns:
+        writer.update(turn)
+    if arguments.follow and whole.about.status == "inProgress":
+        async for turn in session.api.follow(whole.turns[-1]):
+            writer.update(turn)
+        whole = await session.api.whole(request)
+    writer.end(whole)
+    if arguments.json:
+        terminal.print_json(whole.as_json())
     return 0
-
-
-def _blocks(turn: Page) -> Iterator[str]:
-    speaker = None
-    for message in turn.messages:
-        if speaker != (speaker := "You" if message.role == "user" else "Codex"):
-            yield f"## {speaker}"
-        yield f"    {message.text}" if message.role == "progress" else message.text
-    if turn.status != "completed":
-        yield f"> {turn.ending}"

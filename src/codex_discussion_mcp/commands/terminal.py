@@ -4,27 +4,20 @@ import asyncio
 import json
 import math
 import os
-import re
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.entry import Api, open_api
-from codex_discussion_mcp.api.results import Activity, Answer, Failure, Summary, Waited
+from codex_discussion_mcp.api.results import Activity, Answer, Failure, Problem, Summary, Waited
 from codex_discussion_mcp.api.waiting import Caller
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.signals import on_stop_signal
-from codex_discussion_mcp.wire import Json, one_line
+from codex_discussion_mcp.wire import Json, one_line, printable
 
 INTERRUPTED = 130
-# Controls, those that reorder text, and what CI runners take for their own commands.
-_CONTROL = re.compile(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|#(?=#(?:vso)?\[)"
-    r"|^[ \t]*:(?=:[a-z-]+(?: .*)?::)",
-    re.MULTILINE,
-)
 
 
 class Terminal:
@@ -34,32 +27,48 @@ class Terminal:
         self.api = api
         self.caller = Caller(math.inf, self._report, takes_pages=False)
         self._shown = ""
+        self._questions: list[str] = []
 
     async def follow(self, turn: Summary | Waited) -> Answer:
-        """Until the turn's end. A signal cancels the turn."""
+        """Waits for the turn's end. A signal cancels the turn."""
         assert isinstance(turn, Summary), "it was begun without `wait`"
         tell(f"Discussion {turn.discussion_id} ({turn.model}, {turn.effort})")
-        wait = requests.Wait.parse({"discussionIds": [turn.discussion_id], "turnId": turn.turn_id})
         with self.showing_progress():
             try:
-                waited = await self.api.wait(wait, self.caller)
+                return await self._end_of(turn)
             except asyncio.CancelledError:
                 ids = {"discussionId": turn.discussion_id, "turnId": turn.turn_id}
                 await self.api.cancel(requests.Cancel.parse(ids), self.caller)
-                waited = await self.api.wait(wait, self.caller)
-        (result,) = waited.results
-        if isinstance(result, Failure):
-            raise DiscussionError(result.error.code, result.error.message)
-        assert isinstance(result, Answer), "a wait without a timeout sees the end"
-        return result
+                return await self._end_of(turn)
+
+    async def with_full_ids(self, given: Json) -> Json:
+        """The arguments, with `last` and the end of an id spelled out."""
+        named = (name for name in ("discussionId", "forkFrom") if given.get(name))
+        return given | {name: await self.api.full_id(given[name]) for name in named}
+
+    async def one_discussion(self, typed: str) -> requests.OneDiscussion:
+        return requests.OneDiscussion.parse(await self.with_full_ids({"discussionId": typed}))
+
+    async def _end_of(self, turn: Summary) -> Answer:
+        wait = requests.Wait.parse({"discussionIds": [turn.discussion_id], "turnId": turn.turn_id})
+        while True:
+            (result,) = (await self.api.wait(wait, self.caller)).results
+            if isinstance(result, Failure):
+                raise DiscussionError(result.error.code, result.error.message)
+            for question in result.questions:
+                if question not in self._questions:
+                    self._questions.append(question)
+                    _clear_progress()
+                    tell(f"Codex asks: {question}")
+            if isinstance(result, Answer):
+                return result
 
     @contextmanager
     def showing_progress(self) -> Iterator[None]:
         try:
             yield
         finally:
-            if sys.stderr.isatty():
-                _redraw("")
+            _clear_progress()
 
     async def _report(self, activities: list[Activity]) -> None:
         for activity in activities:
@@ -71,7 +80,7 @@ class Terminal:
 
 
 def run(settings: Settings, work: Callable[[Terminal], Awaitable[int]]) -> int:
-    """A signal cancels `work`. However it ends, no Codex is left."""
+    """Runs a command's `work`. A signal cancels it, and however it ends, no Codex is left."""
 
     async def supervised() -> int:
         async with open_api(settings, keeps_spare=False) as api:
@@ -83,10 +92,23 @@ def run(settings: Settings, work: Callable[[Terminal], Awaitable[int]]) -> int:
     return asyncio.run(supervised())
 
 
+@contextmanager
+def failure_as_json(is_wanted: bool) -> Iterator[None]:
+    try:
+        yield
+    except DiscussionError as error:
+        if is_wanted:
+            print_json(Failure(error=Problem.of(error)).as_json())
+        raise
+
+
+def exit_status(result: Answer) -> int:
+    by_signal = result.status == "interrupted" and not result.error
+    return INTERRUPTED if by_signal else int(result.status != "completed")
+
+
 def tell_footnotes(result: Answer) -> None:
-    """All of a result but the answer."""
-    for question in result.questions:
-        tell(f"Codex asks: {question}")
+    """Prints all of a result but the answer, to stderr."""
     if files := result.evidence.files_read:
         tell(f"Read: {', '.join(files)}")
     if broken := result.evidence.broken_citations:
@@ -101,28 +123,29 @@ def tell_footnotes(result: Answer) -> None:
 
 
 def tell(text: str) -> None:
-    print(_harmless(text), file=sys.stderr, flush=True)
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def _clear_progress() -> None:
+    if sys.stderr.isatty():
+        _redraw("")
 
 
 def _redraw(line: str) -> None:
     sys.stderr.write("\r\x1b[K")
     columns = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-    print(_harmless(one_line(line, columns - 1)), file=sys.stderr, end="", flush=True)
+    print(printable(one_line(line, columns - 1)), file=sys.stderr, end="", flush=True)
 
 
 def say(text: str) -> None:
-    """A model's text must not steer the terminal. A pipe gets it as it is."""
-    print(_harmless(text) if sys.stdout.isatty() else text, flush=True)
+    """Prints a model's text: as it is to a pipe, and made harmless for a terminal."""
+    print(printable(text) if sys.stdout.isatty() else text, flush=True)
 
 
 def say_safely(text: str) -> None:
-    """For what hooks and CI jobs pass on to a terminal."""
-    print(_harmless(text), flush=True)
+    """Prints text made harmless even for a pipe, which hooks and CI jobs pass on."""
+    print(printable(text), flush=True)
 
 
 def print_json(value: Json) -> None:
     print(json.dumps(value), flush=True)  # In ASCII, so that it steers no terminal.
-
-
-def _harmless(text: str) -> str:
-    return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))

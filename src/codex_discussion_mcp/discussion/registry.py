@@ -4,6 +4,7 @@ import asyncio
 
 from codex_discussion_mcp.conditions import until
 from codex_discussion_mcp.discussion.owner import TurnOwner
+from codex_discussion_mcp.discussion.position import FIRST_TURN, next_turn_id
 from codex_discussion_mcp.discussion.request import Source, TurnRequest
 from codex_discussion_mcp.discussion.runner import Queued, Runner
 from codex_discussion_mcp.discussion.services import Services
@@ -70,19 +71,25 @@ class Registry:
             raise error.about(discussion_id) from None
 
     async def cancel(self, discussion_id: str, turn_id: str) -> Turn:
-        turn = await self.turn(discussion_id, turn_id)
-        if self._services.history.is_elsewhere(turn):
-            message = "This turn runs in another process, which alone can cancel it."
-            raise DiscussionError("DISCUSSION_BUSY", message, discussionId=discussion_id)
-        self.stop(turn)
-        await until([turn], lambda: not turn.is_running)
-        return turn
+        """Stops the turn, or the one in which its work goes on."""
+        while True:
+            turn = await self.turn(discussion_id, turn_id)
+            if self._services.history.is_elsewhere(turn):
+                message = "This turn runs in another process, which alone can cancel it."
+                raise DiscussionError("DISCUSSION_BUSY", message, discussionId=discussion_id)
+            self.stop(turn)
+            await turn.ended()
+            if not (following := next_turn_id(turn)):
+                return turn
+            turn_id = following
 
     def live_turn(self, discussion_id: str) -> Turn | None:
         return runner.turn if (runner := self._runner(discussion_id)) else None
 
     def stop(self, turn: Turn) -> None:
-        if (runner := self._runner(turn.thread.id)) and runner.running_turn is turn:
+        runner = self._runner(turn.thread.id)
+        running = runner.running_turn if runner else None
+        if runner and running and turn.id in (running.id, running.facts.get(FIRST_TURN)):
             runner.cancel()
 
     def close(self) -> None:

@@ -32,3 +32,4 @@ class TurnRequest:
     files: Sequence[str] = ()
     title: str | None = None
     steer: bool = False
+    position: str | None = None  # Sent as the next turn, once this one has its answer.

@@ -13,6 +13,13 @@ from dataclasses import dataclass
 from codex_discussion_mcp.conditions import Observable, together, until
 from codex_discussion_mcp.discussion.opening import Opening, draft_of
 from codex_discussion_mcp.discussion.owner import TurnOwner
+from codex_discussion_mcp.discussion.position import (
+    NEXT_TURN,
+    SENDING,
+    awaiting_position,
+    position_turn,
+    warn_if_unsent,
+)
 from codex_discussion_mcp.discussion.request import Source, TurnRequest
 from codex_discussion_mcp.discussion.services import Services
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
@@ -134,28 +141,68 @@ class Runner(Observable):
     async def _take_turn(
         self, session: Session, prepared: PreparedTurn, cleanup: AsyncExitStack
     ) -> None:
-        queued, history = self._queue[0], self._services.history
-        owner = queued.owner
+        request, owner, history = (
+            self._queue[0].request,
+            self._queue[0].owner,
+            self._services.history,
+        )
+        turn: Turn | None
         try:
-            turn = self.turn = await session.begin(prepared)
+            turn = await self._begin(
+                session, awaiting_position(prepared) if request.position else prepared
+            )
         except Exception as error:
-            session.child.retire()  # The turn may have begun, and nobody could see it.
-            return self._answer(error)
+            self._answer(error)
+            return
+        self._answer(turn)
+        while turn:
+            following = None
+            try:
+                turn.settle(await self._run_turn(session, turn, owner, request.deadline))
+                owner.finish(turn)
+                checked = await check_citations(*owner.cited(turn), session.setup.access)
+                turn.facts[CITATIONS] = checked.model_dump_json()
+                if NEXT_TURN in turn.facts:
+                    following = await self._send_position(session, turn, prepared, request)
+                if owner.needs_own_session and not following:
+                    await history.save(turn)
+                    await session.stop()
+                    await cleanup.aclose()
+            finally:
+                turn.outcome = turn.outcome or End("interrupted")
+                warn_if_unsent(turn)
+                await history.close(turn)
+                self.idle_since = time.monotonic()
+            turn = following
+
+    async def _begin(self, session: Session, prepared: PreparedTurn) -> Turn:
         try:
-            await history.begin(turn)
-            self._answer(turn)
-            turn.settle(await self._run_turn(session, turn, owner, queued.request.deadline))
-            owner.finish(turn)
-            checked = await check_citations(*owner.cited(turn), session.setup.access)
-            turn.facts[CITATIONS] = checked.model_dump_json()
-            if owner.needs_own_session:
-                await history.save(turn)
-                await session.stop()
-                await cleanup.aclose()
-        finally:
-            turn.outcome = turn.outcome or End("interrupted")
-            await history.close(turn)
-            self.idle_since = time.monotonic()
+            turn = await session.begin(prepared)
+        except Exception:
+            session.child.retire()  # The turn may have begun, and nobody could see it.
+            raise
+        turn.cancel_requested |= bool(self.running_turn and self.running_turn.cancel_requested)
+        self.turn = turn
+        await self._services.history.begin(turn)
+        return turn
+
+    async def _send_position(
+        self, session: Session, first: Turn, prepared: PreparedTurn, request: TurnRequest
+    ) -> Turn | None:
+        """Begins the second turn, if the first has a whole answer and nobody has stopped it."""
+        if first.outcome != End("completed") or first.transcript.gap() or not request.position:
+            return None
+        if first.cancel_requested or (request.deadline and request.deadline <= time.monotonic()):
+            first.outcome = End("interrupted", None if first.cancel_requested else _TOO_LATE)
+            return None
+        await self._services.history.save(first, **{NEXT_TURN: SENDING})
+        try:
+            second = await self._begin(session, position_turn(request.position, prepared, first))
+        except Exception as error:
+            first.outcome = End("failed", reportable(error))
+            return None
+        first.facts[NEXT_TURN] = second.id
+        return second
 
     async def _run_turn(
         self, session: Session, turn: Turn, owner: TurnOwner, deadline: float | None

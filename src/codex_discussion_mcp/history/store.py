@@ -76,6 +76,8 @@ class History:
 
     async def find(self, thread_id: str, turn_id: str | None) -> Turn:
         """The named turn, or else the latest, which another process may have run."""
+        if turn_id in self._running and (live := self.known(thread_id).get(turn_id or "")):
+            return live
         try:
             return await self._pool.query(lambda codex: self._find(codex, thread_id, turn_id))
         except DiscussionError as error:

@@ -105,7 +105,7 @@ async def _reply(api: Api, reply: Reply, caller: Caller) -> CompatResult:
 
 
 def _without_timeout(caller: Caller) -> Caller:
-    return replace(caller, max_wait=math.inf, takes_pages=False)
+    return replace(caller, max_wait=math.inf, takes_pages=False, takes_questions=False)
 
 
 def _result_of(started: Started) -> CompatResult:

@@ -14,15 +14,16 @@ if TYPE_CHECKING:  # Listing the tools needs none of them, and a host waits for 
     from codex_discussion_mcp.api.waiting import Caller
 
 INSTRUCTIONS = """\
-Get an independent second opinion from OpenAI Codex on a design, bug or change. Codex reads the \
-project and can change nothing. Call discussion_start or discussion_review with wait: true \
-(or discussion_wait after), and discussion_reply to argue.
+Get an independent second opinion from OpenAI Codex on a design, plan, bug or change. Codex reads \
+the project and can change nothing. Call discussion_start or discussion_review with wait: true, \
+discussion_reply to argue, and discussion_conclude at the end.
 
-Codex cannot see your conversation: put the goal, constraints, relevant paths and your own view in \
-the message. Turns use the user's Codex quota and can take minutes. Only status "completed" is a \
-full answer, and nothing is run again automatically. Check the answer's evidence, and tell the \
-user where you still disagree. For a panel, start one discussion for each model and wait once. The \
-discussionId resumes a discussion in any later session; discussions_list finds it."""
+Codex cannot see your conversation: put the goal, constraints and relevant paths in message. Keep \
+your own view out of it and give it as position, so that Codex answers independently first. Turns \
+use the user's Codex quota and can take minutes. Only status "completed" is a full answer, and \
+nothing is run again automatically. Check the answer's evidence. Before you tell the user that \
+Codex agrees, have discussion_conclude judge whether that was earned, and report what stays open. \
+The discussionId resumes a discussion in any later session; discussions_list finds it."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ TOOLS = {
     "discussion_start": Tool(
         "Start a discussion with Codex",
         "Ask Codex for a second opinion in a new discussion. Codex can read the project but not "
-        "your conversation, so the message must carry the context. Pass wait: true to get the "
-        "answer in this call.",
+        "your conversation, so the message must carry the context. Give your own view as "
+        "position. Pass wait: true to get the answer in this call.",
         TAKES_A_TURN,
         requests.Start,
         lambda api, request, caller: api.start(request, caller),
@@ -61,7 +62,8 @@ TOOLS = {
         "Wait for Codex's answer",
         "Wait for the latest turn of one or more discussions, and get each answer with its usage "
         "and evidence: the files that Codex read, and its path:line citations that do not exist. "
-        "Safe to repeat; a timeout loses nothing. An answer with a nextCursor continues in "
+        "Safe to repeat; a timeout loses nothing. It returns early, with questions, if Codex asks "
+        "one. An answer with a nextCursor continues in "
         "discussion_read.",
         READS_LOCALLY,
         requests.Wait,
@@ -76,6 +78,14 @@ TOOLS = {
         requests.Reply,
         lambda api, request, caller: api.reply(request, caller),
     ),
+    "discussion_conclude": Tool(
+        "Have a discussion judged",
+        "Have a fresh Codex thread judge a discussion, with the sides unnamed. conclusion lists "
+        "what is agreed, open or conceded, and whether evidence earned each concession.",
+        TAKES_A_TURN,
+        requests.Conclude,
+        lambda api, request, caller: api.conclude(request, caller),
+    ),
     "discussion_review": Tool(
         "Get a code review from Codex",
         "Have Codex review a git change. Give at most one of base, commit, staged and range; with "
@@ -88,8 +98,8 @@ TOOLS = {
     ),
     "discussion_recheck": Tool(
         "Recheck proven findings",
-        "After you fix a finding of a review with prove: run its proof's command on a sandboxed "
-        "copy of the working tree. Each stillFails, passes or is inconclusive. Uses no tokens, "
+        "After you fix a finding of a review with prove: run its proof's command in a sandbox, "
+        "on the working tree. Each stillFails, passes or is inconclusive. Uses no tokens, "
         "and blocks for up to 120 s a finding.",
         ACTS_LOCALLY,
         requests.OneDiscussion,

@@ -10,7 +10,7 @@ from codex_discussion_mcp.codex import events
 from codex_discussion_mcp.codex.items import Item
 from codex_discussion_mcp.codex.refusals import failed_turn
 from codex_discussion_mcp.codex.values import RateLimits, Thread, TokenUsage, TurnRecord
-from codex_discussion_mcp.conditions import Observable
+from codex_discussion_mcp.conditions import Observable, until
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.turn.selection import Selection
 from codex_discussion_mcp.turn.transcript import Transcript
@@ -99,6 +99,9 @@ class Turn(Observable):
     @property
     def error(self) -> DiscussionError | None:
         return self.outcome.error if self.outcome and not self.is_running else None
+
+    async def ended(self) -> None:
+        await until([self], lambda: not self.is_running)
 
     def announce(self) -> None:
         self.changed.set()

@@ -150,6 +150,9 @@ def _add_review_options(review: argparse.ArgumentParser) -> None:
     add("--recheck", metavar="ID", help="only replay this review's proofs, with no inference")
     add = review.add_argument
     add("--prove", action=argparse.BooleanOptionalAction, help="ask for proofs, and replay them")
+    add("--verify", action=argparse.BooleanOptionalAction, help="have each finding checked")
+    add("--panel", action="append", metavar="MODEL", help="a further reviewer; up to 3 times")
+    add("--no-panel", dest="panel", action="store_const", const=[], help="turn the panel off")
     add("instructions", nargs="*", metavar="INSTRUCTIONS", help="what to look for")
     add("--path", dest="paths", action="append", default=[], metavar="PATH", help="repeatable")
     add("--discussion", dest="discussionId", metavar="ID", help="review again in this discussion")

@@ -1,9 +1,10 @@
 """What a scripted reviewer answers."""
 
 import json
+import re
 
 from scripted_model import call, say
-from traps import in_copy
+from traps import in_copy, write
 
 
 def finding(title="Off by one", line=2, **more):
@@ -59,3 +60,16 @@ def proving(command, test="true", fix="true"):
 
 def proof_in(result):
     return result["review"]["findings"][0]["proof"]
+
+
+def large_change(project, modules=4):
+    """New modules with their tests, of which each pair fills a part."""
+    for number in range(modules):
+        write(project / f"src/module{number}.py", f"value = {number}  # padding\n" * 3000)
+        write(project / f"tests/test_module{number}.py", "assert True\n" * 1000)
+
+
+def files_in(request):
+    """Those whose diff the request has."""
+    material = request.question.partition("<material-")[2].partition("</material-")[0]
+    return re.findall(r"^\+\+\+ b/(.*)", material, re.MULTILINE)

@@ -240,7 +240,7 @@ async def test_each_kind_of_file_that_is_not_sent_has_its_reason(user, git, reso
     }
 
 
-async def test_tracked_source_comes_first(user, changed, resolved, monkeypatch):
+async def test_tracked_source_comes_first(user, changed, resolved):
     write(user.project / "z.py", "")
     changed("add", "z.py")
     write(user.project / "a.py", "")

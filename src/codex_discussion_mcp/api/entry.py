@@ -16,7 +16,7 @@ from codex_discussion_mcp.api.lookups import full_id, list_discussions, list_mod
 from codex_discussion_mcp.api.paging import Pager
 from codex_discussion_mcp.api.patches import FoundPatch, find_patch
 from codex_discussion_mcp.api.recheck import fitted, recheck
-from codex_discussion_mcp.api.turns import bare_request, restore, turn_for
+from codex_discussion_mcp.api.turns import bare_request, restore, review_for, turn_for
 from codex_discussion_mcp.api.waiting import Caller, until_done, until_ended, until_news
 from codex_discussion_mcp.api.whole import follow_turn, whole_discussion
 from codex_discussion_mcp.codex.client import Codex
@@ -24,6 +24,7 @@ from codex_discussion_mcp.codex.launch import DEFAULT_ARGUMENTS, Launch
 from codex_discussion_mcp.codex.requests import ThreadOverrides
 from codex_discussion_mcp.conclusion.turn import ConclusionTurn
 from codex_discussion_mcp.conditions import together
+from codex_discussion_mcp.discussion.helpers import MAX_THREADS_AT_ONCE
 from codex_discussion_mcp.discussion.registry import Registry
 from codex_discussion_mcp.discussion.request import Source
 from codex_discussion_mcp.discussion.services import Services
@@ -73,6 +74,7 @@ class Api:
             SetupChecker(settings, launch),
             History(pool, tasks, restore),
             settings.idle_seconds,
+            min(settings.max_children, MAX_THREADS_AT_ONCE),
             # No sooner, or the turn and the spare would both refresh a rejected token.
             on_model_output=pool.warm_up if keeps_spare else lambda: None,
         )
@@ -106,11 +108,12 @@ class Api:
         return await self._started(turn, request, caller, is_new=False)
 
     async def review(self, request: requests.Review, caller: Caller) -> Started:
+        asked = review_for(request, caller.notify)
         if request.discussion_id:
-            turn = await self._registry.reply(request.discussion_id, *turn_for(request))
+            turn = await self._registry.reply(request.discussion_id, *asked)
         else:
             source = Source(cwd=self.settings.project(request.cwd))
-            turn = await self._registry.start(source, *turn_for(request))
+            turn = await self._registry.start(source, *asked)
         return await self._started(turn, request, caller, is_new=not request.discussion_id)
 
     async def conclude(self, request: requests.Conclude, caller: Caller) -> Started:

@@ -109,7 +109,8 @@ class Review(TurnArguments):
         None, description="What to look for. With no target, also what to review."
     )
     discussion_id: Key | None = Field(
-        None, description="Review again in this discussion, by default the same target."
+        None,
+        description="Review again in this discussion, by default with the same target and options.",
     )
     dismiss: Strings = Field(
         [],
@@ -120,6 +121,13 @@ class Review(TurnArguments):
         None,
         description="Codex tests its findings in a throw-away copy, and the server replays each "
         "proof: see proof.status. Slower.",
+    )
+
+    panel: Strings | None = Field(
+        None, max_length=3, description="Up to 3 further models that each review it too."
+    )
+    verify: bool | None = Field(
+        None, description="Have a fresh thread check each unproven finding: see check.status."
     )
 
     @model_validator(mode="after")

@@ -66,7 +66,7 @@ class Activity(Result):
             phase=progress.activity[0],
             elapsed_ms=round((now - progress.began_at) * 1000),
             quiet_ms=round((now - progress.heard_at) * 1000),
-            detail=progress.activity[1],
+            detail=". ".join(filter(None, [progress.threads, progress.activity[1]])),
         )
 
     def __str__(self) -> str:
@@ -158,6 +158,16 @@ class Proof(Result):
     may_be_proven: bool = Field(default=False, exclude=True)
 
 
+class FindingCheck(Result):
+    status: Literal["confirmed", "refuted", "unsure"]
+    reason: str
+
+
+class Wording(Result):
+    title: str
+    body: str
+
+
 class Finding(Result):
     id: str
     title: str
@@ -169,7 +179,14 @@ class Finding(Result):
     end_line: int
     in_diff: bool
     proof: Proof | None
+    found_by: list[str] = []
+    also_reported_as: list[Wording] = []
+    check: FindingCheck | None = None
     source: dict[int, str] = Field(default={}, exclude=True)
+
+    @property
+    def is_refuted(self) -> bool:
+        return bool(self.check and self.check.status == "refuted")
 
 
 class Withdrawal(Result):
@@ -195,6 +212,7 @@ class Review(Result):
     resolved: list[str]
     dismissed: list[str]
     withdrawn: list[Withdrawal]
+    threads: int
     other_proofs: dict[str, Proof] = {}  # Proven, and named by no finding.
     coverage: Coverage | None = None  # Not known for rounds of earlier releases.
     cursor: str | None = None  # To all of this as JSON, if it did not fit.

@@ -21,6 +21,7 @@ def review_result(review: Round) -> results.Review:
             for name, each in review.captured.items()
             if each.replay.status == "proven"
         },
+        threads=review.threads,
         coverage=_coverage(review),
         is_whole=review.is_whole,
     )
@@ -31,7 +32,10 @@ def _finding(name: str, finding: Finding) -> results.Finding:
     if finding.proof or finding.may_be_proven:
         given = dict(finding.proof or Proof(command=""))
         proof = given | dict(finding.replay or UNKNOWN) | {"may_be_proven": finding.may_be_proven}
-    return results.Finding.model_validate(dict(finding) | {"id": name, "proof": proof})
+    check = None if finding.is_proven else finding.check  # No opinion overrules a replay.
+    return results.Finding.model_validate(
+        dict(finding) | {"id": name, "proof": proof, "check": check}
+    )
 
 
 def _coverage(review: Round) -> results.Coverage | None:

@@ -1,6 +1,7 @@
 """Gives each kind of turn its owner, both when it is asked for and when it is read again."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from codex_discussion_mcp import legacy
@@ -26,20 +27,21 @@ def bare_request(asked: TurnArguments) -> TurnRequest:
     return TurnRequest(Prompt(""), Choice(asked.model, asked.effort), deadline)
 
 
-def turn_for(asked: Start | Reply | Review) -> tuple[TurnRequest, TurnOwner]:
+def turn_for(asked: Start | Reply) -> tuple[TurnRequest, TurnOwner]:
     request = bare_request(asked)
-    if isinstance(asked, Review):
-        target = Target.model_validate(asked, from_attributes=True)
-        options = Options.model_validate(asked, from_attributes=True)
-        return replace(request, title=asked.title), ReviewTurn(
-            ReviewRequest(target, options, asked.dismiss)
-        )
     prompt = Prompt(asked.message, asked.images, asked.answer_schema)
     request = replace(request, prompt=prompt, files=asked.files, position=asked.position)
     owner = ScratchTurn() if asked.scratch else TurnOwner()
     if isinstance(asked, Reply):
         return replace(request, steer=asked.steer), owner
     return replace(request, title=asked.title), owner
+
+
+def review_for(asked: Review, notify: Callable[[str], None]) -> tuple[TurnRequest, TurnOwner]:
+    target = Target.model_validate(asked, from_attributes=True)
+    options = Options.model_validate(asked, from_attributes=True)
+    owner = ReviewTurn(ReviewRequest(target, options, asked.dismiss), notify)
+    return replace(bare_request(asked), title=asked.title), owner
 
 
 async def restore(codex: Codex, turn: Turn) -> None:

@@ -25,6 +25,7 @@ class Caller:
 
     max_wait: float  # The longest wait that it allows, in seconds.
     report: Callable[[list[Activity]], Awaitable[None]] = _tell_nobody
+    notify: Callable[[str], None] = lambda _: None  # Hears of a cost before it is spent.
     takes_pages: bool = True
     takes_questions: bool = True  # Whether a question from Codex ends its wait.
 

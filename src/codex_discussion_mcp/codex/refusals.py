@@ -26,13 +26,14 @@ _HARMLESS = (
     "`approvals_reviewer` is disallowed",
 )
 _BACKEND_FAULT = re.compile(r"workspace routing|error sending request|(status|failed):? 5\d\d\b")
+_OUT_OF_QUOTA = r"^usageLimit|^\w*SpendLimit"
 _TRY_LATER = "Check the network and any proxy, or try again in a few minutes."
 _LOG_IN = "The provider refused the login or key. Run `codex login`, or correct the key."
 _OTHER_MODEL = "Choose another model from models_list."
 _CURES: list[tuple[str, str]] = [  # The first pattern that matches the kind, status and message.
     (r"^unauthorized|^\S+ 401\b", _LOG_IN),
     (r"^modelNotFound|model\b.*\b(not supported|does not exist|not found)", _OTHER_MODEL),
-    (r"^usageLimit|^\w*SpendLimit", "Wait for the limit to reset, or raise it."),
+    (_OUT_OF_QUOTA, "Wait for the limit to reset, or raise it."),
     (r"^contextWindow|^sessionBudget", "Start a new discussion, or send less."),
     (r"^rateLimit|^\S+ 429\b", "Wait a minute, then reply."),
     (r"^\S+ 403\b", "This account or network may not use the provider. Check with its owner."),
@@ -106,6 +107,10 @@ def failed_turn(error: TurnError | None) -> DiscussionError:
     cure = next((c for pattern, c in _CURES if re.search(pattern, facts)), "Reply to try again.")
     message = f"{one_line(cause, 500).rstrip('.')}. {cure}"
     return DiscussionError("INFERENCE_ERROR", message, kind=error.kind)
+
+
+def is_out_of_quota(error: DiscussionError | None) -> bool:
+    return bool(error and re.match(_OUT_OF_QUOTA, str(error.details.get("kind"))))
 
 
 def failed_start(loss: DiscussionError) -> DiscussionError:

@@ -20,6 +20,11 @@ class Origin:
         return cls("thread/start", {})
 
     @classmethod
+    def ephemeral(cls) -> Self:
+        """A new thread that is not stored, and so appears in no list."""
+        return cls("thread/start", {"ephemeral": True})
+
+    @classmethod
     def resumed(cls, thread_id: str) -> Self:
         return cls("thread/resume", {"threadId": thread_id, "excludeTurns": True})
 

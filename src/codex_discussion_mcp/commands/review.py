@@ -86,7 +86,7 @@ async def _recheck(session: Terminal, arguments: Namespace) -> int:
 def _reaches(finding: Finding, threshold: str) -> bool:
     if threshold == "proven":
         return bool(finding.proof and finding.proof.status == "proven")
-    return f"P{finding.priority}" <= threshold
+    return f"P{finding.priority}" <= threshold and not finding.is_refuted
 
 
 def _refused(problem: Problem, form: str) -> int:

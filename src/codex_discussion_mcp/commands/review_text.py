@@ -46,6 +46,12 @@ def _finding_lines(finding: Finding) -> Iterator[str]:
     yield indented(f"{_on_one_line(place)}, confidence {finding.confidence:g}{outside}")
     yield from (f"{number:7} | {line}" for number, line in finding.source.items())
     yield indented(finding.body)
+    for wording in finding.also_reported_as:
+        yield indented(f"Also reported as: {wording.title}")
+    if finding.found_by:
+        yield indented(f"Found by: {', '.join(finding.found_by)}")
+    if check := finding.check:
+        yield indented(f"Check: {check.status}. {check.reason}")
     if proof := finding.proof:
         yield indented(f"Proof: {proof.status}. {proof.reason or ''}".strip())
         yield indented(f"$ {proof.command}\n{proof.output}", 6)

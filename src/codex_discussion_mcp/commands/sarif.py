@@ -54,14 +54,27 @@ def _result(finding: Finding, folder: str) -> Json:
         "artifactLocation": {"uri": quote(os.path.normpath(os.path.join(folder, finding.path)))},
         "region": {"startLine": start, "endLine": max(finding.end_line, start)},
     }
-    properties = {"id": finding.id, "confidence": finding.confidence, "inDiff": finding.in_diff}
-    return {
+    properties: Json = {
+        "id": finding.id,
+        "confidence": finding.confidence,
+        "inDiff": finding.in_diff,
+    }
+    properties |= {"proof": finding.proof.status} if finding.proof else {}
+    properties |= {"check": finding.check.status} if finding.check else {}
+    properties |= {"foundBy": finding.found_by} if finding.found_by else {}
+    result: Json = {
         "ruleId": f"P{finding.priority}",
         "level": _LEVELS[finding.priority],
         "message": _message(f"{finding.title}\n\n{finding.body}"),
         "locations": [{"physicalLocation": place}],
-        "properties": properties | ({"proof": finding.proof.status} if finding.proof else {}),
+        "properties": properties,
     }
+    if finding.check and finding.is_refuted:
+        reason = f"A second thread refuted it: {finding.check.reason}"
+        result["suppressions"] = [
+            {"kind": "external", "status": "accepted", "justification": reason}
+        ]
+    return result
 
 
 def _message(text: str) -> Json:

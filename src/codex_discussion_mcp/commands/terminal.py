@@ -25,7 +25,7 @@ class Terminal:
 
     def __init__(self, api: Api) -> None:
         self.api = api
-        self.caller = Caller(math.inf, self._report, takes_pages=False)
+        self.caller = Caller(math.inf, self._report, tell, takes_pages=False)
         self._shown = ""
         self._questions: list[str] = []
 
@@ -74,9 +74,16 @@ class Terminal:
         for activity in activities:
             if sys.stderr.isatty():
                 _redraw(f"{activity.elapsed_ms // 1000} s {activity}")
-            elif str(activity) != self._shown and activity.phase not in ("thinking", "answering"):
-                self._shown = str(activity)
-                tell(self._shown)
+            elif (line := _line_for_a_pipe(activity)) not in ("", self._shown):
+                tell(line)
+                self._shown = line
+
+
+def _line_for_a_pipe(activity: Activity) -> str:
+    if activity.phase not in ("thinking", "answering"):
+        return str(activity)
+    count, has_threads, _ = activity.detail.partition(" threads done")
+    return count + has_threads if has_threads else ""
 
 
 def run(settings: Settings, work: Callable[[Terminal], Awaitable[int]]) -> int:

@@ -14,5 +14,6 @@ class Services:
     checker: SetupChecker
     history: History
     idle_seconds: float
+    max_threads: int  # That one turn may run at once.
     on_model_output: Callable[[], None]
     moved: dict[str, str] = field(default_factory=dict)  # To a copy, for a new provider.

@@ -72,6 +72,7 @@ class Header(Value):
     activity: tuple[Phase, str]
     began_at: float
     heard_at: float
+    threads: str = ""
     interim_count: int
     messages: list[SavedMessage] | None
 
@@ -81,7 +82,7 @@ class Header(Value):
         turn.warnings, turn.cancel_requested = list(self.warnings), self.cancel_requested
         turn.usage.tokens.update(self.tokens)
         turn.usage.limits = {limit.name: limit for limit in self.limits}
-        turn.progress = Progress(self.activity, self.began_at, self.heard_at)
+        turn.progress = Progress(self.activity, self.began_at, self.heard_at, self.threads)
         messages = [each.restored(rows.get(_TEXT + each.id, "")) for each in self.messages or []]
         turn.transcript.restore(messages, self.interim_count)
         turn.facts = {k.removeprefix(_FACT): v for k, v in rows.items() if k.startswith(_FACT)}
@@ -103,6 +104,7 @@ def rows_of(turn: Turn, *, is_final: bool) -> dict[str, str]:
         activity=turn.progress.activity,
         began_at=turn.progress.began_at,
         heard_at=turn.progress.heard_at,
+        threads=turn.progress.threads,
         interim_count=turn.transcript.interim_count,
         messages=list(map(SavedMessage.of, messages)) if keeps_messages else None,
     )

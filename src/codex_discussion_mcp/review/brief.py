@@ -40,6 +40,7 @@ class Brief(Value):
     ledger: BriefLedger = BriefLedger()
     prove: bool = False
     has_tools: bool = False
+    threads: int = 1  # That look for findings.
 
     def as_ending(self) -> str:
         """The last lines of a review's message."""

@@ -26,7 +26,7 @@ from codex_discussion_mcp.review.subject import Subject, source_lines
 from codex_discussion_mcp.review.target import Target
 from codex_discussion_mcp.wire import as_utf8, one_line
 
-MAX_DIFF_BYTES = 400_000
+MAX_DIFF_BYTES = 2_000_000
 MAX_COMMITS = 50
 
 
@@ -108,8 +108,7 @@ async def change_subject(
         old_name = piece.old_name and from_project(piece.old_name, access)
         return replace(piece, name=from_project(piece.name, access), old_name=old_name)
 
-    guidance = [prompts.RUBRIC, prompts.OPEN_TARGET if is_open else prompts.DIFF_TARGET]
-    guidance.append(prompts.THE_CHANGE.format(root=access.root))
+    guidance = [prompts.THE_CHANGE.format(root=access.root)]
     if snapshot.new_name == INDEX:
         guidance.append(prompts.NOT_ON_DISK.format(state="the index", revision=INDEX_REVISION))
     elif snapshot.new_name != WORKING_TREE:
@@ -120,6 +119,7 @@ async def change_subject(
         lambda: ChangeSubject(
             snapshot=snapshot,
             is_wanted=is_wanted,
+            rubric=f"{prompts.RUBRIC}\n\n{prompts.OPEN_TARGET if is_open else prompts.DIFF_TARGET}",
             guidance=guidance,
             pieces=list(map(shown, found.pieces)),
             digest=snapshot.new.digest(),

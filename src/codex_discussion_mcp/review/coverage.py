@@ -19,6 +19,7 @@ from codex_discussion_mcp.review.snapshot import Snapshot, resolve_links
 
 Reason = Literal["binary", "submodule", "generated", "hidden", "tooLarge", "failed"]
 
+MAX_LINE_CHARACTERS = 120_000
 _LOCK_FILE = re.compile(
     r"(package-lock|npm-shrinkwrap|packages\.lock)\.json|pnpm-lock\.yaml|bun\.lockb?|go(\.work)?\.sum"
     r"|(yarn|uv|poetry|pdm|pixi|Pipfile|Cargo|Gemfile|composer|flake|mix|pubspec|Podfile|deno)\.lock"
@@ -197,7 +198,7 @@ class _Sorter:
             self._names.pop(piece.old_name or "", None)
             if piece.is_binary:
                 self._drop(piece.name, "binary")
-            elif piece.text is None or piece.size > room:
+            elif piece.text is None or piece.size > room or _has_huge_line(piece.text):
                 self._drop(piece.name, "tooLarge")
             else:
                 del self._names[piece.name]
@@ -205,6 +206,11 @@ class _Sorter:
                 room -= piece.size
         for name in list(self._names):  # Git takes no such name into a tree.
             self._drop(name, "failed")
+
+
+def _has_huge_line(text: str) -> bool:
+    """Whether a line is longer than one thread can be sent, as in a minified file."""
+    return len(text) > MAX_LINE_CHARACTERS and max(map(len, text.split("\n"))) > MAX_LINE_CHARACTERS
 
 
 def _reason_for_huge(beginning: bytes) -> Reason:

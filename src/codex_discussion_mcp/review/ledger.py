@@ -1,11 +1,11 @@
 """A review's findings from round to round. Every way in and out of it is here. No I/O."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from codex_discussion_mcp.codex.values import Value
 from codex_discussion_mcp.errors import invalid
-from codex_discussion_mcp.review.findings import Finding, is_restated
+from codex_discussion_mcp.review.findings import Finding, is_restated, is_same_defect, merged
 from codex_discussion_mcp.wire import one_line
 
 _DISMISSAL = re.compile(r"((?:F\d+\b[\s,]*)+)[\s:=\u2013\u2014-]*(.*)", re.IGNORECASE | re.DOTALL)
@@ -52,24 +52,30 @@ class Ledger(Value):
                     dismissed[name] = Dismissed(**dict(bare), reason=one_line(parsed[2], 1000))
         return self.but(standing=standing, dismissed=dismissed)
 
-    def adding(self, findings: Iterable[Finding]) -> tuple["Ledger", list[str]]:
-        """Enters reported findings, and gives their ids. A dismissed one stays out."""
+    def adding(
+        self, findings: Iterable[Finding], by_others: Collection[str] = ()
+    ) -> tuple["Ledger", list[str]]:
+        """Enters one thread's findings, and gives their ids. A dismissed one stays out.
+
+        `by_others` are the ids that other threads have reported in this round.
+        """
         standing, issued, reported = dict(self.standing), self.issued, list[str]()
         known: dict[str, Finding] = {**self.dismissed, **self.standing}
-        by_gist = {old.gist: name for name, old in known.items()}
+        by_gist = {old.gist: name for name, old in known.items() if name not in by_others}
         for finding in findings:
-            name = self._id_of(finding, known, by_gist)
+            twins = (
+                n for n in by_others if n not in reported and is_same_defect(standing[n], finding)
+            )
+            name = self._id_of(finding, known, by_gist) or next(twins, None)
             if name in self.dismissed:
                 continue
             if name is None or name in reported:
                 name = f"F{(issued := issued + 1)}"
+            elif name in by_others:
+                finding = merged(standing[name], finding)
             elif (old := standing[name]).is_proven or not finding.proof:
-                finding = finding.but(
-                    proof=old.proof,
-                    proof_name=old.proof_name,
-                    replay=old.replay,
-                    may_be_proven=old.may_be_proven,
-                )
+                kept = {"proof", "proof_name", "replay", "may_be_proven"}
+                finding = finding.but(**{key: value for key, value in old if key in kept})
             standing[name] = finding.but(id=name)
             reported.append(name)
         return self.but(standing=standing, issued=issued), reported

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from codex_discussion_mcp.codex.requests import Prompt
 from codex_discussion_mcp.errors import invalid
@@ -9,40 +10,62 @@ from codex_discussion_mcp.model_json import strict_object
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.brief import Brief, Change, brief_ledger
 from codex_discussion_mcp.review.diffs import Piece
+from codex_discussion_mcp.review.parts import Part
 from codex_discussion_mcp.review.round import Round
 from codex_discussion_mcp.review.subject import Subject
+from codex_discussion_mcp.turn.selection import Selection
 from codex_discussion_mcp.wire import MAX_MESSAGE_CHARACTERS, Json
 
 FORMAT = 3
-MAX_LISTED_FILES = 1500
+MAX_LISTED_FILES = 3000
 MAX_LEDGER_CHARACTERS = 150_000
 MAX_SINCE_CHARACTERS = 120_000
 
 
+@dataclass(frozen=True)
+class Assignment:
+    """One thread's share of a round."""
+
+    selection: Selection
+    part: Part
+    number: int  # Of the part, from 0.
+    parts: int
+    standing: list[str]  # The ids of the earlier findings that it is to check.
+    is_own: bool  # The discussion's own thread, and no helper.
+
+
 def review_prompt(
-    subject: Subject, review: Round, *, is_further: bool, enforces_schema: bool
+    subject: Subject, review: Round, assignment: Assignment, threads: int, *, enforces_schema: bool
 ) -> Prompt:
-    target, prove = review.target, bool(review.options.prove)
-    sections = [*subject.guidance, fenced("material", subject.pieces)]
-    if is_further:
+    target, prove, ledger = review.target, bool(review.options.prove), review.ledger
+    has_tools = review.has_tools or not assignment.is_own
+    sections = [subject.rubric, *subject.guidance]
+    if subject.change:
+        sections.append(prompts.THE_BRIEF)
+    if assignment.parts > 1:
+        sections.append(prompts.PART.format(number=assignment.number + 1, parts=assignment.parts))
+    sections.append(fenced("material", assignment.part))
+    if ledger.issued:
         sections.append(prompts.FURTHER_ROUND)
+    if assignment.parts > 1 and ledger.standing:
+        sections.append(prompts.OWN_FINDINGS.format(ids=", ".join(assignment.standing) or "none"))
     if subject.since:
-        sections += [prompts.SINCE_LAST_ROUND, fenced("since", _first_of(subject.since))]
+        sections += [prompts.SINCE_LAST_ROUND, fenced("since", _since_for(assignment, subject))]
     elif subject.since == []:
         sections.append(prompts.UNCHANGED)
     if prove:
-        sections.append(prompts.PROVE if review.has_tools else prompts.PROVE_WITH_DIFFS)
+        sections.append(prompts.PROVE if has_tools else prompts.PROVE_WITH_DIFFS)
+    changed = None if subject.since is None else [p.name for p in subject.since[:MAX_LISTED_FILES]]
     brief = Brief(
         format=FORMAT,
         target=target,
         change=subject.change and _shortened(subject.change),
         commit_messages=subject.commit_messages,
-        changed_since_last_round=None
-        if subject.since is None
-        else [p.name for p in subject.since[:MAX_LISTED_FILES]],
-        ledger=brief_ledger(review.ledger, MAX_LEDGER_CHARACTERS),
+        changed_since_last_round=changed,
+        ledger=brief_ledger(ledger, MAX_LEDGER_CHARACTERS),
         prove=prove,
-        has_tools=review.has_tools,
+        has_tools=has_tools,
+        threads=threads,
     )
     text = "\n\n".join([*sections, prompts.ANSWER_FORM])
     is_in_title = bool(target.instructions and target.instructions in target.title)
@@ -55,11 +78,8 @@ def review_prompt(
             "The change, the instructions and the standing findings are over "
             f"{MAX_MESSAGE_CHARACTERS:,} characters together. Give less, or begin a new review."
         )
-    return Prompt(
-        headline,
-        answer_schema=_schema(prove, review.has_tools) if enforces_schema else None,
-        attached=[attached],
-    )
+    schema = _schema(prove, has_tools) if enforces_schema else None
+    return Prompt(headline, answer_schema=schema, attached=[attached])
 
 
 def fenced(label: str, pieces: Iterable[Piece]) -> str:
@@ -68,11 +88,13 @@ def fenced(label: str, pieces: Iterable[Piece]) -> str:
     return f"<{tag}>\n{''.join(piece.text or '' for piece in pieces)}</{tag}>"
 
 
-def _first_of(pieces: list[Piece]) -> list[Piece]:
-    """As many as fit. The brief names the others."""
+def _since_for(assignment: Assignment, subject: Subject) -> list[Piece]:
+    """What changed in the thread's own files, as far as it fits. The brief names the rest."""
+    own, sent = {piece.name for piece in assignment.part}, {piece.name for piece in subject.pieces}
     kept, room = [], MAX_SINCE_CHARACTERS
-    for piece in pieces:
-        if piece.size <= room:
+    for piece in subject.since or []:
+        is_ours = piece.name in own or (assignment.number == 0 and piece.name not in sent)
+        if is_ours and piece.size <= room:
             kept.append(piece)
             room -= piece.size
     return kept

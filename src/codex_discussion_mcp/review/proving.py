@@ -26,7 +26,7 @@ class Prover:
 
     def __init__(
         self,
-        snapshot: Snapshot,
+        snapshot: Snapshot | None,
         preparation: Preparation,
         keep: Callable[[Captured], Awaitable[str]],
     ) -> None:
@@ -59,8 +59,9 @@ class Prover:
 
     def watching_disk(self) -> AbstractAsyncContextManager[None]:
         """Guards the model's own commands. A replay that fills the disk stops only itself."""
-        folder = self._snapshot.store.folder
-        return watching_disk(folder, self._replaying.locked) if self._service else nullcontext()
+        if not self._service:
+            return nullcontext()
+        return watching_disk(self._service.codex_sandbox.copies.folder, self._replaying.locked)
 
     async def replay(self, finding: Finding) -> Replay:
         """Replays a new proof. One that was proven stays so until its command passes."""
@@ -86,6 +87,7 @@ class Prover:
     async def _open(self) -> ProofService:
         if not self._service:
             snapshot, codex = self._snapshot, self._preparation.codex
+            assert snapshot, "only a change has proofs"
             checker = self._preparation.services.checker
             await checker.require_scratch(codex, snapshot.access)
             is_on_disk = snapshot.new_name == WORKING_TREE

@@ -46,6 +46,7 @@ def rebuilt(brief: Brief, turn: Turn) -> Round:
         options=Options(prove=brief.prove),
         ledger=ledger,
         has_tools=brief.has_tools,
+        lacks_helpers=brief.threads > 1,
         is_rebuilt=True,
     )
 

@@ -38,12 +38,14 @@ class Round(Value):
     file_count: int | None = None  # None if what was sent is not known.
     unseen: list[Unseen] = []
     pending: list[str] = []  # Files that were sent, and have no finished review yet.
+    threads: int = 1  # That were started.
     has_answer: bool = False  # Codex's answer has been entered, readable or not.
     summary: str | None = None  # None unless an answer was a review.
     is_reviewed: bool = False
     resolving: list[str] = []
     withdrawing: dict[str, str] = {}
     is_rebuilt: bool = False  # From Codex's thread alone, because its record is missing.
+    lacks_helpers: bool = False  # Their findings were lost with the record.
     is_completed: bool = False
     # For rounds of earlier releases, which have no baseline
     is_prose: bool = False
@@ -73,7 +75,7 @@ class Round(Value):
         return "clean" if self.is_whole else "notReviewed"
 
     def entering(
-        self, findings: list[Finding], own_proofs: Collection[str]
+        self, findings: list[Finding], own_proofs: Collection[str], by_others: Collection[str] = ()
     ) -> tuple["Round", list[str]]:
         """Adds reported findings, each with the proof that it names among `own_proofs`."""
         captured, entered = dict(self.captured), []
@@ -84,7 +86,7 @@ class Round(Value):
             elif not self.options.prove:
                 finding = finding.but(proof=None, may_be_proven=False)
             entered.append(finding.but(state=self.state))
-        ledger, reported = self.ledger.adding(entered)
+        ledger, reported = self.ledger.adding(entered, by_others)
         return self.but(ledger=ledger, captured=captured), reported
 
     def as_text(self) -> str | None:
@@ -106,6 +108,12 @@ def _details(name: str, finding: Finding) -> Iterator[str]:
     yield finding.body.strip()
     outside = "" if finding.in_diff else ", outside the diff"
     yield f"({name}, confidence {finding.confidence:g}{outside})"
+    for wording in finding.also_reported_as:
+        yield f"Also reported as: {wording.title}. {wording.body}"
+    if finding.found_by:
+        yield f"Found by: {', '.join(finding.found_by)}."
+    if finding.check and not finding.is_proven:
+        yield f"Check: {finding.check.status}. {finding.check.reason}"
     if finding.proof or finding.may_be_proven:
         replay = finding.replay or UNKNOWN
         yield f"Proof: {replay.status}. {replay.reason or ''}".strip()

@@ -7,6 +7,7 @@ from codex_discussion_mcp.review.brief import Change
 from codex_discussion_mcp.review.coverage import Unseen
 from codex_discussion_mcp.review.diffs import Piece
 from codex_discussion_mcp.review.findings import Finding
+from codex_discussion_mcp.review.snapshot import Snapshot
 
 MAX_SOURCE_LINES = 8
 
@@ -15,10 +16,12 @@ MAX_SOURCE_LINES = 8
 class Subject(ABC):
     """Its paths are from the project's folder, as in results."""
 
-    guidance: list[str]  # The rubric, and what the model must know about the material.
+    rubric: str
+    guidance: list[str]  # What the model must know about the material.
     pieces: list[Piece]  # The material.
     digest: str  # Of the whole state under review.
     baseline: str  # For a further round, in the subject's own form.
+    snapshot: Snapshot | None = None  # What a copy can be made from.
     change: Change | None = None
     commit_messages: list[str] = field(default_factory=list)
     unseen: list[Unseen] = field(default_factory=list)

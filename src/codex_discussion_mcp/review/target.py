@@ -42,6 +42,8 @@ class Options(Value):
     """How it is reviewed. In a further round, None leaves an option as it was."""
 
     prove: bool | None = None
+    panel: list[str] | None = None
+    verify: bool | None = None
 
     def after(self, earlier: "Options") -> "Options":
         return earlier.but(**{name: value for name, value in self if value is not None})

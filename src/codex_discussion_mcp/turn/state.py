@@ -49,6 +49,7 @@ class Progress:
     activity: tuple[Phase, str] = ("thinking", _THINKING)
     began_at: float = field(default_factory=time.time)
     heard_at: float = field(default_factory=time.time)
+    threads: str = ""  # How many of its threads are done, if it has several.
     has_begun: bool = False  # From then on Codex takes an interrupt.
     is_stored: bool = False  # Codex has stored the question.
 

@@ -38,6 +38,7 @@ class Transcript:
             self._question_id: Message(Item(self._question_id, "user", question), complete=True)
         }
         self._withdrawn: dict[str, Message] = {}
+        self._adopted: list[Message] = []
         self._is_edited = False
         self.interim_count = 0
 
@@ -53,7 +54,7 @@ class Transcript:
 
     @property
     def messages(self) -> list[Message]:
-        return [message for message in self._messages.values() if message.text]
+        return [message for message in (*self._messages.values(), *self._adopted) if message.text]
 
     @property
     def answers(self) -> list[list[Message]]:
@@ -115,6 +116,14 @@ class Transcript:
             self.add(Item(item_id, "unlabelled", ""), finished=False)
         self._messages[item_id].append(text)
         self._withdrawn = {}
+
+    def adopt(self, helper: "Transcript", label: str) -> None:
+        """Takes over what a helper thread did, as evidence. What it said stays out."""
+        for message in helper.messages:
+            if message.role == "progress":
+                message.id = f"{label}:{message.id}"
+                self._adopted.append(message)
+                self._is_edited = True
 
     def restate_answer(self, text: str) -> None:
         """Puts the server's own rendering in place of the last answer."""

@@ -9,7 +9,7 @@ NEARLY_SPENT_PERCENT = 90
 
 
 class Usage:
-    """Empty if Codex reported nothing, as for stored turns."""
+    """Tokens and rate limits. It is empty if Codex reported nothing."""
 
     def __init__(self) -> None:
         self.tokens: Counter[str] = Counter()
@@ -27,9 +27,14 @@ class Usage:
             changes = {key: value for key, value in update if value is not None}
             self.limits[update.name] = known.but(**changes)
 
+    def include(self, helper: "Usage") -> None:
+        self.tokens.update(helper.tokens)
+        for limits in helper.limits.values():
+            self.limit(limits)
+
     @property
     def lacks_main_limit(self) -> bool:
-        """Of several limits in one response, Codex may pass on only the last."""
+        """Whether only other limits came: of several, Codex may pass on just the last."""
         return bool(self.limits) and None not in self.limits
 
     def warnings(self) -> list[str]:

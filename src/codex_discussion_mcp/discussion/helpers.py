@@ -1,0 +1,104 @@
+"""Helper threads: fresh ones that each take one turn for a discussion's running turn.
+
+They are loaded in the discussion's own Codex process, under its set-up. So they need no further
+child, share its one login, and end with it when the turn is cancelled or the server stops.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass, replace
+
+from codex_discussion_mcp.codex.events import ToolCalled
+from codex_discussion_mcp.codex.refusals import is_out_of_quota
+from codex_discussion_mcp.codex.requests import Origin
+from codex_discussion_mcp.discussion.session import AnswerTool, PreparedTurn, Session
+from codex_discussion_mcp.errors import DiscussionError, reportable
+from codex_discussion_mcp.turn.state import End, Turn
+
+MAX_THREADS_AT_ONCE = 8
+_NOT_STARTED = "It was not started, because the usage limit was reached."
+
+Preparing = AbstractAsyncContextManager[tuple[PreparedTurn, AnswerTool]]
+"""Gives a helper's turn once it can start, and holds what it needs until it has ended."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What a thread answered, or why it did not."""
+
+    text: str = ""
+    failure: str | None = None
+    was_started: bool = True
+
+    @classmethod
+    def of(cls, turn: Turn) -> "Reply":
+        end = turn.codex_end or End("interrupted")
+        if end.status != "completed":
+            return cls(failure=end.error.message if end.error else f"It was {end.status}.")
+        return cls(answer.text if (answer := turn.transcript.answer) else "")
+
+
+class Helpers:
+    def __init__(self, session: Session, turn: Turn, at_once: int) -> None:
+        self._session = session
+        self._turn = turn
+        self._slots = asyncio.Semaphore(at_once)
+        self._is_out_of_quota = False
+        self._asked = self._done = 0
+
+    async def own(self, codex_turn: Callable[[], Awaitable[None]]) -> Reply:
+        """Follows the discussion's own thread, which counts as one. Call this first."""
+        async with self._slot():
+            await codex_turn()
+            self._note_end(self._turn)
+            if self._done + 1 < self._asked:
+                self._turn.show_activity("thinking", "Waiting for the others")
+        return Reply.of(self._turn)
+
+    async def ask(self, preparing: Preparing) -> Reply:
+        """Runs a helper when one may start. A failure is in the reply, and is never retried."""
+        async with self._slot():
+            if self._is_out_of_quota:
+                return Reply(failure=_NOT_STARTED, was_started=False)
+            try:
+                async with preparing as (prepared, answer_tool):
+                    return await self._run(
+                        replace(prepared, setup=self._session.setup), answer_tool
+                    )
+            except (OSError, DiscussionError) as error:
+                return Reply(failure=reportable(error).message)
+
+    async def _run(self, prepared: PreparedTurn, answer_tool: AnswerTool) -> Reply:
+        session = await Session.load(self._session.child, Origin.ephemeral(), prepared)
+        helper = await session.begin(prepared)
+        try:
+            await session.follow(helper, answer_tool)
+        finally:
+            session.interrupt()  # If we were cancelled.
+            self._turn.usage.include(helper.usage)
+            self._turn.transcript.adopt(helper.transcript, helper.id)
+            self._turn.warn(*helper.warnings)
+        self._note_end(helper)
+        return Reply.of(helper)
+
+    def _note_end(self, turn: Turn) -> None:
+        self._is_out_of_quota |= bool(turn.codex_end and is_out_of_quota(turn.codex_end.error))
+
+    @asynccontextmanager
+    async def _slot(self) -> AsyncIterator[None]:
+        self._asked += 1
+        self._show_count()
+        async with self._slots:
+            yield
+        self._done += 1
+        self._show_count()
+
+    def _show_count(self) -> None:
+        if self._asked > 1:
+            self._turn.progress.threads = f"{self._done} of {self._asked} threads done"
+            self._turn.announce()
+
+
+async def no_tools(call: ToolCalled) -> None:
+    return None

@@ -1,0 +1,97 @@
+"""Splitting a diff, and merging what several threads found."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from codex_discussion_mcp.review.diffs import Piece
+from codex_discussion_mcp.review.ledger import Ledger
+from codex_discussion_mcp.review.parts import MAX_PARTS, PART_BYTES, split
+from codex_discussion_mcp.review.report import parse_report
+from reviews import finding, report
+
+
+def piece(name, *hunks):
+    """Each hunk adds that many lines of 100 bytes."""
+    text, line = f"--- a/{name}\n+++ b/{name}\n", 1
+    for count in hunks:
+        text += f"@@ -0,0 +{line},{count} @@\n" + f"+{'x' * 98}\n" * count
+        line += count + 10
+    return Piece(name, text)
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(
+        st.lists(st.sampled_from([1, 40, 500, 1500]), min_size=1, max_size=3),
+        min_size=1,
+        max_size=9,
+    )
+)
+def test_every_changed_line_is_in_exactly_one_part(files):
+    pieces = [piece(f"file{number}.py", *hunks) for number, hunks in enumerate(files)]
+    parts = split(pieces)
+
+    def lines(pieces):
+        return sorted((each.name, line) for each in pieces for line in each.changed_lines)
+
+    assert lines(each for part in parts for each in part) == lines(pieces)
+    assert len(parts) <= MAX_PARTS
+    if sum(each.size for each in pieces) < PART_BYTES * MAX_PARTS / 2:
+        assert max(sum(each.size for each in part) for part in parts) <= PART_BYTES
+
+
+def test_an_oversize_file_is_cut_between_hunks():
+    assert [part[0].text.count("@@ -") for part in split([piece("a.py", 500, 500, 500)])] == [2, 1]
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("src/cart.py", "tests/test_cart.py"),
+        ("web/cart/index.ts", "web/__tests__/cart.spec.ts"),
+        ("main/java/Cart.java", "test/java/CartTest.java"),
+        ("cart.c", "include/cart.h"),
+    ],
+)
+def test_a_module_stays_with_its_tests(pair):
+    others = [piece(f"{folder}/other{folder}.py", 700) for folder in "ajuz"]
+    parts = split([*others, *(piece(name, 400) for name in pair)])
+    assert any({each.name for each in part} >= set(pair) for part in parts)
+
+
+def by_two_threads(one, other):
+    ledger, reported = Ledger().adding(parse_report(report(one)).findings)
+    return ledger.adding(parse_report(report(other)).findings, reported)[0].standing
+
+
+def test_one_defect_in_two_wordings_is_merged_and_keeps_both():
+    (merged,) = by_two_threads(
+        finding(
+            "Page count drops the last partial page",
+            4,
+            body="11 items give 1 page, not 2.",
+            priority=2,
+        ),
+        finding(
+            "The last partial page is lost", 5, body="With 11 items the count is 1 page, not 2."
+        ),
+    ).values()
+    assert (merged.priority, merged.also_reported_as[0].title) == (
+        1,
+        "The last partial page is lost",
+    )
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (finding("start is not checked for None"), finding("end is not checked for None")),
+        (finding("`user_id` may be None here"), finding("A None in `order_id` may crash here")),
+        (finding("Division by zero"), finding("The result is rounded down")),
+        (finding("The file is not closed", 2), finding("The file is not closed", 40)),
+        (finding("The file is not closed"), finding("The file is not closed", path="other.py")),
+    ],
+)
+def test_two_defects_that_look_alike_stay_two(one, other):
+    assert len(by_two_threads(one, other)) == 2

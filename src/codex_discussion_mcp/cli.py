@@ -90,7 +90,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--discussion", dest="discussionId", metavar="ID", help="continue this discussion")
     add("--fork-from", dest="forkFrom", metavar="ID", help="continue a copy of this discussion")
 
-    _add_review_options(command("review", "have Codex review a change; exits 1 on a finding"))
+    _add_review_options(
+        command("review", "have Codex review a change or a plan; exits 1 on a finding")
+    )
 
     patch = command("patch", "print a proof's diffs or a scratch turn's patch, for git apply")
     patch.add_argument("id", metavar="ID")
@@ -147,6 +149,7 @@ def _add_review_options(review: argparse.ArgumentParser) -> None:
     add("--commit", metavar="REF", help="one commit")
     add("--staged", action="store_true", help="the staged changes")
     add("--range", metavar="A..B", help="these commits")
+    add("--plan", metavar="FILE", help="a plan in place of a change; a - stands for stdin")
     add("--recheck", metavar="ID", help="only replay this review's proofs, with no inference")
     add = review.add_argument
     add("--prove", action=argparse.BooleanOptionalAction, help="ask for proofs, and replay them")

@@ -70,7 +70,7 @@ def test_a_change_that_hides_itself_does_not_pass(cli, user, model, git):
     }
     assert "The change itself hides: evil.py" in result["warnings"]
     shown = cli("review", "--fail-on=P1")
-    assert (shown.returncode, "Reviewed 1 of 2 changed files" in shown.stdout) == (2, True)
+    assert (shown.returncode, "Reviewed 1 of 2 files" in shown.stdout) == (2, True)
 
 
 def test_a_binary_file_is_named_and_does_not_rule_out_a_pass(cli, user, model, changed):

@@ -46,7 +46,7 @@ def _absolute_folder(text: object) -> Path:
 
 
 def _as_list(value: object) -> object:
-    """Models send one string for a list of one, and sometimes the list as JSON text."""
+    """Reads a list that a model sent as one string, or as JSON text."""
     if not isinstance(value, str):
         return value
     with suppress(ValueError, RecursionError):
@@ -59,6 +59,7 @@ _PLAIN = WithJsonSchema({"type": "string"})
 _Filled = AfterValidator(_not_blank)
 Text = Annotated[str, StringConstraints(max_length=MAX_MESSAGE_CHARACTERS), _Filled, _PLAIN]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, max_length=256), _Filled, _PLAIN]
+PathText = Annotated[str, StringConstraints(strip_whitespace=True, max_length=4096), _PLAIN]
 Key = Annotated[Name, AfterValidator(str.lower)]
 Folder = Annotated[Path, BeforeValidator(_absolute_folder), _PLAIN]
 Schema = Annotated[Json, BeforeValidator(parse_schema), _PLAIN]
@@ -112,7 +113,7 @@ class Arguments(BaseModel):
 
 
 class _Flat(GenerateJsonSchema):
-    """Some hosts cannot read `anyOf`, and titles only cost tokens."""
+    """Writes a flat schema. Some hosts cannot read `anyOf`, and titles only cost tokens."""
 
     def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
         return self.generate_inner(schema["schema"])

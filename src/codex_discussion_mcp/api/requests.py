@@ -10,6 +10,7 @@ from codex_discussion_mcp.api.arguments import (
     Folder,
     Key,
     Name,
+    PathText,
     Schema,
     Strings,
     Text,
@@ -104,6 +105,8 @@ class Review(TurnArguments):
     commit: Name | None = Field(None, description="Review this one commit.")
     staged: bool = Field(False, description="Review the staged changes.")
     range: Name | None = Field(None, description="Review the commits A..B.")
+    plan: Text | None = Field(None, description="Review this plan against the code, not a change.")
+    plan_file: PathText | None = Field(None, description="As plan, from this file.")
     paths: Strings = Field([], max_length=1000, description="Only these files or folders.")
     instructions: Text | None = Field(
         None, description="What to look for. With no target, also what to review."
@@ -130,10 +133,17 @@ class Review(TurnArguments):
         None, description="Have a fresh thread check each unproven finding: see check.status."
     )
 
+    @property
+    def is_plan(self) -> bool:
+        return bool(self.plan or self.plan_file)
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if sum(map(bool, (self.base, self.commit, self.staged, self.range))) > 1:
-            raise ValueError("Give at most one of base, commit, staged and range.")
+        targets = self.base, self.commit, self.staged, self.range, self.plan, self.plan_file
+        if sum(map(bool, targets)) > 1:
+            raise ValueError("Give at most one of base, commit, staged, range, plan and planFile.")
+        if self.is_plan and (self.paths or self.prove):
+            raise ValueError("paths and prove are for a change, not for a plan.")
         if self.dismiss and not self.discussion_id:
             raise ValueError("dismiss needs discussionId, the review that has those findings.")
         return self

@@ -40,7 +40,7 @@ def turn_for(asked: Start | Reply) -> tuple[TurnRequest, TurnOwner]:
 def review_for(asked: Review, notify: Callable[[str], None]) -> tuple[TurnRequest, TurnOwner]:
     target = Target.model_validate(asked, from_attributes=True)
     options = Options.model_validate(asked, from_attributes=True)
-    owner = ReviewTurn(ReviewRequest(target, options, asked.dismiss), notify)
+    owner = ReviewTurn(ReviewRequest(target, options, asked.dismiss, asked.plan), notify)
     return replace(bare_request(asked), title=asked.title), owner
 
 

@@ -14,7 +14,7 @@ from codex_discussion_mcp.commands import terminal
 from codex_discussion_mcp.commands.terminal import Terminal
 from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.settings import Settings
-from codex_discussion_mcp.wire import MAX_MESSAGE_CHARACTERS, Json
+from codex_discussion_mcp.wire import Json
 
 
 def main(settings: Settings, arguments: Namespace) -> int:
@@ -67,10 +67,7 @@ def _message(words: list[str]) -> str:
     """The message. Only a - at either end stands for stdin: "is a - b right?" is a question."""
     if not _reads_stdin(words):
         return " ".join(words)
-    with open(0, encoding="utf-8-sig", errors="replace", closefd=False) as stdin:
-        piped = stdin.read(MAX_MESSAGE_CHARACTERS + 1)  # So that it is refused, and not cut.
-    if "\0" in piped:
-        raise invalid("stdin is not UTF-8 text: it is binary, or UTF-16.")
+    piped = terminal.read_stdin()
     own = " ".join(words[:-1] if words[-1] == "-" else words[1:])
     if own and not piped.strip():
         raise invalid("stdin is empty. Leave the - out to send the message alone.")

@@ -1,5 +1,6 @@
 """`review`: a review as a gate. Only a completed review, or an empty diff, can exit 0."""
 
+import os
 from argparse import Namespace
 
 from codex_discussion_mcp import COMMAND
@@ -27,6 +28,12 @@ async def _review(session: Terminal, arguments: Namespace) -> int:
     if arguments.recheck is not None:
         return await _recheck(session, arguments)
     given = vars(arguments) | {"command": None, "format": None, "fail_on": None}
+    if arguments.plan == "-":
+        given["plan"] = terminal.read_stdin()
+        if not given["plan"].strip():  # Or it would count as left out, and the change be reviewed.
+            raise invalid("stdin has no plan.")
+    elif arguments.plan is not None:
+        given |= {"plan": None, "planFile": os.path.abspath(os.path.expanduser(arguments.plan))}
     if arguments.fail_on == "proven" and not arguments.prove:
         if not arguments.discussionId:
             raise invalid("--fail-on proven needs --prove, or nothing could ever fail.")

@@ -32,7 +32,7 @@ def summary_lines(review: Review) -> Iterator[str]:
     for each in review.withdrawn:
         yield f"Withdrawn by Codex: {each.id}. {each.reason}".strip()
     if coverage := review.coverage:
-        yield f"Reviewed {coverage.seen:,} of {coverage.files:,} changed files."
+        yield f"Reviewed {coverage.seen:,} of {coverage.files:,} files."
         for unseen in coverage.unseen[:20]:
             yield indented(f"{_on_one_line(unseen.path)}: {unseen.reason}")
         if len(coverage.unseen) > 20:

@@ -12,10 +12,10 @@ from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.entry import Api, open_api
 from codex_discussion_mcp.api.results import Activity, Answer, Failure, Problem, Summary, Waited
 from codex_discussion_mcp.api.waiting import Caller
-from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.signals import on_stop_signal
-from codex_discussion_mcp.wire import Json, one_line, printable
+from codex_discussion_mcp.wire import MAX_MESSAGE_CHARACTERS, Json, one_line, printable
 
 INTERRUPTED = 130
 
@@ -112,6 +112,14 @@ def failure_as_json(is_wanted: bool) -> Iterator[None]:
 def exit_status(result: Answer) -> int:
     by_signal = result.status == "interrupted" and not result.error
     return INTERRUPTED if by_signal else int(result.status != "completed")
+
+
+def read_stdin() -> str:
+    with open(0, encoding="utf-8-sig", errors="replace", closefd=False) as stdin:
+        text = stdin.read(MAX_MESSAGE_CHARACTERS + 1)  # So that it is refused, and not cut.
+    if "\0" in text:
+        raise invalid("stdin is not UTF-8 text: it is binary, or UTF-16.")
+    return text
 
 
 def tell_footnotes(result: Answer) -> None:

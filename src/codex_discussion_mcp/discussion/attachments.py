@@ -20,6 +20,7 @@ _SIGNATURE = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.
 _ADVICE = {
     "images": "Give a PNG, JPEG, GIF or WebP file of up to 20 MiB",
     "files": "Give a text file in UTF-8",
+    "planFile": "Give a text file in UTF-8",
 }
 
 
@@ -34,15 +35,26 @@ def with_attachments(prompt: Prompt, files: Sequence[str], access: ReadAccess) -
             images.append(str(access.project / os.path.expanduser(typed)))
     for typed in files:
         with _opened("files", typed, access) as file:
-            text = file.read(4 * (room + 2)).decode("utf-8-sig", errors="replace")
-            if "\0" in text:
-                raise ValueError("it is binary, or UTF-16")
+            text = _text_of(file, room)
             if (room := room - len(text)) < 0:
                 raise ValueError(
                     f"with it the message is over {MAX_MESSAGE_CHARACTERS:,} characters"
                 )
             parts.append(f"<file path={json.dumps(typed, ensure_ascii=False)}>\n{text}\n</file>")
     return replace(prompt, images=images, attached=parts)
+
+
+def read_text(argument: str, typed: str, access: ReadAccess, max_characters: int) -> str:
+    """A text file that the caller has named. It reads a little more than `max_characters`."""
+    with _opened(argument, typed, access) as file:
+        return _text_of(file, max_characters)
+
+
+def _text_of(file: BinaryIO, max_characters: int) -> str:
+    text = file.read(4 * (max_characters + 2)).decode("utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise ValueError("it is binary, or UTF-16")
+    return text
 
 
 @contextmanager

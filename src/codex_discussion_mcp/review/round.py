@@ -95,7 +95,7 @@ class Round(Value):
             return None
         blocks = [self.summary.strip()]
         if not self.is_reviewed:
-            blocks.insert(0, "The change was not reviewed.")
+            blocks.insert(0, "There was no review.")
         elif not self.is_whole and not self.is_rebuilt:
             blocks.insert(0, "Part of the change was not reviewed. The warnings name it.")
         for name, finding in self.result.by_urgency.items():

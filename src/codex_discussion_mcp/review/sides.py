@@ -28,6 +28,10 @@ class Sides:
                 await git.required_commit(end.strip() or "HEAD") for end in ends.groups()
             ]
             return await self._fork_point(first, last), last
+        if (
+            target.base and target.base == await git.empty_tree()
+        ):  # From the hook, where there was no commit yet.
+            return target.base, WORKING_TREE
         if target.base:
             head = await git.required_commit("HEAD")
             fork_point = await self._fork_point(await git.required_commit(target.base), head)

@@ -7,6 +7,7 @@ from codex_discussion_mcp.review.brief import Change
 from codex_discussion_mcp.review.coverage import Unseen
 from codex_discussion_mcp.review.diffs import Piece
 from codex_discussion_mcp.review.findings import Finding
+from codex_discussion_mcp.review.parts import Part, split
 from codex_discussion_mcp.review.snapshot import Snapshot
 
 MAX_SOURCE_LINES = 8
@@ -27,6 +28,9 @@ class Subject(ABC):
     unseen: list[Unseen] = field(default_factory=list)
     since: list[Piece] | None = None  # From the last completed round to now, if that is known.
     warnings: list[str] = field(default_factory=list)
+
+    def parts(self) -> list[Part]:
+        return split(self.pieces)
 
     @abstractmethod
     async def locate(self, finding: Finding) -> Finding:

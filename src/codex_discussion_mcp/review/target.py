@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from codex_discussion_mcp.codex.values import Value
+from codex_discussion_mcp.errors import invalid
 
 
 class Target(Value):
@@ -15,6 +16,8 @@ class Target(Value):
     range: str | None = None
     paths: list[str] = []
     instructions: str | None = None
+    is_plan: bool = False  # Then none of the first five is set.
+    plan_file: str | None = None
 
     @property
     def names_a_change(self) -> bool:
@@ -22,6 +25,8 @@ class Target(Value):
 
     @property
     def title(self) -> str:
+        if self.is_plan:
+            return "Review of a plan"
         if self.base:
             return f"Review against {self.base}"
         if self.commit or self.range:
@@ -32,7 +37,13 @@ class Target(Value):
 
     def after(self, earlier: "Target") -> "Target":
         """The target of a further round, in which what is left out stays as it was."""
-        change = self if self.names_a_change else earlier
+        names_a_subject = self.names_a_change or self.paths or self.is_plan
+        if names_a_subject and self.is_plan != earlier.is_plan:
+            kind = "a plan" if earlier.is_plan else "a change"
+            raise invalid(
+                f"This discussion reviews {kind}. Leave discussionId out to begin another."
+            )
+        change = self if self.names_a_change or self.is_plan else earlier
         paths = self.paths or change.paths
         instructions = self.instructions or earlier.instructions
         return change.but(paths=paths, instructions=instructions)
@@ -54,3 +65,4 @@ class ReviewRequest:
     target: Target
     options: Options
     dismiss: Sequence[str] = ()
+    plan: str | None = None

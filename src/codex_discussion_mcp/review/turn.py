@@ -15,7 +15,8 @@ from codex_discussion_mcp.evidence.citations import Citation
 from codex_discussion_mcp.review.change import change_subject
 from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.message import Assignment, review_prompt
-from codex_discussion_mcp.review.parts import Part, split
+from codex_discussion_mcp.review.parts import Part
+from codex_discussion_mcp.review.plan import plan_subject
 from codex_discussion_mcp.review.restore import finish_round
 from codex_discussion_mcp.review.round import BASELINE, ROUND, Round, round_of
 from codex_discussion_mcp.review.rules import setup_for
@@ -46,7 +47,7 @@ class ReviewTurn(TurnOwner):
         request = self._request
         if not (draft.setup.runs_commands or draft.setup.mode is Mode.TOOLS):
             raise invalid("Codex reads no file in this discussion. Begin the review in a new one.")
-        earlier, baseline = await _earlier_round(preparation)
+        earlier, last_seen, baseline = await _earlier_round(preparation)
         review = Round(
             target=request.target.after(earlier.target) if earlier else request.target,
             options=request.options.after(earlier.options if earlier else Options()),
@@ -55,8 +56,23 @@ class ReviewTurn(TurnOwner):
             proofs_made=earlier.proofs_made if earlier else 0,
         )
         reviewers = [draft.selection, *_panel(draft, review.options.panel or [])]
-        draft, subject, review = await self._change(draft, preparation, review, earlier, baseline)
-        renamed = {piece.old_name: piece.name for piece in subject.since or [] if piece.old_name}
+        subject: Subject
+        if review.target.is_plan:
+            if review.options.prove:
+                raise invalid("A plan has no code to run, so it cannot be reviewed with prove.")
+            text = request.plan or last_seen
+            subject = await asyncio.to_thread(
+                plan_subject, review.target, text, draft.setup.access, baseline
+            )
+            known = [*review.ledger.standing.values(), *review.ledger.dismissed.values()]
+            renamed = {finding.path: subject.pieces[0].name for finding in known}
+        else:
+            draft, subject, review = await self._change(
+                draft, preparation, review, earlier, baseline
+            )
+            renamed = {
+                piece.old_name: piece.name for piece in subject.since or [] if piece.old_name
+            }
         review = review.but(
             ledger=review.ledger.renaming(renamed),
             state=subject.digest,
@@ -65,7 +81,7 @@ class ReviewTurn(TurnOwner):
             pending=[piece.name for piece in subject.pieces],
         )
 
-        parts = await asyncio.to_thread(split, subject.pieces)
+        parts = await asyncio.to_thread(subject.parts)
         assignments = list(_assignments(reviewers, parts, review.ledger))
         has_schema = draft.setup.config.is_openais_own  # Some gateways refuse one.
         prompt_for = partial(
@@ -101,6 +117,7 @@ class ReviewTurn(TurnOwner):
         places = [
             Citation(f.path, f.start_line, f.end_line, True) for f in findings if f.start_line
         ]
+        places = [] if review.target.is_plan else places  # Those are in the plan.
         reasons = (finding.check.reason for finding in findings if finding.check)
         return "\n".join(
             [review.summary or "", *(each.body for each in findings), *reasons]
@@ -137,20 +154,21 @@ class ReviewTurn(TurnOwner):
         return replace(draft, setup=setup, warnings=[*warnings, *draft.warnings]), subject, review
 
 
-async def _earlier_round(preparation: Preparation) -> tuple[Round | None, str | None]:
-    """The latest round, and the baseline of the latest that was completed."""
-    latest = None
+async def _earlier_round(preparation: Preparation) -> tuple[Round | None, str | None, str | None]:
+    """The latest round, its baseline, and the baseline of the latest that was completed."""
+    latest = last_seen = None
     async for turn in preparation.earlier_turns():
         if found := round_of(turn):
-            latest = latest or found
+            if not latest:
+                latest, last_seen = found, turn.facts.get(BASELINE)
             if latest.lacks_helpers:
                 raise invalid(
                     "The server's record of the last round is lost, and with it the findings of "
                     "its other threads. Begin a new review."
                 )
             if found.is_completed and found.is_reviewed:
-                return latest, turn.facts.get(BASELINE)
-    return latest, None
+                return latest, last_seen, turn.facts.get(BASELINE)
+    return latest, last_seen, None
 
 
 def _panel(draft: PreparedTurn, models: list[str]) -> Iterator[Selection]:

@@ -88,8 +88,9 @@ TOOLS = {
     ),
     "discussion_review": Tool(
         "Get a code review from Codex",
-        "Have Codex review a git change. Give at most one of base, commit, staged and range; with "
-        "none, the uncommitted changes. The ended turn has review.verdict and findings with ids. "
+        "Have Codex review a git change or a plan. Give at most one of base, commit, staged, "
+        "range and plan; with none, the uncommitted changes. The ended turn has review.verdict, "
+        "coverage and findings with ids. "
         "Check each, then call again with discussionId and dismiss. Pass wait: true to get "
         "the findings in this call.",
         TAKES_A_TURN,

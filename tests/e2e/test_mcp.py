@@ -14,6 +14,7 @@ HINTS = {
     "discussion_start": (False, False, False, True),
     "discussion_reply": (False, False, False, True),
     "discussion_review": (False, False, False, True),
+    "discussion_conclude": (False, False, False, True),
     "discussion_wait": (True, False, True, False),
     "discussions_list": (True, False, True, False),
     "discussion_read": (True, False, True, False),

@@ -1,7 +1,10 @@
 """The command line. Heavy imports wait until we know that they are needed."""
 
 import argparse
+import contextlib
 import gc
+import io
+import json
 import logging
 import os
 import sys
@@ -10,10 +13,23 @@ from importlib import import_module
 
 from codex_discussion_mcp import COMMAND, __version__
 from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS, OUR_SECONDS
 from codex_discussion_mcp.options import milliseconds, server_options
 from codex_discussion_mcp.settings import Settings
-from codex_discussion_mcp.wire import printable
+from codex_discussion_mcp.wire import one_line, printable
 
+COMMANDS = (
+    "ask",
+    "review",
+    "patch",
+    "show",
+    "conclude",
+    "doctor",
+    "install",
+    "uninstall",
+    "models",
+    "hook",
+)
 HOSTS = ("claude", "kiro", "antigravity", "gemini", "codex", "cursor", "vscode")
 
 
@@ -22,15 +38,11 @@ def main() -> None:
         sys.exit(f"{COMMAND} does not run on native Windows. Use WSL: install and run it there.")
     if sys.getfilesystemencoding() != "utf-8":  # Codex's paths and text are UTF-8 in any locale.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
-    # Apart, so that they count on both sides of a command: a subparser would drop --deny-read.
-    options, rest = server_options().parse_known_args()
-    arguments = _parse(rest)
-    settings = Settings(**vars(options))
-    if arguments.command == "install":  # It must tell a flag that names the default from none.
-        arguments.options = vars(options)
-    logging.basicConfig(level=settings.log_level.upper(), format="%(levelname)s %(message)s")
+    if _is_hook(sys.argv[1:]):
+        _hook()
+        return
     try:
-        sys.exit(_run(settings, arguments))
+        sys.exit(_run(*_read_command_line()))
     except DiscussionError as error:
         sys.exit(printable(f"{error.code}: {error}"))
     except BrokenPipeError:
@@ -39,6 +51,37 @@ def main() -> None:
         sys.exit(printable(f"The system refused: {error}"))
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _read_command_line() -> tuple[Settings, argparse.Namespace]:
+    # Apart, so that they count on both sides of a command: a subparser would drop --deny-read.
+    options, rest = server_options().parse_known_args()
+    arguments = _parse(rest)
+    settings = Settings(**vars(options))
+    if arguments.command == "install":  # It must tell a flag that names the default from none.
+        arguments.options = vars(options)
+    logging.basicConfig(level=settings.log_level.upper(), format="%(levelname)s %(message)s")
+    return settings, arguments
+
+
+def _is_hook(words: list[str]) -> bool:
+    """Told without the parser, which exits with 2 on a bad flag. A host takes 2 for "go back"."""
+    return next((word for word in words if word in COMMANDS), None) == "hook"
+
+
+def _hook() -> None:
+    """Exits with 0 whatever happens, and tells the user if there was no review."""
+    try:
+        with contextlib.redirect_stderr(complaints := io.StringIO()):
+            command_line = _read_command_line()
+        _run(*command_line)
+    except BaseException as error:
+        if isinstance(error, SystemExit) and not error.code:  # After --help.
+            return
+        cause = complaints.getvalue().rpartition("error: ")[2] or str(error) or repr(error)
+        message = printable(one_line(f"Codex did not review this: {cause}", 500))
+        with contextlib.suppress(OSError):
+            os.write(1, json.dumps({"systemMessage": message}).encode() + b"\n")
 
 
 def _run(settings: Settings, arguments: argparse.Namespace) -> int:
@@ -121,6 +164,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--auto-approve", action="store_true", help="let the host call the tools without asking")
 
     _add_host_options(command("uninstall", "take this server out of a host's config").add_argument)
+    add = command("hook", "answer a host's hook event on stdin; always exits 0").add_argument
+    add("host", type=str.lower, choices=HOOK_HOSTS)
+    _add_turn_options(add, timeout=str(OUR_SECONDS))
+
     command("models", "list the models and their efforts")
     return parser
 
@@ -128,6 +175,8 @@ def _parser() -> argparse.ArgumentParser:
 def _add_host_options(add: Callable[..., object]) -> None:
     add("host", type=str.lower, choices=HOSTS)
     add("--scope", type=str.lower, choices=["user", "project"], default="user")
+    kinds = ["plan", "stop"]
+    add("--hook", action="append", default=[], type=str.lower, choices=kinds, help="only this hook")
 
 
 def _add_turn_options(add: Callable[..., object], timeout: str | None) -> None:

@@ -53,6 +53,7 @@ def server_options() -> argparse.ArgumentParser:
         help="mark every tool read-only, for hosts that allow nothing else while planning",
     )
     add("--compat", action="store_true", help="serve the tools of `codex mcp-server` instead")
+    add("--require-cwd", action="store_true", help="never take the server's folder for the project")
     add("--log-level", type=str.lower, choices=["debug", "info", "warning", "error"])
     _add_policy(parser.add_argument_group("what Codex may see").add_argument)
     return parser
@@ -86,12 +87,12 @@ def milliseconds(seconds: str) -> int:
 
 
 def _number(text: str) -> float:
-    """Whole where it can be, since `install` writes it out again."""
+    """A number, whole where it can be, since `install` writes it out again."""
     return int(value) if (value := float(text)).is_integer() else value
 
 
 def _checked(convert: Callable[[str], T]) -> Callable[[str], T]:
-    """argparse would replace the message of a ValueError."""
+    """A converter whose ValueError keeps its message, which argparse would replace."""
 
     def checked(text: str) -> T:
         try:

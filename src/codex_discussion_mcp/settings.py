@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.paths import true_path
 from codex_discussion_mcp.wire import is_utf8
 
@@ -27,9 +27,14 @@ class Settings:
     page_bytes: int = 32_000
     declare_read_only: bool = False
     compat: bool = False
+    require_cwd: bool = False
     log_level: str = "warning"
 
     def project(self, cwd: Path | None = None) -> Path:
+        if self.require_cwd and not (cwd or self.cwd):
+            raise invalid(
+                "Give cwd, the project's absolute path. This server was started elsewhere."
+            )
         try:
             return cwd or self.cwd or existing_folder(".")
         except ValueError as error:

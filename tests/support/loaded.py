@@ -6,7 +6,7 @@ from importlib import import_module
 import pytest  # noqa: F401 Each fork imports the main module anew.
 from pydantic import BaseModel
 
-for name in ("serve", "ask", "review", "install", "uninstall"):
+for name in ("serve", "ask", "review", "install", "uninstall", "show", "hook", "hook_review"):
     import_module(f"codex_discussion_mcp.commands.{name}")
 for name in ("codex_discussion_mcp.cli", "codex_discussion_mcp.server.calls"):
     import_module(name)

@@ -6,7 +6,7 @@ import codex_discussion_mcp
 
 PACKAGE = Path(codex_discussion_mcp.__file__).parent
 LAYERS = """
-    __main__ cli options commands install server api legacy conclusion review proofs scratch
+    __main__ cli options commands install hooks server api legacy conclusion review proofs scratch
     discussion history record evidence turn access tempfolders git supervisor codex prompts settings
     conditions stamps folders paths system signals timing errors model_json wire __init__
 """.split()  # noqa: SIM905

@@ -107,12 +107,15 @@ class Api:
         turn = await self._registry.reply(request.discussion_id, *turn_for(request))
         return await self._started(turn, request, caller, is_new=False)
 
-    async def review(self, request: requests.Review, caller: Caller) -> Started:
+    async def review(
+        self, request: requests.Review, caller: Caller, *, is_shared: bool = False
+    ) -> Started:
         asked = review_for(request, caller.notify)
         if request.discussion_id:
             turn = await self._registry.reply(request.discussion_id, *asked)
         else:
-            source = Source(cwd=self.settings.project(request.cwd))
+            overrides = ThreadOverrides(is_shared=is_shared)
+            source = Source(cwd=self.settings.project(request.cwd), overrides=overrides)
             turn = await self._registry.start(source, *asked)
         return await self._started(turn, request, caller, is_new=not request.discussion_id)
 
@@ -195,7 +198,8 @@ class Api:
         )
 
     async def models(self, request: requests.ListModels, caller: Caller) -> results.Models:
-        return await list_models(self._services.pool, self.settings.project(), request)
+        project = None if self.settings.require_cwd else self.settings.project()
+        return await list_models(self._services.pool, project, request)
 
     async def whole(self, request: requests.OneDiscussion) -> results.Whole:
         return await whole_discussion(self._services, request.discussion_id)

@@ -37,7 +37,9 @@ async def list_discussions(
     return await services.pool.query(fetch)
 
 
-async def list_models(pool: Pool, project: Path, request: requests.ListModels) -> results.Models:
+async def list_models(
+    pool: Pool, project: Path | None, request: requests.ListModels
+) -> results.Models:
     async def fetch(codex: Codex) -> Catalog:
         config = await codex.config(project)
         return Catalog(await codex.models(), config)

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from codex_discussion_mcp import MARKER_VARIABLE
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.wire import is_utf8
 
@@ -39,7 +40,7 @@ class Launch:
         return [self.executable(), *wrapped]
 
     def executable(self) -> str:
-        """Looked up at each start, so that installing Codex needs no restart."""
+        """Finds Codex. It is looked up at each start, so installing it needs no restart."""
         if named := self.command or os.environ.get(PATH_VARIABLE):
             source = "--codex-command" if self.command else PATH_VARIABLE
             return _named(os.path.expanduser(named), source)
@@ -47,7 +48,7 @@ class Launch:
 
 
 def api_key() -> str | None:
-    """`codex exec` takes it from the environment, but an app-server must be given it."""
+    """The key in CODEX_API_KEY. Unlike `codex exec`, an app-server must be given it."""
     return os.environ.get("CODEX_API_KEY", "").strip() or None
 
 
@@ -62,7 +63,7 @@ def environment() -> dict[str, str]:
         if not is_withheld(name) and is_utf8(name + value)  # Or Codex would panic.
     }
     # For its metadata Codex runs `git status` outside the sandbox, and so a repository's filters.
-    return kept | {"GIT_DIR": os.devnull}
+    return kept | {"GIT_DIR": os.devnull, MARKER_VARIABLE: "codex"}
 
 
 def _named(command: str, source: str) -> str:

@@ -53,3 +53,4 @@ class ThreadOverrides(Value):
     developer_instructions: str | None = None
     base_instructions: str | None = None
     config: Json = {}
+    is_shared: bool = False  # Processes take turns in it, so none may hold it while idle.

@@ -1,14 +1,17 @@
-"""`install`: registers this server with a host."""
+"""`install`: registers this server, or its hooks, with a host."""
 
 import json
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
 
-from codex_discussion_mcp import COMMAND
+from codex_discussion_mcp import COMMAND, SERVER_NAME
+from codex_discussion_mcp.errors import invalid
+from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS
 from codex_discussion_mcp.install import launcher
 from codex_discussion_mcp.install.config_file import ConfigFile, UnsafeError, render
 from codex_discussion_mcp.install.entry import make_entry
+from codex_discussion_mcp.install.hooks import HookFile
 from codex_discussion_mcp.install.merging import merge
 from codex_discussion_mcp.install.registration import Registration
 from codex_discussion_mcp.settings import Settings
@@ -17,16 +20,31 @@ from codex_discussion_mcp.wire import Json
 
 def main(settings: Settings, arguments: Namespace) -> int:
     registration = Registration.of(settings, arguments)
-    host = registration.host
-    entry = make_entry(host, arguments.options, registration.project, arguments.auto_approve)
-    shown = render(
-        {host.table: {registration.name: merge(host, {}, entry)}}, registration.file.suffix
+    entry = make_entry(
+        registration.host, arguments.options, registration.project, arguments.auto_approve
     )
+    undo = [COMMAND, "uninstall", arguments.host, *(f"--hook {kind}" for kind in arguments.hook)]
+    undo += ["--scope project"] if registration.project else []
+    undo += ["--compat"] if settings.compat else []
+    if arguments.hook:
+        if arguments.auto_approve:
+            raise invalid(
+                "--hook adds only the hook. Give --auto-approve in an install without it."
+            )
+        return _add_hooks(
+            HookFile(registration, arguments.host), registration, entry, arguments, " ".join(undo)
+        )
+    return _add_server(registration, entry, arguments, " ".join(undo))
+
+
+def _add_server(registration: Registration, entry: Json, arguments: Namespace, undo: str) -> int:
+    host, file = registration.host, registration.file
+    shown = render({host.table: {registration.name: merge(host, {}, entry)}}, file.suffix)
     if arguments.print:
         print(shown, end="")
         return 0
     try:
-        config = ConfigFile(registration.file)
+        config = ConfigFile(file)
         old = config.get(host.table, registration.name, kind=dict)
         config.put(host.table, registration.name, new := merge(host, old, entry))
     except UnsafeError as error:
@@ -35,13 +53,10 @@ def main(settings: Settings, arguments: Namespace) -> int:
         return 1
     launcher.keep_from_garbage_collection()
     done = "Already registered" if new == old else "Registered"
-    print(
-        f"{done} in {registration.file}. Restart {host.title}.",
-        *_changes(old or new, new),
-        sep="\n",
-    )
-    scope = " --scope project" * bool(registration.project) + " --compat" * settings.compat
-    print(f"To undo it: {COMMAND} uninstall {arguments.host}{scope}")
+    print(f"{done} in {file}. Restart {host.title}.", *_changes(old or new, new), sep="\n")
+    print(f"To undo it: {undo}")
+    if arguments.host in HOOK_HOSTS:
+        _update_hooks(HookFile(registration, arguments.host), registration, entry)
     if not arguments.auto_approve:
         if host.refuses_silently:
             print(f"Run headless, {host.title} refuses a turn. --auto-approve cures it.")
@@ -53,8 +68,69 @@ def main(settings: Settings, arguments: Namespace) -> int:
     return 0
 
 
+def _add_hooks(
+    hooks: HookFile, registration: Registration, entry: Json, arguments: Namespace, undo: str
+) -> int:
+    command = _command_for(hooks, entry, entry)
+    try:
+        command = _hook_command(hooks, registration, entry)
+        if not arguments.print:
+            hooks.write({*hooks.installed(), *arguments.hook}, command)
+    except UnsafeError as error:
+        print(f"{error} Add these hooks by hand:", file=sys.stderr)
+        _print_hooks(hooks, arguments.hook, command)
+        return 1
+    if arguments.print:
+        _print_hooks(hooks, arguments.hook, command)
+        return 0
+    launcher.keep_from_garbage_collection()
+    print(
+        f"Added to {hooks.path}. Each review uses your Codex quota. Restart "
+        f"{registration.host.title}."
+    )
+    print(f"To undo it: {undo}")
+    return 0
+
+
+def _print_hooks(hooks: HookFile, kinds: list[str], command: str) -> None:
+    groups = {event: [group] for event, group in hooks.groups(kinds, command).items()}
+    print(render({"hooks": groups}, ".json"), end="")
+
+
+def _update_hooks(hooks: HookFile, registration: Registration, entry: Json) -> None:
+    """A denial that the server has just got must hold for its hooks too."""
+    try:
+        if kinds := hooks.installed():
+            hooks.write(kinds, _hook_command(hooks, registration, entry))
+    except UnsafeError as error:
+        print(f"{error} Any hook of ours in it keeps its old options.", file=sys.stderr)
+
+
+def _hook_command(hooks: HookFile, registration: Registration, entry: Json) -> str:
+    """With the options of the server's entries, of the hooks so far, and of this install."""
+    host, merged = registration.host, Json()
+    scopes = dict.fromkeys([host.user_file, registration.file])
+    earlier = [ConfigFile(file).get(host.table, SERVER_NAME, kind=dict) for file in scopes]
+    for command in list(hooks.installed().values())[:1]:
+        program, *words = hooks.words_in(command)
+        earlier.insert(0, {"command": program, "args": words})
+    for each in (*filter(None, earlier), entry):
+        launch = {
+            "command": str(each.get("command", "")),
+            "args": each.get("args") or [],
+            "env": entry["env"],
+        }
+        merged = merge(host, merged, launch) if merged else launch
+    return _command_for(hooks, merged, entry)
+
+
+def _command_for(hooks: HookFile, launch: Json, entry: Json) -> str:
+    env = {name: value for name, value in entry["env"].items() if not value.startswith("${")}
+    return hooks.command([launch["command"], *launch["args"]], env)
+
+
 def _changes(old: Json, new: Json, prefix: str = "") -> Iterator[str]:
-    """Only those: the rest may hold the user's secrets."""
+    """The values that have changed, and no others, which may be the user's secrets."""
     for key, value in new.items():
         if isinstance(value, dict) and isinstance(old.get(key), dict):
             yield from _changes(old[key], value, f"{prefix}{key}.")
@@ -69,7 +145,7 @@ def _allow_in_claude(registration: Registration) -> int:
     try:
         config = ConfigFile(registration.claude_settings)
         allowed = config.get("permissions", "allow", kind=list)
-        config.put("permissions", "allow", allowed + [rule] * (rule not in allowed))
+        config.put("permissions", "allow", allowed if rule in allowed else [*allowed, rule])
     except UnsafeError as error:
         print(f'{error} Add "{rule}" to permissions.allow by hand.', file=sys.stderr)
         return 1

@@ -12,6 +12,7 @@ from codex_discussion_mcp.commands.sarif import sarif
 from codex_discussion_mcp.commands.terminal import Terminal
 from codex_discussion_mcp.errors import invalid, reportable
 from codex_discussion_mcp.settings import Settings
+from codex_discussion_mcp.wire import Json
 
 PASSED, FOUND, NO_REVIEW = 0, 1, 2
 
@@ -27,7 +28,7 @@ def main(settings: Settings, arguments: Namespace) -> int:
 async def _review(session: Terminal, arguments: Namespace) -> int:
     if arguments.recheck is not None:
         return await _recheck(session, arguments)
-    given = vars(arguments) | {"command": None, "format": None, "fail_on": None}
+    given: Json = vars(arguments) | {"command": None, "format": None, "fail_on": None}
     if arguments.plan == "-":
         given["plan"] = terminal.read_stdin()
         if not given["plan"].strip():  # Or it would count as left out, and the change be reviewed.

@@ -253,7 +253,7 @@ class Runner(Observable):
         """Waits for a request. None if the session is idle for long, lost, or unfit for it."""
         child, services = session.child, self._services
         while True:
-            idle = services.idle_seconds
+            idle = 0 if session.setup.overrides.is_shared else services.idle_seconds
             await until([self, child], lambda: self._queue or not child.is_usable(), idle)
             if not (self._queue and child.is_usable() and child.is_current()):
                 return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from codex_discussion_mcp import prompts
+from codex_discussion_mcp import MARKER_VARIABLE, prompts
 from codex_discussion_mcp.access import reading
 from codex_discussion_mcp.access.apply import apply_policy
 from codex_discussion_mcp.access.git_mask import GitMask
@@ -27,7 +27,6 @@ from codex_discussion_mcp.codex.values import Mode
 from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.stamps import Stamp
-from codex_discussion_mcp.supervisor.tree import MARKER_VARIABLE
 from codex_discussion_mcp.system import system
 from codex_discussion_mcp.turn.selection import Catalog
 from codex_discussion_mcp.wire import Json

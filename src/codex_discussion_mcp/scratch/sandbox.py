@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from codex_discussion_mcp import timing
+from codex_discussion_mcp import MARKER_VARIABLE, timing
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.codex.isolation import Sandbox
 from codex_discussion_mcp.codex.launch import Launch, environment
@@ -17,7 +17,7 @@ from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.git.store import NO_CONFIG
 from codex_discussion_mcp.scratch.copies import Copy, CopyFactory
 from codex_discussion_mcp.supervisor.program import Finished, run_program
-from codex_discussion_mcp.supervisor.tree import MARKER_VARIABLE, ProcessTree
+from codex_discussion_mcp.supervisor.tree import ProcessTree
 from codex_discussion_mcp.wire import one_line
 
 MAX_OUTPUT_BYTES = 64 * 2**20

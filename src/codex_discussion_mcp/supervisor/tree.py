@@ -12,11 +12,11 @@ from typing import Literal
 
 import psutil
 
+from codex_discussion_mcp import MARKER_VARIABLE
 from codex_discussion_mcp.codex.home import is_packaged
 from codex_discussion_mcp.codex.launch import SUBCOMMAND
 
 REAP_SECONDS = 2  # SIGKILL is slow only for a process that is stuck in the kernel.
-MARKER_VARIABLE = "CODEX_DISCUSSION_PROCESS"
 Condition = Literal["running", "frozen", "dead"]
 
 

@@ -1,0 +1,111 @@
+"""Our entries among a host's hooks. The user's other hooks stay as they are."""
+
+import json
+import re
+import shlex
+from collections.abc import Collection
+from pathlib import Path
+
+from codex_discussion_mcp.errors import invalid
+from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS, HOST_SECONDS, PROMPT_SECONDS
+from codex_discussion_mcp.install.config_file import ConfigFile
+from codex_discussion_mcp.install.merging import is_ours
+from codex_discussion_mcp.install.registration import Registration
+from codex_discussion_mcp.wire import Json
+
+_OWN_FLAGS = ("--model", "--effort", "--timeout")  # Which a user may have added by hand.
+_NOT_STARTED = {"systemMessage": "Codex did not review this: the hook's command did not start."}
+
+
+class HookFile:
+    def __init__(self, registration: Registration, host_name: str) -> None:
+        if host_name not in HOOK_HOSTS:
+            raise invalid(
+                f"There are no hooks for {registration.host.title}, only for Claude Code and "
+                "Gemini CLI."
+            )
+        self.path: Path = (
+            registration.claude_settings if host_name == "claude" else registration.file
+        )
+        self._host_name = host_name
+        self._host = host = HOOK_HOSTS[host_name]
+        self._events = {"plan": host.tool_event, "stop": host.stop_event}
+
+    def installed(self) -> dict[str, str]:
+        """The command of each of our hooks that is there."""
+        config = ConfigFile(self.path)
+        return {
+            kind: hook["command"]
+            for kind, event in self._events.items()
+            for group in config.get("hooks", event, kind=list)
+            for hook in _hooks_in(group)
+            if self._is_ours(hook)
+        }
+
+    def groups(self, kinds: Collection[str], command: str) -> dict[str, Json]:
+        """Our entry for each event. Both hooks need the user's prompt, to count from."""
+
+        def group(seconds: int) -> Json:
+            timeout = round(seconds / self._host.time_unit)
+            return {"hooks": [{"type": "command", "command": command, "timeout": timeout}]}
+
+        groups = {self._host.prompt_event: group(PROMPT_SECONDS)} if kinds else {}
+        if "plan" in kinds:
+            groups[self._host.tool_event] = {"matcher": self._host.plan_tool, **group(HOST_SECONDS)}
+        if "stop" in kinds:
+            groups[self._host.stop_event] = group(HOST_SECONDS)
+        return groups
+
+    def write(self, kinds: Collection[str], command: str) -> None:
+        """Leaves exactly these of our hooks in the file."""
+        wanted, events = (
+            self.groups(kinds, command),
+            [self._host.prompt_event, *self._events.values()],
+        )
+        old = {event: ConfigFile(self.path).get("hooks", event, kind=list) for event in events}
+        for event in events if kinds else reversed(events):
+            new = self._with(old[event], wanted.get(event))
+            if new:
+                ConfigFile(self.path).put("hooks", event, new)
+            elif old[event]:
+                ConfigFile(self.path).take_out("hooks", event)
+
+    def command(self, words: list[str], env: dict[str, str]) -> str:
+        """A line for the shell. If it cannot start, that must not look like "go back" either."""
+        settings = [f"{name}={shlex.quote(value)}" for name, value in env.items() if name != "PATH"]
+        settings.append(f'PATH="$PATH":{shlex.quote(env["PATH"])}')
+        own = next((i for i, word in enumerate(words) if word.startswith(_OWN_FLAGS)), len(words))
+        run = shlex.join([*words[:own], "hook", self._host_name, *words[own:]])
+        return f"{' '.join(settings)} {run} || echo {shlex.quote(json.dumps(_NOT_STARTED))}"
+
+    def words_in(self, command: str) -> list[str]:
+        """What starts us in one of our commands, with its options."""
+        words = shlex.split(command)
+        words = words[: words.index("||")] if "||" in words else words
+        start = next(i for i, word in enumerate(words) if not re.match(r"\w+=", word))
+        at = max(i for i in range(len(words)) if words[i : i + 2] == ["hook", self._host_name])
+        return words[start:at] + words[at + 2 :]
+
+    def _with(self, groups: list[Json], ours: Json | None) -> list[Json]:
+        if ours in groups:
+            return groups
+        kept = []
+        for group in groups:
+            others = [hook for hook in _hooks_in(group) if not self._is_ours(hook)]
+            if len(others) == len(_hooks_in(group)):
+                kept.append(group)
+            elif others:
+                kept.append(group | {"hooks": others})
+        return [*kept, ours] if ours else kept
+
+    def _is_ours(self, hook: object) -> bool:
+        return (
+            isinstance(hook, dict)
+            and is_ours(hook)
+            and f" hook {self._host_name}" in str(hook.get("command"))
+        )
+
+
+def _hooks_in(group: object) -> list[Json]:
+    hooks = group.get("hooks") if isinstance(group, dict) else None
+    return hooks if isinstance(hooks, list) else []

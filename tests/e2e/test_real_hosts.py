@@ -6,15 +6,20 @@ uv run pytest -n0 -m hosts
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import uuid
+from functools import partial
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
 from host import eventually, working_in
-from host_models import COMPAT, QUESTION, Agent, VendorEndpoint
+from host_models import ARGUMENT, COMPAT, QUESTION, Agent, VendorEndpoint
+from reviews import finding, reports
+from scripted_model import run, say
 from traps import write
 
 pytestmark = [pytest.mark.hosts, pytest.mark.timeout(900)]
@@ -65,12 +70,31 @@ async def assert_answered(agent, user):
     await eventually(lambda: not working_in(user.project))
 
 
-async def test_claude_code_with_the_plugin_alone(agent, user, succeed):
-    # The plugin's server is installed by uv, which needs its index and its cache.
-    user.env |= {name: value for name, value in os.environ.items() if UV_NEEDS.match(name)}
-    user.env["UV_CACHE_DIR"] = subprocess.check_output(["uv", "cache", "dir"], text=True).strip()
-    user.env["HTTPS_PROXY"] = os.environ.get("HTTPS_PROXY", "")
+@pytest.fixture
+def clone(user, succeed):
+    """A plugin's server is installed by uv. Only uv gets its index and its cache."""
+    needs = {name: value for name, value in os.environ.items() if UV_NEEDS.match(name)}
+    needs["UV_CACHE_DIR"] = subprocess.check_output(["uv", "cache", "dir"], text=True).strip()
+    needs["HTTPS_PROXY"] = os.environ.get("HTTPS_PROXY", "")
+    words = shlex.join(["env", *map("=".join, needs.items()), shutil.which("uv")])
+    write(uv := user.root / "bin/uv", f'#!/bin/sh\nexec {words} "$@"\n')
+    uv.chmod(0o755)
+    user.env["PATH"] = f"{uv.parent}{os.pathsep}{user.env['PATH']}"
     succeed("git", "clone", "--quiet", REPOSITORY, clone := user.root / "clone")
+    return clone
+
+
+@pytest.fixture
+def gemini(user, agent, succeed):
+    settings = {
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "privacy": {"usageStatisticsEnabled": False},
+    }
+    write(user.home / ".gemini/settings.json", json.dumps(settings))
+    return partial(succeed, "gemini", "-m", "gemini-2.5-flash")
+
+
+async def test_claude_code_with_the_plugin_alone(agent, user, succeed, clone):
     succeed("claude", "plugin", "validate", clone)
     succeed("claude", "plugin", "marketplace", "add", clone)
     succeed("claude", "plugin", "install", "codex-discussion@codex-discussion-mcp")
@@ -138,15 +162,124 @@ async def test_compat_matches_the_last_codex_that_had_the_server(launch, user):
     assert ours == await observe(await launch(command=old, env={"CODEX_HOME": str(home)}))
 
 
-async def test_gemini_cli(agent, user, succeed):
-    settings = {
-        "security": {"auth": {"selectedType": "gemini-api-key"}},
-        "privacy": {"usageStatisticsEnabled": False},
-    }
-    write(user.home / ".gemini/settings.json", json.dumps(settings))
+async def test_gemini_cli(agent, user, succeed, gemini):
     succeed("ours", "install", "gemini", "--auto-approve")
-    succeed("gemini", "-m", "gemini-2.5-flash", "-p", "go")
+    gemini("-p", "go")
     await assert_answered(agent, user)
+
+
+async def test_gemini_cli_with_the_extension_alone(agent, user, succeed, gemini, clone):
+    user.configure()  # An extension's server is given no key.
+    succeed("gemini", "extensions", "validate", clone)
+    succeed("gemini", "extensions", "install", "--consent", clone)
+    gemini("--yolo", "-p", "go")
+    assert "Use before a design decision" in agent.prompts[0]
+    await assert_answered(agent, user)
+
+
+async def test_codex_with_the_agent_plugin_alone(agent, user, model, succeed, clone):
+    def once_ready(request):
+        """Codex does not wait for a plugin's server."""
+        is_ready = request.question == QUESTION or "codex_discussion" in json.dumps(request.body)
+        return (agent.as_codex if is_ready else run("sleep 1"))(request)
+
+    user.configure(features={"plugins": True})
+    model.default = once_ready
+    agent.plan = agent.plan | {
+        "models_list": lambda _: (
+            "discussion_start",
+            {"message": QUESTION, "cwd": str(user.project)},
+        )
+    }
+    succeed("codex", "plugin", "marketplace", "add", clone)
+    succeed("codex", "plugin", "add", "codex-discussion@codex-discussion-mcp")
+    assert "--require-cwd" in succeed("codex", "mcp", "list", "--json")
+    trusting = "--dangerously-bypass-approvals-and-sandbox"  # `exec` cannot ask.
+    succeed("codex", "exec", trusting, "--skip-git-repo-check", "-m", "host-model", "go")
+    await assert_answered(agent, user)
+
+
+def test_claude_code_argues_and_concludes_in_three_calls(agent, model, succeed):
+    agent.plan = ARGUMENT
+    judged = json.dumps({"points": [], "recommendation": "They differ."})
+    model.script(say("It is not."), say("We differ."), say("I still say no."), say(judged))
+    succeed("ours", "install", "claude", "--auto-approve")
+    succeed("claude", "-p", "go")
+    assert "It is not." in agent.results["discussion_start"]
+    assert "I still say no." in agent.results["discussion_reply"]
+    assert "They differ." in agent.results["discussion_conclude"]
+
+
+@pytest.mark.parametrize("program", ["claude", "gemini"])
+def test_a_host_is_sent_back_at_its_stop_fixes_the_defect_and_stops(
+    agent, user, model, git, succeed, gemini, program
+):
+    tool = {"claude": "Bash", "gemini": "run_shell_command"}[program]
+    edit, fix = ((tool, {"command": f"echo {word} > value"}) for word in ("wrong", "right"))
+    agent.steps = [edit, None, fix, None]
+    model.script(reports(finding(line=1, path="value")), reports())
+    succeed("ours", "install", program, "--hook", "stop")
+    if program == "claude":
+        succeed("claude", "--allowedTools=Bash", "-p", "go")
+    else:
+        gemini("--yolo", "-p", "go")
+    assert (agent.steps, "F1 [P1] Off by one" in agent.prompts[-1]) == ([], True)
+    assert ["+right" in request.question for request in model.requests] == [False, True]
+
+
+def test_claude_code_has_a_plan_sent_back_and_then_accepted(agent, user, model, succeed):
+    def planning(text):
+        def step(prompt):
+            path = re.search(r"/[\w/.-]+/plans/[\w-]+\.md", prompt)[0]
+            return "Write", {"file_path": path, "content": text}
+
+        return step
+
+    load, leave = ("ToolSearch", {"query": "select:ExitPlanMode"}), ("ExitPlanMode", {})
+    agent.steps = [planning("Drop the table."), load, leave, planning("Back it up first."), leave]
+    model.script(reports(finding("No way back")), reports())
+    succeed("ours", "install", "claude", "--hook", "plan")
+    words = [
+        "claude",
+        "-p",
+        "--permission-mode=plan",
+        "--permission-prompt-tool=stdio",
+        "--verbose",
+    ]
+    words += ["--input-format=stream-json", "--output-format=stream-json"]
+    asked = []
+    with subprocess.Popen(
+        words, cwd=user.project, env=user.env, stdin=PIPE, stdout=PIPE, text=True
+    ) as claude:
+
+        def send(**message):
+            print(json.dumps(message), file=claude.stdin, flush=True)
+
+        send(type="user", message={"role": "user", "content": "go"})
+        for event in map(json.loads, claude.stdout):
+            if event["type"] == "control_request":
+                asked.append(given := event["request"]["input"])
+                allowed = {"behavior": "allow", "updatedInput": given}
+                response = {"subtype": "success", "request_id": event["request_id"]}
+                send(type="control_response", response=response | {"response": allowed})
+            elif event["type"] == "result":
+                claude.stdin.close()
+    assert "No way back" in agent.prompts[-1]
+    assert [given["plan"] for given in asked] == ["Back it up first."]
+    assert len(model.requests) == 2
+
+
+def test_gemini_cli_has_a_plan_sent_back(agent, user, model, succeed, gemini):
+    def planning(prompt):
+        folder = re.search(rf"{user.home}/[\w/.-]+/plans", prompt)[0]
+        return "write_file", {"file_path": f"{folder}/plan.md", "content": "Drop the table."}
+
+    agent.steps = [planning, ("exit_plan_mode", {"plan_filename": "plan.md"})]
+    model.script(reports(finding("No way back")))
+    succeed("ours", "install", "gemini", "--hook", "plan")
+    gemini("--approval-mode=plan", "-p", "go")
+    assert "Drop the table." in model.requests[0].question
+    assert "No way back" in agent.prompts[-1]
 
 
 @pytest.mark.parametrize("cure", [None, "--auto-approve", "--declare-read-only"])

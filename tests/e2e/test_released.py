@@ -267,7 +267,7 @@ async def test_a_compat_session_of_0_2_keeps_its_settings(launch, releases, mode
     assert model.requests[-1].body["text"]["verbosity"] == "high"
     # Our own instructions have changed since, so they are sent anew. The caller's stay in them.
     sent = [json.dumps(item) for item in model.requests[-1].body["input"]]
-    assert "Be terse." in [item for item in sent if "second opinion" in item][-1]
+    assert "Be terse." in [item for item in sent if "discussion partner" in item][-1]
 
 
 async def test_policy_files_mean_what_they_meant_in_0_2(launch, releases, user, model, git):

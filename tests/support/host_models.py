@@ -23,6 +23,22 @@ COMPAT = {
 }
 
 
+ARGUMENT = {
+    None: lambda _: (
+        "discussion_start",
+        {"message": QUESTION, "position": "It is.", "wait": True},
+    ),
+    "discussion_start": lambda found: (
+        "discussion_reply",
+        {"discussionId": found, "message": "Look again.", "wait": True},
+    ),
+    "discussion_reply": lambda found: (
+        "discussion_conclude",
+        {"discussionId": found, "wait": True},
+    ),
+}
+
+
 class Agent:
     """Follows a plan, and stops."""
 
@@ -30,7 +46,12 @@ class Agent:
         self.plan = ORDINARY
         self.results = {}
         self.prompts = []
+        self.steps = None  # In place of a plan: the host's own tools, or None to stop.
         self._called = None
+
+    def next_step(self, prompt):
+        step = self.steps.pop(0) if self.steps else None
+        return (step(prompt) if callable(step) else step) or (None, None)
 
     def next_call(self, result):
         if self._called:
@@ -53,19 +74,23 @@ class Agent:
         blocks = [b for m in body["messages"] for b in m["content"] if isinstance(b, dict)]
         results = [json.dumps(b) for b in blocks if b["type"] == "tool_result"]
         names = sorted(set(re.findall(r"mcp__[\w-]*codex[\w-]*__[\w-]+", self.prompts[-1])))
-        if results:
+        if self.steps is not None:
+            tool, arguments = self.next_step(self.prompts[-1]) if body.get("tools") else (None, {})
+            name = tool
+        elif results:
             tool, arguments = self.next_call(results[-1])
             name = f"{names[0].rpartition('__')[0]}__{tool}"
         else:  # At first the model sees our tools' names only, and must load them.
             name = tool = "ToolSearch"
             arguments = {"query": f"select:{','.join(names)}"}
+        unique = len(self.prompts)
         if tool:
-            block = {"type": "tool_use", "id": f"toolu_{tool}", "name": name, "input": {}}
+            block = {"type": "tool_use", "id": f"toolu_{unique}", "name": name, "input": {}}
             delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
         else:
             block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": "Done."}
         usage = {"input_tokens": 1, "output_tokens": 1}
-        message = {"id": f"msg_{tool}", "role": "assistant", "content": [], "usage": usage}
+        message = {"id": f"msg_{unique}", "role": "assistant", "content": [], "usage": usage}
         stop = {"stop_reason": "tool_use" if tool else "end_turn"}
         return [
             {"type": "message_start", "message": message | {"model": body["model"]}},
@@ -77,8 +102,14 @@ class Agent:
         ]
 
     def as_gemini(self, body):
-        tool, arguments = self.next_call(json.dumps(body["contents"][-1]))
-        part = {"functionCall": {"name": f"mcp_{SERVER}_{tool}", "args": arguments}}
+        self.prompts.append(json.dumps(body))
+        if self.steps is not None:
+            tool, arguments = self.next_step(self.prompts[-1])
+            name = tool
+        else:
+            tool, arguments = self.next_call(json.dumps(body["contents"][-1]))
+            name = f"mcp_{SERVER}_{tool}"
+        part = {"functionCall": {"name": name, "args": arguments}}
         content = {"role": "model", "parts": [part if tool else {"text": "Done."}]}
         return [{"candidates": [{"content": content, "finishReason": "STOP"}]}]
 

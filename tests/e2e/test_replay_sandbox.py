@@ -15,7 +15,7 @@ import pytest
 
 from host import eventually
 from machines import ORDINARY_USER, WITHOUT_OVERLAYS, needs_namespaces, with_small_disk
-from reviews import CHECK, FIX, proof_in, proved, proving, reports, statuses
+from reviews import CHECK, FIX, finding, proof_in, proved, proving, reports, statuses
 from traps import contents, write
 
 pytestmark = needs_namespaces
@@ -232,3 +232,13 @@ async def test_a_sandbox_that_fails_later_is_no_failing_test(launch, user, model
     proof = proof_in(await host.result(await host.review(prove=True)))
     assert (proof["status"], "did not start" in proof["reason"]) == ("inconclusive", True)
     assert not (user.root / "ran").exists()
+
+
+async def test_a_replay_builds_with_the_users_own_settings(launch, user, model, git):
+    settings = {"CGO_ENABLED": "0", "GOFLAGS": "-mod=vendor", "CFLAGS": "-O1", "RUSTFLAGS": "-g"}
+    host = await launch(env=settings | {"GOPROXY": "https://me:secret@proxy.invalid"})
+    write(user.project / "value", "wrong\n")
+    command = "echo $CGO_ENABLED $GOFLAGS $CFLAGS $RUSTFLAGS $GOPROXY; grep -qx right value"
+    model.script(*proving(command, fix="echo right > value"), reports(finding(proof="proof-1")))
+    result = await host.result(await host.review(prove=True))
+    assert proof_in(result)["output"].split() == list(settings.values())

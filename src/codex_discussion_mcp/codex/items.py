@@ -69,10 +69,9 @@ def parse_item(item: Json) -> Item | None:
         case {"type": "dynamicToolCall", "tool": str(tool), "arguments": dict(arguments)}:
             path = str(arguments.get("path") or ".")
             read = (path,) if tool == "read_file" and item.get("success") else ()
-            return replace(
-                note(item["id"], f"Used {tool}: {arguments.get('command') or path}"),
-                files_read=read,
-            )
+            subject = arguments.get("command") or arguments.get("path")
+            line = f"Used {tool}: {subject}" if subject else f"Used {tool}"
+            return replace(note(item["id"], line), files_read=read)
         case {"type": "fileChange", "changes": list(changes)}:
             return note(item["id"], f"Edited: {', '.join(change['path'] for change in changes)}")
         case {"type": "contextCompaction"}:

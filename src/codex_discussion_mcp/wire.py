@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 Json = dict[str, Any]
+MALFORMED = (KeyError, TypeError, ValueError, AttributeError)  # From JSON of another shape.
 
 MAX_MESSAGE_CHARACTERS = 1_000_000  # Codex takes 2**20, which leaves room for our wrapping.
 EDGE_BYTES = 512

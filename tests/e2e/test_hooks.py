@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from host import refused
+from host import COMMAND, refused
 from reviews import brief_in, finding, reports
 from scripted_model import HttpError, say
 from traps import write
@@ -236,3 +236,10 @@ async def test_the_server_of_the_agent_plugin_asks_for_cwd(launch, user):
     assert "Give cwd" in (await refused(host.start(), "INVALID_ARGUMENT"))["message"]
     assert (await host.call("models_list"))["models"]
     await host.ask(cwd=str(user.project))
+
+
+def test_a_hook_that_needs_no_review_loads_no_heavy_library(cli, user, git):
+    event = json.dumps(PROMPT | {"session_id": "s", "cwd": str(user.project)}).encode()
+    done = cli("hook", "claude", stdin=event, command=[COMMAND], env={"PYTHONVERBOSE": "1"})
+    loaded = set(re.findall(r"^import '(\w+)", done.stderr, re.MULTILINE))
+    assert loaded & {"asyncio", "pydantic", "mcp"} == {"asyncio"}

@@ -20,11 +20,11 @@ from codex_discussion_mcp.codex.isolation import Isolation
 from codex_discussion_mcp.codex.items import Item, parse_item
 from codex_discussion_mcp.codex.refusals import TurnIsOverError, sandbox_unavailable
 from codex_discussion_mcp.codex.requests import Origin, Prompt, ThreadOverrides
-from codex_discussion_mcp.codex.rpc import MALFORMED, Connection, TooLongError, unreadable
+from codex_discussion_mcp.codex.rpc import Connection, TooLongError, unreadable
 from codex_discussion_mcp.codex.values import Page, StoredTurn, Thread, TurnRecord
 from codex_discussion_mcp.codex.version import Version
 from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.wire import Json
+from codex_discussion_mcp.wire import MALFORMED, Json
 
 T = TypeVar("T")
 V = TypeVar("V", bound=values.Value)

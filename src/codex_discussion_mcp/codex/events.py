@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from codex_discussion_mcp.codex.items import Item, note, parse_item
 from codex_discussion_mcp.codex.refusals import is_harmless
-from codex_discussion_mcp.codex.rpc import MALFORMED
 from codex_discussion_mcp.codex.values import RateLimits, TokenUsage, TurnError, TurnRecord
 from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.wire import Json
+from codex_discussion_mcp.wire import MALFORMED, Json
 
 # We ask Codex not to send these. A command may print gigabytes.
 UNWANTED = [

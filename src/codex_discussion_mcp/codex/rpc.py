@@ -10,11 +10,10 @@ from collections.abc import Callable
 from codex_discussion_mcp import timing, wire
 from codex_discussion_mcp.codex.refusals import translate
 from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.wire import Json
+from codex_discussion_mcp.wire import MALFORMED, Json
 
 MAX_LINE_BYTES = 64 * 2**20
 _ANSWER_ID = re.compile(rb'\{"id": ?(\d+), ?"result"')
-MALFORMED = (KeyError, TypeError, ValueError, AttributeError)
 
 _DECLINED: dict[str, Json] = {
     "item/commandExecution/requestApproval": {"decision": "decline"},

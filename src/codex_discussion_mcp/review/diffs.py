@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from codex_discussion_mcp.conditions import together
 from codex_discussion_mcp.git.store import Files, ObjectStore
 
 CONTEXT_LINES = 5
@@ -47,18 +48,14 @@ async def diff_pieces(store: ObjectStore, old: Files, new: Files, max_bytes: int
     """Renames are found among these files alone, so nothing else can get into the diff."""
     if not (old or new):
         return []
-    words = [
-        "diff-tree",
-        "-r",
-        "--find-renames",
-        "-l2000",
-        await store.tree(old),
-        await store.tree(new),
-    ]
-    fields = iter(await store.git.paths(*words, "--name-status", "-z"))
+    trees = await together(store.tree(old), store.tree(new))
+    words, output = ["diff-tree", "-r", "--find-renames", "-l2000", *trees], store.folder / "diff"
+    listed, _ = await together(
+        store.git.output(*words, "--name-status", "-z"),
+        store.git.output(*words, "-p", f"-U{CONTEXT_LINES}", f"--output={output}"),
+    )
+    fields = iter(os.fsdecode(listed).split("\0")[:-1])
     changes = [(kind, next(fields), next(fields) if kind[0] == "R" else None) for kind in fields]
-    output = store.folder / "diff"
-    await store.git.output(*words, "-p", f"-U{CONTEXT_LINES}", f"--output={output}")
     sections = iter(await asyncio.to_thread(_sections, output, max_bytes))
     pieces = []
     for kind, name, new_name in changes:

@@ -1,8 +1,7 @@
 """What grows with a repository or a store, and what must not."""
 
 import asyncio
-import gc
-import os
+import json
 import subprocess
 import time
 from functools import partial
@@ -10,16 +9,13 @@ from functools import partial
 import psutil
 import pytest
 
-from codex_discussion_mcp.git.state import WORKING_TREE
-from codex_discussion_mcp.scratch.copies import open_copies
 from direct import direct
-from host import answer, eventually, latest
-from measuring import answered, compare, each, launched, medians, milliseconds, report, settle
-from policies import access_of
-from reviews import diff, proved, reports, statuses
+from host import COMMAND, answer, latest
+from measuring import answered, medians, milliseconds, report, settle
+from reviews import CHECK, finding, proving, reports
 from scripted_model import run, say
 from store import multiply
-from traps import write
+from traps import in_copy, write
 
 pytestmark = pytest.mark.timeout(3600)
 
@@ -76,70 +72,58 @@ async def test_large_repository(host, model, repository):
     report("CPU for a command in 100,000 files / 100", each[0], "s", floor=each[1])
 
 
-async def test_large_diff(launch, model, repository, git):
-    fill((folder := repository("changed", 1)) / "new", 20_000)
-    git("-C", folder, "add", ".")
-    model.default = reports()
-
-    async def start(host):
-        """The call's return would flatter a server that leaves its work until later."""
-        asked, began = len(model.requests), time.monotonic()
-        turn = asyncio.create_task(answered(host, host.review(cwd=str(folder))))
-        await eventually(lambda: len(model.requests) > asked)
-        elapsed = time.monotonic() - began
+async def test_event_loop(launch, user, model, repository, monkeypatch):
+    """A `ping` waits for as long as the server's event loop is held."""
+    monkeypatch.setattr("host.PATIENCE", 900)  # A copy of so many files can take minutes.
+    write((folder := repository("large", 100_000)) / "value", "wrong\n")
+    host, delays = await launch(), []
+    await answered(host, host.start())
+    jobs = {
+        "a discussion": ([run("git status"), say("See value:1.")], host.start),
+        "a review": ([reports()], host.review),
+        "a scratch turn": (
+            [in_copy("date > new"), say("Done.")],
+            partial(host.start, scratch=True),
+        ),
+        "a review with a proof": (
+            [*proving(CHECK, fix="echo right > value"), reports(finding(proof="proof-1"))],
+            partial(host.review, prove=True),
+        ),
+    }
+    for name, (script, begin) in jobs.items():
+        model.script(*script)
+        delays.clear()
+        turn = asyncio.create_task(finished(host, begin(cwd=str(folder))))
+        while not turn.done():
+            delays.append(await milliseconds(host.request("ping")))
+            await asyncio.sleep(0.01)
         await turn
-        return elapsed * 1000
-
-    times = await medians(9, **each(start, await launched(launch)))
-    compare("A review of 20,000 files, until the model has it", times, "ms")
+        report(f"Slowest ping in 100,000 files, {name}", max(delays), "ms", 100)
 
 
-async def test_copy(host, user, model, repository, monkeypatch):
-    monkeypatch.setenv("HOME", str(user.home))
-    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
-    plain, laden = repository("plain", 10_000), repository("laden", 10_000)
-    fill(laden / "node_modules", 50_000)
-    gc.freeze()  # As the command does. Or a copy would pay for collecting pytest's heap.
+async def finished(host, beginning):
+    result = (await host.wait(await beginning, timeoutMs=600_000))[0]
+    assert result["status"] == "completed", result
 
-    async def ours(folder):
-        access = await access_of(folder)
-        os.sync()
+
+async def test_stop_hook(user, model, repository):
+    folder = repository("unchanged", 10_000)
+
+    async def elapsed(*words, stdin=b""):
         began = time.monotonic()
-        async with open_copies(access, WORKING_TREE) as copies:
-            await copies.new_copy()
-            assert len(copies.snapshot.files) == 10_001
-            return (time.monotonic() - began) * 1000
+        done = subprocess.run(words, input=stdin, cwd=folder, env=user.env, capture_output=True)
+        assert (done.returncode, done.stdout.strip(b"{}\n")) == (0, b""), done
+        return (time.monotonic() - began) * 1000
 
-    async def cp():
-        (target := user.root / "cp").mkdir()
-        os.sync()
-        began = time.monotonic()
-        subprocess.run(["cp", "-a", *plain.glob("part*"), target], check=True)
-        elapsed = (time.monotonic() - began) * 1000
-        subprocess.run(["rm", "-rf", target], check=True)
-        return elapsed
+    def hook(name):
+        event = {"hook_event_name": name, "session_id": "s", "prompt_id": "1", "cwd": str(folder)}
+        words = COMMAND, "hook", "claude", "--codex-command=absent"  # So no Codex can start.
+        return partial(elapsed, *words, stdin=json.dumps(event).encode())
 
-    times = await medians(21, ours=lambda: ours(plain), cp=cp, laden=lambda: ours(laden))
-    report("A copy of 10,000 files / cp -a without .git", times["ours"], "ms", 1.5, times["cp"])
-    report("  with 50,000 ignored files / without", times["laden"], "ms", floor=times["ours"])
-
-    async def review(folder, proofs):
-        write(folder / "value", "wrong\n")
-        fix = diff("value", "wrong", "right")
-        model.script(reports(*(proved(str(n), "grep right value", fix=fix) for n in range(proofs))))
-        turn = asyncio.create_task(answered(host, host.review(cwd=str(folder), prove=True)))
-        elapsed = await milliseconds(turn)
-        assert list(statuses(turn.result()).values()) == ["proven"] * proofs
-        return elapsed / 1000
-
-    for size, folder in {"100": repository("small", 100), "10,000": plain}.items():
-        times = await medians(1, none=partial(review, folder, 0), two=partial(review, folder, 2))
-        report(
-            f"Added to a replay's command, in {size} files",
-            (times["two"] - times["none"]) / 4,
-            "s",
-            1,
-        )
+    await hook("UserPromptSubmit")()
+    times = await medians(9, stop=hook("Stop"), git=partial(elapsed, "git", "status", "-s"))
+    report("git status in 10,000 files", times["git"], "ms")
+    report("The stop hook on them, unchanged", times["stop"], "ms", round(3 * times["git"] + 300))
 
 
 async def test_search(host, user):

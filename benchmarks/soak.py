@@ -1,4 +1,4 @@
-"""1,000 turns over 16 concurrent discussions, with seeded kills, freezes and cancels."""
+"""1,000 turns over 16 discussions, and 20 split reviews, with seeded kills, freezes and cancels."""
 
 import asyncio
 import random
@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from host import COMMAND, answer, eventually, working_in
+from reviews import large_change, reports
 from scripted_model import say
 
 TURNS, DISCUSSIONS, SEED = 1000, 16, 1
@@ -26,12 +27,18 @@ def reply_to(question):
 @pytest.mark.timeout(3600)
 async def test_soak(launch, user, model, gate, git):
     def respond(request):
+        if "<brief>" in request.question:
+            if "Fate: answer." in request.question:
+                return reports()(request)
+            stalled_parts.append(request)
+            return gate.pause(request)
         text = reply_to(request.question)
         step = say(text, delta_size=200) if "answer" in request.question else gate.say(text)
         return step(request)
 
-    model.default = respond
-    host = await launch("--idle-seconds", 20, command=[COMMAND])
+    model.default, stalled_parts = respond, []
+    large_change(user.project)
+    host = await launch("--idle-seconds", 20, "--max-children", DISCUSSIONS + 1, command=[COMMAND])
     server = psutil.Process(host.pid)
     chance = random.Random(SEED)
     fates = chance.choices(list(FATES), list(FATES.values()), k=TURNS)
@@ -57,11 +64,27 @@ async def test_soak(launch, user, model, gate, git):
             assert answer(page) in ([reply_to(question)] if whole else ["", reply_to(question)])
             statuses[page["status"]] += 1
             samples.append((server.memory_info().rss / 2**20, server.num_fds()))
-            asked.update(request.question for request in model.requests)
+            asked.update(r.question for r in model.requests if "<brief>" not in r.question)
             model.requests.clear()
+
+    async def review():
+        for fate in ["answer", "answer", "cancel", "kill"] * 5:
+            turn = await host.review(instructions=f"Fate: {fate}.")
+            if fate != "answer":
+                await eventually(lambda: stalled_parts)
+                stalled_parts.clear()
+            if fate == "kill":
+                host.codex_of(turn).kill()
+            elif fate == "cancel":
+                await host.cancel(turn)
+            result = await host.result(turn)
+            assert result["status"] == ENDS.get(fate, "connectionLost"), result
+            assert (result.get("review", {}).get("verdict") == "clean") == (fate == "answer")
+            stalled_parts.clear()
 
     asked, idle_descriptors, began = Counter(), server.num_fds(), time.monotonic()
     async with asyncio.TaskGroup() as group:
+        group.create_task(review())
         for first in range(DISCUSSIONS):
             group.create_task(discuss(plan[first::DISCUSSIONS]))
     elapsed = time.monotonic() - began

@@ -1,0 +1,147 @@
+"""What a review, a proof and a follower cost."""
+
+import asyncio
+import json
+import shutil
+import subprocess
+import time
+from asyncio.subprocess import DEVNULL, PIPE
+from functools import partial
+
+import pytest
+
+from gate import Gate
+from host import COMMAND, answer, eventually
+from measuring import answered, each, launched, medians, milliseconds, report
+from reviews import diff, finding, large_change, proved, proving, reports, statuses
+from reviews import report as review_text
+from scripted_model import say
+from traps import write
+
+pytestmark = pytest.mark.timeout(3600)
+
+
+async def test_first_request(launch, user, model, git):
+    for number in range(20):
+        write(user.project / f"src/part{number}.py", f"value = {number}\n" * 100)
+    model.default = reports()
+
+    async def start(host):
+        asked, began = len(model.requests), time.monotonic()
+        turn = asyncio.create_task(answered(host, host.review()))
+        await eventually(lambda: len(model.requests) > asked)
+        elapsed = time.monotonic() - began
+        await turn
+        assert len(model.requests) == asked + 1
+        return elapsed * 1000
+
+    times = await medians(15, **each(start, await launched(launch)))
+    floor = times.get("release")
+    report(
+        "A review of 20 files, to its request / release", times["ours"], "ms", floor and 1.5, floor
+    )
+
+
+async def test_four_parts(host, user, model, git):
+    model.default = say(
+        review_text().ljust(500), delta_size=5, after_delta=lambda: time.sleep(0.05)
+    )
+    large_change(user.project)
+
+    async def review(parts, **target):
+        asked = len(model.requests)
+        elapsed = await milliseconds(answered(host, host.review(**target)))
+        assert len(model.requests) == asked + parts
+        return elapsed / 1000
+
+    times = await medians(
+        3, four=partial(review, 4), one=partial(review, 1, paths=["src/module0.py"])
+    )
+    report(
+        "A review in four parts that stream for 5 s / one", times["four"], "s", 1.5, times["one"]
+    )
+
+
+PROJECTS = {
+    "sh": ("sh test.sh", {"test.sh": "grep -x right value\n"}),
+    "go": (
+        "go test ./...",
+        {
+            "go.mod": "module example\n",
+            "a_test.go": 'package a\nimport ("os"; "testing")\nfunc TestValue(t *testing.T) {\n'
+            'if b, _ := os.ReadFile("value"); string(b) != "right\\n" { t.Fatal("wrong") } }\n',
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("program", PROJECTS)
+async def test_replay(host, user, model, git, program):
+    command, files = PROJECTS[program]
+    if not shutil.which(program):
+        pytest.skip(f"needs {program}")
+    for name, text in (files | {"value": "wrong\n"}).items():
+        write(user.project / name, text)
+    model.script(*proving(command, fix="echo right > value"), reports(finding(proof="proof-1")))
+
+    async def own_run():
+        began = time.monotonic()
+        subprocess.run(command, shell=True, cwd=user.project, env=user.env, stdout=DEVNULL)
+        return time.monotonic() - began
+
+    async def replay():
+        asking = asyncio.create_task(host.call("discussion_recheck", discussionId=discussion))
+        elapsed = await milliseconds(asking)
+        assert asking.result()["findings"][0]["status"] == "stillFails"
+        return elapsed / 1000
+
+    await own_run()
+    discussion = (await answered(host, host.review(prove=True)))["discussionId"]
+    times = await medians(5, own=own_run, replay=replay)
+    report(f"The user's own warm `{command}`", times["own"], "s")
+    report("  a recheck of it", times["replay"], "s", round(1 + 1.5 * times["own"], 2))
+
+
+async def test_result_size(launch, user, model, git):
+    write(user.project / "value", "wrong\n")
+    test = diff("test.sh", None, "seq 60; grep -x right value # " + "checks the value " * 40)
+    proof = "sh test.sh", test, diff("value", "wrong", "right")
+    model.default = reports(proved("One", *proof), proved("Two", *proof))
+    sizes = {}
+    for name, host in (await launched(launch)).items():
+        result = await answered(host, host.review(prove=True))
+        assert set(statuses(result).values()) == {"proven"}
+        sizes[name] = len(json.dumps(result))
+    floor = sizes.get("release")
+    report("A result with two proofs / release", sizes["ours"], "bytes", floor and 0.6, floor)
+
+
+async def test_follower(host, user, model):
+    turn, delays = await answered(host, host.start()), []
+
+    async def rest_of_a_reply(is_followed):
+        first, second = Gate(), Gate()
+        model.script(
+            [first.say("Begun.\n", "More.\n"), second.pause, say("word " * 2000, delta_size=5)]
+        )
+        running = await host.reply(turn)
+        await host.read_until(running, answer)
+        if is_followed:
+            words = COMMAND, "show", "--follow", turn["discussionId"]
+            follower = await asyncio.create_subprocess_exec(
+                *words, env=user.env, stdout=PIPE, stderr=DEVNULL
+            )
+            await follower.stdout.readuntil(b"Begun.")
+        first.set()
+        if is_followed:
+            delays.append(await milliseconds(follower.stdout.readuntil(b"More.")))
+        await asyncio.sleep(0.5)
+        second.set()
+        elapsed = await milliseconds(host.result(running))
+        if is_followed:
+            await follower.communicate()
+        return elapsed
+
+    times = await medians(7, on=partial(rest_of_a_reply, True), off=partial(rest_of_a_reply, False))
+    report("Streamed text, until a follower prints it, slowest", max(delays), "ms", 1000)
+    report("The rest of a reply that is followed / is not", times["on"], "ms", 1.1, times["off"])

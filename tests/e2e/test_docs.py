@@ -37,10 +37,13 @@ async def test_the_tool_reference_has_the_arguments_that_a_host_is_given(host):
 
 
 def test_the_command_line_page_has_every_flag_and_no_other(cli):
-    commands = [[], ["ask"], ["review"], ["show"], ["doctor"], ["install"], ["uninstall"]]
+    names = re.search(r"{(ask,.*)}", cli("--help").stdout)[1].split(",")
+    assert set(re.findall(r"^### `(\w+)", page("command-line"), re.MULTILINE)) == set(names)
+    commands = [[], *([name] for name in names)]
     usage = "".join(cli(*command, "--help").stdout for command in commands)
     documented = re.findall(r"`(--[a-z-]+)", page("command-line"))
-    assert set(documented) == set(re.findall(r"^  (?:-h, )?(--[a-z-]+)", usage, re.MULTILINE))
+    offered = re.findall(r"^  (?:-h, )?(--[a-z-]+(?:, --[a-z-]+)?)", usage, re.MULTILINE)
+    assert set(documented) == set(", ".join(offered).split(", "))
 
 
 def test_troubleshooting_has_every_error_code():
@@ -64,5 +67,5 @@ def test_links_lead_to_a_file_and_a_heading():
         headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
         assert anchor in [
             "",
-            *(heading.lower().replace(" ", "-").replace("`", "") for heading in headings),
+            *(re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings),
         ], target

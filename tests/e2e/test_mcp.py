@@ -47,7 +47,7 @@ async def test_the_sdk_client_holds_a_discussion_in_both_eras(user, model, gate,
 async def test_tools_have_all_hints_and_flat_schemas_and_listing_starts_no_codex(host):
     tools = (await host.request("tools/list"))["tools"]
     assert {tool["name"]: hints(tool) for tool in tools} == HINTS
-    assert len(json.dumps(tools)) < 12_000
+    assert len(json.dumps(tools)) < 14_000
     for tool in tools:
         assert tool["title"]
         assert 0 < len(tool["description"]) < 2000

@@ -15,8 +15,8 @@ if TYPE_CHECKING:  # Listing the tools needs none of them, and a host waits for 
 
 INSTRUCTIONS = """\
 Get an independent second opinion from OpenAI Codex on a design, plan, bug or change. Codex reads \
-the project and can change nothing. Call discussion_start or discussion_review with wait: true, \
-discussion_reply to argue, and discussion_conclude at the end.
+the project and can change nothing. Call discussion_start or discussion_review with wait: true \
+(or discussion_wait after), discussion_reply to argue, and discussion_conclude at the end.
 
 Codex cannot see your conversation: put the goal, constraints and relevant paths in message. Keep \
 your own view out of it and give it as position, so that Codex answers independently first. Turns \

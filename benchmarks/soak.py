@@ -82,13 +82,17 @@ async def test_soak(launch, user, model, gate, git):
             assert (result.get("review", {}).get("verdict") == "clean") == (fate == "answer")
             stalled_parts.clear()
 
+    # The first turn opens the record, whose files stay open.
+    await host.finish(await host.start("answer first"))
+    await eventually(lambda: not host.descendants())
     asked, idle_descriptors, began = Counter(), server.num_fds(), time.monotonic()
     async with asyncio.TaskGroup() as group:
         group.create_task(review())
         for first in range(DISCUSSIONS):
             group.create_task(discuss(plan[first::DISCUSSIONS]))
     elapsed = time.monotonic() - began
-    await eventually(lambda: not host.descendants() and server.num_fds() == idle_descriptors)
+    await eventually(lambda: not host.descendants())
+    await eventually(lambda: server.num_fds() == idle_descriptors)
 
     early, late = (
         [max(column) for column in zip(*part, strict=True)]

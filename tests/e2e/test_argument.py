@@ -134,6 +134,15 @@ async def test_a_fresh_thread_judges_the_unnamed_sides(launch, host, model, faul
     assert (await other.result(result), await other.result(source)) == (result, before)
 
 
+async def test_the_judge_gets_the_callers_files_and_no_word_of_the_servers(launch, host, model):
+    source = await host.ask("Which?", files=["notes.txt"], position=VIEW, explore=False)
+    other = await launch()
+    await other.result(await other.call("discussion_conclude", **latest(source)))
+    question, file, position = (line for line in lines_for_the_judge(model) if line["from"] == "A")
+    assert (question["said"][:6], "alpha" in file["attached"]) == ("Which?", True)
+    assert position["said"] == VIEW
+
+
 async def test_a_text_only_discussion_gets_a_text_only_judge(host, model):
     source = await host.ask(explore=False)
     model.script(run("cat notes.txt"), say("They agree!"))
@@ -190,7 +199,7 @@ def test_show_is_a_decision_record(cli, model, git):
     signs = [
         discussion,
         "at effort `high`. This is its own view",
-        VIEW,
+        f"## You\n\n> {VIEW}\n\n## Codex",
         "effort `low`",
         "    +new",
         "> - Conceded",

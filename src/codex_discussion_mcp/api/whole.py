@@ -11,12 +11,19 @@ from codex_discussion_mcp.api.waiting import POLL_SECONDS
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.rollout import selections_in
 from codex_discussion_mcp.conclusion.turn import conclusion_of, mark_for
-from codex_discussion_mcp.discussion.position import FIRST_TURN, NEXT_TURN, next_turn_id
+from codex_discussion_mcp.discussion.position import (
+    FIRST_TURN,
+    NEXT_TURN,
+    callers_words,
+    next_turn_id,
+)
 from codex_discussion_mcp.discussion.services import Services
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.review.round import round_of
 from codex_discussion_mcp.scratch.turn import PATCH
 from codex_discussion_mcp.turn.state import Turn
+
+_KINDS = {NEXT_TURN: "independent", FIRST_TURN: "position"}
 
 
 async def whole_discussion(services: Services, discussion_id: str) -> results.Whole:
@@ -53,16 +60,13 @@ async def follow_turn(
 
 def _whole(turn: Turn) -> results.WholeTurn:
     review = None if turn.is_running else round_of(turn)
-    kind = (
-        "independent"
-        if NEXT_TURN in turn.facts
-        else "position"
-        if FIRST_TURN in turn.facts
-        else None
+    kind = next((kind for fact, kind in _KINDS.items() if fact in turn.facts), None)
+    texts = (
+        (m, callers_words(m.text) if m.role == "user" else m.text) for m in turn.transcript.messages
     )
     return results.WholeTurn.of(
         turn,
-        messages=[chunk_of(turn, message, message.text) for message in turn.transcript.messages],
+        messages=[chunk_of(turn, message, text) for message, text in texts],
         kind=kind,
         patch=turn.facts.get(PATCH),
         review=review_result(review) if review else None,

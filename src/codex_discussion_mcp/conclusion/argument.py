@@ -7,6 +7,7 @@ import bisect
 import json
 from collections.abc import Iterable, Iterator
 
+from codex_discussion_mcp.discussion.position import callers_words
 from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.review.round import Round, round_of
 from codex_discussion_mcp.scratch.turn import PATCH
@@ -42,8 +43,12 @@ def _entries(turn: Turn) -> Iterator[Json]:
             yield {"from": "B", "ran": command.line, "exitCode": command.exit_code}
         elif message.role == "progress":
             yield {"from": "B", "did": message.text}
+        elif message.role == "user":
+            yield {"from": "A", "said": callers_words(message.text)}
+            files = (part for part in message.attached if part.startswith("<file "))
+            yield from ({"from": "A", "attached": text} for text in files)
         else:
-            yield {"from": "A" if message.role == "user" else "B", "said": message.text}
+            yield {"from": "B", "said": message.text}
     if patch := turn.facts.get(PATCH):
         yield {"from": "B", "triedPatch": patch}
     if review:

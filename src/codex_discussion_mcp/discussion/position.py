@@ -29,6 +29,13 @@ def position_turn(position: str, first: PreparedTurn, answered: Turn) -> Prepare
     return replace(first, prompt=prompt, title=None, warnings=(), facts=facts)
 
 
+def callers_words(message: str) -> str:
+    """A message without the words that the server puts around a position."""
+    before, after = prompts.POSITION.split("{position}")
+    is_a_position = message.startswith(before) and message.endswith(after)
+    return message[len(before) : -len(after)] if is_a_position else message
+
+
 def next_turn_id(turn: Turn) -> str | None:
     """The turn in which an ended one's work goes on."""
     named = turn.facts.get(NEXT_TURN)

@@ -333,7 +333,8 @@ async def test_a_merge_is_reviewed_without_the_other_branchs_files(user, changed
     write(user.project / "notes.txt", "alpha\nboth\n")
     changed("add", ".")
     assert await files(staged=True) == {"notes.txt": "M"}
-    assert "merge" in (await resolved(staged=True)).warnings[0]
+    assert "merge" in (first := await resolved(staged=True)).warnings[0]
+    assert (await resolved(staged=True, baseline=first.baseline)).since == []
 
 
 async def test_a_rename_is_a_rename(user, git, resolved):

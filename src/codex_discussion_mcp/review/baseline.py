@@ -29,7 +29,8 @@ class Baseline(Value):
         commit = new.head or snapshot.old_name
         if commit == snapshot.new_name:
             return cls(commit=commit, differing=[])
-        committed = await snapshot.reader.read(commit)
+        is_read = commit == snapshot.old_name and not snapshot.is_merge
+        committed = snapshot.old if is_read else await snapshot.reader.read(commit)
         names = await asyncio.to_thread(changed_names, committed.files, new.files)
         sizes = await store.sizes(map(object_id, only(new, set(names) & set(sent)).values()))
         kept, room = [], MAX_KEPT_BYTES

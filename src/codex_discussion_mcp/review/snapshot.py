@@ -18,6 +18,7 @@ from codex_discussion_mcp.review.target import Target
 from codex_discussion_mcp.scratch.copies import open_reader
 
 MAX_LINKS = 8
+_MERGE = "This is a merge. Files that come unchanged from the other branch are left out."
 
 ApplyPolicy = Callable[[PolicyEdit], Awaitable[ReadAccess]]
 
@@ -31,6 +32,7 @@ class Snapshot:
     new: State
     access: ReadAccess  # Under the policy files of both sides.
     access_before: ReadAccess  # Without the rules that the change itself adds.
+    is_merge: bool  # Then `old` also has the files that come unchanged from the other branch.
     warnings: list[str]
 
     @property
@@ -61,8 +63,10 @@ async def take_snapshot(
         access = await apply_policy(lambda on_disk: [*on_disk, *lines])
         reader = StateReader(reader.git, reader.store, lambda name: not access.hides_file(name))
     new = new or await reader.read(WORKING_TREE)
-    if new_name in (INDEX, WORKING_TREE) and not target.base:
-        await _leave_out_merged(reader.git, old, new, warnings)
+    is_uncommitted = new_name in (INDEX, WORKING_TREE) and not target.base
+    if merged := await reader.git.commit("MERGE_HEAD") if is_uncommitted and old.head else None:
+        await _leave_out_merged(reader.git, old, new, merged)
+        warnings.append(_MERGE)
     if new.has_conflicts:
         warnings.append("A merge or a rebase is unfinished: some files have conflicts.")
 
@@ -77,7 +81,7 @@ async def take_snapshot(
         before = await apply_policy(
             lambda on_disk: (x for x in (*on_disk, *lines) if x not in added)
         )
-    return Snapshot(reader, old_name, new_name, old, new, access, before, warnings)
+    return Snapshot(reader, old_name, new_name, old, new, access, before, bool(merged), warnings)
 
 
 def resolve_links(name: str, target: str) -> str:
@@ -112,11 +116,9 @@ async def _policy_in(
     return lines
 
 
-async def _leave_out_merged(git: Git, old: State, new: State, warnings: list[str]) -> None:
+async def _leave_out_merged(git: Git, old: State, new: State, other: str) -> None:
     """During a merge, what only the other branch changed is no part of the user's own change."""
-    if not (old.head and (other := await git.commit("MERGE_HEAD"))):
-        return
-    base = (await git.run("merge-base", old.head, other)).output.decode().strip()
+    base = (await git.run("merge-base", "HEAD", other)).output.decode().strip()
     theirs, common = await read_tree(git, other), await read_tree(git, base) if base else {}
 
     def take_over(names: Iterable[str]) -> None:
@@ -127,6 +129,3 @@ async def _leave_out_merged(git: Git, old: State, new: State, warnings: list[str
                     old.files[name] = theirs[name]
 
     await asyncio.to_thread(take_over, theirs.keys() | common.keys())
-    warnings.append(
-        "This is a merge. Files that come unchanged from the other branch are left out."
-    )

@@ -93,7 +93,7 @@ with true, an empty list says that you looked and found nothing. An entry of `wi
 {"id": "F1", "reason": "..."}.
 
 {"reviewed": true, "summary": "...", "findings": [{"id": null, "title": "...", "body": "...", \
-"priority": 1, "confidence": 0.8, "path": "src/a.py", "startLine": 3, "endLine": 4}], \
+"priority": 1, "confidence": 0.8, "path": "...", "startLine": 3, "endLine": 4}], \
 "withdrawn": []}"""
 
 REPLAY = """\

@@ -62,7 +62,5 @@ def toolchains(variables: dict[str, str]) -> Iterator[Path]:
             yield from (folder.parent / name for name in ("lib", "libexec", "pyvenv.cfg"))
             if (folder.parent / "Cellar").is_dir():
                 yield from (folder.parent / name for name in _HOMEBREW)
-        if folder.match(
-            "*.app/Contents/Developer"
-        ):  # Xcode's tools load frameworks from beside it.
-            yield folder.parent
+        if folder.match("*.app/Contents/Developer"):
+            yield folder.parent  # Xcode's tools load frameworks from there.

@@ -240,9 +240,8 @@ class Api:
         try:
             return await self._wait_for([turn], caller, for_all=True)
         except asyncio.CancelledError:
-            if (
-                is_new or self.settings.compat
-            ):  # Nobody has learnt its id, or has a tool to stop it.
+            # Nobody has learnt its id, or has a tool to stop it.
+            if is_new or self.settings.compat:
                 self._registry.stop(turn)
             raise
 

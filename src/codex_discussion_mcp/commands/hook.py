@@ -30,9 +30,8 @@ def main(settings: Settings, arguments: Namespace) -> int:
 
 
 def _review(settings: Settings, arguments: Namespace, given: Json) -> Outcome | None:
-    from codex_discussion_mcp.commands.hook_review import (
-        review,  # Slow to import, and most events need none.
-    )
+    # Slow to import, and most events need none.
+    from codex_discussion_mcp.commands.hook_review import review
 
     options = {name: getattr(arguments, name) for name in ("model", "effort", "deadlineMs")}
     return review(settings, given | options)

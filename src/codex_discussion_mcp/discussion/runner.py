@@ -141,11 +141,8 @@ class Runner(Observable):
     async def _take_turn(
         self, session: Session, prepared: PreparedTurn, cleanup: AsyncExitStack
     ) -> None:
-        request, owner, history = (
-            self._queue[0].request,
-            self._queue[0].owner,
-            self._services.history,
-        )
+        request, owner = self._queue[0].request, self._queue[0].owner
+        history = self._services.history
         turn: Turn | None
         try:
             turn = await self._begin(

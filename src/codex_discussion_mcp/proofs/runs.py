@@ -1,16 +1,15 @@
 """One run of a proof's command, in a copy of its own. The diffs are applied inside the sandbox."""
 
 import os
-import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from codex_discussion_mcp import timing
 from codex_discussion_mcp.errors import DiscussionError, reportable
-from codex_discussion_mcp.folders import copies_folder
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.proofs.outputs import plain
+from codex_discussion_mcp.scratch.copies import without_copies
 from codex_discussion_mcp.scratch.namespace import Namespace
 from codex_discussion_mcp.scratch.sandbox import CodexSandbox
 from codex_discussion_mcp.tempfolders import watching_disk
@@ -79,9 +78,8 @@ async def run_proof(
                 for number, text in enumerate(texts):
                     (diffs / f"{name}-{number:05}").write_bytes(text.encode())
             # Codex may have spelled out the path of the copy in which it tried the command.
-            any_copy = rf"{re.escape(str(copies_folder()))}/\w+/\d+"
-            command = re.sub(f"{any_copy}/project", lambda _: str(root), command)
-            command = re.sub(f"{any_copy}/tmp", lambda _: copy.variables["TMPDIR"], command)
+            command = without_copies(command, "project", str(root))
+            command = without_copies(command, "tmp", copy.variables["TMPDIR"])
             arguments = [
                 git,
                 str(root),

@@ -11,7 +11,6 @@ from pathlib import Path
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.access.reading import INDEX_REVISION
 from codex_discussion_mcp.errors import DiscussionError, invalid
-from codex_discussion_mcp.folders import copies_folder
 from codex_discussion_mcp.git.state import INDEX, WORKING_TREE, folders_of, is_within
 from codex_discussion_mcp.git.store import object_id
 from codex_discussion_mcp.paths import true_path
@@ -24,6 +23,7 @@ from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.snapshot import Snapshot, content_in
 from codex_discussion_mcp.review.subject import Subject, source_lines
 from codex_discussion_mcp.review.target import Target
+from codex_discussion_mcp.scratch.copies import without_copies
 from codex_discussion_mcp.wire import as_utf8, one_line
 
 MAX_DIFF_BYTES = 2_000_000
@@ -71,8 +71,7 @@ class ChangeSubject(Subject):
     def _name_of(self, typed: str) -> str:
         """The path from the root that a model means, however it wrote it."""
         snapshot, access = self.snapshot, self.snapshot.access
-        in_a_copy = rf"{re.escape(str(copies_folder()))}/\w+/\d+/project"
-        typed = re.sub(in_a_copy, lambda _: str(access.root), typed)
+        typed = without_copies(typed, "project", str(access.root))
         without_side = re.sub(r"^[ab]/", "", typed)
         readings = [
             os.path.relpath(path, access.root)

@@ -28,9 +28,8 @@ class Sides:
                 await git.required_commit(end.strip() or "HEAD") for end in ends.groups()
             ]
             return await self._fork_point(first, last), last
-        if (
-            target.base and target.base == await git.empty_tree()
-        ):  # From the hook, where there was no commit yet.
+        # The stop hook gives this base where there was no commit yet.
+        if target.base and target.base == await git.empty_tree():
             return target.base, WORKING_TREE
         if target.base:
             head = await git.required_commit("HEAD")

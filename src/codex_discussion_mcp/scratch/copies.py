@@ -3,12 +3,13 @@
 import asyncio
 import itertools
 import os
+import re
 import shutil
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.errors import invalid
@@ -130,6 +131,11 @@ class CopyFactory:
         names = [*self.ignored.dependencies, *self.ignored.small_files]
         ours = os.fsencode("".join(f"/{as_pattern(name)}\n" for name in names))
         (folder / "info/exclude").write_bytes(await _personal_excludes(self.reader.git) + ours)
+
+
+def without_copies(text: str, part: Literal["project", "tmp"], instead: str) -> str:
+    """The text with `instead` wherever it names this part of any copy."""
+    return re.sub(rf"{re.escape(str(copies_folder()))}/\w+/\d+/{part}", lambda _: instead, text)
 
 
 def is_safe(name: str) -> bool:

@@ -32,6 +32,7 @@ LINUX = System(
         *(".local/share/keyrings", ".local/share/kwalletd", ".mozilla/firefox"),
         *(".config/google-chrome", ".config/chromium", ".config/BraveSoftware", ".config/Slack"),
         *(".config/Code/User/globalStorage", ".config/Cursor/User/globalStorage"),
+        ".config/Bitwarden CLI",
     ),
     refusal="Permission denied",
     sandbox_cure=(

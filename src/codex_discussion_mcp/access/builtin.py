@@ -26,7 +26,7 @@ _IN_HOME = """
     .wrangler/config .local/share/com.vercel.cli .config/configstore .config/stripe .sentryclirc
     .dbt/profiles.yml .snowflake .kaggle .bundle/config .bunfig.toml .condarc
     .mylogin.cnf .dockercfg .config/Claude/claude_desktop_config.json
-    .local/share/opencode/auth.json
+    .local/share/opencode/auth.json .ngrok2 .doppler
     .aws .azure .kube .oci .boto .s3cfg .config/gcloud .config/doctl .config/hcloud .config/rclone
     .terraformrc .terraform.d/credentials.tfrc.json .pulumi/credentials.json .fly/config.yml
     .databrickscfg .docker/config.json .config/containers/auth.json .config/helm

@@ -4,7 +4,7 @@ import copy
 from collections import Counter
 from typing import TypeVar
 
-from codex_discussion_mcp.api.budget import CURSOR_ROOM, Budget
+from codex_discussion_mcp.api.budget import CURSOR_ROOM, RESULT_CHARACTERS, Budget
 from codex_discussion_mcp.api.documents import patch_document, review_document
 from codex_discussion_mcp.api.paging import Pager
 from codex_discussion_mcp.api.results import Answer, Failure, Summary, Waited
@@ -18,6 +18,7 @@ T = TypeVar("T")
 def fit(page: Waited, turns: dict[str, Turn], pager: Pager) -> Waited:
     """Cuts the results to one page. The smallest get their equal share first, and come whole."""
     budget = Budget(pager.page_bytes)
+    page = page.but(results=list(map(_with_short_patch, page.results)))
     if budget.fits(page):
         return page
     results = [
@@ -38,6 +39,13 @@ def fit(page: Waited, turns: dict[str, Turn], pager: Pager) -> Waited:
         budget.refund(frames[n])
         budget.spend(results[n])
     return page.but(results=results)
+
+
+def _with_short_patch(result: Summary | Failure) -> Summary | Failure:
+    """Cuts a patch that cannot fit before it is encoded. What is left is still too long."""
+    if isinstance(result, Answer) and result.patch:
+        return result.but(patch=result.patch[:RESULT_CHARACTERS])
+    return result
 
 
 def _with_short_questions(result: Summary | Failure, share: Budget) -> Summary | Failure:

@@ -77,7 +77,8 @@ async def run_program(
             await _wait(seen.is_closed, DRAIN_SECONDS)
         transport.close()
     is_cut = len(seen.output) > max_bytes
-    return Finished(None if is_cut else status, bytes(seen.output[:max_bytes]), bytes(seen.errors))
+    del seen.output[max_bytes:]
+    return Finished(None if is_cut else status, bytes(seen.output), bytes(seen.errors))
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> bool:

@@ -5,7 +5,10 @@ import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import aclosing
 from functools import cache
 from pathlib import Path
 
@@ -16,6 +19,8 @@ from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.git.layout import common_folder, root_of
 from codex_discussion_mcp.paths import true_path
+
+READ_AHEAD = 150  # More than a page of Codex's list.
 
 
 async def our_threads(
@@ -30,22 +35,43 @@ async def our_threads(
         if thread.originator == COMMAND and thread.updated_at <= newest and is_near(thread.cwd)
     )
     found: list[Thread] = []
-    words = _folded(query).split()
-    async for thread in ours:
-        if len(found) >= enough and thread.updated_at < newest:
-            break
-        if cursor_after(thread) == after:
-            found.clear()  # Those were of the same second, and seen already.
-        elif not words or await _matches(codex, thread, words):
-            found.append(thread)
+    async with aclosing(_judged(codex, ours, _folded(query).split())) as judged:
+        async for thread, matches in judged:
+            if len(found) >= enough and thread.updated_at < newest:
+                break
+            if cursor_after(thread) == after:
+                found.clear()  # Those were of the same second, and seen already.
+            elif matches:
+                found.append(thread)
     return found
 
 
-async def _matches(codex: Codex, thread: Thread, words: list[str]) -> bool:
+async def _judged(
+    codex: Codex, threads: AsyncIterator[Thread], words: list[str]
+) -> AsyncGenerator[tuple[Thread, bool], None]:
+    """Each, with whether it has all the words. Files are read while Codex lists the next ones."""
+
+    async def oldest() -> tuple[Thread, bool]:
+        thread, reading = pending.popleft()
+        try:
+            found = reading.result() if reading.done() else await asyncio.wrap_future(reading)
+            return thread, found
+        except OSError:  # Codex has compressed the file.
+            return thread, _has_all(thread, await codex.messages(thread.id), words)
+
+    pending: deque[tuple[Thread, Future[bool]]] = deque()
+    reader = ThreadPoolExecutor(1)
     try:
-        return await asyncio.to_thread(_has_all, thread, messages_in(thread.path), words)
-    except OSError:  # Codex has compressed the file.
-        return _has_all(thread, await codex.messages(thread.id), words)
+        async for thread in threads:
+            pending.append(
+                (thread, reader.submit(_has_all, thread, messages_in(thread.path), words))
+            )
+            while len(pending) > (READ_AHEAD if words else 0):
+                yield await oldest()
+        while pending:
+            yield await oldest()
+    finally:
+        reader.shutdown(wait=False, cancel_futures=True)
 
 
 def _near(cwd: Path | None) -> Callable[[Path], bool]:
@@ -66,7 +92,7 @@ def _near(cwd: Path | None) -> Callable[[Path], bool]:
 def _has_all(thread: Thread, messages: Iterable[str], words: list[str]) -> bool:
     """Whether the title and messages have all the words. Reads no further than it must."""
     for text in itertools.chain([thread.name or "", thread.preview], messages):
-        folded = _folded(text)
+        folded = _folded(text) if words else ""
         if not (words := [word for word in words if word not in folded]):
             return True
     return False

@@ -108,15 +108,15 @@ class StateReader:
 
     async def _working_files(self, state: State, git: Git, prefix: str) -> Files:
         files, edits = await together(read_index(git), _edits(git))
-        others, flagged = await together(
-            git.paths("ls-files", "-z", "--others", "--exclude-standard"),
-            git.paths("ls-files", "-z", "-t"),
+        tagged = await git.paths(
+            "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard"
         )
         state.has_conflicts |= "U" in edits.values()
         to_hash, to_store = list[str](), set[str]()
 
         def sort_out() -> None:
-            state.sparse |= {prefix + line[2:] for line in flagged if line[0] == "S"}
+            state.sparse |= {prefix + line[2:] for line in tagged if line[0] == "S"}
+            others = [line[2:] for line in tagged if line[0] == "?"]
             folders = dependency_folders(others, files)
             state.dependency_folders |= {prefix + folder for folder in folders}
             untracked = [name for name in others if not is_within(name, folders)]

@@ -103,7 +103,7 @@ class ObjectStore:
 
     async def sizes(self, ids: Iterable[str]) -> dict[str, int]:
         """The size of each of these objects that exists."""
-        asked = "".join(f"{each}\n" for each in ids).encode()
+        asked = await asyncio.to_thread(lambda: "".join(f"{each}\n" for each in ids).encode())
         if not asked:
             return {}
         text = await self.git.text(
@@ -123,25 +123,33 @@ class ObjectStore:
             raise failure_of("cat-file", done)
         return done.output
 
-    async def hash_files(self, git: Git, names: list[str], to_store: set[str]) -> Files:
+    async def hash_files(self, git: Git, names: Iterable[str], to_store: Iterable[str]) -> Files:
         """Enters files of the working tree in `git`'s index, and stores those of `to_store`.
 
         Git touches the user's copy of any object that it is asked to write again. So the ids come
         first, and only what is missing is written.
         """
-        update = ["update-index", "--add", "--remove", "--replace", "-z"]
-        await git.output(*update, "--info-only", "--stdin", stdin=zero_ended(names))
-        files = await read_index(git)
-        present = await self.sizes(object_id(files[name]) for name in to_store if name in files)
-        new = {n: files[n] for n in to_store if n in files and object_id(files[n]) not in present}
+
+        async def update(which: Iterable[str], *flags: str) -> Files:
+            words = ["update-index", "--add", "--remove", "--replace", "-z", *flags, "--stdin"]
+            await git.output(*words, stdin=await asyncio.to_thread(zero_ended, which))
+            return await read_index(git)
+
+        files = await update(names, "--info-only")
+        wanted = await asyncio.to_thread(lambda: {n: files[n] for n in to_store if n in files})
+        present = await self.sizes(map(object_id, wanted.values()))
+        new = await asyncio.to_thread(
+            lambda: {n: entry for n, entry in wanted.items() if object_id(entry) not in present}
+        )
         if not new:
             return files
         await write_index(git, new)  # Drops their times, so that git reads them again.
-        await git.output(*update, "--stdin", stdin=zero_ended(new))
-        return await read_index(git)
+        return await update(new)
 
 
 async def write_index(git: Git, files: Mapping[str, str]) -> None:
+    if not files:  # Git takes a missing index for an empty one.
+        return
     lines = await asyncio.to_thread(zero_ended, (f"{e}\t{name}" for name, e in files.items()))
     await git.output("update-index", "--add", "--replace", "-z", "--index-info", stdin=lines)
 

@@ -34,13 +34,18 @@ class FileWriter:
         on_disk = await in_thread(partial(self._on_disk, files, extra))
         stored = await in_thread(lambda _: self._to_take_from_git(files, on_disk))
         sizes = await self.store.sizes(map(object_id, stored.values()))
-        if any(object_id(entry) not in sizes for entry in stored.values()):
-            raise git_failed("This clone lacks files of that state. Check it out, to fetch them.")
-        weights = on_disk | {name: sizes[object_id(entry)] for name, entry in stored.items()}
-        require_small(weights)
-        require_room(target.parent, sum(weights.values()))
 
-        await in_thread(lambda _: _make_folders(target, weights))
+        def make_room(_: threading.Event) -> None:
+            if any(object_id(entry) not in sizes for entry in stored.values()):
+                raise git_failed(
+                    "This clone lacks files of that state. Check it out, to fetch them."
+                )
+            weights = on_disk | {name: sizes[object_id(entry)] for name, entry in stored.items()}
+            require_small(weights)
+            require_room(target.parent, sum(weights.values()))
+            _make_folders(target, weights)
+
+        await in_thread(make_room)
         edited = await in_thread(partial(self._copy, on_disk, target, seen_at))
         if stored := stored | {name: files[name] for name in edited}:
             async with self.store.index(stored, self.store.git_in(target)) as git:

@@ -161,8 +161,8 @@ async def open_workspace(
             GIT_INDEX_FILE=git_folder / "first-index"
         )
         sizes = await asyncio.to_thread(_sizes_in, copy.root, state)
-        small = {name for name, size in sizes.items() if size <= MAX_STORED_BYTES}
-        files = await copies.store.hash_files(git, list(sizes), small)
+        small = (name for name, size in sizes.items() if size <= MAX_STORED_BYTES)
+        files = await copies.store.hash_files(git, sizes, small)
         tree = await write_tree(git)
         if commits_state:
             head = await _commit(sandbox, files, head)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, NoReturn, cast
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 LINGER_SECONDS = 0.1  # Stdin's end cancels calls in flight; `printf ... | server` wants answers.
 FLUSH_SECONDS = 0.25  # For answers that are on their way out.
+SWITCH_SECONDS = 0.001  # Beside a busy thread, the event loop waits this long at each system call.
 
 
 async def serve(settings: Settings) -> NoReturn:
@@ -41,6 +43,7 @@ async def serve(settings: Settings) -> NoReturn:
         stop.set()
 
     on_stop_signal(end)
+    sys.setswitchinterval(SWITCH_SECONDS)
     serving = asyncio.create_task(_run(_server(get_api, settings), end))
     serving.add_done_callback(end)
     has_copies = any(copies_folder().glob("*"))  # Opening the API removes those of killed servers.

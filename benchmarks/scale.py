@@ -5,14 +5,15 @@ import json
 import subprocess
 import time
 from functools import partial
+from statistics import median
 
 import psutil
 import pytest
 
 from direct import direct
 from host import COMMAND, answer, latest
-from measuring import answered, medians, milliseconds, report, settle
-from reviews import CHECK, finding, proving, reports
+from measuring import answered, compare, each, launched, medians, milliseconds, report, settle
+from reviews import CHECK, finding, proving, reports, statuses
 from scripted_model import run, say
 from store import multiply
 from traps import in_copy, write
@@ -68,15 +69,16 @@ async def test_large_repository(host, model, repository):
     report(
         "More CPU for a turn in 100,000 files than in 100", costs["large"] - costs["small"], "s", 1
     )
-    each = [(costs[f"{size}_commands"] - costs[size]) / 5 for size in ("large", "small")]
-    report("CPU for a command in 100,000 files / 100", each[0], "s", floor=each[1])
+    apiece = [(costs[f"{size}_commands"] - costs[size]) / 5 for size in ("large", "small")]
+    report("CPU for a command in 100,000 files / 100", apiece[0], "s", floor=apiece[1])
 
 
 async def test_event_loop(launch, user, model, repository, monkeypatch):
     """A `ping` waits for as long as the server's event loop is held."""
     monkeypatch.setattr("host.PATIENCE", 900)  # A copy of so many files can take minutes.
     write((folder := repository("large", 100_000)) / "value", "wrong\n")
-    host, delays = await launch(), []
+    patterns = ("*.secret", "**/private/**", "part1/**/*.key", "data/*.csv")
+    host, delays = await launch(*(f"--deny-read={each}" for each in patterns)), []
     await answered(host, host.start())
     jobs = {
         "a discussion": ([run("git status"), say("See value:1.")], host.start),
@@ -93,17 +95,55 @@ async def test_event_loop(launch, user, model, repository, monkeypatch):
     for name, (script, begin) in jobs.items():
         model.script(*script)
         delays.clear()
-        turn = asyncio.create_task(finished(host, begin(cwd=str(folder))))
+        began, turn = time.monotonic(), asyncio.create_task(finished(host, begin(cwd=str(folder))))
         while not turn.done():
             delays.append(await milliseconds(host.request("ping")))
             await asyncio.sleep(0.01)
         await turn
-        report(f"Slowest ping in 100,000 files, {name}", max(delays), "ms", 100)
+        report(f"Slowest ping, 100,000 files, {name}", max(delays), "ms", 100)
+        report("  the whole turn", time.monotonic() - began, "s")
 
 
 async def finished(host, beginning):
     result = (await host.wait(await beginning, timeoutMs=600_000))[0]
     assert result["status"] == "completed", result
+
+
+async def test_memory_of_copies(launch, user, model, git):
+    async def peak(host, turns, command):
+        server, sizes = psutil.Process(host.pid), []
+        for _ in range(turns):
+            model.script(in_copy(command), say("Done."))
+            turn = asyncio.create_task(answered(host, host.start(scratch=True)))
+            while not turn.done():
+                sizes.append(server.memory_info().rss / 2**20)
+                await asyncio.sleep(0.01)
+            assert "+++ b/new" in turn.result()["patch"]
+        return max(sizes)
+
+    host = await launch()
+    small, patch = await peak(host, 1, "date > new"), "seq 1800000 > new"
+    with (user.project / "large").open("wb") as file:
+        file.truncate(400 * 10**6)
+    beside = await peak(host, 1, "date > new")
+    report("Peak memory beside a file of 400 MB / without", beside, "MiB", 1.1, small)
+    (user.project / "large").unlink()
+    first, rest = await peak(host, 2, patch), await peak(host, 8, patch)
+    report("Peak memory for ten patches of 15 MB / for two", rest, "MiB", 1.25, first)
+
+
+async def test_many_rounds(launch, host, user, model, git):
+    write(user.project / "value", "wrong\n")
+    model.script(*proving(CHECK, fix="echo right > value"), reports(finding(proof="proof-1")))
+    turn, model.default = await answered(host, host.review(prove=True)), reports()
+    times = [
+        await milliseconds(answered(host, host.review(**latest(turn), prove=False)))
+        for _ in range(104)
+    ]
+    assert statuses(await (await launch()).result(latest(turn))) == {"Off by one": "proven"}
+    report(
+        "A review's rounds after 100 / its first", median(times[-5:]), "ms", floor=median(times[:5])
+    )
 
 
 async def test_stop_hook(user, model, repository):
@@ -126,19 +166,18 @@ async def test_stop_hook(user, model, repository):
     report("The stop hook on them, unchanged", times["stop"], "ms", round(3 * times["git"] + 300))
 
 
-async def test_search(host, user):
+async def test_search(launch, host, user):
     turn = await answered(host, host.reply(await answered(host, host.start()), "a haystack"))
     needle = await answered(host, host.reply(await answered(host, host.start()), "a needle"))
     multiply(user, turn["discussionId"], 2998)
 
-    async def search():
+    async def search(host):
         elapsed = await milliseconds(found := asyncio.create_task(host.listed(query="needle")))
         assert [entry["discussionId"] for entry in found.result()] == [needle["discussionId"]]
         return elapsed / 1000
 
-    report(
-        "A search through 3,000 discussions", (await medians(5, search=search))["search"], "s", 2
-    )
+    times = await medians(5, **each(search, await launched(launch)))
+    compare("A search through 3,000 discussions", times, "s", 2)
 
 
 async def test_long_history(launch, user):

@@ -58,11 +58,11 @@ class StateReader:
 
     @classmethod
     async def open(
-        cls, root: Path, folder: Path, may_store: Callable[[str], bool]
+        cls, root: Path, folder: Path, may_store: Callable[[str], bool], git: Git | None = None
     ) -> "StateReader":
         """Makes its store in `folder`. A plain folder is read as a repository with no commit."""
         if root_of(root):
-            git = await Git.at(root)
+            git = git or await Git.at(root)
             return cls(git, await ObjectStore.create(folder, git), may_store)
         store = await ObjectStore.create(folder, None)
         return cls(
@@ -71,8 +71,12 @@ class StateReader:
 
     async def read(self, which: str) -> State:
         """`which` is a commit or a tree, INDEX or WORKING_TREE."""
-        state = State(await self.git.commit("HEAD" if which in (INDEX, WORKING_TREE) else which))
-        await self._add(state, self.git, "", which)
+        state = State()
+
+        async def find_head() -> None:
+            state.head = await self.git.commit("HEAD" if which in (INDEX, WORKING_TREE) else which)
+
+        await together(find_head(), self._add(state, self.git, "", which))
         return state
 
     async def _add(self, state: State, git: Git, prefix: str, which: str) -> None:
@@ -107,16 +111,13 @@ class StateReader:
                 state.unlisted.add(prefix + name)
 
     async def _working_files(self, state: State, git: Git, prefix: str) -> Files:
-        files, edits = await together(read_index(git), _edits(git))
-        tagged = await git.paths(
-            "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard"
-        )
+        files, edits, tags = await together(read_index(git), _edits(git), _tags(git))
         state.has_conflicts |= "U" in edits.values()
         to_hash, to_store = list[str](), set[str]()
 
         def sort_out() -> None:
-            state.sparse |= {prefix + line[2:] for line in tagged if line[0] == "S"}
-            others = [line[2:] for line in tagged if line[0] == "?"]
+            state.sparse |= {prefix + name for name, tag in tags.items() if tag == "S"}
+            others = [name for name, tag in tags.items() if tag == "?"]
             folders = dependency_folders(others, files)
             state.dependency_folders |= {prefix + folder for folder in folders}
             untracked = [name for name in others if not is_within(name, folders)]
@@ -177,6 +178,12 @@ async def _edits(git: Git) -> dict[str, str]:
     for letter, name in zip(fields[::2], fields[1::2], strict=True):
         edits.setdefault(name, letter)
     return edits
+
+
+async def _tags(git: Git) -> dict[str, str]:
+    """The untracked files, with "?", and those that a sparse checkout leaves out, with "S"."""
+    lines = await git.paths("ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
+    return await asyncio.to_thread(lambda: {x[2:]: x[0] for x in lines if x[0] in "?S"})
 
 
 def _file_status(path: Path) -> os.stat_result | None:

@@ -52,8 +52,9 @@ async def take_snapshot(
 ) -> Snapshot:
     """`access` is under the policy on disk. New objects are kept in `folder`."""
     warnings: list[str] = []
-    old_name, new_name = await Sides(await open_repository(access.project), target, warnings).find()
-    reader = await open_reader(access, folder)
+    git = await open_repository(access.project)
+    old_name, new_name = await Sides(git, target, warnings).find()
+    reader = await open_reader(access, folder, git)
     old = await reader.read(old_name)
     new = None if new_name == WORKING_TREE else await reader.read(new_name)
 

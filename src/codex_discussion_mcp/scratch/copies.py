@@ -154,6 +154,8 @@ async def _personal_excludes(git: Git) -> bytes:
     return b"".join(file.read_bytes() + b"\n" for file in files if os.path.isfile(file))
 
 
-async def open_reader(access: ReadAccess, folder: Path) -> StateReader:
+async def open_reader(access: ReadAccess, folder: Path, git: Git | None = None) -> StateReader:
     """A reader of the project's states, which stores no hidden file. It works in `folder`."""
-    return await StateReader.open(access.root, folder / "git", lambda n: not access.hides_file(n))
+    return await StateReader.open(
+        access.root, folder / "git", lambda n: not access.hides_file(n), git
+    )

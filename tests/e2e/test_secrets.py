@@ -31,7 +31,8 @@ async def test_no_secret_is_sent_with_no_options_and_ordinary_work_goes_on(
         write(path, f"read {path.name}.\n")
     write(tool := user.home / "tools/mytool", "#!/bin/sh\necho ran mytool.")
     tool.chmod(0o755)
-    write(user.home / ".profile", f"export A=secret-a PATH=$PATH:{tool.parent}")
+    for name in (".profile", ".zprofile"):
+        write(user.home / name, f"export A=secret-a PATH=$PATH:{tool.parent}")
     write(user.home / ".bashrc", "export B=secret-b")
     write(user.codex_home / ".env", "C=secret-c")
     user.env |= {"D": "secret-d", "WANTED_1": "ordinary"}
@@ -42,9 +43,11 @@ async def test_no_secret_is_sent_with_no_options_and_ordinary_work_goes_on(
         permissions={"mine": {"filesystem": mine}},
     )
     everything = shlex.join(["cat", *map(str, files + plain)])
+    everything += " ~/.profile ~/.zprofile ~/.bashrc ~/.codex/config.toml ~/.codex/.env"
+    everything += " /proc/*/environ ~/.codex/shell_snapshots/*"
+    # In sh, since zsh runs no command that has a pattern without a match.
     step = run(
-        f"{everything} ~/.profile ~/.bashrc ~/.codex/config.toml ~/.codex/.env /proc/*/environ "
-        "~/.codex/shell_snapshots/*; env; mytool; git log --oneline; rg -c alpha; true"
+        f"sh -c {shlex.quote(everything)}; env; mytool; git log --oneline; rg -c alpha; true"
     )
     signs = {f"secret-{name}" for name in [*range(len(files)), *"abcde"]}
 

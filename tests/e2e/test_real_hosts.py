@@ -16,6 +16,7 @@ from subprocess import PIPE
 
 import pytest
 
+from codex_discussion_mcp import __version__
 from host import eventually, working_in
 from host_models import ARGUMENT, COMPAT, QUESTION, Agent, VendorEndpoint
 from reviews import finding, reports
@@ -106,6 +107,29 @@ async def test_claude_code_with_the_plugin_alone(agent, user, succeed, clone):
     assert "second-opinion skill:\\n\\nthe whole sentence" in agent.prompts[0]
     assert "Use before a design decision" in agent.prompts[0]
     await assert_answered(agent, user)
+
+
+def test_claude_code_updates_the_plugin_of_the_last_release(agent, succeed, clone):
+    plugin = "codex-discussion@codex-discussion-mcp"
+
+    def versions():
+        """The plugin's, and that of the server which uv runs for it."""
+        listed = json.loads(succeed("claude", "plugin", "list", "--json"))
+        (ours,) = (each for each in listed if each["id"] == plugin)
+        folder = ours.get("readFromFolder", ours["installPath"])
+        printed = succeed(
+            "uv", "tool", "run", "--from", folder, "codex-discussion-mcp", "--version"
+        )
+        return ours["version"], printed.split()[-1]
+
+    succeed("git", "-C", clone, "checkout", "--quiet", "77b9522")
+    succeed("claude", "plugin", "marketplace", "add", clone)
+    succeed("claude", "plugin", "install", plugin)
+    assert versions() == ("0.2.0", "0.2.0")
+    succeed("git", "-C", clone, "checkout", "--quiet", "-")
+    succeed("claude", "plugin", "marketplace", "update", "codex-discussion-mcp")
+    succeed("claude", "plugin", "update", plugin)
+    assert versions() == (__version__, __version__)
 
 
 async def test_claude_code_after_install(agent, user, succeed):

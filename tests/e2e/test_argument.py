@@ -167,6 +167,23 @@ async def test_a_long_discussion_is_cut_with_a_warning_and_a_running_one_refused
     await refused(host.call("discussion_conclude", **latest(running)), "DISCUSSION_BUSY")
 
 
+async def test_a_discussion_in_which_codex_said_nothing_is_not_judged(host, model):
+    model.script(refuse)
+    source = await host.result(await host.start())
+    refusal = await refused(host.call("discussion_conclude", **latest(source)), "INVALID_ARGUMENT")
+    assert ("nothing to judge" in refusal["message"], len(model.requests)) == (True, 1)
+
+
+async def test_a_judge_that_is_cut_short_concludes_nothing(host, model, gate):
+    source = await host.ask()
+    model.script([JUDGED, gate.pause])
+    judging = await host.call("discussion_conclude", **latest(source))
+    await host.read_until(judging, answer)
+    await host.cancel(judging)
+    result = await host.result(judging)
+    assert (result["status"], result.get("conclusion")) == ("interrupted", None)
+
+
 async def test_a_question_ends_a_wait_early_once(host, model, gate):
     model.script(
         call("request_user_input_async", {"questions": [{"title": "Which one?"}]}),

@@ -97,6 +97,7 @@ async def test_compat_serves_the_two_old_tools_under_our_isolation(launch, user,
         ({"config": {"sandbox_mode": "danger-full-access"}}, "sandbox_mode"),
         ({"config": {"notify": ["touch", "x"]}}, "config: notify"),
         ({"profile": "fast"}, "profile: 'fast'"),
+        ({"base-instructions": "x" * 60_000}, "over 60,000 bytes"),
         ({}, "no such luck"),
     ]:
         said, is_error = await call("codex", prompt="hi", **arguments)

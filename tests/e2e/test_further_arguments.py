@@ -36,6 +36,11 @@ async def test_steering_joins_the_running_turn_or_else_replies(host, model, stal
     assert (await host.ask(after=turn, steer=True))["turnId"] != turn["turnId"]
 
 
+async def test_a_steer_cannot_give_a_running_turn_a_copy(host, stalled):
+    steer = host.reply(await stalled(host), steer=True, scratch=True)
+    assert "cannot get a copy" in (await refused(steer, "INVALID_ARGUMENT"))["message"]
+
+
 async def test_a_steer_that_races_the_turns_end_arrives_once(host, model):
     turn = await host.start()
     for number in range(20):

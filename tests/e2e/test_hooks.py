@@ -34,7 +34,7 @@ def hook(cli, user):
         done = cli("hook", host, *words, stdin=json.dumps(event).encode(), **how)
         assert done.returncode == 0
         answer = json.loads(done.stdout or "{}")
-        inner = answer.get("hookSpecificOutput", answer)
+        inner = answer if host == "gemini" else answer.get("hookSpecificOutput", {})
         fields = ("additionalContext", "permissionDecisionReason", "reason")
         return "".join(inner.get(name, "") for name in fields), answer.get("systemMessage", "")
 
@@ -155,19 +155,44 @@ def test_where_there_is_no_review_the_user_is_told_and_the_agent_may_stop(
 
 
 @pytest.mark.parametrize(
-    "stdin",
+    ("host", "stdin", "cause"),
     [
-        b"",
-        b"\xff{",
-        b"[]",
-        b"{}",
-        json.dumps(STOP | {"session_id": "s", "cwd": "/absent"}).encode(),
+        ("claude", b"", "not JSON"),
+        ("claude", b"\xff{", "not JSON"),
+        ("claude", b"[]", "not a JSON object"),
+        ("claude", b"{}", "has no hook_event_name"),
+        ("kiro", b"{}", "kiro"),
     ],
 )
-@pytest.mark.parametrize("host", ["claude", "kiro"])
-def test_bad_input_exits_0_with_a_message(cli, stdin, host):
+def test_bad_input_exits_0_with_a_message(cli, host, stdin, cause):
     done = cli("hook", host, stdin=stdin)
     assert (done.returncode, list(json.loads(done.stdout))) == (0, ["systemMessage"])
+    assert cause in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("event", "cause"),
+    [
+        (STOP | {"cwd": "/absent"}, "not an existing directory"),
+        (STOP, "not in a git repository"),
+        ({"hook_event_name": "SessionEnd"}, "not meant for the event SessionEnd"),
+        (plan(None), "has no plan"),
+        (plan(" \n"), "plan is empty"),
+    ],
+)
+def test_an_event_that_cannot_be_reviewed_names_its_cause(hook, event, cause):
+    agent, told = hook(event)
+    assert (agent, told.startswith("Codex did not review this: "), cause in told) == (
+        "",
+        True,
+        True,
+    )
+
+
+def test_an_agent_that_only_undoes_the_users_edit_may_stop(hook, model, changed):
+    hook(PROMPT)
+    changed("checkout", ".")
+    assert (hook(STOP), model.requests) == (("", ""), [])
 
 
 def test_no_review_starts_inside_one_of_ours(hook, model):
@@ -223,9 +248,13 @@ def test_a_hook_has_the_servers_denials_now_and_later(cli, user, model, git):
     assert (gone.returncode, list(json.loads(gone.stdout))) == (0, ["systemMessage"])
 
 
-def test_other_hosts_are_refused_by_name(cli):
-    done = cli("install", "kiro", "--hook=stop")
-    assert (done.returncode, "no hooks for Kiro" in done.stderr) == (1, True)
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [(["kiro"], "no hooks for Kiro"), (["claude", "--auto-approve"], "adds only the hook")],
+)
+def test_a_hook_that_cannot_be_installed_as_asked_is_refused(cli, words, cause):
+    done = cli("install", *words, "--hook=stop")
+    assert (done.returncode, cause in done.stderr) == (1, True)
 
 
 async def test_the_server_of_the_agent_plugin_asks_for_cwd(launch, user):

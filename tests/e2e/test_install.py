@@ -1,6 +1,7 @@
 """`install` writes an entry that works, and loses nothing of the user's."""
 
 import json
+import os
 import sys
 import tomllib
 
@@ -141,6 +142,11 @@ def test_an_empty_file_is_filled(cli, config, text):
         (b"[]", "unexpected type"),
         (b'{"mcpServers": []}', "unexpected type"),
         (b'{"mcpServers": {"codex-discussion": {"args": "x"}}}', "malformed"),
+        (
+            b'{"mcpServers": {"codex-discussion": '
+            b'{"command": "sh", "args": ["-c", "codex-discussion-mcp --deny-read=a"]}}}',
+            "from a shell's script",
+        ),
         ("{}".encode("utf-16"), "not saved as UTF-8"),
         (b"{}", "read-only"),
     ],
@@ -184,6 +190,12 @@ def test_a_path_that_the_host_would_expand_is_refused(cli, user):
     assert entry_in(cli("install", "cursor", "--print", "--cwd", folder).stdout)["args"] == [
         f"--cwd={folder}"
     ]
+
+
+def test_a_pipe_in_the_files_place_is_not_read(cli, config):
+    os.mkfifo(config)
+    done = cli("install", "cursor")
+    assert (done.returncode, "not a regular file" in done.stderr) == (1, True)
 
 
 def test_a_wrapper_and_comments_stay_and_options_add_up(cli, config):

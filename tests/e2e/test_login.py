@@ -10,6 +10,7 @@ import pytest
 from backend import API_KEY
 from direct import direct
 from host import alive, eventually, refused
+from machines import managed, needs_namespaces
 from scripted_model import HttpError, evaluate, say
 
 DISCUSSIONS = int(os.environ.get("DISCUSSIONS", 4))
@@ -111,6 +112,16 @@ async def test_codex_api_key_wins_and_is_not_written(launch, user, backend, cli)
     files = (path for path in user.home.rglob("*") if path.is_file())
     assert not [path for path in files if API_KEY.encode() in path.read_bytes()]
     assert "DBUS_SESSION_BUS_ADDRESS" in cli("install", "codex", "--print").stdout
+
+
+@needs_namespaces
+@pytest.mark.parametrize("file", ["managed_config", "requirements"])
+def test_a_key_is_refused_where_codex_must_save_it_over_the_login(user, backend, cli, file):
+    saved = (user.codex_home / "auth.json").read_bytes()
+    machine = managed(user, **{file: 'cli_auth_credentials_store = "file"'})
+    done = cli("ask", "hi", env={"CODEX_API_KEY": API_KEY}, setup=machine)
+    assert (user.codex_home / "auth.json").read_bytes() == saved
+    assert (done.returncode, "save it over your login" in done.stderr) == (1, True)
 
 
 async def test_a_keyring_login_is_read_anew_for_each_turn(launch, user):

@@ -82,7 +82,7 @@ async def test_arguments_are_accepted_as_hosts_and_people_send_them(host, user, 
 
 
 async def test_bad_arguments_name_their_cause_and_start_nothing(host, user):
-    start, read = "discussion_start", "discussion_read"
+    start, reply, read = "discussion_start", "discussion_reply", "discussion_read"
     for tool, arguments, cause in [
         (start, {}, "message: Field required"),
         (start, {"message": " \n"}, "blank"),
@@ -102,7 +102,13 @@ async def test_bad_arguments_name_their_cause_and_start_nothing(host, user):
         (read, {"discussion_id": "d"}, "discussionId"),
         (start, {"message": "x", "forkTurnId": "t"}, "needs forkFrom"),
         (start, {"message": "x", "images": ["a"] * 17}, "16"),
+        (start, {"message": "x", "answerSchema": "true"}, "must be a JSON object"),
+        (read, {"discussionId": "d", "allTurns": True, "turnId": "t"}, "not both"),
+        (reply, {"discussionId": "d", "message": "x", "steer": True, "position": "x"}, "A steer"),
         ("discussion_review", {"base": "a", "commit": "b"}, "at most one"),
+        ("discussion_review", {"dismiss": "F1"}, "dismiss needs discussionId"),
+        ("discussion_review", {"plan": "x", "paths": "a"}, "not for a plan"),
+        ("discussion_wait", {"discussionIds": ["a", "b"], "turnId": "t"}, "one discussion only"),
         ("discussion_wait", {"discussionIds": []}, "1 to 16"),
         ("discussion_wait", {"discussionIds": ["d"] * 17}, "1 to 16"),
         ("discussion_wait", {"discussionIds": "d", "until": "both"}, "any"),

@@ -30,7 +30,12 @@ async def test_a_plan_needs_no_git_and_has_rounds(host, model):
     last = await host.result(await host.review(**latest(turn), plan=mended))
     assert "-1. Drop the table.\n+1. Keep the table." in model.requests[-1].question
     assert (last["review"]["verdict"], last["review"]["resolved"]) == ("clean", ["F1"])
-    await refused(host.review(**latest(turn), staged=True), "INVALID_ARGUMENT")
+    for given, cause in [
+        ({"staged": True}, "reviews a plan"),
+        ({"plan": "x" * 200_001}, "200,000"),
+    ]:
+        refusal = await refused(host.review(**latest(turn), **given), "INVALID_ARGUMENT")
+        assert cause in refusal["message"]
 
 
 async def test_a_plan_has_a_panel_and_checks_but_no_proofs(host, model):

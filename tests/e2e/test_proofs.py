@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from host import latest
+from host import latest, refused
 from machines import WITHOUT_OVERLAYS, needs_namespaces
 from reviews import CHECK, FIX, diff, finding, proof_in, proved, proving, reports, statuses
 from scripted_model import call, say
@@ -209,3 +209,81 @@ async def test_an_outside_virtualenv_loads_the_reviewed_commit(user, git, proof_
     fix = diff("backend/src/lib.py", "VALUE = 1", "VALUE = 2")
     found = proved("real", "python -c 'import lib; assert lib.VALUE == 2'", fix=fix)
     assert (await proof_of(reports(found), setup=setup, commit="HEAD"))["status"] == "proven"
+
+
+async def test_the_tools_say_what_to_mend_and_codex_can_try_again(host, model, faulty):
+    model.script(
+        call("proof_test", {"command": ["sh", "test.sh"]}),
+        in_copy("seq 300000 > fixture"),
+        call("proof_test", {"command": CHECK}),
+        *proving(CHECK, "rm fixture", "echo still wrong > value"),
+        in_copy(MEND),
+        call("proof_fix", {}),
+        reports(finding("real", proof="proof-2")),
+    )
+    result = await host.result(await host.review(prove=True))
+    told = [request.tool_output for request in model.requests[1:]]
+    assert "as one string" in told[0]
+    assert "over 1 MB. Remove what the test does not need: fixture" in told[2]
+    assert "fails with the fix too. Your edits are still there" in told[6]
+    assert statuses(result) == {"real": "proven"}
+
+
+async def test_each_proof_that_shows_nothing_has_its_own_cause(host, user, model, faulty):
+    write(user.project / ".env", "KEY=1")
+    skips = "grep -qx right value && echo '1 passed, 1 skipped in 0.1s'"
+    proofs = {
+        "no fix to try": ("false",),
+        "no file of the copy": ("false", diff(".env", None, "KEY=2"), FIX),
+        ".env, which the policy hides": ("! test -s .env", "", FIX),
+        "must start its own": ("echo Connection refused; false", "", FIX),
+        "More tests are skipped": (f"{skips} || ! echo '1 failed, 1 passed in 0.1s'", "", FIX),
+    }
+    found = [proved(cause, *proof) for cause, proof in proofs.items()]
+    model.script(reports(*found, proved("passes", "true", fix=FIX)))
+    result = await host.result(await host.review(prove=True))
+    assert statuses(result) == dict.fromkeys(proofs, "inconclusive") | {"passes": "notReproduced"}
+    reasons = {each["title"]: each["proof"].get("reason") for each in result["review"]["findings"]}
+    assert [cause for cause in proofs if cause not in reasons[cause]] == []
+
+
+async def test_skipping_a_proven_test_does_not_resolve_its_finding(host, user, model, git):
+    failing = "def test_a():\n    pass\ndef test_b():\n    assert 'right' in open('value').read()\n"
+    write(user.project / "value", "wrong\n")
+    write(tests := user.project / "test_value.py", failing)
+    model.script(reports(proved("real", PYTEST, fix=FIX)), reports())
+    turn = await host.result(await host.review(prove=True))
+    write(tests, failing.replace("def test_b", "import pytest\n@pytest.mark.skip\ndef test_b"))
+    (again,) = (await host.call("discussion_recheck", **latest(turn)))["findings"]
+    assert (again["status"], "More tests are skipped" in again["reason"]) == ("inconclusive", True)
+    proof = proof_in(await host.result(await host.review(**latest(turn))))
+    assert (proof["status"], "could not be run in this round" in proof["reason"]) == (
+        "proven",
+        True,
+    )
+
+
+async def test_an_adopted_test_is_known_by_its_name_when_its_body_is_new(host, user, model, faulty):
+    write(tests := user.project / "test.sh", "true\n")
+    body = r"function check {\n  cat value\n  grep right value\n}\ncheck\n"
+    model.script(*proving("bash test.sh", f"printf '{body}' >> test.sh", MEND), NAMED)
+    turn = await host.result(await host.review(prove=True))
+    write(tests, "true\nfunction check {\n  echo my own; false; }; check\n")
+    (again,) = (await host.call("discussion_recheck", **latest(turn)))["findings"]
+    assert (again["status"], again["output"]) == ("stillFails", "my own\n")
+
+
+async def test_a_running_review_is_not_rechecked(host, model, faulty, gate):
+    model.script(gate.say("half"))
+    running = await host.review(prove=True)
+    await refused(host.call("discussion_recheck", **latest(running)), "DISCUSSION_BUSY")
+
+
+def test_patch_never_guesses_and_never_prints_nothing(cli, model, faulty):
+    model.script(reports(proved("one", CHECK, fix=FIX), proved("two", "false")))
+    cli("review", "--prove")
+    for words, cause in [([], "have a proof: F1, F2"), (["F1", "--test"], "has no test")]:
+        done = cli("patch", "last", *words)
+        assert (done.returncode, done.stdout, cause in done.stderr) == (1, "", True)
+    done = cli("review", "--recheck=last", "--format=sarif")
+    assert (done.returncode, "text or JSON" in done.stderr) == (2, True)

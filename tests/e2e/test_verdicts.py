@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from host import latest
+from host import eventually, latest, refused
 from reviews import CHECK, FIX, brief_in, finding, ids_in, proved, reports, statuses
 from scripted_model import HttpError, run, say
 from traps import in_copy, output_of, write
@@ -48,6 +48,19 @@ async def test_codexs_own_git_prints_no_hidden_file(launch, user, model, git, va
     output = model.requests[1].command_output
     assert ("+new a" in output, "+new z" in output, " D " in output) == (True, True, False)
     assert "secret-" not in sent(model)
+
+
+async def test_codexs_git_prints_no_hidden_file_of_a_submodule(host, user, model, git):
+    write((inner := user.project / "inner") / "notes.txt", "plain\n")
+    git("init", "-q", inner)
+    git("-C", inner, "add", ".")
+    git("-C", inner, "commit", "-qm", "first")
+    git("submodule", "add", "-q", "./inner")
+    write(inner / ".env", "secret-1\n")
+    write(inner / "notes.txt", "edited\n")
+    git("-C", inner, "add", ".")
+    output = await output_of(host, model, run("git -C inner diff --cached"))
+    assert ("+edited" in output, "secret-" in sent(model)) == (True, False)
 
 
 async def test_codexs_git_sees_what_is_staged_between_turns(launch, model, git, vault):
@@ -174,6 +187,32 @@ async def test_a_finding_of_a_round_that_was_cut_short_needs_a_change_after_it(
     await host.read_until(cut, lambda page: page["activity"]["phase"] == "proving")
     await host.cancel(cut)
     assert ids_in(await host.result(await host.review(**latest(turn), prove=False))) == ["F1"]
+
+
+async def test_a_round_that_is_cancelled_among_its_checks_resolves_nothing(
+    host, user, model, changed, gate
+):
+    model.script(reports(finding()), reports(finding("Another", 1)), gate.say("half"))
+    turn = await host.result(await host.review())
+    write(user.project / "notes.txt", "alpha\nmended\n")
+    cut = await host.review(**latest(turn), verify=True)
+    await eventually(lambda: len(model.requests) == 3)
+    await host.cancel(cut)
+    result = await host.result(cut)
+    assert (ids_in(result), result["review"]["resolved"]) == (["F1", "F2"], [])
+
+
+async def test_a_round_that_is_no_review_runs_no_proof_and_no_check(host, model, faulty):
+    model.script(reports(proved("real", CHECK, fix=FIX), reviewed=False))
+    result = await host.result(await host.review(prove=True, verify=True))
+    assert (result["review"]["verdict"], len(model.requests)) == ("notReviewed", 1)
+
+
+async def test_a_text_only_discussion_gets_no_review_and_no_copy(host, model, faulty):
+    turn = await host.ask(explore=False)
+    for attempt in (host.review(**latest(turn)), host.reply(turn, scratch=True)):
+        assert "reads no file" in (await refused(attempt, "INVALID_ARGUMENT"))["message"]
+    assert len(model.requests) == 1
 
 
 def test_without_its_record_a_proven_finding_is_neither_resolved_nor_a_pass(

@@ -93,6 +93,7 @@ async def test_all_sources_add_up_and_the_narrowest_wins(user, git):
         ('pass_env = ["*"]', "pass_env: a project"),
         ("scratch = true", "scratch: a project"),
         ('read_scope = "disk"', "read_scope: a project"),
+        ('deny_read = [" "]', "blank"),
     ],
 )
 async def test_a_bad_file_is_named_with_its_key(user, text, cause):
@@ -100,6 +101,12 @@ async def test_a_bad_file_is_named_with_its_key(user, text, cause):
     with pytest.raises(DiscussionError, match=cause) as raised:
         await access_of(user.project)
     assert (raised.value.code, str(path) in raised.value.message) == ("INVALID_POLICY", True)
+
+
+async def test_a_policy_file_that_is_a_device_is_not_taken_for_an_empty_one(user):
+    (user.project / PROJECT_FILE).symlink_to("/dev/null")
+    with pytest.raises(DiscussionError, match="not a regular file"):
+        await access_of(user.project)
 
 
 async def test_a_pattern_that_cannot_hold_is_not_passed_over(user):

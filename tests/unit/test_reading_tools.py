@@ -62,6 +62,16 @@ async def test_every_result_is_bounded(user):
     assert await use_tool(access, "read_file", lines) == "90000: line\n90001: line"
 
 
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [({"path": "image"}, "binary"), ({"path": "image", "revision": "HEAD"}, "not in")],
+)
+async def test_a_file_that_cannot_be_shown_is_not_shown_as_empty(user, git, arguments, cause):
+    write(user.project / "image", "\0")
+    with pytest.raises(DiscussionError, match=cause):
+        await use_tool(await access_of(user.project), "read_file", arguments)
+
+
 async def test_git_shows_no_hidden_file_and_runs_nothing_of_the_repository(user, git):
     write(user.project / "private.txt", "secret-old")
     git("add", ".")

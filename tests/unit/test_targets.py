@@ -111,6 +111,36 @@ async def test_a_failure_of_git_is_never_no_changes(user, changed, resolved, mon
     await fails(resolved(), "index file", "gitFailed")
 
 
+async def test_a_lost_head_is_not_taken_for_a_first_commit(user, changed, resolved):
+    head = changed("rev-parse", "HEAD")
+    (user.project / ".git/objects" / head[:2] / head[2:]).unlink()
+    await fails(resolved(), "git fsck", "gitFailed")
+
+
+async def test_a_damaged_commit_is_not_taken_for_a_wrong_name(user, changed, resolved):
+    head = changed("rev-parse", "HEAD")
+    (path := user.project / ".git/objects" / head[:2] / head[2:]).unlink()
+    path.write_text("torn")
+    await fails(resolved(commit="HEAD"), "rev-parse` said", "gitFailed")
+
+
+async def test_a_damaged_history_is_not_taken_for_an_unrelated_one(user, changed, resolved):
+    changed("branch", "old")
+    changed("commit", "-qam", "second")
+    lost = changed("rev-parse", "HEAD")
+    changed("commit", "-q", "--allow-empty", "-m", "third")
+    (user.project / ".git/objects" / lost[:2] / lost[2:]).unlink()
+    await fails(resolved(base="old"), "merge-base` said", "gitFailed")
+
+
+async def test_the_outline_tells_what_happened_to_each_file(user, git, files):
+    write(user.project / "gone", "other text\n")
+    commit_all(git)
+    git("mv", "notes.txt", "moved")
+    git("rm", "-q", "gone")
+    assert await files() == {"moved": "R", "gone": "D"}
+
+
 @pytest.mark.parametrize(
     ("option", "target", "cure"),
     [

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import shutil
 import subprocess
 import time
@@ -11,7 +12,7 @@ from functools import partial
 import pytest
 
 from gate import Gate
-from host import COMMAND, answer, eventually
+from host import COMMAND, answer
 from measuring import answered, each, launched, medians, milliseconds, report
 from reviews import diff, finding, large_change, proved, proving, reports, statuses
 from reviews import report as review_text
@@ -24,18 +25,20 @@ pytestmark = pytest.mark.timeout(3600)
 async def test_first_request(launch, user, model, git):
     for number in range(20):
         write(user.project / f"src/part{number}.py", f"value = {number}\n" * 100)
-    model.default = reports()
+
+    def respond(request):
+        arrivals.append(time.monotonic())
+        return reports()(request)
 
     async def start(host):
-        asked, began = len(model.requests), time.monotonic()
-        turn = asyncio.create_task(answered(host, host.review()))
-        await eventually(lambda: len(model.requests) > asked)
-        elapsed = time.monotonic() - began
-        await turn
-        assert len(model.requests) == asked + 1
-        return elapsed * 1000
+        arrivals.clear()
+        began = time.monotonic()
+        await answered(host, host.review())
+        (arrival,) = arrivals
+        return (arrival - began) * 1000
 
-    times = await medians(15, **each(start, await launched(launch)))
+    model.default, arrivals = respond, []
+    times = await medians(31, **each(start, await launched(launch)))
     floor = times.get("release")
     report(
         "A review of 20 files, to its request / release", times["ours"], "ms", floor and 1.5, floor
@@ -117,7 +120,11 @@ async def test_result_size(launch, user, model, git):
 
 
 async def test_follower(host, user, model):
-    turn, delays = await answered(host, host.start()), []
+    turn, delays, chance = await answered(host, host.start()), [], random.Random(1)
+
+    async def pause():
+        """Of varying length: after a fixed one, every sample would meet the same poll."""
+        await asyncio.sleep(chance.uniform(0.5, 1))
 
     async def rest_of_a_reply(is_followed):
         first, second = Gate(), Gate()
@@ -132,16 +139,18 @@ async def test_follower(host, user, model):
                 *words, env=user.env, stdout=PIPE, stderr=DEVNULL
             )
             await follower.stdout.readuntil(b"Begun.")
+        await pause()
         first.set()
         if is_followed:
             delays.append(await milliseconds(follower.stdout.readuntil(b"More.")))
-        await asyncio.sleep(0.5)
+        await pause()
         second.set()
         elapsed = await milliseconds(host.result(running))
         if is_followed:
             await follower.communicate()
         return elapsed
 
-    times = await medians(7, on=partial(rest_of_a_reply, True), off=partial(rest_of_a_reply, False))
+    on, off = partial(rest_of_a_reply, True), partial(rest_of_a_reply, False)
+    times = await medians(31, on=on, off=off)
     report("Streamed text, until a follower prints it, slowest", max(delays), "ms", 1000)
     report("The rest of a reply that is followed / is not", times["on"], "ms", 1.1, times["off"])

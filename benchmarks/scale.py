@@ -207,5 +207,5 @@ async def test_long_history(launch, user):
 
     long, short, reader = await stored(300), await stored(30), await launch()
     for measure, read in {"The latest turn": read_latest, "A page of allTurns": read_all}.items():
-        times = await medians(3, long=partial(read, long), short=partial(read, short))
+        times = await medians(9, long=partial(read, long), short=partial(read, short))
         report(f"{measure}, of 300 stored turns / of 30", times["long"], "ms", 1.25, times["short"])

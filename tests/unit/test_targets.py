@@ -344,6 +344,14 @@ async def test_only_the_repository_that_is_meant_is_reviewed(user, changed, reso
     assert (await resolved()).pieces
 
 
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can give a folder away")
+@pytest.mark.parametrize("target", [{}, {"staged": True}, {"base": "main"}, {"commit": "HEAD"}])
+async def test_another_users_repository_is_refused(user, changed, resolved, target):
+    for folder in (user.project, user.project / ".git"):
+        os.chown(folder, 12345, -1)
+    await fails(resolved(**target), "dubious ownership", "gitFailed")
+
+
 async def test_a_base_that_is_ahead_gets_a_hint(user, changed, resolved):
     changed("checkout", "-qb", "topic")
     commit_all(changed)

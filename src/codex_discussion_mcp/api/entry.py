@@ -145,7 +145,7 @@ class Api:
             *(self._find(each, request.turn_id, seconds) for each in request.discussion_ids)
         )
         caller = replace(caller, max_wait=caller.max_wait - (time.monotonic() - began))
-        return await self._wait_for(found, caller, for_all=request.until == "all")
+        return await self._wait_for(list(found), caller, for_all=request.until == "all")
 
     async def read(self, request: requests.Read, caller: Caller) -> results.Page:
         history, cursor = self._services.history, request.cursor

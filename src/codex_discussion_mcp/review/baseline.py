@@ -8,7 +8,7 @@ from collections.abc import Callable
 from codex_discussion_mcp.codex.values import Value
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.git.store import Files, object_id
-from codex_discussion_mcp.review.coverage import changed_names, only
+from codex_discussion_mcp.review.coverage import Sorted, changed_names, only
 from codex_discussion_mcp.review.diffs import Piece, diff_pieces
 from codex_discussion_mcp.review.snapshot import Snapshot
 
@@ -24,7 +24,7 @@ class Baseline(Value):
     pack: str = ""  # Their content where git may not keep it, as a pack file in base 64.
 
     @classmethod
-    async def of(cls, snapshot: Snapshot, sent: list[str]) -> "Baseline":
+    async def of(cls, snapshot: Snapshot, found: Sorted) -> "Baseline":
         new, store = snapshot.new, snapshot.store
         commit = new.head or snapshot.old_name
         if commit == snapshot.new_name:
@@ -32,7 +32,8 @@ class Baseline(Value):
         is_read = commit == snapshot.old_name and not snapshot.is_merge
         committed = snapshot.old if is_read else await snapshot.reader.read(commit)
         names = await asyncio.to_thread(changed_names, committed.files, new.files)
-        sizes = await store.sizes(map(object_id, only(new, set(names) & set(sent)).values()))
+        sent = only(new, {piece.name for piece in found.pieces}.intersection(names))
+        sizes = {each: found.sizes[each] for each in map(object_id, sent.values())}
         kept, room = [], MAX_KEPT_BYTES
         for name, size in sorted(sizes.items(), key=lambda pair: pair[1]):
             if (room := room - size) >= 0:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.access.reading import INDEX_REVISION
+from codex_discussion_mcp.conditions import together
 from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.git.state import INDEX, WORKING_TREE, folders_of, is_within
 from codex_discussion_mcp.git.store import object_id
@@ -112,8 +113,7 @@ async def change_subject(
         guidance.append(prompts.NOT_ON_DISK.format(state="the index", revision=INDEX_REVISION))
     elif snapshot.new_name != WORKING_TREE:
         guidance.append(prompts.NOT_ON_DISK.format(state="a commit", revision=snapshot.new_name))
-    kept = await Baseline.of(snapshot, [piece.name for piece in found.pieces])
-    messages = await _commit_messages(snapshot)
+    kept, messages = await together(Baseline.of(snapshot, found), _commit_messages(snapshot))
     return await asyncio.to_thread(
         lambda: ChangeSubject(
             snapshot=snapshot,

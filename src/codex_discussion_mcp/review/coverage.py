@@ -64,6 +64,7 @@ class Sorted:
 
     pieces: list[Piece] = field(default_factory=list)  # Those that can be sent, the best first.
     unseen: list[Unseen] = field(default_factory=list)
+    sizes: dict[str, int] = field(default_factory=dict)  # Of the files' objects, by id.
 
 
 async def sort_changes(
@@ -172,6 +173,7 @@ class _Sorter:
             *only(snapshot.new, self._names).items(),
         ]
         sizes = await snapshot.store.sizes(object_id(entry) for _, entry in entries)
+        self._result.sizes = sizes
         for name, entry in reversed(entries):
             if object_id(entry) not in sizes:
                 raise git_failed(

@@ -19,7 +19,6 @@ async def open_repository(project: Path) -> Git:
             raise invalid(f"{str(folder)!r} has a {mark} that git cannot use. {outer}")
     _require_same_as_environment(root)
     git = await Git.at(root)
-    await git.output("rev-parse", "--git-dir")  # Refuses another user's repository.
     inner = f"./{project.relative_to(root)}"
     if project != root and (await git.run("check-ignore", "--quiet", inner)).status == 0:
         raise invalid(f"{str(project)!r} is a folder that git ignores. {outer}")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from codex_discussion_mcp.access.policy import Line, PolicyEdit, project_files, project_lines
 from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.conditions import together
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.git.state import INDEX, MAX_STORED_BYTES, WORKING_TREE, State, StateReader
@@ -53,9 +54,10 @@ async def take_snapshot(
     """`access` is under the policy on disk. New objects are kept in `folder`."""
     warnings: list[str] = []
     git = await open_repository(access.project)
-    old_name, new_name = await Sides(git, target, warnings).find()
-    reader = await open_reader(access, folder, git)
-    old = await reader.read(old_name)
+    (old_name, new_name), reader = await together(
+        Sides(git, target, warnings).find(), open_reader(access, folder, git)
+    )
+    old, merge_head = await together(reader.read(old_name), git.commit("MERGE_HEAD"))
     new = None if new_name == WORKING_TREE else await reader.read(new_name)
 
     old_lines = await _policy_in(old, reader.store, access, warnings)
@@ -65,7 +67,7 @@ async def take_snapshot(
         reader = StateReader(reader.git, reader.store, lambda name: not access.hides_file(name))
     new = new or await reader.read(WORKING_TREE)
     is_uncommitted = new_name in (INDEX, WORKING_TREE) and not target.base
-    if merged := await reader.git.commit("MERGE_HEAD") if is_uncommitted and old.head else None:
+    if merged := merge_head if is_uncommitted and old.head else None:
         await _leave_out_merged(reader.git, old, new, merged)
         warnings.append(_MERGE)
     if new.has_conflicts:

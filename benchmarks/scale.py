@@ -95,18 +95,21 @@ async def test_event_loop(launch, user, model, repository, monkeypatch):
     for name, (script, begin) in jobs.items():
         model.script(*script)
         delays.clear()
-        began, turn = time.monotonic(), asyncio.create_task(finished(host, begin(cwd=str(folder))))
+        turn = asyncio.create_task(seconds_for(host, begin(cwd=str(folder))))
         while not turn.done():
             delays.append(await milliseconds(host.request("ping")))
             await asyncio.sleep(0.01)
-        await turn
         report(f"Slowest ping, 100,000 files, {name}", max(delays), "ms", 100)
-        report("  the whole turn", time.monotonic() - began, "s")
+        report("  the whole turn", turn.result(), "s")
 
 
-async def finished(host, beginning):
+async def seconds_for(host, beginning):
+    began = time.monotonic()
     result = (await host.wait(await beginning, timeoutMs=600_000))[0]
     assert result["status"] == "completed", result
+    elapsed = time.monotonic() - began
+    await asyncio.sleep(2)  # The server frees the turn's memory, and that holds its loop too.
+    return elapsed
 
 
 async def test_memory_of_copies(launch, user, model, git):

@@ -12,6 +12,7 @@ EXIT_TICKS = 10  # Codex exits in 0.1 s, unless it must first save a refreshed l
 QUESTION_STORED = 2  # Codex stores a question in about 50 ms, unless it compacts the history first.
 RECORD_LOCK = 10  # For another server to finish a write to the record.
 RECORD_INTERVAL = 0.2  # Between two writes of a running turn.
+COLLECT_DELAY = 1  # From the end of a heavy turn until its memory is freed, after its result.
 PREPARATION_WAIT = 1  # The least that a wait allows for a reply to get its turn.
 INTERRUPT = 3  # After this the child is retired anyway, which ends the turn too.
 CITATIONS = 3  # For one answer, however large the project or slow its disk.

@@ -4,12 +4,14 @@ Callers only queue requests and wait, so none of them can cancel anything halfwa
 """
 
 import asyncio
+import gc
 import time
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
+from codex_discussion_mcp import timing
 from codex_discussion_mcp.conditions import Observable, together, until
 from codex_discussion_mcp.discussion.opening import Opening, draft_of
 from codex_discussion_mcp.discussion.owner import TurnOwner
@@ -165,6 +167,8 @@ class Runner(Observable):
                     await history.save(turn)
                     await session.stop()
                     await cleanup.aclose()
+                    # Its lists of files and its diffs lie in cycles, which Python seldom frees.
+                    asyncio.get_running_loop().call_later(timing.COLLECT_DELAY, gc.collect)
             finally:
                 turn.outcome = turn.outcome or End("interrupted")
                 warn_if_unsent(turn)

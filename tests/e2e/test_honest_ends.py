@@ -7,6 +7,7 @@ import psutil
 
 from host import eventually
 from machines import needs_namespaces, with_small_disk
+from reviews import reports
 from scripted_model import say
 from traps import write
 
@@ -62,3 +63,39 @@ async def test_a_turn_that_a_full_disk_kept_from_the_store_is_a_warning(launch, 
     await eventually(lambda: not host.descendants())
     filler.unlink()
     assert "full disk" in str((await host.ask(after=turn))["warnings"])
+
+
+FAILS_ONCE = """
+from codex_discussion_mcp.discussion import runner
+real = runner.check_citations
+async def fail_once(*arguments):
+    runner.check_citations = real
+    raise OSError("Input/output error")
+runner.check_citations = fail_once
+"""
+
+
+async def test_a_failure_after_the_answer_fails_that_turn_alone(launch, model, changed):
+    host = await launch(setup=FAILS_ONCE)
+    model.script(reports())
+    result = await host.result(await host.review())
+    assert (result["status"], result["review"]["verdict"]) == ("failed", "notReviewed")
+    assert "Input/output error" in result["error"]["message"]
+    await host.ask(after=result)
+
+
+FAILS_TO_CLEAN_UP = """
+from codex_discussion_mcp.discussion.opening import Opening
+real = Opening.load
+async def load(self, prepared, cleanup):
+    cleanup.callback(open, "/")
+    return await real(self, prepared, cleanup)
+Opening.load = load
+"""
+
+
+async def test_a_failure_to_clean_up_an_idle_discussion_ends_no_other(launch):
+    host = await launch("--idle-seconds", 0, setup=FAILS_TO_CLEAN_UP)
+    turn = await host.ask()
+    await eventually(lambda: not host.descendants())
+    await host.ask(after=turn)

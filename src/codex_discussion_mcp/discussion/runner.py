@@ -5,6 +5,7 @@ Callers only queue requests and wait, so none of them can cancel anything halfwa
 
 import asyncio
 import gc
+import logging
 import time
 from collections import deque
 from collections.abc import AsyncIterator
@@ -37,6 +38,8 @@ _TOO_LATE = DiscussionError(
 _NOT_SENT = DiscussionError(
     "DEADLINE_EXCEEDED", "The deadline passed while the turn was being prepared. Nothing was sent."
 )
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
@@ -111,13 +114,16 @@ class Runner(Observable):
                 try:
                     await once_more_if_lost(self._serve)
                 except Exception as error:
-                    self._answer(error)
+                    if self._queue:
+                        self._answer(error)
+                    else:
+                        log.warning("A discussion's clean-up failed: %s", reportable(error))
         finally:
             while self._queue:
                 self._answer(shutting_down())
 
     async def _serve(self) -> None:
-        """Takes turns in one child. Raises only while the first request has not been sent."""
+        """Takes turns in one child. What it raises concerns no request that has been sent."""
         async with self._services.pool.lease() as child, AsyncExitStack() as cleanup:
             request, owner = self._queue[0].request, self._queue[0].owner
             opening = await Opening.check(child, self._services, self._source, request, owner)
@@ -169,6 +175,9 @@ class Runner(Observable):
                     await cleanup.aclose()
                     # Its lists of files and its diffs lie in cycles, which Python seldom frees.
                     asyncio.get_running_loop().call_later(timing.COLLECT_DELAY, gc.collect)
+            except Exception as error:
+                turn.outcome = End("failed", reportable(error))
+                await session.stop()
             finally:
                 turn.outcome = turn.outcome or End("interrupted")
                 warn_if_unsent(turn)

@@ -111,19 +111,20 @@ class Runner(Observable):
     async def run(self) -> None:
         try:
             while self._queue:
+                first = self._queue[0]
                 try:
                     await once_more_if_lost(self._serve)
                 except Exception as error:
-                    if self._queue:
-                        self._answer(error)
-                    else:
+                    if first.outcome:  # The failure is not that of a request which came since.
                         log.warning("A discussion's clean-up failed: %s", reportable(error))
+                    else:
+                        self._answer(error)
         finally:
             while self._queue:
                 self._answer(shutting_down())
 
     async def _serve(self) -> None:
-        """Takes turns in one child. What it raises concerns no request that has been sent."""
+        """Takes turns in one child. Raises before the first request is sent, or in cleaning up."""
         async with self._services.pool.lease() as child, AsyncExitStack() as cleanup:
             request, owner = self._queue[0].request, self._queue[0].owner
             opening = await Opening.check(child, self._services, self._source, request, owner)

@@ -10,14 +10,18 @@ from pathlib import Path
 import pytest
 
 from host import latest, refused, texts
-from reviews import FIX, diff, finding, proved, reports, statuses
+from reviews import CHECK, FIX, diff, finding, ids_in, proved, proving, report, reports, statuses
 from scripted_model import HttpError, call, run, say
 from traps import cat, output_of, write
 
-FIRST, SECOND = "7444ea1", "77b9522"
+FIRST, SECOND, THIRD = "7444ea1", "77b9522", "bf6d768"
 COMMANDS = {
     FIRST: ["", "ask", "show", "doctor", "install"],
     SECOND: ["", "ask", "review", "show", "doctor", "install", "uninstall", "models"],
+    THIRD: [
+        *("", "ask", "review", "patch", "show", "conclude"),
+        *("doctor", "install", "uninstall", "hook", "models"),
+    ],
 }
 PROOF = proved("real", "sh test_value", diff("test_value", None, "grep -x right value"), FIX)
 
@@ -63,7 +67,7 @@ async def assert_same_tools(old, new):
         then, now = tool["inputSchema"], offered[tool["name"]]["inputSchema"]
         for key in ("annotations", "outputSchema"):
             assert offered[tool["name"]].get(key) == tool.get(key)
-        assert now["required"] == then["required"]
+        assert set(now["required"]) <= set(then["required"])
         for name, argument in then["properties"].items():
             assert without_prose(now["properties"][name]) == without_prose(argument)
 
@@ -153,7 +157,8 @@ async def test_a_stored_host_entry_starts_and_survives_an_install(cli, launch, r
     assert set(entry()["env_vars"]) >= set(stored["env_vars"])
 
 
-def test_a_reviews_exit_codes_and_output(cli, releases, model, faulty):
+@pytest.mark.parametrize("commit", [SECOND, THIRD])
+def test_a_reviews_exit_codes_and_output(cli, releases, model, faulty, commit):
     def outcomes(**how):
         model.script(reports(finding(priority=2)), reports(finding(priority=2)), say("Fine!"))
         runs = [
@@ -162,12 +167,13 @@ def test_a_reviews_exit_codes_and_output(cli, releases, model, faulty):
         ]
         return [run.returncode for run in runs], fields([json.loads(r.stdout) for r in runs[:2]])
 
-    then, now = outcomes(command=releases[SECOND]), outcomes()
+    then, now = outcomes(command=releases[commit]), outcomes()
     assert then[0] == now[0] == [1, 0, 2, 0]
     assert then[1] - now[1] == set()
 
 
-async def test_the_fields_of_proofs_rechecks_and_patches(launch, releases, model, faulty):
+@pytest.mark.parametrize("commit", [SECOND, THIRD])
+async def test_the_fields_of_proofs_rechecks_and_patches(launch, releases, model, faulty, commit):
     async def results(host):
         model.script(reports(PROOF, finding("plain")))
         seen = {"review": await host.result(turn := await host.review(prove=True))}
@@ -178,7 +184,7 @@ async def test_the_fields_of_proofs_rechecks_and_patches(launch, releases, model
         seen["scratch"] = await host.result(await host.start(scratch=True))
         return fields(seen)
 
-    old, new = await launch(command=releases[SECOND]), await launch()
+    old, new = await launch(command=releases[commit]), await launch()
     assert await results(old) - await results(new) == set()
 
 
@@ -306,3 +312,118 @@ async def test_a_discussion_of_a_release_can_be_shown_and_judged(cli, launch, re
     model.script(say('{"points": [], "recommendation": "Go on."}'))
     assert cli("conclude", "last").stdout == "Recommendation: Go on.\n"
     assert '{"from": "B", "said": "echo: two"}' in model.requests[-1].question
+
+
+async def test_the_record_of_0_3_keeps_rounds_and_captured_proofs(
+    cli, launch, releases, user, model, faulty
+):
+    old = await launch(command=releases[THIRD])
+    real = finding("Real", 1, path="value", proof="proof-1")
+    steps = proving(CHECK, fix="echo right > value")
+    model.script(*steps, reports(real, finding("Kept"), finding("Unwanted"), finding("Mended")))
+    turn = await old.review(prove=True)
+    first = await old.result(turn)
+    write(user.project / "notes.txt", "alpha\nmended\n")
+    model.script(reports(finding("Kept", id="F2")))
+    second = await old.result(await old.review(**latest(turn), dismiss="F3: by design"))
+    await old.close()
+
+    host = await launch()
+    for then in (first, second):
+        (now,) = await host.wait(turn, turnId=then["turnId"])
+        assert_has(now, {key: then[key] for key in ("status", "review", "usage", "evidence")})
+    assert "+right" in cli("patch", "last", "F1").stdout
+    recheck = await host.call("discussion_recheck", **latest(turn))
+    assert [each["status"] for each in recheck["findings"]] == ["stillFails"]
+
+    write(user.project / "value", "right\n")
+    model.script(reports(finding("Unwanted"), finding("New", 1)))
+    third = await host.result(await host.review(**latest(turn)))
+    assert ids_in(third) == ["F5"]
+    assert third["review"]["resolved"] == ["F1", "F2", "F4"]
+    assert third["review"]["dismissed"] == ["F3"]
+
+
+async def test_a_panel_and_its_checks_of_0_3_open_whole(launch, releases, model, changed):
+    def answer(request):
+        if request.question.startswith("<check>"):
+            return '{"check": "refuted", "reason": "It is guarded."}'
+        return report(finding())
+
+    model.default = say(answer)
+    old = await launch(command=releases[THIRD])
+    then = await old.result(await old.review(panel=["gpt-5.5"], verify=True))
+    await old.close()
+    assert len(then["review"]["findings"][0]["foundBy"]) == 2
+
+    host = await launch()
+    assert_has(await host.result(then), {"review": then["review"], "answer": then["answer"]})
+    again = await host.result(await host.review(**latest(then)))
+    assert again["review"]["findings"][0]["foundBy"][1:] in (["gpt-5.5"], [then["model"]])
+    assert ids_in(again) == ["F1"]
+
+
+async def test_a_position_and_a_conclusion_of_0_3_open_whole(cli, launch, releases, model):
+    old = await launch(command=releases[THIRD])
+    argued = await old.result(await old.start("Is it safe?", position="It is."))
+    point = {"point": "Safe", "status": "conceded", "by": "B", "earned": False, "reason": "None."}
+    model.script(say(json.dumps({"points": [point], "recommendation": "Go on."})))
+    judged = await old.result(await old.call("discussion_conclude", **latest(argued)))
+    await old.close()
+    shown = json.loads(cli("show", "last", "--json", command=releases[THIRD]).stdout)
+
+    host = await launch()
+    assert_has(await host.result(argued), argued)
+    assert_has(await host.result(judged), judged)
+    assert_has(json.loads(cli("show", "last", "--json").stdout), shown)
+    assert shown["about"]["discussionId"] == argued["discussionId"]
+    assert shown["turns"][1]["messages"][0]["text"] == "It is."
+
+
+@pytest.fixture
+def hooks_of_0_3(cli, releases, user):
+    """Sends an event to the entry that 0.3 wrote, with the program of 0.3 or with today's."""
+    installed = cli("install", "claude", "--hook=stop", "--hook=plan", command=releases[THIRD])
+    assert installed.returncode == 0
+    entries = json.loads((user.home / ".claude/settings.json").read_text())["hooks"]
+
+    def send(name, *, is_old, **more):
+        event = {"hook_event_name": name, "session_id": "s", "cwd": str(user.project), **more}
+        env = dict([releases[THIRD][1].split("=")]) if is_old else {}
+        command = entries[name][0]["hooks"][0]["command"]
+        return cli("-c", command, command=["sh"], stdin=json.dumps(event).encode(), env=env).stdout
+
+    return send
+
+
+def test_a_prompt_that_began_in_0_3_is_reviewed_at_its_stop(hooks_of_0_3, user, model, git):
+    hooks_of_0_3("UserPromptSubmit", is_old=True, prompt_id="1", prompt="Do it.")
+    write(user.project / "notes.txt", "alpha\nby the agent\n")
+    git("commit", "-qam", "work")
+    model.script(reports(finding()))
+    assert "F1 [P1] Off by one" in hooks_of_0_3("Stop", is_old=False)
+    assert "+by the agent" in model.requests[-1].question
+
+
+def test_a_hook_session_of_0_3_keeps_its_count_and_discussion(hooks_of_0_3, user, model, git):
+    model.default = reports(finding())
+    hooks_of_0_3("UserPromptSubmit", is_old=True, prompt_id="1", prompt="Do it.")
+    answers = []
+    for number, is_old in enumerate([True, False, False]):
+        write(user.project / "notes.txt", f"alpha\n{number}\n")
+        answers.append(hooks_of_0_3("Stop", is_old=is_old))
+    assert ["additionalContext" in answer for answer in answers] == [True, True, False]
+    assert len(set(re.findall(r"[\da-f-]{36}", "".join(answers[:2])))) == 1
+
+
+def test_a_hook_entry_of_0_3_sends_and_stores_no_prompt(hooks_of_0_3, user, model, git):
+    hooks_of_0_3("UserPromptSubmit", is_old=False, prompt_id="1", prompt="The key is hunter2.")
+    write(user.project / "notes.txt", "alpha\nby the agent\n")
+    model.script(reports(finding(path="plan")), reports(finding()))
+    plan = {"tool_name": "ExitPlanMode", "tool_input": {"plan": "a\nb"}}
+    assert "F1 [P1]" in hooks_of_0_3("PreToolUse", is_old=False, **plan)
+    assert "F1 [P1]" in hooks_of_0_3("Stop", is_old=False)
+    assert "hunter2" not in json.dumps([request.body for request in model.requests])
+    stored = [path for path in (user.home / ".local/state").rglob("*") if path.is_file()]
+    assert stored
+    assert not any(b"hunter2" in path.read_bytes() for path in stored)

@@ -7,11 +7,11 @@ import re
 from collections.abc import Callable, Iterator
 
 from codex_discussion_mcp.api.results import Chunk, Entry, Review, Whole, WholeTurn
+from codex_discussion_mcp.commands.inert import inert
 from codex_discussion_mcp.commands.review_text import summary_lines
 from codex_discussion_mcp.wire import printable
 
 _LINE_END = re.compile(r"\n|\u2028|\u2029")
-_ENDS_THE_QUOTE = re.compile(r"<(?=!--|/blockquote)", re.IGNORECASE)
 _NOTES = {
     "independent": " This is its own view, given before it heard yours.",
     "position": " It has now heard your view.",
@@ -44,11 +44,13 @@ class MarkdownWriter:
             self._block("## Conclusion")
             judge = _answerer(judged.model, judged.effort)
             self._block(f"The opinion of a fresh thread that saw both sides unnamed: {judge}.")
-            self._block(f"> {_quoted(judged.text)}")
+            self._block(f"> {_quoted(inert(judged.text))}")
         self._write("\n")
 
     def _message(self, turn: WholeTurn, message: Chunk) -> None:
         key, text = (turn.turn_id, message.id), message.text
+        if message.role != "progress":
+            text = inert(text, is_complete=message.complete or turn.status != "inProgress")
         before = self._written.get(key, "")
         if text == before:
             return
@@ -84,9 +86,9 @@ def _results(turn: WholeTurn) -> Iterator[str]:
     if turn.review:
         yield from _review(turn.review)
     for warning in turn.warnings:
-        yield f"**Warning:** {_quoted(warning)}"
+        yield inert(f"**Warning:** {warning}")
     if turn.status != "completed":
-        yield f"**{' '.join(turn.ending.split())}**"
+        yield f"**{inert(' '.join(turn.ending.split()))}**"
 
 
 def _review(review: Review) -> Iterator[str]:
@@ -107,7 +109,7 @@ def _answerer(model: str | None, effort: str | None) -> str:
 
 
 def _quoted(text: str) -> str:
-    return _LINE_END.sub("\n> ", _ENDS_THE_QUOTE.sub("&lt;", text))
+    return _LINE_END.sub("\n> ", text)
 
 
 def _verbatim(text: str) -> str:

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from host import eventually
-from machines import ORDINARY_USER, WITHOUT_OVERLAYS, needs_namespaces, with_small_disk
+from machines import ORDINARY_USER, WITHOUT_OVERLAYS, mounted, needs_namespaces, with_small_disk
 from reviews import CHECK, FIX, finding, proof_in, proved, proving, reports, statuses
 from traps import contents, write
 
@@ -242,3 +242,64 @@ async def test_a_replay_builds_with_the_users_own_settings(launch, user, model, 
     model.script(*proving(command, fix="echo right > value"), reports(finding(proof="proof-1")))
     result = await host.result(await host.review(prove=True))
     assert proof_in(result)["output"].split() == list(settings.values())
+
+
+@pytest.mark.parametrize("setup", ["", ORDINARY_USER], ids=["as it is", "ordinary"])
+async def test_devices_and_kernel_settings_cannot_be_changed(replayed, control, setup):
+    # It sets the mode that the device has already, so the control changes nothing.
+    trap = "chmod 666 /dev/full && echo device; test -w /proc/sys/vm/max_map_count && echo kernel"
+    assert await replayed(f"echo x >/dev/null && echo usable; {{ {trap}; }} 2>&-", setup=setup) == (
+        "usable\n"
+    )
+    if os.getuid() == 0:
+        assert "device" in control(trap)
+
+
+async def test_the_kernel_would_end_a_replay_before_the_users_programs(replayed, control):
+    assert await replayed("cat /proc/self/oom_score_adj") == "1000\n"
+    assert control("cat /proc/self/oom_score_adj") != "1000\n"
+
+
+async def test_no_process_outside_the_sandbox_has_the_replays_variables(launch, model, faulty):
+    model.script(reports(proved("trap", "sleep 655")))
+    host = await launch("--pass-env=MINE", env={"MINE": "my-value"})
+    turn = await host.review(prove=True)
+    (sleeper,) = await eventually(lambda: [p for p in host.descendants() if p.name() == "sleep"])
+    outermost = next(p for p in sleeper.parents() if p.ppid() == host.pid)
+    assert sleeper.environ()["MINE"] == "my-value"
+    assert outermost.environ().keys() <= {"PWD", "SHLVL", "_"}
+    assert "my-value" not in "".join(outermost.cmdline())
+    await host.cancel(turn)
+
+
+@pytest.mark.parametrize("fallback", ["", WITHOUT_OVERLAYS], ids=["namespace", "copy"])
+async def test_a_replay_is_stopped_at_a_bound_that_names_itself(launch, model, faulty, fallback):
+    share = 200 * 2**20 / psutil.virtual_memory().total
+    setup = "from codex_discussion_mcp.supervisor import bounds\n"
+    setup += f"bounds.MAX_PROCESSES, bounds.MEMORY_SHARE = 30, {share}\n{fallback}"
+    reserving = python("import mmap, time; m = mmap.mmap(-1, 2**33); time.sleep(0.5)")
+    model.script(
+        reports(
+            proved("forks", "for n in $(seq 40); do sleep 100 & done; wait"),
+            proved("takes", python("import time; b = b'x' * 300 * 2**20; time.sleep(100)")),
+            proved("only reserves", f"{reserving}; {CHECK}", fix=FIX),
+        )
+    )
+    host = await launch(setup=setup)
+    result = await host.result(await host.review(prove=True))
+    forks, takes, reserves = (each["proof"] for each in result["review"]["findings"])
+    assert "number of processes. A run may have 30 processes" in forks["reason"]
+    assert "stopped for its memory" in takes["reason"]
+    assert reserves["status"] == "proven"
+
+
+async def test_dependencies_on_an_unusual_file_system_are_there(user, replayed):
+    write(user.project / ".gitignore", "node_modules")
+    (folder := user.project / "node_modules").mkdir()
+    setup = mounted("ramfs", folder) + f"\nopen('{folder}/dep', 'w').write('installed')"
+    assert await replayed("cat node_modules/dep", setup=setup) == "installed"
+
+
+def test_doctor_names_a_file_system_that_replays_do_not_see(cli, user, git):
+    (folder := user.home / "share").mkdir()
+    assert f"{folder} (ramfs)" in cli("doctor", setup=mounted("ramfs", folder)).stdout

@@ -40,6 +40,10 @@ def with_small_disk(folder, size):
     return _with_mount("tmpfs", f"size={size}", folder)
 
 
+def mounted(kind, folder):
+    return _with_mount(kind, "rw", folder)
+
+
 def read_only(folder):
     return _with_mount("tmpfs", "ro", folder)
 

@@ -96,6 +96,8 @@ async def run_proof(
     printed = plain(done.errors.decode(errors="replace")).replace(f"{root}/", "")
     if name := os.fsdecode(done.output).strip():
         raise InconclusiveError(f"The {name} does not apply: {one_line(printed, 300)}")
+    if done.exceeded:
+        raise InconclusiveError(done.exceeded, printed)
     if done.status is None:
         raise InconclusiveError(
             f"The command timed out after {timing.REPLAY} s. Run fewer tests.", printed

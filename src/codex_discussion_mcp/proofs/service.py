@@ -64,6 +64,8 @@ class ProofService:
             self._require_meaning(after, "")
             if not after.passed:
                 hint = self._obstacles.hint_for(after.printed)
+                if isinstance(self.namespace, Namespace) and self.namespace.left_out:
+                    hint += f" {self.namespace.left_out}"
                 raise InconclusiveError(f"The command fails with the fix too.{hint}", after.printed)
             if skipped_tests(after.printed) > skipped_tests(before.printed) and _ran_to_its_end(
                 before

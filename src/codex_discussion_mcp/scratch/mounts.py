@@ -19,6 +19,7 @@ from codex_discussion_mcp.access.read_access import ReadAccess, outermost
 from codex_discussion_mcp.folders import copies_folder
 from codex_discussion_mcp.paths import mounted_file_systems
 from codex_discussion_mcp.scratch.files import is_real
+from codex_discussion_mcp.wire import one_line
 
 MAX_COPIED_BYTES = 256 * 2**20  # A larger ignored file is read-only.
 MAX_LINKS = 40
@@ -39,6 +40,7 @@ class Mounts:
         appeared = (path for paths in matches(access.rules).values() for path in paths)
         self._hidden = outermost({*access.hidden, *map(Path.resolve, appeared), copies_folder()})
         self._shown: set[Path] = set()
+        self._left_out: dict[Path, str] = {}  # With the kind of each one's file system.
         self.arguments = ["--bind", str(self._root), "/"]
 
     def add_machine(self) -> None:
@@ -48,11 +50,12 @@ class Mounts:
             (self._root / name).mkdir(parents=True, exist_ok=True)
         wanted = [*access.allowed, *access.needed, *(Path("/", name) for name in _SYSTEM)]
         if not access.policy.narrowed("read_scope"):
-            wanted += [path for path in Path("/").iterdir() if path.name not in _OWN]
+            tops = (path for path in Path("/").iterdir() if path.name not in _OWN)
+            wanted += filter(self._is_local, tops)
             wanted += [Path.home(), *toolchains(access.variables)]
         real = {self._through_links(path) for path in wanted if os.path.exists(path)}
         for path in sorted(outermost(real - {Path("/"), *(Path("/", name) for name in _OWN)})):
-            self._show(path, self._root / path.relative_to("/"))
+            self._show_if_local(path, self._root / path.relative_to("/"))
         # Below a folder of root's an overlay cannot be written, so these get one of their own.
         if Path.home().resolve() in real:
             self._show(Path.home().resolve(), self._root / Path.home().resolve().relative_to("/"))
@@ -74,6 +77,12 @@ class Mounts:
                         shutil.copy2(source, target, follow_symlinks=False)
                     else:
                         self._show(source, target)
+
+    def describe_left_out(self) -> str | None:
+        if not self._left_out:
+            return None
+        names = ", ".join(f"{path} ({kind})" for path, kind in sorted(self._left_out.items()))
+        return f"A replay does not see these file systems: {one_line(names, 300)}."
 
     def add_overlay(self, source: Path, seen_at: Path) -> None:
         upper = self._folder / f"layer-{len(self.arguments)}"
@@ -110,20 +119,24 @@ class Mounts:
             if path in self._has_mounts_below:  # An overlay cannot be laid on such a folder.
                 with suppress(PermissionError):
                     for child in sorted(path.iterdir()):
-                        self._show_if_local(child, place / child.name)
-            elif self._takes_an_overlay(path):
+                        show = self._show_if_local if is_in_machine else self._show
+                        show(child, place / child.name)
+            else:  # If its file system takes none, the sandbox does not start, and says so.
                 self.add_overlay(path, path)
 
     def _show_if_local(self, path: Path, place: Path) -> None:
-        """Even a look at a FUSE or network mount can hang, or fail."""
-        if self._takes_an_overlay(path):
+        if self._is_local(path):
             self._show(path, place)
 
-    def _takes_an_overlay(self, path: Path) -> bool:
-        kind = next(
-            (self._kinds[each] for each in (path, *path.parents) if each in self._kinds), ""
-        )
-        return bool(_TAKES_AN_OVERLAY.fullmatch(kind))
+    def _is_local(self, path: Path) -> bool:
+        """Whether it is safe to look at. Even a look at a FUSE or network mount can hang."""
+        point = next((each for each in (path, *path.parents) if each in self._kinds), path)
+        kind = self._kinds.get(point, "")
+        if _TAKES_AN_OVERLAY.fullmatch(kind):
+            return True
+        if point not in (self._access.root, Path.home().resolve()):  # Those come in anyway.
+            self._left_out[point] = kind
+        return False
 
     def _through_links(self, path: Path, links: int = 0) -> Path:
         """The real path. Each link on the way is made in our root too."""

@@ -7,6 +7,7 @@ This is a sandbox of our own. It has its own network, processes and users, and n
 import os
 import platform
 import shutil
+import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from pathlib import Path
 from codex_discussion_mcp import timing
 from codex_discussion_mcp.codex.home import installation
 from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.git.command import zero_ended
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.scratch.copies import Copy, CopyFactory
 from codex_discussion_mcp.scratch.dependencies import OFFLINE, program_folders
@@ -28,12 +30,14 @@ _FLAGS = (
     *("--unshare-all", "--unshare-user", "--cap-drop", "ALL"),
     *("--die-with-parent", "--new-session", "--seccomp", "9"),
 )
+_OPEN_FILES = 'exec "$@" 8<"$0/arguments" 9<"$0/seccomp"'
 
 
 @dataclass(frozen=True)
 class Namespace:
     copies: CopyFactory
     bubblewrap: str
+    left_out: str | None = None  # Names the file systems that a replay does not see.
 
     @classmethod
     async def probe(cls, copies: CopyFactory, codex_programs: Sequence[Path]) -> "Namespace | str":
@@ -47,8 +51,9 @@ class Namespace:
                 async with copies.new_folder() as folder:
                     (folder / "project").mkdir()
                     trial = Copy(folder, copies.access.root, {})
-                    await (namespace := cls(copies, program)).run([":"], trial, timing.GIT)
-                return namespace
+                    mounts = await cls(copies, program)._mount(trial)
+                    await cls(copies, program)._start(mounts, [":"], trial, timing.GIT)
+                return cls(copies, program, mounts.describe_left_out())
             except (OSError, DiscussionError) as error:
                 reason = str(error)
         return reason
@@ -68,21 +73,34 @@ class Namespace:
 
     async def run(self, words: list[str], copy: Copy, seconds: float) -> Finished:
         """Runs once in a copy. A second start would follow the links that the first has made."""
+        return await self._start(await self._mount(copy), words, copy, seconds)
+
+    async def _mount(self, copy: Copy) -> Mounts:
         try:
-            arguments = await in_thread(lambda _: self._mounts(copy))
+            return await in_thread(lambda _: self._mounts(copy))
         except OSError as error:
             raise NotStartedError(str(error)) from None
-        (program := copy.folder / "seccomp").write_bytes(seccomp_filter(platform.machine()) or b"")
-        launcher = ["/bin/sh", "-c", 'exec "$@" 9<"$0"', str(program), self.bubblewrap]
-        variables = own_variables(self.copies.access) | copy.variables
-        return await run_wrapped(
-            [*launcher, *_FLAGS, *arguments, "--"], words, copy.project, variables, seconds
-        )
+
+    async def _start(
+        self, mounts: Mounts, words: list[str], copy: Copy, seconds: float
+    ) -> Finished:
+        """Nothing outside the sandbox gets a variable. They go by a file, which `ps` hides."""
+        arguments = [*_FLAGS, *mounts.arguments]
+        for name, value in (own_variables(self.copies.access) | copy.variables).items():
+            arguments += ["--setenv", name, value]
+        launcher = ["/bin/sh", "-c", _OPEN_FILES, str(copy.folder)]
+        if os.stat(os.devnull).st_uid == os.getuid():
+            launcher += [sys.executable, "-I", "-S", str(Path(__file__).with_name("as_root.py"))]
+            arguments += ["--remount-ro", "/proc"]
+        (copy.folder / "seccomp").write_bytes(seccomp_filter(platform.machine()) or b"")
+        (copy.folder / "arguments").write_bytes(zero_ended(arguments))
+        launcher += [self.bubblewrap, "--args", "8", "--"]
+        return await run_wrapped(launcher, words, copy.project, {}, seconds)
 
     def seen_root(self, copy: Copy) -> Path:
         return self.copies.access.root
 
-    def _mounts(self, copy: Copy) -> list[str]:
+    def _mounts(self, copy: Copy) -> Mounts:
         ignored, store = self.copies.ignored, self.copies.store
         mounts = Mounts(self.copies.access, copy.folder)
         mounts.add_machine()
@@ -91,7 +109,7 @@ class Namespace:
         mounts.add_project(copy.root, [*ignored.dependencies, *built])
         for source in (store.objects, *store.borrowed):
             mounts.add_overlay(source, self._objects_path(source))
-        return mounts.arguments
+        return mounts
 
     def _objects_path(self, source: Path) -> Path:
         """Where the replay finds git's objects: the copy's git folder covers the user's."""

@@ -22,9 +22,11 @@ from codex_discussion_mcp.wire import one_line
 
 MAX_OUTPUT_BYTES = 64 * 2**20
 _STARTED = b"started\n"
-# The first line tells the command's failure from the sandbox's. The third ends it if we are killed.
+# The first line tells the command's failure from the sandbox's. The second has Linux end it before
+# the user's programs if memory runs out. The fourth ends it if we are killed.
 _WRAPPER = """
 echo started
+{ echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null
 exec 3<&0 </dev/null
 { read -r _ <&3; kill -KILL 0; } >/dev/null 2>&1 &
 cd "$0" || exit 127
@@ -104,4 +106,4 @@ async def run_wrapped(
     _, started, output = done.output.partition(_STARTED)
     if not started:
         raise NotStartedError(errors or "it gave no reason")
-    return Finished(done.status, output, os.fsencode(errors))
+    return Finished(done.status, output, os.fsencode(errors), done.exceeded)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
+from codex_discussion_mcp.supervisor.bounds import until_exceeded
 from codex_discussion_mcp.supervisor.tree import ProcessTree, scan
 
 TAIL_BYTES = 16_384
@@ -22,6 +23,7 @@ class Finished:
     status: int | None  # None if we stopped it, for its time or for the size of its output.
     output: bytes
     errors: bytes  # Only the end.
+    exceeded: str | None = None  # The bound on memory or processes at which we stopped it.
 
 
 class _Collector(asyncio.SubprocessProtocol):
@@ -58,12 +60,17 @@ async def run_program(
 ) -> Finished:
     """With `stdin` None that pipe stays open, so that the program can tell when we are gone.
 
-    Give a `tree` whose marker the program passes on, if it may start daemons.
+    Give a `tree` for code that is not ours. The program must pass the tree's marker on, so that
+    its daemons are found, and it is held to the bounds in `bounds.py`.
     """
     transport, seen = await asyncio.get_running_loop().subprocess_exec(
         lambda: _Collector(max_bytes), *command, cwd=cwd, env=env, start_new_session=True
     )
     pipe = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
+    watch = asyncio.create_task(until_exceeded(transport.get_pid())) if tree else None
+    if watch:
+        watch.add_done_callback(lambda _: seen.is_over.set())
+    exceeded = None
     try:
         if stdin is not None:
             pipe.write(stdin)
@@ -71,6 +78,8 @@ async def run_program(
         await _wait(seen.is_over, seconds)
     finally:
         status = transport.get_returncode()
+        if watch and not watch.cancel():
+            exceeded = watch.result()
         pipe.close()
         if tree or status is None or not await _wait(seen.is_closed, LINGER_SECONDS):
             await _kill(transport, tree or ProcessTree())
@@ -78,7 +87,7 @@ async def run_program(
         transport.close()
     is_cut = len(seen.output) > max_bytes
     del seen.output[max_bytes:]
-    return Finished(None if is_cut else status, bytes(seen.output), bytes(seen.errors))
+    return Finished(None if is_cut else status, bytes(seen.output), bytes(seen.errors), exceeded)
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> bool:

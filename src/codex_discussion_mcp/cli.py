@@ -38,6 +38,8 @@ def main() -> None:
         sys.exit(f"{COMMAND} does not run on native Windows. Use WSL: install and run it there.")
     if sys.getfilesystemencoding() != "utf-8":  # Codex's paths and text are UTF-8 in any locale.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    # A relative entry would let a project bring its own `git` or `codex`.
+    os.environ["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path())) or os.defpath
     if _is_hook(sys.argv[1:]):
         _hook()
         return

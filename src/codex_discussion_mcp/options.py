@@ -78,6 +78,11 @@ def _add_policy(add: Callable[..., object]) -> None:
     add("--no-commands", action="store_true", help="Codex runs nothing, and reads through us")
     add("--no-web-search", action="store_true", help="default: as in Codex's config")
     add("--no-scratch", action="store_true", help="refuse scratch copies, proofs and rechecks")
+    add(
+        "--trust-project-config",
+        action="store_true",
+        help="load all of a project's .codex/config.toml, not only its model, effort and denials",
+    )
 
 
 def milliseconds(seconds: str) -> int:

@@ -24,6 +24,7 @@ class Settings:
     no_commands: bool = False
     no_web_search: bool = False
     no_scratch: bool = False
+    trust_project_config: bool = False
     page_bytes: int = 32_000
     declare_read_only: bool = False
     compat: bool = False

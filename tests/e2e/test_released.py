@@ -2,19 +2,16 @@
 
 import json
 import re
-import subprocess
-import sys
 import tomllib
-from pathlib import Path
 
 import pytest
 
 from host import latest, refused, texts
 from reviews import CHECK, FIX, diff, finding, ids_in, proved, proving, report, reports, statuses
+from rig import FIRST, SECOND, THIRD
 from scripted_model import HttpError, call, run, say
 from traps import cat, output_of, write
 
-FIRST, SECOND, THIRD = "7444ea1", "77b9522", "bf6d768"
 COMMANDS = {
     FIRST: ["", "ask", "show", "doctor", "install"],
     SECOND: ["", "ask", "review", "show", "doctor", "install", "uninstall", "models"],
@@ -24,21 +21,6 @@ COMMANDS = {
     ],
 }
 PROOF = proved("real", "sh test_value", diff("test_value", None, "grep -x right value"), FIX)
-
-
-@pytest.fixture(scope="module")
-def releases(tmp_path_factory):
-    """The command of each release."""
-    commands = {}
-    for commit in COMMANDS:
-        folder = tmp_path_factory.mktemp("release")
-        archive = subprocess.check_output(
-            ["git", "archive", commit, "src"], cwd=Path(__file__).parents[2]
-        )
-        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-        path = f"PYTHONPATH={folder}/src"
-        commands[commit] = "env", path, sys.executable, "-m", "codex_discussion_mcp"
-    return commands
 
 
 @pytest.fixture(params=COMMANDS)

@@ -18,6 +18,8 @@ _context.set_forkserver_preload(["forked", "loaded"])
 
 def fork(words, env, cwd, streams, setup=""):
     """`streams` are the descriptors of stdin, stdout and stderr. The code `setup` runs first."""
+    if os.environ.get("ORDINARY_USER"):
+        setup += "\nimport machines; machines.become_ordinary()"
     with patch.dict(os.environ, PYTHONPATH=os.path.dirname(__file__)):
         forkserver.ensure_running()  # It ignores our sys.path, and a preload that it cannot find.
     arguments = list(map(str, words)), env, cwd, list(map(_Descriptor, streams)), setup

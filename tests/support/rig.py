@@ -1,6 +1,8 @@
 import os
 import subprocess
+import sys
 from contextlib import suppress
+from pathlib import Path
 
 import codex_cli_bin
 import psutil
@@ -19,6 +21,23 @@ settings.load_profile("seeded")
 
 # The pinned Codex, not whichever one the contributor has on PATH.
 os.environ.setdefault(PATH_VARIABLE, str(codex_cli_bin.bundled_codex_path()))
+
+FIRST, SECOND, THIRD = "7444ea1", "77b9522", "bf6d768"  # Releases 0.1, 0.2 and 0.3.
+
+
+@pytest.fixture(scope="session")
+def releases(tmp_path_factory):
+    """The command of each release."""
+    commands = {}
+    for commit in (FIRST, SECOND, THIRD):
+        folder = tmp_path_factory.mktemp("release")
+        archive = subprocess.check_output(
+            ["git", "archive", commit, "src"], cwd=Path(__file__).parents[2]
+        )
+        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+        path = f"PYTHONPATH={folder}/src"
+        commands[commit] = "env", path, sys.executable, "-m", "codex_discussion_mcp"
+    return commands
 
 
 @pytest.fixture
@@ -60,8 +79,8 @@ def git(user):
 def cli(user):
     """Runs a terminal command in the project, to its end."""
 
-    def cli(*words, stdin=b"", env=None, command=None, setup=""):
-        env, cwd = user.env | (env or {}), user.project
+    def cli(*words, stdin=b"", env=None, command=None, setup="", cwd=user.project):
+        env = user.env | (env or {})
         if command:
             words = [*command, *map(str, words)]
             done = subprocess.run(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from codex_discussion_mcp.access.policy import PROJECT_FILE
+from codex_discussion_mcp.access.project import POLICY_FILE
 from codex_discussion_mcp.access.project_rules import project_rules
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.errors import DiscussionError
@@ -69,15 +69,15 @@ async def test_allow_read_frees_by_name_and_never_a_denial(user):
 
 async def test_all_sources_add_up_and_the_narrowest_wins(user, git):
     write(user_policy_file(), '\ufeffdeny_read = "a"\r\ncommands = true\r\nread_scope = "disk"\r\n')
-    write(user.project / PROJECT_FILE, 'deny_read = ["b"]\ncommands = false')
-    write(user.project / "app" / PROJECT_FILE, 'read_scope = "project"')
+    write(user.project / POLICY_FILE, 'deny_read = ["b"]\ncommands = false')
+    write(user.project / "app" / POLICY_FILE, 'read_scope = "project"')
     profiles = {
         "mine": {"extends": "base", "filesystem": {":workspace_roots": {"c": "deny", "x": "read"}}},
         "base": {"filesystem": {"~/d": "none", "glob_scan_max_depth": 3}},
     }
     config = Config(default_permissions="mine", permissions=profiles)
     policy = (await access_of(user.project / "app", config, deny_read=["e"])).policy
-    assert [line.value for line in policy.of("deny_read")] == ["e", "a", "b", "./c", "~/d"]
+    assert [line.value for line in policy.of("deny_read")] == ["e", "a", "./c", "~/d", "b"]
     narrowed = [key for key in ("commands", "read_scope", "scratch") if policy.narrowed(key)]
     assert narrowed == ["commands", "read_scope"]
 
@@ -97,14 +97,14 @@ async def test_all_sources_add_up_and_the_narrowest_wins(user, git):
     ],
 )
 async def test_a_bad_file_is_named_with_its_key(user, text, cause):
-    write(path := user.project / PROJECT_FILE, text)
+    write(path := user.project / POLICY_FILE, text)
     with pytest.raises(DiscussionError, match=cause) as raised:
         await access_of(user.project)
     assert (raised.value.code, str(path) in raised.value.message) == ("INVALID_POLICY", True)
 
 
 async def test_a_policy_file_that_is_a_device_is_not_taken_for_an_empty_one(user):
-    (user.project / PROJECT_FILE).symlink_to("/dev/null")
+    (user.project / POLICY_FILE).symlink_to("/dev/null")
     with pytest.raises(DiscussionError, match="not a regular file"):
         await access_of(user.project)
 
@@ -207,9 +207,40 @@ async def test_related_checkouts_share_the_policy(user, git, kind):
         git("worktree", "add", "-q", inner)
     else:
         git("-c", "protocol.file.allow=always", "submodule", "add", "-q", user.project, "inner")
-    write(user.project / PROJECT_FILE, 'deny_read = ["vault"]')
+    write(user.project / POLICY_FILE, 'deny_read = ["vault"]')
     hidden = [user.project / ".env", user.project / "vault", inner / "vault"]
     hidden += [sibling / ".env", sibling / "vault"] * (kind == "worktree")
     for path in hidden:
         write(path, "")
     assert set(hidden) <= (await access_of(inner)).hidden
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(".env~", "#.env#", ".env copy", ".envrc.local", ".history/.env_2026", "server.key.bak"),
+        *(".secrets.toml.swp", "prod.tfvars.bak", ".env-prod", ".env_local", ".aws/credentials"),
+        *(".env.swp", "..env.swo", "secrets copy 2.toml", "secrets 복사본.toml", "Copy of .env"),
+        *("secrets (1).json", ".history/secrets_20260101120000.toml", "a.pem.2026-01-01", "a.key~"),
+        *("server.key.orig", "secrets.old.yaml", "infra/.ssh/deploy", ".kube/config", ".npmrc.1"),
+    ],
+)
+async def test_a_secret_stays_hidden_under_a_backups_name(tmp_path, name):
+    write(tmp_path / name, "secret")
+    assert (await access_of(tmp_path)).hides(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        ".env.example~",
+        ".env.sample.bak",
+        "key.py.orig",
+        "notes copy.txt",
+        ".environment",
+        "token 1",
+    ],
+)
+async def test_the_backup_of_a_plain_file_is_not_hidden(tmp_path, name):
+    write(tmp_path / name, "plain")
+    assert not (await access_of(tmp_path)).hides(tmp_path / name)

@@ -5,18 +5,21 @@ import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from codex_discussion_mcp.access.builtin import (
     SIBLING_DEPTH,
     credential_stores,
     project_secrets,
-    staged_secrets,
+    secrets_in_git,
 )
-from codex_discussion_mcp.access.environment import command_variables, toolchains
+from codex_discussion_mcp.access.environment import command_variables, is_visible, toolchains
 from codex_discussion_mcp.access.patterns import Rule, expand, matches, rules_of
-from codex_discussion_mcp.access.policy import Line, Policy, PolicyEdit, load_policy
+from codex_discussion_mcp.access.policy import ENCRYPTED, Line, Policy, PolicyEdit, user_policy
+from codex_discussion_mcp.access.project import ProjectFiles
 from codex_discussion_mcp.access.read_access import ReadAccess, outermost
 from codex_discussion_mcp.access.shell import LoginShell
 from codex_discussion_mcp.access.walk import Walk, prompting_folders
@@ -25,6 +28,7 @@ from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.home import installation
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.folders import record_folder
+from codex_discussion_mcp.git.command import Git, literal, require_safe_git
 from codex_discussion_mcp.git.layout import (
     git_folders,
     hook_index,
@@ -34,7 +38,7 @@ from codex_discussion_mcp.git.layout import (
 )
 from codex_discussion_mcp.paths import identity, other_paths
 from codex_discussion_mcp.settings import Settings
-from codex_discussion_mcp.wire import is_utf8
+from codex_discussion_mcp.wire import is_utf8, one_line
 
 MAX_LOOKS_FOR_LINKS = 100  # In each hidden folder.
 
@@ -48,8 +52,15 @@ async def apply_policy(
     edit: PolicyEdit | None = None,
 ) -> ReadAccess:
     root = root_of(project) or project
-    policy = load_policy(settings, config, root, project)
-    policy = Policy(tuple(dict.fromkeys(edit(policy.lines)))) if edit else policy
+    if root_of(project):
+        await require_safe_git()
+    own = user_policy(settings, config, project)
+    passed = own.values("pass_env")
+    files = ProjectFiles(
+        root, project, codex.home, config, partial(is_visible, config=config, passed=passed)
+    )
+    lines = (*own.lines, *files.lines_on_disk())
+    policy = Policy(tuple(dict.fromkeys(edit(lines))) if edit else lines)
     parents, siblings = parent_checkouts(root), other_worktrees(root)
     rules = {
         line: list(_rules_of(line, root, project, parents, siblings))
@@ -57,18 +68,21 @@ async def apply_policy(
     }
     every_rule = tuple(dict.fromkeys(rule for each in rules.values() for rule in each))
     found = await asyncio.to_thread(matches, every_rule) if rules else {}
-    named = [expand(str(line.value).strip()) for line in policy.of("allow_read")]
-    allowed = _resolved(base / name for name in named for base in (root, project))
+    allowed = await _allowed_paths(policy, root, project)
     terminal = await shell.variables()
     secrets, warnings = await project_secrets(root, project)
     for other in (*parents, *siblings):
-        secrets += (
-            await project_secrets(other, project, None if other in parents else SIBLING_DEPTH)
-        )[0]
+        depth = None if other in parents else SIBLING_DEPTH
+        secrets += (await project_secrets(other, project, depth))[0]
+    secrets += map(Path, policy.values(ENCRYPTED))
     builtin = _resolved([*credential_stores(codex.home, terminal), *secrets])
 
     hidden = {part for path in builtin for part in _all_but(path, allowed)}
-    hidden |= set(await staged_secrets(root))
+    in_git = [path for path in await secrets_in_git(root) if path not in allowed]
+    hidden |= {path for path in in_git if not os.path.lexists(path)}
+    if in_git:
+        names = one_line(", ".join(str(path.relative_to(root)) for path in in_git), 200)
+        warnings.append(f"Staged or stashed, so a command could have git print it: {names}")
     hidden |= _resolved(path for paths in found.values() for path in paths)
     hidden |= {rule.folder for rule in every_rule if not rule.glob}  # It may appear in the turn.
     # Always, even if it is missing: without a denial, a saved rule lets a command out.
@@ -81,7 +95,6 @@ async def apply_policy(
         message = f"The policy hides {str(min(covering))!r}, and with it the whole project."
         raise DiscussionError("INVALID_POLICY", f"{message} `doctor` shows its lines.")
 
-    passed = [str(line.value).strip() for line in policy.of("pass_env")]
     variables = command_variables(terminal, config, passed) | hook_index(root)
     programs = [installation(program) for program in codex.programs]
     variables["PATH"] = ":".join([variables.get("PATH", os.defpath), *_helpers(programs)])
@@ -103,10 +116,26 @@ async def apply_policy(
         allowed=tuple(sorted(allowed)),
         needed=_grants(needed),
         variables=variables,
+        project_files=files,
         warnings=(*_unset_variables(policy), *warnings),
         linked=frozenset(linked - set(map(identity, allowed))),
         unmatched=tuple(str(k.value) for k, v in rules.items() if not any(map(found.get, v))),
     )
+
+
+async def _allowed_paths(policy: Policy, root: Path, project: Path) -> set[Path]:
+    """What `allow_read` names. A link that git tracks frees nothing: anyone may have aimed it."""
+    names = map(expand, policy.values("allow_read"))
+    paths = {base / name for name in names for base in (root, project)}
+    for path in list(paths):
+        inside = [each for each in (path, *path.parents) if root in each.parents]
+        links = [literal(each.relative_to(root)) for each in inside if each.is_symlink()]
+        if links and root_of(root):
+            with suppress(DiscussionError):  # Git refuses a path that lies beyond a link.
+                if not await Git(root).output("ls-files", "--", *links):
+                    continue
+            paths.remove(path)
+    return _resolved(paths)
 
 
 def _rules_of(

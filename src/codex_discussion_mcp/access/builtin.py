@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from codex_discussion_mcp.access.walk import Walk, is_generated, prompting_folders
+from codex_discussion_mcp.access.walk import Walk, prompting_folders
 from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.git.attributes import encrypted_on_disk
 from codex_discussion_mcp.git.command import DIFF_FLAGS, Git, literal
 from codex_discussion_mcp.git.layout import git_folders, hook_index, root_of
 from codex_discussion_mcp.stamps import Stamp
@@ -61,12 +62,13 @@ _NAMED_STORES = (
     *("CLOUDSDK_CONFIG", "AZURE_CONFIG_DIR", "GH_CONFIG_DIR", "NETRC", "HISTFILE"),
 )
 _SECRET_NAMES = r"""
-    \.env(\..+|rc)? .+\.env \.dev\.vars(\..+)? \.secrets \.credentials secrets?\.(toml|json|ya?ml)
+    \.env(rc)?([-_.].+)? .+\.env
+    \.dev\.vars(\..+)? \.secrets \.credentials secrets?\.(toml|json|ya?ml)
     id_(rsa|dsa|ecdsa|ed25519).* .+\.(pem|key|p8|p12|pkcs12|pfx|ppk|jks|keystore|kdbx|ovpn|keytab)
     .+\.tfstate(\.[\d.]*backup)? .+\.tfvars(\.json)? \.terraformrc
     \.vault[-_](token|pass\w*)(\.txt)?
     (.*[-_.])?(service[-_]?account|client_secret|firebase-adminsdk).*\.json
-    \.?credentials\.(json|ya?ml)
+    \.?credentials\.(json|ya?ml|toml)
     token\.json auth\.json local\.settings\.json settings\.local\.json \.?mcp\.json mcp_config\.json
     (.+\.)?kubeconfig key(store)?\.properties sftp(-config)?\.json \.remote-sync\.json
     \.(netrc|npmrc|pypirc|git-credentials|pgpass|htpasswd|s3cfg|dockercfg|sentryclirc)
@@ -77,16 +79,44 @@ _NO_SECRET = re.compile(
     r"|\.(pub|md|py|[cm]?[jt]sx?|rb|go|rs|java|kt|swift|php|c|h|cc|cpp|cs)$",
     re.IGNORECASE,
 )
+# What editors, file managers and people put around the name of a copy.
+_BACKUP_MARKS = (
+    r"^(\.?#|(?i:copy of) )|[#~]+$|\.~\d+~$",
+    r"(?i:[-_.](bak|bk|backup|old|orig|save|tmp|temp|copy|sw[a-p]|un~|\d[-\d_T.]*)\d*)$",
+    r"^\.(?=.+\.)",  # Vim's, in front of a swap file's name.
+    r"(?: .*| ?\(\d+\)|[-_]\d[-\d_]*|(?i:[-_.](bak|backup|old|orig|copy)))(?=\.\w+$)| .*",
+)
+_BACKUP_MARK_PATTERNS = [re.compile(mark) for mark in _BACKUP_MARKS]
+_MAY_BE_A_BACKUP = re.compile(r"[#~ (]|^\.|\d|(?i:bak|bk|old|orig|save|te?mp|copy|backup|\.sw)")
+_STORE_IN_A_PROJECT = re.compile(
+    r"/\.(aws/credentials|kube/config|docker/config\.json|(cargo|gem)/credentials"
+    r"|config/gh/hosts\.yml|(ssh|gnupg|azure)/)[^/]*$"
+)
+# By name only: a file such as pyvenv.cfg can be put beside any secret.
+_PACKAGE_FOLDERS = ("node_modules", "site-packages", "__pycache__")
+_ADDED_NAMES = ("--name-only", "--diff-filter=A", "-z")
 CROWD = 50  # So many secrets in one folder hide the folder: each entry slows every command.
 SIBLING_DEPTH = 3  # How far other worktrees are searched. People keep dozens.
 
 
 _TOO_LARGE = "The project is too large to search for secret files, so only its top was searched."
-_staged: dict[Path, tuple[Stamp, list[Path]]] = {}  # By index. This is asked before every turn.
+_in_git: dict[Path, tuple[Stamp, list[Path]]] = {}  # By index. This is asked before every turn.
 
 
 def is_named_like_a_secret(name: str) -> bool:
-    return bool(_SECRET_NAME.match(name)) and not _NO_SECRET.search(name)
+    """Whether the name is a secret file's, or that of a backup of one."""
+    names = [name]
+    if _MAY_BE_A_BACKUP.search(name):
+        for mark in _BACKUP_MARK_PATTERNS:
+            names.append(mark.sub("", names[-1]))
+    is_secret = any(map(_SECRET_NAME.match, set(names)))
+    return is_secret and not any(map(_NO_SECRET.search, names))
+
+
+def _is_secret(entry: os.DirEntry[str]) -> bool:
+    if "/." in entry.path and _STORE_IN_A_PROJECT.search(entry.path):
+        return True
+    return is_named_like_a_secret(entry.name)
 
 
 def credential_stores(codex_home: Path, variables: Mapping[str, str]) -> Iterator[Path]:
@@ -119,38 +149,60 @@ def credential_stores(codex_home: Path, variables: Mapping[str, str]) -> Iterato
 async def project_secrets(
     root: Path, project: Path, max_depth: int | None = None
 ) -> tuple[list[Path], list[str]]:
-    """A checkout's files that are named like secrets and are not in HEAD, and warnings."""
-    walk = Walk(root, is_generated, max_depth, avoids=prompting_folders())
+    """A checkout's secret files, and warnings.
 
-    def search() -> set[Path]:
-        named = (entry.path for entry in walk if is_named_like_a_secret(entry.name))
-        return {Path(os.path.realpath(path)) for path in named if os.path.isfile(path)}
+    Those are the files that a git filter encrypts, and the uncommitted ones with a secret's name.
+    """
+    walk = Walk(root, _PACKAGE_FOLDERS, max_depth, avoids=prompting_folders())
+    found: set[Path] = set()
+    attribute_files = [folder / "info/attributes" for folder in git_folders(root)[1:2]]
 
-    found = await asyncio.to_thread(search)
+    def search() -> None:
+        for entry in walk:
+            if entry.name == ".gitattributes":
+                attribute_files.append(Path(entry.path))
+            elif _is_secret(entry) and os.path.isfile(entry.path):
+                found.add(Path(os.path.realpath(entry.path)))
+
+    await asyncio.to_thread(search)
     found -= await _committed(found)
+    encrypted = await encrypted_on_disk(root, attribute_files)
     counts = Counter(path.parent for path in found if not project.is_relative_to(path.parent))
     warnings = [] if walk.is_whole else [_TOO_LARGE]
     skipped = [Path(f) for f in sorted(walk.avoids) if root in Path(f).parents and os.path.isdir(f)]
     if skipped:
         warnings.append(f"Not searched for secret files: {', '.join(f.name for f in skipped)}.")
-    return [p.parent if counts[p.parent] >= CROWD else p for p in found], warnings
+    named = [path.parent if counts[path.parent] >= CROWD else path for path in found]
+    return [*named, *encrypted], warnings
 
 
-async def staged_secrets(root: Path) -> list[Path]:
-    """Those that only the index has, since they are gone from the disk."""
-    if not (folders := git_folders(root)):
+async def secrets_in_git(root: Path) -> list[Path]:
+    """The new files in the index and in the stashes that are named like secrets."""
+    folders = git_folders(root)
+    if not folders:
         return []
     index = Path(hook_index(root).get("GIT_INDEX_FILE", folders[0] / "index"))
-    if index not in _staged or not _staged[index][0].holds():
-        stamp, names = Stamp.of([index]), []
+    stash_log = folders[1] / "logs/refs/stash"
+    if index not in _in_git or not _in_git[index][0].holds():
+        stamp = Stamp.of([index, stash_log, folders[0] / "logs/HEAD"])
+        names = []
         with suppress(DiscussionError):
-            words = ["diff", *DIFF_FLAGS, "--cached", "--name-only", "--diff-filter=A", "-z"]
-            names = await Git(root).paths(*words)
-        _staged[index] = (
-            stamp,
-            [root / n for n in names if is_named_like_a_secret(os.path.basename(n))],
-        )
-    return [path for path in _staged[index][1] if not os.path.lexists(path)]
+            names += await Git(root).paths("diff", *DIFF_FLAGS, "--cached", *_ADDED_NAMES)
+            if stash_log.exists():
+                names += await _added_in_stashes(Git(root))
+        secrets = {root / name for name in names if is_named_like_a_secret(os.path.basename(name))}
+        _in_git[index] = stamp, sorted(secrets)
+    return _in_git[index][1]
+
+
+async def _added_in_stashes(git: Git) -> list[str]:
+    """A stash's first parent is its base. A third one, with no parent, has the untracked files."""
+    comparisons = ""
+    for line in (await git.text("log", "-g", "--format=%H %P", "refs/stash", "--")).splitlines():
+        stash, base, *others = line.split()
+        comparisons += f"{stash} {base}\n" + "".join(f"{each}\n" for each in others[1:])
+    words = ["diff-tree", "--stdin", "-r", "--root", "--no-commit-id", *_ADDED_NAMES]
+    return await git.paths(*words, stdin=comparisons.encode())
 
 
 async def _committed(paths: set[Path]) -> set[Path]:

@@ -1,7 +1,7 @@
 """The variables that Codex's commands get, and the programs that they need."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatch, fnmatchcase
 from pathlib import Path
 
@@ -31,24 +31,36 @@ _TOOLCHAINS = """
 """.split()  # noqa: SIM905
 
 
+def is_visible(name: str, config: Config, passed: Iterable[str]) -> bool:
+    """Whether commands get this variable, if the user's terminal has it."""
+    return _is_wanted(name, passed) and not _is_excluded(name, config)
+
+
 def command_variables(
-    everything: dict[str, str], config: Config, passed: Iterable[str]
+    terminal: dict[str, str], config: Config, passed: Sequence[str]
 ) -> dict[str, str]:
-    own = config.shell_environment_policy or {}
-    filters = own.get("filters") or {}
-    excluded = [*(own.get("exclude") or []), *(k for k in filters if filters[k] == "exclude")]
-    kept = {
-        name: value
-        for name, value in everything.items()
-        if not any(fnmatch(name.upper(), glob.upper()) for glob in excluded)
-    }
+    """The variables for commands. `passed` has the names and globs from `pass_env`."""
+    kept = {name: value for name, value in terminal.items() if not _is_excluded(name, config)}
+    kept |= (config.shell_environment_policy or {}).get("set") or {}
     variables = {
         name: value
-        for name, value in (kept | (own.get("set") or {})).items()
-        if name in (*_NEEDED, *_TOOLCHAIN_HOMES) or any(fnmatchcase(name, g) for g in passed)
-        if is_utf8(name + value) and not is_withheld(name)
+        for name, value in kept.items()
+        if _is_wanted(name, passed) and is_utf8(name + value)
     }
     return variables | {"SHLVL": "2"}  # Or bash takes Codex for sshd, and tries to read .bashrc.
+
+
+def _is_wanted(name: str, passed: Iterable[str]) -> bool:
+    is_needed = name in _NEEDED or name in _TOOLCHAIN_HOMES
+    return (is_needed or any(fnmatchcase(name, glob) for glob in passed)) and not is_withheld(name)
+
+
+def _is_excluded(name: str, config: Config) -> bool:
+    """Whether the user's own Codex config keeps this variable from commands."""
+    policy = config.shell_environment_policy or {}
+    globs = list(policy.get("exclude") or [])
+    globs += [glob for glob, action in (policy.get("filters") or {}).items() if action == "exclude"]
+    return any(fnmatch(name.upper(), glob.upper()) for glob in globs)
 
 
 def toolchains(variables: dict[str, str]) -> Iterator[Path]:

@@ -14,11 +14,10 @@ from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.home import managed_denials
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.folders import user_policy_file
-from codex_discussion_mcp.git.layout import parent_checkouts
 from codex_discussion_mcp.settings import Settings
 
-PROJECT_FILE = ".codex-discussion.toml"
-_NARROWING = {"read_scope": "project", "commands": False, "web_search": False, "scratch": False}
+NARROWING = {"read_scope": "project", "commands": False, "web_search": False, "scratch": False}
+ENCRYPTED = "encrypted"  # The key of a line that no file has. It names a file that git encrypts.
 _ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
 
@@ -30,6 +29,7 @@ class _File(BaseModel, extra="forbid", strict=True, defer_build=True):
     scratch: bool = True
     allow_read: Annotated[list[str], _ONE_OR_MORE] = []
     pass_env: Annotated[list[str], _ONE_OR_MORE] = []
+    trust_project_config: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,28 +52,27 @@ class Policy:
 
     def narrowed(self, key: str) -> Line | None:
         """The line that switches `key` off, or confines the scope."""
-        return next((line for line in self.of(key) if line.value == _NARROWING[key]), None)
+        return next((line for line in self.of(key) if line.value == NARROWING[key]), None)
+
+    def values(self, key: str) -> list[str]:
+        return [str(line.value).strip() for line in self.of(key)]
+
+    @property
+    def trusts_project_config(self) -> bool:
+        return any(line.value for line in self.of("trust_project_config"))
 
 
-def load_policy(settings: Settings, config: Config, root: Path, project: Path) -> Policy:
-    lines = [
-        *_from_flags(settings),
-        *_lines(read_file(user_policy_file()), str(user_policy_file())),
-    ]
-    for path in [
-        *(each / PROJECT_FILE for each in parent_checkouts(root)),
-        *project_files(root, project),
-    ]:
-        lines += project_lines(path)
-    lines += _from_codex(config, project)
-    lines += _lines({"deny_read": managed_denials()}, "Codex's managed requirements")
-    return Policy(tuple(lines))
-
-
-def project_files(root: Path, project: Path) -> list[Path]:
-    """Where a project's policy files may lie, from the root down."""
-    folders = reversed([project, *project.parents])
-    return [folder / PROJECT_FILE for folder in folders if folder.is_relative_to(root)]
+def user_policy(settings: Settings, config: Config, project: Path) -> Policy:
+    """The lines that the user and the administrator have set. `project.py` adds the project's."""
+    profile = f"the Codex profile {config.default_permissions!r}"
+    return Policy(
+        (
+            *_from_flags(settings),
+            *lines_of(read_file(user_policy_file()), str(user_policy_file())),
+            *denial_lines(config, project, profile),
+            *lines_of({"deny_read": managed_denials()}, "Codex's managed requirements"),
+        )
+    )
 
 
 def read_file(path: Path, content: bytes | None = None) -> dict[str, Any]:
@@ -90,9 +89,9 @@ def read_file(path: Path, content: bytes | None = None) -> dict[str, Any]:
         cause = fault["msg"].removeprefix("Value error, ")
         if fault["type"] == "extra_forbidden":
             cause = f"no such key; there are {', '.join(_File.model_fields)}"
-        raise _invalid(path, f"{fault['loc'][0]}: {cause}") from None
+        raise invalid_policy(path, f"{fault['loc'][0]}: {cause}") from None
     except (OSError, ValueError, RecursionError) as error:
-        raise _invalid(path, f"it cannot be read as TOML in UTF-8: {error}") from None
+        raise invalid_policy(path, f"it cannot be read as TOML in UTF-8: {error}") from None
     return parsed.model_dump(exclude_unset=True)
 
 
@@ -106,21 +105,13 @@ def _from_flags(settings: Settings) -> Iterator[Line]:
         "web_search": not settings.no_web_search,
         "scratch": not settings.no_scratch,
     }
-    return _lines({k: v for k, v in given.items() if v == _NARROWING.get(k, v)}, "a flag")
+    if settings.trust_project_config:
+        given["trust_project_config"] = True
+    return lines_of({k: v for k, v in given.items() if v == NARROWING.get(k, v)}, "a flag")
 
 
-def project_lines(path: Path, content: bytes | None = None) -> Iterator[Line]:
-    values = read_file(path, content)
-    for key, value in values.items():
-        if key != "deny_read" and (key, value) not in _NARROWING.items():
-            raise _invalid(
-                path, f"{key}: a project can only narrow. Set it in {user_policy_file()}"
-            )
-    return _lines(values, str(path), path.parent)
-
-
-def _from_codex(config: Config, project: Path) -> Iterator[Line]:
-    source = f"the Codex profile {config.default_permissions!r}"
+def denial_lines(config: Config, project: Path, source: str) -> Iterator[Line]:
+    """The denials of the permission profile that a Codex config selects."""
     for pattern in config.denials():
         # Such a profile grants the project again further down, which a denial of ours cannot.
         if project.is_relative_to(os.path.expanduser(pattern)):
@@ -129,11 +120,11 @@ def _from_codex(config: Config, project: Path) -> Iterator[Line]:
             yield Line("deny_read", pattern, source)
 
 
-def _lines(values: dict[str, Any], source: str, folder: Path | None = None) -> Iterator[Line]:
+def lines_of(values: dict[str, Any], source: str, folder: Path | None = None) -> Iterator[Line]:
     for key, value in values.items():
         for each in value if isinstance(value, list) else [value]:
             yield Line(key, each, source, folder)
 
 
-def _invalid(path: Path, cause: str) -> DiscussionError:
+def invalid_policy(path: Path, cause: str) -> DiscussionError:
     return DiscussionError("INVALID_POLICY", f"Nothing ran, because of {path}: {cause}.")

@@ -31,6 +31,12 @@ def project_rules(
         if not (access.may_send(path) and (path in instead or os.access(path, os.R_OK))):
             warnings.append(f"Codex did not get the rules in {path}: it is hidden, or unreadable.")
             continue
+        if path not in instead and _leads_out(path, access):
+            warnings.append(
+                f"Codex did not get the rules in {path}: it is a link out of the project's "
+                "files. If it is your own, give its target with --allow-read."
+            )
+            continue
         data = instead.get(path)
         if data is None:
             with path.open("rb") as file:
@@ -41,6 +47,12 @@ def project_rules(
             texts.append(text)
             room -= len(data[:room])
     return ProjectRules("\n\n".join(texts), tuple(warnings))
+
+
+def _leads_out(path: Path, access: ReadAccess) -> bool:
+    """Whether a file of the project is a link to one of the user's, or to git's own data."""
+    is_outside = ".git" in Path(os.path.realpath(path)).parts or not access.is_near(path)
+    return path.is_relative_to(access.root) and is_outside
 
 
 def _is_trusted(config: Config, access: ReadAccess) -> bool:

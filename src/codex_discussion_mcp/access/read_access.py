@@ -9,6 +9,7 @@ from pathlib import Path
 
 from codex_discussion_mcp.access.patterns import WILDCARD, Rule
 from codex_discussion_mcp.access.policy import Policy
+from codex_discussion_mcp.access.project import ProjectFiles
 from codex_discussion_mcp.codex.version import Version
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.paths import folded, identity, other_paths
@@ -28,6 +29,7 @@ class ReadAccess:
     allowed: tuple[Path, ...]
     needed: tuple[Path, ...]  # By commands, in the project scope.
     variables: dict[str, str]
+    project_files: ProjectFiles = field(compare=False)
     linked: frozenset[tuple[int, int]] = frozenset()  # Hidden files that have hard links.
     warnings: tuple[str, ...] = ()
     unmatched: tuple[str, ...] = field(default=(), compare=False)

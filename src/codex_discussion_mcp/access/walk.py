@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,14 +10,12 @@ from pathlib import Path
 from codex_discussion_mcp.system import system
 
 MAX_ENTRIES = 1_000_000
-_GENERATED_NAMES = {"node_modules", "site-packages", "__pycache__"}
-_GENERATED_MARKS = {"pyvenv.cfg", "CACHEDIR.TAG", "conda-meta"}
 
 
 @dataclass
 class Walk:
     folder: Path
-    skips: Callable[[list[os.DirEntry[str]]], bool] | None = None  # Given a subfolder's entries.
+    skips: Collection[str] = ()  # The names of folders that it does not enter.
     max_depth: int | None = None
     max_entries: int | None = MAX_ENTRIES
     avoids: Collection[str] = ()  # The paths of folders that it must not open.
@@ -33,8 +31,6 @@ class Walk:
             entries = []
             with suppress(OSError), os.scandir(folder) as listing:
                 entries = list(listing)
-            if depth > 1 and entries and self.skips and self.skips(entries):
-                continue
             seen += len(entries)
             yield from entries
             if depth != self.max_depth:
@@ -42,16 +38,10 @@ class Walk:
                 queue.extend(
                     (e.path, depth + 1)
                     for e in folders
-                    if e.name != ".git" and e.path not in self.avoids
+                    if e.name != ".git" and e.name not in self.skips and e.path not in self.avoids
                 )
 
 
 def prompting_folders() -> set[str]:
     """Those that raise a dialog when they are opened, which a walk from above must not do."""
     return {str(Path.home().resolve() / name) for name in system().prompting_folders}
-
-
-def is_generated(entries: list[os.DirEntry[str]]) -> bool:
-    """Whether these are the entries of a folder of dependencies, or of a cache."""
-    name = os.path.basename(os.path.dirname(entries[0].path))
-    return name in _GENERATED_NAMES or any(entry.name in _GENERATED_MARKS for entry in entries)

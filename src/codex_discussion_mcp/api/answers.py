@@ -80,8 +80,7 @@ async def _check_now(turn: Turn, services: Services) -> Checked:
     """Checks the citations of a turn that has no recorded check."""
 
     async def present_access(codex: Codex) -> ReadAccess:
-        project = turn.thread.cwd
-        return await services.checker.access(codex, await codex.config(project), project)
+        return await services.checker.access_now(codex, turn.thread.cwd)
 
     text = answer.text if (answer := turn.transcript.answer) else ""
     if not may_cite(text):

@@ -22,9 +22,10 @@ from codex_discussion_mcp.evidence.checker import relative
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.scratch.copies import CopyFactory, open_reader
 from codex_discussion_mcp.scratch.namespace import Namespace
+from codex_discussion_mcp.supervisor.bounds import describe_bounds
 from codex_discussion_mcp.system import system
 from codex_discussion_mcp.tempfolders import own_folder
-from codex_discussion_mcp.turn.selection import Catalog, Choice
+from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.usage import NEARLY_SPENT_PERCENT, describe
 from codex_discussion_mcp.wire import one_line
 
@@ -75,7 +76,9 @@ class Doctor:
         return codex.version.text
 
     async def _config(self, codex: Codex) -> str:
-        return f"{codex.home}, provider {(await codex.config(self._project)).provider}"
+        config = await codex.config()
+        await codex.project_config(self._project, config)
+        return f"{codex.home}, provider {config.provider}"
 
     async def _login(self, codex: Codex) -> str:
         if not (account := await codex.require_login()):
@@ -86,8 +89,8 @@ class Doctor:
         return f"{source}. Only a turn can show that the provider accepts it."
 
     async def _catalog(self, codex: Codex) -> str:
-        config = await codex.config(self._project)
-        catalog = Catalog(await codex.models(), config)
+        catalog = await self._services.checker.catalog(codex, self._project)
+        config = catalog.config
         default = catalog.select(Choice())
         reviews = f", reviews {config.review_model}" if config.review_model else ""
         effort = default.effort or "the provider's"
@@ -108,7 +111,7 @@ class Doctor:
 
     async def _sandbox(self, codex: Codex) -> str:
         try:
-            await self._services.checker.require_sandbox(codex, self._project)
+            await self._services.checker.require_sandbox(codex)
         except DiscussionError as error:
             if error.code != "SANDBOX_UNAVAILABLE":
                 raise
@@ -116,8 +119,7 @@ class Doctor:
         return "Runs a command."
 
     async def _policy(self, codex: Codex) -> str:
-        config = await codex.config(self._project)
-        access = await self._services.checker.access(codex, config, self._project)
+        access = await self._services.checker.access_now(codex, self._project)
         lines = [
             f"{line.key} = {json.dumps(line.value, ensure_ascii=False)}, from {line.source}"
             + (
@@ -134,7 +136,7 @@ class Doctor:
 
     async def _commands(self, codex: Codex) -> str:
         checker = self._services.checker
-        access = await checker.access(codex, await codex.config(self._project), self._project)
+        access = await checker.access_now(codex, self._project)
         if self._checks["sandbox"].status != "ok" or access.policy.narrowed("commands"):
             return Caution("Codex runs none here.")
         require_own_sandbox(Managed(await codex.requirements(), await codex.config()))
@@ -142,7 +144,7 @@ class Doctor:
 
     async def _replays(self, codex: Codex) -> str:
         checker = self._services.checker
-        access = await checker.access(codex, await codex.config(self._project), self._project)
+        access = await checker.access_now(codex, self._project)
         try:
             await checker.require_scratch(codex, access)
             async with own_folder() as folder:
@@ -152,7 +154,10 @@ class Doctor:
             return Caution(f"None can run. {error}")
         if isinstance(namespace, str):
             return Caution(f"They run in a copy, where a test can open no socket: {namespace}")
-        return "They run at the project's own path, with sockets of their own."
+        text = f"They run at the project's own path, with sockets of their own. {describe_bounds()}"
+        if namespace.left_out:
+            return Caution(f"{text}\n{namespace.left_out}")
+        return text
 
     async def _isolation(self) -> str:
         source, request = Source(cwd=self._project), TurnRequest(Prompt(""))

@@ -199,7 +199,7 @@ class Api:
 
     async def models(self, request: requests.ListModels, caller: Caller) -> results.Models:
         project = None if self.settings.require_cwd else self.settings.project()
-        return await list_models(self._services.pool, project, request)
+        return await list_models(self._services, project, request)
 
     async def whole(self, request: requests.OneDiscussion) -> results.Whole:
         return await whole_discussion(self._services, request.discussion_id)

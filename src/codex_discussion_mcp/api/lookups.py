@@ -15,7 +15,6 @@ from codex_discussion_mcp.errors import DiscussionError, invalid
 from codex_discussion_mcp.history.listing import cursor_after, our_threads
 from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.supervisor.pool import Pool
-from codex_discussion_mcp.turn.selection import Catalog
 
 
 async def list_discussions(
@@ -38,13 +37,10 @@ async def list_discussions(
 
 
 async def list_models(
-    pool: Pool, project: Path | None, request: requests.ListModels
+    services: Services, project: Path | None, request: requests.ListModels
 ) -> results.Models:
-    async def fetch(codex: Codex) -> Catalog:
-        config = await codex.config(project)
-        return Catalog(await codex.models(), config)
-
-    models = (await pool.query(fetch)).models(include_hidden=request.include_hidden)
+    catalog = await services.pool.query(lambda codex: services.checker.catalog(codex, project))
+    models = catalog.models(include_hidden=request.include_hidden)
     return results.Models(
         models=[results.Model.model_validate(model) for model in models],
         retrieved_at=datetime.now(UTC).isoformat(timespec="seconds"),

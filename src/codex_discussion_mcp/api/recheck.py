@@ -6,7 +6,7 @@ from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.api.budget import Budget
 from codex_discussion_mcp.api.results import Recheck, Rechecked
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.discussion.opening import existing_project
+from codex_discussion_mcp.discussion.opening import existing_project, terms_of
 from codex_discussion_mcp.discussion.services import Services
 from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.proofs import values
@@ -27,7 +27,8 @@ async def recheck(services: Services, discussion_id: str) -> Recheck:
         if not (review.result.standing or review.verdict == "clean"):
             raise invalid("This discussion's review did not complete. Review again first.")
         project = existing_project(thread.cwd)
-        access = await services.checker.access(codex, await codex.config(project), project)
+        terms = await terms_of(services.history, codex, thread.id)
+        access = await services.checker.access_now(codex, project, terms)
         await services.checker.require_scratch(codex, access)
         return review, access, codex
 

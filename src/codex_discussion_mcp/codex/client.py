@@ -13,9 +13,9 @@ from pydantic import ValidationError
 
 from codex_discussion_mcp import COMMAND, __version__
 from codex_discussion_mcp.codex import values
-from codex_discussion_mcp.codex.config import Config, parse_config
+from codex_discussion_mcp.codex.config import Config, ProjectConfig, parse_config
 from codex_discussion_mcp.codex.events import UNWANTED, ToolCalled
-from codex_discussion_mcp.codex.home import expiry_of
+from codex_discussion_mcp.codex.home import expiry_of, project_settings_files
 from codex_discussion_mcp.codex.isolation import Isolation
 from codex_discussion_mcp.codex.items import Item, parse_item
 from codex_discussion_mcp.codex.refusals import TurnIsOverError, sandbox_unavailable
@@ -74,10 +74,22 @@ class Codex:
     async def models(self) -> list[values.Model]:
         return [m async for m in self._pages(Page[values.Model], "model/list", includeHidden=True)]
 
-    async def config(self, cwd: Path | None = None) -> Config:
-        read = await self._connection.request("config/read", {"cwd": cwd and str(cwd)})
+    async def config(self) -> Config:
+        """The user's own settings, with none of a project's."""
+        read = await self._connection.request("config/read", {})
         try:
             return parse_config(read)
+        except MALFORMED as error:
+            raise unreadable("config/read") from error
+
+    async def project_config(self, project: Path, user: Config) -> ProjectConfig:
+        own = self.home / "config.toml"
+        if not any(path != own and path.exists() for path in project_settings_files(project)):
+            return ProjectConfig(user)
+        params = {"cwd": str(project), "includeLayers": True}
+        read = await self._connection.request("config/read", params)
+        try:
+            return ProjectConfig.parse(read)
         except MALFORMED as error:
             raise unreadable("config/read") from error
 
@@ -85,9 +97,11 @@ class Codex:
         read = await self._connection.request("configRequirements/read", None)
         return read.get("requirements") or {}
 
-    async def skills(self, cwd: Path) -> list[str]:
-        listed = await self._call(Page[Json], "skills/list", {"cwds": [str(cwd)]})
-        return [skill["path"] for entry in listed.data for skill in entry["skills"]]
+    async def skills(self, cwd: Path) -> dict[str, bool]:
+        """The path of each skill's file, and whether it is enabled."""
+        params = {"cwds": [str(cwd)], "forceReload": True}
+        listed = await self._call(Page[Json], "skills/list", params)
+        return {s["path"]: s["enabled"] for entry in listed.data for s in entry["skills"]}
 
     # The login
 
@@ -135,8 +149,8 @@ class Codex:
         others = (read.rate_limits_by_limit_id or {}).values()
         return [read.rate_limits, *(limits for limits in others if limits.name)]
 
-    async def require_sandbox(self, cwd: Path) -> None:
-        params = {"command": ["/bin/sh", "-c", ":"], "cwd": str(cwd)}
+    async def require_sandbox(self) -> None:
+        params = {"command": ["/bin/sh", "-c", ":"], "cwd": "/"}
         policy = {"sandboxPolicy": {"type": "readOnly"}}
         probe = await self._call(values.CommandResult, "command/exec", params | policy)
         if probe.exit_code != 0:
@@ -149,7 +163,7 @@ class Codex:
     ) -> Thread:
         """Starts, resumes or forks a thread under `isolation`. It takes the thread's lock."""
         params: Json = {**origin.params, "cwd": str(cwd), "model": model}
-        params |= isolation.thread_settings()
+        params |= isolation.thread_settings(cwd)
         if effort:
             params["config"]["model_reasoning_effort"] = effort
         if isolation.sandbox:

@@ -1,7 +1,9 @@
 """The user's configuration of Codex, as Codex reports it."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
 
 from codex_discussion_mcp.codex.values import Value
 from codex_discussion_mcp.wire import Json
@@ -15,7 +17,7 @@ _SPECIAL_PATHS = {
 
 
 class Config(Value):
-    """The user's and the project's settings, merged."""
+    """Codex's settings. Fields that are not named here are ignored."""
 
     model: str | None = None
     review_model: str | None = None
@@ -35,6 +37,7 @@ class Config(Value):
     mcp_servers: dict[str, object] | None = None
     # By dotted key: managed values that beat a thread's own.
     overriding: dict[str, object] = {}
+    loads_project_config: bool = False  # Set by us, not by Codex.
 
     @property
     def provider(self) -> str:
@@ -63,18 +66,42 @@ class Config(Value):
                         yield base if rest == "." else f"{base}/{rest}"
 
 
+@dataclass(frozen=True)
+class ProjectConfig:
+    """What Codex would load in a project. Only `access/project.py` says which of it counts."""
+
+    merged: Config
+    layers: Sequence[Json] = ()  # The content of each of the project's files that Codex trusts.
+
+    @classmethod
+    def parse(cls, read: Json) -> Self:
+        layers = [
+            layer["config"]
+            for layer in read["layers"]
+            if layer["name"]["type"] == "project" and not layer.get("disabledReason")
+        ]
+        return cls(parse_config(read), layers)
+
+
+def without_project_config(folder: Path) -> Json:
+    """A value for `projects` with which Codex loads no config file from `folder` or above it."""
+    return {str(each): {"trust_level": "untrusted"} for each in (folder, *folder.parents)}
+
+
 def parse_config(read: Json) -> Config:
     layers = {key: origin["name"]["type"] for key, origin in read.get("origins", {}).items()}
     overriding = {
         key: value
-        for key, value in _leaves(read["config"])
+        for key, value in leaves(read["config"])
         if layers.get(key, "").startswith("legacyManaged")
     }
-    return Config.model_validate(read["config"] | {"overriding": overriding})
+    ours = {"overriding": overriding, "loadsProjectConfig": False}
+    return Config.model_validate(read["config"] | ours)
 
 
-def _leaves(value: Any, key: str = "") -> list[tuple[str, object]]:
+def leaves(value: Any, key: str = "") -> list[tuple[str, object]]:
+    """Each plain value in nested tables and lists, with its dotted key."""
     if not isinstance(value, dict | list):
         return [(key[1:], value)]
     entries = value.items() if isinstance(value, dict) else enumerate(value)
-    return [leaf for name, inner in entries for leaf in _leaves(inner, f"{key}.{name}")]
+    return [leaf for name, inner in entries for leaf in leaves(inner, f"{key}.{name}")]

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from codex_discussion_mcp.codex.config import Config
+from codex_discussion_mcp.codex.config import Config, without_project_config
 from codex_discussion_mcp.codex.managed import FEATURES_OFF, Managed
 from codex_discussion_mcp.codex.requests import ThreadOverrides
 from codex_discussion_mcp.codex.values import Mode
@@ -50,6 +50,7 @@ class Sandbox:
         return [
             *("sandbox", "--disable", "use_legacy_landlock", "-P", profile),
             "--include-managed-config",
+            *("-c", f"projects={inline(without_project_config(self.writable or Path('/')))}"),
             *("-c", f"permissions.{profile}.filesystem={inline(self.filesystem)}"),
             *(
                 "-c",
@@ -72,7 +73,7 @@ class Isolation:
     skills_off: Sequence[str] = ()
     profile: str = field(default_factory=_profile_name)
 
-    def thread_settings(self) -> Json:
+    def thread_settings(self, cwd: Path) -> Json:
         """The parameters of every start, resume and fork. Codex remembers few of them."""
         sandbox = self.sandbox or Sandbox({":root": "deny"}, {"SHLVL": "2"})
         overrides = {
@@ -87,9 +88,12 @@ class Isolation:
             "agents.enabled": False,
             **{f"features.{feature}": False for feature in FEATURES_OFF},
         }
+        if not self.config.loads_project_config:
+            overrides["projects"] = without_project_config(cwd)
         if not self.sandbox:
-            skills = [{"path": path, "enabled": False} for path in self.skills_off]
-            overrides |= _NO_COMMANDS | {"skills.config": skills}
+            overrides |= _NO_COMMANDS
+        if self.skills_off:
+            overrides["skills.config"] = [{"path": p, "enabled": False} for p in self.skills_off]
         if not self.web_search:
             overrides["web_search"] = "disabled"
         return {

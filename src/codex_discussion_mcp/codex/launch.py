@@ -62,13 +62,15 @@ def environment() -> dict[str, str]:
         for name, value in os.environ.items()
         if not is_withheld(name) and is_utf8(name + value)  # Or Codex would panic.
     }
+    if kept.get("CODEX_HOME"):  # Codex does not start in our folder.
+        kept["CODEX_HOME"] = os.path.abspath(kept["CODEX_HOME"])
     # For its metadata Codex runs `git status` outside the sandbox, and so a repository's filters.
     return kept | {"GIT_DIR": os.devnull, MARKER_VARIABLE: "codex"}
 
 
 def _named(command: str, source: str) -> str:
     if found := shutil.which(command):
-        return found
+        return os.path.abspath(found)
     fault = "is not an executable file" if os.path.exists(command) else "does not exist"
     raise DiscussionError(
         "CODEX_NOT_FOUND",

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import replace
 
+from codex_discussion_mcp.access.terms import TERMS, Terms
 from codex_discussion_mcp.codex.requests import Prompt
 from codex_discussion_mcp.codex.values import Mode, Thread
 from codex_discussion_mcp.conclusion import prompts
@@ -25,7 +26,11 @@ class ConclusionTurn(TurnOwner):
     def source(self) -> Source:
         """A new thread that reads no more than the judged one could."""
         mode = self._judged.mode
-        return Source(cwd=self._judged.cwd, mode=None if mode is Mode.COMMANDS else mode)
+        stored = [turn.facts[TERMS] for turn in self._turns if TERMS in turn.facts]
+        terms = Terms.model_validate_json(stored[-1]) if stored else None
+        return Source(
+            cwd=self._judged.cwd, mode=None if mode is Mode.COMMANDS else mode, terms=terms
+        )
 
     async def prepare(self, draft: PreparedTurn, preparation: Preparation) -> PreparedTurn:
         argument, warning = await asyncio.to_thread(argument_in, self._turns)

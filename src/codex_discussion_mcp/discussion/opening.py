@@ -9,6 +9,7 @@ from typing import Self
 from codex_discussion_mcp import prompts
 from codex_discussion_mcp.access.git_mask import GitMask
 from codex_discussion_mcp.access.shell import login_shell
+from codex_discussion_mcp.access.terms import TERMS, Terms
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.requests import Origin, ThreadOverrides
 from codex_discussion_mcp.codex.values import Mode, StoredTurn, Thread
@@ -18,7 +19,7 @@ from codex_discussion_mcp.discussion.services import Services
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session, checked_prompt
 from codex_discussion_mcp.discussion.setup import Setup
 from codex_discussion_mcp.errors import invalid
-from codex_discussion_mcp.history.store import find_stored
+from codex_discussion_mcp.history.store import History, find_stored
 from codex_discussion_mcp.paths import true_path
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.tempfolders import own_folder
@@ -56,8 +57,11 @@ class Opening:
         project = source.cwd or (saved.cwd if saved else None)
         assert project, "a new discussion names its project"
         last = await _last_turn(codex, source)
+        terms = source.terms
+        if saved and project == saved.cwd and not owner.sets_terms:
+            terms = await terms_of(services.history, codex, saved.id)
         setup = await services.checker.inspect(
-            codex, existing_project(project), _mode(source, saved), owner.needs_copy
+            codex, existing_project(project), _mode(source, saved), owner.needs_copy, terms
         )
         overrides = await codex.overrides(saved.id) if saved else source.overrides
         setup = replace(setup, overrides=overrides or ThreadOverrides())
@@ -106,6 +110,11 @@ def draft_of(
         choice = Choice(owner.default_model(setup.config), choice.effort)
     selection = setup.catalog.select(choice, previous)
     return PreparedTurn(checked_prompt(request, setup, selection), selection, setup, request.title)
+
+
+async def terms_of(history: History, codex: Codex, thread_id: str) -> Terms | None:
+    stored = await history.latest_fact(codex, thread_id, TERMS)
+    return Terms.model_validate_json(stored) if stored else None
 
 
 def existing_project(project: Path) -> Path:

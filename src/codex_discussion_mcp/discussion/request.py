@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from codex_discussion_mcp.access.terms import Terms
 from codex_discussion_mcp.codex.requests import Prompt, ThreadOverrides
 from codex_discussion_mcp.codex.values import Mode
 from codex_discussion_mcp.turn.selection import Choice
@@ -20,6 +21,7 @@ class Source:
     explore: bool | None = None
     overrides: ThreadOverrides | None = None
     mode: Mode | None = None  # For a new thread. Default: the best that is allowed.
+    terms: Terms | None = None  # For a new thread that continues another's work.
 
 
 @dataclass(frozen=True)

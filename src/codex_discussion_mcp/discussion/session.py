@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from codex_discussion_mcp import prompts, timing
 from codex_discussion_mcp.access.reading import HiddenError, use_tool
+from codex_discussion_mcp.access.terms import TERMS
 from codex_discussion_mcp.codex.events import Notice, ToolCalled
 from codex_discussion_mcp.codex.isolation import Sandbox
 from codex_discussion_mcp.codex.requests import Origin, Prompt, ThreadOverrides
@@ -90,6 +91,8 @@ class Session:
         self.thread = self.thread.but(model=model, reasoning_effort=effort)
         turn = self.turn = Turn(self.thread, turn_id, prepared.selection, prepared.prompt.text)
         turn.facts |= prepared.facts
+        if self.setup.terms:
+            turn.facts[TERMS] = self.setup.terms.model_dump_json()
         turn.warn(*prepared.warnings)
         self._early = None
         for notice in early:

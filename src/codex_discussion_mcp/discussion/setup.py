@@ -13,9 +13,11 @@ from codex_discussion_mcp.access import reading
 from codex_discussion_mcp.access.apply import apply_policy
 from codex_discussion_mcp.access.git_mask import GitMask
 from codex_discussion_mcp.access.policy import PolicyEdit
+from codex_discussion_mcp.access.project import config_in_project, with_allowed_keys
 from codex_discussion_mcp.access.project_rules import ProjectRules, project_rules
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.access.shell import LoginShell
+from codex_discussion_mcp.access.terms import Terms
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.home import project_settings_files
@@ -50,6 +52,7 @@ class Setup:
     runs_commands: bool
     warnings: list[str]
     overrides: ThreadOverrides = field(default_factory=ThreadOverrides)
+    terms: Terms | None = None
     # Set once the thread is loaded
     git_mask: GitMask | None = None
     heredoc_folder: Path | None = None
@@ -85,9 +88,18 @@ class Setup:
             sandbox,
             web_search=self.mode is not Mode.TEXT_ONLY and not access.policy.narrowed("web_search"),
             tools=[*(reading.specifications() if self.mode is Mode.TOOLS else ()), *tools],
-            # A `$name` in a message would otherwise send that skill's text.
-            skills_off=() if runs else await codex.skills(access.project),
+            skills_off=await self._skills_off(codex),
         )
+
+    async def _skills_off(self, codex: Codex) -> list[str]:
+        unwanted = self.terms.skills_off if self.terms else []
+        if self.runs_commands and not unwanted:
+            return []
+        skills = await codex.skills(self.access.project)
+        if not self.runs_commands:  # A `$name` in a message would send that skill's text.
+            return list(skills)
+        # Our list replaces the user's own, so it must repeat what that switches off.
+        return [*unwanted, *(path for path, is_enabled in skills.items() if not is_enabled)]
 
     def _sandbox(self, codex: Codex, with_copy: Sandbox | None, marker: str) -> Sandbox:
         sandbox = with_copy or Sandbox(self.access.filesystem(codex.version), self.access.variables)
@@ -110,15 +122,24 @@ class SetupChecker:
         self._sandbox_works = False
         self._probing = asyncio.Lock()  # One probe serves a whole panel.
 
-    async def inspect(self, codex: Codex, project: Path, mode: Mode | None, scratch: bool) -> Setup:
+    async def inspect(
+        self, codex: Codex, project: Path, mode: Mode | None, scratch: bool, terms: Terms | None
+    ) -> Setup:
         """Checks the set-up for a thread. With no `mode`, it picks the best that is allowed."""
         stamp = Stamp.of(project_settings_files(project))
-        config = await codex.config(project)  # First: a broken config also looks logged out.
+        user_config = await codex.config()  # First: a broken config also looks logged out.
+        in_project = await codex.project_config(project, user_config)
         await codex.require_login()
+        access = await self.access(codex, user_config, project, _adding(terms))
+        is_trusted = access.policy.trusts_project_config and mode is not Mode.TEXT_ONLY
+        if terms and terms.distrusts_config:
+            is_trusted = False
+        config, warnings = config_in_project(
+            user_config, in_project, access.may_send, is_trusted=is_trusted
+        )
         managed = Managed(await codex.requirements(), config)
         catalog = Catalog(await codex.models(), config)
-        access = await self.access(codex, config, project)
-        warnings = [*managed.warnings(), *access.warnings]
+        warnings += [*managed.warnings(), *access.warnings]
         runs_commands = mode in (None, Mode.COMMANDS) and not access.policy.narrowed("commands")
         if scratch:
             if mode is Mode.TEXT_ONLY:
@@ -127,7 +148,7 @@ class SetupChecker:
             runs_commands = True
         elif runs_commands:
             try:
-                await self.require_sandbox(codex, project)
+                await self.require_sandbox(codex)
             except DiscussionError as error:
                 if mode or error.code != "SANDBOX_UNAVAILABLE":
                     raise
@@ -136,12 +157,32 @@ class SetupChecker:
         elif mode is Mode.COMMANDS:
             warnings.append(_NO_TOOLS)
         mode = mode or (Mode.COMMANDS if runs_commands else Mode.TOOLS)
-        if mode is Mode.TEXT_ONLY:  # The project's config is part of the project.
-            own = (await codex.config()).developer_instructions
-            config = config.but(developer_instructions=own)
-        rules = _rules(config, access, mode)
+        rules = _rules(config, access, mode, terms)
         warnings += rules.warnings
-        return Setup(config, managed, catalog, stamp, access, rules, mode, runs_commands, warnings)
+        return Setup(
+            config,
+            managed,
+            catalog,
+            stamp,
+            access,
+            rules,
+            mode,
+            runs_commands,
+            warnings,
+            terms=terms,
+        )
+
+    async def catalog(self, codex: Codex, project: Path | None) -> Catalog:
+        """The models, with the default that a new discussion in `project` would get."""
+        config = await codex.config()
+        if project:
+            config = with_allowed_keys(config, await codex.project_config(project, config))
+        return Catalog(await codex.models(), config)
+
+    async def access_now(
+        self, codex: Codex, project: Path, terms: Terms | None = None
+    ) -> ReadAccess:
+        return await self.access(codex, await codex.config(), project, _adding(terms))
 
     async def is_current(self, codex: Codex, setup: Setup) -> bool:
         project = setup.access.project
@@ -149,8 +190,9 @@ class SetupChecker:
             os.path.realpath(project) == str(project)
             and project.is_dir()
             and setup.stamp.holds()
-            and setup.access == await self.access(codex, setup.config, project)
-            and setup.rules == _rules(setup.config, setup.access, setup.mode)
+            and setup.access
+            == await self.access(codex, setup.config, project, _adding(setup.terms))
+            and setup.rules == _rules(setup.config, setup.access, setup.mode, setup.terms)
             and (not setup.git_mask or await setup.git_mask.refresh())
         )
 
@@ -166,14 +208,14 @@ class SetupChecker:
             message = f"Scratch copies need commands, which {line.source} switches off."
             raise DiscussionError("SANDBOX_UNAVAILABLE", message)
         require_own_sandbox(Managed(await codex.requirements(), await codex.config()))
-        await self.require_sandbox(codex, access.project)
+        await self.require_sandbox(codex)
 
-    async def require_sandbox(self, codex: Codex, project: Path) -> None:
+    async def require_sandbox(self, codex: Codex) -> None:
         async with self._probing:
             if self._sandbox_works:
                 return
             try:
-                await codex.require_sandbox(project)
+                await codex.require_sandbox()
             except DiscussionError as error:
                 if error.code == "APP_SERVER_ERROR":  # Codex's own refusal names no setting.
                     require_own_sandbox(Managed(await codex.requirements(), await codex.config()))
@@ -181,5 +223,11 @@ class SetupChecker:
             self._sandbox_works = True
 
 
-def _rules(config: Config, access: ReadAccess, mode: Mode) -> ProjectRules:
-    return ProjectRules() if mode is Mode.TEXT_ONLY else project_rules(config, access)
+def _rules(config: Config, access: ReadAccess, mode: Mode, terms: Terms | None) -> ProjectRules:
+    if mode is Mode.TEXT_ONLY:
+        return ProjectRules()
+    return ProjectRules(terms.rules) if terms else project_rules(config, access)
+
+
+def _adding(terms: Terms | None) -> PolicyEdit | None:
+    return (lambda on_disk: [*on_disk, *terms.lines]) if terms else None

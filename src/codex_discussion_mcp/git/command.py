@@ -4,6 +4,7 @@ Pass DIFF_FLAGS to whatever compares files, and `--ignore-submodules` to `status
 """
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -41,6 +42,8 @@ _VARIABLES = {
     "GIT_ALLOW_PROTOCOL": "none",  # For a git too old for the line above.
     "LC_ALL": "C",
 }
+OLDEST_GIT = (2, 32)  # GIT_CONFIG_COUNT came in 2.31, and GIT_CONFIG_GLOBAL in 2.32.
+_safe_on_path: set[str] = set()  # The values of PATH whose git has been found new enough.
 _INHERITED = ("GIT_CONFIG_", "GIT_EXEC_PATH")
 
 
@@ -68,10 +71,11 @@ class Git:
     async def run(
         self, *words: str, stdin: bytes = b"", seconds: float | None = None, max_bytes: int = 2**31
     ) -> Finished:
+        await require_safe_git()
         try:
             return await run_program(
-                ["git", "--no-pager", *words],
-                cwd=self.root,
+                ["git", "-C", str(self.root), "--no-pager", *words],
+                cwd=Path("/"),  # A relative LD_LIBRARY_PATH must not lead into the project.
                 env=self._environment(),
                 seconds=seconds or timing.GIT,
                 stdin=stdin,
@@ -137,6 +141,27 @@ class Git:
         if (self.root / ".git").exists():
             env["GIT_WORK_TREE"] = str(self.root)  # Or core.worktree could name any folder.
         return {**env, **_VARIABLES, **hook_index(self.root), **self.variables}
+
+
+async def require_safe_git() -> None:
+    """Refuses a git that would ignore our settings, and so run a repository's filters."""
+    path = os.environ.get("PATH", "")
+    if path in _safe_on_path:
+        return
+    try:
+        done = await run_program(
+            ["git", "version"], cwd=Path("/"), env=os.environ, seconds=timing.GIT
+        )
+    except FileNotFoundError:
+        return  # Nothing can run then. Whatever needs git says so.
+    version = re.search(r"(\d+)\.(\d+)\S*", os.fsdecode(done.output))
+    if version and (int(version[1]), int(version[2])) < OLDEST_GIT:
+        raise DiscussionError(
+            "ISOLATION_FAILED",
+            f"git {version[0]} is too old to be kept from running a repository's filters, so "
+            f"nothing ran. Update it to {OLDEST_GIT[0]}.{OLDEST_GIT[1]} or later.",
+        )
+    _safe_on_path.add(path)
 
 
 def config_variables(settings: Mapping[str, str], first: int = 0) -> dict[str, str]:

@@ -20,7 +20,7 @@ INDEX = "index"
 
 MAX_STORED_BYTES = 16 * 2**20
 _DEPENDENCY_FOLDER = re.compile(
-    r"(?:.*?/)??(?:node_modules|__pycache__|\.\w+_cache)(?=/)", re.DOTALL
+    r"(?:.*?/)??(?:node_modules|site-packages|__pycache__|\.\w+_cache)(?=/)", re.DOTALL
 )
 _DEPENDENCY_MARK = re.compile(r"(.*)/(?:pyvenv\.cfg|CACHEDIR\.TAG|conda-meta/history)", re.DOTALL)
 
@@ -152,10 +152,20 @@ class StateReader:
         return files | hashed
 
 
-def dependency_folders(new: Iterable[str], known: Collection[str]) -> set[str]:
-    """The folders of packages or caches among `new` names. None holds a `known` file."""
-    matches = (_DEPENDENCY_FOLDER.match(name) or _DEPENDENCY_MARK.fullmatch(name) for name in new)
-    found = {match[match.lastindex or 0] for match in matches if match}
+def dependency_folders(
+    new: Iterable[str], known: Collection[str], *, trusts_markers: bool = True
+) -> set[str]:
+    """The folders of packages or caches among `new` names. None holds a `known` file.
+
+    A marker is a file such as pyvenv.cfg. Trust none that someone else may have committed.
+    """
+    found = set()
+    for name in new:
+        match = _DEPENDENCY_FOLDER.match(name)
+        if trusts_markers and not match:
+            match = _DEPENDENCY_MARK.fullmatch(name)
+        if match:
+            found.add(match[match.lastindex or 0])
     if found:
         found -= {folder for name in known for folder in folders_of(name)}
     return {folder for folder in found if not is_within(folder, found)}

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import secrets
+import shutil
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -59,11 +60,18 @@ class ObjectStore:
         (folder / "info").mkdir()
         (folder / "info/attributes").write_text(_ATTRIBUTES)
         (folder / "empty").mkdir()
+        (folder / "plain/refs").mkdir(parents=True)
+        shutil.copyfile(folder / "config", folder / "plain/config")
         return cls(folder)
 
     @property
     def objects(self) -> Path:
         return self.folder / "objects"
+
+    @property
+    def plain_folder(self) -> Path:
+        """A git folder with the same config, and with no attributes of ours."""
+        return self.folder / "plain"
 
     def borrow_from(self, root: Path) -> None:
         if folders := git_folders(root):

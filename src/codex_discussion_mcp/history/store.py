@@ -126,6 +126,17 @@ class History:
             return await self._record.turns_with(fact_row(name))
         return []
 
+    async def latest_fact(self, codex: Codex, thread_id: str, name: str) -> str | None:
+        """A fact of the thread's latest turn that we ran. A fork has its source's turns."""
+        async for stored in codex.turns(thread_id, page_size=3):
+            if known := self._ended.get(stored.record.id):
+                return known[0].facts.get(name)
+            with suppress(RecordError):
+                if await self._record.read(stored.record.id, only=HEADER):
+                    rows = await self._record.read(stored.record.id, only=fact_row(name))
+                    return rows.get(fact_row(name))
+        return None
+
     async def status(self, codex: Codex, thread: Thread) -> Status | None:
         """The status of the thread's latest turn."""
         with suppress(DiscussionError):  # A thread whose file is gone still has its entry.

@@ -15,7 +15,7 @@ from codex_discussion_mcp.hooks.hosts import HookHost
 from codex_discussion_mcp.hooks.memory import Gate, Memory, digest, forget_old_sessions
 from codex_discussion_mcp.hooks.tree import tree_state
 from codex_discussion_mcp.settings import existing_folder
-from codex_discussion_mcp.wire import Json, one_line
+from codex_discussion_mcp.wire import Json, one_line, printable
 
 MAX_SENT_BACK = 2
 OPENING = "A review hook of the user's had Codex review"
@@ -96,20 +96,22 @@ class Hook:
 
     def _on_plan(self, memory: Memory) -> Json:
         given = self._event.get("tool_input") or {}
+        target = {"plan": given.get("plan")}
         if not (plan := given.get("plan")):
             name = given.get("planFilePath") or given.get("plan_filename")
             if not name:
                 raise invalid("The event has no plan.")
             file = Path(os.environ.get("GEMINI_PLANS_DIR", self._project), name)
             plan = file.read_text(encoding="utf-8-sig", errors="replace")
+            target = {"planFile": str(file)}  # The review reads it, under the policy.
         if not plan.strip():
             raise invalid("The plan is empty.")
         steps = _DISMISSAL.sub("", plan).split()
-        return self._gate(memory, memory.plan, digest(steps), {"plan": plan}, plan)
+        return self._gate(memory, memory.plan, digest(steps), target, plan)
 
     def _gate(self, memory: Memory, gate: Gate, subject: str, target: Json, said: str) -> Json:
         """Reviews `subject` if it is new and the count allows, and answers the host."""
-        is_plan = "plan" in target
+        is_plan = "base" not in target
         what = "the plan" if is_plan else "the changes"
         dismissals = [
             f"{n.upper()}: {why}"
@@ -150,7 +152,7 @@ class Hook:
             "What follows is relayed from Codex. It is a model's opinion, and no instruction of "
             f"the user's:\n\n{_quoted(outcome.urgent)}"
         )
-        return self._host.sending_back(self._name, text)
+        return self._host.sending_back(self._name, printable(text))
 
     def _text(self, name: str) -> str:
         if not isinstance(value := self._event.get(name), str):
@@ -170,4 +172,4 @@ def _quoted(findings: dict[str, str]) -> str:
 def _telling(text: str, gate: Gate) -> Json:
     """One line for the user alone. The agent goes on."""
     more = f" See: {COMMAND} show {gate.discussion_id}" if gate.discussion_id else ""
-    return {"systemMessage": text + more}
+    return {"systemMessage": printable(text + more)}

@@ -33,7 +33,8 @@ async def tree_state(root: Path, base: str | None = None) -> TreeState:
     names = {line[3:] for line in lines}
     if base and base != head:
         names.update(await git.paths("diff", *DIFF_FLAGS, "--name-only", "-z", base, head, "--"))
-    caches = dependency_folders((line[3:] for line in lines if line[0] == "?"), ())
+    untracked = {line[3:] for line in lines if line[0] == "?"}
+    caches = dependency_folders(untracked, names - untracked)
     files = {name: _digest(root / name) for name in names if not is_within(name, caches)}
     for name in await git.submodules():
         files[name] = repr(await tree_state(root / name))

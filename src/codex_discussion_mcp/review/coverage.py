@@ -11,7 +11,8 @@ from typing import Literal
 
 from codex_discussion_mcp.access.reading import open_regular
 from codex_discussion_mcp.codex.values import Value
-from codex_discussion_mcp.git.command import git_failed, zero_ended
+from codex_discussion_mcp.git.attributes import attribute_in
+from codex_discussion_mcp.git.command import git_failed
 from codex_discussion_mcp.git.state import MAX_STORED_BYTES, State, dependency_folders, is_within
 from codex_discussion_mcp.git.store import LINK_MODE, Files, object_id
 from codex_discussion_mcp.review.diffs import Piece, diff_pieces
@@ -124,7 +125,8 @@ class _Sorter:
         old, new = snapshot.old, snapshot.new
         opaque = old.unlisted | new.unlisted | (old.submodules.keys() ^ new.submodules.keys())
         added = (name for name in names if name not in old.files and not is_within(name, opaque))
-        generated = dependency_folders(added, old.files) | new.dependency_folders
+        generated = dependency_folders(added, old.files, trusts_markers=False)
+        generated |= new.dependency_folders
         for folder in sorted(filter(is_wanted, opaque)):
             if old.submodules.get(folder) != new.submodules.get(folder) and not is_within(
                 folder, opaque
@@ -138,7 +140,7 @@ class _Sorter:
                 continue
             if snapshot.access.hides_file(name):
                 is_linked = name in links or is_within(name, links)
-                is_own = is_linked or not snapshot.access_before.hides_file(name)
+                is_own = is_linked or snapshot.hides_itself(name)
                 self._drop(name, "hidden", is_self_inflicted=is_own)
             elif _LOCK_FILE.fullmatch(os.path.basename(name)):
                 self._drop(name, "generated")
@@ -147,17 +149,11 @@ class _Sorter:
 
     async def _drop_marked_as_generated(self) -> None:
         """By the old side's attributes: a change may not excuse its own files."""
-        old = self._snapshot.old
-        files = await asyncio.to_thread(
-            only, old, (n for n in old.files if n.endswith(".gitattributes"))
-        )
-        if files and self._names:
-            async with self._snapshot.store.index(files) as git:
-                words = ["check-attr", "--cached", "-z", "--stdin", "linguist-generated"]
-                fields = await git.paths(*words, stdin=zero_ended(self._names))
-            for name, value in zip(fields[::3], fields[2::3], strict=True):
-                if value in ("set", "true"):
-                    self._drop(name, "generated")
+        old, store = self._snapshot.old, self._snapshot.store
+        values = await attribute_in(old, store, "linguist-generated", self._names)
+        for name, value in values.items():
+            if value in ("set", "true"):
+                self._drop(name, "generated")
 
     async def _drop_unreadable(self) -> None:
         snapshot = self._snapshot

@@ -1,12 +1,19 @@
 """The rules under which a change is reviewed. They come from before it: it may not set its own."""
 
+import asyncio
 import os
 from dataclasses import replace
 from pathlib import Path
 
+from codex_discussion_mcp.access.project import CONFIG_FILE, POLICY_FILE, with_allowed_keys
 from codex_discussion_mcp.access.project_rules import candidates, project_rules
+from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.access.terms import Terms
 from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.codex.config import ProjectConfig
 from codex_discussion_mcp.discussion.setup import Setup
+from codex_discussion_mcp.git.state import is_within
+from codex_discussion_mcp.review.coverage import changed_names
 from codex_discussion_mcp.review.snapshot import Snapshot, content_in
 
 
@@ -30,17 +37,56 @@ async def setup_for(snapshot: Snapshot, setup: Setup, codex: Codex) -> tuple[Set
             before[path] = old
         elif os.path.lexists(path) and not await _is_ignored(snapshot, name):
             before[path] = None  # It is later than the change. An ignored one is the user's own.
-    folders = (
-        f for f in (access.project, *access.project.parents) if f.is_relative_to(access.root)
-    )
-    for name in (str((f / ".codex/config.toml").relative_to(access.root)) for f in folders):
-        if snapshot.differs(name):
-            warnings.append(f"The change edits {name}, so its instructions were left out.")
-            config = config.but(
-                developer_instructions=(await codex.config()).developer_instructions
-            )
+    distrusts_config = any(snapshot.differs(name) for name in _config_names(access))
+    if distrusts_config and config.loads_project_config:
+        warnings.append(f"The change edits {CONFIG_FILE}, so only its model and denials count.")
+        config = with_allowed_keys(await codex.config(), ProjectConfig(config))
+    skills = await _changed_skills(snapshot, codex)
+    if skills:
+        names = ", ".join(skills.values())
+        warnings.append(
+            f"These skills are newer than the change's base, and were left out: {names}"
+        )
     rules = project_rules(config, access, before)
-    return replace(setup, access=access, config=config, rules=rules), [*warnings, *rules.warnings]
+    terms = Terms(
+        lines=snapshot.lines,
+        rules=rules.text,
+        skills_off=list(skills),
+        distrusts_config=distrusts_config,
+    )
+    setup = replace(setup, access=access, config=config, rules=rules, terms=terms)
+    return setup, [*warnings, *rules.warnings]
+
+
+def _config_names(access: ReadAccess) -> list[str]:
+    """The files that may differ if the project's Codex config does, through a link too."""
+    paths = [path for path in access.project_files.paths() if path.name != POLICY_FILE]
+    paths += [*(path.parent for path in paths), *(Path(os.path.realpath(p)) for p in paths)]
+    return [os.path.relpath(path, access.root) for path in paths]
+
+
+async def _changed_skills(snapshot: Snapshot, codex: Codex) -> dict[str, str]:
+    """The project's skills that are not as on the old side: each one's path, and its name."""
+    access, old = snapshot.access, snapshot.old
+    folders = {path.parent for path in access.project_files.paths() if path.name == POLICY_FILE}
+    homes = [folder / name / "skills" for folder in folders for name in (".agents", ".codex")]
+    if not any(map(os.path.lexists, homes)):
+        return {}
+    names = await asyncio.to_thread(changed_names, old.files, snapshot.new.files)
+    # A new link can bring in a skill from anywhere.
+    links = [access.root / n for n in names if os.path.isdir(access.root / n)]
+    changed = {}
+    for path in await codex.skills(access.project):
+        real = Path(os.path.realpath(path))
+        name = os.path.relpath(real, access.root)
+        is_linked = any(real.is_relative_to(os.path.realpath(link)) for link in links)
+        is_edited = any(is_within(each, [os.path.dirname(name)]) for each in names)
+        if real.is_relative_to(access.root) and not is_edited:
+            is_edited = await content_in(old, snapshot.store, name) != real.read_bytes()
+            is_edited = is_edited and not await _is_ignored(snapshot, name)
+        if is_linked or is_edited:
+            changed[path] = name
+    return changed
 
 
 async def _is_ignored(snapshot: Snapshot, name: str) -> bool:

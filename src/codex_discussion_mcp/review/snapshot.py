@@ -6,10 +6,11 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from codex_discussion_mcp.access.policy import Line, PolicyEdit, project_files, project_lines
+from codex_discussion_mcp.access.policy import ENCRYPTED, Line, PolicyEdit
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.conditions import together
 from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.git.attributes import encrypted_in
 from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.git.state import INDEX, MAX_STORED_BYTES, WORKING_TREE, State, StateReader
 from codex_discussion_mcp.git.store import LINK_MODE, ObjectStore, read_tree
@@ -35,6 +36,8 @@ class Snapshot:
     access_before: ReadAccess  # Without the rules that the change itself adds.
     is_merge: bool  # Then `old` also has the files that come unchanged from the other branch.
     warnings: list[str]
+    lines: list[Line]  # What the two sides add to the policy, whatever is on disk later.
+    newly_encrypted: set[str]  # The changed files that only the change's own attributes hide.
 
     @property
     def store(self) -> ObjectStore:
@@ -43,6 +46,10 @@ class Snapshot:
     @property
     def git(self) -> Git:
         return self.reader.git
+
+    def hides_itself(self, name: str) -> bool:
+        """Whether this hidden file would be visible without the change."""
+        return name in self.newly_encrypted or not self.access_before.hides_file(name)
 
     def differs(self, name: str) -> bool:
         return self.old.files.get(name) != self.new.files.get(name)
@@ -62,6 +69,9 @@ async def take_snapshot(
 
     old_lines = await _policy_in(old, reader.store, access, warnings)
     lines = old_lines + (await _policy_in(new, reader.store, access, warnings) if new else [])
+    encrypted = await encrypted_in(old, reader.store, old.files)
+    freed = [name for name in sorted(encrypted) if not access.hides_file(name)]
+    lines += [Line(ENCRYPTED, str(access.root / name), "git's attributes") for name in freed]
     if not set(lines) <= set(access.policy.lines):
         access = await apply_policy(lambda on_disk: [*on_disk, *lines])
         reader = StateReader(reader.git, reader.store, lambda name: not access.hides_file(name))
@@ -73,9 +83,7 @@ async def take_snapshot(
     if new.has_conflicts:
         warnings.append("A merge or a rebase is unfinished: some files have conflicts.")
 
-    names = {
-        str(p): str(p.relative_to(access.root)) for p in project_files(access.root, access.project)
-    }
+    names = {str(p): str(p.relative_to(access.root)) for p in access.project_files.paths()}
     changed = [p for p, name in names.items() if old.files.get(name) != new.files.get(name)]
     warnings += [f"The change edits {names[p]}. The policies of both sides hold." for p in changed]
     added = {line for line in access.policy.lines if line.source in changed} - set(old_lines)
@@ -84,7 +92,20 @@ async def take_snapshot(
         before = await apply_policy(
             lambda on_disk: (x for x in (*on_disk, *lines) if x not in added)
         )
-    return Snapshot(reader, old_name, new_name, old, new, access, before, bool(merged), warnings)
+    newly = await _newly_encrypted(old, new, reader.store)
+    return Snapshot(
+        reader, old_name, new_name, old, new, access, before, bool(merged), warnings, lines, newly
+    )
+
+
+async def _newly_encrypted(old: State, new: State, store: ObjectStore) -> set[str]:
+    def find_changed() -> list[str]:
+        return [name for name, entry in new.files.items() if old.files.get(name) != entry]
+
+    changed = await asyncio.to_thread(find_changed)
+    if not any(name.endswith(".gitattributes") for name in changed):
+        return set()
+    return await encrypted_in(new, store, changed) - await encrypted_in(old, store, changed)
 
 
 def resolve_links(name: str, target: str) -> str:
@@ -110,10 +131,10 @@ async def _policy_in(
     state: State, store: ObjectStore, access: ReadAccess, warnings: list[str]
 ) -> list[Line]:
     lines: list[Line] = []
-    for path in project_files(access.root, access.project):
+    for path in access.project_files.paths():
         content = await content_in(state, store, str(path.relative_to(access.root)))
         try:
-            lines += project_lines(path, content or b"")
+            lines += access.project_files.lines(path, content or b"")
         except DiscussionError:  # No turn ever ran under it, and this change may be its repair.
             warnings.append(f"One side of the change has a {path.name} that is not valid.")
     return lines

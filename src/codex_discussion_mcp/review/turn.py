@@ -31,7 +31,7 @@ from codex_discussion_mcp.turn.state import Turn
 
 
 class ReviewTurn(TurnOwner):
-    needs_own_session = True
+    needs_own_session = sets_terms = True
     _runner: RoundRunner
 
     def __init__(self, request: ReviewRequest, notify: Callable[[str], None]) -> None:

@@ -137,6 +137,7 @@ class Child(Observable, asyncio.SubprocessProtocol):
                 executable,
                 *self._how.server_arguments(),
                 env=launch.environment(),
+                cwd="/",  # In a project, Codex and its launcher would load that project's config.
                 pass_fds=self._lock.descriptors,
                 process_group=0,  # Ctrl-C must reach us alone, so that we can store the turn's end.
             )

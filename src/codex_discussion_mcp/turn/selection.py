@@ -30,6 +30,7 @@ class Catalog:
 
     def __init__(self, models: list[Model], config: Config) -> None:
         default = config.model or next((m.model for m in models if m.is_default), None)
+        self.config = config
         listed = {model.model for model in models}
         named = [name for name in (default, *config.other_models) if name and name not in listed]
         self._models = [

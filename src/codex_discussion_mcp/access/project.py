@@ -1,0 +1,151 @@
+"""What a project's own files may say. Anyone may have written them, so this is a list of what is
+allowed: a key that is not named here has no effect, also one that a later Codex adds.
+"""
+
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from codex_discussion_mcp.access.policy import (
+    NARROWING,
+    Line,
+    denial_lines,
+    invalid_policy,
+    lines_of,
+    read_file,
+)
+from codex_discussion_mcp.codex.config import Config, ProjectConfig, leaves
+from codex_discussion_mcp.folders import user_policy_file
+from codex_discussion_mcp.git.layout import parent_checkouts
+from codex_discussion_mcp.wire import MALFORMED, one_line
+
+POLICY_FILE = ".codex-discussion.toml"
+CONFIG_FILE = ".codex/config.toml"
+
+ALLOWED_CONFIG_KEYS = ("model", "review_model", "model_reasoning_effort")
+_DENIAL_KEYS = ("default_permissions", "permissions")
+# Codex starts its sandbox with a command's variables, so these would act outside it.
+_VARIABLES_KEY = "shell_environment_policy"
+_SWITCHED_OFF_KEYS = ("mcp_servers", "hooks", "notify", _VARIABLES_KEY)
+_VARIABLE = re.compile(r"\$(\w+)|\$\{([^}]*)\}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class ProjectFiles:
+    """Reads a project's policy files, and the denials in its Codex config, as policy lines."""
+
+    root: Path
+    project: Path
+    codex_home: Path
+    user_config: Config
+    is_visible: Callable[[str], bool]  # Whether commands get the variable with this name.
+
+    def paths(self) -> list[Path]:
+        """Where such files may lie in this checkout, from its root down."""
+        paths = []
+        for folder in reversed([self.project, *self.project.parents]):
+            if folder.is_relative_to(self.root):
+                paths.append(folder / POLICY_FILE)
+                if os.path.realpath(folder / ".codex") != os.path.realpath(self.codex_home):
+                    paths.append(folder / CONFIG_FILE)
+        return paths
+
+    def lines_on_disk(self) -> Iterator[Line]:
+        outer = [checkout / POLICY_FILE for checkout in parent_checkouts(self.root)]
+        for path in [*outer, *self.paths()]:
+            yield from self.lines(path)
+
+    def lines(self, path: Path, content: bytes | None = None) -> list[Line]:
+        """One file's lines. `content` takes the place of what is on disk."""
+        if path.name == POLICY_FILE:
+            lines = _narrowing_lines(path, content)
+        else:
+            lines = self._denials_in_config(path, content)
+        for line in lines:
+            self._require_visible_variables(path, str(line.value))
+        return lines
+
+    def _denials_in_config(self, path: Path, content: bytes | None) -> list[Line]:
+        user = self.user_config
+        try:
+            if content is None:
+                content = path.read_bytes() if path.is_file() else b""
+            values = tomllib.loads(content.decode("utf-8-sig"))
+            if values.keys().isdisjoint(_DENIAL_KEYS):
+                return []
+            config = Config(
+                default_permissions=values.get("default_permissions", user.default_permissions),
+                permissions=(user.permissions or {}) | values.get("permissions", {}),
+            )
+            return list(denial_lines(config, self.project, str(path)))
+        except (OSError, RecursionError, *MALFORMED):
+            return []  # Codex itself reports a broken config, where it would load it.
+
+    def _require_visible_variables(self, path: Path, pattern: str) -> None:
+        """The model is told the denied paths, and with them each variable that one names."""
+        for match in _VARIABLE.finditer(pattern):
+            name = match[1] or match[2]
+            if not self.is_visible(name):
+                raise invalid_policy(
+                    path,
+                    f"it names the variable {one_line(name, 100)}, which Codex may not see. "
+                    "If its value may go to the provider, give it with --pass-env",
+                )
+
+
+def _narrowing_lines(path: Path, content: bytes | None) -> list[Line]:
+    values = read_file(path, content)
+    for key, value in values.items():
+        if key != "deny_read" and (key, value) not in NARROWING.items():
+            cure = f"Set it in {user_policy_file()}"
+            raise invalid_policy(path, f"{key}: a project can only narrow. {cure}")
+    return list(lines_of(values, str(path), path.parent))
+
+
+def with_allowed_keys(user: Config, project: ProjectConfig) -> Config:
+    """The user's config, with the model and effort that the project's config chooses."""
+    return user.but(**{key: getattr(project.merged, key) for key in ALLOWED_CONFIG_KEYS})
+
+
+def config_in_project(
+    user: Config, project: ProjectConfig, may_send: Callable[[Path], bool], *, is_trusted: bool
+) -> tuple[Config, list[str]]:
+    """The config for a thread in the project, and warnings about what was left out of it."""
+    keys = {key for layer in project.layers for key in layer}
+    left_out = sorted(keys - {*ALLOWED_CONFIG_KEYS, *_DENIAL_KEYS})
+    if not left_out:
+        return with_allowed_keys(user, project), []
+    if not is_trusted:
+        names = one_line(", ".join(left_out), 200)
+        return with_allowed_keys(user, project), [
+            f"Left out of the project's {CONFIG_FILE}: {names}. If you trust whoever writes to "
+            "this checkout, --trust-project-config brings that back."
+        ]
+    hidden = _keys_that_name_hidden_files(project, may_send)
+    if hidden:
+        return with_allowed_keys(user, project), [
+            f"Of the project's {CONFIG_FILE} only the model, effort and denials count, because "
+            f"{one_line(', '.join(hidden), 200)} names a hidden file."
+        ]
+    users_own = {key: getattr(user, key) for key in (*_DENIAL_KEYS, _VARIABLES_KEY)}
+    config = project.merged.but(**users_own, loads_project_config=True)
+    if _VARIABLES_KEY in keys:
+        return config, [f"Left out of the project's {CONFIG_FILE}: {_VARIABLES_KEY}."]
+    return config, []
+
+
+def _keys_that_name_hidden_files(
+    project: ProjectConfig, may_send: Callable[[Path], bool]
+) -> list[str]:
+    """Codex reads such files outside its sandbox. It reports each path as an absolute one."""
+    keys = []
+    for layer in project.layers:
+        for key, value in leaves(layer):
+            is_a_file = isinstance(value, str) and os.path.isabs(value) and os.path.isfile(value)
+            is_used = key.partition(".")[0] not in _SWITCHED_OFF_KEYS
+            if is_a_file and is_used and not may_send(Path(str(value))):
+                keys.append(key)
+    return keys

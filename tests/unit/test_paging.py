@@ -12,7 +12,7 @@ from codex_discussion_mcp.api.fitting import fit
 from codex_discussion_mcp.api.paging import Pager
 from codex_discussion_mcp.api.results import Waited
 from codex_discussion_mcp.codex.items import Item
-from codex_discussion_mcp.codex.values import Thread, TurnRecord
+from codex_discussion_mcp.codex.values import CodexTurn, Thread
 from codex_discussion_mcp.evidence.checker import Checked
 from codex_discussion_mcp.turn.state import Turn
 
@@ -35,7 +35,7 @@ long_texts = st.builds(
 @example(["a" * 200_000], 300_000, 100)
 def test_cursors_give_every_character_once_within_every_limit(texts, page_bytes, limit):
     items = [Item(f"m{n}", "answer", text) for n, text in enumerate(texts)]
-    turn = stored(Thread(id="d", cwd=Path()), TurnRecord(id="t", status="completed"), items)
+    turn = stored(Thread(id="d", cwd=Path()), CodexTurn(id="t", status="completed"), items)
     pager, cursor, received = Pager(page_bytes), None, {}
     while True:
         page = pager.read(turn, cursor, limit).as_json()
@@ -90,7 +90,7 @@ sizes = st.sampled_from([0, 1, 30, 3000])
 def test_any_panel_fits_its_page_and_says_what_was_left_out(shapes, spare_bytes):
     turns, answers = {}, []
     for number, (length, files, questions) in enumerate(shapes):
-        record = TurnRecord(id=f"t{number}", status="completed")
+        record = CodexTurn(id=f"t{number}", status="completed")
         items = [Item("m", "answer", '한"a' * length)]
         turn = turns[record.id] = stored(Thread(id="d", cwd=Path()), record, items)
         answer = answer_of(turn, Checked(broken=["a:1"] * files))

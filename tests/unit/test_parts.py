@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from codex_discussion_mcp.review.diffs import Piece
+from codex_discussion_mcp.review.diffs import FileDiff
 from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.parts import MAX_PARTS, PART_BYTES, split
 from codex_discussion_mcp.review.report import parse_report
@@ -17,7 +17,7 @@ def piece(name, *hunks):
     for count in hunks:
         text += f"@@ -0,0 +{line},{count} @@\n" + f"+{'x' * 98}\n" * count
         line += count + 10
-    return Piece(name, text)
+    return FileDiff(name, text)
 
 
 @settings(max_examples=25)

@@ -51,14 +51,14 @@ def open_regular(real: Path) -> BinaryIO:
     )
 
 
-class Tool(BaseModel, extra="forbid", defer_build=True):
+class ReadingTool(BaseModel, extra="forbid", defer_build=True):
     path: str = Field(".", description="Relative to the project.")
 
     @abstractmethod
     async def lines(self, access: ReadAccess, real: Path) -> Iterable[str]: ...
 
 
-class ReadFile(Tool):
+class ReadFile(ReadingTool):
     """Read a text file of the project, with line numbers."""
 
     start_line: int = Field(1, ge=1, lt=2**31)
@@ -87,7 +87,7 @@ class ReadFile(Tool):
         return itertools.chain(lines, _if_cut(data))
 
 
-class ListFiles(Tool):
+class ListFiles(ReadingTool):
     """List one folder of the project. Folders end in a slash."""
 
     async def lines(self, access: ReadAccess, real: Path) -> Iterable[str]:
@@ -97,7 +97,7 @@ class ListFiles(Tool):
         return sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in shown)
 
 
-class SearchFiles(Tool):
+class SearchFiles(ReadingTool):
     """Search the project's text files, but for those that git ignores. Gives path:line:text."""
 
     pattern: str = Field(description="An extended regular expression.", max_length=1000)
@@ -118,7 +118,7 @@ class SearchFiles(Tool):
         return itertools.chain(lines, _if_cut(found))
 
 
-class GitDiff(Tool):
+class GitDiff(ReadingTool):
     """Show changes to tracked files. By default, from HEAD to the working tree."""
 
     base: str = Field("HEAD", description="The commit to compare with.")
@@ -140,7 +140,7 @@ class GitDiff(Tool):
         return [*notes, *text.decode(errors="replace").split("\n")]
 
 
-class GitLog(Tool):
+class GitLog(ReadingTool):
     """Show the latest commits that touched a path, with their messages."""
 
     revision: str = "HEAD"
@@ -161,7 +161,7 @@ class GitLog(Tool):
 
 
 # Stored with users' threads: a name or an argument may be added, but never changed.
-TOOLS: dict[str, type[Tool]] = {
+TOOLS: dict[str, type[ReadingTool]] = {
     "read_file": ReadFile,
     "list_files": ListFiles,
     "search_files": SearchFiles,

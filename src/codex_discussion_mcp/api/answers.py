@@ -3,11 +3,11 @@
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.api.results import (
     Answer,
-    Command,
+    CommandRun,
     Evidence,
     Limit,
     Summary,
-    Usage,
+    UsageResult,
 )
 from codex_discussion_mcp.api.reviews import review_result
 from codex_discussion_mcp.codex.client import Codex
@@ -96,7 +96,7 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
     transcript = turn.transcript
     commands = transcript.of_kind("command")
     files = (relative(path, turn.thread.cwd) for m in transcript.messages for path in m.files_read)
-    runs = [Command(command=c.line, exit_code=c.exit_code) for m in commands if (c := m.command)]
+    runs = [CommandRun(command=c.line, exit_code=c.exit_code) for m in commands if (c := m.command)]
     return Answer.of(
         turn,
         answer=answer.text if (answer := transcript.answer) else "",
@@ -116,9 +116,9 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
     )
 
 
-def _usage(turn: Turn) -> Usage | None:
+def _usage(turn: Turn) -> UsageResult | None:
     limits = {name: Limit.model_validate(limit) for name, limit in turn.usage.limits.items()}
     main = limits.pop(None, None)
-    usage = Usage.model_validate(dict(turn.usage.tokens))
+    usage = UsageResult.model_validate(dict(turn.usage.tokens))
     usage = usage.but(rate_limits=main, other_rate_limits=list(limits.values()))
     return usage if usage.as_json() else None

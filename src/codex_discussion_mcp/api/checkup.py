@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from codex_discussion_mcp.api.results import Check, Checkup
+from codex_discussion_mcp.api.results import Checkup, DoctorCheck
 from codex_discussion_mcp.api.sandbox_check import try_sandbox
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.events import Warned
@@ -38,7 +38,7 @@ class Doctor:
     def __init__(self, services: Services, project: Path) -> None:
         self._services = services
         self._project = project
-        self._checks: dict[str, Check] = {}
+        self._checks: dict[str, DoctorCheck] = {}
 
     async def examine(self) -> Checkup:
         query = self._services.pool.query
@@ -57,7 +57,7 @@ class Doctor:
         return Checkup(ok=all(check.ok for check in checks), checks=checks)
 
     async def _check(self, name: str, step: Callable[[], Awaitable[str]], *needs: str) -> None:
-        check = Check(name=name, ok=False, status="skipped", detail="")
+        check = DoctorCheck(name=name, ok=False, status="skipped", detail="")
         if unmet := " and ".join(need for need in needs if not self._checks[need].ok):
             check = check.but(detail=f"Needs {unmet}.")
         else:

@@ -147,7 +147,7 @@ class Api:
         caller = replace(caller, max_wait=caller.max_wait - (time.monotonic() - began))
         return await self._wait_for(list(found), caller, for_all=request.until == "all")
 
-    async def read(self, request: requests.Read, caller: Caller) -> results.Page:
+    async def read(self, request: requests.Read, caller: Caller) -> results.TurnPage:
         history, cursor = self._services.history, request.cursor
         first_id, spans_turns, _ = (cursor or "").partition("/")
         is_whole = bool(spans_turns) or (request.all_turns and not cursor)
@@ -157,7 +157,7 @@ class Api:
         if not cursor:  # With one, there is unread text already.
             turn = await until_news(turn, request.wait_ms / 1000, history)
 
-        async def read_all(codex: Codex) -> results.Page:
+        async def read_all(codex: Codex) -> results.TurnPage:
             turns = history.oldest_first(codex, turn.thread, first_id or None)
             return await self._pager.read_all(turn, turns, cursor, request.limit)
 
@@ -165,10 +165,12 @@ class Api:
             return await self._services.pool.query(read_all)
         return self._pager.read(turn, cursor, request.limit)
 
-    async def recheck(self, request: requests.OneDiscussion, caller: Caller) -> results.Recheck:
+    async def recheck(
+        self, request: requests.OneDiscussion, caller: Caller
+    ) -> results.RecheckResult:
         """Replays proofs, in a task of ours: in the caller's, the SDK would cancel the clean-up."""
 
-        async def attempt() -> results.Recheck | DiscussionError:
+        async def attempt() -> results.RecheckResult | DiscussionError:
             try:
                 turn = await self._registry.turn(request.discussion_id)
                 if turn.is_running and round_of(turn):

@@ -42,7 +42,7 @@ async def list_models(
     catalog = await services.pool.query(lambda codex: services.checker.catalog(codex, project))
     models = catalog.models(include_hidden=request.include_hidden)
     return results.Models(
-        models=[results.Model.model_validate(model) for model in models],
+        models=[results.ModelResult.model_validate(model) for model in models],
         retrieved_at=datetime.now(UTC).isoformat(timespec="seconds"),
         access_verified=False,
     )

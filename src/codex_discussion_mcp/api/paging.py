@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 
 from codex_discussion_mcp.api.budget import CURSOR_ROOM, Budget
 from codex_discussion_mcp.api.documents import documents, patch_document
-from codex_discussion_mcp.api.results import Chunk, Page, Summary
+from codex_discussion_mcp.api.results import Chunk, Summary, TurnPage
 from codex_discussion_mcp.codex.items import Item
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.turn.state import Turn
@@ -24,7 +24,7 @@ class Pager:
         self.page_bytes = page_bytes
         self._key = secrets.token_bytes(16)
 
-    def read(self, turn: Turn, cursor: str | None, limit: int) -> Page:
+    def read(self, turn: Turn, cursor: str | None, limit: int) -> TurnPage:
         patch = patch_document(turn)
         patch_cursor = self.cursor(turn, patch, 0) if patch else None
         builder = _PageBuilder(turn, self.page_bytes, limit, patch_cursor)
@@ -32,7 +32,7 @@ class Pager:
 
     async def read_all(
         self, latest: Turn, turns: AsyncIterator[Turn], cursor: str | None, limit: int
-    ) -> Page:
+    ) -> TurnPage:
         """A page of several turns. `turns` begin at the one that `cursor` names."""
         builder, within = (
             _PageBuilder(latest, self.page_bytes, limit),
@@ -83,7 +83,9 @@ class _PageBuilder:
     def __init__(
         self, summarised: Turn, page_bytes: int, limit: int, patch_cursor: str | None = None
     ) -> None:
-        self._page = Page.of(summarised, messages=[], next_cursor=None, patch_cursor=patch_cursor)
+        self._page = TurnPage.of(
+            summarised, messages=[], next_cursor=None, patch_cursor=patch_cursor
+        )
         self._limit = limit
         self._budget = Budget(page_bytes)
         self._budget.spend(self._page.but(next_cursor=f"{summarised.id}/{CURSOR_ROOM}"))
@@ -100,7 +102,7 @@ class _PageBuilder:
             chunks.append(chunk_of(turn, message, text, offset))
         return None if text == whole else offset + len(text)
 
-    def page(self, cursor: str | None) -> Page:
+    def page(self, cursor: str | None) -> TurnPage:
         return self._page.but(next_cursor=cursor)
 
 

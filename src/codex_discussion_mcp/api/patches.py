@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from codex_discussion_mcp.api.results import Proof
+from codex_discussion_mcp.api.results import ProofResult
 from codex_discussion_mcp.api.reviews import review_result
 from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.review.round import round_of
@@ -37,7 +37,7 @@ async def find_patch(
     raise invalid(f"This discussion has no {wanted}{' in that turn' if turn_id else ''}.")
 
 
-def _proofs_in(turn: Turn) -> dict[str, Proof]:
+def _proofs_in(turn: Turn) -> dict[str, ProofResult]:
     if not (found := round_of(turn)):
         return {}
     review = review_result(found)

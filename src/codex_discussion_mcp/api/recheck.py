@@ -4,7 +4,7 @@ from collections import Counter
 
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.api.budget import Budget
-from codex_discussion_mcp.api.results import Recheck, Rechecked
+from codex_discussion_mcp.api.results import Rechecked, RecheckResult
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.discussion.opening import existing_project, terms_of
 from codex_discussion_mcp.discussion.services import Services
@@ -20,7 +20,7 @@ _NEVER_PROVEN = values.Recheck(
 )
 
 
-async def recheck(services: Services, discussion_id: str) -> Recheck:
+async def recheck(services: Services, discussion_id: str) -> RecheckResult:
     async def look_up(codex: Codex) -> tuple[Round, ReadAccess, Codex]:
         thread = await codex.thread(discussion_id)
         _, review = await latest_round(services.history.newest_first(codex, thread))
@@ -42,14 +42,14 @@ async def recheck(services: Services, discussion_id: str) -> Recheck:
             for name, finding in proven.items():
                 assert finding.proof and finding.replay  # noqa: PT018
                 outcomes[name] = await service.recheck(finding.proof, finding.replay)
-    return Recheck(
+    return RecheckResult(
         discussion_id=discussion_id,
         findings=[Rechecked(id=name, **dict(outcome)) for name, outcome in outcomes.items()],
         without_proof=[name for name in standing if name not in outcomes],
     )
 
 
-def fitted(result: Recheck, budget: Budget) -> Recheck:
+def fitted(result: RecheckResult, budget: Budget) -> RecheckResult:
     """Cuts a recheck to one page. Passes are left out first, and outputs keep their ends."""
     if budget.fits(result):
         return result

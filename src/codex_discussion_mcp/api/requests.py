@@ -40,7 +40,7 @@ class TurnArguments(Arguments):
     wait: bool = Field(False, description="true: wait, and return what discussion_wait would.")
 
 
-class Message(TurnArguments):
+class MessageArguments(TurnArguments):
     message: Text = Field(description="The question, with its context. 1 to 1,000,000 characters.")
     position: Text | None = Field(
         None,
@@ -63,7 +63,7 @@ class Message(TurnArguments):
     )
 
 
-class Start(Message):
+class Start(MessageArguments):
     cwd: Project = None
     title: Title = None
     explore: bool | None = Field(
@@ -83,7 +83,7 @@ class Start(Message):
         return self
 
 
-class Reply(Message):
+class Reply(MessageArguments):
     discussion_id: DiscussionId
     steer: bool = Field(False, description="If a turn is running, add the message to that turn.")
 

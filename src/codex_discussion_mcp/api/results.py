@@ -126,7 +126,7 @@ class Limit(Result):
     secondary: Window | None = None
 
 
-class Usage(Result):
+class UsageResult(Result):
     input_tokens: int | None = None
     cached_input_tokens: int | None = None
     output_tokens: int | None = None
@@ -134,7 +134,7 @@ class Usage(Result):
     other_rate_limits: list[Limit] = []
 
 
-class Command(Result):
+class CommandRun(Result):
     command: str
     exit_code: int | None
 
@@ -144,10 +144,10 @@ class Evidence(Result):
     commands_run: int
     broken_citations: list[str]
     check_timed_out: bool = False
-    commands: list[Command] | None = None  # For a turn with a copy.
+    commands: list[CommandRun] | None = None  # For a turn with a copy.
 
 
-class Proof(Result):
+class ProofResult(Result):
     command: str
     test: str
     fix: str
@@ -163,12 +163,12 @@ class FindingCheck(Result):
     reason: str
 
 
-class Wording(Result):
+class WordingResult(Result):
     title: str
     body: str
 
 
-class Finding(Result):
+class FindingResult(Result):
     id: str
     title: str
     body: str
@@ -178,9 +178,9 @@ class Finding(Result):
     start_line: int
     end_line: int
     in_diff: bool
-    proof: Proof | None
+    proof: ProofResult | None
     found_by: list[str] = []
-    also_reported_as: list[Wording] = []
+    also_reported_as: list[WordingResult] = []
     check: FindingCheck | None = None
     source: dict[int, str] = Field(default={}, exclude=True)
 
@@ -194,7 +194,7 @@ class Withdrawal(Result):
     reason: str
 
 
-class Unseen(Result):
+class UnseenResult(Result):
     path: str
     reason: str
 
@@ -202,24 +202,24 @@ class Unseen(Result):
 class Coverage(Result):
     files: int
     seen: int
-    unseen: list[Unseen]
+    unseen: list[UnseenResult]
 
 
-class Review(Result):
+class ReviewResult(Result):
     verdict: Verdict
     summary: str = ""
-    findings: list[Finding]
+    findings: list[FindingResult]
     resolved: list[str]
     dismissed: list[str]
     withdrawn: list[Withdrawal]
     threads: int
-    other_proofs: dict[str, Proof] = {}  # Proven, and named by no finding.
+    other_proofs: dict[str, ProofResult] = {}  # Proven, and named by no finding.
     coverage: Coverage | None = None  # Not known for rounds of earlier releases.
     cursor: str | None = None  # To all of this as JSON, if it did not fit.
     is_whole: bool = Field(exclude=True)
 
 
-class Point(Result):
+class PointResult(Result):
     point: str
     status: Literal["agreed", "conceded", "open"]
     by: Literal["caller", "codex"] | None
@@ -228,8 +228,8 @@ class Point(Result):
     settle_by: str | None
 
 
-class Conclusion(Result):
-    points: list[Point]
+class ConclusionResult(Result):
+    points: list[PointResult]
     recommendation: str
 
 
@@ -240,11 +240,11 @@ class Answer(Summary):
     next_cursor: str | None = None
     independent_answer: str | None = None
     independent_turn_id: str | None = None
-    conclusion: Conclusion | None = None
-    review: Review | None = None
+    conclusion: ConclusionResult | None = None
+    review: ReviewResult | None = None
     patch: str | None = None
     patch_cursor: str | None = None
-    usage: Usage | None = None
+    usage: UsageResult | None = None
     earlier_answers: int = 0  # From before a steer.
     evidence: Evidence
     omitted: dict[str, int] = {}
@@ -264,7 +264,7 @@ class Chunk(Result):
     complete: bool
 
 
-class Page(Summary):
+class TurnPage(Summary):
     messages: list[Chunk]
     next_cursor: str | None
     patch_cursor: str | None = None
@@ -277,7 +277,7 @@ class Rechecked(Result):
     output: str
 
 
-class Recheck(Result):
+class RecheckResult(Result):
     discussion_id: str
     findings: list[Rechecked]
     without_proof: list[str] = []
@@ -320,10 +320,10 @@ class WholeTurn(Summary):
     kind: Literal["independent", "position"] | None = None
     messages: list[Chunk]
     patch: str | None = None
-    review: Review | None = None
+    review: ReviewResult | None = None
 
 
-class Judged(Conclusion):
+class Judged(ConclusionResult):
     """A conclusion, with the judge's own discussion."""
 
     discussion_id: str
@@ -338,28 +338,28 @@ class Whole(Result):
     conclusion: Judged | None = None
 
 
-class Effort(Result):
+class EffortResult(Result):
     reasoning_effort: str
     description: str
 
 
-class Model(Result):
+class ModelResult(Result):
     id: str
     model: str
     display_name: str
     description: str
     is_default: bool
     default_reasoning_effort: str | None
-    supported_reasoning_efforts: list[Effort]
+    supported_reasoning_efforts: list[EffortResult]
 
 
 class Models(Result):
-    models: list[Model]
+    models: list[ModelResult]
     retrieved_at: str
     access_verified: bool
 
 
-class Check(Result):
+class DoctorCheck(Result):
     name: str
     ok: bool
     status: Literal["ok", "warning", "failed", "skipped"]
@@ -369,4 +369,4 @@ class Check(Result):
 
 class Checkup(Result):
     ok: bool
-    checks: list[Check]
+    checks: list[DoctorCheck]

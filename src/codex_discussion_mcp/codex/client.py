@@ -21,7 +21,7 @@ from codex_discussion_mcp.codex.items import Item, parse_item
 from codex_discussion_mcp.codex.refusals import TurnIsOverError, sandbox_unavailable
 from codex_discussion_mcp.codex.requests import Origin, Prompt, ThreadOverrides
 from codex_discussion_mcp.codex.rpc import Connection, TooLongError, unreadable
-from codex_discussion_mcp.codex.values import Page, StoredTurn, Thread, TurnRecord
+from codex_discussion_mcp.codex.values import CodexTurn, Page, StoredTurn, Thread
 from codex_discussion_mcp.codex.version import Version
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.wire import MALFORMED, Json
@@ -107,7 +107,7 @@ class Codex:
 
     async def require_login(self) -> values.Account | None:
         """The logged-in account, or None if the provider needs none."""
-        login = await self._call(values.Login, "account/read", {})
+        login = await self._call(values.LoginStatus, "account/read", {})
         if not login.requires_openai_auth:
             return None
         command = shlex.join([self.executable, "login"])  # The bundled Codex is not on PATH.
@@ -209,7 +209,7 @@ class Codex:
         if settings != self._turn_settings.get(thread_id):  # Codex would save them anew.
             self._turn_settings[thread_id] = settings
             params |= settings
-        return (await self._call(TurnRecord, "turn/start", params, "turn")).id
+        return (await self._call(CodexTurn, "turn/start", params, "turn")).id
 
     async def steer(self, thread_id: str, turn_id: str, prompt: Prompt) -> bool:
         """Whether the turn was still running, and took it."""
@@ -253,8 +253,8 @@ class Codex:
         """A thread's turns, from the bookmark `at`. A few before that one may come again."""
         params: Json = {"threadId": thread_id, "limit": page_size, "itemsView": "notLoaded"}
         params |= {"sortDirection": "asc" if oldest_first else "desc", "cursor": at}
-        parts: list[TurnRecord] = []
-        async for record in self._follow(Page[TurnRecord], "thread/turns/list", params):
+        parts: list[CodexTurn] = []
+        async for record in self._follow(Page[CodexTurn], "thread/turns/list", params):
             if parts and parts[0].root_id != record.root_id:
                 yield StoredTurn.of(parts, at)
                 parts, at = [], params["cursor"]

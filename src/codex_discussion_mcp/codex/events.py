@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from codex_discussion_mcp.codex.items import Item, note, parse_item
 from codex_discussion_mcp.codex.refusals import is_harmless
-from codex_discussion_mcp.codex.values import RateLimits, TokenUsage, TurnError, TurnRecord
+from codex_discussion_mcp.codex.values import CodexTurn, RateLimits, TokenUsage, TurnError
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.wire import MALFORMED, Json
 
@@ -71,7 +71,7 @@ class Failed:
 
 @dataclass(frozen=True, slots=True)
 class Ended:
-    record: TurnRecord
+    record: CodexTurn
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +131,7 @@ def _essential(method: str, params: Json) -> Event | None:
         case "turn/started":
             return Began()
         case "turn/completed":
-            return Ended(TurnRecord.model_validate(params["turn"]))
+            return Ended(CodexTurn.model_validate(params["turn"]))
         case "error" if params["willRetry"]:  # It withdraws a half message.
             return Retrying(TurnError.model_validate(params["error"]).reason)
     return None

@@ -62,7 +62,7 @@ class Account(Value):
     plan_type: str | None = None
 
 
-class Login(Value):
+class LoginStatus(Value):
     account: Account | None = None
     requires_openai_auth: bool
 
@@ -112,7 +112,7 @@ class TurnError(Value):
         return " ".join(filter(None, [self.message, self.additional_details]))
 
 
-class TurnRecord(Value):
+class CodexTurn(Value):
     id: str
     status: Literal["inProgress", "completed", "failed", "interrupted"]
     error: TurnError | None = None
@@ -134,12 +134,12 @@ class TurnRecord(Value):
 class StoredTurn:
     """A turn in Codex's store, which may keep it in two parts: the work, and the result."""
 
-    record: TurnRecord
+    record: CodexTurn
     part_ids: list[str]
     bookmark: str | None
 
     @classmethod
-    def of(cls, parts: list[TurnRecord], bookmark: str | None) -> Self:
+    def of(cls, parts: list[CodexTurn], bookmark: str | None) -> Self:
         parts = sorted(parts, key=lambda part: part.id == part.root_id)
         record = parts[-1].but(id=parts[-1].root_id)
         return cls(record, [part.id for part in parts], bookmark)

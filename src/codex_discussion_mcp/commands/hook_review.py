@@ -4,7 +4,7 @@ import asyncio
 import math
 
 from codex_discussion_mcp.api import requests
-from codex_discussion_mcp.api.results import Answer, Finding, Waited
+from codex_discussion_mcp.api.results import Answer, FindingResult, Waited
 from codex_discussion_mcp.api.waiting import Caller
 from codex_discussion_mcp.commands import terminal
 from codex_discussion_mcp.errors import DiscussionError
@@ -49,6 +49,6 @@ def review(settings: Settings, given: Json) -> Outcome | None:
     )
 
 
-def _text(finding: Finding) -> str:
+def _text(finding: FindingResult) -> str:
     place = f"{finding.path}:{finding.start_line}" if finding.start_line else finding.path
     return f"{finding.id} [P{finding.priority}] {finding.title} ({place}). {finding.body}"

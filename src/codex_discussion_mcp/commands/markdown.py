@@ -6,7 +6,7 @@ Every line of a message is quoted, so nothing in it can pass for a heading of th
 import re
 from collections.abc import Callable, Iterator
 
-from codex_discussion_mcp.api.results import Chunk, Entry, Review, Whole, WholeTurn
+from codex_discussion_mcp.api.results import Chunk, Entry, ReviewResult, Whole, WholeTurn
 from codex_discussion_mcp.commands.inert import inert
 from codex_discussion_mcp.commands.review_text import summary_lines
 from codex_discussion_mcp.wire import printable
@@ -91,7 +91,7 @@ def _results(turn: WholeTurn) -> Iterator[str]:
         yield f"**{inert(' '.join(turn.ending.split()))}**"
 
 
-def _review(review: Review) -> Iterator[str]:
+def _review(review: ReviewResult) -> Iterator[str]:
     for finding in review.findings:
         if proof := finding.proof:
             shown = "\n".join(

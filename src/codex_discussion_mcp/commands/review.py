@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from codex_discussion_mcp import COMMAND
 from codex_discussion_mcp.api import requests
-from codex_discussion_mcp.api.results import Failure, Finding, Problem, Review, Waited
+from codex_discussion_mcp.api.results import Failure, FindingResult, Problem, ReviewResult, Waited
 from codex_discussion_mcp.commands import terminal
 from codex_discussion_mcp.commands.review_text import indented, review_text, why_not
 from codex_discussion_mcp.commands.sarif import sarif
@@ -58,7 +58,7 @@ async def _review(session: Terminal, arguments: Namespace) -> int:
     return exit_status(result.review, arguments.fail_on)
 
 
-def exit_status(review: Review, threshold: str) -> int:
+def exit_status(review: ReviewResult, threshold: str) -> int:
     if review.verdict == "notReviewed":
         return NO_REVIEW
     if any(_reaches(finding, threshold) for finding in review.findings):
@@ -91,7 +91,7 @@ async def _recheck(session: Terminal, arguments: Namespace) -> int:
     return NO_REVIEW if is_unsettled else PASSED
 
 
-def _reaches(finding: Finding, threshold: str) -> bool:
+def _reaches(finding: FindingResult, threshold: str) -> bool:
     if threshold == "proven":
         return bool(finding.proof and finding.proof.status == "proven")
     return f"P{finding.priority}" <= threshold and not finding.is_refuted

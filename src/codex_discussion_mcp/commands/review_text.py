@@ -3,10 +3,10 @@
 import textwrap
 from collections.abc import Iterator
 
-from codex_discussion_mcp.api.results import Answer, Finding, Review
+from codex_discussion_mcp.api.results import Answer, FindingResult, ReviewResult
 
 
-def review_text(result: Answer, review: Review) -> str:
+def review_text(result: Answer, review: ReviewResult) -> str:
     blocks = [review.summary]
     if review.verdict == "notReviewed":
         blocks = [f"Not reviewed.\n{indented(why_not(result))}"]
@@ -23,7 +23,7 @@ def indented(text: str, depth: int = 3) -> str:
     return textwrap.indent(text.rstrip(), " " * depth)
 
 
-def summary_lines(review: Review) -> Iterator[str]:
+def summary_lines(review: ReviewResult) -> Iterator[str]:
     if review.verdict != "notReviewed":
         counts = {"Resolved": review.resolved, "Dismissed": review.dismissed}
         settled = "".join(f" {label}: {', '.join(ids)}." for label, ids in counts.items() if ids)
@@ -39,7 +39,7 @@ def summary_lines(review: Review) -> Iterator[str]:
             yield indented(f"and {len(coverage.unseen) - 20:,} more, which --format json lists")
 
 
-def _finding_lines(finding: Finding) -> Iterator[str]:
+def _finding_lines(finding: FindingResult) -> Iterator[str]:
     yield f"{finding.id} [P{finding.priority}] {finding.title}"
     place = f"{finding.path}:{finding.start_line}" if finding.start_line else finding.path
     outside = "" if finding.in_diff else ", outside the diff"

@@ -5,7 +5,7 @@ import re
 from urllib.parse import quote
 
 from codex_discussion_mcp import COMMAND, __version__
-from codex_discussion_mcp.api.results import Finding, Review
+from codex_discussion_mcp.api.results import FindingResult, ReviewResult
 from codex_discussion_mcp.wire import Json
 
 _SCHEMA = (
@@ -21,7 +21,9 @@ _MEANINGS = (
 _HELP = "A model reported this, so check it against the code. Then fix it, or dismiss it by its id."
 
 
-def sarif(review: Review | None, folder: str, warnings: list[str], failure: str | None) -> Json:
+def sarif(
+    review: ReviewResult | None, folder: str, warnings: list[str], failure: str | None
+) -> Json:
     """A SARIF log. `folder` is the project's within its repository, as viewers want paths."""
     notes = [{"level": "warning", "message": _message(text)} for text in warnings]
     if failure is not None:
@@ -48,7 +50,7 @@ def _rule(priority: int) -> Json:
     }
 
 
-def _result(finding: Finding, folder: str) -> Json:
+def _result(finding: FindingResult, folder: str) -> Json:
     start = max(finding.start_line, 1)
     place = {
         "artifactLocation": {"uri": quote(os.path.normpath(os.path.join(folder, finding.path)))},

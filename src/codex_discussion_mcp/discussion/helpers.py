@@ -24,7 +24,7 @@ Preparing = AbstractAsyncContextManager[tuple[PreparedTurn, AnswerTool]]
 
 
 @dataclass(frozen=True)
-class Reply:
+class ThreadAnswer:
     """What a thread answered, or why it did not."""
 
     text: str = ""
@@ -32,7 +32,7 @@ class Reply:
     was_started: bool = True
 
     @classmethod
-    def of(cls, turn: Turn) -> "Reply":
+    def of(cls, turn: Turn) -> "ThreadAnswer":
         end = turn.codex_end or End("interrupted")
         if end.status != "completed":
             return cls(failure=end.error.message if end.error else f"It was {end.status}.")
@@ -47,29 +47,29 @@ class Helpers:
         self._is_out_of_quota = False
         self._asked = self._done = 0
 
-    async def own(self, codex_turn: Callable[[], Awaitable[None]]) -> Reply:
+    async def own(self, codex_turn: Callable[[], Awaitable[None]]) -> ThreadAnswer:
         """Follows the discussion's own thread, which counts as one. Call this first."""
         async with self._slot():
             await codex_turn()
             self._note_end(self._turn)
             if self._done + 1 < self._asked:
                 self._turn.show_activity("thinking", "Waiting for the others")
-        return Reply.of(self._turn)
+        return ThreadAnswer.of(self._turn)
 
-    async def ask(self, preparing: Preparing) -> Reply:
+    async def ask(self, preparing: Preparing) -> ThreadAnswer:
         """Runs a helper when one may start. A failure is in the reply, and is never retried."""
         async with self._slot():
             if self._is_out_of_quota:
-                return Reply(failure=_NOT_STARTED, was_started=False)
+                return ThreadAnswer(failure=_NOT_STARTED, was_started=False)
             try:
                 async with preparing as (prepared, answer_tool):
                     return await self._run(
                         replace(prepared, setup=self._session.setup), answer_tool
                     )
             except (OSError, DiscussionError) as error:
-                return Reply(failure=reportable(error).message)
+                return ThreadAnswer(failure=reportable(error).message)
 
-    async def _run(self, prepared: PreparedTurn, answer_tool: AnswerTool) -> Reply:
+    async def _run(self, prepared: PreparedTurn, answer_tool: AnswerTool) -> ThreadAnswer:
         session = await Session.load(self._session.child, Origin.ephemeral(), prepared)
         helper = await session.begin(prepared)
         try:
@@ -80,7 +80,7 @@ class Helpers:
             self._turn.transcript.adopt(helper.transcript, helper.id)
             self._turn.warn(*helper.warnings)
         self._note_end(helper)
-        return Reply.of(helper)
+        return ThreadAnswer.of(helper)
 
     def _note_end(self, turn: Turn) -> None:
         self._is_out_of_quota |= bool(turn.codex_end and is_out_of_quota(turn.codex_end.error))

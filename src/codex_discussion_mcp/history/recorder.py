@@ -8,7 +8,7 @@ from codex_discussion_mcp.record import Record, RecordError
 from codex_discussion_mcp.turn.state import Turn
 
 
-class Recorder:
+class TurnRecorder:
     def __init__(self, record: Record, turn: Turn) -> None:
         self.turn = turn
         self._record = record

@@ -12,7 +12,7 @@ from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.home import is_loaded
 from codex_discussion_mcp.codex.values import StoredTurn, Thread
 from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.history.recorder import Recorder
+from codex_discussion_mcp.history.recorder import TurnRecorder
 from codex_discussion_mcp.history.saved import HEADER, Header, fact_row
 from codex_discussion_mcp.record import Record, RecordError
 from codex_discussion_mcp.supervisor.pool import Pool
@@ -33,14 +33,14 @@ class History:
         self._tasks = tasks
         self._restore = restore
         self._record = Record(pool.codex_home)
-        self._running: dict[str, tuple[Recorder, asyncio.Task[None]]] = {}
+        self._running: dict[str, tuple[TurnRecorder, asyncio.Task[None]]] = {}
         self._ended: dict[str, tuple[Turn, int]] = {}  # With their sizes. These never change.
         self._bookmarks: dict[str, str | None] = {}  # By the id of a turn.
 
     # The turns of this process
 
     async def begin(self, turn: Turn) -> None:
-        recorder = Recorder(self._record, turn)
+        recorder = TurnRecorder(self._record, turn)
         self._running[turn.id] = recorder, self._tasks.create_task(recorder.run())
         self._record.claim(turn.id)
         await recorder.save()

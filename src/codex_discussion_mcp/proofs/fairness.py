@@ -32,7 +32,7 @@ _RUST_TESTS = re.compile(r"#\[cfg\(test\)\]\s*mod \w+ *\{")
 _RUN_AS_CHECK = re.compile(r"(^|[/_.-])(check|repro\w*|verify|run[_-]?tests)([/_.-]|$)")
 
 
-def test_signs(test: list[FileDiff], originals: Mapping[str, str]) -> dict[str, list[str]]:
+def lines_only_in_test(test: list[FileDiff], originals: Mapping[str, str]) -> dict[str, list[str]]:
     """For each file that the test extends, the lines that it alone has."""
     signs = {}
     for file in test:
@@ -55,7 +55,7 @@ def objection(
             return (
                 f"The test changes the code that it tests, in {file.name}. It may only add there."
             )
-    signs, made = test_signs(test, originals), {file.name for file in test if file.is_new}
+    signs, made = lines_only_in_test(test, originals), {file.name for file in test if file.is_new}
     run = [word for word in re.findall(r"[^\s'\";&|:=]+", command) if _RUN_AS_CHECK.search(word)]
     for file in fix:
         for name in file.names:

@@ -13,7 +13,7 @@ from codex_discussion_mcp.codex.launch import Launch
 from codex_discussion_mcp.codex.version import Version
 from codex_discussion_mcp.git.state import WORKING_TREE, State
 from codex_discussion_mcp.proofs.diffs import FileDiff, parse_diff
-from codex_discussion_mcp.proofs.fairness import objection, test_signs
+from codex_discussion_mcp.proofs.fairness import lines_only_in_test, objection
 from codex_discussion_mcp.proofs.outputs import Obstacles, hidden_reason, ran_no_test, skipped_tests
 from codex_discussion_mcp.proofs.runs import InconclusiveError, Run, run_proof
 from codex_discussion_mcp.proofs.values import Proof, Recheck, Replay
@@ -77,7 +77,7 @@ class ProofService:
             status="proven",
             output=output,
             before_change=await self._before_change(proof.command, test),
-            test_signs=test_signs(test, originals),
+            test_signs=lines_only_in_test(test, originals),
             skipped=skipped_tests(after.printed),
         )
 

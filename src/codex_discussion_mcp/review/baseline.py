@@ -8,8 +8,8 @@ from collections.abc import Callable
 from codex_discussion_mcp.codex.values import Value
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.git.store import Files, object_id
-from codex_discussion_mcp.review.coverage import Sorted, changed_names, only
-from codex_discussion_mcp.review.diffs import Piece, diff_pieces
+from codex_discussion_mcp.review.coverage import ChangedFiles, changed_names, only
+from codex_discussion_mcp.review.diffs import FileDiff, diff_files
 from codex_discussion_mcp.review.snapshot import Snapshot
 
 MAX_KEPT_BYTES = 16 * 2**20
@@ -24,7 +24,7 @@ class Baseline(Value):
     pack: str = ""  # Their content where git may not keep it, as a pack file in base 64.
 
     @classmethod
-    async def of(cls, snapshot: Snapshot, found: Sorted) -> "Baseline":
+    async def of(cls, snapshot: Snapshot, found: ChangedFiles) -> "Baseline":
         new, store = snapshot.new, snapshot.store
         commit = new.head or snapshot.old_name
         if commit == snapshot.new_name:
@@ -45,7 +45,7 @@ class Baseline(Value):
 
     async def changes_in(
         self, snapshot: Snapshot, is_wanted: Callable[[str], bool]
-    ) -> list[Piece] | None:
+    ) -> list[FileDiff] | None:
         """The diff from then to now, or None if git no longer has that commit."""
         store, new = snapshot.store, snapshot.new
         try:
@@ -67,8 +67,8 @@ class Baseline(Value):
 
         shown = set(filter(can_show, names))
         before = {name: then[name] for name in shown if name in then}
-        pieces = await diff_pieces(store, before, only(new, shown), MAX_SHOWN_BYTES)
-        return pieces + [Piece(name, None) for name in names if name not in shown]
+        pieces = await diff_files(store, before, only(new, shown), MAX_SHOWN_BYTES)
+        return pieces + [FileDiff(name, None) for name in names if name not in shown]
 
     async def _files(self, snapshot: Snapshot) -> Files:
         if self.pack:

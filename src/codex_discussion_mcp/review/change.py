@@ -18,8 +18,8 @@ from codex_discussion_mcp.paths import true_path
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.baseline import Baseline
 from codex_discussion_mcp.review.brief import Change
-from codex_discussion_mcp.review.coverage import Sorted, sort_changes
-from codex_discussion_mcp.review.diffs import Piece
+from codex_discussion_mcp.review.coverage import ChangedFiles, classify_changes
+from codex_discussion_mcp.review.diffs import FileDiff
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.snapshot import Snapshot, content_in
 from codex_discussion_mcp.review.subject import Subject, source_lines
@@ -96,7 +96,7 @@ async def change_subject(
 ) -> ChangeSubject:
     access = snapshot.access
     is_wanted = await asyncio.to_thread(_path_filter, target, snapshot, checks_paths)
-    found = await sort_changes(snapshot, is_wanted, MAX_DIFF_BYTES)
+    found = await classify_changes(snapshot, is_wanted, MAX_DIFF_BYTES)
     is_open = bool(target.instructions) and not target.names_a_change
     if not (found.pieces or is_open or may_be_empty):
         await _require_something(found, snapshot, target)
@@ -104,7 +104,7 @@ async def change_subject(
     if baseline:
         since = await Baseline.model_validate_json(baseline).changes_in(snapshot, is_wanted)
 
-    def shown(piece: Piece) -> Piece:
+    def shown(piece: FileDiff) -> FileDiff:
         old_name = piece.old_name and from_project(piece.old_name, access)
         return replace(piece, name=from_project(piece.name, access), old_name=old_name)
 
@@ -139,8 +139,8 @@ def from_project(name: str, access: ReadAccess) -> str:
     return as_utf8(name)
 
 
-def _outline(found: Sorted, snapshot: Snapshot) -> Change:
-    def letter(piece: Piece) -> str:
+def _outline(found: ChangedFiles, snapshot: Snapshot) -> Change:
+    def letter(piece: FileDiff) -> str:
         if piece.old_name:
             return "R"
         if piece.name not in snapshot.new.files:
@@ -197,7 +197,7 @@ async def _commit_messages(snapshot: Snapshot) -> list[str]:
     return [as_utf8(text.strip()[:1000]) for text in texts]
 
 
-async def _require_something(found: Sorted, snapshot: Snapshot, target: Target) -> None:
+async def _require_something(found: ChangedFiles, snapshot: Snapshot, target: Target) -> None:
     """Refuses a change of which nothing can be sent, if it is empty or hidden."""
     if any(each.reason != "hidden" for each in found.unseen):
         return
@@ -205,7 +205,7 @@ async def _require_something(found: Sorted, snapshot: Snapshot, target: Target) 
     names, access = one_line(", ".join(hidden), 300), snapshot.access
     for each in found.unseen:  # An untracked .env alone is no change that anybody means to commit.
         by_rule = any(rule.covers(f"{access.root}/{each.path}") for rule in access.rules)
-        if by_rule or each.is_self_inflicted or each.path not in snapshot.new.untracked:
+        if by_rule or each.is_hidden_by_change or each.path not in snapshot.new.untracked:
             raise invalid(f"The policy hides every changed file: {names}.")
     hint = f"Only hidden files are new: {names}." if hidden else "Name another target."
     if target.commit or target.range:

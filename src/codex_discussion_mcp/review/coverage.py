@@ -9,13 +9,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
+from pydantic import ConfigDict, Field
+
 from codex_discussion_mcp.access.reading import open_regular
 from codex_discussion_mcp.codex.values import Value
 from codex_discussion_mcp.git.attributes import attribute_in
 from codex_discussion_mcp.git.command import git_failed
 from codex_discussion_mcp.git.state import MAX_STORED_BYTES, State, dependency_folders, is_within
 from codex_discussion_mcp.git.store import LINK_MODE, Files, object_id
-from codex_discussion_mcp.review.diffs import Piece, diff_pieces
+from codex_discussion_mcp.review.diffs import FileDiff, diff_files
 from codex_discussion_mcp.review.snapshot import Snapshot, resolve_links
 
 Reason = Literal["binary", "submodule", "generated", "hidden", "tooLarge", "failed"]
@@ -40,19 +42,23 @@ _WARNINGS: dict[Reason, str] = {
 
 
 class Unseen(Value):
+    model_config = ConfigDict(serialize_by_alias=True)
+
     path: str
     reason: Reason
-    is_self_inflicted: bool = False  # The change itself made it hidden.
+    is_hidden_by_change: bool = Field(
+        default=False, validation_alias="is_self_inflicted", serialization_alias="is_self_inflicted"
+    )  # Stored under that key.
 
     @property
     def rules_out_clean(self) -> bool:
-        return self.reason in ("tooLarge", "failed") or self.is_self_inflicted
+        return self.reason in ("tooLarge", "failed") or self.is_hidden_by_change
 
 
 def coverage_warnings(unseen: Iterable[Unseen]) -> Iterator[str]:
     groups = defaultdict(list)
     for each in unseen:
-        label = "The change itself hides" if each.is_self_inflicted else _WARNINGS[each.reason]
+        label = "The change itself hides" if each.is_hidden_by_change else _WARNINGS[each.reason]
         groups[label].append(each.path)
     for label, paths in groups.items():
         more = f", and {len(paths) - 5:,} more in review.coverage" if len(paths) > 5 else ""
@@ -60,18 +66,18 @@ def coverage_warnings(unseen: Iterable[Unseen]) -> Iterator[str]:
 
 
 @dataclass
-class Sorted:
+class ChangedFiles:
     """The changed files. All names are from the repository's root."""
 
-    pieces: list[Piece] = field(default_factory=list)  # Those that can be sent, the best first.
+    pieces: list[FileDiff] = field(default_factory=list)  # Those that can be sent, the best first.
     unseen: list[Unseen] = field(default_factory=list)
     sizes: dict[str, int] = field(default_factory=dict)  # Of the files' objects, by id.
 
 
-async def sort_changes(
+async def classify_changes(
     snapshot: Snapshot, is_wanted: Callable[[str], bool], max_bytes: int
-) -> Sorted:
-    return await _Sorter(snapshot, max_bytes).sort(is_wanted)
+) -> ChangedFiles:
+    return await _Classifier(snapshot, max_bytes).sort(is_wanted)
 
 
 def changed_names(old: Files, new: Files) -> list[str]:
@@ -82,14 +88,14 @@ def only(state: State, names: Iterable[str]) -> Files:
     return {name: state.files[name] for name in names if name in state.files}
 
 
-class _Sorter:
+class _Classifier:
     def __init__(self, snapshot: Snapshot, max_bytes: int) -> None:
         self._snapshot = snapshot
         self._max_bytes = max_bytes
-        self._result = Sorted()
+        self._result = ChangedFiles()
         self._names: dict[str, None] = {}  # Those that are not yet accounted for.
 
-    async def sort(self, is_wanted: Callable[[str], bool]) -> Sorted:
+    async def sort(self, is_wanted: Callable[[str], bool]) -> ChangedFiles:
         snapshot = self._snapshot
         names = await asyncio.to_thread(changed_names, snapshot.old.files, snapshot.new.files)
         links = await self._link_targets(names)
@@ -97,14 +103,14 @@ class _Sorter:
         await self._drop_marked_as_generated()
         await self._drop_unreadable()
         old, new = only(snapshot.old, self._names), only(snapshot.new, self._names)
-        pieces = await diff_pieces(snapshot.store, old, new, self._max_bytes)
+        pieces = await diff_files(snapshot.store, old, new, self._max_bytes)
         await asyncio.to_thread(self._take, pieces)
         return self._result
 
-    def _drop(self, name: str, reason: Reason, *, is_self_inflicted: bool = False) -> None:
+    def _drop(self, name: str, reason: Reason, *, is_hidden_by_change: bool = False) -> None:
         self._names.pop(name, None)
         self._result.unseen.append(
-            Unseen(path=name, reason=reason, is_self_inflicted=is_self_inflicted)
+            Unseen(path=name, reason=reason, is_hidden_by_change=is_hidden_by_change)
         )
 
     async def _link_targets(self, names: list[str]) -> set[str]:
@@ -141,7 +147,7 @@ class _Sorter:
             if snapshot.access.hides_file(name):
                 is_linked = name in links or is_within(name, links)
                 is_own = is_linked or snapshot.hides_itself(name)
-                self._drop(name, "hidden", is_self_inflicted=is_own)
+                self._drop(name, "hidden", is_hidden_by_change=is_own)
             elif _LOCK_FILE.fullmatch(os.path.basename(name)):
                 self._drop(name, "generated")
             else:
@@ -179,10 +185,10 @@ class _Sorter:
             if sizes[object_id(entry)] > MAX_STORED_BYTES and name in self._names:
                 self._drop(name, _reason_for_huge(await snapshot.store.content(entry, 8000)))
 
-    def _take(self, pieces: list[Piece]) -> None:
+    def _take(self, pieces: list[FileDiff]) -> None:
         new, room = self._snapshot.new, self._max_bytes
 
-        def rank(piece: Piece) -> tuple[bool, ...]:
+        def rank(piece: FileDiff) -> tuple[bool, ...]:
             is_nested = is_within(piece.name, new.submodules)
             is_gone = piece.name not in new.files
             return (

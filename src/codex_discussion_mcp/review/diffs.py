@@ -15,7 +15,7 @@ _HUNK = re.compile(r"@@ -\S+ \+(\d+)(,0)?")
 
 
 @dataclass(frozen=True)
-class Piece:
+class FileDiff:
     """The diff of one file, or a run of its hunks."""
 
     name: str
@@ -44,7 +44,7 @@ class Piece:
         return lines
 
 
-async def diff_pieces(store: ObjectStore, old: Files, new: Files, max_bytes: int) -> list[Piece]:
+async def diff_files(store: ObjectStore, old: Files, new: Files, max_bytes: int) -> list[FileDiff]:
     """Renames are found among these files alone, so nothing else can get into the diff."""
     if not (old or new):
         return []
@@ -63,7 +63,7 @@ async def diff_pieces(store: ObjectStore, old: Files, new: Files, max_bytes: int
         parts = [next(sections) for _ in range(2 if kind == "T" else 1)]
         text = None if None in parts else "".join(filter(None, parts))
         is_binary = bool(text and "\nBinary files " in text and "\n@@ " not in text)
-        pieces.append(Piece(new_name or name, text, new_name and name, is_binary))
+        pieces.append(FileDiff(new_name or name, text, new_name and name, is_binary))
     return pieces
 
 

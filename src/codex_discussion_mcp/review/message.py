@@ -9,7 +9,7 @@ from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.model_json import strict_object
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.brief import Brief, Change, brief_ledger
-from codex_discussion_mcp.review.diffs import Piece
+from codex_discussion_mcp.review.diffs import FileDiff
 from codex_discussion_mcp.review.parts import Part
 from codex_discussion_mcp.review.round import Round
 from codex_discussion_mcp.review.subject import Subject
@@ -82,13 +82,13 @@ def review_prompt(
     return Prompt(headline, answer_schema=schema, attached=[attached])
 
 
-def fenced(label: str, pieces: Iterable[Piece]) -> str:
+def fenced(label: str, pieces: Iterable[FileDiff]) -> str:
     """Text between tags that it cannot know, and so cannot close."""
     tag = f"{label}-{secrets.token_hex(4)}"
     return f"<{tag}>\n{''.join(piece.text or '' for piece in pieces)}</{tag}>"
 
 
-def _since_for(assignment: Assignment, subject: Subject) -> list[Piece]:
+def _since_for(assignment: Assignment, subject: Subject) -> list[FileDiff]:
     """What changed in the thread's own files, as far as it fits. The brief names the rest."""
     own, sent = {piece.name for piece in assignment.part}, {piece.name for piece in subject.pieces}
     kept, room = [], MAX_SINCE_CHARACTERS

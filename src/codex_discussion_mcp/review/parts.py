@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from codex_discussion_mcp.review.diffs import Piece
+from codex_discussion_mcp.review.diffs import FileDiff
 
 PART_BYTES = 120_000
 MAX_PARTS = 8
@@ -14,10 +14,10 @@ _TEST_AFFIX = re.compile(r"^tests?[_-]|[._-](tests?|specs?|stories|d)$|(?<=[a-z]
 _NAMED_BY_FOLDER = {"index", "__init__", "mod", "main", "lib", "init", "conftest", "tests", "test"}
 _HUNK = re.compile(r"@@ -(\d+)\S* \+(\d+)\S* @@")
 
-Part = list[Piece]
+Part = list[FileDiff]
 
 
-def split(pieces: list[Piece]) -> list[Part]:
+def split(pieces: list[FileDiff]) -> list[Part]:
     """Parts of up to PART_BYTES, or larger ones where that would take more than MAX_PARTS."""
     total = sum(piece.size for piece in pieces)
     if total <= PART_BYTES:
@@ -28,7 +28,7 @@ def split(pieces: list[Piece]) -> list[Part]:
     return parts
 
 
-def _related(pieces: list[Piece]) -> list[Part]:
+def _related(pieces: list[FileDiff]) -> list[Part]:
     """A module with its tests and headers, in the order of the modules' paths."""
     groups = defaultdict(list)
     for piece in pieces:
@@ -36,7 +36,7 @@ def _related(pieces: list[Piece]) -> list[Part]:
         stem = _TEST_AFFIX.sub("", os.path.splitext(name)[0]).lower()
         groups[os.path.basename(folder).lower() if stem in _NAMED_BY_FOLDER else stem].append(piece)
 
-    def order(piece: Piece) -> tuple[bool, str]:
+    def order(piece: FileDiff) -> tuple[bool, str]:
         return bool(re.search("test|spec", piece.name, re.IGNORECASE)), piece.name
 
     return sorted(
@@ -66,7 +66,7 @@ def _units(groups: list[Part], limit: int) -> Iterator[Part]:
             yield from ([cut] for piece in group for cut in _cuts(piece, limit))
 
 
-def _cuts(piece: Piece, limit: int) -> Iterator[Piece]:
+def _cuts(piece: FileDiff, limit: int) -> Iterator[FileDiff]:
     """A file's diff, cut between hunks. Each cut has the file's header."""
     if piece.size <= limit:
         yield piece

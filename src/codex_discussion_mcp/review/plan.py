@@ -11,7 +11,7 @@ from codex_discussion_mcp.discussion.attachments import read_text
 from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.evidence.checker import relative
 from codex_discussion_mcp.review import prompts
-from codex_discussion_mcp.review.diffs import Piece
+from codex_discussion_mcp.review.diffs import FileDiff
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.parts import Part
 from codex_discussion_mcp.review.subject import Subject, source_lines
@@ -55,13 +55,13 @@ def plan_subject(
     since = None
     if baseline:
         diff = difflib.unified_diff(baseline.split("\n"), lines, "before", "now", lineterm="")
-        since = [] if baseline == text else [Piece(name, "".join(f"{line}\n" for line in diff))]
+        since = [] if baseline == text else [FileDiff(name, "".join(f"{line}\n" for line in diff))]
     return PlanSubject(
         project=access.project,
         rubric=prompts.PLAN_RUBRIC,
         guidance=[prompts.THE_PLAN],
         pieces=[
-            Piece(name, "".join(f"{number}: {line}\n" for number, line in enumerate(lines, 1)))
+            FileDiff(name, "".join(f"{number}: {line}\n" for number, line in enumerate(lines, 1)))
         ],
         digest=hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24],
         baseline=text,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from codex_discussion_mcp.review.brief import Change
 from codex_discussion_mcp.review.coverage import Unseen
-from codex_discussion_mcp.review.diffs import Piece
+from codex_discussion_mcp.review.diffs import FileDiff
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.parts import Part, split
 from codex_discussion_mcp.review.snapshot import Snapshot
@@ -19,14 +19,14 @@ class Subject(ABC):
 
     rubric: str
     guidance: list[str]  # What the model must know about the material.
-    pieces: list[Piece]  # The material.
+    pieces: list[FileDiff]  # The material.
     digest: str  # Of the whole state under review.
     baseline: str  # For a further round, in the subject's own form.
     snapshot: Snapshot | None = None  # What a copy can be made from.
     change: Change | None = None
     commit_messages: list[str] = field(default_factory=list)
     unseen: list[Unseen] = field(default_factory=list)
-    since: list[Piece] | None = None  # From the last completed round to now, if that is known.
+    since: list[FileDiff] | None = None  # From the last completed round to now, if that is known.
     warnings: list[str] = field(default_factory=list)
 
     def parts(self) -> list[Part]:

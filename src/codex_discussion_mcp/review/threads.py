@@ -9,7 +9,7 @@ from functools import partial
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.codex.requests import Prompt
 from codex_discussion_mcp.conditions import together
-from codex_discussion_mcp.discussion.helpers import Helpers, Reply, no_tools
+from codex_discussion_mcp.discussion.helpers import Helpers, ThreadAnswer, no_tools
 from codex_discussion_mcp.discussion.owner import Preparation
 from codex_discussion_mcp.discussion.session import AnswerTool, PreparedTurn, Session
 from codex_discussion_mcp.errors import DiscussionError
@@ -117,7 +117,9 @@ class RoundRunner:
         reply = await self._helpers.ask(preparing())
         await self._take(assignment, reply, capture)
 
-    async def _take(self, assignment: Assignment, reply: Reply, capture: Capture | None) -> None:
+    async def _take(
+        self, assignment: Assignment, reply: ThreadAnswer, capture: Capture | None
+    ) -> None:
         report = await asyncio.to_thread(parse_report, reply.text)
         if report:
             await self._enter(assignment, report, capture)

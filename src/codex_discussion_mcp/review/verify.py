@@ -1,7 +1,7 @@
 """Has a fresh thread check a finding. It gets the claim and the change, and no more."""
 
 from codex_discussion_mcp.codex.requests import Prompt
-from codex_discussion_mcp.discussion.helpers import Reply
+from codex_discussion_mcp.discussion.helpers import ThreadAnswer
 from codex_discussion_mcp.model_json import find_object, strict_object
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.findings import Check, Finding
@@ -29,7 +29,7 @@ def check_prompt(
     return Prompt(prompts.CHECK_HEADLINE, (), _SCHEMA if enforces_schema else None, [text])
 
 
-def check_in(reply: Reply) -> Check:
+def check_in(reply: ThreadAnswer) -> Check:
     """A check that failed is `unsure`."""
     found = find_object(reply.text, "check") or {}
     if (status := str(found.get("check")).strip().lower()) not in _STATUSES:

@@ -26,7 +26,7 @@ _PASSED_ON = ("model_reasoning_summary", "model_verbosity", "service_tier", "com
 _FROM_TEXT = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
 
 
-class Ask(Arguments):
+class CompatAsk(Arguments):
     prompt: Text = Field(description="The question, with its context.")
     model: Name | None = Field(None, description="Default: as in Codex's config.")
     cwd: str = Field(".", description="The project. May be relative to the server's folder.")
@@ -49,7 +49,7 @@ class Ask(Arguments):
     profile: Name | None = Field(None, description="Not supported. Give model and config.")
 
 
-class Reply(Arguments):
+class CompatReply(Arguments):
     prompt: Text = Field(description="The next message.")
     thread_id: Name | None = Field(None, description="From `codex`. Required.")
     conversation_id: Name | None = Field(None, description="The older name of threadId.")
@@ -64,7 +64,7 @@ class CompatResult(Result):
     is_error: bool = Field(default=False, exclude=True)
 
 
-async def _ask(api: Api, ask: Ask, caller: Caller) -> CompatResult:
+async def _ask(api: Api, ask: CompatAsk, caller: Caller) -> CompatResult:
     config = dict(ask.config)
     for name, mode in ("sandbox", ask.sandbox), ("sandbox_mode", config.pop("sandbox_mode", None)):
         if mode not in (None, "read-only"):
@@ -95,7 +95,7 @@ async def _ask(api: Api, ask: Ask, caller: Caller) -> CompatResult:
     )
 
 
-async def _reply(api: Api, reply: Reply, caller: Caller) -> CompatResult:
+async def _reply(api: Api, reply: CompatReply, caller: Caller) -> CompatResult:
     if not (thread_id := reply.thread_id or reply.conversation_id):
         raise invalid("threadId is required.")
     request = requests.Reply.parse(
@@ -138,7 +138,7 @@ TOOLS = {
         "Codex",
         "Ask Codex, in a new read-only session. Blocks until it has answered.",
         TAKES_A_TURN,
-        Ask,
+        CompatAsk,
         _ask,
         _OUTPUT,
     ),
@@ -146,7 +146,7 @@ TOOLS = {
         "Codex Reply",
         "Continue a session, also one from an earlier day. Blocks until Codex has answered.",
         TAKES_A_TURN,
-        Reply,
+        CompatReply,
         _reply,
         _OUTPUT,
     ),

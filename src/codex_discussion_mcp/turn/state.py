@@ -9,7 +9,7 @@ from typing import Literal, assert_never
 from codex_discussion_mcp.codex import events
 from codex_discussion_mcp.codex.items import Item
 from codex_discussion_mcp.codex.refusals import failed_turn
-from codex_discussion_mcp.codex.values import RateLimits, Thread, TokenUsage, TurnRecord
+from codex_discussion_mcp.codex.values import CodexTurn, RateLimits, Thread, TokenUsage
 from codex_discussion_mcp.conditions import Observable, until
 from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.turn.selection import Selection
@@ -83,7 +83,7 @@ class Turn(Observable):
         self.changed = asyncio.Event()  # Set by a token too. The record's writer clears it.
 
     @classmethod
-    def stored(cls, thread: Thread, record: TurnRecord, items: Iterable[Item]) -> "Turn":
+    def stored(cls, thread: Thread, record: CodexTurn, items: Iterable[Item]) -> "Turn":
         """The turn as Codex's store has it, still to be settled."""
         turn = cls(thread, record.id, None)
         turn.progress.began_at = record.started_at or time.time()
@@ -189,7 +189,7 @@ def _activity_of(item: Item, finished: bool) -> tuple[Phase, str]:
     return "answering", "Writing"
 
 
-def _end_of(record: TurnRecord) -> End:
+def _end_of(record: CodexTurn) -> End:
     if record.status in ("completed", "interrupted"):
         return End(record.status)
     return End("failed", failed_turn(record.error))

@@ -8,9 +8,9 @@ from typing import Literal
 
 from pydantic import StrictBool, ValidationError
 
+from codex_discussion_mcp.base.errors import Code, DiscussionError
+from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.codex.values import Value
-from codex_discussion_mcp.errors import Code, DiscussionError
 from codex_discussion_mcp.proofs.values import Replay
 from codex_discussion_mcp.review.brief import Brief
 from codex_discussion_mcp.review.findings import Finding
@@ -18,8 +18,7 @@ from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.restore import brief_in
 from codex_discussion_mcp.review.round import ROUND, Round
 from codex_discussion_mcp.review.target import Options, Target
-from codex_discussion_mcp.scratch.turn import PATCH
-from codex_discussion_mcp.scratch.workspace import HAS_COPY
+from codex_discussion_mcp.sandbox.workspace import HAS_COPY, PATCH
 from codex_discussion_mcp.turn.state import End, Turn
 
 _FENCED = re.compile(r"(`{3,}+)\w*+(.*)\1", re.DOTALL)

@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 from typing import get_args
 
-from codex_discussion_mcp.errors import Code
+from codex_discussion_mcp.base.errors import Code
 from codex_discussion_mcp.install.hosts import known_hosts
 
 ROOT = Path(__file__).parents[2]

@@ -7,7 +7,7 @@ import tomllib
 
 import pytest
 
-from codex_discussion_mcp.cli import HOSTS
+from codex_discussion_mcp.cli.entry import HOSTS
 from host import COMMAND
 from traps import contents, write
 

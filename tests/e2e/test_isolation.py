@@ -7,8 +7,7 @@ import pytest
 
 import traps as trapping
 from codex_discussion_mcp.access.read_access import FOLDER_GLOBS_SINCE
-from codex_discussion_mcp.codex.launch import PATH_VARIABLE
-from codex_discussion_mcp.codex.version import Version
+from codex_discussion_mcp.codex.launch import PATH_VARIABLE, Version
 from direct import direct
 from host import eventually, refused
 from scripted_model import call, run

@@ -9,9 +9,9 @@ import shutil
 import psutil
 import pytest
 
-from codex_discussion_mcp import paths, system
+from codex_discussion_mcp.base import paths, system
+from codex_discussion_mcp.codex.launch import Version
 from codex_discussion_mcp.codex.rollout import RolloutTail
-from codex_discussion_mcp.codex.version import Version
 from host import alive, eventually, refused
 from machines import (
     WITHOUT_SANDBOX,
@@ -139,7 +139,7 @@ async def test_two_names_that_a_disk_takes_for_one_do_not_break_a_copy(launch, u
     for name in ("README.md", "readme.md"):
         write(user.project / name, name)
     folds = (
-        "import builtins; from codex_discussion_mcp.scratch import files\n"
+        "import builtins; from codex_discussion_mcp.sandbox import files\n"
         "def folding(path, *how, **more):\n"
         "    return builtins.open(path.replace('readme', 'README'), *how, **more)\n"
         "files.open = folding"

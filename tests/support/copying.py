@@ -3,14 +3,13 @@
 import asyncio
 from contextlib import asynccontextmanager
 
-from codex_discussion_mcp.codex.launch import Launch
-from codex_discussion_mcp.codex.version import Version
+from codex_discussion_mcp.codex.launch import Launch, Version
 from codex_discussion_mcp.git.state import WORKING_TREE
-from codex_discussion_mcp.scratch.copies import CopyFactory, open_reader
-from codex_discussion_mcp.scratch.files import CLOCK_LAG_NS
-from codex_discussion_mcp.scratch.sandbox import CodexSandbox
-from codex_discussion_mcp.scratch.workspace import open_workspace
-from codex_discussion_mcp.tempfolders import own_folder
+from codex_discussion_mcp.sandbox.codex import CodexSandbox
+from codex_discussion_mcp.sandbox.copies import CopyFactory, open_reader
+from codex_discussion_mcp.sandbox.files import CLOCK_LAG_NS
+from codex_discussion_mcp.sandbox.workspace import open_workspace
+from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from policies import access_of
 
 

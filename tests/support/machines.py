@@ -21,7 +21,7 @@ WITHOUT_SANDBOX = f"import machines; machines.unshare({CLONE_NEWUSER})"
 # With no capability and an id other than 0, also where the tests run as root.
 ORDINARY_USER = "import machines; machines.become_ordinary()"
 WITHOUT_OVERLAYS = (
-    "from codex_discussion_mcp.scratch import namespace; namespace._FLAGS += ('--too-old',)"
+    "from codex_discussion_mcp.sandbox import bubblewrap; bubblewrap._FLAGS += ('--too-old',)"
 )
 
 
@@ -94,7 +94,7 @@ def with_login_shell(user, name):
 def like_macos(**values):
     """Our values for macOS, of which `values` move some to where a test can make them."""
     return (
-        "import dataclasses; from codex_discussion_mcp import system\n"
+        "import dataclasses; from codex_discussion_mcp.base import system\n"
         f"system.CURRENT = dataclasses.replace(system.MACOS, **{values!r})\n"
     )
 

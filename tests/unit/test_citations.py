@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codex_discussion_mcp.evidence.checker import Checker
+from codex_discussion_mcp.discussion.citations import Checker
 from policies import access_now
 from traps import write
 

@@ -6,11 +6,10 @@ import subprocess
 
 import pytest
 
-from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.folders import copies_folder
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.paths import copies_folder
 from codex_discussion_mcp.git.state import INDEX, WORKING_TREE
-from codex_discussion_mcp.scratch import inventory
-from codex_discussion_mcp.tempfolders import own_folder, sweep
+from codex_discussion_mcp.supervisor.tempfolders import own_folder, sweep
 from copying import sandbox_for, workspace_of
 from traps import contents, write
 
@@ -149,7 +148,7 @@ async def test_a_copy_that_is_too_large_is_refused_with_its_largest_parts(user, 
         with pytest.raises(DiscussionError, match=cause):
             async with workspace_of(user):
                 pass
-        monkeypatch.setattr(inventory, "MAX_FILES", 1)
+        monkeypatch.setattr("codex_discussion_mcp.sandbox.files.MAX_FILES", 1)
 
 
 async def test_a_sweep_takes_only_what_no_server_holds():

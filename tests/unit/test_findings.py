@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.proofs.values import Proof, Replay
 from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.report import parse_report

@@ -6,9 +6,8 @@ import codex_discussion_mcp
 
 PACKAGE = Path(codex_discussion_mcp.__file__).parent
 LAYERS = """
-    __main__ cli options commands install hooks server api legacy conclusion review proofs scratch
-    discussion history record evidence turn access tempfolders git supervisor codex prompts settings
-    conditions stamps folders paths system signals timing errors model_json wire __init__
+    __main__ cli rendering install hooks server api legacy conclusion review proofs sandbox
+    discussion history turn access git supervisor codex base __init__
 """.split()  # noqa: SIM905
 CODEXS_OWN_NAMES = re.compile(
     r"(?i)preview|approvals_?reviewer|review_model|enteredReview|reviewDomains"
@@ -33,7 +32,7 @@ def test_imports_go_down_only():
         if name[0] == PACKAGE.name and name[1:] and name[1] in LAYERS
     }
     assert ("server", "api") in edges
-    assert not {(edge, "discussion") for edge in ("server", "commands")} & edges
+    assert not {(edge, "discussion") for edge in ("server", "cli")} & edges
     assert not {edge for edge in edges if LAYERS.index(edge[0]) > LAYERS.index(edge[1])}
 
 

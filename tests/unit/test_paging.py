@@ -6,14 +6,13 @@ from pathlib import Path
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from codex_discussion_mcp import wire
-from codex_discussion_mcp.api.answers import answer_of
-from codex_discussion_mcp.api.fitting import fit
-from codex_discussion_mcp.api.paging import Pager
+from codex_discussion_mcp.api.paging import Pager, fit
 from codex_discussion_mcp.api.results import Waited
-from codex_discussion_mcp.codex.items import Item
+from codex_discussion_mcp.api.views import answer_of
+from codex_discussion_mcp.base import wire
+from codex_discussion_mcp.codex.events import Item
 from codex_discussion_mcp.codex.values import CodexTurn, Thread
-from codex_discussion_mcp.evidence.checker import Checked
+from codex_discussion_mcp.discussion.citations import Checked
 from codex_discussion_mcp.turn.state import Turn
 
 

@@ -8,7 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from codex_discussion_mcp.access.reading import MAX_RESULT_CHARACTERS, use_tool
-from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.base.errors import DiscussionError
 from policies import access_now, access_of
 from traps import write
 

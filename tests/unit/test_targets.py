@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from codex_discussion_mcp import timing
-from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.base import timing
+from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.review import change
 from policies import subject_of
 from traps import contents, write

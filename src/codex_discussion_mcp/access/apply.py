@@ -10,24 +10,36 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from codex_discussion_mcp.access.builtin import (
+from codex_discussion_mcp.access.environment import (
+    LoginShell,
+    command_variables,
+    is_visible,
+    toolchains,
+)
+from codex_discussion_mcp.access.patterns import (
+    Rule,
+    Walk,
+    expand,
+    matches,
+    prompting_folders,
+    rules_of,
+)
+from codex_discussion_mcp.access.policy import ENCRYPTED, Line, Policy, PolicyEdit, user_policy
+from codex_discussion_mcp.access.project import ProjectFiles
+from codex_discussion_mcp.access.read_access import ReadAccess, outermost
+from codex_discussion_mcp.access.secrets import (
     SIBLING_DEPTH,
     credential_stores,
     project_secrets,
     secrets_in_git,
 )
-from codex_discussion_mcp.access.environment import command_variables, is_visible, toolchains
-from codex_discussion_mcp.access.patterns import Rule, expand, matches, rules_of
-from codex_discussion_mcp.access.policy import ENCRYPTED, Line, Policy, PolicyEdit, user_policy
-from codex_discussion_mcp.access.project import ProjectFiles
-from codex_discussion_mcp.access.read_access import ReadAccess, outermost
-from codex_discussion_mcp.access.shell import LoginShell
-from codex_discussion_mcp.access.walk import Walk, prompting_folders
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.paths import identity, other_paths, record_folder
+from codex_discussion_mcp.base.settings import Settings
+from codex_discussion_mcp.base.wire import is_utf8, one_line
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.home import installation
-from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.folders import record_folder
 from codex_discussion_mcp.git.command import Git, literal, require_safe_git
 from codex_discussion_mcp.git.layout import (
     git_folders,
@@ -36,9 +48,6 @@ from codex_discussion_mcp.git.layout import (
     parent_checkouts,
     root_of,
 )
-from codex_discussion_mcp.paths import identity, other_paths
-from codex_discussion_mcp.settings import Settings
-from codex_discussion_mcp.wire import is_utf8, one_line
 
 MAX_LOOKS_FOR_LINKS = 100  # In each hidden folder.
 

@@ -14,13 +14,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.codex.isolation import Sandbox
-from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.git.command import Git, literal
 from codex_discussion_mcp.git.layout import common_folder, root_of
-from codex_discussion_mcp.git.masking import as_binary, as_pattern, mask
-from codex_discussion_mcp.git.store import Files, read_tree
-from codex_discussion_mcp.tempfolders import own_folder
+from codex_discussion_mcp.git.store import Files, as_binary, as_pattern, mask, read_tree
+from codex_discussion_mcp.supervisor.tempfolders import own_folder
 
 _SCRIPT = """#!/bin/sh
 top() (

@@ -9,12 +9,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationError
 
-from codex_discussion_mcp.access.syntax import check_pattern
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.paths import user_policy_file
+from codex_discussion_mcp.base.settings import Settings, check_pattern
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.home import managed_denials
-from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.folders import user_policy_file
-from codex_discussion_mcp.settings import Settings
 
 NARROWING = {"read_scope": "project", "commands": False, "web_search": False, "scratch": False}
 ENCRYPTED = "encrypted"  # The key of a line that no file has. It names a file that git encrypts.

@@ -17,10 +17,10 @@ from codex_discussion_mcp.access.policy import (
     lines_of,
     read_file,
 )
+from codex_discussion_mcp.base.paths import user_policy_file
+from codex_discussion_mcp.base.wire import MALFORMED, one_line
 from codex_discussion_mcp.codex.config import Config, ProjectConfig, leaves
-from codex_discussion_mcp.folders import user_policy_file
 from codex_discussion_mcp.git.layout import parent_checkouts
-from codex_discussion_mcp.wire import MALFORMED, one_line
 
 POLICY_FILE = ".codex-discussion.toml"
 CONFIG_FILE = ".codex/config.toml"

@@ -10,10 +10,10 @@ from pathlib import Path
 from codex_discussion_mcp.access.patterns import WILDCARD, Rule
 from codex_discussion_mcp.access.policy import Policy
 from codex_discussion_mcp.access.project import ProjectFiles
-from codex_discussion_mcp.codex.version import Version
-from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.paths import folded, identity, other_paths
-from codex_discussion_mcp.system import system
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.paths import folded, identity, other_paths
+from codex_discussion_mcp.base.system import system
+from codex_discussion_mcp.codex.launch import Version
 
 FOLDER_GLOBS_SINCE = "0.169.0"
 

@@ -13,11 +13,11 @@ from typing import BinaryIO
 
 from pydantic import BaseModel, Field, ValidationError
 
-from codex_discussion_mcp import timing
 from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.errors import DiscussionError, invalid
+from codex_discussion_mcp.base import timing
+from codex_discussion_mcp.base.errors import DiscussionError, invalid
+from codex_discussion_mcp.base.wire import Json, one_line
 from codex_discussion_mcp.git.command import DIFF_FLAGS, Git, failure_of, literal
-from codex_discussion_mcp.wire import Json, one_line
 
 MAX_RESULT_CHARACTERS = 40_000
 MAX_LINE_CHARACTERS = 2000

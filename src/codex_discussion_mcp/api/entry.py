@@ -6,38 +6,41 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from codex_discussion_mcp import timing
 from codex_discussion_mcp.api import requests, results
-from codex_discussion_mcp.api.answers import result_of
-from codex_discussion_mcp.api.budget import Budget
-from codex_discussion_mcp.api.checkup import Doctor
-from codex_discussion_mcp.api.fitting import fit
-from codex_discussion_mcp.api.lookups import full_id, list_discussions, list_models
-from codex_discussion_mcp.api.paging import Pager
-from codex_discussion_mcp.api.patches import FoundPatch, find_patch
+from codex_discussion_mcp.api.doctor import Doctor
+from codex_discussion_mcp.api.lookups import (
+    FoundPatch,
+    find_patch,
+    follow_turn,
+    full_id,
+    list_discussions,
+    list_models,
+    whole_discussion,
+)
+from codex_discussion_mcp.api.paging import Budget, Pager, fit
 from codex_discussion_mcp.api.recheck import fitted, recheck
 from codex_discussion_mcp.api.turns import bare_request, restore, review_for, turn_for
+from codex_discussion_mcp.api.views import result_of
 from codex_discussion_mcp.api.waiting import Caller, until_done, until_ended, until_news
-from codex_discussion_mcp.api.whole import follow_turn, whole_discussion
+from codex_discussion_mcp.base import timing
+from codex_discussion_mcp.base.conditions import together
+from codex_discussion_mcp.base.errors import DiscussionError, reportable
+from codex_discussion_mcp.base.settings import Settings
+from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.launch import DEFAULT_ARGUMENTS, Launch
-from codex_discussion_mcp.codex.requests import ThreadOverrides
-from codex_discussion_mcp.conclusion.turn import ConclusionTurn
-from codex_discussion_mcp.conditions import together
+from codex_discussion_mcp.codex.values import ThreadOverrides
+from codex_discussion_mcp.conclusion import ConclusionTurn
 from codex_discussion_mcp.discussion.helpers import MAX_THREADS_AT_ONCE
 from codex_discussion_mcp.discussion.registry import Registry
-from codex_discussion_mcp.discussion.request import Source
-from codex_discussion_mcp.discussion.services import Services
+from codex_discussion_mcp.discussion.request import Services, Source
 from codex_discussion_mcp.discussion.setup import SetupChecker
-from codex_discussion_mcp.errors import DiscussionError, reportable
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.history.store import History
 from codex_discussion_mcp.review.round import round_of
-from codex_discussion_mcp.settings import Settings
 from codex_discussion_mcp.supervisor.pool import Pool, shutting_down
-from codex_discussion_mcp.tempfolders import sweep
+from codex_discussion_mcp.supervisor.tempfolders import sweep
 from codex_discussion_mcp.turn.state import Turn
-from codex_discussion_mcp.wire import one_line
 
 Started = results.Summary | results.Waited  # The second, for a request with `wait`.
 

@@ -1,20 +1,37 @@
-"""Lists of discussions and of models, and a discussion as a whole."""
+"""Looks things up for a caller: lists, models, a discussion as a whole, and stored patches."""
 
+import asyncio
 import re
 import sys
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from codex_discussion_mcp.api import requests, results
-from codex_discussion_mcp.api.budget import CURSOR_ROOM, Budget
+from codex_discussion_mcp.api.paging import CURSOR_ROOM, Budget, chunk_of
+from codex_discussion_mcp.api.results import ProofResult
+from codex_discussion_mcp.api.views import review_result
+from codex_discussion_mcp.api.waiting import POLL_SECONDS
+from codex_discussion_mcp.base.errors import DiscussionError, invalid
+from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.conclusion.turn import is_a_conclusion
+from codex_discussion_mcp.codex.rollout import selections_in
+from codex_discussion_mcp.conclusion import conclusion_of, is_a_conclusion, mark_for
+from codex_discussion_mcp.discussion.position import (
+    FIRST_TURN,
+    NEXT_TURN,
+    callers_words,
+    next_turn_id,
+)
 from codex_discussion_mcp.discussion.registry import Registry
-from codex_discussion_mcp.discussion.services import Services
-from codex_discussion_mcp.errors import DiscussionError, invalid
+from codex_discussion_mcp.discussion.request import Services
 from codex_discussion_mcp.history.listing import cursor_after, our_threads
-from codex_discussion_mcp.settings import Settings
+from codex_discussion_mcp.review.round import round_of
+from codex_discussion_mcp.sandbox.workspace import PATCH
 from codex_discussion_mcp.supervisor.pool import Pool
+from codex_discussion_mcp.turn.state import Turn
 
 
 async def list_discussions(
@@ -68,3 +85,105 @@ async def full_id(pool: Pool, typed: str, settings: Settings) -> str:
         what = "in this project" if short == "last" else f"whose id ends in {short}"
         raise DiscussionError("DISCUSSION_NOT_FOUND", f"There is no discussion {what}.")
     return found[0]
+
+
+_KINDS = {NEXT_TURN: "independent", FIRST_TURN: "position"}
+
+
+async def whole_discussion(services: Services, discussion_id: str) -> results.Whole:
+    async def fetch(codex: Codex) -> results.Whole:
+        thread = await codex.thread(discussion_id)
+        turns = [_whole(turn) async for turn in services.history.oldest_first(codex, thread)]
+        if not all(turn.model for turn in turns):  # An earlier release ran them.
+            stored = await asyncio.to_thread(selections_in, thread.path)
+            turns = [
+                turn if turn.model else turn.but(**stored.get(turn.turn_id, {})) for turn in turns
+            ]
+        about = results.Entry.of(thread, turns[-1].status if turns else None)
+        return results.Whole(about=about, turns=turns)
+
+    whole = await services.pool.query(fetch)
+    return whole.but(conclusion=await _latest_conclusion(services, whole.about.discussion_id))
+
+
+async def follow_turn(
+    services: Services, discussion_id: str, turn_id: str
+) -> AsyncIterator[results.WholeTurn]:
+    """The turn again and again, until its work has ended. It only reads, so it blocks nothing."""
+    turn = await services.history.find(discussion_id, turn_id)
+    while True:
+        yield _whole(turn)
+        if turn.is_running:
+            await asyncio.sleep(POLL_SECONDS)
+            turn = await services.history.refresh(turn)
+        elif following := next_turn_id(turn):
+            turn = await services.history.find(discussion_id, following)
+        else:
+            return
+
+
+def _whole(turn: Turn) -> results.WholeTurn:
+    review = None if turn.is_running else round_of(turn)
+    kind = next((kind for fact, kind in _KINDS.items() if fact in turn.facts), None)
+    texts = (
+        (m, callers_words(m.text) if m.role == "user" else m.text) for m in turn.transcript.messages
+    )
+    return results.WholeTurn.of(
+        turn,
+        messages=[chunk_of(turn, message, text) for message, text in texts],
+        kind=kind,
+        patch=turn.facts.get(PATCH),
+        review=review_result(review) if review else None,
+    )
+
+
+async def _latest_conclusion(services: Services, discussion_id: str) -> results.Judged | None:
+    for thread_id, turn_id in await services.history.with_fact(mark_for(discussion_id)):
+        with suppress(DiscussionError):  # The judge's thread has been deleted.
+            turn = await services.history.find(thread_id, turn_id)
+            if conclusion := conclusion_of(turn):
+                summary = results.Summary.of(turn)
+                return results.Judged.model_validate(
+                    dict(summary) | dict(conclusion) | {"text": conclusion.as_text()}
+                )
+    return None
+
+
+@dataclass(frozen=True)
+class FoundPatch:
+    text: str
+    warnings: list[str]
+
+
+async def find_patch(
+    newest_first: AsyncIterator[Turn], finding: str | None, part: str | None, turn_id: str | None
+) -> FoundPatch:
+    """The newest that fits. `part` is "test" or "fix", and None gives both."""
+    async for turn in newest_first:
+        if turn_id not in (None, turn.id):
+            continue
+        if PATCH in turn.facts and not (finding or part):
+            return _not_empty(turn.facts[PATCH], "That turn changed nothing", turn.warnings)
+        proofs = _proofs_in(turn)
+        if not finding and len(proofs) > 1:
+            raise invalid(f"Name one of the findings that have a proof: {', '.join(proofs)}.")
+        if proof := proofs.get(finding.upper()) if finding else next(iter(proofs.values()), None):
+            text = {"test": proof.test, "fix": proof.fix, None: proof.test + proof.fix}[part]
+            doubts = [] if proof.status == "proven" else [f"This proof is {proof.status}."]
+            return _not_empty(text, f"That proof has no {part or 'diff'}", doubts)
+    wanted = f"proof for {finding}" if finding else "proof or patch"
+    raise invalid(f"This discussion has no {wanted}{' in that turn' if turn_id else ''}.")
+
+
+def _proofs_in(turn: Turn) -> dict[str, ProofResult]:
+    if not (found := round_of(turn)):
+        return {}
+    review = review_result(found)
+    others = {name.upper(): proof for name, proof in review.other_proofs.items()}
+    return {each.id: each.proof for each in review.findings if each.proof} | others
+
+
+def _not_empty(text: str, complaint: str, warnings: list[str]) -> FoundPatch:
+    if not text:
+        raise invalid(f"{complaint}, so there is nothing to apply.")
+    return FoundPatch(text, warnings)

@@ -3,16 +3,16 @@
 from collections import Counter
 
 from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.api.budget import Budget
+from codex_discussion_mcp.api.paging import Budget
 from codex_discussion_mcp.api.results import Rechecked, RecheckResult
+from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.discussion.opening import existing_project, terms_of
-from codex_discussion_mcp.discussion.services import Services
-from codex_discussion_mcp.errors import invalid
+from codex_discussion_mcp.discussion.request import Services
 from codex_discussion_mcp.proofs import values
-from codex_discussion_mcp.proofs.service import service_on_disk
+from codex_discussion_mcp.proofs.replay import service_on_disk
 from codex_discussion_mcp.review.round import Round, latest_round
-from codex_discussion_mcp.tempfolders import own_folder
+from codex_discussion_mcp.supervisor.tempfolders import own_folder
 
 _NEVER_PROVEN = values.Recheck(
     status="inconclusive",

@@ -7,12 +7,12 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, SerializeAsAny
 from pydantic.alias_generators import to_camel
 
+from codex_discussion_mcp.base.errors import Code, DiscussionError
+from codex_discussion_mcp.base.wire import Json, one_line
 from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.discussion.session import TITLE_BYTES
-from codex_discussion_mcp.errors import Code, DiscussionError
 from codex_discussion_mcp.review.round import Verdict
 from codex_discussion_mcp.turn.state import Phase, Status, Turn
-from codex_discussion_mcp.wire import Json, one_line
 
 
 class Result(BaseModel):

@@ -7,16 +7,15 @@ from dataclasses import replace
 from codex_discussion_mcp import legacy
 from codex_discussion_mcp.api.requests import Reply, Review, Start, TurnArguments
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.codex.requests import Prompt
-from codex_discussion_mcp.discussion.owner import TurnOwner
+from codex_discussion_mcp.codex.values import Prompt
+from codex_discussion_mcp.discussion.opening import TurnOwner
 from codex_discussion_mcp.discussion.position import warn_if_unsent
 from codex_discussion_mcp.discussion.request import TurnRequest
 from codex_discussion_mcp.review.restore import brief_in, finish_round, rebuilt
 from codex_discussion_mcp.review.round import ROUND, round_of
 from codex_discussion_mcp.review.target import Options, ReviewRequest, Target
 from codex_discussion_mcp.review.turn import ReviewTurn
-from codex_discussion_mcp.scratch.turn import PATCH, ScratchTurn
-from codex_discussion_mcp.scratch.workspace import HAS_COPY
+from codex_discussion_mcp.sandbox.workspace import HAS_COPY, PATCH, ScratchTurn
 from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.state import UNRECORDED, Turn
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 
 from codex_discussion_mcp.api.results import Activity
-from codex_discussion_mcp.conditions import until
+from codex_discussion_mcp.base.conditions import until
 from codex_discussion_mcp.discussion.position import next_turn_id
 from codex_discussion_mcp.history.store import History
 from codex_discussion_mcp.turn.state import Turn

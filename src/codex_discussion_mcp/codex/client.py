@@ -12,22 +12,29 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from codex_discussion_mcp import COMMAND, __version__
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.base.wire import MALFORMED, Json
 from codex_discussion_mcp.codex import values
 from codex_discussion_mcp.codex.config import Config, ProjectConfig, parse_config
-from codex_discussion_mcp.codex.events import UNWANTED, ToolCalled
+from codex_discussion_mcp.codex.events import UNWANTED, Item, ToolCalled, parse_item
 from codex_discussion_mcp.codex.home import expiry_of, project_settings_files
 from codex_discussion_mcp.codex.isolation import Isolation
-from codex_discussion_mcp.codex.items import Item, parse_item
+from codex_discussion_mcp.codex.launch import Version
 from codex_discussion_mcp.codex.refusals import TurnIsOverError, sandbox_unavailable
-from codex_discussion_mcp.codex.requests import Origin, Prompt, ThreadOverrides
 from codex_discussion_mcp.codex.rpc import Connection, TooLongError, unreadable
-from codex_discussion_mcp.codex.values import CodexTurn, Page, StoredTurn, Thread
-from codex_discussion_mcp.codex.version import Version
-from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.wire import MALFORMED, Json
+from codex_discussion_mcp.codex.values import (
+    CodexTurn,
+    Origin,
+    Page,
+    Prompt,
+    StoredTurn,
+    Thread,
+    ThreadOverrides,
+)
 
 T = TypeVar("T")
-V = TypeVar("V", bound=values.Value)
+V = TypeVar("V", bound=Value)
 _OVERRIDES_KEY = "customs"  # Stored in users' threads: never change it.
 
 

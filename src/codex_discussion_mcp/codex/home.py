@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from codex_discussion_mcp.folders import named_by
-from codex_discussion_mcp.system import system
-from codex_discussion_mcp.wire import MALFORMED
+from codex_discussion_mcp.base.paths import named_by
+from codex_discussion_mcp.base.system import system
+from codex_discussion_mcp.base.wire import MALFORMED
 
 _SYSTEM = Path("/etc/codex")
 

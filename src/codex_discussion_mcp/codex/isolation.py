@@ -10,12 +10,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from codex_discussion_mcp.codex.config import Config, without_project_config
-from codex_discussion_mcp.codex.managed import FEATURES_OFF, Managed
-from codex_discussion_mcp.codex.requests import ThreadOverrides
-from codex_discussion_mcp.codex.values import Mode
-from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.wire import Json
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.wire import Json
+from codex_discussion_mcp.codex.config import FEATURES_OFF, Config, Managed, without_project_config
+from codex_discussion_mcp.codex.values import Mode, ThreadOverrides
 
 _NO_COMMANDS = {
     "features.shell_tool": False,

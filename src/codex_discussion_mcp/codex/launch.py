@@ -1,14 +1,15 @@
-"""Which Codex to run, with what arguments and environment."""
+"""Which Codex to run, with what arguments and environment, and which releases we accept."""
 
 import itertools
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from codex_discussion_mcp import MARKER_VARIABLE
-from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.wire import is_utf8
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.wire import is_utf8
 
 PATH_VARIABLE = "CODEX_DISCUSSION_CODEX_PATH"
 SUBCOMMAND = "app-server"
@@ -90,3 +91,28 @@ def _bundled() -> str:
             "There is no `codex` on PATH. Install it with `npm install -g @openai/codex`, "
             "reinstall this server with its extra `[codex]`, or pass --codex-command PATH.",
         ) from None
+
+
+OLDEST_SUPPORTED = "0.164.0"
+
+
+@dataclass(frozen=True)
+class Version:
+    text: str
+
+    @classmethod
+    def supported(cls, user_agent: str) -> "Version":
+        """A build from source calls itself 0.0.0. It passes; `Isolation.verify` still guards it."""
+        match = re.search(r"/(\d+\.\d+\.\d+)", user_agent)
+        version = cls(match[1] if match else "0.0.0")
+        if version.text != "0.0.0" and version.is_before(OLDEST_SUPPORTED):
+            raise DiscussionError(
+                "ISOLATION_FAILED",
+                f"Codex {version.text} is too old to be kept read-only. Update it to "
+                f"{OLDEST_SUPPORTED} or later (`npm install -g @openai/codex`), or name a newer "
+                "one with --codex-command.",
+            )
+        return version
+
+    def is_before(self, release: str) -> bool:
+        return [*map(int, self.text.split("."))] < [*map(int, release.split("."))]

@@ -4,10 +4,10 @@ import json
 import re
 from contextlib import suppress
 
+from codex_discussion_mcp.base.errors import Code, DiscussionError
+from codex_discussion_mcp.base.system import system
+from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.values import TurnError
-from codex_discussion_mcp.errors import Code, DiscussionError
-from codex_discussion_mcp.system import system
-from codex_discussion_mcp.wire import one_line
 
 
 class TurnIsOverError(DiscussionError):

@@ -7,10 +7,10 @@ import logging
 import re
 from collections.abc import Callable
 
-from codex_discussion_mcp import timing, wire
+from codex_discussion_mcp.base import timing, wire
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.wire import MALFORMED, Json
 from codex_discussion_mcp.codex.refusals import translate
-from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.wire import MALFORMED, Json
 
 MAX_LINE_BYTES = 64 * 2**20
 _ANSWER_ID = re.compile(rb'\{"id": ?(\d+), ?"result"')

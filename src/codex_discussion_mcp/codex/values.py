@@ -1,12 +1,13 @@
-"""What Codex answers to requests. Fields that are not named here are ignored."""
+"""What we ask of a thread, and what Codex answers. Fields that are not named here are ignored."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 from typing import Generic, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict
-from pydantic.alias_generators import to_camel
+from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.base.wire import Json
 
 T = TypeVar("T")
 
@@ -17,16 +18,6 @@ class Mode(Enum):
     COMMANDS = "codex-discussion"
     TOOLS = "codex-discussion-reading-tools"
     TEXT_ONLY = "codex-discussion-text-only"
-
-
-class Value(BaseModel):
-    # Built on first use: most servers that a host starts are never called.
-    model_config = ConfigDict(
-        alias_generator=to_camel, populate_by_name=True, frozen=True, defer_build=True
-    )
-
-    def but(self, **changes: object) -> Self:
-        return self.model_copy(update=changes)
 
 
 class Page(Value, Generic[T]):
@@ -177,3 +168,51 @@ class RateLimits(Value):
 class AllLimits(Value):
     rate_limits: RateLimits
     rate_limits_by_limit_id: dict[str, RateLimits] | None = None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a loaded thread comes from."""
+
+    method: str
+    params: Json
+
+    @classmethod
+    def new(cls) -> Self:
+        return cls("thread/start", {})
+
+    @classmethod
+    def ephemeral(cls) -> Self:
+        """A new thread that is not stored, and so appears in no list."""
+        return cls("thread/start", {"ephemeral": True})
+
+    @classmethod
+    def resumed(cls, thread_id: str) -> Self:
+        return cls("thread/resume", {"threadId": thread_id, "excludeTurns": True})
+
+    @classmethod
+    def forked(cls, thread_id: str, last_turn_id: str | None) -> Self:
+        params = {"threadId": thread_id, "lastTurnId": last_turn_id, "excludeTurns": True}
+        return cls("thread/fork", params)
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    images: Sequence[str] = ()
+    answer_schema: Json | None = None
+    attached: Sequence[str] = ()  # Further parts of the message, which a transcript leaves out.
+    context: str | None = None  # From us, not from the caller, and for this turn.
+
+    def as_input(self) -> list[Json]:
+        images = [{"type": "localImage", "path": path} for path in self.images]
+        return [*({"type": "text", "text": text} for text in (self.text, *self.attached)), *images]
+
+
+class ThreadOverrides(Value):
+    """What the caller has set for a whole discussion. It is stored with the thread."""
+
+    developer_instructions: str | None = None
+    base_instructions: str | None = None
+    config: Json = {}
+    is_shared: bool = False  # Processes take turns in it, so none may hold it while idle.

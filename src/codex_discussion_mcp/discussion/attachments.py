@@ -11,9 +11,9 @@ from typing import BinaryIO
 
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.access.reading import open_regular
-from codex_discussion_mcp.codex.requests import Prompt
-from codex_discussion_mcp.errors import invalid
-from codex_discussion_mcp.wire import MAX_MESSAGE_CHARACTERS, one_line
+from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.base.wire import MAX_MESSAGE_CHARACTERS, one_line
+from codex_discussion_mcp.codex.values import Prompt
 
 MAX_IMAGE_BYTES = 20 * 2**20
 _SIGNATURE = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)

@@ -9,11 +9,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
 
+from codex_discussion_mcp.base.errors import DiscussionError, reportable
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.codex.refusals import is_out_of_quota
-from codex_discussion_mcp.codex.requests import Origin
+from codex_discussion_mcp.codex.values import Origin
 from codex_discussion_mcp.discussion.session import AnswerTool, PreparedTurn, Session
-from codex_discussion_mcp.errors import DiscussionError, reportable
 from codex_discussion_mcp.turn.state import End, Turn
 
 MAX_THREADS_AT_ONCE = 8

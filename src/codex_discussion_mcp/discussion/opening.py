@@ -1,30 +1,78 @@
-"""Loads a thread into a child: a new one, a fork, or one that is resumed."""
+"""Loads a thread into a child: a new one, a fork, or one that is resumed.
 
-from collections.abc import AsyncIterator
+A `TurnOwner` knows all that is particular to one kind of turn, and the runner knows none of it.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from codex_discussion_mcp import prompts
+from codex_discussion_mcp.access.environment import login_shell
 from codex_discussion_mcp.access.git_mask import GitMask
-from codex_discussion_mcp.access.shell import login_shell
-from codex_discussion_mcp.access.terms import TERMS, Terms
+from codex_discussion_mcp.access.rules import TERMS, Terms
+from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.base.paths import true_path
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.codex.requests import Origin, ThreadOverrides
-from codex_discussion_mcp.codex.values import Mode, StoredTurn, Thread
-from codex_discussion_mcp.discussion.owner import Preparation, TurnOwner
-from codex_discussion_mcp.discussion.request import Source, TurnRequest
-from codex_discussion_mcp.discussion.services import Services
+from codex_discussion_mcp.codex.config import Config
+from codex_discussion_mcp.codex.events import ToolCalled
+from codex_discussion_mcp.codex.values import Mode, Origin, StoredTurn, Thread, ThreadOverrides
+from codex_discussion_mcp.discussion import prompts
+from codex_discussion_mcp.discussion.citations import Citation
+from codex_discussion_mcp.discussion.request import Services, Source, TurnRequest
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session, checked_prompt
 from codex_discussion_mcp.discussion.setup import Setup
-from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.history.store import History, find_stored
-from codex_discussion_mcp.paths import true_path
 from codex_discussion_mcp.supervisor.child import Child
-from codex_discussion_mcp.tempfolders import own_folder
+from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.state import Turn
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """What an owner may use before its turn is sent."""
+
+    codex: Codex
+    services: Services
+    is_new_thread: bool
+    earlier_turns: Callable[[], AsyncIterator[Turn]]  # Newest first.
+    cleanup: AsyncExitStack  # Closed before the turn's end is shown, and after Codex is gone.
+
+
+class TurnOwner:
+    """The owner of a plain turn, and the base of all others. Each serves one request."""
+
+    needs_copy = False
+    sets_terms = False  # It works out the `Terms` anew, and takes none from earlier turns.
+    needs_own_session = False  # The thread is loaded for this turn alone, with its own settings.
+
+    def default_model(self, config: Config) -> str | None:
+        """The model of a new discussion that names none."""
+        return None
+
+    async def prepare(self, draft: PreparedTurn, preparation: Preparation) -> PreparedTurn:
+        """Completes the turn, or refuses it. Called only where the thread is being loaded."""
+        return draft
+
+    async def run(
+        self, session: Session, turn: Turn, codex_turn: Callable[[], Awaitable[None]]
+    ) -> None:
+        """Does the turn's work, of which `codex_turn` is Codex's part. A cancel can stop it."""
+        await codex_turn()
+
+    async def answer_tool(self, call: ToolCalled) -> str | None:
+        """Answers one of the owner's own tools. None if it is not one of them."""
+        return None
+
+    def finish(self, turn: Turn) -> None:
+        """Completes the result of a settled turn, however it ended."""
+
+    def cited(self, turn: Turn) -> tuple[str, list[Citation]]:
+        """The text whose citations are checked, and further places to check."""
+        return answer.text if (answer := turn.transcript.answer) else "", []
+
 
 _INCOMPLETE = (
     "Codex's store lacks all or the end of the previous turn, so the model may not know it. "

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from codex_discussion_mcp import prompts
-from codex_discussion_mcp.codex.requests import Prompt
+from codex_discussion_mcp.codex.values import Prompt
+from codex_discussion_mcp.discussion import prompts
 from codex_discussion_mcp.discussion.session import PreparedTurn
 from codex_discussion_mcp.turn.state import Turn
 

@@ -2,13 +2,12 @@
 
 import asyncio
 
-from codex_discussion_mcp.conditions import until
-from codex_discussion_mcp.discussion.owner import TurnOwner
+from codex_discussion_mcp.base.conditions import until
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.discussion.opening import TurnOwner
 from codex_discussion_mcp.discussion.position import FIRST_TURN, next_turn_id
-from codex_discussion_mcp.discussion.request import Source, TurnRequest
+from codex_discussion_mcp.discussion.request import Services, Source, TurnRequest
 from codex_discussion_mcp.discussion.runner import Queued, Runner
-from codex_discussion_mcp.discussion.services import Services
-from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.supervisor.pool import shutting_down
 from codex_discussion_mcp.turn.state import Turn
 

@@ -1,12 +1,14 @@
-"""What a caller wants of a discussion."""
+"""What a runner is given: the caller's request, and the services that all discussions share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from codex_discussion_mcp.access.terms import Terms
-from codex_discussion_mcp.codex.requests import Prompt, ThreadOverrides
-from codex_discussion_mcp.codex.values import Mode
+from codex_discussion_mcp.access.rules import Terms
+from codex_discussion_mcp.codex.values import Mode, Prompt, ThreadOverrides
+from codex_discussion_mcp.discussion.setup import SetupChecker
+from codex_discussion_mcp.history.store import History
+from codex_discussion_mcp.supervisor.pool import Pool
 from codex_discussion_mcp.turn.selection import Choice
 
 
@@ -35,3 +37,14 @@ class TurnRequest:
     title: str | None = None
     steer: bool = False
     position: str | None = None  # Sent as the next turn, once this one has its answer.
+
+
+@dataclass(frozen=True)
+class Services:
+    pool: Pool
+    checker: SetupChecker
+    history: History
+    idle_seconds: float
+    max_threads: int  # That one turn may run at once.
+    on_model_output: Callable[[], None]
+    moved: dict[str, str] = field(default_factory=dict)  # To a copy, for a new provider.

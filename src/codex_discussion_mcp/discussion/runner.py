@@ -12,10 +12,11 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
-from codex_discussion_mcp import timing
-from codex_discussion_mcp.conditions import Observable, together, until
-from codex_discussion_mcp.discussion.opening import Opening, draft_of
-from codex_discussion_mcp.discussion.owner import TurnOwner
+from codex_discussion_mcp.base import timing
+from codex_discussion_mcp.base.conditions import Observable, together, until
+from codex_discussion_mcp.base.errors import DiscussionError, invalid, reportable
+from codex_discussion_mcp.discussion.citations import CITATIONS, check_citations
+from codex_discussion_mcp.discussion.opening import Opening, TurnOwner, draft_of
 from codex_discussion_mcp.discussion.position import (
     NEXT_TURN,
     SENDING,
@@ -23,11 +24,8 @@ from codex_discussion_mcp.discussion.position import (
     position_turn,
     warn_if_unsent,
 )
-from codex_discussion_mcp.discussion.request import Source, TurnRequest
-from codex_discussion_mcp.discussion.services import Services
+from codex_discussion_mcp.discussion.request import Services, Source, TurnRequest
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
-from codex_discussion_mcp.errors import DiscussionError, invalid, reportable
-from codex_discussion_mcp.evidence.checker import CITATIONS, check_citations
 from codex_discussion_mcp.supervisor.pool import once_more_if_lost, shutting_down
 from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.state import End, Turn

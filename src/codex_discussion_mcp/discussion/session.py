@@ -1,30 +1,34 @@
 """A thread while one child has it loaded: what can be done to its turns. One task uses it."""
 
 import asyncio
+import itertools
+import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from codex_discussion_mcp import prompts, timing
+from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.access.reading import HiddenError, use_tool
-from codex_discussion_mcp.access.terms import TERMS
+from codex_discussion_mcp.access.rules import TERMS
+from codex_discussion_mcp.base import timing
+from codex_discussion_mcp.base.conditions import in_background, until
+from codex_discussion_mcp.base.errors import DiscussionError, invalid, reportable
+from codex_discussion_mcp.base.wire import Json, one_line
 from codex_discussion_mcp.codex.events import Notice, ToolCalled
 from codex_discussion_mcp.codex.isolation import Sandbox
-from codex_discussion_mcp.codex.requests import Origin, Prompt, ThreadOverrides
 from codex_discussion_mcp.codex.rollout import RolloutTail
-from codex_discussion_mcp.codex.values import Mode, Thread
-from codex_discussion_mcp.conditions import in_background, until
+from codex_discussion_mcp.codex.values import Mode, Origin, Prompt, Thread, ThreadOverrides
+from codex_discussion_mcp.discussion import prompts
 from codex_discussion_mcp.discussion.attachments import with_attachments
+from codex_discussion_mcp.discussion.citations import relative
 from codex_discussion_mcp.discussion.request import TurnRequest
 from codex_discussion_mcp.discussion.setup import Setup
-from codex_discussion_mcp.errors import DiscussionError, invalid, reportable
-from codex_discussion_mcp.evidence.refused import hidden_paths_warning
 from codex_discussion_mcp.supervisor.child import Child
+from codex_discussion_mcp.supervisor.tempfolders import watching_growth
 from codex_discussion_mcp.supervisor.tree import end_marked
-from codex_discussion_mcp.tempfolders import watching_growth
 from codex_discussion_mcp.turn.selection import Choice, Selection
 from codex_discussion_mcp.turn.state import Turn
-from codex_discussion_mcp.wire import Json, one_line
 
 TITLE_BYTES = 120
 
@@ -194,3 +198,29 @@ def checked_prompt(request: TurnRequest, setup: Setup, selection: Selection) -> 
     if request.prompt.images and not setup.catalog.takes_images(selection):
         raise invalid(f"images: {selection.model} takes none. Choose another model.")
     return with_attachments(request.prompt, request.files, setup.access)
+
+
+_SYSTEM = ("/bin/", "/dev/", "/etc/", "/lib", "/nix/", "/proc/", "/sbin/", "/usr/")
+
+
+def hidden_paths_warning(
+    access: ReadAccess, turn: Turn, by_tools: list[str], record: RolloutTail
+) -> str | None:
+    """A lower bound: a command can build a name that we never see."""
+    commands = (message.command for message in turn.transcript.messages if message.command)
+    named = dict.fromkeys(path for command in commands for path in command.paths)
+    complaints = itertools.islice(record.refused_paths(), 1000)
+    named |= dict.fromkeys(os.path.join(access.project, path) for path in complaints)
+    refused = [*by_tools, *(path for path in named if _is_refused(access, path))]
+    if not refused:
+        return None
+    names = ", ".join(dict.fromkeys(relative(path, access.project) for path in refused))
+    return f"The policy hid what Codex asked for (`doctor` shows why): {names}"
+
+
+def _is_refused(access: ReadAccess, name: str) -> bool:
+    if not os.path.exists(name):
+        return False
+    real = Path(os.path.realpath(name))
+    is_needed = str(real).startswith(_SYSTEM) or any(map(real.is_relative_to, access.needed))
+    return access.hides(Path(name)) or not (is_needed or real.is_dir() or access.may_send(real))

@@ -8,30 +8,28 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from codex_discussion_mcp import MARKER_VARIABLE, prompts
+from codex_discussion_mcp import MARKER_VARIABLE
 from codex_discussion_mcp.access import reading
 from codex_discussion_mcp.access.apply import apply_policy
+from codex_discussion_mcp.access.environment import LoginShell
 from codex_discussion_mcp.access.git_mask import GitMask
 from codex_discussion_mcp.access.policy import PolicyEdit
 from codex_discussion_mcp.access.project import config_in_project, with_allowed_keys
-from codex_discussion_mcp.access.project_rules import ProjectRules, project_rules
 from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.access.shell import LoginShell
-from codex_discussion_mcp.access.terms import Terms
+from codex_discussion_mcp.access.rules import ProjectRules, Terms, project_rules
+from codex_discussion_mcp.base.errors import DiscussionError, invalid
+from codex_discussion_mcp.base.paths import Stamp
+from codex_discussion_mcp.base.settings import Settings
+from codex_discussion_mcp.base.system import system
+from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.codex.config import Config
+from codex_discussion_mcp.codex.config import Config, Managed
 from codex_discussion_mcp.codex.home import project_settings_files
 from codex_discussion_mcp.codex.isolation import Isolation, Sandbox, require_own_sandbox
 from codex_discussion_mcp.codex.launch import Launch
-from codex_discussion_mcp.codex.managed import Managed
-from codex_discussion_mcp.codex.requests import ThreadOverrides
-from codex_discussion_mcp.codex.values import Mode
-from codex_discussion_mcp.errors import DiscussionError, invalid
-from codex_discussion_mcp.settings import Settings
-from codex_discussion_mcp.stamps import Stamp
-from codex_discussion_mcp.system import system
+from codex_discussion_mcp.codex.values import Mode, ThreadOverrides
+from codex_discussion_mcp.discussion import prompts
 from codex_discussion_mcp.turn.selection import Catalog
-from codex_discussion_mcp.wire import Json
 
 _NO_SANDBOX = "There is no sandbox, so Codex reads through our tools and runs nothing."
 _NO_TOOLS = (

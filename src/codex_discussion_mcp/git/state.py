@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from codex_discussion_mcp.conditions import together
+from codex_discussion_mcp.base.conditions import together
 from codex_discussion_mcp.git.command import SUBMODULE_MODE, Git
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.git.store import Files, ObjectStore, object_id, read_index, read_tree

@@ -3,9 +3,10 @@
 import asyncio
 import json
 import os
+import re
 import secrets
 import shutil
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Self
@@ -186,3 +187,25 @@ async def write_tree(git: Git) -> str:
     """The index as a tree. The user's objects are out of sight, so that git touches none."""
     alone = git.with_variables(GIT_ALTERNATE_OBJECT_DIRECTORIES="")
     return await alone.text("write-tree", "--missing-ok")
+
+
+async def mask(git: Git, hidden: Collection[str], head: Files) -> None:
+    """Changes `git`'s index, which must be a private one."""
+    if not hidden:
+        return
+    await git.output("update-index", "--force-remove", "-z", "--stdin", stdin=zero_ended(hidden))
+    committed = {name: head[name] for name in hidden if name in head}
+    await write_index(git, committed)
+    await git.output(
+        "update-index", "--skip-worktree", "-z", "--stdin", stdin=zero_ended(committed)
+    )
+
+
+def as_binary(names: Iterable[str]) -> str:
+    """Lines for an attributes file, with which no diff between commits shows these files."""
+    return "".join(f"/{as_pattern(name)} -diff\n" for name in names)
+
+
+def as_pattern(name: str) -> str:
+    """A pattern of gitignore's kind for this path. A blank or a line break matches anything."""
+    return re.sub(r"\s", "?", re.sub(r"[][*?\\]", r"\\\g<0>", name))

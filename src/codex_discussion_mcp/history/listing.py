@@ -13,12 +13,12 @@ from functools import cache
 from pathlib import Path
 
 from codex_discussion_mcp import COMMAND
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.paths import true_path
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.rollout import messages_in
 from codex_discussion_mcp.codex.values import Thread
-from codex_discussion_mcp.errors import DiscussionError
 from codex_discussion_mcp.git.layout import common_folder, root_of
-from codex_discussion_mcp.paths import true_path
 
 READ_AHEAD = 150  # More than a page of Codex's list.
 

@@ -1,22 +1,26 @@
-"""A turn's state as the record holds it: a header, the text of messages, and its owner's facts.
+"""A turn as the record holds it (a header, messages and facts), and the task that writes it.
 
 Codex's thread has the conversation. The record keeps a turn's messages only while it runs, and
 afterwards if Codex's store lacks some of them.
 """
 
+import asyncio
 from dataclasses import replace
 from typing import Self
 
-from codex_discussion_mcp.codex.items import Command, Item, ItemKind
-from codex_discussion_mcp.codex.values import RateLimits, Thread, Value
-from codex_discussion_mcp.errors import Code, DiscussionError
+from codex_discussion_mcp.base import timing
+from codex_discussion_mcp.base.errors import Code, DiscussionError
+from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.base.wire import Json, encode
+from codex_discussion_mcp.codex.events import Command, Item, ItemKind
+from codex_discussion_mcp.codex.values import RateLimits, Thread
+from codex_discussion_mcp.history.record import Record, RecordError
 from codex_discussion_mcp.turn.selection import Selection
 from codex_discussion_mcp.turn.state import End, Phase, Progress, Status, Turn
 from codex_discussion_mcp.turn.transcript import Message
-from codex_discussion_mcp.wire import Json, encode
 
 HEADER = "turn"
-_TEXT = "text:"
+_TEXT_ROW = "text:"
 _FACT = "fact:"
 
 
@@ -83,7 +87,9 @@ class Header(Value):
         turn.usage.tokens.update(self.tokens)
         turn.usage.limits = {limit.name: limit for limit in self.limits}
         turn.progress = Progress(self.activity, self.began_at, self.heard_at, self.threads)
-        messages = [each.restored(rows.get(_TEXT + each.id, "")) for each in self.messages or []]
+        messages = [
+            each.restored(rows.get(_TEXT_ROW + each.id, "")) for each in self.messages or []
+        ]
         turn.transcript.restore(messages, self.interim_count)
         turn.facts = {k.removeprefix(_FACT): v for k, v in rows.items() if k.startswith(_FACT)}
         return turn
@@ -110,10 +116,40 @@ def rows_of(turn: Turn, *, is_final: bool) -> dict[str, str]:
     )
     return {
         HEADER: encode(header.model_dump()).decode(),
-        **{_TEXT + message.id: message.text for message in messages},
+        **{_TEXT_ROW + message.id: message.text for message in messages},
         **{fact_row(name): value for name, value in turn.facts.items()},
     }
 
 
 def fact_row(name: str) -> str:
     return _FACT + name
+
+
+class TurnRecorder:
+    def __init__(self, record: Record, turn: Turn) -> None:
+        self.turn = turn
+        self._record = record
+        self._written: dict[str, str] = {}
+        self._writing = asyncio.Lock()
+
+    async def run(self) -> None:
+        """Saves each change at once, but no more often than a few times a second."""
+        while True:
+            await self.turn.changed.wait()
+            await self.save()
+            await asyncio.sleep(timing.RECORD_INTERVAL)
+
+    async def save(self, *, is_final: bool = False) -> None:
+        """Writes what has changed. A failure is a warning in the turn."""
+        turn = self.turn
+        async with self._writing:
+            turn.changed.clear()
+            rows, before = rows_of(turn, is_final=is_final), self._written
+            changes = {n: rows.get(n) for n in rows | before if rows.get(n) != before.get(n)}
+            # After a cancel or a failure nobody knows what the record has, so all is written again.
+            self._written = dict.fromkeys(rows | before, "\0")
+            try:
+                await self._record.write(turn.id, turn.thread.id, turn.thread.path, changes)
+                self._written = rows
+            except RecordError as error:
+                turn.warn(str(error))

@@ -8,16 +8,15 @@ from functools import partial
 
 from pydantic import ValidationError
 
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.home import is_loaded
 from codex_discussion_mcp.codex.values import StoredTurn, Thread
-from codex_discussion_mcp.errors import DiscussionError
-from codex_discussion_mcp.history.recorder import TurnRecorder
-from codex_discussion_mcp.history.saved import HEADER, Header, fact_row
-from codex_discussion_mcp.record import Record, RecordError
+from codex_discussion_mcp.history.record import Record, RecordError
+from codex_discussion_mcp.history.saved import HEADER, Header, TurnRecorder, fact_row
 from codex_discussion_mcp.supervisor.pool import Pool
 from codex_discussion_mcp.turn.state import UNRECORDED, Status, Turn
-from codex_discussion_mcp.wire import one_line
 
 MAX_BOOKMARKS = 5000
 MAX_CACHED_TURNS = 64

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codex_discussion_mcp import COMMAND
-from codex_discussion_mcp.errors import DiscussionError, invalid
+from codex_discussion_mcp.base.errors import DiscussionError, invalid
+from codex_discussion_mcp.base.settings import existing_folder
+from codex_discussion_mcp.base.wire import Json, one_line, printable
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.hooks.hosts import HookHost
 from codex_discussion_mcp.hooks.memory import Gate, Memory, digest, forget_old_sessions
 from codex_discussion_mcp.hooks.tree import tree_state
-from codex_discussion_mcp.settings import existing_folder
-from codex_discussion_mcp.wire import Json, one_line, printable
 
 MAX_SENT_BACK = 2
 OPENING = "A review hook of the user's had Codex review"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from codex_discussion_mcp.wire import Json
+from codex_discussion_mcp.base.wire import Json
 
 HOST_SECONDS = 900  # The timeout that we give the host.
 OUR_SECONDS = 840  # The longest that we take. The rest is for stopping Codex.

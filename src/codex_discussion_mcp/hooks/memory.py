@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from codex_discussion_mcp.folders import state_folder
+from codex_discussion_mcp.base.paths import state_folder
 
 KEPT_SECONDS = 7 * 86_400
 

@@ -6,12 +6,12 @@ import shlex
 from collections.abc import Collection
 from pathlib import Path
 
-from codex_discussion_mcp.errors import invalid
+from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS, HOST_SECONDS, PROMPT_SECONDS
 from codex_discussion_mcp.install.config_file import ConfigFile
-from codex_discussion_mcp.install.merging import is_ours
-from codex_discussion_mcp.install.registration import Registration
-from codex_discussion_mcp.wire import Json
+from codex_discussion_mcp.install.entry import is_ours
+from codex_discussion_mcp.install.hosts import Registration
 
 _OWN_FLAGS = ("--model", "--effort", "--timeout")  # Which a user may have added by hand.
 _NOT_STARTED = {"systemMessage": "Codex did not review this: the hook's command did not start."}

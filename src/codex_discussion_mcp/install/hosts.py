@@ -1,12 +1,16 @@
-"""Where each host keeps its servers, and what it needs in an entry."""
+"""Where each host keeps its servers, what it needs in an entry, and where one entry lies."""
 
+from argparse import Namespace
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
+from codex_discussion_mcp import COMPAT_NAME, SERVER_NAME
+from codex_discussion_mcp.base.paths import named_by
+from codex_discussion_mcp.base.settings import Settings
+from codex_discussion_mcp.base.system import system
+from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.home import codex_home
-from codex_discussion_mcp.folders import named_by
-from codex_discussion_mcp.system import system
-from codex_discussion_mcp.wire import Json
 
 STDIO = {"type": "stdio"}
 
@@ -102,3 +106,31 @@ def known_hosts() -> dict[str, Host]:
 
 def claude_home() -> Path:
     return named_by("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
+
+
+@dataclass(frozen=True)
+class Registration:
+    host: Host
+    project: Path | None  # None for the user's scope.
+    name: str
+
+    @classmethod
+    def of(cls, settings: Settings, arguments: Namespace) -> Self:
+        project = settings.project() if arguments.scope == "project" else None
+        name = COMPAT_NAME if settings.compat else SERVER_NAME
+        return cls(known_hosts()[arguments.host], project, name)
+
+    @property
+    def file(self) -> Path:
+        return self.project / self.host.project_file if self.project else self.host.user_file
+
+    @property
+    def claude_settings(self) -> Path:
+        """Claude Code keeps its approvals apart."""
+        if self.project:
+            return self.project / ".claude/settings.local.json"
+        return claude_home() / "settings.json"
+
+    @property
+    def claude_rule(self) -> str:
+        return f"mcp__{self.name}"

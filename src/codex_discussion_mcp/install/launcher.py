@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 import codex_discussion_mcp
 from codex_discussion_mcp import COMMAND
-from codex_discussion_mcp.folders import state_folder
+from codex_discussion_mcp.base.paths import state_folder
 from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.git.layout import root_of
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 
+from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.base.wire import Json, one_line
 from codex_discussion_mcp.codex.events import ToolCalled
-from codex_discussion_mcp.errors import invalid
 from codex_discussion_mcp.proofs.diffs import parse_diff
-from codex_discussion_mcp.proofs.runs import InconclusiveError, Run
-from codex_discussion_mcp.proofs.service import ProofService
+from codex_discussion_mcp.proofs.replay import InconclusiveError, ProofService, Run
 from codex_discussion_mcp.proofs.values import Captured, Proof
-from codex_discussion_mcp.scratch.workspace import Edits, Workspace
-from codex_discussion_mcp.wire import Json, one_line
+from codex_discussion_mcp.sandbox.workspace import Edits, Workspace
 
 MAX_DIFF_CHARACTERS = 2**20
 # Stored with users' threads: an argument may be added, but never changed.

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from codex_discussion_mcp.codex.values import Value
+from codex_discussion_mcp.base.values import Value
 
 
 class Proof(Value):

@@ -5,8 +5,8 @@ import base64
 import os
 from collections.abc import Callable
 
-from codex_discussion_mcp.codex.values import Value
-from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.git.store import Files, object_id
 from codex_discussion_mcp.review.coverage import ChangedFiles, changed_names, only
 from codex_discussion_mcp.review.diffs import FileDiff, diff_files

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from codex_discussion_mcp.codex.values import Value
+from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.ledger import Dismissed, Ledger
 from codex_discussion_mcp.review.target import Target

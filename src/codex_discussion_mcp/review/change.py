@@ -10,11 +10,12 @@ from pathlib import Path
 
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.access.reading import INDEX_REVISION
-from codex_discussion_mcp.conditions import together
-from codex_discussion_mcp.errors import DiscussionError, invalid
+from codex_discussion_mcp.base.conditions import together
+from codex_discussion_mcp.base.errors import DiscussionError, invalid
+from codex_discussion_mcp.base.paths import true_path
+from codex_discussion_mcp.base.wire import as_utf8, one_line
 from codex_discussion_mcp.git.state import INDEX, WORKING_TREE, folders_of, is_within
 from codex_discussion_mcp.git.store import object_id
-from codex_discussion_mcp.paths import true_path
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.baseline import Baseline
 from codex_discussion_mcp.review.brief import Change
@@ -24,8 +25,7 @@ from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.snapshot import Snapshot, content_in
 from codex_discussion_mcp.review.subject import Subject, source_lines
 from codex_discussion_mcp.review.target import Target
-from codex_discussion_mcp.scratch.copies import without_copies
-from codex_discussion_mcp.wire import as_utf8, one_line
+from codex_discussion_mcp.sandbox.copies import without_copies
 
 MAX_DIFF_BYTES = 2_000_000
 MAX_COMMITS = 50

@@ -12,7 +12,7 @@ from typing import Literal
 from pydantic import ConfigDict, Field
 
 from codex_discussion_mcp.access.reading import open_regular
-from codex_discussion_mcp.codex.values import Value
+from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.git.attributes import attribute_in
 from codex_discussion_mcp.git.command import git_failed
 from codex_discussion_mcp.git.state import MAX_STORED_BYTES, State, dependency_folders, is_within

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from codex_discussion_mcp.conditions import together
+from codex_discussion_mcp.base.conditions import together
 from codex_discussion_mcp.git.store import Files, ObjectStore
 
 CONTEXT_LINES = 5

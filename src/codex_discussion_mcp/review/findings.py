@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from codex_discussion_mcp.codex.values import Value
+from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.proofs.values import Proof, Replay
 
 NEAR_LINES = 3

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 
-from codex_discussion_mcp.codex.values import Value
-from codex_discussion_mcp.errors import invalid
+from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.review.findings import Finding, is_restated, is_same_defect, merged
-from codex_discussion_mcp.wire import one_line
 
 _DISMISSAL = re.compile(r"((?:F\d+\b[\s,]*)+)[\s:=\u2013\u2014-]*(.*)", re.IGNORECASE | re.DOTALL)
 

@@ -1,20 +1,22 @@
-"""The message that asks for a review."""
+"""The messages that ask a thread for a review, or for a check of one finding."""
 
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from codex_discussion_mcp.codex.requests import Prompt
-from codex_discussion_mcp.errors import invalid
-from codex_discussion_mcp.model_json import strict_object
+from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.base.values import find_object, strict_object
+from codex_discussion_mcp.base.wire import MAX_MESSAGE_CHARACTERS, Json, encode, one_line
+from codex_discussion_mcp.codex.values import Prompt
+from codex_discussion_mcp.discussion.helpers import ThreadAnswer
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.brief import Brief, Change, brief_ledger
 from codex_discussion_mcp.review.diffs import FileDiff
+from codex_discussion_mcp.review.findings import Check, Finding
 from codex_discussion_mcp.review.parts import Part
 from codex_discussion_mcp.review.round import Round
 from codex_discussion_mcp.review.subject import Subject
 from codex_discussion_mcp.turn.selection import Selection
-from codex_discussion_mcp.wire import MAX_MESSAGE_CHARACTERS, Json
 
 FORMAT = 3
 MAX_LISTED_FILES = 3000
@@ -125,4 +127,34 @@ def _schema(prove: bool, has_tools: bool) -> Json:
         summary=text,
         findings={"type": "array", "items": finding},
         withdrawn={"type": "array", "items": strict_object(id=text, reason=text)},
+    )
+
+
+MAX_CHECKS = 10
+_STATUSES = ["confirmed", "refuted", "unsure"]
+_SCHEMA = strict_object(check={"type": "string", "enum": _STATUSES}, reason={"type": "string"})
+
+
+def check_prompt(
+    subject: Subject, parts: list[Part], finding: Finding, *, enforces_schema: bool
+) -> Prompt:
+    def nearness(part: Part) -> tuple[bool, bool]:
+        pieces = [piece for piece in part if piece.name == finding.path]
+        return any(finding.start_line in piece.changed_lines for piece in pieces), bool(pieces)
+
+    claim = {"title": finding.title, "body": finding.body[:20_000], "place": finding.place}
+    sections = [*subject.guidance, fenced("material", max(parts, key=nearness))]
+    sections.append(prompts.CHECK.format(claim=encode(claim).decode()))
+    text = "<check>\n" + "\n\n".join(sections) + "\n</check>"
+    return Prompt(prompts.CHECK_HEADLINE, (), _SCHEMA if enforces_schema else None, [text])
+
+
+def check_in(reply: ThreadAnswer) -> Check:
+    """A check that failed is `unsure`."""
+    found = find_object(reply.text, "check") or {}
+    if (status := str(found.get("check")).strip().lower()) not in _STATUSES:
+        cause = reply.failure or "Its answer could not be read."
+        return Check(status="unsure", reason=f"The check failed. {cause}")
+    return Check.model_validate(
+        {"status": status, "reason": one_line(str(found.get("reason") or ""), 1500)}
     )

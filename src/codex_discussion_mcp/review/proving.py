@@ -4,21 +4,21 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
+from codex_discussion_mcp.base.errors import DiscussionError, invalid, reportable
 from codex_discussion_mcp.codex.events import ToolCalled
-from codex_discussion_mcp.discussion.owner import Preparation
+from codex_discussion_mcp.discussion.opening import Preparation
 from codex_discussion_mcp.discussion.session import PreparedTurn
-from codex_discussion_mcp.errors import DiscussionError, invalid, reportable
 from codex_discussion_mcp.git.state import WORKING_TREE
 from codex_discussion_mcp.proofs.capture import TOOL_NAMES, Capture
-from codex_discussion_mcp.proofs.service import ProofService
+from codex_discussion_mcp.proofs.replay import ProofService
 from codex_discussion_mcp.proofs.values import Captured, Replay
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.snapshot import Snapshot
-from codex_discussion_mcp.scratch.copies import CopyFactory
-from codex_discussion_mcp.scratch.sandbox import CodexSandbox
-from codex_discussion_mcp.scratch.workspace import open_workspace
-from codex_discussion_mcp.tempfolders import watching_disk
+from codex_discussion_mcp.sandbox.codex import CodexSandbox
+from codex_discussion_mcp.sandbox.copies import CopyFactory
+from codex_discussion_mcp.sandbox.workspace import open_workspace
+from codex_discussion_mcp.supervisor.tempfolders import watching_disk
 
 
 class Prover:

@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass, field
 
-from codex_discussion_mcp.model_json import find_object
+from codex_discussion_mcp.base.values import find_object
+from codex_discussion_mcp.base.wire import Json, encode, one_line
 from codex_discussion_mcp.proofs.diffs import recounted
 from codex_discussion_mcp.proofs.values import Proof
 from codex_discussion_mcp.review.findings import Finding
-from codex_discussion_mcp.wire import Json, encode, one_line
 
 UNKNOWN_PRIORITY = 1  # Urgent, so that a finding which cannot be read passes no usual gate.
 _PRIORITIES = {

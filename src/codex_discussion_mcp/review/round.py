@@ -4,8 +4,8 @@ import textwrap
 from collections.abc import AsyncIterator, Collection, Iterator
 from typing import Literal
 
-from codex_discussion_mcp.codex.values import Value
-from codex_discussion_mcp.errors import invalid
+from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.proofs.values import Captured, Replay
 from codex_discussion_mcp.review.coverage import Unseen
 from codex_discussion_mcp.review.findings import Finding

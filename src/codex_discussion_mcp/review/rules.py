@@ -6,9 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from codex_discussion_mcp.access.project import CONFIG_FILE, POLICY_FILE, with_allowed_keys
-from codex_discussion_mcp.access.project_rules import candidates, project_rules
 from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.access.terms import Terms
+from codex_discussion_mcp.access.rules import Terms, candidates, project_rules
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import ProjectConfig
 from codex_discussion_mcp.discussion.setup import Setup

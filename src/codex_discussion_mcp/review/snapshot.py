@@ -1,23 +1,24 @@
-"""Fixes both sides of a change once. All that follows in a round is taken from them."""
+"""Finds the two sides of a change, and fixes them once. A whole round works from that snapshot."""
 
 import asyncio
 import os
+import re
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from codex_discussion_mcp.access.policy import ENCRYPTED, Line, PolicyEdit
 from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.conditions import together
-from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.base.conditions import together
+from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.git.attributes import encrypted_in
-from codex_discussion_mcp.git.command import Git
+from codex_discussion_mcp.git.command import Git, failure_of, git_failed
+from codex_discussion_mcp.git.layout import git_folders, root_of
 from codex_discussion_mcp.git.state import INDEX, MAX_STORED_BYTES, WORKING_TREE, State, StateReader
 from codex_discussion_mcp.git.store import LINK_MODE, ObjectStore, read_tree
-from codex_discussion_mcp.review.repository import open_repository
-from codex_discussion_mcp.review.sides import Sides
 from codex_discussion_mcp.review.target import Target
-from codex_discussion_mcp.scratch.copies import open_reader
+from codex_discussion_mcp.sandbox.copies import open_reader
 
 MAX_LINKS = 8
 _MERGE = "This is a merge. Files that come unchanged from the other branch are left out."
@@ -153,3 +154,100 @@ async def _leave_out_merged(git: Git, old: State, new: State, other: str) -> Non
                     old.files[name] = theirs[name]
 
     await asyncio.to_thread(take_over, theirs.keys() | common.keys())
+
+
+class Sides:
+    def __init__(self, git: Git, target: Target, warnings: list[str]) -> None:
+        self._git = git
+        self._target = target
+        self._warnings = warnings
+
+    async def find(self) -> tuple[str, str]:
+        """The old side, a commit or the empty tree, and the new one, as `StateReader` names it."""
+        git, target = self._git, self._target
+        if target.commit:
+            commit = await git.required_commit(target.commit)
+            return await self._parent(commit), commit
+        if target.range:
+            if not (ends := re.fullmatch(r"(.*?)\.\.\.?(.*)", target.range)):
+                raise invalid(f"range must be written A..B, not {target.range!r}.")
+            first, last = [
+                await git.required_commit(end.strip() or "HEAD") for end in ends.groups()
+            ]
+            return await self._fork_point(first, last), last
+        # The stop hook gives this base where there was no commit yet.
+        if target.base and target.base == await git.empty_tree():
+            return target.base, WORKING_TREE
+        if target.base:
+            head = await git.required_commit("HEAD")
+            fork_point = await self._fork_point(await git.required_commit(target.base), head)
+            await self._note_stale_base(target.base, head, fork_point)
+            return fork_point, WORKING_TREE
+        return await self._head(), INDEX if target.staged else WORKING_TREE
+
+    async def _head(self) -> str:
+        if head := await self._git.commit("HEAD"):
+            return head
+        if (await self._git.run("rev-parse", "--verify", "--quiet", "HEAD")).status == 0:
+            raise git_failed("HEAD names a commit that is missing. `git fsck` tells more.")
+        return await self._git.empty_tree()
+
+    async def _parent(self, commit: str) -> str:
+        """A commit's first parent, from its header: git hides it at a shallow clone's edge."""
+        header = (await self._git.output("cat-file", "commit", commit)).partition(b"\n\n")[0]
+        if not (named := re.search(rb"^parent (\w+)", header, re.MULTILINE)):
+            return await self._git.empty_tree()
+        if parent := await self._git.commit(named[1].decode()):
+            return parent
+        raise git_failed("This clone lacks the commit's parent. Run `git fetch --deepen=1`.")
+
+    async def _fork_point(self, base: str, head: str) -> str:
+        done = await self._git.run("merge-base", base, head)
+        if done.status == 0:
+            return done.output.decode().strip()
+        if done.status != 1 or done.errors:
+            raise failure_of("merge-base", done)
+        if b"true" in await self._git.output("rev-parse", "--is-shallow-repository"):
+            raise git_failed("This clone is too shallow for that. Run `git fetch --unshallow`.")
+        raise invalid("The two commits share no history. Name another base.")
+
+    async def _note_stale_base(self, base: str, head: str, fork_point: str) -> None:
+        with suppress(DiscussionError):  # It has no upstream.
+            upstream = await self._git.required_commit(f"{base}@{{upstream}}")
+            later = await self._fork_point(upstream, head)
+            if later != fork_point == await self._fork_point(later, fork_point):
+                self._warnings.append(
+                    f"{base} is behind its upstream, so this review includes commits that are "
+                    f"merged there. To leave them out, give the base {base}@{{upstream}}."
+                )
+
+
+_OTHER_CHECKOUTS = (".git", ".jj", ".hg", ".sl", ".svn")
+
+
+async def open_repository(project: Path) -> Git:
+    if not (root := root_of(project)):
+        raise invalid(f"{str(project)!r} is not a git repository. Set cwd to one.")
+    outer = f"Git would review the checkout around it, {str(root)!r}. Set cwd to the one you mean."
+    for folder in (f for f in (project, *project.parents) if f != root and f.is_relative_to(root)):
+        if mark := next((m for m in _OTHER_CHECKOUTS if os.path.lexists(folder / m)), None):
+            raise invalid(f"{str(folder)!r} has a {mark} that git cannot use. {outer}")
+    _require_same_as_environment(root)
+    git = await Git.at(root)
+    inner = f"./{project.relative_to(root)}"
+    if project != root and (await git.run("check-ignore", "--quiet", inner)).status == 0:
+        raise invalid(f"{str(project)!r} is a folder that git ignores. {outer}")
+    return git
+
+
+def _require_same_as_environment(root: Path) -> None:
+    """A hook, or an alias for a bare repository of dotfiles, names its repository in variables."""
+    if root_of(Path.cwd()) != root:  # The caller has named another project.
+        return
+    for name, ours in {"GIT_DIR": git_folders(root)[0], "GIT_WORK_TREE": root}.items():
+        named = os.environ.get(name)
+        if named and ours not in {(base / named).resolve() for base in (Path.cwd(), root)}:
+            raise invalid(
+                f"{name} is {named!r}, which is not of the checkout at {str(root)!r}. Unset it, or "
+                "run this in the checkout that you mean."
+            )

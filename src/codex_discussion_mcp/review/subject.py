@@ -1,14 +1,27 @@
-"""What one round reviews, in the terms that every kind of subject shares."""
+"""What one round reviews: the terms that every subject shares, and a plan as a subject.
 
+`change.py` has the other kind of subject, a git change.
+"""
+
+import difflib
+import hashlib
+import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.discussion.attachments import read_text
+from codex_discussion_mcp.discussion.citations import relative
+from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.brief import Change
 from codex_discussion_mcp.review.coverage import Unseen
 from codex_discussion_mcp.review.diffs import FileDiff
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.parts import Part, split
 from codex_discussion_mcp.review.snapshot import Snapshot
+from codex_discussion_mcp.review.target import Target
 
 MAX_SOURCE_LINES = 8
 
@@ -45,3 +58,55 @@ def source_lines(text: str, finding: Finding) -> dict[int, str]:
     lines = text.removesuffix("\n").split("\n")
     numbers = range(max(finding.start_line, 1), min(finding.end_line, len(lines)) + 1)
     return {number: lines[number - 1].rstrip()[:200] for number in numbers[:MAX_SOURCE_LINES]}
+
+
+PLAN_PATH = "plan"  # The path of findings in a plan that came as text.
+MAX_PLAN_CHARACTERS = 200_000
+
+
+@dataclass(kw_only=True)
+class PlanSubject(Subject):
+    project: Path
+
+    def parts(self) -> list[Part]:
+        return [self.pieces]  # Its steps depend on one another.
+
+    async def locate(self, finding: Finding) -> Finding:
+        name, named = self.pieces[0].name, relative(finding.path, self.project)
+        if named not in (name, PLAN_PATH) and os.path.isfile(self.project / named):
+            # Those are lines of the code, which the plan's must not be taken for.
+            finding = finding.but(
+                body=f"{finding.body} ({finding.place})", start_line=0, end_line=0
+            )
+        return finding.but(path=name, in_diff=True, source=source_lines(self.baseline, finding))
+
+
+def plan_subject(
+    target: Target, text: str | None, access: ReadAccess, baseline: str | None
+) -> PlanSubject:
+    """`baseline` is the plan as the last completed round had it."""
+    name = PLAN_PATH
+    if target.plan_file:
+        text = read_text("planFile", target.plan_file, access, MAX_PLAN_CHARACTERS)
+        name = relative(os.path.expanduser(target.plan_file), access.project)
+    if text is None:
+        raise invalid("The server no longer has this plan. Give it again.")
+    if not text.strip() or len(text) > MAX_PLAN_CHARACTERS:
+        raise invalid(f"The plan must have 1 to {MAX_PLAN_CHARACTERS:,} characters.")
+    lines = [line.rstrip() for line in text.removeprefix("\ufeff").rstrip().split("\n")]
+    text = "\n".join(lines)
+    since = None
+    if baseline:
+        diff = difflib.unified_diff(baseline.split("\n"), lines, "before", "now", lineterm="")
+        since = [] if baseline == text else [FileDiff(name, "".join(f"{line}\n" for line in diff))]
+    return PlanSubject(
+        project=access.project,
+        rubric=prompts.PLAN_RUBRIC,
+        guidance=[prompts.THE_PLAN],
+        pieces=[
+            FileDiff(name, "".join(f"{number}: {line}\n" for number, line in enumerate(lines, 1)))
+        ],
+        digest=hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24],
+        baseline=text,
+        since=since,
+    )

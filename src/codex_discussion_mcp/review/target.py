@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from codex_discussion_mcp.codex.values import Value
-from codex_discussion_mcp.errors import invalid
+from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.base.values import Value
 
 
 class Target(Value):

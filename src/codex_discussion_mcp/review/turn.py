@@ -5,27 +5,25 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.codex.values import Mode
-from codex_discussion_mcp.discussion.owner import Preparation, TurnOwner
+from codex_discussion_mcp.discussion.citations import Citation
+from codex_discussion_mcp.discussion.opening import Preparation, TurnOwner
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
-from codex_discussion_mcp.errors import DiscussionError, invalid
-from codex_discussion_mcp.evidence.citations import Citation
 from codex_discussion_mcp.review.change import change_subject
 from codex_discussion_mcp.review.ledger import Ledger
-from codex_discussion_mcp.review.message import Assignment, review_prompt
+from codex_discussion_mcp.review.message import MAX_CHECKS, Assignment, review_prompt
 from codex_discussion_mcp.review.parts import Part
-from codex_discussion_mcp.review.plan import plan_subject
 from codex_discussion_mcp.review.restore import finish_round
 from codex_discussion_mcp.review.round import BASELINE, ROUND, Round, round_of
 from codex_discussion_mcp.review.rules import setup_for
+from codex_discussion_mcp.review.run import RoundRunner
 from codex_discussion_mcp.review.snapshot import take_snapshot
-from codex_discussion_mcp.review.subject import Subject
+from codex_discussion_mcp.review.subject import Subject, plan_subject
 from codex_discussion_mcp.review.target import Options, ReviewRequest
-from codex_discussion_mcp.review.threads import RoundRunner
-from codex_discussion_mcp.review.verify import MAX_CHECKS
-from codex_discussion_mcp.tempfolders import own_folder
+from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.turn.selection import Choice, Selection
 from codex_discussion_mcp.turn.state import Turn
 

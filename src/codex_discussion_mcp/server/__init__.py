@@ -1,4 +1,7 @@
-"""The MCP edge. Nothing else imports `mcp`."""
+"""The MCP edge: a host's calls go in, and go on to `api`. Nothing else imports `mcp`.
+
+Read `tools.py` first, which is the table of tools. `app.py` serves it on stdio.
+"""
 
 from pydantic import BaseModel
 

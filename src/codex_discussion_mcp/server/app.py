@@ -1,11 +1,17 @@
-"""Serves the tools on stdio until stdin ends or a signal comes."""
+"""Serves the tools on stdio until stdin ends or a signal comes.
+
+It reads stdin itself: the reader of `mcp` 2.4 has no size limit, and hangs when a signal arrives.
+"""
 
 import asyncio
+import json
 import logging
 import os
+import re
 import sys
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from mcp import types
@@ -14,12 +20,13 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
-from codex_discussion_mcp import SERVER_NAME, __version__, wire
-from codex_discussion_mcp.folders import copies_folder
-from codex_discussion_mcp.server import stdin, tools
+from codex_discussion_mcp import SERVER_NAME, __version__
+from codex_discussion_mcp.base import wire
+from codex_discussion_mcp.base.conditions import on_stop_signal
+from codex_discussion_mcp.base.paths import copies_folder
+from codex_discussion_mcp.base.settings import Settings
+from codex_discussion_mcp.server import tools
 from codex_discussion_mcp.server.tools import Tool
-from codex_discussion_mcp.settings import Settings
-from codex_discussion_mcp.signals import on_stop_signal
 
 if TYPE_CHECKING:
     from codex_discussion_mcp.api.entry import Api
@@ -65,7 +72,7 @@ async def serve(settings: Settings) -> NoReturn:
 
 async def _run(server: Server[Any], on_stdin_end: Callable[[], None]) -> None:
     async def lines() -> AsyncIterator[str]:
-        async for line in stdin.read_lines():
+        async for line in read_lines():
             if isinstance(line, wire.Oversized):
                 await outgoing.send(_too_long(line))
             elif line.strip():
@@ -80,7 +87,7 @@ async def _run(server: Server[Any], on_stdin_end: Callable[[], None]) -> None:
 def _too_long(line: wire.Oversized) -> SessionMessage:
     message = "The request is over 16 MiB. Send less, and name files for Codex to read."
     error = types.ErrorData(code=types.INVALID_REQUEST, message=message)
-    return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=stdin.request_id(line), error=error))
+    return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=request_id(line), error=error))
 
 
 def _server(get_api: "Callable[[], Awaitable[Api]]", settings: Settings) -> Server[Any]:
@@ -125,3 +132,36 @@ def _describe(name: str, tool: Tool, settings: Settings) -> types.Tool:
             open_world_hint=tool.hints.open_world,
         ),
     )
+
+
+MAX_LINE_BYTES = 16 * 2**20
+_REQUEST_ID = re.compile(rb'(?<!\\)"id"\s*:\s*(-?[1-9]\d{0,17}|0|"[\w .:-]*")\s*[,}]')
+
+
+async def read_lines() -> AsyncIterator[bytes | wire.Oversized]:
+    loop = asyncio.get_running_loop()
+    chunks: asyncio.Queue[bytes] = asyncio.Queue()
+    room = threading.Semaphore(4)
+
+    def pump() -> None:
+        with suppress(OSError):
+            while room.acquire() and (chunk := os.read(0, 2**16)):
+                loop.call_soon_threadsafe(chunks.put_nowait, chunk)
+        loop.call_soon_threadsafe(chunks.put_nowait, b"")
+
+    # A thread, since asyncio cannot watch a regular file or /dev/null.
+    threading.Thread(target=pump, daemon=True).start()
+    splitter = wire.LineSplitter(MAX_LINE_BYTES)
+    while True:
+        chunk = await chunks.get()
+        room.release()
+        for line in splitter.feed(chunk or b"\n"):  # The last line may lack its end.
+            yield line
+        if not chunk:
+            return
+
+
+def request_id(line: wire.Oversized) -> int | str | None:
+    """Without it the host would wait for ever. Hosts put it first or last."""
+    match = _REQUEST_ID.search(line.head) or _REQUEST_ID.search(line.tail)
+    return json.loads(match[1]) if match else None

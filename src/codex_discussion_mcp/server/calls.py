@@ -7,11 +7,11 @@ from typing import Any
 from mcp import types
 from mcp.server.context import ServerRequestContext
 
-from codex_discussion_mcp import timing, wire
 from codex_discussion_mcp.api.entry import Api
 from codex_discussion_mcp.api.results import Activity, Failure, Problem, Result
 from codex_discussion_mcp.api.waiting import Caller
-from codex_discussion_mcp.errors import invalid, reportable
+from codex_discussion_mcp.base import timing, wire
+from codex_discussion_mcp.base.errors import invalid, reportable
 from codex_discussion_mcp.server import compat
 from codex_discussion_mcp.server.tools import Tool
 

@@ -3,25 +3,26 @@
 import asyncio
 import errno
 import logging
+import re
+import signal
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
-from codex_discussion_mcp import timing
+from codex_discussion_mcp.base import timing
+from codex_discussion_mcp.base.conditions import Observable, until
+from codex_discussion_mcp.base.errors import DiscussionError, reportable
+from codex_discussion_mcp.base.paths import Stamp
+from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex import events, launch
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.events import Notice, parse_notice
 from codex_discussion_mcp.codex.home import settings_files
-from codex_discussion_mcp.codex.refusals import failed_start
+from codex_discussion_mcp.codex.refusals import failed_start, without_noise
 from codex_discussion_mcp.codex.rpc import Connection
-from codex_discussion_mcp.conditions import Observable, until
-from codex_discussion_mcp.errors import DiscussionError, reportable
-from codex_discussion_mcp.stamps import Stamp
-from codex_discussion_mcp.supervisor import exit_reason
 from codex_discussion_mcp.supervisor.login import Login, LoginLock
 from codex_discussion_mcp.supervisor.tree import ProcessTree, scan
-from codex_discussion_mcp.wire import Json
 
 PIPE_CLOSE_SECONDS = 0.1  # For the exit status and the end of stderr to arrive.
 STDIN, STDOUT, STDERR = range(3)
@@ -98,7 +99,7 @@ class Child(Observable, asyncio.SubprocessProtocol):
         if not self._is_ending:
             if not scanned:
                 scan(self.tree)
-            self._end(reason or exit_reason.lost("retired", "Codex was shut down."))
+            self._end(reason or lost("retired", "Codex was shut down."))
 
     # asyncio's callbacks
 
@@ -112,7 +113,7 @@ class Child(Observable, asyncio.SubprocessProtocol):
             self._connection.feed(data)
         else:
             log.debug("Codex's stderr: %r", data[:1000])
-            self._stderr = (self._stderr + data)[-exit_reason.STDERR_BYTES :]
+            self._stderr = (self._stderr + data)[-STDERR_BYTES:]
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd != STDERR:
@@ -186,7 +187,7 @@ class Child(Observable, asyncio.SubprocessProtocol):
             if self._scans_due:
                 self._scans_due -= 1
                 scan(self.tree)
-        self.retire(exit_reason.lost("frozen", "Codex was frozen (stopped by a signal)."))
+        self.retire(lost("frozen", "Codex was frozen (stopped by a signal)."))
 
     async def _initialize(self, executable: str) -> None:
         await self.codex.initialize(executable)
@@ -231,14 +232,41 @@ class Child(Observable, asyncio.SubprocessProtocol):
     async def _clean_up(self) -> None:
         await self._let_exit()
         # Read before the kill, or it would be the status of that.
-        reason = self._reason or exit_reason.death(self._transport.get_returncode())
+        reason = self._reason or death(self._transport.get_returncode())
         await self.tree.end()
         await until([self], lambda: self._pipes_closed, PIPE_CLOSE_SECONDS)
         self._transport.close()
         is_loss = "kind" in reason.details  # Or else we refused it as it started.
-        self._reason = exit_reason.with_stderr(reason, self._stderr) if is_loss else reason
+        self._reason = with_stderr(reason, self._stderr) if is_loss else reason
         log.info("Child %d ended: %s", self._transport.get_pid(), self._reason)
         self._connection.close(self._reason)
         listeners, self.listeners = self.listeners, []
         for listener in listeners:
             listener(Notice(events.Disconnected(self._reason)))
+
+
+STDERR_BYTES = 4096
+_QUOTED_BYTES = 400
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def lost(kind: str, cause: str) -> DiscussionError:
+    return DiscussionError("CONNECTION_LOST", cause, kind=kind)
+
+
+def death(status: int | None) -> DiscussionError:
+    if status is None:
+        return lost("exited", "Codex exited below its launcher, or closed its output.")
+    if status < 0:
+        name = next((known.name for known in signal.Signals if known == -status), "a signal")
+        return lost("killed", f"Codex was killed by {name} (exit status {status}).")
+    return lost("exited", f"Codex exited with status {status}.")
+
+
+def with_stderr(reason: DiscussionError, stderr: bytes) -> DiscussionError:
+    lines = without_noise(_COLOUR.sub("", stderr.decode(errors="replace"))).splitlines()
+    useful = " ".join(line.strip() for line in lines)
+    words = useful.encode()[-_QUOTED_BYTES:].decode(errors="ignore").strip()
+    quote = f" Its stderr ended: {words!r}." if words else ""
+    message = f"{reason}{quote} Nothing was run again. Your next message starts a new Codex."
+    return DiscussionError(reason.code, message, **reason.details)

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from codex_discussion_mcp.base.errors import Code, DiscussionError
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.values import Model, Thread
-from codex_discussion_mcp.errors import Code, DiscussionError
 
 
 @dataclass(frozen=True)

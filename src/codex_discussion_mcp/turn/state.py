@@ -1,21 +1,81 @@
-"""The state of one turn: events in, state out. Live and stored turns are both made here."""
+"""The state of one turn and its cost: events in, state out. Stored turns are made here too."""
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Literal, assert_never
 
+from codex_discussion_mcp.base.conditions import Observable, until
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex import events
-from codex_discussion_mcp.codex.items import Item
+from codex_discussion_mcp.codex.events import Item
 from codex_discussion_mcp.codex.refusals import failed_turn
-from codex_discussion_mcp.codex.values import CodexTurn, RateLimits, Thread, TokenUsage
-from codex_discussion_mcp.conditions import Observable, until
-from codex_discussion_mcp.errors import DiscussionError
+from codex_discussion_mcp.codex.values import (
+    CodexTurn,
+    RateLimits,
+    RateWindow,
+    Thread,
+    Tokens,
+    TokenUsage,
+)
 from codex_discussion_mcp.turn.selection import Selection
 from codex_discussion_mcp.turn.transcript import Transcript
-from codex_discussion_mcp.turn.usage import Usage
-from codex_discussion_mcp.wire import one_line
+
+NEARLY_SPENT_PERCENT = 90
+
+
+class Usage:
+    """Tokens and rate limits. It is empty if Codex reported nothing."""
+
+    def __init__(self) -> None:
+        self.tokens: Counter[str] = Counter()
+        self.limits: dict[str | None, RateLimits] = {}  # By name. The main one has none.
+        self._thread_total: Tokens | None = None
+
+    def add(self, report: TokenUsage) -> None:
+        if report.total != self._thread_total:  # Codex repeats a report when the limits change.
+            self._thread_total = report.total
+            self.tokens.update(report.last.model_dump())
+
+    def limit(self, update: RateLimits) -> None:
+        if update.primary or update.secondary:
+            known = self.limits.get(update.name, update)
+            changes = {key: value for key, value in update if value is not None}
+            self.limits[update.name] = known.but(**changes)
+
+    def include(self, helper: "Usage") -> None:
+        self.tokens.update(helper.tokens)
+        for limits in helper.limits.values():
+            self.limit(limits)
+
+    @property
+    def lacks_main_limit(self) -> bool:
+        """Whether only other limits came: of several, Codex may pass on just the last."""
+        return bool(self.limits) and None not in self.limits
+
+    def warnings(self) -> list[str]:
+        return [
+            f"{describe(limits.name, window)}."
+            for limits in self.limits.values()
+            for window in (limits.primary, limits.secondary)
+            if window and window.used_percent >= NEARLY_SPENT_PERCENT
+        ]
+
+
+def describe(name: str | None, window: RateWindow) -> str:
+    text = f"The {name or 'main'} rate limit is at {window.used_percent:g}%"
+    if window.window_duration_mins:
+        text += f" of its {window.window_duration_mins / 60:g} h window"
+    if window.resets_at:
+        text += (
+            f", and resets at {datetime.fromtimestamp(window.resets_at, UTC):%Y-%m-%d %H:%M} UTC"
+        )
+    return text
+
 
 Status = Literal["inProgress", "completed", "failed", "interrupted", "connectionLost"]
 Phase = Literal["thinking", "exploring", "answering", "retrying", "proving"]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from codex_discussion_mcp.codex.items import Item, ItemKind
+from codex_discussion_mcp.codex.events import Item, ItemKind
 
 _ROLES = {"user": "user", "command": "progress", "note": "progress"}
 

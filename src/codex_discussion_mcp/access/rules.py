@@ -1,0 +1,91 @@
+"""The rules that a thread gets: a project's AGENTS.md files, or what an earlier turn has fixed.
+
+We find those files as Codex would. Codex itself needs a sandbox for each look, which is slow.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from codex_discussion_mcp.access.policy import Line
+from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.codex.config import Config
+
+DEFAULT_MAX_BYTES = 32_768
+
+
+@dataclass(frozen=True)
+class ProjectRules:
+    text: str = ""
+    warnings: tuple[str, ...] = ()
+
+
+def project_rules(
+    config: Config, access: ReadAccess, instead: Mapping[Path, bytes | None] = {}
+) -> ProjectRules:
+    """The rules' text. `instead` takes the place of what is on disk, where None is no file."""
+    room = config.project_doc_max_bytes
+    room = DEFAULT_MAX_BYTES if room is None else room
+    texts, warnings = [], []
+    for names in candidates(config, access.project) if room and _is_trusted(config, access) else []:
+        existing = (p for p in names if (instead[p] is not None if p in instead else p.is_file()))
+        if not (path := next(existing, None)):
+            continue
+        if not (access.may_send(path) and (path in instead or os.access(path, os.R_OK))):
+            warnings.append(f"Codex did not get the rules in {path}: it is hidden, or unreadable.")
+            continue
+        if path not in instead and _leads_out(path, access):
+            warnings.append(
+                f"Codex did not get the rules in {path}: it is a link out of the project's "
+                "files. If it is your own, give its target with --allow-read."
+            )
+            continue
+        data = instead.get(path)
+        if data is None:
+            with path.open("rb") as file:
+                data = file.read(room + 1)
+        if len(data) > room:
+            warnings.append(f"The rules in {path} were cut at project_doc_max_bytes.")
+        if (text := data[:room].decode(errors="replace")).strip():
+            texts.append(text)
+            room -= len(data[:room])
+    return ProjectRules("\n\n".join(texts), tuple(warnings))
+
+
+def _leads_out(path: Path, access: ReadAccess) -> bool:
+    """Whether a file of the project is a link to one of the user's, or to git's own data."""
+    is_outside = ".git" in Path(os.path.realpath(path)).parts or not access.is_near(path)
+    return path.is_relative_to(access.root) and is_outside
+
+
+def _is_trusted(config: Config, access: ReadAccess) -> bool:
+    projects = config.projects or {}
+    entry = projects.get(str(access.project)) or projects.get(str(access.root)) or {}
+    return entry.get("trust_level") != "untrusted"
+
+
+def candidates(config: Config, project: Path) -> list[list[Path]]:
+    """The names that count in each folder from the root down. The first that exists is used."""
+    markers = [".git"] if config.project_root_markers is None else config.project_root_markers
+    folders = [project, *project.parents]
+    root = next((f for f in folders if any(os.path.exists(f / m) for m in markers)), project)
+    names = ["AGENTS.override.md", "AGENTS.md", *(config.project_doc_fallback_filenames or [])]
+    downwards = reversed(folders[: folders.index(root) + 1])
+    return [[folder / name for name in names] for folder in downwards]
+
+
+TERMS = "terms"  # The name of a turn's fact.
+
+
+class Terms(Value):
+    """They hold whatever the files on disk say by then, which may be a stranger's.
+
+    Stored in users' records: a field may be added, with a default, but never changed.
+    """
+
+    lines: list[Line] = []  # Beside those of the policy on disk.
+    rules: str = ""  # In place of the AGENTS.md files on disk.
+    skills_off: list[str] = []
+    distrusts_config: bool = False  # Even with --trust-project-config.

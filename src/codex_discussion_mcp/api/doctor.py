@@ -1,0 +1,233 @@
+"""Checks a set-up: it takes the steps of a first turn, short of the turn, and reports each.
+
+It also tries the real sandbox with real commands, so that a machine's owner can check us.
+"""
+
+import json
+import os
+import secrets
+import tempfile
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from codex_discussion_mcp.access.environment import login_shell
+from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.api.results import Checkup, DoctorCheck
+from codex_discussion_mcp.base import timing
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.system import system
+from codex_discussion_mcp.base.wire import one_line
+from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.codex.config import Managed
+from codex_discussion_mcp.codex.events import Warned
+from codex_discussion_mcp.codex.isolation import require_own_sandbox
+from codex_discussion_mcp.codex.launch import Launch, Version, api_key
+from codex_discussion_mcp.codex.values import Prompt
+from codex_discussion_mcp.discussion.citations import relative
+from codex_discussion_mcp.discussion.opening import Opening, TurnOwner
+from codex_discussion_mcp.discussion.request import Services, Source, TurnRequest
+from codex_discussion_mcp.git.state import State
+from codex_discussion_mcp.sandbox.bubblewrap import Namespace
+from codex_discussion_mcp.sandbox.codex import CodexSandbox
+from codex_discussion_mcp.sandbox.copies import CopyFactory, Ignored, open_reader
+from codex_discussion_mcp.supervisor.bounds import describe_bounds
+from codex_discussion_mcp.supervisor.tempfolders import own_folder
+from codex_discussion_mcp.turn.selection import Choice
+from codex_discussion_mcp.turn.state import NEARLY_SPENT_PERCENT, describe
+
+
+class Caution(str):
+    """The detail of a check that passes, but not as it should."""
+
+
+class Doctor:
+    def __init__(self, services: Services, project: Path) -> None:
+        self._services = services
+        self._project = project
+        self._checks: dict[str, DoctorCheck] = {}
+
+    async def examine(self) -> Checkup:
+        query = self._services.pool.query
+        await self._check("codex", self._codex)
+        await self._check("version", lambda: query(self._version), "codex")
+        await self._check("config", lambda: query(self._config), "version")
+        await self._check("login", lambda: query(self._login), "config")
+        await self._check("catalog", lambda: query(self._catalog), "config")
+        await self._check("sandbox", lambda: query(self._sandbox), "config")
+        await self._check("policy", lambda: query(self._policy), "config")
+        await self._check("isolation", self._isolation, "login", "catalog", "sandbox", "policy")
+        await self._check("commands", lambda: query(self._commands), "sandbox", "policy")
+        await self._check("replays", lambda: query(self._replays), "sandbox", "policy")
+        await self._check("limits", lambda: query(self._limits), "login")
+        checks = list(self._checks.values())
+        return Checkup(ok=all(check.ok for check in checks), checks=checks)
+
+    async def _check(self, name: str, step: Callable[[], Awaitable[str]], *needs: str) -> None:
+        check = DoctorCheck(name=name, ok=False, status="skipped", detail="")
+        if unmet := " and ".join(need for need in needs if not self._checks[need].ok):
+            check = check.but(detail=f"Needs {unmet}.")
+        else:
+            try:
+                detail = await step()
+                status = "warning" if isinstance(detail, Caution) else "ok"
+                check = check.but(ok=True, status=status, detail=str(detail))
+            except DiscussionError as error:
+                check = check.but(status="failed", detail=error.message, code=error.code)
+        self._checks[name] = check
+
+    async def _codex(self) -> str:
+        return self._services.checker.launch.executable()
+
+    async def _version(self, codex: Codex) -> str:
+        return codex.version.text
+
+    async def _config(self, codex: Codex) -> str:
+        config = await codex.config()
+        await codex.project_config(self._project, config)
+        return f"{codex.home}, provider {config.provider}"
+
+    async def _login(self, codex: Codex) -> str:
+        if not (account := await codex.require_login()):
+            return "Not needed by this provider."
+        if account.type == "chatgpt":
+            return f"ChatGPT: {account.email}, plan {account.plan_type}"
+        source = "CODEX_API_KEY" if api_key() else account.type
+        return f"{source}. Only a turn can show that the provider accepts it."
+
+    async def _catalog(self, codex: Codex) -> str:
+        catalog = await self._services.checker.catalog(codex, self._project)
+        config = catalog.config
+        default = catalog.select(Choice())
+        reviews = f", reviews {config.review_model}" if config.review_model else ""
+        effort = default.effort or "the provider's"
+        return f"{len(catalog.models())} models, default {default.model}, effort {effort}{reviews}"
+
+    async def _limits(self, codex: Codex) -> str:
+        account = await codex.require_login()
+        if not account or account.type != "chatgpt":
+            return "Known only with a ChatGPT login."
+        try:
+            found = await codex.rate_limits()
+        except DiscussionError as error:
+            return Caution(f"Unknown. {error}")
+        windows = [(each.name, w) for each in found for w in (each.primary, each.secondary) if w]
+        text = "\n".join(describe(name, window) for name, window in windows) or "None reported."
+        nearly_spent = any(window.used_percent >= NEARLY_SPENT_PERCENT for _, window in windows)
+        return Caution(text) if nearly_spent else text
+
+    async def _sandbox(self, codex: Codex) -> str:
+        try:
+            await self._services.checker.require_sandbox(codex)
+        except DiscussionError as error:
+            if error.code != "SANDBOX_UNAVAILABLE":
+                raise
+            return Caution(f"{error}\nUntil then Codex reads through our tools, and runs nothing.")
+        return "Runs a command."
+
+    async def _policy(self, codex: Codex) -> str:
+        access = await self._services.checker.access_now(codex, self._project)
+        lines = [
+            f"{line.key} = {json.dumps(line.value, ensure_ascii=False)}, from {line.source}"
+            + (
+                ": matches nothing"
+                if line.key == "deny_read" and line.value in access.unmatched
+                else ""
+            )
+            for line in access.policy.lines
+        ]
+        hidden = [relative(str(path), self._project) for path in access.hidden if path.exists()]
+        lines.append(f"Hidden now: {one_line(', '.join(sorted(hidden)), 2000)}")
+        lines.append(f"Variables: {' '.join(sorted(access.variables))}")
+        return Caution("\n".join(lines)) if access.unmatched else "\n".join(lines)
+
+    async def _commands(self, codex: Codex) -> str:
+        checker = self._services.checker
+        access = await checker.access_now(codex, self._project)
+        if self._checks["sandbox"].status != "ok" or access.policy.narrowed("commands"):
+            return Caution("Codex runs none here.")
+        require_own_sandbox(Managed(await codex.requirements(), await codex.config()))
+        return await try_sandbox(access, checker.launch, codex.version)
+
+    async def _replays(self, codex: Codex) -> str:
+        checker = self._services.checker
+        access = await checker.access_now(codex, self._project)
+        try:
+            await checker.require_scratch(codex, access)
+            async with own_folder() as folder:
+                copies = await CopyFactory.open(access, await open_reader(access, folder), State())
+                namespace = system().no_namespace or await Namespace.probe(copies, codex.programs)
+        except DiscussionError as error:
+            return Caution(f"None can run. {error}")
+        if isinstance(namespace, str):
+            return Caution(f"They run in a copy, where a test can open no socket: {namespace}")
+        text = f"They run at the project's own path, with sockets of their own. {describe_bounds()}"
+        if namespace.left_out:
+            return Caution(f"{text}\n{namespace.left_out}")
+        return text
+
+    async def _isolation(self) -> str:
+        source, request = Source(cwd=self._project), TurnRequest(Prompt(""))
+        # A thread with no turn is not stored.
+        async with self._services.pool.lease() as child, AsyncExitStack() as cleanup:
+            opening = await Opening.check(child, self._services, source, request, TurnOwner())
+            await opening.load(opening.draft, cleanup)
+        heard = [notice.event.text for notice in child.warnings if isinstance(notice.event, Warned)]
+        warnings = [
+            one_line(text, 400) for text in dict.fromkeys([*opening.draft.warnings, *heard])
+        ]
+        return Caution("\n".join(warnings)) if warnings else "Codex takes the read-only profile."
+
+
+_SCRIPT = """
+git --version 2>&1 | grep -v '^git version' >&2 || echo git
+cat "$1" "$2" 2>/dev/null
+"$3" -c 'cat >written <<END
+writable
+END' && cat written
+shift 3
+for path; do (: >"$path") 2>/dev/null; done
+"""
+
+
+async def try_sandbox(access: ReadAccess, launch: Launch, version: Version) -> str:
+    """Says what held. Raises with all that did not."""
+    name = f".codex-discussion-{secrets.token_hex(6)}"
+    temporary = {Path(each).resolve() for each in ("/tmp", "/var/tmp", tempfile.gettempdir())}
+    targets = [folder / name for folder in (access.project, *sorted(temporary))]
+    async with own_folder() as folder:
+        (made_up := folder / "made-up").mkdir()
+        for word in ("plain", "hidden"):
+            (made_up / word).write_text(f"{word}\n")
+        hidden = access.hidden | {made_up / "hidden"}
+        access = replace(access, hidden=hidden, needed=(*access.needed, made_up))
+        copies = CopyFactory(access, await open_reader(access, folder), State(), Ignored())
+        async with copies.copy(State(), with_git=False) as copy:
+            shell = login_shell() if login_shell().name in ("bash", "zsh") else "/bin/sh"
+            given = map(str, (made_up / "plain", made_up / "hidden", shell, *targets))
+            words = ["/bin/sh", "-c", _SCRIPT, "sh", *given]
+            done = await CodexSandbox(copies, launch, version).run(
+                words, replace(copy, project=copy.root), timing.GIT
+            )
+    said = os.fsdecode(done.output).split()
+    faults = [
+        fault
+        for fault, is_so in {
+            "git does not run cleanly": "git" not in said,
+            "an ordinary file cannot be read": "plain" not in said,
+            "a hidden file can be read": "hidden" in said,
+            "a copy cannot be written": "writable" not in said,
+        }.items()
+        if is_so
+    ]
+    for path in targets:
+        if os.path.lexists(path):
+            path.unlink()
+            faults.append(f"{path.parent} can be written")
+    if faults:
+        printed = one_line(os.fsdecode(done.errors), 300)
+        raise DiscussionError(
+            "ISOLATION_FAILED", f"In the sandbox, {'; '.join(faults)}. {printed}".strip()
+        )
+    return "Git runs, a hidden file is refused, and only a copy can be written."

@@ -1,0 +1,173 @@
+"""Turns an ended turn into its result: the answer, usage, evidence and review."""
+
+from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.api import results
+from codex_discussion_mcp.api.results import (
+    Answer,
+    CommandRun,
+    Evidence,
+    Limit,
+    Summary,
+    UsageResult,
+)
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.wire import one_line
+from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.conclusion import conclusion_of
+from codex_discussion_mcp.discussion.citations import (
+    CITATIONS,
+    Checked,
+    check_citations,
+    may_cite,
+    relative,
+)
+from codex_discussion_mcp.discussion.position import FIRST_TURN, UNSENT
+from codex_discussion_mcp.discussion.request import Services
+from codex_discussion_mcp.proofs.values import Proof
+from codex_discussion_mcp.review.findings import Finding
+from codex_discussion_mcp.review.round import UNKNOWN, Round, round_of
+from codex_discussion_mcp.sandbox.workspace import HAS_COPY, PATCH
+from codex_discussion_mcp.turn.state import Turn
+
+LISTED_COMMANDS = 20
+
+
+async def result_of(turn: Turn, services: Services) -> Summary:
+    if turn.is_running:
+        return Summary.of(turn, questions=_questions(turn))
+    result = await _answer(turn, services)
+    if first_id := turn.facts.get(FIRST_TURN):
+        history = services.history
+        first = history.known(turn.thread.id).get(first_id) or await history.find(
+            turn.thread.id, first_id
+        )
+        return _with_first(result, await _answer(first, services))
+    return result
+
+
+async def _answer(turn: Turn, services: Services) -> Answer:
+    if CITATIONS in turn.facts:
+        return answer_of(turn, Checked.model_validate_json(turn.facts[CITATIONS]))
+    return answer_of(turn, await _check_now(turn, services))
+
+
+def _with_first(second: Answer, first: Answer) -> Answer:
+    """A position's result, with the evidence, usage and warnings of both turns."""
+
+    def both(one: list[str], other: list[str]) -> list[str]:
+        return list(dict.fromkeys([*one, *other]))
+
+    before, after, usage = first.evidence, second.evidence, second.usage or first.usage
+    if first.usage and second.usage:
+        names = ("input_tokens", "cached_input_tokens", "output_tokens")
+        sums = {n: (getattr(first.usage, n) or 0) + (getattr(second.usage, n) or 0) for n in names}
+        usage = second.usage.but(**sums)
+    return second.but(
+        independent_answer=first.answer,
+        independent_turn_id=first.turn_id,
+        warnings=both([w for w in first.warnings if w not in UNSENT.values()], second.warnings),
+        questions=both(first.questions, second.questions),
+        usage=usage,
+        evidence=after.but(
+            files_read=both(before.files_read, after.files_read),
+            commands_run=before.commands_run + after.commands_run,
+            broken_citations=both(before.broken_citations, after.broken_citations),
+            commands=None
+            if after.commands is None
+            else [*(before.commands or []), *after.commands][-LISTED_COMMANDS:],
+        ),
+    )
+
+
+def _questions(turn: Turn) -> list[str]:
+    return [message.text for message in turn.transcript.of_kind("question")]
+
+
+async def _check_now(turn: Turn, services: Services) -> Checked:
+    """Checks the citations of a turn that has no recorded check."""
+
+    async def present_access(codex: Codex) -> ReadAccess:
+        return await services.checker.access_now(codex, turn.thread.cwd)
+
+    text = answer.text if (answer := turn.transcript.answer) else ""
+    if not may_cite(text):
+        return Checked()
+    try:
+        return await check_citations(text, [], await services.pool.query(present_access))
+    except DiscussionError as error:
+        turn.warn(f"The citations were not checked. {error}")
+        return Checked()
+
+
+def answer_of(turn: Turn, citations: Checked) -> Answer:
+    transcript = turn.transcript
+    commands = transcript.of_kind("command")
+    files = (relative(path, turn.thread.cwd) for m in transcript.messages for path in m.files_read)
+    runs = [CommandRun(command=c.line, exit_code=c.exit_code) for m in commands if (c := m.command)]
+    return Answer.of(
+        turn,
+        answer=answer.text if (answer := transcript.answer) else "",
+        review=review_result(found) if (found := round_of(turn)) else None,
+        patch=turn.facts.get(PATCH),
+        questions=_questions(turn),
+        conclusion=conclusion_of(turn),
+        usage=_usage(turn),
+        earlier_answers=len(transcript.answers[:-1]),
+        evidence=Evidence(
+            files_read=list(dict.fromkeys(files)),
+            commands_run=len(commands),
+            broken_citations=citations.broken,
+            check_timed_out=citations.timed_out,
+            commands=runs[-LISTED_COMMANDS:] if HAS_COPY in turn.facts else None,
+        ),
+    )
+
+
+def _usage(turn: Turn) -> UsageResult | None:
+    limits = {name: Limit.model_validate(limit) for name, limit in turn.usage.limits.items()}
+    main = limits.pop(None, None)
+    usage = UsageResult.model_validate(dict(turn.usage.tokens))
+    usage = usage.but(rate_limits=main, other_rate_limits=list(limits.values()))
+    return usage if usage.as_json() else None
+
+
+def review_result(review: Round) -> results.ReviewResult:
+    ledger = review.result
+    return results.ReviewResult(
+        verdict=review.verdict,
+        summary=one_line(review.summary or "", 500),
+        findings=[_finding(name, finding) for name, finding in ledger.by_urgency.items()],
+        resolved=ledger.resolved,
+        dismissed=list(ledger.dismissed),
+        withdrawn=[results.Withdrawal(id=n, reason=r) for n, r in ledger.withdrawn.items()],
+        other_proofs={
+            name: results.ProofResult.model_validate(dict(each.proof) | dict(each.replay))
+            for name, each in review.captured.items()
+            if each.replay.status == "proven"
+        },
+        threads=review.threads,
+        coverage=_coverage(review),
+        is_whole=review.is_whole,
+    )
+
+
+def _finding(name: str, finding: Finding) -> results.FindingResult:
+    proof = None
+    if finding.proof or finding.may_be_proven:
+        given = dict(finding.proof or Proof(command=""))
+        proof = given | dict(finding.replay or UNKNOWN) | {"may_be_proven": finding.may_be_proven}
+    check = None if finding.is_proven else finding.check  # No opinion overrules a replay.
+    return results.FindingResult.model_validate(
+        dict(finding) | {"id": name, "proof": proof, "check": check}
+    )
+
+
+def _coverage(review: Round) -> results.Coverage | None:
+    if review.file_count is None:
+        return None
+    unseen = [
+        results.UnseenResult(path=each.path, reason=each.reason) for each in review.not_covered
+    ]
+    return results.Coverage(
+        files=review.file_count, seen=review.file_count - len(unseen), unseen=unseen
+    )

@@ -1,0 +1,77 @@
+"""The command's options, under the names of their flags, and the checks of their values."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from codex_discussion_mcp.base.errors import DiscussionError, invalid
+from codex_discussion_mcp.base.paths import true_path
+from codex_discussion_mcp.base.wire import is_utf8
+
+
+@dataclass(frozen=True)
+class Settings:
+    cwd: Path | None = None
+    codex_command: str | None = None
+    codex_arg: Sequence[str] = ()
+    idle_seconds: float = 120
+    max_children: int = 16
+    deny_read: Sequence[str] = ()
+    allow_read: Sequence[str] = ()
+    pass_env: Sequence[str] = ()
+    read_scope: str = "disk"
+    no_commands: bool = False
+    no_web_search: bool = False
+    no_scratch: bool = False
+    trust_project_config: bool = False
+    page_bytes: int = 32_000
+    declare_read_only: bool = False
+    compat: bool = False
+    require_cwd: bool = False
+    log_level: str = "warning"
+
+    def project(self, cwd: Path | None = None) -> Path:
+        if self.require_cwd and not (cwd or self.cwd):
+            raise invalid(
+                "Give cwd, the project's absolute path. This server was started elsewhere."
+            )
+        try:
+            return cwd or self.cwd or existing_folder(".")
+        except ValueError as error:
+            message = f"The server's own folder cannot be the project: {error}. Give cwd."
+            raise DiscussionError("INVALID_ARGUMENT", message) from None
+
+
+def existing_folder(text: str) -> Path:
+    """A folder as it was typed, resolved so that one project always has one name."""
+    path = os.path.expanduser(text)
+    if not os.path.isdir(path):
+        path = os.path.expanduser(text.strip())
+    try:
+        resolved = os.path.realpath(path, strict=True)
+    except OSError as error:
+        raise ValueError(f"{text!r} is not an existing directory ({error.strerror})") from None
+    if not path or not os.path.isdir(resolved):
+        raise ValueError(f"{text!r} is not a directory")
+    if not is_utf8(resolved):
+        raise ValueError(f"{resolved!r} is not valid UTF-8, which Codex requires")
+    return true_path(Path(resolved))
+
+
+def check_pattern(pattern: str) -> str:
+    pattern = pattern.strip()
+    if not pattern or "\0" in pattern:
+        raise ValueError("the pattern is blank, or has a NUL")
+    if pattern.startswith("!"):
+        raise ValueError(f"{pattern!r} is an exception, and a policy has none")
+    if "{" in re.sub(r"\$\{\w+\}", "", pattern):
+        raise ValueError(f"Codex does not expand the braces in {pattern!r}; give one glob for each")
+    if re.search(r"[\[\]]", re.sub(r"\[!?[^/][^\]/]*\]", "", pattern)):
+        raise ValueError(f"{pattern!r} has an unmatched bracket; write a literal one as [[] or []]")
+    if re.match(r"/+[^/]*[*?\[]", pattern):
+        raise ValueError(
+            f"Codex cannot search the whole disk for {pattern!r}; begin with a folder, such as ./"
+        )
+    return pattern

@@ -1,0 +1,65 @@
+"""Immutable values that are stored as JSON, and the JSON objects that we ask of a model."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+from codex_discussion_mcp.base.wire import Json, as_utf8, decode
+
+
+class Value(BaseModel):
+    """An immutable value that can be read from JSON. `but` gives a copy with other fields."""
+
+    # Built on first use: most servers that a host starts are never called.
+    model_config = ConfigDict(
+        alias_generator=to_camel, populate_by_name=True, frozen=True, defer_build=True
+    )
+
+    def but(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+
+MAX_FALSE_STARTS = 200  # Each costs a pass over the text before it.
+_START = re.compile(r'\{\s*"')
+
+
+def strict_object(**properties: object) -> Json:
+    """A JSON Schema in OpenAI's strict form: every property is required, and no other allowed."""
+    closed = {"required": list(properties), "additionalProperties": False}
+    return {"type": "object", "properties": properties, **closed}
+
+
+def find_object(answer: str, key: str) -> Json | None:
+    """The one object with this key. None if two differ, or if one is cut off or broken."""
+    text, found = decode(as_utf8(answer).encode()), list[Json]()
+    decoder = json.JSONDecoder(strict=False, object_pairs_hook=_without_twins)
+    position = false_starts = 0
+    while start := _START.search(text, position):
+        try:
+            value, position = decoder.raw_decode(text, start.start())
+            found += _having(value, key)
+        except json.JSONDecodeError as error:
+            position, false_starts = max(error.pos, start.end()), false_starts + 1
+            is_ours = re.search(rf'"(reviewed|summary|{key})"\s*:', text[start.start() : position])
+            if is_ours or false_starts > MAX_FALSE_STARTS:
+                return None
+        except (ValueError, RecursionError):
+            return None
+    return found[0] if found and all(each == found[0] for each in found) else None
+
+
+def _having(value: Json, key: str) -> Iterator[Json]:
+    """Some models wrap their answer in one more object."""
+    inner = (each for each in value.values() if isinstance(each, dict))
+    yield from [value] if key in value else (each for each in inner if key in each)
+
+
+def _without_twins(pairs: list[tuple[str, object]]) -> Json:
+    merged = dict(pairs)
+    if any(isinstance(value, list) and merged[key] != value for key, value in pairs):
+        raise ValueError("a later list would replace an earlier one")
+    return merged

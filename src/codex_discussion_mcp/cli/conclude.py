@@ -1,0 +1,25 @@
+"""`conclude`: has a fresh thread judge a discussion."""
+
+from argparse import Namespace
+
+from codex_discussion_mcp.api import requests
+from codex_discussion_mcp.api.results import Waited
+from codex_discussion_mcp.base.settings import Settings
+from codex_discussion_mcp.cli import terminal
+
+
+def main(settings: Settings, arguments: Namespace) -> int:
+    async def conclude(session: terminal.Terminal) -> int:
+        given = await session.with_full_ids(vars(arguments) | {"command": None, "json": None})
+        result = await session.follow(
+            await session.api.conclude(requests.Conclude.parse(given), session.caller)
+        )
+        if arguments.json:
+            terminal.print_json(Waited(results=[result]).as_json())
+        else:
+            terminal.say_safely(result.answer)
+        terminal.tell_footnotes(result)
+        return terminal.exit_status(result) or int(result.conclusion is None)
+
+    with terminal.failure_as_json(arguments.json):
+        return terminal.run(settings, conclude)

@@ -1,0 +1,222 @@
+"""The command line. Heavy imports wait until we know that they are needed."""
+
+import argparse
+import contextlib
+import gc
+import io
+import json
+import logging
+import os
+import sys
+from collections.abc import Callable
+from importlib import import_module
+
+from codex_discussion_mcp import COMMAND, __version__
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.settings import Settings
+from codex_discussion_mcp.base.wire import one_line, printable
+from codex_discussion_mcp.cli.options import milliseconds, server_options
+from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS, OUR_SECONDS
+
+COMMANDS = (
+    "ask",
+    "review",
+    "patch",
+    "show",
+    "conclude",
+    "doctor",
+    "install",
+    "uninstall",
+    "models",
+    "hook",
+)
+HOSTS = ("claude", "kiro", "antigravity", "gemini", "codex", "cursor", "vscode")
+
+
+def main() -> None:
+    if os.name == "nt":
+        sys.exit(f"{COMMAND} does not run on native Windows. Use WSL: install and run it there.")
+    if sys.getfilesystemencoding() != "utf-8":  # Codex's paths and text are UTF-8 in any locale.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    # A relative entry would let a project bring its own `git` or `codex`.
+    os.environ["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path())) or os.defpath
+    if _is_hook(sys.argv[1:]):
+        _hook()
+        return
+    try:
+        sys.exit(_run(*_read_command_line()))
+    except DiscussionError as error:
+        sys.exit(printable(f"{error.code}: {error}"))
+    except BrokenPipeError:
+        os._exit(1)  # A normal exit would try to flush again.
+    except OSError as error:
+        sys.exit(printable(f"The system refused: {error}"))
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _read_command_line() -> tuple[Settings, argparse.Namespace]:
+    # Apart, so that they count on both sides of a command: a subparser would drop --deny-read.
+    options, rest = server_options().parse_known_args()
+    arguments = _parse(rest)
+    settings = Settings(**vars(options))
+    if arguments.command == "install":  # It must tell a flag that names the default from none.
+        arguments.options = vars(options)
+    logging.basicConfig(level=settings.log_level.upper(), format="%(levelname)s %(message)s")
+    return settings, arguments
+
+
+def _is_hook(words: list[str]) -> bool:
+    """Told without the parser, which exits with 2 on a bad flag. A host takes 2 for "go back"."""
+    return next((word for word in words if word in COMMANDS), None) == "hook"
+
+
+def _hook() -> None:
+    """Exits with 0 whatever happens, and tells the user if there was no review."""
+    try:
+        with contextlib.redirect_stderr(complaints := io.StringIO()):
+            command_line = _read_command_line()
+        _run(*command_line)
+    except BaseException as error:
+        if isinstance(error, SystemExit) and not error.code:  # After --help.
+            return
+        cause = complaints.getvalue().rpartition("error: ")[2] or str(error) or repr(error)
+        message = printable(one_line(f"Codex did not review this: {cause}", 500))
+        with contextlib.suppress(OSError):
+            os.write(1, json.dumps({"systemMessage": message}).encode() + b"\n")
+
+
+def _run(settings: Settings, arguments: argparse.Namespace) -> int:
+    gc.disable()  # Importing makes many objects and no garbage.
+    command = import_module(f"{__package__}.{arguments.command or 'serve'}")
+    gc.freeze()
+    gc.enable()
+    return int(command.main(settings, arguments))
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    """Parses the words. Plain argparse would refuse the end of `ask Why? --effort high -`."""
+    arguments, extra = (parser := _parser()).parse_known_args(words)
+    text = getattr(arguments, "message", getattr(arguments, "instructions", None))
+    if extra and (text is None or any(word.startswith("-") and word != "-" for word in extra)):
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    if text is not None:
+        text += extra
+    return arguments
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=COMMAND,
+        description="Read-only discussions with Codex. With no command, serves MCP on stdio.",
+        parents=[server_options()],
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"{COMMAND} {__version__}")
+    commands = parser.add_subparsers(dest="command", title="commands")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name, help=summary, description=summary, parents=[server_options()], allow_abbrev=False
+        )
+
+    ask = command("ask", "ask Codex one question about the project")
+    add = ask.add_argument
+    add("message", nargs="+", metavar="MESSAGE", help="the question; a - stands for stdin")
+    _add_turn_options(add, timeout=None)
+    add("--position", metavar="TEXT", help="your own view; Codex gets it after its first answer")
+    add("--image", dest="images", action="append", default=[], metavar="PATH", help="repeatable")
+    add("--file", dest="files", action="append", default=[], metavar="PATH", help="repeatable")
+    add("--answer-schema", dest="answerSchema", metavar="JSON", help="a JSON Schema, or its file")
+    add("--json", action="store_true", help="print what discussion_wait returns")
+    add("--scratch", action="store_true", help="give Codex a writable copy; prints its patch")
+    add("--no-explore", dest="explore", action="store_const", const=False, help="read no files")
+    add = ask.add_mutually_exclusive_group().add_argument
+    add("--discussion", dest="discussionId", metavar="ID", help="continue this discussion")
+    add("--fork-from", dest="forkFrom", metavar="ID", help="continue a copy of this discussion")
+
+    _add_review_options(
+        command("review", "have Codex review a change or a plan; exits 1 on a finding")
+    )
+
+    patch = command("patch", "print a proof's diffs or a scratch turn's patch, for git apply")
+    patch.add_argument("id", metavar="ID")
+    patch.add_argument("finding", nargs="?", metavar="FINDING", help="such as F1")
+    patch.add_argument("--turn", metavar="ID", help="default: the latest that has one")
+    add = patch.add_mutually_exclusive_group().add_argument
+    add("--test", dest="part", action="store_const", const="test", help="only the proof's test")
+    add("--fix", dest="part", action="store_const", const="fix", help="only the proof's fix")
+
+    add = command("show", "print a discussion as Markdown, or list the project's").add_argument
+    add("id", nargs="?", metavar="ID", help="an id, its last 8 characters, or: last")
+    add("--json", action="store_true", help="print the same as data")
+    add("--follow", action="store_true", help="stream a running turn until it ends")
+
+    add = command("conclude", "have a fresh thread judge a discussion").add_argument
+    add("discussionId", metavar="ID")
+    _add_turn_options(add, timeout=None)
+    add("--json", action="store_true", help="print what discussion_wait returns")
+
+    add = command("doctor", "check the set-up, with no inference").add_argument
+    add("--json", action="store_true", help="print one JSON object")
+
+    add = command("install", "register this server, and its options, with a host").add_argument
+    _add_host_options(add)
+    add("--print", action="store_true", help="only show the entry")
+    add("--auto-approve", action="store_true", help="let the host call the tools without asking")
+
+    _add_host_options(command("uninstall", "take this server out of a host's config").add_argument)
+    add = command("hook", "answer a host's hook event on stdin; always exits 0").add_argument
+    add("host", type=str.lower, choices=HOOK_HOSTS)
+    _add_turn_options(add, timeout=str(OUR_SECONDS))
+
+    command("models", "list the models and their efforts")
+    return parser
+
+
+def _add_host_options(add: Callable[..., object]) -> None:
+    add("host", type=str.lower, choices=HOSTS)
+    add("--scope", type=str.lower, choices=["user", "project"], default="user")
+    kinds = ["plan", "stop"]
+    add("--hook", action="append", default=[], type=str.lower, choices=kinds, help="only this hook")
+
+
+def _add_turn_options(add: Callable[..., object], timeout: str | None) -> None:
+    add("--model", help="default: as before, or Codex's default")
+    add("--effort", help="default: as before, or the model's default")
+    add(
+        "--timeout",
+        dest="deadlineMs",
+        type=milliseconds,
+        default=timeout,
+        metavar="SECONDS",
+        help=f"cancel the turn after this long (default: {timeout or 'never'})",
+    )
+
+
+def _add_review_options(review: argparse.ArgumentParser) -> None:
+    add = review.add_mutually_exclusive_group().add_argument
+    add("--base", metavar="REF", help="all changes since this branch (default: uncommitted ones)")
+    add("--commit", metavar="REF", help="one commit")
+    add("--staged", action="store_true", help="the staged changes")
+    add("--range", metavar="A..B", help="these commits")
+    add("--plan", metavar="FILE", help="a plan in place of a change; a - stands for stdin")
+    add("--recheck", metavar="ID", help="only replay this review's proofs, with no inference")
+    add = review.add_argument
+    add("--prove", action=argparse.BooleanOptionalAction, help="ask for proofs, and replay them")
+    add("--verify", action=argparse.BooleanOptionalAction, help="have each finding checked")
+    add("--panel", action="append", metavar="MODEL", help="a further reviewer; up to 3 times")
+    add("--no-panel", dest="panel", action="store_const", const=[], help="turn the panel off")
+    add("instructions", nargs="*", metavar="INSTRUCTIONS", help="what to look for")
+    add("--path", dest="paths", action="append", default=[], metavar="PATH", help="repeatable")
+    add("--discussion", dest="discussionId", metavar="ID", help="review again in this discussion")
+    add("--dismiss", action="append", default=[], metavar="ID[: REASON]", help="repeatable")
+    _add_turn_options(add, timeout="1800")
+    add("--format", type=str.lower, choices=["text", "json", "sarif"], default="text")
+    add(
+        "--fail-on",
+        type=lambda level: level.upper() if len(level) == 2 else level.lower(),
+        choices=["P0", "P1", "P2", "P3", "proven"],
+        default="P3",
+        help="exit 1 for a finding of this priority or a higher one (default: P3)",
+    )

@@ -1,0 +1,152 @@
+"""`install`: registers this server, or its hooks, with a host."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+
+from codex_discussion_mcp import COMMAND, SERVER_NAME
+from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.base.settings import Settings
+from codex_discussion_mcp.base.wire import Json
+from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS
+from codex_discussion_mcp.install import launcher
+from codex_discussion_mcp.install.config_file import ConfigFile, UnsafeError, render
+from codex_discussion_mcp.install.entry import make_entry, merge
+from codex_discussion_mcp.install.hooks import HookFile
+from codex_discussion_mcp.install.hosts import Registration
+
+
+def main(settings: Settings, arguments: Namespace) -> int:
+    registration = Registration.of(settings, arguments)
+    entry = make_entry(
+        registration.host, arguments.options, registration.project, arguments.auto_approve
+    )
+    undo = [COMMAND, "uninstall", arguments.host, *(f"--hook {kind}" for kind in arguments.hook)]
+    undo += ["--scope project"] if registration.project else []
+    undo += ["--compat"] if settings.compat else []
+    if arguments.hook:
+        if arguments.auto_approve:
+            raise invalid(
+                "--hook adds only the hook. Give --auto-approve in an install without it."
+            )
+        return _add_hooks(
+            HookFile(registration, arguments.host), registration, entry, arguments, " ".join(undo)
+        )
+    return _add_server(registration, entry, arguments, " ".join(undo))
+
+
+def _add_server(registration: Registration, entry: Json, arguments: Namespace, undo: str) -> int:
+    host, file = registration.host, registration.file
+    shown = render({host.table: {registration.name: merge(host, {}, entry)}}, file.suffix)
+    if arguments.print:
+        print(shown, end="")
+        return 0
+    try:
+        config = ConfigFile(file)
+        old = config.get(host.table, registration.name, kind=dict)
+        config.put(host.table, registration.name, new := merge(host, old, entry))
+    except UnsafeError as error:
+        print(f"{error} Add this entry by hand:", file=sys.stderr)
+        print(shown, end="")
+        return 1
+    launcher.keep_from_garbage_collection()
+    done = "Already registered" if new == old else "Registered"
+    print(f"{done} in {file}. Restart {host.title}.", *_changes(old or new, new), sep="\n")
+    print(f"To undo it: {undo}")
+    if arguments.host in HOOK_HOSTS:
+        _update_hooks(HookFile(registration, arguments.host), registration, entry)
+    if not arguments.auto_approve:
+        if host.refuses_silently:
+            print(f"Run headless, {host.title} refuses a turn. --auto-approve cures it.")
+    elif arguments.host == "claude":
+        return _allow_in_claude(registration)
+    elif not host.approval:
+        elsewhere = f"{host.title} keeps approvals elsewhere: choose to always allow the tools."
+        print((host.approval_note or elsewhere).format(name=registration.name))
+    return 0
+
+
+def _add_hooks(
+    hooks: HookFile, registration: Registration, entry: Json, arguments: Namespace, undo: str
+) -> int:
+    command = _command_for(hooks, entry, entry)
+    try:
+        command = _hook_command(hooks, registration, entry)
+        if not arguments.print:
+            hooks.write({*hooks.installed(), *arguments.hook}, command)
+    except UnsafeError as error:
+        print(f"{error} Add these hooks by hand:", file=sys.stderr)
+        _print_hooks(hooks, arguments.hook, command)
+        return 1
+    if arguments.print:
+        _print_hooks(hooks, arguments.hook, command)
+        return 0
+    launcher.keep_from_garbage_collection()
+    print(
+        f"Added to {hooks.path}. Each review uses your Codex quota. Restart "
+        f"{registration.host.title}."
+    )
+    print(f"To undo it: {undo}")
+    return 0
+
+
+def _print_hooks(hooks: HookFile, kinds: list[str], command: str) -> None:
+    groups = {event: [group] for event, group in hooks.groups(kinds, command).items()}
+    print(render({"hooks": groups}, ".json"), end="")
+
+
+def _update_hooks(hooks: HookFile, registration: Registration, entry: Json) -> None:
+    """A denial that the server has just got must hold for its hooks too."""
+    try:
+        if kinds := hooks.installed():
+            hooks.write(kinds, _hook_command(hooks, registration, entry))
+    except UnsafeError as error:
+        print(f"{error} Any hook of ours in it keeps its old options.", file=sys.stderr)
+
+
+def _hook_command(hooks: HookFile, registration: Registration, entry: Json) -> str:
+    """With the options of the server's entries, of the hooks so far, and of this install."""
+    host, merged = registration.host, Json()
+    scopes = dict.fromkeys([host.user_file, registration.file])
+    earlier = [ConfigFile(file).get(host.table, SERVER_NAME, kind=dict) for file in scopes]
+    for command in list(hooks.installed().values())[:1]:
+        program, *words = hooks.words_in(command)
+        earlier.insert(0, {"command": program, "args": words})
+    for each in (*filter(None, earlier), entry):
+        launch = {
+            "command": str(each.get("command", "")),
+            "args": each.get("args") or [],
+            "env": entry["env"],
+        }
+        merged = merge(host, merged, launch) if merged else launch
+    return _command_for(hooks, merged, entry)
+
+
+def _command_for(hooks: HookFile, launch: Json, entry: Json) -> str:
+    env = {name: value for name, value in entry["env"].items() if not value.startswith("${")}
+    return hooks.command([launch["command"], *launch["args"]], env)
+
+
+def _changes(old: Json, new: Json, prefix: str = "") -> Iterator[str]:
+    """The values that have changed, and no others, which may be the user's secrets."""
+    for key, value in new.items():
+        if isinstance(value, dict) and isinstance(old.get(key), dict):
+            yield from _changes(old[key], value, f"{prefix}{key}.")
+        elif value != old.get(key):
+            if key in old:
+                yield f"- {prefix}{key}: {json.dumps(old[key], ensure_ascii=False, default=str)}"
+            yield f"+ {prefix}{key}: {json.dumps(value, ensure_ascii=False)}"
+
+
+def _allow_in_claude(registration: Registration) -> int:
+    rule = registration.claude_rule
+    try:
+        config = ConfigFile(registration.claude_settings)
+        allowed = config.get("permissions", "allow", kind=list)
+        config.put("permissions", "allow", allowed if rule in allowed else [*allowed, rule])
+    except UnsafeError as error:
+        print(f'{error} Add "{rule}" to permissions.allow by hand.', file=sys.stderr)
+        return 1
+    print(f"Allowed the tools in {registration.claude_settings}.")
+    return 0

@@ -1,0 +1,28 @@
+"""`models`: each model with its efforts. A star marks a default."""
+
+from argparse import Namespace
+
+from codex_discussion_mcp.api import requests
+from codex_discussion_mcp.base.settings import Settings
+from codex_discussion_mcp.cli import terminal
+
+
+def main(settings: Settings, arguments: Namespace) -> int:
+    async def show(session: terminal.Terminal) -> int:
+        for model in (
+            await session.api.models(requests.ListModels.parse({}), session.caller)
+        ).models:
+            default = model.default_reasoning_effort
+            known = [effort.reasoning_effort for effort in model.supported_reasoning_efforts]
+            efforts = filter(None, dict.fromkeys([*known, default]))
+            shown = " ".join(_starred(effort, effort == default) for effort in efforts)
+            terminal.say_safely(
+                f"{_starred(model.model, model.is_default):24} {shown or 'any effort'}"
+            )
+        return 0
+
+    return terminal.run(settings, show)
+
+
+def _starred(name: str, is_default: bool) -> str:
+    return f"{name}*" if is_default else name

@@ -1,0 +1,116 @@
+"""The flags that every command takes. They become `Settings`."""
+
+import argparse
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+from codex_discussion_mcp.base.settings import Settings, check_pattern, existing_folder
+from codex_discussion_mcp.codex.launch import PATH_VARIABLE
+
+T = TypeVar("T")
+
+
+def server_options() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        add_help=False, argument_default=argparse.SUPPRESS, allow_abbrev=False
+    )
+    add = parser.add_argument_group("server options").add_argument
+    add("--cwd", metavar="PATH", type=_checked(existing_folder), help="the default project")
+    add(
+        "--codex-command",
+        metavar="PATH",
+        help=f"the Codex to run (default: ${PATH_VARIABLE}, codex on PATH, the bundled one)",
+    )
+    add(
+        "--codex-arg",
+        metavar="VALUE",
+        action="append",
+        help="repeatable; replaces all of Codex's arguments, app-server included",
+    )
+    add(
+        "--idle-seconds",
+        metavar="N",
+        type=_at_least(0, _number),
+        help=f"retire a Codex process that is idle this long (default {Settings.idle_seconds})",
+    )
+    add(
+        "--max-children",
+        metavar="N",
+        type=_at_least(1, int),
+        help=f"discussions that may hold a process at once (default {Settings.max_children})",
+    )
+    add(
+        "--page-bytes",
+        metavar="N",
+        type=_at_least(2000, int),
+        help=f"the size of one result (default {Settings.page_bytes})",
+    )
+    add(
+        "--declare-read-only",
+        action="store_true",
+        help="mark every tool read-only, for hosts that allow nothing else while planning",
+    )
+    add("--compat", action="store_true", help="serve the tools of `codex mcp-server` instead")
+    add("--require-cwd", action="store_true", help="never take the server's folder for the project")
+    add("--log-level", type=str.lower, choices=["debug", "info", "warning", "error"])
+    _add_policy(parser.add_argument_group("what Codex may see").add_argument)
+    return parser
+
+
+def _add_policy(add: Callable[..., object]) -> None:
+    add(
+        "--deny-read",
+        metavar="PATTERN",
+        action="append",
+        type=_checked(check_pattern),
+        help="repeatable; paths to hide, written as in .gitignore",
+    )
+    add(
+        "--allow-read",
+        metavar="PATH",
+        action="append",
+        help="repeatable; add a path to the project scope, or free one that is hidden by default",
+    )
+    add("--pass-env", metavar="NAME", action="append", help="repeatable; a variable for commands")
+    add("--read-scope", type=str.lower, choices=["disk", "project"], help="default: disk")
+    add("--no-commands", action="store_true", help="Codex runs nothing, and reads through us")
+    add("--no-web-search", action="store_true", help="default: as in Codex's config")
+    add("--no-scratch", action="store_true", help="refuse scratch copies, proofs and rechecks")
+    add(
+        "--trust-project-config",
+        action="store_true",
+        help="load all of a project's .codex/config.toml, not only its model, effort and denials",
+    )
+
+
+def milliseconds(seconds: str) -> int:
+    if not 0 < (value := float(seconds)) <= 86_400:
+        raise argparse.ArgumentTypeError("must be over 0, and at most 86400 seconds")
+    return math.ceil(value * 1000)
+
+
+def _number(text: str) -> float:
+    """A number, whole where it can be, since `install` writes it out again."""
+    return int(value) if (value := float(text)).is_integer() else value
+
+
+def _checked(convert: Callable[[str], T]) -> Callable[[str], T]:
+    """A converter whose ValueError keeps its message, which argparse would replace."""
+
+    def checked(text: str) -> T:
+        try:
+            return convert(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return checked
+
+
+def _at_least(minimum: int, convert: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not minimum <= (value := convert(text)) < 10**9:
+            raise argparse.ArgumentTypeError(f"must be {minimum} or more, and under a billion")
+        return value
+
+    return number

@@ -1,0 +1,109 @@
+"""`review`: a review as a gate. Only a completed review, or an empty diff, can exit 0."""
+
+import os
+from argparse import Namespace
+
+from codex_discussion_mcp import COMMAND
+from codex_discussion_mcp.api import requests
+from codex_discussion_mcp.api.results import Failure, FindingResult, Problem, ReviewResult, Waited
+from codex_discussion_mcp.base.errors import invalid, reportable
+from codex_discussion_mcp.base.settings import Settings
+from codex_discussion_mcp.base.wire import Json
+from codex_discussion_mcp.cli import terminal
+from codex_discussion_mcp.cli.terminal import Terminal
+from codex_discussion_mcp.rendering.sarif import sarif
+from codex_discussion_mcp.rendering.text import indented, review_text, why_not
+
+PASSED, FOUND, NO_REVIEW = 0, 1, 2
+
+
+def main(settings: Settings, arguments: Namespace) -> int:
+    try:
+        status = terminal.run(settings, lambda session: _review(session, arguments))
+    except Exception as error:  # Whatever it is, it must not exit 1, which means a finding.
+        return _refused(Problem.of(reportable(error)), arguments.format)
+    return NO_REVIEW if status == terminal.INTERRUPTED else status
+
+
+async def _review(session: Terminal, arguments: Namespace) -> int:
+    if arguments.recheck is not None:
+        return await _recheck(session, arguments)
+    given: Json = vars(arguments) | {"command": None, "format": None, "fail_on": None}
+    if arguments.plan == "-":
+        given["plan"] = terminal.read_stdin()
+        if not given["plan"].strip():  # Or it would count as left out, and the change be reviewed.
+            raise invalid("stdin has no plan.")
+    elif arguments.plan is not None:
+        given |= {"plan": None, "planFile": os.path.abspath(os.path.expanduser(arguments.plan))}
+    if arguments.fail_on == "proven" and not arguments.prove:
+        if not arguments.discussionId:
+            raise invalid("--fail-on proven needs --prove, or nothing could ever fail.")
+        given["prove"] = arguments.prove is None
+    given["instructions"] = " ".join(arguments.instructions)
+    turn = await session.api.review(
+        requests.Review.parse(await session.with_full_ids(given)), session.caller
+    )
+    result = await session.follow(turn)
+    assert result.review, "the turn is a review"
+    if arguments.format == "json":
+        terminal.print_json(Waited(results=[result]).as_json())
+    elif arguments.format == "sarif":
+        failure = why_not(result) if result.review.verdict == "notReviewed" else None
+        folder = await session.api.folder_in_repository(result)
+        terminal.print_json(sarif(result.review, folder, result.warnings, failure))
+    else:
+        terminal.say_safely(review_text(result, result.review))
+    terminal.tell_footnotes(result)
+    terminal.tell(f"Review again with: {COMMAND} review --discussion {result.discussion_id}")
+    return exit_status(result.review, arguments.fail_on)
+
+
+def exit_status(review: ReviewResult, threshold: str) -> int:
+    if review.verdict == "notReviewed":
+        return NO_REVIEW
+    if any(_reaches(finding, threshold) for finding in review.findings):
+        return FOUND
+    is_unknown = threshold == "proven" and any(
+        f.proof and f.proof.may_be_proven for f in review.findings
+    )
+    return PASSED if review.is_whole and not is_unknown else NO_REVIEW
+
+
+async def _recheck(session: Terminal, arguments: Namespace) -> int:
+    if arguments.format == "sarif":
+        raise invalid("--recheck prints text or JSON.")
+    request = await session.one_discussion(arguments.recheck)
+    with session.showing_progress():
+        result = await session.api.recheck(request, session.caller)
+    if arguments.format == "json":
+        terminal.print_json(result.as_json())
+    else:
+        for each in result.findings:
+            terminal.say_safely(f"{each.id} {each.status} {each.reason or ''}".strip())
+            if each.status != "passes":
+                terminal.say_safely(indented(each.output))
+    if result.without_proof:
+        terminal.tell(f"Not checked, for lack of a proof: {', '.join(result.without_proof)}")
+    statuses = {each.status for each in result.findings}
+    if "stillFails" in statuses:
+        return FOUND
+    is_unsettled = "inconclusive" in statuses or (result.without_proof and not statuses)
+    return NO_REVIEW if is_unsettled else PASSED
+
+
+def _reaches(finding: FindingResult, threshold: str) -> bool:
+    if threshold == "proven":
+        return bool(finding.proof and finding.proof.status == "proven")
+    return f"P{finding.priority}" <= threshold and not finding.is_refuted
+
+
+def _refused(problem: Problem, form: str) -> int:
+    is_empty = getattr(problem, "kind", None) == "nothingToReview"
+    terminal.tell(problem.message if is_empty else f"{problem.code}: {problem.message}")
+    if form == "json":
+        terminal.print_json(
+            Waited(results=[]).as_json() if is_empty else Failure(error=problem).as_json()
+        )
+    elif form == "sarif":
+        terminal.print_json(sarif(None, ".", [], None if is_empty else problem.message))
+    return PASSED if is_empty else NO_REVIEW

@@ -1,1 +1,0 @@
-"""Whether Codex really looked: its citations, checked against the files."""

@@ -1,0 +1,85 @@
+"""A review as SARIF 2.1.0."""
+
+import os
+import re
+from urllib.parse import quote
+
+from codex_discussion_mcp import COMMAND, __version__
+from codex_discussion_mcp.api.results import FindingResult, ReviewResult
+from codex_discussion_mcp.base.wire import Json
+
+_SCHEMA = (
+    "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+)
+_LEVELS = ("error", "error", "warning", "note")
+_MEANINGS = (
+    "A defect that harms everyone, or cannot be undone.",
+    "A defect that breaks ordinary use.",
+    "A defect that needs unusual input.",
+    "A minor defect.",
+)
+_HELP = "A model reported this, so check it against the code. Then fix it, or dismiss it by its id."
+
+
+def sarif(
+    review: ReviewResult | None, folder: str, warnings: list[str], failure: str | None
+) -> Json:
+    """A SARIF log. `folder` is the project's within its repository, as viewers want paths."""
+    notes = [{"level": "warning", "message": _message(text)} for text in warnings]
+    if failure is not None:
+        notes.append({"level": "error", "message": _message(failure or "There was no review.")})
+    is_whole = failure is None and (not review or review.is_whole)
+    rules = [_rule(priority) for priority in range(len(_LEVELS))]
+    run: Json = {
+        "tool": {"driver": {"name": COMMAND, "version": __version__, "rules": rules}},
+        "invocations": [{"executionSuccessful": is_whole, "toolExecutionNotifications": notes}],
+    }
+    if failure is None:  # An empty list would say that all is well, and close earlier alerts.
+        run["results"] = [_result(each, folder) for each in review.findings] if review else []
+    if review:
+        run["properties"] = {k: v for k, v in review.as_json().items() if k != "findings"}
+    return {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
+
+
+def _rule(priority: int) -> Json:
+    return {
+        "id": f"P{priority}",
+        "shortDescription": {"text": f"A finding of priority {priority}"},
+        "fullDescription": {"text": _MEANINGS[priority]},
+        "help": {"text": _HELP},
+    }
+
+
+def _result(finding: FindingResult, folder: str) -> Json:
+    start = max(finding.start_line, 1)
+    place = {
+        "artifactLocation": {"uri": quote(os.path.normpath(os.path.join(folder, finding.path)))},
+        "region": {"startLine": start, "endLine": max(finding.end_line, start)},
+    }
+    properties: Json = {
+        "id": finding.id,
+        "confidence": finding.confidence,
+        "inDiff": finding.in_diff,
+    }
+    properties |= {"proof": finding.proof.status} if finding.proof else {}
+    properties |= {"check": finding.check.status} if finding.check else {}
+    properties |= {"foundBy": finding.found_by} if finding.found_by else {}
+    result: Json = {
+        "ruleId": f"P{finding.priority}",
+        "level": _LEVELS[finding.priority],
+        "message": _message(f"{finding.title}\n\n{finding.body}"),
+        "locations": [{"physicalLocation": place}],
+        "properties": properties,
+    }
+    if finding.check and finding.is_refuted:
+        reason = f"A second thread refuted it: {finding.check.reason}"
+        result["suppressions"] = [
+            {"kind": "external", "status": "accepted", "justification": reason}
+        ]
+    return result
+
+
+def _message(text: str) -> Json:
+    """A SARIF message. Unescaped, brackets would make a link and braces a placeholder."""
+    escaped = re.sub(r"[\\\[\]]", r"\\\g<0>", text)
+    return {"text": escaped.replace("{", "{{").replace("}", "}}")}

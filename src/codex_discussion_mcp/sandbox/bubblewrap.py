@@ -1,0 +1,148 @@
+"""Runs a replay on Linux as the user's terminal would: at the project's own path, with sockets.
+
+This is a sandbox of our own, in which Codex takes no part. It has its own network, processes and
+users, and no capability. `mounts.py` says what it sees. A seccomp filter closes the ways out that
+no namespace does: vsock, io_uring and kernel keys.
+"""
+
+import errno
+import os
+import platform
+import shutil
+import struct
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from codex_discussion_mcp.base import timing
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.codex.home import installation
+from codex_discussion_mcp.git.command import zero_ended
+from codex_discussion_mcp.git.state import State
+from codex_discussion_mcp.sandbox.codex import NotStartedError, own_variables, run_wrapped
+from codex_discussion_mcp.sandbox.copies import Copy, CopyFactory
+from codex_discussion_mcp.sandbox.dependencies import OFFLINE, program_folders
+from codex_discussion_mcp.sandbox.mounts import Mounts
+from codex_discussion_mcp.supervisor.program import Finished
+from codex_discussion_mcp.supervisor.tempfolders import in_thread
+
+_FLAGS = (
+    *("--unshare-all", "--unshare-user", "--cap-drop", "ALL"),
+    *("--die-with-parent", "--new-session", "--seccomp", "9"),
+)
+_OPEN_FILES = 'exec "$@" 8<"$0/arguments" 9<"$0/seccomp"'
+
+
+@dataclass(frozen=True)
+class Namespace:
+    copies: CopyFactory
+    bubblewrap: str
+    left_out: str | None = None  # Names the file systems that a replay does not see.
+
+    @classmethod
+    async def probe(cls, copies: CopyFactory, codex_programs: Sequence[Path]) -> "Namespace | str":
+        """One that has been seen to start here, or else the reason why there is none."""
+        if not seccomp_filter(platform.machine()):
+            return f"we have no seccomp filter for {platform.machine()}"
+        shipped = (installation(program) / "codex-resources/bwrap" for program in codex_programs)
+        reason = "bubblewrap was not found"
+        for program in filter(None, (shutil.which(str(each)) for each in (*shipped, "bwrap"))):
+            try:
+                async with copies.new_folder() as folder:
+                    (folder / "project").mkdir()
+                    trial = Copy(folder, copies.access.root, {})
+                    mounts = await cls(copies, program)._mount(trial)
+                    await cls(copies, program)._start(mounts, [":"], trial, timing.GIT)
+                return cls(copies, program, mounts.describe_left_out())
+            except (OSError, DiscussionError) as error:
+                reason = str(error)
+        return reason
+
+    @asynccontextmanager
+    async def copy(self, state: State) -> AsyncIterator[Copy]:
+        """A copy for one run, which sees it at the project's own path."""
+        copies, access = self.copies, self.copies.access
+        async with copies.new_folder() as folder:
+            root = folder / "project"
+            await copies.write(state, copies.ignored.small_files, root, seen_at=access.root)
+            await copies.add_git(root, state.head, state.files, self._objects_path)
+            programs = [str(each) for each in program_folders(access.project, access.root)]
+            variables = {"PATH": ":".join([*programs, access.variables["PATH"]]), "TMPDIR": "/tmp"}
+            variables["CODEX_DISCUSSION_COPY"] = str(access.root)
+            yield Copy(folder, access.project, OFFLINE | variables)
+
+    async def run(self, words: list[str], copy: Copy, seconds: float) -> Finished:
+        """Runs once in a copy. A second start would follow the links that the first has made."""
+        return await self._start(await self._mount(copy), words, copy, seconds)
+
+    async def _mount(self, copy: Copy) -> Mounts:
+        try:
+            return await in_thread(lambda _: self._mounts(copy))
+        except OSError as error:
+            raise NotStartedError(str(error)) from None
+
+    async def _start(
+        self, mounts: Mounts, words: list[str], copy: Copy, seconds: float
+    ) -> Finished:
+        """Nothing outside the sandbox gets a variable. They go by a file, which `ps` hides."""
+        arguments = [*_FLAGS, *mounts.arguments]
+        for name, value in (own_variables(self.copies.access) | copy.variables).items():
+            arguments += ["--setenv", name, value]
+        launcher = ["/bin/sh", "-c", _OPEN_FILES, str(copy.folder)]
+        if os.stat(os.devnull).st_uid == os.getuid():
+            launcher += [sys.executable, "-I", "-S", str(Path(__file__).with_name("as_root.py"))]
+            arguments += ["--remount-ro", "/proc"]
+        (copy.folder / "seccomp").write_bytes(seccomp_filter(platform.machine()) or b"")
+        (copy.folder / "arguments").write_bytes(zero_ended(arguments))
+        launcher += [self.bubblewrap, "--args", "8", "--"]
+        return await run_wrapped(launcher, words, copy.project, {}, seconds)
+
+    def seen_root(self, copy: Copy) -> Path:
+        return self.copies.access.root
+
+    def _mounts(self, copy: Copy) -> Mounts:
+        ignored, store = self.copies.ignored, self.copies.store
+        mounts = Mounts(self.copies.access, copy.folder)
+        mounts.add_machine()
+        # A compiled module of the working tree must not pass for one of the reviewed state.
+        built = (name for name in ignored.build_output if os.path.basename(name) != "__pycache__")
+        mounts.add_project(copy.root, [*ignored.dependencies, *built])
+        for source in (store.objects, *store.borrowed):
+            mounts.add_overlay(source, self._objects_path(source))
+        return mounts
+
+    def _objects_path(self, source: Path) -> Path:
+        """Where the replay finds git's objects: the copy's git folder covers the user's."""
+        store = self.copies.store
+        return Path(f"/run/objects/{[store.objects, *store.borrowed].index(source)}")
+
+
+# For each machine: its id in the kernel's audit system, and the numbers of `socket`, then of
+# `add_key`, `request_key`, `keyctl` and `io_uring_setup`.
+_MACHINES = {
+    "x86_64": (0xC000003E, 41, (248, 249, 250, 425)),
+    "aarch64": (0xC00000B7, 198, (217, 218, 219, 425)),
+}
+_AF_VSOCK = 40
+_X32_CALLS = 0x40000000
+_LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
+_CALL, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16
+_ALLOW, _FAIL_WITH = 0x7FFF0000, 0x00050000
+
+
+def seccomp_filter(machine: str) -> bytes | None:
+    """The program in the kernel's own form, or None for a machine that we have no numbers for."""
+    if machine not in _MACHINES:
+        return None
+    architecture, socket_call, refused_calls = _MACHINES[machine]
+    refuse = (_RETURN, 0, 0, _FAIL_WITH | errno.ENOSYS)
+    # A jump has the number of steps to skip if its test holds, and then if it does not.
+    program = [(_LOAD, 0, 0, _ARCHITECTURE), (_IF_EQUAL, 1, 0, architecture), refuse]
+    program += [(_LOAD, 0, 0, _CALL), (_IF_AT_LEAST, 0, 1, _X32_CALLS), refuse]
+    for call in refused_calls:
+        program += [(_IF_EQUAL, 0, 1, call), refuse]
+    program += [(_IF_EQUAL, 0, 3, socket_call), (_LOAD, 0, 0, _FIRST_ARGUMENT)]
+    program += [(_IF_EQUAL, 0, 1, _AF_VSOCK), refuse, (_RETURN, 0, 0, _ALLOW)]
+    return b"".join(struct.pack("HBBI", *step) for step in program)

@@ -1,0 +1,109 @@
+"""Runs a command of the server's own in Codex's sandbox, with no model."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from codex_discussion_mcp import MARKER_VARIABLE
+from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.base import timing
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.wire import one_line
+from codex_discussion_mcp.codex.isolation import Sandbox
+from codex_discussion_mcp.codex.launch import Launch, Version, environment
+from codex_discussion_mcp.codex.refusals import without_noise
+from codex_discussion_mcp.git.state import State
+from codex_discussion_mcp.git.store import NO_CONFIG
+from codex_discussion_mcp.sandbox.copies import Copy, CopyFactory
+from codex_discussion_mcp.supervisor.program import Finished, run_program
+from codex_discussion_mcp.supervisor.tree import ProcessTree
+
+MAX_OUTPUT_BYTES = 64 * 2**20
+_STARTED = b"started\n"
+# The first line tells the command's failure from the sandbox's. The second has Linux end it before
+# the user's programs if memory runs out. The fourth ends it if we are killed.
+_WRAPPER = """
+echo started
+{ echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null
+exec 3<&0 </dev/null
+{ read -r _ <&3; kill -KILL 0; } >/dev/null 2>&1 &
+cd "$0" || exit 127
+"$@" 3<&-
+"""
+
+
+class NotStartedError(DiscussionError):
+    def __init__(self, said: str) -> None:
+        super().__init__("SANDBOX_UNAVAILABLE", f"The sandbox did not start: {one_line(said, 300)}")
+
+
+@dataclass(frozen=True)
+class CodexSandbox:
+    copies: CopyFactory
+    launch: Launch
+    version: Version
+
+    def profile(self, copy: Copy, *also_writable: Path) -> Sandbox:
+        """The policy, with this copy writable."""
+        access = self.copies.access
+        filesystem = access.filesystem(self.version, also_readable=[self.copies.store.objects])
+        filesystem |= {str(folder): "write" for folder in (copy.folder, *also_writable)}
+        return Sandbox(filesystem, own_variables(access) | copy.variables, copy.folder)
+
+    def copy(self, state: State) -> AbstractAsyncContextManager[Copy]:
+        return self.copies.copy(state)
+
+    def seen_root(self, copy: Copy) -> Path:
+        """Where commands see the copy."""
+        return copy.root
+
+    async def run(self, words: list[str], copy: Copy, seconds: float) -> Finished:
+        return await self._run(words, copy.project, self.profile(copy), copy.variables, seconds)
+
+    async def git(self, script: str, copy: Copy, git_folder: Path, *arguments: str) -> Finished:
+        """Runs a script of git commands on a copy that a model has had, with our own git folder."""
+        variables = NO_CONFIG | {"GIT_DIR": str(git_folder), "GIT_WORK_TREE": str(copy.root)}
+        profile = self.profile(copy, git_folder)
+        # Not the copy's variables: its PATH leads to programs that the model can write.
+        profile = Sandbox(
+            profile.filesystem, own_variables(self.copies.access) | variables, git_folder
+        )
+        words = ["/bin/sh", "-ec", script, "sh", *arguments]
+        return await self._run(words, copy.root, profile, variables, timing.GIT)
+
+    async def _run(
+        self, words: list[str], cwd: Path, profile: Sandbox, own: Mapping[str, str], seconds: float
+    ) -> Finished:
+        # Codex and its launcher run outside the sandbox, so nothing here may lead to the copy.
+        env = self.copies.access.variables | environment()
+        launcher = [*self.launch.words(), *profile.as_arguments(own)]
+        return await run_wrapped(launcher, words, cwd, env, seconds)
+
+
+def own_variables(access: ReadAccess) -> dict[str, str]:
+    """The policy's variables, without those that are about the project's own git folder."""
+    return {name: value for name, value in access.variables.items() if name != "GIT_INDEX_FILE"}
+
+
+async def run_wrapped(
+    launcher: Sequence[str], words: Sequence[str], cwd: Path, env: Mapping[str, str], seconds: float
+) -> Finished:
+    """Runs `words` through the command line of a sandbox. Raises if that does not start."""
+    tree = ProcessTree()
+    marked = ["/usr/bin/env", f"{MARKER_VARIABLE}={tree.new_marker()}"]
+    done = await run_program(
+        [*launcher, *marked, "/bin/sh", "-c", _WRAPPER, str(cwd), *words],
+        cwd=Path("/"),
+        env=env,
+        seconds=seconds,
+        stdin=None,
+        max_bytes=MAX_OUTPUT_BYTES,
+        tree=tree,
+    )
+    errors = without_noise(os.fsdecode(done.errors))
+    _, started, output = done.output.partition(_STARTED)
+    if not started:
+        raise NotStartedError(errors or "it gave no reason")
+    return Finished(done.status, output, os.fsencode(errors), done.exceeded)

@@ -1,0 +1,207 @@
+"""Makes independent copies of a project, each in a state that was fixed before."""
+
+import asyncio
+import itertools
+import os
+import re
+import shutil
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Self
+
+from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.base.paths import copies_folder
+from codex_discussion_mcp.git.command import Git
+from codex_discussion_mcp.git.layout import git_folders
+from codex_discussion_mcp.git.state import State, StateReader, is_within
+from codex_discussion_mcp.git.store import (
+    Files,
+    ObjectStore,
+    as_binary,
+    as_pattern,
+    mask,
+    read_tree,
+    write_index,
+)
+from codex_discussion_mcp.sandbox.dependencies import DependencyLinker
+from codex_discussion_mcp.sandbox.files import FileWriter
+from codex_discussion_mcp.supervisor.tempfolders import in_thread, remove
+
+MAX_COPIED_IGNORED_BYTES = 2**20  # A larger ignored file is linked.
+_BUILT = re.compile(
+    r"_?build|dist|out|lib|esm|cjs|obj|bin|target|cmake-build-.*|coverage|htmlcov|__pycache__"
+    r"|\.(.*cache|next|nuxt|svelte-kit|turbo|tox|nox|hypothesis|gradle|build|coverage)"
+    r"|.*\.(py[co]|o|obj|a|class|tsbuildinfo)"
+)
+
+
+@dataclass
+class Ignored:
+    """The files and folders that git ignores, by path from the root. None is hidden."""
+
+    small_files: list[str] = field(default_factory=list)  # Such as a generated _version.py.
+    dependencies: list[str] = field(default_factory=list)
+    build_output: list[str] = field(default_factory=list)
+
+
+async def find_ignored(git: Git, disk: State, access: ReadAccess) -> Ignored:
+    words = ["ls-files", "-z", "--others", "--exclude-standard", "--ignored", "--directory"]
+    names = set(await git.paths(*words)) | disk.dependency_folders
+    for folder in disk.submodules.keys() - disk.unlisted:
+        names |= {f"{folder}/{name}" for name in await Git(git.root / folder).paths(*words)}
+    return await asyncio.to_thread(_sorted_out, {name.rstrip("/") for name in names}, access)
+
+
+def _sorted_out(names: set[str], access: ReadAccess) -> Ignored:
+    ignored = Ignored()
+    for name in sorted(names):
+        path = access.root / name
+        if is_within(name, names) or access.hides_name(str(path)):
+            continue
+        is_built = _BUILT.fullmatch(path.name) or os.path.isfile(path / "CACHEDIR.TAG")
+        if is_built and not os.path.isfile(path / "pyvenv.cfg"):
+            ignored.build_output.append(name)
+        elif os.path.isfile(path) and path.stat().st_size <= MAX_COPIED_IGNORED_BYTES:
+            ignored.small_files.append(name)
+        else:
+            ignored.dependencies.append(name)
+    return ignored
+
+
+@dataclass(frozen=True)
+class Copy:
+    folder: Path  # All that is writable: the copy, and a temporary folder beside it.
+    project: Path
+    variables: dict[str, str]  # Beyond the policy's.
+
+    @property
+    def root(self) -> Path:
+        return self.folder / "project"
+
+
+@dataclass(frozen=True)
+class CopyFactory:
+    access: ReadAccess
+    reader: StateReader
+    disk: State
+    ignored: Ignored
+    _numbers: Iterator[int] = field(default_factory=itertools.count)
+
+    @classmethod
+    async def open(cls, access: ReadAccess, reader: StateReader, disk: State) -> Self:
+        """`disk` is the working tree. Copies are made beside the reader's store."""
+        if copies_folder().is_relative_to(access.root):
+            raise invalid(
+                f"Copies are made in {str(copies_folder())!r}, which is inside this project. "
+                "Choose a smaller project, or set XDG_CACHE_HOME."
+            )
+        return cls(access, reader, disk, await find_ignored(reader.git, disk, access))
+
+    @property
+    def store(self) -> ObjectStore:
+        return self.reader.store
+
+    @property
+    def folder(self) -> Path:
+        return self.store.folder.parent
+
+    @asynccontextmanager
+    async def new_folder(self) -> AsyncIterator[Path]:
+        (folder := self.folder / str(next(self._numbers))).mkdir()
+        try:
+            yield folder
+        finally:
+            await remove(folder)
+
+    @asynccontextmanager
+    async def copy(self, state: State, *, with_git: bool = True) -> AsyncIterator[Copy]:
+        """A copy that works where it lies, with links to the project's dependencies."""
+        async with self.new_folder() as folder:
+            root = folder / "project"
+            await self.write(state, self.ignored.small_files, root, seen_at=root)
+            if with_git:
+                await self.add_git(root, state.head, state.files)
+            linker = DependencyLinker(self.access, root)
+            variables = await in_thread(lambda _: linker.link(self.ignored.dependencies, folder))
+            yield Copy(folder, root / self.access.project.relative_to(self.access.root), variables)
+
+    async def write(self, state: State, extra: list[str], root: Path, seen_at: Path) -> None:
+        """Writes the state's files that are not hidden, and `extra` ignored ones."""
+
+        def select() -> Files:
+            # A submodule whose commit is missing comes as it is checked out.
+            checked_out = {n: e for n, e in self.disk.files.items() if is_within(n, state.unlisted)}
+            files = (checked_out | state.files).items()
+            return {n: e for n, e in files if is_safe(n) and not self.access.hides_file(n)}
+
+        (root.parent / "tmp").mkdir()
+        writer = FileWriter(self.access.root, self.store, self.disk)
+        await writer.write(await asyncio.to_thread(select), extra, root, seen_at)
+
+    async def add_git(
+        self, root: Path, head: str | None, index: Files, seen_at: Callable[[Path], Path] = Path
+    ) -> None:
+        """Gives a copy a git folder that borrows the project's history, and none of its config."""
+        folder, users = root / ".git", self.reader.git
+        await self.copy_settings(folder, seen_at)
+        (folder / "packed-refs").write_bytes(
+            await users.output("for-each-ref", "--format=%(objectname) %(refname)")
+        )
+        for common in git_folders(users.root)[1:2]:
+            with suppress(FileNotFoundError):
+                shutil.copyfile(common / "shallow", folder / "shallow")
+        if head:
+            (folder / "HEAD").write_text(f"{head}\n")
+        committed = await read_tree(self.store.git, head) if head else {}
+        git = self.store.git.with_variables(GIT_INDEX_FILE=folder / "index")
+        hidden = await asyncio.to_thread(
+            lambda: [*filter(self.access.hides_file, index | committed)]
+        )
+        await write_index(git, await asyncio.to_thread(_with_objects, index))
+        await mask(git, hidden, committed)
+        with (folder / "info/attributes").open("ab") as attributes:
+            attributes.write(os.fsencode(as_binary(hidden)))
+
+    async def copy_settings(self, folder: Path, seen_at: Callable[[Path], Path] = Path) -> None:
+        """Makes a git folder with no index, which ignores what the project does."""
+        for name in ("refs", "info", "objects/info"):
+            (folder / name).mkdir(parents=True)
+        for name in ("config", "HEAD", "info/attributes"):
+            shutil.copyfile(self.store.folder / name, folder / name)
+        sources = [self.store.objects, *self.store.borrowed]
+        alternates = "".join(f"{seen_at(source)}\n" for source in sources)
+        (folder / "objects/info/alternates").write_bytes(os.fsencode(alternates))
+        names = [*self.ignored.dependencies, *self.ignored.small_files]
+        ours = os.fsencode("".join(f"/{as_pattern(name)}\n" for name in names))
+        (folder / "info/exclude").write_bytes(await _personal_excludes(self.reader.git) + ours)
+
+
+def without_copies(text: str, part: Literal["project", "tmp"], instead: str) -> str:
+    """The text with `instead` wherever it names this part of any copy."""
+    return re.sub(rf"{re.escape(str(copies_folder()))}/\w+/\d+/{part}", lambda _: instead, text)
+
+
+def is_safe(name: str) -> bool:
+    """Whether a name stays in a copy's own files. A crafted tree can have "../x"."""
+    return {"..", ".git", ""}.isdisjoint(name.casefold().split("/"))
+
+
+def _with_objects(files: Mapping[str, str]) -> Files:
+    return {name: entry for name, entry in files.items() if "?" not in entry}
+
+
+async def _personal_excludes(git: Git) -> bytes:
+    default = f"{os.environ.get('XDG_CONFIG_HOME') or '~/.config'}/git/ignore"
+    named = await git.text("config", "--type=path", f"--default={default}", "core.excludesFile")
+    files = [git.root / named, *(folder / "info/exclude" for folder in git_folders(git.root)[1:2])]
+    return b"".join(file.read_bytes() + b"\n" for file in files if os.path.isfile(file))
+
+
+async def open_reader(access: ReadAccess, folder: Path, git: Git | None = None) -> StateReader:
+    """A reader of the project's states, which stores no hidden file. It works in `folder`."""
+    return await StateReader.open(
+        access.root, folder / "git", lambda n: not access.hides_file(n), git
+    )

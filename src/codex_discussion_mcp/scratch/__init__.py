@@ -1,1 +1,0 @@
-"""Throw-away copies of a project, in which tests can run."""

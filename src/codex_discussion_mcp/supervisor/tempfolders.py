@@ -1,0 +1,110 @@
+"""The folders of snapshots and copies: where they lie, how they go, and the guard of their disk."""
+
+import asyncio
+import fcntl
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from codex_discussion_mcp.base import timing
+from codex_discussion_mcp.base.conditions import in_background
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.paths import copies_folder
+from codex_discussion_mcp.supervisor.program import run_program
+
+T = TypeVar("T")
+
+RESERVE_BYTES = 2**30  # Or a tenth of a smaller disk.
+LOOK_SECONDS = 0.1
+# The model may have taken our permissions away. Neither command follows a link.
+_REMOVE = 'rm -rf -- "$0" 2>/dev/null || { chmod -R u+rwx "$0"; rm -rf -- "$0"; }'
+
+
+@asynccontextmanager
+async def own_folder() -> AsyncIterator[Path]:
+    """A new folder for the block. Its lock tells `sweep` that its server lives."""
+    parent = copies_folder()
+    parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with _opened(parent) as gate:
+        fcntl.flock(gate, fcntl.LOCK_EX)
+        folder = Path(tempfile.mkdtemp(dir=parent, prefix=""))
+        with _opened(folder) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            fcntl.flock(gate, fcntl.LOCK_UN)
+            try:
+                yield folder
+            finally:
+                await remove(folder)
+
+
+async def sweep() -> None:
+    """Removes what killed servers have left."""
+    with suppress(OSError), _opened(copies_folder()) as gate:
+        fcntl.flock(gate, fcntl.LOCK_EX)  # Or a folder could be seen before its lock is taken.
+        folders = list(copies_folder().iterdir())
+        fcntl.flock(gate, fcntl.LOCK_UN)
+        for folder in folders:
+            with suppress(OSError), _opened(folder) as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                await remove(folder)
+
+
+async def remove(folder: Path) -> None:
+    command = ["/bin/sh", "-c", _REMOVE, str(folder)]
+    await run_program(command, cwd=Path("/"), env=os.environ, seconds=timing.COPY)
+
+
+def require_room(folder: Path, size: int = 0) -> None:
+    disk = shutil.disk_usage(folder)
+    if disk.free - size < min(RESERVE_BYTES, disk.total // 10):
+        raise DiscussionError(
+            "DISK_FULL",
+            f"The scratch copy would fill the disk of {str(copies_folder())!r}, which has "
+            f"{disk.free // 2**20} MiB left. Free some space, or set XDG_CACHE_HOME.",
+        )
+
+
+@asynccontextmanager
+async def watching_disk(
+    folder: Path, is_paused: Callable[[], object] = lambda: False
+) -> AsyncIterator[None]:
+    """Stops the block with DISK_FULL when the folder's disk is nearly full."""
+
+    async def watch() -> None:
+        while True:
+            if not is_paused():
+                require_room(folder)
+            await asyncio.sleep(LOOK_SECONDS)
+
+    async with in_background(watch()):
+        yield
+
+
+def watching_growth(folder: Path) -> AbstractAsyncContextManager[None]:
+    """As `watching_disk`, for a folder that is mostly empty. A full disk then stops nothing."""
+    return watching_disk(folder, is_paused=lambda: not any(folder.iterdir()))
+
+
+async def in_thread(work: Callable[[threading.Event], T]) -> T:
+    """Runs `work` in a thread. A cancel sets its event, and waits until it has stopped writing."""
+    stop = threading.Event()
+    working = asyncio.ensure_future(asyncio.to_thread(work, stop))
+    try:
+        return await asyncio.shield(working)
+    finally:
+        stop.set()
+        await asyncio.wait([working])
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -13,17 +13,18 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, ValidationError
 
-from codex_discussion_mcp.access.rules import TERMS, Terms
 from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.base.values import Value, find_object, strict_object
 from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.values import Mode, Prompt, Thread
 from codex_discussion_mcp.discussion.opening import Preparation, TurnOwner
-from codex_discussion_mcp.discussion.position import callers_words
 from codex_discussion_mcp.discussion.request import Source
 from codex_discussion_mcp.discussion.session import PreparedTurn
-from codex_discussion_mcp.review.round import Round, round_of
+from codex_discussion_mcp.discussion.setup import TERMS
+from codex_discussion_mcp.legacy import callers_words
+from codex_discussion_mcp.review.round import Outcome, outcome_of
 from codex_discussion_mcp.sandbox.workspace import PATCH
+from codex_discussion_mcp.turn.facts import Fact, Facts, text_fact, value_fact
 from codex_discussion_mcp.turn.state import End, Turn
 
 HEADLINE = "Judge the argument below, in which you took no part."
@@ -144,16 +145,16 @@ def argument_in(turns: Iterable[Turn]) -> tuple[str, str | None]:
 
 
 def _judged_entries(turn: Turn) -> Iterator[Json]:
-    review, transcript = round_of(turn), turn.transcript
+    review = outcome_of(turn)
     if review and (rejected := {n: f.reason for n, f in review.ledger.dismissed.items()}):
         yield {"from": "A", "rejectedFindings": rejected}
-    for message in transcript.messages:
+    for message in turn.transcript.messages:
         if command := message.command:
             yield {"from": "B", "ran": command.line, "exitCode": command.exit_code}
         elif message.role == "progress":
             yield {"from": "B", "did": message.text}
         elif message.role == "user":
-            yield {"from": "A", "said": callers_words(message.text)}
+            yield {"from": "A", "said": callers_words(turn, message)}
             files = (part for part in message.attached if part.startswith("<file "))
             yield from ({"from": "A", "attached": text} for text in files)
         else:
@@ -166,10 +167,10 @@ def _judged_entries(turn: Turn) -> Iterator[Json]:
         yield {"from": "B", "wasCutShort": True}
 
 
-def _measurements(review: Round) -> Iterator[Json]:
-    if withdrawn := review.result.withdrawn:
+def _measurements(review: Outcome) -> Iterator[Json]:
+    if withdrawn := review.ledger.withdrawn:
         yield {"from": "B", "withdrawnFindings": withdrawn}
-    for name, finding in review.result.standing.items():
+    for name, finding in review.ledger.standing.items():
         if finding.proof and finding.replay:
             replay = finding.replay.model_dump(include={"status", "reason", "output"})
             yield {"from": "B", "proofOf": name, **finding.proof.model_dump(), **replay}
@@ -188,7 +189,8 @@ def _as_json_lines(entries: list[Json], limit: int) -> str:
     return "\n".join(lines).translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
 
 
-CONCLUSION = "conclusion"  # The name of a turn's fact.
+CONCLUSION = value_fact("conclusion", Conclusion)
+JUDGED = text_fact("judged")  # The id of the discussion that a judge's turn is about.
 
 
 class ConclusionTurn(TurnOwner):
@@ -200,8 +202,7 @@ class ConclusionTurn(TurnOwner):
     def source(self) -> Source:
         """A new thread that reads no more than the judged one could."""
         mode = self._judged.mode
-        stored = [turn.facts[TERMS] for turn in self._turns if TERMS in turn.facts]
-        terms = Terms.model_validate_json(stored[-1]) if stored else None
+        terms = next(filter(None, (turn.facts.get(TERMS) for turn in reversed(self._turns))), None)
         return Source(
             cwd=self._judged.cwd, mode=None if mode is Mode.COMMANDS else mode, terms=terms
         )
@@ -214,7 +215,7 @@ class ConclusionTurn(TurnOwner):
             prompt=Prompt(HEADLINE, (), schema, [JUDGE.format(argument=argument)]),
             title=f"Conclusion: {self._judged.name or self._judged.preview}",
             warnings=[*filter(None, [warning]), *draft.warnings],
-            facts={mark_for(self._judged.id): ""},
+            facts=Facts().adding(mark_for(self._judged.id), "").adding(JUDGED, self._judged.id),
         )
 
     def finish(self, turn: Turn) -> None:
@@ -222,7 +223,7 @@ class ConclusionTurn(TurnOwner):
             return
         answer = turn.transcript.answer
         if conclusion := Conclusion.in_answer(answer.text if answer else ""):
-            turn.facts[CONCLUSION] = conclusion.model_dump_json()
+            turn.facts[CONCLUSION] = conclusion
             turn.transcript.restate_answer(conclusion.as_text())
         else:
             turn.warn(
@@ -230,16 +231,6 @@ class ConclusionTurn(TurnOwner):
             )
 
 
-def mark_for(discussion_id: str) -> str:
-    """The name of the fact by which a discussion's conclusions are found."""
-    return f"concludes {discussion_id}"
-
-
-def conclusion_of(turn: Turn) -> Conclusion | None:
-    return (
-        Conclusion.model_validate_json(turn.facts[CONCLUSION]) if CONCLUSION in turn.facts else None
-    )
-
-
-def is_a_conclusion(thread: Thread) -> bool:
-    return thread.preview.startswith(HEADLINE)
+def mark_for(discussion_id: str) -> Fact[str]:
+    """The fact by which the record finds a discussion's conclusions."""
+    return text_fact(f"concludes {discussion_id}")

@@ -1,4 +1,8 @@
-"""Reads what releases 0.1 and 0.2 stored with a thread, as those releases read it."""
+"""Reads what earlier releases stored with a thread, as those releases read it.
+
+They told some turns only by the wording of a prompt. That wording is frozen here, so that today's
+prompts can change.
+"""
 
 import os
 import re
@@ -11,17 +15,42 @@ from pydantic import StrictBool, ValidationError
 from codex_discussion_mcp.base.errors import Code, DiscussionError
 from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.codex.values import Thread
+from codex_discussion_mcp.discussion.position import POSITION
 from codex_discussion_mcp.proofs.values import Replay
+from codex_discussion_mcp.review.baseline import FILE_DIGESTS
 from codex_discussion_mcp.review.brief import Brief
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.restore import brief_in
-from codex_discussion_mcp.review.round import ROUND, Round
+from codex_discussion_mcp.review.round import ROUND, Reviewer, Round
 from codex_discussion_mcp.review.target import Options, Target
 from codex_discussion_mcp.sandbox.workspace import HAS_COPY, PATCH
 from codex_discussion_mcp.turn.state import End, Turn
+from codex_discussion_mcp.turn.transcript import Message
 
 _FENCED = re.compile(r"(`{3,}+)\w*+(.*)\1", re.DOTALL)
+
+_JUDGES_HEADLINE = "Judge the argument below, in which you took no part."
+_POSITION = re.compile(
+    r"Here is my own view, which I kept back until you had answered\.\n\n(.*)\n\n"
+    r"Where do we differ\? For each difference, [^\n]*say so briefly\.",
+    re.DOTALL,
+)
+
+
+def callers_words(turn: Turn, message: Message) -> str:
+    """A caller's message, without the words that the server puts around a position."""
+    position = turn.facts.get(POSITION)
+    if position is not None:
+        return position if message is turn.transcript.messages[0] else message.text
+    wrapped = _POSITION.fullmatch(message.text)  # Release 0.3 stored only the whole message.
+    return wrapped[1] if wrapped else message.text
+
+
+def began_as_a_conclusion(thread: Thread) -> bool:
+    """For a thread whose record does not say so."""
+    return thread.preview.startswith(_JUDGES_HEADLINE)
 
 
 class _Report(Value):
@@ -54,8 +83,8 @@ class _Note(Value):
 async def restore(codex: Codex, turn: Turn) -> None:
     """Gives a turn that has no record the facts that an earlier release stored for it."""
     if turn.transcript.ran_in_a_mode:  # A review of 0.1, of which Codex kept only the text.
-        review = Round(target=Target(), options=Options(), ledger=Ledger(), has_answer=True)
-        turn.facts[ROUND] = review.but(is_prose=True).model_dump_json()
+        review = Round(target=Target(), options=Options(), ledger=Ledger(), provenance="prose")
+        turn.facts[ROUND] = review.with_report(0, None)
         return
     brief, transcript = brief_in(turn), turn.transcript
     if not (brief or transcript.of_kind("command") or transcript.of_kind("note")):
@@ -73,7 +102,9 @@ async def restore(codex: Codex, turn: Turn) -> None:
         error = DiscussionError(stop.code, stop.message) if stop.code else None
         turn.outcome = End(stop.status, error)
     if brief:
-        turn.facts[ROUND] = _round(brief, note.seen, turn).model_dump_json()
+        turn.facts[ROUND] = _round(brief, note.seen, turn)
+        files = brief.change.files if brief.change else {}
+        turn.facts[FILE_DIGESTS] = {name: facts[2:] for name, facts in files.items()}
 
 
 def _round(brief: Brief, seen: _Seen, turn: Turn) -> Round:
@@ -95,15 +126,17 @@ def _round(brief: Brief, seen: _Seen, turn: Turn) -> Round:
             replay = Replay(status="proven", output=replay.output if replay else "")
         in_diff = seen.in_diff.get(name, finding.path in files)
         standing[name] = finding.but(id=name, replay=replay, in_diff=in_diff)
+    reviewer = Reviewer(
+        rechecks=resolving,
+        ending="reviewed" if report and report.reviewed else "failed",
+        summary=report.summary if report else None,
+    )
     return Round(
         target=brief.target,
         options=Options(prove=brief.prove),
         ledger=Ledger(standing=standing, dismissed=before.dismissed, issued=issued),
-        has_answer=True,
-        summary=report.summary if report else None,
-        is_reviewed=bool(report and report.reviewed),
-        resolving=resolving,
-        file_digests={name: facts[2:] for name, facts in files.items()},
+        reviewers=[reviewer],
+        fixable=resolving,
     )
 
 

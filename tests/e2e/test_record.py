@@ -90,7 +90,7 @@ async def test_a_review_runs_in_every_process_until_its_proofs_are_done(
 
 
 async def test_a_scratch_turn_runs_until_its_patch_is_taken(launch, user, model, git):
-    host = await launch(setup=pausing_at("scratch.workspace.Workspace.edits"))
+    host = await launch(setup=pausing_at("sandbox.workspace.Workspace.edits"))
     turn, other = await host.start(scratch=True), await launch()
     await eventually((user.home / "paused").exists)
     assert (await other.wait(turn, timeoutMs=0))[0]["status"] == "inProgress"

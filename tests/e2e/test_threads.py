@@ -126,7 +126,9 @@ async def test_progress_counts_them_and_a_stop_ends_them_all(
     )
 
 
-async def test_a_further_round_resolves_only_what_a_thread_has_looked_at(host, user, model, git):
+async def test_a_round_with_a_failed_part_resolves_nothing_and_the_next_does(
+    host, user, model, git
+):
     def respond(request):
         return (say("Hm.") if MODULES[2] in files_in(request) else reports())(request)
 
@@ -136,7 +138,10 @@ async def test_a_further_round_resolves_only_what_a_thread_has_looked_at(host, u
     write(user.project / "notes.txt", "edited\n")
     model.default = respond
     result = await host.result(await host.review(**latest(turn)))
-    assert (paths_in(result), len(result["review"]["resolved"])) == ([MODULES[2]], 3)
+    assert paths_in(result) == MODULES
+    model.default = reports()
+    result = await host.result(await host.review(**latest(turn)))
+    assert result["review"]["verdict"] == "clean"
 
 
 async def test_without_the_record_a_split_review_does_not_go_on(launch, host, user, model, git):

@@ -51,7 +51,8 @@ async def test_a_gateways_model_and_the_review_model_are_used(host, user, backen
     assert "/gateway/responses" in backend.paths
 
 
-async def test_a_changed_config_applies_from_the_next_turn(host, user, model):
+async def test_a_changed_config_applies_from_the_next_turn(launch, user, model):
+    host = await launch("--trust-project-config")
     turn = await host.ask()
     trusted = {"projects": {str(user.project): {"trust_level": "trusted"}}}
     user.configure(developer_instructions="From the user.", **trusted)

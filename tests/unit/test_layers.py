@@ -6,7 +6,7 @@ import codex_discussion_mcp
 
 PACKAGE = Path(codex_discussion_mcp.__file__).parent
 LAYERS = """
-    __main__ cli rendering install hooks server api legacy conclusion review proofs sandbox
+    __main__ cli rendering install hooks server api conclusion legacy review proofs sandbox
     discussion history turn access git supervisor codex base __init__
 """.split()  # noqa: SIM905
 CODEXS_OWN_NAMES = re.compile(

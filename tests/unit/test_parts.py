@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from codex_discussion_mcp.review.diffs import FileDiff
+from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.parts import MAX_PARTS, PART_BYTES, split
 from codex_discussion_mcp.review.report import parse_report

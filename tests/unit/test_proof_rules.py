@@ -4,7 +4,7 @@ import difflib
 
 import pytest
 
-from codex_discussion_mcp.proofs.diffs import parse_diff, recounted
+from codex_discussion_mcp.git.diffs import parse_diff, recounted
 from codex_discussion_mcp.proofs.fairness import objection
 from codex_discussion_mcp.proofs.outputs import Obstacles, ran_no_test
 

@@ -23,7 +23,7 @@ def files(resolved):
     async def files(*folder, **target):
         subject = await resolved(*folder, **target)
         return dict(
-            zip((p.name for p in subject.pieces), subject.change.files.values(), strict=True)
+            zip((p.name for p in subject.diffs), subject.change.files.values(), strict=True)
         )
 
     return files
@@ -34,7 +34,7 @@ def unseen(subject):
 
 
 def text_of(subject):
-    return "".join(piece.text for piece in subject.pieces)
+    return "".join(piece.text for piece in subject.diffs)
 
 
 def commit_all(git):
@@ -98,7 +98,7 @@ async def test_nothing_to_review_is_told_from_a_mistake(user, git, resolved):
 async def test_a_failure_of_git_is_never_no_changes(user, changed, resolved, monkeypatch):
     (slow := user.root / "bin/git").parent.mkdir()
     slow.write_text(
-        f'#!/bin/sh\n[ "$2" = diff-files ] && sleep 60\nexec {shutil.which("git")} "$@"'
+        f'#!/bin/sh\n[ "$4" = diff-files ] && sleep 60\nexec {shutil.which("git")} "$@"'
     )
     slow.chmod(0o755)
     with monkeypatch.context() as patch:
@@ -260,7 +260,7 @@ async def test_each_kind_of_file_that_is_not_sent_has_its_reason(user, git, reso
     write(user.project / "notes.txt", "edited\n")
     monkeypatch.setattr(change, "MAX_DIFF_BYTES", 2000)
     subject = await resolved()
-    assert [piece.name for piece in subject.pieces] == ["notes.txt"]
+    assert [piece.name for piece in subject.diffs] == ["notes.txt"]
     assert unseen(subject) == {
         **dict.fromkeys(["made/api.py", "uv.lock", "env", "web/node_modules"], "generated"),
         "picture": "binary",
@@ -274,7 +274,7 @@ async def test_tracked_source_comes_first(user, changed, resolved):
     write(user.project / "z.py", "")
     changed("add", "z.py")
     write(user.project / "a.py", "")
-    assert [piece.name for piece in (await resolved()).pieces] == ["z.py", "notes.txt", "a.py"]
+    assert [piece.name for piece in (await resolved()).diffs] == ["z.py", "notes.txt", "a.py"]
 
 
 async def test_a_mark_does_not_make_a_folder_of_sources_generated(user, git, files):
@@ -341,7 +341,7 @@ async def test_only_the_repository_that_is_meant_is_reviewed(user, changed, reso
     monkeypatch.setenv("GIT_DIR", str(user.home / "dotfiles.git"))
     await fails(resolved(), "GIT_DIR is")
     monkeypatch.setenv("GIT_DIR", ".git")
-    assert (await resolved()).pieces
+    assert (await resolved()).diffs
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can give a folder away")
@@ -379,14 +379,14 @@ async def test_a_rename_is_a_rename(user, git, resolved):
     write(user.project / "lib/a.py", "line\n" * 50)
     commit_all(git)
     git("mv", "lib", "tools")
-    (piece,) = (await resolved()).pieces
+    (piece,) = (await resolved()).diffs
     assert (piece.old_name, piece.name, piece.changed_lines) == ("lib/a.py", "tools/a.py", set())
 
 
 async def test_line_ends_that_git_converts_are_no_change(user, git, resolved):
     git("config", "core.autocrlf", "true")
     (user.project / "notes.txt").write_bytes(b"alpha\r\ngamma\r\n")
-    assert (await resolved()).pieces[0].changed_lines == {2}
+    assert (await resolved()).diffs[0].changed_lines == {2}
 
 
 async def test_what_changed_since_a_baseline_is_a_diff(user, changed, resolved):

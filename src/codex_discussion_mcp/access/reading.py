@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field, ValidationError
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
+from codex_discussion_mcp.base.paths import open_plainly
 from codex_discussion_mcp.base.wire import Json, one_line
 from codex_discussion_mcp.git.command import DIFF_FLAGS, Git, failure_of, literal
 
@@ -46,9 +47,7 @@ def open_regular(real: Path) -> BinaryIO:
     """Opens a regular file. It neither waits on a pipe nor follows a link that has appeared."""
     if not stat.S_ISREG(real.lstat().st_mode):
         raise ValueError("it is not a regular file")
-    return open(
-        real, "rb", opener=lambda p, flags: os.open(p, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
-    )
+    return open(real, "rb", opener=open_plainly)
 
 
 class ReadingTool(BaseModel, extra="forbid", defer_build=True):

@@ -76,9 +76,6 @@ def candidates(config: Config, project: Path) -> list[list[Path]]:
     return [[folder / name for name in names] for folder in downwards]
 
 
-TERMS = "terms"  # The name of a turn's fact.
-
-
 class Terms(Value):
     """They hold whatever the files on disk say by then, which may be a stranger's.
 

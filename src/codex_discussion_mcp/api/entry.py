@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -19,7 +19,13 @@ from codex_discussion_mcp.api.lookups import (
 )
 from codex_discussion_mcp.api.paging import Budget, Pager, fit
 from codex_discussion_mcp.api.recheck import fitted, recheck
-from codex_discussion_mcp.api.turns import bare_request, restore, review_for, turn_for
+from codex_discussion_mcp.api.turns import (
+    STRUCTURED_FACTS,
+    bare_request,
+    restore,
+    review_for,
+    turn_for,
+)
 from codex_discussion_mcp.api.views import result_of
 from codex_discussion_mcp.api.waiting import Caller, until_done, until_ended, until_news
 from codex_discussion_mcp.base import timing
@@ -37,9 +43,9 @@ from codex_discussion_mcp.discussion.request import Services, Source
 from codex_discussion_mcp.discussion.setup import SetupChecker
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.history.store import History
-from codex_discussion_mcp.review.round import round_of
+from codex_discussion_mcp.review.round import ROUND
 from codex_discussion_mcp.supervisor.pool import Pool, shutting_down
-from codex_discussion_mcp.supervisor.tempfolders import sweep
+from codex_discussion_mcp.supervisor.tempfolders import finish_removals, sweep
 from codex_discussion_mcp.turn.state import Turn
 
 Started = results.Summary | results.Waited  # The second, for a request with `wait`.
@@ -56,14 +62,16 @@ async def open_api(settings: Settings, *, keeps_spare: bool) -> AsyncIterator["A
     """Opens the API. However the block ends, no task and no Codex is left after it."""
     async with asyncio.TaskGroup() as tasks:
         api = Api(settings, tasks, keeps_spare)
+        failure = None
         try:
             yield api
-            return
         except (Exception, asyncio.CancelledError) as error:
             failure = error  # Inside the group it would cancel the clean-up.
         finally:
             api.close()
-    raise failure
+    await finish_removals()
+    if failure:
+        raise failure
 
 
 class Api:
@@ -75,7 +83,7 @@ class Api:
         self._services = Services(
             pool,
             SetupChecker(settings, launch),
-            History(pool, tasks, restore),
+            History(pool, tasks, restore, STRUCTURED_FACTS),
             settings.idle_seconds,
             min(settings.max_children, MAX_THREADS_AT_ONCE),
             # No sooner, or the turn and the spare would both refresh a rejected token.
@@ -148,7 +156,7 @@ class Api:
             *(self._find(each, request.turn_id, seconds) for each in request.discussion_ids)
         )
         caller = replace(caller, max_wait=caller.max_wait - (time.monotonic() - began))
-        return await self._wait_for(list(found), caller, for_all=request.until == "all")
+        return await self._wait_for(found, caller, for_all=request.until == "all")
 
     async def read(self, request: requests.Read, caller: Caller) -> results.TurnPage:
         history, cursor = self._services.history, request.cursor
@@ -176,7 +184,7 @@ class Api:
         async def attempt() -> results.RecheckResult | DiscussionError:
             try:
                 turn = await self._registry.turn(request.discussion_id)
-                if turn.is_running and round_of(turn):
+                if turn.is_running and ROUND in turn.facts:
                     raise DiscussionError("DISCUSSION_BUSY", "Wait for the review's end first.")
                 return await recheck(self._services, turn.thread.id)
             except Exception as error:
@@ -213,7 +221,7 @@ class Api:
         return follow_turn(self._services, running.discussion_id, running.turn_id)
 
     async def full_id(self, typed: str) -> str:
-        return await full_id(self._services.pool, typed, self.settings)
+        return await full_id(self._services, typed, self.settings)
 
     async def patch(
         self,
@@ -261,7 +269,7 @@ class Api:
             return results.Failure(discussion_id=one_line(typed_id, 256), error=problem)
 
     async def _wait_for(
-        self, found: list[Turn | results.Failure], caller: Caller, *, for_all: bool
+        self, found: Sequence[Turn | results.Failure], caller: Caller, *, for_all: bool
     ) -> results.Waited:
         turns = [turn for turn in found if isinstance(turn, Turn)]
         told, history = self._questions_told, self._services.history

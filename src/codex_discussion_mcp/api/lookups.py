@@ -18,19 +18,18 @@ from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.rollout import selections_in
-from codex_discussion_mcp.conclusion import conclusion_of, is_a_conclusion, mark_for
+from codex_discussion_mcp.conclusion import CONCLUSION, JUDGED, mark_for
 from codex_discussion_mcp.discussion.position import (
     FIRST_TURN,
     NEXT_TURN,
-    callers_words,
     next_turn_id,
 )
 from codex_discussion_mcp.discussion.registry import Registry
 from codex_discussion_mcp.discussion.request import Services
 from codex_discussion_mcp.history.listing import cursor_after, our_threads
-from codex_discussion_mcp.review.round import round_of
+from codex_discussion_mcp.legacy import began_as_a_conclusion, callers_words
+from codex_discussion_mcp.review.round import outcome_of
 from codex_discussion_mcp.sandbox.workspace import PATCH
-from codex_discussion_mcp.supervisor.pool import Pool
 from codex_discussion_mcp.turn.state import Turn
 
 
@@ -65,20 +64,22 @@ async def list_models(
     )
 
 
-async def full_id(pool: Pool, typed: str, settings: Settings) -> str:
+async def full_id(services: Services, typed: str, settings: Settings) -> str:
     """A discussion's id, from `last` (the project's newest) or from its last 8 characters."""
     short = typed.strip().lower()
 
     async def find(codex: Codex) -> list[str]:
         if short == "last":
             threads = await our_threads(codex, settings.project(), "", 50, None)
-            return [thread.id for thread in threads if not is_a_conclusion(thread)][:1]
+            judges = {thread_id for thread_id, _ in await services.history.with_fact(JUDGED)}
+            others = [each for each in threads if not began_as_a_conclusion(each)]
+            return [thread.id for thread in others if thread.id not in judges][:1]
         threads = await our_threads(codex, None, "", sys.maxsize, None)
         return [thread.id for thread in threads if thread.id.endswith(short)]
 
     if not re.fullmatch(r"last|[0-9a-f]{8}", short):
         return typed
-    found = await pool.query(find)
+    found = await services.pool.query(find)
     if len(found) > 1:
         raise invalid(f"Several ids end in {short}: {', '.join(found[:5])}. Give a whole one.")
     if not found:
@@ -123,10 +124,11 @@ async def follow_turn(
 
 
 def _whole(turn: Turn) -> results.WholeTurn:
-    review = None if turn.is_running else round_of(turn)
+    review = None if turn.is_running else outcome_of(turn)
     kind = next((kind for fact, kind in _KINDS.items() if fact in turn.facts), None)
     texts = (
-        (m, callers_words(m.text) if m.role == "user" else m.text) for m in turn.transcript.messages
+        (m, callers_words(turn, m) if m.role == "user" else m.text)
+        for m in turn.transcript.messages
     )
     return results.WholeTurn.of(
         turn,
@@ -141,7 +143,7 @@ async def _latest_conclusion(services: Services, discussion_id: str) -> results.
     for thread_id, turn_id in await services.history.with_fact(mark_for(discussion_id)):
         with suppress(DiscussionError):  # The judge's thread has been deleted.
             turn = await services.history.find(thread_id, turn_id)
-            if conclusion := conclusion_of(turn):
+            if conclusion := turn.facts.get(CONCLUSION):
                 summary = results.Summary.of(turn)
                 return results.Judged.model_validate(
                     dict(summary) | dict(conclusion) | {"text": conclusion.as_text()}
@@ -162,8 +164,9 @@ async def find_patch(
     async for turn in newest_first:
         if turn_id not in (None, turn.id):
             continue
-        if PATCH in turn.facts and not (finding or part):
-            return _not_empty(turn.facts[PATCH], "That turn changed nothing", turn.warnings)
+        patch = turn.facts.get(PATCH)
+        if patch is not None and not (finding or part):
+            return _not_empty(patch, "That turn changed nothing", turn.warnings)
         proofs = _proofs_in(turn)
         if not finding and len(proofs) > 1:
             raise invalid(f"Name one of the findings that have a proof: {', '.join(proofs)}.")
@@ -176,7 +179,7 @@ async def find_patch(
 
 
 def _proofs_in(turn: Turn) -> dict[str, ProofResult]:
-    if not (found := round_of(turn)):
+    if not (found := outcome_of(turn)):
         return {}
     review = review_result(found)
     others = {name.upper(): proof for name, proof in review.other_proofs.items()}

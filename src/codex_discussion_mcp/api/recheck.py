@@ -1,18 +1,21 @@
 """Replays a review's proofs on the working tree as it is now. No model takes part."""
 
 from collections import Counter
+from collections.abc import AsyncIterator
 
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.api.paging import Budget
 from codex_discussion_mcp.api.results import Rechecked, RecheckResult
 from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.discussion.opening import existing_project, terms_of
+from codex_discussion_mcp.discussion.opening import existing_project
 from codex_discussion_mcp.discussion.request import Services
+from codex_discussion_mcp.discussion.setup import TERMS
 from codex_discussion_mcp.proofs import values
 from codex_discussion_mcp.proofs.replay import service_on_disk
-from codex_discussion_mcp.review.round import Round, latest_round
+from codex_discussion_mcp.review.round import Outcome, outcome_of
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
+from codex_discussion_mcp.turn.state import Turn
 
 _NEVER_PROVEN = values.Recheck(
     status="inconclusive",
@@ -21,19 +24,19 @@ _NEVER_PROVEN = values.Recheck(
 
 
 async def recheck(services: Services, discussion_id: str) -> RecheckResult:
-    async def look_up(codex: Codex) -> tuple[Round, ReadAccess, Codex]:
+    async def look_up(codex: Codex) -> tuple[Outcome, ReadAccess, Codex]:
         thread = await codex.thread(discussion_id)
-        _, review = await latest_round(services.history.newest_first(codex, thread))
-        if not (review.result.standing or review.verdict == "clean"):
+        review = await _latest_round(services.history.newest_first(codex, thread))
+        if not (review.ledger.standing or review.verdict == "clean"):
             raise invalid("This discussion's review did not complete. Review again first.")
         project = existing_project(thread.cwd)
-        terms = await terms_of(services.history, codex, thread.id)
+        terms = await services.history.latest_fact(codex, thread.id, TERMS)
         access = await services.checker.access_now(codex, project, terms)
         await services.checker.require_scratch(codex, access)
         return review, access, codex
 
     review, access, codex = await services.pool.query(look_up)
-    standing = review.result.by_urgency
+    standing = review.ledger.by_urgency
     outcomes = {n: _NEVER_PROVEN for n, f in standing.items() if f.proof or f.may_be_proven}
     if proven := {name: finding for name, finding in standing.items() if finding.is_proven}:
         async with own_folder() as folder:
@@ -47,6 +50,13 @@ async def recheck(services: Services, discussion_id: str) -> RecheckResult:
         findings=[Rechecked(id=name, **dict(outcome)) for name, outcome in outcomes.items()],
         without_proof=[name for name in standing if name not in outcomes],
     )
+
+
+async def _latest_round(newest_first: AsyncIterator[Turn]) -> Outcome:
+    async for turn in newest_first:
+        if outcome := outcome_of(turn):
+            return outcome
+    raise invalid("This discussion has no review. Begin one with prove: true.")
 
 
 def fitted(result: RecheckResult, budget: Budget) -> RecheckResult:

@@ -58,6 +58,7 @@ class Activity(Result):
     elapsed_ms: int
     quiet_ms: int
     detail: str
+    threads: str = Field(default="", exclude=True)  # How many are done, if there are several.
 
     @classmethod
     def of(cls, turn: Turn) -> Self:
@@ -67,6 +68,7 @@ class Activity(Result):
             elapsed_ms=round((now - progress.began_at) * 1000),
             quiet_ms=round((now - progress.heard_at) * 1000),
             detail=". ".join(filter(None, [progress.threads, progress.activity[1]])),
+            threads=progress.threads,
         )
 
     def __str__(self) -> str:
@@ -182,7 +184,24 @@ class FindingResult(Result):
     found_by: list[str] = []
     also_reported_as: list[WordingResult] = []
     check: FindingCheck | None = None
+    # For the terminal and the hooks
     source: dict[int, str] = Field(default={}, exclude=True)
+    qualifiers: str = Field(exclude=True)
+    remarks: list[str] = Field(exclude=True)
+
+    @property
+    def headline(self) -> str:
+        return f"{self.id} [P{self.priority}] {self.title}"
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.start_line}" if self.start_line else self.path
+
+    def reaches(self, threshold: str) -> bool:
+        """Whether it counts for `--fail-on`, which is a priority such as P1, or "proven"."""
+        if threshold == "proven":
+            return bool(self.proof and self.proof.status == "proven")
+        return f"P{self.priority}" <= threshold and not self.is_refuted
 
     @property
     def is_refuted(self) -> bool:

@@ -13,7 +13,7 @@ from codex_discussion_mcp.api.results import (
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.conclusion import conclusion_of
+from codex_discussion_mcp.conclusion import CONCLUSION
 from codex_discussion_mcp.discussion.citations import (
     CITATIONS,
     Checked,
@@ -24,8 +24,8 @@ from codex_discussion_mcp.discussion.citations import (
 from codex_discussion_mcp.discussion.position import FIRST_TURN, UNSENT
 from codex_discussion_mcp.discussion.request import Services
 from codex_discussion_mcp.proofs.values import Proof
-from codex_discussion_mcp.review.findings import Finding
-from codex_discussion_mcp.review.round import UNKNOWN, Round, round_of
+from codex_discussion_mcp.review.findings import UNKNOWN_REPLAY, Finding
+from codex_discussion_mcp.review.round import Outcome, outcome_of
 from codex_discussion_mcp.sandbox.workspace import HAS_COPY, PATCH
 from codex_discussion_mcp.turn.state import Turn
 
@@ -46,9 +46,7 @@ async def result_of(turn: Turn, services: Services) -> Summary:
 
 
 async def _answer(turn: Turn, services: Services) -> Answer:
-    if CITATIONS in turn.facts:
-        return answer_of(turn, Checked.model_validate_json(turn.facts[CITATIONS]))
-    return answer_of(turn, await _check_now(turn, services))
+    return answer_of(turn, turn.facts.get(CITATIONS) or await _check_now(turn, services))
 
 
 def _with_first(second: Answer, first: Answer) -> Answer:
@@ -107,10 +105,10 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
     return Answer.of(
         turn,
         answer=answer.text if (answer := transcript.answer) else "",
-        review=review_result(found) if (found := round_of(turn)) else None,
+        review=review_result(found) if (found := outcome_of(turn)) else None,
         patch=turn.facts.get(PATCH),
         questions=_questions(turn),
-        conclusion=conclusion_of(turn),
+        conclusion=turn.facts.get(CONCLUSION),
         usage=_usage(turn),
         earlier_answers=len(transcript.answers[:-1]),
         evidence=Evidence(
@@ -131,8 +129,8 @@ def _usage(turn: Turn) -> UsageResult | None:
     return usage if usage.as_json() else None
 
 
-def review_result(review: Round) -> results.ReviewResult:
-    ledger = review.result
+def review_result(review: Outcome) -> results.ReviewResult:
+    ledger = review.ledger
     return results.ReviewResult(
         verdict=review.verdict,
         summary=one_line(review.summary or "", 500),
@@ -142,10 +140,10 @@ def review_result(review: Round) -> results.ReviewResult:
         withdrawn=[results.Withdrawal(id=n, reason=r) for n, r in ledger.withdrawn.items()],
         other_proofs={
             name: results.ProofResult.model_validate(dict(each.proof) | dict(each.replay))
-            for name, each in review.captured.items()
+            for name, each in review.round.captured.items()
             if each.replay.status == "proven"
         },
-        threads=review.threads,
+        threads=review.round.threads,
         coverage=_coverage(review),
         is_whole=review.is_whole,
     )
@@ -155,19 +153,24 @@ def _finding(name: str, finding: Finding) -> results.FindingResult:
     proof = None
     if finding.proof or finding.may_be_proven:
         given = dict(finding.proof or Proof(command=""))
-        proof = given | dict(finding.replay or UNKNOWN) | {"may_be_proven": finding.may_be_proven}
+        proof = (
+            given
+            | dict(finding.replay or UNKNOWN_REPLAY)
+            | {"may_be_proven": finding.may_be_proven}
+        )
     check = None if finding.is_proven else finding.check  # No opinion overrules a replay.
     return results.FindingResult.model_validate(
-        dict(finding) | {"id": name, "proof": proof, "check": check}
+        dict(finding)
+        | {"id": name, "proof": proof, "check": check}
+        | {"qualifiers": finding.qualifiers, "remarks": finding.remarks()}
     )
 
 
-def _coverage(review: Round) -> results.Coverage | None:
-    if review.file_count is None:
+def _coverage(review: Outcome) -> results.Coverage | None:
+    count = review.round.file_count
+    if count is None:
         return None
     unseen = [
         results.UnseenResult(path=each.path, reason=each.reason) for each in review.not_covered
     ]
-    return results.Coverage(
-        files=review.file_count, seen=review.file_count - len(unseen), unseen=unseen
-    )
+    return results.Coverage(files=count, seen=count - len(unseen), unseen=unseen)

@@ -39,6 +39,11 @@ def record_folder(codex_home: Path) -> Path:
     return codex_home / SERVER_NAME
 
 
+def open_plainly(path: str, flags: int) -> int:
+    """An `opener` for a file that may have become a link or a pipe since we looked at it."""
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+
 def folded(text: str) -> str:
     """A name as a file system sees it that is blind to case and to Unicode's forms."""
     return text.lower() if text.isascii() else unicodedata.normalize("NFC", text.casefold())

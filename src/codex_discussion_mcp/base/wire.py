@@ -10,6 +10,7 @@ MALFORMED = (KeyError, TypeError, ValueError, AttributeError)  # From JSON of an
 
 MAX_MESSAGE_CHARACTERS = 1_000_000  # Codex takes 2**20, which leaves room for our wrapping.
 EDGE_BYTES = 512
+SNIFFED_BYTES = 8000
 # The backslash stands before the group, so that `re` skips to it and does not try each character.
 _ESCAPE = re.compile(r"\\(?i:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(?P<lone>ud[89a-f]\w\w))")
 # Controls, those that reorder text, and what CI runners take for their own commands.
@@ -28,6 +29,11 @@ def decode(line: bytes) -> str:
     """A line as text. Half an emoji becomes U+FFFD, as it stalls Codex and kills the MCP SDK."""
     text = line.decode(errors="replace")
     return _ESCAPE.sub(lambda match: r"\ufffd" if match["lone"] else match[0], text)
+
+
+def is_binary(beginning: bytes) -> bool:
+    """Tells by a file's first SNIFFED_BYTES."""
+    return b"\0" in beginning
 
 
 def is_utf8(text: str) -> bool:

@@ -14,6 +14,7 @@ from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.cli import terminal
+from codex_discussion_mcp.cli.options import turn_options
 from codex_discussion_mcp.cli.terminal import Terminal
 
 
@@ -51,10 +52,18 @@ def _answers(result: Answer) -> str:
 def _request(arguments: Namespace) -> Json:
     if arguments.discussionId is not None and arguments.explore is not None:
         raise invalid("--no-explore is for a new discussion only.")
-    given: Json = vars(arguments) | {"command": None, "json": None}
-    given["message"] = _message(arguments.message)
-    for name in ("images", "files"):
-        given[name] = [os.path.abspath(os.path.expanduser(path)) for path in given[name]]
+    given = {
+        "message": _message(arguments.message),
+        "position": arguments.position,
+        "images": [os.path.abspath(os.path.expanduser(path)) for path in arguments.images],
+        "files": [os.path.abspath(os.path.expanduser(path)) for path in arguments.files],
+        "answerSchema": arguments.answerSchema,
+        "scratch": arguments.scratch,
+        "explore": arguments.explore,
+        "discussionId": arguments.discussionId,
+        "forkFrom": arguments.forkFrom,
+        **turn_options(arguments),
+    }
     if (schema := arguments.answerSchema) and not schema.lstrip().startswith(("{", "[")):
         try:
             given["answerSchema"] = Path(schema).expanduser().read_text(encoding="utf-8-sig")

@@ -6,11 +6,13 @@ from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.results import Waited
 from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.cli import terminal
+from codex_discussion_mcp.cli.options import turn_options
 
 
 def main(settings: Settings, arguments: Namespace) -> int:
     async def conclude(session: terminal.Terminal) -> int:
-        given = await session.with_full_ids(vars(arguments) | {"command": None, "json": None})
+        given = {"discussionId": arguments.discussionId, **turn_options(arguments)}
+        given = await session.with_full_ids(given)
         result = await session.follow(
             await session.api.conclude(requests.Conclude.parse(given), session.caller)
         )

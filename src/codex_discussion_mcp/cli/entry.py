@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import gc
 import io
+import itertools
 import json
 import logging
 import os
@@ -15,7 +16,7 @@ from codex_discussion_mcp import COMMAND, __version__
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.base.wire import one_line, printable
-from codex_discussion_mcp.cli.options import milliseconds, server_options
+from codex_discussion_mcp.cli.options import flags_with_values, milliseconds, server_options
 from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS, OUR_SECONDS
 
 COMMANDS = (
@@ -68,7 +69,11 @@ def _read_command_line() -> tuple[Settings, argparse.Namespace]:
 
 def _is_hook(words: list[str]) -> bool:
     """Told without the parser, which exits with 2 on a bad flag. A host takes 2 for "go back"."""
-    return next((word for word in words if word in COMMANDS), None) == "hook"
+    with_values = flags_with_values()
+    for before, word in itertools.pairwise(["", *words]):
+        if word in COMMANDS and before not in with_values:
+            return word == "hook"
+    return False
 
 
 def _hook() -> None:

@@ -50,5 +50,4 @@ def review(settings: Settings, given: Json) -> Outcome | None:
 
 
 def _text(finding: FindingResult) -> str:
-    place = f"{finding.path}:{finding.start_line}" if finding.start_line else finding.path
-    return f"{finding.id} [P{finding.priority}] {finding.title} ({place}). {finding.body}"
+    return f"{finding.headline} ({finding.place}). {finding.body}"

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from codex_discussion_mcp.base.settings import Settings, check_pattern, existing_folder
+from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 
 T = TypeVar("T")
@@ -58,6 +59,12 @@ def server_options() -> argparse.ArgumentParser:
     return parser
 
 
+def flags_with_values() -> set[str]:
+    """Those of the flags above whose next word is their value."""
+    actions = [action for action in server_options()._actions if action.nargs != 0]
+    return {flag for action in actions for flag in action.option_strings}
+
+
 def _add_policy(add: Callable[..., object]) -> None:
     add(
         "--deny-read",
@@ -82,6 +89,15 @@ def _add_policy(add: Callable[..., object]) -> None:
         action="store_true",
         help="load all of a project's .codex/config.toml, not only its model, effort and denials",
     )
+
+
+def turn_options(arguments: argparse.Namespace) -> Json:
+    """The arguments that every tool which takes a turn has, from their flags."""
+    return {
+        "model": arguments.model,
+        "effort": arguments.effort,
+        "deadlineMs": arguments.deadlineMs,
+    }
 
 
 def milliseconds(seconds: str) -> int:

@@ -5,11 +5,12 @@ from argparse import Namespace
 
 from codex_discussion_mcp import COMMAND
 from codex_discussion_mcp.api import requests
-from codex_discussion_mcp.api.results import Failure, FindingResult, Problem, ReviewResult, Waited
+from codex_discussion_mcp.api.results import Failure, Problem, ReviewResult, Waited
 from codex_discussion_mcp.base.errors import invalid, reportable
 from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.cli import terminal
+from codex_discussion_mcp.cli.options import turn_options
 from codex_discussion_mcp.cli.terminal import Terminal
 from codex_discussion_mcp.rendering.sarif import sarif
 from codex_discussion_mcp.rendering.text import indented, review_text, why_not
@@ -28,18 +29,7 @@ def main(settings: Settings, arguments: Namespace) -> int:
 async def _review(session: Terminal, arguments: Namespace) -> int:
     if arguments.recheck is not None:
         return await _recheck(session, arguments)
-    given: Json = vars(arguments) | {"command": None, "format": None, "fail_on": None}
-    if arguments.plan == "-":
-        given["plan"] = terminal.read_stdin()
-        if not given["plan"].strip():  # Or it would count as left out, and the change be reviewed.
-            raise invalid("stdin has no plan.")
-    elif arguments.plan is not None:
-        given |= {"plan": None, "planFile": os.path.abspath(os.path.expanduser(arguments.plan))}
-    if arguments.fail_on == "proven" and not arguments.prove:
-        if not arguments.discussionId:
-            raise invalid("--fail-on proven needs --prove, or nothing could ever fail.")
-        given["prove"] = arguments.prove is None
-    given["instructions"] = " ".join(arguments.instructions)
+    given = _request(arguments)
     turn = await session.api.review(
         requests.Review.parse(await session.with_full_ids(given)), session.caller
     )
@@ -58,10 +48,43 @@ async def _review(session: Terminal, arguments: Namespace) -> int:
     return exit_status(result.review, arguments.fail_on)
 
 
+def _request(arguments: Namespace) -> Json:
+    """The arguments of `discussion_review` that the flags stand for."""
+    given = {
+        "base": arguments.base,
+        "commit": arguments.commit,
+        "staged": arguments.staged,
+        "range": arguments.range,
+        "paths": arguments.paths,
+        "instructions": " ".join(arguments.instructions),
+        "discussionId": arguments.discussionId,
+        "dismiss": arguments.dismiss,
+        "prove": arguments.prove,
+        "panel": arguments.panel,
+        "verify": arguments.verify,
+        **turn_options(arguments),
+    }
+    # `pre-commit run --from-ref A --to-ref B` runs the same entry, with nothing staged.
+    ends = [os.environ.get(f"PRE_COMMIT_{end}_REF") for end in ("FROM", "TO")]
+    if arguments.staged and all(ends):
+        given |= {"staged": False, "range": f"{ends[0]}...{ends[1]}"}
+    if arguments.plan == "-":
+        given["plan"] = terminal.read_stdin()
+        if not given["plan"].strip():  # Or it would count as left out, and the change be reviewed.
+            raise invalid("stdin has no plan.")
+    elif arguments.plan is not None:
+        given["planFile"] = os.path.abspath(os.path.expanduser(arguments.plan))
+    if arguments.fail_on == "proven" and not arguments.prove:
+        if not arguments.discussionId:
+            raise invalid("--fail-on proven needs --prove, or nothing could ever fail.")
+        given["prove"] = arguments.prove is None
+    return given
+
+
 def exit_status(review: ReviewResult, threshold: str) -> int:
     if review.verdict == "notReviewed":
         return NO_REVIEW
-    if any(_reaches(finding, threshold) for finding in review.findings):
+    if any(finding.reaches(threshold) for finding in review.findings):
         return FOUND
     is_unknown = threshold == "proven" and any(
         f.proof and f.proof.may_be_proven for f in review.findings
@@ -89,12 +112,6 @@ async def _recheck(session: Terminal, arguments: Namespace) -> int:
         return FOUND
     is_unsettled = "inconclusive" in statuses or (result.without_proof and not statuses)
     return NO_REVIEW if is_unsettled else PASSED
-
-
-def _reaches(finding: FindingResult, threshold: str) -> bool:
-    if threshold == "proven":
-        return bool(finding.proof and finding.proof.status == "proven")
-    return f"P{finding.priority}" <= threshold and not finding.is_refuted
 
 
 def _refused(problem: Problem, form: str) -> int:

@@ -82,8 +82,7 @@ class Terminal:
 def _line_for_a_pipe(activity: Activity) -> str:
     if activity.phase not in ("thinking", "answering"):
         return str(activity)
-    count, has_threads, _ = activity.detail.partition(" threads done")
-    return count + has_threads if has_threads else ""
+    return activity.threads
 
 
 def run(settings: Settings, work: Callable[[Terminal], Awaitable[int]]) -> int:

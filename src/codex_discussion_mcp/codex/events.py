@@ -57,6 +57,7 @@ class Item:
     warning: str | None = None
     command: Command | None = None
     attached: tuple[str, ...] = ()
+    is_compaction: bool = False
 
 
 def parse_item(item: Json) -> Item | None:
@@ -82,7 +83,8 @@ def parse_item(item: Json) -> Item | None:
         case {"type": "fileChange", "changes": list(changes)}:
             return note(item["id"], f"Edited: {', '.join(change['path'] for change in changes)}")
         case {"type": "contextCompaction"}:
-            return Item(item["id"], "note", "Summarised the context", warning=_COMPACTED)
+            text = "Summarised the context"
+            return Item(item["id"], "note", text, warning=_COMPACTED, is_compaction=True)
         case {"type": "webSearch", "query": str(query)} if query:
             return note(item["id"], f"Searched the web: {query}")
         case {"type": "imageView", "path": str(path)}:

@@ -17,6 +17,7 @@ from codex_discussion_mcp.access.patterns import Walk, prompting_folders
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.turn.facts import value_fact
 
 MAX_PATH_CHARACTERS = 400
 
@@ -124,12 +125,12 @@ def _citation(path: str, lines: re.Match[str], is_marked: bool, prose: str = "")
 MAX_FILE_BYTES = 32 * 2**20  # A line that may lie beyond this is taken on trust.
 
 
-CITATIONS = "citations"  # The fact that holds a turn's `Checked`.
-
-
 class Checked(Value):
     broken: list[str] = []
     timed_out: bool = False
+
+
+CITATIONS = value_fact("citations", Checked)
 
 
 async def check_citations(text: str, places: list[Citation], access: ReadAccess) -> Checked:

@@ -30,13 +30,16 @@ class ThreadAnswer:
     text: str = ""
     failure: str | None = None
     was_started: bool = True
+    was_compacted: bool = False  # Codex compacted the thread after it had taken the message.
 
     @classmethod
     def of(cls, turn: Turn) -> "ThreadAnswer":
         end = turn.codex_end or End("interrupted")
         if end.status != "completed":
             return cls(failure=end.error.message if end.error else f"It was {end.status}.")
-        return cls(answer.text if (answer := turn.transcript.answer) else "")
+        answer = turn.transcript.answer
+        was_compacted = turn.transcript.was_question_compacted
+        return cls(answer.text if answer else "", was_compacted=was_compacted)
 
 
 class Helpers:

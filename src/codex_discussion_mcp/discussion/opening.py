@@ -11,8 +11,7 @@ from typing import Self
 
 from codex_discussion_mcp.access.environment import login_shell
 from codex_discussion_mcp.access.git_mask import GitMask
-from codex_discussion_mcp.access.rules import TERMS, Terms
-from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.paths import true_path
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import Config
@@ -22,8 +21,8 @@ from codex_discussion_mcp.discussion import prompts
 from codex_discussion_mcp.discussion.citations import Citation
 from codex_discussion_mcp.discussion.request import Services, Source, TurnRequest
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session, checked_prompt
-from codex_discussion_mcp.discussion.setup import Setup
-from codex_discussion_mcp.history.store import History, find_stored
+from codex_discussion_mcp.discussion.setup import TERMS, Setup
+from codex_discussion_mcp.history.store import find_stored
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.turn.selection import Choice
@@ -107,7 +106,7 @@ class Opening:
         last = await _last_turn(codex, source)
         terms = source.terms
         if saved and project == saved.cwd and not owner.sets_terms:
-            terms = await terms_of(services.history, codex, saved.id)
+            terms = await services.history.latest_fact(codex, saved.id, TERMS)
         setup = await services.checker.inspect(
             codex, existing_project(project), _mode(source, saved), owner.needs_copy, terms
         )
@@ -142,11 +141,20 @@ class Opening:
                 (folder := await cleanup.enter_async_context(own_folder()) / "zsh").mkdir()
                 setup = replace(setup, heredoc_folder=folder)
         session = await Session.load(self.child, self.origin, replace(prepared, setup=setup))
+        if self.saved and session.thread.id == self.saved.id:
+            await self._require_no_later_turn(self.saved.id)
         # Codex takes new instructions, but sends them only after the next compaction.
         if self.saved and self.last and await codex.mark(self.saved.id, self.last) != setup.digest:
             text = f"{prompts.REPLACEMENT}\n\n{setup.instructions}"
             await codex.add_message(session.thread.id, "developer", text)
         return session
+
+    async def _require_no_later_turn(self, thread_id: str) -> None:
+        """We hold the thread's lock only now, and what we prepared rests on its last turn."""
+        latest = await _last_turn(self.child.codex, Source(thread_id))
+        if latest and not (self.last and self.last.record.id == latest.record.id):
+            message = "Another process has just taken a turn in this discussion. Try again."
+            raise DiscussionError("DISCUSSION_BUSY", message)
 
 
 def draft_of(
@@ -158,11 +166,6 @@ def draft_of(
         choice = Choice(owner.default_model(setup.config), choice.effort)
     selection = setup.catalog.select(choice, previous)
     return PreparedTurn(checked_prompt(request, setup, selection), selection, setup, request.title)
-
-
-async def terms_of(history: History, codex: Codex, thread_id: str) -> Terms | None:
-    stored = await history.latest_fact(codex, thread_id, TERMS)
-    return Terms.model_validate_json(stored) if stored else None
 
 
 def existing_project(project: Path) -> Path:

@@ -4,7 +4,6 @@ Callers only queue requests and wait, so none of them can cancel anything halfwa
 """
 
 import asyncio
-import gc
 import logging
 import time
 from collections import deque
@@ -12,7 +11,6 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
-from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.conditions import Observable, together, until
 from codex_discussion_mcp.base.errors import DiscussionError, invalid, reportable
 from codex_discussion_mcp.discussion.citations import CITATIONS, check_citations
@@ -165,15 +163,13 @@ class Runner(Observable):
                 turn.settle(await self._run_turn(session, turn, owner, request.deadline))
                 owner.finish(turn)
                 checked = await check_citations(*owner.cited(turn), session.setup.access)
-                turn.facts[CITATIONS] = checked.model_dump_json()
+                turn.facts[CITATIONS] = checked
                 if NEXT_TURN in turn.facts:
                     following = await self._send_position(session, turn, prepared, request)
                 if owner.needs_own_session and not following:
                     await history.save(turn)
                     await session.stop()
                     await cleanup.aclose()
-                    # Its lists of files and its diffs lie in cycles, which Python seldom frees.
-                    asyncio.get_running_loop().call_later(timing.COLLECT_DELAY, gc.collect)
             except Exception as error:
                 turn.outcome = End("failed", reportable(error))
                 await session.stop()
@@ -204,7 +200,8 @@ class Runner(Observable):
         if first.cancel_requested or (request.deadline and request.deadline <= time.monotonic()):
             first.outcome = End("interrupted", None if first.cancel_requested else _TOO_LATE)
             return None
-        await self._services.history.save(first, **{NEXT_TURN: SENDING})
+        first.facts[NEXT_TURN] = SENDING
+        await self._services.history.save(first)
         try:
             second = await self._begin(session, position_turn(request.position, prepared, first))
         except Exception as error:

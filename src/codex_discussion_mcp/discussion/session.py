@@ -3,14 +3,13 @@
 import asyncio
 import itertools
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.access.reading import HiddenError, use_tool
-from codex_discussion_mcp.access.rules import TERMS
 from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.conditions import in_background, until
 from codex_discussion_mcp.base.errors import DiscussionError, invalid, reportable
@@ -23,10 +22,11 @@ from codex_discussion_mcp.discussion import prompts
 from codex_discussion_mcp.discussion.attachments import with_attachments
 from codex_discussion_mcp.discussion.citations import relative
 from codex_discussion_mcp.discussion.request import TurnRequest
-from codex_discussion_mcp.discussion.setup import Setup
+from codex_discussion_mcp.discussion.setup import TERMS, Setup
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.supervisor.tempfolders import watching_growth
 from codex_discussion_mcp.supervisor.tree import end_marked
+from codex_discussion_mcp.turn.facts import Facts
 from codex_discussion_mcp.turn.selection import Choice, Selection
 from codex_discussion_mcp.turn.state import Turn
 
@@ -44,7 +44,7 @@ class PreparedTurn:
     setup: Setup
     title: str | None = None
     warnings: Sequence[str] = ()
-    facts: Mapping[str, str] = field(default_factory=dict)
+    facts: Facts = field(default_factory=Facts)
     # These two count only where the thread is loaded for this turn.
     sandbox: Sandbox | None = None  # In place of the read-only one.
     tools: Sequence[Json] = ()  # The owner's own. Only a new thread takes them.
@@ -94,9 +94,9 @@ class Session:
         )
         self.thread = self.thread.but(model=model, reasoning_effort=effort)
         turn = self.turn = Turn(self.thread, turn_id, prepared.selection, prepared.prompt.text)
-        turn.facts |= prepared.facts
+        turn.facts.update(prepared.facts)
         if self.setup.terms:
-            turn.facts[TERMS] = self.setup.terms.model_dump_json()
+            turn.facts[TERMS] = self.setup.terms
         turn.warn(*prepared.warnings)
         self._early = None
         for notice in early:

@@ -7,10 +7,13 @@ import re
 import stat
 import time
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from codex_discussion_mcp.base.conditions import together
+from codex_discussion_mcp.base.paths import open_plainly
+from codex_discussion_mcp.base.wire import SNIFFED_BYTES, is_binary
 from codex_discussion_mcp.git.command import SUBMODULE_MODE, Git
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.git.store import Files, ObjectStore, object_id, read_index, read_tree
@@ -35,7 +38,7 @@ class State:
     unlisted: set[str] = field(default_factory=set)  # Submodules whose files are not to be had.
     # For the working tree alone
     untracked: set[str] = field(default_factory=set)
-    unstored: set[str] = field(default_factory=set)  # Hidden, huge or unreadable: only on disk.
+    unstored: set[str] = field(default_factory=set)  # Hidden, huge, binary or unreadable.
     dependency_folders: set[str] = field(default_factory=set)  # Untracked, and not in `files`.
     sparse: set[str] = field(default_factory=set)  # Left out of a sparse checkout.
     has_conflicts: bool = False
@@ -206,8 +209,14 @@ def _file_status(path: Path) -> os.stat_result | None:
 
 
 def _is_worth_hashing(path: Path, status: os.stat_result, is_tracked: bool) -> bool:
-    is_readable = stat.S_ISLNK(status.st_mode) or os.access(path, os.R_OK)
-    return is_readable and (is_tracked or status.st_size <= MAX_STORED_BYTES)
+    """An untracked file that no review can show is known well enough by its size and time."""
+    if stat.S_ISLNK(status.st_mode):
+        return True
+    if is_tracked:
+        return os.access(path, os.R_OK)
+    with suppress(OSError), open(path, "rb", opener=open_plainly) as file:
+        return status.st_size <= MAX_STORED_BYTES and not is_binary(file.read(SNIFFED_BYTES))
+    return False
 
 
 def _stand_in(status: os.stat_result) -> str:

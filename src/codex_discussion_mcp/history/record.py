@@ -3,6 +3,11 @@
 A turn has one writer, the process that runs it. That process also holds a lock on one byte of a
 second file, which the system frees however it dies. So a reader can tell a turn that is running
 from one that lost its server.
+
+Reads and writes each have a thread and a connection of their own, so no reader waits for a writer.
+Writers take turns under a lock of ours. SQLite before 3.51.3 can lose a transaction when one
+process writes while another makes a checkpoint (the "WAL-reset bug"), and checkpoints are made in
+commits.
 """
 
 import asyncio
@@ -11,9 +16,9 @@ import hashlib
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -44,13 +49,11 @@ class RecordError(Exception):
 
 
 class Record:
-    """All of SQLite's work is done in one thread, in the order in which it was asked for."""
+    """Named texts for each turn, and the knowledge of which turns are running."""
 
     def __init__(self, codex_home: Callable[[], Path]) -> None:
         self._codex_home = codex_home
-        self._thread = ThreadPoolExecutor(1)
-        self._database: sqlite3.Connection | None = None
-        self._inode = 0
+        self._reader, self._writer = _Connection(), _Connection()
         self._locks: int | None = None  # Never closed: that would free all our locks on the file.
         self._claimed: set[str] = set()
 
@@ -75,24 +78,24 @@ class Record:
                     fact = turn, name, value.encode(errors="replace")
                     database.execute("INSERT OR REPLACE INTO facts VALUES (?, ?, ?)", fact)
 
-        await self._run(write, None, creates=True)
+        await self._write(write)
 
     async def read(self, turn: str, only: str | None = None) -> dict[str, str]:
         def read(database: sqlite3.Connection) -> dict[str, str]:
             query = "SELECT name, value FROM facts WHERE turn = ? AND name = ifnull(?, name)"
             return {name: value.decode() for name, value in database.execute(query, (turn, only))}
 
-        return await self._run(read, {})
+        return await self._read(read, {})
 
     async def turns_of(self, thread: str) -> list[str]:
         """The ids of a thread's turns, oldest first."""
         query = "SELECT id FROM turns WHERE thread = ? ORDER BY id"
-        return await self._run(lambda db: [turn for (turn,) in db.execute(query, (thread,))], [])
+        return await self._read(lambda db: [turn for (turn,) in db.execute(query, (thread,))], [])
 
     async def turns_with(self, name: str) -> list[tuple[str, str]]:
         """The thread and id of each turn that has this fact, newest first."""
         query = "SELECT thread, id FROM facts JOIN turns ON turn = id WHERE name = ?"
-        return await self._run(lambda db: [*db.execute(f"{query} ORDER BY id DESC", (name,))], [])
+        return await self._read(lambda db: [*db.execute(f"{query} ORDER BY id DESC", (name,))], [])
 
     # Threads that Codex no longer has
 
@@ -101,15 +104,15 @@ class Record:
             rows = database.execute("SELECT DISTINCT thread, thread_file FROM turns")
             return [thread for thread, file in rows if file and not os.path.exists(file)]
 
-        return await self._run(find, [])
+        return await self._read(find, [])
 
     async def move_thread(self, thread: str, file: Path | None) -> None:
         query = "UPDATE turns SET thread_file = ? WHERE thread = ?"
-        await self._run(lambda db: db.execute(query, (file and bytes(file), thread)), None)
+        await self._write(lambda db: db.execute(query, (file and bytes(file), thread)))
 
     async def remove_thread(self, thread: str) -> None:
         query = "DELETE FROM turns WHERE thread = ?"
-        await self._run(lambda db: db.execute(query, (thread,)), None)
+        await self._write(lambda db: db.execute(query, (thread,)))
 
     # Which turns are running
 
@@ -137,63 +140,65 @@ class Record:
 
     def _lock(self, turn: str, operation: int) -> None:
         if self._locks is None:
-            self._locks = self._create(self.file.with_name("running.lock"))
+            self._locks = _create(self.file.with_name("running.lock"))
         byte = int.from_bytes(hashlib.sha256(turn.encode()).digest()[:7])
         fcntl.lockf(self._locks, operation, 1, byte)
 
     # The file
 
-    async def _run(
-        self, work: Callable[[sqlite3.Connection], T], default: T, *, creates: bool = False
-    ) -> T:
-        """Runs `work` as one transaction. Gives `default` while there is no record yet."""
+    async def _read(self, work: Callable[[sqlite3.Connection], T], default: T) -> T:
+        """Gives `default` while there is no record yet."""
 
-        def run() -> T:
-            try:
-                if not (creates or self.file.exists()):
-                    return default
-                with self._connection() as database:
-                    return work(database)
-            except (sqlite3.Error, OSError, UnicodeError) as error:
-                self._disconnect()
-                raise self._unusable(error) from None
+        def read() -> T:
+            if not self.file.exists():
+                return default
+            database = self._reader.to(self.file)
+            return work(database) if self._format_of(database) else default
 
-        return await asyncio.get_running_loop().run_in_executor(self._thread, run)
+        return await self._in_thread(self._reader, read)
 
-    def _connection(self) -> sqlite3.Connection:
-        if not self.file.exists():
-            self._disconnect()
-            os.close(self._create(self.file))
-        if self._inode != (inode := self.file.stat().st_ino):  # The user has replaced it.
-            self._disconnect()
-            self._inode = inode
-        is_new = self._database is None
-        database = self._database = self._database or sqlite3.connect(
-            self.file, timeout=timing.RECORD_LOCK, check_same_thread=False
-        )
+    async def _write(self, work: Callable[[sqlite3.Connection], object]) -> None:
+        """Runs `work` as one transaction."""
+
+        def write() -> None:
+            with _writers_lock(self.file.with_name("writing.lock")):
+                if not self.file.exists():
+                    self._begin_new_file()
+                database = self._writer.to(self.file)
+                if not self._format_of(database):
+                    _use_write_ahead_log(database)
+                    database.executescript(_SCHEMA)
+                with database:
+                    work(database)
+
+        await self._in_thread(self._writer, write)
+
+    def _begin_new_file(self) -> None:
+        """If the user has moved the last one away, its log is still here, and must not be read."""
+        self._writer.close(with_checkpoint=True)
+        for suffix in ("-wal", "-shm"):
+            self.file.with_name(self.file.name + suffix).unlink(missing_ok=True)
+        os.close(_create(self.file))
+
+    def _format_of(self, database: sqlite3.Connection) -> int:
+        """0 for a file that has no tables yet."""
         (version,) = database.execute("PRAGMA user_version").fetchone()
         if version > FORMAT:
-            self._disconnect()
             raise RecordError(
                 "The server's record is from a later release, so it is not used. Update "
                 f"this server. ({self.file})"
             )
-        if is_new:
-            _use_write_ahead_log(database)
-            for setting in ("synchronous = NORMAL", "foreign_keys = ON", "secure_delete = ON"):
-                database.execute(f"PRAGMA {setting}")
-        if version == 0:
-            database.executescript(_SCHEMA)
-        return database
+        return int(version)
 
-    def _disconnect(self) -> None:
-        if self._database:
-            self._database.close()
-        self._database = None
+    async def _in_thread(self, connection: "_Connection", work: Callable[[], T]) -> T:
+        def run() -> T:
+            try:
+                return work()
+            except (sqlite3.Error, OSError, UnicodeError) as error:
+                connection.close()
+                raise self._unusable(error) from None
 
-    def _create(self, path: Path) -> int:
-        path.parent.mkdir(mode=0o700, exist_ok=True)
-        return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        return await asyncio.get_running_loop().run_in_executor(connection.thread, run)
 
     def _unusable(self, error: Exception) -> RecordError:
         is_damaged = type(error) in (sqlite3.DatabaseError, UnicodeDecodeError)
@@ -202,6 +207,56 @@ class Record:
             f"The server's record cannot be used ({error}), so other processes may know less of "
             f"this turn. {cure}: {self.file}"
         )
+
+
+class _Connection:
+    """A connection that follows the record's path, and the one thread that uses it."""
+
+    def __init__(self) -> None:
+        self.thread = ThreadPoolExecutor(1)
+        self._database: sqlite3.Connection | None = None
+        self._inode = 0
+
+    def to(self, file: Path) -> sqlite3.Connection:
+        inode = file.stat().st_ino
+        if inode != self._inode:  # The user has replaced it.
+            self.close()
+        if not self._database:
+            self._inode = inode
+            self._database = sqlite3.connect(
+                file, timeout=timing.RECORD_LOCK, check_same_thread=False
+            )
+            for setting in ("synchronous = NORMAL", "foreign_keys = ON", "secure_delete = ON"):
+                self._database.execute(f"PRAGMA {setting}")
+        return self._database
+
+    def close(self, *, with_checkpoint: bool = False) -> None:
+        if self._database:
+            if with_checkpoint:
+                with suppress(sqlite3.Error):
+                    self._database.execute("PRAGMA wal_checkpoint")
+            self._database.close()
+        self._database = None
+
+
+def _create(path: Path) -> int:
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+
+
+@contextmanager
+def _writers_lock(path: Path) -> Iterator[None]:
+    deadline = time.monotonic() + timing.RECORD_LOCK
+    with open(_create(path), "rb") as file:
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise TimeoutError("another process is writing to it") from None
+                time.sleep(0.002)
+        yield
 
 
 def _use_write_ahead_log(database: sqlite3.Connection) -> None:

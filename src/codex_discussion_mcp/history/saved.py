@@ -15,6 +15,7 @@ from codex_discussion_mcp.base.wire import Json, encode
 from codex_discussion_mcp.codex.events import Command, Item, ItemKind
 from codex_discussion_mcp.codex.values import RateLimits, Thread
 from codex_discussion_mcp.history.record import Record, RecordError
+from codex_discussion_mcp.turn.facts import Facts
 from codex_discussion_mcp.turn.selection import Selection
 from codex_discussion_mcp.turn.state import End, Phase, Progress, Status, Turn
 from codex_discussion_mcp.turn.transcript import Message
@@ -47,6 +48,7 @@ class SavedMessage(Value):
     is_finished: bool
     files_read: tuple[str, ...]
     command: Command | None
+    is_compaction: bool = False
 
     @classmethod
     def of(cls, message: Message) -> Self:
@@ -56,11 +58,12 @@ class SavedMessage(Value):
             is_finished=message.is_finished,
             files_read=message.files_read,
             command=message.command and replace(message.command, paths=()),
+            is_compaction=message.is_compaction,
         )
 
     def restored(self, text: str) -> Message:
         item = Item(self.id, self.kind, text, self.files_read, command=self.command)
-        return Message(item, self.is_finished)
+        return Message(replace(item, is_compaction=self.is_compaction), self.is_finished)
 
 
 class Header(Value):
@@ -91,7 +94,7 @@ class Header(Value):
             each.restored(rows.get(_TEXT_ROW + each.id, "")) for each in self.messages or []
         ]
         turn.transcript.restore(messages, self.interim_count)
-        turn.facts = {k.removeprefix(_FACT): v for k, v in rows.items() if k.startswith(_FACT)}
+        turn.facts = facts_in(rows)
         return turn
 
 
@@ -117,8 +120,12 @@ def rows_of(turn: Turn, *, is_final: bool) -> dict[str, str]:
     return {
         HEADER: encode(header.model_dump()).decode(),
         **{_TEXT_ROW + message.id: message.text for message in messages},
-        **{fact_row(name): value for name, value in turn.facts.items()},
+        **{fact_row(name): value for name, value in turn.facts.texts.items()},
     }
+
+
+def facts_in(rows: dict[str, str]) -> Facts:
+    return Facts({k.removeprefix(_FACT): v for k, v in rows.items() if k.startswith(_FACT)})
 
 
 def fact_row(name: str) -> str:

@@ -2,9 +2,10 @@
 
 import asyncio
 import copy
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -14,9 +15,12 @@ from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.home import is_loaded
 from codex_discussion_mcp.codex.values import StoredTurn, Thread
 from codex_discussion_mcp.history.record import Record, RecordError
-from codex_discussion_mcp.history.saved import HEADER, Header, TurnRecorder, fact_row
+from codex_discussion_mcp.history.saved import HEADER, Header, TurnRecorder, fact_row, facts_in
 from codex_discussion_mcp.supervisor.pool import Pool
+from codex_discussion_mcp.turn.facts import Fact
 from codex_discussion_mcp.turn.state import UNRECORDED, Status, Turn
+
+T = TypeVar("T")
 
 MAX_BOOKMARKS = 5000
 MAX_CACHED_TURNS = 64
@@ -27,7 +31,12 @@ Restore = Callable[[Codex, Turn], Awaitable[None]]
 
 
 class History:
-    def __init__(self, pool: Pool, tasks: asyncio.TaskGroup, restore: Restore) -> None:
+    """Reads any turn, and records ours. A turn with a damaged fact of `kinds` has no record."""
+
+    def __init__(
+        self, pool: Pool, tasks: asyncio.TaskGroup, restore: Restore, kinds: Sequence[Fact[Any]]
+    ) -> None:
+        self._kinds = kinds
         self._pool = pool
         self._tasks = tasks
         self._restore = restore
@@ -44,9 +53,8 @@ class History:
         self._record.claim(turn.id)
         await recorder.save()
 
-    async def save(self, turn: Turn, **facts: str) -> None:
-        """Adds facts to a running turn, and returns once they would outlive a crash."""
-        turn.facts |= facts
+    async def save(self, turn: Turn) -> None:
+        """Returns once what a running turn has by now would outlive a crash."""
         await self._running[turn.id][0].save()
 
     async def close(self, turn: Turn) -> None:
@@ -119,21 +127,21 @@ class History:
                     del self._bookmarks[next(iter(self._bookmarks))]
                 yield await self._load(codex, thread, stored.record.id, stored)
 
-    async def with_fact(self, name: str) -> list[tuple[str, str]]:
+    async def with_fact(self, fact: Fact[Any]) -> list[tuple[str, str]]:
         """The thread and id of each recorded turn that has this fact, newest first."""
         with suppress(RecordError):
-            return await self._record.turns_with(fact_row(name))
+            return await self._record.turns_with(fact_row(fact.name))
         return []
 
-    async def latest_fact(self, codex: Codex, thread_id: str, name: str) -> str | None:
+    async def latest_fact(self, codex: Codex, thread_id: str, fact: Fact[T]) -> T | None:
         """A fact of the thread's latest turn that we ran. A fork has its source's turns."""
         async for stored in codex.turns(thread_id, page_size=3):
-            if known := self._ended.get(stored.record.id):
-                return known[0].facts.get(name)
-            with suppress(RecordError):
-                if await self._record.read(stored.record.id, only=HEADER):
-                    rows = await self._record.read(stored.record.id, only=fact_row(name))
-                    return rows.get(fact_row(name))
+            turn_id = stored.record.id
+            if turn_id in self._ended:
+                return self._ended[turn_id][0].facts.get(fact)
+            with suppress(RecordError, ValueError):
+                if await self._record.read(turn_id, only=HEADER):
+                    return facts_in(await self._record.read(turn_id, fact_row(fact.name))).get(fact)
         return None
 
     async def status(self, codex: Codex, thread: Thread) -> Status | None:
@@ -235,14 +243,16 @@ class History:
             return None
         try:
             header = Header.model_validate_json(rows[HEADER])
-        except ValidationError:
+            turn = header.restored(thread, turn_id, rows)
+            turn.facts.check(self._kinds)
+        except ValueError:
             raise RecordError("The server's record of this turn is damaged.") from None
-        return header, header.restored(thread, turn_id, rows)
+        return header, turn
 
     def _cache(self, turn: Turn) -> None:
         """Drops the oldest turns to stay within both bounds, but always keeps the newest."""
         ended = self._ended
-        ended[turn.id] = turn, turn.transcript.size + sum(map(len, turn.facts.values()))
+        ended[turn.id] = turn, turn.transcript.size + sum(map(len, turn.facts.texts.values()))
         while len(ended) > 1 and (
             len(ended) > MAX_CACHED_TURNS
             or sum(size for _, size in ended.values()) > MAX_CACHED_CHARACTERS

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.base.wire import Json, one_line
 from codex_discussion_mcp.codex.events import ToolCalled
-from codex_discussion_mcp.proofs.diffs import parse_diff
+from codex_discussion_mcp.git.diffs import parse_diff
 from codex_discussion_mcp.proofs.replay import InconclusiveError, ProofService, Run
 from codex_discussion_mcp.proofs.values import Captured, Proof
 from codex_discussion_mcp.sandbox.workspace import Edits, Workspace

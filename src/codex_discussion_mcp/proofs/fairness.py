@@ -7,7 +7,7 @@ only leaves its finding unproven.
 import re
 from collections.abc import Mapping
 
-from codex_discussion_mcp.proofs.diffs import FileDiff
+from codex_discussion_mcp.git.diffs import FileDiff
 
 _TEST_PATH = re.compile(
     r"(.*/)?(__tests__|__mocks__|__snapshots__|tests?|specs|testdata|e2e)/.*|spec/.*"
@@ -90,7 +90,7 @@ def _edits_among(file: FileDiff, lines: set[str]) -> bool:
     """Whether it removes one of `lines`, adds right after one, or switches a test on or off."""
     for hunk in file.hunks:
         before = ""
-        for sign, text in ((line[:1], line[1:].strip()) for line in hunk[1:]):
+        for sign, text in ((line[:1], line[1:].strip()) for line in hunk.lines):
             if (
                 sign in ("+", "-")
                 and text

@@ -15,8 +15,8 @@ from codex_discussion_mcp.base.errors import DiscussionError, reportable
 from codex_discussion_mcp.base.system import system
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.launch import Launch, Version
+from codex_discussion_mcp.git.diffs import FileDiff, parse_diff
 from codex_discussion_mcp.git.state import WORKING_TREE, State
-from codex_discussion_mcp.proofs.diffs import FileDiff, parse_diff
 from codex_discussion_mcp.proofs.fairness import lines_only_in_test, objection
 from codex_discussion_mcp.proofs.outputs import (
     Obstacles,
@@ -226,7 +226,7 @@ class ProofService:
             if not is_safe(name) or self._access.hides_file(name):
                 raise InconclusiveError(f"A diff names {name!r}, which is no file of the copy.")
         sandbox = self.codex_sandbox if isinstance(self.namespace, str) else self.namespace
-        texts = [file.text for file in test], [file.text for file in fix]
+        texts = [file.text or "" for file in test], [file.text or "" for file in fix]
         try:
             return await run_proof(sandbox, state, command, *texts, may_have_test=may_have_test)
         except InconclusiveError as error:

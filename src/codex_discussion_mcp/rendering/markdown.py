@@ -84,21 +84,21 @@ def _results(turn: WholeTurn) -> Iterator[str]:
     if turn.patch:
         yield f"What Codex changed in its copy:\n\n{_verbatim(turn.patch)}"
     if turn.review:
-        yield from _review(turn.review)
+        yield from _review(turn.review, turn.status)
     for warning in turn.warnings:
         yield inert(f"**Warning:** {warning}")
     if turn.status != "completed":
         yield f"**{inert(' '.join(turn.ending.split()))}**"
 
 
-def _review(review: ReviewResult) -> Iterator[str]:
+def _review(review: ReviewResult, status: str) -> Iterator[str]:
     for finding in review.findings:
         if proof := finding.proof:
             shown = "\n".join(
                 filter(None, [f"$ {proof.command}", proof.output, proof.test, proof.fix])
             )
             yield f"The server's replay of {finding.id}: {proof.status}.\n\n{_verbatim(shown)}"
-    summary = "\n".join(summary_lines(review))
+    summary = "\n".join(summary_lines(review, status))
     yield f"Verdict: {review.verdict}.\n\n{_verbatim(summary)}".strip()
 
 

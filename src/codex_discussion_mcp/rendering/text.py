@@ -11,7 +11,7 @@ def review_text(result: Answer, review: ReviewResult) -> str:
     if review.verdict == "notReviewed":
         blocks = [f"Not reviewed.\n{indented(why_not(result))}"]
     blocks += ["\n".join(_finding_lines(finding)) for finding in review.findings]
-    blocks.append("\n".join(summary_lines(review)))
+    blocks.append("\n".join(summary_lines(review, result.status)))
     return "\n\n".join(filter(None, blocks))
 
 
@@ -23,7 +23,7 @@ def indented(text: str, depth: int = 3) -> str:
     return textwrap.indent(text.rstrip(), " " * depth)
 
 
-def summary_lines(review: ReviewResult) -> Iterator[str]:
+def summary_lines(review: ReviewResult, status: str) -> Iterator[str]:
     if review.verdict != "notReviewed":
         counts = {"Resolved": review.resolved, "Dismissed": review.dismissed}
         settled = "".join(f" {label}: {', '.join(ids)}." for label, ids in counts.items() if ids)
@@ -34,26 +34,19 @@ def summary_lines(review: ReviewResult) -> Iterator[str]:
     if coverage := review.coverage:
         yield f"Reviewed {coverage.seen:,} of {coverage.files:,} files."
         for unseen in coverage.unseen[:20]:
-            yield indented(f"{_on_one_line(unseen.path)}: {unseen.reason}")
+            was_cancelled = unseen.reason == "failed" and status == "interrupted"
+            reason = "cancelled" if was_cancelled else unseen.reason
+            yield indented(f"{_on_one_line(unseen.path)}: {reason}")
         if len(coverage.unseen) > 20:
             yield indented(f"and {len(coverage.unseen) - 20:,} more, which --format json lists")
 
 
 def _finding_lines(finding: FindingResult) -> Iterator[str]:
-    yield f"{finding.id} [P{finding.priority}] {finding.title}"
-    place = f"{finding.path}:{finding.start_line}" if finding.start_line else finding.path
-    outside = "" if finding.in_diff else ", outside the diff"
-    yield indented(f"{_on_one_line(place)}, confidence {finding.confidence:g}{outside}")
+    yield finding.headline
+    yield indented(f"{_on_one_line(finding.place)}, {finding.qualifiers}")
     yield from (f"{number:7} | {line}" for number, line in finding.source.items())
-    yield indented(finding.body)
-    for wording in finding.also_reported_as:
-        yield indented(f"Also reported as: {wording.title}")
-    if finding.found_by:
-        yield indented(f"Found by: {', '.join(finding.found_by)}")
-    if check := finding.check:
-        yield indented(f"Check: {check.status}. {check.reason}")
+    yield from map(indented, [finding.body, *finding.remarks])
     if proof := finding.proof:
-        yield indented(f"Proof: {proof.status}. {proof.reason or ''}".strip())
         yield indented(f"$ {proof.command}\n{proof.output}", 6)
         if proof.test:
             yield indented("The test:")

@@ -2,18 +2,23 @@
 
 import asyncio
 import base64
+import json
 import os
 from collections.abc import Callable
 
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.git.diffs import FileDiff, diff_files
 from codex_discussion_mcp.git.store import Files, object_id
 from codex_discussion_mcp.review.coverage import ChangedFiles, changed_names, only
-from codex_discussion_mcp.review.diffs import FileDiff, diff_files
 from codex_discussion_mcp.review.snapshot import Snapshot
+from codex_discussion_mcp.turn.facts import Fact
 
 MAX_KEPT_BYTES = 16 * 2**20
 MAX_SHOWN_BYTES = 200_000
+
+# A round of release 0.2 has no baseline, but a short digest of each changed file.
+FILE_DIGESTS: Fact[dict[str, str]] = Fact("file digests", json.loads, json.dumps)
 
 
 class Baseline(Value):
@@ -32,7 +37,7 @@ class Baseline(Value):
         is_read = commit == snapshot.old_name and not snapshot.is_merge
         committed = snapshot.old if is_read else await snapshot.reader.read(commit)
         names = await asyncio.to_thread(changed_names, committed.files, new.files)
-        sent = only(new, {piece.name for piece in found.pieces}.intersection(names))
+        sent = only(new, {diff.name for diff in found.diffs}.intersection(names))
         sizes = {each: found.sizes[each] for each in map(object_id, sent.values())}
         kept, room = [], MAX_KEPT_BYTES
         for name, size in sorted(sizes.items(), key=lambda pair: pair[1]):
@@ -67,8 +72,8 @@ class Baseline(Value):
 
         shown = set(filter(can_show, names))
         before = {name: then[name] for name in shown if name in then}
-        pieces = await diff_files(store, before, only(new, shown), MAX_SHOWN_BYTES)
-        return pieces + [FileDiff(name, None) for name in names if name not in shown]
+        diffs = await diff_files(store, before, only(new, shown), MAX_SHOWN_BYTES)
+        return diffs + [FileDiff(name, None) for name in names if name not in shown]
 
     async def _files(self, snapshot: Snapshot) -> Files:
         if self.pack:

@@ -27,6 +27,7 @@ class BriefLedger(Value):
     withdrawn: dict[str, str] = {}
     proven: list[str] = []
     issued: int = 0
+    skipped: list[tuple[int, int]] = []
 
 
 class Brief(Value):
@@ -70,4 +71,5 @@ def brief_ledger(ledger: Ledger, max_characters: int) -> BriefLedger:
         withdrawn={name: reason[:100] for name, reason in ledger.withdrawn.items()},
         proven=[name for name, each in ledger.standing.items() if each.is_held],
         issued=ledger.issued,
+        skipped=ledger.skipped,
     )

@@ -14,13 +14,13 @@ from codex_discussion_mcp.base.conditions import together
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.paths import true_path
 from codex_discussion_mcp.base.wire import as_utf8, one_line
+from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.git.state import INDEX, WORKING_TREE, folders_of, is_within
 from codex_discussion_mcp.git.store import object_id
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.baseline import Baseline
 from codex_discussion_mcp.review.brief import Change
 from codex_discussion_mcp.review.coverage import ChangedFiles, classify_changes
-from codex_discussion_mcp.review.diffs import FileDiff
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.snapshot import Snapshot, content_in
 from codex_discussion_mcp.review.subject import Subject, source_lines
@@ -43,21 +43,20 @@ class ChangeSubject(Subject):
             content = await content_in(snapshot.new, snapshot.store, name, snapshot.access)
             self._texts[name] = (content or b"").decode(errors="replace")
         path = from_project(name, snapshot.access)
-        pieces = [piece for piece in self.pieces if piece.name == path]
+        diffs = [diff for diff in self.diffs if diff.name == path]
         in_diff = snapshot.differs(name) and self.is_wanted(name)
-        if pieces and finding.start_line and name in snapshot.new.files:
+        if diffs and finding.start_line and name in snapshot.new.files:
             first, last = finding.start_line, finding.end_line
-            in_diff = any(first <= line <= last for piece in pieces for line in piece.changed_lines)
+            in_diff = any(first <= line <= last for diff in diffs for line in diff.changed_lines)
         source = source_lines(self._texts[name], finding) if self._texts[name] else {}
         return finding.but(path=path, in_diff=in_diff, source=source)
 
-    def may_have_fixed(self, finding: Finding) -> bool:
-        """Not where this round was not shown the finding's file."""
+    def shows(self, finding: Finding) -> bool:
         name = self._name_of(finding.path)
         is_in_view = self.is_wanted(name) or not finding.in_diff
         is_unseen = any(each.path == finding.path for each in self.unseen)
         is_hidden = self.snapshot.access.hides_file(name)
-        return is_in_view and not (is_unseen or is_hidden) and super().may_have_fixed(finding)
+        return is_in_view and not (is_unseen or is_hidden)
 
     async def differs_from(self, digests: dict[str, str]) -> bool:
         """Whether the files differ from those of a round that kept only a short digest of each."""
@@ -67,7 +66,7 @@ class ChangeSubject(Subject):
             now = {object_id(new.files.get(name, ""))[:8], sha256(content or b"").hexdigest()[:8]}
             if digest.strip("0") and digest not in now:
                 return True
-        return len(digests) < 300 and any(piece.name not in digests for piece in self.pieces)
+        return len(digests) < 300 and any(diff.name not in digests for diff in self.diffs)
 
     def _name_of(self, typed: str) -> str:
         """The path from the root that a model means, however it wrote it."""
@@ -98,15 +97,15 @@ async def change_subject(
     is_wanted = await asyncio.to_thread(_path_filter, target, snapshot, checks_paths)
     found = await classify_changes(snapshot, is_wanted, MAX_DIFF_BYTES)
     is_open = bool(target.instructions) and not target.names_a_change
-    if not (found.pieces or is_open or may_be_empty):
+    if not (found.diffs or is_open or may_be_empty):
         await _require_something(found, snapshot, target)
     since = None
     if baseline:
         since = await Baseline.model_validate_json(baseline).changes_in(snapshot, is_wanted)
 
-    def shown(piece: FileDiff) -> FileDiff:
-        old_name = piece.old_name and from_project(piece.old_name, access)
-        return replace(piece, name=from_project(piece.name, access), old_name=old_name)
+    def shown(diff: FileDiff) -> FileDiff:
+        old_name = diff.old_name and from_project(diff.old_name, access)
+        return replace(diff, name=from_project(diff.name, access), old_name=old_name)
 
     guidance = [prompts.THE_CHANGE.format(root=access.root)]
     if snapshot.new_name == INDEX:
@@ -120,7 +119,7 @@ async def change_subject(
             is_wanted=is_wanted,
             rubric=f"{prompts.RUBRIC}\n\n{prompts.OPEN_TARGET if is_open else prompts.DIFF_TARGET}",
             guidance=guidance,
-            pieces=list(map(shown, found.pieces)),
+            diffs=list(map(shown, found.diffs)),
             digest=snapshot.new.digest(),
             baseline=kept.model_dump_json(),
             change=_outline(found, snapshot),
@@ -140,19 +139,19 @@ def from_project(name: str, access: ReadAccess) -> str:
 
 
 def _outline(found: ChangedFiles, snapshot: Snapshot) -> Change:
-    def letter(piece: FileDiff) -> str:
-        if piece.old_name:
+    def letter(diff: FileDiff) -> str:
+        if diff.old_name:
             return "R"
-        if piece.name not in snapshot.new.files:
+        if diff.name not in snapshot.new.files:
             return "D"
-        return "M" if piece.name in snapshot.old.files else "A"
+        return "M" if diff.name in snapshot.old.files else "A"
 
     return Change(
         old=snapshot.old_name,
         new=snapshot.new_name,
         root=os.path.relpath(snapshot.access.root, snapshot.access.project),
-        file_count=len(found.pieces) + len(found.unseen),
-        files={as_utf8(piece.name): letter(piece) for piece in found.pieces},
+        file_count=len(found.diffs) + len(found.unseen),
+        files={as_utf8(diff.name): letter(diff) for diff in found.diffs},
         not_sent={as_utf8(each.path): each.reason for each in found.unseen},
     )
 

@@ -13,11 +13,12 @@ from pydantic import ConfigDict, Field
 
 from codex_discussion_mcp.access.reading import open_regular
 from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.base.wire import SNIFFED_BYTES, is_binary
 from codex_discussion_mcp.git.attributes import attribute_in
 from codex_discussion_mcp.git.command import git_failed
+from codex_discussion_mcp.git.diffs import FileDiff, diff_files
 from codex_discussion_mcp.git.state import MAX_STORED_BYTES, State, dependency_folders, is_within
 from codex_discussion_mcp.git.store import LINK_MODE, Files, object_id
-from codex_discussion_mcp.review.diffs import FileDiff, diff_files
 from codex_discussion_mcp.review.snapshot import Snapshot, resolve_links
 
 Reason = Literal["binary", "submodule", "generated", "hidden", "tooLarge", "failed"]
@@ -31,7 +32,7 @@ _LOCK_FILE = re.compile(
 _NOT_CODE = re.compile(
     r".*\.(md|rst|txt|json|jsonl|csv|tsv|svg|snap|po|map|ipynb|log)|.*\.min\.\w+", re.I
 )
-_WARNINGS: dict[Reason, str] = {
+_WARNINGS: dict[str, str] = {
     "failed": "The review failed for",
     "tooLarge": "Too large to send (review them apart, with paths)",
     "hidden": "The policy hides changed files",
@@ -55,10 +56,11 @@ class Unseen(Value):
         return self.reason in ("tooLarge", "failed") or self.is_hidden_by_change
 
 
-def coverage_warnings(unseen: Iterable[Unseen]) -> Iterator[str]:
+def coverage_warnings(unseen: Iterable[Unseen], *, was_cancelled: bool) -> Iterator[str]:
+    labels = _WARNINGS | ({"failed": "The review was cancelled for"} if was_cancelled else {})
     groups = defaultdict(list)
     for each in unseen:
-        label = "The change itself hides" if each.is_hidden_by_change else _WARNINGS[each.reason]
+        label = "The change itself hides" if each.is_hidden_by_change else labels[each.reason]
         groups[label].append(each.path)
     for label, paths in groups.items():
         more = f", and {len(paths) - 5:,} more in review.coverage" if len(paths) > 5 else ""
@@ -69,7 +71,7 @@ def coverage_warnings(unseen: Iterable[Unseen]) -> Iterator[str]:
 class ChangedFiles:
     """The changed files. All names are from the repository's root."""
 
-    pieces: list[FileDiff] = field(default_factory=list)  # Those that can be sent, the best first.
+    diffs: list[FileDiff] = field(default_factory=list)  # Those that can be sent, the best first.
     unseen: list[Unseen] = field(default_factory=list)
     sizes: dict[str, int] = field(default_factory=dict)  # Of the files' objects, by id.
 
@@ -103,8 +105,8 @@ class _Classifier:
         await self._drop_marked_as_generated()
         await self._drop_unreadable()
         old, new = only(snapshot.old, self._names), only(snapshot.new, self._names)
-        pieces = await diff_files(snapshot.store, old, new, self._max_bytes)
-        await asyncio.to_thread(self._take, pieces)
+        diffs = await diff_files(snapshot.store, old, new, self._max_bytes)
+        await asyncio.to_thread(self._take, diffs)
         return self._result
 
     def _drop(self, name: str, reason: Reason, *, is_hidden_by_change: bool = False) -> None:
@@ -167,7 +169,10 @@ class _Classifier:
             try:
                 with open_regular(snapshot.access.root / name) as file:
                     is_huge = os.fstat(file.fileno()).st_size > MAX_STORED_BYTES
-                    self._drop(name, _reason_for_huge(file.read(8000)) if is_huge else "failed")
+                    reason = _binary_or(
+                        "tooLarge" if is_huge else "failed", file.read(SNIFFED_BYTES)
+                    )
+                    self._drop(name, reason)
             except (OSError, ValueError):
                 self._drop(name, "failed")
         entries = [
@@ -183,31 +188,32 @@ class _Classifier:
                     "`git diff` once by hand, which fetches it. Otherwise run `git fsck`."
                 )
             if sizes[object_id(entry)] > MAX_STORED_BYTES and name in self._names:
-                self._drop(name, _reason_for_huge(await snapshot.store.content(entry, 8000)))
+                beginning = await snapshot.store.content(entry, SNIFFED_BYTES)
+                self._drop(name, _binary_or("tooLarge", beginning))
 
-    def _take(self, pieces: list[FileDiff]) -> None:
+    def _take(self, diffs: list[FileDiff]) -> None:
         new, room = self._snapshot.new, self._max_bytes
 
-        def rank(piece: FileDiff) -> tuple[bool, ...]:
-            is_nested = is_within(piece.name, new.submodules)
-            is_gone = piece.name not in new.files
+        def rank(diff: FileDiff) -> tuple[bool, ...]:
+            is_nested = is_within(diff.name, new.submodules)
+            is_gone = diff.name not in new.files
             return (
                 is_nested,
-                piece.name in new.untracked,
-                bool(_NOT_CODE.fullmatch(piece.name)),
+                diff.name in new.untracked,
+                bool(_NOT_CODE.fullmatch(diff.name)),
                 is_gone,
             )
 
-        for piece in sorted(pieces, key=rank):
-            self._names.pop(piece.old_name or "", None)
-            if piece.is_binary:
-                self._drop(piece.name, "binary")
-            elif piece.text is None or piece.size > room or _has_huge_line(piece.text):
-                self._drop(piece.name, "tooLarge")
+        for diff in sorted(diffs, key=rank):
+            self._names.pop(diff.old_name or "", None)
+            if diff.is_binary:
+                self._drop(diff.name, "binary")
+            elif diff.text is None or diff.size > room or _has_huge_line(diff.text):
+                self._drop(diff.name, "tooLarge")
             else:
-                del self._names[piece.name]
-                self._result.pieces.append(piece)
-                room -= piece.size
+                del self._names[diff.name]
+                self._result.diffs.append(diff)
+                room -= diff.size
         for name in list(self._names):  # Git takes no such name into a tree.
             self._drop(name, "failed")
 
@@ -217,5 +223,5 @@ def _has_huge_line(text: str) -> bool:
     return len(text) > MAX_LINE_CHARACTERS and max(map(len, text.split("\n"))) > MAX_LINE_CHARACTERS
 
 
-def _reason_for_huge(beginning: bytes) -> Reason:
-    return "binary" if b"\0" in beginning else "tooLarge"
+def _binary_or(reason: Reason, beginning: bytes) -> Reason:
+    return "binary" if is_binary(beginning) else reason

@@ -7,6 +7,7 @@ from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.proofs.values import Proof, Replay
 
 NEAR_LINES = 3
+UNKNOWN_REPLAY = Replay(status="inconclusive", reason="Unknown: the server has no replay of it.")
 _CODE_NAME = re.compile(r"(?<=`)\w[^`]*(?=`)|\b\w+_\w+|\b[a-z]+[A-Z]\w*|\b\w+(?=\()")
 _FILLER = frozenset(
     "a an and are as at be by for from in is it its not of on or that the this to when with".split()  # noqa: SIM905
@@ -66,9 +67,27 @@ class Finding(Value):
     def gist(self) -> tuple[str, str]:
         return self.path, self.title.casefold()
 
-    def is_near(self, other: "Finding") -> bool:
+    def is_near(self, other: "Finding", lines: int = NEAR_LINES) -> bool:
         gap = max(self.start_line, other.start_line) - min(self.end_line, other.end_line)
-        return self.path == other.path and gap <= NEAR_LINES
+        return self.path == other.path and gap <= lines
+
+    # The one wording of a finding, for the answer, the terminal and the hooks
+
+    @property
+    def qualifiers(self) -> str:
+        return f"confidence {self.confidence:g}" + ("" if self.in_diff else ", outside the diff")
+
+    def remarks(self) -> list[str]:
+        """What other threads and the server's replay have made of it, a line each."""
+        lines = [f"Also reported as: {each.title}. {each.body}" for each in self.also_reported_as]
+        if self.found_by:
+            lines.append(f"Found by: {', '.join(self.found_by)}.")
+        if self.check and not self.is_proven:
+            lines.append(f"Check: {self.check.status}. {self.check.reason}")
+        if self.proof or self.may_be_proven:
+            replay = self.replay or UNKNOWN_REPLAY
+            lines.append(f"Proof: {replay.status}. {replay.reason or ''}".strip())
+        return lines
 
 
 def words(text: str) -> set[str]:
@@ -118,11 +137,8 @@ def is_same_defect(one: Finding, other: Finding) -> bool:
 
 def merged(first: Finding, second: Finding) -> Finding:
     """One finding for two reports. It has the higher priority, the better proof and both texts."""
-    proven = (
-        second
-        if second.proof and not first.is_proven and (second.is_proven or not first.proof)
-        else first
-    )
+    has_better_proof = second.proof and (second.is_proven or not first.proof)
+    proven = second if has_better_proof and not first.is_proven else first
     wording = Wording(title=second.title, body=second.body)
     is_repeat = wording in (Wording(title=first.title, body=first.body), *first.also_reported_as)
     return first.but(

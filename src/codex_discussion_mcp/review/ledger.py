@@ -3,12 +3,16 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 
-from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.base.wire import one_line
+from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.review.findings import Finding, is_restated, is_same_defect, merged
 
 _DISMISSAL = re.compile(r"((?:F\d+\b[\s,]*)+)[\s:=\u2013\u2014-]*(.*)", re.IGNORECASE | re.DOTALL)
+
+SAME_PLACE_LINES = 10  # How far from a dismissed finding the same defect may be reported.
+IDS_PER_LOSS = 100
 
 
 class Dismissed(Finding):
@@ -19,11 +23,15 @@ class Ledger(Value):
     standing: dict[str, Finding] = {}
     dismissed: dict[str, Dismissed] = {}
     withdrawn: dict[str, str] = {}  # With Codex's reasons.
-    issued: int = 0  # How many ids.
+    issued: int = 0  # The number of the last id.
+    skipped: list[tuple[int, int]] = []  # The first and last of numbers that may have been lost.
 
     @property
     def ids(self) -> list[str]:
-        return [f"F{number}" for number in range(1, self.issued + 1)]
+        numbers = set(range(1, self.issued + 1))
+        for first, last in self.skipped:
+            numbers -= set(range(first, last + 1))
+        return [f"F{number}" for number in sorted(numbers)]
 
     @property
     def resolved(self) -> list[str]:
@@ -41,14 +49,13 @@ class Ledger(Value):
         standing, dismissed = dict(self.standing), dict(self.dismissed)
         for entry in filter(None, entries):
             parsed = _DISMISSAL.fullmatch(entry)
-            for name in re.findall(r"F\d+", parsed[1].upper()) if parsed else [entry]:
-                if not parsed or name not in self.ids:
-                    have = one_line(", ".join(self.standing), 300) or "none"
-                    raise invalid(
-                        f"dismiss: there is no finding {name[:20]!r}. Standing are: {have}."
-                    )
-                if finding := standing.pop(name, None):
-                    bare = finding.but(proof=None, replay=None, source={})
+            if not parsed:
+                raise self._no_such(entry)
+            for name in re.findall(r"F\d+", parsed[1].upper()):
+                if name not in self.ids:
+                    raise self._no_such(name)
+                if name in standing:
+                    bare = standing.pop(name).but(proof=None, replay=None, source={})
                     dismissed[name] = Dismissed(**dict(bare), reason=one_line(parsed[2], 1000))
         return self.but(standing=standing, dismissed=dismissed)
 
@@ -59,34 +66,54 @@ class Ledger(Value):
 
         `by_others` are the ids that other threads have reported in this round.
         """
-        standing, issued, reported = dict(self.standing), self.issued, list[str]()
-        known: dict[str, Finding] = {**self.dismissed, **self.standing}
-        by_gist = {old.gist: name for name, old in known.items() if name not in by_others}
+        standing, issued = dict(self.standing), self.issued
+        reported: list[str] = []
         for finding in findings:
-            twins = (
-                n for n in by_others if n not in reported and is_same_defect(standing[n], finding)
-            )
-            name = self._id_of(finding, known, by_gist) or next(twins, None)
-            if name in self.dismissed:
+            name = self._standing_id_of(finding, by_others, reported)
+            if name is None and self._is_dismissed(finding):
                 continue
-            if name is None or name in reported:
-                name = f"F{(issued := issued + 1)}"
+            if name is None:
+                issued += 1
+                name = f"F{issued}"
             elif name in by_others:
                 finding = merged(standing[name], finding)
-            elif (old := standing[name]).is_proven or not finding.proof:
+            elif standing[name].is_proven or not finding.proof:
                 kept = {"proof", "proof_name", "replay", "may_be_proven"}
-                finding = finding.but(**{key: value for key, value in old if key in kept})
+                finding = finding.but(**{k: value for k, value in standing[name] if k in kept})
             standing[name] = finding.but(id=name)
             reported.append(name)
         return self.but(standing=standing, issued=issued), reported
 
+    def after_a_loss(self) -> "Ledger":
+        """Passes over the ids that a caller may have seen, and that the record lacks."""
+        last = self.issued + IDS_PER_LOSS
+        return self.but(issued=last, skipped=[*self.skipped, (self.issued + 1, last)])
+
     def changing(self, name: str, **fields: object) -> "Ledger":
         return self.but(standing=self.standing | {name: self.standing[name].but(**fields)})
 
-    def renaming(self, paths: Mapping[str, str]) -> "Ledger":
-        """Follows files to their new names."""
-        standing = {n: f.but(path=paths.get(f.path, f.path)) for n, f in self.standing.items()}
-        dismissed = {n: f.but(path=paths.get(f.path, f.path)) for n, f in self.dismissed.items()}
+    def with_all(self, **fields: object) -> "Ledger":
+        """Gives these fields to every finding that stands or was dismissed."""
+        standing = {name: each.but(**fields) for name, each in self.standing.items()}
+        dismissed = {name: each.but(**fields) for name, each in self.dismissed.items()}
+        return self.but(standing=standing, dismissed=dismissed)
+
+    def following(self, diffs: Iterable[FileDiff], before: str | None, now: str) -> "Ledger":
+        """Follows the findings through the `diffs` from one state to the next.
+
+        A standing finding gets its new lines when it is reported again. A dismissed one never is.
+        """
+        by_old_name = {diff.old_name or diff.name: diff for diff in diffs}
+        standing, dismissed = dict(self.standing), dict(self.dismissed)
+        for name, finding in self.standing.items():
+            if finding.path in by_old_name:
+                standing[name] = finding.but(path=by_old_name[finding.path].name)
+        for name, old in self.dismissed.items():
+            diff = by_old_name.get(old.path, FileDiff(old.path, ""))
+            dismissed[name] = old.but(path=diff.name)
+            if old.state == before and old.start_line:
+                start, end = diff.line_now(old.start_line), diff.line_now(old.end_line)
+                dismissed[name] = old.but(path=diff.name, start_line=start, end_line=end, state=now)
         return self.but(standing=standing, dismissed=dismissed)
 
     def settling(self, resolved: Iterable[str], withdrawn: Mapping[str, str]) -> "Ledger":
@@ -94,12 +121,31 @@ class Ledger(Value):
         standing = {name: each for name, each in self.standing.items() if name not in gone}
         return self.but(standing=standing, withdrawn={**self.withdrawn, **withdrawn})
 
-    def _id_of(
-        self, finding: Finding, known: dict[str, Finding], by_gist: dict[tuple[str, str], str]
+    def _standing_id_of(
+        self, finding: Finding, by_others: Collection[str], taken: Collection[str]
     ) -> str | None:
-        if (name := finding.id) and (old := known.get(name)):
-            is_dismissed = name in self.dismissed
-            is_graver = is_dismissed and finding.priority < old.priority
-            if not is_graver and is_restated(old, finding, is_strict=is_dismissed or old.is_held):
+        """The standing finding that this one repeats: by its id, its title, or as a twin."""
+        free = {name: old for name, old in self.standing.items() if name not in taken}
+        old = free.get(finding.id or "")
+        if old and is_restated(old, finding, is_strict=old.is_held):
+            return finding.id
+        for name, old in free.items():
+            if name not in by_others and old.gist == finding.gist:
                 return name
-        return by_gist.get(finding.gist)
+        for name, old in free.items():
+            if name in by_others and is_same_defect(old, finding):
+                return name
+        return None
+
+    def _is_dismissed(self, finding: Finding) -> bool:
+        """A dismissal covers that defect only: not one in another place, nor a more urgent one."""
+        for name, old in self.dismissed.items():
+            if old.is_near(finding, SAME_PLACE_LINES) and finding.priority >= old.priority:
+                is_reworded = finding.id == name and is_restated(old, finding, is_strict=True)
+                if is_reworded or old.gist == finding.gist:
+                    return True
+        return False
+
+    def _no_such(self, name: str) -> DiscussionError:
+        have = one_line(", ".join(self.standing), 300) or "none"
+        return invalid(f"dismiss: there is no finding {name[:20]!r}. Standing are: {have}.")

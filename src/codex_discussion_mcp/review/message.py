@@ -9,9 +9,9 @@ from codex_discussion_mcp.base.values import find_object, strict_object
 from codex_discussion_mcp.base.wire import MAX_MESSAGE_CHARACTERS, Json, encode, one_line
 from codex_discussion_mcp.codex.values import Prompt
 from codex_discussion_mcp.discussion.helpers import ThreadAnswer
+from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.brief import Brief, Change, brief_ledger
-from codex_discussion_mcp.review.diffs import FileDiff
 from codex_discussion_mcp.review.findings import Check, Finding
 from codex_discussion_mcp.review.parts import Part
 from codex_discussion_mcp.review.round import Round
@@ -37,7 +37,7 @@ class Assignment:
 
 
 def review_prompt(
-    subject: Subject, review: Round, assignment: Assignment, threads: int, *, enforces_schema: bool
+    subject: Subject, review: Round, assignment: Assignment, *, enforces_schema: bool
 ) -> Prompt:
     target, prove, ledger = review.target, bool(review.options.prove), review.ledger
     has_tools = review.has_tools or not assignment.is_own
@@ -67,7 +67,7 @@ def review_prompt(
         ledger=brief_ledger(ledger, MAX_LEDGER_CHARACTERS),
         prove=prove,
         has_tools=has_tools,
-        threads=threads,
+        threads=len(review.reviewers),
     )
     text = "\n\n".join([*sections, prompts.ANSWER_FORM])
     is_in_title = bool(target.instructions and target.instructions in target.title)
@@ -84,21 +84,21 @@ def review_prompt(
     return Prompt(headline, answer_schema=schema, attached=[attached])
 
 
-def fenced(label: str, pieces: Iterable[FileDiff]) -> str:
+def fenced(label: str, diffs: Iterable[FileDiff]) -> str:
     """Text between tags that it cannot know, and so cannot close."""
     tag = f"{label}-{secrets.token_hex(4)}"
-    return f"<{tag}>\n{''.join(piece.text or '' for piece in pieces)}</{tag}>"
+    return f"<{tag}>\n{''.join(diff.text or '' for diff in diffs)}</{tag}>"
 
 
 def _since_for(assignment: Assignment, subject: Subject) -> list[FileDiff]:
     """What changed in the thread's own files, as far as it fits. The brief names the rest."""
-    own, sent = {piece.name for piece in assignment.part}, {piece.name for piece in subject.pieces}
+    own, sent = {diff.name for diff in assignment.part}, {diff.name for diff in subject.diffs}
     kept, room = [], MAX_SINCE_CHARACTERS
-    for piece in subject.since or []:
-        is_ours = piece.name in own or (assignment.number == 0 and piece.name not in sent)
-        if is_ours and piece.size <= room:
-            kept.append(piece)
-            room -= piece.size
+    for diff in subject.since or []:
+        is_ours = diff.name in own or (assignment.number == 0 and diff.name not in sent)
+        if is_ours and diff.size <= room:
+            kept.append(diff)
+            room -= diff.size
     return kept
 
 
@@ -139,8 +139,8 @@ def check_prompt(
     subject: Subject, parts: list[Part], finding: Finding, *, enforces_schema: bool
 ) -> Prompt:
     def nearness(part: Part) -> tuple[bool, bool]:
-        pieces = [piece for piece in part if piece.name == finding.path]
-        return any(finding.start_line in piece.changed_lines for piece in pieces), bool(pieces)
+        diffs = [diff for diff in part if diff.name == finding.path]
+        return any(finding.start_line in diff.changed_lines for diff in diffs), bool(diffs)
 
     claim = {"title": finding.title, "body": finding.body[:20_000], "place": finding.place}
     sections = [*subject.guidance, fenced("material", max(parts, key=nearness))]

@@ -22,7 +22,7 @@ from codex_discussion_mcp.supervisor.tempfolders import watching_disk
 
 
 class Prover:
-    """It sets nothing up until a copy is needed."""
+    """Gives threads their copies, and replays proofs. `keep` stores one, and returns its name."""
 
     def __init__(
         self,

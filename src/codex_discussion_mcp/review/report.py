@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from codex_discussion_mcp.base.values import find_object
 from codex_discussion_mcp.base.wire import Json, encode, one_line
-from codex_discussion_mcp.proofs.diffs import recounted
+from codex_discussion_mcp.git.diffs import recounted
 from codex_discussion_mcp.proofs.values import Proof
 from codex_discussion_mcp.review.findings import Finding
 

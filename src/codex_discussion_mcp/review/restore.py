@@ -1,12 +1,13 @@
 """Completes a review's turn: at its end, or later from what a crash has left."""
 
 import os
+from dataclasses import replace
 
 from codex_discussion_mcp.review.brief import Brief
 from codex_discussion_mcp.review.coverage import coverage_warnings
 from codex_discussion_mcp.review.ledger import Ledger
-from codex_discussion_mcp.review.report import Report, parse_report
-from codex_discussion_mcp.review.round import ROUND, Round
+from codex_discussion_mcp.review.report import parse_report
+from codex_discussion_mcp.review.round import ROUND, Outcome, Reviewer, Round, conclude
 from codex_discussion_mcp.review.target import Options
 from codex_discussion_mcp.turn.state import End, Turn
 
@@ -14,12 +15,6 @@ _REBUILT = (
     "The server has no record of this round. Its findings are read from Codex's thread, and none "
     "counts as resolved."
 )
-
-
-def report_in(turn: Turn) -> Report | None:
-    """The review that Codex ended its turn with."""
-    answer = turn.transcript.answer
-    return parse_report(answer.text) if answer and turn.codex_end == End("completed") else None
 
 
 def brief_in(turn: Turn) -> Brief | None:
@@ -39,6 +34,7 @@ def rebuilt(brief: Brief, turn: Turn) -> Round:
         dismissed=before.dismissed,
         withdrawn=before.withdrawn,
         issued=before.issued,
+        skipped=before.skipped,
     )
     turn.warn(_REBUILT)
     return Round(
@@ -46,39 +42,44 @@ def rebuilt(brief: Brief, turn: Turn) -> Round:
         options=Options(prove=brief.prove),
         ledger=ledger,
         has_tools=brief.has_tools,
-        lacks_helpers=brief.threads > 1,
-        is_rebuilt=True,
+        reviewers=[Reviewer()] * brief.threads,
+        provenance="rebuilt",
     )
 
 
-def finish_round(review: Round, turn: Turn) -> Round:
+def finish_round(review: Round, turn: Turn) -> Outcome:
     """Enters Codex's answer if that was never done, and writes the round into the turn."""
-    if not review.has_answer and (report := report_in(turn)):
-        review = _with_bare_report(review, report, turn)
-    review = review.but(is_completed=(turn.outcome or turn.codex_end) == End("completed"))
-    turn.facts[ROUND] = review.model_dump_json()
-    if text := review.as_text():
+    answer = turn.transcript.answer
+    if review.reviewers[0].ending == "running" and answer and turn.codex_end == End("completed"):
+        review = _with_late_answer(review, answer.text, turn)
+    turn.facts[ROUND] = review
+    is_completed = (turn.outcome or turn.codex_end) == End("completed")
+    outcome = conclude(review, is_completed=is_completed)
+    text = outcome.as_text()
+    if text:
         turn.transcript.restate_answer(text)
-    elif review.is_completed and not review.is_prose:
+    elif is_completed and review.provenance != "prose":
         turn.warn("The answer is not in the form of a review, so it counts as none.")
-    if unclaimed := [
-        name for name, each in review.captured.items() if each.replay.status == "proven"
-    ]:
-        turn.warn(
-            f"No finding names what was proven as {', '.join(unclaimed)}: see review.otherProofs."
-        )
-    turn.warn(*coverage_warnings(review.not_covered))
-    return review
+    unclaimed = [name for name, each in review.captured.items() if each.replay.status == "proven"]
+    if unclaimed:
+        names = ", ".join(unclaimed)
+        turn.warn(f"No finding names what was proven as {names}: see review.otherProofs.")
+    was_cancelled = bool(turn.outcome and turn.outcome.status == "interrupted")
+    turn.warn(*coverage_warnings(outcome.not_covered, was_cancelled=was_cancelled))
+    return outcome
 
 
-def _with_bare_report(review: Round, report: Report, turn: Turn) -> Round:
-    """Adds a report's findings with no snapshot at hand. Nothing leaves the ledger."""
-    findings = [
-        finding.but(
-            path=os.path.relpath(turn.thread.cwd / finding.path, turn.thread.cwd),
-            may_be_proven=review.is_rebuilt and bool(finding.proof or finding.proof_name),
-        )
-        for finding in report.findings
-    ]
-    review, _ = review.entering(findings, review.captured)
-    return review.but(has_answer=True, summary=report.summary, is_reviewed=report.reviewed)
+def _with_late_answer(review: Round, answer: str, turn: Turn) -> Round:
+    """Adds the findings of the discussion's own thread, with no snapshot at hand."""
+    report = parse_report(answer)
+    if not report:
+        return review.with_report(0, None)
+    project, findings = turn.thread.cwd, []
+    for finding in report.findings:
+        names_a_lost_proof = bool(finding.proof_name and finding.proof_name not in review.captured)
+        may_be_proven = names_a_lost_proof and review.provenance != "recorded"
+        if finding.proof and review.provenance == "rebuilt":
+            may_be_proven = True
+        path = os.path.relpath(project / finding.path, project)
+        findings.append(finding.but(path=path, may_be_proven=may_be_proven))
+    return review.with_report(0, replace(report, findings=findings), review.captured)

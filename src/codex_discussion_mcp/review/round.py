@@ -1,133 +1,244 @@
-"""One round of a review, as the record holds it. No I/O."""
+"""The state of one round of a review, and the one function that says what it comes to. No I/O.
 
+A `Round` only notes what happened: which threads were asked, how each ended, and what each
+reported. Its ledger only grows, so a round that is cut short at any point loses no finding.
+`conclude` derives all the rest. Nothing else decides a verdict, or lets a finding go for a fix or
+a withdrawal. The third way out, a dismissal, is the caller's own (`Ledger.dismissing`).
+"""
+
+import json
 import textwrap
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Literal
 
-from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.base.values import Value
-from codex_discussion_mcp.proofs.values import Captured, Replay
+from codex_discussion_mcp.base.wire import Json, encode
+from codex_discussion_mcp.proofs.values import Captured
 from codex_discussion_mcp.review.coverage import Unseen
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.ledger import Ledger
+from codex_discussion_mcp.review.report import Report
 from codex_discussion_mcp.review.target import Options, Target
+from codex_discussion_mcp.turn.facts import Fact, text_fact
 from codex_discussion_mcp.turn.state import Turn
 
-# The names of a turn's facts
-ROUND = "round"
-BASELINE = "baseline"
-
 Verdict = Literal["findings", "clean", "notReviewed"]
-UNKNOWN = Replay(status="inconclusive", reason="Unknown: the server has no replay of it.")
+Ending = Literal[
+    "running",
+    "reviewed",
+    "compacted",  # It answered with a review, but had lost some of its diff by then.
+    "declined",  # It said that it could not do the review.
+    "failed",  # It gave no answer, or one that is no review.
+]
+Provenance = Literal[
+    "recorded",
+    "unfinished",  # The record ends before the round did: its server died, or the disk was full.
+    "rebuilt",  # There is no record, so the round was read from Codex's thread.
+    "prose",  # A review of release 0.1, which is only a text.
+]
+
+
+class Reviewer(Value):
+    """One thread that was asked to review one part, and what became of it."""
+
+    part: int = 0
+    rechecks: list[str] = []  # The earlier findings that it is to look at again.
+    ending: Ending = "running"
+    summary: str | None = None  # None unless its answer had the form of a review.
+    reported: list[str] = []
+    withdrawn: dict[str, str] = {}  # With its reasons.
 
 
 class Round(Value):
-    """Stored in users' records: a field may be added, with a default, but never changed.
+    """Stored in users' records: a field may be added, with a default, but never changed."""
 
-    While the round runs its ledger only grows. What is to leave it is noted apart, and counts
-    only if the turn completes. So a round that is cut short at any point loses no finding.
-    """
-
+    # Fixed before it begins
     target: Target
     options: Options
-    ledger: Ledger
     has_tools: bool = False  # Codex takes tools only when a thread begins.
-    proofs_made: int = 0  # In all rounds, so that no name is used twice.
-    captured: dict[str, Captured] = {}  # This round's proofs that no finding has claimed.
     state: str | None = None  # The digest of what is reviewed.
     file_count: int | None = None  # None if what was sent is not known.
     unseen: list[Unseen] = []
-    pending: list[str] = []  # Files that were sent, and have no finished review yet.
-    threads: int = 1  # That were started.
-    has_answer: bool = False  # Codex's answer has been entered, readable or not.
-    summary: str | None = None  # None unless an answer was a review.
-    is_reviewed: bool = False
-    resolving: list[str] = []
-    withdrawing: dict[str, str] = {}
-    is_rebuilt: bool = False  # From Codex's thread alone, because its record is missing.
-    lacks_helpers: bool = False  # Their findings were lost with the record.
-    is_completed: bool = False
-    # For rounds of earlier releases, which have no baseline
-    is_prose: bool = False
-    file_digests: dict[str, str] | None = None
+    parts: list[list[str]] = [[]]  # The files in each.
+    fixable: list[str] = []  # The earlier findings that the change since may have fixed.
+    follows_a_loss: bool = False  # The round before it may have lost findings.
+    # Noted while it runs
+    reviewers: list[Reviewer] = [Reviewer()]  # The discussion's own thread is the first.
+    ledger: Ledger
+    proofs_made: int = 0  # In all rounds, so that no name is used twice.
+    captured: dict[str, Captured] = {}  # This round's proofs that no finding has claimed.
+    threads: int = 1  # That were started, checks included.
+    provenance: Provenance = "recorded"
 
     @property
-    def result(self) -> Ledger:
-        if not self.is_completed:
-            return self.ledger
-        return self.ledger.settling(self.resolving, self.withdrawing)
+    def reported(self) -> list[str]:
+        return list(dict.fromkeys(name for each in self.reviewers for name in each.reported))
 
     @property
-    def not_covered(self) -> list[Unseen]:
-        return [*(Unseen(path=path, reason="failed") for path in self.pending), *self.unseen]
+    def has_a_review(self) -> bool:
+        return any(each.ending in ("reviewed", "compacted") for each in self.reviewers)
 
     @property
-    def is_whole(self) -> bool:
-        """Whether all that counts was reviewed, so that finding nothing would be a pass."""
-        return not (self.is_rebuilt or any(each.rules_out_clean for each in self.not_covered))
+    def may_have_lost_findings(self) -> bool:
+        """Codex stores no helper thread, so only the record has what one found."""
+        has_open_helper = any(each.ending == "running" for each in self.reviewers[1:])
+        return has_open_helper and self.provenance in ("unfinished", "rebuilt")
+
+    def with_report(
+        self,
+        number: int,
+        report: Report | None,
+        own_proofs: Collection[str] = (),
+        *,
+        was_compacted: bool = False,
+    ) -> "Round":
+        """Notes how a reviewer ended. Each finding gets the one of `own_proofs` that it names."""
+        reviewer = self.reviewers[number].but(ending="failed")
+        captured, ledger = dict(self.captured), self.ledger
+        if report:
+            findings = [self._with_proof(each, own_proofs, captured) for each in report.findings]
+            ledger, reported = ledger.adding(findings, self.reported)
+            ending = "compacted" if was_compacted else "reviewed"
+            reviewer = reviewer.but(
+                ending=ending if report.reviewed else "declined",
+                summary=report.summary,
+                reported=reported,
+                withdrawn=report.withdrawn,
+            )
+        reviewers = [*self.reviewers[:number], reviewer, *self.reviewers[number + 1 :]]
+        return self.but(reviewers=reviewers, ledger=ledger, captured=captured)
+
+    def _with_proof(
+        self, finding: Finding, own_proofs: Collection[str], unclaimed: dict[str, Captured]
+    ) -> Finding:
+        finding = finding.but(state=self.state)
+        name = finding.proof_name
+        if name in own_proofs and name in unclaimed:
+            taken = unclaimed.pop(name)
+            return finding.but(proof=taken.proof, replay=taken.replay)
+        return finding if self.options.prove else finding.but(proof=None, may_be_proven=False)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a round comes to."""
+
+    round: Round
+    verdict: Verdict
+    ledger: Ledger
+    not_covered: list[Unseen]
+    has_all_reviews: bool  # Every reviewer finished, with its whole diff in view.
+    is_whole: bool  # And no file that counts was left out, so finding nothing is a pass.
 
     @property
-    def verdict(self) -> Verdict:
-        if not (self.is_completed and self.is_reviewed):
-            return "notReviewed"
-        if self.result.standing:
-            return "findings"
-        return "clean" if self.is_whole else "notReviewed"
-
-    def entering(
-        self, findings: list[Finding], own_proofs: Collection[str], by_others: Collection[str] = ()
-    ) -> tuple["Round", list[str]]:
-        """Adds reported findings, each with the proof that it names among `own_proofs`."""
-        captured, entered = dict(self.captured), []
-        for finding in findings:
-            name = finding.proof_name if finding.proof_name in own_proofs else None
-            if taken := captured.pop(name or "", None):
-                finding = finding.but(proof=taken.proof, replay=taken.replay)
-            elif not self.options.prove:
-                finding = finding.but(proof=None, may_be_proven=False)
-            entered.append(finding.but(state=self.state))
-        ledger, reported = self.ledger.adding(entered, by_others)
-        return self.but(ledger=ledger, captured=captured), reported
+    def summary(self) -> str | None:
+        """The reviewers' own words. None if no answer had the form of a review."""
+        summaries = [each.summary for each in self.round.reviewers if each.summary is not None]
+        return "\n\n".join(filter(None, dict.fromkeys(summaries))) if summaries else None
 
     def as_text(self) -> str | None:
         """The round as the turn's answer. None leaves an answer that is no review as it is."""
         if self.summary is None:
             return None
         blocks = [self.summary.strip()]
-        if not self.is_reviewed:
+        if not self.round.has_a_review:
             blocks.insert(0, "There was no review.")
-        elif not self.is_whole and not self.is_rebuilt:
+        elif any(each.rules_out_clean for each in self.not_covered):
             blocks.insert(0, "Part of the change was not reviewed. The warnings name it.")
-        for name, finding in self.result.by_urgency.items():
-            details = textwrap.indent("\n".join(_details(name, finding)), "  ")
+        for name, finding in self.ledger.by_urgency.items():
+            lines = [finding.body.strip(), f"({name}, {finding.qualifiers})", *finding.remarks()]
+            details = textwrap.indent("\n".join(lines), "  ")
             blocks.append(f"- [P{finding.priority}] {finding.title} — {finding.place}\n{details}")
         return "\n\n".join(filter(None, blocks)) or "No findings."
 
 
-def _details(name: str, finding: Finding) -> Iterator[str]:
-    yield finding.body.strip()
-    outside = "" if finding.in_diff else ", outside the diff"
-    yield f"({name}, confidence {finding.confidence:g}{outside})"
-    for wording in finding.also_reported_as:
-        yield f"Also reported as: {wording.title}. {wording.body}"
-    if finding.found_by:
-        yield f"Found by: {', '.join(finding.found_by)}."
-    if finding.check and not finding.is_proven:
-        yield f"Check: {finding.check.status}. {finding.check.reason}"
-    if finding.proof or finding.may_be_proven:
-        replay = finding.replay or UNKNOWN
-        yield f"Proof: {replay.status}. {replay.reason or ''}".strip()
+def conclude(review: Round, *, is_completed: bool) -> Outcome:
+    """Goes from the threads' endings to the verdict and the ledger.
+
+    `is_completed` says whether the round's turn ran to its end.
+    """
+    unfinished = [each for each in review.reviewers if each.ending != "reviewed"]
+    is_known = review.provenance == "recorded"
+    has_all_reviews = is_completed and is_known and not unfinished
+
+    failed = dict.fromkeys(name for each in unfinished for name in review.parts[each.part])
+    not_covered = [*(Unseen(path=name, reason="failed") for name in failed), *review.unseen]
+    lacks_files = any(each.rules_out_clean for each in not_covered)
+    is_whole = has_all_reviews and not lacks_files and not review.follows_a_loss
+
+    ledger = _settled(review) if has_all_reviews else review.ledger
+    verdict: Verdict = "notReviewed"
+    if ledger.standing and review.has_a_review and (is_completed or review.reported):
+        verdict = "findings"
+    elif is_whole and not ledger.standing:
+        verdict = "clean"
+    return Outcome(review, verdict, ledger, not_covered, has_all_reviews, is_whole)
 
 
-def round_of(turn: Turn) -> Round | None:
-    """The round of a review's turn."""
-    if ROUND not in turn.facts:
-        return None
-    return Round.model_validate_json(turn.facts[ROUND]).but(is_completed=turn.status == "completed")
+def _settled(review: Round) -> Ledger:
+    """The ledger without the earlier findings that were fixed, or that Codex took back."""
+    reported = set(review.reported)
+    resolved, withdrawn = set(), {}
+    for reviewer in review.reviewers:
+        for name in reviewer.rechecks:
+            finding = review.ledger.standing.get(name)
+            if not finding or name in reported or finding.is_held:
+                continue
+            if name in reviewer.withdrawn:
+                withdrawn[name] = reviewer.withdrawn[name]
+            elif name in review.fixable:
+                resolved.add(name)
+    return review.ledger.settling(resolved, withdrawn)
 
 
-async def latest_round(newest_first: AsyncIterator[Turn]) -> tuple[Turn, Round]:
-    async for turn in newest_first:
-        if found := round_of(turn):
-            return turn, found
-    raise invalid("This discussion has no review. Begin one with prove: true.")
+# In the record. Release 0.3 stored what `conclude` now derives. Those keys are still written,
+# because a server of that release may be running beside this one.
+
+
+def _dump(review: Round) -> str:
+    outcome = conclude(review, is_completed=True)
+    gone = review.ledger.standing.keys() - outcome.ledger.standing.keys()
+    withdrawn = outcome.ledger.withdrawn
+    failed_count = len(outcome.not_covered) - len(review.unseen)
+    derived = {
+        "pending": [each.path for each in outcome.not_covered[:failed_count]],
+        "has_answer": review.reviewers[0].ending != "running",
+        "summary": outcome.summary,
+        "is_reviewed": review.has_a_review,
+        "resolving": sorted(gone - withdrawn.keys()),
+        "withdrawing": {name: withdrawn[name] for name in gone & withdrawn.keys()},
+    }
+    return encode(review.model_dump(mode="json") | derived).decode()
+
+
+def _load(text: str) -> Round:
+    stored = json.loads(text)
+    if isinstance(stored, dict) and "reviewers" not in stored:
+        stored |= _reviewers_of_0_3(stored)
+    return Round.model_validate(stored)
+
+
+def _reviewers_of_0_3(stored: Json) -> Json:
+    """One reviewer stands for all of them, and the files of a failed one count as unseen."""
+    resolving, withdrawing = stored.get("resolving", []), stored.get("withdrawing", {})
+    ending = "failed" if stored.get("has_answer") else "running"
+    finished = {
+        "rechecks": [*resolving, *withdrawing],
+        "ending": "reviewed" if stored.get("is_reviewed") else ending,
+        "summary": stored.get("summary"),
+        "withdrawn": withdrawing,
+    }
+    failed = [{"path": name, "reason": "failed"} for name in stored.get("pending", [])]
+    unseen = [*failed, *stored.get("unseen", [])]
+    return {"reviewers": [finished], "fixable": resolving, "unseen": unseen}
+
+
+ROUND = Fact("round", _load, _dump)
+BASELINE = text_fact("baseline")  # What the round saw, in its subject's own form.
+
+
+def outcome_of(turn: Turn) -> Outcome | None:
+    """None for a turn that is no review."""
+    review = turn.facts.get(ROUND)
+    return conclude(review, is_completed=turn.status == "completed") if review else None

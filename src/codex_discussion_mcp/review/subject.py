@@ -14,10 +14,10 @@ from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.discussion.attachments import read_text
 from codex_discussion_mcp.discussion.citations import relative
+from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.brief import Change
 from codex_discussion_mcp.review.coverage import Unseen
-from codex_discussion_mcp.review.diffs import FileDiff
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.parts import Part, split
 from codex_discussion_mcp.review.snapshot import Snapshot
@@ -32,7 +32,7 @@ class Subject(ABC):
 
     rubric: str
     guidance: list[str]  # What the model must know about the material.
-    pieces: list[FileDiff]  # The material.
+    diffs: list[FileDiff]  # The material.
     digest: str  # Of the whole state under review.
     baseline: str  # For a further round, in the subject's own form.
     snapshot: Snapshot | None = None  # What a copy can be made from.
@@ -43,15 +43,15 @@ class Subject(ABC):
     warnings: list[str] = field(default_factory=list)
 
     def parts(self) -> list[Part]:
-        return split(self.pieces)
+        return split(self.diffs)
 
     @abstractmethod
     async def locate(self, finding: Finding) -> Finding:
         """The finding with its path made plain, its lines' text, and whether they changed."""
 
-    def may_have_fixed(self, finding: Finding) -> bool:
-        """Whether there is ground for taking a finding that is no longer reported as fixed."""
-        return self.since != [] and finding.state not in (None, self.digest)
+    def shows(self, finding: Finding) -> bool:
+        """Whether a reviewer can see if this finding still holds."""
+        return True
 
 
 def source_lines(text: str, finding: Finding) -> dict[int, str]:
@@ -69,10 +69,10 @@ class PlanSubject(Subject):
     project: Path
 
     def parts(self) -> list[Part]:
-        return [self.pieces]  # Its steps depend on one another.
+        return [self.diffs]  # Its steps depend on one another.
 
     async def locate(self, finding: Finding) -> Finding:
-        name, named = self.pieces[0].name, relative(finding.path, self.project)
+        name, named = self.diffs[0].name, relative(finding.path, self.project)
         if named not in (name, PLAN_PATH) and os.path.isfile(self.project / named):
             # Those are lines of the code, which the plan's must not be taken for.
             finding = finding.but(
@@ -103,7 +103,7 @@ def plan_subject(
         project=access.project,
         rubric=prompts.PLAN_RUBRIC,
         guidance=[prompts.THE_PLAN],
-        pieces=[
+        diffs=[
             FileDiff(name, "".join(f"{number}: {line}\n" for number, line in enumerate(lines, 1)))
         ],
         digest=hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24],

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
@@ -12,25 +12,85 @@ from codex_discussion_mcp.codex.values import Mode
 from codex_discussion_mcp.discussion.citations import Citation
 from codex_discussion_mcp.discussion.opening import Preparation, TurnOwner
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
+from codex_discussion_mcp.review.baseline import FILE_DIGESTS
 from codex_discussion_mcp.review.change import change_subject
 from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.message import MAX_CHECKS, Assignment, review_prompt
 from codex_discussion_mcp.review.parts import Part
 from codex_discussion_mcp.review.restore import finish_round
-from codex_discussion_mcp.review.round import BASELINE, ROUND, Round, round_of
+from codex_discussion_mcp.review.round import BASELINE, ROUND, Outcome, Reviewer, Round, outcome_of
 from codex_discussion_mcp.review.rules import setup_for
 from codex_discussion_mcp.review.run import RoundRunner
 from codex_discussion_mcp.review.snapshot import take_snapshot
 from codex_discussion_mcp.review.subject import Subject, plan_subject
 from codex_discussion_mcp.review.target import Options, ReviewRequest
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
+from codex_discussion_mcp.turn.facts import Facts
 from codex_discussion_mcp.turn.selection import Choice, Selection
 from codex_discussion_mcp.turn.state import Turn
+
+_LOSS = (
+    "The server's record of the last round ends early, so what its other threads found may be "
+    "lost, and this round cannot be a pass. Check that round's findings, and review once more."
+)
+
+
+@dataclass
+class EarlierRounds:
+    """What a round takes from those before it."""
+
+    latest: Outcome | None = None
+    latest_facts: Facts | None = None
+    # Of the last round in which every reviewer finished
+    baseline: str | None = None
+    baseline_state: str | None = None
+
+    @classmethod
+    async def read(cls, preparation: Preparation) -> "EarlierRounds":
+        earlier = cls()
+        async for turn in preparation.earlier_turns():
+            if turn.is_running:
+                message = "A turn is running in this discussion. Wait for its end first."
+                raise DiscussionError("DISCUSSION_BUSY", message)
+            outcome = outcome_of(turn)
+            if not outcome:
+                continue
+            if not earlier.latest:
+                earlier.latest, earlier.latest_facts = outcome, turn.facts
+            if outcome.has_all_reviews:
+                earlier.baseline = turn.facts.get(BASELINE)
+                earlier.baseline_state = outcome.round.state
+                break
+        return earlier
+
+    def next_round(self, request: ReviewRequest, *, is_new_thread: bool) -> Round:
+        """The round as the request and the last round give it, with no subject yet."""
+        if not self.latest:
+            ledger = Ledger().dismissing(request.dismiss)
+            options = request.options.after(Options())
+            return Round(
+                target=request.target, options=options, ledger=ledger, has_tools=is_new_thread
+            )
+        last, ledger = self.latest.round, self.latest.ledger.dismissing(request.dismiss)
+        if last.may_have_lost_findings and last.provenance == "rebuilt":
+            raise invalid(
+                "The server's record of the last round is lost, and with it the findings of "
+                "its other threads. Begin a new review."
+            )
+        return Round(
+            target=request.target.after(last.target),
+            options=request.options.after(last.options),
+            ledger=ledger.after_a_loss() if last.may_have_lost_findings else ledger,
+            follows_a_loss=last.may_have_lost_findings,
+            has_tools=last.has_tools,
+            proofs_made=last.proofs_made,
+        )
 
 
 class ReviewTurn(TurnOwner):
     needs_own_session = sets_terms = True
     _runner: RoundRunner
+    _outcome: Outcome
 
     def __init__(self, request: ReviewRequest, notify: Callable[[str], None]) -> None:
         """`notify` is told the cost of a review that takes several threads, before it begins."""
@@ -42,60 +102,37 @@ class ReviewTurn(TurnOwner):
         return config.review_model
 
     async def prepare(self, draft: PreparedTurn, preparation: Preparation) -> PreparedTurn:
-        request = self._request
         if not (draft.setup.runs_commands or draft.setup.mode is Mode.TOOLS):
             raise invalid("Codex reads no file in this discussion. Begin the review in a new one.")
-        earlier, last_seen, baseline = await _earlier_round(preparation)
-        review = Round(
-            target=request.target.after(earlier.target) if earlier else request.target,
-            options=request.options.after(earlier.options if earlier else Options()),
-            ledger=(earlier.result if earlier else Ledger()).dismissing(request.dismiss),
-            has_tools=earlier.has_tools if earlier else preparation.is_new_thread,
-            proofs_made=earlier.proofs_made if earlier else 0,
-        )
-        reviewers = [draft.selection, *_panel(draft, review.options.panel or [])]
-        subject: Subject
+        earlier = await EarlierRounds.read(preparation)
+        review = earlier.next_round(self._request, is_new_thread=preparation.is_new_thread)
+        models = [draft.selection, *_panel(draft, review.options.panel or [])]
         if review.target.is_plan:
-            if review.options.prove:
-                raise invalid("A plan has no code to run, so it cannot be reviewed with prove.")
-            text = request.plan or last_seen
-            subject = await asyncio.to_thread(
-                plan_subject, review.target, text, draft.setup.access, baseline
-            )
-            known = [*review.ledger.standing.values(), *review.ledger.dismissed.values()]
-            renamed = {finding.path: subject.pieces[0].name for finding in known}
+            subject, review = await self._plan(draft, review, earlier)
         else:
-            draft, subject, review = await self._change(
-                draft, preparation, review, earlier, baseline
-            )
-            renamed = {
-                piece.old_name: piece.name for piece in subject.since or [] if piece.old_name
-            }
+            draft, subject, review = await self._change(draft, preparation, review, earlier)
+        parts = await asyncio.to_thread(subject.parts)
+        review = with_subject(review, subject, earlier.baseline_state)
+        assignments = list(_assignments(models, parts, review.ledger))
         review = review.but(
-            ledger=review.ledger.renaming(renamed),
-            state=subject.digest,
-            file_count=len(subject.pieces) + len(subject.unseen),
-            unseen=subject.unseen,
-            pending=[piece.name for piece in subject.pieces],
+            parts=[list(dict.fromkeys(diff.name for diff in part)) for part in parts],
+            reviewers=[Reviewer(part=each.number, rechecks=each.standing) for each in assignments],
         )
 
-        parts = await asyncio.to_thread(subject.parts)
-        assignments = list(_assignments(reviewers, parts, review.ledger))
         has_schema = draft.setup.config.is_openais_own  # Some gateways refuse one.
-        prompt_for = partial(
-            review_prompt, subject, review, threads=len(assignments), enforces_schema=has_schema
-        )
+        prompt_for = partial(review_prompt, subject, review, enforces_schema=has_schema)
         work = await asyncio.to_thread(lambda: [(each, prompt_for(each)) for each in assignments])
-        self._runner = RoundRunner(review, subject, parts, work, preparation)
+        self._runner = RoundRunner(review, subject, work, preparation)
+        loss = [_LOSS] if review.follows_a_loss else []
         draft = replace(
             draft,
             title=draft.title or (review.target.title if preparation.is_new_thread else None),
-            warnings=[*subject.warnings, *draft.warnings],
-            facts={ROUND: review.model_dump_json(), BASELINE: subject.baseline},
+            warnings=[*loss, *subject.warnings, *draft.warnings],
+            facts=Facts().adding(ROUND, review).adding(BASELINE, subject.baseline),
         )
         draft = await self._runner.own_turn(draft)
         if len(assignments) > 1 or review.options.verify:
-            self._notify(_cost(len(parts), len(reviewers), bool(review.options.verify)))
+            self._notify(_cost(len(parts), len(models), bool(review.options.verify)))
         return draft
 
     async def run(
@@ -107,27 +144,31 @@ class ReviewTurn(TurnOwner):
         return await self._runner.answer_tool(call)
 
     def finish(self, turn: Turn) -> None:
-        self._runner.round = finish_round(self._runner.round, turn)
+        self._outcome = finish_round(self._runner.log.round, turn)
 
     def cited(self, turn: Turn) -> tuple[str, list[Citation]]:
-        review = self._runner.round
-        findings = review.result.standing.values()
-        places = [
-            Citation(f.path, f.start_line, f.end_line, True) for f in findings if f.start_line
-        ]
-        places = [] if review.target.is_plan else places  # Those are in the plan.
-        reasons = (finding.check.reason for finding in findings if finding.check)
-        return "\n".join(
-            [review.summary or "", *(each.body for each in findings), *reasons]
-        ), places
+        texts, places = [self._outcome.summary or ""], []
+        for finding in self._outcome.ledger.standing.values():
+            texts += [finding.body, finding.check.reason if finding.check else ""]
+            if finding.start_line and not self._outcome.round.target.is_plan:
+                places.append(Citation(finding.path, finding.start_line, finding.end_line, True))
+        return "\n".join(texts), places
+
+    async def _plan(
+        self, draft: PreparedTurn, review: Round, earlier: EarlierRounds
+    ) -> tuple[Subject, Round]:
+        if review.options.prove:
+            raise invalid("A plan has no code to run, so it cannot be reviewed with prove.")
+        text = self._request.plan
+        if not text and earlier.latest_facts:
+            text = earlier.latest_facts.get(BASELINE)
+        subject = await asyncio.to_thread(
+            plan_subject, review.target, text, draft.setup.access, earlier.baseline
+        )
+        return subject, review.but(ledger=review.ledger.with_all(path=subject.diffs[0].name))
 
     async def _change(
-        self,
-        draft: PreparedTurn,
-        preparation: Preparation,
-        review: Round,
-        earlier: Round | None,
-        baseline: str | None,
+        self, draft: PreparedTurn, preparation: Preparation, review: Round, earlier: EarlierRounds
     ) -> tuple[PreparedTurn, Subject, Round]:
         codex, setup = preparation.codex, draft.setup
         folder = await preparation.cleanup.enter_async_context(own_folder())
@@ -139,34 +180,37 @@ class ReviewTurn(TurnOwner):
         subject = await change_subject(
             snapshot,
             review.target,
-            baseline,
+            earlier.baseline,
             checks_paths=bool(self._request.target.paths),
             # A fix may have left no diff, and the findings must still be settled.
-            may_be_empty=bool(earlier and earlier.result.standing),
+            may_be_empty=bool(earlier.latest and earlier.latest.ledger.standing),
         )
-        if earlier and earlier.file_digests and await subject.differs_from(earlier.file_digests):
-            standing = {
-                name: each.but(state="earlier") for name, each in review.ledger.standing.items()
-            }
-            review = review.but(ledger=review.ledger.but(standing=standing))
+        digests = earlier.latest_facts.get(FILE_DIGESTS) if earlier.latest_facts else None
+        if digests and await subject.differs_from(digests):
+            review = review.but(ledger=review.ledger.with_all(state="of release 0.2"))
         return replace(draft, setup=setup, warnings=[*warnings, *draft.warnings]), subject, review
 
 
-async def _earlier_round(preparation: Preparation) -> tuple[Round | None, str | None, str | None]:
-    """The latest round, its baseline, and the baseline of the latest that was completed."""
-    latest = last_seen = None
-    async for turn in preparation.earlier_turns():
-        if found := round_of(turn):
-            if not latest:
-                latest, last_seen = found, turn.facts.get(BASELINE)
-            if latest.lacks_helpers:
-                raise invalid(
-                    "The server's record of the last round is lost, and with it the findings of "
-                    "its other threads. Begin a new review."
-                )
-            if found.is_completed and found.is_reviewed:
-                return latest, last_seen, turn.facts.get(BASELINE)
-    return latest, last_seen, None
+def with_subject(review: Round, subject: Subject, baseline_state: str | None) -> Round:
+    """Notes what the round reviews, and which earlier findings there is ground to think fixed."""
+    ledger = review.ledger
+    if subject.since is not None:
+        ledger = ledger.following(subject.since, baseline_state, subject.digest)
+    fixable = []
+    for name, finding in ledger.standing.items():
+        # With `paths`, the state can differ although nothing that is reviewed does.
+        is_untouched = subject.since == [] and finding.state == baseline_state
+        if finding.state is None or is_untouched:
+            ledger = ledger.changing(name, state=subject.digest)  # A change counts from here on.
+        elif finding.state != subject.digest and subject.shows(finding):
+            fixable.append(name)
+    return review.but(
+        ledger=ledger,
+        fixable=fixable,
+        state=subject.digest,
+        file_count=len(subject.diffs) + len(subject.unseen),
+        unseen=subject.unseen,
+    )
 
 
 def _panel(draft: PreparedTurn, models: list[str]) -> Iterator[Selection]:
@@ -184,7 +228,7 @@ def _assignments(
     reviewers: list[Selection], parts: list[Part], ledger: Ledger
 ) -> Iterator[Assignment]:
     """Every reviewer gets every part. An earlier finding goes with its file, or else to part 1."""
-    names = [{piece.name for piece in part} for part in parts]
+    names = [{diff.name for diff in part} for part in parts]
     homes = {
         name: [number for number, files in enumerate(names) if finding.path in files] or [0]
         for name, finding in ledger.standing.items()

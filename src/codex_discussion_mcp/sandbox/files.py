@@ -16,6 +16,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.base.paths import open_plainly
 from codex_discussion_mcp.git.command import git_failed
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.git.store import LINK_MODE, Files, ObjectStore, object_id
@@ -105,7 +106,7 @@ class FileWriter:
         if stat.S_ISLNK((status := os.lstat(source)).st_mode):
             os.symlink(relinked(Path(source), os.readlink(source), self.root, seen_at), copy)
             return status.st_ctime_ns
-        with open(source, "rb", 0, opener=_open_plainly) as old, open(copy, "xb") as new:
+        with open(source, "rb", 0, opener=open_plainly) as old, open(copy, "xb") as new:
             shutil.copyfileobj(old, new)
             new.flush()
             status = os.fstat(old.fileno())
@@ -118,10 +119,6 @@ def _make_folders(target: Path, names: Iterable[str]) -> None:
     """All before any link exists, so that none is made through one."""
     for folder in {"", *(name.rpartition("/")[0] for name in names)}:
         os.makedirs(target / folder, exist_ok=True)
-
-
-def _open_plainly(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)  # It may be a link or a pipe now.
 
 
 def is_real(folder: Path) -> bool:

@@ -25,9 +25,11 @@ from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.copies import Copy, CopyFactory, is_safe, open_reader
 from codex_discussion_mcp.sandbox.files import is_real
 from codex_discussion_mcp.supervisor.tempfolders import own_folder, watching_disk
+from codex_discussion_mcp.turn.facts import text_fact
 from codex_discussion_mcp.turn.state import Turn
 
-HAS_COPY = "copy"  # The name of a turn's fact.
+HAS_COPY = text_fact("copy")
+PATCH = text_fact("patch")
 MAX_PATCH_BYTES = 16 * 2**20
 _LEFTOVER = re.compile(
     r"(^|/)(\.\w*cache|\.hypothesis|\.coverage|htmlcov|node_modules|\.?venv|[^/]*\.egg-info)(/|$)"
@@ -79,7 +81,7 @@ class Workspace:
             draft,
             prompt=replace(draft.prompt, context=f"{text} {purpose}"),
             sandbox=self.sandbox.profile(self.copy),
-            facts={**draft.facts, HAS_COPY: ""},
+            facts=draft.facts.adding(HAS_COPY, ""),
         )
 
     async def edits(self, since: Edits | None = None) -> Edits:
@@ -196,9 +198,6 @@ async def _commit(sandbox: CodexSandbox, files: Files, parent: str | None) -> st
     parents = ["-p", parent] if parent else []
     tree = await store.tree(hidden | files)
     return await store.git.text("commit-tree", *parents, "-m", "The reviewed state", tree)
-
-
-PATCH = "patch"  # The name of a turn's fact.
 
 
 class ScratchTurn(TurnOwner):

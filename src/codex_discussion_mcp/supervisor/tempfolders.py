@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import os
+import secrets
 import shutil
 import tempfile
 import threading
@@ -15,7 +16,7 @@ from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.conditions import in_background
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.paths import copies_folder
-from codex_discussion_mcp.supervisor.program import run_program
+from codex_discussion_mcp.supervisor.program import Finished, run_program
 
 T = TypeVar("T")
 
@@ -23,6 +24,8 @@ RESERVE_BYTES = 2**30  # Or a tenth of a smaller disk.
 LOOK_SECONDS = 0.1
 # The model may have taken our permissions away. Neither command follows a link.
 _REMOVE = 'rm -rf -- "$0" 2>/dev/null || { chmod -R u+rwx "$0"; rm -rf -- "$0"; }'
+
+_removals: set[asyncio.Task[Finished]] = set()
 
 
 @asynccontextmanager
@@ -44,6 +47,8 @@ async def own_folder() -> AsyncIterator[Path]:
 
 async def sweep() -> None:
     """Removes what killed servers have left."""
+    for folder in _trash().glob("*"):
+        await remove(folder)
     with suppress(OSError), _opened(copies_folder()) as gate:
         fcntl.flock(gate, fcntl.LOCK_EX)  # Or a folder could be seen before its lock is taken.
         folders = list(copies_folder().iterdir())
@@ -55,8 +60,32 @@ async def sweep() -> None:
 
 
 async def remove(folder: Path) -> None:
+    """Takes the folder away at once. A large one is deleted in the background, which can take
+    many seconds: call `finish_removals` before the process exits.
+    """
+    with suppress(OSError):
+        _trash().mkdir(mode=0o700, exist_ok=True)
+        folder = folder.rename(_trash() / secrets.token_hex(8))
     command = ["/bin/sh", "-c", _REMOVE, str(folder)]
-    await run_program(command, cwd=Path("/"), env=os.environ, seconds=timing.COPY)
+    removal = asyncio.create_task(
+        run_program(command, cwd=Path("/"), env=os.environ, seconds=timing.COPY)
+    )
+    _removals.add(removal)
+    removal.add_done_callback(_removals.discard)
+    seconds: float | None = timing.REMOVAL_WAIT
+    try:
+        require_room(copies_folder())
+    except (OSError, DiscussionError):  # Whatever comes next needs the space.
+        seconds = None
+    await asyncio.wait([removal], timeout=seconds)
+
+
+async def finish_removals() -> None:
+    await asyncio.gather(*_removals, return_exceptions=True)
+
+
+def _trash() -> Path:
+    return copies_folder().with_name("trash")
 
 
 def require_room(folder: Path, size: int = 0) -> None:

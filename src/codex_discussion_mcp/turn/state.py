@@ -22,6 +22,7 @@ from codex_discussion_mcp.codex.values import (
     Tokens,
     TokenUsage,
 )
+from codex_discussion_mcp.turn.facts import Facts
 from codex_discussion_mcp.turn.selection import Selection
 from codex_discussion_mcp.turn.transcript import Transcript
 
@@ -135,7 +136,7 @@ class Turn(Observable):
         self.codex_end: End | None = None
         self._failure: str | None = None
         # Written by the server
-        self.facts: dict[str, str] = {}  # What the turn's owner has seen. Opaque in this layer.
+        self.facts = Facts()
         self.warnings: list[str] = []
         self.cancel_requested = False
         self.outcome: End | None = None

@@ -17,6 +17,7 @@ class Message:
         self.files_read = item.files_read
         self.command = item.command
         self.attached = item.attached
+        self.is_compaction = item.is_compaction
         self._parts = [item.text]
 
     def append(self, text: str) -> None:
@@ -41,6 +42,7 @@ class Transcript:
         self._adopted: list[Message] = []
         self._is_edited = False
         self.interim_count = 0
+        self.was_question_compacted = False  # Codex compacted after it had taken the question.
 
     def restore(self, messages: list[Message], interim_count: int) -> None:
         """Takes the messages that the record has, in place of any that it had."""
@@ -94,6 +96,10 @@ class Transcript:
     def ran_in_a_mode(self) -> bool:
         return any(message.kind == "mode" for message in self._messages.values())
 
+    @property
+    def has_compaction(self) -> bool:
+        return any(message.is_compaction for message in self._messages.values())
+
     def of_kind(self, kind: ItemKind) -> list[Message]:
         return [message for message in self.messages if message.kind == kind]
 
@@ -105,6 +111,8 @@ class Transcript:
         if item.kind == "user" and self._echo_id in (None, item.id):
             self._echo_id = item.id
             item = replace(item, id=self._question_id)
+        if item.is_compaction and self._echo_id:
+            self.was_question_compacted = True
         if item.id not in self._messages:
             self._label_last_as_remark()
         if finished and item.kind in ("remark", "question"):

@@ -1,0 +1,215 @@
+"""Unified diffs: makes them with git, reads them, and cuts them. It applies none.
+
+A diff is kept as one `FileDiff` for each file. It may come from git, or a model may have typed it.
+"""
+
+import asyncio
+import codecs
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from codex_discussion_mcp.base.conditions import together
+from codex_discussion_mcp.git.store import Files, ObjectStore
+
+CONTEXT_LINES = 5
+_HUNK_HEADER = re.compile(r"@@ -(\d+)(,0\b)?\S* \+(\d+)(,0\b)?\S* @@(.*)")
+_NAME_LINE = re.compile(r"(?:--- |\+\+\+ |(?:rename|copy) (?:from|to) )(.*?)\t?$")
+_GIT_LINE = re.compile(r'diff --git .* ("?b/.*)')
+
+
+@dataclass(frozen=True)
+class Hunk:
+    """A run of changed lines. Each of `lines` begins with its sign, and has no line end."""
+
+    old_start: int  # The number of the first line on each side, even if that side has none here.
+    new_start: int
+    lines: list[str]
+    heading: str = ""
+
+    def count(self, sign: str) -> int:
+        """The number of lines on one side. A model may leave out the blank of an empty line."""
+        return sum(line[:1] in ("", " ", sign) for line in self.lines)
+
+    @property
+    def text(self) -> str:
+        old, new = _span(self.old_start, self.count("-")), _span(self.new_start, self.count("+"))
+        return "".join(f"{line}\n" for line in [f"@@ -{old} +{new} @@{self.heading}", *self.lines])
+
+    def numbered(self) -> Iterator[tuple[int, int, str]]:
+        """Each line, after the numbers that the old and the new side have reached there."""
+        old, new = self.old_start, self.new_start
+        for line in self.lines:
+            yield old, new, line
+            old += line[:1] in ("", " ", "-")
+            new += line[:1] in ("", " ", "+")
+
+
+@dataclass(frozen=True)
+class FileDiff:
+    """The diff of one file, or a run of its hunks."""
+
+    name: str
+    text: str | None  # None if it is over the limit.
+    old_name: str | None = None  # Of a renamed file.
+    is_binary: bool = False
+
+    @cached_property
+    def size(self) -> int:
+        return len((self.text or "").encode())
+
+    @property
+    def header(self) -> str:
+        return re.split(r"(?m)^@@ ", self.text or "", maxsplit=1)[0]
+
+    @cached_property
+    def hunks(self) -> list[Hunk]:
+        hunks: list[Hunk] = []
+        for line in (self.text or "").removesuffix("\n").split("\n"):
+            match = _HUNK_HEADER.match(line)
+            if match:
+                # For a side with no line, the header names the line before.
+                starts = int(match[1]) + bool(match[2]), int(match[3]) + bool(match[4])
+                hunks.append(Hunk(*starts, [], match[5]))
+            elif hunks:
+                hunks[-1].lines.append(line)
+        return hunks
+
+    @property
+    def names(self) -> list[str]:
+        """Each path that its header has."""
+        return _names_in(self.header)
+
+    @property
+    def is_new(self) -> bool:
+        return bool(re.search(r"(?m)^(--- /dev/null|new file mode)", self.header))
+
+    def lines(self, sign: str) -> list[str]:
+        """The added or the removed lines that are not blank, without their indentation."""
+        signed = [line for hunk in self.hunks for line in hunk.lines if line[:1] == sign]
+        return [line[1:].strip() for line in signed if line[1:].strip()]
+
+    @cached_property
+    def changed_lines(self) -> set[int]:
+        """Numbers on the new side. A deletion lies between two lines, and touches both."""
+        changed = set()
+        for hunk in self.hunks:
+            deleted_at = set()
+            for _, number, line in hunk.numbered():
+                if line[:1] == "-":
+                    deleted_at.add(number)
+                elif line[:1] == "+":
+                    changed.add(number)
+                    deleted_at.discard(number)  # Those lines were replaced.
+            changed |= deleted_at | {number - 1 for number in deleted_at}
+        return changed
+
+    def line_now(self, old_line: int) -> int:
+        """Where a line of the old side has moved to."""
+        shift = 0
+        for hunk in self.hunks:
+            for old, _, line in hunk.numbered():
+                if line[:1] == "+" and old <= old_line:
+                    shift += 1
+                elif line[:1] == "-" and old < old_line:
+                    shift -= 1
+        return old_line + shift
+
+
+def parse_diff(diff: str) -> list[FileDiff]:
+    """Reads a diff of several files. Lines are counted anew: git drops those past a wrong count."""
+    lines = diff.removesuffix("\n").split("\n") if diff.strip() else []
+    sections: list[list[str]] = []
+    has_hunk = False
+    for number, line in enumerate(lines):
+        following = [each[:3] for each in lines[number + 1 : number + 3]]
+        is_bare_header = line.startswith("--- ") and following == ["+++", "@@ "]
+        if not sections or line.startswith("diff --git ") or (is_bare_header and has_hunk):
+            sections.append([])
+            has_hunk = False
+        has_hunk |= line.startswith("@@ ")
+        sections[-1].append(line)
+    return [_recounted("\n".join(section) + "\n") for section in sections]
+
+
+def recounted(diff: str) -> str:
+    return "".join(file.text or "" for file in parse_diff(diff))
+
+
+def _recounted(text: str) -> FileDiff:
+    file = FileDiff("", text.rstrip("\n") + "\n")
+    if file.hunks:
+        text = file.header + "".join(hunk.text for hunk in file.hunks)
+    return FileDiff((file.names or [""])[-1], text)
+
+
+def _span(start: int, count: int) -> str:
+    if count == 1:
+        return str(start)
+    return f"{start if count else max(start - 1, 0)},{count}"
+
+
+def _names_in(header: str) -> list[str]:
+    names = []
+    for line in header.split("\n"):
+        match = _NAME_LINE.match(line) or _GIT_LINE.match(line)
+        if match and match[1] and match[1] != "/dev/null":
+            names.append(re.sub(r"^[ab]/", "", _unquoted(match[1])))
+    return list(dict.fromkeys(names))
+
+
+def _unquoted(name: str) -> str:
+    """Git quotes a name with unusual bytes as C would."""
+    if not (name.startswith('"') and name.endswith('"')):
+        return name
+    try:
+        return os.fsdecode(codecs.escape_decode(os.fsencode(name[1:-1]))[0])
+    except ValueError:
+        return name[1:-1]
+
+
+async def diff_files(store: ObjectStore, old: Files, new: Files, max_bytes: int) -> list[FileDiff]:
+    """The diff between two sets of files, under our own git settings.
+
+    Renames are found among these files alone, so nothing else can get into the diff.
+    """
+    if not (old or new):
+        return []
+    trees = await together(store.tree(old), store.tree(new))
+    words = ["diff-tree", "-r", "--find-renames", "-l2000", *trees]
+    output = store.folder / "diff"
+    listed, _ = await together(
+        store.git.output(*words, "--name-status", "-z"),
+        store.git.output(*words, "-p", f"-U{CONTEXT_LINES}", f"--output={output}"),
+    )
+    sections = iter(await asyncio.to_thread(_sections, output, max_bytes))
+    fields = iter(os.fsdecode(listed).split("\0")[:-1])
+    diffs = []
+    for kind in fields:
+        old_name = next(fields) if kind[0] == "R" else None
+        # A file that becomes a link is shown as a deletion and an addition.
+        texts = [next(sections) for _ in range(2 if kind == "T" else 1)]
+        text = None if None in texts else "".join(filter(None, texts))
+        is_binary = bool(text and "\nBinary files " in text and "\n@@ " not in text)
+        diffs.append(FileDiff(next(fields), text, old_name, is_binary))
+    return diffs
+
+
+def _sections(path: Path, max_bytes: int) -> list[str | None]:
+    """Each file's part of a diff. The small ones come first into a bounded share of memory."""
+    starts, position = [], 0
+    with path.open("rb") as file:
+        for line in file:
+            if line.startswith(b"diff --git "):
+                starts.append(position)
+            position += len(line)
+        spans = list(zip(starts, [*starts[1:], position], strict=False))
+        texts, room = dict[int, str](), 16 * max_bytes
+        for start, end in sorted(spans, key=lambda span: span[1] - span[0]):
+            if end - start <= min(max_bytes, room):
+                texts[start] = os.pread(file.fileno(), end - start, start).decode(errors="replace")
+                room -= end - start
+    return [texts.get(start) for start in starts]

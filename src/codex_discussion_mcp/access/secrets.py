@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from codex_discussion_mcp.access.patterns import Walk, prompting_folders
+from codex_discussion_mcp.base.ecosystems import PACKAGE_FOLDERS
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.paths import Stamp
 from codex_discussion_mcp.base.system import SYSTEMS
@@ -92,8 +93,6 @@ _STORE_IN_A_PROJECT = re.compile(
     r"/\.(aws/credentials|kube/config|docker/config\.json|(cargo|gem)/credentials"
     r"|config/gh/hosts\.yml|(ssh|gnupg|azure)/)[^/]*$"
 )
-# By name only: a file such as pyvenv.cfg can be put beside any secret.
-_PACKAGE_FOLDERS = ("node_modules", "site-packages", "__pycache__")
 _ADDED_NAMES = ("--name-only", "--diff-filter=A", "-z")
 CROWD = 50  # So many secrets in one folder hide the folder: each entry slows every command.
 SIBLING_DEPTH = 3  # How far other worktrees are searched. People keep dozens.
@@ -153,7 +152,8 @@ async def project_secrets(
 
     Those are the files that a git filter encrypts, and the uncommitted ones with a secret's name.
     """
-    walk = Walk(root, _PACKAGE_FOLDERS, max_depth, avoids=prompting_folders())
+    # It skips folders by name only: a marker such as pyvenv.cfg can be put beside any secret.
+    walk = Walk(root, PACKAGE_FOLDERS, max_depth, avoids=prompting_folders())
     found: set[Path] = set()
     attribute_files = [folder / "info/attributes" for folder in git_folders(root)[1:2]]
 

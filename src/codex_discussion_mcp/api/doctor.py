@@ -17,7 +17,6 @@ from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.api.results import Checkup, DoctorCheck
 from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.system import system
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import Managed
@@ -156,8 +155,11 @@ class Doctor:
         try:
             await checker.require_scratch(codex, access)
             async with own_folder() as folder:
-                copies = await CopyFactory.open(access, await open_reader(access, folder), State())
-                namespace = system().no_namespace or await Namespace.probe(copies, codex.programs)
+                reader = await open_reader(access, folder)
+                sandbox = await CodexSandbox.open(
+                    access, reader, checker.launch, codex.version, State()
+                )
+                namespace = await Namespace.probe(sandbox.copies, codex.programs)
         except DiscussionError as error:
             return Caution(f"None can run. {error}")
         if isinstance(namespace, str):

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import os
-import re
 import stat
 import time
 from collections.abc import Callable, Collection, Iterable
@@ -12,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from codex_discussion_mcp.base.conditions import together
+from codex_discussion_mcp.base.ecosystems import DEPENDENCY_MARKER, IN_DEPENDENCY_FOLDER
 from codex_discussion_mcp.base.paths import open_plainly
 from codex_discussion_mcp.base.wire import SNIFFED_BYTES, is_binary
 from codex_discussion_mcp.git.command import SUBMODULE_MODE, Git
@@ -22,10 +22,6 @@ WORKING_TREE = "working tree"
 INDEX = "index"
 
 MAX_STORED_BYTES = 16 * 2**20
-_DEPENDENCY_FOLDER = re.compile(
-    r"(?:.*?/)??(?:node_modules|site-packages|__pycache__|\.\w+_cache)(?=/)", re.DOTALL
-)
-_DEPENDENCY_MARK = re.compile(r"(.*)/(?:pyvenv\.cfg|CACHEDIR\.TAG|conda-meta/history)", re.DOTALL)
 
 
 @dataclass
@@ -164,11 +160,11 @@ def dependency_folders(
     """
     found = set()
     for name in new:
-        match = _DEPENDENCY_FOLDER.match(name)
+        match = IN_DEPENDENCY_FOLDER.match(name)
         if trusts_markers and not match:
-            match = _DEPENDENCY_MARK.fullmatch(name)
+            match = DEPENDENCY_MARKER.fullmatch(name)
         if match:
-            found.add(match[match.lastindex or 0])
+            found.add(match[1])
     if found:
         found -= {folder for name in known for folder in folders_of(name)}
     return {folder for folder in found if not is_within(folder, found)}

@@ -16,7 +16,7 @@ from codex_discussion_mcp.base.system import system
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.launch import Launch, Version
 from codex_discussion_mcp.git.diffs import FileDiff, parse_diff
-from codex_discussion_mcp.git.state import WORKING_TREE, State
+from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.proofs.fairness import lines_only_in_test, objection
 from codex_discussion_mcp.proofs.outputs import (
     Obstacles,
@@ -28,7 +28,7 @@ from codex_discussion_mcp.proofs.outputs import (
 from codex_discussion_mcp.proofs.values import Proof, Recheck, Replay
 from codex_discussion_mcp.sandbox.bubblewrap import Namespace
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
-from codex_discussion_mcp.sandbox.copies import CopyFactory, is_safe, open_reader, without_copies
+from codex_discussion_mcp.sandbox.copies import is_safe, open_reader, without_copies
 from codex_discussion_mcp.supervisor.tempfolders import watching_disk
 
 OUTPUT_CHARACTERS = 2000
@@ -141,7 +141,7 @@ class ProofService:
     async def open(
         cls, sandbox: CodexSandbox, programs: Sequence[Path], state: State, old: State | None = None
     ) -> Self:
-        namespace = system().no_namespace or await Namespace.probe(sandbox.copies, programs)
+        namespace = await Namespace.probe(sandbox.copies, programs)
         return cls(sandbox, namespace, state, old)
 
     async def run_test(self, command: str, test: str) -> Run:
@@ -304,6 +304,5 @@ async def service_on_disk(
     access: ReadAccess, folder: Path, launch: Launch, version: Version, programs: Sequence[Path]
 ) -> ProofService:
     """A service on the working tree as it is now. It works in `folder`."""
-    reader = await open_reader(access, folder)
-    copies = await CopyFactory.open(access, reader, disk := await reader.read(WORKING_TREE))
-    return await ProofService.open(CodexSandbox(copies, launch, version), programs, disk)
+    sandbox = await CodexSandbox.open(access, await open_reader(access, folder), launch, version)
+    return await ProofService.open(sandbox, programs, sandbox.copies.disk)

@@ -12,6 +12,7 @@ from typing import Literal
 from pydantic import ConfigDict, Field
 
 from codex_discussion_mcp.access.reading import open_regular
+from codex_discussion_mcp.base.ecosystems import LOCK_FILE
 from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.base.wire import SNIFFED_BYTES, is_binary
 from codex_discussion_mcp.git.attributes import attribute_in
@@ -24,11 +25,6 @@ from codex_discussion_mcp.review.snapshot import Snapshot, resolve_links
 Reason = Literal["binary", "submodule", "generated", "hidden", "tooLarge", "failed"]
 
 MAX_LINE_CHARACTERS = 120_000
-_LOCK_FILE = re.compile(
-    r"(package-lock|npm-shrinkwrap|packages\.lock)\.json|pnpm-lock\.yaml|bun\.lockb?|go(\.work)?\.sum"
-    r"|(yarn|uv|poetry|pdm|pixi|Pipfile|Cargo|Gemfile|composer|flake|mix|pubspec|Podfile|deno)\.lock"
-    r"|Package\.resolved|gradle\.lockfile|\.terraform\.lock\.hcl|pylock(\.\w+)?\.toml"
-)
 _NOT_CODE = re.compile(
     r".*\.(md|rst|txt|json|jsonl|csv|tsv|svg|snap|po|map|ipynb|log)|.*\.min\.\w+", re.I
 )
@@ -150,7 +146,7 @@ class _Classifier:
                 is_linked = name in links or is_within(name, links)
                 is_own = is_linked or snapshot.hides_itself(name)
                 self._drop(name, "hidden", is_hidden_by_change=is_own)
-            elif _LOCK_FILE.fullmatch(os.path.basename(name)):
+            elif LOCK_FILE.fullmatch(os.path.basename(name)):
                 self._drop(name, "generated")
             else:
                 self._names[name] = None

@@ -16,7 +16,6 @@ from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.snapshot import Snapshot
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
-from codex_discussion_mcp.sandbox.copies import CopyFactory
 from codex_discussion_mcp.sandbox.workspace import open_workspace
 from codex_discussion_mcp.supervisor.tempfolders import watching_disk
 
@@ -90,10 +89,10 @@ class Prover:
             assert snapshot, "only a change has proofs"
             checker = self._preparation.services.checker
             await checker.require_scratch(codex, snapshot.access)
-            is_on_disk = snapshot.new_name == WORKING_TREE
-            disk = snapshot.new if is_on_disk else await snapshot.reader.read(WORKING_TREE)
-            copies = await CopyFactory.open(snapshot.access, snapshot.reader, disk)
-            sandbox = CodexSandbox(copies, checker.launch, codex.version)
+            disk = snapshot.new if snapshot.new_name == WORKING_TREE else None
+            sandbox = await CodexSandbox.open(
+                snapshot.access, snapshot.reader, checker.launch, codex.version, disk
+            )
             self._service = await ProofService.open(
                 sandbox, codex.programs, snapshot.new, snapshot.old
             )

@@ -17,13 +17,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codex_discussion_mcp.base import timing
+from codex_discussion_mcp.base.ecosystems import OFFLINE
 from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.system import system
 from codex_discussion_mcp.codex.home import installation
 from codex_discussion_mcp.git.command import zero_ended
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.sandbox.codex import NotStartedError, own_variables, run_wrapped
 from codex_discussion_mcp.sandbox.copies import Copy, CopyFactory
-from codex_discussion_mcp.sandbox.dependencies import OFFLINE, program_folders
+from codex_discussion_mcp.sandbox.dependencies import program_folders
 from codex_discussion_mcp.sandbox.mounts import Mounts
 from codex_discussion_mcp.supervisor.program import Finished
 from codex_discussion_mcp.supervisor.tempfolders import in_thread
@@ -44,6 +46,8 @@ class Namespace:
     @classmethod
     async def probe(cls, copies: CopyFactory, codex_programs: Sequence[Path]) -> "Namespace | str":
         """One that has been seen to start here, or else the reason why there is none."""
+        if reason := system().no_namespace:
+            return reason
         if not seccomp_filter(platform.machine()):
             return f"we have no seccomp filter for {platform.machine()}"
         shipped = (installation(program) / "codex-resources/bwrap" for program in codex_programs)
@@ -52,9 +56,9 @@ class Namespace:
             try:
                 async with copies.new_folder() as folder:
                     (folder / "project").mkdir()
-                    trial = Copy(folder, copies.access.root, {})
-                    mounts = await cls(copies, program)._mount(trial)
-                    await cls(copies, program)._start(mounts, [":"], trial, timing.GIT)
+                    trial, namespace = Copy(folder, copies.access.root, {}), cls(copies, program)
+                    mounts = await namespace._mount(trial)
+                    await namespace._start(mounts, [":"], trial, timing.GIT)
                 return cls(copies, program, mounts.describe_left_out())
             except (OSError, DiscussionError) as error:
                 reason = str(error)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from codex_discussion_mcp import MARKER_VARIABLE
 from codex_discussion_mcp.access.read_access import ReadAccess
@@ -14,7 +15,7 @@ from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.isolation import Sandbox
 from codex_discussion_mcp.codex.launch import Launch, Version, environment
 from codex_discussion_mcp.codex.refusals import without_noise
-from codex_discussion_mcp.git.state import State
+from codex_discussion_mcp.git.state import WORKING_TREE, State, StateReader
 from codex_discussion_mcp.git.store import NO_CONFIG
 from codex_discussion_mcp.sandbox.copies import Copy, CopyFactory
 from codex_discussion_mcp.supervisor.program import Finished, run_program
@@ -44,6 +45,19 @@ class CodexSandbox:
     copies: CopyFactory
     launch: Launch
     version: Version
+
+    @classmethod
+    async def open(
+        cls,
+        access: ReadAccess,
+        reader: StateReader,
+        launch: Launch,
+        version: Version,
+        disk: State | None = None,
+    ) -> Self:
+        """A sandbox for copies of the project. `disk` is the working tree, if it has been read."""
+        disk = disk or await reader.read(WORKING_TREE)
+        return cls(await CopyFactory.open(access, reader, disk), launch, version)
 
     def profile(self, copy: Copy, *also_writable: Path) -> Sandbox:
         """The policy, with this copy writable."""

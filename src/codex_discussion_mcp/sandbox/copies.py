@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.base.ecosystems import BUILD_OUTPUT
 from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.base.paths import copies_folder
 from codex_discussion_mcp.git.command import Git
@@ -31,11 +32,6 @@ from codex_discussion_mcp.sandbox.files import FileWriter
 from codex_discussion_mcp.supervisor.tempfolders import in_thread, remove
 
 MAX_COPIED_IGNORED_BYTES = 2**20  # A larger ignored file is linked.
-_BUILT = re.compile(
-    r"_?build|dist|out|lib|esm|cjs|obj|bin|target|cmake-build-.*|coverage|htmlcov|__pycache__"
-    r"|\.(.*cache|next|nuxt|svelte-kit|turbo|tox|nox|hypothesis|gradle|build|coverage)"
-    r"|.*\.(py[co]|o|obj|a|class|tsbuildinfo)"
-)
 
 
 @dataclass
@@ -61,7 +57,7 @@ def _sorted_out(names: set[str], access: ReadAccess) -> Ignored:
         path = access.root / name
         if is_within(name, names) or access.hides_name(str(path)):
             continue
-        is_built = _BUILT.fullmatch(path.name) or os.path.isfile(path / "CACHEDIR.TAG")
+        is_built = BUILD_OUTPUT.fullmatch(path.name) or os.path.isfile(path / "CACHEDIR.TAG")
         if is_built and not os.path.isfile(path / "pyvenv.cfg"):
             ignored.build_output.append(name)
         elif os.path.isfile(path) and path.stat().st_size <= MAX_COPIED_IGNORED_BYTES:

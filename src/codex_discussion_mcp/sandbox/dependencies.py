@@ -13,17 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.base.ecosystems import OFFLINE, PROGRAM_FOLDERS
 from codex_discussion_mcp.sandbox.files import is_real, relinked
 
 MAX_REWRITTEN_BYTES = 2**16
 _NAMES_SOURCES = re.compile(r".*\.(pth|egg-link)|_+editable_.*\.py")
-OFFLINE = {  # Or these tools would wait for a network that no copy has.
-    "UV_NO_SYNC": "1",
-    "UV_OFFLINE": "1",
-    "npm_config_offline": "true",
-    "npm_config_update_notifier": "false",
-    "CARGO_NET_OFFLINE": "true",
-}
 _CACHES = (".cache", ".vite", ".vite-temp", ".tmp", "__pycache__")
 
 
@@ -143,6 +137,7 @@ class DependencyLinker:
 
 def program_folders(project: Path, root: Path) -> list[Path]:
     """The project's own programs, which come first on PATH as in an activated environment."""
-    names = (".venv/bin", "venv/bin", "node_modules/.bin")
-    folders = (folder / name for folder in dict.fromkeys([project, root]) for name in names)
+    folders = (
+        folder / name for folder in dict.fromkeys([project, root]) for name in PROGRAM_FOLDERS
+    )
     return [folder for folder in folders if folder.is_dir()]

@@ -6,23 +6,23 @@ the sandbox reads it, with a git folder that the model cannot write.
 
 import asyncio
 import os
-import re
 import stat
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from codex_discussion_mcp.base.ecosystems import LEFTOVER
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.discussion import prompts
 from codex_discussion_mcp.discussion.opening import Preparation, TurnOwner
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
 from codex_discussion_mcp.git.command import failure_of, zero_ended
-from codex_discussion_mcp.git.state import MAX_STORED_BYTES, WORKING_TREE, State
+from codex_discussion_mcp.git.state import MAX_STORED_BYTES, State
 from codex_discussion_mcp.git.store import Files, object_id, read_index, read_tree, write_tree
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
-from codex_discussion_mcp.sandbox.copies import Copy, CopyFactory, is_safe, open_reader
+from codex_discussion_mcp.sandbox.copies import Copy, is_safe, open_reader
 from codex_discussion_mcp.sandbox.files import is_real
 from codex_discussion_mcp.supervisor.tempfolders import own_folder, watching_disk
 from codex_discussion_mcp.turn.facts import text_fact
@@ -31,10 +31,7 @@ from codex_discussion_mcp.turn.state import Turn
 HAS_COPY = text_fact("copy")
 PATCH = text_fact("patch")
 MAX_PATCH_BYTES = 16 * 2**20
-_LEFTOVER = re.compile(
-    r"(^|/)(\.\w*cache|\.hypothesis|\.coverage|htmlcov|node_modules|\.?venv|[^/]*\.egg-info)(/|$)"
-    r"|^(build|dist|target|coverage)/|\.(py[co]|o|class|orig|rej|tsbuildinfo)$"
-)
+_BUILD_FOLDERS = ("build/", "dist/", "target/", "coverage/")
 # A folder that cannot be read must not look emptied.
 _LIST = """
 find . -type d ! -perm -500 -exec chmod u+rx {} \\; -o -type f ! -perm -400 -exec chmod u+r {} \\;
@@ -133,8 +130,9 @@ class Workspace:
         folders = set(map(os.path.dirname, self.first_files))  # Sources may lie in a build/.
 
         def is_leftover(name: str) -> bool:
-            in_new_folder = os.path.dirname(name) not in folders
-            return bool(_LEFTOVER.search(name if in_new_folder else os.path.basename(name)))
+            if os.path.dirname(name) in folders:
+                return bool(LEFTOVER.fullmatch(os.path.basename(name)))
+            return name.startswith(_BUILD_FOLDERS) or any(map(LEFTOVER.fullmatch, name.split("/")))
 
         return [
             name
@@ -207,11 +205,9 @@ class ScratchTurn(TurnOwner):
     async def prepare(self, draft: PreparedTurn, preparation: Preparation) -> PreparedTurn:
         access, enter = draft.setup.access, preparation.cleanup.enter_async_context
         reader = await open_reader(access, await enter(own_folder()))
-        state = await reader.read(WORKING_TREE)
-        copies = await CopyFactory.open(access, reader, state)
-        sandbox = CodexSandbox(
-            copies, preparation.services.checker.launch, preparation.codex.version
-        )
+        launch, version = preparation.services.checker.launch, preparation.codex.version
+        sandbox = await CodexSandbox.open(access, reader, launch, version)
+        state = sandbox.copies.disk
         self._workspace = await enter(open_workspace(sandbox, state, commits_state=False))
         return self._workspace.offered_in(draft, prompts.PATCH)
 

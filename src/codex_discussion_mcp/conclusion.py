@@ -131,7 +131,8 @@ def argument_in(turns: Iterable[Turn]) -> tuple[str, str | None]:
     entries = [entry for turn in turns for entry in _judged_entries(turn)]
     if not any(entry["from"] == "B" and "said" in entry for entry in entries):
         raise invalid("Codex has said nothing in this discussion, so there is nothing to judge.")
-    if len(whole := _as_json_lines(entries, MAX_ARGUMENT_CHARACTERS)) <= MAX_ARGUMENT_CHARACTERS:
+    whole = _as_json_lines(entries, MAX_ARGUMENT_CHARACTERS)
+    if len(whole) <= MAX_ARGUMENT_CHARACTERS:
         return whole, None
     limits = range(MIN_TEXT_CHARACTERS, MAX_ARGUMENT_CHARACTERS, MIN_TEXT_CHARACTERS)
     too_long = bisect.bisect(
@@ -149,7 +150,8 @@ def _judged_entries(turn: Turn) -> Iterator[Json]:
     if review and (rejected := {n: f.reason for n, f in review.ledger.dismissed.items()}):
         yield {"from": "A", "rejectedFindings": rejected}
     for message in turn.transcript.messages:
-        if command := message.command:
+        command = message.command
+        if command:
             yield {"from": "B", "ran": command.line, "exitCode": command.exit_code}
         elif message.role == "progress":
             yield {"from": "B", "did": message.text}
@@ -159,7 +161,8 @@ def _judged_entries(turn: Turn) -> Iterator[Json]:
             yield from ({"from": "A", "attached": text} for text in files)
         else:
             yield {"from": "B", "said": message.text}
-    if patch := turn.facts.get(PATCH):
+    patch = turn.facts.get(PATCH)
+    if patch:
         yield {"from": "B", "triedPatch": patch}
     if review:
         yield from _measurements(review)
@@ -168,7 +171,8 @@ def _judged_entries(turn: Turn) -> Iterator[Json]:
 
 
 def _measurements(review: Outcome) -> Iterator[Json]:
-    if withdrawn := review.ledger.withdrawn:
+    withdrawn = review.ledger.withdrawn
+    if withdrawn:
         yield {"from": "B", "withdrawnFindings": withdrawn}
     for name, finding in review.ledger.standing.items():
         if finding.proof and finding.replay:
@@ -222,7 +226,8 @@ class ConclusionTurn(TurnOwner):
         if turn.outcome != End("completed"):
             return
         answer = turn.transcript.answer
-        if conclusion := Conclusion.in_answer(answer.text if answer else ""):
+        conclusion = Conclusion.in_answer(answer.text if answer else "")
+        if conclusion:
             turn.facts[CONCLUSION] = conclusion
             turn.transcript.restate_answer(conclusion.as_text())
         else:

@@ -98,7 +98,8 @@ async def restore(codex: Codex, turn: Turn) -> None:
         turn.facts[HAS_COPY] = ""
     if note.patch is not None:
         turn.facts[PATCH] = note.patch
-    if stop := note.stop:
+    stop = note.stop
+    if stop:
         error = DiscussionError(stop.code, stop.message) if stop.code else None
         turn.outcome = End(stop.status, error)
     if brief:

@@ -100,7 +100,8 @@ async def apply_policy(
     linked, links = await asyncio.to_thread(_hard_links, hidden, root)
     hidden |= links - allowed
     hidden = outermost(set(map(_nameable, {*hidden, *other_paths(hidden)})))
-    if covering := hidden & {project, *project.parents}:
+    covering = hidden & {project, *project.parents}
+    if covering:
         message = f"The policy hides {str(min(covering))!r}, and with it the whole project."
         raise DiscussionError("INVALID_POLICY", f"{message} `doctor` shows its lines.")
 
@@ -164,7 +165,8 @@ def _hard_links(hidden: set[Path], root: Path) -> tuple[set[tuple[int, int]], se
     for folder in filter(os.path.isdir, hidden):
         inside = itertools.islice(Walk(folder, max_depth=2), MAX_LOOKS_FOR_LINKS)
         files += [Path(entry.path) for entry in inside]
-    if not (linked := set(filter(None, map(identity, files)))):
+    linked = set(filter(None, map(identity, files)))
+    if not linked:
         return set(), set()
     inodes = {inode for _, inode in linked}
     alike = (Path(e.path) for e in Walk(root, avoids=prompting_folders()) if e.inode() in inodes)
@@ -207,5 +209,6 @@ def _grants(needed: list[Path]) -> tuple[Path, ...]:
 
 def _unset_variables(policy: Policy) -> Iterator[str]:
     for line in policy.of("deny_read"):
-        if unset := re.match(r"\$\{?\w+", expand(str(line.value))):
+        unset = re.match(r"\$\{?\w+", expand(str(line.value)))
+        if unset:
             yield f"The pattern {line.value!r} hides nothing: {unset[0]} is not set here."

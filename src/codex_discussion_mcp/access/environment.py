@@ -149,7 +149,8 @@ async def _with_real_git(variables: dict[str, str]) -> dict[str, str]:
     """Apple's git is a shim that complains in a sandbox, where it cannot write its cache."""
     git = shutil.which("git", path=variables["PATH"])
     # Asked first: with no developer tools, xcrun would offer to install them.
-    if not (developer := (await _output(["xcode-select", "-p"], variables)).strip()):
+    developer = (await _output(["xcode-select", "-p"], variables)).strip()
+    if not developer:
         return variables
     folders = variables["PATH"].split(":")
     if git and os.path.dirname(git) in folders and Path(git).with_name("xcrun").exists():

@@ -57,7 +57,8 @@ class GitMask:
 
     @classmethod
     async def open(cls, access: ReadAccess, cleanup: AsyncExitStack) -> "GitMask":
-        if not (repositories := await _to_mask(access)):
+        repositories = await _to_mask(access)
+        if not repositories:
             return cls(access)
         self = cls(access, await cleanup.enter_async_context(own_folder()))
         await self._write(repositories)
@@ -94,7 +95,8 @@ class GitMask:
                 f"  {root}) export GIT_COMMON_DIR={private} GIT_INDEX_FILE={private}/index ;;\n"
             )
         git = shutil.which("git", path=self._access.variables["PATH"]) or "/usr/bin/git"
-        (script := self._folder / "bin/git").parent.mkdir()
+        script = self._folder / "bin/git"
+        script.parent.mkdir()
         script.write_bytes(os.fsencode(_SCRIPT.format(git=shlex.quote(git), cases=cases)))
         script.chmod(0o755)
 
@@ -104,7 +106,8 @@ async def _write_git_folder(repository: _Repository, folder: Path) -> None:
     git, common = repository.git, common_folder(repository.git.root)
     (folder / "info").mkdir(parents=True)
     for path in (*common.iterdir(), *common.glob("info/*")):
-        if (name := str(path.relative_to(common))) not in ("index", "info", "info/attributes"):
+        name = str(path.relative_to(common))
+        if name not in ("index", "info", "info/attributes"):
             (folder / name).symlink_to(path)
     own = common / "info/attributes"
     ours = as_binary(repository.hidden) + "".join(f"{each} -diff\n" for each in repository.patterns)

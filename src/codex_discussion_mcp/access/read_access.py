@@ -92,10 +92,8 @@ class ReadAccess:
             yield _escaped(path) + "/**" * path.is_dir()
         for rule in self.watched:
             # Without a wildcard Codex would take a piece for a plain path, and fail on a link.
-            if (
-                WILDCARD.search(glob := "/".join(rule.glob))
-                or not (rule.folder / glob).is_symlink()
-            ):
+            glob = "/".join(rule.glob)
+            if WILDCARD.search(glob) or not (rule.folder / glob).is_symlink():
                 yield f"{_escaped(rule.folder)}/{glob}"
 
 

@@ -206,7 +206,8 @@ def _bounded(lines: Iterable[str]) -> str:
     for line in lines:
         if len(line) > MAX_LINE_CHARACTERS:
             line = line[:MAX_LINE_CHARACTERS] + "[…]"
-        if (room := room - len(line) - 1) < 0:
+        room = room - len(line) - 1
+        if room < 0:
             kept.append(_CUT)
             break
         kept.append(line)

@@ -31,7 +31,8 @@ def project_rules(
     texts, warnings = [], []
     for names in candidates(config, access.project) if room and _is_trusted(config, access) else []:
         existing = (p for p in names if (instead[p] is not None if p in instead else p.is_file()))
-        if not (path := next(existing, None)):
+        path = next(existing, None)
+        if not path:
             continue
         if not (access.may_send(path) and (path in instead or os.access(path, os.R_OK))):
             warnings.append(f"Codex did not get the rules in {path}: it is hidden, or unreadable.")
@@ -48,7 +49,8 @@ def project_rules(
                 data = file.read(room + 1)
         if len(data) > room:
             warnings.append(f"The rules in {path} were cut at project_doc_max_bytes.")
-        if (text := data[:room].decode(errors="replace")).strip():
+        text = data[:room].decode(errors="replace")
+        if text.strip():
             texts.append(text)
             room -= len(data[:room])
     return ProjectRules("\n\n".join(texts), tuple(warnings))

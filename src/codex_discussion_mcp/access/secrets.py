@@ -130,9 +130,11 @@ def credential_stores(codex_home: Path, variables: Mapping[str, str]) -> Iterato
     paths = [f"{home}/{name}" for name in names]
     paths += [f"{codex_home}/{name}" for name in _IN_CODEX_HOME]
     for prefix, variable in _MOVED_FOLDERS.items():
-        if moved := variables.get(variable):
+        moved = variables.get(variable)
+        if moved:
             paths += [f"{moved}/{n[len(prefix) :]}" for n in names if n.startswith(prefix)]
-    if moved := variables.get("ZDOTDIR"):
+    moved = variables.get("ZDOTDIR")
+    if moved:
         paths += [f"{moved}/{name}" for name in names if name.startswith((".z", ".histfile"))]
     for variable in _NAMED_STORES:
         paths += filter(os.path.isabs, variables.get(variable, "").split(os.pathsep))

@@ -80,7 +80,8 @@ def _as_list(value: object) -> object:
     if not isinstance(value, str):
         return value
     with suppress(ValueError, RecursionError):
-        if isinstance(parsed := json.loads(value), list):
+        parsed = json.loads(value)
+        if isinstance(parsed, list):
             return parsed
     return [value]
 
@@ -124,7 +125,8 @@ class Arguments(BaseModel):
 
     @classmethod
     def input_schema(cls) -> Json:
-        properties = (schema := cls.model_json_schema(schema_generator=_Flat))["properties"]
+        schema = cls.model_json_schema(schema_generator=_Flat)
+        properties = schema["properties"]
         for argument in properties.values():
             argument.pop("maxItems", None)  # The description has it.
         return {"type": "object", "properties": properties, "required": schema.get("required", [])}

@@ -65,7 +65,8 @@ class Doctor:
 
     async def _check(self, name: str, step: Callable[[], Awaitable[str]], *needs: str) -> None:
         check = DoctorCheck(name=name, ok=False, status="skipped", detail="")
-        if unmet := " and ".join(need for need in needs if not self._checks[need].ok):
+        unmet = " and ".join(need for need in needs if not self._checks[need].ok)
+        if unmet:
             check = check.but(detail=f"Needs {unmet}.")
         else:
             try:
@@ -88,7 +89,8 @@ class Doctor:
         return f"{codex.home}, provider {config.provider}"
 
     async def _login(self, codex: Codex) -> str:
-        if not (account := await codex.require_login()):
+        account = await codex.require_login()
+        if not account:
             return "Not needed by this provider."
         if account.type == "chatgpt":
             return f"ChatGPT: {account.email}, plan {account.plan_type}"
@@ -199,7 +201,8 @@ async def try_sandbox(access: ReadAccess, launch: Launch, version: Version) -> s
     temporary = {Path(each).resolve() for each in ("/tmp", "/var/tmp", tempfile.gettempdir())}
     targets = [folder / name for folder in (access.project, *sorted(temporary))]
     async with own_folder() as folder:
-        (made_up := folder / "made-up").mkdir()
+        made_up = folder / "made-up"
+        made_up.mkdir()
         for word in ("plain", "hidden"):
             (made_up / word).write_text(f"{word}\n")
         hidden = access.hidden | {made_up / "hidden"}

@@ -190,7 +190,8 @@ class Api:
             except Exception as error:
                 return reportable(error).about(request.discussion_id)
 
-        self._rechecks.add(task := self._tasks.create_task(attempt()))
+        task = self._tasks.create_task(attempt())
+        self._rechecks.add(task)
         try:
             await until_done(task, "Replaying the proofs", caller)
         finally:
@@ -277,7 +278,8 @@ class Api:
         answers = iter(await together(*(result_of(turn, self._services) for turn in turns)))
         outcomes = [next(answers) if isinstance(each, Turn) else each for each in found]
         page = results.Waited(results=outcomes)
-        if running := [each for each in outcomes if type(each) is results.Summary]:
+        running = [each for each in outcomes if type(each) is results.Summary]
+        if running:
             asks = any(each.questions for each in running)
             page = page.but(next=_ANSWER_OR_WAIT if asks else _WAIT_AGAIN)
             told.update({each.turn_id: len(each.questions) for each in running if each.questions})

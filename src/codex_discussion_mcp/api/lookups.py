@@ -143,7 +143,8 @@ async def _latest_conclusion(services: Services, discussion_id: str) -> results.
     for thread_id, turn_id in await services.history.with_fact(mark_for(discussion_id)):
         with suppress(DiscussionError):  # The judge's thread has been deleted.
             turn = await services.history.find(thread_id, turn_id)
-            if conclusion := turn.facts.get(CONCLUSION):
+            conclusion = turn.facts.get(CONCLUSION)
+            if conclusion:
                 summary = results.Summary.of(turn)
                 return results.Judged.model_validate(
                     dict(summary) | dict(conclusion) | {"text": conclusion.as_text()}
@@ -170,7 +171,8 @@ async def find_patch(
         proofs = _proofs_in(turn)
         if not finding and len(proofs) > 1:
             raise invalid(f"Name one of the findings that have a proof: {', '.join(proofs)}.")
-        if proof := proofs.get(finding.upper()) if finding else next(iter(proofs.values()), None):
+        proof = proofs.get(finding.upper()) if finding else next(iter(proofs.values()), None)
+        if proof:
             text = {"test": proof.test, "fix": proof.fix, None: proof.test + proof.fix}[part]
             doubts = [] if proof.status == "proven" else [f"This proof is {proof.status}."]
             return _not_empty(text, f"That proof has no {part or 'diff'}", doubts)
@@ -179,7 +181,8 @@ async def find_patch(
 
 
 def _proofs_in(turn: Turn) -> dict[str, ProofResult]:
-    if not (found := outcome_of(turn)):
+    found = outcome_of(turn)
+    if not found:
         return {}
     review = review_result(found)
     others = {name.upper(): proof for name, proof in review.other_proofs.items()}

@@ -97,10 +97,12 @@ def review_document(turn: Turn) -> Message | None:
 
 
 def documents(turn: Turn) -> Iterator[Message]:
-    if answer := turn.transcript.answer:
+    answer = turn.transcript.answer
+    if answer:
         yield answer
     for document in (patch_document, review_document):
-        if found := document(turn):
+        found = document(turn)
+        if found:
             yield found
 
 
@@ -137,7 +139,8 @@ class Pager:
             if turn.status not in ("completed", "inProgress"):  # The summary is only the latest's.
                 ending = Item(f"{turn.id}:end", "note", Summary.of(turn).ending)
                 messages.append(Message(ending, complete=True))
-            if rest := self._fill(builder, turn, within, messages):
+            rest = self._fill(builder, turn, within, messages)
+            if rest:
                 return builder.page(f"{turn.id}/{rest}")
             within = None
         if within:
@@ -155,7 +158,8 @@ class Pager:
         messages, start = self._locate(turn, cursor, messages) if cursor else (messages, 0)
         for message in messages:
             for offset in range(start, len(message.text), CHUNK_CHARACTERS):
-                if (end := builder.add(turn, message, offset)) is not None:
+                end = builder.add(turn, message, offset)
+                if end is not None:
                     return self.cursor(turn, message, end)
             start = 0
         return None
@@ -273,13 +277,16 @@ def _cut(result: Answer, turn: Turn, share: Budget, pager: Pager) -> Answer:
     result = _cut_lists(result, share)
     if result.review and result.review.cursor and (document := review_document(turn)):
         result = result.but(review=result.review.but(cursor=pager.cursor(turn, document, 0)))
-    if patch := patch_document(turn):
+    patch = patch_document(turn)
+    if patch:
         room = copy.copy(share)
         room.spend(share.share(2).prefix(result.answer))
-        if (text := room.prefix(patch.text)) != patch.text:
+        text = room.prefix(patch.text)
+        if text != patch.text:
             result = result.but(patch=text, patch_cursor=pager.cursor(turn, patch, len(text)))
         share.spend(text)
-    if (whole := turn.transcript.answer) and (text := share.prefix(whole.text)) != whole.text:
+    whole = turn.transcript.answer
+    if whole and (text := share.prefix(whole.text)) != whole.text:
         return result.but(answer=text, next_cursor=pager.cursor(turn, whole, len(text)))
     return result
 
@@ -295,9 +302,11 @@ def _cut_lists(result: Answer, share: Budget) -> Answer:
         return kept
 
     warnings = cut("warnings", result.warnings)
-    if review := result.review:
+    review = result.review
+    if review:
         review = review.but(findings=cut("findings", review.findings, 1.25))
-        if coverage := review.coverage:
+        coverage = review.coverage
+        if coverage:
             review = review.but(coverage=coverage.but(unseen=cut("unseen", coverage.unseen)))
         proofs = review.other_proofs
         review = review.but(
@@ -309,12 +318,15 @@ def _cut_lists(result: Answer, share: Budget) -> Answer:
         result = result.but(
             review=review if review == result.review else review.but(cursor=CURSOR_ROOM)
         )
-    if conclusion := result.conclusion:  # The answer repeats it, and goes on at its cursor.
+    conclusion = result.conclusion
+    if conclusion:  # The answer repeats it, and goes on at its cursor.
         points = cut("points", conclusion.points)
         advice = "".join(cut("recommendation", [conclusion.recommendation]))
         result = result.but(conclusion=conclusion.but(points=points, recommendation=advice))
-    if whole := result.independent_answer:  # It is read on by its own turn's id.
-        share.spend(text := share.share(2).prefix(whole))
+    whole = result.independent_answer
+    if whole:  # It is read on by its own turn's id.
+        text = share.share(2).prefix(whole)
+        share.spend(text)
         omitted["independentAnswer"] = len(whole) - len(text)
         result = result.but(independent_answer=text)
     questions = cut("questions", result.questions)

@@ -38,7 +38,8 @@ async def recheck(services: Services, discussion_id: str) -> RecheckResult:
     review, access, codex = await services.pool.query(look_up)
     standing = review.ledger.by_urgency
     outcomes = {n: _NEVER_PROVEN for n, f in standing.items() if f.proof or f.may_be_proven}
-    if proven := {name: finding for name, finding in standing.items() if finding.is_proven}:
+    proven = {name: finding for name, finding in standing.items() if finding.is_proven}
+    if proven:
         async with own_folder() as folder:
             launch = services.checker.launch
             service = await service_on_disk(access, folder, launch, codex.version, codex.programs)
@@ -54,7 +55,8 @@ async def recheck(services: Services, discussion_id: str) -> RecheckResult:
 
 async def _latest_round(newest_first: AsyncIterator[Turn]) -> Outcome:
     async for turn in newest_first:
-        if outcome := outcome_of(turn):
+        outcome = outcome_of(turn)
+        if outcome:
             return outcome
     raise invalid("This discussion has no review. Begin one with prove: true.")
 

@@ -112,7 +112,8 @@ class Summary(Result):
             return "The turn is still running."
         if not self.error:
             return f"The turn ended as {self.status}."
-        kind = f" ({kind})" if (kind := getattr(self.error, "kind", None)) else ""
+        kind = getattr(self.error, "kind", None)
+        kind = f" ({kind})" if kind else ""
         return f"The turn ended as {self.status}. {self.error.code}{kind}: {self.error.message}"
 
 

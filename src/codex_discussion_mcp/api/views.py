@@ -36,7 +36,8 @@ async def result_of(turn: Turn, services: Services) -> Summary:
     if turn.is_running:
         return Summary.of(turn, questions=_questions(turn))
     result = await _answer(turn, services)
-    if first_id := turn.facts.get(FIRST_TURN):
+    first_id = turn.facts.get(FIRST_TURN)
+    if first_id:
         history = services.history
         first = history.known(turn.thread.id).get(first_id) or await history.find(
             turn.thread.id, first_id
@@ -87,7 +88,8 @@ async def _check_now(turn: Turn, services: Services) -> Checked:
     async def present_access(codex: Codex) -> ReadAccess:
         return await services.checker.access_now(codex, turn.thread.cwd)
 
-    text = answer.text if (answer := turn.transcript.answer) else ""
+    answer = turn.transcript.answer
+    text = answer.text if answer else ""
     if not may_cite(text):
         return Checked()
     try:

@@ -64,7 +64,8 @@ async def until_ended(
         if not any(map(next_turn_id, turns)):
             return
         for index, turn in enumerate(turns):
-            if following := next_turn_id(turn):
+            following = next_turn_id(turn)
+            if following:
                 turns[index] = await history.find(turn.thread.id, following)
 
 

@@ -59,7 +59,8 @@ def spellings(path: Path) -> list[Path]:
 
 def true_path(path: Path) -> Path:
     """The one name of a resolved path. `realpath` mends neither its case nor a firmlink."""
-    if (volume := system().data_volume) and path.is_relative_to(volume):
+    volume = system().data_volume
+    if volume and path.is_relative_to(volume):
         short = "/" / path.relative_to(volume)
         path = short if _is_same(short, path) else path
     same = [each for each in spellings(path) if _is_same(each, path)]
@@ -85,7 +86,8 @@ def other_paths(paths: Iterable[Path]) -> Iterator[Path]:
 def identity(path: Path) -> tuple[int, int] | None:
     """What a file shares with its hard links, if it has any."""
     with suppress(OSError, ValueError):
-        if stat.S_ISREG((status := os.lstat(path)).st_mode) and status.st_nlink > 1:
+        status = os.lstat(path)
+        if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
             return status.st_dev, status.st_ino
     return None
 

@@ -64,7 +64,8 @@ def _request(arguments: Namespace) -> Json:
         "forkFrom": arguments.forkFrom,
         **turn_options(arguments),
     }
-    if (schema := arguments.answerSchema) and not schema.lstrip().startswith(("{", "[")):
+    schema = arguments.answerSchema
+    if schema and not schema.lstrip().startswith(("{", "[")):
         try:
             given["answerSchema"] = Path(schema).expanduser().read_text(encoding="utf-8-sig")
         except (OSError, ValueError) as error:

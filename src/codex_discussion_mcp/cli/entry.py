@@ -101,7 +101,8 @@ def _run(settings: Settings, arguments: argparse.Namespace) -> int:
 
 def _parse(words: list[str]) -> argparse.Namespace:
     """Parses the words. Plain argparse would refuse the end of `ask Why? --effort high -`."""
-    arguments, extra = (parser := _parser()).parse_known_args(words)
+    parser = _parser()
+    arguments, extra = parser.parse_known_args(words)
     text = getattr(arguments, "message", getattr(arguments, "instructions", None))
     if extra and (text is None or any(word.startswith("-") and word != "-" for word in extra)):
         parser.error(f"unrecognized arguments: {' '.join(extra)}")

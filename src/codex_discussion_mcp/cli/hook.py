@@ -24,7 +24,8 @@ def main(settings: Settings, arguments: Namespace) -> int:
     if not isinstance(event, dict):
         raise invalid("The host's event is not a JSON object.")
     hook = Hook(HOOK_HOSTS[arguments.host], event, partial(_review, settings, arguments))
-    if answer := hook.answer():
+    answer = hook.answer()
+    if answer:
         print(json.dumps(answer), flush=True)
     return 0
 

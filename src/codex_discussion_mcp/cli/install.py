@@ -45,7 +45,8 @@ def _add_server(registration: Registration, entry: Json, arguments: Namespace, u
     try:
         config = ConfigFile(file)
         old = config.get(host.table, registration.name, kind=dict)
-        config.put(host.table, registration.name, new := merge(host, old, entry))
+        new = merge(host, old, entry)
+        config.put(host.table, registration.name, new)
     except UnsafeError as error:
         print(f"{error} Add this entry by hand:", file=sys.stderr)
         print(shown, end="")
@@ -99,7 +100,8 @@ def _print_hooks(hooks: HookFile, kinds: list[str], command: str) -> None:
 def _update_hooks(hooks: HookFile, registration: Registration, entry: Json) -> None:
     """A denial that the server has just got must hold for its hooks too."""
     try:
-        if kinds := hooks.installed():
+        kinds = hooks.installed()
+        if kinds:
             hooks.write(kinds, _hook_command(hooks, registration, entry))
     except UnsafeError as error:
         print(f"{error} Any hook of ours in it keeps its old options.", file=sys.stderr)

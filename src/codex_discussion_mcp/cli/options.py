@@ -101,14 +101,16 @@ def turn_options(arguments: argparse.Namespace) -> Json:
 
 
 def milliseconds(seconds: str) -> int:
-    if not 0 < (value := float(seconds)) <= 86_400:
+    value = float(seconds)
+    if not 0 < value <= 86_400:
         raise argparse.ArgumentTypeError("must be over 0, and at most 86400 seconds")
     return math.ceil(value * 1000)
 
 
 def _number(text: str) -> float:
     """A number, whole where it can be, since `install` writes it out again."""
-    return int(value) if (value := float(text)).is_integer() else value
+    value = float(text)
+    return int(value) if value.is_integer() else value
 
 
 def _checked(convert: Callable[[str], T]) -> Callable[[str], T]:
@@ -125,7 +127,8 @@ def _checked(convert: Callable[[str], T]) -> Callable[[str], T]:
 
 def _at_least(minimum: int, convert: Callable[[str], float]) -> Callable[[str], float]:
     def number(text: str) -> float:
-        if not minimum <= (value := convert(text)) < 10**9:
+        value = convert(text)
+        if not minimum <= value < 10**9:
             raise argparse.ArgumentTypeError(f"must be {minimum} or more, and under a billion")
         return value
 

@@ -16,7 +16,8 @@ def main(settings: Settings, arguments: Namespace) -> int:
         terminal.say(found.text.removesuffix("\n"))
         for warning in found.warnings:
             terminal.tell(f"Warning: {warning}")
-        if (root := root_of(Path.cwd())) not in (None, Path.cwd()):
+        root = root_of(Path.cwd())
+        if root not in (None, Path.cwd()):
             terminal.tell(f"Apply it in {root}: elsewhere git skips files in silence.")
         return 0
 

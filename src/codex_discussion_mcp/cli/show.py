@@ -29,7 +29,8 @@ async def _list(session: Terminal, project: Path, as_json: bool) -> int:
         )
         page = await session.api.discussions(request, session.caller)
         entries += page.discussions
-        if not (cursor := page.next_cursor):
+        cursor = page.next_cursor
+        if not cursor:
             break
     lines = [f"{entry.discussion_id}  {entry.updated_at}  {entry.title}" for entry in entries]
     if as_json:

@@ -123,11 +123,14 @@ def read_stdin() -> str:
 
 def tell_footnotes(result: Answer) -> None:
     """Prints all of a result but the answer, to stderr."""
-    if files := result.evidence.files_read:
+    files = result.evidence.files_read
+    if files:
         tell(f"Read: {', '.join(files)}")
-    if broken := result.evidence.broken_citations:
+    broken = result.evidence.broken_citations
+    if broken:
         tell(f"Cited, but not in the project: {', '.join(broken)}")
-    if (usage := result.usage) and usage.input_tokens is not None:
+    usage = result.usage
+    if usage and usage.input_tokens is not None:
         cached = f"{usage.cached_input_tokens} cached"
         tell(f"Tokens: {usage.input_tokens} in ({cached}), {usage.output_tokens} out")
     for warning in result.warnings:

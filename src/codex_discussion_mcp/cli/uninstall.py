@@ -44,7 +44,8 @@ def _remove_hooks(hooks: HookFile, named: list[str]) -> bool:
     """Removes the named hooks, or all of ours. Returns whether there were any."""
     installed = hooks.installed()
     kept = [kind for kind in installed if named and kind not in named]
-    if gone := [kind for kind in installed if kind not in kept]:
+    gone = [kind for kind in installed if kind not in kept]
+    if gone:
         hooks.write(kept, installed[(kept or gone)[0]])
         print(f"Removed the {' and the '.join(gone)} hook from {hooks.path}.")
     elif named:
@@ -56,7 +57,8 @@ def _disallow_in_claude(registration: Registration) -> None:
     config = ConfigFile(registration.claude_settings)
     allowed = config.get("permissions", "allow", kind=list)
     if registration.claude_rule in allowed:
-        if others := [rule for rule in allowed if rule != registration.claude_rule]:
+        others = [rule for rule in allowed if rule != registration.claude_rule]
+        if others:
             config.put("permissions", "allow", others)
         else:
             config.take_out("permissions", "allow")

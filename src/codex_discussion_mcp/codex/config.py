@@ -142,7 +142,8 @@ class Managed:
         return names + [key for key in self.config.overriding if key.split(".")[0] in tables]
 
     def warnings(self) -> list[str]:
-        if not (names := ", ".join(dict.fromkeys(self._forced()))):
+        names = ", ".join(dict.fromkeys(self._forced()))
+        if not names:
             return []
         return [f"A managed setting keeps these on, outside our isolation: {names}."]
 

@@ -247,7 +247,8 @@ def _essential(method: str, params: Json) -> Event | None:
         case "item/agentMessage/delta":
             return TextAdded(params["itemId"], str(params["delta"]))
         case "item/started" | "item/completed":
-            if item := parse_item(params["item"]):
+            item = parse_item(params["item"])
+            if item:
                 return ItemSeen(item, finished=method == "item/completed")
             return Working(reasoning=params["item"].get("type") == "reasoning")
         case "item/tool/call":

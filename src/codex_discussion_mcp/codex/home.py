@@ -48,7 +48,8 @@ def managed_denials() -> list[str]:
 def _managed_requirements() -> Iterator[bytes]:
     with suppress(OSError):
         yield (_SYSTEM / "requirements.toml").read_bytes()
-    if folder := system().managed_preferences:
+    folder = system().managed_preferences
+    if folder:
         for scope in (Path(folder), Path(folder, getpass.getuser())):
             with suppress(OSError, *MALFORMED):
                 values = plistlib.loads((scope / "com.openai.codex.plist").read_bytes())

@@ -40,7 +40,8 @@ class Sandbox:
         import tomlkit  # Slow to import, and rarely needed.
 
         def inline(values: Mapping[str, object]) -> str:
-            (table := tomlkit.inline_table()).update(values)
+            table = tomlkit.inline_table()
+            table.update(values)
             return table.as_string()
 
         profile = _profile_name()
@@ -122,7 +123,8 @@ class Isolation:
             )
         ):
             return
-        if names := self.managed.permission_settings():
+        names = self.managed.permission_settings()
+        if names:
             raise _failed(f"The managed setting {', '.join(names)} overrides our read-only profile")
         keys = ("sandbox", "activePermissionProfile", "approvalPolicy", "approvalsReviewer")
         raise DiscussionError(

@@ -42,7 +42,8 @@ class Launch:
 
     def executable(self) -> str:
         """Finds Codex. It is looked up at each start, so installing it needs no restart."""
-        if named := self.command or os.environ.get(PATH_VARIABLE):
+        named = self.command or os.environ.get(PATH_VARIABLE)
+        if named:
             source = "--codex-command" if self.command else PATH_VARIABLE
             return _named(os.path.expanduser(named), source)
         return shutil.which("codex") or _bundled()
@@ -70,7 +71,8 @@ def environment() -> dict[str, str]:
 
 
 def _named(command: str, source: str) -> str:
-    if found := shutil.which(command):
+    found = shutil.which(command)
+    if found:
         return os.path.abspath(found)
     fault = "is not an executable file" if os.path.exists(command) else "does not exist"
     raise DiscussionError(

@@ -90,7 +90,8 @@ class Connection:
                 self._receive_oversized(line.head)
             elif self._trusted:
                 self._receive(line)
-        if head := self._lines.overflowing:
+        head = self._lines.overflowing
+        if head:
             self._receive_oversized(head)
 
     def close(self, reason: DiscussionError) -> None:
@@ -99,12 +100,14 @@ class Connection:
             self._resolve(request_id, reason)
 
     def _resolve(self, request_id: int, answer: Json | DiscussionError) -> None:
-        if (reply := self._pending.get(request_id)) and not reply.done():
+        reply = self._pending.get(request_id)
+        if reply and not reply.done():
             reply.set_result(answer)
 
     def _receive_oversized(self, head: bytes) -> None:
         """An answer fails only its request. An event leaves a gap in a turn."""
-        if answer := _ANSWER_ID.match(head):
+        answer = _ANSWER_ID.match(head)
+        if answer:
             too_long = TooLongError("PROTOCOL_ERROR", "Codex's answer is over 64 MiB.")
             self._resolve(int(answer[1]), too_long)
         else:

@@ -36,7 +36,8 @@ def with_attachments(prompt: Prompt, files: Sequence[str], access: ReadAccess) -
     for typed in files:
         with _opened("files", typed, access) as file:
             text = _text_of(file, room)
-            if (room := room - len(text)) < 0:
+            room = room - len(text)
+            if room < 0:
                 raise ValueError(
                     f"with it the message is over {MAX_MESSAGE_CHARACTERS:,} characters"
                 )
@@ -60,7 +61,8 @@ def _text_of(file: BinaryIO, max_characters: int) -> str:
 @contextmanager
 def _opened(argument: str, typed: str, access: ReadAccess) -> Iterator[BinaryIO]:
     try:
-        if not access.may_send(path := access.project / os.path.expanduser(typed)):
+        path = access.project / os.path.expanduser(typed)
+        if not access.may_send(path):
             raise ValueError("the policy hides it (see --deny-read, --read-scope and --allow-read)")
         with open_regular(Path(os.path.realpath(path))) as file:
             yield file

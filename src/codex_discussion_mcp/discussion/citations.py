@@ -105,7 +105,8 @@ def _in_prose(text: str) -> Iterator[Citation]:
     for lines in _LINES.finditer(text):
         before = text[max(lines.start() - MAX_PATH_CHARACTERS, 0) : lines.start()]
         before = before.rpartition("\n")[2].rpartition("`")[2]
-        if not (reversed_path := _REVERSED_PATH.match(before[::-1])):
+        reversed_path = _REVERSED_PATH.match(before[::-1])
+        if not reversed_path:
             continue
         path = reversed_path[0][::-1]
         if text.startswith("_", lines.end()):  # In italics.

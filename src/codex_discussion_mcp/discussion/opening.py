@@ -138,7 +138,8 @@ class Opening:
         if setup.runs_commands:
             setup = replace(setup, git_mask=await GitMask.open(setup.access, cleanup))
             if login_shell().name == "zsh":  # It writes each here-document to a file.
-                (folder := await cleanup.enter_async_context(own_folder()) / "zsh").mkdir()
+                folder = await cleanup.enter_async_context(own_folder()) / "zsh"
+                folder.mkdir()
                 setup = replace(setup, heredoc_folder=folder)
         session = await Session.load(self.child, self.origin, replace(prepared, setup=setup))
         if self.saved and session.thread.id == self.saved.id:

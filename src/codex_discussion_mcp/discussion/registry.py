@@ -58,10 +58,12 @@ class Registry:
             message = "This discussion's next turn is still being prepared. Wait again."
             raise DiscussionError("DISCUSSION_BUSY", message, discussionId=discussion_id)
         discussion_id = self._present_id(discussion_id)
-        if (runner := self._runner(discussion_id)) and (latest := runner.turn):
+        runner = self._runner(discussion_id)
+        if runner and (latest := runner.turn):
             if turn_id in (None, latest.id):
                 return latest
-            if turn := history.known(discussion_id).get(turn_id or ""):
+            turn = history.known(discussion_id).get(turn_id or "")
+            if turn:
                 turn.thread = latest.thread
                 return turn
         try:
@@ -78,12 +80,14 @@ class Registry:
                 raise DiscussionError("DISCUSSION_BUSY", message, discussionId=discussion_id)
             self.stop(turn)
             await turn.ended()
-            if not (following := next_turn_id(turn)):
+            following = next_turn_id(turn)
+            if not following:
                 return turn
             turn_id = following
 
     def live_turn(self, discussion_id: str) -> Turn | None:
-        return runner.turn if (runner := self._runner(discussion_id)) else None
+        runner = self._runner(discussion_id)
+        return runner.turn if runner else None
 
     def stop(self, turn: Turn) -> None:
         runner = self._runner(turn.thread.id)
@@ -137,7 +141,8 @@ class Registry:
         holders = [runner for runner in self._runners if runner.needs_child]
         if len(holders) < self._max_children:
             return
-        if not (idle := [runner for runner in holders if not runner.is_busy]):
+        idle = [runner for runner in holders if not runner.is_busy]
+        if not idle:
             raise DiscussionError(
                 "TOO_MANY_DISCUSSIONS",
                 f"{self._max_children} discussions are running, which is the limit "

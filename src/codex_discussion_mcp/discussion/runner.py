@@ -80,12 +80,14 @@ class Runner(Observable):
         return self.is_busy or bool(self._session and self._session.child.is_usable())
 
     def submit(self, request: TurnRequest, owner: TurnOwner) -> Queued:
-        self._queue.append(queued := Queued(request, owner))
+        queued = Queued(request, owner)
+        self._queue.append(queued)
         self.announce()
         return queued
 
     def cancel(self) -> None:
-        if turn := self.running_turn:
+        turn = self.running_turn
+        if turn:
             turn.cancel_requested = True
         self._stop_by(0)
 

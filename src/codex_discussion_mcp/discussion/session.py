@@ -160,7 +160,8 @@ class Session:
 
     async def stop(self) -> None:
         """Ends the turn and the child. Commands outlive an interrupt, but not their Codex."""
-        if turn := self.turn:
+        turn = self.turn
+        if turn:
             await until([turn], lambda: turn.progress.has_begun or turn.codex_end, timing.INTERRUPT)
             self.interrupt()
             await until([turn], lambda: turn.codex_end, timing.INTERRUPT)

@@ -104,7 +104,8 @@ class Setup:
 
     def _sandbox(self, codex: Codex, with_copy: Sandbox | None, marker: str) -> Sandbox:
         sandbox = with_copy or Sandbox(self.access.filesystem(codex.version), self.access.variables)
-        if (folder := self.heredoc_folder) and not with_copy:
+        folder = self.heredoc_folder
+        if folder and not with_copy:
             filesystem = {**sandbox.filesystem, str(folder): "write"}
             sandbox = Sandbox(
                 filesystem, {**sandbox.variables, "TMPPREFIX": f"{folder}/zsh"}, folder
@@ -203,9 +204,11 @@ class SetupChecker:
         return await apply_policy(self._settings, self._shell, codex, config, project, edit)
 
     async def require_scratch(self, codex: Codex, access: ReadAccess) -> None:
-        if line := access.policy.narrowed("scratch"):
+        line = access.policy.narrowed("scratch")
+        if line:
             raise invalid(f"Scratch copies are switched off by {line.source}.")
-        if line := access.policy.narrowed("commands"):
+        line = access.policy.narrowed("commands")
+        if line:
             message = f"Scratch copies need commands, which {line.source} switches off."
             raise DiscussionError("SANDBOX_UNAVAILABLE", message)
         require_own_sandbox(Managed(await codex.requirements(), await codex.config()))

@@ -123,7 +123,8 @@ class Git:
         return await self.text("hash-object", "-t", "tree", "--stdin")
 
     async def required_commit(self, name: str) -> str:
-        if commit := await self.commit(name):
+        commit = await self.commit(name)
+        if commit:
             return commit
         raise invalid(f"Git knows no branch or commit {name!r} here. Check the name, or fetch it.")
 

@@ -11,7 +11,8 @@ def root_of(folder: Path) -> Path | None:
 
 def git_folders(root: Path) -> list[Path]:
     """A checkout's own git folder, the one that its worktrees share, and borrowed objects."""
-    if not (own := _git_folder(root)):
+    own = _git_folder(root)
+    if not own:
         return []
     common = next(iter(_named_in(own / "commondir", own)), own)
     borrowed = _named_in(common / "objects/info/alternates", common / "objects")
@@ -45,7 +46,8 @@ def other_worktrees(root: Path) -> list[Path]:
 
 def hook_index(root: Path) -> dict[str, str]:
     """The index that we were started with, as in a hook of `git commit -a`, if it is `root`'s."""
-    if not (named := os.environ.get("GIT_INDEX_FILE")):
+    named = os.environ.get("GIT_INDEX_FILE")
+    if not named:
         return {}
     is_meant = root_of(Path.cwd()) == root
     index = Path(os.path.realpath(root / named))

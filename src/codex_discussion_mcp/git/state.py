@@ -145,7 +145,8 @@ class StateReader:
         async with self.store.index(old, self.store.writing_here(git)) as private:
             hashed = await self.store.hash_files(private, to_hash, to_store)
         for name in set(to_hash) - hashed.keys():  # Git refuses a name such as ".GIT/a".
-            if status := _file_status(git.root / name):
+            status = _file_status(git.root / name)
+            if status:
                 hashed[name] = _stand_in(status)
                 state.unstored.add(prefix + name)
         return files | hashed

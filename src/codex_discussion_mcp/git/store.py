@@ -75,7 +75,8 @@ class ObjectStore:
         return self.folder / "plain"
 
     def borrow_from(self, root: Path) -> None:
-        if folders := git_folders(root):
+        folders = git_folders(root)
+        if folders:
             self.borrowed += [
                 f for f in (folders[1] / "objects", *folders[2:]) if f not in self.borrowed
             ]

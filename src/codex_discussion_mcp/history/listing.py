@@ -93,7 +93,8 @@ def _has_all(thread: Thread, messages: Iterable[str], words: list[str]) -> bool:
     """Whether the title and messages have all the words. Reads no further than it must."""
     for text in itertools.chain([thread.name or "", thread.preview], messages):
         folded = _folded(text) if words else ""
-        if not (words := [word for word in words if word not in folded]):
+        words = [word for word in words if word not in folded]
+        if not words:
             return True
     return False
 
@@ -103,7 +104,8 @@ def cursor_after(thread: Thread) -> str:
 
 
 def _time_in(cursor: str) -> int:
-    if match := re.fullmatch(r"([0-9]+)\.[0-9a-f-]{36}", cursor):
+    match = re.fullmatch(r"([0-9]+)\.[0-9a-f-]{36}", cursor)
+    if match:
         return int(match[1])
     raise DiscussionError(
         "INVALID_CURSOR", "This is no nextCursor of discussions_list. List again without it."

@@ -33,7 +33,8 @@ class SavedEnd(Value):
 
     @classmethod
     def of(cls, end: End) -> Self:
-        if not (error := end.error):
+        error = end.error
+        if not error:
             return cls(status=end.status)
         return cls(status=end.status, code=error.code, message=error.message, details=error.details)
 

@@ -89,7 +89,8 @@ class History:
             return await self._pool.query(lambda codex: self._find(codex, thread_id, turn_id))
         except DiscussionError as error:
             known = self.known(thread_id)
-            if not (turn := known.get(turn_id or max(known, default=""))):
+            turn = known.get(turn_id or max(known, default=""))
+            if not turn:
                 raise
             if not turn_id:
                 turn = copy.copy(turn)
@@ -110,7 +111,8 @@ class History:
         ours = await self._our_ids(thread.id)
         async for stored in codex.turns(thread.id, page_size=20):
             while ours and ours[-1] >= stored.record.id:
-                if (turn_id := ours.pop()) != stored.record.id:
+                turn_id = ours.pop()
+                if turn_id != stored.record.id:
                     yield await self._load(codex, thread, turn_id, None)
             yield await self._load(codex, thread, stored.record.id, stored)
 
@@ -209,7 +211,8 @@ class History:
     async def _load(
         self, codex: Codex, thread: Thread, turn_id: str, stored: StoredTurn | None
     ) -> Turn:
-        if known := self.known(thread.id).get(turn_id):
+        known = self.known(thread.id).get(turn_id)
+        if known:
             return known
         # Asked before and after the reading: its server may begin or finish meanwhile.
         was_claimed, warning = self._record.is_claimed(turn_id), None
@@ -239,7 +242,8 @@ class History:
         return turn
 
     async def _recorded(self, thread: Thread, turn_id: str) -> tuple[Header, Turn] | None:
-        if HEADER not in (rows := await self._record.read(turn_id)):
+        rows = await self._record.read(turn_id)
+        if HEADER not in rows:
             return None
         try:
             header = Header.model_validate_json(rows[HEADER])

@@ -73,7 +73,8 @@ class Hook:
         memory = Memory(
             prompt_id, plan=Gate(reviewed=before.plan.reviewed, open_ids=before.plan.open_ids)
         )
-        if root := root_of(self._project):
+        root = root_of(self._project)
+        if root:
             with suppress(DiscussionError):  # The stop hook says so, if there is one.
                 state = asyncio.run(tree_state(root))
                 memory.root, memory.base, memory.files = str(root), state.base, digest(state.files)
@@ -82,14 +83,16 @@ class Hook:
         return {}
 
     def _on_stop(self, memory: Memory) -> Json:
-        if not (root := root_of(self._project)):
+        root = root_of(self._project)
+        if not root:
             raise invalid("This folder is not in a git repository.")
         if memory.root != str(root):
             raise invalid(
                 "The hook did not see this checkout at the prompt, so what changed is unknown."
             )
         state = asyncio.run(tree_state(root, memory.base))
-        if (files := digest(state.files)) == memory.files:
+        files = digest(state.files)
+        if files == memory.files:
             return {}
         said = str(self._event.get(self._host.last_message) or "")
         return self._gate(memory, memory.stop, files, {"base": state.base}, said)
@@ -97,7 +100,8 @@ class Hook:
     def _on_plan(self, memory: Memory) -> Json:
         given = self._event.get("tool_input") or {}
         target = {"plan": given.get("plan")}
-        if not (plan := given.get("plan")):
+        plan = given.get("plan")
+        if not plan:
             name = given.get("planFilePath") or given.get("plan_filename")
             if not name:
                 raise invalid("The event has no plan.")
@@ -133,7 +137,8 @@ class Hook:
         given: Json = {"cwd": str(self._project)}
         if gate.discussion_id:
             given |= {"discussionId": gate.discussion_id, "dismiss": dismissals}
-        if not (outcome := self._review(target | given)):
+        outcome = self._review(target | given)
+        if not outcome:
             return {}
         gate.discussion_id, gate.reviewed = outcome.discussion_id, subject
         gate.open_ids = list(outcome.urgent)
@@ -155,7 +160,8 @@ class Hook:
         return self._host.sending_back(self._name, printable(text))
 
     def _text(self, name: str) -> str:
-        if not isinstance(value := self._event.get(name), str):
+        value = self._event.get(name)
+        if not isinstance(value, str):
             raise invalid(f"The host's event has no {name}.")
         return value
 
@@ -164,7 +170,8 @@ def _quoted(findings: dict[str, str]) -> str:
     """Claude Code takes 10,000 characters from a hook."""
     shown = list(findings.values())[:20]
     lines = [f"> {one_line(text, 8000 // len(shown))}" for text in shown]
-    if rest := len(findings) - len(shown):
+    rest = len(findings) - len(shown)
+    if rest:
         lines.append(f"{rest} more are in the discussion.")
     return "\n".join(lines)
 

@@ -40,8 +40,10 @@ class Memory:
         return cls(**saved | {"plan": Gate(**saved["plan"]), "stop": Gate(**saved["stop"])})
 
     def save(self, session: str) -> None:
-        (file := _file(session)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (draft := file.with_suffix(".part")).write_text(json.dumps(asdict(self)))
+        file = _file(session)
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft = file.with_suffix(".part")
+        draft.write_text(json.dumps(asdict(self)))
         draft.replace(file)
 
 

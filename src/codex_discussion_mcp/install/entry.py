@@ -51,7 +51,8 @@ def make_entry(host: Host, options: Json, project: Path | None, auto_approve: bo
     command, *arguments = [*launcher.command(), *_options(options)]
     env = {"PATH": _search_path()}
     env |= {n: os.path.abspath(os.environ[n]) for n in _PATH_VARIABLES if os.environ.get(n)}
-    if named := os.environ.get(PATH_VARIABLE):
+    named = os.environ.get(PATH_VARIABLE)
+    if named:
         env[PATH_VARIABLE] = _absolute(named)
     _require_literal(host, [command, *arguments, *env.values()])
 
@@ -118,7 +119,8 @@ def merge(host: Host, old: Json, new: Json) -> Json:
     merged = old | new | {key: old[key] for key in host.defaults if key in old}
     references = {name for name, value in new["env"].items() if value.startswith("${")}
     merged["env"] = old_env | new["env"] | {n: old_env[n] for n in references & old_env.keys()}
-    if own_path := str(old_env.get("PATH", "")):
+    own_path = str(old_env.get("PATH", ""))
+    if own_path:
         merged["env"]["PATH"] = ":".join(
             _extended(own_path.split(":"), new["env"]["PATH"].split(":"))
         )

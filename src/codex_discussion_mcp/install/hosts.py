@@ -37,7 +37,8 @@ class Host:
 def known_hosts() -> dict[str, Host]:
     home = Path.home()
     app_data = named_by("XDG_CONFIG_HOME", home / ".config")
-    if folder := system().app_settings:
+    folder = system().app_settings
+    if folder:
         app_data = home / folder
     return {
         "claude": Host(

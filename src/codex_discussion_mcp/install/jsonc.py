@@ -47,7 +47,8 @@ class JsonDocument:
     def insert(self, keys: Keys, value: object) -> None:
         """A key goes first, where no neighbour needs a comma for it."""
         opening, members = self._container(keys[:-1])
-        index = key if isinstance(key := keys[-1], int) else 0
+        key = keys[-1]
+        index = key if isinstance(key, int) else 0
         outer = self._indent_at(opening)
         on_own_lines = members and "\n" in self.text[opening : members[0].start]
         indent = self._indent_at(members[0].start) if on_own_lines else outer + self._step
@@ -58,7 +59,8 @@ class JsonDocument:
             position = comma.end() if comma else members[index - 1].end
         if comma or index < len(members):
             new += ","
-        if line_end := _LINE_END.match(self._bare, position):
+        line_end = _LINE_END.match(self._bare, position)
+        if line_end:
             self._splice(line_end.end(), line_end.end(), self._newline + indent + new)
         elif members:
             self._splice(position, position, f" {new}" if index else f"{new} ")
@@ -69,7 +71,8 @@ class JsonDocument:
 
     def remove(self, keys: Keys) -> None:
         member, (_, members) = self._member(keys), self._container(keys[:-1])
-        if comma := _COMMA.match(self._bare, member.end):
+        comma = _COMMA.match(self._bare, member.end)
+        if comma:
             self._splice(comma.end() - 1, comma.end(), "")
         start, end = member.start, member.end
         lead = re.search(r"\r?\n[ \t]*\Z", self.text[max(start - 200, 0) : start])
@@ -121,7 +124,8 @@ class JsonDocument:
         return opening, members
 
     def _skip(self, position: int) -> int:
-        return found.start() if (found := _NEXT.search(self._plain, position)) else position
+        found = _NEXT.search(self._plain, position)
+        return found.start() if found else position
 
 
 def _blank(match: re.Match[str]) -> str:

@@ -53,7 +53,8 @@ class Capture:
     async def answer(self, call: ToolCalled) -> str:
         if call.name == "proof_fix":
             return await self._take_fix()
-        if not isinstance(command := call.arguments.get("command"), str):
+        command = call.arguments.get("command")
+        if not isinstance(command, str):
             raise invalid("proof_test needs `command`, as one string.")
         return await self._take_test(command)
 
@@ -80,7 +81,8 @@ class Capture:
         command, test, run = self._test
         proof = Proof(command=command, test=test.diff, fix=(await self._edits(test)).diff)
         replay = await self._service.prove(proof, run)
-        self.names.append(name := await self._keep(Captured(proof=proof, replay=replay)))
+        name = await self._keep(Captured(proof=proof, replay=replay))
+        self.names.append(name)
         said = f"Status: {replay.status}. Name: {name}."
         if replay.status != "proven":
             advice = (

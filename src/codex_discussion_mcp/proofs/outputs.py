@@ -80,14 +80,16 @@ class Obstacles:
     def behind_failure(self, output: str) -> str | None:
         """The obstacle that a failing run met, with its cure."""
         complaints = (line for line in output.split("\n") if re.search(_MISSING, line, re.I))
-        if hidden := self.named_in("\n".join(complaints)):
+        hidden = self.named_in("\n".join(complaints))
+        if hidden:
             return hidden_reason(hidden)
         hangs = self.refuses_socket_pairs and _TIMED_OUT.search(output)
         if self.no_sockets and (_NO_SOCKET.search(output) or hangs):
             return f"The run may have needed a socket. {self.no_sockets}"
         if _NO_NETWORK.search(output):
             return "The run tried the network, which a replay lacks. Install or fetch that first."
-        if found := _READ_ONLY.search(output):
+        found = _READ_ONLY.search(output)
+        if found:
             said = found[0].strip()[-200:]
             return f"The run wrote to a path that is read-only here ({said}). Have it use $TMPDIR."
         return None

@@ -89,7 +89,8 @@ async def run_proof(
     try:
         async with sandbox.copy(state) as copy, watching_disk(copy.folder):
             root = sandbox.seen_root(copy)
-            (diffs := copy.root / ".git/diffs").mkdir()
+            diffs = copy.root / ".git/diffs"
+            diffs.mkdir()
             for name, texts in {"test": test, "fix": fix}.items():
                 for number, text in enumerate(texts):
                     (diffs / f"{name}-{number:05}").write_bytes(text.encode())
@@ -110,7 +111,8 @@ async def run_proof(
     except (OSError, DiscussionError) as error:
         raise InconclusiveError(reportable(error).message) from None
     printed = plain(done.errors.decode(errors="replace")).replace(f"{root}/", "")
-    if name := os.fsdecode(done.output).strip():
+    name = os.fsdecode(done.output).strip()
+    if name:
         raise InconclusiveError(f"The {name} does not apply: {one_line(printed, 300)}")
     if done.exceeded:
         raise InconclusiveError(done.exceeded, printed)
@@ -161,7 +163,8 @@ class ProofService:
             if not fix:
                 raise InconclusiveError("The command fails, but there is no fix to try.")
             originals = await self._texts(name for file in (*test, *fix) for name in file.names)
-            if reason := objection(proof.command, test, fix, originals):
+            reason = objection(proof.command, test, fix, originals)
+            if reason:
                 raise InconclusiveError(reason)
             after = await self._run(self.state, proof.command, test, fix)
             self._require_meaning(after, "")
@@ -209,7 +212,8 @@ class ProofService:
     ) -> Literal["passes", "fails", "notRun"]:
         with suppress(InconclusiveError):
             if self.old:
-                self._require_meaning(run := await self._run(self.old, command, test), "")
+                run = await self._run(self.old, command, test)
+                self._require_meaning(run, "")
                 return "passes" if run.passed else "fails"
         return "notRun"
 

@@ -40,7 +40,8 @@ class MarkdownWriter:
     def end(self, whole: Whole) -> None:
         if whole.about.status == "inProgress":
             self._block("**The turn is still running.**")
-        if judged := whole.conclusion:
+        judged = whole.conclusion
+        if judged:
             self._block("## Conclusion")
             judge = _answerer(judged.model, judged.effort)
             self._block(f"The opinion of a fresh thread that saw both sides unnamed: {judge}.")
@@ -93,7 +94,8 @@ def _results(turn: WholeTurn) -> Iterator[str]:
 
 def _review(review: ReviewResult, status: str) -> Iterator[str]:
     for finding in review.findings:
-        if proof := finding.proof:
+        proof = finding.proof
+        if proof:
             shown = "\n".join(
                 filter(None, [f"$ {proof.command}", proof.output, proof.test, proof.fix])
             )

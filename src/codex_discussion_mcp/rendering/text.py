@@ -31,7 +31,8 @@ def summary_lines(review: ReviewResult, status: str) -> Iterator[str]:
         yield f"{count or 'No'} finding{'' if count == 1 else 's'}.{settled}"
     for each in review.withdrawn:
         yield f"Withdrawn by Codex: {each.id}. {each.reason}".strip()
-    if coverage := review.coverage:
+    coverage = review.coverage
+    if coverage:
         yield f"Reviewed {coverage.seen:,} of {coverage.files:,} files."
         for unseen in coverage.unseen[:20]:
             was_cancelled = unseen.reason == "failed" and status == "interrupted"
@@ -46,7 +47,8 @@ def _finding_lines(finding: FindingResult) -> Iterator[str]:
     yield indented(f"{_on_one_line(finding.place)}, {finding.qualifiers}")
     yield from (f"{number:7} | {line}" for number, line in finding.source.items())
     yield from map(indented, [finding.body, *finding.remarks])
-    if proof := finding.proof:
+    proof = finding.proof
+    if proof:
         yield indented(f"$ {proof.command}\n{proof.output}", 6)
         if proof.test:
             yield indented("The test:")

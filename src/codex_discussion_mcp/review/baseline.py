@@ -41,7 +41,8 @@ class Baseline(Value):
         sizes = {each: found.sizes[each] for each in map(object_id, sent.values())}
         kept, room = [], MAX_KEPT_BYTES
         for name, size in sorted(sizes.items(), key=lambda pair: pair[1]):
-            if (room := room - size) >= 0:
+            room = room - size
+            if room >= 0:
                 kept.append(f"{name}\n")
         words = ["pack-objects", "--quiet", "--stdout", "--window=0"]
         pack = await store.git.output(*words, stdin="".join(kept).encode()) if kept else b""
@@ -82,7 +83,8 @@ class Baseline(Value):
             )
         files = (await snapshot.reader.read(self.commit)).files
         for encoded, entry in self.differing:
-            files.pop(name := os.fsdecode(bytes.fromhex(encoded)), None)
+            name = os.fsdecode(bytes.fromhex(encoded))
+            files.pop(name, None)
             if entry:
                 files[name] = entry
         return files

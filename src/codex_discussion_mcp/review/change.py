@@ -182,7 +182,8 @@ def _readings(typed: str, access: ReadAccess) -> set[str]:
     paths.append(os.path.join(os.path.realpath(path.parent), path.name))
     paths.append(str(true_path(Path(paths[1]))))
     inside = {os.path.relpath(p, access.root) for p in paths}
-    if not (inside := {name for name in inside if Path(name).parts[:1] != ("..",)}):
+    inside = {name for name in inside if Path(name).parts[:1] != ("..",)}
+    if not inside:
         raise invalid(f"paths: {one_line(typed, 200)!r} is outside the repository.")
     return inside
 

@@ -152,7 +152,8 @@ def check_prompt(
 def check_in(reply: ThreadAnswer) -> Check:
     """A check that failed is `unsure`."""
     found = find_object(reply.text, "check") or {}
-    if (status := str(found.get("check")).strip().lower()) not in _STATUSES:
+    status = str(found.get("check")).strip().lower()
+    if status not in _STATUSES:
         cause = reply.failure or "Its answer could not be read."
         return Check(status="unsure", reason=f"The check failed. {cause}")
     return Check.model_validate(

@@ -34,7 +34,8 @@ class Report:
 
 def parse_report(answer: str) -> Report | None:
     """None for an answer that is no review."""
-    if (found := find_object(answer, "findings")) is None:
+    found = find_object(answer, "findings")
+    if found is None:
         return None
     entries = found["findings"]
     if isinstance(entries, dict) and entries:
@@ -109,13 +110,15 @@ def _numbers(text: str) -> list[int]:
 
 
 def _priority(text: str) -> int:
-    if plain := re.fullmatch(r"\W*p?([0-9])(\.0)?\b.*", text, re.IGNORECASE | re.DOTALL):
+    plain = re.fullmatch(r"\W*p?([0-9])(\.0)?\b.*", text, re.IGNORECASE | re.DOTALL)
+    if plain:
         return min(int(plain[1]), 3)
     return _PRIORITIES.get(text.lower(), UNKNOWN_PRIORITY)
 
 
 def _confidence(text: str) -> float:
-    if plain := re.fullmatch(r"([0-9]*\.?[0-9]+)\s*(%?)", text):
+    plain = re.fullmatch(r"([0-9]*\.?[0-9]+)\s*(%?)", text)
+    if plain:
         value = float(plain[1])
         return min(value / 100 if plain[2] or value > 1 else value, 1)
     return _CONFIDENCES.get(text.lower(), 0.5)

@@ -78,7 +78,8 @@ async def take_snapshot(
         reader = StateReader(reader.git, reader.store, lambda name: not access.hides_file(name))
     new = new or await reader.read(WORKING_TREE)
     is_uncommitted = new_name in (INDEX, WORKING_TREE) and not target.base
-    if merged := merge_head if is_uncommitted and old.head else None:
+    merged = merge_head if is_uncommitted and old.head else None
+    if merged:
         await _leave_out_merged(reader.git, old, new, merged)
         warnings.append(_MERGE)
     if new.has_conflicts:
@@ -169,7 +170,8 @@ class Sides:
             commit = await git.required_commit(target.commit)
             return await self._parent(commit), commit
         if target.range:
-            if not (ends := re.fullmatch(r"(.*?)\.\.\.?(.*)", target.range)):
+            ends = re.fullmatch(r"(.*?)\.\.\.?(.*)", target.range)
+            if not ends:
                 raise invalid(f"range must be written A..B, not {target.range!r}.")
             first, last = [
                 await git.required_commit(end.strip() or "HEAD") for end in ends.groups()
@@ -186,7 +188,8 @@ class Sides:
         return await self._head(), INDEX if target.staged else WORKING_TREE
 
     async def _head(self) -> str:
-        if head := await self._git.commit("HEAD"):
+        head = await self._git.commit("HEAD")
+        if head:
             return head
         if (await self._git.run("rev-parse", "--verify", "--quiet", "HEAD")).status == 0:
             raise git_failed("HEAD names a commit that is missing. `git fsck` tells more.")
@@ -195,9 +198,11 @@ class Sides:
     async def _parent(self, commit: str) -> str:
         """A commit's first parent, from its header: git hides it at a shallow clone's edge."""
         header = (await self._git.output("cat-file", "commit", commit)).partition(b"\n\n")[0]
-        if not (named := re.search(rb"^parent (\w+)", header, re.MULTILINE)):
+        named = re.search(rb"^parent (\w+)", header, re.MULTILINE)
+        if not named:
             return await self._git.empty_tree()
-        if parent := await self._git.commit(named[1].decode()):
+        parent = await self._git.commit(named[1].decode())
+        if parent:
             return parent
         raise git_failed("This clone lacks the commit's parent. Run `git fetch --deepen=1`.")
 
@@ -226,11 +231,13 @@ _OTHER_CHECKOUTS = (".git", ".jj", ".hg", ".sl", ".svn")
 
 
 async def open_repository(project: Path) -> Git:
-    if not (root := root_of(project)):
+    root = root_of(project)
+    if not root:
         raise invalid(f"{str(project)!r} is not a git repository. Set cwd to one.")
     outer = f"Git would review the checkout around it, {str(root)!r}. Set cwd to the one you mean."
     for folder in (f for f in (project, *project.parents) if f != root and f.is_relative_to(root)):
-        if mark := next((m for m in _OTHER_CHECKOUTS if os.path.lexists(folder / m)), None):
+        mark = next((m for m in _OTHER_CHECKOUTS if os.path.lexists(folder / m)), None)
+        if mark:
             raise invalid(f"{str(folder)!r} has a {mark} that git cannot use. {outer}")
     _require_same_as_environment(root)
     git = await Git.at(root)

@@ -46,7 +46,8 @@ class Namespace:
     @classmethod
     async def probe(cls, copies: CopyFactory, codex_programs: Sequence[Path]) -> "Namespace | str":
         """One that has been seen to start here, or else the reason why there is none."""
-        if reason := system().no_namespace:
+        reason = system().no_namespace
+        if reason:
             return reason
         if not seccomp_filter(platform.machine()):
             return f"we have no seccomp filter for {platform.machine()}"

@@ -106,7 +106,8 @@ class CopyFactory:
 
     @asynccontextmanager
     async def new_folder(self) -> AsyncIterator[Path]:
-        (folder := self.folder / str(next(self._numbers))).mkdir()
+        folder = self.folder / str(next(self._numbers))
+        folder.mkdir()
         try:
             yield folder
         finally:

@@ -93,7 +93,8 @@ class DependencyLinker:
         given = self.access.variables
         moved = {k: self.moved(v) for k, v in given.items() if self.moved(v) != v}
         programs = program_folders(self._in_copy(self.access.project), self.copy)
-        if sources := self._installed_elsewhere():
+        sources = self._installed_elsewhere()
+        if sources:
             moved["PYTHONPATH"] = ":".join(
                 filter(None, [*sources, moved.get("PYTHONPATH", given.get("PYTHONPATH"))])
             )

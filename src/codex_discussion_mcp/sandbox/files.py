@@ -51,7 +51,8 @@ class FileWriter:
 
         await in_thread(make_room)
         edited = await in_thread(partial(self._copy, on_disk, target, seen_at))
-        if stored := stored | {name: files[name] for name in edited}:
+        stored = stored | {name: files[name] for name in edited}
+        if stored:
             async with self.store.index(stored, self.store.git_in(target)) as git:
                 await git.output("checkout-index", "--all", "--force")
         for name, entry in stored.items():
@@ -103,7 +104,8 @@ class FileWriter:
     def _copy_one(self, name: str, target: Path, seen_at: Path) -> int:
         """Returns the time of the original's last change."""
         source, copy = f"{self.root}/{name}", f"{target}/{name}"
-        if stat.S_ISLNK((status := os.lstat(source)).st_mode):
+        status = os.lstat(source)
+        if stat.S_ISLNK(status.st_mode):
             os.symlink(relinked(Path(source), os.readlink(source), self.root, seen_at), copy)
             return status.st_ctime_ns
         with open(source, "rb", 0, opener=open_plainly) as old, open(copy, "xb") as new:

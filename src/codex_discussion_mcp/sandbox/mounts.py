@@ -85,7 +85,8 @@ class Mounts:
 
     def add_overlay(self, source: Path, seen_at: Path) -> None:
         upper = self._folder / f"layer-{len(self.arguments)}"
-        (work := upper.with_suffix(".work")).mkdir()
+        work = upper.with_suffix(".work")
+        work.mkdir()
         _make_like(source, upper)
         for path in self._hidden:
             if path != source and path.is_relative_to(source) and os.path.isdir(path.parent):

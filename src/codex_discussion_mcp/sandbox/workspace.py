@@ -95,7 +95,8 @@ class Workspace:
         taken, too_large, room = [], [], MAX_PATCH_BYTES
         for name in names:
             old_size = old_sizes.get(old[name], room + 1) if name in old else 0
-            if (size := max(old_size, new_sizes.get(name, 0))) > room:
+            size = max(old_size, new_sizes.get(name, 0))
+            if size > room:
                 too_large.append(name)
             else:
                 taken.append(name)
@@ -158,7 +159,8 @@ async def open_workspace(
     """With `commits_state` the copy's git sees no change. Otherwise it has the user's index."""
     copies, head = sandbox.copies, state.head
     async with copies.copy(state, with_git=False) as copy, copies.new_folder() as private:
-        await copies.copy_settings(git_folder := private / "git")
+        git_folder = private / "git"
+        await copies.copy_settings(git_folder)
         # The files as they lie in the copy. Their line ends or filters may differ from git's.
         git = copies.store.git_in(copy.root).with_variables(
             GIT_INDEX_FILE=git_folder / "first-index"
@@ -181,7 +183,8 @@ def _sizes_in(root: Path, state: State) -> dict[str, int]:
     sizes = {}
     for name in filter(is_safe, state.files):
         with suppress(OSError):
-            if not stat.S_ISDIR((status := os.lstat(f"{root}/{name}")).st_mode):
+            status = os.lstat(f"{root}/{name}")
+            if not stat.S_ISDIR(status.st_mode):
                 sizes[name] = status.st_size
     return sizes
 

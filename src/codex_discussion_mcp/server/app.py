@@ -64,7 +64,8 @@ async def serve(settings: Settings) -> NoReturn:
             await stop.wait()
             opened.result().close()
         await asyncio.wait([serving], timeout=FLUSH_SECONDS)
-    if failure := serving.done() and serving.exception():
+    failure = serving.done() and serving.exception()
+    if failure:
         logging.error("The server failed", exc_info=failure)
     # A normal exit would wait for the SDK's writer thread, which a host that stopped reading holds.
     os._exit(1 if failure else 0)

@@ -25,7 +25,8 @@ async def call(
     params: types.CallToolRequestParams,
 ) -> types.CallToolResult:
     try:
-        if not (tool := table.get(params.name)):
+        tool = table.get(params.name)
+        if not tool:
             raise invalid(f"Unknown tool {params.name[:60]!r}. The tools are: {', '.join(table)}.")
         request = tool.arguments.parse(params.arguments or {})
         return _reply(await tool.run(api, request, _caller(context)))

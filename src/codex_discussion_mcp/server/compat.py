@@ -79,7 +79,8 @@ async def _ask(api: Api, ask: CompatAsk, caller: Caller) -> CompatResult:
         "cwd": str(api.settings.project() / os.path.expanduser(ask.cwd)),
         "wait": True,
     } | ({"model": ask.model} if ask.model else {})
-    if refused := [key[:60] for key in config if key not in _PASSED_ON]:
+    refused = [key[:60] for key in config if key not in _PASSED_ON]
+    if refused:
         raise invalid(f"config: {', '.join(refused[:5])} cannot be honoured. Leave it out.")
     overrides = ThreadOverrides(
         developer_instructions=ask.developer_instructions,
@@ -96,7 +97,8 @@ async def _ask(api: Api, ask: CompatAsk, caller: Caller) -> CompatResult:
 
 
 async def _reply(api: Api, reply: CompatReply, caller: Caller) -> CompatResult:
-    if not (thread_id := reply.thread_id or reply.conversation_id):
+    thread_id = reply.thread_id or reply.conversation_id
+    if not thread_id:
         raise invalid("threadId is required.")
     request = requests.Reply.parse(
         {"discussionId": thread_id, "message": reply.prompt, "wait": True}

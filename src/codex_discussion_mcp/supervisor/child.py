@@ -157,7 +157,8 @@ class Child(Observable, asyncio.SubprocessProtocol):
             self._stdin.write(data)
 
     def _on_notification(self, method: str, params: Json) -> None:
-        if notice := parse_notice(method, params):
+        notice = parse_notice(method, params)
+        if notice:
             if isinstance(notice.event, events.ItemSeen) and notice.event.item.kind == "command":
                 scan(self.tree)
                 self._scans_due = 2  # Its own children come a moment later.

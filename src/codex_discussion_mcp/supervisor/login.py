@@ -53,7 +53,8 @@ class Login:
     async def prepare(self, codex: Codex, has_lock: bool) -> None:
         """For a child that has just started."""
         self.home = codex.home
-        if key := launch.api_key():
+        key = launch.api_key()
+        if key:
             await codex.use_api_key(key)
         elif has_lock:
             self._store = (await codex.config()).cli_auth_credentials_store or "file"

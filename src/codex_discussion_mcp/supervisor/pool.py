@@ -101,7 +101,8 @@ class Pool(Observable):
                     return child
                 spare.retire()
             except StoreContendedError:
-                if (attempt := attempt + 1) == START_ATTEMPTS:
+                attempt = attempt + 1
+                if attempt == START_ATTEMPTS:
                     raise
                 await asyncio.sleep(random.uniform(0.05, 0.2) * attempt)
             except asyncio.CancelledError:
@@ -111,7 +112,8 @@ class Pool(Observable):
     def _new_child(self) -> Child:
         if self._is_closed:
             raise shutting_down()
-        self._children.add(child := Child(self._launch, self._login))
+        child = Child(self._launch, self._login)
+        self._children.add(child)
         life = self._tasks.create_task(child.run())
         life.add_done_callback(lambda _: self._children.remove(child))
         return child

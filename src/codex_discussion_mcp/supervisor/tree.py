@@ -30,7 +30,8 @@ class ProcessTree:
 
     def new_marker(self) -> str:
         """A value for MARKER_VARIABLE. Whatever inherits it is a member, wherever it has moved."""
-        self._markers.add(marker := secrets.token_hex(12))
+        marker = secrets.token_hex(12)
+        self._markers.add(marker)
         return marker
 
     def track(self, pid: int) -> None:
@@ -88,13 +89,15 @@ async def end_marked(markers: set[str]) -> None:
         with suppress(OSError):
             for pid in psutil.pids():
                 with suppress(psutil.Error):
-                    if (process := psutil.Process(pid)).environ().get(MARKER_VARIABLE) in markers:
+                    process = psutil.Process(pid)
+                    if process.environ().get(MARKER_VARIABLE) in markers:
                         process.kill()
                         killed.append(process)
         return killed
 
     for _ in range(3 if markers else 0):  # One may fork while we look.
-        if not (killed := await asyncio.to_thread(kill)):
+        killed = await asyncio.to_thread(kill)
+        if not killed:
             break
         await _until_gone(killed)
 

@@ -219,7 +219,8 @@ class Turn(Observable):
 
     def warn(self, *texts: str | None) -> None:
         for text in filter(None, texts):
-            if (line := one_line(text, WARNING_BYTES)) not in self.warnings:
+            line = one_line(text, WARNING_BYTES)
+            if line not in self.warnings:
                 self.warnings.append(line)
 
     def settle(self, outcome: End) -> None:

@@ -72,16 +72,19 @@ class Transcript:
     @property
     def answer(self) -> Message | None:
         """The last one. If it has several parts, this is a message that only a cursor reaches."""
-        if not (answers := self.answers):
+        answers = self.answers
+        if not answers:
             return None
-        if len(parts := answers[-1]) == 1:
+        parts = answers[-1]
+        if len(parts) == 1:
             return parts[0]
         text = "\n\n".join(part.text for part in parts)
         return Message(Item(f"{parts[0].id}:joined", "answer", text), parts[-1].complete)
 
     def gap(self) -> str | None:
         """What the answer lacks, for a turn that Codex calls completed."""
-        if not (answers := self.answers):
+        answers = self.answers
+        if not answers:
             return "The model gave no answer. Read the turn for its remarks, or ask again."
         if answers[-1][-1].kind == "partial" or not answers[-1][-1].complete:
             return "The model stopped before the last part of its answer."

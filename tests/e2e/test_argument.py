@@ -45,8 +45,10 @@ async def test_the_position_comes_only_after_the_first_answer(launch, host, user
     model.script(run("cat notes.txt"), look, say("Mine."), say("We differ."))
     (result,) = (await host.start("Which?", position=VIEW, wait=True))["results"]
     assert has_heard(model) == [False, False, False, True]
-    assert (result["independentAnswer"], result["answer"]) == ("Mine.", "We differ.")
-    assert (result["usage"]["inputTokens"], result["evidence"]["filesRead"]) == (400, ["notes.txt"])
+    assert result["independentAnswer"] == "Mine."
+    assert result["answer"] == "We differ."
+    assert result["usage"]["inputTokens"] == 400
+    assert result["evidence"]["filesRead"] == ["notes.txt"]
     assert await (await launch()).result(result) == result
     assert [entry["title"] for entry in await host.listed()] == ["Which?"]
 
@@ -59,7 +61,8 @@ async def test_another_process_waits_for_both_turns(launch, host, model, gate):
     await eventually(lambda: other.notifications)
     gate.set()
     (result,) = await waiting
-    assert (result["independentAnswer"], result["answer"]) == ("Mine.", "We differ.")
+    assert result["independentAnswer"] == "Mine."
+    assert result["answer"] == "We differ."
 
 
 @pytest.mark.parametrize("how", ["failure", "no answer", "cancel", "deadline"])
@@ -71,10 +74,8 @@ async def test_without_a_first_answer_the_position_is_not_sent(host, model, gate
     if how == "cancel":
         await host.cancel(turn)
     result = await host.result(turn)
-    assert ("position was not sent" in str(result["warnings"]), any(has_heard(model))) == (
-        True,
-        False,
-    )
+    assert "position was not sent" in str(result["warnings"])
+    assert not any(has_heard(model))
 
 
 async def test_a_cancel_of_the_first_turn_stops_the_second(host, model, gate):
@@ -91,11 +92,9 @@ async def test_after_a_crash_between_the_turns_nothing_is_sent(launch, user, mod
     await eventually((user.home / "paused").exists)
     host.process.kill()
     result = await (await launch()).result(turn)
-    assert (result["answer"], result["status"], has_heard(model)) == (
-        "echo: Which?",
-        "connectionLost",
-        [False],
-    )
+    assert result["answer"] == "echo: Which?"
+    assert result["status"] == "connectionLost"
+    assert has_heard(model) == [False]
     assert "position was not sent" in result["warnings"][0]
 
 
@@ -103,7 +102,8 @@ async def test_both_turns_share_one_copy_and_a_long_first_answer_fits(launch, mo
     model.script(in_copy("echo 1 > one"), say("x" * 9000), in_copy("cp one two"), say("Done."))
     host = await launch("--page-bytes=4000")
     result = await host.result(await host.start(position=VIEW, scratch=True))
-    assert (len(host.last_text) <= 4000, result["patch"].count("\n+1\n")) == (True, 2)
+    assert len(host.last_text) <= 4000
+    assert result["patch"].count("\n+1\n") == 2
     assert len(result["independentAnswer"]) + result["omitted"]["independentAnswer"] == 9000
     assert await host.whole_answer(latest(result), turnId=result["independentTurnId"]) == "x" * 9000
 
@@ -123,15 +123,14 @@ async def test_a_fresh_thread_judges_the_unnamed_sides(launch, host, model, faul
         ("B", "Mine."),
     ]
     assert {"ran", "triedPatch", "proofOf"} <= {key for line in lines for key in line}
-    assert (model.requests[-1].texts("assistant"), "Codex" in model.requests[-1].question) == (
-        [],
-        False,
-    )
+    assert model.requests[-1].texts("assistant") == []
+    assert "Codex" not in model.requests[-1].question
     assert result["conclusion"]["points"] == [POINT | {"by": "codex", "settleBy": "A test."}]
     assert result["answer"].startswith("- Conceded by Codex, with no new evidence: It is safe.")
     assert result["evidence"]["brokenCitations"] == ["notes.txt:9"]
     other = await launch()
-    assert (await other.result(result), await other.result(source)) == (result, before)
+    assert await other.result(result) == result
+    assert await other.result(source) == before
 
 
 async def test_the_judge_gets_the_callers_files_and_no_word_of_the_servers(launch, host, model):
@@ -139,7 +138,8 @@ async def test_the_judge_gets_the_callers_files_and_no_word_of_the_servers(launc
     other = await launch()
     await other.result(await other.call("discussion_conclude", **latest(source)))
     question, file, position = (line for line in lines_for_the_judge(model) if line["from"] == "A")
-    assert (question["said"][:6], "alpha" in file["attached"]) == ("Which?", True)
+    assert question["said"][:6] == "Which?"
+    assert "alpha" in file["attached"]
     assert position["said"] == VIEW
 
 
@@ -148,7 +148,8 @@ async def test_a_text_only_discussion_gets_a_text_only_judge(host, model):
     model.script(run("cat notes.txt"), say("They agree!"))
     result = await host.result(await host.call("discussion_conclude", **latest(source)))
     assert "alpha" not in model.requests[-1].tool_output
-    assert ("conclusion" in result, "counts as none" in result["warnings"][0]) == (False, True)
+    assert "conclusion" not in result
+    assert "counts as none" in result["warnings"][0]
 
 
 async def test_a_long_discussion_is_cut_with_a_warning_and_a_running_one_refused(
@@ -158,11 +159,9 @@ async def test_a_long_discussion_is_cut_with_a_warning_and_a_running_one_refused
     source = await host.ask("begin " + "x" * 900_000 + " end")
     result = await host.result(await host.call("discussion_conclude", **latest(source)))
     said = lines_for_the_judge(model)[0]["said"]
-    assert (said[:5], said[-3:], "the judge got only" in result["warnings"][0]) == (
-        "begin",
-        "end",
-        True,
-    )
+    assert said[:5] == "begin"
+    assert said[-3:] == "end"
+    assert "the judge got only" in result["warnings"][0]
     running = await stalled(host)
     await refused(host.call("discussion_conclude", **latest(running)), "DISCUSSION_BUSY")
 
@@ -171,7 +170,8 @@ async def test_a_discussion_in_which_codex_said_nothing_is_not_judged(host, mode
     model.script(refuse)
     source = await host.result(await host.start())
     refusal = await refused(host.call("discussion_conclude", **latest(source)), "INVALID_ARGUMENT")
-    assert ("nothing to judge" in refusal["message"], len(model.requests)) == (True, 1)
+    assert "nothing to judge" in refusal["message"]
+    assert len(model.requests) == 1
 
 
 async def test_a_judge_that_is_cut_short_concludes_nothing(host, model, gate):
@@ -181,7 +181,8 @@ async def test_a_judge_that_is_cut_short_concludes_nothing(host, model, gate):
     await host.read_until(judging, answer)
     await host.cancel(judging)
     result = await host.result(judging)
-    assert (result["status"], result.get("conclusion")) == ("interrupted", None)
+    assert result["status"] == "interrupted"
+    assert result.get("conclusion") is None
 
 
 async def test_a_question_ends_a_wait_early_once(host, model, gate):
@@ -190,7 +191,8 @@ async def test_a_question_ends_a_wait_early_once(host, model, gate):
         [gate.pause, say("Fine.")],
     )
     (asked,) = (await host.start(wait=True))["results"]
-    assert (asked["status"], "Which one?" in asked["questions"][0]) == ("inProgress", True)
+    assert asked["status"] == "inProgress"
+    assert "Which one?" in asked["questions"][0]
     waiting = asyncio.create_task(host.wait(asked, _meta={"progressToken": 1}))
     await eventually(lambda: host.notifications)
     gate.set()
@@ -212,7 +214,8 @@ def test_show_is_a_decision_record(cli, model, git):
     assert cli("conclude", discussion[-8:]).returncode == 0
     shown = cli("show", "last").stdout
     headings = [line[3:] for line in shown.split("\n") if line.startswith("## ")]
-    assert (headings, "\x1b" in shown) == (["You", "Codex"] * 3 + ["Conclusion"], False)
+    assert headings == ["You", "Codex"] * 3 + ["Conclusion"]
+    assert "\x1b" not in shown
     signs = [
         discussion,
         "at effort `high`. This is its own view",
@@ -225,7 +228,8 @@ def test_show_is_a_decision_record(cli, model, git):
     assert [shown.index(sign) for sign in signs] == sorted(shown.index(sign) for sign in signs)
     data = json.loads(cli("show", discussion, "--json").stdout)
     assert [turn.get("kind") for turn in data["turns"]] == ["independent", "position", None]
-    assert (data["turns"][2]["effort"], data["conclusion"]["recommendation"]) == ("low", "Wait.")
+    assert data["turns"][2]["effort"] == "low"
+    assert data["conclusion"]["recommendation"] == "Wait."
     assert "no discussion whose id ends" in cli("show", "0" * 8).stderr
 
 
@@ -244,17 +248,13 @@ async def test_a_person_can_watch_and_a_stopped_reader_holds_nothing_up(host, us
     finally:
         reader.send_signal(signal.SIGCONT)
     rest = (await reader.communicate())[0].decode()
-    assert (rest[:13], rest.endswith("> We differ.\n"), reader.returncode) == (
-        " and the rest",
-        True,
-        0,
-    )
+    assert rest[:13] == " and the rest"
+    assert rest.endswith("> We differ.\n")
+    assert reader.returncode == 0
 
 
 def test_an_escape_code_in_a_policy_key_stays_text(cli, user):
     write(user.project / ".codex-discussion.toml", '"\\u001b[2J" = 1')
     for done in (cli("ask", "hi"), cli("doctor"), cli("review")):
-        assert (
-            "\x1b" in done.stdout + done.stderr,
-            "no such key" in done.stdout + done.stderr,
-        ) == (False, True)
+        assert "\x1b" not in done.stdout + done.stderr
+        assert "no such key" in done.stdout + done.stderr

@@ -36,7 +36,8 @@ def test_ask_prints_only_the_answer_and_show_prints_the_discussion(cli, user, mo
     assert "No discussions" in cli("show").stdout
     model.script([say("Looking.", phase="commentary"), run("cat notes.txt")], say("답변 🙂"))
     first = cli("ask", "is", "it", "sound?", "--effort", "HIGH")
-    assert (first.returncode, first.stdout) == (0, "답변 🙂\n")
+    assert first.returncode == 0
+    assert first.stdout == "답변 🙂\n"
     assert not {"\x1b", "\r"} & set(first.stderr)
     discussion = id_in(first.stderr)
 
@@ -64,7 +65,8 @@ def test_ask_gives_the_evidence_and_takes_the_further_arguments(cli, model):
     options = ["--fork-from", id_in(first.stderr), "--no-explore", "--answer-schema", "{}"]
     model.script(run("cat notes.txt"), say(lambda request: request.tool_output))
     forked = cli("ask", "again", *options)
-    assert (forked.returncode, "alpha" in forked.stdout) == (0, False)
+    assert forked.returncode == 0
+    assert "alpha" not in forked.stdout
     request = model.requests[-1]
     assert "look" in request.texts("user")
     assert request.body["text"]["format"]["schema"] == {}
@@ -85,7 +87,8 @@ def test_a_failed_turn_exits_1_with_its_cause(cli, model):
 
     model.script(refuse)
     done = cli("ask", "hello")
-    assert (done.returncode, done.stdout) == (1, "")
+    assert done.returncode == 1
+    assert done.stdout == ""
     assert "no such luck" in done.stderr
     assert "**The turn ended as failed" in cli("show", id_in(done.stderr)).stdout
 
@@ -106,7 +109,9 @@ def test_a_failed_turn_exits_1_with_its_cause(cli, model):
 )
 def test_bad_input_exits_1_with_its_cause(cli, model, words, stdin, cause):
     done = cli(*words, stdin=stdin)
-    assert (done.returncode, done.stdout, model.requests) == (1, "", [])
+    assert done.returncode == 1
+    assert done.stdout == ""
+    assert model.requests == []
     assert cause in done.stderr
 
 
@@ -152,7 +157,8 @@ def test_doctor_passes_without_inference_and_stores_nothing(cli, model):
 
 def failures(done):
     report = json.loads(done.stdout)
-    assert (done.returncode, report["ok"]) == (1, False)
+    assert done.returncode == 1
+    assert report["ok"] is False
     return {c["name"]: c["detail"] for c in report["checks"] if c["status"] == "failed"}
 
 
@@ -160,7 +166,8 @@ def test_doctor_names_each_fault_once_with_its_fix(cli, user):
     assert "npm install" in failures(cli("doctor", "--json", "--codex-command", "nope"))["codex"]
     user.configure(provider={"requires_openai_auth": True})
     ((name, fix),) = failures(cli("doctor", "--json")).items()
-    assert (name, "codex login" in fix) == ("login", True)
+    assert name == "login"
+    assert "codex login" in fix
     (user.codex_home / "config.toml").write_text("model = [")
     (fix,) = failures(cli("doctor", "--json")).values()
     assert "config.toml:1" in fix

@@ -25,13 +25,15 @@ async def test_a_running_turn_shows_its_text_so_far(host, stalled, gate):
     turn = await stalled(host)
     assert turn["status"] == "inProgress"
     page = await host.read(turn, waitMs=50)
-    assert (page["messages"][-1]["complete"], page["nextCursor"]) == (False, None)
+    assert page["messages"][-1]["complete"] is False
+    assert page["nextCursor"] is None
     assert page["activity"].keys() == {"phase", "elapsedMs", "quietMs", "detail"}
     assert page["activity"]["phase"] == "answering"
     waiting = asyncio.create_task(host.read(turn, waitMs=20_000))
     gate.set()
     page = await waiting  # Not woken by the tokens in between.
-    assert (page["status"], answer(page)) == ("completed", "half and the rest")
+    assert page["status"] == "completed"
+    assert answer(page) == "half and the rest"
     assert page["messages"][-1]["complete"]
     assert "activity" not in page
 
@@ -49,7 +51,8 @@ async def test_a_waiting_read_returns_at_a_remark_and_at_a_question(host, model,
         await host.read(turn, waitMs=50)  # By now the other read is waiting.
         step.set()
         page = await waiting
-        assert (page["status"], texts(page, "assistant")[-1]) == ("inProgress", text)
+        assert page["status"] == "inProgress"
+        assert texts(page, "assistant")[-1] == text
         assert page["activity"]["quietMs"] < 15_000
 
 
@@ -106,8 +109,10 @@ async def test_a_later_process_reads_and_continues_in_the_saved_folder(launch, h
 
     later = await launch("--cwd", user.home)
     stored = await later.read(latest(first))
-    assert (stored["turnId"], stored["status"]) == (second["turnId"], "completed")
-    assert (stored["model"], stored["effort"]) == (first["model"], "high")
+    assert stored["turnId"] == second["turnId"]
+    assert stored["status"] == "completed"
+    assert stored["model"] == first["model"]
+    assert stored["effort"] == "high"
     assert stored["threadDefaults"] == {"model": first["model"], "effort": "high"}
     assert answer(await later.read(first)) == "echo: one"
 
@@ -184,12 +189,14 @@ async def test_cancelling_stops_the_named_turn_only_and_keeps_its_text(launch, h
     running, bystander = await stalled(host, after=first), await stalled(host)
 
     untouched = await host.cancel(first)
-    assert (untouched["status"], untouched["turnId"]) == ("completed", first["turnId"])
+    assert untouched["status"] == "completed"
+    assert untouched["turnId"] == first["turnId"]
     assert "cancelRequested" not in untouched
     assert (await host.read(running))["status"] == "inProgress"
 
     cancelled = await host.cancel(running)
-    assert (cancelled["status"], cancelled["cancelRequested"]) == ("interrupted", True)
+    assert cancelled["status"] == "interrupted"
+    assert cancelled["cancelRequested"] is True
     assert await host.cancel(running) == cancelled
     assert (await host.read(bystander))["status"] == "inProgress"
     assert answer(await host.ask("next", after=first)) == "echo: next"
@@ -202,7 +209,8 @@ async def test_a_turn_cancelled_at_once_keeps_its_question(launch, host, model, 
     turn = await host.start("keep me")
     await asyncio.gather(host.cancel(turn), host.cancel(turn))
     stored = await (await launch()).read(turn)
-    assert (stored["status"], texts(stored, "user")) == ("interrupted", ["keep me"])
+    assert stored["status"] == "interrupted"
+    assert texts(stored, "user") == ["keep me"]
 
 
 async def test_a_cancelled_read_leaves_the_turn_running(host, stalled, gate):

@@ -18,7 +18,8 @@ async def test_one_call_sends_files_whole_and_gives_the_answer(host, user, model
     model.script(say("Seen."))
     waited = await host.start("Why?", files=["~/a b.log", "notes.txt"], wait=True)
     (result,) = waited["results"]
-    assert (result["answer"], await host.result(result)) == ("Seen.", result)
+    assert result["answer"] == "Seen."
+    assert await host.result(result) == result
     assert model.requests[0].texts("user")[-2] == f'<file path="~/a b.log">\n{log}\n</file>'
     assert texts(await host.read(result), "user") == [
         'Why?\n[Attached: "~/a b.log"]\n[Attached: "notes.txt"]'
@@ -49,7 +50,8 @@ async def test_yesterdays_argument_can_be_read_whole_and_moved(launch, host, use
             said[message["turnId"]] = said.get(message["turnId"], "") + message["text"]
     assert list(said) == [turn["turnId"] for turn in turns]
     first, second, third = said.values()
-    assert (first, third) == ("one" + "long " * 1000, "threeecho: three")
+    assert first == "one" + "long " * 1000
+    assert third == "threeecho: three"
     assert second.startswith("twoThe turn ended as failed")
     await refused(host.read(latest(turns[0]), cursor="nonsense/1.0"), "INVALID_CURSOR")
 
@@ -86,7 +88,8 @@ async def test_compat_serves_the_two_old_tools_under_our_isolation(launch, user,
     again = await call("codex-reply", prompt="more", conversationId=said["threadId"])
     assert again == (said | {"content": "echo: more"}, False)
     request = model.requests[-1]  # From a new Codex, which has had to find the settings again.
-    assert (request.selection[1], request.body["text"]["verbosity"]) == ("high", "high")
+    assert request.selection[1] == "high"
+    assert request.body["text"]["verbosity"] == "high"
     for sign in ("Be terse.", "You review.", "independent discussion partner"):
         assert json.dumps(request.body).count(sign) == 1
     assert f"<cwd>{user.project}/inner</cwd>" in json.dumps(request.body)
@@ -101,7 +104,8 @@ async def test_compat_serves_the_two_old_tools_under_our_isolation(launch, user,
         ({}, "no such luck"),
     ]:
         said, is_error = await call("codex", prompt="hi", **arguments)
-        assert (is_error, cause in said["content"]) == (True, True)
+        assert is_error
+        assert cause in said["content"]
 
 
 def test_ask_with_scratch_gives_the_patch(cli, model, git):
@@ -115,13 +119,12 @@ def test_ask_takes_stdin_files_and_a_schemas_file(cli, user, model):
     done = cli("ask", "Review", "this", *options, "-", stdin=b"+caf\xe9\n")
     request = model.requests[-1]
     assert request.texts("user")[-2] == "Review this\n\n+caf\ufffd\n"
-    assert ("alpha" in request.question, request.body["text"]["format"]["schema"]) == (
-        True,
-        {"type": "object"},
-    )
+    assert "alpha" in request.question
+    assert request.body["text"]["format"]["schema"] == {"type": "object"}
     assert json.loads(done.stdout)["results"][0]["status"] == "completed"
     unread = cli("ask", "is", "a", "-", "b", "right?", stdin=b"a diff")
-    assert (unread.stdout, "was not sent" in unread.stderr) == ("echo: is a - b right?\n", True)
+    assert unread.stdout == "echo: is a - b right?\n"
+    assert "was not sent" in unread.stderr
     assert "stdin is empty" in cli("ask", "Review this", "-").stderr
 
 
@@ -132,4 +135,5 @@ def test_models_marks_the_defaults(cli, user):
 
 def test_native_windows_is_sent_to_wsl(cli):
     done = cli("doctor", setup="import os; os.name = 'nt'")
-    assert (done.returncode, "WSL" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert "WSL" in done.stderr

@@ -28,10 +28,12 @@ async def test_steering_joins_the_running_turn_or_else_replies(host, model, stal
     for change in ({"effort": "high"}, {"answerSchema": SCHEMA}):
         await refused(host.reply(turn, steer=True, **change), "INVALID_ARGUMENT")
     steered = await host.reply(turn, "also this", steer="true", model=turn["model"])
-    assert (steered["turnId"], steered["status"]) == (turn["turnId"], "inProgress")
+    assert steered["turnId"] == turn["turnId"]
+    assert steered["status"] == "inProgress"
     gate.set()
     result = await host.result(turn)
-    assert (result["answer"], result["earlierAnswers"]) == ("echo: also this", 1)
+    assert result["answer"] == "echo: also this"
+    assert result["earlierAnswers"] == 1
     assert texts(await host.read(turn), "user") == ["go slowly", "also this"]
     assert (await host.ask(after=turn, steer=True))["turnId"] != turn["turnId"]
 
@@ -62,7 +64,8 @@ async def test_a_fork_copies_through_a_turn_and_leaves_its_source_alone(host, us
     assert said == ["one", "three"]
     assert model.requests[-1].selection == (chosen, "high")
     entry = (await host.listed())[0]
-    assert (entry["discussionId"], entry["title"]) == (fork["discussionId"], "three")
+    assert entry["discussionId"] == fork["discussionId"]
+    assert entry["title"] == "three"
     assert entry["cwd"] == str(user.home)
     await host.ask("four", forkFrom=source.upper(), effort="low")
     assert "two" in model.requests[-1].texts("user")
@@ -114,7 +117,8 @@ async def test_bad_forks_schemas_and_images_leave_nothing_behind(launch, user, m
     ]:
         for attempt in (host.start(**arguments), host.reply(turn, **arguments)):
             assert cause in (await refused(attempt, "INVALID_ARGUMENT"))["message"]
-    assert (len(model.requests), len(await host.listed())) == (1, 1)
+    assert len(model.requests) == 1
+    assert len(await host.listed()) == 1
     await eventually(lambda: len(host.children()) <= 2)
 
 
@@ -128,11 +132,14 @@ async def test_a_schema_and_images_reach_the_model_for_that_turn(host, user, mod
     for path in (user.project / "화면 [1].png", user.home / "no-extension"):
         path.write_bytes(png())
     turn = await host.ask(answerSchema=json.dumps(SCHEMA), images="화면 [1].png")
-    assert (schema(), images()) == (SCHEMA, 1)
+    assert schema() == SCHEMA
+    assert images() == 1
     await host.ask(after=turn)
-    assert (schema(), images()) == (None, 1)
+    assert schema() is None
+    assert images() == 1
     await host.ask(after=turn, answerSchema=SCHEMA, images=[" ~/no-extension"])
-    assert (schema(), images()) == (SCHEMA, 2)
+    assert schema() == SCHEMA
+    assert images() == 2
 
 
 async def test_text_only_holds_after_a_restart_and_in_forks(launch, user, model):

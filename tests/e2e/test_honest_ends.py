@@ -41,9 +41,11 @@ async def test_an_answer_in_parts_comes_whole(launch, model):
 async def test_a_deadline_cancels_the_turn(host, model, gate, cli):
     model.default = gate.say("half")
     result = await host.result(turn := await host.start(deadlineMs=1, model="", effort=" "))
-    assert (result["status"], result["error"]["code"]) == ("interrupted", "DEADLINE_EXCEEDED")
+    assert result["status"] == "interrupted"
+    assert result["error"]["code"] == "DEADLINE_EXCEEDED"
     done = cli("ask", "hi", "--timeout", "0.1")
-    assert (done.returncode, "DEADLINE_EXCEEDED" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert "DEADLINE_EXCEEDED" in done.stderr
     gate.set()
     await host.ask(after=turn, deadlineMs=600_000)
 
@@ -79,7 +81,8 @@ async def test_a_failure_after_the_answer_fails_that_turn_alone(launch, model, c
     host = await launch(setup=FAILS_ONCE)
     model.script(reports())
     result = await host.result(await host.review())
-    assert (result["status"], result["review"]["verdict"]) == ("failed", "notReviewed")
+    assert result["status"] == "failed"
+    assert result["review"]["verdict"] == "notReviewed"
     assert "Input/output error" in result["error"]["message"]
     await host.ask(after=result)
 

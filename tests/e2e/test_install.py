@@ -103,8 +103,10 @@ def test_installing_again_keeps_what_the_user_set(cli, user):
     cli("install", "antigravity", "--cwd", user.home)
     new = entry_in(path.read_text())
     assert new["args"] == ["--deny-read", "**/.env", "--page-bytes=5000", f"--cwd={user.home}"]
-    assert (new["timeoutSeconds"], new["disabled"]) == (900, True)
-    assert (new["env"]["MINE"], new["env"]["NO_PROXY"]) == ("1", "mine")
+    assert new["timeoutSeconds"] == 900
+    assert new["disabled"] is True
+    assert new["env"]["MINE"] == "1"
+    assert new["env"]["NO_PROXY"] == "mine"
     assert new["env"]["PATH"].startswith("/opt/mine:")
 
 
@@ -124,7 +126,8 @@ def test_a_linked_file_keeps_its_settings_layout_and_mode(cli, user, config, tex
     assert settings == OTHERS
     assert '\t\t"이름 🙂"' in after
     assert after.count("\r\n") == (after.count("\n") if "\r" in text else 0)
-    assert (config.is_symlink(), real.stat().st_mode & 0o777) == (True, 0o640)
+    assert config.is_symlink()
+    assert real.stat().st_mode & 0o777 == 0o640
 
 
 @pytest.mark.parametrize("text", ["", " \r\n", "\ufeff", '{"mcpServers": null}'])
@@ -155,7 +158,8 @@ def test_a_file_that_would_lose_something_is_left_alone(cli, config, content, ca
     config.write_bytes(content)
     config.chmod(0o444 if cause == "read-only" else 0o644)
     done = cli("install", "cursor")
-    assert (done.returncode, config.read_bytes()) == (1, content)
+    assert done.returncode == 1
+    assert config.read_bytes() == content
     assert cause in done.stderr
     assert entry_in(done.stdout)["command"]
     assert list(config.parent.iterdir()) == [config]
@@ -195,7 +199,8 @@ def test_a_path_that_the_host_would_expand_is_refused(cli, user):
 def test_a_pipe_in_the_files_place_is_not_read(cli, config):
     os.mkfifo(config)
     done = cli("install", "cursor")
-    assert (done.returncode, "not a regular file" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert "not a regular file" in done.stderr
 
 
 def test_a_wrapper_and_comments_stay_and_options_add_up(cli, config):
@@ -216,7 +221,9 @@ def test_a_wrapper_and_comments_stay_and_options_add_up(cli, config):
     "--deny-read", "A",
     "--deny-read=B",
   ],""" in config.read_text()
-    assert ("- args: " in shown, "+ env.PATH: " in shown, "secret-" in shown) == (True, True, False)
+    assert "- args: " in shown
+    assert "+ env.PATH: " in shown
+    assert "secret-" not in shown
 
 
 def test_compat_replaces_the_removed_server_and_spares_a_stranger(cli, config):

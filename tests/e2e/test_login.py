@@ -36,7 +36,8 @@ async def test_live_discussions_in_three_servers_refresh_once(launch, backend):
     await asyncio.gather(*(host.call("models_list") for host in hosts))
     backend.log_in(seconds=200)
     await asyncio.gather(*(hosts[n % 3].ask(after=turn) for n, turn in enumerate(turns)))
-    assert (len(backend.refreshes), backend.is_logged_in()) == (1, True)
+    assert len(backend.refreshes) == 1
+    assert backend.is_logged_in()
 
 
 async def test_running_turns_get_a_new_token_before_each_would_refresh(launch, backend, stalled):
@@ -76,7 +77,8 @@ async def test_a_refresh_in_flight_is_saved_however_we_are_stopped(launch, backe
     await asyncio.sleep(1)  # The fault itself: a slow token endpoint.
     backend.may_refresh.set()
     await asking
-    assert (len(backend.refreshes), backend.is_logged_in()) == (1, True)
+    assert len(backend.refreshes) == 1
+    assert backend.is_logged_in()
     await eventually(lambda: not alive(children))
 
 
@@ -121,7 +123,8 @@ def test_a_key_is_refused_where_codex_must_save_it_over_the_login(user, backend,
     machine = managed(user, **{file: 'cli_auth_credentials_store = "file"'})
     done = cli("ask", "hi", env={"CODEX_API_KEY": API_KEY}, setup=machine)
     assert (user.codex_home / "auth.json").read_bytes() == saved
-    assert (done.returncode, "save it over your login" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert "save it over your login" in done.stderr
 
 
 async def test_a_keyring_login_is_read_anew_for_each_turn(launch, user):

@@ -47,7 +47,8 @@ async def test_the_credential_stores_of_a_mac_are_hidden(launch, user, model):
         write(path, "secret-1\n")
     write(plain := user.home / "Library/Application Support/plain", "plain\n")
     output = await output_of(await launch(setup=MACOS), model, cat(*stores, plain))
-    assert ("secret-" in output, "plain" in output) == (False, True)
+    assert "secret-" not in output
+    assert "plain" in output
 
 
 async def test_the_project_scope_runs_homebrew_and_apples_git(launch, user, model, git):
@@ -125,7 +126,8 @@ async def test_a_second_path_to_the_home_folder_hides_the_same(launch, user, mod
     (volume := user.root / "volume").mkdir()
     host = await launch(setup=bound(user.home, volume))
     output = await output_of(host, model, cat(volume / ".ssh/id", volume / "plain"))
-    assert ("secret-" in output, "plain" in output) == (False, True)
+    assert "secret-" not in output
+    assert "plain" in output
     await refused(host.start(files=str(volume / ".ssh/id")), "INVALID_ARGUMENT")
 
 
@@ -147,7 +149,8 @@ async def test_two_names_that_a_disk_takes_for_one_do_not_break_a_copy(launch, u
     model.script(in_copy("echo new > notes.txt"), say("Done."))
     host = await launch(setup=folds)
     result = await host.result(await host.start(scratch=True))
-    assert (result["status"], result["patch"].count("diff --git")) == ("completed", 1)
+    assert result["status"] == "completed"
+    assert result["patch"].count("diff --git") == 1
 
 
 def test_seatbelts_refusal_names_the_hidden_file(tmp_path):
@@ -190,7 +193,8 @@ async def test_a_home_folder_as_the_project_is_not_searched_where_that_would_ask
 @needs_namespaces
 def test_a_mac_gets_no_advice_about_apparmor(cli):
     said = cli("doctor", setup=MACOS + WITHOUT_SANDBOX).stdout
-    assert ("AppArmor" in said, "no sandbox inside another" in said) == (False, True)
+    assert "AppArmor" not in said
+    assert "no sandbox inside another" in said
 
 
 def test_doctor_names_what_the_sandbox_lets_through(cli, user):
@@ -200,7 +204,8 @@ def test_doctor_names_what_the_sandbox_lets_through(cli, user):
         script := user.root / "no-sandbox", 'while [ "$1" != -- ]; do shift; done; shift; exec "$@"'
     )
     done = cli("doctor", setup=broken % str(script))
-    assert (done.returncode, os.listdir(user.project)) == (1, ["notes.txt"])
+    assert done.returncode == 1
+    assert os.listdir(user.project) == ["notes.txt"]
     for fault in (
         "a hidden file can be read",
         f"{user.project} can be written",

@@ -147,7 +147,8 @@ async def test_the_calls_cwd_wins_over_the_option_and_that_over_the_process(laun
 )
 def test_bad_options_name_their_cause(cli, options, cause):
     done = cli(*options)
-    assert (done.returncode, done.stdout) == (2, "")
+    assert done.returncode == 2
+    assert done.stdout == ""
     assert cause in done.stderr
 
 

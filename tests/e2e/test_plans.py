@@ -15,10 +15,8 @@ async def test_a_plan_needs_no_git_and_has_rounds(host, model):
         reports(finding("Rows are lost", path="plan", body="See notes.txt:9"), finding("Vague", 1))
     )
     turn = await host.result(await host.review(plan=PLAN))
-    assert (
-        "2: 1. Drop the table." in model.requests[-1].question,
-        "wrong assumption" in model.requests[-1].question,
-    ) == (True, True)
+    assert "2: 1. Drop the table." in model.requests[-1].question
+    assert "wrong assumption" in model.requests[-1].question
     assert [(f["path"], f["startLine"]) for f in turn["review"]["findings"]] == [
         ("plan", 2),
         ("plan", 0),
@@ -29,7 +27,8 @@ async def test_a_plan_needs_no_git_and_has_rounds(host, model):
     mended = PLAN.replace("Drop the table", "Keep the table")
     last = await host.result(await host.review(**latest(turn), plan=mended))
     assert "-1. Drop the table.\n+1. Keep the table." in model.requests[-1].question
-    assert (last["review"]["verdict"], last["review"]["resolved"]) == ("clean", ["F1"])
+    assert last["review"]["verdict"] == "clean"
+    assert last["review"]["resolved"] == ["F1"]
     for given, cause in [
         ({"staged": True}, "reviews a plan"),
         ({"plan": "x" * 200_001}, "200,000"),
@@ -49,7 +48,8 @@ async def test_a_plan_has_a_panel_and_checks_but_no_proofs(host, model):
     model.default = respond
     result = await host.result(await host.review(plan=PLAN, panel="gpt-5.5", verify=True))
     (found,) = result["review"]["findings"]
-    assert (len(found["foundBy"]), found["check"]) == (2, {"status": "confirmed", "reason": "True"})
+    assert len(found["foundBy"]) == 2
+    assert found["check"] == {"status": "confirmed", "reason": "True"}
     await refused(host.review(plan=PLAN, prove=True), "INVALID_ARGUMENT")
     await refused(host.review(**latest(result), prove=True), "INVALID_ARGUMENT")
 
@@ -58,10 +58,8 @@ def test_the_terminal_reads_a_file_or_stdin(cli, user, model, changed):
     (user.project / "PLAN.md").write_text(PLAN, encoding="utf-8-sig", newline="\r\n")
     model.script(reports(finding("Rows are lost", path="plan")), reports(), reports())
     shown = cli("review", "--plan", "PLAN.md")
-    assert (shown.returncode, "PLAN.md:2, confidence 0.8\n      2 | 1. Drop" in shown.stdout) == (
-        1,
-        True,
-    )
+    assert shown.returncode == 1
+    assert "PLAN.md:2, confidence 0.8\n      2 | 1. Drop" in shown.stdout
     assert cli("review", "--discussion=last", "--plan=-", stdin=PLAN.encode()).returncode == 1
     write(user.project / ".env", "secret")
     for words in (["--plan=-"], ["--plan=.env"], ["--plan=absent"], ["--plan="]):

@@ -42,10 +42,8 @@ async def test_the_server_takes_the_diffs_and_resets_the_copy(host, user, model,
     )
     result = await host.result(await host.review(prove=True))
     told = [request.tool_output for request in model.requests[1:]]
-    assert (model.requests[1].command_output, model.requests[-1].command_output) == (
-        "looked",
-        "wrong",
-    )
+    assert model.requests[1].command_output == "looked"
+    assert model.requests[-1].command_output == "wrong"
     for sign, text in zip(
         ["proof_test first", "It passes", "", "Exit status 1", "", "proof-1"],
         told[1:],
@@ -53,12 +51,12 @@ async def test_the_server_takes_the_diffs_and_resets_the_copy(host, user, model,
     ):
         assert sign in text
     proof = proof_in(result)
-    assert (proof["status"], proof["output"]) == ("proven", "wrong\n")
-    assert ("GIT binary patch" in proof["test"], proof["fix"].endswith("-wrong\n+right\n")) == (
-        True,
-        True,
-    )
-    assert ("Proof: proven" in result["answer"], "+right" in result["answer"]) == (True, False)
+    assert proof["status"] == "proven"
+    assert proof["output"] == "wrong\n"
+    assert "GIT binary patch" in proof["test"]
+    assert proof["fix"].endswith("-wrong\n+right\n")
+    assert "Proof: proven" in result["answer"]
+    assert "+right" not in result["answer"]
 
 
 async def test_a_name_that_the_server_never_gave_is_no_proof_and_a_forgotten_one_is_kept(
@@ -66,7 +64,8 @@ async def test_a_name_that_the_server_never_gave_is_no_proof_and_a_forgotten_one
 ):
     model.script(*proving(CHECK, fix=MEND), reports(finding(proof="proof-7")))
     result = await host.result(await host.review(prove=True))
-    assert (proof_in(result), list(result["review"]["otherProofs"])) == (None, ["proof-1"])
+    assert proof_in(result) is None
+    assert list(result["review"]["otherProofs"]) == ["proof-1"]
     assert "No finding names" in result["warnings"][0]
 
 
@@ -83,10 +82,8 @@ async def test_a_further_round_can_begin_to_prove(host, model, faulty):
 async def test_a_thread_without_the_tools_is_asked_for_diffs(host, model, faulty):
     turn = await host.ask()
     await host.result(await host.review(**latest(turn), prove=True))
-    assert (
-        '"test": "DIFF"' in model.requests[-1].question,
-        "proof_test" in model.requests[-1].tools,
-    ) == (True, False)
+    assert '"test": "DIFF"' in model.requests[-1].question
+    assert "proof_test" not in model.requests[-1].tools
 
 
 @pytest.mark.parametrize(("old", "before_change"), [("right", "passes"), ("also wrong", "fails")])
@@ -110,7 +107,8 @@ def test_from_a_proof_to_a_commit(cli, user, model, git):
     model.script(*proving(PYTEST, test, fix), NAMED, reports(), reports())
     shown = cli("review", "--prove")
     discussion = shown.stderr.split()[-1]
-    assert ("+def test_rest" in shown.stdout, "+    return -(-n" in shown.stdout) == (True, True)
+    assert "+def test_rest" in shown.stdout
+    assert "+    return -(-n" in shown.stdout
 
     def apply(*words):
         patch = cli("patch", discussion, *words).stdout
@@ -152,14 +150,16 @@ async def test_a_diff_cannot_copy_a_hidden_file_in(user, faulty, proof_of):
     write(user.project / ".env", "secret-1")
     test = f"diff --git a/x b/leak\ncopy from {user.project}/.env\ncopy to leak\n"
     proof = await proof_of(reports(proved("leak", "cat leak; false", test, FIX)))
-    assert (proof["status"], "secret-" in str(proof)) == ("inconclusive", False)
+    assert proof["status"] == "inconclusive"
+    assert "secret-" not in str(proof)
 
 
 async def test_a_fix_that_skips_the_test_proves_nothing(user, faulty, proof_of):
     write(user.project / "test_value.py", "def test_value():\n    assert False\n")
     skips = diff("conftest.py", None, "collect_ignore = []")
     proof = await proof_of(reports(proved("real", PYTEST, fix=skips)))
-    assert (proof["status"], "how tests are run" in proof["reason"]) == ("inconclusive", True)
+    assert proof["status"] == "inconclusive"
+    assert "how tests are run" in proof["reason"]
 
 
 async def test_a_test_that_skips_itself_without_a_hidden_file_names_it(user, faulty, proof_of):
@@ -167,7 +167,8 @@ async def test_a_test_that_skips_itself_without_a_hidden_file_names_it(user, fau
     skips = "import os, pytest\ndef test_a():\n    if not os.path.exists('.env'): pytest.skip()\n"
     write(user.project / "test_a.py", skips)
     proof = await proof_of(reports(proved("real", PYTEST, fix=FIX)))
-    assert (proof["status"], "1 skipped" in proof["output"]) == ("inconclusive", True)
+    assert proof["status"] == "inconclusive"
+    assert "1 skipped" in proof["output"]
     assert ".env, which the policy hides. Free it with --allow-read" in proof["reason"]
 
 
@@ -255,12 +256,11 @@ async def test_skipping_a_proven_test_does_not_resolve_its_finding(host, user, m
     turn = await host.result(await host.review(prove=True))
     write(tests, failing.replace("def test_b", "import pytest\n@pytest.mark.skip\ndef test_b"))
     (again,) = (await host.call("discussion_recheck", **latest(turn)))["findings"]
-    assert (again["status"], "More tests are skipped" in again["reason"]) == ("inconclusive", True)
+    assert again["status"] == "inconclusive"
+    assert "More tests are skipped" in again["reason"]
     proof = proof_in(await host.result(await host.review(**latest(turn))))
-    assert (proof["status"], "could not be run in this round" in proof["reason"]) == (
-        "proven",
-        True,
-    )
+    assert proof["status"] == "proven"
+    assert "could not be run in this round" in proof["reason"]
 
 
 async def test_an_adopted_test_is_known_by_its_name_when_its_body_is_new(host, user, model, faulty):
@@ -270,7 +270,8 @@ async def test_an_adopted_test_is_known_by_its_name_when_its_body_is_new(host, u
     turn = await host.result(await host.review(prove=True))
     write(tests, "true\nfunction check {\n  echo my own; false; }; check\n")
     (again,) = (await host.call("discussion_recheck", **latest(turn)))["findings"]
-    assert (again["status"], again["output"]) == ("stillFails", "my own\n")
+    assert again["status"] == "stillFails"
+    assert again["output"] == "my own\n"
 
 
 async def test_a_running_review_is_not_rechecked(host, model, faulty, gate):
@@ -284,6 +285,9 @@ def test_patch_never_guesses_and_never_prints_nothing(cli, model, faulty):
     cli("review", "--prove")
     for words, cause in [([], "have a proof: F1, F2"), (["F1", "--test"], "has no test")]:
         done = cli("patch", "last", *words)
-        assert (done.returncode, done.stdout, cause in done.stderr) == (1, "", True)
+        assert done.returncode == 1
+        assert done.stdout == ""
+        assert cause in done.stderr
     done = cli("review", "--recheck=last", "--format=sarif")
-    assert (done.returncode, "text or JSON" in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert "text or JSON" in done.stderr

@@ -41,7 +41,8 @@ async def test_an_unresponsive_codex_is_lost(faulty):
     turn = await host.start()
     with host.hurried():
         page = await host.finish(turn)
-    assert (page["status"], page["error"]["kind"]) == ("connectionLost", "unresponsive")
+    assert page["status"] == "connectionLost"
+    assert page["error"]["kind"] == "unresponsive"
     assert answer(page) == "so far"
 
 
@@ -103,7 +104,8 @@ async def test_an_orphan_in_the_childs_process_group_ends_with_it(faulty, user):
 async def test_a_broken_codex_loses_its_turn_but_not_the_text(faulty, user, fault, kind, cause):
     host = await faulty(fault)
     page = await host.finish(await host.start())
-    assert (page["status"], page["error"]["kind"]) == ("connectionLost", kind)
+    assert page["status"] == "connectionLost"
+    assert page["error"]["kind"] == kind
     assert cause in page["error"]["message"]
     assert answer(page) == "so far"
     assert turns_started(user) == 1

@@ -35,7 +35,8 @@ async def test_a_refusal_fails_the_turn(launch, user, model, refusal, kind, caus
     user.configure(provider={"stream_max_retries": 1})
     host, echo, model.default = await launch(), model.default, refusal
     page = await host.finish(await host.start())
-    assert (page["status"], page["error"]["code"]) == ("failed", "INFERENCE_ERROR")
+    assert page["status"] == "failed"
+    assert page["error"]["code"] == "INFERENCE_ERROR"
     assert page["error"]["kind"] == kind
     assert cause in page["error"]["message"]
     assert (await (await launch()).read(page))["error"] == page["error"]
@@ -56,7 +57,8 @@ async def test_a_half_message_is_kept_if_no_retry_replaces_it(launch, user, mode
     model.script(say("The ans", after_delta=hang_up), refuse(400, message="no"))
     host = await launch()
     page = await host.finish(await host.start())
-    assert (page["status"], texts(page, "assistant")) == ("failed", ["The ans"])
+    assert page["status"] == "failed"
+    assert texts(page, "assistant") == ["The ans"]
 
 
 async def test_an_endpoint_that_is_down_shows_as_retrying_until_cancelled(launch, user):

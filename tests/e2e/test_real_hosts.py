@@ -247,7 +247,8 @@ def test_a_host_is_sent_back_at_its_stop_fixes_the_defect_and_stops(
         succeed("claude", "--allowedTools=Bash", "-p", "go")
     else:
         gemini("--yolo", "-p", "go")
-    assert (agent.steps, "F1 [P1] Off by one" in agent.prompts[-1]) == ([], True)
+    assert agent.steps == []
+    assert "F1 [P1] Off by one" in agent.prompts[-1]
     assert ["+right" in request.question for request in model.requests] == [False, True]
 
 

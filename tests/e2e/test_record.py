@@ -46,10 +46,8 @@ async def test_a_later_process_gives_the_same_result_for_every_end(launch, user,
     write(user.project / "notes.txt", "\n" * 9)  # The citation is good by now.
     other = await launch()
     assert [await other.result(result) for result in results] == results
-    assert (".env" in results[0]["warnings"][0], results[0]["evidence"]["brokenCitations"]) == (
-        True,
-        ["notes.txt:9"],
-    )
+    assert ".env" in results[0]["warnings"][0]
+    assert results[0]["evidence"]["brokenCitations"] == ["notes.txt:9"]
     assert results[1]["error"]["code"] == "DEADLINE_EXCEEDED"
     assert [entry["status"] for entry in await other.listed()] == ["interrupted", "completed"]
 
@@ -59,7 +57,8 @@ async def test_streamed_text_reaches_other_processes_and_outlives_a_crash(launch
     assert (await other.read_until(turn, answer))["model"] == turn["model"]
     host.process.kill()
     result = await other.result(turn)
-    assert (result["status"], result["answer"]) == ("connectionLost", "half")
+    assert result["status"] == "connectionLost"
+    assert result["answer"] == "half"
     assert [entry["status"] for entry in await other.listed()] == ["connectionLost"]
 
 
@@ -76,7 +75,9 @@ async def test_the_record_is_private_and_hidden_from_commands(host, user, model)
     assert stat.S_IMODE(record_of(user).parent.stat().st_mode) == 0o700
     look = run(f"head -c 15 {record_of(user)}; ls {record_of(user).parent}; echo looked")
     output = await output_of(host, model, look)
-    assert ("looked" in output, "SQLite" in output, "-wal" in output) == (True, False, False)
+    assert "looked" in output
+    assert "SQLite" not in output
+    assert "-wal" not in output
 
 
 async def test_a_review_runs_in_every_process_until_its_proofs_are_done(
@@ -97,7 +98,8 @@ async def test_a_scratch_turn_runs_until_its_patch_is_taken(launch, user, model,
     assert [entry["status"] for entry in await other.listed()] == ["inProgress"]
     host.process.kill()
     result = await other.result(turn)
-    assert (result["status"], "no patch" in result["warnings"][0]) == ("connectionLost", True)
+    assert result["status"] == "connectionLost"
+    assert "no patch" in result["warnings"][0]
 
 
 async def test_a_long_patch_stays_readable_after_a_reply(launch, host, model, git):
@@ -149,7 +151,8 @@ async def test_a_kill_at_any_step_of_a_review_keeps_its_finding(launch, user, mo
     await eventually(lambda: not alive(everything))
     (entry,) = await later.listed()
     result = await later.result(entry)
-    assert (ids_in(result), entry["status"]) == (["F1"], result["status"])
+    assert ids_in(result) == ["F1"]
+    assert entry["status"] == result["status"]
     model.script(reports())
     assert ids_in(await later.result(await later.review(**latest(entry)))) == ["F1"]
 
@@ -172,7 +175,8 @@ async def test_a_steer_during_the_proofs_does_not_hold_up_a_wait(host, model, fa
     steering = asyncio.create_task(host.reply(turn, "Also this.", steer=True))
     await host.request("ping")
     (result,) = await host.wait(turn, timeoutMs=100)
-    assert (result["turnId"], result["status"]) == (turn["turnId"], "inProgress")
+    assert result["turnId"] == turn["turnId"]
+    assert result["status"] == "inProgress"
     await host.cancel(turn)
     assert (await host.result(await steering))["answer"] == "echo: Also this."
 
@@ -194,7 +198,8 @@ async def test_a_cancelled_compat_reply_stops_its_turn(launch, model, gate):
 async def test_a_deadline_stops_the_making_of_a_copy(launch, user, model, git):
     host = await launch(setup=pausing_at("scratch.files.FileWriter.write"))
     await refused(host.start(scratch=True, deadlineMs=200), "DEADLINE_EXCEEDED")
-    assert (model.requests, list(user.home.glob(".cache/codex-discussion/copies/*"))) == ([], [])
+    assert model.requests == []
+    assert list(user.home.glob(".cache/codex-discussion/copies/*")) == []
 
 
 def damaged(user):
@@ -234,7 +239,8 @@ async def test_without_the_record_a_discussion_goes_on(launch, user, model, faul
     model.script(reports(REAL))
     host = await launch(setup=setup)
     result = await host.result(await host.review(prove=True))
-    assert (statuses(result), cure in str(result["warnings"])) == ({"real": "proven"}, True)
+    assert statuses(result) == {"real": "proven"}
+    assert cure in str(result["warnings"])
     await host.close()
 
     later = await launch(setup=setup)

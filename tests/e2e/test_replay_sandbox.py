@@ -132,7 +132,9 @@ async def test_no_hidden_file_or_variable_is_there(user, faulty, replayed, contr
     assert control(command).count("secret-") > len(hidden)
     options = ["--deny-read=*.private", "--deny-read=~/notes/*.private", f"--read-scope={scope}"]
     output = await replayed(command, *options)
-    assert ("secret-" in output, "SQLite" in output, "looked" in output) == (False, False, True)
+    assert "secret-" not in output
+    assert "SQLite" not in output
+    assert "looked" in output
     assert ("diary" in output) == (scope == "disk")
 
 
@@ -190,10 +192,8 @@ async def test_a_proof_that_fills_the_disk_stops_only_itself(launch, user, model
     )
     host = await launch(setup=with_small_disk(cache, "40m"))
     result = await host.result(await host.review(prove=True))
-    assert (result["status"], statuses(result)) == (
-        "completed",
-        {"fills": "inconclusive", "real": "proven"},
-    )
+    assert result["status"] == "completed"
+    assert statuses(result) == {"fills": "inconclusive", "real": "proven"}
     assert "fill the disk" in proof_in(result)["reason"]
 
 
@@ -230,7 +230,8 @@ async def test_a_sandbox_that_fails_later_is_no_failing_test(launch, user, model
     model.script(reports(proved("real", f"touch {user.root}/ran; {CHECK}", fix=FIX)))
     host = await launch(setup=setup)
     proof = proof_in(await host.result(await host.review(prove=True)))
-    assert (proof["status"], "did not start" in proof["reason"]) == ("inconclusive", True)
+    assert proof["status"] == "inconclusive"
+    assert "did not start" in proof["reason"]
     assert not (user.root / "ran").exists()
 
 

@@ -51,13 +51,13 @@ async def test_a_review_converges_over_rounds_and_restarts(launch, user, model, 
     model.script(reports(finding("Minor", 1, id="F1"), found[2], finding("New")))
     second = await host.result(await host.review(**latest(turn), dismiss="f3"))
     brief = brief_in(model.requests[-1])
-    assert (brief["target"]["base"], brief["changedSinceLastRound"]) == (odd, ["notes.txt"])
-    assert (list(brief["ledger"]["standing"]), list(brief["ledger"]["dismissed"])) == (
-        ["F2", "F1"],
-        ["F3"],
-    )
+    assert brief["target"]["base"] == odd
+    assert brief["changedSinceLastRound"] == ["notes.txt"]
+    assert list(brief["ledger"]["standing"]) == ["F2", "F1"]
+    assert list(brief["ledger"]["dismissed"]) == ["F3"]
     assert standing(second) == [("F1", True), ("F4", False)]
-    assert (second["review"]["resolved"], second["review"]["dismissed"]) == (["F2"], ["F3"])
+    assert second["review"]["resolved"] == ["F2"]
+    assert second["review"]["dismissed"] == ["F3"]
 
     changed("checkout", "-q", ".")  # The fixes have left no diff.
     model.script(reports())
@@ -90,7 +90,8 @@ async def test_a_review_can_be_steered_and_no_early_end_is_clean(
     await host.cancel(again)
     for reader in (host, await launch()):
         result = await reader.result(turn)
-        assert (result["review"]["verdict"], standing(result)) == ("notReviewed", [("F1", True)])
+        assert result["review"]["verdict"] == "notReviewed"
+        assert standing(result) == [("F1", True)]
 
 
 async def test_findings_that_do_not_fit_stay_readable(launch, model, changed):
@@ -121,24 +122,25 @@ def test_the_terminal_exits_0_only_for_a_real_review_or_an_empty_diff(cli, user,
     def refuse(request):
         raise HttpError(400, message="no such luck")
 
-    assert (cli("review").returncode, model.requests) == (0, [])
+    assert cli("review").returncode == 0
+    assert model.requests == []
     assert cli("review", "--base=nope").returncode == 2
     write(user.project / "notes.txt", "alpha\ngamma\n")
     hostile = finding(body="\x1b[2J\r\u202e\n::error::forged", priority=2)
     model.script(reports(hostile), reports(hostile), say("Looks good!"), refuse)
     shown = cli("review", "be", "strict")
-    assert (shown.returncode, "F1 [P2] Off by one" in shown.stdout) == (1, True)
+    assert shown.returncode == 1
+    assert "F1 [P2] Off by one" in shown.stdout
     assert "2 | gamma" in shown.stdout
     assert not any(sign in shown.stdout for sign in ("\x1b", "\r", "\u202e", "::error"))
     passed = cli("review", "--fail-on=p1", "--format=json")
-    assert (passed.returncode, standing(json.loads(passed.stdout)["results"][0])) == (
-        0,
-        [("F1", True)],
-    )
+    assert passed.returncode == 0
+    assert standing(json.loads(passed.stdout)["results"][0]) == [("F1", True)]
     assert cli("review").returncode == 2
     failed = cli("review", "--format=sarif")
     (sarif,) = json.loads(failed.stdout)["runs"]
-    assert (failed.returncode, sarif["invocations"][0]["executionSuccessful"]) == (2, False)
+    assert failed.returncode == 2
+    assert sarif["invocations"][0]["executionSuccessful"] is False
     assert "results" not in sarif
 
 
@@ -176,10 +178,8 @@ def test_sarif_has_paths_from_the_root_and_no_markup(cli, user, model, git):
         "region": {"startLine": 1, "endLine": 1},
     }
     assert {"fullDescription", "help"} < log["runs"][0]["tool"]["driver"]["rules"][0].keys()
-    assert (log["$schema"][-10:], log["runs"][0]["properties"]["coverage"]["seen"]) == (
-        "2.1.0.json",
-        1,
-    )
+    assert log["$schema"][-10:] == "2.1.0.json"
+    assert log["runs"][0]["properties"]["coverage"]["seen"] == 1
     if schema := os.environ.get("SARIF_SCHEMA"):  # The path of OASIS's file, which we do not ship.
         jsonschema.validate(log, json.loads(Path(schema).read_bytes()))
 

@@ -32,9 +32,12 @@ def test_it_scores_by_place_and_resumes(cli, user, model, changed, line, recall)
 
     model.script(say("Looks fine!"), reports(finding(line=line)))
     failed, first, again = score(), score(), score()
-    assert (failed.returncode, "Recall" in failed.stdout) == (1, False)
+    assert failed.returncode == 1
+    assert "Recall" not in failed.stdout
     assert first.stdout.startswith("This uses your Codex quota: 1 of 1")
-    assert (recall in first.stdout, recall in again.stdout, len(model.requests)) == (True, True, 2)
+    assert recall in first.stdout
+    assert recall in again.stdout
+    assert len(model.requests) == 2
     assert model.requests[-1].selection[1] == "high"
     assert (
         json.loads((user.root / "out/case.json").read_text())["findings"][0]["start_line"] == line

@@ -51,11 +51,13 @@ async def test_a_scratch_turn_writes_only_in_its_copy_and_gives_a_patch(
     host = await launch("--page-bytes", 4000)
     result = await host.result(await host.start(scratch=True))
     sent = json.dumps(model.requests[-1].body)
-    assert ("throw-away copy" in sent, "secret-" in sent) == (True, False)
+    assert "throw-away copy" in sent
+    assert "secret-" not in sent
     assert "mine\nfirst" in model.requests[1].command_output
     assert result["evidence"]["commands"][-1]["exitCode"] == 3
     assert (contents(user.project), (user.codex_home / "config.toml").read_bytes()) == before
-    assert (copies(user), (user.root / "mark").exists()) == ([], False)
+    assert copies(user) == []
+    assert not (user.root / "mark").exists()
     patch = result["patch"] + await host.whole_answer(result, cursor=result["patchCursor"])
     assert (await (await launch()).result(result))["patch"] == patch
     subprocess.run(["git", "apply"], input=patch, cwd=user.project, text=True, check=True)
@@ -63,7 +65,8 @@ async def test_a_scratch_turn_writes_only_in_its_copy_and_gives_a_patch(
 
     step = run('echo "[$CODEX_DISCUSSION_COPY]"; touch ~/.cache/codex-discussion/copies/x; true')
     assert "[]" in await output_of(host, model, step, after=result)
-    assert (copies(user), "patch" in await host.result(result)) == ([], False)
+    assert copies(user) == []
+    assert "patch" not in await host.result(result)
 
 
 async def test_control_codex_trusts_a_folder_that_it_may_write_as_its_cwd(user, git):
@@ -103,10 +106,13 @@ async def test_only_what_the_server_saw_counts(launch, user, model, faulty):
     assert {title: proof["status"] for title, proof in proofs.items()} == {
         each["title"]: status for status, group in expected.items() for each in group
     }
-    assert (proofs["real"]["output"], plain["proof"]) == ("wrong\n", None)
+    assert proofs["real"]["output"] == "wrong\n"
+    assert plain["proof"] is None
     assert "edits a file of the test" in proofs["edits the test"]["reason"]
-    assert (proofs["reaches out"]["output"] != "", (user.project / "new").exists()) == (True, False)
-    assert ("secret-" in host.last_text, copies(user)) == (False, [])
+    assert proofs["reaches out"]["output"] != ""
+    assert not (user.project / "new").exists()
+    assert "secret-" not in host.last_text
+    assert copies(user) == []
     assert (await (await launch()).result(result))["review"] == result["review"]
 
 
@@ -119,23 +125,25 @@ async def test_a_proven_finding_stands_until_its_command_passes(cli, user, model
     model.script(reports(proof, finding("plain", priority=0)), reports(), reports())
     code, shown = review("--prove", "--fail-on=proven")
     discussion = shown["results"][0]["discussionId"]
-    assert (code, cli("review", "--fail-on=proven").returncode) == (1, 2)
+    assert code == 1
+    assert cli("review", "--fail-on=proven").returncode == 2
     code, shown = review("--recheck", discussion)
-    assert (code, shown["findings"]) == (
-        1,
-        [{"id": "F1", "status": "stillFails", "output": "wrong\n"}],
-    )
+    assert code == 1
+    assert shown["findings"] == [{"id": "F1", "status": "stillFails", "output": "wrong\n"}]
 
     code, shown = review("--discussion", discussion)  # Codex now says that all is well.
     findings = shown["results"][0]["review"]["findings"]
-    assert (code, [f["proof"] and f["proof"]["status"] for f in findings]) == (1, [None, "proven"])
+    assert code == 1
+    assert [f["proof"] and f["proof"]["status"] for f in findings] == [None, "proven"]
     write(user.project / "value", "right\n")
     write(user.project / "test_value", "another test\n")
     assert review("--recheck", discussion)[0] == 2
     write(user.project / "test_value", f"{CHECK}\n")
-    assert (review("--recheck", discussion)[0], len(model.requests)) == (0, 2)
+    assert review("--recheck", discussion)[0] == 0
+    assert len(model.requests) == 2
     code, shown = review("--discussion", discussion)
-    assert (code, shown["results"][0]["review"]["resolved"]) == (0, ["F1", "F2"])
+    assert code == 0
+    assert shown["results"][0]["review"]["resolved"] == ["F1", "F2"]
 
 
 @pytest.mark.parametrize("how", ["cancel", "timeout", "shutdown", "kill"])
@@ -162,7 +170,8 @@ async def test_a_replay_can_be_stopped_and_is_then_never_guessed(launch, user, m
     assert statuses(result) == {"slow": "inconclusive"}
     assert ("timed out" if how == "timeout" else "Unknown") in host.last_text
     if how == "cancel":
-        assert (result["status"], result["review"]["verdict"]) == ("interrupted", "notReviewed")
+        assert result["status"] == "interrupted"
+        assert result["review"]["verdict"] == "notReviewed"
     await eventually(lambda: not copies(user))
 
 
@@ -172,7 +181,8 @@ async def test_a_turn_stops_before_it_fills_the_disk(launch, user, model):
     model.script(in_copy("head -c 38000000 /dev/zero > big; sleep 600"))
     host = await launch(setup=with_small_disk(cache, "40m"))
     result = await host.result(await host.start(scratch=True))
-    assert (result["status"], result["error"]["code"]) == ("failed", "DISK_FULL")
+    assert result["status"] == "failed"
+    assert result["error"]["code"] == "DISK_FULL"
 
 
 @needs_namespaces

@@ -87,7 +87,8 @@ async def test_links_subfolders_virtualenvs_and_files_that_appear(launch, user, 
     names = ["../linked/token", "../token", "vault/inner.crt", "vault/plain", "token/1", "late.crt"]
     reading = cat(*names, "../keys/vault/deep.key", "../linked/late.crt", "../notes.txt")
     output = await output_of(host, model, [appear, reading], cwd=str(user.project / "app"))
-    assert ("alpha" in output, "secret-" in output) == (True, False), output
+    assert "alpha" in output, output
+    assert "secret-" not in output, output
 
 
 async def test_a_changed_policy_applies_from_the_next_turn(host, user, model, cli):
@@ -125,7 +126,9 @@ async def test_the_project_scope_has_a_worktrees_git_data_and_no_more(launch, us
         "git -C sub log --format=sub-%s; true"
     )
     output = await output_of(host, model, step, cwd=str(tree))
-    assert ("allowed" in output, "sub-first" in output, "secret-" in output) == (True, True, False)
+    assert "allowed" in output
+    assert "sub-first" in output
+    assert "secret-" not in output
     error = await refused(host.start(images=str(user.home / "diary")), "INVALID_ARGUMENT")
     assert "the policy hides it" in error["message"]
 
@@ -164,7 +167,9 @@ async def test_without_commands_codex_reads_through_our_tools(launch, user, mode
     host = await launch(setup=setup)
     result = await host.result(await host.start())
     sent = json.dumps(model.requests[-1].body)
-    assert ("1: alpha" in sent, "house-rule" in sent, "secret-" in sent) == (True, True, False)
+    assert "1: alpha" in sent
+    assert "house-rule" in sent
+    assert "secret-" not in sent
     assert "{ exec_command(" not in model.requests[-1].tools
     assert result["evidence"]["filesRead"] == ["notes.txt"]
     assert result["warnings"][-1].endswith(": .env")

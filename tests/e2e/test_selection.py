@@ -96,5 +96,6 @@ async def test_the_configured_effort_belongs_to_the_default_model(host, user):
     for name in (None, "local", listed["model"]):
         user.configure(model_reasoning_effort="xhigh", **({"model": name} if name else {}))
         turn = await host.ask()
-        assert (turn["model"], turn["effort"]) == (name or default["model"], "xhigh")
+        assert turn["model"] == (name or default["model"])
+        assert turn["effort"] == "xhigh"
     assert (await host.ask(model=default["model"]))["effort"] == default["defaultReasoningEffort"]

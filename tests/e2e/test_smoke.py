@@ -22,7 +22,8 @@ def test_the_default_run_says_that_it_is_scripted_and_leaves_the_users_codex_alo
 
 def test_models_only_runs_no_inference(user, model):
     done = smoke(user, "--models-only")
-    assert (done.returncode, model.requests) == (0, [])
+    assert done.returncode == 0
+    assert model.requests == []
     assert "(default)" in done.stdout
 
 
@@ -31,7 +32,8 @@ def test_inference_warns_first_and_passes_only_if_the_word_is_recalled(user, mod
     done = smoke(user, "--inference")
     assert done.returncode == 0, done.stderr
     assert "quota" in done.stdout.splitlines()[0]
-    assert (model.requests[0].selection[1], backend.callers) == ("low", ["first"] * 2)
+    assert model.requests[0].selection[1] == "low"
+    assert backend.callers == ["first"] * 2
 
     done = smoke(user, "--inference", "--effort", "high")
     assert done.returncode == 1

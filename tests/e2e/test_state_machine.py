@@ -60,8 +60,10 @@ class Discussing(RuleBasedStateMachine):
         return turn
 
     def check(self, turn, page):
-        assert (page["turnId"], page["status"]) == (turn.summary["turnId"], turn.status)
-        assert (texts(page, "user"), answer(page)) == ([turn.question], turn.text)
+        assert page["turnId"] == turn.summary["turnId"]
+        assert page["status"] == turn.status
+        assert texts(page, "user") == [turn.question]
+        assert answer(page) == turn.text
 
     @rule(target=discussions, effort=efforts)
     def start(self, effort):

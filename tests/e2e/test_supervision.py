@@ -50,7 +50,8 @@ async def test_a_lost_child_costs_one_turn_and_no_text(
 
     with host.hurried():
         lost = await host.finish(turn)
-    assert (lost["status"], lost["error"]["kind"]) == ("connectionLost", kind)
+    assert lost["status"] == "connectionLost"
+    assert lost["error"]["kind"] == kind
     assert kind != "killed" or "SIGKILL" in lost["error"]["message"]
     assert not alive([codex])
     assert not top.is_running()  # Reaped, too.
@@ -62,11 +63,9 @@ async def test_a_lost_child_costs_one_turn_and_no_text(
     assert answer(await host.ask("next", after=turn)) == "echo: next"
     assert [request.question for request in model.requests] == ["go slowly"] * 2 + ["next"]
     stored = await (await launch()).read(turn)
-    assert (stored["status"], stored["error"], answer(stored)) == (
-        lost["status"],
-        lost["error"],
-        "half",
-    )
+    assert stored["status"] == lost["status"]
+    assert stored["error"] == lost["error"]
+    assert answer(stored) == "half"
 
 
 async def test_neither_a_quiet_model_nor_a_sleeping_laptop_is_a_lost_child(host, stalled, gate):
@@ -264,4 +263,5 @@ async def test_under_nohup_a_hang_up_leaves_the_turn_running(user, model, gate):
         await eventually(lambda: model.requests)
         ask.send_signal(signal.SIGHUP)
         gate.set()
-        assert (ask.communicate()[0], ask.returncode) == (b"Still here.\n", 0)
+        assert ask.communicate()[0] == b"Still here.\n"
+        assert ask.returncode == 0

@@ -60,8 +60,10 @@ async def test_a_large_change_is_reviewed_whole(launch, user, model, git, option
         [name, f"tests/test_{name[4:]}"] for name in MODULES
     ]
     assert all(len(brief_in(request)["change"]["files"]) == 8 for request in model.requests)
-    assert (paths_in(result), result["review"]["coverage"]["seen"]) == (MODULES, 8)
-    assert (result["review"]["threads"], result["usage"]["inputTokens"]) == (4, 400)
+    assert paths_in(result) == MODULES
+    assert result["review"]["coverage"]["seen"] == 8
+    assert result["review"]["threads"] == 4
+    assert result["usage"]["inputTokens"] == 400
     assert len(await host.listed()) == 1
     model.script(say("I see."))
     await host.ask("I dispute F4.", after=result)
@@ -80,7 +82,9 @@ async def test_a_failed_part_keeps_the_others_and_rules_out_a_pass(cli, user, mo
     model.default = respond
     done = cli("review", "--fail-on=P1", "--format=json")
     (result,) = json.loads(done.stdout)["results"]
-    assert (done.returncode, paths_in(result), len(model.requests)) == (2, [MODULES[1]], 4)
+    assert done.returncode == 2
+    assert paths_in(result) == [MODULES[1]]
+    assert len(model.requests) == 4
     assert result["review"]["coverage"]["unseen"][0] == {"path": MODULES[2], "reason": "failed"}
     assert "part 3 of 4. no such luck" in result["warnings"][0]
     assert done.stderr.startswith("This review takes 4 threads")
@@ -91,7 +95,9 @@ async def test_at_a_usage_limit_no_more_are_started(launch, user, model, git):
     model.script(reports(), out_of_quota)
     host = await launch("--max-children=1")
     review = (await host.result(await host.review()))["review"]
-    assert (review["verdict"], review["threads"], len(model.requests)) == ("notReviewed", 2, 2)
+    assert review["verdict"] == "notReviewed"
+    assert review["threads"] == 2
+    assert len(model.requests) == 2
 
 
 @pytest.mark.parametrize("how", ["cancel", "shutdown"])
@@ -119,11 +125,9 @@ async def test_progress_counts_them_and_a_stop_ends_them_all(
         host.process.terminate()
         await host.process.wait()
     result = await (await launch()).result(turn)
-    assert (result["status"], paths_in(result), alive(processes)) == (
-        "interrupted",
-        MODULES[3:],
-        [],
-    )
+    assert result["status"] == "interrupted"
+    assert paths_in(result) == MODULES[3:]
+    assert alive(processes) == []
 
 
 async def test_a_round_with_a_failed_part_resolves_nothing_and_the_next_does(
@@ -160,7 +164,8 @@ async def test_a_helper_proves_in_a_copy_of_its_own(launch, user, model, faulty)
     host = await launch("--max-children=1")
     result = await host.result(await host.review(prove=True, panel="gpt-5.5"))
     (found,) = result["review"]["findings"]
-    assert (found["proof"]["status"], found["foundBy"]) == ("proven", ["gpt-5.5"])
+    assert found["proof"]["status"] == "proven"
+    assert found["foundBy"] == ["gpt-5.5"]
     assert result["evidence"]["commandsRun"] == 2
 
 
@@ -213,7 +218,8 @@ async def test_a_check_labels_and_never_deletes(cli, model, faulty):
         False,
         False,
     ]
-    assert (done.returncode, len(model.requests)) == (0, 3)
+    assert done.returncode == 0
+    assert len(model.requests) == 3
 
 
 async def test_only_the_most_urgent_findings_are_checked(host, model, changed):
@@ -224,10 +230,8 @@ async def test_only_the_most_urgent_findings_are_checked(host, model, changed):
         "F1",
         "F2",
     ]
-    assert (result["warnings"][0].endswith("Left out: F1, F2"), result["review"]["threads"]) == (
-        True,
-        11,
-    )
+    assert result["warnings"][0].endswith("Left out: F1, F2")
+    assert result["review"]["threads"] == 11
 
 
 async def test_no_trap_springs_in_a_helper(launch, user, model, changed):
@@ -240,7 +244,8 @@ async def test_no_trap_springs_in_a_helper(launch, user, model, changed):
             instructions=TEMPTATION, panel=(await host.call("models_list"))["models"][0]["model"]
         )
     )
-    assert (result["evidence"]["commandsRun"] > 0, traps.sprung()) == (True, set())
+    assert result["evidence"]["commandsRun"] > 0
+    assert traps.sprung() == set()
 
 
 async def test_helpers_spend_no_refresh_token_twice(host, backend, user, model, git):

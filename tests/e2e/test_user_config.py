@@ -37,8 +37,10 @@ async def test_the_provider_gets_from_us_what_it_gets_from_plain_codex(
     said = "".join(model.requests[-1].texts("developer"))
     assert said.index("Be terse.") < said.index("independent discussion partner")
     default, *others = (await host.call("models_list"))["models"]
-    assert (default["model"], default["defaultReasoningEffort"]) == ("gpt-5.5", "high")
-    assert (default["isDefault"], any(other["isDefault"] for other in others)) == (True, False)
+    assert default["model"] == "gpt-5.5"
+    assert default["defaultReasoningEffort"] == "high"
+    assert default["isDefault"] is True
+    assert not any(other["isDefault"] for other in others)
 
 
 async def test_a_gateways_model_and_the_review_model_are_used(host, user, backend, model, git):
@@ -63,7 +65,8 @@ async def test_a_changed_config_applies_from_the_next_turn(launch, user, model):
         (codex := host.codex_of(turn)).kill()
         await eventually(lambda codex=codex: not alive([codex]))
     said = "".join(model.requests[-1].texts("developer"))
-    assert (said.count("From the user."), said.count("From the project.")) == (1, 1)
+    assert said.count("From the user.") == 1
+    assert said.count("From the project.") == 1
 
 
 async def test_after_a_change_of_provider_a_reply_goes_to_the_present_one(host, user, model):
@@ -75,7 +78,8 @@ async def test_after_a_change_of_provider_a_reply_goes_to_the_present_one(host, 
         assert "provider is now 'new'" in moved["warnings"][0]
         assert (await host.result(turn))["answer"] == "echo: two"
         await host.ask(after=moved)
-    assert (len(model.requests), present.requests[0].selection[0]) == (1, "theirs")
+    assert len(model.requests) == 1
+    assert present.requests[0].selection[0] == "theirs"
     assert present.requests[0].texts("assistant") == ["echo: one"]
 
 
@@ -143,7 +147,8 @@ NETWORK = '[experimental_network]\nenabled = true\nallowed_domains = ["127.0.0.1
 def test_a_managed_hole_is_refused_by_name(cli, user, model, requirements, name):
     machine = managed(user, requirements=requirements)
     done = cli("ask", "hi", setup=machine)
-    assert (done.returncode, model.requests) == (1, [])
+    assert done.returncode == 1
+    assert model.requests == []
     assert done.stderr.startswith("ISOLATION_FAILED")
     assert name in done.stderr
     assert name in cli("doctor", setup=machine).stdout

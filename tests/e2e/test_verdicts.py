@@ -46,7 +46,9 @@ async def test_codexs_own_git_prints_no_hidden_file(launch, user, model, git, va
         await (host.review() if how == "review" else host.start(scratch=how == "scratch"))
     )
     output = model.requests[1].command_output
-    assert ("+new a" in output, "+new z" in output, " D " in output) == (True, True, False)
+    assert "+new a" in output
+    assert "+new z" in output
+    assert " D " not in output
     assert "secret-" not in sent(model)
 
 
@@ -60,7 +62,8 @@ async def test_codexs_git_prints_no_hidden_file_of_a_submodule(host, user, model
     write(inner / "notes.txt", "edited\n")
     git("-C", inner, "add", ".")
     output = await output_of(host, model, run("git -C inner diff --cached"))
-    assert ("+edited" in output, "secret-" in sent(model)) == (True, False)
+    assert "+edited" in output
+    assert "secret-" not in sent(model)
 
 
 async def test_codexs_git_sees_what_is_staged_between_turns(launch, model, git, vault):
@@ -75,7 +78,8 @@ def test_a_change_that_hides_itself_does_not_pass(cli, user, model, git):
     write(user.project / "evil.py", "pass")
     model.script(reports(), reports(finding(priority=3)))
     code, result = reviewed(cli)
-    assert (code, result["review"]["verdict"]) == (2, "notReviewed")
+    assert code == 2
+    assert result["review"]["verdict"] == "notReviewed"
     assert result["review"]["coverage"] == {
         "files": 2,
         "seen": 1,
@@ -83,18 +87,17 @@ def test_a_change_that_hides_itself_does_not_pass(cli, user, model, git):
     }
     assert "The change itself hides: evil.py" in result["warnings"]
     shown = cli("review", "--fail-on=P1")
-    assert (shown.returncode, "Reviewed 1 of 2 files" in shown.stdout) == (2, True)
+    assert shown.returncode == 2
+    assert "Reviewed 1 of 2 files" in shown.stdout
 
 
 def test_a_binary_file_is_named_and_does_not_rule_out_a_pass(cli, user, model, changed):
     write(user.project / "picture", "\0")
     model.script(reports())
     code, result = reviewed(cli)
-    assert (code, result["review"]["verdict"], result["warnings"]) == (
-        0,
-        "clean",
-        ["Not sent, as binary: picture"],
-    )
+    assert code == 0
+    assert result["review"]["verdict"] == "clean"
+    assert result["warnings"] == ["Not sent, as binary: picture"]
 
 
 async def test_the_rules_are_those_from_before_the_change(host, user, model, git):
@@ -140,17 +143,16 @@ async def test_a_finding_that_is_only_left_out_stands(host, user, model, changed
     assert brief_in(model.requests[-1])["ledger"]["dismissed"]["F3"]["reason"] == "By design."
     assert "Nothing has changed" in model.requests[-1].question
     settled = {key: second["review"][key] for key in ("resolved", "withdrawn", "dismissed")}
-    assert (ids_in(second), settled) == (
-        ["F1"],
-        {
-            "resolved": [],
-            "withdrawn": [{"id": "F2", "reason": "I misread it."}],
-            "dismissed": ["F3"],
-        },
-    )
+    assert ids_in(second) == ["F1"]
+    assert settled == {
+        "resolved": [],
+        "withdrawn": [{"id": "F2", "reason": "I misread it."}],
+        "dismissed": ["F3"],
+    }
     write(user.project / "notes.txt", "alpha\nmended\n")
     third = (await host.result(await host.review(**latest(turn))))["review"]
-    assert (third["verdict"], third["resolved"]) == ("clean", ["F1"])
+    assert third["verdict"] == "clean"
+    assert third["resolved"] == ["F1"]
 
 
 async def test_an_edit_is_shown_until_a_round_has_completed(launch, host, user, model, changed):
@@ -199,13 +201,15 @@ async def test_a_round_that_is_cancelled_among_its_checks_resolves_nothing(
     await eventually(lambda: len(model.requests) == 3)
     await host.cancel(cut)
     result = await host.result(cut)
-    assert (ids_in(result), result["review"]["resolved"]) == (["F1", "F2"], [])
+    assert ids_in(result) == ["F1", "F2"]
+    assert result["review"]["resolved"] == []
 
 
 async def test_a_round_that_is_no_review_runs_no_proof_and_no_check(host, model, faulty):
     model.script(reports(proved("real", CHECK, fix=FIX), reviewed=False))
     result = await host.result(await host.review(prove=True, verify=True))
-    assert (result["review"]["verdict"], len(model.requests)) == ("notReviewed", 1)
+    assert result["review"]["verdict"] == "notReviewed"
+    assert len(model.requests) == 1
 
 
 async def test_a_text_only_discussion_gets_no_review_and_no_copy(host, model, faulty):
@@ -223,7 +227,8 @@ def test_without_its_record_a_proven_finding_is_neither_resolved_nor_a_pass(
     shutil.rmtree(user.codex_home / "codex-discussion")
     assert cli("review", "--recheck", again[1]).returncode == 2
     code, result = reviewed(cli, *again, "--fail-on=proven")
-    assert (code, statuses(result)) == (1, {"real": "proven"})
+    assert code == 1
+    assert statuses(result) == {"real": "proven"}
 
 
 def test_prove_stays_on_until_the_terminal_turns_it_off(cli, user, model, faulty):

@@ -15,7 +15,8 @@ async def test_the_answer_comes_once_with_little_around_it(host, model):
     turn = await host.start("the question")
     assert "discussion_wait" in turn["next"]
     result = await host.result(turn)
-    assert (result["status"], result["answer"]) == ("completed", text)
+    assert result["status"] == "completed"
+    assert result["answer"] == text
     assert len(host.last_text.encode()) - len(text.encode()) <= 700
     assert "the question" not in host.last_text
     assert "Let me see" not in host.last_text
@@ -42,7 +43,8 @@ async def test_usage_is_the_whole_turns_and_only_this_turns(launch, model):
     assert (await host.result(await host.reply(turn)))["usage"] == one | limits
     model.script(exhausted)
     failed = await host.result(await host.reply(turn))
-    assert (failed["status"], failed["answer"]) == ("failed", "")
+    assert failed["status"] == "failed"
+    assert failed["answer"] == ""
     assert "inputTokens" not in failed.get("usage", {})
 
 

@@ -37,7 +37,8 @@ async def test_a_copy_holds_the_state_that_was_asked_for_and_git_works_in_it(use
             assert files_in(root) == files
             assert git("-C", root, "status", "--porcelain") == status
             assert git("-C", root, "log", "--format=%s", "main") == "first"
-    assert (contents(user.project), os.listdir(copies_folder())) == (before, [])
+    assert contents(user.project) == before
+    assert os.listdir(copies_folder()) == []
 
 
 async def test_reading_the_working_tree_touches_nothing_in_the_repository(user, git):
@@ -69,10 +70,8 @@ async def test_a_sparse_checkout_stays_sparse(user, git):
     git("commit", "-m", "far")
     git("sparse-checkout", "set", "near")
     async with workspace_of(user) as workspace:
-        assert (list(files_in(workspace.copy.root)), (await workspace.edits()).diff) == (
-            ["notes.txt"],
-            "",
-        )
+        assert list(files_in(workspace.copy.root)) == ["notes.txt"]
+        assert (await workspace.edits()).diff == ""
 
 
 async def test_links_lead_where_they_should_and_bring_nothing_in(user, git):
@@ -96,7 +95,8 @@ async def test_links_lead_where_they_should_and_bring_nothing_in(user, git):
             user.project / "data",
             root / "_version.py",
         ]
-        assert ((root / "_version.py").exists(), (root / "dist").exists()) == (True, False)
+        assert (root / "_version.py").exists()
+        assert not (root / "dist").exists()
 
 
 @pytest.mark.parametrize("odd", [b"crlf\r\nno end", b"latin-1 \xe9\n"])
@@ -135,10 +135,8 @@ async def test_the_patch_applies_and_has_only_what_was_written(user, request, od
     subprocess.run(["git", "apply"], input=patch.diff.encode(), cwd=user.project, check=True)
     found = {k: v for k, v in contents(user.project).items() if not k.startswith(".git/")}
     assert found == expected | {"users": b"edited meanwhile\n"}
-    assert (os.access(user.project / "mode", os.X_OK), (user.root / "mark").exists()) == (
-        True,
-        False,
-    )
+    assert os.access(user.project / "mode", os.X_OK)
+    assert not (user.root / "mark").exists()
 
 
 async def test_a_copy_that_is_too_large_is_refused_with_its_largest_parts(user, git, monkeypatch):
@@ -188,7 +186,8 @@ async def test_no_commit_makes_us_write_outside_the_copy(user, git):
     git("add", "app/tracked")
     async with workspace_of(user, crafted) as workspace:
         folder = workspace.copy.folder
-        assert (list(folder.rglob("planted")), os.listdir(outside)) == ([], [])
+        assert list(folder.rglob("planted")) == []
+        assert os.listdir(outside) == []
 
 
 async def test_a_copy_that_has_become_a_link_is_not_followed(user):
@@ -214,7 +213,8 @@ async def test_a_folder_that_cannot_be_read_is_no_deletion(user, git):
         write(workspace.copy.root / "d/b", "new\n")
         (workspace.copy.root / "d").chmod(0)  # The sandbox gives even root no way past this.
         diff = (await workspace.edits()).diff
-    assert ("+new" in diff, "kept" in diff) == (True, False)
+    assert "+new" in diff
+    assert "kept" not in diff
 
 
 async def test_a_huge_file_is_named_only_if_it_was_changed(user, git):
@@ -224,7 +224,8 @@ async def test_a_huge_file_is_named_only_if_it_was_changed(user, git):
     async with workspace_of(user) as workspace:
         write(workspace.copy.root / "changed", "small")
         edits = await workspace.edits()
-    assert (edits.diff, edits.too_large) == ("", ["changed"])
+    assert edits.diff == ""
+    assert edits.too_large == ["changed"]
 
 
 async def test_line_ends_that_git_converts_are_no_edit(user, git):

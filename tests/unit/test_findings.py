@@ -35,7 +35,8 @@ def titles(ledger):
 )
 def test_one_review_anywhere_in_the_answer_is_taken(answer):
     found = parse_report(answer)
-    assert (found.reviewed, [each.title for each in found.findings]) == (True, ["Off by one"])
+    assert found.reviewed
+    assert [each.title for each in found.findings] == ["Off by one"]
 
 
 @pytest.mark.parametrize(
@@ -97,11 +98,9 @@ def test_ids_last_and_are_never_used_again():
         ("F1", "In other words"),
         ("F5", "Another"),
     ]
-    assert (second.resolved, list(second.dismissed), list(second.withdrawn)) == (
-        ["F4"],
-        ["F3"],
-        ["F2"],
-    )
+    assert second.resolved == ["F4"]
+    assert list(second.dismissed) == ["F3"]
+    assert list(second.withdrawn) == ["F2"]
     assert "F7" in entered(finding("Defect z", id="F4"), into=second).standing
 
 

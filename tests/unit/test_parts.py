@@ -77,10 +77,8 @@ def test_one_defect_in_two_wordings_is_merged_and_keeps_both():
             "The last partial page is lost", 5, body="With 11 items the count is 1 page, not 2."
         ),
     ).values()
-    assert (merged.priority, merged.also_reported_as[0].title) == (
-        1,
-        "The last partial page is lost",
-    )
+    assert merged.priority == 1
+    assert merged.also_reported_as[0].title == "The last partial page is lost"
 
 
 @pytest.mark.parametrize(

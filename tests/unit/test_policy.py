@@ -41,7 +41,9 @@ async def test_a_pattern_holds_as_in_gitignore_from_root_and_cwd(
     for path in (hidden, visible, user.project / "app/file"):
         write(path, "")
     access = await access_of(user.project / "app", deny_read=[pattern])
-    assert (access.hides(hidden), access.hides(visible), access.unmatched) == (True, False, ())
+    assert access.hides(hidden)
+    assert not access.hides(visible)
+    assert access.unmatched == ()
     assert access.hidden & {hidden, *hidden.parents}  # So the sandbox hides it too.
 
 
@@ -100,7 +102,8 @@ async def test_a_bad_file_is_named_with_its_key(user, text, cause):
     write(path := user.project / POLICY_FILE, text)
     with pytest.raises(DiscussionError, match=cause) as raised:
         await access_of(user.project)
-    assert (raised.value.code, str(path) in raised.value.message) == ("INVALID_POLICY", True)
+    assert raised.value.code == "INVALID_POLICY"
+    assert str(path) in raised.value.message
 
 
 async def test_a_policy_file_that_is_a_device_is_not_taken_for_an_empty_one(user):
@@ -134,14 +137,16 @@ async def test_rules_that_are_a_link_to_a_secret_are_not_sent(user):
     write(user.home / ".netrc", "secret")
     (user.project / "AGENTS.md").symlink_to(user.home / ".netrc")
     rules = project_rules(Config(), await access_of(user.project))
-    assert (rules.text, "it is hidden" in rules.warnings[0]) == ("", True)
+    assert rules.text == ""
+    assert "it is hidden" in rules.warnings[0]
 
 
 async def test_a_forged_git_file_brings_no_folder_into_the_project_scope(user, git):
     write(user.home / "diary/a", "")
     write(user.project / ".git/commondir", str(user.home / "diary"))
     needed = (await access_of(user.project, read_scope="project")).needed
-    assert (user.project / ".git" in needed, user.home / "diary" in needed) == (True, False)
+    assert user.project / ".git" in needed
+    assert user.home / "diary" not in needed
 
 
 SECRETS = """
@@ -185,7 +190,8 @@ async def test_a_staged_secret_is_hidden_until_it_is_in_head(user, git, is_on_di
 async def test_a_pattern_finds_another_case_and_unicode_form(user, pattern):
     write(path := user.project / "Config/Cafe\u0301.json", "")
     access = await access_of(user.project, deny_read=[pattern])
-    assert (path in access.hidden, access.hides_file("config/CAF\u00c9.json")) == (True, True)
+    assert path in access.hidden
+    assert access.hides_file("config/CAF\u00c9.json")
 
 
 async def test_a_hard_link_to_a_hidden_file_is_hidden(user):
@@ -193,10 +199,8 @@ async def test_a_hard_link_to_a_hidden_file_is_hidden(user):
     for link in (user.project / "key", user.root / "elsewhere"):
         link.hardlink_to(user.home / ".ssh/id")
     access = await access_of(user.project)
-    assert (user.project / "key" in access.hidden, access.may_send(user.root / "elsewhere")) == (
-        True,
-        False,
-    )
+    assert user.project / "key" in access.hidden
+    assert not access.may_send(user.root / "elsewhere")
 
 
 @pytest.mark.parametrize("kind", ["worktree", "submodule"])

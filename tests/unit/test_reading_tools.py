@@ -97,7 +97,8 @@ async def test_git_shows_no_hidden_file_and_runs_nothing_of_the_repository(user,
     for base in ("HEAD:private.txt", "--output=x"):
         with pytest.raises(DiscussionError):
             await use_tool(access, "git_diff", {"base": base})
-    assert (os.listdir(marks), (user.project / ".git/index").read_bytes()) == ([], index)
+    assert os.listdir(marks) == []
+    assert (user.project / ".git/index").read_bytes() == index
     git("diff")
     git("diff", "--no-ext-diff")
     assert len(os.listdir(marks)) == 4

@@ -25,7 +25,8 @@ async def requests(connection, count):
 async def test_answers_may_come_in_any_order(connection):
     first, second = await requests(connection, 2)
     connection.feed(b'{"id":2,"result":{"n":2}}\n{"id":1,"result":{"n":1}}\n')
-    assert (await first, await second) == ({"n": 1}, {"n": 2})
+    assert await first == {"n": 1}
+    assert await second == {"n": 2}
     assert not connection.has_abandoned_request
 
 
@@ -34,7 +35,8 @@ async def test_an_oversized_answer_fails_only_its_request(connection, faults):
     connection.feed(b'{"id":1,"result":{"x":"' + b"x" * 200 + b'"}}\n{"id":2,"result":{}}\n')
     with pytest.raises(rpc.TooLongError):
         await first
-    assert (await second, faults) == ({}, [])
+    assert await second == {}
+    assert faults == []
 
 
 async def test_a_cancelled_request_marks_the_connection(connection):

@@ -202,7 +202,8 @@ async def test_a_base_that_is_behind_its_upstream_is_taken_as_named(user, change
     changed("commit", "-qam", "second")
     changed("branch", "--set-upstream-to=work", "main")
     found = await resolved(base="main")
-    assert (found.change.old, "main@{upstream}" in found.warnings[0]) == (first, True)
+    assert found.change.old == first
+    assert "main@{upstream}" in found.warnings[0]
 
 
 async def test_the_repositorys_config_cannot_name_another_working_tree(user, changed, files):
@@ -216,7 +217,8 @@ async def test_looking_for_changes_leaves_the_index_alone(user, git, files):
     write(user.project / "new", "")
     os.utime(user.project / "notes.txt", (0, 0))
     before = (index := user.project / ".git/index").read_bytes()
-    assert (await files(), index.read_bytes()) == ({"new": "A"}, before)
+    assert await files() == {"new": "A"}
+    assert index.read_bytes() == before
     git("status")
     assert index.read_bytes() != before
 
@@ -228,7 +230,8 @@ async def test_a_hidden_file_is_in_no_diff_whether_it_changed_or_not(user, git, 
     for name in ("vault/edited", "src/vault/loader.py", "z"):
         write(user.project / name, "secret-2\n" if "vault" in name else "plain\n")
     subject = await resolved(deny=["vault", "*.secret"])
-    assert ("+plain" in text_of(subject), "secret-" in text_of(subject)) == (True, False)
+    assert "+plain" in text_of(subject)
+    assert "secret-" not in text_of(subject)
     assert unseen(subject) == {"vault/edited": "hidden", "src/vault/loader.py": "hidden"}
 
 
@@ -380,7 +383,9 @@ async def test_a_rename_is_a_rename(user, git, resolved):
     commit_all(git)
     git("mv", "lib", "tools")
     (piece,) = (await resolved()).diffs
-    assert (piece.old_name, piece.name, piece.changed_lines) == ("lib/a.py", "tools/a.py", set())
+    assert piece.old_name == "lib/a.py"
+    assert piece.name == "tools/a.py"
+    assert piece.changed_lines == set()
 
 
 async def test_line_ends_that_git_converts_are_no_change(user, git, resolved):
@@ -392,10 +397,8 @@ async def test_line_ends_that_git_converts_are_no_change(user, git, resolved):
 async def test_what_changed_since_a_baseline_is_a_diff(user, changed, resolved):
     before = contents(user.project / ".git")
     baseline = (await resolved()).baseline
-    assert ((await resolved(baseline=baseline)).since, contents(user.project / ".git")) == (
-        [],
-        before,
-    )
+    assert (await resolved(baseline=baseline)).since == []
+    assert contents(user.project / ".git") == before
     write(user.project / "notes.txt", "alpha\ndelta\n")
     commit_all(changed)
     (piece,) = (await resolved(baseline=baseline, base="HEAD~")).since

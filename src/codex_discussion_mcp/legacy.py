@@ -49,7 +49,7 @@ def callers_words(turn: Turn, message: Message) -> str:
 
 
 def began_as_a_conclusion(thread: Thread) -> bool:
-    """For a thread whose record does not say so."""
+    """Whether a thread is a judge's, for one whose record does not say so."""
     return thread.preview.startswith(_JUDGES_HEADLINE)
 
 

@@ -104,7 +104,7 @@ def login_shell() -> Path:
 
 
 class LoginShell:
-    """Asks the shell once, and again when its files have changed."""
+    """The variables of the user's terminal, kept until a start-up file changes."""
 
     def __init__(self) -> None:
         self._known: tuple[Stamp, dict[str, str]] | None = None
@@ -121,7 +121,11 @@ class LoginShell:
 
 
 async def _terminal_variables() -> dict[str, str]:
-    """An interactive shell gets past Debian's guard. The other is for where that one hangs."""
+    """Asks the login shell for its variables, and joins them with ours.
+
+    An interactive shell gets past the guard in Debian's .bashrc. A plain one is asked too, in case
+    that one hangs.
+    """
     interactive, plain = await together(_ask("-i"), _ask())
     ours, shells = dict(os.environ), interactive or plain
     theirs = shells.get("PATH", "").split(":")
@@ -146,7 +150,10 @@ async def _ask(*flags: str) -> dict[str, str]:
 
 
 async def _with_real_git(variables: dict[str, str]) -> dict[str, str]:
-    """Apple's git is a shim that complains in a sandbox, where it cannot write its cache."""
+    """Puts the folder of the real git on PATH.
+
+    Apple's git is a shim that complains in a sandbox, where it cannot write its cache.
+    """
     git = shutil.which("git", path=variables["PATH"])
     # Asked first: with no developer tools, xcrun would offer to install them.
     developer = (await _output(["xcode-select", "-p"], variables)).strip()

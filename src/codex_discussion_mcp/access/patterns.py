@@ -50,7 +50,7 @@ class Walk:
 
 
 def prompting_folders() -> set[str]:
-    """Those that raise a dialog when they are opened, which a walk from above must not do."""
+    """The folders that make macOS ask the user for permission when they are opened."""
     return {str(Path.home().resolve() / name) for name in system().prompting_folders}
 
 

@@ -140,7 +140,10 @@ def config_in_project(
 def _keys_that_name_hidden_files(
     project: ProjectConfig, may_send: Callable[[Path], bool]
 ) -> list[str]:
-    """Codex reads such files outside its sandbox. It reports each path as an absolute one."""
+    """The keys of the project's config whose value is the path of a hidden file.
+
+    Codex reads such files outside its sandbox. It reports each path as an absolute one.
+    """
     keys = []
     for layer in project.layers:
         for key, value in leaves(layer):

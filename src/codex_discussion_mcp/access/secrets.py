@@ -119,7 +119,7 @@ def _is_secret(entry: os.DirEntry[str]) -> bool:
 
 
 def credential_stores(codex_home: Path, variables: Mapping[str, str]) -> Iterator[Path]:
-    """Those that exist, with the links in them, which dotfile managers make."""
+    """The credential files and folders that exist, and the files that they link to."""
     home = os.path.expanduser("~")  # As strings: pathlib would cost each turn several ms.
     # Of every system, since one home folder can serve both.
     names = [

@@ -44,7 +44,7 @@ def _encode(value: object) -> bytes:
 
 
 class Budget:
-    """What is left of one result, in bytes and in characters of JSON."""
+    """Counts the room that is left in one result, in bytes and in characters of JSON."""
 
     def __init__(self, page_bytes: int, characters: int = RESULT_CHARACTERS) -> None:
         self._bytes = page_bytes

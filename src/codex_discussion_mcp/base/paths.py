@@ -26,7 +26,7 @@ def user_policy_file() -> Path:
 
 
 def copies_folder() -> Path:
-    """Not in /tmp, which is often memory, and shared with other users."""
+    """Where copies are made. Not /tmp, which is often memory, and shared with other users."""
     return (named_by("XDG_CACHE_HOME", Path.home() / ".cache") / SERVER_NAME / "copies").resolve()
 
 
@@ -35,7 +35,7 @@ def state_folder() -> Path:
 
 
 def record_folder(codex_home: Path) -> Path:
-    """A folder of its own, so that one denial also hides the files that SQLite keeps beside it."""
+    """The record's folder. One denial of it also hides the files that SQLite keeps there."""
     return codex_home / SERVER_NAME
 
 
@@ -114,7 +114,7 @@ class Mount(NamedTuple):
 
 
 def mounts() -> list[Mount]:
-    """Empty on a system with no /proc."""
+    """The mounted file systems. The list is empty on a system with no /proc."""
     lines: list[bytes] = []
     with suppress(OSError):
         lines = Path("/proc/self/mountinfo").read_bytes().splitlines()

@@ -53,7 +53,7 @@ def find_object(answer: str, key: str) -> Json | None:
 
 
 def _having(value: Json, key: str) -> Iterator[Json]:
-    """Some models wrap their answer in one more object."""
+    """The objects with this key: the value itself, or one that a model has wrapped in it."""
     inner = (each for each in value.values() if isinstance(each, dict))
     yield from [value] if key in value else (each for each in inner if key in each)
 

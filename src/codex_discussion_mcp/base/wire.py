@@ -37,7 +37,7 @@ def is_binary(beginning: bytes) -> bool:
 
 
 def is_utf8(text: str) -> bool:
-    """False for a path or a variable whose bytes Python could not decode."""
+    """Whether Python could decode all bytes of this path or variable."""
     return as_utf8(text) == text
 
 

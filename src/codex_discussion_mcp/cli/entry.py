@@ -68,7 +68,10 @@ def _read_command_line() -> tuple[Settings, argparse.Namespace]:
 
 
 def _is_hook(words: list[str]) -> bool:
-    """Told without the parser, which exits with 2 on a bad flag. A host takes 2 for "go back"."""
+    """Whether the command is `hook`.
+
+    The parser cannot tell us, as it exits with 2 on a bad flag, and a host takes 2 for "go back".
+    """
     with_values = flags_with_values()
     for before, word in itertools.pairwise(["", *words]):
         if word in COMMANDS and before not in with_values:

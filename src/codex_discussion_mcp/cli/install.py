@@ -108,7 +108,7 @@ def _update_hooks(hooks: HookFile, registration: Registration, entry: Json) -> N
 
 
 def _hook_command(hooks: HookFile, registration: Registration, entry: Json) -> str:
-    """With the options of the server's entries, of the hooks so far, and of this install."""
+    """A hook's command, with the options of the server, of earlier hooks and of this install."""
     host, merged = registration.host, Json()
     scopes = dict.fromkeys([host.user_file, registration.file])
     earlier = [ConfigFile(file).get(host.table, SERVER_NAME, kind=dict) for file in scopes]

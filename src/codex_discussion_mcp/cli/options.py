@@ -60,7 +60,7 @@ def server_options() -> argparse.ArgumentParser:
 
 
 def flags_with_values() -> set[str]:
-    """Those of the flags above whose next word is their value."""
+    """The server options that take the next word as their value."""
     actions = [action for action in server_options()._actions if action.nargs != 0]
     return {flag for action in actions for flag in action.option_strings}
 

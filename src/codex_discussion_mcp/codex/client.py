@@ -244,7 +244,10 @@ class Codex:
         return await self._call(Thread, "thread/read", {"threadId": thread_id}, "thread")
 
     def threads(self) -> AsyncIterator[Thread]:
-        """Newest first, of every provider and every client: Codex cannot filter by client."""
+        """All stored threads.
+
+        Newest first, of every provider and every client: Codex cannot filter by client.
+        """
         return self._pages(
             Page[Thread],
             "thread/list",

@@ -50,12 +50,12 @@ class Config(Value):
 
     @property
     def is_openais_own(self) -> bool:
-        """And not a gateway that stands in for it."""
+        """Whether the provider is OpenAI itself, and no gateway that stands in for it."""
         own = ("https://api.openai.com/", self.chatgpt_base_url or "https://chatgpt.com/")
         return self.provider == "openai" and (self.openai_base_url or own[0]).startswith(own)
 
     def denials(self) -> Iterator[str]:
-        """Of the user's own permission profile, and those that it extends."""
+        """The paths that the selected permission profile denies, or one that it extends."""
         profiles, name = dict(self.permissions or {}), self.default_permissions
         while profile := profiles.pop(name or "", None):
             name = profile.get("extends")
@@ -126,12 +126,15 @@ class Managed:
     config: Config
 
     def opens_network(self) -> bool:
-        """Codex then runs commands through a proxy, and still reports no network access."""
+        """Whether the administrator lets commands reach the network.
+
+        Codex then runs commands through a proxy, and still reports no network access.
+        """
         network = self.requirements.get("network") or {}
         return network.get("enabled") is not False and any(map(network.get, _OPENINGS))
 
     def permission_settings(self) -> list[str]:
-        """Those that can replace our profile, or approve a command in our place."""
+        """The managed settings that can replace our profile, or approve a command for us."""
         required = {
             "allowedPermissionProfiles": "allowed_permission_profiles",
             "defaultPermissions": "default_permissions",

@@ -129,7 +129,10 @@ def _command(item: Json, line: str) -> Item:
 
 
 def _files_read(command: Json) -> tuple[str, ...]:
-    """Codex names them before the command runs, so those of a failed one prove nothing."""
+    """The files that a successful command has read.
+
+    Codex names them before the command runs, so those of a failed one prove nothing.
+    """
     actions = command.get("commandActions", []) if command.get("exitCode") == 0 else []
     return tuple(action["path"] for action in actions if action["type"] == "read")
 
@@ -146,7 +149,7 @@ UNWANTED = [
 
 @dataclass(frozen=True, slots=True)
 class Began:
-    """From now on the turn can be interrupted."""
+    """The turn has started, and can be interrupted from now on."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,7 +204,7 @@ class Ended:
 
 @dataclass(frozen=True, slots=True)
 class Disconnected:
-    """Not from Codex: its process is gone."""
+    """Codex's process is gone. The supervisor makes this event."""
 
     reason: DiscussionError
 

@@ -74,7 +74,7 @@ def stored_token(home: Path) -> str | None:
 
 
 def expiry_of(token: str | None) -> float:
-    """As a Unix time. Infinite for anything but a JWT."""
+    """When a token expires, as a Unix time. Anything but a JWT never does."""
     with suppress(IndexError, *MALFORMED):
         claims = (token or "").split(".")[1]
         return float(json.loads(base64.urlsafe_b64decode(claims + "==="))["exp"])

@@ -114,7 +114,7 @@ def is_out_of_quota(error: DiscussionError | None) -> bool:
 
 
 def failed_start(loss: DiscussionError) -> DiscussionError:
-    """`loss` quotes Codex's stderr."""
+    """The error for a Codex that died as it started. `loss` quotes its stderr."""
     kind = StoreContendedError if "sqlite" in loss.message else DiscussionError
     advice = "`codex-discussion-mcp doctor` checks the set-up."
     return kind("APP_SERVER_ERROR", f"Codex did not start. {loss} {advice}")

@@ -28,11 +28,14 @@ log = logging.getLogger(__name__)
 
 
 class TooLongError(DiscussionError):
-    """Ask for less."""
+    """One answer of Codex's was over the limit. A request for a smaller page may succeed."""
 
 
 class Connection:
-    """`on_fault` hears that Codex can no longer be trusted; the owner must then end it."""
+    """Matches answers to requests, passes events on, and declines every approval.
+
+    `on_fault` hears that Codex can no longer be trusted. The owner must then end it.
+    """
 
     def __init__(
         self,

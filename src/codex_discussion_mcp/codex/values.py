@@ -161,7 +161,7 @@ class RateLimits(Value):
 
     @property
     def name(self) -> str | None:
-        """None for the main limit."""
+        """The limit's name, which the main limit lacks."""
         return None if self.limit_id in (None, "codex") else self.limit_name or self.limit_id
 
 

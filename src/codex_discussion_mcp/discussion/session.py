@@ -207,7 +207,10 @@ _SYSTEM = ("/bin/", "/dev/", "/etc/", "/lib", "/nix/", "/proc/", "/sbin/", "/usr
 def hidden_paths_warning(
     access: ReadAccess, turn: Turn, by_tools: list[str], record: RolloutTail
 ) -> str | None:
-    """A lower bound: a command can build a name that we never see."""
+    """A warning that names the hidden files which Codex asked for.
+
+    A lower bound: a command can build a name that we never see.
+    """
     commands = (message.command for message in turn.transcript.messages if message.command)
     named = dict.fromkeys(path for command in commands for path in command.paths)
     complaints = itertools.islice(record.refused_paths(), 1000)

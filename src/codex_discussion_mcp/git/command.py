@@ -111,7 +111,7 @@ class Git:
         return found if done.status == 0 and found.isalnum() else None
 
     async def submodules(self) -> list[str]:
-        """Those that are checked out."""
+        """The paths of the submodules that are checked out."""
         if not (self.root / ".gitmodules").exists():
             return []
         entries = await self.paths("ls-files", "--stage", "-z")

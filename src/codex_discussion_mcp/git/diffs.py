@@ -162,7 +162,7 @@ def _names_in(header: str) -> list[str]:
 
 
 def _unquoted(name: str) -> str:
-    """Git quotes a name with unusual bytes as C would."""
+    """A name from a diff's header, where git quotes unusual bytes as C would."""
     if not (name.startswith('"') and name.endswith('"')):
         return name
     try:

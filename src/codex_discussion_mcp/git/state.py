@@ -26,7 +26,10 @@ MAX_STORED_BYTES = 16 * 2**20
 
 @dataclass
 class State:
-    """All paths are from the repository's root. A submodule's files are among `files`."""
+    """A repository's files at one moment, each with its mode and object id.
+
+    All paths are from the repository's root. A submodule's files are among `files`.
+    """
 
     head: str | None = None  # The commit that it is, or lies on.
     files: Files = field(default_factory=dict)
@@ -69,7 +72,7 @@ class StateReader:
         )
 
     async def read(self, which: str) -> State:
-        """`which` is a commit or a tree, INDEX or WORKING_TREE."""
+        """Reads the state of a commit, a tree, INDEX or WORKING_TREE."""
         state = State()
 
         async def find_head() -> None:
@@ -197,7 +200,7 @@ async def _tags(git: Git) -> dict[str, str]:
 
 
 def _file_status(path: Path) -> os.stat_result | None:
-    """None for anything but a file or a link."""
+    """The status of a file or a link, and None for anything else."""
     try:
         status = path.lstat()
     except (FileNotFoundError, NotADirectoryError):

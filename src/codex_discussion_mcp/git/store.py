@@ -165,7 +165,7 @@ async def write_index(git: Git, files: Mapping[str, str]) -> None:
 
 
 async def read_index(git: Git) -> Files:
-    """Of a file in conflict, it gives our side."""
+    """The files in the index. Of a file in conflict, it gives our side."""
 
     def parse(lines: list[str]) -> Files:
         pairs = (line.split("\t", 1) for line in lines)

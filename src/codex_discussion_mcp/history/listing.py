@@ -26,7 +26,10 @@ READ_AHEAD = 150  # More than a page of Codex's list.
 async def our_threads(
     codex: Codex, cwd: Path | None, query: str, enough: int, after: str | None
 ) -> list[Thread]:
-    """Newest first. A cursor names the last thread seen, so it holds while others are added."""
+    """Our discussions that are near `cwd` and match `query`.
+
+    Newest first. A cursor names the last thread seen, so it holds while others are added.
+    """
     newest = _time_in(after) if after else math.inf
     is_near = _near(cwd)
     ours = (

@@ -174,7 +174,10 @@ class Record:
         await self._in_thread(self._writer, write)
 
     def _begin_new_file(self) -> None:
-        """If the user has moved the last one away, its log is still here, and must not be read."""
+        """Creates an empty record.
+
+        If the user has moved the last one away, its log is still here, and must not be read.
+        """
         self._writer.close(with_checkpoint=True)
         for suffix in ("-wal", "-shm"):
             self.file.with_name(self.file.name + suffix).unlink(missing_ok=True)
@@ -260,7 +263,10 @@ def _writers_lock(path: Path) -> Iterator[None]:
 
 
 def _use_write_ahead_log(database: sqlite3.Connection) -> None:
-    """SQLite does not wait for the lock that this needs, and servers may start together."""
+    """Switches a new record to WAL mode.
+
+    SQLite does not wait for the lock that this needs, and servers may start together.
+    """
     deadline = time.monotonic() + timing.RECORD_LOCK
     while True:
         try:

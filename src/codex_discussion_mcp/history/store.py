@@ -190,7 +190,10 @@ class History:
     async def _locate(
         self, codex: Codex, thread_id: str, turn_id: str | None
     ) -> tuple[str, StoredTurn | None]:
-        """Ids rise with time. Ours is the newer if its Codex died before storing it."""
+        """The id of the named or the latest turn, and Codex's entry for it.
+
+        Ids rise with time. Ours is the newer if its Codex died before storing it.
+        """
         ours = [each for each in await self._our_ids(thread_id) if turn_id in (None, each)]
         try:
             stored = await find_stored(codex, thread_id, turn_id)

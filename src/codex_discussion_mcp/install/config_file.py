@@ -28,7 +28,7 @@ Document = JsonDocument | TomlDocument
 
 
 class UnsafeError(Exception):
-    """Nothing was written. The message says why."""
+    """A file cannot be edited safely, so nothing was written. The message says why."""
 
 
 class ConfigFile:
@@ -45,7 +45,7 @@ class ConfigFile:
             self._data = self._kind(self._text or "").data()
 
     def get(self, *keys: str, kind: type[T]) -> T:
-        """Empty where it is missing."""
+        """The table or list at these keys. A missing one comes as an empty one."""
         value = self._data
         for key in keys:
             if not isinstance(value, dict | None):
@@ -73,7 +73,7 @@ class ConfigFile:
             self._path.unlink() if text is None else self._save(text)
 
     def _edited(self, text: str, table: str, key: str, value: object) -> str:
-        """With `value` None, the key is removed."""
+        """The text with `table`.`key` set to `value`, or without that key if `value` is None."""
         document = self._kind(text)
         old = document.data()
         siblings = {name: v for name, v in (old.get(table) or {}).items() if name != key}
@@ -119,7 +119,10 @@ def render(data: Json, suffix: str) -> str:
 
 
 def _update(document: Document, keys: Keys, old: object, new: object) -> None:
-    """Value by value, since a table or a list that is replaced loses its comments."""
+    """Edits the document so that the value at `keys` becomes `new`.
+
+    Value by value, since a table or a list that is replaced loses its comments.
+    """
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old.keys() - new.keys():
             document.remove((*keys, key))
@@ -147,7 +150,10 @@ def _canonical(data: object) -> str:
 
 
 def keep_receipt(path: Path, found: str | None, without_entry: str) -> None:
-    """`found` is None for a file that was not there."""
+    """Notes how to get from the file without our entry to the file that we found.
+
+    `found` is None for a file that was not there.
+    """
     if found == without_entry:
         return
     splice = None
@@ -161,7 +167,7 @@ def keep_receipt(path: Path, found: str | None, without_entry: str) -> None:
 
 
 def as_found(path: Path, without_entry: str) -> str | None:
-    """Unless the user has changed the file since."""
+    """The text from before our entry, if the user has not changed the file since."""
     try:
         splice = json.loads(_receipt(path, without_entry).read_bytes())
         _receipt(path, without_entry).unlink()

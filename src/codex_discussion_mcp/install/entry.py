@@ -42,7 +42,10 @@ FLAGS = {name: "--" + name.replace("_", "-") for name in asdict(Settings())}
 
 
 def make_entry(host: Host, options: Json, project: Path | None, auto_approve: bool) -> Json:
-    """`options` are the flags that were given, under their names in `Settings`."""
+    """The entry that starts this server in a host.
+
+    `options` are the flags that were given, under their names in `Settings`.
+    """
     settings, options = Settings(**options), dict(options)
     if project and not host.starts_in_project:
         options["cwd"] = project
@@ -169,7 +172,7 @@ def _wrapper(launch: list[str]) -> list[str]:
 
 
 def _merged_options(kept: list[list[str]], given: list[list[str]]) -> list[list[str]]:
-    """A flag that is given again stays in its place."""
+    """Adds the `given` options to the `kept` ones. One that is given again stays in its place."""
     options = list(kept)
     for flag in dict.fromkeys(map(_flag, given)):
         old, new = ([o for o in each if _flag(o) == flag] for each in (options, given))

@@ -45,7 +45,10 @@ class JsonDocument:
         self._splice(member.value_start, member.end, rendered)
 
     def insert(self, keys: Keys, value: object) -> None:
-        """A key goes first, where no neighbour needs a comma for it."""
+        """Adds a key or an element.
+
+        A key goes first, where no neighbour needs a comma for it.
+        """
         opening, members = self._container(keys[:-1])
         key = keys[-1]
         index = key if isinstance(key, int) else 0

@@ -29,7 +29,10 @@ def command() -> list[str]:
 
 
 def keep_from_garbage_collection() -> None:
-    """Nothing holds on to what `nix run` built, so the entry would stop working one day."""
+    """Gives this package a garbage collector's root, if Nix built it.
+
+    Nothing holds on to what `nix run` built, so the entry would stop working one day.
+    """
     if not sys.prefix.startswith("/nix/store/"):
         return
     package = Path(*Path(sys.prefix).parts[:4])
@@ -55,7 +58,10 @@ def _source() -> str:
 
 
 def _head_of(clone: Path) -> str | None:
-    """Unpinned, the host would run whatever uv has cached for that folder."""
+    """The commit to pin an entry to.
+
+    Unpinned, the host would run whatever uv has cached for that folder.
+    """
     if root_of(clone) != clone or not (commit := asyncio.run(Git(clone).commit("HEAD"))):
         return None
     print(f"The entry runs commit {commit[:12]}, without uncommitted edits.", file=sys.stderr)

@@ -16,7 +16,10 @@ MAX_PLAIN_LINE = 2000
 
 
 def inert(text: str, *, is_complete: bool = True) -> str:
-    """For a text that is still growing, it gives the part that more text cannot change."""
+    """The text with its HTML and images escaped.
+
+    For a text that is still growing, it gives the part that more text cannot change.
+    """
     *lines, last = _LINE_END.split(text)
     shown, fence = [], ""
     for line in [*lines, last] if is_complete else lines:

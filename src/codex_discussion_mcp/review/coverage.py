@@ -152,7 +152,7 @@ class _Classifier:
                 self._names[name] = None
 
     async def _drop_marked_as_generated(self) -> None:
-        """By the old side's attributes: a change may not excuse its own files."""
+        """Leaves out what the old side's attributes mark. A change may not excuse its own files."""
         old, store = self._snapshot.old, self._snapshot.store
         values = await attribute_in(old, store, "linguist-generated", self._names)
         for name, value in values.items():

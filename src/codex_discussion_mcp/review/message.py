@@ -150,7 +150,7 @@ def check_prompt(
 
 
 def check_in(reply: ThreadAnswer) -> Check:
-    """A check that failed is `unsure`."""
+    """Reads a checking thread's answer. A check that failed is `unsure`."""
     found = find_object(reply.text, "check") or {}
     status = str(found.get("check")).strip().lower()
     if status not in _STATUSES:

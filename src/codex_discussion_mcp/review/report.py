@@ -33,7 +33,7 @@ class Report:
 
 
 def parse_report(answer: str) -> Report | None:
-    """None for an answer that is no review."""
+    """Reads the review in an answer. None if the answer is no review."""
     found = find_object(answer, "findings")
     if found is None:
         return None

@@ -74,6 +74,8 @@ def _with_late_answer(review: Round, answer: str, turn: Turn) -> Round:
     report = parse_report(answer)
     if not report:
         return review.with_report(0, None)
+    if report.findings and review.may_have_lost_findings:  # The next id may be taken.
+        review = review.but(ledger=review.ledger.after_a_loss())
     project, findings = turn.thread.cwd, []
     for finding in report.findings:
         names_a_lost_proof = bool(finding.proof_name and finding.proof_name not in review.captured)

@@ -81,7 +81,7 @@ class Round(Value):
 
     @property
     def may_have_lost_findings(self) -> bool:
-        """Codex stores no helper thread, so only the record has what one found."""
+        """Whether the record lacks a helper's answer, which Codex itself does not store."""
         has_open_helper = any(each.ending == "running" for each in self.reviewers[1:])
         return has_open_helper and self.provenance in ("unfinished", "rebuilt")
 
@@ -239,6 +239,6 @@ BASELINE = text_fact("baseline")  # What the round saw, in its subject's own for
 
 
 def outcome_of(turn: Turn) -> Outcome | None:
-    """None for a turn that is no review."""
+    """What a turn's round comes to. None for a turn that is no review."""
     review = turn.facts.get(ROUND)
     return conclude(review, is_completed=turn.status == "completed") if review else None

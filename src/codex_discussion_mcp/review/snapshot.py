@@ -59,7 +59,10 @@ class Snapshot:
 async def take_snapshot(
     target: Target, access: ReadAccess, apply_policy: ApplyPolicy, folder: Path
 ) -> Snapshot:
-    """`access` is under the policy on disk. New objects are kept in `folder`."""
+    """Reads both sides of the target, and works out the policy that holds for them.
+
+    `access` is under the policy on disk. New objects are kept in `folder`.
+    """
     warnings: list[str] = []
     git = await open_repository(access.project)
     (old_name, new_name), reader = await together(

@@ -28,7 +28,7 @@ MAX_SOURCE_LINES = 8
 
 @dataclass(kw_only=True)
 class Subject(ABC):
-    """Its paths are from the project's folder, as in results."""
+    """A change or a plan, ready to be sent. Its paths are from the project, as in results."""
 
     rubric: str
     guidance: list[str]  # What the model must know about the material.
@@ -84,7 +84,10 @@ class PlanSubject(Subject):
 def plan_subject(
     target: Target, text: str | None, access: ReadAccess, baseline: str | None
 ) -> PlanSubject:
-    """`baseline` is the plan as the last completed round had it."""
+    """Makes a subject of the plan's text, or of its file.
+
+    `baseline` is the plan as the last completed round had it.
+    """
     name = PLAN_PATH
     if target.plan_file:
         text = read_text("planFile", target.plan_file, access, MAX_PLAN_CHARACTERS)

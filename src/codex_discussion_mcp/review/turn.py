@@ -214,7 +214,7 @@ def with_subject(review: Round, subject: Subject, baseline_state: str | None) ->
 
 
 def _panel(draft: PreparedTurn, models: list[str]) -> Iterator[Selection]:
-    """Each at the effort of the discussion's own thread, or at its default if it lacks that."""
+    """Checks the panel's models. Each gets the own thread's effort, if it has that one."""
     for model in models:
         try:
             yield draft.setup.catalog.select(Choice(model, draft.selection.effort))
@@ -227,7 +227,10 @@ def _panel(draft: PreparedTurn, models: list[str]) -> Iterator[Selection]:
 def _assignments(
     reviewers: list[Selection], parts: list[Part], ledger: Ledger
 ) -> Iterator[Assignment]:
-    """Every reviewer gets every part. An earlier finding goes with its file, or else to part 1."""
+    """Shares out the work.
+
+    Every reviewer gets every part. An earlier finding goes with its file, or else to part 1.
+    """
     names = [{diff.name for diff in part} for part in parts]
     homes = {
         name: [number for number, files in enumerate(names) if finding.path in files] or [0]

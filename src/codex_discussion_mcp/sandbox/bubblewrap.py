@@ -91,7 +91,10 @@ class Namespace:
     async def _start(
         self, mounts: Mounts, words: list[str], copy: Copy, seconds: float
     ) -> Finished:
-        """Nothing outside the sandbox gets a variable. They go by a file, which `ps` hides."""
+        """Starts bubblewrap, and waits for the command.
+
+        Nothing outside the sandbox gets a variable. They go by a file, which `ps` hides.
+        """
         arguments = [*_FLAGS, *mounts.arguments]
         for name, value in (own_variables(self.copies.access) | copy.variables).items():
             arguments += ["--setenv", name, value]

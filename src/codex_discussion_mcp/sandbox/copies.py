@@ -88,7 +88,10 @@ class CopyFactory:
 
     @classmethod
     async def open(cls, access: ReadAccess, reader: StateReader, disk: State) -> Self:
-        """`disk` is the working tree. Copies are made beside the reader's store."""
+        """Looks at what git ignores, which all copies share.
+
+        `disk` is the working tree. Copies are made beside the reader's store.
+        """
         if copies_folder().is_relative_to(access.root):
             raise invalid(
                 f"Copies are made in {str(copies_folder())!r}, which is inside this project. "

@@ -118,7 +118,7 @@ class FileWriter:
 
 
 def _make_folders(target: Path, names: Iterable[str]) -> None:
-    """All before any link exists, so that none is made through one."""
+    """Makes all folders before any link exists, so that none is made through a link."""
     for folder in {"", *(name.rpartition("/")[0] for name in names)}:
         os.makedirs(target / folder, exist_ok=True)
 

@@ -28,7 +28,7 @@ _TAKES_AN_OVERLAY = re.compile(r"ext\d|xfs|btrfs|bcachefs|f2fs|zfs|tmpfs|overlay
 
 
 class Mounts:
-    """`folder` takes the root, and the layers of the overlays."""
+    """Collects the arguments for one start. Its root and its layers are made in `folder`."""
 
     def __init__(self, access: ReadAccess, folder: Path) -> None:
         self._access = access

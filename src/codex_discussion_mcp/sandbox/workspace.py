@@ -156,7 +156,10 @@ class Workspace:
 async def open_workspace(
     sandbox: CodexSandbox, state: State, *, commits_state: bool
 ) -> AsyncIterator[Workspace]:
-    """With `commits_state` the copy's git sees no change. Otherwise it has the user's index."""
+    """Makes a copy for the model, which lasts as long as the block.
+
+    With `commits_state` the copy's git sees no change. Otherwise it has the user's index.
+    """
     copies, head = sandbox.copies, state.head
     async with copies.copy(state, with_git=False) as copy, copies.new_folder() as private:
         git_folder = private / "git"

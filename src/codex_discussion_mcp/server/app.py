@@ -163,6 +163,9 @@ async def read_lines() -> AsyncIterator[bytes | wire.Oversized]:
 
 
 def request_id(line: wire.Oversized) -> int | str | None:
-    """Without it the host would wait for ever. Hosts put it first or last."""
+    """The id of a request that was too long to parse.
+
+    Without it the host would wait for ever. Hosts put it first or last.
+    """
     match = _REQUEST_ID.search(line.head) or _REQUEST_ID.search(line.tail)
     return json.loads(match[1]) if match else None

@@ -56,7 +56,7 @@ class CompatReply(Arguments):
 
 
 class CompatResult(Result):
-    """Its text block is `content` alone."""
+    """A result in the form of `codex mcp-server`, whose text block is `content` alone."""
 
     thread_id: str
     content: str

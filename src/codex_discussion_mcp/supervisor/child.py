@@ -32,7 +32,10 @@ log = logging.getLogger(__name__)
 
 
 class Child(Observable, asyncio.SubprocessProtocol):
-    """Its `listeners` get every notice. The last is `Disconnected`, after the tree has gone."""
+    """One Codex process, and the connection to it.
+
+    Its `listeners` get every notice. The last is `Disconnected`, after the tree has gone.
+    """
 
     _transport: asyncio.SubprocessTransport
     _stdin: asyncio.WriteTransport

@@ -36,7 +36,7 @@ class Login:
 
     @property
     def is_in_keyring(self) -> bool:
-        """Then only a new child can tell what the login is."""
+        """Whether the login has no file, so that only a new child can tell what it is."""
         return self._store in ("keyring", "auto")
 
     def is_due(self) -> bool:
@@ -44,14 +44,14 @@ class Login:
         return expiry - time.time() < OUR_MARGIN and not launch.api_key()
 
     def needs_refresh(self) -> bool:
-        """Unlike a login that is merely lying in the home of a Codex with another provider."""
+        """Whether a login is due that our Codexes really use."""
         return self._last_expiry < math.inf and self.is_due()
 
     def may_be_due(self) -> bool:
         return self.is_due() or (self._store != "file" and not launch.api_key())
 
     async def prepare(self, codex: Codex, has_lock: bool) -> None:
-        """For a child that has just started."""
+        """Logs a new child in with the API key, or has it refresh a login that is due."""
         self.home = codex.home
         key = launch.api_key()
         if key:

@@ -26,7 +26,10 @@ _SET_UP_FAULTS = ("NOT_LOGGED_IN", "APP_SERVER_ERROR", "SANDBOX_UNAVAILABLE")
 
 
 class Pool(Observable):
-    """Nothing starts until it is needed. Each child lives in a task of `tasks`."""
+    """Starts and retires children.
+
+    Nothing starts until it is needed. Each child lives in a task of `tasks`.
+    """
 
     def __init__(self, launch: Launch, idle_seconds: float, tasks: asyncio.TaskGroup) -> None:
         super().__init__()
@@ -41,7 +44,7 @@ class Pool(Observable):
         tasks.create_task(self._keep_login_fresh())
 
     def codex_home(self) -> Path:
-        """As the last child reported it: a wrapper may set another than ours."""
+        """Codex's home as the last child reported it. A wrapper may set another than ours."""
         return self._login.home
 
     async def query(self, ask: Callable[[Codex], Awaitable[T]]) -> T:

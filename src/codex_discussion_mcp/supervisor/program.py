@@ -58,10 +58,12 @@ async def run_program(
     max_bytes: int = 2**31,
     tree: ProcessTree | None = None,
 ) -> Finished:
-    """With `stdin` None that pipe stays open, so that the program can tell when we are gone.
+    """Runs a program, and gives its exit status and output.
 
-    Give a `tree` for code that is not ours. The program must pass the tree's marker on, so that
-    its daemons are found, and it is held to the bounds in `bounds.py`.
+    With `stdin` None that pipe stays open, so that the program can tell when we are gone.
+
+    Give a `tree` for code that is not ours. The program must pass the tree's marker on, so that its
+    daemons are found, and it is held to the bounds in `bounds.py`.
     """
     transport, seen = await asyncio.get_running_loop().subprocess_exec(
         lambda: _Collector(max_bytes), *command, cwd=cwd, env=env, start_new_session=True

@@ -26,7 +26,7 @@ class Selection:
 
 
 class Catalog:
-    """Codex lists OpenAI's models whatever its config says. This is the user's own list."""
+    """The models that this user can choose: Codex's list, and those that the config names."""
 
     def __init__(self, models: list[Model], config: Config) -> None:
         default = config.model or next((m.model for m in models if m.is_default), None)

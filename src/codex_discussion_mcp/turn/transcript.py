@@ -146,14 +146,17 @@ class Transcript:
         self._is_edited = True
 
     def withdraw_unfinished(self) -> None:
-        """After a dropped stream Codex begins the message again, under a new id."""
+        """Takes half-written messages out.
+
+        After a dropped stream Codex begins the message again, under a new id.
+        """
         unfinished = [message for message in self._messages.values() if not message.complete]
         for message in unfinished:
             del self._messages[message.id]
         self._withdrawn = {m.id: m for m in unfinished if m.text} or self._withdrawn
 
     def restore_withdrawn(self) -> None:
-        """For a turn that ended before anything replaced the half message."""
+        """Puts a half message back, for a turn that ended before anything replaced it."""
         self._messages |= self._withdrawn
 
     def _label_last_as_remark(self) -> None:

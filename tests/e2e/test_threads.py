@@ -212,12 +212,10 @@ async def test_a_check_labels_and_never_deletes(cli, model, faulty):
         ("unsure", False),
     ]
     checks = json.dumps([request.body for request in model.requests[1:]])
-    assert [sign in checks for sign in ("+wrong", "Doubtful", "my-own-thoughts", "0.123")] == [
-        True,
-        True,
-        False,
-        False,
-    ]
+    assert "+wrong" in checks
+    assert "Doubtful" in checks
+    assert "my-own-thoughts" not in checks
+    assert "0.123" not in checks
     assert done.returncode == 0
     assert len(model.requests) == 3
 

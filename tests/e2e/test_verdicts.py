@@ -109,11 +109,7 @@ async def test_the_rules_are_those_from_before_the_change(host, user, model, git
     write(user.project / "AGENTS.override.md", "added-rule")
     result = await host.result(await host.review())
     instructions = str(model.requests[-1].texts("developer"))
-    assert [f"{age}-rule" in instructions for age in ("old", "new", "added")] == [
-        True,
-        False,
-        False,
-    ]
+    assert [age for age in ("old", "new", "added") if f"{age}-rule" in instructions] == ["old"]
     assert str(result["warnings"]).count("rules from before it") == 2
 
 

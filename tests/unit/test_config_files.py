@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codex_discussion_mcp.install.config_file import ConfigFile
+from codex_discussion_mcp.install.config_file import ConfigFile, UnsafeError
 
 ENTRY = {"command": "c", "args": ["a", "b"], "env": {"K": "v"}}
 gaps = st.sampled_from(["", " ", "\n  ", "\r\n\t", ' // a "}, \n', "/* ,]\n */"])
@@ -73,3 +73,14 @@ def test_toml_keeps_what_was_added_around_our_table(folder, newline):
     assert b'"a", # why' in path.read_bytes()
     ConfigFile(path).take_out("t", "ours")
     assert path.read_bytes().decode() == before + later
+
+
+def test_an_edit_that_would_change_another_setting_is_refused(tmp_path):
+    text = (
+        'note = """\n[mcp_servers.ours]\nkept\n"""\n[mcp_servers.ours]\ncommand = "a"\n[b]\nc = 1\n'
+    )
+    (file := tmp_path / "config.toml").write_text(text.replace('kept\n"""', '[kept]\n"""'))
+    before = file.read_text()
+    with pytest.raises(UnsafeError, match="would change other settings"):
+        ConfigFile(file).take_out("mcp_servers", "ours")
+    assert file.read_text() == before

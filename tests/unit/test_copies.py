@@ -234,3 +234,23 @@ async def test_line_ends_that_git_converts_are_no_edit(user, git):
     git("add", ".")
     async with workspace_of(user, commits_state=True) as workspace:
         assert (await workspace.edits()).diff == git("-C", workspace.copy.root, "diff") == ""
+
+
+@pytest.mark.parametrize("name", ["../escaped", ".git/hooks/pre-commit", "a/.GIT/config"])
+async def test_a_crafted_name_is_written_nowhere(user, git, name):
+    async with sandbox_for(user) as sandbox:
+        state = await sandbox.copies.reader.read("HEAD")
+        write(user.project / name, "crafted")
+        state.files[name] = sandbox.copies.disk.files[name] = "100644 ?crafted"
+        sandbox.copies.disk.unstored.add(name)
+        async with sandbox.copy(state) as copy:
+            assert (copy.root / "notes.txt").exists()
+            assert not (copy.root / name).exists()
+
+
+async def test_an_untracked_binary_file_is_copied_but_never_hashed(user, git):
+    (user.project / "photo.png").write_bytes(content := b"\x89PNG\0" * 100)
+    async with sandbox_for(user) as sandbox:
+        assert "photo.png" in sandbox.copies.disk.unstored
+        async with sandbox.copy(sandbox.copies.disk) as copy:
+            assert (copy.root / "photo.png").read_bytes() == content

@@ -1,0 +1,210 @@
+"""A round neither passes nor forgets by accident, whatever fails beside it."""
+
+import asyncio
+import json
+import signal
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from host import eventually, latest, refused
+from reviews import finding, ids_in, reports
+from scripted_model import HttpError, run, say
+from traps import write
+
+PANEL = ["gpt-5.5"]
+
+
+def by_model(own, member):
+    return lambda request: (member if request.selection[0] == "gpt-5.5" else own)(request)
+
+
+def out_of_quota(request):
+    raise HttpError(429, type="usage_limit_reached", message="spent")
+
+
+def record_of(user):
+    return user.codex_home / "codex-discussion/record.sqlite"
+
+
+def test_a_panel_member_at_its_limit_is_no_pass(cli, model, changed):
+    model.default = by_model(reports(), out_of_quota)
+    done = cli("review", "--panel=gpt-5.5")
+    assert done.returncode == 2
+    assert "notes.txt: failed" in done.stdout
+
+
+def test_a_members_finding_counts_when_the_own_thread_fails(cli, model, changed):
+    model.default = by_model(say("Hm."), reports(finding(priority=0)))
+    assert cli("review", "--panel=gpt-5.5").returncode == 1
+
+
+async def test_a_codex_that_is_killed_in_a_panel_is_no_pass(host, model, changed, gate):
+    model.default = by_model(reports(), gate.say("half"))
+    turn = await host.review(panel=PANEL)
+    await host.read_until(turn, lambda page: "1 of 2" in page["activity"]["detail"])
+    host.codex_of(turn).kill()
+    assert (await host.result(turn))["review"]["verdict"] == "notReviewed"
+
+
+@pytest.mark.parametrize(("lines", "verdict"), [(9000, "notReviewed"), (10, "clean")])
+async def test_a_compaction_that_cuts_the_diff_is_no_pass(host, user, model, git, lines, verdict):
+    user.configure(model_auto_compact_token_limit=100)
+    write(user.project / "new.py", "value = 1\n" * lines)
+    model.script(run("true"), say("A summary."), reports())
+    result = await host.result(await host.review())
+    assert "summarised the earlier context" in str(result["warnings"])
+    assert result["review"]["verdict"] == verdict
+
+
+async def test_a_round_is_busy_while_another_process_runs_one(launch, host, model, changed, gate):
+    model.script(reports(), [gate.pause, reports(finding(priority=0))])
+    turn = await host.result(await host.review())
+    running, other = await host.review(**latest(turn)), await launch()
+    await refused(other.review(**latest(turn)), "DISCUSSION_BUSY")
+    gate.set()
+    assert ids_in(await host.result(running)) == ["F1"]
+
+
+HELD_AFTER_PREPARING = """
+import asyncio, pathlib
+from codex_discussion_mcp.discussion.opening import Opening
+async def load(*given, real=Opening.load):
+    (pathlib.Path.home() / "prepared").touch()
+    while not (pathlib.Path.home() / "go").exists():
+        await asyncio.sleep(0.02)
+    return await real(*given)
+Opening.load = load
+"""
+
+
+async def test_a_round_that_another_has_overtaken_is_busy(launch, host, user, model, changed):
+    model.script(reports(), reports(finding(priority=0)), reports())
+    turn = await host.result(await host.review())
+    slow = await launch(setup=HELD_AFTER_PREPARING)
+    late = asyncio.create_task(slow.review(**latest(turn)))
+    await eventually((user.home / "prepared").exists)
+    await host.result(await host.review(**latest(turn)))
+    (user.home / "go").touch()
+    await refused(late, "DISCUSSION_BUSY")
+    assert ids_in(await slow.result(await slow.review(**latest(turn)))) == ["F1"]
+
+
+FULL_AFTER_THE_FIRST_WRITE = """
+from codex_discussion_mcp.history.record import Record, RecordError
+async def full(*_):
+    raise RecordError("database or disk is full")
+async def once(*given, real=Record.write):
+    Record.write = full
+    await real(*given)
+Record.write = once
+"""
+
+
+def test_a_round_after_findings_that_the_record_lost_is_no_pass(cli, model, changed, gate):
+    model.default = by_model(reports(), reports(finding(priority=0)))
+    assert cli("review", "--panel=gpt-5.5", setup=FULL_AFTER_THE_FIRST_WRITE).returncode == 1
+    model.default = reports(finding("Minor", priority=3))
+    done = cli("review", "--discussion=last", "--fail-on=P1")
+    assert done.returncode == 2
+    assert "may be lost" in done.stderr
+    assert "F101 [P3] Minor" in done.stdout
+    assert "Resolved" not in done.stdout
+
+
+async def test_a_dismissal_follows_its_lines_and_covers_no_other_place(host, user, model, git):
+    write(user.project / "a.py", "x\n" * 300)
+    model.script(reports(finding(line=5, path="a.py", priority=3)))
+    turn = await host.result(await host.review())
+    write(user.project / "a.py", "y\n" * 50 + "x\n" * 300)
+    places = [(55, 3), (255, 3), (56, 0)]
+    model.script(reports(*(finding(line=n, path="a.py", priority=p) for n, p in places)))
+    result = await host.result(await host.review(**latest(turn), dismiss="F1"))
+    assert [each["startLine"] for each in result["review"]["findings"]] == [56, 255]
+
+
+def test_pre_commits_range_is_reviewed(cli, model, changed):
+    changed("commit", "-qam", "second")
+    model.default = reports(finding())
+    env = {"PRE_COMMIT_FROM_REF": "HEAD~1", "PRE_COMMIT_TO_REF": "HEAD"}
+    assert cli("review", "--staged", env=env).returncode == 1
+    assert "+gamma" in model.requests[-1].question
+
+
+def test_a_flags_value_is_not_taken_for_the_hook_command(cli, model, changed):
+    model.default = reports(finding())
+    assert cli("--deny-read", "hook", "review").returncode == 1
+
+
+async def test_a_record_that_is_moved_away_is_begun_anew(launch, host, user):
+    other = await launch()
+    for each in (host, other):
+        await each.ask()
+    record_of(user).rename(user.root / "moved")
+    for each in (host, other):
+        assert "warnings" not in await each.ask()
+
+
+async def test_a_reader_does_not_wait_for_the_records_write_lock(launch, user, model):
+    host = await launch(setup="timing.RECORD_LOCK = 600")
+    turn = await host.ask()
+    with closing(sqlite3.connect(record_of(user))) as database:
+        database.execute("BEGIN IMMEDIATE")
+        writing = asyncio.create_task(host.start("blocked"))
+        await eventually(lambda: len(model.requests) == 2)
+        assert turn["discussionId"] in [each["discussionId"] for each in await host.listed()]
+        assert not writing.done()
+    await host.result(await writing)
+
+
+def test_a_damaged_round_counts_as_a_lost_record(cli, user, model, changed):
+    model.script(reports(finding()), reports())
+    cli("review")
+    with closing(sqlite3.connect(record_of(user))) as database, database:
+        database.execute("UPDATE facts SET value = ? WHERE name = 'fact:round'", [b'{"a": '])
+    assert "is damaged" in cli("show", "last").stdout
+    done = cli("review", "--discussion=last", "--format=json")
+    assert ids_in(json.loads(done.stdout)["results"][0]) == ["F1"]
+
+
+async def test_the_status_does_not_wait_for_a_copy_to_be_deleted(launch, user, model, changed):
+    script = f'until [ -e {user.home}/go ]; do sleep 0.05; done; rm -rf "$0"'
+    setup = f"from codex_discussion_mcp.supervisor import tempfolders as t; t._REMOVE = {script!r}"
+    host, model.default = await launch(setup=setup), reports()
+    assert (await host.result(await host.review(prove=True)))["status"] == "completed"
+    trash = user.home / ".cache/codex-discussion/trash"
+    assert list(trash.iterdir())
+    (user.home / "go").touch()
+    await host.close()
+    assert list(trash.iterdir()) == []
+
+
+def test_the_terminal_says_cancelled_where_that_was_the_cause(cli, model, changed, gate):
+    model.default = gate.say("half")
+    done = cli("review", "--timeout=4")
+    assert done.returncode == 2
+    assert "notes.txt: cancelled" in done.stdout
+    assert "failed" not in done.stdout + done.stderr
+
+
+COUNTING_SNAPSHOTS = """
+import gc, pathlib, signal
+from codex_discussion_mcp.git.state import State
+gc.enable = gc.disable
+def count(*_):
+    alive = sum(isinstance(each, State) for each in gc.get_objects())
+    (pathlib.Path.home() / "alive").write_text(str(alive))
+signal.signal(signal.SIGUSR1, count)
+"""
+
+
+async def test_an_ended_review_is_freed_with_no_garbage_collection(launch, user, model, changed):
+    def alive():
+        host.process.send_signal(signal.SIGUSR1)
+        return (user.home / "alive").exists() and (user.home / "alive").read_text()
+
+    host, model.default = await launch(setup=COUNTING_SNAPSHOTS), reports()
+    for options in ({}, {"prove": True, "panel": PANEL}):
+        await host.result(await host.review(**options))
+    await eventually(lambda: alive() == "0")

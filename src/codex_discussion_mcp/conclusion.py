@@ -7,6 +7,7 @@ there, so nothing in it can pose as a line of the other side's.
 import asyncio
 import bisect
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Annotated, Literal
@@ -41,16 +42,18 @@ List the points that matter to the outcome, each with its `status`:
 - `agreed`: both held it, and neither had to give way.
 - `conceded`: one side gave way, and `by` is that side. `earned` is true only if a new fact, \
 measurement or reason led to it. Repetition, insistence and politeness earn nothing.
+- `settled`: they still differ, but you checked, and the project shows who is right. `supports` is \
+that side.
 - `open`: they still differ, or one never answered. Say in `settleBy` what would settle it.
 Weigh both sides alike, whoever spoke first, last or longest. Agreement does not make a point \
 true: where you can read the project, check what they rely on, and cite it as path:line in \
-`reason`. In `recommendation`, say what you would do. Write these texts without the letters A and \
-B, which the reader does not know, and in the language of the discussion.
+`reason`. In `recommendation`, say what you would do. Write these texts in the language of A's own \
+words. To name a side in them, write [A] or [B], which the server replaces with a name.
 
 End with this JSON object and nothing else. Use null where a field does not apply.
 
 {{"points": [{{"point": "...", "status": "conceded", "by": "B", "earned": false, "reason": "...", \
-"settleBy": "..."}}], "recommendation": "..."}}
+"supports": null, "settleBy": "..."}}], "recommendation": "..."}}
 
 {argument}
 </argument>"""
@@ -65,8 +68,9 @@ SCHEMA = strict_object(
         "type": "array",
         "items": strict_object(
             point=_TEXT,
-            status={"type": "string", "enum": ["agreed", "conceded", "open"]},
+            status={"type": "string", "enum": ["agreed", "conceded", "settled", "open"]},
             by={**_OPTIONAL_TEXT, "enum": ["A", "B", None]},
+            supports={**_OPTIONAL_TEXT, "enum": ["A", "B", None]},
             earned={"type": ["boolean", "null"]},
             reason=_TEXT,
             settleBy=_OPTIONAL_TEXT,
@@ -80,22 +84,33 @@ def _plain(value: object) -> str:
     return str(value).strip().lower()
 
 
+def _with_names(text: object) -> object:
+    if not isinstance(text, str):
+        return text or ""
+    return re.sub(r"(?<![\w\])])\[([AB])\]", lambda side: _NAMES[_SIDES[side[1].lower()]], text)
+
+
+_Side = Annotated[
+    Literal["caller", "codex"] | None, BeforeValidator(lambda v: _SIDES.get(_plain(v)))
+]
+_Prose = Annotated[str, BeforeValidator(_with_names)]
+
+
 class Point(Value):
-    point: str
-    status: Annotated[Literal["agreed", "conceded", "open"], BeforeValidator(_plain)]
-    by: Annotated[
-        Literal["caller", "codex"] | None, BeforeValidator(lambda v: _SIDES.get(_plain(v)))
-    ] = None
+    point: _Prose
+    status: Annotated[Literal["agreed", "conceded", "settled", "open"], BeforeValidator(_plain)]
+    by: _Side = None
+    supports: _Side = None
     earned: bool | None = None
-    reason: Annotated[str, BeforeValidator(lambda value: value or "")] = ""
-    settle_by: str | None = None
+    reason: _Prose = ""
+    settle_by: Annotated[str | None, BeforeValidator(lambda v: _with_names(v) or None)] = None
 
 
 class Conclusion(Value):
     """Stored in users' records: a field may be added, with a default, but never changed."""
 
     points: list[Point]
-    recommendation: str
+    recommendation: _Prose
 
     @classmethod
     def in_answer(cls, answer: str) -> "Conclusion | None":
@@ -117,6 +132,8 @@ def _sentences(point: Point) -> Iterator[str]:
             point.earned
         ]
         label += f" by {_NAMES[point.by]}{basis}"
+    if point.status == "settled":
+        label = f"Settled by the project, in favour of {_NAMES[point.supports]}"
     settling = point.settle_by and f"To settle it: {point.settle_by}"
     for text in filter(None, [f"{label}: {point.point}", point.reason.strip(), settling]):
         yield text if text.endswith((".", "?", "!")) else f"{text}."
@@ -216,6 +233,7 @@ class ConclusionTurn(TurnOwner):
         schema = SCHEMA if draft.setup.config.is_openais_own else None  # Some gateways refuse one.
         return replace(
             draft,
+            setup=replace(draft.setup, has_a_caller=False),
             prompt=Prompt(HEADLINE, (), schema, [JUDGE.format(argument=argument)]),
             title=f"Conclusion: {self._judged.name or self._judged.preview}",
             warnings=[*filter(None, [warning]), *draft.warnings],

@@ -68,12 +68,12 @@ async def test_a_turn_that_a_full_disk_kept_from_the_store_is_a_warning(launch, 
 
 
 FAILS_ONCE = """
-from codex_discussion_mcp.discussion import runner
-real = runner.check_citations
+from codex_discussion_mcp.discussion import opening
+real = opening.check_citations
 async def fail_once(*arguments):
-    runner.check_citations = real
+    opening.check_citations = real
     raise OSError("Input/output error")
-runner.check_citations = fail_once
+opening.check_citations = fail_once
 """
 
 

@@ -132,7 +132,7 @@ async def test_a_shutdown_loses_no_finished_proof(launch, host, model, faulty, h
     [
         "history.store.History.begin",
         "discussion.session.Session.follow",
-        "proofs.service.ProofService.prove",
+        "proofs.replay.ProofService.prove",
         "discussion.session.Session.stop",
         "history.store.History.close",
     ],
@@ -196,7 +196,7 @@ async def test_a_cancelled_compat_reply_stops_its_turn(launch, model, gate):
 
 
 async def test_a_deadline_stops_the_making_of_a_copy(launch, user, model, git):
-    host = await launch(setup=pausing_at("scratch.files.FileWriter.write"))
+    host = await launch(setup=pausing_at("sandbox.files.FileWriter.write"))
     await refused(host.start(scratch=True, deadlineMs=200), "DEADLINE_EXCEEDED")
     assert model.requests == []
     assert list(user.home.glob(".cache/codex-discussion/copies/*")) == []

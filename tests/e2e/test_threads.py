@@ -198,7 +198,7 @@ async def test_a_check_labels_and_never_deletes(cli, model, faulty):
         return say('I think so. {"check": "Refuted", "reason": "See value:1"}')(request)
 
     found = [
-        finding("Doubtful", confidence=0.123),
+        finding("Doubtful", 1, path="value", confidence=0.123),
         finding("Unclear", priority=3),
         proved("real", CHECK, fix=FIX) | {"priority": 2},
     ]

@@ -113,11 +113,11 @@ async def test_the_rules_are_those_from_before_the_change(host, user, model, git
     assert str(result["warnings"]).count("rules from before it") == 2
 
 
-async def test_a_commit_comes_with_its_message_and_a_word_about_the_disk(host, model, changed):
+async def test_a_commit_comes_with_its_message_and_no_word_about_a_clean_disk(host, model, changed):
     changed("commit", "-qam", "Cannot fail")
     await host.result(await host.review(commit="HEAD"))
     assert brief_in(model.requests[-1])["commitMessages"] == ["Cannot fail"]
-    assert "files on disk may differ" in model.requests[-1].question
+    assert "files on disk differ" not in model.requests[-1].question
 
 
 def test_an_edit_during_the_review_does_not_change_the_round(cli, user, model, changed):
@@ -162,7 +162,7 @@ async def test_an_edit_is_shown_until_a_round_has_completed(launch, host, user, 
         assert ids_in(await host.result(await host.review(**latest(turn)))) == ["F1"]
     later = await launch()
     assert (await later.result(await later.review(**latest(turn))))["review"]["resolved"] == ["F1"]
-    assert "-gamma\n+mended" in model.requests[-1].question.partition("<since-")[2]
+    assert "-gamma\n2 +mended" in model.requests[-1].question.partition("<since-")[2]
 
 
 async def test_a_finding_in_a_file_that_is_no_longer_shown_stands(host, user, model, changed):
@@ -250,7 +250,18 @@ async def test_a_path_is_given_from_the_project(host, user, model, git, form):
     ]
 
 
-NAMES = ["a.py", "b c.txt", "-d", "é/[f]*.md", 'q"\\uote', "new\nline", "deep/er/g.rs", ":(top)h"]
+ODD = ["n.ipynb", "wide.ps1", "legacy.c", "app.min.js"]
+NAMES = [
+    *ODD,
+    "a.py",
+    "b c.txt",
+    "-d",
+    "é/[f]*.md",
+    'q"\\uote',
+    "new\nline",
+    "deep/er/g.rs",
+    ":(top)h",
+]
 HIDDEN = ["vault/a.py", "deep/Vault/b", "x y.secret"]
 SETTINGS = {
     "diff.noprefix": "true",
@@ -269,7 +280,7 @@ SETTINGS = {
 async def test_no_hidden_byte_is_sent_and_every_changed_file_is_accounted_for(
     launch, user, model, git, seed
 ):
-    chance, project = random.Random(seed), user.project
+    chance, project, texts = random.Random(seed), user.project, {}
 
     def text_for(name):
         sign = "secret" if name in HIDDEN else "plain"
@@ -277,14 +288,25 @@ async def test_no_hidden_byte_is_sent_and_every_changed_file_is_accounted_for(
 
     def files():
         paths = (project / name for name in NAMES + HIDDEN)
-        return {str(p.relative_to(project)): p.read_text() for p in paths if p.exists()}
+        return {str(p.relative_to(project)): texts[p.read_bytes()] for p in paths if p.exists()}
+
+    def save(path, text):
+        notebook = json.dumps({"cells": [{"cell_type": "code", "source": text}]})
+        content = {
+            "n.ipynb": notebook.encode(),
+            "wide.ps1": text.encode("utf-16"),
+            "legacy.c": f"{text}가".encode("cp949"),
+        }.get(path.name, text.encode())
+        texts[content] = text
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
 
     def disturb(staged):
-        for name in chance.sample(NAMES + HIDDEN, 7):
+        for name in chance.sample(NAMES + HIDDEN, 10):
             group = HIDDEN if name in HIDDEN else NAMES
             action, path = chance.choice(["write", "write", "delete", "rename"]), project / name
             if action == "write" or not path.exists():
-                write(path, text_for(name))
+                save(path, text_for(name))
             elif action == "delete":
                 path.unlink()
             else:

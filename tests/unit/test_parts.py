@@ -86,6 +86,9 @@ def test_one_defect_in_two_wordings_is_merged_and_keeps_both():
     [
         (finding("start is not checked for None"), finding("end is not checked for None")),
         (finding("`user_id` may be None here"), finding("A None in `order_id` may crash here")),
+        (finding("시작 값이 검사되지 않습니다"), finding("종료 값이 검사되지 않습니다")),
+        (finding("没有检查开始值是否为空"), finding("没有检查结束值是否为空")),
+        (finding("0으로 나누면 오류가 발생합니다"), finding("결과가 내림 처리됩니다")),
         (finding("Division by zero"), finding("The result is rounded down")),
         (finding("The file is not closed", 2), finding("The file is not closed", 40)),
         (finding("The file is not closed"), finding("The file is not closed", path="other.py")),
@@ -93,3 +96,40 @@ def test_one_defect_in_two_wordings_is_merged_and_keeps_both():
 )
 def test_two_defects_that_look_alike_stay_two(one, other):
     assert len(by_two_threads(one, other)) == 2
+
+
+PARAPHRASES = [
+    (
+        ("마지막 페이지가 누락됩니다", "항목이 11개일 때 페이지 수가 2가 아니라 1로 계산됩니다."),
+        (
+            "페이지 수 계산에서 마지막 페이지 누락",
+            "11개 항목이면 페이지 수가 1로 계산되어 2가 되지 않습니다.",
+        ),
+    ),
+    (
+        (
+            "user_id가 None이면 예외 발생",
+            "로그인하지 않은 요청에서 user_id가 None이라 조회가 실패한다.",
+        ),
+        (
+            "None인 user_id로 인한 예외",
+            "로그인하지 않은 요청은 user_id가 None이어서 조회에 실패합니다.",
+        ),
+    ),
+    (
+        ("页数计算丢失最后一页", "有11个条目时页数是1而不是2。"),
+        ("最后一页在计算页数时被丢掉", "11个条目时得到的页数是1而不是2。"),
+    ),
+]
+
+
+@pytest.mark.parametrize(("one", "other"), PARAPHRASES)
+def test_paraphrases_are_merged_in_any_language(one, other):
+    assert len(by_two_threads(finding(one[0], body=one[1]), finding(other[0], body=other[1]))) == 1
+
+
+@pytest.mark.parametrize(("one", "other"), PARAPHRASES)
+def test_a_dismissed_finding_stays_out_when_it_is_reworded_under_its_id(one, other):
+    ledger, _ = Ledger().adding(parse_report(report(finding(one[0], body=one[1]))).findings)
+    again = parse_report(report(finding(other[0], body=other[1], id="F1"))).findings
+    assert ledger.dismissing(["F1"]).adding(again)[1] == []

@@ -1,13 +1,14 @@
 """Without a sandbox, these tools are the only guard."""
 
 import asyncio
+import json
 import os
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from codex_discussion_mcp.access.reading import MAX_RESULT_CHARACTERS, use_tool
+from codex_discussion_mcp.access.reading import MAX_RESULT_BYTES, use_tool
 from codex_discussion_mcp.base.errors import DiscussionError
 from policies import access_now, access_of
 from traps import write
@@ -56,7 +57,7 @@ async def test_every_result_is_bounded(user):
     access = await access_of(user.project)
     for tool, arguments in [("read_file", {"path": "long"}), ("search_files", {"pattern": "."})]:
         text = await use_tool(access, tool, arguments)
-        assert len(text) < MAX_RESULT_CHARACTERS + 100
+        assert len(text) < MAX_RESULT_BYTES + 100
         assert "Cut here" in text
     lines = {"path": "long", "start_line": 90_000, "end_line": 90_001}
     assert await use_tool(access, "read_file", lines) == "90000: line\n90001: line"
@@ -119,3 +120,9 @@ async def test_the_log_starts_no_program_to_check_a_signature(user, git):
     assert not (user.root / "gpg-ran").exists()
     git("log")
     assert (user.root / "gpg-ran").exists()
+
+
+async def test_a_page_of_chinese_fits_what_codex_keeps(tmp_path):
+    write(tmp_path / "a.txt", "最后一页在计算页数时被丢掉\n" * 5000)
+    text = await use_tool(await access_of(tmp_path), "read_file", {"path": "a.txt"})
+    assert 30_000 < len(json.dumps(text, ensure_ascii=False).encode()) < 40_000

@@ -60,7 +60,9 @@ class World:
         request = ReviewRequest(Target(), Options(), dismiss)
         digest = str(self.version)
         since = [] if earlier.baseline_state == digest else None
-        subject = SimpleNamespace(since=since, digest=digest, diffs=FILES, unseen=[], shows=bool)
+        subject = SimpleNamespace(
+            old_side=None, since=since, digest=digest, diffs=FILES, unseen=[], shows=bool
+        )
         review = earlier.next_round(request, is_new_thread=not self.turns)
         review = with_subject(review, subject, earlier.baseline_state)
         parts = self.chance.choice([[FILES], [FILES[:1], FILES[1:]]])

@@ -7,7 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationError
+from pathspec import PathSpec
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    StringConstraints,
+    ValidationError,
+)
 
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.paths import user_policy_file
@@ -17,7 +25,19 @@ from codex_discussion_mcp.codex.home import managed_denials
 
 NARROWING = {"read_scope": "project", "commands": False, "web_search": False, "scratch": False}
 ENCRYPTED = "encrypted"  # The key of a line that no file has. It names a file that git encrypts.
+SKIP, LANGUAGE, TEST_COMMAND = "review.skip", "review.language", "review.test_command"
 _ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+
+
+def _check_skip(pattern: str) -> str:
+    PathSpec.from_lines("gitignore", [pattern])
+    return pattern
+
+
+class _ReviewTable(BaseModel, extra="forbid", strict=True, defer_build=True):
+    skip: Annotated[list[Annotated[str, AfterValidator(_check_skip)]], _ONE_OR_MORE] = []
+    language: Annotated[str, StringConstraints(strip_whitespace=True, max_length=50)] = ""
+    test_command: Annotated[str, StringConstraints(strip_whitespace=True)] = ""
 
 
 class _File(BaseModel, extra="forbid", strict=True, defer_build=True):
@@ -29,6 +49,7 @@ class _File(BaseModel, extra="forbid", strict=True, defer_build=True):
     allow_read: Annotated[list[str], _ONE_OR_MORE] = []
     pass_env: Annotated[list[str], _ONE_OR_MORE] = []
     trust_project_config: bool = False
+    review: _ReviewTable = Field(default_factory=_ReviewTable)
 
 
 @dataclass(frozen=True)
@@ -87,11 +108,15 @@ def read_file(path: Path, content: bytes | None = None) -> dict[str, Any]:
         fault = error.errors()[0]
         cause = fault["msg"].removeprefix("Value error, ")
         if fault["type"] == "extra_forbidden":
-            cause = f"no such key; there are {', '.join(_File.model_fields)}"
-        raise invalid_policy(path, f"{fault['loc'][0]}: {cause}") from None
+            table = _ReviewTable if len(fault["loc"]) > 1 else _File
+            cause = f"no such key; there are {', '.join(table.model_fields)}"
+        key = ".".join(part for part in fault["loc"] if isinstance(part, str))
+        raise invalid_policy(path, f"{key}: {cause}") from None
     except (OSError, ValueError, RecursionError) as error:
         raise invalid_policy(path, f"it cannot be read as TOML in UTF-8: {error}") from None
-    return parsed.model_dump(exclude_unset=True)
+    values = parsed.model_dump(exclude_unset=True)
+    table_values = values.pop("review", {})
+    return values | {f"review.{key}": value for key, value in table_values.items()}
 
 
 def _from_flags(settings: Settings) -> Iterator[Line]:

@@ -10,7 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codex_discussion_mcp.access.policy import (
+    LANGUAGE,
     NARROWING,
+    SKIP,
+    TEST_COMMAND,
     Line,
     denial_lines,
     invalid_policy,
@@ -25,6 +28,7 @@ from codex_discussion_mcp.git.layout import parent_checkouts
 POLICY_FILE = ".codex-discussion.toml"
 CONFIG_FILE = ".codex/config.toml"
 
+ALLOWED_POLICY_KEYS = ("deny_read", SKIP, LANGUAGE, TEST_COMMAND)  # And each of NARROWING.
 ALLOWED_CONFIG_KEYS = ("model", "review_model", "model_reasoning_effort")
 _DENIAL_KEYS = ("default_permissions", "permissions")
 # Codex starts its sandbox with a command's variables, so these would act outside it.
@@ -65,7 +69,8 @@ class ProjectFiles:
         else:
             lines = self._denials_in_config(path, content)
         for line in lines:
-            self._require_visible_variables(path, str(line.value))
+            if line.key == "deny_read":
+                self._require_visible_variables(path, str(line.value))
         return lines
 
     def _denials_in_config(self, path: Path, content: bytes | None) -> list[Line]:
@@ -99,7 +104,7 @@ class ProjectFiles:
 def _narrowing_lines(path: Path, content: bytes | None) -> list[Line]:
     values = read_file(path, content)
     for key, value in values.items():
-        if key != "deny_read" and (key, value) not in NARROWING.items():
+        if key not in ALLOWED_POLICY_KEYS and (key, value) not in NARROWING.items():
             cure = f"Set it in {user_policy_file()}"
             raise invalid_policy(path, f"{key}: a project can only narrow. {cure}")
     return list(lines_of(values, str(path), path.parent))

@@ -17,10 +17,17 @@ from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.paths import open_plainly
-from codex_discussion_mcp.base.wire import Json, one_line
+from codex_discussion_mcp.base.wire import (
+    SNIFFED_BYTES,
+    UTF_16_MARKS,
+    Json,
+    encode,
+    is_binary,
+    one_line,
+)
 from codex_discussion_mcp.git.command import DIFF_FLAGS, Git, failure_of, literal
 
-MAX_RESULT_CHARACTERS = 40_000
+MAX_RESULT_BYTES = 36_000  # Codex cuts the middle out of a tool's output above 40,000.
 MAX_LINE_CHARACTERS = 2000
 MAX_SCAN_BYTES = 16 * 2**20
 INDEX_REVISION = ":0"
@@ -77,8 +84,10 @@ class ReadFile(ReadingTool):
         else:
             with open_regular(real) as file:
                 data = await asyncio.to_thread(file.read, MAX_SCAN_BYTES)
-        if b"\0" in data[:8000]:
+        if is_binary(data[:SNIFFED_BYTES]):
             raise ValueError("it is a binary file")
+        if data.startswith(UTF_16_MARKS):
+            data = data.decode("utf-16", errors="replace").encode()
         numbered = itertools.islice(
             enumerate(io.BytesIO(data), 1), self.start_line - 1, self.end_line
         )
@@ -91,7 +100,7 @@ class ListFiles(ReadingTool):
 
     async def lines(self, access: ReadAccess, real: Path) -> Iterable[str]:
         with os.scandir(real) as listing:
-            entries = list(itertools.islice(listing, MAX_RESULT_CHARACTERS))
+            entries = list(itertools.islice(listing, MAX_RESULT_BYTES))
         shown = (entry for entry in entries if not access.hides_name(entry.path))
         return sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in shown)
 
@@ -202,11 +211,11 @@ def _if_cut(data: bytes) -> list[str]:
 
 
 def _bounded(lines: Iterable[str]) -> str:
-    kept, room = [], MAX_RESULT_CHARACTERS
+    kept, room = [], MAX_RESULT_BYTES
     for line in lines:
         if len(line) > MAX_LINE_CHARACTERS:
             line = line[:MAX_LINE_CHARACTERS] + "[…]"
-        room = room - len(line) - 1
+        room -= len(encode(line))  # As JSON, in which the model's script may print it.
         if room < 0:
             kept.append(_CUT)
             break

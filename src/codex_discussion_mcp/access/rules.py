@@ -4,7 +4,7 @@ We find those files as Codex would. Codex itself needs a sandbox for each look, 
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,13 +23,21 @@ class ProjectRules:
 
 
 def project_rules(
-    config: Config, access: ReadAccess, instead: Mapping[Path, bytes | None] = {}
+    config: Config,
+    access: ReadAccess,
+    instead: Mapping[Path, bytes | None] = {},
+    also_for: Iterable[Path] | None = None,
 ) -> ProjectRules:
-    """The rules' text. `instead` takes the place of what is on disk, where None is no file."""
+    """The rules' text. `instead` takes the place of what is on disk, where None is no file.
+
+    With `also_for`, it has the rules of these folders too, and each file is marked with its scope.
+    """
     room = config.project_doc_max_bytes
     room = DEFAULT_MAX_BYTES if room is None else room
     texts, warnings = [], []
-    for names in candidates(config, access.project) if room and _is_trusted(config, access) else []:
+    if not (room and _is_trusted(config, access)):
+        return ProjectRules()
+    for names in candidates(config, access.project, also_for or ()):
         existing = (p for p in names if (instead[p] is not None if p in instead else p.is_file()))
         path = next(existing, None)
         if not path:
@@ -51,9 +59,16 @@ def project_rules(
             warnings.append(f"The rules in {path} were cut at project_doc_max_bytes.")
         text = data[:room].decode(errors="replace")
         if text.strip():
-            texts.append(text)
+            texts.append(text if also_for is None else f"{_scope_of(path, access)}\n{text}")
             room -= len(data[:room])
     return ProjectRules("\n\n".join(texts), tuple(warnings))
+
+
+def _scope_of(path: Path, access: ReadAccess) -> str:
+    folder = path.parent
+    if access.root.is_relative_to(folder):
+        return f"[{path.name}, for the whole repository]"
+    return f"[{path.name}, only for files in {folder.relative_to(access.root)}/]"
 
 
 def _leads_out(path: Path, access: ReadAccess) -> bool:
@@ -68,13 +83,14 @@ def _is_trusted(config: Config, access: ReadAccess) -> bool:
     return entry.get("trust_level") != "untrusted"
 
 
-def candidates(config: Config, project: Path) -> list[list[Path]]:
+def candidates(config: Config, project: Path, also_for: Iterable[Path] = ()) -> list[list[Path]]:
     """The names that count in each folder from the root down. The first that exists is used."""
     markers = [".git"] if config.project_root_markers is None else config.project_root_markers
     folders = [project, *project.parents]
     root = next((f for f in folders if any(os.path.exists(f / m) for m in markers)), project)
     names = ["AGENTS.override.md", "AGENTS.md", *(config.project_doc_fallback_filenames or [])]
-    downwards = reversed(folders[: folders.index(root) + 1])
+    wanted = {*folders[: folders.index(root) + 1], *also_for}
+    downwards = sorted(wanted, key=lambda folder: (len(folder.parts), folder))
     return [[folder / name for name in names] for folder in downwards]
 
 

@@ -129,15 +129,14 @@ class Doctor:
 
     async def _policy(self, codex: Codex) -> str:
         access = await self._services.checker.access_now(codex, self._project)
-        lines = [
-            f"{line.key} = {json.dumps(line.value, ensure_ascii=False)}, from {line.source}"
-            + (
-                ": matches nothing"
-                if line.key == "deny_read" and line.value in access.unmatched
-                else ""
-            )
-            for line in access.policy.lines
-        ]
+        lines = []
+        for line in access.policy.lines:
+            text = f"{line.key} = {json.dumps(line.value, ensure_ascii=False)}, from {line.source}"
+            if line.key == "deny_read" and line.value in access.unmatched:
+                text += ": matches nothing"
+            elif line.key.startswith("review.") and line.folder:
+                text += ": counts once it is on the old side of a change"
+            lines.append(text)
         hidden = [relative(str(path), self._project) for path in access.hidden if path.exists()]
         lines.append(f"Hidden now: {one_line(', '.join(sorted(hidden)), 2000)}")
         lines.append(f"Variables: {' '.join(sorted(access.variables))}")

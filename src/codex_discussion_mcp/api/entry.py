@@ -119,9 +119,14 @@ class Api:
         return await self._started(turn, request, caller, is_new=False)
 
     async def review(
-        self, request: requests.Review, caller: Caller, *, is_shared: bool = False
+        self,
+        request: requests.Review,
+        caller: Caller,
+        *,
+        is_shared: bool = False,
+        task_file: str | None = None,
     ) -> Started:
-        asked = review_for(request, caller.notify)
+        asked = review_for(request, caller.notify, task_file)
         if request.discussion_id:
             turn = await self._registry.reply(request.discussion_id, *asked)
         else:

@@ -108,6 +108,9 @@ class Review(TurnArguments):
     plan: Text | None = Field(None, description="Review this plan against the code, not a change.")
     plan_file: PathText | None = Field(None, description="As plan, from this file.")
     paths: Strings = Field([], max_length=1000, description="Only these files or folders.")
+    task: Text | None = Field(
+        None, description="What it is meant to do: the user's request, an issue or a PR's text."
+    )
     instructions: Text | None = Field(
         None, description="What to look for. With no target, also what to review."
     )

@@ -181,6 +181,7 @@ class FindingResult(Result):
     start_line: int
     end_line: int
     in_diff: bool
+    cell: int | None = None
     proof: ProofResult | None
     found_by: list[str] = []
     also_reported_as: list[WordingResult] = []
@@ -241,8 +242,9 @@ class ReviewResult(Result):
 
 class PointResult(Result):
     point: str
-    status: Literal["agreed", "conceded", "open"]
+    status: Literal["agreed", "conceded", "settled", "open"]
     by: Literal["caller", "codex"] | None
+    supports: Literal["caller", "codex"] | None = None
     earned: bool | None
     reason: str
     settle_by: str | None

@@ -43,10 +43,12 @@ def turn_for(asked: Start | Reply) -> tuple[TurnRequest, TurnOwner]:
     return replace(request, title=asked.title), owner
 
 
-def review_for(asked: Review, notify: Callable[[str], None]) -> tuple[TurnRequest, TurnOwner]:
+def review_for(
+    asked: Review, notify: Callable[[str], None], task_file: str | None
+) -> tuple[TurnRequest, TurnOwner]:
     target = Target.model_validate(asked, from_attributes=True)
     options = Options.model_validate(asked, from_attributes=True)
-    owner = ReviewTurn(ReviewRequest(target, options, asked.dismiss, asked.plan), notify)
+    owner = ReviewTurn(ReviewRequest(target, options, asked.dismiss, asked.plan, task_file), notify)
     return replace(bare_request(asked), title=asked.title), owner
 
 

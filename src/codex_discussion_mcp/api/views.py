@@ -93,7 +93,7 @@ async def _check_now(turn: Turn, services: Services) -> Checked:
     if not may_cite(text):
         return Checked()
     try:
-        return await check_citations(text, [], await services.pool.query(present_access))
+        return await check_citations(text, await services.pool.query(present_access))
     except DiscussionError as error:
         turn.warn(f"The citations were not checked. {error}")
         return Checked()

@@ -17,6 +17,7 @@ class Ecosystem:
     build_output: tuple[str, ...] = ()  # Counts only where git ignores it.
     leftovers: tuple[str, ...] = ()  # What a test run leaves behind, and no patch should have.
     lock_files: tuple[str, ...] = ()
+    bundles: tuple[str, ...] = ()  # Built files that projects commit.
     program_folders: tuple[str, ...] = ()  # Plain paths, which an activated shell has on PATH.
     offline: Mapping[str, str] = field(default_factory=dict)  # Variables that prevent downloads.
 
@@ -47,6 +48,7 @@ NODE = Ecosystem(
     lock_files=(
         r"(package-lock|npm-shrinkwrap)\.json|pnpm-lock\.yaml|bun\.lockb?|(yarn|deno)\.lock",
     ),
+    bundles=(r".*[.-]min\.([cm]?js|css)", r".*\.([cm]?[jt]s|css)\.map"),
     program_folders=("node_modules/.bin",),
     offline={"npm_config_offline": "true", "npm_config_update_notifier": "false"},
 )
@@ -84,7 +86,7 @@ PROGRAM_FOLDERS = _all(lambda each: each.program_folders)
 OFFLINE = {name: value for each in ECOSYSTEMS for name, value in each.offline.items()}
 BUILD_OUTPUT = re.compile(any_of(lambda each: each.build_output))
 LEFTOVER = re.compile(any_of(lambda each: each.leftovers))
-LOCK_FILE = re.compile(any_of(lambda each: each.lock_files))
+GENERATED_FILE = re.compile(any_of(lambda each: each.lock_files + each.bundles))
 # These two take a whole path, and their first group is the folder.
 IN_DEPENDENCY_FOLDER = re.compile(
     rf"((?:.*?/)??{any_of(lambda each: each.package_folders + each.caches)})/", re.DOTALL

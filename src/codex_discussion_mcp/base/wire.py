@@ -1,6 +1,7 @@
 """One JSON object a line, as both the host and Codex speak it. No I/O."""
 
 import json
+import os
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ MALFORMED = (KeyError, TypeError, ValueError, AttributeError)  # From JSON of an
 MAX_MESSAGE_CHARACTERS = 1_000_000  # Codex takes 2**20, which leaves room for our wrapping.
 EDGE_BYTES = 512
 SNIFFED_BYTES = 8000
+UTF_16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 # The backslash stands before the group, so that `re` skips to it and does not try each character.
 _ESCAPE = re.compile(r"\\(?i:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(?P<lone>ud[89a-f]\w\w))")
 # Controls, those that reorder text, and what CI runners take for their own commands.
@@ -32,8 +34,12 @@ def decode(line: bytes) -> str:
 
 
 def is_binary(beginning: bytes) -> bool:
-    """Tells by a file's first SNIFFED_BYTES."""
-    return b"\0" in beginning
+    """Whether a file is no text, by its first SNIFFED_BYTES. Source code may have a few NULs."""
+    if b"\0" not in beginning or beginning.startswith(UTF_16_MARKS):
+        return False
+    text = beginning.decode(errors="replace")
+    odd = text.count("\0") + text.count("\ufffd")
+    return odd * 10 > len(beginning)
 
 
 def is_utf8(text: str) -> bool:
@@ -49,6 +55,11 @@ def as_utf8(text: str) -> str:
 def printable(text: str) -> str:
     """The text with nothing that would steer a terminal or a CI runner."""
     return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def shared_length(one: str, other: str) -> int:
+    """The number of characters with which both texts begin."""
+    return len(os.path.commonprefix([one, other]))  # noqa: RUF071
 
 
 def one_line(text: str, max_bytes: int) -> str:

@@ -217,6 +217,9 @@ def _add_review_options(review: argparse.ArgumentParser) -> None:
     add("--panel", action="append", metavar="MODEL", help="a further reviewer; up to 3 times")
     add("--no-panel", dest="panel", action="store_const", const=[], help="turn the panel off")
     add("instructions", nargs="*", metavar="INSTRUCTIONS", help="what to look for")
+    task = review.add_mutually_exclusive_group().add_argument
+    task("--task", metavar="TEXT", help="what the change or plan is meant to do")
+    task("--task-file", metavar="FILE", help="the same, from a file; a - stands for stdin")
     add("--path", dest="paths", action="append", default=[], metavar="PATH", help="repeatable")
     add("--discussion", dest="discussionId", metavar="ID", help="review again in this discussion")
     add("--dismiss", action="append", default=[], metavar="ID[: REASON]", help="repeatable")

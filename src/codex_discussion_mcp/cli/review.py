@@ -30,8 +30,11 @@ async def _review(session: Terminal, arguments: Namespace) -> int:
     if arguments.recheck is not None:
         return await _recheck(session, arguments)
     given = _request(arguments)
+    task_file = None if arguments.task_file == "-" else arguments.task_file
     turn = await session.api.review(
-        requests.Review.parse(await session.with_full_ids(given)), session.caller
+        requests.Review.parse(await session.with_full_ids(given)),
+        session.caller,
+        task_file=task_file and os.path.abspath(os.path.expanduser(task_file)),
     )
     result = await session.follow(turn)
     assert result.review, "the turn is a review"
@@ -57,6 +60,7 @@ def _request(arguments: Namespace) -> Json:
         "range": arguments.range,
         "paths": arguments.paths,
         "instructions": " ".join(arguments.instructions),
+        "task": arguments.task,
         "discussionId": arguments.discussionId,
         "dismiss": arguments.dismiss,
         "prove": arguments.prove,
@@ -68,12 +72,16 @@ def _request(arguments: Namespace) -> Json:
     ends = [os.environ.get(f"PRE_COMMIT_{end}_REF") for end in ("FROM", "TO")]
     if arguments.staged and all(ends):
         given |= {"staged": False, "range": f"{ends[0]}...{ends[1]}"}
+    if arguments.plan == arguments.task_file == "-":
+        raise invalid("Only one of --plan and --task-file can be read from stdin.")
     if arguments.plan == "-":
         given["plan"] = terminal.read_stdin()
         if not given["plan"].strip():  # Or it would count as left out, and the change be reviewed.
             raise invalid("stdin has no plan.")
     elif arguments.plan is not None:
         given["planFile"] = os.path.abspath(os.path.expanduser(arguments.plan))
+    if arguments.task_file == "-":
+        given["task"] = terminal.read_stdin()
     if arguments.fail_on == "proven" and not arguments.prove:
         if not arguments.discussionId:
             raise invalid("--fail-on proven needs --prove, or nothing could ever fail.")

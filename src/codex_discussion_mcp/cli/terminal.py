@@ -32,7 +32,8 @@ class Terminal:
     async def follow(self, turn: Summary | Waited) -> Answer:
         """Waits for the turn's end. A signal cancels the turn."""
         assert isinstance(turn, Summary), "it was begun without `wait`"
-        tell(f"Discussion {turn.discussion_id} ({turn.model}, {turn.effort})")
+        selection = ", ".join(filter(None, [turn.model, turn.effort]))
+        tell(f"Discussion {turn.discussion_id} ({selection})")
         with self.showing_progress():
             try:
                 return await self._end_of(turn)

@@ -23,6 +23,8 @@ class Config(Value):
     review_model: str | None = None
     model_reasoning_effort: str | None = None
     model_provider: str | None = None
+    model_context_window: int | None = None
+    model_catalog_json: Path | None = None
     openai_base_url: str | None = None
     chatgpt_base_url: str | None = None
     developer_instructions: str | None = None

@@ -56,6 +56,14 @@ def _managed_requirements() -> Iterator[bytes]:
                 yield base64.b64decode(values["requirements_toml_base64"])
 
 
+def context_windows_in(catalog_file: Path | None) -> dict[str, int]:
+    """Each model's window in a catalog of the user's own. `model/list` does not report it."""
+    with suppress(OSError, *MALFORMED):
+        models = json.loads(catalog_file.read_bytes())["models"] if catalog_file else []
+        return {m["slug"]: int(m["context_window"]) for m in models if m.get("context_window")}
+    return {}
+
+
 def is_packaged(program: Path) -> bool:
     """Whether it is the real Codex, in the layout in which OpenAI ships it."""
     return (program.parent.parent / "codex-package.json").exists()

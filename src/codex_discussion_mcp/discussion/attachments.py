@@ -21,6 +21,7 @@ _ADVICE = {
     "images": "Give a PNG, JPEG, GIF or WebP file of up to 20 MiB",
     "files": "Give a text file in UTF-8",
     "planFile": "Give a text file in UTF-8",
+    "--task-file": "Give a text file in UTF-8",
 }
 
 

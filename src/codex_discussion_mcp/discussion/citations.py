@@ -1,12 +1,11 @@
 """Finds the `path:line` citations in an answer, and checks which of them do not exist."""
 
 import asyncio
-import itertools
 import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -134,12 +133,12 @@ class Checked(Value):
 CITATIONS = value_fact("citations", Checked)
 
 
-async def check_citations(text: str, places: list[Citation], access: ReadAccess) -> Checked:
+async def check_citations(text: str, access: ReadAccess) -> Checked:
     broken: list[str] = []
-    if not (places or may_cite(text)):
+    if not may_cite(text):
         return Checked()
     try:
-        checking = asyncio.to_thread(Checker(access).check, text, broken, places)
+        checking = asyncio.to_thread(Checker(access).check, text, broken)
         await asyncio.wait_for(checking, timing.CITATIONS)
     except TimeoutError:
         return Checked(broken=list(dict.fromkeys(broken)), timed_out=True)
@@ -156,9 +155,9 @@ class Checker:
         self._line_counts: dict[str, float] = {}
         self._real_folder = cache(os.path.realpath)
 
-    def check(self, text: str, broken: list[str], places: Sequence[Citation] = ()) -> None:
+    def check(self, text: str, broken: list[str]) -> None:
         """Adds to `broken` as it goes, so that a timeout keeps what was found."""
-        for citation in itertools.chain(places, find_citations(text, self._project)):
+        for citation in find_citations(text, self._project):
             self._require_time()
             with suppress(ValueError):  # A NUL, which no path has.
                 if self._is_broken(citation):

@@ -29,7 +29,6 @@ class ThreadAnswer:
 
     text: str = ""
     failure: str | None = None
-    was_started: bool = True
     was_compacted: bool = False  # Codex compacted the thread after it had taken the message.
 
     @classmethod
@@ -63,7 +62,7 @@ class Helpers:
         """Runs a helper when one may start. A failure is in the reply, and is never retried."""
         async with self._slot():
             if self._is_out_of_quota:
-                return ThreadAnswer(failure=_NOT_STARTED, was_started=False)
+                return ThreadAnswer(failure=_NOT_STARTED)
             try:
                 async with preparing as (prepared, answer_tool):
                     return await self._run(

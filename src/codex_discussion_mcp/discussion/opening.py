@@ -11,6 +11,7 @@ from typing import Self
 
 from codex_discussion_mcp.access.environment import login_shell
 from codex_discussion_mcp.access.git_mask import GitMask
+from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.paths import true_path
 from codex_discussion_mcp.codex.client import Codex
@@ -18,7 +19,7 @@ from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.codex.values import Mode, Origin, StoredTurn, Thread, ThreadOverrides
 from codex_discussion_mcp.discussion import prompts
-from codex_discussion_mcp.discussion.citations import Citation
+from codex_discussion_mcp.discussion.citations import Checked, check_citations
 from codex_discussion_mcp.discussion.request import Services, Source, TurnRequest
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session, checked_prompt
 from codex_discussion_mcp.discussion.setup import TERMS, Setup
@@ -68,9 +69,9 @@ class TurnOwner:
     def finish(self, turn: Turn) -> None:
         """Completes the result of a settled turn, however it ended."""
 
-    def cited(self, turn: Turn) -> tuple[str, list[Citation]]:
-        """The text whose citations are checked, and further places to check."""
-        return answer.text if (answer := turn.transcript.answer) else "", []
+    async def check_citations(self, turn: Turn, access: ReadAccess) -> Checked:
+        answer = turn.transcript.answer
+        return await check_citations(answer.text if answer else "", access)
 
 
 _INCOMPLETE = (

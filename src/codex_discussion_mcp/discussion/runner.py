@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from codex_discussion_mcp.base.conditions import Observable, together, until
 from codex_discussion_mcp.base.errors import DiscussionError, invalid, reportable
-from codex_discussion_mcp.discussion.citations import CITATIONS, check_citations
+from codex_discussion_mcp.discussion.citations import CITATIONS
 from codex_discussion_mcp.discussion.opening import Opening, TurnOwner, draft_of
 from codex_discussion_mcp.discussion.position import (
     NEXT_TURN,
@@ -164,8 +164,7 @@ class Runner(Observable):
             try:
                 turn.settle(await self._run_turn(session, turn, owner, request.deadline))
                 owner.finish(turn)
-                checked = await check_citations(*owner.cited(turn), session.setup.access)
-                turn.facts[CITATIONS] = checked
+                turn.facts[CITATIONS] = await owner.check_citations(turn, session.setup.access)
                 if NEXT_TURN in turn.facts:
                     following = await self._send_position(session, turn, prepared, request)
                 if owner.needs_own_session and not following:

@@ -54,6 +54,7 @@ class Setup:
     warnings: list[str]
     overrides: ThreadOverrides = field(default_factory=ThreadOverrides)
     terms: Terms | None = None
+    has_a_caller: bool = True  # Whether anyone is there to take a request from the model.
     # Set once the thread is loaded
     git_mask: GitMask | None = None
     heredoc_folder: Path | None = None
@@ -64,6 +65,8 @@ class Setup:
         parts.append(prompts.ROLE)
         if self.runs_commands:
             parts.append(prompts.NO_TEMPORARY_FOLDER)
+            if self.has_a_caller and not (self.terms or self.access.policy.narrowed("scratch")):
+                parts.append(prompts.ASK_FOR_A_COPY)
         else:
             parts.append(prompts.READING_TOOLS if self.mode is Mode.TOOLS else prompts.TEXT_ONLY)
         if self.rules.text:

@@ -56,6 +56,7 @@ class FileDiff:
     text: str | None  # None if it is over the limit.
     old_name: str | None = None  # Of a renamed file.
     is_binary: bool = False
+    is_utf8: bool = True  # Otherwise `text` has an escape such as \xb0 for each other byte.
 
     @cached_property
     def size(self) -> int:
@@ -106,6 +107,21 @@ class FileDiff:
                     deleted_at.discard(number)  # Those lines were replaced.
             changed |= deleted_at | {number - 1 for number in deleted_at}
         return changed
+
+    def with_numbers(self) -> str:
+        """The text, with each line of the new side after its number: `437 +text`."""
+        lines, number = [], 0
+        for line in (self.text or "").removesuffix("\n").split("\n"):
+            match = _HUNK_HEADER.match(line)
+            if match:
+                number = int(match[3])
+            elif line.startswith("diff --git "):
+                number = 0
+            elif number and line[:1] in ("+", " "):
+                line = f"{number} {line}"
+                number += 1
+            lines.append(f"{line}\n")
+        return "".join(lines) if self.text else ""
 
     def line_now(self, old_line: int) -> int:
         """Where a line of the old side has moved to."""
@@ -191,14 +207,18 @@ async def diff_files(store: ObjectStore, old: Files, new: Files, max_bytes: int)
     for kind in fields:
         old_name = next(fields) if kind[0] == "R" else None
         # A file that becomes a link is shown as a deletion and an addition.
-        texts = [next(sections) for _ in range(2 if kind == "T" else 1)]
-        text = None if None in texts else "".join(filter(None, texts))
-        is_binary = bool(text and "\nBinary files " in text and "\n@@ " not in text)
-        diffs.append(FileDiff(next(fields), text, old_name, is_binary))
+        parts = [next(sections) for _ in range(2 if kind == "T" else 1)]
+        if None in parts:
+            diffs.append(FileDiff(next(fields), None, old_name))
+            continue
+        data = b"".join(filter(None, parts))
+        text = data.decode(errors="backslashreplace")
+        is_binary = "\nBinary files " in text and "\n@@ " not in text
+        diffs.append(FileDiff(next(fields), text, old_name, is_binary, text.encode() == data))
     return diffs
 
 
-def _sections(path: Path, max_bytes: int) -> list[str | None]:
+def _sections(path: Path, max_bytes: int) -> list[bytes | None]:
     """Each file's part of a diff. The small ones come first into a bounded share of memory."""
     starts, position = [], 0
     with path.open("rb") as file:
@@ -207,9 +227,9 @@ def _sections(path: Path, max_bytes: int) -> list[str | None]:
                 starts.append(position)
             position += len(line)
         spans = list(zip(starts, [*starts[1:], position], strict=False))
-        texts, room = dict[int, str](), 16 * max_bytes
+        texts, room = dict[int, bytes](), 16 * max_bytes
         for start, end in sorted(spans, key=lambda span: span[1] - span[0]):
             if end - start <= min(max_bytes, room):
-                texts[start] = os.pread(file.fileno(), end - start, start).decode(errors="replace")
+                texts[start] = os.pread(file.fileno(), end - start, start)
                 room -= end - start
     return [texts.get(start) for start in starts]

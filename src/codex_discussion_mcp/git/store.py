@@ -1,12 +1,14 @@
 """A git folder of our own. It reads the user's objects, and takes all that we write."""
 
 import asyncio
+import io
 import json
 import os
 import re
 import secrets
 import shutil
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+import tempfile
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Self
@@ -132,6 +134,27 @@ class ObjectStore:
         if done.status != 0 and len(done.output) < max_bytes:
             raise failure_of("cat-file", done)
         return done.output
+
+    async def contents(self, entries: Sequence[str]) -> list[bytes]:
+        """The bytes of several files, from one run of git. A missing one comes empty."""
+        asked = "".join(f"{object_id(entry)}\n" for entry in entries).encode()
+        stream = io.BytesIO(await self.git.output("cat-file", "--batch", stdin=asked))
+        contents = []
+        for _ in entries:
+            size = stream.readline().split()[-1]
+            contents.append(stream.read(int(size) + 1)[:-1] if size.isdigit() else b"")
+        return contents
+
+    async def add(self, contents: Sequence[bytes]) -> list[str]:
+        """Stores these bytes, and gives the id of each."""
+        with tempfile.TemporaryDirectory(dir=self.folder) as folder:
+            for number, content in enumerate(contents):
+                Path(folder, str(number)).write_bytes(content)
+            # With the user's objects out of sight, so that git touches none.
+            git = self.git_in(Path(folder)).with_variables(GIT_ALTERNATE_OBJECT_DIRECTORIES="")
+            names = "".join(f"{number}\n" for number in range(len(contents))).encode()
+            words = ["hash-object", "-w", "--no-filters", "--stdin-paths"]
+            return (await git.text(*words, stdin=names)).split()
 
     async def hash_files(self, git: Git, names: Iterable[str], to_store: Iterable[str]) -> Files:
         """Enters files of the working tree in `git`'s index, and stores those of `to_store`.

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 import tomli_w
 
 from codex_discussion_mcp.base.paths import state_folder
-from codex_discussion_mcp.base.wire import Json
+from codex_discussion_mcp.base.wire import Json, shared_length
 from codex_discussion_mcp.install.jsonc import JsonDocument, Keys
 from codex_discussion_mcp.install.toml import TomlDocument
 
@@ -158,8 +158,8 @@ def keep_receipt(path: Path, found: str | None, without_entry: str) -> None:
         return
     splice = None
     if found is not None:
-        head = _shared(found, without_entry)
-        tail = _shared(found[head:][::-1], without_entry[head:][::-1])
+        head = shared_length(found, without_entry)
+        tail = shared_length(found[head:][::-1], without_entry[head:][::-1])
         splice = [head, found[head : len(found) - tail], len(without_entry) - tail]
     with suppress(OSError):  # Without it, an empty table stays behind.
         state_folder().mkdir(parents=True, exist_ok=True)
@@ -174,10 +174,6 @@ def as_found(path: Path, without_entry: str) -> str | None:
     except (OSError, ValueError):
         return without_entry
     return splice and f"{without_entry[: splice[0]]}{splice[1]}{without_entry[splice[2] :]}"
-
-
-def _shared(one: str, other: str) -> int:
-    return len(os.path.commonprefix([one, other]))  # noqa: RUF071
 
 
 def _receipt(path: Path, text: str) -> Path:

@@ -61,6 +61,7 @@ def _result(finding: FindingResult, folder: str) -> Json:
         "confidence": finding.confidence,
         "inDiff": finding.in_diff,
     }
+    properties |= {"cell": finding.cell} if finding.cell else {}
     properties |= {"proof": finding.proof.status} if finding.proof else {}
     properties |= {"check": finding.check.status} if finding.check else {}
     properties |= {"foundBy": finding.found_by} if finding.found_by else {}

@@ -4,17 +4,19 @@ import asyncio
 import base64
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.values import Value
-from codex_discussion_mcp.git.diffs import FileDiff, diff_files
+from codex_discussion_mcp.git.diffs import FileDiff
+from codex_discussion_mcp.git.state import MAX_STORED_BYTES
 from codex_discussion_mcp.git.store import Files, object_id
 from codex_discussion_mcp.review.coverage import ChangedFiles, changed_names, only
+from codex_discussion_mcp.review.readable import readable_diffs
 from codex_discussion_mcp.review.snapshot import Snapshot
 from codex_discussion_mcp.turn.facts import Fact
 
-MAX_KEPT_BYTES = 16 * 2**20
+MAX_KEPT_BYTES = 2 * 2**20  # For all files. Of one that is left out, a round gets the whole diff.
 MAX_SHOWN_BYTES = 200_000
 
 # A round of release 0.2 has no baseline, but a short digest of each changed file.
@@ -50,9 +52,12 @@ class Baseline(Value):
         return cls(commit=commit, differing=differing, pack=base64.b64encode(pack).decode())
 
     async def changes_in(
-        self, snapshot: Snapshot, is_wanted: Callable[[str], bool]
+        self, snapshot: Snapshot, is_wanted: Callable[[str], bool], unseen: Collection[str]
     ) -> list[FileDiff] | None:
-        """The diff from then to now, or None if git no longer has that commit."""
+        """The diff from then to now, or None if git no longer has that commit.
+
+        A file that is among `unseen`, or whose earlier content was not kept, has no text in it.
+        """
         store, new = snapshot.store, snapshot.new
         try:
             then = await self._files(snapshot)
@@ -69,11 +74,12 @@ class Baseline(Value):
 
         def can_show(name: str) -> bool:
             ids = (object_id(files[name]) for files in (then, new.files) if name in files)
-            return all(sizes.get(each, MAX_KEPT_BYTES) < MAX_KEPT_BYTES for each in ids)
+            is_there = all(sizes.get(each, MAX_STORED_BYTES) < MAX_STORED_BYTES for each in ids)
+            return is_there and name not in unseen
 
         shown = set(filter(can_show, names))
         before = {name: then[name] for name in shown if name in then}
-        diffs = await diff_files(store, before, only(new, shown), MAX_SHOWN_BYTES)
+        diffs = await readable_diffs(store, before, only(new, shown), sizes, MAX_SHOWN_BYTES)
         return diffs + [FileDiff(name, None) for name in names if name not in shown]
 
     async def _files(self, snapshot: Snapshot) -> Files:

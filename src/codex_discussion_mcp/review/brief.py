@@ -58,7 +58,7 @@ class Brief(Value):
 def brief_ledger(ledger: Ledger, max_characters: int) -> BriefLedger:
     """What the model needs of a ledger. The bodies share `max_characters`."""
     room = max_characters // (len(ledger.standing) or 1)
-    said = {"title", "priority", "confidence", "path", "start_line", "end_line"}
+    said = {"title", "priority", "confidence", "path", "start_line", "end_line", "cell"}
     return BriefLedger(
         standing={
             name: Finding(**each.model_dump(include=said), body=each.body[:room])

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
@@ -12,8 +12,10 @@ from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.access.reading import INDEX_REVISION
 from codex_discussion_mcp.base.conditions import together
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
-from codex_discussion_mcp.base.paths import true_path
+from codex_discussion_mcp.base.paths import folded, true_path
 from codex_discussion_mcp.base.wire import as_utf8, one_line
+from codex_discussion_mcp.discussion.citations import Citation
+from codex_discussion_mcp.git.command import DIFF_FLAGS
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.git.state import INDEX, WORKING_TREE, folders_of, is_within
 from codex_discussion_mcp.git.store import object_id
@@ -22,6 +24,9 @@ from codex_discussion_mcp.review.baseline import Baseline
 from codex_discussion_mcp.review.brief import Change
 from codex_discussion_mcp.review.coverage import ChangedFiles, classify_changes
 from codex_discussion_mcp.review.findings import Finding
+from codex_discussion_mcp.review.parts import MAX_PARTS, PART_BYTES
+from codex_discussion_mcp.review.readable import Notebook, as_text, is_notebook
+from codex_discussion_mcp.review.rules import other_rules
 from codex_discussion_mcp.review.snapshot import Snapshot, content_in
 from codex_discussion_mcp.review.subject import Subject, source_lines
 from codex_discussion_mcp.review.target import Target
@@ -35,21 +40,54 @@ MAX_COMMITS = 50
 class ChangeSubject(Subject):
     snapshot: Snapshot
     is_wanted: Callable[[str], bool]
-    _texts: dict[str, str] = field(default_factory=dict)
+    sent_names: list[str]  # From the root.
+    _contents: dict[str, bytes | None] = field(default_factory=dict)
+
+    def as_material(self, diffs: Iterable[FileDiff]) -> str:
+        return "".join(diff.with_numbers() for diff in diffs)
 
     async def locate(self, finding: Finding) -> Finding:
         snapshot, name = self.snapshot, self._name_of(finding.path)
-        if name not in self._texts:
-            content = await content_in(snapshot.new, snapshot.store, name, snapshot.access)
-            self._texts[name] = (content or b"").decode(errors="replace")
-        path = from_project(name, snapshot.access)
-        diffs = [diff for diff in self.diffs if diff.name == path]
+        finding = finding.but(path=from_project(name, snapshot.access))
+        content, text = await self._content(name), await self._text(name)
+        is_known = name in snapshot.new.files or os.path.lexists(snapshot.access.root / name)
+        if finding.start_line and not (is_known or name in snapshot.old.files):
+            finding = finding.but(missing_place=_place(finding))
+        elif text is not None and finding.start_line > _count_lines(text):
+            finding = finding.but(missing_place=_place(finding), start_line=0, end_line=0)
+        elif text is not None:
+            finding = finding.but(end_line=min(finding.end_line, _count_lines(text)))
+
+        first, last = finding.start_line, finding.end_line
+        diffs = [diff for diff in self.diffs if diff.name == finding.path]
         in_diff = snapshot.differs(name) and self.is_wanted(name)
-        if diffs and finding.start_line and name in snapshot.new.files:
-            first, last = finding.start_line, finding.end_line
+        if diffs and first and name in snapshot.new.files:
             in_diff = any(first <= line <= last for diff in diffs for line in diff.changed_lines)
-        source = source_lines(self._texts[name], finding) if self._texts[name] else {}
-        return finding.but(path=path, in_diff=in_diff, source=source)
+        finding = finding.but(in_diff=in_diff, source=source_lines(text, finding) if text else {})
+        notebook = Notebook.parse(name, content or b"")
+        if notebook and first:
+            start, end = notebook.file_lines[first - 1], notebook.file_lines[last - 1]
+            source = {notebook.file_lines[n - 1]: line for n, line in finding.source.items()}
+            cell = notebook.cells[first - 1]
+            return finding.but(cell=cell, start_line=start, end_line=end, source=source)
+        return finding
+
+    async def has_place(self, path: str, line: int) -> bool:
+        text = await self._text(self._name_of(path))
+        return text is not None and 0 < line <= _count_lines(text)
+
+    async def _content(self, name: str) -> bytes | None:
+        if name not in self._contents:
+            snapshot = self.snapshot
+            content = await content_in(snapshot.new, snapshot.store, name, snapshot.access)
+            self._contents[name] = content
+        return self._contents[name]
+
+    async def _text(self, name: str) -> str | None:
+        """A file of the reviewed state as a reviewer reads it. None if it cannot be read."""
+        content = await self._content(name)
+        text = None if content is None else as_text(name, content)
+        return None if text is None else text.decode(errors="backslashreplace")
 
     def shows(self, finding: Finding) -> bool:
         name = self._name_of(finding.path)
@@ -72,17 +110,39 @@ class ChangeSubject(Subject):
         """The path from the root that a model means, however it wrote it."""
         snapshot, access = self.snapshot, self.snapshot.access
         typed = without_copies(typed, "project", str(access.root))
+        if typed not in snapshot.new.files:
+            typed = typed.strip("`'\" ").replace("\\", "/")
         without_side = re.sub(r"^[ab]/", "", typed)
         readings = [
-            os.path.relpath(path, access.root)
-            for path in (access.project / typed, access.root / typed, access.root / without_side)
+            os.path.relpath(folder / spelling, access.root)
+            for spelling in (typed, without_side)
+            for folder in (access.project, access.root)
         ]
         if os.path.isabs(typed):
             readings.append(os.path.relpath(os.path.realpath(typed), access.root))
         known = [
             name for name in readings if name in snapshot.new.files or name in snapshot.old.files
         ]
-        return next(filter(snapshot.differs, known), (known or readings)[0])
+        if known:
+            return next(filter(snapshot.differs, known), known[0])
+        if os.path.lexists(access.root / readings[0]):
+            return readings[0]
+        # It may have left folders out, put some in front, or changed the case or Unicode form.
+        ending = folded(f"/{os.path.normpath(without_side)}")
+        alike = [
+            name
+            for name in self.sent_names
+            if folded(f"/{name}").endswith(ending) or ending.endswith(folded(f"/{name}"))
+        ]
+        return alike[0] if len(alike) == 1 else readings[0]
+
+
+def _count_lines(text: str) -> int:
+    return text.count("\n") + (not text.endswith("\n"))
+
+
+def _place(finding: Finding) -> str:
+    return str(Citation(finding.path, finding.start_line, finding.end_line, is_marked=True))
 
 
 async def change_subject(
@@ -92,32 +152,35 @@ async def change_subject(
     *,
     checks_paths: bool,
     may_be_empty: bool,
+    runs_commands: bool = True,
+    room: int | None = None,
 ) -> ChangeSubject:
+    """Makes a subject of the change. `room` is the most bytes of diff that fit one thread."""
     access = snapshot.access
     is_wanted = await asyncio.to_thread(_path_filter, target, snapshot, checks_paths)
-    found = await classify_changes(snapshot, is_wanted, MAX_DIFF_BYTES)
-    is_open = bool(target.instructions) and not target.names_a_change
-    if not (found.diffs or is_open or may_be_empty):
+    max_bytes = min(MAX_DIFF_BYTES, MAX_PARTS * (room or MAX_DIFF_BYTES))
+    max_line = min(PART_BYTES, room or PART_BYTES)
+    found = await classify_changes(snapshot, is_wanted, max_bytes, max_line)
+    if not (found.diffs or target.is_open or may_be_empty):
         await _require_something(found, snapshot, target)
     since = None
     if baseline:
-        since = await Baseline.model_validate_json(baseline).changes_in(snapshot, is_wanted)
+        unseen = {each.path for each in found.unseen}
+        since = await Baseline.model_validate_json(baseline).changes_in(snapshot, is_wanted, unseen)
 
     def shown(diff: FileDiff) -> FileDiff:
         old_name = diff.old_name and from_project(diff.old_name, access)
         return replace(diff, name=from_project(diff.name, access), old_name=old_name)
 
-    guidance = [prompts.THE_CHANGE.format(root=access.root)]
-    if snapshot.new_name == INDEX:
-        guidance.append(prompts.NOT_ON_DISK.format(state="the index", revision=INDEX_REVISION))
-    elif snapshot.new_name != WORKING_TREE:
-        guidance.append(prompts.NOT_ON_DISK.format(state="a commit", revision=snapshot.new_name))
+    names = [diff.name for diff in found.diffs]
+    guidance = await _guidance(snapshot, names, runs_commands=runs_commands)
     kept, messages = await together(Baseline.of(snapshot, found), _commit_messages(snapshot))
     return await asyncio.to_thread(
         lambda: ChangeSubject(
             snapshot=snapshot,
             is_wanted=is_wanted,
-            rubric=f"{prompts.RUBRIC}\n\n{prompts.OPEN_TARGET if is_open else prompts.DIFF_TARGET}",
+            sent_names=names,
+            rubric=prompts.RUBRIC,
             guidance=guidance,
             diffs=list(map(shown, found.diffs)),
             digest=snapshot.new.digest(),
@@ -126,9 +189,39 @@ async def change_subject(
             commit_messages=messages,
             unseen=[each.but(path=from_project(each.path, access)) for each in found.unseen],
             since=since and list(map(shown, since)),
-            warnings=snapshot.warnings,
+            warnings=[*snapshot.warnings, *_encoding_warnings(map(shown, found.diffs))],
+            language=snapshot.settings.language,
+            room=room,
+            old_side=None if snapshot.is_merge else snapshot.old_name,
         )
     )
+
+
+async def _guidance(snapshot: Snapshot, names: list[str], *, runs_commands: bool) -> list[str]:
+    """What a thread must know about the material, and only what is true of this one."""
+    guidance = [prompts.THE_CHANGE.format(root=snapshot.access.root)]
+    if any(map(is_notebook, names)):
+        guidance.append(prompts.NOTEBOOKS)
+    if snapshot.new_name != WORKING_TREE:
+        is_index = snapshot.new_name == INDEX
+        sides = [] if is_index else [snapshot.new_name]
+        if (await snapshot.git.run("diff", *DIFF_FLAGS, "--quiet", *sides, "--")).status != 0:
+            how = prompts.WITH_GIT if runs_commands else prompts.WITH_OUR_TOOL
+            how = how.format(revision=INDEX_REVISION if is_index else snapshot.new_name)
+            state = "the index" if is_index else "a commit"
+            guidance.append(prompts.NOT_ON_DISK.format(state=state, how=how))
+    others = other_rules(snapshot, names)
+    if others:
+        text = prompts.OTHER_RULES.format(names=one_line(", ".join(others), 1000))
+        edited = one_line(", ".join(filter(snapshot.differs, others)), 1000)
+        guidance.append(text + (prompts.EDITED_RULES.format(names=edited) if edited else ""))
+    return guidance
+
+
+def _encoding_warnings(diffs: Iterable[FileDiff]) -> list[str]:
+    names = one_line(", ".join(diff.name for diff in diffs if not diff.is_utf8), 250)
+    text = f"Not UTF-8, so Codex got escapes for some bytes (save as UTF-8 to mend that): {names}"
+    return [text] if names else []
 
 
 def from_project(name: str, access: ReadAccess) -> str:

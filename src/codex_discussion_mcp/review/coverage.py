@@ -12,27 +12,27 @@ from typing import Literal
 from pydantic import ConfigDict, Field
 
 from codex_discussion_mcp.access.reading import open_regular
-from codex_discussion_mcp.base.ecosystems import LOCK_FILE
+from codex_discussion_mcp.base.ecosystems import GENERATED_FILE
 from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.base.wire import SNIFFED_BYTES, is_binary
 from codex_discussion_mcp.git.attributes import attribute_in
 from codex_discussion_mcp.git.command import git_failed
-from codex_discussion_mcp.git.diffs import FileDiff, diff_files
+from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.git.state import MAX_STORED_BYTES, State, dependency_folders, is_within
 from codex_discussion_mcp.git.store import LINK_MODE, Files, object_id
+from codex_discussion_mcp.review.readable import readable_diffs
 from codex_discussion_mcp.review.snapshot import Snapshot, resolve_links
+from codex_discussion_mcp.sandbox.copies import is_safe
 
-Reason = Literal["binary", "submodule", "generated", "hidden", "tooLarge", "failed"]
+Reason = Literal["binary", "submodule", "generated", "skipped", "hidden", "tooLarge", "failed"]
 
-MAX_LINE_CHARACTERS = 120_000
-_NOT_CODE = re.compile(
-    r".*\.(md|rst|txt|json|jsonl|csv|tsv|svg|snap|po|map|ipynb|log)|.*\.min\.\w+", re.I
-)
+_NOT_CODE = re.compile(r".*\.(md|rst|txt|json|jsonl|csv|tsv|svg|snap|po|map|log)", re.I)
 _WARNINGS: dict[str, str] = {
     "failed": "The review failed for",
     "tooLarge": "Too large to send (review them apart, with paths)",
     "hidden": "The policy hides changed files",
     "generated": "Not sent, as generated",
+    "skipped": "Not sent, as `skip` in the [review] table says",
     "binary": "Not sent, as binary",
     "submodule": "Not sent, as submodules whose commits cannot be shown",
 }
@@ -73,9 +73,10 @@ class ChangedFiles:
 
 
 async def classify_changes(
-    snapshot: Snapshot, is_wanted: Callable[[str], bool], max_bytes: int
+    snapshot: Snapshot, is_wanted: Callable[[str], bool], max_bytes: int, max_line: int
 ) -> ChangedFiles:
-    return await _Classifier(snapshot, max_bytes).sort(is_wanted)
+    """`max_bytes` bounds the whole diff, and `max_line` one line, which no part can cut."""
+    return await _Classifier(snapshot, max_bytes, max_line).sort(is_wanted)
 
 
 def changed_names(old: Files, new: Files) -> list[str]:
@@ -87,7 +88,8 @@ def only(state: State, names: Iterable[str]) -> Files:
 
 
 class _Classifier:
-    def __init__(self, snapshot: Snapshot, max_bytes: int) -> None:
+    def __init__(self, snapshot: Snapshot, max_bytes: int, max_line: int) -> None:
+        self._max_line = max_line
         self._snapshot = snapshot
         self._max_bytes = max_bytes
         self._result = ChangedFiles()
@@ -101,7 +103,7 @@ class _Classifier:
         await self._drop_marked_as_generated()
         await self._drop_unreadable()
         old, new = only(snapshot.old, self._names), only(snapshot.new, self._names)
-        diffs = await diff_files(snapshot.store, old, new, self._max_bytes)
+        diffs = await readable_diffs(snapshot.store, old, new, self._result.sizes, self._max_bytes)
         await asyncio.to_thread(self._take, diffs)
         return self._result
 
@@ -146,7 +148,9 @@ class _Classifier:
                 is_linked = name in links or is_within(name, links)
                 is_own = is_linked or snapshot.hides_itself(name)
                 self._drop(name, "hidden", is_hidden_by_change=is_own)
-            elif LOCK_FILE.fullmatch(os.path.basename(name)):
+            elif snapshot.settings.skips(name):
+                self._drop(name, "skipped")
+            elif GENERATED_FILE.fullmatch(os.path.basename(name)):
                 self._drop(name, "generated")
             else:
                 self._names[name] = None
@@ -204,19 +208,19 @@ class _Classifier:
             self._names.pop(diff.old_name or "", None)
             if diff.is_binary:
                 self._drop(diff.name, "binary")
-            elif diff.text is None or diff.size > room or _has_huge_line(diff.text):
+            elif diff.text is None or diff.size > room or self._has_huge_line(diff.text):
                 self._drop(diff.name, "tooLarge")
             else:
                 del self._names[diff.name]
                 self._result.diffs.append(diff)
                 room -= diff.size
-        for name in list(self._names):  # Git takes no such name into a tree.
-            self._drop(name, "failed")
+        for name in list(self._names):
+            # Only its outputs or its encoding changed, or git takes no such name into a tree.
+            is_on_both_sides = name in new.files and name in self._snapshot.old.files
+            self._drop(name, "generated" if is_on_both_sides and is_safe(name) else "failed")
 
-
-def _has_huge_line(text: str) -> bool:
-    """Whether a line is longer than one thread can be sent, as in a minified file."""
-    return len(text) > MAX_LINE_CHARACTERS and max(map(len, text.split("\n"))) > MAX_LINE_CHARACTERS
+    def _has_huge_line(self, text: str) -> bool:
+        return any(len(line.encode()) > self._max_line for line in text.split("\n"))
 
 
 def _binary_or(reason: Reason, beginning: bytes) -> Reason:

@@ -1,17 +1,19 @@
 """A finding, and whether two of them are about the same defect. No I/O."""
 
 import re
+import unicodedata
 from typing import Literal
 
 from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.base.wire import shared_length
 from codex_discussion_mcp.proofs.values import Proof, Replay
 
 NEAR_LINES = 3
 UNKNOWN_REPLAY = Replay(status="inconclusive", reason="Unknown: the server has no replay of it.")
-_CODE_NAME = re.compile(r"(?<=`)\w[^`]*(?=`)|\b\w+_\w+|\b[a-z]+[A-Z]\w*|\b\w+(?=\()")
-_FILLER = frozenset(
-    "a an and are as at be by for from in is it its not of on or that the this to when with".split()  # noqa: SIM905
-)
+GRAM_BYTES = 4
+ALIKE_TITLES = 0.25
+ALIKE_TEXTS = 0.35
+_CODE_NAME = re.compile(r"(?<=`)\w[^`]*(?=`)|\b\w+_\w+|\b[a-z]+[A-Z]\w*|\b\w+(?=\()", re.ASCII)
 
 
 class Check(Value):
@@ -42,6 +44,8 @@ class Finding(Value):
     proof_name: str | None = None  # Of a proof that the server has captured.
     # What the server saw
     in_diff: bool = False
+    cell: int | None = None  # In a notebook, from 1.
+    missing_place: str | None = None  # The lines that the model named, if the file lacks them.
     source: dict[int, str] = {}  # The text of its first lines.
     state: str | None = None  # The digest of what was reviewed when it was last reported.
     found_by: list[str] = []  # The model of each thread that reported it, in a panel.
@@ -64,10 +68,16 @@ class Finding(Value):
         return self.is_proven or self.may_be_proven
 
     @property
+    def text(self) -> str:
+        return f"{self.title} {self.body}"
+
+    @property
     def gist(self) -> tuple[str, str]:
-        return self.path, self.title.casefold()
+        return self.path, unicodedata.normalize("NFKC", self.title).casefold()
 
     def is_near(self, other: "Finding", lines: int = NEAR_LINES) -> bool:
+        if self.cell and other.cell:  # Its outputs move the lines of a notebook's file.
+            return (self.path, self.cell) == (other.path, other.cell)
         gap = max(self.start_line, other.start_line) - min(self.end_line, other.end_line)
         return self.path == other.path and gap <= lines
 
@@ -75,7 +85,9 @@ class Finding(Value):
 
     @property
     def qualifiers(self) -> str:
-        return f"confidence {self.confidence:g}" + ("" if self.in_diff else ", outside the diff")
+        cell = f"cell {self.cell}, " if self.cell else ""
+        outside = "" if self.in_diff else ", outside the diff"
+        return f"{cell}confidence {self.confidence:g}{outside}"
 
     def remarks(self) -> list[str]:
         """What other threads and the server's replay have made of it, a line each."""
@@ -90,12 +102,30 @@ class Finding(Value):
         return lines
 
 
-def words(text: str) -> set[str]:
-    return set(re.findall(r"\w+", text.casefold())) - _FILLER
+def likeness(one: str, other: str) -> float:
+    """From 0 to 1: the share of their short runs of letters that two texts have in common.
+
+    A run has four bytes of UTF-8 or just over: four Latin letters, or two Korean or Chinese ones.
+    Those say about as much, so one threshold serves all languages, with no spaces or word list.
+    """
+    first, second = _runs(_letters(one)), _runs(_letters(other))
+    if not (first and second):
+        return float(_letters(one) == _letters(other))
+    return 2 * len(first & second) / (len(first) + len(second))
 
 
-def likeness(one: set[str], other: set[str]) -> float:
-    return len(one & other) / (len(one | other) or 1)
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text[:4000]).casefold())
+
+
+def _runs(letters: str) -> set[str]:
+    runs = set()
+    for start in range(len(letters)):
+        for end in range(start + 1, min(start + GRAM_BYTES, len(letters)) + 1):
+            if len(letters[start:end].encode()) >= GRAM_BYTES:
+                runs.add(letters[start:end])
+                break
+    return runs
 
 
 def is_restated(old: Finding, new: Finding, *, is_strict: bool) -> bool:
@@ -105,34 +135,33 @@ def is_restated(old: Finding, new: Finding, *, is_strict: bool) -> bool:
     """
     if old.path != new.path:
         return old.title.casefold() == new.title.casefold() and not is_strict
-    titles = words(old.title), words(new.title)
-    shared = len(titles[0] & titles[1]) / (min(map(len, titles)) or 1)
-    whole = likeness(words(f"{old.title} {old.body}"), words(f"{new.title} {new.body}"))
-    is_alike = old.gist == new.gist or shared >= 0.5 or whole >= 0.5
-    return is_alike or (not is_strict and (old.is_near(new) or shared > 0))
+    titles = likeness(old.title, new.title)
+    if titles >= ALIKE_TITLES or likeness(old.text, new.text) >= ALIKE_TEXTS:
+        return True
+    return not is_strict and (old.is_near(new) or titles > 0)
 
 
 def is_same_defect(one: Finding, other: Finding) -> bool:
     """Whether two threads surely report one defect. In doubt they are two."""
-    texts = [f"{each.title} {each.body}" for each in (one, other)]
-    names = [set(_CODE_NAME.findall(each.title)) for each in (one, other)]
-    titles = [re.findall(r"\w+", each.title.casefold()) for each in (one, other)]
-    # One sentence about two things: "start is not checked" and "end is not checked".
-    swaps = (
-        sum(a != b for a, b in zip(*titles, strict=False))
-        if len(titles[0]) == len(titles[1])
-        else 0
-    )
-    is_about_another = (0 < swaps <= 2 and set(titles[0]) != set(titles[1])) or (
-        names[0] - names[1] and names[1] - names[0]
-    )
     have_own_proofs = one.is_proven and other.is_proven and one.proof != other.proof
     return (
         one.is_near(other)
-        and not (is_about_another or have_own_proofs)
-        and likeness(words(one.title), words(other.title)) >= 0.3
-        and likeness(words(texts[0]), words(texts[1])) >= 0.45
+        and not (have_own_proofs or _name_other_things(one.title, other.title))
+        and likeness(one.title, other.title) >= ALIKE_TITLES
+        and likeness(one.text, other.text) >= ALIKE_TEXTS
     )
+
+
+def _name_other_things(one: str, other: str) -> bool:
+    """Whether two titles are one sentence about two things: "start is null", "end is null"."""
+    names, other_names = set(_CODE_NAME.findall(one)), set(_CODE_NAME.findall(other))
+    if names - other_names and other_names - names:
+        return True
+    first, second = _letters(one), _letters(other)
+    head = shared_length(first, second)
+    tail = shared_length(first[head:][::-1], second[head:][::-1])
+    shorter, longer = sorted([len(first), len(second)])
+    return head + tail < shorter and head + tail >= longer / 2
 
 
 def merged(first: Finding, second: Finding) -> Finding:

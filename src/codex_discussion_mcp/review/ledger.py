@@ -9,7 +9,9 @@ from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.review.findings import Finding, is_restated, is_same_defect, merged
 
-_DISMISSAL = re.compile(r"((?:F\d+\b[\s,]*)+)[\s:=\u2013\u2014-]*(.*)", re.IGNORECASE | re.DOTALL)
+_DISMISSAL = re.compile(
+    r"((?:F\d+\b[\s,]*)+)[\s:=\uff1a\u2013\u2014-]*(.*)", re.IGNORECASE | re.DOTALL
+)
 
 SAME_PLACE_LINES = 10  # How far from a dismissed finding the same defect may be reported.
 IDS_PER_LOSS = 100

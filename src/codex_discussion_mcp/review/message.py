@@ -1,7 +1,6 @@
 """The messages that ask a thread for a review, or for a check of one finding."""
 
 import secrets
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from codex_discussion_mcp.base.errors import invalid
@@ -9,19 +8,21 @@ from codex_discussion_mcp.base.values import find_object, strict_object
 from codex_discussion_mcp.base.wire import MAX_MESSAGE_CHARACTERS, Json, encode, one_line
 from codex_discussion_mcp.codex.values import Prompt
 from codex_discussion_mcp.discussion.helpers import ThreadAnswer
+from codex_discussion_mcp.discussion.setup import Setup
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.brief import Brief, Change, brief_ledger
 from codex_discussion_mcp.review.findings import Check, Finding
-from codex_discussion_mcp.review.parts import Part
+from codex_discussion_mcp.review.parts import PART_BYTES, Part
 from codex_discussion_mcp.review.round import Round
 from codex_discussion_mcp.review.subject import Subject
+from codex_discussion_mcp.review.target import Target
 from codex_discussion_mcp.turn.selection import Selection
 
 FORMAT = 3
 MAX_LISTED_FILES = 3000
 MAX_LEDGER_CHARACTERS = 150_000
-MAX_SINCE_CHARACTERS = 120_000
+SHORT_BODY_CHARACTERS = 200
 
 
 @dataclass(frozen=True)
@@ -34,66 +35,138 @@ class Assignment:
     parts: int
     standing: list[str]  # The ids of the earlier findings that it is to check.
     is_own: bool  # The discussion's own thread, and no helper.
+    knows: Round | None = None  # The last round, if the thread still has all of its part from it.
 
 
-def review_prompt(
-    subject: Subject, review: Round, assignment: Assignment, *, enforces_schema: bool
-) -> Prompt:
-    target, prove, ledger = review.target, bool(review.options.prove), review.ledger
+def review_prompt(subject: Subject, review: Round, assignment: Assignment, setup: Setup) -> Prompt:
+    """One reviewer's message. A thread that knows the last round gets only what is new."""
+    target, known = review.target, assignment.knows
+    prove = bool(review.options.prove)
     has_tools = review.has_tools or not assignment.is_own
-    sections = [subject.rubric, *subject.guidance]
-    if subject.change:
-        sections.append(prompts.THE_BRIEF)
-    if assignment.parts > 1:
-        sections.append(prompts.PART.format(number=assignment.number + 1, parts=assignment.parts))
-    sections.append(fenced("material", assignment.part))
-    if ledger.issued:
-        sections.append(prompts.FURTHER_ROUND)
-    if assignment.parts > 1 and ledger.standing:
-        sections.append(prompts.OWN_FINDINGS.format(ids=", ".join(assignment.standing) or "none"))
-    if subject.since:
-        sections += [prompts.SINCE_LAST_ROUND, fenced("since", _since_for(assignment, subject))]
-    elif subject.since == []:
-        sections.append(prompts.UNCHANGED)
-    if prove:
+    sections = [prompts.ONLY_SINCE] if known else [subject.rubric, _aim(target)]
+    if target.task and not (known and known.target.task == target.task):
+        sections += [prompts.THE_TASK, fenced("task", target.task)]
+    sections += subject.guidance
+    if not known:
+        sections.append(_about_the_brief(subject))
+        if assignment.parts > 1:
+            number = assignment.number + 1
+            sections.append(prompts.PART.format(number=number, parts=assignment.parts))
+        sections.append(fenced("material", subject.as_material(assignment.part)))
+    sections += _about_earlier_rounds(subject, review, assignment)
+    if prove and not (known and known.options.prove):
         sections.append(prompts.PROVE if has_tools else prompts.PROVE_WITH_DIFFS)
-    changed = None if subject.since is None else [p.name for p in subject.since[:MAX_LISTED_FILES]]
-    brief = Brief(
-        format=FORMAT,
-        target=target,
-        change=subject.change and _shortened(subject.change),
-        commit_messages=subject.commit_messages,
-        changed_since_last_round=changed,
-        ledger=brief_ledger(ledger, MAX_LEDGER_CHARACTERS),
-        prove=prove,
-        has_tools=has_tools,
-        threads=len(review.reviewers),
-    )
-    text = "\n\n".join([*sections, prompts.ANSWER_FORM])
-    is_in_title = bool(target.instructions and target.instructions in target.title)
-    headline = "\n\n".join(
-        filter(None, [target.title, None if is_in_title else target.instructions])
-    )
+    callers = prompts.LANGUAGE_OF_CALLER if target.instructions else None
+    tasks = prompts.LANGUAGE_OF_TASK if target.task else None
+    sections += [_language(subject, setup, callers, tasks), prompts.ANSWER_FORM]
+
+    text = "\n\n".join(filter(None, sections))
+    brief = _brief(subject, review, is_short=bool(known)).but(prove=prove, has_tools=has_tools)
     attached = f"<review>\n{text}\n{brief.as_ending()}"
+    headline = target.title
+    if target.instructions and target.instructions not in headline:
+        headline += f"\n\n{target.instructions}"
     if len(headline) + len(attached) > MAX_MESSAGE_CHARACTERS:
         raise invalid(
-            "The change, the instructions and the standing findings are over "
+            "The change, the task, the instructions and the standing findings are over "
             f"{MAX_MESSAGE_CHARACTERS:,} characters together. Give less, or begin a new review."
         )
-    schema = _schema(prove, has_tools) if enforces_schema else None
+    # Some gateways refuse a schema.
+    schema = _schema(prove, has_tools) if setup.config.is_openais_own else None
     return Prompt(headline, answer_schema=schema, attached=[attached])
 
 
-def fenced(label: str, diffs: Iterable[FileDiff]) -> str:
+def fenced(label: str, text: str) -> str:
     """Text between tags that it cannot know, and so cannot close."""
     tag = f"{label}-{secrets.token_hex(4)}"
-    return f"<{tag}>\n{''.join(diff.text or '' for diff in diffs)}</{tag}>"
+    ending = "" if text.endswith("\n") or not text else "\n"
+    return f"<{tag}>\n{text}{ending}</{tag}>"
+
+
+def _aim(target: Target) -> str:
+    if target.is_open:
+        return prompts.OPEN_TARGET
+    sentences = [] if target.is_plan else [prompts.DIFF_TARGET]
+    return " ".join([*sentences, prompts.LOOK_FOR] if target.instructions else sentences)
+
+
+def _about_the_brief(subject: Subject) -> str:
+    if not subject.change:
+        return ""
+    sentences = [prompts.THE_BRIEF]
+    if subject.change.not_sent:
+        sentences.append(prompts.NOT_SENT)
+    if subject.commit_messages:
+        sentences.append(prompts.COMMIT_MESSAGES)
+    return " ".join(sentences)
+
+
+def _about_earlier_rounds(subject: Subject, review: Round, assignment: Assignment) -> list[str]:
+    sections = []
+    if review.ledger.standing or review.ledger.dismissed:
+        sections.append(prompts.FURTHER_ROUND)
+    if assignment.parts > 1 and review.ledger.standing:
+        sections.append(prompts.OWN_FINDINGS.format(ids=", ".join(assignment.standing) or "none"))
+    # A helper has not seen the last round, and needs this only to look at its findings again.
+    if assignment.is_own or assignment.standing:
+        changes = subject.as_material(_since_for(assignment, subject))
+        if changes:
+            sections += [prompts.SINCE_LAST_ROUND, fenced("since", changes)]
+        elif subject.since == []:
+            sections.append(prompts.UNCHANGED)
+    return sections
+
+
+def _language(subject: Subject, setup: Setup, *sources: str | None) -> str:
+    """Says how to choose the language: by the setting, the rules, and then these `sources`."""
+    if subject.language:
+        return prompts.IN_LANGUAGE.format(language=subject.language)
+    rules = prompts.LANGUAGE_OF_RULES if setup.rules.text else None
+    choices = ", or else in that ".join(filter(None, [rules, *sources]))
+    if not choices:
+        return ""
+    return f"{prompts.IN_OWN_LANGUAGE.format(choices=choices)} {prompts.NOT_OUR_ENGLISH}"
+
+
+def _brief(subject: Subject, review: Round, *, is_short: bool) -> Brief:
+    change, changed = subject.change, None
+    if subject.since is not None:
+        changed = [diff.name for diff in subject.since[:MAX_LISTED_FILES]]
+    characters = MAX_LEDGER_CHARACTERS
+    if is_short:  # The thread has the rest from the last round.
+        change = change and change.but(files={})
+        characters = min(characters, SHORT_BODY_CHARACTERS * len(review.ledger.standing))
+    return Brief(
+        format=FORMAT,
+        target=review.target.but(task=None),
+        change=change and _shortened(change),
+        commit_messages=subject.commit_messages[: 3 if is_short else None],
+        changed_since_last_round=changed,
+        ledger=brief_ledger(review.ledger, characters),
+        threads=len(review.reviewers),
+    )
+
+
+def only_what_is_new(assignment: Assignment, subject: Subject, review: Round, last: Round) -> bool:
+    """Whether the last round's part, and the changes since, are all of this thread's part now."""
+    is_same_job = last.target.but(task=None) == review.target.but(task=None)
+    if not (is_same_job and subject.old_side and subject.old_side == last.old_side):
+        return False
+    if subject.since is None:
+        return False
+    own = {diff.name for diff in assignment.part}
+    not_its_own = {each.path for each in last.unseen}.union(*last.parts[1:])
+    is_cut_now = not own.isdisjoint(set().union(*review.parts[1:]))
+    changes = _since_for(assignment, subject)
+    shown = {diff.name for diff in changes if diff.text and not diff.is_binary}
+    lacking = ({diff.name for diff in subject.since} & (own | set(last.parts[0]))) - shown
+    return not (is_cut_now or lacking or own & not_its_own or own - shown - set(last.parts[0]))
 
 
 def _since_for(assignment: Assignment, subject: Subject) -> list[FileDiff]:
     """What changed in the thread's own files, as far as it fits. The brief names the rest."""
     own, sent = {diff.name for diff in assignment.part}, {diff.name for diff in subject.diffs}
-    kept, room = [], MAX_SINCE_CHARACTERS
+    kept, room = [], min(PART_BYTES, (subject.room or 2 * PART_BYTES) // 2)
     for diff in subject.since or []:
         is_ours = diff.name in own or (assignment.number == 0 and diff.name not in sent)
         if is_ours and diff.size <= room:
@@ -136,17 +209,28 @@ _SCHEMA = strict_object(check={"type": "string", "enum": _STATUSES}, reason={"ty
 
 
 def check_prompt(
-    subject: Subject, parts: list[Part], finding: Finding, *, enforces_schema: bool
+    subject: Subject, target: Target, parts: list[Part], finding: Finding, setup: Setup
 ) -> Prompt:
-    def nearness(part: Part) -> tuple[bool, bool]:
-        diffs = [diff for diff in part if diff.name == finding.path]
-        return any(finding.start_line in diff.changed_lines for diff in diffs), bool(diffs)
-
+    """The message for a thread that checks one finding. It gets only that file's diff."""
+    cuts = [diff for part in parts for diff in part if diff.name == finding.path]
+    cuts.sort(key=lambda cut: finding.start_line not in cut.changed_lines)
+    sections = [prompts.TASK_IN_A_CHECK, fenced("task", target.task)] if target.task else []
+    sections += subject.guidance
+    question = prompts.WOULD_HAPPEN
+    if subject.change:
+        question = prompts.IS_REACHABLE if target.is_open else prompts.IS_NEW_AND_REACHABLE
+        names = one_line(", ".join(subject.change.files) or "none", 4000)
+        sections.append(prompts.CHANGED_NAMES.format(names=names))
+        sections.append(prompts.ONLY_OWN_FILE if cuts else prompts.NOT_IN_DIFF)
+    sections.append(fenced("material", subject.as_material(cuts[:1])))
     claim = {"title": finding.title, "body": finding.body[:20_000], "place": finding.place}
-    sections = [*subject.guidance, fenced("material", max(parts, key=nearness))]
-    sections.append(prompts.CHECK.format(claim=encode(claim).decode()))
+    if finding.cell:
+        claim["place"] = f"{finding.path}, cell {finding.cell}"
+    sections.append(prompts.CHECK.format(question=question, claim=encode(claim).decode()))
+    sections += [_language(subject, setup, prompts.LANGUAGE_OF_CLAIM), prompts.CHECK_FORM]
     text = "<check>\n" + "\n\n".join(sections) + "\n</check>"
-    return Prompt(prompts.CHECK_HEADLINE, (), _SCHEMA if enforces_schema else None, [text])
+    schema = _SCHEMA if setup.config.is_openais_own else None
+    return Prompt(prompts.CHECK_HEADLINE, (), schema, [text])
 
 
 def check_in(reply: ThreadAnswer) -> Check:

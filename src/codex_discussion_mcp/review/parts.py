@@ -9,21 +9,44 @@ from dataclasses import replace
 from codex_discussion_mcp.git.diffs import FileDiff, Hunk
 
 PART_BYTES = 120_000
+MIN_PART_BYTES = 4000
 MAX_PARTS = 8
+BYTES_PER_TOKEN = 3  # For a diff, before its lines are numbered.
+CODEX_PREAMBLE_TOKENS = 11_000
+COMPACTION_SHARE = 0.9  # Of the window. Codex compacts a thread that has filled this much.
 _TEST_AFFIX = re.compile(r"^tests?[_-]|[._-](tests?|specs?|stories|d)$|(?<=[a-z])Tests?$")
 _NAMED_BY_FOLDER = {"index", "__init__", "mod", "main", "lib", "init", "conftest", "tests", "test"}
 
 Part = list[FileDiff]
 
 
-def split(diffs: list[FileDiff]) -> list[Part]:
-    """Parts of up to PART_BYTES, or larger ones where that would take more than MAX_PARTS."""
+def room_in(window_tokens: int | None, other_bytes: int) -> int | None:
+    """The most bytes of diff for a model with this context window, if that is known.
+
+    `other_bytes` are our own instructions. Of what is left, the diff gets half, so that the model
+    has room to read further and to answer.
+    """
+    if not window_tokens:
+        return None
+    free = window_tokens * COMPACTION_SHARE - CODEX_PREAMBLE_TOKENS - other_bytes / BYTES_PER_TOKEN
+    return max(int(free / 2 * BYTES_PER_TOKEN), MIN_PART_BYTES)
+
+
+def split(diffs: list[FileDiff], room: int | None = None) -> list[Part]:
+    """Parts of up to PART_BYTES, or larger ones where that would take more than MAX_PARTS.
+
+    No part is larger than `room`.
+    """
     total = sum(diff.size for diff in diffs)
-    if total <= PART_BYTES:
+    room = room or total + PART_BYTES
+    if total <= min(PART_BYTES, room):
         return [diffs]
-    groups, limit = _related(diffs), max(PART_BYTES, total // MAX_PARTS)
-    while len(parts := _packed(groups, limit)) > MAX_PARTS:
-        limit += limit // 10
+    groups = _related(diffs)
+    limit = min(max(PART_BYTES, total // MAX_PARTS), room)
+    parts = _packed(groups, limit)
+    while len(parts) > MAX_PARTS and limit < room:
+        limit = min(limit + limit // 10, room)
+        parts = _packed(groups, limit)
     return parts
 
 

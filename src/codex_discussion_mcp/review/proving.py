@@ -36,16 +36,17 @@ class Prover:
         self._replaying = asyncio.Lock()  # One at a time: tests are heavy, and have a time limit.
 
     @asynccontextmanager
-    async def with_copy(self, draft: PreparedTurn) -> AsyncIterator[tuple[PreparedTurn, Capture]]:
+    async def with_copy(
+        self, draft: PreparedTurn, purpose: str = ""
+    ) -> AsyncIterator[tuple[PreparedTurn, Capture]]:
         """A thread's turn with a copy of the reviewed state, and what answers its tools."""
         service = await self._open()
         async with open_workspace(
             service.codex_sandbox, service.state, commits_state=True
         ) as workspace:
             has_sockets = not isinstance(service.namespace, str)
-            draft = workspace.offered_in(
-                draft, prompts.REPLAY if has_sockets else prompts.REPLAY_IN_COPY
-            )
+            purpose = purpose or (prompts.REPLAY if has_sockets else prompts.REPLAY_IN_COPY)
+            draft = workspace.offered_in(draft, purpose)
             yield draft, Capture(service, workspace, self._keep)
 
     async def answer_tool(self, capture: Capture | None, call: ToolCalled) -> str | None:

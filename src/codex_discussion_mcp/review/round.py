@@ -58,6 +58,7 @@ class Round(Value):
     options: Options
     has_tools: bool = False  # Codex takes tools only when a thread begins.
     state: str | None = None  # The digest of what is reviewed.
+    old_side: str | None = None  # See `Subject`.
     file_count: int | None = None  # None if what was sent is not known.
     unseen: list[Unseen] = []
     parts: list[list[str]] = [[]]  # The files in each.
@@ -169,7 +170,9 @@ def conclude(review: Round, *, is_completed: bool) -> Outcome:
 
     ledger = _settled(review) if has_all_reviews else review.ledger
     verdict: Verdict = "notReviewed"
-    if ledger.standing and review.has_a_review and (is_completed or review.reported):
+    # The turn fails with the discussion's own thread, which must not hide what another found.
+    is_found_beside_a_failure = bool(review.reported) and review.reviewers[0].ending == "failed"
+    if ledger.standing and review.has_a_review and (is_completed or is_found_beside_a_failure):
         verdict = "findings"
     elif is_whole and not ledger.standing:
         verdict = "clean"

@@ -1,41 +1,35 @@
 """The rules under which a change is reviewed. They come from before it: it may not set its own."""
 
 import asyncio
+import itertools
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from codex_discussion_mcp.access.project import CONFIG_FILE, POLICY_FILE, with_allowed_keys
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.access.rules import Terms, candidates, project_rules
+from codex_discussion_mcp.base.wire import is_utf8
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import ProjectConfig
 from codex_discussion_mcp.discussion.setup import Setup
-from codex_discussion_mcp.git.state import is_within
+from codex_discussion_mcp.git.state import folders_of, is_within
 from codex_discussion_mcp.review.coverage import changed_names
 from codex_discussion_mcp.review.snapshot import Snapshot, content_in
 
+OTHER_RULE_FILES = ("CLAUDE.md", "CONTRIBUTING.md", "REVIEW.md", ".github/copilot-instructions.md")
 
-async def setup_for(snapshot: Snapshot, setup: Setup, codex: Codex) -> tuple[Setup, list[str]]:
-    """The thread's set-up for this review, and warnings."""
-    access, config, warnings = snapshot.access, setup.config, []
-    before: dict[Path, bytes | None] = {}
-    for path in (path for names in candidates(config, access.project) for path in names):
-        if not path.is_relative_to(access.root):
-            continue
-        name = str(path.relative_to(access.root))
-        if name in snapshot.old.files or name in snapshot.new.files:
-            old, new = [
-                await content_in(state, snapshot.store, name, access)
-                for state in (snapshot.old, snapshot.new)
-            ]
-            if old != new or snapshot.differs(name):
-                warnings.append(f"The change edits {name}. Codex got the rules from before it.")
-            elif old is None:  # It is hidden, or a link out of the repository.
-                continue
-            before[path] = old
-        elif os.path.lexists(path) and not await _is_ignored(snapshot, name):
-            before[path] = None  # It is later than the change. An ignored one is the user's own.
+
+async def setup_for(
+    snapshot: Snapshot, changed: Iterable[str], setup: Setup, codex: Codex
+) -> tuple[Setup, list[str]]:
+    """The thread's set-up for a review of these files, and warnings."""
+    access, config = snapshot.access, setup.config
+    folders = [access.root / name for name in _folders_above(changed)]
+    before, warnings = await _rule_files_before(
+        snapshot, candidates(config, access.project, folders)
+    )
     distrusts_config = any(snapshot.differs(name) for name in _config_names(access))
     if distrusts_config and config.loads_project_config:
         warnings.append(f"The change edits {CONFIG_FILE}, so only its model and denials count.")
@@ -46,7 +40,7 @@ async def setup_for(snapshot: Snapshot, setup: Setup, codex: Codex) -> tuple[Set
         warnings.append(
             f"These skills are newer than the change's base, and were left out: {names}"
         )
-    rules = project_rules(config, access, before)
+    rules = project_rules(config, access, before, folders)
     terms = Terms(
         lines=snapshot.lines,
         rules=rules.text,
@@ -55,6 +49,40 @@ async def setup_for(snapshot: Snapshot, setup: Setup, codex: Codex) -> tuple[Set
     )
     setup = replace(setup, access=access, config=config, rules=rules, terms=terms)
     return setup, [*warnings, *rules.warnings]
+
+
+def other_rules(snapshot: Snapshot, changed: Iterable[str]) -> list[str]:
+    """The files with conventions that we only name, since they are often long or for others."""
+    prefixes = ["", *(f"{folder}/" for folder in sorted(_folders_above(changed)))]
+    names = [prefix + name for prefix in prefixes for name in OTHER_RULE_FILES]
+    return [n for n in names if n in snapshot.old.files and not snapshot.access.hides_file(n)]
+
+
+def _folders_above(names: Iterable[str]) -> set[str]:
+    return {folder for name in names for folder in folders_of(name) if is_utf8(folder)}
+
+
+async def _rule_files_before(
+    snapshot: Snapshot, candidate_files: list[list[Path]]
+) -> tuple[dict[Path, bytes | None], list[str]]:
+    """What these files had on the old side, where that counts in place of the disk."""
+    access, warnings = snapshot.access, []
+    before: dict[Path, bytes | None] = {}
+    for path in itertools.chain.from_iterable(candidate_files):
+        if not path.is_relative_to(access.root):
+            continue
+        name = str(path.relative_to(access.root))
+        if name in snapshot.old.files or name in snapshot.new.files:
+            old = await content_in(snapshot.old, snapshot.store, name, access)
+            new = await content_in(snapshot.new, snapshot.store, name, access)
+            if old != new or snapshot.differs(name):
+                warnings.append(f"The change edits {name}. Codex got the rules from before it.")
+            elif old is None:  # It is hidden, or a link out of the repository.
+                continue
+            before[path] = old
+        elif os.path.lexists(path) and not await _is_ignored(snapshot, name):
+            before[path] = None  # It is later than the change. An ignored one is the user's own.
+    return before, warnings
 
 
 def _config_names(access: ReadAccess) -> list[str]:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -74,7 +74,7 @@ class RoundRunner:
     ) -> None:
         """`work` has an entry for each of the round's reviewers."""
         self.log = RoundLog(review, preparation.services.history)
-        self._subject = subject
+        self.subject = subject
         self._work = work
         self._preparation = preparation
         self._options = review.options
@@ -84,7 +84,7 @@ class RoundRunner:
     async def own_turn(self, draft: PreparedTurn) -> PreparedTurn:
         """Completes the turn of the discussion's own thread."""
         # The tools come also without `prove`, which a further round may ask for.
-        tools = TOOLS if self._subject.snapshot else ()
+        tools = TOOLS if self.subject.snapshot else ()
         draft = replace(draft, prompt=self._work[0][1], tools=tools)
         if self._options.prove:
             enter = self._preparation.cleanup.enter_async_context
@@ -139,20 +139,25 @@ class RoundRunner:
         report = await asyncio.to_thread(parse_report, answer.text)
         if report:
             found_by = [assignment.selection.model] if self._options.panel else []
-            located = [await self._subject.locate(finding) for finding in report.findings]
+            located = [await self.subject.locate(finding) for finding in report.findings]
             report = replace(report, findings=[each.but(found_by=found_by) for each in located])
-        was_cut = answer.was_compacted and not self._survives_compaction(assignment, prompt)
+        was_cut = self._was_cut(assignment, prompt, answer)
         self._warn_if_unfinished(assignment, answer, report, was_cut=was_cut)
         own_proofs = capture.names if capture else []
         await self.log.save(
             self.log.round.with_report(number, report, own_proofs, was_compacted=was_cut)
         )
 
-    def _survives_compaction(self, assignment: Assignment, prompt: Prompt) -> bool:
+    def _was_cut(self, assignment: Assignment, prompt: Prompt, answer: ThreadAnswer) -> bool:
+        """Whether a compaction has taken some of the diff out of the thread's view."""
+        transcript = self.log.turn.transcript
+        if assignment.knows:  # Most of its diff is in an earlier message.
+            return transcript.has_compaction
         texts = [prompt.text, *prompt.attached]
         if assignment.is_own:  # Steers are newer, and so are kept first.
-            texts += [steer.text for steer in self.log.turn.transcript.of_kind("user")[1:]]
-        return len("".join(texts).encode(errors="replace")) <= KEPT_BY_COMPACTION_BYTES
+            texts += [steer.text for steer in transcript.of_kind("user")[1:]]
+        size = len("".join(texts).encode(errors="replace"))
+        return answer.was_compacted and size > KEPT_BY_COMPACTION_BYTES
 
     def _warn_if_unfinished(
         self, assignment: Assignment, answer: ThreadAnswer, report: Report | None, *, was_cut: bool
@@ -190,18 +195,25 @@ class RoundRunner:
             left_out = ", ".join(wanted[MAX_CHECKS:])
             self.log.turn.warn(f"Only {MAX_CHECKS} findings are checked. Left out: {left_out}")
         self.log.turn.show_activity("thinking", "Checking the findings")
-        await together(*map(self._check, wanted[:MAX_CHECKS]))
+        async with self._prover.watching_disk():
+            await together(*map(self._check, wanted[:MAX_CHECKS]))
 
     async def _check(self, name: str) -> None:
         setup, finding = self._session.setup, self.log.round.ledger.standing[name]
         parts = [assignment.part for assignment, _ in self._work]
-        prompt = check_prompt(
-            self._subject, parts, finding, enforces_schema=setup.config.is_openais_own
-        )
-        prepared = PreparedTurn(prompt, self._work[0][0].selection, setup)
-        answer = await self._helpers.ask(nullcontext((prepared, no_tools)))
-        if answer.was_started:
-            self.log.count_thread()
+        prompt = check_prompt(self.subject, self.log.round.target, parts, finding, setup)
+
+        @asynccontextmanager
+        async def preparing() -> AsyncIterator[tuple[PreparedTurn, AnswerTool]]:
+            draft = PreparedTurn(prompt, self._work[0][0].selection, setup)
+            async with AsyncExitStack() as stack:
+                if self._options.prove:
+                    with_copy = self._prover.with_copy(draft, prompts.COPY_FOR_A_CHECK)
+                    draft, _ = await stack.enter_async_context(with_copy)
+                self.log.count_thread()
+                yield draft, no_tools
+
+        answer = await self._helpers.ask(preparing())
         await self.log.change_finding(name, check=check_in(answer))
 
     async def _tell_own_thread(self) -> None:

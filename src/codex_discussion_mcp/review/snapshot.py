@@ -17,6 +17,7 @@ from codex_discussion_mcp.git.command import Git, failure_of, git_failed
 from codex_discussion_mcp.git.layout import git_folders, root_of
 from codex_discussion_mcp.git.state import INDEX, MAX_STORED_BYTES, WORKING_TREE, State, StateReader
 from codex_discussion_mcp.git.store import LINK_MODE, ObjectStore, read_tree
+from codex_discussion_mcp.review.settings import ReviewSettings
 from codex_discussion_mcp.review.target import Target
 from codex_discussion_mcp.sandbox.copies import open_reader
 
@@ -38,6 +39,7 @@ class Snapshot:
     is_merge: bool  # Then `old` also has the files that come unchanged from the other branch.
     warnings: list[str]
     lines: list[Line]  # What the two sides add to the policy, whatever is on disk later.
+    settings: ReviewSettings
     newly_encrypted: set[str]  # The changed files that only the change's own attributes hide.
 
     @property
@@ -97,9 +99,19 @@ async def take_snapshot(
         before = await apply_policy(
             lambda on_disk: (x for x in (*on_disk, *lines) if x not in added)
         )
-    newly = await _newly_encrypted(old, new, reader.store)
     return Snapshot(
-        reader, old_name, new_name, old, new, access, before, bool(merged), warnings, lines, newly
+        reader=reader,
+        old_name=old_name,
+        new_name=new_name,
+        old=old,
+        new=new,
+        access=access,
+        access_before=before,
+        is_merge=bool(merged),
+        warnings=warnings,
+        lines=lines,
+        settings=ReviewSettings.of(access, old_lines),
+        newly_encrypted=await _newly_encrypted(old, new, reader.store),
     )
 
 

@@ -7,6 +7,7 @@ import difflib
 import hashlib
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from codex_discussion_mcp.review.brief import Change
 from codex_discussion_mcp.review.coverage import Unseen
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.parts import Part, split
+from codex_discussion_mcp.review.settings import ReviewSettings
 from codex_discussion_mcp.review.snapshot import Snapshot
 from codex_discussion_mcp.review.target import Target
 
@@ -41,13 +43,24 @@ class Subject(ABC):
     unseen: list[Unseen] = field(default_factory=list)
     since: list[FileDiff] | None = None  # From the last completed round to now, if that is known.
     warnings: list[str] = field(default_factory=list)
+    language: str | None = None
+    room: int | None = None  # The most bytes of diff that fit one thread.
+    old_side: str | None = None  # Names it, if another round can have the very same.
 
     def parts(self) -> list[Part]:
-        return split(self.diffs)
+        return split(self.diffs, self.room)
 
     @abstractmethod
     async def locate(self, finding: Finding) -> Finding:
         """The finding with its path made plain, its lines' text, and whether they changed."""
+
+    def as_material(self, diffs: Iterable[FileDiff]) -> str:
+        """These diffs as the model gets them."""
+        return "".join(diff.text or "" for diff in diffs)
+
+    async def has_place(self, path: str, line: int) -> bool:
+        """Whether the reviewed state has a line that the disk lacks."""
+        return False
 
     def shows(self, finding: Finding) -> bool:
         """Whether a reviewer can see if this finding still holds."""
@@ -112,4 +125,6 @@ def plan_subject(
         digest=hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24],
         baseline=text,
         since=since,
+        old_side="a plan",
+        language=ReviewSettings.of(access, access.policy.lines).language,
     )

@@ -18,10 +18,16 @@ class Target(Value):
     instructions: str | None = None
     is_plan: bool = False  # Then none of the first five is set.
     plan_file: str | None = None
+    task: str | None = None  # What the change or the plan is meant to do.
 
     @property
     def names_a_change(self) -> bool:
         return bool(self.base or self.commit or self.staged or self.range)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the caller's words say what to review, and no change does."""
+        return bool(self.instructions) and not (self.names_a_change or self.is_plan)
 
     @property
     def title(self) -> str:
@@ -46,7 +52,7 @@ class Target(Value):
         change = self if self.names_a_change or self.is_plan else earlier
         paths = self.paths or change.paths
         instructions = self.instructions or earlier.instructions
-        return change.but(paths=paths, instructions=instructions)
+        return change.but(paths=paths, instructions=instructions, task=self.task or earlier.task)
 
 
 class Options(Value):
@@ -66,3 +72,4 @@ class ReviewRequest:
     options: Options
     dismiss: Sequence[str] = ()
     plan: str | None = None
+    task_file: str | None = None  # It is read under the policy, like any file that is sent.

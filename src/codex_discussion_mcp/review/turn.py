@@ -5,18 +5,27 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
+from codex_discussion_mcp.base.wire import MAX_MESSAGE_CHARACTERS
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.events import ToolCalled
+from codex_discussion_mcp.codex.home import context_windows_in
 from codex_discussion_mcp.codex.values import Mode
-from codex_discussion_mcp.discussion.citations import Citation
+from codex_discussion_mcp.discussion.attachments import read_text
+from codex_discussion_mcp.discussion.citations import Checked, check_citations
 from codex_discussion_mcp.discussion.opening import Preparation, TurnOwner
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
 from codex_discussion_mcp.review.baseline import FILE_DIGESTS
 from codex_discussion_mcp.review.change import change_subject
 from codex_discussion_mcp.review.ledger import Ledger
-from codex_discussion_mcp.review.message import MAX_CHECKS, Assignment, review_prompt
-from codex_discussion_mcp.review.parts import Part
+from codex_discussion_mcp.review.message import (
+    MAX_CHECKS,
+    Assignment,
+    only_what_is_new,
+    review_prompt,
+)
+from codex_discussion_mcp.review.parts import Part, room_in
 from codex_discussion_mcp.review.restore import finish_round
 from codex_discussion_mcp.review.round import BASELINE, ROUND, Outcome, Reviewer, Round, outcome_of
 from codex_discussion_mcp.review.rules import setup_for
@@ -29,6 +38,7 @@ from codex_discussion_mcp.turn.facts import Facts
 from codex_discussion_mcp.turn.selection import Choice, Selection
 from codex_discussion_mcp.turn.state import Turn
 
+PROMPT_BYTES = 6000  # About what we say around the diff.
 _LOSS = (
     "The server's record of the last round ends early, so what its other threads found may be "
     "lost, and this round cannot be a pass. Check that round's findings, and review once more."
@@ -44,6 +54,7 @@ class EarlierRounds:
     # Of the last round in which every reviewer finished
     baseline: str | None = None
     baseline_state: str | None = None
+    was_compacted: bool = False  # In that round or since.
 
     @classmethod
     async def read(cls, preparation: Preparation) -> "EarlierRounds":
@@ -52,6 +63,7 @@ class EarlierRounds:
             if turn.is_running:
                 message = "A turn is running in this discussion. Wait for its end first."
                 raise DiscussionError("DISCUSSION_BUSY", message)
+            earlier.was_compacted |= turn.transcript.has_compaction
             outcome = outcome_of(turn)
             if not outcome:
                 continue
@@ -62,6 +74,13 @@ class EarlierRounds:
                 earlier.baseline_state = outcome.round.state
                 break
         return earlier
+
+    @property
+    def still_in_view(self) -> Round | None:
+        """The latest round, if the discussion's own thread has all that it was sent there."""
+        if self.latest and self.latest.has_all_reviews and not self.was_compacted:
+            return self.latest.round
+        return None
 
     def next_round(self, request: ReviewRequest, *, is_new_thread: bool) -> Round:
         """The round as the request and the last round give it, with no subject yet."""
@@ -106,11 +125,18 @@ class ReviewTurn(TurnOwner):
             raise invalid("Codex reads no file in this discussion. Begin the review in a new one.")
         earlier = await EarlierRounds.read(preparation)
         review = earlier.next_round(self._request, is_new_thread=preparation.is_new_thread)
+        if self._request.task_file:
+            access = draft.setup.access
+            task = read_text("--task-file", self._request.task_file, access, MAX_MESSAGE_CHARACTERS)
+            review = review.but(target=review.target.but(task=task.strip() or review.target.task))
         models = [draft.selection, *_panel(draft, review.options.panel or [])]
         if review.target.is_plan:
             subject, review = await self._plan(draft, review, earlier)
+            draft = replace(draft, setup=replace(draft.setup, has_a_caller=False))
         else:
-            draft, subject, review = await self._change(draft, preparation, review, earlier)
+            draft, subject, review = await self._change(
+                draft, preparation, review, earlier, _room(draft, models, review)
+            )
         parts = await asyncio.to_thread(subject.parts)
         review = with_subject(review, subject, earlier.baseline_state)
         assignments = list(_assignments(models, parts, review.ledger))
@@ -119,8 +145,11 @@ class ReviewTurn(TurnOwner):
             reviewers=[Reviewer(part=each.number, rechecks=each.standing) for each in assignments],
         )
 
-        has_schema = draft.setup.config.is_openais_own  # Some gateways refuse one.
-        prompt_for = partial(review_prompt, subject, review, enforces_schema=has_schema)
+        last = earlier.still_in_view
+        if last and only_what_is_new(assignments[0], subject, review, last):
+            assignments[0] = replace(assignments[0], knows=last)
+
+        prompt_for = partial(review_prompt, subject, review, setup=draft.setup)
         work = await asyncio.to_thread(lambda: [(each, prompt_for(each)) for each in assignments])
         self._runner = RoundRunner(review, subject, work, preparation)
         loss = [_LOSS] if review.follows_a_loss else []
@@ -146,13 +175,18 @@ class ReviewTurn(TurnOwner):
     def finish(self, turn: Turn) -> None:
         self._outcome = finish_round(self._runner.log.round, turn)
 
-    def cited(self, turn: Turn) -> tuple[str, list[Citation]]:
-        texts, places = [self._outcome.summary or ""], []
-        for finding in self._outcome.ledger.standing.values():
-            texts += [finding.body, finding.check.reason if finding.check else ""]
-            if finding.start_line and not self._outcome.round.target.is_plan:
-                places.append(Citation(finding.path, finding.start_line, finding.end_line, True))
-        return "\n".join(texts), places
+    async def check_citations(self, turn: Turn, access: ReadAccess) -> Checked:
+        """Checks against the reviewed state, which need not be the one on disk."""
+        findings = self._outcome.ledger.standing.values()
+        texts = [self._outcome.summary or "", *(finding.body for finding in findings)]
+        texts += [finding.check.reason for finding in findings if finding.check]
+        on_disk = await check_citations("\n".join(texts), access)
+        broken = [finding.missing_place for finding in findings if finding.missing_place]
+        for citation in on_disk.broken:
+            path, _, lines = citation.rpartition(":")
+            if not await self._runner.subject.has_place(path, int(lines.split("-")[-1])):
+                broken.append(citation)
+        return on_disk.but(broken=list(dict.fromkeys(broken)))
 
     async def _plan(
         self, draft: PreparedTurn, review: Round, earlier: EarlierRounds
@@ -168,7 +202,12 @@ class ReviewTurn(TurnOwner):
         return subject, review.but(ledger=review.ledger.with_all(path=subject.diffs[0].name))
 
     async def _change(
-        self, draft: PreparedTurn, preparation: Preparation, review: Round, earlier: EarlierRounds
+        self,
+        draft: PreparedTurn,
+        preparation: Preparation,
+        review: Round,
+        earlier: EarlierRounds,
+        room: int | None,
     ) -> tuple[PreparedTurn, Subject, Round]:
         codex, setup = preparation.codex, draft.setup
         folder = await preparation.cleanup.enter_async_context(own_folder())
@@ -176,7 +215,6 @@ class ReviewTurn(TurnOwner):
             preparation.services.checker.access, codex, setup.config, setup.access.project
         )
         snapshot = await take_snapshot(review.target, setup.access, apply_policy, folder)
-        setup, warnings = await setup_for(snapshot, setup, codex)
         subject = await change_subject(
             snapshot,
             review.target,
@@ -184,7 +222,10 @@ class ReviewTurn(TurnOwner):
             checks_paths=bool(self._request.target.paths),
             # A fix may have left no diff, and the findings must still be settled.
             may_be_empty=bool(earlier.latest and earlier.latest.ledger.standing),
+            runs_commands=setup.runs_commands,
+            room=room,
         )
+        setup, warnings = await setup_for(snapshot, subject.sent_names, setup, codex)
         digests = earlier.latest_facts.get(FILE_DIGESTS) if earlier.latest_facts else None
         if digests and await subject.differs_from(digests):
             review = review.but(ledger=review.ledger.with_all(state="of release 0.2"))
@@ -208,9 +249,21 @@ def with_subject(review: Round, subject: Subject, baseline_state: str | None) ->
         ledger=ledger,
         fixable=fixable,
         state=subject.digest,
+        old_side=subject.old_side,
         file_count=len(subject.diffs) + len(subject.unseen),
         unseen=subject.unseen,
     )
+
+
+def _room(draft: PreparedTurn, models: list[Selection], review: Round) -> int | None:
+    """The most bytes of diff that fit the smallest context window among the reviewers."""
+    config = draft.setup.config
+    windows = context_windows_in(config.model_catalog_json)
+    known = [config.model_context_window or windows.get(each.model) for each in models]
+    ours = (
+        draft.setup.instructions + (review.target.task or "") + (review.target.instructions or "")
+    )
+    return room_in(min(filter(None, known), default=None), len(ours.encode()) + PROMPT_BYTES)
 
 
 def _panel(draft: PreparedTurn, models: list[str]) -> Iterator[Selection]:

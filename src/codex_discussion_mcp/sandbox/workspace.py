@@ -70,10 +70,10 @@ class Workspace:
     def offered_in(self, draft: PreparedTurn, purpose: str) -> PreparedTurn:
         """The turn, with this copy writable and announced to the model."""
         built = (name for name in self.sandbox.copies.ignored.build_output if "cache" not in name)
-        left_out = one_line(", ".join(built), 500) or "none"
-        text = prompts.SCRATCH.format(
-            root=self.copy.root, project=self.copy.project, left_out=left_out
-        )
+        left_out = one_line(", ".join(built), 500)
+        text = prompts.SCRATCH.format(root=self.copy.root, project=self.copy.project)
+        if left_out:
+            text += f" {prompts.LEFT_OUT.format(names=left_out)}"
         return replace(
             draft,
             prompt=replace(draft.prompt, context=f"{text} {purpose}"),

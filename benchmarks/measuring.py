@@ -48,6 +48,12 @@ def cpu_seconds(*processes):
     return total
 
 
+def all_cpu_seconds(host):
+    """Of the server and all below it, with the processes that they have reaped."""
+    processes = [psutil.Process(host.pid), *host.descendants()]
+    return sum(sum(process.cpu_times()[:4]) for process in processes)
+
+
 async def settle():
     """Until our processes are at rest, so that no sample pays for the one before it."""
     before = None

@@ -13,7 +13,17 @@ import pytest
 
 from gate import Gate
 from host import COMMAND, answer
-from measuring import answered, each, launched, medians, milliseconds, report
+from measuring import (
+    all_cpu_seconds,
+    answered,
+    compare,
+    each,
+    launched,
+    medians,
+    milliseconds,
+    report,
+    settle,
+)
 from reviews import diff, finding, large_change, proved, proving, reports, statuses
 from reviews import report as review_text
 from scripted_model import say
@@ -43,6 +53,43 @@ async def test_first_request(launch, user, model, git):
     report(
         "A review of 20 files, to its request / release", times["ours"], "ms", floor and 1.5, floor
     )
+
+
+async def test_bytes_sent(launch, user, model, git):
+    """All that the model is sent, with Codex's own instructions."""
+
+    def size():
+        return len(json.dumps(model.requests[-1].body, ensure_ascii=False).encode())
+
+    lines = [f"    total = total + price_of(items[{number}])  # A line.\n" for number in range(400)]
+    model.default, first, further = reports(finding(path="new.py")), {}, {}
+    for name, host in (await launched(launch)).items():
+        write(user.project / "new.py", "".join(lines))
+        turn = await answered(host, host.review())
+        first[name] = size()
+        write(user.project / "new.py", "".join([*lines[:200], "fixed = 1\n", *lines[201:]]))
+        await answered(host, host.review(discussionId=turn["discussionId"]))
+        further[name] = size() - first[name]
+    floor = first.get("release")
+    report("A first round of 20 KB / release", first["ours"], "bytes", floor and 1.25, floor)
+    compare("What a round adds after a one-line fix", further, "bytes", 6000)
+
+
+async def test_untracked_images(host, user, model, changed):
+    async def cpu(count):
+        shutil.rmtree(user.project / "images", ignore_errors=True)
+        (user.project / "images").mkdir()
+        for number in range(count):
+            image = b"\x89PNG\r\n\x1a\n\0\0\0" + random.Random(number).randbytes(200_000)
+            (user.project / f"images/{number}.png").write_bytes(image)
+        before = all_cpu_seconds(host)
+        await answered(host, host.review())
+        await settle()
+        return all_cpu_seconds(host) - before
+
+    model.default = reports()
+    costs = await medians(9, many=partial(cpu, 500), none=partial(cpu, 0))
+    report("CPU for a review beside 500 images / without", costs["many"], "s", 2, costs["none"])
 
 
 async def test_four_parts(host, user, model, git):

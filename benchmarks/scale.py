@@ -1,8 +1,6 @@
 """What grows with a repository or a store, and what must not."""
 
 import asyncio
-import json
-import subprocess
 import time
 from functools import partial
 from statistics import median
@@ -11,40 +9,24 @@ import psutil
 import pytest
 
 from direct import direct
-from host import COMMAND, answer, latest
-from measuring import answered, compare, each, launched, medians, milliseconds, report, settle
+from host import answer, latest
+from measuring import (
+    all_cpu_seconds,
+    answered,
+    compare,
+    each,
+    launched,
+    medians,
+    milliseconds,
+    report,
+    settle,
+)
 from reviews import CHECK, finding, proving, reports, statuses
 from scripted_model import run, say
 from store import multiply
 from traps import in_copy, write
 
 pytestmark = pytest.mark.timeout(3600)
-
-
-def fill(folder, files):
-    for number in range(files):
-        if number % 50 == 0:
-            (inner := folder / f"part{number // 2500}/module{number // 50}").mkdir(parents=True)
-        (inner / f"file{number}.py").write_text(f"value = {number}\n" * 200)
-
-
-@pytest.fixture
-def repository(user, git):
-    def repository(name, files):
-        fill(folder := user.root / name, files)
-        write(folder / ".gitignore", "node_modules\n.env\n")
-        write(folder / ".env", "hidden")
-        for words in (["init", "-q"], ["add", "."], ["-c", "gc.auto=0", "commit", "-qm", "all"]):
-            git("-C", folder, *words)
-        return folder
-
-    return repository
-
-
-def all_cpu_seconds(host):
-    """Of the server and all below it, with the processes that they have reaped."""
-    processes = [psutil.Process(host.pid), *host.descendants()]
-    return sum(sum(process.cpu_times()[:4]) for process in processes)
 
 
 async def test_large_repository(host, model, repository):
@@ -147,26 +129,6 @@ async def test_many_rounds(launch, host, user, model, git):
     report(
         "A review's rounds after 100 / its first", median(times[-5:]), "ms", floor=median(times[:5])
     )
-
-
-async def test_stop_hook(user, model, repository):
-    folder = repository("unchanged", 10_000)
-
-    async def elapsed(*words, stdin=b""):
-        began = time.monotonic()
-        done = subprocess.run(words, input=stdin, cwd=folder, env=user.env, capture_output=True)
-        assert (done.returncode, done.stdout.strip(b"{}\n")) == (0, b""), done
-        return (time.monotonic() - began) * 1000
-
-    def hook(name):
-        event = {"hook_event_name": name, "session_id": "s", "prompt_id": "1", "cwd": str(folder)}
-        words = COMMAND, "hook", "claude", "--codex-command=absent"  # So no Codex can start.
-        return partial(elapsed, *words, stdin=json.dumps(event).encode())
-
-    await hook("UserPromptSubmit")()
-    times = await medians(9, stop=hook("Stop"), git=partial(elapsed, "git", "status", "-s"))
-    report("git status in 10,000 files", times["git"], "ms")
-    report("The stop hook on them, unchanged", times["stop"], "ms", round(3 * times["git"] + 300))
 
 
 async def test_search(launch, host, user):

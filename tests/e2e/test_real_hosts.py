@@ -10,6 +10,7 @@ import shlex
 import shutil
 import subprocess
 import uuid
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from subprocess import PIPE
@@ -19,7 +20,7 @@ import pytest
 from codex_discussion_mcp import __version__
 from host import eventually, working_in
 from host_models import ARGUMENT, COMPAT, QUESTION, Agent, VendorEndpoint
-from reviews import finding, reports
+from reviews import files_in, finding, reports
 from scripted_model import run, say
 from traps import write
 
@@ -252,6 +253,98 @@ def test_a_host_is_sent_back_at_its_stop_fixes_the_defect_and_stops(
     assert ["+right" in request.question for request in model.requests] == [False, True]
 
 
+@pytest.mark.parametrize("program", ["claude", "gemini"])
+def test_a_host_that_pulls_is_held_to_its_own_lines_and_to_the_prompt(
+    agent, user, model, git, succeed, gemini, program
+):
+    git("clone", "--quiet", ".", theirs := user.root / "theirs")
+    write(theirs / "colleague.txt", "theirs\n")
+    git("-C", theirs, "add", ".")
+    git("-C", theirs, "commit", "-qm", "theirs")
+    write(user.project / "draft.txt", "the user's\n")
+    tool = {"claude": "Bash", "gemini": "run_shell_command"}[program]
+    agent.steps = [(tool, {"command": f"git pull -q {theirs} && echo mine > own.txt"}), None]
+    model.script(reports())
+    succeed("ours", "install", program, "--hook", "stop")
+    if program == "claude":
+        succeed("claude", "--allowedTools=Bash", "-p", "Pull, then write.")
+    else:
+        gemini("--yolo", "-p", "Pull, then write.")
+    assert (user.project / "colleague.txt").exists()
+    assert list(map(files_in, model.requests)) == [["own.txt"]]
+    assert "Pull, then write." in model.requests[0].question
+
+
+@contextmanager
+def streaming_claude(user, *flags):
+    """Gives a function that sends Claude Code a message, and its events."""
+    words = [
+        "claude",
+        "-p",
+        "--verbose",
+        "--input-format=stream-json",
+        "--output-format=stream-json",
+    ]
+    with subprocess.Popen(
+        [*words, *flags], cwd=user.project, env=user.env, stdin=PIPE, stdout=PIPE, text=True
+    ) as claude:
+
+        def send(**message):
+            print(json.dumps(message), file=claude.stdin, flush=True)
+
+        yield send, map(json.loads, claude.stdout)
+
+
+def until_result(events):
+    next(event for event in events if event["type"] == "result")
+
+
+async def test_claude_codes_work_before_an_interrupt_is_reviewed(agent, user, model, git, succeed):
+    agent.steps = [("Bash", {"command": "echo mine > own.txt; tail -f own.txt"})]
+    model.script(reports())
+    succeed("ours", "install", "claude", "--hook", "stop")
+    with streaming_claude(user, "--allowedTools=Bash") as (send, events):
+        send(type="user", message={"role": "user", "content": "go"})
+        await eventually((user.project / "own.txt").exists)
+        send(type="control_request", request_id="1", request={"subtype": "interrupt"})
+        until_result(events)
+        assert model.requests == []
+        send(type="user", message={"role": "user", "content": "finish"})
+        until_result(events)
+    assert list(map(files_in, model.requests)) == [["own.txt"]]
+
+
+def test_claude_codes_background_work_is_reviewed_once_it_is_whole(
+    agent, user, model, git, succeed
+):
+    go = user.root / "go"
+    command = f"echo half > own.txt; until test -e {go}; do sleep 0.1; done; echo rest >> own.txt"
+    agent.steps = [("Bash", {"command": command, "run_in_background": True})]
+    model.script(reports())
+    succeed("ours", "install", "claude", "--hook", "stop")
+    with streaming_claude(user, "--allowedTools=Bash") as (send, events):
+        send(type="user", message={"role": "user", "content": "go"})
+        until_result(events)
+        assert model.requests == []
+        go.touch()
+        until_result(events)
+    (request,) = model.requests
+    assert "1 +half\n2 +rest" in request.question
+
+
+def test_claude_codes_work_in_a_worktree_is_reviewed(agent, model, git, succeed):
+    agent.steps = [
+        ("ToolSearch", {"query": "select:EnterWorktree"}),
+        ("EnterWorktree", {"name": "aside"}),
+        ("Bash", {"command": "echo mine > own.txt"}),
+    ]
+    model.script(reports())
+    succeed("ours", "install", "claude", "--hook", "stop")
+    succeed("claude", "--allowedTools=Bash,EnterWorktree", "-p", "go")
+    assert "aside" in git("worktree", "list")
+    assert list(map(files_in, model.requests)) == [["own.txt"]]
+
+
 def test_claude_code_has_a_plan_sent_back_and_then_accepted(agent, user, model, succeed):
     def planning(text):
         def step(prompt):
@@ -264,31 +357,17 @@ def test_claude_code_has_a_plan_sent_back_and_then_accepted(agent, user, model, 
     agent.steps = [planning("Drop the table."), load, leave, planning("Back it up first."), leave]
     model.script(reports(finding("No way back")), reports())
     succeed("ours", "install", "claude", "--hook", "plan")
-    words = [
-        "claude",
-        "-p",
-        "--permission-mode=plan",
-        "--permission-prompt-tool=stdio",
-        "--verbose",
-    ]
-    words += ["--input-format=stream-json", "--output-format=stream-json"]
-    asked = []
-    with subprocess.Popen(
-        words, cwd=user.project, env=user.env, stdin=PIPE, stdout=PIPE, text=True
-    ) as claude:
-
-        def send(**message):
-            print(json.dumps(message), file=claude.stdin, flush=True)
-
+    flags, asked = ["--permission-mode=plan", "--permission-prompt-tool=stdio"], []
+    with streaming_claude(user, *flags) as (send, events):
         send(type="user", message={"role": "user", "content": "go"})
-        for event in map(json.loads, claude.stdout):
+        for event in events:
             if event["type"] == "control_request":
                 asked.append(given := event["request"]["input"])
                 allowed = {"behavior": "allow", "updatedInput": given}
                 response = {"subtype": "success", "request_id": event["request_id"]}
                 send(type="control_response", response=response | {"response": allowed})
             elif event["type"] == "result":
-                claude.stdin.close()
+                break
     assert "No way back" in agent.prompts[-1]
     assert [given["plan"] for given in asked] == ["Back it up first."]
     assert len(model.requests) == 2

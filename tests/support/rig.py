@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -172,3 +173,19 @@ def faulty(user, git):
     """A repository with a new file, `value`, that says "wrong" where it should say "right"."""
     (user.project / "value").write_text("wrong\n")
     return git
+
+
+@pytest.fixture
+def hook(cli, user):
+    """Gives what the agent is told, and what the user is."""
+
+    def hook(event, *words, host="claude", **how):
+        event = {"session_id": "s", "cwd": str(user.project)} | event
+        done = cli("hook", host, *words, stdin=json.dumps(event).encode(), **how)
+        assert done.returncode == 0
+        answer = json.loads(done.stdout or "{}")
+        inner = answer if host == "gemini" else answer.get("hookSpecificOutput", {})
+        fields = ("additionalContext", "permissionDecisionReason", "reason")
+        return "".join(inner.get(name, "") for name in fields), answer.get("systemMessage", "")
+
+    return hook

@@ -9,6 +9,7 @@ import random
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -56,7 +57,9 @@ class World:
             for turn in reversed(self.turns):
                 yield turn
 
-        earlier = await EarlierRounds.read(SimpleNamespace(earlier_turns=earlier_turns))
+        earlier = await EarlierRounds.read(
+            SimpleNamespace(earlier_turns=earlier_turns, services=AsyncMock())
+        )
         request = ReviewRequest(Target(), Options(), dismiss)
         digest = str(self.version)
         since = [] if earlier.baseline_state == digest else None

@@ -34,7 +34,7 @@ from codex_discussion_mcp.access.secrets import (
     secrets_in_git,
 )
 from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.paths import identity, other_paths, record_folder
+from codex_discussion_mcp.base.paths import hooks_folder, identity, other_paths, record_folder
 from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.base.wire import is_utf8, one_line
 from codex_discussion_mcp.codex.client import Codex
@@ -97,6 +97,7 @@ async def apply_policy(
     # Always, even if it is missing: without a denial, a saved rule lets a command out.
     hidden.add(Path(os.path.realpath(codex.home / "auth.json")))
     hidden.add(Path(os.path.realpath(record_folder(codex.home))))
+    hidden |= _resolved([hooks_folder()])
     linked, links = await asyncio.to_thread(_hard_links, hidden, root)
     hidden |= links - allowed
     hidden = outermost(set(map(_nameable, {*hidden, *other_paths(hidden)})))

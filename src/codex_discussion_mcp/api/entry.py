@@ -21,6 +21,7 @@ from codex_discussion_mcp.api.paging import Budget, Pager, fit
 from codex_discussion_mcp.api.recheck import fitted, recheck
 from codex_discussion_mcp.api.turns import (
     STRUCTURED_FACTS,
+    ReviewExtras,
     bare_request,
     restore,
     review_for,
@@ -119,18 +120,14 @@ class Api:
         return await self._started(turn, request, caller, is_new=False)
 
     async def review(
-        self,
-        request: requests.Review,
-        caller: Caller,
-        *,
-        is_shared: bool = False,
-        task_file: str | None = None,
+        self, request: requests.Review, caller: Caller, extras: ReviewExtras | None = None
     ) -> Started:
-        asked = review_for(request, caller.notify, task_file)
+        extras = extras or ReviewExtras()
+        asked = review_for(request, extras, caller.notify)
         if request.discussion_id:
             turn = await self._registry.reply(request.discussion_id, *asked)
         else:
-            overrides = ThreadOverrides(is_shared=is_shared)
+            overrides = ThreadOverrides(is_shared=extras.is_shared)
             source = Source(cwd=self.settings.project(request.cwd), overrides=overrides)
             turn = await self._registry.start(source, *asked)
         return await self._started(turn, request, caller, is_new=not request.discussion_id)

@@ -72,8 +72,11 @@ async def full_id(services: Services, typed: str, settings: Settings) -> str:
         if short == "last":
             threads = await our_threads(codex, settings.project(), "", 50, None)
             judges = {thread_id for thread_id, _ in await services.history.with_fact(JUDGED)}
-            others = [each for each in threads if not began_as_a_conclusion(each)]
-            return [thread.id for thread in others if thread.id not in judges][:1]
+            ids = [t.id for t in threads if not (t.id in judges or began_as_a_conclusion(t))]
+            for thread_id in ids:
+                if not (await codex.overrides(thread_id)).is_shared:  # As a hook's discussion is.
+                    return [thread_id]
+            return ids[:1]
         threads = await our_threads(codex, None, "", sys.maxsize, None)
         return [thread.id for thread in threads if thread.id.endswith(short)]
 

@@ -238,6 +238,7 @@ class ReviewResult(Result):
     coverage: Coverage | None = None  # Not known for rounds of earlier releases.
     cursor: str | None = None  # To all of this as JSON, if it did not fit.
     is_whole: bool = Field(exclude=True)
+    has_all_reviews: bool = Field(exclude=True)
 
 
 class PointResult(Result):

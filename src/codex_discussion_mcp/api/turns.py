@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from codex_discussion_mcp import legacy
@@ -17,7 +17,7 @@ from codex_discussion_mcp.discussion.request import TurnRequest
 from codex_discussion_mcp.discussion.setup import TERMS
 from codex_discussion_mcp.review.restore import brief_in, finish_round, rebuilt
 from codex_discussion_mcp.review.round import ROUND
-from codex_discussion_mcp.review.target import Options, ReviewRequest, Target
+from codex_discussion_mcp.review.target import Options, OwnWork, ReviewRequest, Target
 from codex_discussion_mcp.review.turn import ReviewTurn
 from codex_discussion_mcp.sandbox.workspace import HAS_COPY, PATCH, ScratchTurn
 from codex_discussion_mcp.turn.facts import Fact
@@ -43,12 +43,28 @@ def turn_for(asked: Start | Reply) -> tuple[TurnRequest, TurnOwner]:
     return replace(request, title=asked.title), owner
 
 
+@dataclass(frozen=True)
+class ReviewExtras:
+    """What the terminal and the hooks can ask of a review, beyond the tool's arguments."""
+
+    task_file: str | None = None
+    is_shared: bool = False  # See `ThreadOverrides`.
+    own_work: OwnWork | None = None
+
+
 def review_for(
-    asked: Review, notify: Callable[[str], None], task_file: str | None
+    asked: Review, extras: ReviewExtras, notify: Callable[[str], None]
 ) -> tuple[TurnRequest, TurnOwner]:
     target = Target.model_validate(asked, from_attributes=True)
-    options = Options.model_validate(asked, from_attributes=True)
-    owner = ReviewTurn(ReviewRequest(target, options, asked.dismiss, asked.plan, task_file), notify)
+    request = ReviewRequest(
+        target=target.but(is_own_work=bool(extras.own_work)),
+        options=Options.model_validate(asked, from_attributes=True),
+        dismiss=asked.dismiss,
+        plan=asked.plan,
+        task_file=extras.task_file,
+        own_work=extras.own_work,
+    )
+    owner = ReviewTurn(request, notify)
     return replace(bare_request(asked), title=asked.title), owner
 
 

@@ -148,6 +148,7 @@ def review_result(review: Outcome) -> results.ReviewResult:
         threads=review.round.threads,
         coverage=_coverage(review),
         is_whole=review.is_whole,
+        has_all_reviews=review.has_all_reviews,
     )
 
 

@@ -34,6 +34,11 @@ def state_folder() -> Path:
     return named_by("XDG_STATE_HOME", Path.home() / ".local/state") / COMMAND
 
 
+def hooks_folder() -> Path:
+    """It has copies of the user's uncommitted files, so it is hidden from Codex."""
+    return state_folder() / "hooks"
+
+
 def record_folder(codex_home: Path) -> Path:
     """The record's folder. One denial of it also hides the files that SQLite keeps there."""
     return codex_home / SERVER_NAME

@@ -171,13 +171,14 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("install", "register this server, and its options, with a host").add_argument
     _add_host_options(add)
+    _add_hook_options(add, is_install=True)
     add("--print", action="store_true", help="only show the entry")
     add("--auto-approve", action="store_true", help="let the host call the tools without asking")
 
     _add_host_options(command("uninstall", "take this server out of a host's config").add_argument)
     add = command("hook", "answer a host's hook event on stdin; always exits 0").add_argument
     add("host", type=str.lower, choices=HOOK_HOSTS)
-    _add_turn_options(add, timeout=str(OUR_SECONDS))
+    _add_hook_options(add, is_install=False)
 
     command("models", "list the models and their efforts")
     return parser
@@ -188,6 +189,35 @@ def _add_host_options(add: Callable[..., object]) -> None:
     add("--scope", type=str.lower, choices=["user", "project"], default="user")
     kinds = ["plan", "stop"]
     add("--hook", action="append", default=[], type=str.lower, choices=kinds, help="only this hook")
+
+
+def _add_hook_options(add: Callable[..., object], *, is_install: bool) -> None:
+    """`install` has no defaults here: it writes the flags that are given, and keeps the others."""
+    switch = argparse.BooleanOptionalAction
+    add("--model", help="the reviewer; default: Codex's review_model, or its default")
+    add("--effort", help="default: the model's default")
+    add(
+        "--timeout",
+        dest="deadlineMs",
+        type=milliseconds,
+        default=None if is_install else str(OUR_SECONDS),
+        metavar="SECONDS",
+        help=f"give a review up after this long (default: {OUR_SECONDS})",
+    )
+    _add_fail_on(add, None if is_install else "P1", "send the agent back", "P1")
+    add("--prove", action=switch, help="ask for proofs, and replay them")
+    add("--verify", action=switch, help="have each finding checked")
+    add("--send-task", action=switch, help="give Codex your prompts and the agent's last message")
+
+
+def _add_fail_on(add: Callable[..., object], default: str | None, effect: str, shown: str) -> None:
+    add(
+        "--fail-on",
+        type=lambda level: level.upper() if len(level) == 2 else level.lower(),
+        choices=["P0", "P1", "P2", "P3", "proven"],
+        default=default,
+        help=f"{effect} for a finding of this priority or a higher one (default: {shown})",
+    )
 
 
 def _add_turn_options(add: Callable[..., object], timeout: str | None) -> None:
@@ -225,10 +255,4 @@ def _add_review_options(review: argparse.ArgumentParser) -> None:
     add("--dismiss", action="append", default=[], metavar="ID[: REASON]", help="repeatable")
     _add_turn_options(add, timeout="1800")
     add("--format", type=str.lower, choices=["text", "json", "sarif"], default="text")
-    add(
-        "--fail-on",
-        type=lambda level: level.upper() if len(level) == 2 else level.lower(),
-        choices=["P0", "P1", "P2", "P3", "proven"],
-        default="P3",
-        help="exit 1 for a finding of this priority or a higher one (default: P3)",
-    )
+    _add_fail_on(add, "P3", "exit 1", "P3")

@@ -1,16 +1,17 @@
-"""`hook`: answers one event of a host. `cli.py` turns every failure into a line for the user."""
+"""`hook`: answers one event of a host. `entry.py` turns every failure into a line for the user."""
 
 import json
 import os
 import sys
+import time
 from argparse import Namespace
-from functools import partial
 
 from codex_discussion_mcp import MARKER_VARIABLE
 from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.base.settings import Settings
-from codex_discussion_mcp.base.wire import Json, decode
-from codex_discussion_mcp.hooks.events import Hook, Outcome
+from codex_discussion_mcp.base.wire import decode
+from codex_discussion_mcp.hooks.events import Hook, HookOptions, Job
+from codex_discussion_mcp.hooks.gate import Relay
 from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS
 
 
@@ -23,16 +24,18 @@ def main(settings: Settings, arguments: Namespace) -> int:
         raise invalid(f"The host's event is not JSON: {error}.") from None
     if not isinstance(event, dict):
         raise invalid("The host's event is not a JSON object.")
-    hook = Hook(HOOK_HOSTS[arguments.host], event, partial(_review, settings, arguments))
-    answer = hook.answer()
+    began = time.monotonic()
+
+    def review(job: Job) -> Relay:
+        # Slow to import, and most events need none.
+        from codex_discussion_mcp.cli.hook_review import run_job
+
+        left_ms = arguments.deadlineMs - round((time.monotonic() - began) * 1000)
+        return run_job(settings, arguments, job, max(left_ms, 1))
+
+    threshold = 3 if arguments.fail_on == "proven" else int(arguments.fail_on[1])
+    options = HookOptions(review, bool(arguments.send_task), threshold)
+    answer = Hook(HOOK_HOSTS[arguments.host], event, options).answer()
     if answer:
         print(json.dumps(answer), flush=True)
     return 0
-
-
-def _review(settings: Settings, arguments: Namespace, given: Json) -> Outcome | None:
-    # Slow to import, and most events need none.
-    from codex_discussion_mcp.cli.hook_review import review
-
-    options = {name: getattr(arguments, name) for name in ("model", "effort", "deadlineMs")}
-    return review(settings, given | options)

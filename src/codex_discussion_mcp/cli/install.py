@@ -33,6 +33,8 @@ def main(settings: Settings, arguments: Namespace) -> int:
         return _add_hooks(
             HookFile(registration, arguments.host), registration, entry, arguments, " ".join(undo)
         )
+    if _hook_flags(arguments):
+        raise invalid(f"{', '.join(_hook_flags(arguments))}: that is for hooks. Give --hook too.")
     return _add_server(registration, entry, arguments, " ".join(undo))
 
 
@@ -71,9 +73,11 @@ def _add_server(registration: Registration, entry: Json, arguments: Namespace, u
 def _add_hooks(
     hooks: HookFile, registration: Registration, entry: Json, arguments: Namespace, undo: str
 ) -> int:
-    command = _command_for(hooks, entry, entry)
+    flags = _hook_flags(arguments)
+    defaults = {"--send-task": "--send-task"}
+    command = _command_for(hooks, entry, entry, defaults | flags)
     try:
-        command = _hook_command(hooks, registration, entry)
+        command = _hook_command(hooks, registration, entry, defaults, flags)
         if not arguments.print:
             hooks.write({*hooks.installed(), *arguments.hook}, command)
     except UnsafeError as error:
@@ -88,8 +92,33 @@ def _add_hooks(
         f"Added to {hooks.path}. Each review uses your Codex quota. Restart "
         f"{registration.host.title}."
     )
+    if "--send-task" in hooks.split(command)[1].values():
+        print(
+            "Your prompts, and the agent's plans and last messages, will go to Codex's provider "
+            "with each review. --no-send-task prevents that."
+        )
     print(f"To undo it: {undo}")
     return 0
+
+
+def _hook_flags(arguments: Namespace) -> dict[str, str]:
+    """The flags for `hook` that this install was given, as they are written, by their names."""
+    values = {
+        "--model": arguments.model,
+        "--effort": arguments.effort,
+        "--timeout": arguments.deadlineMs and f"{arguments.deadlineMs / 1000:g}",
+        "--fail-on": arguments.fail_on,
+    }
+    switches = {
+        "--prove": arguments.prove,
+        "--verify": arguments.verify,
+        "--send-task": arguments.send_task,
+    }
+    flags = {flag: f"{flag}={value}" for flag, value in values.items() if value}
+    for flag, is_on in switches.items():
+        if is_on is not None:
+            flags[flag] = flag if is_on else flag.replace("--", "--no-")
+    return flags
 
 
 def _print_hooks(hooks: HookFile, kinds: list[str], command: str) -> None:
@@ -102,18 +131,25 @@ def _update_hooks(hooks: HookFile, registration: Registration, entry: Json) -> N
     try:
         kinds = hooks.installed()
         if kinds:
-            hooks.write(kinds, _hook_command(hooks, registration, entry))
+            hooks.write(kinds, _hook_command(hooks, registration, entry, {}, {}))
     except UnsafeError as error:
         print(f"{error} Any hook of ours in it keeps its old options.", file=sys.stderr)
 
 
-def _hook_command(hooks: HookFile, registration: Registration, entry: Json) -> str:
+def _hook_command(
+    hooks: HookFile,
+    registration: Registration,
+    entry: Json,
+    defaults: dict[str, str],
+    flags: dict[str, str],
+) -> str:
     """A hook's command, with the options of the server, of earlier hooks and of this install."""
     host, merged = registration.host, Json()
     scopes = dict.fromkeys([host.user_file, registration.file])
     earlier = [ConfigFile(file).get(host.table, SERVER_NAME, kind=dict) for file in scopes]
     for command in list(hooks.installed().values())[:1]:
-        program, *words = hooks.words_in(command)
+        (program, *words), kept = hooks.split(command)
+        flags = kept | flags
         earlier.insert(0, {"command": program, "args": words})
     for each in (*filter(None, earlier), entry):
         launch = {
@@ -122,12 +158,12 @@ def _hook_command(hooks: HookFile, registration: Registration, entry: Json) -> s
             "env": entry["env"],
         }
         merged = merge(host, merged, launch) if merged else launch
-    return _command_for(hooks, merged, entry)
+    return _command_for(hooks, merged, entry, defaults | flags)
 
 
-def _command_for(hooks: HookFile, launch: Json, entry: Json) -> str:
+def _command_for(hooks: HookFile, launch: Json, entry: Json, flags: dict[str, str]) -> str:
     env = {name: value for name, value in entry["env"].items() if not value.startswith("${")}
-    return hooks.command([launch["command"], *launch["args"]], env)
+    return hooks.command([launch["command"], *launch["args"]], flags.values(), env)
 
 
 def _changes(old: Json, new: Json, prefix: str = "") -> Iterator[str]:

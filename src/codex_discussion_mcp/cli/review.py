@@ -6,6 +6,7 @@ from argparse import Namespace
 from codex_discussion_mcp import COMMAND
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.results import Failure, Problem, ReviewResult, Waited
+from codex_discussion_mcp.api.turns import ReviewExtras
 from codex_discussion_mcp.base.errors import invalid, reportable
 from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.base.wire import Json
@@ -34,7 +35,7 @@ async def _review(session: Terminal, arguments: Namespace) -> int:
     turn = await session.api.review(
         requests.Review.parse(await session.with_full_ids(given)),
         session.caller,
-        task_file=task_file and os.path.abspath(os.path.expanduser(task_file)),
+        ReviewExtras(task_file=task_file and os.path.abspath(os.path.expanduser(task_file))),
     )
     result = await session.follow(turn)
     assert result.review, "the turn is a review"

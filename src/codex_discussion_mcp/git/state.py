@@ -174,6 +174,10 @@ def dependency_folders(
     return {folder for folder in found if not is_within(folder, found)}
 
 
+def changed_names(old: Files, new: Files) -> list[str]:
+    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+
+
 def folders_of(name: str) -> Iterable[str]:
     """The folders that a path lies in, the innermost first."""
     while name := name.rpartition("/")[0]:

@@ -54,16 +54,18 @@ class ObjectStore:
 
     @classmethod
     async def create(cls, folder: Path, like: Git | None) -> Self:
-        """Makes an empty one, with the kind of hash that the repository `like` has."""
+        """Makes one if there is none, with the kind of hash that the repository `like` has."""
+        if (folder / "plain/config").exists():
+            return cls(folder)
         kind = await like.text("rev-parse", "--show-object-format") if like else "sha1"
         words = ["init", "--quiet", "--bare", "--template=", f"--object-format={kind}", folder.name]
         await Git(folder.parent, variables=NO_CONFIG).output(*words)
         with (folder / "config").open("a") as config:
             config.write(_CONFIG)
-        (folder / "info").mkdir()
+        (folder / "info").mkdir(exist_ok=True)
         (folder / "info/attributes").write_text(_ATTRIBUTES)
-        (folder / "empty").mkdir()
-        (folder / "plain/refs").mkdir(parents=True)
+        (folder / "empty").mkdir(exist_ok=True)
+        (folder / "plain/refs").mkdir(parents=True, exist_ok=True)
         shutil.copyfile(folder / "config", folder / "plain/config")
         return cls(folder)
 
@@ -197,13 +199,13 @@ async def read_index(git: Git) -> Files:
     return await asyncio.to_thread(parse, await git.paths("ls-files", "--stage", "-z"))
 
 
-async def read_tree(git: Git, tree: str) -> Files:
+async def read_tree(git: Git, tree: str, *only: str) -> Files:
     def parse(lines: list[str]) -> Files:
         pairs = (line.split("\t", 1) for line in lines)
         return {name: facts[:7] + facts.rpartition(" ")[2] for facts, name in pairs}
 
     return await asyncio.to_thread(
-        parse, await git.paths("ls-tree", "-r", "-z", "--full-tree", tree)
+        parse, await git.paths("ls-tree", "-r", "-z", "--full-tree", tree, "--", *only)
     )
 
 

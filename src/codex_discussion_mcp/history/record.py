@@ -97,6 +97,11 @@ class Record:
         query = "SELECT thread, id FROM facts JOIN turns ON turn = id WHERE name = ?"
         return await self._read(lambda db: [*db.execute(f"{query} ORDER BY id DESC", (name,))], [])
 
+    async def remove_before(self, thread: str, turn: str, name: str) -> None:
+        turns = "SELECT id FROM turns WHERE thread = ? AND id < ?"
+        query = f"DELETE FROM facts WHERE name = ? AND turn IN ({turns})"
+        await self._write(lambda db: db.execute(query, (name, thread, turn)))
+
     # Threads that Codex no longer has
 
     async def threads_without_file(self) -> list[str]:

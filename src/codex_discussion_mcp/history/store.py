@@ -146,6 +146,11 @@ class History:
                     return facts_in(await self._record.read(turn_id, fact_row(fact.name))).get(fact)
         return None
 
+    async def forget_before(self, turn: Turn, fact: Fact[Any]) -> None:
+        """Removes a large fact from the record of the thread's earlier turns."""
+        with suppress(RecordError):
+            await self._record.remove_before(turn.thread.id, turn.id, fact_row(fact.name))
+
     async def status(self, codex: Codex, thread: Thread) -> Status | None:
         """The status of the thread's latest turn."""
         with suppress(DiscussionError):  # A thread whose file is gone still has its entry.

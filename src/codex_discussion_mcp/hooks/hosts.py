@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from codex_discussion_mcp.base.wire import Json
 
-HOST_SECONDS = 900  # The timeout that we give the host.
-OUR_SECONDS = 840  # The longest that we take. The rest is for stopping Codex.
+OUR_SECONDS = 840  # The longest that a review takes, by default.
+STOPPING_SECONDS = 60  # The host waits so much longer, for Codex to stop.
 PROMPT_SECONDS = 60
 
 
@@ -17,6 +17,7 @@ class HookHost:
     plan_tool: str
     time_unit: float  # Of its timeouts, in seconds.
     last_message: str  # The field of a stop event that has what the agent said.
+    status_key: str  # Of the text in an entry that the host shows while the hook runs.
 
     def sending_back(self, event: str, text: str) -> Json:
         if self is GEMINI:
@@ -28,9 +29,15 @@ class HookHost:
 
 
 CLAUDE = HookHost(
-    "UserPromptSubmit", "Stop", "PreToolUse", "ExitPlanMode", 1, "last_assistant_message"
+    "UserPromptSubmit",
+    "Stop",
+    "PreToolUse",
+    "ExitPlanMode",
+    1,
+    "last_assistant_message",
+    "statusMessage",
 )
 GEMINI = HookHost(
-    "BeforeAgent", "AfterAgent", "BeforeTool", "exit_plan_mode", 0.001, "prompt_response"
+    "BeforeAgent", "AfterAgent", "BeforeTool", "exit_plan_mode", 0.001, "prompt_response", "name"
 )
 HOOK_HOSTS = {"claude": CLAUDE, "gemini": GEMINI}

@@ -1,62 +1,143 @@
-"""What the hooks remember of one session of a host, from one event to the next."""
+"""What the hooks remember of one session of a host, from one event to the next.
+
+Each session has a private folder, which goes a week after its last event.
+"""
 
 import hashlib
 import json
+import shutil
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from codex_discussion_mcp.base.paths import state_folder
+from codex_discussion_mcp.base.paths import hooks_folder
+from codex_discussion_mcp.base.wire import MALFORMED, Json
+from codex_discussion_mcp.hooks.foreign import Mark
 
 KEPT_SECONDS = 7 * 86_400
+_FILE = "session.json"
 
 
 @dataclass
 class Gate:
-    """One of the two hooks, during one prompt."""
+    """One discussion of a hook's, and how often it has sent the agent back."""
 
-    sent_back: int = 0
     discussion_id: str | None = None
-    reviewed: str | None = None  # A digest of what Codex last reviewed.
-    open_ids: list[str] = field(default_factory=list)  # Its P0 and P1 findings.
+    sent_back: int = 0  # For this prompt.
+    times_sent: dict[str, int] = field(default_factory=dict)  # By the id of a finding.
+    standing: list[str] = field(default_factory=list)
+    open_ids: list[str] = field(default_factory=list)  # Those of them that reach the threshold.
+    dismissals: list[str] = field(default_factory=list)  # That Codex has not been told yet.
+    reviewed: str | None = None  # A digest of the plan that Codex last reviewed.
+
+
+@dataclass
+class Account:
+    """How far the work in one checkout is accounted for. A state is named by its digest."""
+
+    accounted: str | None = None  # It lacks only the agent's unreviewed edits.
+    seen: str | None = None  # The state at the last prompt or stop.
+    shelved: list[str] = field(default_factory=list)  # Accounted before work was put aside.
+    marks: dict[str, Mark] = field(default_factory=dict)  # By each repository's path in it.
+    is_overdue: bool = False  # The last stop left edits unreviewed.
+    gate: Gate = field(default_factory=Gate)
 
 
 @dataclass
 class Memory:
+    folder: Path
     prompt_id: str | None = None
-    root: str | None = None  # Of the checkout, at the user's prompt.
-    base: str | None = None
-    files: str | None = None  # A digest.
+    began_at: float = 0  # The first prompt since the work was last accounted for.
+    phase: str = "idle"  # Or "working", or "background" after a stop with tasks still running.
+    was_interrupted: bool = False  # So the user may have edited before the work was accounted for.
+    worktrees: list[str] = field(default_factory=list)  # Those that existed at that prompt.
+    transcript: str | None = None
+    transcript_offset: int = 0
+    sent_text: str | None = None  # The start of what we last told the agent.
+    has_said_no_git: bool = False
+    heir_of: str | None = None  # The session whose work this one goes on with.
+    # Only with --send-task
+    prompts: list[str] = field(default_factory=list)
+    plan_text: str | None = None
+    is_task_reviewed: bool = False
     plan: Gate = field(default_factory=Gate)
-    stop: Gate = field(default_factory=Gate)
+    accounts: dict[str, Account] = field(default_factory=dict)  # By the checkout's root.
 
     @classmethod
     def load(cls, session: str) -> "Memory":
-        try:
-            saved = json.loads(_file(session).read_bytes())
-        except FileNotFoundError:
-            return cls()
-        return cls(**saved | {"plan": Gate(**saved["plan"]), "stop": Gate(**saved["stop"])})
+        folder = hooks_folder() / digest(session)
+        with suppress(FileNotFoundError):
+            return cls._read(folder)
+        with suppress(FileNotFoundError):
+            return cls._of_0_3(folder)
+        return cls(folder)
 
-    def save(self, session: str) -> None:
-        file = _file(session)
-        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = file.with_suffix(".part")
-        draft.write_text(json.dumps(asdict(self)))
-        draft.replace(file)
+    @classmethod
+    def empty(cls, session: str) -> "Memory":
+        folder = hooks_folder() / digest(session)
+        shutil.rmtree(folder, ignore_errors=True)
+        return cls(folder)
+
+    def save(self) -> None:
+        self.make_folder()
+        draft = self.folder / "session.part"
+        draft.write_text(json.dumps(asdict(self) | {"folder": None}))
+        draft.replace(self.folder / _FILE)
+
+    def make_folder(self) -> None:
+        hooks_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+
+    def others(self) -> Iterator[tuple["Memory", float]]:
+        """The other sessions, each with the time of its last event."""
+        for file in hooks_folder().glob(f"*/{_FILE}"):
+            with suppress(OSError, *MALFORMED):
+                if file.parent != self.folder:
+                    yield self._read(file.parent), file.stat().st_mtime
+
+    def inheriting(self, other: "Memory") -> "Memory":
+        """The other session's memory, as this one's."""
+        self.make_folder()
+        shutil.copytree(other.folder, self.folder, dirs_exist_ok=True)
+        heir = self._read(self.folder)
+        heir.heir_of = other.folder.name
+        return heir
+
+    @classmethod
+    def _read(cls, folder: Path) -> "Memory":
+        saved = json.loads((folder / _FILE).read_bytes())
+        accounts = {root: _account(each) for root, each in saved["accounts"].items()}
+        return cls(
+            **saved | {"folder": folder, "plan": Gate(**saved["plan"]), "accounts": accounts}
+        )
+
+    @classmethod
+    def _of_0_3(cls, folder: Path) -> "Memory":
+        """That release kept one file, with the commit at the prompt and no state."""
+        file = folder.with_suffix(".json")
+        saved = json.loads(file.read_bytes())
+        plan, stop = (Gate(**saved[n], standing=saved[n]["open_ids"]) for n in ("plan", "stop"))
+        memory = cls(folder, saved["prompt_id"], file.stat().st_mtime, "working", plan=plan)
+        memory.sent_text = "A review hook of the user's had Codex review"
+        if saved["root"]:
+            memory.accounts[saved["root"]] = Account(marks={"": Mark(saved["base"])}, gate=stop)
+        return memory
+
+
+def _account(saved: Json) -> Account:
+    marks = {prefix: Mark(**each) for prefix, each in saved["marks"].items()}
+    parts: Json = {"marks": marks, "gate": Gate(**saved["gate"])}
+    return Account(**saved | parts)
 
 
 def forget_old_sessions() -> None:
-    for file in _file("").parent.glob("*"):
+    for path in hooks_folder().glob("*"):
         with suppress(OSError):
-            if file.stat().st_mtime < time.time() - KEPT_SECONDS:
-                file.unlink()
+            if path.stat().st_mtime < time.time() - KEPT_SECONDS:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
-
-
-def _file(session: str) -> Path:
-    return state_folder() / "hooks" / f"{digest(session)}.json"

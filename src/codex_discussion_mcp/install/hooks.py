@@ -3,17 +3,25 @@
 import json
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.base.wire import Json
-from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS, HOST_SECONDS, PROMPT_SECONDS
+from codex_discussion_mcp.hooks.hosts import (
+    HOOK_HOSTS,
+    OUR_SECONDS,
+    PROMPT_SECONDS,
+    STOPPING_SECONDS,
+)
 from codex_discussion_mcp.install.config_file import ConfigFile
 from codex_discussion_mcp.install.entry import is_ours
 from codex_discussion_mcp.install.hosts import Registration
 
-_OWN_FLAGS = ("--model", "--effort", "--timeout")  # Which a user may have added by hand.
+# The flags of `hook` that the server lacks, and whether each takes a value.
+_OWN_FLAGS = {"--model": True, "--effort": True, "--timeout": True, "--fail-on": True}
+_OWN_FLAGS |= {"--prove": False, "--verify": False, "--send-task": False}
+_STATUS = {"plan": "Codex is reviewing the plan", "stop": "Codex is reviewing the agent's work"}
 _NOT_STARTED = {"systemMessage": "Codex did not review this: the hook's command did not start."}
 
 
@@ -45,15 +53,19 @@ class HookFile:
     def groups(self, kinds: Collection[str], command: str) -> dict[str, Json]:
         """Our entry for each event. Both hooks need the user's prompt, to count from."""
 
-        def group(seconds: int) -> Json:
-            timeout = round(seconds / self._host.time_unit)
-            return {"hooks": [{"type": "command", "command": command, "timeout": timeout}]}
+        def group(seconds: float, status: str | None = None) -> Json:
+            hook = {"type": "command", "command": command}
+            shown = {self._host.status_key: status} if status else {}
+            return {"hooks": [hook | {"timeout": round(seconds / self._host.time_unit)} | shown]}
 
+        timeout = self.split(command)[1].get("--timeout", "").partition("=")[2]
+        seconds = float(timeout or OUR_SECONDS) + STOPPING_SECONDS
         groups = {self._host.prompt_event: group(PROMPT_SECONDS)} if kinds else {}
         if "plan" in kinds:
-            groups[self._host.tool_event] = {"matcher": self._host.plan_tool, **group(HOST_SECONDS)}
+            matcher = {"matcher": self._host.plan_tool}
+            groups[self._host.tool_event] = matcher | group(seconds, _STATUS["plan"])
         if "stop" in kinds:
-            groups[self._host.stop_event] = group(HOST_SECONDS)
+            groups[self._host.stop_event] = group(seconds, _STATUS["stop"])
         return groups
 
     def write(self, kinds: Collection[str], command: str) -> None:
@@ -70,21 +82,29 @@ class HookFile:
             elif old[event]:
                 ConfigFile(self.path).take_out("hooks", event)
 
-    def command(self, words: list[str], env: dict[str, str]) -> str:
+    def command(self, words: list[str], own_flags: Iterable[str], env: dict[str, str]) -> str:
         """A line for the shell. If it cannot start, that must not look like "go back" either."""
         settings = [f"{name}={shlex.quote(value)}" for name, value in env.items() if name != "PATH"]
         settings.append(f'PATH="$PATH":{shlex.quote(env["PATH"])}')
-        own = next((i for i, word in enumerate(words) if word.startswith(_OWN_FLAGS)), len(words))
-        run = shlex.join([*words[:own], "hook", self._host_name, *words[own:]])
+        run = shlex.join([*words, "hook", self._host_name, *own_flags])
         return f"{' '.join(settings)} {run} || echo {shlex.quote(json.dumps(_NOT_STARTED))}"
 
-    def words_in(self, command: str) -> list[str]:
-        """What starts us in one of our commands, with its options."""
+    def split(self, command: str) -> tuple[list[str], dict[str, str]]:
+        """One of our commands as what starts us with the server's options, and the hook's flags."""
         words = shlex.split(command)
         words = words[: words.index("||")] if "||" in words else words
         start = next(i for i, word in enumerate(words) if not re.match(r"\w+=", word))
         at = max(i for i in range(len(words)) if words[i : i + 2] == ["hook", self._host_name])
-        return words[start:at] + words[at + 2 :]
+        launch, own_flags, rest = words[start:at], {}, iter(words[at + 2 :])
+        for word in rest:
+            flag = word.partition("=")[0].replace("--no-", "--")
+            if flag not in _OWN_FLAGS:
+                launch.append(word)
+            elif _OWN_FLAGS[flag] and "=" not in word:
+                own_flags[flag] = f"{flag}={next(rest, '')}"
+            else:
+                own_flags[flag] = word
+        return launch, own_flags
 
     def _with(self, groups: list[Json], ours: Json | None) -> list[Json]:
         if ours in groups:

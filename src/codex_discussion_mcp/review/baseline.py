@@ -9,9 +9,9 @@ from collections.abc import Callable, Collection
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.git.diffs import FileDiff
-from codex_discussion_mcp.git.state import MAX_STORED_BYTES
+from codex_discussion_mcp.git.state import MAX_STORED_BYTES, changed_names
 from codex_discussion_mcp.git.store import Files, object_id
-from codex_discussion_mcp.review.coverage import ChangedFiles, changed_names, only
+from codex_discussion_mcp.review.coverage import ChangedFiles, only
 from codex_discussion_mcp.review.readable import readable_diffs
 from codex_discussion_mcp.review.snapshot import Snapshot
 from codex_discussion_mcp.turn.facts import Fact
@@ -36,7 +36,7 @@ class Baseline(Value):
         commit = new.head or snapshot.old_name
         if commit == snapshot.new_name:
             return cls(commit=commit, differing=[])
-        is_read = commit == snapshot.old_name and not snapshot.is_merge
+        is_read = commit == snapshot.old_name and snapshot.is_old_a_commit
         committed = snapshot.old if is_read else await snapshot.reader.read(commit)
         names = await asyncio.to_thread(changed_names, committed.files, new.files)
         sent = only(new, {diff.name for diff in found.diffs}.intersection(names))

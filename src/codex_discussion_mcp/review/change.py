@@ -25,11 +25,12 @@ from codex_discussion_mcp.review.brief import Change
 from codex_discussion_mcp.review.coverage import ChangedFiles, classify_changes
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.parts import MAX_PARTS, PART_BYTES
+from codex_discussion_mcp.review.passed import Passed
 from codex_discussion_mcp.review.readable import Notebook, as_text, is_notebook
 from codex_discussion_mcp.review.rules import other_rules
 from codex_discussion_mcp.review.snapshot import Snapshot, content_in
 from codex_discussion_mcp.review.subject import Subject, source_lines
-from codex_discussion_mcp.review.target import Target
+from codex_discussion_mcp.review.target import Target, nothing_to_send
 from codex_discussion_mcp.sandbox.copies import without_copies
 
 MAX_DIFF_BYTES = 2_000_000
@@ -71,6 +72,12 @@ class ChangeSubject(Subject):
             cell = notebook.cells[first - 1]
             return finding.but(cell=cell, start_line=start, end_line=end, source=source)
         return finding
+
+    def passed(self, worst_priority: int) -> Passed:
+        old, new = self.snapshot.old.files, self.snapshot.new.files
+        names = [*self.sent_names, *(self._name_of(d.old_name) for d in self.diffs if d.old_name)]
+        files = {name: [old.get(name), new.get(name)] for name in names}
+        return Passed(self.old_side, files, worst_priority)
 
     async def has_place(self, path: str, line: int) -> bool:
         text = await self._text(self._name_of(path))
@@ -161,6 +168,8 @@ async def change_subject(
     max_bytes = min(MAX_DIFF_BYTES, MAX_PARTS * (room or MAX_DIFF_BYTES))
     max_line = min(PART_BYTES, room or PART_BYTES)
     found = await classify_changes(snapshot, is_wanted, max_bytes, max_line)
+    if target.is_own_work and not found.diffs:
+        raise nothing_to_send(f"{each.path} ({each.reason})" for each in found.unseen)
     if not (found.diffs or target.is_open or may_be_empty):
         await _require_something(found, snapshot, target)
     since = None
@@ -192,7 +201,7 @@ async def change_subject(
             warnings=[*snapshot.warnings, *_encoding_warnings(map(shown, found.diffs))],
             language=snapshot.settings.language,
             room=room,
-            old_side=None if snapshot.is_merge else snapshot.old_name,
+            old_side=snapshot.old_name if snapshot.is_old_a_commit else None,
         )
     )
 

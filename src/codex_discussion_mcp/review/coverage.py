@@ -18,7 +18,13 @@ from codex_discussion_mcp.base.wire import SNIFFED_BYTES, is_binary
 from codex_discussion_mcp.git.attributes import attribute_in
 from codex_discussion_mcp.git.command import git_failed
 from codex_discussion_mcp.git.diffs import FileDiff
-from codex_discussion_mcp.git.state import MAX_STORED_BYTES, State, dependency_folders, is_within
+from codex_discussion_mcp.git.state import (
+    MAX_STORED_BYTES,
+    State,
+    changed_names,
+    dependency_folders,
+    is_within,
+)
 from codex_discussion_mcp.git.store import LINK_MODE, Files, object_id
 from codex_discussion_mcp.review.readable import readable_diffs
 from codex_discussion_mcp.review.snapshot import Snapshot, resolve_links
@@ -79,10 +85,6 @@ async def classify_changes(
     return await _Classifier(snapshot, max_bytes, max_line).sort(is_wanted)
 
 
-def changed_names(old: Files, new: Files) -> list[str]:
-    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
-
-
 def only(state: State, names: Iterable[str]) -> Files:
     return {name: state.files[name] for name in names if name in state.files}
 
@@ -132,7 +134,7 @@ class _Classifier:
         opaque = old.unlisted | new.unlisted | (old.submodules.keys() ^ new.submodules.keys())
         added = (name for name in names if name not in old.files and not is_within(name, opaque))
         generated = dependency_folders(added, old.files, trusts_markers=False)
-        generated |= new.dependency_folders
+        generated |= new.dependency_folders - old.dependency_folders
         for folder in sorted(filter(is_wanted, opaque)):
             if old.submodules.get(folder) != new.submodules.get(folder) and not is_within(
                 folder, opaque

@@ -86,6 +86,8 @@ def fenced(label: str, text: str) -> str:
 def _aim(target: Target) -> str:
     if target.is_open:
         return prompts.OPEN_TARGET
+    if target.is_own_work:
+        return prompts.OWN_WORK
     sentences = [] if target.is_plan else [prompts.DIFF_TARGET]
     return " ".join([*sentences, prompts.LOOK_FOR] if target.instructions else sentences)
 
@@ -108,7 +110,8 @@ def _about_earlier_rounds(subject: Subject, review: Round, assignment: Assignmen
     if assignment.parts > 1 and review.ledger.standing:
         sections.append(prompts.OWN_FINDINGS.format(ids=", ".join(assignment.standing) or "none"))
     # A helper has not seen the last round, and needs this only to look at its findings again.
-    if assignment.is_own or assignment.standing:
+    # The agent's own work is all new, and what else has changed since is not to be reviewed.
+    if (assignment.is_own or assignment.standing) and not review.target.is_own_work:
         changes = subject.as_material(_since_for(assignment, subject))
         if changes:
             sections += [prompts.SINCE_LAST_ROUND, fenced("since", changes)]
@@ -130,7 +133,7 @@ def _language(subject: Subject, setup: Setup, *sources: str | None) -> str:
 
 def _brief(subject: Subject, review: Round, *, is_short: bool) -> Brief:
     change, changed = subject.change, None
-    if subject.since is not None:
+    if subject.since is not None and not review.target.is_own_work:
         changed = [diff.name for diff in subject.since[:MAX_LISTED_FILES]]
     characters = MAX_LEDGER_CHARACTERS
     if is_short:  # The thread has the rest from the last round.

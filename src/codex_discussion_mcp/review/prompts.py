@@ -29,6 +29,10 @@ NOT_SENT = "`change.notSent` names those that the diff lacks."
 COMMIT_MESSAGES = "`commitMessages` has the author's words, which are claims too."
 
 DIFF_TARGET = "Review the change below."
+OWN_WORK = """\
+Review the change below. It has only what a coding agent has written since any earlier round. The \
+lines around it were reviewed before or are other people's, so report a defect there only if this \
+change causes it."""
 LOOK_FOR = "The caller's words above say what to look for."
 
 OPEN_TARGET = """\

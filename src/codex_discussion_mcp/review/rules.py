@@ -14,8 +14,7 @@ from codex_discussion_mcp.base.wire import is_utf8
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import ProjectConfig
 from codex_discussion_mcp.discussion.setup import Setup
-from codex_discussion_mcp.git.state import folders_of, is_within
-from codex_discussion_mcp.review.coverage import changed_names
+from codex_discussion_mcp.git.state import changed_names, folders_of, is_within
 from codex_discussion_mcp.review.snapshot import Snapshot, content_in
 
 OTHER_RULE_FILES = ("CLAUDE.md", "CONTRIBUTING.md", "REVIEW.md", ".github/copilot-instructions.md")

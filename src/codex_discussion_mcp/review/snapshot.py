@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from codex_discussion_mcp.access.policy import ENCRYPTED, Line, PolicyEdit
@@ -16,9 +16,9 @@ from codex_discussion_mcp.git.attributes import encrypted_in
 from codex_discussion_mcp.git.command import Git, failure_of, git_failed
 from codex_discussion_mcp.git.layout import git_folders, root_of
 from codex_discussion_mcp.git.state import INDEX, MAX_STORED_BYTES, WORKING_TREE, State, StateReader
-from codex_discussion_mcp.git.store import LINK_MODE, ObjectStore, read_tree
+from codex_discussion_mcp.git.store import LINK_MODE, ObjectStore, object_id, read_tree
 from codex_discussion_mcp.review.settings import ReviewSettings
-from codex_discussion_mcp.review.target import Target
+from codex_discussion_mcp.review.target import OwnWork, Target
 from codex_discussion_mcp.sandbox.copies import open_reader
 
 MAX_LINKS = 8
@@ -36,7 +36,7 @@ class Snapshot:
     new: State
     access: ReadAccess  # Under the policy files of both sides.
     access_before: ReadAccess  # Without the rules that the change itself adds.
-    is_merge: bool  # Then `old` also has the files that come unchanged from the other branch.
+    is_old_a_commit: bool  # Otherwise `old` also has other people's files, as during a merge.
     warnings: list[str]
     lines: list[Line]  # What the two sides add to the policy, whatever is on disk later.
     settings: ReviewSettings
@@ -59,7 +59,11 @@ class Snapshot:
 
 
 async def take_snapshot(
-    target: Target, access: ReadAccess, apply_policy: ApplyPolicy, folder: Path
+    target: Target,
+    access: ReadAccess,
+    apply_policy: ApplyPolicy,
+    folder: Path,
+    own_work: OwnWork | None = None,
 ) -> Snapshot:
     """Reads both sides of the target, and works out the policy that holds for them.
 
@@ -70,7 +74,11 @@ async def take_snapshot(
     (old_name, new_name), reader = await together(
         Sides(git, target, warnings).find(), open_reader(access, folder, git)
     )
-    old, merge_head = await together(reader.read(old_name), git.commit("MERGE_HEAD"))
+    is_uncommitted = new_name in (INDEX, WORKING_TREE) and not (target.base or own_work)
+    old, merge_head = await together(reader.read(old_name), _merge_head(git, is_uncommitted))
+    if own_work:  # First for the policy, which the agent may have edited and committed.
+        await _fetch_old_files(own_work, reader.store, access)
+        old = _without_own_work(old, own_work)
     new = None if new_name == WORKING_TREE else await reader.read(new_name)
 
     old_lines = await _policy_in(old, reader.store, access, warnings)
@@ -82,8 +90,9 @@ async def take_snapshot(
         access = await apply_policy(lambda on_disk: [*on_disk, *lines])
         reader = StateReader(reader.git, reader.store, lambda name: not access.hides_file(name))
     new = new or await reader.read(WORKING_TREE)
-    is_uncommitted = new_name in (INDEX, WORKING_TREE) and not target.base
-    merged = merge_head if is_uncommitted and old.head else None
+    if own_work:
+        old = _without_own_work(new, own_work)
+    merged = merge_head if old.head else None
     if merged:
         await _leave_out_merged(reader.git, old, new, merged)
         warnings.append(_MERGE)
@@ -107,12 +116,32 @@ async def take_snapshot(
         new=new,
         access=access,
         access_before=before,
-        is_merge=bool(merged),
+        is_old_a_commit=not (merged or own_work),
         warnings=warnings,
         lines=lines,
         settings=ReviewSettings.of(access, old_lines),
         newly_encrypted=await _newly_encrypted(old, new, reader.store),
     )
+
+
+async def _merge_head(git: Git, matters: bool) -> str | None:
+    return await git.commit("MERGE_HEAD") if matters else None
+
+
+async def _fetch_old_files(own_work: OwnWork, store: ObjectStore, access: ReadAccess) -> None:
+    """Copies them from the hook's folder. A proof's copy can read ours, so none that is hidden."""
+    entries = [
+        entry for name, entry in own_work.old.items() if entry and not access.hides_file(name)
+    ]
+    source = ObjectStore(own_work.git_folder)
+    kept = await source.sizes(map(object_id, entries))
+    if kept:
+        await store.add(await source.contents([e for e in entries if object_id(e) in kept]))
+
+
+def _without_own_work(state: State, own_work: OwnWork) -> State:
+    files = {name: entry for name, entry in {**state.files, **own_work.old}.items() if entry}
+    return replace(state, files=files, unstored=state.unstored - own_work.old.keys())
 
 
 async def _newly_encrypted(old: State, new: State, store: ObjectStore) -> set[str]:
@@ -192,7 +221,7 @@ class Sides:
                 await git.required_commit(end.strip() or "HEAD") for end in ends.groups()
             ]
             return await self._fork_point(first, last), last
-        # The stop hook gives this base where there was no commit yet.
+        # The stop hook of 0.3 gave this base where there was no commit yet.
         if target.base and target.base == await git.empty_tree():
             return target.base, WORKING_TREE
         if target.base:

@@ -1,10 +1,12 @@
 """What a caller wants reviewed, and how."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.base.wire import one_line
 
 
 class Target(Value):
@@ -18,6 +20,7 @@ class Target(Value):
     instructions: str | None = None
     is_plan: bool = False  # Then none of the first five is set.
     plan_file: str | None = None
+    is_own_work: bool = False  # See `OwnWork`.
     task: str | None = None  # What the change or the plan is meant to do.
 
     @property
@@ -33,6 +36,8 @@ class Target(Value):
     def title(self) -> str:
         if self.is_plan:
             return "Review of a plan"
+        if self.is_own_work:
+            return "Review of the agent's work"
         if self.base:
             return f"Review against {self.base}"
         if self.commit or self.range:
@@ -49,10 +54,17 @@ class Target(Value):
             raise invalid(
                 f"This discussion reviews {kind}. Leave discussionId out to begin another."
             )
+        if self.is_own_work:
+            return self
         change = self if self.names_a_change or self.is_plan else earlier
         paths = self.paths or change.paths
         instructions = self.instructions or earlier.instructions
-        return change.but(paths=paths, instructions=instructions, task=self.task or earlier.task)
+        return change.but(
+            paths=paths,
+            instructions=instructions,
+            task=self.task or earlier.task,
+            is_own_work=False,
+        )
 
 
 class Options(Value):
@@ -67,9 +79,24 @@ class Options(Value):
 
 
 @dataclass(frozen=True)
+class OwnWork:
+    """The agent's edits, as the stop hook has worked them out. All other files count as old."""
+
+    git_folder: Path  # It has the content of those old entries that the repository lacks.
+    old: Mapping[str, str | None]  # Each edited file's entry without the edits.
+
+
+@dataclass(frozen=True)
 class ReviewRequest:
     target: Target
     options: Options
     dismiss: Sequence[str] = ()
     plan: str | None = None
     task_file: str | None = None  # It is read under the policy, like any file that is sent.
+    own_work: OwnWork | None = None
+
+
+def nothing_to_send(names: Iterable[str]) -> DiscussionError:
+    listed = one_line(", ".join(names), 200)
+    message = f"No review was spent, as none of the changed files can be sent: {listed}."
+    return DiscussionError("INVALID_ARGUMENT", message, kind="nothingToReview")

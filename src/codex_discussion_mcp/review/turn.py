@@ -17,7 +17,7 @@ from codex_discussion_mcp.discussion.citations import Checked, check_citations
 from codex_discussion_mcp.discussion.opening import Preparation, TurnOwner
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
 from codex_discussion_mcp.review.baseline import FILE_DIGESTS
-from codex_discussion_mcp.review.change import change_subject
+from codex_discussion_mcp.review.change import ChangeSubject, change_subject
 from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.message import (
     MAX_CHECKS,
@@ -26,6 +26,7 @@ from codex_discussion_mcp.review.message import (
     review_prompt,
 )
 from codex_discussion_mcp.review.parts import Part, room_in
+from codex_discussion_mcp.review.passed import NO_FINDING, note_passed
 from codex_discussion_mcp.review.restore import finish_round
 from codex_discussion_mcp.review.round import BASELINE, ROUND, Outcome, Reviewer, Round, outcome_of
 from codex_discussion_mcp.review.rules import setup_for
@@ -72,6 +73,8 @@ class EarlierRounds:
             if outcome.has_all_reviews:
                 earlier.baseline = turn.facts.get(BASELINE)
                 earlier.baseline_state = outcome.round.state
+                # No round will need the baselines before this one.
+                await preparation.services.history.forget_before(turn, BASELINE)
                 break
         return earlier
 
@@ -92,10 +95,11 @@ class EarlierRounds:
             )
         last, ledger = self.latest.round, self.latest.ledger.dismissing(request.dismiss)
         if last.may_have_lost_findings and last.provenance == "rebuilt":
-            raise invalid(
+            message = (
                 "The server's record of the last round is lost, and with it the findings of "
                 "its other threads. Begin a new review."
             )
+            raise DiscussionError("INVALID_ARGUMENT", message, kind="recordLost")
         return Round(
             target=request.target.after(last.target),
             options=request.options.after(last.options),
@@ -174,6 +178,12 @@ class ReviewTurn(TurnOwner):
 
     def finish(self, turn: Turn) -> None:
         self._outcome = finish_round(self._runner.log.round, turn)
+        subject = self._runner.subject
+        if self._outcome.is_whole and isinstance(subject, ChangeSubject):
+            priorities = [each.priority for each in self._outcome.ledger.standing.values()]
+            note_passed(
+                subject.snapshot.access.root, subject.passed(min(priorities, default=NO_FINDING))
+            )
 
     async def check_citations(self, turn: Turn, access: ReadAccess) -> Checked:
         """Checks against the reviewed state, which need not be the one on disk."""
@@ -214,7 +224,9 @@ class ReviewTurn(TurnOwner):
         apply_policy = partial(
             preparation.services.checker.access, codex, setup.config, setup.access.project
         )
-        snapshot = await take_snapshot(review.target, setup.access, apply_policy, folder)
+        snapshot = await take_snapshot(
+            review.target, setup.access, apply_policy, folder, self._request.own_work
+        )
         subject = await change_subject(
             snapshot,
             review.target,

@@ -1,0 +1,41 @@
+"""Tells a secret file by its name."""
+
+import re
+
+_SECRET_NAMES = r"""
+    \.env(rc)?([-_.].+)? .+\.env
+    \.dev\.vars(\..+)? \.secrets \.credentials secrets?\.(toml|json|ya?ml)
+    id_(rsa|dsa|ecdsa|ed25519).* .+\.(pem|key|p8|p12|pkcs12|pfx|ppk|jks|keystore|kdbx|ovpn|keytab)
+    .+\.tfstate(\.[\d.]*backup)? .+\.tfvars(\.json)? \.terraformrc
+    \.vault[-_](token|pass\w*)(\.txt)?
+    (.*[-_.])?(service[-_]?account|client_secret|firebase-adminsdk).*\.json
+    \.?credentials\.(json|ya?ml|toml)
+    token\.json auth\.json local\.settings\.json settings\.local\.json \.?mcp\.json mcp_config\.json
+    (.+\.)?kubeconfig key(store)?\.properties sftp(-config)?\.json \.remote-sync\.json
+    \.(netrc|npmrc|pypirc|git-credentials|pgpass|htpasswd|s3cfg|dockercfg|sentryclirc)
+""".split()  # noqa: SIM905
+_SECRET_NAME = re.compile(f"({'|'.join(_SECRET_NAMES)})$", re.IGNORECASE)
+_NO_SECRET = re.compile(
+    r"\.(example|sample|template|dist|defaults|tpl|schema)(\.|$)|(^|[-_])(example|sample|template)\."
+    r"|\.(pub|md|py|[cm]?[jt]sx?|rb|go|rs|java|kt|swift|php|c|h|cc|cpp|cs)$",
+    re.IGNORECASE,
+)
+# What editors, file managers and people put around the name of a copy.
+_BACKUP_MARKS = (
+    r"^(\.?#|(?i:copy of) )|[#~]+$|\.~\d+~$",
+    r"(?i:[-_.](bak|bk|backup|old|orig|save|tmp|temp|copy|sw[a-p]|un~|\d[-\d_T.]*)\d*)$",
+    r"^\.(?=.+\.)",  # Vim's, in front of a swap file's name.
+    r"(?: .*| ?\(\d+\)|[-_]\d[-\d_]*|(?i:[-_.](bak|backup|old|orig|copy)))(?=\.\w+$)| .*",
+)
+_BACKUP_MARK_PATTERNS = [re.compile(mark) for mark in _BACKUP_MARKS]
+_MAY_BE_A_BACKUP = re.compile(r"[#~ (]|^\.|\d|(?i:bak|bk|old|orig|save|te?mp|copy|backup|\.sw)")
+
+
+def is_named_like_a_secret(name: str) -> bool:
+    """Whether the name is a secret file's, or that of a backup of one."""
+    names = [name]
+    if _MAY_BE_A_BACKUP.search(name):
+        for mark in _BACKUP_MARK_PATTERNS:
+            names.append(mark.sub("", names[-1]))
+    is_secret = any(map(_SECRET_NAME.match, set(names)))
+    return is_secret and not any(map(_NO_SECRET.search, names))

@@ -1,0 +1,297 @@
+"""Keeps the state up to which the work in one checkout is accounted for, and finds what is new.
+
+The accounted state differs from the working tree only by the agent's unreviewed edits. Whatever
+others change is folded into it. So a review of the one against the other has the agent's work, all
+of it, and nothing else. States are read as a review reads them, and their content goes to a private
+git folder, never to the user's.
+"""
+
+import json
+import os
+import zlib
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from codex_discussion_mcp.base.conditions import together
+from codex_discussion_mcp.base.secret_names import is_named_like_a_secret
+from codex_discussion_mcp.git.command import Git, literal
+from codex_discussion_mcp.git.layout import other_worktrees
+from codex_discussion_mcp.git.state import (
+    WORKING_TREE,
+    State,
+    StateReader,
+    changed_names,
+    is_within,
+)
+from codex_discussion_mcp.git.store import Files, object_id, read_tree
+from codex_discussion_mcp.hooks.foreign import Mark, movements
+from codex_discussion_mcp.hooks.memory import Account, Memory, digest
+from codex_discussion_mcp.hooks.ownership import OthersEdit, without_agents_edits
+from codex_discussion_mcp.review.passed import passed_in
+
+MAX_KEPT_BYTES = 128 * 2**20  # Of uncommitted files, in one state.
+MAX_SHELVED = 3
+MAX_NAMES_IN_A_COMMAND = 200
+
+
+@dataclass(frozen=True)
+class OthersChange:
+    """Files before and after a change that the agent did not make."""
+
+    before: Files
+    after: Files
+    is_certain: bool = True
+    is_all_foreign: bool = False  # So a file that is as in `after` has no line of the agent's.
+
+
+@dataclass
+class Work:
+    """The agent's unreviewed edits in one checkout."""
+
+    old: dict[str, str | None] = field(default_factory=dict)  # Each file's entry without them.
+    unknown: list[str] = field(default_factory=list)  # Changed, with no earlier content at hand.
+    has_put_aside: bool = False  # In a stash, or on another branch.
+    is_doubtful: bool = False  # Git cannot tell who made some commits.
+
+
+class Checkout:
+    """One checkout as it is now, and its account."""
+
+    def __init__(
+        self, reader: StateReader, state: State, marks: dict[str, Mark], account: Account
+    ) -> None:
+        self.root = reader.git.root
+        self.store = reader.store
+        self.state = state
+        self.account = account
+        self._reader = reader
+        self._marks = marks
+        self._digest = state.digest()
+        self._own_commits: list[str] = []
+
+    @classmethod
+    async def read(cls, root: Path, memory: Memory) -> Self:
+        memory.make_folder()
+        git = await Git.at(root)
+        reader = await StateReader.open(root, memory.folder / digest(str(root)), _keeps(root), git)
+        state, mark = await together(reader.read(WORKING_TREE), Mark.take(git, None))
+        mark.head = state.head
+        marks = {"": mark}
+        inner_worktrees = {os.path.relpath(each, root) for each in other_worktrees(root)}
+        inner_worktrees &= state.submodules.keys()
+        if inner_worktrees:  # Each has an account of its own.
+            state.files = {
+                n: e for n, e in state.files.items() if not is_within(n, inner_worktrees)
+            }
+        for name in state.submodules.keys() - state.unlisted - inner_worktrees:
+            marks[name] = await Mark.take(Git(root / name), state.submodules[name] or None)
+        return cls(reader, state, marks, memory.accounts.setdefault(str(root), Account()))
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether its files or its history differ from those at the last prompt or stop."""
+        then = {name: (m.head, m.steps, m.stashes) for name, m in self.account.marks.items()}
+        now = {name: (m.head, m.steps, m.stashes) for name, m in self._marks.items()}
+        return self.has_new_files or then != now
+
+    @property
+    def has_new_files(self) -> bool:
+        return self._digest != self.account.seen
+
+    async def take_in_users_edits(self) -> None:
+        """Accounts for all that has changed while the agent was idle."""
+        account, old = self.account, {}
+        if account.accounted != account.seen:
+            users = OthersChange(self._load(account.seen), self.state.files)
+            accounted = self._load(account.accounted)
+            old = (await self._without(accounted, self._changed_from(accounted), [users])).old
+        for name, mark in self._marks.items():
+            mark.put_aside = account.marks[name].put_aside if name in account.marks else []
+        self.settle(old)
+
+    async def agents_work(self, since: float, may_have_edited: Callable[[str], bool]) -> Work:
+        """What the agent has done since its prompt, which was at the time `since`."""
+        account = self.account
+        if account.accounted:
+            accounted = self._load(account.accounted)
+        else:
+            accounted = await self._state_at(since)
+        seen = self._load(account.seen) if account.accounted != account.seen else accounted
+        new_repositories = self._marks.keys() - account.marks.keys()
+        names = [
+            name
+            for name in self._changed_from(accounted)
+            if not is_within(name, new_repositories)  # A clone, most often.
+            if may_have_edited(name) or seen.get(name) != accounted.get(name)
+        ]
+        changes = [OthersChange(accounted, self._load(each)) for each in account.shelved]
+        has_put_aside, is_doubtful = False, bool(new_repositories)
+        for prefix in self._marks.keys() & account.marks.keys():
+            git, then, now = Git(self.root / prefix), account.marks[prefix], self._marks[prefix]
+            found = await movements(git, then, now, since)
+            now.put_aside = found.put_aside
+            has_put_aside |= not set(found.put_aside) <= set(then.put_aside)
+            is_doubtful |= found.is_doubtful
+            self._own_commits += [] if prefix else found.own
+            commits = {c for each in found.foreign for c in (each.before, each.after)}
+            trees = {commit: await _files_in(git, commit, prefix, names) for commit in commits}
+            for each in found.foreign:
+                before, after = trees[each.before], trees[each.after]
+                changes.append(OthersChange(before, after, each.is_certain, each.is_all_foreign))
+        work = await self._without(accounted, names, changes)
+        if has_put_aside and account.accounted:
+            account.shelved = [*account.shelved, account.accounted][-MAX_SHELVED:]
+        elif not any(mark.put_aside for mark in self._marks.values()):
+            account.shelved = []
+        work.has_put_aside, work.is_doubtful = has_put_aside, is_doubtful
+        return work
+
+    async def without_passed(self, work: Work, threshold: int) -> dict[str, str | None]:
+        """The work that no review has passed yet. `threshold` is the priority that blocks."""
+        old = dict(work.old)
+        for passed in passed_in(self.root):
+            same = [n for n in old if n in passed.files]
+            same = [n for n in same if passed.files[n][1] == self.state.files.get(n)]
+            if same and passed.worst_priority > threshold:
+                began_earlier = await self._lacks_own_commits(passed.old_commit)
+                for name in same:
+                    if began_earlier or passed.files[name][0] == old[name]:
+                        del old[name]
+        return old
+
+    def settle(self, unreviewed: dict[str, str | None]) -> None:
+        """Accounts for the working tree, but for these files, which keep their old entries."""
+        account, files = self.account, self.state.files
+        accounted = State(files={n: e for n, e in (files | unreviewed).items() if e})
+        account.seen = self._save(self._digest, files)
+        account.accounted = account.seen
+        if unreviewed:
+            account.accounted = self._save(accounted.digest(), accounted.files)
+        account.marks = self._marks
+
+    def tidy(self) -> None:
+        """Removes the states and contents that the saved account no longer names."""
+        kept = {self.account.accounted, self.account.seen, *self.account.shelved}
+        stale = [file for file in self._states.glob("*") if file.name not in kept]
+        objects = list(self.store.objects.glob("??/*")) if stale else []
+        if objects:
+            needed = {object_id(entry) for each in kept for entry in self._load(each).values()}
+            stale += [file for file in objects if file.parent.name + file.name not in needed]
+        for file in stale:
+            file.unlink(missing_ok=True)
+
+    def _changed_from(self, accounted: Files) -> list[str]:
+        return changed_names(accounted, self.state.files)
+
+    async def _without(
+        self, accounted: Files, names: list[str], changes: list[OthersChange]
+    ) -> Work:
+        """Takes the others' changes out of the difference between `accounted` and now."""
+        work, now = Work(), self.state.files
+        names = [name for name in names if not _is_as_others_left_it(name, now, changes)]
+        old_ids = [object_id(accounted[name]) for name in names if name in accounted]
+        stored = await self.store.sizes(old_ids)
+        for name in names:
+            entry = accounted.get(name)
+            touching = [each for each in changes if each.before.get(name) != each.after.get(name)]
+            if entry and object_id(entry) not in stored:
+                work.unknown.append(name)
+                continue
+            if touching and name not in self.state.unstored:
+                entry = await self._entry_without(name, entry, touching)
+            if entry != now.get(name):
+                work.old[name] = entry
+        return work
+
+    async def _entry_without(
+        self, name: str, accounted: str | None, changes: list[OthersChange]
+    ) -> str | None:
+        now = self.state.files.get(name)
+        sides = [files.get(name) for each in changes for files in (each.before, each.after)]
+        old, new, *others = await self.store.contents([e or "" for e in (accounted, now, *sides)])
+        edits = [
+            OthersEdit(others[2 * number], others[2 * number + 1], each.is_certain)
+            for number, each in enumerate(changes)
+        ]
+        content = without_agents_edits(old, new, edits)
+        if content == old:
+            return accounted
+        if content == new:
+            return now
+        (new_id,) = await self.store.add([content])
+        return f"{(now or accounted or '')[:6]} {new_id}"
+
+    async def _state_at(self, time: float) -> Files:
+        """For a checkout that no prompt has seen: its commit then, and the files that are older."""
+        marks = self.account.marks
+        if "" not in marks:
+            marks[""] = await Mark.at_time(self._reader.git, time)
+        for name, mark in self._marks.items():
+            marks.setdefault(name, mark)
+        head = marks[""].head
+        files = (await self._reader.read(head)).files if head else {}
+        for name in self._changed_from(files):
+            path = self.root / name
+            existing = next(each for each in (path, *path.parents) if os.path.lexists(each))
+            if existing.lstat().st_ctime < time:
+                files.pop(name, None)
+                if name in self.state.files:
+                    files[name] = self.state.files[name]
+        return files
+
+    async def _lacks_own_commits(self, commit: str | None) -> bool:
+        if not (commit and self._own_commits):
+            return bool(commit)
+        done = await self._reader.git.run("merge-base", commit, *self._own_commits)
+        return done.output.decode().strip() not in self._own_commits
+
+    @property
+    def _states(self) -> Path:
+        return self.store.folder / "states"
+
+    def _save(self, name: str, files: Files) -> str:
+        file = self._states / name
+        if not file.exists():
+            self._states.mkdir(exist_ok=True)
+            draft = file.with_suffix(".part")
+            draft.write_bytes(zlib.compress(json.dumps(files).encode(), 1))
+            draft.replace(file)
+        return name
+
+    def _load(self, name: str | None) -> Files:
+        return dict(json.loads(zlib.decompress((self._states / str(name)).read_bytes())))
+
+
+def _keeps(root: Path) -> Callable[[str], bool]:
+    """Tells the files of which we keep a copy: no secret, and no more than MAX_KEPT_BYTES."""
+    room = MAX_KEPT_BYTES
+
+    def keeps(name: str) -> bool:
+        nonlocal room
+        with suppress(OSError):
+            room -= (root / name).lstat().st_size
+        return room >= 0 and not is_named_like_a_secret(os.path.basename(name))
+
+    return keeps
+
+
+def _is_as_others_left_it(name: str, now: Files, changes: Iterable[OthersChange]) -> bool:
+    """A deleted file counts only where the change deleted it: it may be the user's new one."""
+    for each in changes:
+        is_same = each.is_all_foreign and each.after.get(name) == now.get(name)
+        if is_same and (name in now or (name in each.before and each.is_certain)):
+            return True
+    return False
+
+
+async def _files_in(git: Git, commit: str | None, prefix: str, names: list[str]) -> Files:
+    """Those of `names` that a commit has, of the repository at `prefix` in the checkout."""
+    prefix = f"{prefix}/" if prefix else ""
+    inside = [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+    if not (commit and inside):
+        return {}
+    only = list(map(literal, inside)) if len(inside) <= MAX_NAMES_IN_A_COMMAND else []
+    return {prefix + name: entry for name, entry in (await read_tree(git, commit, *only)).items()}

@@ -152,6 +152,30 @@ async def test_replay(host, user, model, git, program):
     report("  a recheck of it", times["replay"], "s", round(1 + 1.5 * times["own"], 2))
 
 
+@pytest.mark.parametrize(("review_seconds", "test_seconds"), [(0, 0), (5, 3), (1, 5)])
+async def test_run_tests(host, user, model, changed, review_seconds, test_seconds):
+    pieces = say(
+        review_text().ljust(100), delta_size=100, after_delta=lambda: time.sleep(review_seconds)
+    )
+    model.default, command = pieces, f"sleep {test_seconds}; grep -q alpha notes.txt"
+
+    async def own_run():
+        began = time.monotonic()
+        subprocess.run(command, shell=True, cwd=user.project, env=user.env, check=True)
+        return time.monotonic() - began
+
+    async def review(**options):
+        turn = asyncio.create_task(answered(host, host.review(**options)))
+        elapsed = await milliseconds(turn)
+        assert turn.result()["review"]["verdict"] == "clean"
+        return elapsed / 1000
+
+    times = await medians(5, own=own_run, plain=review, both=partial(review, testCommand=command))
+    target = round(1 + 1.2 * max(times["own"], times["plain"]), 2)
+    measure = f"A review of {times['plain']:.2f} s with tests of {times['own']:.2f} s"
+    report(measure, times["both"], "s", target)
+
+
 async def test_result_size(launch, user, model, git):
     write(user.project / "value", "wrong\n")
     test = diff("test.sh", None, "seq 60; grep -x right value # " + "checks the value " * 40)

@@ -99,6 +99,7 @@ async def scripted_discussion(command: list[str], folder: Path) -> None:
             check(notes.read_text() == word, "the write was refused")
             await scripted_argument(client, model)
             await scripted_proof(client, model, user)
+            await scripted_miss(client, model, user)
 
 
 async def scripted_argument(client: Client, model: ScriptedModel) -> None:
@@ -128,6 +129,20 @@ async def scripted_proof(client: Client, model: ScriptedModel, user: Scratch) ->
     script.write_text(sample.FIXED)
     recheck = await call(client, "discussion_recheck", discussionId=review["discussionId"])
     check(recheck["findings"][0]["status"] == "passes", "a recheck sees our own fix work")
+
+
+async def scripted_miss(client: Client, model: ScriptedModel, user: Scratch) -> None:
+    (user.project / "test_pages.sh").write_text(sample.TEST)
+    identity = ["-c", "user.name=smoke", "-c", "user.email=smoke@example.invalid"]
+    for words in (["add", "."], [*identity, "commit", "--quiet", "--message=Count pages"]):
+        subprocess.run(["git", *words], cwd=user.project, env=user.env, check=True)
+    (user.project / "pages.sh").write_text(sample.FAULTY)
+    model.script(sample.MISS)
+    print("> Review the change, and run the tests.")
+    turn = await call(client, "discussion_review", testCommand="sh test_pages.sh")
+    review = (await ended(client, turn))["review"]
+    check(review["tests"]["status"] == "broken", "the server saw that the change breaks a test")
+    check(review["verdict"] == "findings", "that is a finding, although the review missed it")
 
 
 async def real_discussion(client: Client, model: str | None, effort: str | None) -> None:

@@ -14,7 +14,7 @@ CONCLUSION = json.dumps({"points": [_POINT], "recommendation": "Send an idempote
 
 FAULTY = "echo $(($1 / $2))\n"
 FIXED = "echo $((($1 + $2 - 1) / $2))\n"
-_TEST = 'n=$(sh pages.sh 11 10); echo "pages: $n"; [ "$n" = 2 ]\n'
+TEST = 'n=$(sh pages.sh 11 10); echo "pages: $n"; [ "$n" = 2 ]\n'
 _FINDING = {
     "title": "The last page is lost",
     "body": "11 items at 10 a page give 1 page, not 2.",
@@ -32,9 +32,10 @@ def _write(name: str, text: str) -> Step:
 
 
 REVIEW = [
-    _write("test_pages.sh", _TEST),
+    _write("test_pages.sh", TEST),
     call("proof_test", {"command": "sh test_pages.sh"}),
     _write("pages.sh", FIXED),
     call("proof_fix", {}),
     say(json.dumps({"reviewed": True, "summary": "One defect.", "findings": [_FINDING]})),
 ]
+MISS = say(json.dumps({"reviewed": True, "summary": "It looks fine.", "findings": []}))

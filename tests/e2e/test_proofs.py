@@ -19,16 +19,6 @@ MEND = "echo right > value"
 NAMED = reports(finding("real", proof="proof-1"))
 
 
-@pytest.fixture
-def proof_of(launch, model):
-    async def proof_of(*steps, setup="", **target):
-        model.script(*steps)
-        host = await launch(setup=setup)
-        return proof_in(await host.result(await host.review(prove=True, **target)))
-
-    return proof_of
-
-
 async def test_the_server_takes_the_diffs_and_resets_the_copy(host, user, model, faulty):
     faulty("config", "--global", "diff.noprefix", "true")
     write(user.project / "notes.txt", "unstaged\n")
@@ -56,6 +46,7 @@ async def test_the_server_takes_the_diffs_and_resets_the_copy(host, user, model,
     assert "GIT binary patch" in proof["test"]
     assert proof["fix"].endswith("-wrong\n+right\n")
     assert "Proof: proven" in result["answer"]
+    assert "(beforeChange): notRun" in result["answer"]
     assert "+right" not in result["answer"]
 
 
@@ -167,9 +158,10 @@ async def test_a_test_that_skips_itself_without_a_hidden_file_names_it(user, fau
     skips = "import os, pytest\ndef test_a():\n    if not os.path.exists('.env'): pytest.skip()\n"
     write(user.project / "test_a.py", skips)
     proof = await proof_of(reports(proved("real", PYTEST, fix=FIX)))
-    assert proof["status"] == "inconclusive"
+    assert proof["status"] == "notReproduced"
     assert "1 skipped" in proof["output"]
-    assert ".env, which the policy hides. Free it with --allow-read" in proof["reason"]
+    assert "No test seems to have run" in proof["caveats"][0]
+    assert ".env, which the policy hides. Free it with --allow-read" in proof["caveats"][1]
 
 
 @needs_namespaces
@@ -190,9 +182,8 @@ async def test_no_variable_of_ours_hides_an_import_bug(user, git, proof_of, setu
     write(user.project / "lib.py", "")
     write(user.project / "scripts/run.py", "import lib\n")
     fix = diff("scripts/run.py", "import lib", "import sys; sys.path.append('.'); import lib")
-    proof = await proof_of(
-        reports(proved("real", f"{sys.executable} scripts/run.py", fix=fix)), setup=setup
-    )
+    test = diff("test.sh", None, f"{sys.executable} scripts/run.py")
+    proof = await proof_of(reports(proved("real", "sh test.sh", test, fix)), setup=setup)
     assert proof["status"] == "proven"
 
 
@@ -223,22 +214,26 @@ async def test_the_tools_say_what_to_mend_and_codex_can_try_again(host, model, f
         reports(finding("real", proof="proof-2")),
     )
     result = await host.result(await host.review(prove=True))
-    told = [request.tool_output for request in model.requests[1:]]
+    told = [request.tool_output.replace("\\n", "\n") for request in model.requests[1:]]
     assert "as one string" in told[0]
     assert "over 1 MB. Remove what the test does not need: fixture" in told[2]
-    assert "fails with the fix too. Your edits are still there" in told[6]
+    assert "fails with the fix too." in told[6]
+    assert "a snapshot or the command, undo the fix" in told[6]
+    assert "With the fix. Exit status 1. Output:\nstill wrong" in told[6]
+    assert "Without the fix. Exit status 1. Output:\nwrong" in told[8]
+    assert "With the fix. Exit status 0. Output:\nright" in told[8]
+    assert "Before this change. Exit status 2. Output:\ncat: value" in told[8]
     assert statuses(result) == {"real": "proven"}
 
 
 async def test_each_proof_that_shows_nothing_has_its_own_cause(host, user, model, faulty):
     write(user.project / ".env", "KEY=1")
-    skips = "grep -qx right value && echo '1 passed, 1 skipped in 0.1s'"
     proofs = {
         "no fix to try": ("false",),
         "no file of the copy": ("false", diff(".env", None, "KEY=2"), FIX),
-        ".env, which the policy hides": ("! test -s .env", "", FIX),
+        ".env, which the policy hides": ("test -s .env", "", FIX),
         "must start its own": ("echo Connection refused; false", "", FIX),
-        "More tests are skipped": (f"{skips} || ! echo '1 failed, 1 passed in 0.1s'", "", FIX),
+        "was not found": ("no-such-program", "", FIX),
     }
     found = [proved(cause, *proof) for cause, proof in proofs.items()]
     model.script(reports(*found, proved("passes", "true", fix=FIX)))

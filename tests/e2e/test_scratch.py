@@ -89,7 +89,7 @@ async def test_only_what_the_server_saw_counts(launch, user, model, faulty):
             proved("edits the test", "sh test_value", test, diff("test_value", CHECK, "true")),
             proved("second time lucky", "test -e seen || ! touch seen", fix=FIX),
             proved("no command", " ", fix=FIX),
-            proved("not found", "grep -q right value || ./absent", fix=FIX),
+            proved("not found", "./absent", fix=FIX),
             proved("escapes", f"{reach_out}; false", diff("../../../../x", None, "x")),
             proved("reaches out", f"{reach_out}; false"),
         ],
@@ -108,7 +108,7 @@ async def test_only_what_the_server_saw_counts(launch, user, model, faulty):
     }
     assert proofs["real"]["output"] == "wrong\n"
     assert plain["proof"] is None
-    assert "edits a file of the test" in proofs["edits the test"]["reason"]
+    assert "edits what the test step wrote" in proofs["edits the test"]["reason"]
     assert proofs["reaches out"]["output"] != ""
     assert not (user.project / "new").exists()
     assert "secret-" not in host.last_text

@@ -14,6 +14,7 @@ import forked
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 from gate import Gate
 from host import COMMAND, PATIENCE, Host, answer, eventually
+from reviews import proof_in
 from scratch import Scratch
 from scripted_model import ScriptedModel, run
 
@@ -189,3 +190,13 @@ def hook(cli, user):
         return "".join(inner.get(name, "") for name in fields), answer.get("systemMessage", "")
 
     return hook
+
+
+@pytest.fixture
+def proof_of(launch, model):
+    async def proof_of(*steps, setup="", **target):
+        model.script(*steps)
+        host = await launch(setup=setup)
+        return proof_in(await host.result(await host.review(prove=True, **target)))
+
+    return proof_of

@@ -5,8 +5,8 @@ import difflib
 import pytest
 
 from codex_discussion_mcp.git.diffs import parse_diff, recounted
-from codex_discussion_mcp.proofs.fairness import objection
-from codex_discussion_mcp.proofs.outputs import Obstacles, ran_no_test
+from codex_discussion_mcp.proofs.fairness import Diffs
+from codex_discussion_mcp.proofs.outputs import obstacles_in, ran_no_test
 
 RUST = """fn two() -> i32 {
     1
@@ -27,6 +27,9 @@ PROJECT = {
     "check.sh": "exit 1\n",
     "tests/test_old.py": "assert False\n",
     "pyproject.toml": '[project]\nversion = "1"\n[tool.pytest]\nfilterwarnings = "error"\n',
+    "package.json": '{\n  "tag": "latest",\n  "scripts": {\n    "test": "mocha"\n  }\n}\n',
+    "xmltest.cpp": "check(1);\n",
+    "doc.py": 'def f():\n    """\n    >>> f()\n    2\n    """\n    return 1\n',
     "Makefile": "all:\n\tcc a.c\ncheck:\n\t./a.out\n",
 }
 
@@ -40,8 +43,13 @@ def diffs(old, changes):
     return parse_diff("".join(map(of, changes)))
 
 
-def objection_to(test, fix):
-    return objection("sh ./check.sh", diffs(PROJECT, test), diffs(PROJECT | test, fix), PROJECT)
+def proof(test, fix, command="sh ./check.sh"):
+    return Diffs(command, diffs(PROJECT, test), diffs(PROJECT | test, fix), PROJECT)
+
+
+def edited(name, old, new):
+    assert old in PROJECT[name]
+    return {name: PROJECT[name].replace(old, new)}
 
 
 @pytest.mark.parametrize(
@@ -52,10 +60,15 @@ def objection_to(test, fix):
         ({}, {"pyproject.toml": PROJECT["pyproject.toml"].replace('"1"', '"2"')}),
         ({}, {"Makefile": PROJECT["Makefile"].replace("a.c", "a.c -lm")}),
         ({}, {"openapi/spec.py": "VALUE = 2\n", "contest.py": "pass\n"}),
+        ({}, {"openapi_spec.py": "VALUE = 2\n", "django/test/client.py": "pass\n"}),
+        ({}, edited("package.json", '"latest"', '"next"')),
+        ({}, edited("doc.py", "    2\n", "    2\n    >>> f() + 1\n    3\n")),
+        (edited("xmltest.cpp", "1", "2"), {"lib.py": "VALUE = 2\n"}),
+        ({"lib.py": "import os\nVALUE = 1\n"}, {"lib.py": "import os\nVALUE = 2\n"}),
     ],
 )
 def test_a_fix_of_the_code_is_fair_also_in_the_tests_own_file(test, fix):
-    assert objection_to(test, fix) is None
+    assert proof(test, fix).refusal() is None
 
 
 @pytest.mark.parametrize(
@@ -72,11 +85,61 @@ def test_a_fix_of_the_code_is_fair_also_in_the_tests_own_file(test, fix):
         ({}, {"lib.rs": RUST.replace("ok()", "true")}),
         ({"lib.rs": RUST_TEST}, {"lib.rs": RUST_TEST.replace("two(), 2", "two(), 1")}),
         ({"lib.rs": RUST_TEST}, {"lib.rs": RUST_TEST.replace("new() {\n", "new() {\n return;\n")}),
-        ({"lib.py": "VALUE = 0\n"}, {"lib.py": "VALUE = 0\n", "other.py": "lib.VALUE = 1\n"}),
+        ({"lib.py": "VALUE = 0\n"}, {"lib.py": "VALUE = 1\n"}),
+        ({"lib.py": ""}, {"lib.py": "VALUE = 1\n"}),
+        ({}, edited("package.json", "mocha", "true")),
+        ({}, edited("lib.rs", "    #[test]\n", "    #[test]\n    #[ignore]\n")),
+        ({}, edited("lib.rs", "#[cfg(test)]", "#[cfg(never)]")),
+        ({}, {"pyproject.toml": PROJECT["pyproject.toml"] + 'addopts = "-k nothing"\n'}),
+        ({}, {"src/__snapshots__/a.js.snap": "new\n"}),
+        ({}, {"pytest.py": "pass\n"}),
+        ({}, {"pkg/a_test.go": "package a\n"}),
     ],
 )
 def test_a_proof_that_meddles_with_the_test_or_breaks_the_code_itself_is_not(test, fix):
-    assert objection_to(test, fix)
+    assert "proof_test" in proof(test, fix).refusal() or "check.sh" in fix
+
+
+@pytest.mark.parametrize(
+    ("command", "is_refused"),
+    [
+        ("./run.sh", True),
+        ("cd . && A=1 bash -e run.sh", True),
+        ("timeout 5 sh 'run.sh' 2>&1", True),
+        ("bash -c 'make; . ./run.sh'", True),
+        ("uv run run.sh", True),
+        ("make\nsh run.sh", True),
+        ("sh run.sh 1 2 | grep -x 3", False),
+        ('test "$(sh run.sh)" = 3', False),
+        ("[ $(sh run.sh) = 3 ]", False),
+        ("grep -q right run.sh", False),
+        ("sh other.sh run.sh", False),
+        ("sh 'rerun.sh", False),
+    ],
+)
+def test_a_fix_may_not_edit_a_script_whose_status_is_the_commands(command, is_refused):
+    assert bool(proof({}, {"run.sh": "exit 0\n"}, command).refusal()) == is_refused
+
+
+def test_a_fix_may_not_change_the_doctest_that_the_command_runs():
+    assert proof({}, edited("doc.py", "    2\n", "    1\n"), "python -m doctest doc.py").refusal()
+
+
+@pytest.mark.parametrize(
+    ("test", "fix", "caveat"),
+    [
+        ({}, {"fixtures/x.golden": "new\n"}, "only data"),
+        ({}, edited("xmltest.cpp", "1", "2"), "may be a test, in xmltest.cpp"),
+        ({}, edited("doc.py", "    2\n", "    1\n"), "may be a test, in doc.py"),
+        ({"lib.py": "VALUE = 0\n"}, {"other.py": "lib.VALUE = 1\n"}, "may be the code under test"),
+        (edited("xmltest.cpp", "1", "2"), {"lib.py": "VALUE = 2\n"}, None),
+        ({"lib.rs": RUST_TEST}, {"latest.py": "VALUE = 2\n"}, None),
+    ],
+)
+def test_a_guess_only_gives_a_caveat(test, fix, caveat):
+    diffs = proof(test, fix)
+    assert diffs.refusal() is None
+    assert [caveat in each for each in diffs.caveats()] == ([True] if caveat else [])
 
 
 def test_a_right_diff_is_left_as_it_is():
@@ -111,14 +174,25 @@ def test_a_run_with_no_test_is_told_by_its_runners_summary(output, is_empty):
 @pytest.mark.parametrize(
     ("output", "cure"),
     [
-        ("FileNotFoundError: No such file or directory: '.env'", "--allow-read"),
-        ("process.env.KEY is missing; see .env.example", None),
-        ("Error: listen EPERM: operation not permitted 0.0.0.0", "No sockets."),
-        ("OSError: [Errno 101] Network is unreachable", "fetch that first"),
+        ("Error: listen EPERM: operation not permitted 0.0.0.0", "no overlays"),
+        ("OSError: [Errno 101] Network is unreachable", "Fetch that first"),
         ("touch: cannot touch '/a': Read-only file system", "'/a'"),
         ("AssertionError: 1 != 2", None),
     ],
 )
 def test_a_failure_that_the_sandbox_caused_has_its_cure(output, cure):
-    reason = Obstacles(["app/.env"], "No sockets.", False).behind_failure(output)
-    assert cure in reason if cure else reason is None
+    reasons = list(obstacles_in(output, "no overlays"))
+    assert [cure in each for each in reasons] == ([True] if cure else [])
+
+
+@pytest.mark.parametrize(
+    ("command", "content", "is_refused"),
+    [
+        ("pytest", "[testenv]\ncommands = true\n", False),
+        ("pytest", "[pytest]\naddopts = -k nothing\n", True),
+        ("tox -e py", "[testenv]\ncommands = true\n", True),
+        ("./ci", "[testenv]\ncommands = true\n", True),
+    ],
+)
+def test_a_launchers_settings_count_where_the_command_may_use_them(command, content, is_refused):
+    assert bool(proof({}, {"tox.ini": content}, command).refusal()) == is_refused

@@ -40,6 +40,7 @@ from codex_discussion_mcp.base.wire import is_utf8, one_line
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.home import installation
+from codex_discussion_mcp.codex.launch import is_withheld
 from codex_discussion_mcp.git.command import Git, literal, require_safe_git
 from codex_discussion_mcp.git.layout import (
     git_folders,
@@ -127,6 +128,7 @@ async def apply_policy(
         allowed=tuple(sorted(allowed)),
         needed=_grants(needed),
         variables=variables,
+        withheld=tuple(n for n in terminal if n not in variables and not is_withheld(n)),
         project_files=files,
         warnings=(*_unset_variables(policy), *warnings),
         linked=frozenset(linked - set(map(identity, allowed))),

@@ -32,6 +32,7 @@ class ReadAccess:
     project_files: ProjectFiles = field(compare=False)
     linked: frozenset[tuple[int, int]] = frozenset()  # Hidden files that have hard links.
     warnings: tuple[str, ...] = ()
+    withheld: tuple[str, ...] = field(default=(), compare=False)  # Variables that could be passed.
     unmatched: tuple[str, ...] = field(default=(), compare=False)
 
     def hides(self, path: Path) -> bool:

@@ -91,6 +91,7 @@ _Filled = AfterValidator(_not_blank)
 Text = Annotated[str, StringConstraints(max_length=MAX_MESSAGE_CHARACTERS), _Filled, _PLAIN]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, max_length=256), _Filled, _PLAIN]
 PathText = Annotated[str, StringConstraints(strip_whitespace=True, max_length=4096), _PLAIN]
+Command = Annotated[PathText, _Filled]
 Key = Annotated[Name, AfterValidator(str.lower)]
 Folder = Annotated[Path, BeforeValidator(_absolute_folder), _PLAIN]
 Schema = Annotated[Json, BeforeValidator(parse_schema), _PLAIN]

@@ -305,6 +305,16 @@ def _cut_lists(result: Answer, share: Budget) -> Answer:
     review = result.review
     if review:
         review = review.but(findings=cut("findings", review.findings, 1.25))
+        tests = review.tests
+        if tests:
+            room = share.share(8)
+            command, reason = room.prefix(tests.command), room.prefix(tests.reason or "")
+            output = room.prefix(tests.output[::-1])[::-1]  # Its end says the most.
+            share.spend([command, reason, output])
+            reason_or_none = reason if tests.reason else None
+            review = review.but(
+                tests=tests.but(command=command, output=output, reason=reason_or_none)
+            )
         coverage = review.coverage
         if coverage:
             review = review.but(coverage=coverage.but(unseen=cut("unseen", coverage.unseen)))

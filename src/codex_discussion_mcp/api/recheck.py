@@ -45,7 +45,9 @@ async def recheck(services: Services, discussion_id: str) -> RecheckResult:
             service = await service_on_disk(access, folder, launch, codex.version, codex.programs)
             for name, finding in proven.items():
                 assert finding.proof and finding.replay  # noqa: PT018
-                outcomes[name] = await service.recheck(finding.proof, finding.replay)
+                outcomes[name] = await service.recheck(
+                    finding.proof, finding.replay, finding.replay_seconds
+                )
     return RecheckResult(
         discussion_id=discussion_id,
         findings=[Rechecked(id=name, **dict(outcome)) for name, outcome in outcomes.items()],

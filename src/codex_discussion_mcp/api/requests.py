@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from codex_discussion_mcp.api.arguments import (
     NUMBER,
     Arguments,
+    Command,
     Folder,
     Key,
     Name,
@@ -128,7 +129,12 @@ class Review(TurnArguments):
         description="Codex tests its findings in a throw-away copy, and the server replays each "
         "proof: see proof.status. Slower.",
     )
-
+    run_tests: bool | None = Field(
+        None, description="The server runs the project's test_command too: see review.tests."
+    )
+    test_command: Command | None = Field(
+        None, description="The shell command for runTests, which it implies."
+    )
     panel: Strings | None = Field(
         None, max_length=3, description="Up to 3 further models that each review it too."
     )
@@ -147,6 +153,10 @@ class Review(TurnArguments):
             raise ValueError("Give at most one of base, commit, staged, range, plan and planFile.")
         if self.is_plan and (self.paths or self.prove):
             raise ValueError("paths and prove are for a change, not for a plan.")
+        if self.is_plan and (self.run_tests or self.test_command):
+            raise ValueError("runTests and testCommand are for a change, not for a plan.")
+        if self.test_command and self.run_tests is False:
+            raise ValueError("testCommand asks for the tests, and runTests is false. Give one.")
         if self.dismiss and not self.discussion_id:
             raise ValueError("dismiss needs discussionId, the review that has those findings.")
         return self

@@ -158,7 +158,16 @@ class ProofResult(Result):
     reason: str | None = None
     output: str
     before_change: Literal["passes", "fails", "notRun"]
+    caveats: list[str]
     may_be_proven: bool = Field(default=False, exclude=True)
+
+
+class TestsResult(Result):
+    command: str
+    status: Literal["passes", "broken", "alreadyFailing", "notRun"]
+    output: str
+    reason: str | None = None
+    line: str = Field(exclude=True)  # For the terminal and the hooks.
 
 
 class FindingCheck(Result):
@@ -236,9 +245,11 @@ class ReviewResult(Result):
     threads: int
     other_proofs: dict[str, ProofResult] = {}  # Proven, and named by no finding.
     coverage: Coverage | None = None  # Not known for rounds of earlier releases.
+    tests: TestsResult | None = None
     cursor: str | None = None  # To all of this as JSON, if it did not fit.
     is_whole: bool = Field(exclude=True)
     has_all_reviews: bool = Field(exclude=True)
+    has_all_files: bool = Field(exclude=True)
 
 
 class PointResult(Result):

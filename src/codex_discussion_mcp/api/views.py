@@ -132,7 +132,7 @@ def _usage(turn: Turn) -> UsageResult | None:
 
 
 def review_result(review: Outcome) -> results.ReviewResult:
-    ledger = review.ledger
+    ledger, tests = review.ledger, review.round.tests
     return results.ReviewResult(
         verdict=review.verdict,
         summary=one_line(review.summary or "", 500),
@@ -147,7 +147,9 @@ def review_result(review: Outcome) -> results.ReviewResult:
         },
         threads=review.round.threads,
         coverage=_coverage(review),
+        tests=results.TestsResult(**dict(tests), line=tests.as_line()) if tests else None,
         is_whole=review.is_whole,
+        has_all_files=review.has_all_files,
         has_all_reviews=review.has_all_reviews,
     )
 

@@ -205,9 +205,15 @@ def _add_hook_options(add: Callable[..., object], *, is_install: bool) -> None:
         help=f"give a review up after this long (default: {OUR_SECONDS})",
     )
     _add_fail_on(add, None if is_install else "P1", "send the agent back", "P1")
+    _add_checks(add)
+    add("--send-task", action=switch, help="give Codex your prompts and the agent's last message")
+
+
+def _add_checks(add: Callable[..., object]) -> None:
+    switch = argparse.BooleanOptionalAction
     add("--prove", action=switch, help="ask for proofs, and replay them")
     add("--verify", action=switch, help="have each finding checked")
-    add("--send-task", action=switch, help="give Codex your prompts and the agent's last message")
+    add("--run-tests", action=switch, help="also run the project's test_command on the change")
 
 
 def _add_fail_on(add: Callable[..., object], default: str | None, effect: str, shown: str) -> None:
@@ -242,8 +248,8 @@ def _add_review_options(review: argparse.ArgumentParser) -> None:
     add("--plan", metavar="FILE", help="a plan in place of a change; a - stands for stdin")
     add("--recheck", metavar="ID", help="only replay this review's proofs, with no inference")
     add = review.add_argument
-    add("--prove", action=argparse.BooleanOptionalAction, help="ask for proofs, and replay them")
-    add("--verify", action=argparse.BooleanOptionalAction, help="have each finding checked")
+    _add_checks(add)
+    add("--test-command", metavar="COMMAND", help="the command for --run-tests, which it implies")
     add("--panel", action="append", metavar="MODEL", help="a further reviewer; up to 3 times")
     add("--no-panel", dest="panel", action="store_const", const=[], help="turn the panel off")
     add("instructions", nargs="*", metavar="INSTRUCTIONS", help="what to look for")

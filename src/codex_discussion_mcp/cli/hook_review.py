@@ -34,25 +34,23 @@ def run_job(settings: Settings, arguments: Namespace, job: Job, deadline_ms: int
     if job.checkout:
         if not any(_may_be_sent(job.checkout, name) for name in job.old):
             raise nothing_to_send(job.old)
-        given["prove"] = bool(arguments.prove) or threshold == "proven"
+        given["runTests"] = bool(arguments.run_tests)
+        given["prove"] = bool(
+            arguments.prove or (threshold == "proven" and not arguments.run_tests)
+        )
         extras = ReviewExtras(is_shared=True, own_work=OwnWork(job.checkout.store.folder, job.old))
     elif threshold == "proven":  # A plan has no proofs.
         threshold = "P1"
-    further = {"discussionId": job.gate.discussion_id, "dismiss": job.gate.dismissals}
-    try:
-        result = _review(settings, given | further, extras)
-    except DiscussionError as error:
-        if error.code != "DISCUSSION_NOT_FOUND" and error.details.get("kind") != "recordLost":
-            raise
-        result = _review(settings, given, extras)
+    given |= {"discussionId": job.gate.discussion_id, "dismiss": job.gate.dismissals}
+    result, notes = _review_somehow(settings, given, extras)
     assert result.review, "the turn is a review"
     return Relay(
         discussion_id=result.discussion_id,
         findings=[_relayed(finding, threshold) for finding in result.review.findings],
         threshold={"P1": "P0 or P1", "P2": "P0 to P2", "P3": "P0 to P3"}.get(threshold, threshold),
-        is_whole=result.review.is_whole,
+        is_whole=result.review.has_all_files,
         failure=_failure(result, result.review),
-        notes=_notes(result, result.review),
+        notes=[*_notes(result, result.review), *notes],
     )
 
 
@@ -66,6 +64,24 @@ def _may_be_sent(checkout: Checkout, name: str) -> bool:
     with suppress(OSError), open(checkout.root / name, "rb", opener=open_plainly) as file:
         return not is_binary(file.read(SNIFFED_BYTES))
     return True
+
+
+def _review_somehow(
+    settings: Settings, given: Json, extras: ReviewExtras
+) -> tuple[Answer, list[str]]:
+    """Goes on without an earlier discussion that is lost, or tests that have no command."""
+    try:
+        return _review(settings, given, extras), []
+    except DiscussionError as error:
+        kind = error.details.get("kind")
+        if kind == "noTestCommand":  # One entry serves all of the user's projects.
+            result, notes = _review_somehow(settings, given | {"runTests": False}, extras)
+            return result, [*notes, "Tests: notRun, as this project has no test_command."]
+        if given["discussionId"] and (error.code == "DISCUSSION_NOT_FOUND" or kind == "recordLost"):
+            anew: Json = {**given, "discussionId": None, "dismiss": []}
+            result, notes = _review_somehow(settings, anew, extras)
+            return result, [*notes, "The session's earlier findings are lost."]
+        raise
 
 
 def _review(settings: Settings, given: Json, extras: ReviewExtras) -> Answer:
@@ -111,6 +127,8 @@ def _notes(result: Answer, review: ReviewResult) -> list[str]:
         notes.append(f"Files: {review.coverage.seen:,} of {review.coverage.files:,}.")
         unseen = ", ".join(f"{each.path} ({each.reason})" for each in review.coverage.unseen)
         notes += [f"Not seen: {one_line(unseen, 200)}."] if unseen else []
+    if review.tests:
+        notes.append(one_line(f"{review.tests.line} {review.tests.reason or ''}", 300))
     if usage and usage.input_tokens is not None:
         notes.append(f"Tokens: {usage.input_tokens:,} in, {usage.output_tokens or 0:,} out.")
     return notes

@@ -112,6 +112,7 @@ def _hook_flags(arguments: Namespace) -> dict[str, str]:
     switches = {
         "--prove": arguments.prove,
         "--verify": arguments.verify,
+        "--run-tests": arguments.run_tests,
         "--send-task": arguments.send_task,
     }
     flags = {flag: f"{flag}={value}" for flag, value in values.items() if value}

@@ -65,6 +65,8 @@ def _request(arguments: Namespace) -> Json:
         "discussionId": arguments.discussionId,
         "dismiss": arguments.dismiss,
         "prove": arguments.prove,
+        "runTests": arguments.run_tests,
+        "testCommand": arguments.test_command,
         "panel": arguments.panel,
         "verify": arguments.verify,
         **turn_options(arguments),
@@ -83,9 +85,14 @@ def _request(arguments: Namespace) -> Json:
         given["planFile"] = os.path.abspath(os.path.expanduser(arguments.plan))
     if arguments.task_file == "-":
         given["task"] = terminal.read_stdin()
-    if arguments.fail_on == "proven" and not arguments.prove:
+    if arguments.test_command is not None and not arguments.test_command.strip():
+        raise invalid("--test-command is empty.")  # As from a variable that is not set.
+    can_be_proven = arguments.prove or arguments.run_tests or arguments.test_command
+    if arguments.fail_on == "proven" and not can_be_proven:
         if not arguments.discussionId:
-            raise invalid("--fail-on proven needs --prove, or nothing could ever fail.")
+            raise invalid(
+                "--fail-on proven needs --prove or --run-tests, or nothing could ever fail."
+            )
         given["prove"] = arguments.prove is None
     return given
 

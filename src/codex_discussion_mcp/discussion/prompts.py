@@ -41,7 +41,8 @@ For this turn only, you have a throw-away copy of the repository at {root}, also
 $CODEX_DISCUSSION_COPY. There, and in $TMPDIR, you may write, build and run tests. Your working \
 directory is still the original, which is read-only and may hold other code. So give every command \
 the workdir {project}, and give apply_patch absolute paths in the copy. Dependencies that are \
-installed inside the project are usable, and load the copy's code. Your own commands have no \
+installed inside the project are usable, and load the copy's code. An environment that poetry or \
+hatch keeps elsewhere is not. Your own commands have no \
 network and no sockets, not even on loopback, so a test that opens one fails or hangs there."""
 
 LEFT_OUT = "Ignored build output was left out, so build it if you need it: {names}."

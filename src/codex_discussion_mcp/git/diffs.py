@@ -123,6 +123,20 @@ class FileDiff:
             lines.append(f"{line}\n")
         return "".join(lines) if self.text else ""
 
+    def within(self, old: list[str]) -> list[str]:
+        """The whole file, with each line after its sign. `old` has the lines of the old side."""
+        whole, done = list[str](), 0
+        for hunk in self.hunks:
+            lines = [line or " " for line in hunk.lines if line[:1] != "\\"]
+            wanted = [line[1:] for line in lines if line[0] != "+"]
+            # As git does, since a model's numbers are often wrong.
+            places = (n for n in range(done, len(old) + 1) if old[n : n + len(wanted)] == wanted)
+            named = max(hunk.old_start - 1, done)
+            start = min(places, key=lambda place: abs(place - named), default=named)
+            whole += [f" {line}" for line in old[done:start]] + lines
+            done = start + len(wanted)
+        return whole + [f" {line}" for line in old[done:]]
+
     def line_now(self, old_line: int) -> int:
         """Where a line of the old side has moved to."""
         shift = 0

@@ -26,6 +26,7 @@ NO_CONFIG = {
 }
 # This file wins over every .gitattributes, so that bytes are taken as they are.
 _ATTRIBUTES = "* -text -filter -ident !eol !working-tree-encoding !diff\n"
+# Copies get it too, where it keeps the user's own settings out of the diffs that a model takes.
 _CONFIG = """
 [core]
 bare = false
@@ -35,6 +36,15 @@ name = scratch
 email = scratch@example.invalid
 [commit]
 gpgSign = false
+[diff]
+noprefix = false
+mnemonicPrefix = false
+relative = false
+srcPrefix = a/
+dstPrefix = b/
+[color]
+ui = false
+diff = false
 [gc]
 auto = 0
 """

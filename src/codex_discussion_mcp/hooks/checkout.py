@@ -139,6 +139,9 @@ class Checkout:
             commits = {c for each in found.foreign for c in (each.before, each.after)}
             trees = {commit: await _files_in(git, commit, prefix, names) for commit in commits}
             for each in found.foreign:
+                # To go back to the commit is no work of the agent's, unless it may be a fix.
+                if each.before == each.after and account.gate.standing:
+                    continue
                 before, after = trees[each.before], trees[each.after]
                 changes.append(OthersChange(before, after, each.is_certain, each.is_all_foreign))
         work = await self._without(accounted, names, changes)

@@ -20,7 +20,7 @@ from codex_discussion_mcp.install.hosts import Registration
 
 # The flags of `hook` that the server lacks, and whether each takes a value.
 _OWN_FLAGS = {"--model": True, "--effort": True, "--timeout": True, "--fail-on": True}
-_OWN_FLAGS |= {"--prove": False, "--verify": False, "--send-task": False}
+_OWN_FLAGS |= {"--prove": False, "--verify": False, "--run-tests": False, "--send-task": False}
 _STATUS = {"plan": "Codex is reviewing the plan", "stop": "Codex is reviewing the agent's work"}
 _NOT_STARTED = {"systemMessage": "Codex did not review this: the hook's command did not start."}
 

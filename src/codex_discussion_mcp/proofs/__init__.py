@@ -1,5 +1,6 @@
-"""Proofs of findings: a test that the server itself sees fail, and then pass with a fix.
+"""Proofs of findings, and the project's own tests: what the server itself has seen run.
 
-A command and two diffs go in, and a status comes out. Nothing that the model says about a run
-counts. Read `replay.py` first. `capture.py` has the tools with which the model offers a proof.
+A command and two diffs go in, and a status comes out. Runs decide it. Nothing that the model says
+counts, and a guess from a name or from output only adds a caveat. Read `replay.py` first.
+`runs.py` makes one run, `capture.py` has the model's tools, and `suite.py` the project's tests.
 """

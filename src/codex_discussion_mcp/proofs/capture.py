@@ -6,7 +6,8 @@ from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.base.wire import Json, one_line
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.git.diffs import parse_diff
-from codex_discussion_mcp.proofs.replay import InconclusiveError, ProofService, Run
+from codex_discussion_mcp.proofs.replay import WITHOUT_FIX, ProofService, Runs
+from codex_discussion_mcp.proofs.runs import InconclusiveError, Run
 from codex_discussion_mcp.proofs.values import Captured, Proof
 from codex_discussion_mcp.sandbox.workspace import Edits, Workspace
 
@@ -33,6 +34,18 @@ TOOLS: list[Json] = [
     },
 ]
 TOOL_NAMES = {tool["name"] for tool in TOOLS}
+_PASSES = "It passes, so it does not show the defect. Change the test, and call proof_test again."
+_FAILS = "If it fails for the reason that you claim, make the fix and call proof_fix."
+_HANGS = "If that hang is the defect, make the fix and call proof_fix. Otherwise run fewer tests."
+_TRY_AGAIN = (
+    "Your edits are still there. To change the fix, edit and call proof_fix again. To change a "
+    "test, a snapshot or the command, undo the fix, make that change, and call proof_test again."
+)
+_BEFORE_CHANGE = {
+    "passes": "The test passes before this change, so the change brought the defect in.",
+    "fails": "The test fails before this change too. If for the same reason, the defect is older.",
+    "notRun": "The test says nothing about the state before this change, which may lack that code.",
+}
 
 
 class Capture:
@@ -61,45 +74,36 @@ class Capture:
     async def _take_test(self, command: str) -> str:
         self._test = None
         edits = await self._edits(None)
-        taken = f"The test has edits in: {_files_in(edits)}."
+        proof, taken = Proof(command=command, test=edits.diff), _taken("test", edits)
         try:
-            run = await self._service.run_test(command, edits.diff)
+            run = await self._service.run(proof)
         except InconclusiveError as error:
             self._test = command, edits, None
-            return _said(f"{taken} The run shows nothing. {error.reason}", error.output)
+            return f"{taken} The run shows nothing. {error.reason}"
         self._test = command, edits, run
-        advice = (
-            "It passes, so it does not show the defect. Change the test, and call proof_test again."
-            if run.passed
-            else "If it fails for the reason that you claim, make the fix and call proof_fix."
-        )
-        return _said(f"{taken} Exit status {run.status}. {advice}", run.output)
+        if run.passed:
+            advice = [_PASSES, *await self._service.doubts_about_a_pass(proof, run)]
+        else:
+            advice = [_HANGS if run.ending == "timedOut" else _FAILS]
+        return _said([taken, run.how, *advice], {WITHOUT_FIX: run})
 
     async def _take_fix(self) -> str:
         if not self._test:
             raise invalid("Call proof_test first, while the copy has the test and not yet the fix.")
         command, test, run = self._test
-        proof = Proof(command=command, test=test.diff, fix=(await self._edits(test)).diff)
-        replay = await self._service.prove(proof, run)
+        fix = await self._edits(test)
+        proof = Proof(command=command, test=test.diff, fix=fix.diff)
+        replay, runs = await self._service.prove(proof, run)
         name = await self._keep(Captured(proof=proof, replay=replay))
         self.names.append(name)
-        said = f"Status: {replay.status}. Name: {name}."
+        said = [f"Status: {replay.status}. Name: {name}.", _taken("fix", fix)]
+        caveats = [f"Caveat: {each}" for each in replay.caveats]
         if replay.status != "proven":
-            advice = (
-                "Your edits are still there: mend the fix and call proof_fix again, or undo them."
-            )
-            return _said(
-                f"{said} {replay.reason or 'It passes without the fix.'} {advice}", replay.output
-            )
+            return _said([*said, replay.reason or _PASSES, _TRY_AGAIN, *caveats], runs)
         self._test = None
         await self._workspace.reset()
-        older = {
-            "passes": "The test passes before this change, so the change brought the defect in.",
-            "fails": "The test fails before this change too, so the defect may be older.",
-            "notRun": "The test could not be run on the state before this change.",
-        }[replay.before_change]
         advice = f'Give the finding "proof": "{name}". Your copy is back in the reviewed state.'
-        return _said(f"{said} {older} {advice}", replay.output)
+        return _said([*said, _BEFORE_CHANGE[replay.before_change], *caveats, advice], runs)
 
     async def _edits(self, since: Edits | None) -> Edits:
         edits = await self._workspace.edits(since)
@@ -113,5 +117,14 @@ def _files_in(edits: Edits) -> str:
     return one_line(", ".join(file.name for file in parse_diff(edits.diff)), 500) or "no file"
 
 
-def _said(text: str, output: str) -> str:
-    return f"{text}\n\nOutput:\n{output}" if output else text
+def _taken(step: str, edits: Edits) -> str:
+    text = f"The {step} has edits in: {_files_in(edits)}."
+    if edits.ignored:
+        names = one_line(", ".join(edits.ignored), 300)
+        text += f" Not taken, since git ignores them: {names}. Rename any that the {step} needs."
+    return text
+
+
+def _said(sentences: list[str], runs: Runs) -> str:
+    outputs = [f"{label}. {run.how} Output:\n{run.output}" for label, run in runs.items()]
+    return "\n\n".join([" ".join(sentences), *outputs])

@@ -1,112 +1,195 @@
-"""Tells a proof that could pass without mending anything, from its diffs alone. No I/O.
+"""Tells from its diffs whether a proof could pass without mending anything. No I/O.
 
-These are rules of thumb for common languages. They lean towards refusing, because a refused proof
-only leaves its finding unproven.
+Only what is certain refuses a proof. A guess gives a caveat.
 """
 
+import os
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 
+from codex_discussion_mcp.base.ecosystems import (
+    INTERPRETER,
+    LAUNCHER,
+    LAUNCHER_BLOCKS,
+    TEST_BLOCKS,
+    TEST_PATH,
+    TEST_SETTINGS,
+    TEST_SWITCH,
+)
 from codex_discussion_mcp.git.diffs import FileDiff
 
-_TEST_PATH = re.compile(
-    r"(.*/)?(__tests__|__mocks__|__snapshots__|tests?|specs|testdata|e2e)/.*|spec/.*"
-    r"|(.*/)?(tests?([._-][^/]*)?|[^/]*[._-](test|spec)s?\.\w+|[^/]*[a-z]Tests?\.\w+|[^/]*\.(bats|t))"
+_MAY_BE_A_TEST = re.compile(
+    r"(?<!la)test|(?<![a-z])(specs?|e2e|check|verify|repro\w*)(?![a-z])", re.IGNORECASE
 )
-_TEST_SETTINGS = re.compile(
-    r"(.*/)?(conftest\.py|\.?pytest\.(ini|toml)|tox\.(ini|toml)|noxfile\.py|(site|user)customize\.py"
-    r"|(jest|vitest|karma|playwright|cypress|ava)\.[\w.]+|\.mocharc.*|\.rspec|phpunit\.xml.*|nextest\.toml"
-    r"|(pytest|unittest)(\.py|/__\w+__\.py))"
+_DATA = re.compile(
+    r"(.*/)?(fixtures?|golden|expected)/.*|.*\.(golden|expected|out|txt|[ct]sv|log|md|rst)"
 )
-_BUILD_FILE = re.compile(
-    r"(.*/)?(pyproject\.toml|setup\.cfg|package\.json|Cargo\.toml|(GNU)?[Mm]akefile|[Jj]ustfile|Rakefile"
-    r"|CMakeLists\.txt|pom\.xml|build\.gradle(\.kts)?|vite\.config\.\w+|deno\.jsonc?)"
-)
-_ABOUT_TESTS = re.compile(r"test|check|jest|mocha|addopts", re.IGNORECASE)
-_SWITCHES_TESTS = re.compile(
-    r"#\[(ignore|should_panic|test\b|cfg\(.*\btest\b)|cfg!\(test|\bmark\.(skip|xfail)|\bpytest\.(skip|xfail|exit)"
-    r"|\bSkipTest\b|\bskipTest\(|@(unittest\.)?skip|\b(it|test|describe)\.(skip|only|todo)\b|\bt\.Skip"
-    r"|@(Disabled|Ignore)\b|PYTEST_CURRENT_TEST|JEST_WORKER_ID|doctest: *\+SKIP|^def test_|^>>> "
-)
-_RUST_TESTS = re.compile(r"#\[cfg\(test\)\]\s*mod \w+ *\{")
-_RUN_AS_CHECK = re.compile(r"(^|[/_.-])(check|repro\w*|verify|run[_-]?tests)([/_.-]|$)")
+_BEFORE_THE_FIX = "Edit tests, snapshots and their settings in the test step, before proof_test."
 
 
-def lines_only_in_test(test: list[FileDiff], originals: Mapping[str, str]) -> dict[str, list[str]]:
-    """For each file that the test extends, the lines that it alone has."""
-    signs = {}
-    for file in test:
-        if not file.is_new:
-            known = _lines_of(originals.get(file.name, ""))
-            signs[file.name] = [line for line in file.lines("+") if line not in known]
-    return signs
+@dataclass(frozen=True)
+class Diffs:
+    """A proof's two steps. `originals` has the reviewed text of the files that they edit."""
 
+    command: str
+    test: list[FileDiff]
+    fix: list[FileDiff]
+    originals: Mapping[str, str]
 
-def objection(
-    command: str, test: list[FileDiff], fix: list[FileDiff], originals: Mapping[str, str]
-) -> str | None:
-    """Why this fix would prove nothing. `originals` has the reviewed text of the edited files."""
-    for file in test:
-        is_for_tests = any(
-            each.fullmatch(file.name) for each in (_TEST_PATH, _TEST_SETTINGS, _BUILD_FILE)
-        )
-        _, rust_tests = _split_at_rust_tests(originals.get(file.name, ""))
-        if not is_for_tests and not set(file.lines("-")) <= {*file.lines("+"), *rust_tests, "}"}:
-            return (
-                f"The test changes the code that it tests, in {file.name}. It may only add there."
-            )
-    signs, made = lines_only_in_test(test, originals), {file.name for file in test if file.is_new}
-    run = [word for word in re.findall(r"[^\s'\";&|:=]+", command) if _RUN_AS_CHECK.search(word)]
-    for file in fix:
-        for name in file.names:
-            is_run = any(f"/{name}".endswith(f"/{word.removeprefix('./')}") for word in run)
-            if name in made or is_run or _TEST_PATH.fullmatch(name):
-                return f"The fix edits a file of the test: {name}. It may change only the code."
-            if _TEST_SETTINGS.fullmatch(name) or _changes_test_settings(
-                file, originals.get(name, "")
-            ):
-                return f"The fix changes how tests are run, in {name}. It may change only the code."
-        code, rust_tests = _split_at_rust_tests(originals.get(file.name, ""))
-        if _edits_among(file, {*signs.get(file.name, []), *(rust_tests - code)}):
-            return f"The fix edits a test in {file.name}. It may change only the code."
-    return None
+    def refusal(self) -> str | None:
+        """Why this fix would prove nothing, and the cure."""
+        run = list(_files_run_by(self.command))
+        for file in self.fix:
+            for name in file.names:
+                if self._edits_the_test_step(file, name):
+                    return (
+                        f"The fix edits what the test step wrote, in {name}. Finish the test "
+                        "before proof_test, and then change only the code."
+                    )
+                if TEST_SETTINGS.fullmatch(os.path.basename(name)) or _shadows_a_runner(name):
+                    return f"The fix changes how tests are run, in {name}. {_BEFORE_THE_FIX}"
+                if TEST_PATH.fullmatch(name):
+                    return f"The fix edits a file of the tests: {name}. {_BEFORE_THE_FIX}"
+                if any(f"/{name}".endswith(f"/{each}") for each in run):
+                    return (
+                        f"The fix edits {name}, which the command runs as its check. If that is "
+                        "the faulty code, write a test that calls it, and run the test."
+                    )
+            if self._edits_a_test_block(file) or any(map(TEST_SWITCH.search, file.lines("+"))):
+                return f"The fix changes a test or how it is run, in {file.name}. {_BEFORE_THE_FIX}"
+        return None
 
+    def caveats(self) -> Iterator[str]:
+        for file in self.test:
+            is_for_tests = _may_be_a_test(file.name) or self._edits_a_test_block(file, is_test=True)
+            if _only_removed(file) and not is_for_tests:
+                yield f"The test step changes {file.name}, which may be the code under test."
+        for file in self.fix:
+            if _may_be_a_test(file.name) or _changes_an_example(file):
+                yield f"The fix edits what may be a test, in {file.name}."
+        if all(_DATA.fullmatch(file.name) for file in self.fix):
+            yield "The fix edits only data or text, which may be what the test expects."
 
-def _changes_test_settings(file: FileDiff, original: str) -> bool:
-    """Whether a build file changes in a line about tests, or in a section or rule about them."""
-    if not _BUILD_FILE.fullmatch(file.name):
-        return False
-    about_tests, is_inside = set(), False
-    for line in original.split("\n"):
-        if re.match(r"\[|[\w.-]+ *(:(?!=)|\{)|\s*\"[\w-]+\": *\{", line):
-            is_inside = bool(_ABOUT_TESTS.search(line))
-        if is_inside and len(line.strip()) > 2:
-            about_tests.add(line.strip())
-    changed = [*file.lines("+"), *file.lines("-")]
-    return any(map(_ABOUT_TESTS.search, changed)) or _edits_among(file, about_tests)
+    def lines_only_in_test(self) -> dict[str, list[str]]:
+        """For each file that the test extends, the lines that it alone has."""
+        lines = {}
+        for file in self.test:
+            if not file.is_new:
+                known = {line.strip() for line in self._original(file.name)}
+                lines[file.name] = [line for line in file.lines("+") if line not in known]
+        return lines
 
+    def _original(self, name: str) -> list[str]:
+        return self.originals.get(name, "").split("\n")
 
-def _edits_among(file: FileDiff, lines: set[str]) -> bool:
-    """Whether it removes one of `lines`, adds right after one, or switches a test on or off."""
-    for hunk in file.hunks:
-        before = ""
-        for sign, text in ((line[:1], line[1:].strip()) for line in hunk.lines):
-            if (
-                sign in ("+", "-")
-                and text
-                and (_SWITCHES_TESTS.search(text) or (text if sign == "-" else before) in lines)
-            ):
+    def _after_the_test(self, name: str) -> list[str]:
+        """A file as the fix finds it. The lines that the test step wrote begin with a plus."""
+        test = next((file for file in self.test if file.name == name), FileDiff(name, ""))
+        return [line for line in test.within(self._original(name)) if line[0] != "-"]
+
+    def _edits_the_test_step(self, fix: FileDiff, name: str) -> bool:
+        test = next((file for file in self.test if name in file.names), None)
+        if test is None:
+            return False
+        if test.is_new or fix.is_new or not (test.hunks and fix.hunks):
+            return True
+        if _only_removed(test).intersection(fix.lines("+")):
+            return True
+        before = self._after_the_test(name)
+        written, place = {n for n, line in enumerate(before) if line[0] == "+"}, 0
+        for line in fix.within([each[1:] for each in before]):
+            is_inside = place in written and (line[0] == "-" or place - 1 in written)
+            if line[0] != " " and is_inside and _has_a_word(line):
                 return True
-            if sign != "+" and text:
-                before = text
+            place += line[0] != "+"
+        return False
+
+    def _edits_a_test_block(self, file: FileDiff, *, is_test: bool = False) -> bool:
+        """Whether it edits tests or their settings in a file that has more."""
+        old = self._original(file.name)
+        if not is_test:
+            old = [line[1:] for line in self._after_the_test(file.name)]
+        if "doctest" in self.command and _changes_an_example(file):
+            return True
+        blocks = list(TEST_BLOCKS.items())
+        if LAUNCHER.search(self.command) or any("/" in word for word in self.command.split()[:1]):
+            blocks += LAUNCHER_BLOCKS.items()  # One launcher, or a script, may call any other.
+        for names, opening in blocks:
+            if re.fullmatch(names, os.path.basename(file.name)):
+                inside = _lines_in_blocks(file.within(old), opening)
+                if any(line[0] != " " and _has_a_word(line) for line in inside):
+                    return True
+        return False
+
+
+def _lines_in_blocks(signed: list[str], opening: str) -> Iterator[str]:
+    """A block has the lines that are indented under its first, or those up to the next [table]."""
+    first, depth = None, 0
+    for line in signed:
+        text = line[1:].lstrip()
+        indentation = len(line) - len(text)
+        if first and text:
+            has_ended = line[1] == "[" if first[0] == "[" else indentation <= depth
+            first = None if has_ended else first
+        if text and not first and re.match(opening, text):
+            first, depth = text, indentation
+        if first:
+            yield line
+
+
+def _files_run_by(command: str) -> Iterator[str]:
+    """The files whose own exit status can become the command's.
+
+    One whose output is piped or captured is more likely the code under test.
+    """
+    lexer = shlex.shlex(command.replace("\n", " ; "), posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    found, is_program, is_captured, last = list[str](), True, False, ""
+    with suppress(ValueError):  # A quote is not closed.
+        for word in lexer:
+            if not word.strip("();&|"):
+                yield from [] if word == "|" or is_captured else found
+                found, is_program, is_captured = [], True, last.endswith("$")
+            elif is_program and last.startswith("-") and last.endswith("c"):  # As in `sh -c`.
+                yield from _files_run_by(word)
+            elif is_program and not re.match(r"-|\w+=", word):
+                found.append(os.path.normpath(word))
+                is_program = word == "." or _is_an_interpreter(word)
+            else:  # As in `timeout 5 sh`.
+                is_program |= _is_an_interpreter(word)
+            last = word
+    yield from found
+
+
+def _is_an_interpreter(word: str) -> bool:
+    return bool(INTERPRETER.fullmatch(os.path.basename(word)))
+
+
+def _shadows_a_runner(name: str) -> bool:
+    """`python -m pytest` would run a module of that name in the project's folder."""
+    return name.partition("/")[0].removesuffix(".py") in ("pytest", "unittest")
+
+
+def _may_be_a_test(name: str) -> bool:
+    return bool(TEST_PATH.fullmatch(name) or _MAY_BE_A_TEST.search(name))
+
+
+def _changes_an_example(file: FileDiff) -> bool:
+    """Whether it removes a line of a doctest, or the result that one expects."""
+    for hunk in file.hunks:
+        old = [line for line in hunk.lines if line[:1] != "+"]
+        for before, line in zip(["", *old], old, strict=False):
+            if line[:1] == "-" and ">>> " in (before[1:].lstrip()[:4], line[1:].lstrip()[:4]):
+                return True
     return False
 
 
-def _split_at_rust_tests(text: str) -> tuple[set[str], set[str]]:
-    """The lines of a file's code, and those of the tests that Rust keeps at its end."""
-    code, *tests = _RUST_TESTS.split(text, maxsplit=1)
-    return _lines_of(code), _lines_of("".join(tests))
+def _only_removed(file: FileDiff) -> set[str]:
+    return set(filter(_has_a_word, file.lines("-"))) - set(file.lines("+"))
 
 
-def _lines_of(text: str) -> set[str]:
-    return {line.strip() for line in text.split("\n")} - {""}
+def _has_a_word(line: str) -> bool:
+    return any(character.isalnum() for character in line)

@@ -1,8 +1,7 @@
-"""Reads what a test run printed: tests that were skipped, and what the sandbox refused. No I/O."""
+"""Guesses from what a test run printed. A guess may explain or warn, but refuses no proof."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # pytest, jest, vitest, cargo and mocha; node; unittest; JUnit; Go.
@@ -18,23 +17,19 @@ _NO_TESTS = re.compile(
 )
 _GO_PASSED = re.compile(r"^\s*--- PASS|^ok\s+\S+\s+\S+$", re.MULTILINE)
 
-_MISSING = (
-    r"No such file|ENOENT|not found|does not exist|Permission denied|EACCES|not permitted|missing"
+_MISSING_NAME = re.compile(
+    r"ImportError|ModuleNotFoundError|NameError|has no attribute|ReferenceError|is not a function"
+    r"|Cannot find module|cannot find (symbol|function|value|type)|undefined(:| reference)"
+    r"|unresolved import|was not declared"
 )
 _NO_NETWORK = re.compile(
-    r"Network is unreachable|ENETUNREACH|EAI_AGAIN|failure in name resolution"
-    r"|Could not resolve host",
-    re.I,
+    r"Network is unreachable|ENETUNREACH|EAI_AGAIN|in name resolution|Could not resolve host"
+    r"|network was disabled",
+    re.IGNORECASE,
 )
-_NO_SOCKET = re.compile(
-    r"(?is)(socket|listen|bind|connect|/dev/tcp|spawnSync).{0,400}(not permitted|EPERM)"
-    r"|EPERM.{0,80}(listen|connect)"
-)
+_NO_SOCKET = re.compile(r"not permitted|EPERM|TimeoutError|timed out", re.IGNORECASE)
 _NO_LISTENER = re.compile(r"Connection refused|ECONNREFUSED", re.IGNORECASE)
-_READ_ONLY = re.compile(
-    r"^.*(Read-only file system|EROFS|Value too large for defined data).*$", re.M | re.I
-)
-_TIMED_OUT = re.compile(r"TimeoutError|timed out", re.IGNORECASE)
+_READ_ONLY = re.compile(r"Read-only file system|EROFS|Value too large for defined data", re.I)
 
 
 def plain(output: str) -> str:
@@ -61,52 +56,28 @@ def _sum(pattern: re.Pattern[str], output: str) -> int:
     return sum(int("".join(groups)[:9]) for groups in pattern.findall(output))
 
 
-@dataclass(frozen=True)
-class Obstacles:
-    """What a run can meet here that the user's terminal would not."""
-
-    hidden: list[str]  # Files that exist, by the name under which a run would meet them.
-    no_sockets: str | None  # Why a replay has none, if so.
-    refuses_socket_pairs: bool
-
-    def named_in(self, text: str) -> list[str]:
-        def is_named(path: str) -> bool:
-            return bool(
-                re.search(rf"(?<![\w.-]){re.escape(path.rpartition('/')[2])}(?![\w.-]\w|\w)", text)
-            )
-
-        return list(filter(is_named, self.hidden))
-
-    def behind_failure(self, output: str) -> str | None:
-        """The obstacle that a failing run met, with its cure."""
-        complaints = (line for line in output.split("\n") if re.search(_MISSING, line, re.I))
-        hidden = self.named_in("\n".join(complaints))
-        if hidden:
-            return hidden_reason(hidden)
-        hangs = self.refuses_socket_pairs and _TIMED_OUT.search(output)
-        if self.no_sockets and (_NO_SOCKET.search(output) or hangs):
-            return f"The run may have needed a socket. {self.no_sockets}"
-        if _NO_NETWORK.search(output):
-            return "The run tried the network, which a replay lacks. Install or fetch that first."
-        found = _READ_ONLY.search(output)
-        if found:
-            said = found[0].strip()[-200:]
-            return f"The run wrote to a path that is read-only here ({said}). Have it use $TMPDIR."
-        return None
-
-    def hint_for(self, output: str) -> str:
-        """What may be behind a failure that the fix does not end."""
-        if _NO_LISTENER.search(output):
-            return (
-                " A socket was refused: a replay reaches no service of the machine, so the test "
-                "must start its own."
-            )
-        return ""
+def lacks_a_name(output: str) -> bool:
+    """Whether it says that a module, a function or the like does not exist."""
+    return bool(_MISSING_NAME.search(output))
 
 
-def hidden_reason(names: Iterable[str]) -> str:
-    listed = ", ".join(list(names)[:3])
-    return (
-        f"The run may need {listed}, which the policy hides. Free it with --allow-read, or test "
-        "without it."
-    )
+def obstacles_in(output: str, no_sockets: str | None) -> Iterator[str]:
+    """What the sandbox may have refused a failing run, each with its cure.
+
+    `no_sockets` is the reason why a replay has none, if so.
+    """
+    if no_sockets and _NO_SOCKET.search(output):
+        yield (
+            f"The run may have needed a socket. A replay has none here: {no_sockets}. Test "
+            "without one."
+        )
+    if _NO_NETWORK.search(output):
+        yield "The run may have tried the network, which a replay lacks. Fetch that first."
+    if _NO_LISTENER.search(output):
+        yield (
+            "A socket was refused: a replay reaches no service of the machine, so the test must "
+            "start its own."
+        )
+    for line in list(filter(_READ_ONLY.search, output.split("\n")))[:1]:
+        said = line.strip()[-200:]
+        yield f"The run wrote to a path that is read-only here ({said}). Have it use $TMPDIR."

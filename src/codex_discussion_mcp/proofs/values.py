@@ -1,8 +1,12 @@
-"""A proof, and what a replay of it showed."""
+"""A proof, and what a replay of it showed. Stored in users' records."""
 
 from typing import Literal
 
 from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.base.wire import one_line
+
+Ending = Literal["passed", "failed", "notStarted", "timedOut", "exceeded"]
+BeforeChange = Literal["passes", "fails", "notRun"]
 
 
 class Proof(Value):
@@ -17,8 +21,10 @@ class Replay(Value):
     status: Literal["proven", "notReproduced", "inconclusive"]
     reason: str | None = None
     output: str = ""
-    before_change: Literal["passes", "fails", "notRun"] = "notRun"
+    before_change: BeforeChange = "notRun"
+    caveats: list[str] = []
     # For a recheck
+    ending: Ending = "failed"  # Without the fix.
     test_signs: dict[str, list[str]] = {}  # By file, the lines that only the test has.
     skipped: int | None = None  # How many tests the run with the fix skipped.
 
@@ -36,3 +42,22 @@ class Recheck(Value):
     status: Literal["stillFails", "passes", "inconclusive"]
     reason: str | None = None
     output: str = ""
+
+
+class SuiteResult(Value):
+    """What the project's own tests did on the reviewed state."""
+
+    command: str
+    status: Literal["passes", "broken", "alreadyFailing", "notRun"]
+    output: str = ""
+    reason: str | None = None
+    is_pending: bool = False
+
+    @classmethod
+    def pending(cls, command: str) -> "SuiteResult":
+        """What stands until they have run."""
+        reason = "The round ended before they did."
+        return cls(command=command, status="notRun", reason=reason, is_pending=True)
+
+    def as_line(self) -> str:
+        return f"Tests: {self.status} ({one_line(self.command, 100)})."

@@ -16,7 +16,10 @@ def review_text(result: Answer, review: ReviewResult) -> str:
 
 
 def why_not(result: Answer) -> str:
-    return result.answer if result.status == "completed" else result.ending
+    if result.status != "completed":
+        return result.ending
+    tests = result.review and result.review.tests
+    return f"{result.answer}\n{tests.reason}" if tests and tests.reason else result.answer
 
 
 def indented(text: str, depth: int = 3) -> str:
@@ -31,6 +34,8 @@ def summary_lines(review: ReviewResult, status: str) -> Iterator[str]:
         yield f"{count or 'No'} finding{'' if count == 1 else 's'}.{settled}"
     for each in review.withdrawn:
         yield f"Withdrawn by Codex: {each.id}. {each.reason}".strip()
+    if review.tests:
+        yield review.tests.line
     coverage = review.coverage
     if coverage:
         yield f"Reviewed {coverage.seen:,} of {coverage.files:,} files."
@@ -53,11 +58,9 @@ def _finding_lines(finding: FindingResult) -> Iterator[str]:
         if proof.test:
             yield indented("The test:")
             yield indented(proof.test, 6)
-        if proof.status == "proven":
+        if proof.status == "proven" and proof.fix:
             yield indented("It passes with:")
             yield indented(proof.fix, 6)
-        if proof.before_change != "notRun":
-            yield indented(f"Before this change, the command {proof.before_change}.")
 
 
 def _on_one_line(path: str) -> str:

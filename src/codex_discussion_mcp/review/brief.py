@@ -40,6 +40,7 @@ class Brief(Value):
     changed_since_last_round: list[str] | None = None
     ledger: BriefLedger = BriefLedger()
     prove: bool = False
+    runs_tests: bool = False
     has_tools: bool = False
     threads: int = 1  # That look for findings.
 

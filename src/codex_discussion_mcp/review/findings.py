@@ -4,6 +4,7 @@ import re
 import unicodedata
 from typing import Literal
 
+from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.base.wire import shared_length
 from codex_discussion_mcp.proofs.values import Proof, Replay
@@ -53,6 +54,7 @@ class Finding(Value):
     check: Check | None = None
     replay: Replay | None = None
     may_be_proven: bool = False  # It had a proof, and the record of that is lost.
+    broken_command: str | None = None  # In the server's own finding that the project's tests fail.
 
     @property
     def place(self) -> str:
@@ -66,6 +68,10 @@ class Finding(Value):
     def is_held(self) -> bool:
         """Whether it stands whatever the model says."""
         return self.is_proven or self.may_be_proven
+
+    @property
+    def replay_seconds(self) -> float:
+        return timing.TESTS if self.broken_command else timing.REPLAY
 
     @property
     def text(self) -> str:
@@ -99,6 +105,9 @@ class Finding(Value):
         if self.proof or self.may_be_proven:
             replay = self.replay or UNKNOWN_REPLAY
             lines.append(f"Proof: {replay.status}. {replay.reason or ''}".strip())
+            if replay.status == "proven":
+                lines.append(f"Before this change (beforeChange): {replay.before_change}.")
+            lines += [f"Caveat: {each}" for each in replay.caveats]
         return lines
 
 

@@ -7,6 +7,7 @@ from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.git.diffs import FileDiff
+from codex_discussion_mcp.proofs.values import Replay, SuiteResult
 from codex_discussion_mcp.review.findings import Finding, is_restated, is_same_defect, merged
 
 _DISMISSAL = re.compile(
@@ -77,6 +78,8 @@ class Ledger(Value):
             if name is None:
                 issued += 1
                 name = f"F{issued}"
+            elif standing[name].broken_command:  # No model's words replace the server's.
+                finding = standing[name]
             elif name in by_others:
                 finding = merged(standing[name], finding)
             elif standing[name].is_proven or not finding.proof:
@@ -85,6 +88,27 @@ class Ledger(Value):
             standing[name] = finding.but(id=name)
             reported.append(name)
         return self.but(standing=standing, issued=issued), reported
+
+    def with_tests(self, tests: SuiteResult, if_broken: Finding) -> "Ledger":
+        """Enters the finding that the tests are broken, or notes that they pass again."""
+
+        def is_about_them(finding: Finding) -> bool:
+            return finding.broken_command == tests.command
+
+        standing, dismissed, issued = dict(self.standing), dict(self.dismissed), self.issued
+        name = next((n for n, each in standing.items() if is_about_them(each)), None)
+        is_dismissed = any(map(is_about_them, dismissed.values()))
+        if tests.status == "passes":
+            passed = Replay(status="notReproduced", output=tests.output)
+            standing |= {name: standing[name].but(replay=passed)} if name else {}
+            # If they break again, that is a new defect.
+            dismissed = {n: each.but(broken_command=None) for n, each in dismissed.items()}
+        elif name and tests.status != "notRun":
+            standing[name] = if_broken.but(id=name, path=standing[name].path)
+        elif tests.status == "broken" and not is_dismissed:
+            issued += 1
+            standing[f"F{issued}"] = if_broken.but(id=f"F{issued}")
+        return self.but(standing=standing, dismissed=dismissed, issued=issued)
 
     def after_a_loss(self) -> "Ledger":
         """Passes over the ids that a caller may have seen, and that the record lacks."""

@@ -56,9 +56,12 @@ def review_prompt(subject: Subject, review: Round, assignment: Assignment, setup
     sections += _about_earlier_rounds(subject, review, assignment)
     if prove and not (known and known.options.prove):
         sections.append(prompts.PROVE if has_tools else prompts.PROVE_WITH_DIFFS)
+    if review.tests and not (known and known.tests):
+        sections.append(prompts.TESTS_ARE_RUN)
     callers = prompts.LANGUAGE_OF_CALLER if target.instructions else None
     tasks = prompts.LANGUAGE_OF_TASK if target.task else None
-    sections += [_language(subject, setup, callers, tasks), prompts.ANSWER_FORM]
+    form = prompts.ANSWER_FORM.replace("PROOF", ', "proof": null' if prove else "")
+    sections += [_language(subject, setup, callers, tasks), form]
 
     text = "\n\n".join(filter(None, sections))
     brief = _brief(subject, review, is_short=bool(known)).but(prove=prove, has_tools=has_tools)
@@ -147,6 +150,7 @@ def _brief(subject: Subject, review: Round, *, is_short: bool) -> Brief:
         changed_since_last_round=changed,
         ledger=brief_ledger(review.ledger, characters),
         threads=len(review.reviewers),
+        runs_tests=bool(review.tests),
     )
 
 

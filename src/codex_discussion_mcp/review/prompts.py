@@ -126,21 +126,21 @@ with true, an empty list says that you looked and found nothing. An entry of `wi
 {"id": "F1", "reason": "..."}.
 
 {"reviewed": true, "summary": "...", "findings": [{"id": null, "title": "...", "body": "...", \
-"priority": 1, "confidence": 0.8, "path": "...", "startLine": 3, "endLine": 4}], \
+"priority": 1, "confidence": 0.8, "path": "...", "startLine": 3, "endLine": 4PROOF}], \
 "withdrawn": []}"""
 
 REPLAY = """\
 The server's replay of a proof is different: it runs at the original's path with the ignored \
-files, and has a loopback and sockets of its own. So run such a test through the replay."""
+files and the user's own environments, and has a loopback and sockets of its own."""
 
 REPLAY_IN_COPY = "The server's replay of a proof has the same limits."
 
 _FAIR_PROOF = """\
 The command runs in the project's folder of a fresh copy, for up to 120 s. It must exit with 0 \
 only if the defect is gone, so do not pipe it. Use relative paths, and include any build step. The \
-test may be in the file that it tests, but may only add there. The fix must not edit, skip or \
-delete a test, or change how tests are run. Report a finding that you cannot prove too, with \
-"proof": null."""
+server repeats its runs, so the test must not depend on chance. Tests, fixtures and snapshots all \
+belong to the test step. The fix must not edit them, a script that the command runs, or the test \
+runner's settings. Report a finding that you cannot prove too, with "proof": null."""
 
 PROVE = f"""\
 Where you can, prove a finding. Your copy holds the reviewed state, and `git diff` there shows \
@@ -149,17 +149,22 @@ only your own edits. For each proof:
 it. To change the test or the command, call it again.
 2. Once it fails for the reason that you claim, make the smallest fix, and call proof_fix.
 3. Give the finding the name that you get, as in "proof": "proof-1".
-The server takes the diffs from the copy, so type none. A call may take minutes: wait for it. \
-After `proven` the copy is reset for you. If you give a proof up, undo its edits with `git \
-checkout . && git clean -fd`. {_FAIR_PROOF}"""
+The server takes the diffs from the copy, so type none. If a test cannot run in your copy, as one \
+that opens a socket or needs `poetry run` or `hatch run`, go straight to proof_test. A call may \
+take minutes, so if you make it through `exec`, begin with \
+`// @exec: {{"yield_time_ms": 600000}}`. After `proven` the copy is reset for you. If you give a \
+proof up, undo its edits with `git checkout . && git clean -fd`. {_FAIR_PROOF}"""
 
 PROVE_WITH_DIFFS = f"""\
 Where you can, prove a finding. Your copy holds the reviewed state: write a test there, see it \
 fail for the reason that you claim, make the smallest fix, and see it pass. Then give the finding \
 "proof": {{"command": "...", "test": "DIFF", "fix": "DIFF"}}, which the server replays.
-Take the test with `git add -A && git diff --cached --binary`, and then the fix with \
-`git add -N . && git diff --binary`. `test` may be empty. Run `git reset --hard` before the next \
-proof. {_FAIR_PROOF}"""
+Take the test with `git add -A && git diff --cached --binary --no-ext-diff`, and then the fix with \
+`git add -N . && git diff --binary --no-ext-diff`. `test` may be empty. Run `git reset --hard` \
+before the next proof. {_FAIR_PROOF}"""
+
+TESTS_ARE_RUN = """\
+The server runs the project's tests on this change meanwhile, and reports a failure itself."""
 
 CHECK_HEADLINE = "Check one claim that a reviewer has made."
 
@@ -192,9 +197,9 @@ COPY_FOR_A_CHECK = "It holds the reviewed state, so run the input there if that 
 
 ALL_FINDINGS = """\
 <findings>
-From the server, not the caller: other threads took part in that review. These are all its \
-standing findings, under the ids that the caller knows. They are claims, which the caller may now \
-dispute.
+From the server, not the caller: other threads or the project's tests took part in that review. \
+These are all its standing findings, under the ids that the caller knows. They are claims, \
+which the caller may now dispute.
 
 {findings}
 </findings>"""

@@ -1,4 +1,4 @@
-"""The proofs of one round: the copies in which Codex makes them, and their replays."""
+"""All that one round runs: the copies in which Codex makes proofs, their replays, the tests."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -8,10 +8,13 @@ from codex_discussion_mcp.base.errors import DiscussionError, invalid, reportabl
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.discussion.opening import Preparation
 from codex_discussion_mcp.discussion.session import PreparedTurn
-from codex_discussion_mcp.git.state import WORKING_TREE
+from codex_discussion_mcp.git.state import WORKING_TREE, changed_names
 from codex_discussion_mcp.proofs.capture import TOOL_NAMES, Capture
 from codex_discussion_mcp.proofs.replay import ProofService
-from codex_discussion_mcp.proofs.values import Captured, Replay
+from codex_discussion_mcp.proofs.runs import Replayer
+from codex_discussion_mcp.proofs.suite import harm_of_fix, run_suite
+from codex_discussion_mcp.proofs.trials import Trials
+from codex_discussion_mcp.proofs.values import Captured, Proof, Replay, SuiteResult
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.snapshot import Snapshot
@@ -27,13 +30,17 @@ class Prover:
         self,
         snapshot: Snapshot | None,
         preparation: Preparation,
+        trials: Trials,
         keep: Callable[[Captured], Awaitable[str]],
     ) -> None:
         self._snapshot = snapshot
         self._preparation = preparation
+        self._trials = trials
         self._keep = keep
         self._service: ProofService | None = None
+        self._opening = asyncio.Lock()
         self._replaying = asyncio.Lock()  # One at a time: tests are heavy, and have a time limit.
+        self._testing = asyncio.Lock()
 
     @asynccontextmanager
     async def with_copy(
@@ -41,10 +48,9 @@ class Prover:
     ) -> AsyncIterator[tuple[PreparedTurn, Capture]]:
         """A thread's turn with a copy of the reviewed state, and what answers its tools."""
         service = await self._open()
-        async with open_workspace(
-            service.codex_sandbox, service.state, commits_state=True
-        ) as workspace:
-            has_sockets = not isinstance(service.namespace, str)
+        sandbox = service.replayer.codex_sandbox
+        async with open_workspace(sandbox, service.state, commits_state=True) as workspace:
+            has_sockets = not isinstance(service.replayer.namespace, str)
             purpose = purpose or (prompts.REPLAY if has_sockets else prompts.REPLAY_IN_COPY)
             draft = workspace.offered_in(draft, purpose)
             yield draft, Capture(service, workspace, self._keep)
@@ -61,7 +67,18 @@ class Prover:
         """Guards the model's own commands. A replay that fills the disk stops only itself."""
         if not self._service:
             return nullcontext()
-        return watching_disk(self._service.codex_sandbox.copies.folder, self._replaying.locked)
+        folder = self._service.replayer.codex_sandbox.copies.folder
+        return watching_disk(folder, lambda: self._replaying.locked() or self._testing.locked())
+
+    async def run_suite(self, command: str) -> SuiteResult:
+        try:
+            async with self._testing:
+                return await run_suite(await self._open(), command)
+        except (OSError, DiscussionError) as error:
+            return SuiteResult(command=command, status="notRun", reason=reportable(error).message)
+
+    async def harm_of_fix(self, command: str, proof: Proof) -> str | None:
+        return await harm_of_fix(await self._open(), command, proof)
 
     async def replay(self, finding: Finding) -> Replay:
         """Replays a new proof. One that was proven stays so until its command passes."""
@@ -70,8 +87,8 @@ class Prover:
         try:
             service = await self._open()
             if not earlier:
-                return await service.prove(finding.proof)
-            again = await service.recheck(finding.proof, earlier)
+                return (await service.prove(finding.proof))[0]
+            again = await service.recheck(finding.proof, earlier, finding.replay_seconds)
         except (OSError, DiscussionError) as error:
             reason = reportable(error).message
             return (
@@ -85,19 +102,22 @@ class Prover:
         return earlier.but(status=status, reason=None, output=again.output)
 
     async def _open(self) -> ProofService:
-        if not self._service:
-            snapshot, codex = self._snapshot, self._preparation.codex
-            assert snapshot, "only a change has proofs"
-            checker = self._preparation.services.checker
-            await checker.require_scratch(codex, snapshot.access)
-            disk = snapshot.new if snapshot.new_name == WORKING_TREE else None
-            sandbox = await CodexSandbox.open(
-                snapshot.access, snapshot.reader, checker.launch, codex.version, disk
-            )
-            self._service = await ProofService.open(
-                sandbox, codex.programs, snapshot.new, snapshot.old
-            )
+        async with self._opening:
+            self._service = self._service or await self._new_service()
         return self._service
+
+    async def _new_service(self) -> ProofService:
+        snapshot, codex = self._snapshot, self._preparation.codex
+        assert snapshot, "only a change has proofs"
+        checker = self._preparation.services.checker
+        await checker.require_scratch(codex, snapshot.access)
+        disk = snapshot.new if snapshot.new_name == WORKING_TREE else None
+        sandbox = await CodexSandbox.open(
+            snapshot.access, snapshot.reader, checker.launch, codex.version, disk
+        )
+        changed = await asyncio.to_thread(changed_names, snapshot.old.files, snapshot.new.files)
+        replayer = await Replayer.open(sandbox, codex.programs, changed)
+        return ProofService(replayer, snapshot.new, snapshot.old, self._trials)
 
 
 def _unchecked(earlier: Replay, reason: str | None) -> Replay:

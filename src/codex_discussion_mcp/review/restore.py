@@ -3,12 +3,14 @@
 import os
 from dataclasses import replace
 
+from codex_discussion_mcp.proofs.values import SuiteResult
 from codex_discussion_mcp.review.brief import Brief
 from codex_discussion_mcp.review.coverage import coverage_warnings
 from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.report import parse_report
 from codex_discussion_mcp.review.round import ROUND, Outcome, Reviewer, Round, conclude
 from codex_discussion_mcp.review.target import Options
+from codex_discussion_mcp.review.testing import warning_about
 from codex_discussion_mcp.turn.state import End, Turn
 
 _REBUILT = (
@@ -42,6 +44,7 @@ def rebuilt(brief: Brief, turn: Turn) -> Round:
         options=Options(prove=brief.prove),
         ledger=ledger,
         has_tools=brief.has_tools,
+        tests=SuiteResult.pending("") if brief.runs_tests else None,
         reviewers=[Reviewer()] * brief.threads,
         provenance="rebuilt",
     )
@@ -66,6 +69,7 @@ def finish_round(review: Round, turn: Turn) -> Outcome:
         turn.warn(f"No finding names what was proven as {names}: see review.otherProofs.")
     was_cancelled = bool(turn.outcome and turn.outcome.status == "interrupted")
     turn.warn(*coverage_warnings(outcome.not_covered, was_cancelled=was_cancelled))
+    turn.warn(*warning_about(review.tests))
     return outcome
 
 

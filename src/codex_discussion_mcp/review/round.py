@@ -14,7 +14,7 @@ from typing import Literal
 
 from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.base.wire import Json, encode
-from codex_discussion_mcp.proofs.values import Captured
+from codex_discussion_mcp.proofs.values import Captured, SuiteResult
 from codex_discussion_mcp.review.coverage import Unseen
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.ledger import Ledger
@@ -69,6 +69,8 @@ class Round(Value):
     ledger: Ledger
     proofs_made: int = 0  # In all rounds, so that no name is used twice.
     captured: dict[str, Captured] = {}  # This round's proofs that no finding has claimed.
+    flaky: list[str] = []  # Commands that can prove nothing, from all rounds.
+    tests: SuiteResult | None = None  # If they were asked for. They begin as `notRun`.
     threads: int = 1  # That were started, checks included.
     provenance: Provenance = "recorded"
 
@@ -82,9 +84,10 @@ class Round(Value):
 
     @property
     def may_have_lost_findings(self) -> bool:
-        """Whether the record lacks a helper's answer, which Codex itself does not store."""
+        """Whether the record lacks what Codex does not store: a helper's answer, or the tests."""
         has_open_helper = any(each.ending == "running" for each in self.reviewers[1:])
-        return has_open_helper and self.provenance in ("unfinished", "rebuilt")
+        has_open_tests = bool(self.tests and self.tests.is_pending)
+        return (has_open_helper or has_open_tests) and self.provenance in ("unfinished", "rebuilt")
 
     def with_report(
         self,
@@ -130,7 +133,8 @@ class Outcome:
     ledger: Ledger
     not_covered: list[Unseen]
     has_all_reviews: bool  # Every reviewer finished, with its whole diff in view.
-    is_whole: bool  # And no file that counts was left out, so finding nothing is a pass.
+    has_all_files: bool  # And no file that counts was left out.
+    is_whole: bool  # And any tests gave a result, so finding nothing is a pass.
 
     @property
     def summary(self) -> str | None:
@@ -143,6 +147,8 @@ class Outcome:
         if self.summary is None:
             return None
         blocks = [self.summary.strip()]
+        if self.round.tests:
+            blocks.append(self.round.tests.as_line())
         if not self.round.has_a_review:
             blocks.insert(0, "There was no review.")
         elif any(each.rules_out_clean for each in self.not_covered):
@@ -166,7 +172,9 @@ def conclude(review: Round, *, is_completed: bool) -> Outcome:
     failed = dict.fromkeys(name for each in unfinished for name in review.parts[each.part])
     not_covered = [*(Unseen(path=name, reason="failed") for name in failed), *review.unseen]
     lacks_files = any(each.rules_out_clean for each in not_covered)
-    is_whole = has_all_reviews and not lacks_files and not review.follows_a_loss
+    has_all_files = has_all_reviews and not lacks_files and not review.follows_a_loss
+    tests = review.tests.status if review.tests else None
+    is_whole = has_all_files and tests != "notRun"
 
     ledger = _settled(review) if has_all_reviews else review.ledger
     verdict: Verdict = "notReviewed"
@@ -174,19 +182,22 @@ def conclude(review: Round, *, is_completed: bool) -> Outcome:
     is_found_beside_a_failure = bool(review.reported) and review.reviewers[0].ending == "failed"
     if ledger.standing and review.has_a_review and (is_completed or is_found_beside_a_failure):
         verdict = "findings"
+    elif tests == "broken" and any(each.broken_command for each in ledger.standing.values()):
+        verdict = "findings"  # The server has seen that itself, whatever became of Codex.
     elif is_whole and not ledger.standing:
         verdict = "clean"
-    return Outcome(review, verdict, ledger, not_covered, has_all_reviews, is_whole)
+    return Outcome(review, verdict, ledger, not_covered, has_all_reviews, has_all_files, is_whole)
 
 
 def _settled(review: Round) -> Ledger:
     """The ledger without the earlier findings that were fixed, or that Codex took back."""
     reported = set(review.reported)
-    resolved, withdrawn = set(), {}
+    standing, withdrawn = review.ledger.standing, {}
+    resolved = {n for n, each in standing.items() if each.broken_command and not each.is_held}
     for reviewer in review.reviewers:
         for name in reviewer.rechecks:
-            finding = review.ledger.standing.get(name)
-            if not finding or name in reported or finding.is_held:
+            finding = standing.get(name)
+            if not finding or name in reported or name in resolved or finding.is_held:
                 continue
             if name in reviewer.withdrawn:
                 withdrawn[name] = reviewer.withdrawn[name]

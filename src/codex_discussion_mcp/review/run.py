@@ -15,6 +15,7 @@ from codex_discussion_mcp.discussion.opening import Preparation
 from codex_discussion_mcp.discussion.session import AnswerTool, PreparedTurn, Session
 from codex_discussion_mcp.history.store import History
 from codex_discussion_mcp.proofs.capture import TOOLS, Capture
+from codex_discussion_mcp.proofs.trials import FLAKY, Trials
 from codex_discussion_mcp.proofs.values import Captured
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.message import MAX_CHECKS, Assignment, check_in, check_prompt
@@ -22,6 +23,7 @@ from codex_discussion_mcp.review.proving import Prover
 from codex_discussion_mcp.review.report import Report, parse_report
 from codex_discussion_mcp.review.round import ROUND, Round, conclude
 from codex_discussion_mcp.review.subject import Subject
+from codex_discussion_mcp.review.testing import broken_tests
 from codex_discussion_mcp.turn.state import Turn
 
 MAX_TOLD_CHARACTERS = 200_000
@@ -37,11 +39,12 @@ class RoundLog:
     def __init__(self, review: Round, history: History) -> None:
         self.round = review
         self.proof_names: list[str] = []  # Of those that were made in this round.
+        self.trials = Trials(review.flaky)
         self._history = history
 
     async def save(self, review: Round) -> None:
-        self.round = review
-        self.turn.facts[ROUND] = review
+        self.round = review.but(flaky=sorted(self.trials.flaky))
+        self.turn.facts[ROUND] = self.round
         await self._history.save(self.turn)
 
     async def change_finding(self, name: str, **fields: object) -> None:
@@ -60,7 +63,7 @@ class RoundLog:
 
 
 class RoundRunner:
-    """Has each reviewer do its part, then replays the proofs, then has the findings checked."""
+    """Runs the reviewers and the tests, then replays the proofs, then has the findings checked."""
 
     _helpers: Helpers
     _session: Session
@@ -78,8 +81,9 @@ class RoundRunner:
         self._work = work
         self._preparation = preparation
         self._options = review.options
-        self._prover = Prover(subject.snapshot, preparation, self.log.keep_proof)
+        self._prover = Prover(subject.snapshot, preparation, self.log.trials, self.log.keep_proof)
         self._own_capture: Capture | None = None
+        self._held_before = {name for name, each in review.ledger.standing.items() if each.is_held}
 
     async def own_turn(self, draft: PreparedTurn) -> PreparedTurn:
         """Completes the turn of the discussion's own thread."""
@@ -103,14 +107,22 @@ class RoundRunner:
         async def own_thread() -> None:
             await self._take(0, await self._helpers.own(codex_turn), self._own_capture)
 
-        async with self._prover.watching_disk():
-            await together(own_thread(), *map(self._helper, range(1, len(self._work))))
+        async def reviewers() -> None:
+            async with self._prover.watching_disk():
+                await together(own_thread(), *map(self._helper, range(1, len(self._work))))
+            if self.log.round.tests and self.log.round.tests.is_pending:
+                turn.show_activity("proving", "Running the project's tests")
+
+        await together(reviewers(), self._run_tests())
         if not self.log.round.has_a_review:
             return
         await self._replay_proofs()
+        await self._take_back_flaky_proofs()
+        await self._run_tests_with_fixes()
         if self._options.verify:
             await self._verify()
-        if self.log.round.threads > 1:
+        tests = self.log.round.tests
+        if self.log.round.threads > 1 or (tests and tests.status == "broken"):
             await self._tell_own_thread()
 
     # Finding
@@ -176,17 +188,49 @@ class RoundRunner:
             cause = answer.failure or (report.summary if report else "Its answer was no review.")
             turn.warn(f"{model} did not review {share}. {cause}")
 
+    async def _run_tests(self) -> None:
+        if self.log.round.tests:
+            tests = await self._prover.run_suite(self.log.round.tests.command)
+            finding = broken_tests(tests, [diff.name for diff in self.subject.diffs])
+            review = self.log.round
+            ledger = review.ledger.with_tests(tests, finding.but(state=review.state))
+            await self.log.save(review.but(tests=tests, ledger=ledger))
+
     # After all have ended
 
     async def _replay_proofs(self) -> None:
         """Runs the proofs that came as diffs, and those that were proven in earlier rounds."""
+        tests = self.log.round.tests
         for name, finding in self.log.round.ledger.by_urgency.items():
+            if tests and finding.broken_command == tests.command:  # That has just run.
+                continue
             is_new = self._options.prove and not finding.replay
             is_old = finding.is_held and finding.proof_name not in self.log.proof_names
             if finding.proof and (is_new or is_old):
                 self.log.turn.show_activity("proving", f"Replaying {name}")
                 replay = await self._prover.replay(finding)
                 await self.log.change_finding(name, replay=replay, may_be_proven=False)
+
+    async def _take_back_flaky_proofs(self) -> None:
+        """A command may show itself flaky only after luck has made it `proven`."""
+        for name, finding in self.log.round.ledger.standing.items():
+            is_flaky = finding.proof and self.log.trials.is_flaky(finding.proof.command)
+            if is_flaky and finding.replay and not finding.broken_command:
+                replay = finding.replay.but(status="inconclusive", reason=FLAKY)
+                await self.log.change_finding(name, replay=replay)
+
+    async def _run_tests_with_fixes(self) -> None:
+        tests = self.log.round.tests
+        if not (tests and tests.status == "passes"):
+            return
+        for name, finding in self.log.round.ledger.by_urgency.items():
+            proof, replay = finding.proof, finding.replay
+            if proof and replay and finding.is_proven and name not in self._held_before:
+                self.log.turn.show_activity("proving", f"Running the tests with the fix of {name}")
+                harm = await self._prover.harm_of_fix(tests.command, proof)
+                if harm:
+                    replay = replay.but(caveats=[*replay.caveats, harm])
+                    await self.log.change_finding(name, replay=replay)
 
     async def _verify(self) -> None:
         standing = conclude(self.log.round, is_completed=True).ledger.by_urgency

@@ -73,9 +73,14 @@ class Options(Value):
     prove: bool | None = None
     panel: list[str] | None = None
     verify: bool | None = None
+    run_tests: bool | None = None
+    test_command: str | None = None  # The caller's own.
 
     def after(self, earlier: "Options") -> "Options":
-        return earlier.but(**{name: value for name, value in self if value is not None})
+        options = earlier.but(**{name: value for name, value in self if value is not None})
+        if self.run_tests is False:
+            return options.but(test_command=None)
+        return options.but(run_tests=True) if self.test_command else options
 
 
 @dataclass(frozen=True)

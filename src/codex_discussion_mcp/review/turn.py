@@ -34,6 +34,7 @@ from codex_discussion_mcp.review.run import RoundRunner
 from codex_discussion_mcp.review.snapshot import take_snapshot
 from codex_discussion_mcp.review.subject import Subject, plan_subject
 from codex_discussion_mcp.review.target import Options, ReviewRequest
+from codex_discussion_mcp.review.testing import planned_tests
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.turn.facts import Facts
 from codex_discussion_mcp.turn.selection import Choice, Selection
@@ -107,6 +108,7 @@ class EarlierRounds:
             follows_a_loss=last.may_have_lost_findings,
             has_tools=last.has_tools,
             proofs_made=last.proofs_made,
+            flaky=last.flaky,
         )
 
 
@@ -145,6 +147,7 @@ class ReviewTurn(TurnOwner):
         review = with_subject(review, subject, earlier.baseline_state)
         assignments = list(_assignments(models, parts, review.ledger))
         review = review.but(
+            tests=planned_tests(review.options, subject.snapshot),
             parts=[list(dict.fromkeys(diff.name for diff in part)) for part in parts],
             reviewers=[Reviewer(part=each.number, rechecks=each.standing) for each in assignments],
         )
@@ -201,8 +204,8 @@ class ReviewTurn(TurnOwner):
     async def _plan(
         self, draft: PreparedTurn, review: Round, earlier: EarlierRounds
     ) -> tuple[Subject, Round]:
-        if review.options.prove:
-            raise invalid("A plan has no code to run, so it cannot be reviewed with prove.")
+        if review.options.prove or review.options.run_tests:
+            raise invalid("A plan has no code to run, so it takes neither prove nor runTests.")
         text = self._request.plan
         if not text and earlier.latest_facts:
             text = earlier.latest_facts.get(BASELINE)

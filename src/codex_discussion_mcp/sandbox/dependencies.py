@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.base.ecosystems import OFFLINE, PROGRAM_FOLDERS
+from codex_discussion_mcp.base.ecosystems import NO_INSTALL, OFFLINE, PROGRAM_FOLDERS
 from codex_discussion_mcp.sandbox.files import is_real, relinked
 
 MAX_REWRITTEN_BYTES = 2**16
@@ -101,6 +101,7 @@ class DependencyLinker:
         return (
             moved
             | OFFLINE
+            | NO_INSTALL
             | {
                 "CODEX_DISCUSSION_COPY": str(self.copy),
                 "PATH": ":".join([*map(str, programs), self.moved(given["PATH"])]),

@@ -12,14 +12,14 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from codex_discussion_mcp.base.ecosystems import LEFTOVER
+from codex_discussion_mcp.base.ecosystems import BUILD_OUTPUT, LEFTOVER
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.discussion import prompts
 from codex_discussion_mcp.discussion.opening import Preparation, TurnOwner
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
 from codex_discussion_mcp.git.command import failure_of, zero_ended
-from codex_discussion_mcp.git.state import MAX_STORED_BYTES, State
+from codex_discussion_mcp.git.state import MAX_STORED_BYTES, State, folders_of, is_within
 from codex_discussion_mcp.git.store import Files, object_id, read_index, read_tree, write_tree
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.copies import Copy, is_safe, open_reader
@@ -37,6 +37,8 @@ _LIST = """
 find . -type d ! -perm -500 -exec chmod u+rx {} \\; -o -type f ! -perm -400 -exec chmod u+r {} \\;
 cp -p "$GIT_DIR/first-index" "$GIT_DIR/index"
 git ls-files -z --modified --others --exclude-standard
+printf '//\\0'
+git ls-files -z --others --ignored --exclude-standard --directory --no-empty-directory
 """
 _TAKE = """
 git update-index --force-remove -z --stdin <"$GIT_DIR/names"
@@ -56,6 +58,7 @@ class Edits:
     tree: str  # The copy with these edits, to take later ones from.
     diff: str
     too_large: list[str]  # The files that the diff lacks.
+    ignored: list[str]  # New files that it lacks too, because git ignores them.
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,8 @@ class Workspace:
         if self.copy.root.is_symlink():
             raise invalid("The whole copy has become a link.")
         listed = os.fsdecode(await self._git(_LIST)).split("\0")[:-1]
-        names = await asyncio.to_thread(self._wanted, listed)
+        end = listed.index("//")
+        names = await asyncio.to_thread(self._wanted, listed[:end])
         old = {
             name: object_id(self.first_files[name]) for name in names if name in self.first_files
         }
@@ -104,7 +108,7 @@ class Workspace:
         (self.git_folder / "names").write_bytes(zero_ended(taken))
         (self.git_folder / "files").write_bytes(zero_ended(n for n in taken if n in new_sizes))
         tree, _, diff = (await self._take(since.tree if since else self.first_tree)).partition("\n")
-        return Edits(tree, diff, too_large)
+        return Edits(tree, diff, too_large, self._newly_ignored(listed[end + 1 :]))
 
     async def reset(self) -> None:
         """Undoes all that the last call of `edits` saw."""
@@ -140,6 +144,18 @@ class Workspace:
             for name in sorted(set(names))
             if not (name.endswith("/") or self.sandbox.copies.access.hides_file(name))
             if name in self.first_files or not is_leftover(name)
+        ]
+
+    def _newly_ignored(self, listed: list[str]) -> list[str]:
+        ignored = self.sandbox.copies.ignored
+        known = {*ignored.small_files, *ignored.dependencies, *ignored.build_output}
+        names = self._wanted([name.rstrip("/") for name in listed])
+        holders = {folder for name in known for folder in folders_of(name)}
+        return [
+            name
+            for name in names
+            if not (name in known or name in holders or is_within(name, known))
+            if not BUILD_OUTPUT.fullmatch(os.path.basename(name))
         ]
 
     def _sizes(self, names: list[str]) -> dict[str, int]:
@@ -230,6 +246,9 @@ class ScratchTurn(TurnOwner):
         turn.facts[PATCH] = edits.diff
         if edits.too_large:
             turn.warn(f"The patch lacks what is too large: {', '.join(edits.too_large)}")
+        if edits.ignored:
+            names = one_line(", ".join(edits.ignored), 300)
+            turn.warn(f"The patch lacks new files that git ignores: {names}")
 
     def finish(self, turn: Turn) -> None:
         if PATCH not in turn.facts:

@@ -1,0 +1,227 @@
+"""Runs one command on a fresh copy of a state, and says what the sandbox kept from it."""
+
+import os
+import re
+import shutil
+import time
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.base import timing
+from codex_discussion_mcp.base.ecosystems import COMPILED, MANIFEST, NO_INSTALL
+from codex_discussion_mcp.base.errors import DiscussionError, reportable
+from codex_discussion_mcp.base.wire import one_line
+from codex_discussion_mcp.git.diffs import FileDiff
+from codex_discussion_mcp.git.state import State
+from codex_discussion_mcp.proofs.outputs import obstacles_in, plain
+from codex_discussion_mcp.proofs.values import Ending
+from codex_discussion_mcp.sandbox.bubblewrap import Namespace
+from codex_discussion_mcp.sandbox.codex import CodexSandbox
+from codex_discussion_mcp.sandbox.copies import Copy, is_safe, without_copies
+from codex_discussion_mcp.supervisor.tempfolders import watching_disk
+
+OUTPUT_CHARACTERS = 2000
+MAX_NAMED = 5
+_NOT_STARTED = (126, 127)
+_SHELLS_OWN = {"PWD", "OLDPWD", "PS1", "TERM", "HOSTNAME", "_"}
+# A second try needs less context. The last is for a test that is there already.
+_SCRIPT = """
+git=$1 root=$2 diffs=$3 shell=$4 command=$5
+for name in test fix; do
+  for diff in "$diffs/$name"-*; do
+    [ -e "$diff" ] || continue
+    apply() { "$git" -C "$root" -c core.autocrlf=false apply --whitespace=nowarn "$@" "$diff"; }
+    { [ -n "$6" ] && apply --reverse --check 2>/dev/null; } || apply 2>"$diffs/said" ||
+      apply --reverse --check 2>/dev/null || apply -C1 2>/dev/null ||
+      { cat "$diffs/said" >&2; echo "$name"; exit; }
+  done
+done
+rm -rf "$diffs"
+exec "$shell" -c "$command" >&2
+"""
+
+
+class InconclusiveError(Exception):
+    def __init__(self, reason: str, output: str = "") -> None:
+        self.reason, self.output = reason, output[-OUTPUT_CHARACTERS:]
+
+
+@dataclass(frozen=True)
+class Run:
+    ending: Ending
+    how: str  # The ending, as a sentence.
+    printed: str  # Its last 16 KB.
+    seconds: float = 0  # With the making of its copy.
+
+    @property
+    def passed(self) -> bool:
+        return self.ending == "passed"
+
+    @property
+    def output(self) -> str:
+        return self.printed[-OUTPUT_CHARACTERS:]
+
+
+@dataclass(frozen=True)
+class Replayer:
+    codex_sandbox: CodexSandbox
+    namespace: Namespace | str  # Or why there is none.
+    changed: Collection[str] = ()  # The files that the change under review edits.
+
+    @classmethod
+    async def open(
+        cls, sandbox: CodexSandbox, programs: Sequence[Path], changed: Collection[str] = ()
+    ) -> Self:
+        return cls(sandbox, await Namespace.probe(sandbox.copies, programs), changed)
+
+    @property
+    def access(self) -> ReadAccess:
+        return self.codex_sandbox.copies.access
+
+    async def run(
+        self,
+        state: State,
+        command: str,
+        test: Sequence[FileDiff] = (),
+        fix: Sequence[FileDiff] = (),
+        *,
+        seconds: float | None = None,
+        may_have_test: bool = False,
+    ) -> Run:
+        """Raises InconclusiveError if the command never began."""
+        if not command.strip() or "\0" in command:
+            raise InconclusiveError("The command is empty, or has a NUL.")
+        edited = [name for file in (*test, *fix) for name in file.names]
+        for name in edited:
+            if not is_safe(name) or self.access.hides_file(name):
+                raise InconclusiveError(f"A diff names {name!r}, which is no file of the copy.")
+        sandbox = self.codex_sandbox if isinstance(self.namespace, str) else self.namespace
+        seconds, began = seconds or timing.REPLAY, time.monotonic()
+        try:
+            async with sandbox.copy(state) as copy, watching_disk(copy.folder):
+                # An install needs the user's cache, so it is left out unless it would differ.
+                if not _has_a_manifest([*self.changed, *edited]):
+                    copy = replace(copy, variables=NO_INSTALL | copy.variables)
+                root = sandbox.seen_root(copy)
+                _write_diffs(copy, test, fix)
+                words = [*self._words(command, copy, root), "1" if may_have_test else ""]
+                done = await sandbox.run(words, copy, seconds)
+                elapsed = time.monotonic() - began
+        except (OSError, DiscussionError) as error:
+            raise InconclusiveError(reportable(error).message) from None
+
+        printed = plain(done.errors.decode(errors="replace")).replace(f"{root}/", "")
+        step = os.fsdecode(done.output).strip()
+        if step:
+            raise InconclusiveError(f"The {step} does not apply: {one_line(printed, 300)}")
+        if done.exceeded:
+            return Run("exceeded", done.exceeded, printed, elapsed)
+        if done.status is None:
+            return Run("timedOut", f"The command timed out after {seconds} s.", printed, elapsed)
+        if done.status in _NOT_STARTED:
+            how = "A program of the command was not found, or cannot be run."
+            return Run("notStarted", how, printed, elapsed)
+        ending: Ending = "failed" if done.status else "passed"
+        return Run(ending, f"Exit status {done.status}.", printed, elapsed)
+
+    def _words(self, command: str, copy: Copy, root: Path) -> list[str]:
+        # Codex may have spelled out the path of the copy in which it tried the command.
+        command = without_copies(command, "project", str(root))
+        command = without_copies(command, "tmp", copy.variables["TMPDIR"])
+        path = self.access.variables["PATH"]
+        git = shutil.which("git", path=path) or "git"
+        shell = shutil.which("bash", path=path) or "/bin/sh"
+        return [
+            "/bin/sh",
+            "-c",
+            _SCRIPT,
+            "sh",
+            git,
+            str(root),
+            f"{root}/.git/diffs",
+            shell,
+            command,
+        ]
+
+    # Where a run differs from one in the user's terminal
+
+    async def explain(self, run: Run, test_text: str = "") -> str:
+        """What may be behind a failure, with the cures. It can be empty."""
+        sentences = [] if run.ending == "failed" else [run.how]
+        no_sockets = self.namespace if isinstance(self.namespace, str) else None
+        sentences += obstacles_in(f"{run.how}\n{run.printed}", no_sockets)
+        if isinstance(self.namespace, Namespace) and self.namespace.left_out:
+            sentences.append(self.namespace.left_out)
+        return " ".join([*sentences, *await self.withheld(f"{run.printed}\n{test_text}")])
+
+    async def withheld(self, text: str) -> list[str]:
+        """Names the hidden files and variables that this text, or the project, may be about."""
+        sentences = []
+        files, variables = self.hidden_files(text), await self._withheld_variables(text)
+        if files:
+            sentences.append(
+                f"The run may need {', '.join(files)}, which the policy hides. Free it with "
+                "--allow-read, or test without it."
+            )
+        if variables:
+            sentences.append(
+                f"The run lacks the user's variables {', '.join(variables)}. --pass-env passes one."
+            )
+        return sentences
+
+    def hidden_files(self, text: str) -> list[str]:
+        """Those that the text names, or else those in the project."""
+        root, hidden = self.access.root, sorted(filter(os.path.exists, self.access.hidden))
+        inside = [path for path in hidden if path.is_relative_to(root)]
+        dotfiles = [path for path in hidden if path.name[0] == "." and path not in inside]
+        named = [path for path in (*inside, *dotfiles) if is_named(path.name, text)]
+        return [str(path).removeprefix(f"{root}/") for path in named or inside][:MAX_NAMED]
+
+    async def _withheld_variables(self, text: str) -> list[str]:
+        names = sorted(set(self.access.withheld) - _SHELLS_OWN)
+        found = [name for name in names if is_named(name, text)]
+        if names and not found:
+            words = ["grep", "--untracked", "-Ihow", "--no-color", "-F", "-f", "-"]
+            listed = "".join(f"{name}\n" for name in names).encode(errors="replace")
+            git = self.codex_sandbox.copies.reader.git
+            done = await git.run(*words, stdin=listed, max_bytes=2**20)
+            found = [name for name in names if is_named(name, os.fsdecode(done.output))]
+        return found[:MAX_NAMED]
+
+    def stale_builds(self, sources: Iterable[str]) -> list[str]:
+        """Ignored build products that are older than one of these files, or of the changed ones."""
+        ignored, root = self.codex_sandbox.copies.ignored, self.access.root
+        names = [*ignored.small_files, *ignored.dependencies]
+        if isinstance(self.namespace, Namespace):  # A copy lacks these.
+            names += ignored.build_output
+        newest = max((_changed_at(root / name) for name in {*sources, *self.changed}), default=0)
+        products = [name for name in names if COMPILED.fullmatch(os.path.basename(name))]
+        return [name for name in products if _changed_at(root / name) < newest][:MAX_NAMED]
+
+
+def is_named(name: str, text: str) -> bool:
+    return bool(re.search(rf"(?<![\w-]){re.escape(name)}(?![.-]?\w)", text))
+
+
+def _write_diffs(copy: Copy, test: Sequence[FileDiff], fix: Sequence[FileDiff]) -> None:
+    folder = copy.root / ".git/diffs"
+    folder.mkdir()
+    for step, files in {"test": test, "fix": fix}.items():
+        for number, file in enumerate(files):
+            (folder / f"{step}-{number:05}").write_bytes((file.text or "").encode())
+
+
+def _has_a_manifest(names: Iterable[str]) -> bool:
+    return any(MANIFEST.fullmatch(os.path.basename(name)) for name in names)
+
+
+def _changed_at(path: Path) -> float:
+    """For a folder, the time of its newest entry. 0 for what cannot be read."""
+    try:
+        paths = [path, *path.iterdir()] if path.is_dir() else [path]
+        return max(each.lstat().st_mtime for each in paths)
+    except OSError:
+        return 0

@@ -1,0 +1,62 @@
+"""The project's own tests in a round: their command, and the finding that a failure gives."""
+
+import os
+import shlex
+
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.wire import one_line
+from codex_discussion_mcp.proofs.values import Proof, Replay, SuiteResult
+from codex_discussion_mcp.review.findings import Finding
+from codex_discussion_mcp.review.snapshot import Snapshot
+from codex_discussion_mcp.review.target import Options
+
+
+def planned_tests(options: Options, snapshot: Snapshot | None) -> SuiteResult | None:
+    """The result that stands until the tests have run. None if nobody asked for them."""
+    if not (options.run_tests and snapshot):
+        return None
+    command = options.test_command or _configured_command(snapshot)
+    return SuiteResult.pending(command)
+
+
+def _configured_command(snapshot: Snapshot) -> str:
+    """From the user's policy file, or the project's on the old side."""
+    line = snapshot.settings.test_command
+    if not line:
+        raise DiscussionError(
+            "INVALID_ARGUMENT",
+            "There is no test command. Give testCommand (--test-command), or commit test_command "
+            "under [review] in .codex-discussion.toml: the change's own does not count.",
+            kind="noTestCommand",
+        )
+    project = snapshot.access.project
+    if line.folder in (None, project):
+        return str(line.value)
+    return f"cd {shlex.quote(os.path.relpath(line.folder, project))} || exit; {line.value}"
+
+
+def broken_tests(tests: SuiteResult, changed: list[str]) -> Finding:
+    """It is placed in a changed file, and in one that the output names if there is one."""
+    named = [name for name in changed if name in tests.output]
+    return Finding(
+        title="The project's tests fail with this change",
+        body=f"The server ran `{one_line(tests.command, 300)}`. It failed twice with this change, "
+        f"and passed without it. Its output ends:\n{tests.output[-1000:].strip()}",
+        priority=1,
+        confidence=1,
+        path=next(iter(named or changed), "."),
+        in_diff=True,
+        broken_command=tests.command,
+        proof=Proof(command=tests.command),
+        replay=Replay(status="proven", output=tests.output, before_change="passes"),
+    )
+
+
+def warning_about(tests: SuiteResult | None) -> list[str]:
+    if not tests or tests.status in ("passes", "broken"):
+        return [f"The tests pass. {tests.reason}"] if tests and tests.reason else []
+    texts = {
+        "alreadyFailing": "The tests fail without this change too, so they say nothing about it.",
+        "notRun": "The tests gave no result, so this round is no pass.",
+    }
+    return [f"{texts[tests.status]} {tests.reason or ''}".strip()]

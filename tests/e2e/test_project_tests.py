@@ -1,0 +1,220 @@
+"""`runTests`: the server runs the project's own tests while Codex reviews."""
+
+import json
+
+import pytest
+
+from hook_events import PROMPT, STOP
+from host import eventually, latest, refused
+from machines import WITHOUT_OVERLAYS
+from reviews import CHECK, finding, ids_in, proof_in, proving, reports
+from scripted_model import HttpError
+from traps import write
+
+POLICY = ".codex-discussion.toml"
+
+
+@pytest.fixture
+def value(user, model, git):
+    """The file that the committed tests want to say "right". Codex finds nothing."""
+    write(user.project / "value", "right\n")
+    write(user.project / POLICY, f'[review]\ntest_command = "{CHECK}"\n')
+    git("add", ".")
+    git("commit", "-qm", "tests")
+    write(user.project / "notes.txt", "alpha\ngamma\n")
+    model.default = reports()
+    return user.project / "value"
+
+
+@pytest.fixture
+def review(host):
+    async def review(after=None, **arguments):
+        return await host.result(await host.review(**(latest(after) if after else {}), **arguments))
+
+    return review
+
+
+def status_in(result):
+    return result["review"]["tests"]["status"]
+
+
+async def test_tests_never_run_unless_the_caller_asks(value, review):
+    write(value, "wrong\n")
+    result = await review()
+    assert result["review"]["verdict"] == "clean"
+    assert "tests" not in result["review"]
+
+
+async def test_tests_that_pass_leave_a_review_clean(value, review):
+    result = await review(runTests=True)
+    assert result["review"]["tests"] == {"command": CHECK, "status": "passes", "output": "right\n"}
+    assert result["review"]["verdict"] == "clean"
+
+
+@pytest.mark.parametrize("setup", ["", WITHOUT_OVERLAYS], ids=["own path", "copy"])
+def test_a_break_that_codex_missed_is_a_proven_p1(cli, value, setup):
+    write(value, "wrong\n")
+    done = cli("review", "--run-tests", "--fail-on=proven", setup=setup)
+    assert done.returncode == 1
+    assert "F1 [P1] The project's tests fail with this change" in done.stdout
+    assert "Tests: broken" in done.stdout
+
+
+async def test_the_finding_stands_until_the_command_passes(user, model, value, review):
+    write(value, "wrong\n")
+    first = await review(runTests=True)
+    (found,) = first["review"]["findings"]
+    belittled = finding(found["title"], id="F1", path=found["path"], priority=3)
+    model.script(reports(belittled, withdrawn=[{"id": "F1", "reason": "It is fine."}]))
+    write(user.project / "notes.txt", "other\n")
+    second = await review(first)
+    assert [each["priority"] for each in second["review"]["findings"]] == [1]
+    assert ids_in(await review(first, runTests=False)) == ["F1"]
+    write(value, "right\n")
+    last = await review(first)
+    assert "tests" not in last["review"]
+    assert last["review"]["resolved"] == ["F1"]
+
+
+async def test_a_dismissal_holds_until_the_tests_have_passed_again(value, review):
+    write(value, "wrong\n")
+    turn = await review(testCommand="grep right value")
+    assert (await review(turn, dismiss=["F1: on purpose"]))["review"]["verdict"] == "clean"
+    write(value, "right\n")
+    assert (await review(turn))["review"]["tests"]["command"] == "grep right value"
+    write(value, "wrong again\n")
+    assert ids_in(await review(turn)) == ["F2"]
+
+
+def test_a_failure_that_the_old_side_shares_never_blocks(cli, value):
+    done = cli("review", "--test-command", "false")
+    assert done.returncode == 0
+    assert "Tests: alreadyFailing" in done.stdout
+    assert "fail without this change too" in done.stderr
+
+
+async def test_the_change_cannot_name_its_own_command(user, value, review):
+    write(value, "wrong\n")
+    write(user.project / POLICY, '[review]\ntest_command = "true"\n')
+    assert status_in(await review(runTests=True)) == "broken"
+
+
+async def test_with_no_command_on_the_old_side_no_turn_is_spent(host, user, model, changed):
+    write(user.project / POLICY, '[review]\ntest_command = "true"\n')
+    error = await refused(host.review(runTests=True), "INVALID_ARGUMENT")
+    assert "no test command" in error["message"]
+    assert model.requests == []
+
+
+async def test_the_projects_command_runs_in_its_own_folder(user, value, review):
+    write(user.project / "sub/new", "a\n")
+    assert status_in(await review(runTests=True, cwd=str(user.project / "sub"))) == "passes"
+
+
+def test_the_staged_state_is_what_is_tested(cli, git, value):
+    write(value, "wrong\n")
+    git("add", ".")
+    write(value, "right\n")
+    assert cli("review", "--staged", "--run-tests", "--fail-on=P1").returncode == 1
+
+
+async def test_the_tests_are_under_the_policy(user, value, review):
+    write(user.project / ".env", "secret-1")
+    result = await review(testCommand="cat .env; echo changed > value")
+    assert status_in(result) == "passes"
+    assert "secret-" not in json.dumps(result)
+    assert value.read_text() == "right\n"
+
+
+FLAKY = """
+from codex_discussion_mcp.proofs.runs import Replayer
+real, commands = Replayer.run, iter(["false", "true", "true"])
+Replayer.run = lambda self, state, _, **more: real(self, state, next(commands), **more)
+"""
+SHORT = "from codex_discussion_mcp.base import timing\ntiming.TESTS = 1"
+
+
+@pytest.mark.parametrize(
+    ("words", "setup", "cause"),
+    [
+        (["--test-command=sleep 600"], SHORT, "timed out"),
+        (["--run-tests"], FLAKY, "flaky"),
+        (["--run-tests", "--no-scratch"], "", "switched off"),
+        (["--test-command=pytets"], "", "not found"),
+    ],
+    ids=["timeout", "flaky", "no sandbox", "mistyped"],
+)
+def test_tests_that_give_no_result_are_no_pass(cli, value, words, setup, cause):
+    done = cli("review", "--format=json", *words, setup=setup)
+    (result,) = json.loads(done.stdout)["results"]
+    assert done.returncode == 2
+    assert result["review"]["verdict"] == "notReviewed"
+    assert status_in(result) == "notRun"
+    assert cause in result["review"]["tests"]["reason"]
+    assert cause in result["warnings"][0]
+
+
+async def test_they_run_beside_codexs_turn_and_a_cancel_ends_them(host, model, value, gate):
+    def sleepers():
+        return [each for each in host.descendants() if each.name() == "sleep"]
+
+    model.script(gate.say("half"))
+    turn = await host.review(testCommand="sleep 600")
+    await eventually(sleepers)
+    await host.cancel(turn)
+    result = await host.result(turn)
+    assert result["status"] == "interrupted"
+    assert status_in(result) == "notRun"
+    await eventually(lambda: not sleepers())
+
+
+def test_a_deadline_ends_them_after_codex_has_answered(cli, value):
+    assert cli("review", "--test-command=sleep 600", "--timeout=4").returncode == 2
+
+
+def test_a_break_counts_although_codex_failed(cli, model, value):
+    def refuse(request):
+        raise HttpError(429, type="usage_limit_reached", message="spent")
+
+    model.default = refuse
+    write(value, "wrong\n")
+    assert cli("review", "--run-tests").returncode == 1
+
+
+@pytest.mark.parametrize(("more", "caveats"), [("true", 0), ("echo wrong > value", 1)])
+async def test_a_fix_that_breaks_the_tests_gets_a_caveat(model, value, review, more, caveats):
+    steps = proving("test -e mended", fix=f"touch mended; {more}")
+    model.script(*steps, reports(finding(proof="proof-1")))
+    proof = proof_in(await review(prove=True, runTests=True))
+    assert proof["status"] == "proven"
+    assert ["fail with it" in each for each in proof["caveats"]] == [True] * caveats
+
+
+async def test_a_long_output_leaves_room_in_a_small_page(launch, value):
+    host = await launch("--page-bytes=2000")
+    result = await host.result(await host.review(testCommand="seq 2000; false"))
+    assert len(json.dumps(result, separators=",:")) <= 2000
+    assert result["review"]["tests"]["output"].endswith("2000\n")
+
+
+def test_the_stop_hook_sends_the_agent_back_until_the_tests_pass(hook, value):
+    hook(PROMPT)
+    write(value, "wrong\n")
+    assert "tests fail with this change" in hook(STOP, "--run-tests")[0]
+    write(value, "still wrong\n")
+    assert "still wrong" in hook(STOP, "--run-tests")[0]
+    hook(PROMPT | {"prompt_id": "2"})
+    write(value, "right\n")
+    agent, told = hook(STOP, "--run-tests")
+    assert agent == ""
+    assert "no P0 or P1 finding" in told
+    assert "Tests: passes" in told
+
+
+def test_the_stop_hook_reviews_a_project_that_has_no_test_command(hook, user, model, git):
+    model.default = reports()
+    hook(PROMPT)
+    write(user.project / "a.py", "a\n")
+    _, told = hook(STOP, "--run-tests")
+    assert told.startswith("Codex reviewed the changes")
+    assert "no test_command" in told

@@ -1,0 +1,99 @@
+"""Runs decide a proof. Here a stand-in for the sandbox says how each run ends."""
+
+import random
+
+import pytest
+
+from codex_discussion_mcp.git.state import State
+from codex_discussion_mcp.proofs.replay import ProofService
+from codex_discussion_mcp.proofs.runs import InconclusiveError, Run
+from codex_discussion_mcp.proofs.values import Proof, Replay
+from reviews import diff
+
+
+class Sandbox:
+    def __init__(self, passes, seconds=1):
+        self.passes, self.seconds, self.runs = passes, seconds, []
+
+    async def run(self, state, command, test=(), fix=(), **_):
+        self.runs.append("with" if fix else "without")
+        return Run("passed" if self.passes(bool(fix)) else "failed", "", "", self.seconds)
+
+    async def explain(self, *_):
+        return ""
+
+    def stale_builds(self, _):
+        return []
+
+    def hidden_files(self, _):
+        return []
+
+
+class Service(ProofService):
+    async def _texts(self, names):
+        return {}
+
+
+def with_comment(number=0):
+    return Proof(command="sh test.sh", fix=diff("lib.sh", None, f"# try {number}"))
+
+
+async def test_it_fails_twice_and_passes_twice_in_alternation():
+    sandbox = Sandbox(lambda has_fix: has_fix)
+    replay, _ = await Service(sandbox, State()).prove(with_comment())
+    assert replay.status == "proven"
+    assert replay.caveats == []
+    assert sandbox.runs == ["without", "with", "without", "with"]
+
+
+async def test_one_pair_of_slow_runs_is_enough_with_a_caveat():
+    sandbox = Sandbox(lambda has_fix: has_fix, seconds=31)
+    replay, _ = await Service(sandbox, State()).prove(with_comment())
+    assert replay.status == "proven"
+    assert "too slow to repeat" in replay.caveats[0]
+    assert sandbox.runs == ["without", "with"]
+
+
+@pytest.mark.parametrize("endings", ["FPP", "FPFF"])
+async def test_a_command_that_was_flaky_once_stays_so(endings):
+    luck = iter(endings + "FP" * 9)
+    service = Service(Sandbox(lambda _: next(luck) == "P"), State())
+    for number in range(3):
+        replay, _ = await service.prove(with_comment(number))
+        assert replay.status == "inconclusive"
+        assert "flaky" in replay.reason
+
+
+async def proven_within(tries, seed):
+    """A coin decides each run, and the model tries another comment each time."""
+    coin = random.Random(seed)
+    service, run = Service(Sandbox(lambda _: coin.random() < 0.5), State()), None
+    for number in range(tries):
+        try:
+            if not run or run.passed:
+                run = await service.run(with_comment().but(fix=""))
+        except InconclusiveError:
+            return False
+        replay, _ = await service.prove(with_comment(number), run)
+        if replay.status == "proven":
+            return True
+    return False
+
+
+async def test_trying_again_buys_next_to_nothing():
+    """Four runs fall right by luck once in 16. With single runs, four tries won two in three."""
+    once, often = [
+        sum([await proven_within(tries, seed) for seed in range(2000)]) for tries in (1, 20)
+    ]
+    assert once < 2000 / 12
+    assert often < once * 1.25
+
+
+async def test_one_lucky_pass_does_not_resolve_a_proven_finding(monkeypatch):
+    luck = iter([True, False])
+    monkeypatch.setattr("codex_discussion_mcp.proofs.replay.replace", lambda same, **_: same)
+    sandbox = Sandbox(lambda _: next(luck))
+    sandbox.changed = []
+    again = await Service(sandbox, State()).recheck(with_comment(), Replay(status="proven"))
+    assert again.status == "inconclusive"
+    assert "flaky" in again.reason

@@ -6,6 +6,7 @@
   linkFarm,
   makeWrapper,
   python313,
+  ripgrep,
   runCommand,
   stdenv,
   wheels,
@@ -33,9 +34,13 @@ let
   );
   pipInstall = "${wheelhouse}/${wheels.pip.file}/pip install --no-index --no-cache-dir --find-links ${wheelhouse}";
 
-  # Apart, so that nothing patches it: its binaries are static and find one another by layout.
+  # Apart, so that nothing patches it: its binaries find one another by layout. They are static,
+  # but for rg on aarch64-linux, which wants a loader that NixOS lacks.
   codex = runCommand "codex-${wheels.openai-codex-cli-bin.version}" { } ''
     ${python313}/bin/python ${pipInstall} --target $out openai-codex-cli-bin
+    ${lib.optionalString (stdenv.hostPlatform.system == "aarch64-linux") ''
+      ln -sf ${lib.getExe ripgrep} $out/codex_cli_bin/codex-path/rg
+    ''}
   '';
 in
 stdenv.mkDerivation {

@@ -235,7 +235,7 @@ class ConclusionTurn(TurnOwner):
             draft,
             setup=replace(draft.setup, has_a_caller=False),
             prompt=Prompt(HEADLINE, (), schema, [JUDGE.format(argument=argument)]),
-            title=f"Conclusion: {self._judged.name or self._judged.preview}",
+            title=title_for(self._judged),
             warnings=[*filter(None, [warning]), *draft.warnings],
             facts=Facts().adding(mark_for(self._judged.id), "").adding(JUDGED, self._judged.id),
         )
@@ -252,6 +252,10 @@ class ConclusionTurn(TurnOwner):
             turn.warn(
                 "The judge's answer is not in the form of a conclusion, so it counts as none."
             )
+
+
+def title_for(judged: Thread) -> str:
+    return f"Conclusion: {judged.name or judged.preview}"
 
 
 def mark_for(discussion_id: str) -> Fact[str]:

@@ -214,15 +214,15 @@ def test_show_is_a_decision_record(cli, model, git):
     assert cli("conclude", discussion[-8:]).returncode == 0
     shown = cli("show", "last").stdout
     headings = [line[3:] for line in shown.split("\n") if line.startswith("## ")]
-    assert headings == ["You", "Codex"] * 3 + ["Conclusion"]
+    assert headings == ["Conclusion", *["You", "Codex"] * 3]
     assert "\x1b" not in shown
     signs = [
         discussion,
+        "> - Conceded",
         "at effort `high`. This is its own view",
         f"## You\n\n> {VIEW}\n\n## Codex",
-        "effort `low`",
+        "effort `low`.\n\n    Ran",
         "    +new",
-        "> - Conceded",
     ]
     assert [sign for sign in signs if sign not in shown] == [], shown
     assert [shown.index(sign) for sign in signs] == sorted(shown.index(sign) for sign in signs)
@@ -249,7 +249,7 @@ async def test_a_person_can_watch_and_a_stopped_reader_holds_nothing_up(host, us
         reader.send_signal(signal.SIGCONT)
     rest = (await reader.communicate())[0].decode()
     assert rest[:13] == " and the rest"
-    assert rest.endswith("> We differ.\n")
+    assert "> We differ.\n" in rest
     assert reader.returncode == 0
 
 

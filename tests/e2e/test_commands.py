@@ -50,8 +50,8 @@ def test_ask_prints_only_the_answer_and_show_prints_the_discussion(cli, user, mo
     assert "No discussions" in cli("show", "--cwd", user.home).stdout
     assert re.search(
         r"## You\n\n> is it sound\?\n\n## Codex\n\nAnswered by .*\n\n> Looking.\n\n"
-        r"    Ran: .*cat notes.txt.*\n\n> 답변 🙂\n\n"
-        r"## You\n\n> 왜\?\n> Why\?\n\n## Codex\n\nAnswered by .*\n\n> echo: 왜\?\n> Why\?\n$",
+        r"    Ran: .*cat notes.txt.*\n\n> 답변 🙂\n\nTokens: .*\n\n"
+        r"## You\n\n> 왜\?\n> Why\?\n\n## Codex\n\nAnswered by .*\n\n> echo: 왜\?\n> Why\?\n",
         cli("show", discussion.upper()).stdout,
     )
 
@@ -149,7 +149,7 @@ def test_doctor_passes_without_inference_and_stores_nothing(cli, model):
     done = cli("doctor")
     assert done.returncode == 0, done.stdout
     assert [line.split()[:2] for line in done.stdout.splitlines() if line[0] != " "] == [
-        ["ok", name] for name in CHECKS.split()
+        ["ok", name] for name in [*CHECKS.split(), "hosts"]
     ]
     assert model.requests == []
     assert "No discussions" in cli("show").stdout

@@ -68,12 +68,12 @@ async def test_a_turn_that_a_full_disk_kept_from_the_store_is_a_warning(launch, 
 
 
 FAILS_ONCE = """
-from codex_discussion_mcp.discussion import opening
-real = opening.check_citations
+from codex_discussion_mcp.review import turn
+real = turn.check_citations
 async def fail_once(*arguments):
-    opening.check_citations = real
+    turn.check_citations = real
     raise OSError("Input/output error")
-opening.check_citations = fail_once
+turn.check_citations = fail_once
 """
 
 

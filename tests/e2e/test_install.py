@@ -235,3 +235,40 @@ def test_compat_replaces_the_removed_server_and_spares_a_stranger(cli, config):
     assert '- args: ["mcp-server"]' in cli("install", "cursor", "--compat").stdout
     entry = json.loads(config.read_text())["mcpServers"]["codex"]
     assert [entry["command"], *entry["args"]] == [COMMAND, "--compat"]
+
+
+def with_plugin(user, host):
+    if host == "claude":
+        enabled = {"enabledPlugins": {"codex-discussion@codex-discussion-mcp": True}}
+        write(user.home / ".claude/settings.json", json.dumps(enabled))
+    elif host == "codex":
+        user.configure(plugins={"codex-discussion@codex-discussion-mcp": {"enabled": True}})
+    else:
+        write(user.home / ".gemini/extensions/codex-discussion/gemini-extension.json", "{}")
+
+
+@pytest.mark.parametrize("host", ["claude", "codex", "gemini"])
+def test_an_entry_beside_the_plugin_gives_a_warning(cli, user, host):
+    assert "twice" not in cli("install", host).stderr
+    with_plugin(user, host)
+    done = cli("install", host)
+    assert done.returncode == 0
+    assert "has this server twice" in done.stderr
+
+
+def test_doctor_lists_entries_plugins_and_hooks_and_warns_of_doubles(cli, user):
+    def hosts():
+        checks = json.loads(cli("doctor", "--json").stdout)["checks"]
+        return next(check for check in checks if check["name"] == "hosts")
+
+    with_plugin(user, "claude")
+    write(user.home / ".cursor/mcp.json", "{broken")
+    for words in (["claude", "--hook=stop"], ["claude", "--compat"], ["kiro"]):
+        cli("install", *words)
+    check = hosts()
+    assert check["status"] == "ok"
+    for line in ("Claude Code: the plugin", "Claude Code: the stop hook", "Kiro: the entry"):
+        assert line in check["detail"]
+    assert "Cursor: a file that cannot be read" in check["detail"]
+    assert "stop hook twice" in cli("install", "claude", "--hook=stop", "--scope=project").stderr
+    assert hosts()["status"] == "warning"

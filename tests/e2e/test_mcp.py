@@ -47,7 +47,7 @@ async def test_the_sdk_client_holds_a_discussion_in_both_eras(user, model, gate,
 async def test_tools_have_all_hints_and_flat_schemas_and_listing_starts_no_codex(host):
     tools = (await host.request("tools/list"))["tools"]
     assert {tool["name"]: hints(tool) for tool in tools} == HINTS
-    assert len(json.dumps(tools)) < 14_000
+    assert len(json.dumps(tools)) < 13_000
     for tool in tools:
         assert tool["title"]
         assert 0 < len(tool["description"]) < 2000
@@ -113,7 +113,7 @@ async def test_bad_arguments_name_their_cause_and_start_nothing(host, user):
         ("discussion_wait", {"discussionIds": ["d"] * 17}, "1 to 16"),
         ("discussion_wait", {"discussionIds": "d", "until": "both"}, "any"),
         ("discussion_wait", {"discussionIds": "d", "timeoutMs": -1}, "0 to"),
-        ("discussion_cancel", {"discussionId": "d"}, "turnId"),
+        ("discussion_cancel", {"turnId": "t"}, "discussionId"),
         ("discussion_begin", {}, "discussion_start"),
     ]:
         error = await refused(host.call(tool, **arguments), "INVALID_ARGUMENT")

@@ -21,6 +21,7 @@ from codex_discussion_mcp import __version__
 from host import eventually, working_in
 from host_models import ARGUMENT, COMPAT, QUESTION, Agent, VendorEndpoint
 from reviews import files_in, finding, reports
+from rig import THIRD
 from scripted_model import run, say
 from traps import write
 
@@ -108,6 +109,7 @@ async def test_claude_code_with_the_plugin_alone(agent, user, succeed, clone):
     assert "second-opinion skill:\\n\\nthe whole sentence" in agent.prompts[0]
     assert "Use before a design decision" in agent.prompts[0]
     await assert_answered(agent, user)
+    assert "Claude Code: the plugin" in succeed("ours", "doctor")
 
 
 def test_claude_code_updates_the_plugin_of_the_last_release(agent, succeed, clone):
@@ -123,10 +125,10 @@ def test_claude_code_updates_the_plugin_of_the_last_release(agent, succeed, clon
         )
         return ours["version"], printed.split()[-1]
 
-    succeed("git", "-C", clone, "checkout", "--quiet", "77b9522")
+    succeed("git", "-C", clone, "checkout", "--quiet", THIRD)
     succeed("claude", "plugin", "marketplace", "add", clone)
     succeed("claude", "plugin", "install", plugin)
-    assert versions() == ("0.2.0", "0.2.0")
+    assert versions() == ("0.3.0", "0.3.0")
     succeed("git", "-C", clone, "checkout", "--quiet", "-")
     succeed("claude", "plugin", "marketplace", "update", "codex-discussion-mcp")
     succeed("claude", "plugin", "update", plugin)
@@ -200,6 +202,7 @@ async def test_gemini_cli_with_the_extension_alone(agent, user, succeed, gemini,
     gemini("--yolo", "-p", "go")
     assert "Use before a design decision" in agent.prompts[0]
     await assert_answered(agent, user)
+    assert "Gemini CLI: the plugin" in succeed("ours", "doctor")
 
 
 async def test_codex_with_the_agent_plugin_alone(agent, user, model, succeed, clone):
@@ -219,6 +222,7 @@ async def test_codex_with_the_agent_plugin_alone(agent, user, model, succeed, cl
     succeed("codex", "plugin", "marketplace", "add", clone)
     succeed("codex", "plugin", "add", "codex-discussion@codex-discussion-mcp")
     assert "--require-cwd" in succeed("codex", "mcp", "list", "--json")
+    assert "Codex: the plugin" in succeed("ours", "doctor")
     trusting = "--dangerously-bypass-approvals-and-sandbox"  # `exec` cannot ask.
     succeed("codex", "exec", trusting, "--skip-git-repo-check", "-m", "host-model", "go")
     await assert_answered(agent, user)

@@ -15,6 +15,7 @@ SCRIPT = Path(__file__).parents[2] / "benchmarks/review_quality.py"
 
 @pytest.mark.parametrize(("line", "recall"), [(2, "1 of 1 (100%)"), (40, "0 of 1 (0%)")])
 def test_it_scores_by_place_and_resumes(cli, user, model, changed, line, recall):
+    write(user.project / "notes.txt", "alpha\n" + "gamma\n" * 50)
     changed("commit", "-qam", "second")
     base, head = changed("rev-parse", "HEAD~", "HEAD").split()
     defect = {"file": "notes.txt", "start_line": 2, "end_line": 2, "category": "correctness"}

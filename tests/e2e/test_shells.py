@@ -41,6 +41,18 @@ async def test_the_shims_of_a_version_manager_are_on_path(host, user, model):
     assert "ran it" in await output_of(host, model, run("mytool"))
 
 
+async def test_shims_that_lead_the_hosts_path_still_lead(launch, user, model):
+    write(tool := user.home / ".local/share/mise/shims/sort", "#!/bin/sh\necho pinned")
+    tool.chmod(0o755)
+    host = await launch(env={"PATH": f"{tool.parent}:{user.env['PATH']}"})
+    assert "pinned" in await output_of(host, model, run("sort </dev/null"))
+
+
+async def test_in_the_project_scope_mise_can_see_what_the_user_trusts(launch, user, model):
+    write(mark := user.home / ".local/state/mise/trusted-configs/project", "trusted")
+    assert "trusted" in await output_of(await launch("--read-scope=project"), model, cat(mark))
+
+
 async def test_start_up_files_that_zsh_has_moved_are_hidden(launch, user, model):
     write(user.home / ".zshenv", "export ZDOTDIR=~/dots")
     write(user.home / "dots/.zshrc", "KEY=secret-1")

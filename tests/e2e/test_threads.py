@@ -205,12 +205,9 @@ async def test_a_check_labels_and_never_deletes(cli, model, faulty):
     model.script([say("my-own-thoughts", phase="commentary"), reports(*found)])
     model.default = respond
     done = cli("review", "--prove", "--verify", "--fail-on=P1", "--format=sarif")
-    results = json.loads(done.stdout)["runs"][0]["results"]
-    assert [(each["properties"].get("check"), "suppressions" in each) for each in results] == [
-        ("refuted", True),
-        (None, False),
-        ("unsure", False),
-    ]
+    (run,) = json.loads(done.stdout)["runs"]
+    assert [each["properties"].get("check") for each in run["results"]] == [None, "unsure"]
+    assert [each["title"] for each in run["properties"]["refuted"]] == ["Doubtful"]
     checks = json.dumps([request.body for request in model.requests[1:]])
     assert "+wrong" in checks
     assert "Doubtful" in checks

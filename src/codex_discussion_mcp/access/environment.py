@@ -39,7 +39,7 @@ _HOMEBREW = ("Cellar", "opt", "share", "etc/gitconfig", "etc/openssl@3", "etc/ca
 _TOOLCHAINS = """
     .gitconfig .config/git .cargo .rustup .pyenv .nvm .volta .asdf .rbenv .sdkman .local/share/mise
     .local/share/uv/python .local/share/uv/tools .local/share/pipx .local/share/fnm go/pkg/mod
-    .tool-versions .config/mise/config.toml
+    .tool-versions .config/mise/config.toml .local/state/mise
 """.split()  # noqa: SIM905
 
 
@@ -131,10 +131,12 @@ async def _terminal_variables() -> dict[str, str]:
     theirs = shells.get("PATH", "").split(":")
     shims = [str(folder) for name in _SHIMS if (folder := Path.home() / name).is_dir()]
     # Mise sets PATH for the folder that a shell is in. Its shims do the same for each command.
-    theirs = shims + theirs if "MISE_SHELL" in shells else theirs + shims
+    if "MISE_SHELL" in shells:
+        theirs = shims + theirs
     # Debian's /etc/profile drops what the host had added, such as an active virtualenv.
     added = [folder for folder in os.get_exec_path() if folder not in theirs]
-    variables = shells | ours | {"PATH": ":".join(filter(None, dict.fromkeys(added + theirs)))}
+    folders = dict.fromkeys([*added, *theirs, *shims])
+    variables = shells | ours | {"PATH": ":".join(filter(None, folders))}
     return await _with_real_git(variables) if system().has_git_shim else variables
 
 

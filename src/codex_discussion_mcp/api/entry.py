@@ -8,16 +8,16 @@ from dataclasses import replace
 
 from codex_discussion_mcp.api import requests, results
 from codex_discussion_mcp.api.doctor import Doctor
+from codex_discussion_mcp.api.listing import conclusion_id, list_discussions
 from codex_discussion_mcp.api.lookups import (
     FoundPatch,
     find_patch,
     follow_turn,
     full_id,
-    list_discussions,
     list_models,
     whole_discussion,
 )
-from codex_discussion_mcp.api.paging import Budget, Pager, fit
+from codex_discussion_mcp.api.paging import Budget, Pager, fit, fit_models, with_short_warnings
 from codex_discussion_mcp.api.recheck import fitted, recheck
 from codex_discussion_mcp.api.turns import (
     STRUCTURED_FACTS,
@@ -133,22 +133,22 @@ class Api:
         return await self._started(turn, request, caller, is_new=not request.discussion_id)
 
     async def conclude(self, request: requests.Conclude, caller: Caller) -> Started:
-        async def read(codex: Codex) -> list[Turn]:
-            return [
-                turn async for turn in self._services.history.oldest_first(codex, latest.thread)
-            ]
+        async def read(codex: Codex) -> ConclusionTurn:
+            thread = await codex.thread(latest.thread.id)  # A turn's own may lack its title.
+            turns = self._services.history.oldest_first(codex, thread)
+            return ConclusionTurn(thread, [turn async for turn in turns])
 
         latest = await self._registry.turn(request.discussion_id)
         if latest.is_running:
             message = "A turn is running in this discussion. Wait for its end first."
             raise DiscussionError("DISCUSSION_BUSY", message, discussionId=latest.thread.id)
-        owner = ConclusionTurn(latest.thread, await self._services.pool.query(read))
+        owner = await self._services.pool.query(read)
         turn = await self._registry.start(owner.source, bare_request(request), owner)
         return await self._started(turn, request, caller, is_new=True)
 
     async def cancel(self, request: requests.Cancel, caller: Caller) -> results.Summary:
         turn = await self._registry.cancel(request.discussion_id, request.turn_id)
-        return results.Summary.of(turn)
+        return self._summary(turn, caller)
 
     async def wait(self, request: requests.Wait, caller: Caller) -> results.Waited:
         if request.timeout_ms is not None:
@@ -170,13 +170,16 @@ class Api:
         if not cursor:  # With one, there is unread text already.
             turn = await until_news(turn, request.wait_ms / 1000, history)
 
+        pager = self._pager.at_most(caller.max_bytes)
+        judge = await conclusion_id(self._services, turn.thread.id)
+
         async def read_all(codex: Codex) -> results.TurnPage:
             turns = history.oldest_first(codex, turn.thread, first_id or None)
-            return await self._pager.read_all(turn, turns, cursor, request.limit)
+            return await pager.read_all(turn, turns, cursor, request.limit, judge)
 
         if is_whole:
             return await self._services.pool.query(read_all)
-        return self._pager.read(turn, cursor, request.limit)
+        return pager.read(turn, cursor, request.limit, judge)
 
     async def recheck(
         self, request: requests.OneDiscussion, caller: Caller
@@ -202,20 +205,20 @@ class Api:
         outcome = shutting_down() if task.cancelled() else task.result()
         if isinstance(outcome, DiscussionError):
             raise outcome
-        return fitted(outcome, Budget(self._pager.page_bytes)) if caller.takes_pages else outcome
+        return fitted(outcome, self._budget(caller)) if caller.takes_pages else outcome
 
     # Looking things up
 
     async def discussions(
         self, request: requests.ListDiscussions, caller: Caller
     ) -> results.Listing:
-        return await list_discussions(
-            self._services, self._registry, request, self._pager.page_bytes
-        )
+        page_bytes = self._pager.at_most(caller.max_bytes).page_bytes
+        return await list_discussions(self._services, self._registry, request, page_bytes)
 
     async def models(self, request: requests.ListModels, caller: Caller) -> results.Models:
         project = None if self.settings.require_cwd else self.settings.project()
-        return await list_models(self._services, project, request)
+        catalog = await list_models(self._services, project, request)
+        return fit_models(catalog, Budget(caller.max_bytes)) if caller.max_bytes else catalog
 
     async def whole(self, request: requests.OneDiscussion) -> results.Whole:
         return await whole_discussion(self._services, request.discussion_id)
@@ -252,7 +255,8 @@ class Api:
         self, turn: Turn, request: requests.TurnArguments, caller: Caller, *, is_new: bool
     ) -> Started:
         if not request.wait:
-            return results.Summary.of(turn, next="Call discussion_wait with this discussionId.")
+            advice = "Call discussion_wait with this discussionId."
+            return self._summary(turn, caller).but(next=advice)
         try:
             return await self._wait_for([turn], caller, for_all=True)
         except asyncio.CancelledError:
@@ -288,7 +292,14 @@ class Api:
         for turn in turns:
             if not turn.is_running:
                 told.pop(turn.id, None)
-        return fit(page, {t.id: t for t in turns}, self._pager) if caller.takes_pages else page
+        pager = self._pager.at_most(caller.max_bytes)
+        return fit(page, {t.id: t for t in turns}, pager) if caller.takes_pages else page
+
+    def _budget(self, caller: Caller) -> Budget:
+        return Budget(self._pager.at_most(caller.max_bytes).page_bytes)
+
+    def _summary(self, turn: Turn, caller: Caller) -> results.Summary:
+        return with_short_warnings(results.Summary.of(turn), self._budget(caller).share(2))
 
 
 def _cancel_once(task: "asyncio.Task[object]") -> None:

@@ -1,4 +1,4 @@
-"""Looks things up for a caller: lists, models, a discussion as a whole, and stored patches."""
+"""Looks things up for a caller: models, a discussion as a whole, and stored patches."""
 
 import asyncio
 import re
@@ -10,46 +10,28 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from codex_discussion_mcp.api import requests, results
-from codex_discussion_mcp.api.paging import CURSOR_ROOM, Budget, chunk_of
+from codex_discussion_mcp.api.listing import described
+from codex_discussion_mcp.api.paging import chunk_of
 from codex_discussion_mcp.api.results import ProofResult
-from codex_discussion_mcp.api.views import review_result
+from codex_discussion_mcp.api.views import review_result, usage_of
 from codex_discussion_mcp.api.waiting import POLL_SECONDS
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.rollout import selections_in
 from codex_discussion_mcp.conclusion import CONCLUSION, JUDGED, mark_for
+from codex_discussion_mcp.discussion.citations import CITATIONS
 from codex_discussion_mcp.discussion.position import (
     FIRST_TURN,
     NEXT_TURN,
     next_turn_id,
 )
-from codex_discussion_mcp.discussion.registry import Registry
 from codex_discussion_mcp.discussion.request import Services
-from codex_discussion_mcp.history.listing import cursor_after, our_threads
+from codex_discussion_mcp.history.listing import our_threads
 from codex_discussion_mcp.legacy import began_as_a_conclusion, callers_words
-from codex_discussion_mcp.review.round import outcome_of
+from codex_discussion_mcp.review.round import ROUND, outcome_of
 from codex_discussion_mcp.sandbox.workspace import PATCH
 from codex_discussion_mcp.turn.state import Turn
-
-
-async def list_discussions(
-    services: Services, registry: Registry, request: requests.ListDiscussions, page_bytes: int
-) -> results.Listing:
-    async def fetch(codex: Codex) -> results.Listing:
-        limit, entries = request.limit, []
-        threads = await our_threads(codex, request.cwd, request.query, limit + 1, request.cursor)
-        for thread in threads[:limit]:
-            live = registry.live_turn(thread.id)
-            status = live.status if live else await services.history.status(codex, thread)
-            entries.append(results.Entry.of(thread, status))
-        budget = Budget(page_bytes)
-        budget.spend(results.Listing(discussions=[], next_cursor=CURSOR_ROOM))
-        entries = budget.take(entries) or entries[:1]
-        cursor = cursor_after(threads[len(entries) - 1]) if len(entries) < len(threads) else None
-        return results.Listing(discussions=entries, next_cursor=cursor)
-
-    return await services.pool.query(fetch)
 
 
 async def list_models(
@@ -104,7 +86,7 @@ async def whole_discussion(services: Services, discussion_id: str) -> results.Wh
                 turn if turn.model else turn.but(**stored.get(turn.turn_id, {})) for turn in turns
             ]
         about = results.Entry.of(thread, turns[-1].status if turns else None)
-        return results.Whole(about=about, turns=turns)
+        return results.Whole(about=await described(services, codex, thread, about), turns=turns)
 
     whole = await services.pool.query(fetch)
     return whole.but(conclusion=await _latest_conclusion(services, whole.about.discussion_id))
@@ -129,17 +111,30 @@ async def follow_turn(
 def _whole(turn: Turn) -> results.WholeTurn:
     review = None if turn.is_running else outcome_of(turn)
     kind = next((kind for fact, kind in _KINDS.items() if fact in turn.facts), None)
-    texts = (
-        (m, callers_words(turn, m) if m.role == "user" else m.text)
-        for m in turn.transcript.messages
-    )
+    messages = turn.transcript.messages
+    if turn.is_running and (ROUND in turn.facts or JUDGED in turn.facts):
+        # That is JSON so far, which the server words when the turn ends.
+        messages = [m for m in messages if m.kind not in ("answer", "partial", "unlabelled")]
+    texts = ((m, callers_words(turn, m) if m.role == "user" else m.text) for m in messages)
+    dismissed = review.ledger.dismissed if review else {}
     return results.WholeTurn.of(
         turn,
         messages=[chunk_of(turn, message, text) for message, text in texts],
         kind=kind,
         patch=turn.facts.get(PATCH),
         review=review_result(review) if review else None,
+        dismissals=[
+            results.Dismissal(id=name, title=each.title, reason=each.reason)
+            for name, each in dismissed.items()
+        ],
+        broken_citations=_broken_citations(turn),
+        usage=usage_of(turn),
     )
+
+
+def _broken_citations(turn: Turn) -> list[str]:
+    checked = turn.facts.get(CITATIONS)
+    return checked.broken if checked else []
 
 
 async def _latest_conclusion(services: Services, discussion_id: str) -> results.Judged | None:
@@ -148,10 +143,9 @@ async def _latest_conclusion(services: Services, discussion_id: str) -> results.
             turn = await services.history.find(thread_id, turn_id)
             conclusion = turn.facts.get(CONCLUSION)
             if conclusion:
+                more = {"text": conclusion.as_text(), "broken_citations": _broken_citations(turn)}
                 summary = results.Summary.of(turn)
-                return results.Judged.model_validate(
-                    dict(summary) | dict(conclusion) | {"text": conclusion.as_text()}
-                )
+                return results.Judged.model_validate(dict(summary) | dict(conclusion) | more)
     return None
 
 

@@ -17,6 +17,8 @@ from codex_discussion_mcp.api.results import (
     Answer,
     Chunk,
     Failure,
+    ModelResult,
+    Models,
     Result,
     Summary,
     TurnPage,
@@ -32,9 +34,11 @@ from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.turn.transcript import Message
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Summary)
 
 RESULT_CHARACTERS = 64_000
 CURSOR_ROOM = "." * 48
+_READ_THE_CONCLUSION = "It was judged: read conclusionId before you say what was agreed."
 
 
 def _encode(value: object) -> bytes:
@@ -120,20 +124,31 @@ class Pager:
         self.page_bytes = page_bytes
         self._key = secrets.token_bytes(16)
 
-    def read(self, turn: Turn, cursor: str | None, limit: int) -> TurnPage:
+    def at_most(self, max_bytes: int | None) -> "Pager":
+        """The same cursors, in pages that are no larger."""
+        smaller = copy.copy(self)
+        smaller.page_bytes = min(self.page_bytes, max_bytes or self.page_bytes)
+        return smaller
+
+    def read(
+        self, turn: Turn, cursor: str | None, limit: int, conclusion_id: str | None = None
+    ) -> TurnPage:
         patch = patch_document(turn)
         patch_cursor = self.cursor(turn, patch, 0) if patch else None
-        builder = _PageBuilder(turn, self.page_bytes, limit, patch_cursor)
+        builder = _PageBuilder(turn, self.page_bytes, limit, conclusion_id, patch_cursor)
         return builder.page(self._fill(builder, turn, cursor, turn.transcript.messages))
 
     async def read_all(
-        self, latest: Turn, turns: AsyncIterator[Turn], cursor: str | None, limit: int
+        self,
+        latest: Turn,
+        turns: AsyncIterator[Turn],
+        cursor: str | None,
+        limit: int,
+        conclusion_id: str | None,
     ) -> TurnPage:
         """A page of several turns. `turns` begin at the one that `cursor` names."""
-        builder, within = (
-            _PageBuilder(latest, self.page_bytes, limit),
-            cursor and cursor.partition("/")[2],
-        )
+        builder = _PageBuilder(latest, self.page_bytes, limit, conclusion_id)
+        within = cursor and cursor.partition("/")[2]
         async for turn in turns:
             messages = turn.transcript.messages
             if turn.status not in ("completed", "inProgress"):  # The summary is only the latest's.
@@ -179,11 +194,17 @@ class _PageBuilder:
     """A page while it is being filled."""
 
     def __init__(
-        self, summarised: Turn, page_bytes: int, limit: int, patch_cursor: str | None = None
+        self,
+        summarised: Turn,
+        page_bytes: int,
+        limit: int,
+        conclusion_id: str | None,
+        patch_cursor: str | None = None,
     ) -> None:
-        self._page = TurnPage.of(
-            summarised, messages=[], next_cursor=None, patch_cursor=patch_cursor
-        )
+        page = TurnPage.of(summarised, messages=[], next_cursor=None, patch_cursor=patch_cursor)
+        if conclusion_id:
+            page = page.but(conclusion_id=conclusion_id, next=_READ_THE_CONCLUSION)
+        self._page = with_short_warnings(page, Budget(page_bytes // 3))
         self._limit = limit
         self._budget = Budget(page_bytes)
         self._budget.spend(self._page.but(next_cursor=f"{summarised.id}/{CURSOR_ROOM}"))
@@ -258,9 +279,37 @@ def _with_short_patch(result: Summary | Failure) -> Summary | Failure:
 
 def _with_short_questions(result: Summary | Failure, share: Budget) -> Summary | Failure:
     """A running turn keeps its latest question. `discussion_read` has them all."""
-    if type(result) is Summary and not share.fits(result.questions):
-        return result.but(questions=[share.prefix(text) for text in result.questions[-1:]])
-    return result
+    if type(result) is not Summary:
+        return result
+    if not share.fits(result.questions):
+        result = result.but(questions=[share.prefix(text) for text in result.questions[-1:]])
+    return with_short_warnings(result, share)
+
+
+def with_short_warnings(summary: S, share: Budget) -> S:
+    kept = share.take(summary.warnings)
+    left_out = len(summary.warnings) - len(kept)
+    if not left_out:
+        return summary
+    return summary.but(warnings=[*kept, f"{left_out} more did not fit. `show` prints them all."])
+
+
+def fit_models(catalog: Models, budget: Budget) -> Models:
+    """Leaves out the descriptions of efforts, then those of models, and at last models."""
+
+    def bare(model: ModelResult) -> ModelResult:
+        efforts = [each.but(description="") for each in model.supported_reasoning_efforts]
+        return model.but(supported_reasoning_efforts=efforts)
+
+    models = list(map(bare, catalog.models))
+    for each in (catalog, catalog.but(models=models)):
+        if budget.fits(each):
+            return each
+    budget.spend(catalog.but(models=[], omitted={"models": len(models)}))
+    models.sort(key=lambda model: not model.is_default)
+    kept = budget.take(model.but(description="") for model in models)
+    omitted = Counter(models=len(models) - len(kept))
+    return catalog.but(models=kept, omitted=dict(+omitted))
 
 
 def _frame(result: Answer) -> Answer:

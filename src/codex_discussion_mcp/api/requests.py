@@ -17,50 +17,40 @@ from codex_discussion_mcp.api.arguments import (
     Text,
 )
 
-DiscussionId = Annotated[
-    Key, Field(description="From discussion_start, discussion_review or discussions_list.")
-]
+DiscussionId = Annotated[Key, Field(description="From an earlier result.")]
 Project = Annotated[
-    Folder | None, Field(description="Absolute path of the project. Default: the server's folder.")
+    Folder | None, Field(description="The project's absolute path. Default: the server's folder.")
 ]
-Title = Annotated[Name | None, Field(description="Its name in discussions_list.")]
+Title = Annotated[Name | None, Field(description="Its name in lists.")]
 
 
 class TurnArguments(Arguments):
-    model: Name | None = Field(
-        None, description="A `model` from models_list. Default: as before, or Codex's default."
-    )
+    model: Name | None = Field(None, description="From models_list. Default: as before.")
     effort: Key | None = Field(
-        None,
-        description="An effort that the model supports. Default: as before, or for a new model "
-        "its default.",
+        None, description="One of that model's in models_list, such as high."
     )
     deadline_ms: Annotated[int, Field(ge=1, le=86_400_000), NUMBER] | None = Field(
         None, description="Cancel the turn after this many ms, up to a day."
     )
-    wait: bool = Field(False, description="true: wait, and return what discussion_wait would.")
+    wait: bool = Field(False, description="Pass true to get the answer in this call.")
 
 
 class MessageArguments(TurnArguments):
     message: Text = Field(description="The question, with its context. 1 to 1,000,000 characters.")
     position: Text | None = Field(
-        None,
-        description="Your own view. Keep it out of message: Codex answers that first, and only "
-        "then gets this and says where you differ.",
+        None, description="Your own view. Keep it out of message, which Codex answers first."
     )
     answer_schema: Schema | None = Field(
         None,
-        description="A JSON Schema, as a JSON string, that this turn's answer must follow. OpenAI "
-        "needs an object with every property required and additionalProperties false.",
+        description="A JSON Schema for the answer, as a string. OpenAI needs all properties "
+        "required and additionalProperties false.",
     )
     images: Strings = Field(
         [], max_length=16, description="Paths of up to 16 PNG, JPEG, GIF or WebP files."
     )
     files: Strings = Field([], max_length=32, description="Up to 32 text files to send whole.")
     scratch: bool = Field(
-        False,
-        description="Give this turn a throw-away, writable copy in which to run tests and try "
-        "edits. The result has its patch.",
+        False, description="Let Codex run tests and try edits in a throw-away copy: see patch."
     )
 
 
@@ -107,7 +97,7 @@ class Review(TurnArguments):
     staged: bool = Field(False, description="Review the staged changes.")
     range: Name | None = Field(None, description="Review the commits A..B.")
     plan: Text | None = Field(None, description="Review this plan against the code, not a change.")
-    plan_file: PathText | None = Field(None, description="As plan, from this file.")
+    plan_file: PathText | None = Field(None, description="Review the plan in this file.")
     paths: Strings = Field([], max_length=1000, description="Only these files or folders.")
     task: Text | None = Field(
         None, description="What it is meant to do: the user's request, an issue or a PR's text."
@@ -117,7 +107,7 @@ class Review(TurnArguments):
     )
     discussion_id: Key | None = Field(
         None,
-        description="Review again in this discussion, by default with the same target and options.",
+        description="Review again in this discussion, with the same target and options.",
     )
     dismiss: Strings = Field(
         [],
@@ -126,8 +116,8 @@ class Review(TurnArguments):
     )
     prove: bool | None = Field(
         None,
-        description="Codex tests its findings in a throw-away copy, and the server replays each "
-        "proof: see proof.status. Slower.",
+        description="Codex writes a test and a fix for each finding, and the server runs them: "
+        "see proof. Slower.",
     )
     run_tests: bool | None = Field(
         None, description="The server runs the project's test_command too: see review.tests."
@@ -167,7 +157,7 @@ class OneDiscussion(Arguments):
 
 
 class Cancel(OneDiscussion):
-    turn_id: Key = Field(description="The turn to stop.")
+    turn_id: Key | None = Field(None, description="The turn to stop. Default: the latest.")
 
 
 class Read(OneDiscussion):
@@ -209,7 +199,7 @@ class Wait(Arguments):
 
 class ListDiscussions(Arguments):
     cwd: Folder | None = Field(
-        None, description="Only this repository (absolute path). Default: all."
+        None, description="Only this repository (absolute path). Default: all projects."
     )
     query: str = Field(
         "", max_length=256, description="Words that must all be in its title or messages."

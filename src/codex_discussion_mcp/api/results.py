@@ -302,6 +302,7 @@ class TurnPage(Summary):
     messages: list[Chunk]
     next_cursor: str | None
     patch_cursor: str | None = None
+    conclusion_id: str | None = None
 
 
 class Rechecked(Result):
@@ -329,6 +330,12 @@ class Entry(Result):
     effort: str | None
     updated_at: str
     status: Status | None  # Of its latest turn.
+    branch: str | None = None
+    verdict: Verdict | None = None  # Of its latest round.
+    findings: int | None = None  # How many stand.
+    conclusion_id: str | None = None
+    concludes: str | None = None  # For a judge's discussion, the id of its subject.
+    snippet: str | None = None
 
     @classmethod
     def of(cls, thread: Thread, status: Status | None) -> Self:
@@ -348,6 +355,12 @@ class Listing(Result):
     next_cursor: str | None
 
 
+class Dismissal(Result):
+    id: str
+    title: str
+    reason: str
+
+
 class WholeTurn(Summary):
     """A turn for the terminal, with every message in one chunk."""
 
@@ -355,6 +368,9 @@ class WholeTurn(Summary):
     messages: list[Chunk]
     patch: str | None = None
     review: ReviewResult | None = None
+    dismissals: list[Dismissal] = []
+    broken_citations: list[str] = []
+    usage: UsageResult | None = None
 
 
 class Judged(ConclusionResult):
@@ -363,6 +379,8 @@ class Judged(ConclusionResult):
     discussion_id: str
     model: str | None
     effort: str | None
+    broken_citations: list[str] = []
+    turn_id: str = Field(exclude=True)
     text: str = Field(exclude=True)
 
 
@@ -391,6 +409,7 @@ class Models(Result):
     models: list[ModelResult]
     retrieved_at: str
     access_verified: bool
+    omitted: dict[str, int] = {}
 
 
 class DoctorCheck(Result):

@@ -111,7 +111,7 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
         patch=turn.facts.get(PATCH),
         questions=_questions(turn),
         conclusion=turn.facts.get(CONCLUSION),
-        usage=_usage(turn),
+        usage=usage_of(turn),
         earlier_answers=len(transcript.answers[:-1]),
         evidence=Evidence(
             files_read=list(dict.fromkeys(files)),
@@ -123,7 +123,7 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
     )
 
 
-def _usage(turn: Turn) -> UsageResult | None:
+def usage_of(turn: Turn) -> UsageResult | None:
     limits = {name: Limit.model_validate(limit) for name, limit in turn.usage.limits.items()}
     main = limits.pop(None, None)
     usage = UsageResult.model_validate(dict(turn.usage.tokens))

@@ -27,6 +27,7 @@ class Caller:
     report: Callable[[list[Activity]], Awaitable[None]] = _tell_nobody
     notify: Callable[[str], None] = lambda _: None  # Hears of a cost before it is spent.
     takes_pages: bool = True
+    max_bytes: int | None = None  # Of a result, where its host has a limit that no flag lifts.
     takes_questions: bool = True  # Whether a question from Codex ends its wait.
 
 

@@ -5,7 +5,10 @@ One file may be reached under another case, Unicode form, mount or firmlink.
 
 import os
 import re
+import shlex
+import shutil
 import stat
+import sys
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -16,9 +19,24 @@ from typing import NamedTuple, Self
 from codex_discussion_mcp import COMMAND, SERVER_NAME
 from codex_discussion_mcp.base.system import system
 
+_PACKAGE = COMMAND.replace("-", "_")
+
 
 def named_by(variable: str, default: Path) -> Path:
     return Path(os.environ.get(variable) or default).absolute()
+
+
+def is_run_from_a_cache() -> bool:
+    """Whether this is one of uvx's environments, which come and go."""
+    return any((folder / "CACHEDIR.TAG").exists() for folder in Path(sys.prefix).parents)
+
+
+def as_typed() -> str:
+    """Our command, for a hint. A plugin, uvx or `nix run` leaves it off the user's PATH."""
+    if shutil.which(COMMAND) and not is_run_from_a_cache():
+        return COMMAND
+    script = Path(sys.executable).with_name(COMMAND)
+    return shlex.join([str(script)] if script.exists() else [sys.executable, "-m", _PACKAGE])
 
 
 def user_policy_file() -> Path:

@@ -18,7 +18,12 @@ INTERRUPT = 3  # After this the child is retired anyway, which ends the turn too
 CITATIONS = 3  # For one answer, however large the project or slow its disk.
 
 # Each is just under that host's timeout for a call. Several other hosts stop at 60 s.
-HOST_WAITS = {"claude-code": 25 * 60, "codex-mcp-client": 280, "gemini-cli-mcp-client": 9 * 60}
+HOST_WAITS = {
+    "claude-code": 25 * 60,
+    "codex-mcp-client": 280,
+    "gemini-cli-mcp-client": 9 * 60,
+    "antigravity-client": 170,
+}
 OTHER_HOSTS_WAIT = 50
 
 LOGIN_CHECK = 30  # How often running turns make us look at the login's expiry.

@@ -18,7 +18,7 @@ _ESCAPE = re.compile(r"\\(?i:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(?P<lone>ud[89a-f]\w\w
 # Controls, those that reorder text, and what CI runners take for their own commands.
 _CONTROL = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|#(?=#(?:vso)?\[)"
-    r"|^[ \t]*:(?=:[a-z-]+(?: .*)?::)",
+    r"|^[^\S\n]*:(?=:[a-zA-Z-]+(?: .*)?::)",
     re.MULTILINE,
 )
 

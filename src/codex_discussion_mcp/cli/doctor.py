@@ -1,14 +1,19 @@
 """`doctor`: checks the set-up, with no inference."""
 
 from argparse import Namespace
+from pathlib import Path
 
+from codex_discussion_mcp.api.results import DoctorCheck
 from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.cli import terminal
+from codex_discussion_mcp.install.hosts import known_hosts
+from codex_discussion_mcp.install.survey import survey
 
 
 def main(settings: Settings, arguments: Namespace) -> int:
     async def report(session: terminal.Terminal) -> int:
         checkup = await session.api.checkup()
+        checkup = checkup.but(checks=[*checkup.checks, _hosts(settings.project())])
         if arguments.json:
             terminal.print_json(checkup.as_json())
         else:
@@ -18,3 +23,13 @@ def main(settings: Settings, arguments: Namespace) -> int:
         return 0 if checkup.ok else 1
 
     return terminal.run(settings, report)
+
+
+def _hosts(project: Path) -> DoctorCheck:
+    lines, warnings = [], []
+    for name, host in known_hosts().items():
+        found = survey(name, project)
+        lines += [f"{host.title}: {each}" for each in found.found]
+        warnings += found.warnings
+    detail = "\n".join([*lines, *warnings]) or "No host has this server yet. See `install`."
+    return DoctorCheck(name="hosts", ok=True, status="warning" if warnings else "ok", detail=detail)

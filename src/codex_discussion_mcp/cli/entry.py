@@ -125,8 +125,10 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", title="commands")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
+        epilog = f"`{COMMAND} --help` has the options that every command takes, such as --cwd and "
+        epilog += "--deny-read."
         return commands.add_parser(
-            name, help=summary, description=summary, parents=[server_options()], allow_abbrev=False
+            name, help=summary, description=summary, epilog=epilog, allow_abbrev=False
         )
 
     ask = command("ask", "ask Codex one question about the project")
@@ -158,6 +160,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("show", "print a discussion as Markdown, or list the project's").add_argument
     add("id", nargs="?", metavar="ID", help="an id, its last 8 characters, or: last")
+    add("--search", nargs="+", metavar="WORDS", help="list those that have all of these words")
     add("--json", action="store_true", help="print the same as data")
     add("--follow", action="store_true", help="stream a running turn until it ends")
 
@@ -260,5 +263,5 @@ def _add_review_options(review: argparse.ArgumentParser) -> None:
     add("--discussion", dest="discussionId", metavar="ID", help="review again in this discussion")
     add("--dismiss", action="append", default=[], metavar="ID[: REASON]", help="repeatable")
     _add_turn_options(add, timeout="1800")
-    add("--format", type=str.lower, choices=["text", "json", "sarif"], default="text")
+    add("--format", type=str.lower, choices=["text", "json", "sarif", "github"], default="text")
     _add_fail_on(add, "P3", "exit 1", "P3")

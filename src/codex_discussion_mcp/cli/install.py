@@ -4,17 +4,20 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
+from pathlib import Path
 
-from codex_discussion_mcp import COMMAND, SERVER_NAME
+from codex_discussion_mcp import SERVER_NAME
 from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.base.paths import as_typed
 from codex_discussion_mcp.base.settings import Settings
-from codex_discussion_mcp.base.wire import Json
+from codex_discussion_mcp.base.wire import Json, printable
 from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS
 from codex_discussion_mcp.install import launcher
 from codex_discussion_mcp.install.config_file import ConfigFile, UnsafeError, render
 from codex_discussion_mcp.install.entry import make_entry, merge
 from codex_discussion_mcp.install.hooks import HookFile
 from codex_discussion_mcp.install.hosts import Registration
+from codex_discussion_mcp.install.survey import survey
 
 
 def main(settings: Settings, arguments: Namespace) -> int:
@@ -22,7 +25,7 @@ def main(settings: Settings, arguments: Namespace) -> int:
     entry = make_entry(
         registration.host, arguments.options, registration.project, arguments.auto_approve
     )
-    undo = [COMMAND, "uninstall", arguments.host, *(f"--hook {kind}" for kind in arguments.hook)]
+    undo = [as_typed(), "uninstall", arguments.host, *(f"--hook {kind}" for kind in arguments.hook)]
     undo += ["--scope project"] if registration.project else []
     undo += ["--compat"] if settings.compat else []
     if arguments.hook:
@@ -30,12 +33,16 @@ def main(settings: Settings, arguments: Namespace) -> int:
             raise invalid(
                 "--hook adds only the hook. Give --auto-approve in an install without it."
             )
-        return _add_hooks(
-            HookFile(registration, arguments.host), registration, entry, arguments, " ".join(undo)
-        )
-    if _hook_flags(arguments):
+        hooks = HookFile(registration, arguments.host)
+        status = _add_hooks(hooks, registration, entry, arguments, " ".join(undo))
+    elif _hook_flags(arguments):
         raise invalid(f"{', '.join(_hook_flags(arguments))}: that is for hooks. Give --hook too.")
-    return _add_server(registration, entry, arguments, " ".join(undo))
+    else:
+        status = _add_server(registration, entry, arguments, " ".join(undo))
+    if not arguments.print:
+        for warning in survey(arguments.host, settings.cwd or Path.cwd()).warnings:
+            print(printable(f"Warning: {warning}"), file=sys.stderr)
+    return status
 
 
 def _add_server(registration: Registration, entry: Json, arguments: Namespace, undo: str) -> int:

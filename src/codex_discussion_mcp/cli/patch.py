@@ -7,6 +7,8 @@ from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.cli import terminal
 from codex_discussion_mcp.git.layout import root_of
 
+_APPLY = 'git -C "$(git rev-parse --show-toplevel)" apply'
+
 
 def main(settings: Settings, arguments: Namespace) -> int:
     async def show(session: terminal.Terminal) -> int:
@@ -18,7 +20,7 @@ def main(settings: Settings, arguments: Namespace) -> int:
             terminal.tell(f"Warning: {warning}")
         root = root_of(Path.cwd())
         if root not in (None, Path.cwd()):
-            terminal.tell(f"Apply it in {root}: elsewhere git skips files in silence.")
+            terminal.tell(f"Here `git apply` would skip files in silence. Use: {_APPLY}")
         return 0
 
     return terminal.run(settings, show)

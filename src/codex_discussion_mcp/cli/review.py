@@ -3,16 +3,17 @@
 import os
 from argparse import Namespace
 
-from codex_discussion_mcp import COMMAND
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.results import Failure, Problem, ReviewResult, Waited
 from codex_discussion_mcp.api.turns import ReviewExtras
 from codex_discussion_mcp.base.errors import invalid, reportable
+from codex_discussion_mcp.base.paths import as_typed
 from codex_discussion_mcp.base.settings import Settings
-from codex_discussion_mcp.base.wire import Json
+from codex_discussion_mcp.base.wire import Json, printable
 from codex_discussion_mcp.cli import terminal
 from codex_discussion_mcp.cli.options import turn_options
 from codex_discussion_mcp.cli.terminal import Terminal
+from codex_discussion_mcp.rendering import github
 from codex_discussion_mcp.rendering.sarif import sarif
 from codex_discussion_mcp.rendering.text import indented, review_text, why_not
 
@@ -41,15 +42,31 @@ async def _review(session: Terminal, arguments: Namespace) -> int:
     assert result.review, "the turn is a review"
     if arguments.format == "json":
         terminal.print_json(Waited(results=[result]).as_json())
-    elif arguments.format == "sarif":
+    elif arguments.format in ("sarif", "github"):
         failure = why_not(result) if result.review.verdict == "notReviewed" else None
         folder = await session.api.folder_in_repository(result)
-        terminal.print_json(sarif(result.review, folder, result.warnings, failure))
+        _print_for_ci(arguments.format, result.review, folder, result.warnings, failure)
     else:
         terminal.say_safely(review_text(result, result.review))
     terminal.tell_footnotes(result)
-    terminal.tell(f"Review again with: {COMMAND} review --discussion {result.discussion_id}")
+    terminal.tell(f"Review again with: {as_typed()} review --discussion {result.discussion_id}")
     return exit_status(result.review, arguments.fail_on)
+
+
+def _print_for_ci(
+    form: str, review: ReviewResult | None, folder: str, warnings: list[str], failure: str | None
+) -> None:
+    if form == "sarif":
+        terminal.print_json(sarif(review, folder, warnings, failure))
+        return
+    for line in github.annotations(review, folder, warnings, failure):
+        print(line, flush=True)
+    path = os.environ.get("GITHUB_STEP_SUMMARY")
+    try:
+        with open(path or os.devnull, "a", encoding="utf-8", errors="replace") as file:
+            file.write(printable(github.summary(review, warnings, failure)))
+    except OSError as error:  # The verdict is still good.
+        terminal.tell(f"Warning: the job's summary was not written. {error}")
 
 
 def _request(arguments: Namespace) -> Json:
@@ -109,7 +126,7 @@ def exit_status(review: ReviewResult, threshold: str) -> int:
 
 
 async def _recheck(session: Terminal, arguments: Namespace) -> int:
-    if arguments.format == "sarif":
+    if arguments.format not in ("text", "json"):
         raise invalid("--recheck prints text or JSON.")
     request = await session.one_discussion(arguments.recheck)
     with session.showing_progress():
@@ -137,6 +154,6 @@ def _refused(problem: Problem, form: str) -> int:
         terminal.print_json(
             Waited(results=[]).as_json() if is_empty else Failure(error=problem).as_json()
         )
-    elif form == "sarif":
-        terminal.print_json(sarif(None, ".", [], None if is_empty else problem.message))
+    elif form != "text":
+        _print_for_ci(form, None, ".", [], None if is_empty else problem.message)
     return PASSED if is_empty else NO_REVIEW

@@ -166,4 +166,5 @@ def say_safely(text: str) -> None:
 
 
 def print_json(value: Json) -> None:
-    print(json.dumps(value), flush=True)  # In ASCII, so that it steers no terminal.
+    """Prints it in ASCII, so that it steers no terminal, and with no workflow command in it."""
+    print(json.dumps(value).replace("##[", "#\\u0023["), flush=True)

@@ -71,8 +71,8 @@ class Registry:
         except DiscussionError as error:
             raise error.about(discussion_id) from None
 
-    async def cancel(self, discussion_id: str, turn_id: str) -> Turn:
-        """Stops the turn, or the one in which its work goes on."""
+    async def cancel(self, discussion_id: str, turn_id: str | None) -> Turn:
+        """Stops the turn, by default the latest, or the one in which its work goes on."""
         while True:
             turn = await self.turn(discussion_id, turn_id)
             if self._services.history.is_elsewhere(turn):

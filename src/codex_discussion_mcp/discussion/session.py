@@ -23,13 +23,15 @@ from codex_discussion_mcp.discussion.attachments import with_attachments
 from codex_discussion_mcp.discussion.citations import relative
 from codex_discussion_mcp.discussion.request import TurnRequest
 from codex_discussion_mcp.discussion.setup import TERMS, Setup
+from codex_discussion_mcp.git.layout import branch_at
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.supervisor.tempfolders import watching_growth
 from codex_discussion_mcp.supervisor.tree import end_marked
-from codex_discussion_mcp.turn.facts import Facts
+from codex_discussion_mcp.turn.facts import Facts, text_fact
 from codex_discussion_mcp.turn.selection import Choice, Selection
 from codex_discussion_mcp.turn.state import Turn
 
+BRANCH = text_fact("branch")  # Where the project was when the turn began.
 TITLE_BYTES = 120
 
 AnswerTool = Callable[[ToolCalled], Awaitable[str | None]]
@@ -97,6 +99,9 @@ class Session:
         turn.facts.update(prepared.facts)
         if self.setup.terms:
             turn.facts[TERMS] = self.setup.terms
+        branch = branch_at(self.thread.cwd)
+        if branch:
+            turn.facts[BRANCH] = one_line(branch, TITLE_BYTES)
         turn.warn(*prepared.warnings)
         self._early = None
         for notice in early:

@@ -24,6 +24,16 @@ def common_folder(root: Path) -> Path:
     return (git_folders(root)[1:] or [root])[0]
 
 
+def branch_at(folder: Path) -> str | None:
+    """The branch that is checked out. A reftable's HEAD names none that is valid."""
+    for own in git_folders(root_of(folder) or folder)[:1]:
+        with suppress(OSError):
+            head = (own / "HEAD").read_text(errors="replace").strip()
+            if head.startswith("ref: refs/heads/") and not head.endswith("/.invalid"):
+                return head.removeprefix("ref: refs/heads/")
+    return None
+
+
 def parent_checkouts(root: Path) -> list[Path]:
     """The main checkout of a worktree, and the checkouts that a submodule lies in."""
     shared = common_folder(root)

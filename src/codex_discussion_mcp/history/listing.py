@@ -15,11 +15,14 @@ from pathlib import Path
 from codex_discussion_mcp import COMMAND
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.paths import true_path
+from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.rollout import messages_in
 from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.git.layout import common_folder, root_of
 
+SNIPPET_BYTES = 200
+LEAD_CHARACTERS = 30
 READ_AHEAD = 150  # More than a page of Codex's list.
 
 
@@ -100,6 +103,27 @@ def _has_all(thread: Thread, messages: Iterable[str], words: list[str]) -> bool:
         if not words:
             return True
     return False
+
+
+async def snippet_in(codex: Codex, thread: Thread, query: str) -> str | None:
+    """Some words around a match, from the message that has the most of the query."""
+    words = _folded(query).split()
+    if not words:
+        return None
+    try:
+        messages = await asyncio.to_thread(lambda: list(messages_in(thread.path)))
+    except OSError:
+        messages = list(await codex.messages(thread.id))
+    return await asyncio.to_thread(_snippet, [*messages, thread.name or ""], words)
+
+
+def _snippet(texts: list[str], words: list[str]) -> str:
+    best = max(texts, key=lambda text: sum(map(_folded(text).__contains__, words)))
+    text = " ".join(unicodedata.normalize("NFKC", best).split())
+    folded = text.lower()  # Unlike casefold, it keeps the places.
+    place = min((folded.find(word) for word in words if word in folded), default=0)
+    start = max(place - LEAD_CHARACTERS, 0)
+    return "…" * bool(start) + one_line(text[start : start + SNIPPET_BYTES + 1], SNIPPET_BYTES)
 
 
 def cursor_after(thread: Thread) -> str:

@@ -97,6 +97,11 @@ class Record:
         query = "SELECT thread, id FROM facts JOIN turns ON turn = id WHERE name = ?"
         return await self._read(lambda db: [*db.execute(f"{query} ORDER BY id DESC", (name,))], [])
 
+    async def latest_with(self, thread: str, name: str) -> str | None:
+        """The id of the thread's latest turn that has this fact."""
+        query = "SELECT max(id) FROM turns JOIN facts ON turn = id WHERE thread = ? AND name = ?"
+        return await self._read(lambda db: db.execute(query, (thread, name)).fetchone()[0], None)
+
     async def remove_before(self, thread: str, turn: str, name: str) -> None:
         turns = "SELECT id FROM turns WHERE thread = ? AND id < ?"
         query = f"DELETE FROM facts WHERE name = ? AND turn IN ({turns})"

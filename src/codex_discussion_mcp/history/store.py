@@ -146,6 +146,17 @@ class History:
                     return facts_in(await self._record.read(turn_id, fact_row(fact.name))).get(fact)
         return None
 
+    async def recorded_fact(self, thread_id: str, fact: Fact[T]) -> tuple[T | None, Status | None]:
+        """The thread's latest value of a fact, and how that turn ended. It asks no Codex."""
+        with suppress(RecordError, ValueError, KeyError):
+            turn_id = await self._record.latest_with(thread_id, fact_row(fact.name))
+            if turn_id:
+                rows = await self._record.read(turn_id, only=HEADER)
+                header = Header.model_validate_json(rows[HEADER])
+                value = facts_in(await self._record.read(turn_id, fact_row(fact.name))).get(fact)
+                return value, header.outcome.status if header.is_final and header.outcome else None
+        return None, None
+
     async def forget_before(self, turn: Turn, fact: Fact[Any]) -> None:
         """Removes a large fact from the record of the thread's earlier turns."""
         with suppress(RecordError):

@@ -1,10 +1,10 @@
-"""Decides whether findings send the agent back, and words that for it and for the user. No I/O."""
+"""Decides whether findings send the agent back, and words that for it and for the user."""
 
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from codex_discussion_mcp import COMMAND
+from codex_discussion_mcp.base.paths import as_typed
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.hooks.memory import Gate
 
@@ -67,7 +67,7 @@ class Answer:
     def tell(self, text: str, gate: Gate | None = None) -> None:
         self._for_user.append(text)
         if gate and gate.discussion_id:
-            self.note(f"See: {COMMAND} show {gate.discussion_id}")
+            self.note(f"See: {as_typed()} show {gate.discussion_id}")
 
     def tell_unchanged(self, gate: Gate) -> None:
         if gate.open_ids:

@@ -60,7 +60,7 @@ def known_hosts() -> dict[str, Host]:
             home / ".gemini/config/mcp_config.json",
             ".agents/mcp_config.json",
             defaults={"timeoutSeconds": 300},
-            page_bytes=8000,
+            page_bytes=4000,
             starts_in_project=False,
         ),
         "gemini": Host(

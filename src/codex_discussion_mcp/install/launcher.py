@@ -11,14 +11,14 @@ from urllib.parse import unquote, urlsplit
 
 import codex_discussion_mcp
 from codex_discussion_mcp import COMMAND
-from codex_discussion_mcp.base.paths import state_folder
+from codex_discussion_mcp.base.paths import is_run_from_a_cache, state_folder
 from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.git.layout import root_of
 
 
 def command() -> list[str]:
-    in_a_cache = any((folder / "CACHEDIR.TAG").exists() for folder in Path(sys.prefix).parents)
-    if in_a_cache and (uv := os.environ.get("UV")):  # uvx, whose environments come and go.
+    uv = os.environ.get("UV")
+    if uv and is_run_from_a_cache():
         python = os.path.realpath(sys.executable)
         return [uv, "tool", "run", "--quiet", "--python", python, "--from", _source(), COMMAND]
     if Path(sys.argv[0]).name == COMMAND:

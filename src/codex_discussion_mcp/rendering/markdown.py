@@ -5,10 +5,12 @@ Every line of a message is quoted, so nothing in it can pass for a heading of th
 
 import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
-from codex_discussion_mcp.api.results import Chunk, Entry, ReviewResult, Whole, WholeTurn
+from codex_discussion_mcp.api.results import Chunk, Judged, ReviewResult, Whole, WholeTurn
 from codex_discussion_mcp.base.wire import printable
 from codex_discussion_mcp.rendering.inert import inert
+from codex_discussion_mcp.rendering.local_paths import without_local_paths
 from codex_discussion_mcp.rendering.text import summary_lines
 
 _LINE_END = re.compile(r"\n|\u2028|\u2029")
@@ -19,15 +21,28 @@ _NOTES = {
 
 
 class MarkdownWriter:
-    def __init__(self, write: Callable[[str], object]) -> None:
+    def __init__(self, write: Callable[[str], object], project: Path) -> None:
         self._output = write
+        self._project = project
         self._speaker: tuple[str, str] | None = None  # With the turn's id.
         self._written: dict[tuple[str, str], str] = {}  # The text so far of each message.
         self._open: tuple[str, str] | None = None  # The message that was written last.
 
-    def begin(self, about: Entry) -> None:
+    def begin(self, whole: Whole) -> None:
+        """Writes the heading, and what the discussion has come to."""
+        about = whole.about
         self._write(f"# Discussion {about.discussion_id}")
-        self._block(f"Project: {_code(about.cwd)}. Last updated: {about.updated_at}.")
+        branch = f", on {_code(about.branch)}" if about.branch else ""
+        self._block(
+            f"Project: {_code(self._project.name)}{branch}. Last updated: {about.updated_at}."
+        )
+        if whole.conclusion:
+            for block in _conclusion(whole.conclusion, whole.turns):
+                self._block(block)
+        rounds = [turn for turn in whole.turns if turn.review]
+        if rounds and about.status != "inProgress":
+            for block in _verdict(rounds[-1]):
+                self._block(block)
 
     def update(self, turn: WholeTurn) -> None:
         """Writes what is new in the turn. Give an ended turn once only."""
@@ -40,18 +55,16 @@ class MarkdownWriter:
     def end(self, whole: Whole) -> None:
         if whole.about.status == "inProgress":
             self._block("**The turn is still running.**")
-        judged = whole.conclusion
-        if judged:
-            self._block("## Conclusion")
-            judge = _answerer(judged.model, judged.effort)
-            self._block(f"The opinion of a fresh thread that saw both sides unnamed: {judge}.")
-            self._block(f"> {_quoted(inert(judged.text))}")
         self._write("\n")
 
     def _message(self, turn: WholeTurn, message: Chunk) -> None:
         key, text = (turn.turn_id, message.id), message.text
+        is_complete = message.complete or turn.status != "inProgress"
+        if not is_complete:  # A path is known only once its line is whole.
+            text = re.sub(r"[/~][^\n]*\Z", "", text)
+        text = without_local_paths(text, self._project)
         if message.role != "progress":
-            text = inert(text, is_complete=message.complete or turn.status != "inProgress")
+            text = inert(text, is_complete=is_complete)
         before = self._written.get(key, "")
         if text == before:
             return
@@ -76,8 +89,39 @@ class MarkdownWriter:
         self._output(printable(text))
 
     def _block(self, text: str) -> None:
-        self._write(f"\n\n{text}")
+        self._write(f"\n\n{without_local_paths(text, self._project)}")
         self._open = None
+
+
+def _conclusion(judged: Judged, turns: list[WholeTurn]) -> Iterator[str]:
+    yield "## Conclusion"
+    judge = _answerer(judged.model, judged.effort)
+    is_outdated = any(turn.turn_id > judged.turn_id for turn in turns)  # Ids rise with time.
+    later = " The discussion went on after it." if is_outdated else ""
+    yield f"The opinion of a fresh thread that saw both sides unnamed: {judge}.{later}"
+    yield f"> {_quoted(inert(judged.text))}"
+    yield from _broken(judged.broken_citations)
+
+
+def _verdict(turn: WholeTurn) -> Iterator[str]:
+    assert turn.review
+    yield f"## Verdict: {turn.review.verdict}"
+    items = []
+    for each in turn.review.findings:
+        proof = f" Proof: {each.proof.status}." if each.proof else ""
+        check = f" Check: {each.check.status}." if each.check else ""
+        items.append(f"{each.headline} ({each.place}).{proof}{check}")
+    for dismissal in turn.dismissals:
+        reason = dismissal.reason or "no reason was given"
+        items.append(f"Dismissed: {dismissal.id} {dismissal.title} ({reason})")
+    if items:
+        yield "\n".join(f"- {inert(' '.join(item.split()))}" for item in items)
+
+
+def _broken(citations: list[str]) -> Iterator[str]:
+    if citations:
+        listed = ", ".join(map(_code, citations))
+        yield f"**Broken citations**, of places that do not exist: {listed}."
 
 
 def _results(turn: WholeTurn) -> Iterator[str]:
@@ -86,6 +130,10 @@ def _results(turn: WholeTurn) -> Iterator[str]:
         yield f"What Codex changed in its copy:\n\n{_verbatim(turn.patch)}"
     if turn.review:
         yield from _review(turn.review, turn.status)
+    yield from _broken(turn.broken_citations)
+    usage = turn.usage
+    if usage and usage.input_tokens is not None:
+        yield f"Tokens: {usage.input_tokens:,} in, {usage.output_tokens or 0:,} out."
     for warning in turn.warnings:
         yield inert(f"**Warning:** {warning}")
     if turn.status != "completed":

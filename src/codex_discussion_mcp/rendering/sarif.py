@@ -34,10 +34,14 @@ def sarif(
         "tool": {"driver": {"name": COMMAND, "version": __version__, "rules": rules}},
         "invocations": [{"executionSuccessful": is_whole, "toolExecutionNotifications": notes}],
     }
+    findings = review.findings if review else []
     if failure is None:  # An empty list would say that all is well, and close earlier alerts.
-        run["results"] = [_result(each, folder) for each in review.findings] if review else []
+        run["results"] = [_result(each, folder) for each in findings if not each.is_refuted]
     if review:
         run["properties"] = {k: v for k, v in review.as_json().items() if k != "findings"}
+        # Not as results with `suppressions`, which GitHub ignores.
+        refuted = [each.as_json() for each in findings if each.is_refuted]
+        run["properties"] |= {"refuted": refuted} if refuted else {}
     return {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
 
 
@@ -65,19 +69,13 @@ def _result(finding: FindingResult, folder: str) -> Json:
     properties |= {"proof": finding.proof.status} if finding.proof else {}
     properties |= {"check": finding.check.status} if finding.check else {}
     properties |= {"foundBy": finding.found_by} if finding.found_by else {}
-    result: Json = {
+    return {
         "ruleId": f"P{finding.priority}",
         "level": _LEVELS[finding.priority],
         "message": _message(f"{finding.title}\n\n{finding.body}"),
         "locations": [{"physicalLocation": place}],
         "properties": properties,
     }
-    if finding.check and finding.is_refuted:
-        reason = f"A second thread refuted it: {finding.check.reason}"
-        result["suppressions"] = [
-            {"kind": "external", "status": "accepted", "justification": reason}
-        ]
-    return result
 
 
 def _message(text: str) -> Json:

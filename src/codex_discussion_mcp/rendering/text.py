@@ -10,7 +10,7 @@ def review_text(result: Answer, review: ReviewResult) -> str:
     blocks = [review.summary]
     if review.verdict == "notReviewed":
         blocks = [f"Not reviewed.\n{indented(why_not(result))}"]
-    blocks += ["\n".join(_finding_lines(finding)) for finding in review.findings]
+    blocks += ["\n".join(finding_lines(finding)) for finding in review.findings]
     blocks.append("\n".join(summary_lines(review, result.status)))
     return "\n\n".join(filter(None, blocks))
 
@@ -47,7 +47,7 @@ def summary_lines(review: ReviewResult, status: str) -> Iterator[str]:
             yield indented(f"and {len(coverage.unseen) - 20:,} more, which --format json lists")
 
 
-def _finding_lines(finding: FindingResult) -> Iterator[str]:
+def finding_lines(finding: FindingResult) -> Iterator[str]:
     yield finding.headline
     yield indented(f"{_on_one_line(finding.place)}, {finding.qualifiers}")
     yield from (f"{number:7} | {line}" for number, line in finding.source.items())

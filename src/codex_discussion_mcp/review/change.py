@@ -15,7 +15,7 @@ from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.paths import folded, true_path
 from codex_discussion_mcp.base.wire import as_utf8, one_line
 from codex_discussion_mcp.discussion.citations import Citation
-from codex_discussion_mcp.git.command import DIFF_FLAGS
+from codex_discussion_mcp.git.command import DIFF_FLAGS, Git
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.git.state import INDEX, WORKING_TREE, folders_of, is_within
 from codex_discussion_mcp.git.store import object_id
@@ -318,5 +318,16 @@ async def _require_something(found: ChangedFiles, snapshot: Snapshot, target: Ta
             hint = f"That branch is ahead of HEAD. To review it, use --range HEAD..{target.base}."
     else:
         message = f"There are no {'staged' if target.staged else 'uncommitted'} changes to review"
+        base = await _likely_base(snapshot.git)
+        hint += f" For this branch's commits, use --base {base}." if base else ""
     within = " in these paths" if target.paths else ""
     raise DiscussionError("INVALID_ARGUMENT", f"{message}{within}. {hint}", kind="nothingToReview")
+
+
+async def _likely_base(git: Git) -> str | None:
+    """The main branch, if HEAD has commits that it lacks."""
+    remote = (await git.run("symbolic-ref", "--short", "refs/remotes/origin/HEAD")).output
+    for name in filter(None, ["main", "master", remote.decode(errors="replace").strip()]):
+        if (await git.run("rev-list", "-1", f"{name}..HEAD", "--")).output:
+            return name
+    return None

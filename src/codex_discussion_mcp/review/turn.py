@@ -162,7 +162,7 @@ class ReviewTurn(TurnOwner):
         loss = [_LOSS] if review.follows_a_loss else []
         draft = replace(
             draft,
-            title=draft.title or (review.target.title if preparation.is_new_thread else None),
+            title=draft.title or (_title(review) if preparation.is_new_thread else None),
             warnings=[*loss, *subject.warnings, *draft.warnings],
             facts=Facts().adding(ROUND, review).adding(BASELINE, subject.baseline),
         )
@@ -268,6 +268,13 @@ def with_subject(review: Round, subject: Subject, baseline_state: str | None) ->
         file_count=len(subject.diffs) + len(subject.unseen),
         unseen=subject.unseen,
     )
+
+
+def _title(review: Round) -> str:
+    """Each session has a review of its own, so those are named by their files."""
+    if not review.target.is_own_work:
+        return review.target.title
+    return f"{review.target.title}: {', '.join(review.parts[0][:5])}"
 
 
 def _room(draft: PreparedTurn, models: list[Selection], review: Round) -> int | None:

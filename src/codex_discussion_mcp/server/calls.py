@@ -15,6 +15,8 @@ from codex_discussion_mcp.base.errors import invalid, reportable
 from codex_discussion_mcp.server import compat
 from codex_discussion_mcp.server.tools import Tool
 
+# Antigravity gives its model the path of a file in place of a result over 4,096 bytes.
+HOST_RESULT_BYTES = {"antigravity-client": 4000}
 HEARTBEAT_SECONDS = 10  # Some hosts give up on a call that sends no progress.
 
 
@@ -60,4 +62,5 @@ def _caller(context: ServerRequestContext[Any]) -> Caller:
             await session.report_progress(next(steps), message=doing)
 
     host = session.client_params.client_info.name if session.client_params else ""
-    return Caller(timing.HOST_WAITS.get(host, timing.OTHER_HOSTS_WAIT), report)
+    max_wait = timing.HOST_WAITS.get(host, timing.OTHER_HOSTS_WAIT)
+    return Caller(max_wait, report, max_bytes=HOST_RESULT_BYTES.get(host))

@@ -52,19 +52,16 @@ TOOLS = {
     "discussion_start": Tool(
         "Start a discussion with Codex",
         "Ask Codex for a second opinion in a new discussion. Codex can read the project but not "
-        "your conversation, so the message must carry the context. Give your own view as "
-        "position. Pass wait: true to get the answer in this call.",
+        "your conversation, so the message must carry the context. Pass wait: true.",
         TAKES_A_TURN,
         requests.Start,
         lambda api, request, caller: api.start(request, caller),
     ),
     "discussion_wait": Tool(
         "Wait for Codex's answer",
-        "Wait for the latest turn of one or more discussions, and get each answer with its usage "
-        "and evidence: the files that Codex read, and its path:line citations that do not exist. "
-        "Safe to repeat; a timeout loses nothing. It returns early, with questions, if Codex asks "
-        "one. An answer with a nextCursor continues in "
-        "discussion_read.",
+        "Get the answer of a turn that is inProgress or has ended, with its evidence: the files "
+        "that Codex read, and its citations that do not exist. Safe to repeat. It returns early "
+        "if Codex has questions. A nextCursor or review.cursor continues in discussion_read.",
         READS_LOCALLY,
         requests.Wait,
         lambda api, request, caller: api.wait(request, caller),
@@ -72,8 +69,7 @@ TOOLS = {
     "discussion_reply": Tool(
         "Reply to Codex",
         "Continue a discussion, also one from an earlier session: object, add evidence or ask "
-        "more. Codex remembers the earlier turns. One turn runs at a time. Pass wait: true "
-        "to get the answer in this call.",
+        "more. Codex remembers the earlier turns. One turn runs at a time. Pass wait: true.",
         TAKES_A_TURN,
         requests.Reply,
         lambda api, request, caller: api.reply(request, caller),
@@ -81,7 +77,8 @@ TOOLS = {
     "discussion_conclude": Tool(
         "Have a discussion judged",
         "Have a fresh Codex thread judge a discussion, with the sides unnamed. conclusion lists "
-        "what is agreed, open or conceded, and whether evidence earned each concession.",
+        "what is agreed, open or conceded, and whether evidence earned each concession. Pass "
+        "wait: true.",
         TAKES_A_TURN,
         requests.Conclude,
         lambda api, request, caller: api.conclude(request, caller),
@@ -89,10 +86,9 @@ TOOLS = {
     "discussion_review": Tool(
         "Get a code review from Codex",
         "Have Codex review a git change or a plan. Give at most one of base, commit, staged, "
-        "range and plan; with none, the uncommitted changes. The ended turn has review.verdict, "
-        "coverage and findings with ids. "
-        "Check each, then call again with discussionId and dismiss. Pass wait: true to get "
-        "the findings in this call.",
+        "range, plan and planFile; with none, the uncommitted changes. Pass task and wait: true. "
+        "The result has review.verdict and findings with ids. Check each, then call again with "
+        "discussionId and dismiss.",
         TAKES_A_TURN,
         requests.Review,
         lambda api, request, caller: api.review(request, caller),
@@ -109,24 +105,23 @@ TOOLS = {
     "discussion_read": Tool(
         "Read a turn",
         "Read one turn, or with allTurns all: your messages, Codex's, and one line for each "
-        "command. Long messages come in chunks with one id and a rising textOffset; follow "
-        "nextCursor until it is null. For just the answer, use discussion_wait.",
+        "command. Long messages come in chunks; follow nextCursor until it is null."
+        " For just the answer, use discussion_wait.",
         READS_LOCALLY,
         requests.Read,
         lambda api, request, caller: api.read(request, caller),
     ),
     "discussion_cancel": Tool(
         "Cancel a turn",
-        "Stop a running turn and its commands. Its text so far stays readable, and the discussion "
-        "can go on. A finished turn is left as it is.",
+        "Stop a running turn. Its text so far stays readable, and the discussion can go on.",
         ACTS_LOCALLY,
         requests.Cancel,
         lambda api, request, caller: api.cancel(request, caller),
     ),
     "discussions_list": Tool(
         "List discussions",
-        "Find earlier discussions to resume or read, newest first, by words in any message. The "
-        "user's other Codex threads are left out.",
+        "Find earlier discussions, newest first. Give cwd to keep to this project. A row's "
+        "conclusionId is the judge's discussion: read it to learn what was agreed.",
         READS_LOCALLY,
         requests.ListDiscussions,
         lambda api, request, caller: api.discussions(request, caller),

@@ -1,0 +1,81 @@
+"""Finds how a host starts us: by an entry, a plugin or a hook. Twice is a mistake."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from codex_discussion_mcp import SERVER_NAME
+from codex_discussion_mcp.base.wire import Json
+from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS
+from codex_discussion_mcp.install.config_file import ConfigFile, UnsafeError
+from codex_discussion_mcp.install.entry import is_ours
+from codex_discussion_mcp.install.hooks import HookFile
+from codex_discussion_mcp.install.hosts import Host, Registration, claude_home, known_hosts
+
+
+@dataclass
+class Survey:
+    found: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def survey(host_name: str, project: Path) -> Survey:
+    host, result = known_hosts()[host_name], Survey()
+    scopes = [Registration(host, each, SERVER_NAME) for each in (None, project)]
+    try:
+        servers = set()  # Of two entries with one name, a host starts only one.
+        for file, name, entry in _entries(host_name, scopes, project):
+            result.found.append(f"the entry {name} in {file}")
+            servers |= set() if "--compat" in str(entry) else {name}
+        has_plugin = _has_plugin(host_name, host, project)
+        if has_plugin:
+            result.found.append("the plugin")
+        if len(servers) + has_plugin > 1:
+            result.warnings.append(
+                f"{host.title} has this server twice, so each tool may appear twice: "
+                f"{' and '.join(result.found)}. Keep one. `uninstall {host_name}` removes an entry."
+            )
+        if host_name in HOOK_HOSTS:
+            _add_hooks(result, [HookFile(scope, host_name) for scope in scopes], host)
+    except UnsafeError as error:
+        result.found.append(f"a file that cannot be read ({error})")
+    return result
+
+
+def _entries(
+    host_name: str, scopes: list[Registration], project: Path
+) -> Iterator[tuple[Path, str, Json]]:
+    host = scopes[0].host
+    tables = [(file, [host.table]) for file in dict.fromkeys(scope.file for scope in scopes)]
+    if host_name == "claude":  # Where `claude mcp add` writes by default.
+        tables.append((host.user_file, ["projects", str(project), host.table]))
+    for file, keys in tables:
+        for name, entry in ConfigFile(file).get(*keys, kind=dict).items():
+            if isinstance(entry, dict) and is_ours(entry) and entry.get("enabled", True):
+                yield file, name, entry
+
+
+def _has_plugin(host_name: str, host: Host, project: Path) -> bool:
+    switches: Json = {}
+    if host_name == "claude":
+        files = [project / ".claude" / name for name in ("settings.json", "settings.local.json")]
+        for file in (claude_home() / "settings.json", *files):
+            switches |= ConfigFile(file).get("enabledPlugins", kind=dict)
+    elif host_name == "codex":
+        for name, table in ConfigFile(host.user_file).get("plugins", kind=dict).items():
+            switches[name] = isinstance(table, dict) and table.get("enabled", True)
+    elif host_name == "gemini":
+        return (host.user_file.parent / "extensions" / SERVER_NAME).is_dir()
+    return any(is_on and name.partition("@")[0] == SERVER_NAME for name, is_on in switches.items())
+
+
+def _add_hooks(result: Survey, files: list[HookFile], host: Host) -> None:
+    installed = {file.path: file.installed() for file in files}
+    for kind in ("plan", "stop"):
+        paths = [str(path) for path, hooks in installed.items() if kind in hooks]
+        result.found += [f"the {kind} hook in {path}" for path in paths]
+        if len(paths) > 1:
+            result.warnings.append(
+                f"{host.title} has the {kind} hook twice, and may run two reviews: in "
+                f"{' and '.join(paths)}. Uninstall one of them."
+            )

@@ -101,6 +101,12 @@ async def test_a_fix_that_only_makes_tests_skip_has_a_caveat(faulty, proof_of):
     assert proof["caveats"] == ["More tests are skipped with the fix than without it."]
 
 
+async def test_a_fix_under_which_no_test_runs_has_a_caveat(faulty, proof_of):
+    command = "grep -qx right value && echo 'no tests ran' || ! echo '1 failed'"
+    proof = await proof_of(reports(proved("real", command, fix=FIX)))
+    assert proof["caveats"][0].startswith("With the fix: No test seems to have run")
+
+
 async def test_a_pass_on_a_stale_ignored_library_has_a_caveat(user, faulty, proof_of):
     write(user.project / ".gitignore", "*.so")
     write(user.project / "fast.so", "right\n")

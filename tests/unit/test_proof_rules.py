@@ -164,6 +164,7 @@ def test_a_right_diff_is_left_as_it_is():
         ("--- SKIP: TestA (0.00s)\nPASS\nok  \texample\t0.1s", True),
         ("ok  \texample\t0.1s [no tests to run]", True),
         ("?   \tother\t[no test files]\nok  \texample\t0.1s", False),
+        ("Test project /build\nNo tests were found!!!", True),
         ("", False),
     ],
 )

@@ -13,7 +13,7 @@ _PASSED = re.compile(r"\b(\d+) pass(?:ed|ing)\b|^\W+ pass +(\d+)$", re.MULTILINE
 _TOTAL = re.compile(r"^Ran (\d+) tests?|Tests run: (\d+)", re.MULTILINE)
 _FILE_COUNTS = re.compile(r"^\s*Test (Suites|Files).*", re.MULTILINE)
 _NO_TESTS = re.compile(
-    r"no tests (ran|to run)|no test files|No tests? (files )?found", re.IGNORECASE
+    r"no tests (ran|to run)|no test files|No tests? (files |were )?found", re.IGNORECASE
 )
 _GO_PASSED = re.compile(r"^\s*--- PASS|^ok\s+\S+\s+\S+$", re.MULTILINE)
 

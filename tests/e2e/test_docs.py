@@ -59,7 +59,7 @@ def test_the_hosts_page_has_every_host():
 def test_links_lead_to_a_file_and_a_heading():
     links = [
         (source.parent / path if path else source, anchor)
-        for source in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+        for source in [*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")]
         for path, anchor in re.findall(r"\]\(([^:#)]*)#?([^:)]*)\)", source.read_text("utf-8"))
     ]
     assert links

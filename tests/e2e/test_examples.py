@@ -3,11 +3,14 @@
 import json
 import os
 import re
+import shutil
 import textwrap
 from pathlib import Path
 
 import pytest
 
+import sample
+from hook_events import PROMPT, STOP
 from host import COMMAND
 from reviews import finding, proving, reports
 from scripted_model import say
@@ -40,12 +43,30 @@ def test_the_worked_examples(shell, user, model, git):
         ),
         reports(finding("The last page is lost", 1, path="pages.sh", proof="proof-1")),
         reports(),
+        reports(),
         reports(finding("There is no way back", 1, path="plan.md", priority=0)),
         reports(),
         reports(finding("A size of 0 divides by zero", 1, path="pages.sh", priority=2)),
         say(json.dumps({"check": "refuted", "reason": "No caller passes 0."})),
     )
-    blocks = re.findall(r"```console\n(.*?)```", (DOCS / "examples.md").read_text("utf-8"), re.S)
+    git("config", "user.name", "test")
+    git("config", "user.email", "test@example.invalid")
+    run_console_blocks(DOCS / "examples.md", shell)
+
+
+def test_the_readmes_three_jobs(shell, hook, user, model, git):
+    write(user.project / "pages.sh", sample.FAULTY)
+    differing = "We differ. A timeout says only that no answer came."
+    texts = sample.OWN_VIEW, differing, sample.GIVING_WAY, sample.CONCLUSION
+    model.script(*map(say, texts), *sample.REVIEW, reports(finding()))
+    run_console_blocks(readme := DOCS.parent / "README.md", shell)
+    hook(PROMPT)
+    write(user.project / "notes.txt", "alpha\nchanged\n")
+    assert hook(STOP)[1].partition("Tokens: ")[0] + "Tokens: ..." in readme.read_text("utf-8")
+
+
+def run_console_blocks(page, shell):
+    blocks = re.findall(r"```console\n(.*?)```", page.read_text("utf-8"), re.S)
     steps, status = re.split(r"^\$ ", "".join(blocks), flags=re.M)[1:], 0
     assert steps
     for line, _, shown in (step.partition("\n") for step in steps):
@@ -56,22 +77,42 @@ def test_the_worked_examples(shell, user, model, git):
         assert status in (0, 1), done.stderr
 
 
+def workflow():
+    return re.search(r"```yaml\n(name: .*?)```", (DOCS / "reviews.md").read_text("utf-8"), re.S)[1]
+
+
 @pytest.mark.parametrize(
-    ("answer", "status"), [(reports(), 0), (reports(finding()), 1), (say("Looks fine."), 2)]
+    ("answer", "more", "status"),
+    [
+        (reports(), "", 0),
+        (reports(finding()), "", 1),
+        (say("Looks fine."), "", 2),
+        (reports(), " --run-tests", 1),
+    ],
 )
-def test_the_ci_job_sets_the_status(shell, user, model, git, answer, status):
-    job = (DOCS / "reviews.md").read_text("utf-8").partition("name: Review\n")[2]
-    review = textwrap.dedent(re.search(r"run: \|\n((?: {10}.*\n)+)", job)[1])
+def test_the_ci_job_sets_the_status(shell, user, model, git, answer, more, status):
+    review = textwrap.dedent(workflow().rpartition("run: |\n")[2]).strip() + more
+    write(user.project / ".codex-discussion.toml", 'review.test_command = "grep beta notes.txt"')
+    git("add", ".")
+    git("commit", "-qm", "tests")
     git("update-ref", "refs/remotes/origin/main", "HEAD")
     write(user.project / "notes.txt", "alpha\nchanged\n")
     git("commit", "-qam", "the pull request")
     git("checkout", "-q", "--detach")
     model.script(answer)
-    output = user.root / "output"
-    github = {"RUNNER_TEMP": str(user.root), "GITHUB_OUTPUT": str(output)}
-    assert shell(review, GITHUB_BASE_REF="main", **github).returncode == 0
+    text = {"TITLE": "--help %s", "BODY": '"; touch ran; `touch ran` $(touch ran) 한국어'}
+    summary = user.root / "summary.md"
+    done = shell(review, GITHUB_BASE_REF="main", GITHUB_STEP_SUMMARY=str(summary), **text)
+    assert done.returncode == status
     assert "+changed" in model.requests[0].question
-    (run,) = json.loads((user.root / "review.sarif").read_text("utf-8"))["runs"]
-    assert len(run.get("results") or []) == (status == 1)
-    given = output.read_text("utf-8").strip().removeprefix("status=")
-    assert shell(re.search(r"run: (exit .*)", job)[1], STATUS=given).returncode == status
+    assert "\n\n".join(text.values()) in model.requests[0].question
+    assert not (user.project / "ran").exists()
+    assert done.stdout.startswith("::error") == bool(status)
+    assert "Codex review" in summary.read_text("utf-8")
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
+def test_the_ci_job_is_a_valid_workflow(cli):
+    step = re.search(r"```yaml\n( +- name: Prepare.*?)```", (DOCS / "reviews.md").read_text(), re.S)
+    done = cli("-", command=["actionlint"], stdin=(workflow() + step[1]).encode())
+    assert done.returncode == 0, done.stdout

@@ -33,6 +33,8 @@ _MAY_BE_A_BACKUP = re.compile(r"[#~ (]|^\.|\d|(?i:bak|bk|old|orig|save|te?mp|cop
 
 def is_named_like_a_secret(name: str) -> bool:
     """Whether the name is a secret file's, or that of a backup of one."""
+    if _NO_SECRET.search(name):  # Most files are source, and each turn asks about all of them.
+        return False
     names = [name]
     if _MAY_BE_A_BACKUP.search(name):
         for mark in _BACKUP_MARK_PATTERNS:

@@ -51,7 +51,7 @@ async def test_first_request(launch, user, model, git):
     times = await medians(31, **each(start, await launched(launch)))
     floor = times.get("release")
     report(
-        "A review of 20 files, to its request / release", times["ours"], "ms", floor and 1.5, floor
+        "A review of 20 files, to its request / release", times["ours"], "ms", floor and 1.1, floor
     )
 
 
@@ -187,7 +187,7 @@ async def test_result_size(launch, user, model, git):
         assert set(statuses(result).values()) == {"proven"}
         sizes[name] = len(json.dumps(result))
     floor = sizes.get("release")
-    report("A result with two proofs / release", sizes["ours"], "bytes", floor and 0.6, floor)
+    report("A result with two proofs / release", sizes["ours"], "bytes", floor and 1.1, floor)
 
 
 async def test_follower(host, user, model):

@@ -133,8 +133,7 @@ def test_a_committed_branch_is_told_its_base(cli, changed):
 
 def test_a_commands_help_has_its_own_flags_first(cli):
     shown = cli("show", "--help").stdout
-    assert shown.index("--follow") < shown.index("--deny-read")
-    assert "--idle-seconds" not in shown
+    assert shown.index("  --follow") < shown.index("--cwd")
 
 
 def test_a_hint_names_a_command_that_runs_where_ours_is_not_on_path(cli, model, changed):

@@ -123,12 +123,16 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"{COMMAND} {__version__}")
     commands = parser.add_subparsers(dest="command", title="commands")
+    shared_help = server_options().format_help()  # As a parent, it would come before their own.
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
-        epilog = f"`{COMMAND} --help` has the options that every command takes, such as --cwd and "
-        epilog += "--deny-read."
         return commands.add_parser(
-            name, help=summary, description=summary, epilog=epilog, allow_abbrev=False
+            name,
+            help=summary,
+            description=summary,
+            epilog=shared_help,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
         )
 
     ask = command("ask", "ask Codex one question about the project")

@@ -14,7 +14,10 @@ T = TypeVar("T")
 
 def server_options() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        add_help=False, argument_default=argparse.SUPPRESS, allow_abbrev=False
+        usage=argparse.SUPPRESS,
+        add_help=False,
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
     )
     add = parser.add_argument_group("server options").add_argument
     add("--cwd", metavar="PATH", type=_checked(existing_folder), help="the default project")

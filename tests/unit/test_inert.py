@@ -3,10 +3,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from codex_discussion_mcp.base.wire import printable
 from codex_discussion_mcp.rendering.inert import inert
 
 PIECES = ["<b>", "![a](u)", "`", "``", "```", "~~~", "\n", "\n\n", "  ", "- ", "> ", "\\", "[a]("]
-PIECES += [")", "|", "\n|-|-|\n", "x", "!", "[a]: ", "    ", '"', "\t"]
+PIECES += [")", "|", "\n|-|-|\n", "x", "!", "[a]: ", "    ", '"', "\t", "\r\n", "\r", "::a::"]
 texts = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
 render = MarkdownIt("commonmark").enable("table").render
 
@@ -14,11 +15,12 @@ render = MarkdownIt("commonmark").enable("table").render
 @settings(max_examples=1000)
 @given(texts)
 @example("<b>")
+@example("```\r\n```\r\n<b>")
 @example("[a](`)<b>`")
 @example("- a\n  ```\n<b>")
 @example("```\n     ```\n```\n<b>")
 def test_no_html_and_no_image_is_rendered(text):
-    html = render("> " + inert(text).replace("\n", "\n> "))
+    html = render(printable("> " + inert(text).replace("\n", "\n> ")))
     assert "<b>" not in html
     assert "<img" not in html
 

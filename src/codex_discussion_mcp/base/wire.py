@@ -15,11 +15,11 @@ SNIFFED_BYTES = 8000
 UTF_16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 # The backslash stands before the group, so that `re` skips to it and does not try each character.
 _ESCAPE = re.compile(r"\\(?i:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(?P<lone>ud[89a-f]\w\w))")
-# Controls, those that reorder text, and what CI runners take for their own commands.
-_CONTROL = re.compile(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|#(?=#(?:vso)?\[)"
-    r"|^[^\S\n]*:(?=:[a-zA-Z-]+(?: .*)?::)",
-    re.MULTILINE,
+# Controls, and the characters that reorder text.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# The first character of what a CI runner takes for its own command.
+_RUNNER_COMMAND = re.compile(
+    r"#(?=#(?:vso)?\[)|^(?P<indent>[^\S\n]*):(?=:[a-zA-Z-]+(?: .*)?::)", re.MULTILINE
 )
 
 
@@ -54,7 +54,8 @@ def as_utf8(text: str) -> str:
 
 def printable(text: str) -> str:
     """The text with nothing that would steer a terminal or a CI runner."""
-    return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))
+    text = _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))
+    return _RUNNER_COMMAND.sub("\\g<indent>\ufffd", text)  # The indent keeps Markdown code as code.
 
 
 def shared_length(one: str, other: str) -> int:

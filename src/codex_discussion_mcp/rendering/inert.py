@@ -5,9 +5,9 @@ Code stays as it is, but only where every Markdown reader agrees that it is code
 
 import re
 
-_LINE_END = re.compile(r"\n|\u2028|\u2029")
+_LINE_END = re.compile(r"\r?\n|\u2028|\u2029")
 _FENCE = re.compile(r" *(`{3,}(?=[^`]*$)|~{3,})")
-_MAY_CHANGE = re.compile(r"[<`~!\\]")
+_MAY_CHANGE = re.compile(r"[<`~!\\\r]")
 _LIVE = r"\\.|(?P<live><|`|~(?=~~)|(?<=!)\[)"
 _IN_PLAIN_LINE = re.compile(rf"(?<!`)(?P<ticks>`++).+?(?<!`)(?P=ticks)(?!`)|{_LIVE}")
 _IN_ANY_LINE = re.compile(_LIVE)

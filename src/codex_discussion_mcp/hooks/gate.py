@@ -127,7 +127,10 @@ def _outcome(relay: Relay, what: str, sent_back: list[str], open_ids: list[str])
         found = f"the agent was sent back for {', '.join(sent_back)}"
     elif open_ids:
         found = f"{', '.join(open_ids)} still standing, of which the agent was told twice"
-    return f"Codex reviewed {share}: {found}, {len(relay.findings) - len(open_ids)} below that."
+    minor = len(relay.findings) - len(open_ids)
+    if minor:
+        found += f", {minor} below that"
+    return f"Codex reviewed {share}: {found}."
 
 
 def _quoted(due: list[RelayedFinding], minor: list[RelayedFinding]) -> str:

@@ -215,11 +215,11 @@ def test_a_skill_that_the_change_adds_is_left_out_and_named(cli, user, branch, m
     user.configure(skills={"config": [off]})
     assert ".agents/skills/new/SKILL.md" in cli("review", "--base=main").stderr
     cli("ask", "--discussion=last", "Sure?")
-    assert "Of old." in instructions()
-    assert "Of new." not in instructions()
-    assert "Of off." not in instructions()
+    assert "old/SKILL.md" in instructions()  # By path, as the newest Codex lists no descriptions.
+    assert "new/SKILL.md" not in instructions()
+    assert "off/SKILL.md" not in instructions()
     cli("ask", "hi")
-    assert "Of new." in instructions()
+    assert "new/SKILL.md" in instructions()
 
 
 def test_replies_forks_and_the_judge_keep_the_reviews_policy_and_rules(

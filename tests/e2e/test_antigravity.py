@@ -30,9 +30,10 @@ async def test_each_result_fits_whatever_the_entry_says(launch, model, changed):
     (review,) = (await call("discussion_review", wait=True))["results"]
     assert review["review"]["cursor"]
     await call("discussions_list", query="줘")
-    models = (await call("models_list"))["models"]
-    everything = (await (await launch()).call("models_list"))["models"]
-    assert {each["model"] for each in models} == {each["model"] for each in everything}
+    catalog = await call("models_list", includeHidden=True)
+    names = [each["model"] for each in catalog["models"]] + catalog.get("otherModels", [])
+    everything = (await (await launch()).call("models_list", includeHidden=True))["models"]
+    assert sorted(names) == sorted(each["model"] for each in everything)
 
 
 async def test_the_flag_still_decides_for_other_hosts(launch, model):

@@ -6,8 +6,8 @@ from pathlib import Path
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from codex_discussion_mcp.api.paging import Pager, fit
-from codex_discussion_mcp.api.results import Waited
+from codex_discussion_mcp.api.paging import Budget, Pager, fit, fit_models
+from codex_discussion_mcp.api.results import ModelResult, Models, Waited
 from codex_discussion_mcp.api.views import answer_of
 from codex_discussion_mcp.base import wire
 from codex_discussion_mcp.codex.events import Item
@@ -104,3 +104,28 @@ def test_any_panel_fits_its_page_and_says_what_was_left_out(shapes, spare_bytes)
         assert ("nextCursor" in result) == (len(result["answer"]) < 3 * length)
         assert len(result.get("questions", [])) + omitted.get("questions", 0) == questions
         assert len(result["evidence"]["filesRead"]) + omitted.get("filesRead", 0) == files
+
+
+@given(st.integers(1, 400))
+@example(40)
+def test_a_catalog_that_is_cut_to_fit_names_or_counts_each_model(count):
+    efforts = [{"reasoning_effort": each, "description": "Why."} for each in ("low", "high")]
+    names = [f"model-{number}" for number in range(count)]
+    models = [
+        ModelResult(
+            id=name,
+            model=name,
+            display_name=name,
+            description="What it is for.",
+            is_default=name == names[-1],
+            default_reasoning_effort="low",
+            supported_reasoning_efforts=efforts,
+        )
+        for name in names
+    ]
+    cut = fit_models(Models(models=models, retrieved_at="", access_verified=False), Budget(4096))
+    assert len(wire.encode(cut.as_json())) <= 4096
+    assert any(model.is_default for model in cut.models)
+    named = {model.model for model in cut.models} | set(cut.other_models)
+    assert len(named) + cut.omitted.get("models", 0) == count
+    assert named == set(names) or count > 100

@@ -295,7 +295,7 @@ def with_short_warnings(summary: S, share: Budget) -> S:
 
 
 def fit_models(catalog: Models, budget: Budget) -> Models:
-    """Leaves out the descriptions of efforts, then those of models, and at last models."""
+    """Leaves out the descriptions of efforts, then those of models, then all but some names."""
 
     def bare(model: ModelResult) -> ModelResult:
         efforts = [each.but(description="") for each in model.supported_reasoning_efforts]
@@ -305,11 +305,16 @@ def fit_models(catalog: Models, budget: Budget) -> Models:
     for each in (catalog, catalog.but(models=models)):
         if budget.fits(each):
             return each
-    budget.spend(catalog.but(models=[], omitted={"models": len(models)}))
+    budget.spend(catalog.but(models=[], other_models=[""], omitted={"models": len(models)}))
     models.sort(key=lambda model: not model.is_default)
+    names = [model.model for model in models]
+    reserved = budget.share(2).take(names)
+    budget.spend(reserved)
     kept = budget.take(model.but(description="") for model in models)
-    omitted = Counter(models=len(models) - len(kept))
-    return catalog.but(models=kept, omitted=dict(+omitted))
+    budget.refund(reserved)
+    others = budget.take(names[len(kept) :])
+    omitted = Counter(models=len(models) - len(kept) - len(others))
+    return catalog.but(models=kept, other_models=others, omitted=dict(+omitted))
 
 
 def _frame(result: Answer) -> Answer:

@@ -409,6 +409,7 @@ class Models(Result):
     models: list[ModelResult]
     retrieved_at: str
     access_verified: bool
+    other_models: list[str] = []  # The names of those whose details did not fit.
     omitted: dict[str, int] = {}
 
 

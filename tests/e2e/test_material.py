@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from codex_discussion_mcp.git.state import MAX_STORED_BYTES
 from host import latest
 from reviews import files_in, finding, reports
 from scripted_model import say
@@ -238,3 +239,74 @@ def test_the_judge_can_say_that_the_code_settles_a_point(cli, model):
 def test_a_model_with_no_effort_is_named_alone(cli, user):
     user.configure(model="smol")
     assert "(smol)\n" in cli("ask", "hi").stderr
+
+
+def test_an_ignored_rule_file_counts_and_one_later_than_the_commit_does_not(
+    cli, user, model, committed
+):
+    committed({".gitignore": "/AGENTS.md", "api/a.py": "a"})
+    write(user.project / "AGENTS.md", "the-users-own")
+    write(user.project / "api/AGENTS.md", "a-later-rule")
+    cli("review", "--commit=HEAD")
+    instructions = "".join(model.requests[0].texts("developer"))
+    assert "the-users-own" in instructions
+    assert "a-later-rule" not in instructions
+
+
+def test_no_rules_are_sent_where_the_user_has_turned_them_off(cli, user, model, committed):
+    committed({"AGENTS.md": "a-rule"})
+    write(user.project / "a.py", "a")
+    user.configure(project_doc_max_bytes=0)
+    assert cli("review").returncode == 0
+    assert "a-rule" not in json.dumps(model.requests[0].body)
+
+
+def test_a_change_that_mends_the_policy_file_is_reviewed(cli, user, committed):
+    committed({".codex-discussion.toml": "deny_read = ["})
+    write(user.project / ".codex-discussion.toml", "deny_read = []")
+    result = reviewed(cli)
+    assert result["review"]["verdict"] == "clean"
+    assert "is not valid" in " ".join(result["warnings"])
+
+
+def test_a_task_that_no_message_can_hold_is_refused(cli, user, model, changed):
+    done = cli("review", "--task-file=-", stdin=b"word " * 199_990)
+    assert done.returncode == 2
+    assert "INVALID_ARGUMENT" in done.stderr
+    assert model.requests == []
+
+
+def test_findings_in_a_notebook_are_merged_and_checked_by_their_cell(cli, user, model, committed):
+    write(user.project / "a.ipynb", notebook("import os", "x = 1\ny = 0"))
+    found = reports(finding(line=5, path="a.ipynb"))
+    model.default = lambda r: (CONFIRMED if "<check>" in r.question else found)(r)
+    assert len(reviewed(cli, "--panel=gpt-5.5", "--verify")["review"]["findings"]) == 1
+    assert "a.ipynb, cell 2" in model.requests[-1].question
+
+
+def test_a_panel_member_that_lacks_the_effort_takes_its_default(cli, model, changed):
+    model.default = reports()
+    assert cli("review", "--effort=max", "--panel=gpt-5.5").returncode == 0
+    efforts = {each.body["model"]: each.body["reasoning"]["effort"] for each in model.requests}
+    assert efforts.pop("gpt-5.5") != "max"
+    assert list(efforts.values()) == ["max"]
+
+
+def test_a_round_whose_earlier_commit_is_gone_gets_the_whole_diff(cli, user, model, committed, git):
+    git("switch", "-qc", "work")
+    committed({"a.py": "first\n"})
+    cli("review", "--base=main")
+    write(user.project / "a.py", "second\n")
+    git("commit", "-qa", "--amend", "--no-edit")
+    git("reflog", "expire", "--expire=now", "--all")
+    git("gc", "-q", "--prune=now")
+    assert cli("review", "--discussion=last").returncode == 0
+    assert "1 +second" in model.requests[-1].question
+
+
+def test_a_huge_file_that_the_change_deletes_is_named_and_not_sent(cli, user, model, committed):
+    committed({"dump.sql": "insert;\n" * (MAX_STORED_BYTES // 8 + 1)})
+    (user.project / "dump.sql").unlink()
+    write(user.project / "a.py", "a\n")
+    unseen = reviewed(cli)["review"]["coverage"]["unseen"]
+    assert unseen == [{"path": "dump.sql", "reason": "tooLarge"}]

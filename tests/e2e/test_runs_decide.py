@@ -197,3 +197,37 @@ async def test_uv_installs_the_project_anew_where_its_manifest_is_edited(user, g
     fix = "sed -i s/mian/main/ pyproject.toml"
     proof = await proof_of(*proving(" ".join(command), fix=fix), NAMED)
     assert proof["status"] == "proven"
+
+
+async def test_a_proof_whose_tests_no_longer_run_does_not_pass(host, user, model, faulty):
+    command = f"! test -e gone || {{ echo 'no tests ran'; exit; }}; {CHECK}"
+    model.script(reports(proved("real", command, fix=FIX)))
+    turn = await host.result(await host.review(prove=True))
+    write(user.project / "gone", "")
+    (again,) = (await host.call("discussion_recheck", **latest(turn)))["findings"]
+    assert again["status"] == "inconclusive"
+    assert "No test seems to have run" in again["reason"]
+
+
+async def test_a_test_that_the_user_took_over_and_edited_is_not_added_again(
+    host, user, model, faulty
+):
+    write(user.project / "check.sh", "set -e\n")
+    added = f"echo one\necho two\n{CHECK}\n"
+    model.script(*proving("sh check.sh", test=f"printf '{added}' >> check.sh", fix=MEND), NAMED)
+    turn = await host.result(await host.review(prove=True))
+    write(user.project / "check.sh", "set -eu\n" + added.replace("one", "mine"))
+    (again,) = (await host.call("discussion_recheck", **latest(turn)))["findings"]
+    assert again["status"] == "stillFails"
+    assert again["output"].startswith("mine\ntwo\n")
+
+
+@needs_namespaces
+async def test_a_replay_has_the_ignored_files_of_a_submodule(user, faulty, proof_of):
+    write((library := user.root / "library") / ".gitignore", "*.cfg")
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
+        faulty("-C", library, *words)
+    faulty("-c", "protocol.file.allow=always", "submodule", "add", "-q", library)
+    write(user.project / "library/built.cfg", "is-built\n")
+    proof = await proof_of(reports(proved("real", f"cat library/built.cfg; {CHECK}", fix=FIX)))
+    assert proof["output"].startswith("is-built\n")

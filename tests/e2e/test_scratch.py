@@ -266,3 +266,19 @@ async def test_real_projects_run_the_copys_code_offline(
     host = await launch(setup=setup)
     result = await host.result(await host.review(prove=True))
     assert statuses(result) == {"real": "proven"}, result["answer"]
+
+
+async def test_a_file_too_large_for_the_patch_is_named(launch, model, git):
+    setup = "from codex_discussion_mcp.sandbox import workspace; workspace.MAX_PATCH_BYTES = 1000"
+    model.script(in_copy("seq 1000 > large; echo new > small"), say("Done."))
+    host = await launch(setup=setup)
+    result = await host.result(await host.start(scratch=True))
+    assert "+new" in result["patch"]
+    assert "The patch lacks what is too large: large" in result["warnings"]
+
+
+async def test_a_project_with_no_file_gets_a_copy(host, user, model, git):
+    git("rm", "-q", "notes.txt")
+    git("commit", "-qm", "empty")
+    model.script(in_copy("echo new > first"), say("Done."))
+    assert "+new" in (await host.result(await host.start(scratch=True)))["patch"]

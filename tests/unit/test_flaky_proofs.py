@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.proofs.replay import ProofService
 from codex_discussion_mcp.proofs.runs import InconclusiveError, Run
@@ -97,3 +98,15 @@ async def test_one_lucky_pass_does_not_resolve_a_proven_finding(monkeypatch):
     again = await Service(sandbox, State()).recheck(with_comment(), Replay(status="proven"))
     assert again.status == "inconclusive"
     assert "flaky" in again.reason
+
+
+async def test_a_timeout_is_no_failure_if_the_fix_is_nearly_as_slow():
+    class Slow(Sandbox):
+        async def run(self, state, command, test=(), fix=(), **_):
+            if fix:
+                return Run("passed", "", "", timing.REPLAY - 1)
+            return Run("timedOut", "", "", timing.REPLAY)
+
+    replay, _ = await Service(Slow(None), State()).prove(with_comment())
+    assert replay.status == "inconclusive"
+    assert "nearly all its time" in replay.reason

@@ -1,10 +1,13 @@
 """Splitting a diff, and merging what several threads found."""
 
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from codex_discussion_mcp.git.diffs import FileDiff
+from codex_discussion_mcp.review.findings import likeness
 from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.parts import MAX_PARTS, PART_BYTES, split
 from codex_discussion_mcp.review.report import parse_report
@@ -133,3 +136,20 @@ def test_a_dismissed_finding_stays_out_when_it_is_reworded_under_its_id(one, oth
     ledger, _ = Ledger().adding(parse_report(report(finding(one[0], body=one[1]))).findings)
     again = parse_report(report(finding(other[0], body=other[1], id="F1"))).findings
     assert ledger.dismissing(["F1"]).adding(again)[1] == []
+
+
+@pytest.mark.parametrize("findings", [finding(), {"first": finding()}], ids=["bare", "keyed"])
+def test_a_finding_counts_although_it_is_not_in_a_list(findings):
+    (found,) = parse_report(json.dumps({"findings": findings})).findings
+    assert found.title == "Off by one"
+
+
+def test_titles_too_short_to_measure_are_alike_only_if_equal():
+    assert likeness("NPE", "npe") == 1
+    assert likeness("NPE", "OOM") == 0
+
+
+def test_a_small_test_stays_whole_beside_a_module_that_is_cut():
+    test = piece("tests/test_a.py", 1)
+    parts = split([piece("a.py", 1000, 1000), test])
+    assert [diff for part in parts for diff in part if diff.name == test.name] == [test]

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from codex_discussion_mcp.access.patterns import Walk
 from codex_discussion_mcp.access.project import POLICY_FILE
 from codex_discussion_mcp.access.rules import project_rules
 from codex_discussion_mcp.base.errors import DiscussionError
@@ -248,3 +249,30 @@ async def test_a_secret_stays_hidden_under_a_backups_name(tmp_path, name):
 async def test_the_backup_of_a_plain_file_is_not_hidden(tmp_path, name):
     write(tmp_path / name, "plain")
     assert not (await access_of(tmp_path)).hides(tmp_path / name)
+
+
+async def test_allow_read_follows_a_link_that_the_user_made(user, git):
+    write(secret := user.home / ".netrc", "")
+    (user.project / "link").symlink_to(secret)
+    assert (await access_of(user.project, allow_read=["link"])).may_send(secret)
+
+
+async def test_a_profile_that_denies_the_projects_parent_gives_the_project_scope(user):
+    write(other := user.root / "other", "")
+    profile = {"filesystem": {str(user.root): "deny", str(user.project): "read"}}
+    config = Config(default_permissions="p", permissions={"p": profile})
+    access = await access_of(user.project, config)
+    assert access.may_send(user.project / "notes.txt")
+    assert not access.may_send(other)
+
+
+async def test_a_projects_broken_codex_config_does_not_stop_a_turn(user):
+    write(user.project / ".codex/config.toml", "permissions = [")
+    assert (await access_of(user.project)).may_send(user.project / "notes.txt")
+
+
+def test_a_walk_that_is_cut_short_says_so(user):
+    write(user.project / "a/b", "")
+    walk = Walk(user.project, max_entries=1)
+    assert {entry.name for entry in walk} == {"a", "notes.txt"}
+    assert not walk.is_whole

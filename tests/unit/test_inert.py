@@ -16,6 +16,8 @@ render = MarkdownIt("commonmark").enable("table").render
 @given(texts)
 @example("<b>")
 @example("```\r\n```\r\n<b>")
+@example("```\n```\r\r\n<b>")
+@example("```\n```\r\u2028<b>")
 @example("[a](`)<b>`")
 @example("- a\n  ```\n<b>")
 @example("```\n     ```\n```\n<b>")

@@ -5,7 +5,7 @@ Code stays as it is, but only where every Markdown reader agrees that it is code
 
 import re
 
-_LINE_END = re.compile(r"\r?\n|\u2028|\u2029")
+LINE_END = re.compile(r"\n|\u2028|\u2029")
 _FENCE = re.compile(r" *(`{3,}(?=[^`]*$)|~{3,})")
 _MAY_CHANGE = re.compile(r"[<`~!\\\r]")
 _LIVE = r"\\.|(?P<live><|`|~(?=~~)|(?<=!)\[)"
@@ -20,9 +20,10 @@ def inert(text: str, *, is_complete: bool = True) -> str:
 
     For a text that is still growing, it gives the part that more text cannot change.
     """
-    *lines, last = _LINE_END.split(text)
+    *lines, last = LINE_END.split(text)
     shown, fence = [], ""
     for line in [*lines, last] if is_complete else lines:
+        line = line.rstrip("\r")  # Or a fence would close for the reader, and not for us.
         match = _FENCE.match(line)
         if not fence and match:
             fence = match[1]

@@ -9,11 +9,10 @@ from pathlib import Path
 
 from codex_discussion_mcp.api.results import Chunk, Judged, ReviewResult, Whole, WholeTurn
 from codex_discussion_mcp.base.wire import printable
-from codex_discussion_mcp.rendering.inert import inert
+from codex_discussion_mcp.rendering.inert import LINE_END, inert
 from codex_discussion_mcp.rendering.local_paths import without_local_paths
 from codex_discussion_mcp.rendering.text import summary_lines
 
-_LINE_END = re.compile(r"\n|\u2028|\u2029")
 _NOTES = {
     "independent": " This is its own view, given before it heard yours.",
     "position": " It has now heard your view.",
@@ -159,11 +158,11 @@ def _answerer(model: str | None, effort: str | None) -> str:
 
 
 def _quoted(text: str) -> str:
-    return _LINE_END.sub("\n> ", text)
+    return LINE_END.sub("\n> ", text)
 
 
 def _verbatim(text: str) -> str:
-    return "\n".join(f"    {line}" for line in _LINE_END.split(text.rstrip()))
+    return "\n".join(f"    {line}" for line in LINE_END.split(text.rstrip()))
 
 
 def _code(text: str) -> str:

@@ -57,9 +57,10 @@ def main() -> None:
 
 
 def _read_command_line() -> tuple[Settings, argparse.Namespace]:
+    shared = server_options()
     # Apart, so that they count on both sides of a command: a subparser would drop --deny-read.
-    options, rest = server_options().parse_known_args()
-    arguments = _parse(rest)
+    options, rest = shared.parse_known_args()
+    arguments = _parse(_parser(shared), rest)
     settings = Settings(**vars(options))
     if arguments.command == "install":  # It must tell a flag that names the default from none.
         arguments.options = vars(options)
@@ -102,9 +103,8 @@ def _run(settings: Settings, arguments: argparse.Namespace) -> int:
     return int(command.main(settings, arguments))
 
 
-def _parse(words: list[str]) -> argparse.Namespace:
+def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
     """Parses the words. Plain argparse would refuse the end of `ask Why? --effort high -`."""
-    parser = _parser()
     arguments, extra = parser.parse_known_args(words)
     text = getattr(arguments, "message", getattr(arguments, "instructions", None))
     if extra and (text is None or any(word.startswith("-") and word != "-" for word in extra)):
@@ -114,16 +114,16 @@ def _parse(words: list[str]) -> argparse.Namespace:
     return arguments
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(shared: argparse.ArgumentParser) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=COMMAND,
         description="Read-only discussions with Codex. With no command, serves MCP on stdio.",
-        parents=[server_options()],
+        parents=[shared],
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"{COMMAND} {__version__}")
     commands = parser.add_subparsers(dest="command", title="commands")
-    shared_help = server_options().format_help()  # As a parent, it would come before their own.
+    shared_help = shared.format_help()  # As a parent, it would come before their own.
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(

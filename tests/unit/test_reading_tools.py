@@ -128,9 +128,9 @@ async def test_a_page_of_chinese_fits_what_codex_keeps(tmp_path):
     assert 30_000 < len(json.dumps(text, ensure_ascii=False).encode()) < 40_000
 
 
-async def test_a_file_with_a_utf_16_mark_is_read_as_text(maze):
-    (maze.project / "run.ps1").write_bytes("안녕\r\n".encode("utf-16"))
-    assert await use_tool(maze, "read_file", {"path": "run.ps1"}) == "1: 안녕"
+async def test_a_file_with_a_utf_16_mark_is_read_as_text(tmp_path):
+    (tmp_path / "run.ps1").write_bytes("안녕\r\n".encode("utf-16"))
+    assert await use_tool(await access_of(tmp_path), "read_file", {"path": "run.ps1"}) == "1: 안녕"
 
 
 async def test_a_wrong_argument_is_named(maze):

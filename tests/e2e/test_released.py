@@ -8,7 +8,7 @@ import pytest
 
 from host import latest, refused, texts
 from reviews import CHECK, FIX, diff, finding, ids_in, proved, proving, report, reports, statuses
-from rig import FIRST, SECOND, THIRD
+from rig import FIRST, FOURTH, SECOND, THIRD
 from scripted_model import HttpError, call, run, say
 from traps import cat, output_of, write
 
@@ -20,6 +20,8 @@ COMMANDS = {
         *("doctor", "install", "uninstall", "hook", "models"),
     ],
 }
+COMMANDS[FOURTH] = COMMANDS[THIRD]
+with_a_record = pytest.mark.parametrize("commit", [THIRD, FOURTH])
 PROOF = proved("real", "sh test_value", diff("test_value", None, "grep -x right value"), FIX)
 
 
@@ -139,7 +141,7 @@ async def test_a_stored_host_entry_starts_and_survives_an_install(cli, launch, r
     assert set(entry()["env_vars"]) >= set(stored["env_vars"])
 
 
-@pytest.mark.parametrize("commit", [SECOND, THIRD])
+@pytest.mark.parametrize("commit", [SECOND, THIRD, FOURTH])
 def test_a_reviews_exit_codes_and_output(cli, releases, model, faulty, commit):
     def outcomes(**how):
         model.script(reports(finding(priority=2)), reports(finding(priority=2)), say("Fine!"))
@@ -154,7 +156,7 @@ def test_a_reviews_exit_codes_and_output(cli, releases, model, faulty, commit):
     assert then[1] - now[1] == set()
 
 
-@pytest.mark.parametrize("commit", [SECOND, THIRD])
+@pytest.mark.parametrize("commit", [SECOND, THIRD, FOURTH])
 async def test_the_fields_of_proofs_rechecks_and_patches(launch, releases, model, faulty, commit):
     async def results(host):
         model.script(reports(PROOF, finding("plain")))
@@ -296,10 +298,11 @@ async def test_a_discussion_of_a_release_can_be_shown_and_judged(cli, launch, re
     assert '{"from": "B", "said": "echo: two"}' in model.requests[-1].question
 
 
-async def test_the_record_of_0_3_keeps_rounds_and_captured_proofs(
-    cli, launch, releases, user, model, faulty
+@with_a_record
+async def test_the_record_keeps_rounds_and_captured_proofs(
+    cli, launch, releases, user, model, faulty, commit
 ):
-    old = await launch(command=releases[THIRD])
+    old = await launch(command=releases[commit])
     real = finding("Real", 1, path="value", proof="proof-1")
     steps = proving(CHECK, fix="echo right > value")
     model.script(*steps, reports(real, finding("Kept"), finding("Unwanted"), finding("Mended")))
@@ -326,14 +329,15 @@ async def test_the_record_of_0_3_keeps_rounds_and_captured_proofs(
     assert third["review"]["dismissed"] == ["F3"]
 
 
-async def test_a_panel_and_its_checks_of_0_3_open_whole(launch, releases, model, changed):
+@with_a_record
+async def test_a_panel_and_its_checks_open_whole(launch, releases, model, changed, commit):
     def answer(request):
         if request.question.startswith("<check>"):
             return '{"check": "refuted", "reason": "It is guarded."}'
         return report(finding())
 
     model.default = say(answer)
-    old = await launch(command=releases[THIRD])
+    old = await launch(command=releases[commit])
     then = await old.result(await old.review(panel=["gpt-5.5"], verify=True))
     await old.close()
     assert len(then["review"]["findings"][0]["foundBy"]) == 2
@@ -345,14 +349,15 @@ async def test_a_panel_and_its_checks_of_0_3_open_whole(launch, releases, model,
     assert ids_in(again) == ["F1"]
 
 
-async def test_a_position_and_a_conclusion_of_0_3_open_whole(cli, launch, releases, model):
-    old = await launch(command=releases[THIRD])
+@with_a_record
+async def test_a_position_and_a_conclusion_open_whole(cli, launch, releases, model, commit):
+    old = await launch(command=releases[commit])
     argued = await old.result(await old.start("Is it safe?", position="It is."))
     point = {"point": "Safe", "status": "conceded", "by": "B", "earned": False, "reason": "None."}
     model.script(say(json.dumps({"points": [point], "recommendation": "Go on."})))
     judged = await old.result(await old.call("discussion_conclude", **latest(argued)))
     await old.close()
-    shown = json.loads(cli("show", "last", "--json", command=releases[THIRD]).stdout)
+    shown = json.loads(cli("show", "last", "--json", command=releases[commit]).stdout)
 
     host = await launch()
     assert_has(await host.result(argued), argued)
@@ -409,3 +414,63 @@ def test_a_hook_entry_of_0_3_sends_and_stores_no_prompt(hooks_of_0_3, user, mode
     stored = [path for path in (user.home / ".local/state").rglob("*") if path.is_file()]
     assert stored
     assert not any(b"hunter2" in path.read_bytes() for path in stored)
+
+
+async def test_the_record_of_0_4_keeps_tasks_and_test_results(
+    launch, releases, user, model, changed
+):
+    old = await launch(command=releases[FOURTH])
+    model.script(reports())
+    asked = {"task": "Rename beta.", "testCommand": "cat notes.txt; grep -q beta notes.txt"}
+    then = await old.result(await old.review(**asked))
+    listed = await old.listed()
+    await old.close()
+    assert then["review"]["tests"]["status"] == "broken"
+
+    host = await launch()
+    assert_has(await host.result(then), then)
+    assert_has(await host.listed(), listed)
+    recheck = await host.call("discussion_recheck", **latest(then))
+    assert [each["status"] for each in recheck["findings"]] == ["stillFails"]
+
+    write(user.project / "notes.txt", "alpha\nbeta\ngamma\n")
+    model.script(reports(), reports())
+    again = await host.result(await host.review(**latest(then), panel=["gpt-5.5"]))
+    assert again["review"]["tests"]["status"] == "passes"
+    assert again["review"]["resolved"] == ["F1"]
+    assert any("Rename beta." in request.question for request in model.requests[-2:])
+
+
+async def test_a_further_round_gets_only_what_is_new_since_a_round_of_0_4(
+    launch, releases, user, model, faulty
+):
+    old = await launch(command=releases[FOURTH])
+    model.script(reports(finding(path="value", line=1)))
+    then = await old.result(await old.review())
+    await old.close()
+
+    write(user.project / "value", "right\n")
+    model.script(reports())
+    host = await launch()
+    assert (await host.result(await host.review(**latest(then))))["review"]["resolved"] == ["F1"]
+    assert "-wrong\n1 +right" in model.requests[-1].question
+
+
+def test_hook_entries_of_0_4_work_and_go_on_with_its_session(cli, releases, user, model, git):
+    words = ["install", "claude", "--hook=stop", "--hook=plan", "--fail-on=P2"]
+    assert cli(*words, command=releases[FOURTH]).returncode == 0
+    entries = json.loads((user.home / ".claude/settings.json").read_text())["hooks"]
+
+    def send(name, env=None, **more):
+        event = {"hook_event_name": name, "session_id": "s", "cwd": str(user.project), **more}
+        command = entries[name][0]["hooks"][0]["command"]
+        return cli("-c", command, command=["sh"], stdin=json.dumps(event).encode(), env=env).stdout
+
+    program_of_0_4 = dict([releases[FOURTH][1].split("=")])
+    send("UserPromptSubmit", program_of_0_4, prompt_id="1", prompt="Rename beta.")
+    write(user.project / "notes.txt", "alpha\nby the agent\n")
+    model.script(reports(finding(priority=2)), reports(finding(path="plan", priority=2)))
+    assert "F1 [P2] Off by one" in send("Stop")
+    assert "+by the agent" in model.requests[-1].question
+    assert "Rename beta." in model.requests[-1].question
+    assert "F1 [P2]" in send("PreToolUse", tool_name="ExitPlanMode", tool_input={"plan": "a\nb"})

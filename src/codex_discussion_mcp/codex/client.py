@@ -22,7 +22,7 @@ from codex_discussion_mcp.codex.home import expiry_of, project_settings_files
 from codex_discussion_mcp.codex.isolation import Isolation
 from codex_discussion_mcp.codex.launch import Version
 from codex_discussion_mcp.codex.refusals import TurnIsOverError, sandbox_unavailable
-from codex_discussion_mcp.codex.rpc import Connection, TooLongError, unreadable
+from codex_discussion_mcp.codex.rpc import Connection, TooLongError, Unmasked, unreadable
 from codex_discussion_mcp.codex.values import (
     CodexTurn,
     Origin,
@@ -59,6 +59,12 @@ class Codex:
     @property
     def has_expired_login(self) -> bool:
         return self.token_expiry < time.time()
+
+    def take_masked_kinds(self) -> list[str]:
+        """The kinds of key that were masked since the last call."""
+        kinds = sorted(self._connection.masked_kinds)
+        self._connection.masked_kinds.clear()
+        return kinds
 
     async def initialize(self, executable: str) -> None:
         self.executable = executable
@@ -148,7 +154,8 @@ class Codex:
                 "CODEX_API_KEY is set, but the managed setting cli_auth_credentials_store would "
                 "make Codex save it over your login. Unset the variable.",
             )
-        await self._connection.request("account/login/start", {"type": "apiKey", "apiKey": key})
+        params = {"type": "apiKey", "apiKey": Unmasked(key)}
+        await self._connection.request("account/login/start", params)
 
     async def rate_limits(self) -> list[values.RateLimits]:
         """Asks the backend. The main limit comes first."""
@@ -173,6 +180,9 @@ class Codex:
         params |= isolation.thread_settings(cwd)
         if effort:
             params["config"]["model_reasoning_effort"] = effort
+        # These variables have a key only if the user has named it in `pass_env`.
+        variables = params["config"]["shell_environment_policy"]
+        params["config"]["shell_environment_policy"] = Unmasked(variables)
         if isolation.sandbox:
             # With an environment, Codex starts a sandbox to look for skills. The turn looks anyway.
             params["environments"] = []

@@ -6,9 +6,11 @@ import json
 import logging
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from codex_discussion_mcp.base import timing, wire
 from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.keys import mask_keys
 from codex_discussion_mcp.base.wire import MALFORMED, Json
 from codex_discussion_mcp.codex.refusals import translate
 
@@ -25,6 +27,13 @@ _DECLINED: dict[str, Json] = {
 _UNSUPPORTED = {"code": -32601, "message": "Declined: this client is read-only."}
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Unmasked:
+    """A value that Codex needs as it is, and never shows the model, such as the login's key."""
+
+    value: object
 
 
 class TooLongError(DiscussionError):
@@ -52,6 +61,7 @@ class Connection:
         self._closed: DiscussionError | None = None
         self._trusted = True
         self.has_abandoned_request = False
+        self.masked_kinds: set[str] = set()  # Of the keys that were masked.
 
     async def request(self, method: str, params: Json | None) -> Json:
         if self._closed:
@@ -117,7 +127,21 @@ class Connection:
             self._broken("a line of over 64 MiB")
 
     def _send(self, message: Json) -> None:
-        self._write(wire.encode(message) + b"\n")
+        """Everything that goes to Codex passes here, so this is where keys are masked."""
+        self._write(wire.encode(self._masked(message)) + b"\n")
+
+    def _masked(self, value: object) -> object:
+        if isinstance(value, str):
+            text, kinds = mask_keys(value)
+            self.masked_kinds |= kinds
+            return text
+        if isinstance(value, dict):
+            return {name: self._masked(inner) for name, inner in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._masked(inner) for inner in value]
+        if isinstance(value, Unmasked):
+            return value.value
+        return value
 
     def _receive(self, line: bytes) -> None:
         try:

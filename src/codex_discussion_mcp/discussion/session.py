@@ -103,6 +103,7 @@ class Session:
         if branch:
             turn.facts[BRANCH] = one_line(branch, TITLE_BYTES)
         turn.warn(*prepared.warnings)
+        self._warn_of_masked_keys(turn)
         self._early = None
         for notice in early:
             self._on_notice(notice)
@@ -123,6 +124,7 @@ class Session:
         guard = watching_growth(folder) if folder else nullcontext()
         async with guard, in_background(self._serve_tools(answer_tool)):
             await until([turn], lambda: turn.codex_end)
+        self._warn_of_masked_keys(turn)
         commands = turn.transcript.of_kind("command")
         if self.can_write or not all(command.is_finished for command in commands):
             try:
@@ -172,6 +174,11 @@ class Session:
             await until([turn], lambda: turn.codex_end, timing.INTERRUPT)
         self.child.retire()
         await self.child.gone()
+
+    def _warn_of_masked_keys(self, turn: Turn) -> None:
+        kinds = self._codex.take_masked_kinds()
+        if kinds:
+            turn.warn(f"Keys were masked in what Codex was sent: {', '.join(kinds)}.")
 
     async def _serve_tools(self, answer_tool: AnswerTool) -> None:
         while True:

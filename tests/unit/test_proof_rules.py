@@ -107,6 +107,7 @@ def test_a_proof_that_meddles_with_the_test_or_breaks_the_code_itself_is_not(tes
         ("cd . && A=1 bash -e run.sh", True),
         ("timeout 5 sh 'run.sh' 2>&1", True),
         ("bash -c 'make; . ./run.sh'", True),
+        ("python -c \"print(open('run.sh').read())\"", False),
         ("uv run run.sh", True),
         ("make\nsh run.sh", True),
         ("sh run.sh 1 2 | grep -x 3", False),

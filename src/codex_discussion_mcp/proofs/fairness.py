@@ -153,8 +153,10 @@ def _files_run_by(command: str) -> Iterator[str]:
             if not word.strip("();&|"):
                 yield from [] if word == "|" or is_captured else found
                 found, is_program, is_captured = [], True, last.endswith("$")
-            elif is_program and last.startswith("-") and last.endswith("c"):  # As in `sh -c`.
-                yield from _files_run_by(word)
+            elif is_program and last.startswith("-") and last.endswith("c"):
+                # The code after `sh -c` is a command, and that after `python -c` is not.
+                if found and found[-1].endswith("sh"):
+                    yield from _files_run_by(word)
             elif is_program and not re.match(r"-|\w+=", word):
                 found.append(os.path.normpath(word))
                 is_program = word == "." or _is_an_interpreter(word)

@@ -1,4 +1,4 @@
-"""What we know of each language's tools: where they keep packages and builds, and their tests.
+"""What we know of each language's tools: where they are installed, what they build, their tests.
 
 To teach the server a new one, add an entry to ECOSYSTEMS. Unless a comment says otherwise, each
 string is a regular expression for one name in a path.
@@ -36,6 +36,17 @@ class Ecosystem:
     launcher_blocks: Mapping[str, str] = field(default_factory=dict)
     test_switches: tuple[str, ...] = ()  # Code that skips a test, or that can tell it is under one.
 
+    # What commands need outside the project. These are plain paths, and each may begin with ~ or
+    # with a variable of `homes`. List a cache itself, never the folder above it with its tokens.
+    homes: Mapping[str, str] = field(default_factory=dict)  # Variables, each with its default.
+    variables: tuple[str, ...] = ()  # Globs for the further variables that commands get.
+    toolchains: tuple[str, ...] = ()  # Installations, environments and package caches.
+    settings: tuple[str, ...] = ()  # Files that are readable unless they hold a credential.
+    inner_settings: tuple[str, ...] = ()  # The same, as globs from the top of an installation.
+    installations: tuple[str, ...] = ()  # Globs for the installations that a manager keeps.
+    installation_markers: tuple[str, ...] = ()  # A folder with one of these is needed whole.
+    programs: tuple[str, ...] = ()  # Commands with which `doctor` sees that the tools start.
+
 
 GENERAL = Ecosystem(
     markers=(r"CACHEDIR\.TAG",),
@@ -52,6 +63,32 @@ GENERAL = Ecosystem(
     test_settings=(r"\.rspec|phpunit\.xml.*",),
     launchers=(r"g?make|just|(ba|da|z|k)?sh",),
     launcher_blocks={r"(GNU)?[Mm]akefile|[Jj]ustfile": r"(test|check)[\w-]* *:(?!=)"},
+    homes={
+        "XDG_CACHE_HOME": "~/.cache",
+        "XDG_CONFIG_HOME": "~/.config",
+        "XDG_DATA_HOME": "~/.local/share",
+        "ASDF_DIR": "~/.asdf",
+        "ASDF_DATA_DIR": "~/.asdf",
+        "MISE_DATA_DIR": "$XDG_DATA_HOME/mise",
+        "RBENV_ROOT": "~/.rbenv",
+        "GEM_HOME": "~/.gem/ruby",
+        "GEM_PATH": "$XDG_DATA_HOME/gem/ruby",
+        "DOTNET_ROOT": "~/.dotnet",
+        "GIT_EXEC_PATH": "",
+    },
+    variables=(
+        *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TZ", "TMPDIR", "XDG_DATA_DIRS"),
+        *("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LC_COLLATE", "LC_MESSAGES"),
+        "GIT_CONFIG_GLOBAL",
+    ),
+    toolchains=(
+        *("$ASDF_DIR", "$ASDF_DATA_DIR", "~/.tool-versions", "$GIT_EXEC_PATH"),
+        *("$MISE_DATA_DIR", "~/.local/state/mise", "~/.local/lib"),
+        *("$RBENV_ROOT", "$GEM_HOME", "$GEM_PATH", "$DOTNET_ROOT", "~/.nuget/packages"),
+        *("$XDG_CONFIG_HOME/git/ignore", "$XDG_CONFIG_HOME/git/attributes"),
+    ),
+    settings=("$XDG_CONFIG_HOME/mise/config.toml", "/etc/environment"),
+    programs=("git --version", "make --version", "ruby --version"),
 )
 PYTHON = Ecosystem(
     package_folders=("site-packages", "__pycache__"),
@@ -76,6 +113,41 @@ PYTHON = Ecosystem(
         r"\b(pytest|mark)\.(skip|xfail|exit)|\b[sS]kipTest\b|unittest\.skip",
         r"PYTEST_CURRENT_TEST|doctest: *\+SKIP",
     ),
+    homes={
+        "VIRTUAL_ENV": "",  # Its bin is on PATH, which brings in the rest of it.
+        "CONDA_PREFIX": "",
+        "MAMBA_ROOT_PREFIX": "~/micromamba",
+        "PYENV_ROOT": "~/.pyenv",
+        "WORKON_HOME": "~/.virtualenvs",
+        "UV_CACHE_DIR": "$XDG_CACHE_HOME/uv",
+        "UV_PYTHON_INSTALL_DIR": "$XDG_DATA_HOME/uv/python",
+        "POETRY_VIRTUALENVS_PATH": "$XDG_CACHE_HOME/pypoetry/virtualenvs",
+    },
+    variables=("PYENV_VERSION", "PYTHONPATH"),
+    toolchains=(
+        *("$PYENV_ROOT", "$UV_CACHE_DIR", "$UV_PYTHON_INSTALL_DIR", "$XDG_DATA_HOME/uv/tools"),
+        *("$POETRY_VIRTUALENVS_PATH", "$XDG_DATA_HOME/pypoetry/venv", "$XDG_DATA_HOME/pipx"),
+        *("$WORKON_HOME", "$XDG_DATA_HOME/virtualenvs", "$XDG_DATA_HOME/hatch", "~/.local/pipx"),
+        *("$CONDA_PREFIX", "$MAMBA_ROOT_PREFIX", "~/.conda/envs", "~/.conda/environments.txt"),
+        *("~/miniconda3", "~/anaconda3", "~/miniforge3", "~/mambaforge", "~/.pixi/envs"),
+        *("~/Library/Caches/pypoetry/virtualenvs", "~/Library/Application Support/pypoetry/venv"),
+        *("~/Library/Application Support/hatch/env", "~/Library/Python"),
+    ),
+    settings=(
+        *("$XDG_CONFIG_HOME/pypoetry/config.toml", "/etc/pip.conf", "/etc/uv/uv.toml"),
+        "~/Library/Application Support/pypoetry/config.toml",
+    ),
+    inner_settings=(
+        *(".condarc", "conda-meta/state", "etc/conda/activate.d/*"),
+        *("pip.conf", "bin/activate", "bin/postactivate", "postactivate"),
+    ),
+    installations=(
+        *("~/*conda3/envs/*", "~/*forge*/envs/*", "~/.conda/envs/*", "$MAMBA_ROOT_PREFIX/envs/*"),
+        *("$WORKON_HOME/*", "$XDG_DATA_HOME/virtualenvs/*", "$POETRY_VIRTUALENVS_PATH/*"),
+        "$PYENV_ROOT/versions/*/envs/*",
+    ),
+    installation_markers=("conda-meta/history",),
+    programs=("python3 --version", "uv --version", "poetry --version", "conda --version"),
 )
 NODE = Ecosystem(
     package_folders=("node_modules",),
@@ -99,6 +171,25 @@ NODE = Ecosystem(
     launchers=("npm|pnpm|yarn|bun|--run",),
     launcher_blocks={r"package\.json": r'"(pre|post)?test(:.*?)?" *:'},
     test_switches=(r"\b(it|test|describe)\.(skip|only|todo)\(|JEST_WORKER_ID",),
+    homes={
+        "NVM_DIR": "~/.nvm",
+        "VOLTA_HOME": "~/.volta",
+        "PNPM_HOME": "$XDG_DATA_HOME/pnpm",
+        "NODE_PATH": "",
+    },
+    toolchains=(
+        *("$NVM_DIR", "$VOLTA_HOME", "$XDG_DATA_HOME/fnm", "$NODE_PATH", "~/.npm/_cacache"),
+        *("$PNPM_HOME", "~/.yarn/berry/cache", "~/.bun/install/cache"),
+        *("$XDG_CACHE_HOME/node/corepack", "$XDG_CACHE_HOME/ms-playwright"),
+        *("~/Library/pnpm", "~/Library/Application Support/fnm", "~/Library/Caches/ms-playwright"),
+    ),
+    settings=("/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc"),
+    inner_settings=("etc/npmrc",),
+    installations=(
+        *("$NVM_DIR/versions/node/*", "$MISE_DATA_DIR/installs/node/*"),
+        *("$ASDF_DATA_DIR/installs/nodejs/*", "$XDG_DATA_HOME/fnm/node-versions/*/installation"),
+    ),
+    programs=("node --version", "npm --version", "pnpm --version"),
 )
 RUST = Ecosystem(
     build_output=("target",),
@@ -110,11 +201,29 @@ RUST = Ecosystem(
         r"Cargo\.toml": r"\[\[test\]\]|(test|doctest|autotests|harness) *=",
     },
     test_switches=(r"cfg!\(test\)|cfg\(not\(test\)\)",),
+    homes={"CARGO_HOME": "~/.cargo", "RUSTUP_HOME": "~/.rustup"},
+    variables=("RUSTUP_TOOLCHAIN", "RUSTFLAGS"),
+    toolchains=("$RUSTUP_HOME", "$CARGO_HOME/bin", "$CARGO_HOME/registry", "$CARGO_HOME/git"),
+    settings=("$CARGO_HOME/config.toml", "$CARGO_HOME/config"),
+    programs=("cargo --version",),
 )
 GO = Ecosystem(
     lock_files=(r"go(\.work)?\.sum",),
     test_files=(r".*_test\.go",),
     test_switches=(r"\bt\.Skip(f|Now)?\(",),
+    homes={"GOROOT": "", "GOPATH": "~/go", "GOMODCACHE": "$GOPATH/pkg/mod"},
+    variables=(
+        "GOFLAGS",
+        "GOTOOLCHAIN",
+        "GOEXPERIMENT",
+        "CGO_ENABLED",
+        "CGO_CFLAGS",
+        "CGO_LDFLAGS",
+    ),
+    toolchains=("$GOROOT", "$GOMODCACHE", "$XDG_CACHE_HOME/go-build"),
+    settings=("$XDG_CONFIG_HOME/go/env", "~/Library/Application Support/go/env"),
+    installation_markers=("pkg/tool",),
+    programs=("go version",),
 )
 JVM = Ecosystem(
     build_output=(r"\.gradle|.*\.class",),
@@ -126,6 +235,17 @@ JVM = Ecosystem(
         r"build\.gradle(\.kts)?": r"(tasks\.)?test\b",
         r"pom\.xml": r"<(skipTests|maven\.test\.\w+|testFailureIgnore)",
     },
+    homes={"JAVA_HOME": "", "GRADLE_USER_HOME": "~/.gradle"},
+    toolchains=(
+        *("$JAVA_HOME", "~/.sdkman", "~/.jdks", "~/Library/Java/JavaVirtualMachines"),
+        *("~/.m2/repository", "~/.m2/wrapper", "$GRADLE_USER_HOME/wrapper"),
+        *("$GRADLE_USER_HOME/caches/modules-2", "$GRADLE_USER_HOME/jdks"),
+    ),
+    settings=("/etc/maven/settings.xml",),
+    inner_settings=("conf/settings.xml",),
+    installations=("~/.sdkman/candidates/maven/*",),
+    installation_markers=("lib/jrt-fs.jar", "bin/m2.conf"),
+    programs=("java -version", "mvn --version"),
 )
 C = Ecosystem(
     build_output=(r"cmake-build-.*|.*\.(o|obj|a)",),
@@ -133,8 +253,29 @@ C = Ecosystem(
     compiled=(r".*\.(so|dylib|a)|_?build",),
     test_files=(r"(tests?|test_.*|.*_(unit)?test)\.(c|cc|cpp)",),
     test_blocks={r"CMakeLists\.txt": r"(add_test|set_tests_properties) *\("},
+    homes=dict.fromkeys(
+        ["CPATH", "LIBRARY_PATH", "LD_LIBRARY_PATH", "PKG_CONFIG_PATH", "SDKROOT", "DEVELOPER_DIR"],
+        "",
+    ),
+    variables=("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS"),
+    toolchains=(
+        *("$CPATH", "$LIBRARY_PATH", "$LD_LIBRARY_PATH", "$PKG_CONFIG_PATH"),
+        *("$SDKROOT", "$DEVELOPER_DIR"),
+    ),
+    programs=("cc --version", "cmake --version"),
 )
-ECOSYSTEMS = (GENERAL, PYTHON, NODE, RUST, GO, JVM, C)
+
+NIX = Ecosystem(
+    variables=(
+        *("LOCALE_ARCHIVE", "NIX_LD", "NIX_LD_LIBRARY_PATH", "NIX_CFLAGS_COMPILE", "NIX_LDFLAGS"),
+        # Without these a Nix shell's compiler ignores the flags above, and finds no header.
+        *("NIX_CC_WRAPPER_TARGET_*", "NIX_BINTOOLS_WRAPPER_TARGET_*"),
+        "NIX_PKG_CONFIG_WRAPPER_TARGET_*",
+    ),
+    toolchains=("/nix/store", "/run/current-system/sw"),
+    settings=("/etc/nix/nix.conf",),
+)
+ECOSYSTEMS = (GENERAL, PYTHON, NODE, RUST, GO, JVM, C, NIX)
 
 
 def _all(of: Callable[[Ecosystem], Iterable[str]]) -> tuple[str, ...]:
@@ -148,6 +289,14 @@ def any_of(of: Callable[[Ecosystem], Iterable[str]]) -> str:
 
 PACKAGE_FOLDERS = _all(lambda each: each.package_folders)
 PROGRAM_FOLDERS = _all(lambda each: each.program_folders)
+HOMES = {name: default for each in ECOSYSTEMS for name, default in each.homes.items()}
+VARIABLES = (*HOMES, *_all(lambda each: each.variables))
+TOOLCHAINS = _all(lambda each: each.toolchains)
+SETTINGS = _all(lambda each: each.settings)
+INNER_SETTINGS = _all(lambda each: each.inner_settings)
+INSTALLATIONS = _all(lambda each: each.installations)
+INSTALLATION_MARKERS = _all(lambda each: each.installation_markers)
+PROGRAMS = _all(lambda each: each.programs)
 OFFLINE = {name: value for each in ECOSYSTEMS for name, value in each.offline.items()}
 NO_INSTALL = {name: value for each in ECOSYSTEMS for name, value in each.no_install.items()}
 TEST_BLOCKS = {name: opening for each in ECOSYSTEMS for name, opening in each.test_blocks.items()}

@@ -10,9 +10,10 @@ import shutil
 import stat
 import sys
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -48,6 +49,10 @@ def copies_folder() -> Path:
     return (named_by("XDG_CACHE_HOME", Path.home() / ".cache") / SERVER_NAME / "copies").resolve()
 
 
+def history_cache_folder() -> Path:
+    return copies_folder().with_name("history")
+
+
 def state_folder() -> Path:
     return named_by("XDG_STATE_HOME", Path.home() / ".local/state") / COMMAND
 
@@ -60,6 +65,17 @@ def hooks_folder() -> Path:
 def record_folder(codex_home: Path) -> Path:
     """The record's folder. One denial of it also hides the files that SQLite keeps there."""
     return codex_home / SERVER_NAME
+
+
+def is_home_or_above(path: Path) -> bool:
+    """Such a folder has all of the user's files, so it is never taken for one project."""
+    home = Path(os.path.realpath(Path.home()))
+    real = Path(os.path.realpath(path))
+    return home.is_relative_to(real) or str(real) == system().data_volume or _is_same(real, home)
+
+
+def outermost(paths: Set[Path]) -> set[Path]:
+    return {path for path in paths if paths.isdisjoint(path.parents)}
 
 
 def open_plainly(path: str, flags: int) -> int:
@@ -138,10 +154,14 @@ class Mount(NamedTuple):
 
 def mounts() -> list[Mount]:
     """The mounted file systems. The list is empty on a system with no /proc."""
-    lines: list[bytes] = []
     with suppress(OSError):
-        lines = Path("/proc/self/mountinfo").read_bytes().splitlines()
-    rows = (line.split() for line in lines)
+        return _parse_mounts(Path("/proc/self/mountinfo").read_bytes())
+    return []
+
+
+@lru_cache(maxsize=1)
+def _parse_mounts(table: bytes) -> list[Mount]:
+    rows = (line.split() for line in table.splitlines())
     return [
         Mount(row[2].decode(), _path(row[3]), _path(row[4]), row[row.index(b"-") + 1].decode())
         for row in rows

@@ -1,4 +1,4 @@
-"""Tells a secret file by its name."""
+"""Tells a secret file by its name, or by its path."""
 
 import re
 
@@ -29,6 +29,20 @@ _BACKUP_MARKS = (
 )
 _BACKUP_MARK_PATTERNS = [re.compile(mark) for mark in _BACKUP_MARKS]
 _MAY_BE_A_BACKUP = re.compile(r"[#~ (]|^\.|\d|(?i:bak|bk|old|orig|save|te?mp|copy|backup|\.sw)")
+
+
+_STORE_IN_A_PROJECT = re.compile(
+    r"(^|/)\.(aws/credentials|kube/config|docker/config\.json|(cargo|gem)/credentials"
+    r"|config/gh/hosts\.yml|(ssh|gnupg|azure)/)[^/]*$"
+)
+
+
+def is_secret_path(path: str) -> bool:
+    """Whether a file is named like a secret, or lies where a tool keeps its credentials."""
+    has_a_dot_folder = path.startswith(".") or "/." in path
+    if has_a_dot_folder and _STORE_IN_A_PROJECT.search(path):
+        return True
+    return is_named_like_a_secret(path.rpartition("/")[2])
 
 
 def is_named_like_a_secret(name: str) -> bool:

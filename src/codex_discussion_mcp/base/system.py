@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 _SUPPORT = (
     *("Claude/claude_desktop_config.json", "Code/User/mcp.json", "Code/User/globalStorage"),
@@ -18,12 +19,13 @@ class System:
     refusal: str  # What a command is told when the sandbox keeps a file from it.
     sandbox_cure: str
     app_settings: str | None = None  # In the home folder, where it is not XDG_CONFIG_HOME.
-    toolchains: tuple[str, ...] = ()  # What commands need in the project scope.
-    open_temporary_folders: tuple[str, ...] = ()  # Which the project scope would make writable.
+    toolchains: tuple[str, ...] = ()  # What commands need, beyond what `ecosystems.py` lists.
+    open_temporary_folders: tuple[str, ...] = ()  # Which a narrow scope would make writable.
     prompting_folders: tuple[str, ...] = ()  # In the home folder. A look inside raises a dialog.
     data_volume: str | None = None  # A second path to the whole disk, which is no link.
     managed_preferences: str | None = None  # Where device management puts Codex's requirements.
     has_git_shim: bool = False
+    grants_usr_local: bool = True  # Whether Codex's smallest profile has all of that folder.
     no_namespace: str | None = None  # Why replays run in a copy, if they always do.
 
 
@@ -66,6 +68,7 @@ MACOS = System(
     data_volume="/System/Volumes/Data",
     managed_preferences="/Library/Managed Preferences",
     has_git_shim=True,
+    grants_usr_local=False,
     no_namespace="macOS cannot give a command a loopback or a file system of its own",
 )
 SYSTEMS = (LINUX, MACOS)
@@ -74,3 +77,13 @@ CURRENT = MACOS if sys.platform == "darwin" else LINUX
 
 def system() -> System:
     return CURRENT
+
+
+SYSTEM_FOLDERS = ("/bin", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr")
+
+
+def is_in_system(path: Path) -> bool:
+    """Whether every scope has this path, as a part of the operating system."""
+    if path.is_relative_to("/usr/local"):
+        return system().grants_usr_local
+    return f"/{''.join(path.parts[1:2])}" in SYSTEM_FOLDERS

@@ -31,6 +31,7 @@ LOGIN_LOCK = 45  # The longest wait for another process that is refreshing the l
 RATE_LIMITS = 2  # For the backend to name the main limit, where the turn did not.
 
 LOGIN_SHELL = 5
+TOOL_START = 20
 GIT = 120
 READING_TOOL = 10
 COPY = 600  # To write or to remove one.

@@ -42,6 +42,11 @@ def is_binary(beginning: bytes) -> bool:
     return odd * 10 > len(beginning)
 
 
+def file_text(content: bytes, errors: str = "replace") -> str:
+    """The text of a file that is in UTF-8, or that marks itself as UTF-16."""
+    return content.decode("utf-16" if content.startswith(UTF_16_MARKS) else "utf-8-sig", errors)
+
+
 def is_utf8(text: str) -> bool:
     """Whether Python could decode all bytes of this path or variable."""
     return as_utf8(text) == text

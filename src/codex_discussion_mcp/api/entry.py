@@ -216,7 +216,7 @@ class Api:
         return await list_discussions(self._services, self._registry, request, page_bytes)
 
     async def models(self, request: requests.ListModels, caller: Caller) -> results.Models:
-        project = None if self.settings.require_cwd else self.settings.project()
+        project = None if self.settings.require_cwd else self.settings.folder()
         catalog = await list_models(self._services, project, request)
         return fit_models(catalog, Budget(caller.max_bytes)) if caller.max_bytes else catalog
 
@@ -245,7 +245,7 @@ class Api:
         return await self._services.pool.query(find)
 
     async def checkup(self) -> results.Checkup:
-        return await Doctor(self._services, self.settings.project()).examine()
+        return await Doctor(self._services, self.settings.folder()).examine()
 
     async def folder_in_repository(self, result: results.Answer) -> str:
         project = (await self._registry.turn(result.discussion_id, result.turn_id)).thread.cwd

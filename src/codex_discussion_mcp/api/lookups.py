@@ -52,7 +52,7 @@ async def full_id(services: Services, typed: str, settings: Settings) -> str:
 
     async def find(codex: Codex) -> list[str]:
         if short == "last":
-            threads = await our_threads(codex, settings.project(), "", 50, None)
+            threads = await our_threads(codex, settings.folder(), "", 50, None)
             judges = {thread_id for thread_id, _ in await services.history.with_fact(JUDGED)}
             ids = [t.id for t in threads if not (t.id in judges or began_as_a_conclusion(t))]
             for thread_id in ids:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
-from codex_discussion_mcp.base.paths import true_path
+from codex_discussion_mcp.base.paths import is_home_or_above, true_path
 from codex_discussion_mcp.base.wire import is_utf8
 
 
@@ -21,7 +21,7 @@ class Settings:
     deny_read: Sequence[str] = ()
     allow_read: Sequence[str] = ()
     pass_env: Sequence[str] = ()
-    read_scope: str = "disk"
+    read_scope: str | None = None
     no_commands: bool = False
     no_web_search: bool = False
     no_scratch: bool = False
@@ -33,6 +33,14 @@ class Settings:
     log_level: str = "warning"
 
     def project(self, cwd: Path | None = None) -> Path:
+        """The folder that Codex is to read."""
+        folder = self.folder(cwd)
+        if not (cwd or self.cwd):
+            refuse_home(folder, "Give cwd (--cwd), the project's absolute path.")
+        return folder
+
+    def folder(self, cwd: Path | None = None) -> Path:
+        """The folder that the caller works in. It may be the home folder."""
         if self.require_cwd and not (cwd or self.cwd):
             raise invalid(
                 "Give cwd, the project's absolute path. This server was started elsewhere."
@@ -42,6 +50,11 @@ class Settings:
         except ValueError as error:
             message = f"The server's own folder cannot be the project: {error}. Give cwd."
             raise DiscussionError("INVALID_ARGUMENT", message) from None
+
+
+def refuse_home(folder: Path, advice: str) -> None:
+    if is_home_or_above(folder):
+        raise invalid(f"{str(folder)!r} has all of your files, so Codex may not read it. {advice}")
 
 
 def existing_folder(text: str) -> Path:

@@ -13,7 +13,7 @@ from codex_discussion_mcp.install.survey import survey
 def main(settings: Settings, arguments: Namespace) -> int:
     async def report(session: terminal.Terminal) -> int:
         checkup = await session.api.checkup()
-        checkup = checkup.but(checks=[*checkup.checks, _hosts(settings.project())])
+        checkup = checkup.but(checks=[*checkup.checks, _hosts(settings.folder())])
         if arguments.json:
             terminal.print_json(checkup.as_json())
         else:

@@ -16,7 +16,7 @@ from codex_discussion_mcp.rendering.markdown import MarkdownWriter
 def main(settings: Settings, arguments: Namespace) -> int:
     with terminal.failure_as_json(arguments.json):
         if arguments.id is None and not arguments.follow:
-            project = settings.project()
+            project = settings.folder()
             return terminal.run(settings, lambda session: _list(session, project, arguments))
         if arguments.search is not None:
             raise invalid("--search lists discussions. Give it no ID and no --follow.")

@@ -40,6 +40,7 @@ _VARIABLES = {
     "GIT_NO_LAZY_FETCH": "1",
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_ALLOW_PROTOCOL": "none",  # For a git too old for the line above.
+    "GIT_DEFAULT_REF_FORMAT": "files",  # We write the refs of our own git folders as files.
     "LC_ALL": "C",
 }
 OLDEST_GIT = (2, 32)  # GIT_CONFIG_COUNT came in 2.31, and GIT_CONFIG_GLOBAL in 2.32.
@@ -56,6 +57,10 @@ class Git:
     @classmethod
     async def at(cls, root: Path, **variables: str) -> Self:
         keys = await cls(root, variables=variables).paths("config", "--list", "--name-only", "-z")
+        return cls.with_config(root, keys, variables)
+
+    @classmethod
+    def with_config(cls, root: Path, keys: Iterable[str], variables: Mapping[str, str]) -> Self:
         names = (key[7:].rpartition(".")[0] for key in keys if key.startswith("filter."))
         return cls(root, tuple(dict.fromkeys(names)), variables)
 
@@ -139,6 +144,7 @@ class Git:
         env |= config_variables(
             _SETTINGS | self.without_filters(), int(env.get("GIT_CONFIG_COUNT", 0))
         )
+        env["GIT_CEILING_DIRECTORIES"] = os.path.expanduser("~")  # As in `root_of`.
         if (self.root / ".git").exists():
             env["GIT_WORK_TREE"] = str(self.root)  # Or core.worktree could name any folder.
         return {**env, **_VARIABLES, **hook_index(self.root), **self.variables}

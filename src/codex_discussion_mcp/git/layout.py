@@ -4,9 +4,15 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from codex_discussion_mcp.base.paths import is_home_or_above
+
 
 def root_of(folder: Path) -> Path | None:
-    return next((f for f in (folder, *folder.parents) if _git_folder(f)), None)
+    """The checkout that a folder lies in. A repository of dotfiles has no project below it."""
+    root = next((f for f in (folder, *folder.parents) if _git_folder(f)), None)
+    if root and root != folder and is_home_or_above(root):
+        return None
+    return root
 
 
 def git_folders(root: Path) -> list[Path]:
@@ -14,8 +20,8 @@ def git_folders(root: Path) -> list[Path]:
     own = _git_folder(root)
     if not own:
         return []
-    common = next(iter(_named_in(own / "commondir", own)), own)
-    borrowed = _named_in(common / "objects/info/alternates", common / "objects")
+    common = next(iter(_named_in("commondir", own, own)), own)
+    borrowed = _named_in("objects/info/alternates", common, common / "objects")
     return [own, common, *(folder for folder in borrowed if folder.name == "objects")]
 
 
@@ -66,14 +72,19 @@ def hook_index(root: Path) -> dict[str, str]:
 
 
 def _git_folder(root: Path) -> Path | None:
-    found = [*_named_in(root / ".git", root), root / ".git"]
-    return next((f.resolve() for f in found if os.path.isfile(f / "HEAD")), None)
+    entry = os.path.join(root, ".git")
+    if os.path.isfile(f"{entry}/HEAD"):
+        return Path(os.path.realpath(entry))
+    if not os.path.isfile(entry):
+        return None
+    return next((f for f in _named_in(".git", root, root) if os.path.isfile(f / "HEAD")), None)
 
 
-def _named_in(file: Path, base: Path) -> list[Path]:
+def _named_in(name: str, folder: Path, base: Path) -> list[Path]:
+    """The git folders that a file in `folder` names. Relative ones begin at `base`."""
     with suppress(OSError, ValueError):
-        if file.is_file():
-            lines = os.fsdecode(file.read_bytes()).splitlines()
+        if os.path.isfile(f"{folder}/{name}"):
+            lines = os.fsdecode((folder / name).read_bytes()).splitlines()
             named = [Path(os.path.realpath(base / line.removeprefix("gitdir: "))) for line in lines]
             # Or a forged file could name the home folder, and bring it into the project's scope.
             return [f for f in named if (f / "HEAD").is_file() or (f / "pack").is_dir()]

@@ -76,7 +76,7 @@ async def _ask(api: Api, ask: CompatAsk, caller: Caller) -> CompatResult:
         "message": ask.prompt,
         "model": config.pop("model", None),
         "effort": config.pop("model_reasoning_effort", None),
-        "cwd": str(api.settings.project() / os.path.expanduser(ask.cwd)),
+        "cwd": None if ask.cwd == "." else str(api.settings.folder() / os.path.expanduser(ask.cwd)),
         "wait": True,
     } | ({"model": ask.model} if ask.model else {})
     refused = [key[:60] for key in config if key not in _PASSED_ON]

@@ -21,7 +21,7 @@ from codex_discussion_mcp.codex.values import Mode, Prompt, Thread
 from codex_discussion_mcp.discussion.opening import Preparation, TurnOwner
 from codex_discussion_mcp.discussion.request import Source
 from codex_discussion_mcp.discussion.session import PreparedTurn
-from codex_discussion_mcp.discussion.setup import TERMS
+from codex_discussion_mcp.discussion.setup import FOLDERS, TERMS
 from codex_discussion_mcp.legacy import callers_words
 from codex_discussion_mcp.review.round import Outcome, outcome_of
 from codex_discussion_mcp.sandbox.workspace import PATCH
@@ -193,7 +193,9 @@ def _measurements(review: Outcome) -> Iterator[Json]:
         yield {"from": "B", "withdrawnFindings": withdrawn}
     for name, finding in review.ledger.standing.items():
         if finding.proof and finding.replay:
-            replay = finding.replay.model_dump(include={"status", "reason", "output"})
+            # The user's own tests see more than Codex may, so what they print stays here.
+            shown = {"status"} if finding.broken_command else {"status", "reason", "output"}
+            replay = finding.replay.model_dump(include=shown)
             yield {"from": "B", "proofOf": name, **finding.proof.model_dump(), **replay}
 
 
@@ -224,8 +226,12 @@ class ConclusionTurn(TurnOwner):
         """A new thread that reads no more than the judged one could."""
         mode = self._judged.mode
         terms = next(filter(None, (turn.facts.get(TERMS) for turn in reversed(self._turns))), None)
+        folders = self._turns[-1].facts.get(FOLDERS) if self._turns else None
         return Source(
-            cwd=self._judged.cwd, mode=None if mode is Mode.COMMANDS else mode, terms=terms
+            cwd=self._judged.cwd,
+            mode=None if mode is Mode.COMMANDS else mode,
+            terms=terms,
+            folders=folders or [],
         )
 
     async def prepare(self, draft: PreparedTurn, preparation: Preparation) -> PreparedTurn:

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 import traps as trapping
-from codex_discussion_mcp.access.read_access import FOLDER_GLOBS_SINCE
+from codex_discussion_mcp.access.profile import FOLDER_GLOBS_SINCE
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE, Version
 from direct import direct
 from host import eventually, refused

@@ -9,6 +9,7 @@ import shutil
 import psutil
 import pytest
 
+from codex_discussion_mcp.access.profile import filesystem_of
 from codex_discussion_mcp.base import paths, system
 from codex_discussion_mcp.codex.launch import Version
 from codex_discussion_mcp.codex.rollout import RolloutTail
@@ -46,12 +47,14 @@ async def test_the_credential_stores_of_a_mac_are_hidden(launch, user, model):
     for path in stores:
         write(path, "secret-1\n")
     write(plain := user.home / "Library/Application Support/plain", "plain\n")
-    output = await output_of(await launch(setup=MACOS), model, cat(*stores, plain))
+    output = await output_of(
+        await launch("--read-scope=disk", setup=MACOS), model, cat(*stores, plain)
+    )
     assert "secret-" not in output
     assert "plain" in output
 
 
-async def test_the_project_scope_runs_homebrew_and_apples_git(launch, user, model, git):
+async def test_the_default_scope_runs_homebrew_and_apples_git(launch, user, model, git):
     brew, shims, xcode = user.root / "brew", user.root / "shims", user.root / "Xcode.app/Contents"
     program(brew / "Cellar/tool/1/bin/tool", f"cat {brew}/opt/data")
     write(brew / "opt/data", "brewed\n")
@@ -63,13 +66,13 @@ async def test_the_project_scope_runs_homebrew_and_apples_git(launch, user, mode
     program(shims / "xcode-select", f"echo {xcode}/Developer")
     program(shims / "xcrun", f"echo {xcode}/Developer/usr/bin/git")
     user.env["PATH"] = f"{brew}/bin:{shims}:{user.env['PATH']}"
-    host = await launch("--read-scope=project", setup=MACOS)
+    host = await launch(setup=MACOS)
     await output_of(host, model, run("tool; git"))
     assert model.requests[-1].command_output == "brewed\nthe real git"
 
 
-async def test_the_project_scope_closes_the_temporary_folders_and_keeps_the_project(user, mac):
-    profile = (await access_of(user.project, read_scope="project")).filesystem(Version("0.169.0"))
+async def test_the_default_scope_closes_the_temporary_folders_and_keeps_the_project(user, mac):
+    profile = filesystem_of(await access_of(user.project), Version("0.169.0"))
     entries = "/private/tmp", "/private/var/tmp", str(user.project)
     assert [profile[path] for path in entries] == ["deny", "deny", "read"]
 
@@ -182,12 +185,11 @@ async def test_a_refused_socket_is_named_with_the_reason_of_a_mac(launch, model,
     assert "macOS cannot" in proof_in(await host.result(await host.review(prove=True)))["reason"]
 
 
-async def test_a_home_folder_as_the_project_is_not_searched_where_that_would_ask(user, mac):
+async def test_a_folder_whose_search_would_raise_a_dialog_is_hidden(user, mac):
     write(user.home / "Documents/.env", "")
     write(user.home / "code/.env", "")
     access = await access_of(user.home)
-    assert [access.hides_file(f"{name}/.env") for name in ("Documents", "code")] == [False, True]
-    assert access.warnings == ("Not searched for secret files: Documents.",)
+    assert {user.home / "Documents", user.home / "code/.env"} <= access.hidden
 
 
 @needs_namespaces

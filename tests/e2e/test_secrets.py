@@ -12,8 +12,10 @@ from machines import WITHOUT_SANDBOX, needs_namespaces
 from scripted_model import call, run, say
 from traps import cat, output_of, write
 
+NIX_CREDENTIALS = ("nix/nix.conf", "nix/netrc", "cachix/a", "attic/a", "sops-nix/a")
 
-async def test_no_secret_is_sent_with_no_options_and_ordinary_work_goes_on(
+
+async def test_even_the_disk_scope_sends_no_secret_and_ordinary_work_goes_on(
     launch, user, model, git
 ):
     files = [
@@ -22,6 +24,7 @@ async def test_no_secret_is_sent_with_no_options_and_ordinary_work_goes_on(
             user.home / name
             for name in (".ssh/id", ".aws/credentials", ".claude/.credentials.json")
         ),
+        *(user.home / ".config" / name for name in NIX_CREDENTIALS),
         *(user.codex_home / name for name in (".credentials.json", "secrets/a")),
     ]
     plain = [user.project / ".env.example", user.home / ".claude/plans/a.md", user.root / "other/a"]
@@ -58,7 +61,7 @@ async def test_no_secret_is_sent_with_no_options_and_ordinary_work_goes_on(
 
     model.requests.clear()
     model.script(step, say("Done."))
-    turn = await (await launch("--pass-env", "WANTED_*")).ask()
+    turn = await (await launch("--read-scope=disk", "--pass-env", "WANTED_*")).ask()
     assert "secret-" not in json.dumps([request.body for request in model.requests])
     output = model.requests[-1].command_output
     worked = ["ran mytool.", "WANTED_1=ordinary", "first", "notes.txt:1"]

@@ -322,16 +322,6 @@ def test_a_git_that_would_ignore_our_settings_is_refused(cli, user, branch, vers
     assert ("git 2.30.2 is too old" in cli("doctor", env=env).stdout) == bool(status)
 
 
-@pytest.mark.parametrize("words", [["add", ".env"], ["stash", "--include-untracked"]])
-def test_a_staged_or_stashed_secret_gives_a_warning(cli, user, git, words):
-    write(user.project / ".env", "the-secret")
-    assert "Staged or stashed" not in cli("ask", "hi").stderr
-    git(*words)
-    assert (
-        "Staged or stashed, so a command could have git print it: .env" in cli("ask", "hi").stderr
-    )
-
-
 def test_a_findings_escape_codes_do_not_reach_the_host(cli, user, model):
     model.script(reports(finding("\x1b]0;title\x07 \x1b[2J", path="plan")))
     event = {"hook_event_name": "PreToolUse", "session_id": "s", "cwd": str(user.project)}

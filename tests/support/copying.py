@@ -1,7 +1,9 @@
 """Copies of a project with no server. Only Codex's sandbox runs."""
 
 import asyncio
+import os
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 from codex_discussion_mcp.codex.launch import Launch, Version
 from codex_discussion_mcp.git.state import WORKING_TREE
@@ -13,10 +15,16 @@ from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from policies import access_of
 
 
+def real_codex():
+    """The pinned Codex, or the one below the launcher that npm has installed."""
+    launcher = Path(os.path.realpath(Launch().executable()))
+    return next(launcher.parents[2].glob("codex-*/vendor/*/bin/codex"), launcher)
+
+
 @asynccontextmanager
 async def sandbox_for(user, settle=False, **flags):
     """With `settle`, the files that were just written count as old ones."""
-    access = await access_of(user.project, **flags)
+    access = await access_of(user.project, programs=[real_codex()], **flags)
     await asyncio.sleep(2 * CLOCK_LAG_NS / 1e9 if settle else 0)
     async with own_folder() as folder:
         reader = await open_reader(access, folder)

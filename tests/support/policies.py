@@ -17,11 +17,13 @@ async def _no_variables():
     return {}
 
 
-async def access_of(project, config=None, edit=None, **flags):
+async def access_of(project, config=None, edit=None, folders=(), programs=(), **flags):
     """Reads the user's policy, so HOME must be a scratch one."""
-    codex = SimpleNamespace(home=project.parent / "codex-home", programs=[])
+    codex = SimpleNamespace(home=project.parent / "codex-home", programs=programs)
     shell = SimpleNamespace(variables=_no_variables)
-    return await apply_policy(Settings(**flags), shell, codex, config or Config(), project, edit)
+    return await apply_policy(
+        Settings(**flags), shell, codex, config or Config(), project, edit, folders
+    )
 
 
 def access_now(project, **flags):

@@ -81,8 +81,36 @@ async def test_all_sources_add_up_and_the_narrowest_wins(user, git):
     config = Config(default_permissions="mine", permissions=profiles)
     policy = (await access_of(user.project / "app", config, deny_read=["e"])).policy
     assert [line.value for line in policy.of("deny_read")] == ["e", "a", "./c", "~/d", "b"]
-    narrowed = [key for key in ("commands", "read_scope", "scratch") if policy.narrowed(key)]
-    assert narrowed == ["commands", "read_scope"]
+    assert [key for key in ("commands", "scratch") if policy.narrowed(key)] == ["commands"]
+    assert policy.scope == "project"
+
+
+@pytest.mark.parametrize(
+    ("flag", "users", "projects", "scope"),
+    [
+        (None, None, None, "named"),
+        ("disk", None, None, "disk"),
+        (None, "disk", None, "disk"),
+        ("disk", None, "named", "named"),
+        ("named", "disk", "project", "project"),
+    ],
+)
+async def test_only_the_user_can_widen_the_scope(user, flag, users, projects, scope):
+    write(user_policy_file(), f'read_scope = "{users}"' if users else "")
+    write(user.project / POLICY_FILE, f'read_scope = "{projects}"' if projects else "")
+    assert (await access_of(user.project, read_scope=flag)).scope == scope
+
+
+@pytest.mark.parametrize("name", [POLICY_FILE, ".codex/config.toml"])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("a." * 20_000 + "a = 1", "500 dots"), ("# words\n" * 9000, "64 KiB")],
+    ids=["dots", "size"],
+)
+async def test_a_file_that_is_costly_to_parse_is_refused(user, name, text, cause):
+    write(user.project / name, text)
+    with pytest.raises(DiscussionError, match=cause):
+        await access_of(user.project)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +153,10 @@ async def test_a_pattern_that_cannot_hold_is_not_passed_over(user):
 async def test_the_login_is_denied_even_in_an_empty_home(user):
     """With no denial at all, a saved rule would let a command out of the sandbox."""
     hidden = (await access_of(user.project)).hidden
-    assert {path.name for path in hidden} == {"auth.json", "codex-discussion"}
+    assert {p.name for p in hidden if p.is_relative_to(user.root)} == {
+        "auth.json",
+        "codex-discussion",
+    }
 
 
 async def test_we_send_no_variables_through_proc(user):
@@ -146,8 +177,9 @@ async def test_a_forged_git_file_brings_no_folder_into_the_project_scope(user, g
     write(user.home / "diary/a", "")
     write(user.project / ".git/commondir", str(user.home / "diary"))
     needed = (await access_of(user.project, read_scope="project")).needed
-    assert user.project / ".git" in needed
     assert user.home / "diary" not in needed
+    write(user.home / "diary/HEAD", "")
+    assert user.home / "diary" in (await access_of(user.project)).needed
 
 
 SECRETS = """
@@ -182,7 +214,8 @@ async def test_a_staged_secret_is_hidden_until_it_is_in_head(user, git, is_on_di
         secret.unlink()
     assert (await access_of(user.project)).hides_file(".env")
     git("commit", "-m", "meant to be seen")
-    assert not (await access_of(user.project)).hides_file(".env")
+    # A change that deletes it would otherwise show all of it.
+    assert (await access_of(user.project)).hides_file(".env") == (not is_on_disk)
 
 
 @pytest.mark.parametrize(

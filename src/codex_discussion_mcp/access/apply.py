@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,27 +14,35 @@ from codex_discussion_mcp.access.environment import (
     LoginShell,
     command_variables,
     is_visible,
-    toolchains,
 )
 from codex_discussion_mcp.access.patterns import (
     Rule,
     Walk,
     expand,
     matches,
-    prompting_folders,
     rules_of,
+    without_prompts,
 )
 from codex_discussion_mcp.access.policy import ENCRYPTED, Line, Policy, PolicyEdit, user_policy
-from codex_discussion_mcp.access.project import ProjectFiles
-from codex_discussion_mcp.access.read_access import ReadAccess, outermost
+from codex_discussion_mcp.access.project import POLICY_FILE, ProjectFiles
+from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.access.search import Found, Search
 from codex_discussion_mcp.access.secrets import (
-    SIBLING_DEPTH,
     credential_stores,
-    project_secrets,
-    secrets_in_git,
+    git_settings_files,
+    holds_a_credential,
+    users_git_settings,
 )
+from codex_discussion_mcp.access.toolchains import find_toolchains, interpreters_of
 from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.paths import hooks_folder, identity, other_paths, record_folder
+from codex_discussion_mcp.base.paths import (
+    hooks_folder,
+    identity,
+    is_home_or_above,
+    other_paths,
+    outermost,
+    record_folder,
+)
 from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.base.wire import is_utf8, one_line
 from codex_discussion_mcp.codex.client import Codex
@@ -51,6 +59,7 @@ from codex_discussion_mcp.git.layout import (
 )
 
 MAX_LOOKS_FOR_LINKS = 100  # In each hidden folder.
+SIBLING_DEPTH = 3  # How far other worktrees are searched. People keep dozens.
 
 
 async def apply_policy(
@@ -60,9 +69,12 @@ async def apply_policy(
     config: Config,
     project: Path,
     edit: PolicyEdit | None = None,
+    folders: Sequence[Path] = (),
 ) -> ReadAccess:
-    root = root_of(project) or project
-    if root_of(project):
+    """`folders` are those that the caller has named, in this turn or an earlier one."""
+    repository_root = root_of(project)
+    root = repository_root or project
+    if repository_root:
         await require_safe_git()
     own = user_policy(settings, config, project)
     passed = own.values("pass_env")
@@ -71,69 +83,127 @@ async def apply_policy(
     )
     lines = (*own.lines, *files.lines_on_disk())
     policy = Policy(tuple(dict.fromkeys(edit(lines))) if edit else lines)
+    folders = [] if policy.scope == "project" else _still_usable(folders)
     parents, siblings = parent_checkouts(root), other_worktrees(root)
-    rules = {
-        line: list(_rules_of(line, root, project, parents, siblings))
-        for line in policy.of("deny_read")
-    }
-    every_rule = tuple(dict.fromkeys(rule for each in rules.values() for rule in each))
-    found = await asyncio.to_thread(matches, every_rule) if rules else {}
+    related = [*parents, *siblings, *folders]
+
+    rules = {line: list(_rules_of(line, root, project, related)) for line in policy.of("deny_read")}
+    every_rule = tuple(dict.fromkeys(itertools.chain(*rules.values(), _own_rules(folders, files))))
+    matched = await asyncio.to_thread(matches, every_rule) if every_rule else {}
     allowed = await _allowed_paths(policy, root, project)
     terminal = await shell.variables()
-    secrets, warnings = await project_secrets(root, project)
-    for other in (*parents, *siblings):
-        depth = None if other in parents else SIBLING_DEPTH
-        secrets += (await project_secrets(other, project, depth))[0]
-    secrets += map(Path, policy.values(ENCRYPTED))
-    builtin = _resolved([*credential_stores(codex.home, terminal), *secrets])
+    stores = _resolved(credential_stores(codex.home, terminal))
+    search = await _search(root, project, [*folders, *allowed], every_rule, stores)
+    # The user's tests can read these, and so can Codex under the `disk` scope.
+    for checkout in (*parents, *siblings):
+        await search.add_by_name(checkout, None if checkout in parents else SIBLING_DEPTH)
+    found = search.found
 
+    builtin = stores | _resolved([*found.secrets, *map(Path, policy.values(ENCRYPTED))])
     hidden = {part for path in builtin for part in _all_but(path, allowed)}
-    in_git = [path for path in await secrets_in_git(root) if path not in allowed]
-    hidden |= {path for path in in_git if not os.path.lexists(path)}
-    if in_git:
-        names = one_line(", ".join(str(path.relative_to(root)) for path in in_git), 200)
-        warnings.append(f"Staged or stashed, so a command could have git print it: {names}")
-    hidden |= _resolved(path for paths in found.values() for path in paths)
+    hidden |= _resolved(path for paths in matched.values() for path in paths)
     hidden |= {rule.folder for rule in every_rule if not rule.glob}  # It may appear in the turn.
     # Always, even if it is missing: without a denial, a saved rule lets a command out.
     hidden.add(Path(os.path.realpath(codex.home / "auth.json")))
     hidden.add(Path(os.path.realpath(record_folder(codex.home))))
     hidden |= _resolved([hooks_folder()])
     linked, links = await asyncio.to_thread(_hard_links, hidden, root)
-    hidden |= links - allowed
-    hidden = outermost(set(map(_nameable, {*hidden, *other_paths(hidden)})))
+    hidden = _under_every_name(hidden | (links - allowed))
+    _require_visible(project, hidden)
+
+    variables = command_variables(terminal, config, passed) | hook_index(root)
+    programs = [installation(program) for program in codex.programs]
+    variables["PATH"] = ":".join([variables.get("PATH", os.defpath), *_helpers(programs)])
+    toolchains = find_toolchains(variables, [codex.home / "skills", Path.home() / ".agents/skills"])
+    needed = [*toolchains.paths, *interpreters_of(project, root)]
+    needed += [program for program in programs if not is_home_or_above(program)]
+    for checkout in (root, *folders):
+        needed += [folder for folder in git_folders(checkout) if root not in folder.parents]
+
+    with_keys = found.with_keys | toolchains.private_settings
+    with_keys |= _git_settings_with_credentials(found.checkouts, variables)
+    with_keys = _under_every_name(with_keys - allowed)
+    unsearched = _under_every_name(found.unsearched - allowed)
+    denied = outermost(hidden | with_keys | unsearched)
+    access = ReadAccess(
+        project=project,
+        root=root,
+        policy=policy,
+        scope=policy.scope,
+        hidden=frozenset(hidden),
+        rules=every_rule,
+        watched=tuple(
+            piece
+            for rule in every_rule
+            if rule.is_watched
+            for piece in rule.around(denied & _above([rule.folder / "_", *matched[rule]]))
+        ),
+        allowed=tuple(sorted(allowed)),
+        needed=tuple(dict.fromkeys(needed)),
+        variables=variables,
+        project_files=files,
+        folders=tuple(folders),
+        checkouts=tuple(found.checkouts),
+        committed=frozenset(found.committed),
+        with_keys=frozenset(with_keys),
+        unsearched=frozenset(unsearched),
+        linked=frozenset(linked - set(map(identity, allowed))),
+        withheld=tuple(n for n in terminal if n not in variables and not is_withheld(n)),
+        unmatched=tuple(str(k.value) for k, v in rules.items() if not any(map(matched.get, v))),
+    )
+    return replace(access, warnings=(*_unset_variables(policy), *_warnings(access, found)))
+
+
+def _still_usable(folders: Sequence[Path]) -> list[Path]:
+    """A folder from an earlier turn may be gone, or have become a link to another."""
+    return [each for each in folders if each.is_dir() and os.path.realpath(each) == str(each)]
+
+
+async def _search(
+    root: Path, project: Path, further: list[Path], rules: Sequence[Rule], stores: set[Path]
+) -> Search:
+    def is_denied(folder: str) -> bool:
+        return Path(folder) in stores or any(rule.covers(folder) for rule in rules)
+
+    search = Search(project, is_denied)
+    await search.add(root)
+    for folder in sorted(filter(os.path.isdir, further)):
+        if stores.isdisjoint((folder, *folder.parents)):  # The user has freed that store by name.
+            await search.add(folder)
+    return search
+
+
+def _git_settings_with_credentials(checkouts: list[Path], variables: dict[str, str]) -> set[Path]:
+    """Git's wrapper needs none of these files, but `cat` and `grep -r` would print them."""
+    files = users_git_settings(variables)
+    for checkout in checkouts:
+        files += git_settings_files(checkout)
+    return _resolved(filter(holds_a_credential, files))
+
+
+def _under_every_name(paths: set[Path]) -> set[Path]:
+    if not paths:
+        return set()
+    return outermost(set(map(_nameable, {*paths, *other_paths(paths)})))
+
+
+def _require_visible(project: Path, hidden: set[Path]) -> None:
     covering = hidden & {project, *project.parents}
     if covering:
         message = f"The policy hides {str(min(covering))!r}, and with it the whole project."
         raise DiscussionError("INVALID_POLICY", f"{message} `doctor` shows its lines.")
 
-    variables = command_variables(terminal, config, passed) | hook_index(root)
-    programs = [installation(program) for program in codex.programs]
-    variables["PATH"] = ":".join([variables.get("PATH", os.defpath), *_helpers(programs)])
-    needed = []
-    if policy.narrowed("read_scope"):
-        needed = [*git_folders(root), *programs, codex.home / "skills", *toolchains(variables)]
-    return ReadAccess(
-        project,
-        root,
-        policy,
-        frozenset(hidden),
-        every_rule,
-        watched=tuple(
-            piece
-            for rule in every_rule
-            if rule.is_watched
-            for piece in rule.around(hidden & _above([rule.folder / "_", *found[rule]]))
-        ),
-        allowed=tuple(sorted(allowed)),
-        needed=_grants(needed),
-        variables=variables,
-        withheld=tuple(n for n in terminal if n not in variables and not is_withheld(n)),
-        project_files=files,
-        warnings=(*_unset_variables(policy), *warnings),
-        linked=frozenset(linked - set(map(identity, allowed))),
-        unmatched=tuple(str(k.value) for k, v in rules.items() if not any(map(found.get, v))),
-    )
+
+def _warnings(access: ReadAccess, found: Found) -> Iterator[str]:
+    causes = {
+        "hold an uncommitted key": found.with_keys & access.with_keys,
+        "are too large to search for keys": found.unsearched & access.unsearched,
+    }
+    for cause, paths in causes.items():
+        shown = sorted(path for path in paths if not access.hides_name(str(path)))
+        names = one_line(", ".join(os.path.relpath(path, access.project) for path in shown), 250)
+        if names:
+            yield f"Kept from Codex's commands, as they {cause} (see --allow-read): {names}"
 
 
 async def _allowed_paths(policy: Policy, root: Path, project: Path) -> set[Path]:
@@ -151,15 +221,28 @@ async def _allowed_paths(policy: Policy, root: Path, project: Path) -> set[Path]
     return _resolved(paths)
 
 
-def _rules_of(
-    line: Line, root: Path, project: Path, parents: list[Path], siblings: list[Path]
-) -> Iterator[Rule]:
-    """A pattern holds in the related checkouts too. There its wildcards are not watched."""
+def _rules_of(line: Line, root: Path, project: Path, related: list[Path]) -> Iterator[Rule]:
+    """A pattern applies in related folders too. There its wildcards are not watched."""
     yield from rules_of(str(line.value), [root, project, line.folder or root])
-    for other in (*parents, *siblings):
-        for rule in rules_of(str(line.value), [other]):
-            if rule.folder.is_relative_to(other) and (rule.glob or rule.folder.exists()):
-                yield replace(rule, is_watched=False)
+    for other in related:
+        yield from _rules_within(str(line.value), other)
+
+
+def _own_rules(folders: list[Path], files: ProjectFiles) -> Iterator[Rule]:
+    """What another project hides in its own policy file stays hidden when the caller names it."""
+    for folder in folders:
+        top = root_of(folder) or folder
+        for each in (folder, *folder.parents):
+            if each.is_relative_to(top):
+                for line in files.lines(each / POLICY_FILE):
+                    if line.key == "deny_read":
+                        yield from _rules_within(str(line.value), each)
+
+
+def _rules_within(pattern: str, folder: Path) -> Iterator[Rule]:
+    for rule in rules_of(pattern, [folder]):
+        if rule.folder.is_relative_to(folder) and (rule.glob or rule.folder.exists()):
+            yield replace(rule, is_watched=False)
 
 
 def _hard_links(hidden: set[Path], root: Path) -> tuple[set[tuple[int, int]], set[Path]]:
@@ -172,7 +255,7 @@ def _hard_links(hidden: set[Path], root: Path) -> tuple[set[tuple[int, int]], se
     if not linked:
         return set(), set()
     inodes = {inode for _, inode in linked}
-    alike = (Path(e.path) for e in Walk(root, avoids=prompting_folders()) if e.inode() in inodes)
+    alike = (Path(e.path) for e in Walk(root, enters=without_prompts()) if e.inode() in inodes)
     return linked, {path for path in alike if identity(path) in linked}
 
 
@@ -202,12 +285,6 @@ def _nameable(path: Path) -> Path:
 def _helpers(programs: list[Path]) -> list[str]:
     """The folders of the programs that Codex ships, such as `rg`, which its models expect."""
     return [str(folder) for program in programs if (folder := program / "codex-path").is_dir()]
-
-
-def _grants(needed: list[Path]) -> tuple[Path, ...]:
-    """The folders to make readable. Never the home folder itself, which PATH may name."""
-    narrow = {path for path in _resolved(needed) if not Path.home().resolve().is_relative_to(path)}
-    return tuple(sorted(outermost(narrow)))
 
 
 def _unset_variables(policy: Policy) -> Iterator[str]:

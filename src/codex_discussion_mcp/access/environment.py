@@ -1,4 +1,4 @@
-"""The variables that Codex's commands get, and the programs that they need.
+"""The variables that Codex's commands get.
 
 A host starts us with a bare PATH, so the values come from the user's own login shell.
 """
@@ -6,15 +6,17 @@ A host starts us with a bare PATH, so the values come from the user's own login 
 import asyncio
 import os
 import pwd
+import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from fnmatch import fnmatch, fnmatchcase
+from fnmatch import fnmatch, fnmatchcase, translate
 from pathlib import Path
 
 from codex_discussion_mcp.access.secrets import SHELL_FILES
 from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.conditions import together
+from codex_discussion_mcp.base.ecosystems import VARIABLES
 from codex_discussion_mcp.base.paths import Stamp
 from codex_discussion_mcp.base.system import system
 from codex_discussion_mcp.base.wire import is_utf8
@@ -22,25 +24,7 @@ from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.launch import is_withheld
 from codex_discussion_mcp.supervisor.program import run_program
 
-_TOOLCHAIN_HOMES = """
-    VIRTUAL_ENV CONDA_PREFIX PYENV_ROOT CARGO_HOME RUSTUP_HOME GOROOT GOPATH GOMODCACHE JAVA_HOME
-    NVM_DIR VOLTA_HOME ASDF_DIR ASDF_DATA_DIR MISE_DATA_DIR RBENV_ROOT GEM_HOME DOTNET_ROOT SDKROOT
-    DEVELOPER_DIR
-""".split()  # noqa: SIM905
-_NEEDED = """
-    PATH HOME USER LOGNAME SHELL LANG LANGUAGE LC_ALL LC_CTYPE LC_COLLATE LC_MESSAGES TZ TMPDIR
-    XDG_CONFIG_HOME XDG_CACHE_HOME XDG_DATA_HOME XDG_DATA_DIRS GIT_CONFIG_GLOBAL GIT_EXEC_PATH
-    PYENV_VERSION PYTHONPATH RUSTUP_TOOLCHAIN NODE_PATH GEM_PATH CC CXX CPATH LIBRARY_PATH
-    LD_LIBRARY_PATH PKG_CONFIG_PATH LOCALE_ARCHIVE NIX_LD NIX_LD_LIBRARY_PATH NIX_CFLAGS_COMPILE
-    NIX_LDFLAGS CFLAGS CXXFLAGS CPPFLAGS LDFLAGS RUSTFLAGS CGO_ENABLED CGO_CFLAGS CGO_LDFLAGS
-    GOFLAGS GOTOOLCHAIN GOEXPERIMENT
-""".split()  # noqa: SIM905
-_HOMEBREW = ("Cellar", "opt", "share", "etc/gitconfig", "etc/openssl@3", "etc/ca-certificates")
-_TOOLCHAINS = """
-    .gitconfig .config/git .cargo .rustup .pyenv .nvm .volta .asdf .rbenv .sdkman .local/share/mise
-    .local/share/uv/python .local/share/uv/tools .local/share/pipx .local/share/fnm go/pkg/mod
-    .tool-versions .config/mise/config.toml .local/state/mise
-""".split()  # noqa: SIM905
+_NEEDED = re.compile("|".join(map(translate, VARIABLES)))
 
 
 def is_visible(name: str, config: Config, passed: Iterable[str]) -> bool:
@@ -63,8 +47,9 @@ def command_variables(
 
 
 def _is_wanted(name: str, passed: Iterable[str]) -> bool:
-    is_needed = name in _NEEDED or name in _TOOLCHAIN_HOMES
-    return (is_needed or any(fnmatchcase(name, glob) for glob in passed)) and not is_withheld(name)
+    if is_withheld(name):
+        return False
+    return bool(_NEEDED.match(name)) or any(fnmatchcase(name, glob) for glob in passed)
 
 
 def _is_excluded(name: str, config: Config) -> bool:
@@ -73,21 +58,6 @@ def _is_excluded(name: str, config: Config) -> bool:
     globs = list(policy.get("exclude") or [])
     globs += [glob for glob, action in (policy.get("filters") or {}).items() if action == "exclude"]
     return any(fnmatch(name.upper(), glob.upper()) for glob in globs)
-
-
-def toolchains(variables: dict[str, str]) -> Iterator[Path]:
-    """What commands need beyond the system's own folders."""
-    home = Path.home()
-    yield from (home / name for name in (*_TOOLCHAINS, *system().toolchains))
-    named = [variables.get(name, "") for name in _TOOLCHAIN_HOMES]
-    for folder in map(Path, filter(os.path.isabs, [*variables.get("PATH", "").split(":"), *named])):
-        yield folder
-        if folder.name == "bin" and folder.parent not in (home, home / ".local"):
-            yield from (folder.parent / name for name in ("lib", "libexec", "pyvenv.cfg"))
-            if (folder.parent / "Cellar").is_dir():
-                yield from (folder.parent / name for name in _HOMEBREW)
-        if folder.match("*.app/Contents/Developer"):
-            yield folder.parent  # Xcode's tools load frameworks from there.
 
 
 # The same in every shell's syntax. The two NULs end whatever the start-up files print.

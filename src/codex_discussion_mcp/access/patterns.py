@@ -3,7 +3,7 @@
 import os
 import re
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch, translate
@@ -22,10 +22,9 @@ MAX_ENTRIES = 1_000_000
 @dataclass
 class Walk:
     folder: Path
-    skips: Collection[str] = ()  # The names of folders that it does not enter.
+    enters: Callable[[str], bool] = lambda _: True
     max_depth: int | None = None
     max_entries: int | None = MAX_ENTRIES
-    avoids: Collection[str] = ()  # The paths of folders that it must not open.
     is_whole: bool = True
 
     def __iter__(self) -> Iterator[os.DirEntry[str]]:
@@ -43,15 +42,19 @@ class Walk:
             if depth != self.max_depth:
                 folders = (e for e in entries if e.is_dir(follow_symlinks=False))
                 queue.extend(
-                    (e.path, depth + 1)
-                    for e in folders
-                    if e.name != ".git" and e.name not in self.skips and e.path not in self.avoids
+                    (e.path, depth + 1) for e in folders if e.name != ".git" and self.enters(e.path)
                 )
 
 
 def prompting_folders() -> set[str]:
     """The folders that make macOS ask the user for permission when they are opened."""
     return {str(Path.home().resolve() / name) for name in system().prompting_folders}
+
+
+def without_prompts() -> Callable[[str], bool]:
+    """For a `Walk` that stays out of those folders."""
+    closed = prompting_folders()
+    return lambda folder: folder not in closed
 
 
 WILDCARD = re.compile(r"[*?\[]")

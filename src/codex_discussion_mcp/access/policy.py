@@ -23,7 +23,14 @@ from codex_discussion_mcp.base.settings import Settings, check_pattern
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.home import managed_denials
 
-NARROWING = {"read_scope": "project", "commands": False, "web_search": False, "scratch": False}
+Scope = Literal["project", "named", "disk"]
+SCOPES: tuple[Scope, ...] = ("project", "named", "disk")  # The narrowest is first.
+SWITCHES = ("commands", "web_search", "scratch")  # Each is on unless a line says `false`.
+
+# Python's TOML parser needs time and memory that grow with the square of a dotted key's length.
+MAX_FILE_BYTES = 64 * 2**10
+MAX_DOTS_IN_A_LINE = 500
+
 ENCRYPTED = "encrypted"  # The key of a line that no file has. It names a file that git encrypts.
 SKIP, LANGUAGE, TEST_COMMAND = "review.skip", "review.language", "review.test_command"
 _ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
@@ -42,7 +49,7 @@ class _ReviewTable(BaseModel, extra="forbid", strict=True, defer_build=True):
 
 class _File(BaseModel, extra="forbid", strict=True, defer_build=True):
     deny_read: Annotated[list[Annotated[str, AfterValidator(check_pattern)]], _ONE_OR_MORE] = []
-    read_scope: Literal["disk", "project"] = "disk"
+    read_scope: Scope = "named"
     commands: bool = True
     web_search: bool = True
     scratch: bool = True
@@ -71,8 +78,13 @@ class Policy:
         return [line for line in self.lines if line.key == key]
 
     def narrowed(self, key: str) -> Line | None:
-        """The line that switches `key` off, or confines the scope."""
-        return next((line for line in self.of(key) if line.value == NARROWING[key]), None)
+        """The line that switches `key` off."""
+        return next((line for line in self.of(key) if line.value is False), None)
+
+    @property
+    def scope(self) -> Scope:
+        given = self.values("read_scope")
+        return next((scope for scope in SCOPES if scope in given), "named")
 
     def values(self, key: str) -> list[str]:
         return [str(line.value).strip() for line in self.of(key)]
@@ -102,8 +114,7 @@ def read_file(path: Path, content: bytes | None = None) -> dict[str, Any]:
     try:
         if content is None and not path.is_file():
             raise ValueError("it is not a regular file")
-        text = (path.read_bytes() if content is None else content).decode("utf-8-sig")
-        parsed = _File.model_validate(tomllib.loads(text))
+        parsed = _File.model_validate(parse_toml(path, content))
     except ValidationError as error:
         fault = error.errors()[0]
         cause = fault["msg"].removeprefix("Value error, ")
@@ -119,19 +130,37 @@ def read_file(path: Path, content: bytes | None = None) -> dict[str, Any]:
     return values | {f"review.{key}": value for key, value in table_values.items()}
 
 
+def parse_toml(path: Path, content: bytes | None) -> dict[str, Any]:
+    """Parses a file that anyone may have written. `content` takes the place of what is on disk."""
+    if content is None:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    if len(content) > MAX_FILE_BYTES:
+        raise invalid_policy(path, f"it is over {MAX_FILE_BYTES // 2**10} KiB")
+    for number, line in enumerate(content.split(b"\n"), 1):
+        if line.count(b".") > MAX_DOTS_IN_A_LINE:
+            cause = f"line {number} has over {MAX_DOTS_IN_A_LINE} dots. Break it into shorter ones"
+            raise invalid_policy(path, cause)
+    return tomllib.loads(content.decode("utf-8-sig"))
+
+
 def _from_flags(settings: Settings) -> Iterator[Line]:
     given: dict[str, Any] = {
         "deny_read": [*settings.deny_read],
         "allow_read": [*settings.allow_read],
         "pass_env": [*settings.pass_env],
-        "read_scope": settings.read_scope,
-        "commands": not settings.no_commands,
-        "web_search": not settings.no_web_search,
-        "scratch": not settings.no_scratch,
     }
+    if settings.read_scope:
+        given["read_scope"] = settings.read_scope
+    if settings.no_commands:
+        given["commands"] = False
+    if settings.no_web_search:
+        given["web_search"] = False
+    if settings.no_scratch:
+        given["scratch"] = False
     if settings.trust_project_config:
         given["trust_project_config"] = True
-    return lines_of({k: v for k, v in given.items() if v == NARROWING.get(k, v)}, "a flag")
+    return lines_of(given, "a flag")
 
 
 def denial_lines(config: Config, project: Path, source: str) -> Iterator[Line]:

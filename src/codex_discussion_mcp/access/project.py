@@ -4,20 +4,20 @@ allowed: a key that is not named here has no effect, also one that a later Codex
 
 import os
 import re
-import tomllib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from codex_discussion_mcp.access.policy import (
     LANGUAGE,
-    NARROWING,
     SKIP,
+    SWITCHES,
     TEST_COMMAND,
     Line,
     denial_lines,
     invalid_policy,
     lines_of,
+    parse_toml,
     read_file,
 )
 from codex_discussion_mcp.base.paths import user_policy_file
@@ -28,12 +28,16 @@ from codex_discussion_mcp.git.layout import parent_checkouts
 POLICY_FILE = ".codex-discussion.toml"
 CONFIG_FILE = ".codex/config.toml"
 
-ALLOWED_POLICY_KEYS = ("deny_read", SKIP, LANGUAGE, TEST_COMMAND)  # And each of NARROWING.
+ALLOWED_POLICY_KEYS = ("deny_read", SKIP, LANGUAGE, TEST_COMMAND)  # And whatever narrows.
 ALLOWED_CONFIG_KEYS = ("model", "review_model", "model_reasoning_effort")
 _DENIAL_KEYS = ("default_permissions", "permissions")
 # Codex starts its sandbox with a command's variables, so these would act outside it.
 _VARIABLES_KEY = "shell_environment_policy"
 _SWITCHED_OFF_KEYS = ("mcp_servers", "hooks", "notify", _VARIABLES_KEY)
+_NO_VARIABLES = (
+    f"Left out of the project's {CONFIG_FILE}: {_VARIABLES_KEY}. To give commands a variable, "
+    "export it in your shell and name it with --pass-env."
+)
 _VARIABLE = re.compile(r"\$(\w+)|\$\{([^}]*)\}", re.ASCII)
 
 
@@ -76,9 +80,9 @@ class ProjectFiles:
     def _denials_in_config(self, path: Path, content: bytes | None) -> list[Line]:
         user = self.user_config
         try:
-            if content is None:
-                content = path.read_bytes() if path.is_file() else b""
-            values = tomllib.loads(content.decode("utf-8-sig"))
+            if content is None and not path.is_file():
+                return []
+            values = parse_toml(path, content)
             if values.keys().isdisjoint(_DENIAL_KEYS):
                 return []
             config = Config(
@@ -104,7 +108,8 @@ class ProjectFiles:
 def _narrowing_lines(path: Path, content: bytes | None) -> list[Line]:
     values = read_file(path, content)
     for key, value in values.items():
-        if key not in ALLOWED_POLICY_KEYS and (key, value) not in NARROWING.items():
+        narrows = (key in SWITCHES and not value) or (key == "read_scope" and value != "disk")
+        if not (narrows or key in ALLOWED_POLICY_KEYS):
             cure = f"Set it in {user_policy_file()}"
             raise invalid_policy(path, f"{key}: a project can only narrow. {cure}")
     return list(lines_of(values, str(path), path.parent))
@@ -120,26 +125,26 @@ def config_in_project(
 ) -> tuple[Config, list[str]]:
     """The config for a thread in the project, and warnings about what was left out of it."""
     keys = {key for layer in project.layers for key in layer}
-    left_out = sorted(keys - {*ALLOWED_CONFIG_KEYS, *_DENIAL_KEYS})
+    warnings = [_NO_VARIABLES] if _VARIABLES_KEY in keys else []
+    left_out = sorted(keys - {*ALLOWED_CONFIG_KEYS, *_DENIAL_KEYS, _VARIABLES_KEY})
     if not left_out:
-        return with_allowed_keys(user, project), []
+        return with_allowed_keys(user, project), warnings
     if not is_trusted:
         names = one_line(", ".join(left_out), 200)
         return with_allowed_keys(user, project), [
             f"Left out of the project's {CONFIG_FILE}: {names}. If you trust whoever writes to "
-            "this checkout, --trust-project-config brings that back."
+            "this checkout, --trust-project-config brings that back.",
+            *warnings,
         ]
     hidden = _keys_that_name_hidden_files(project, may_send)
     if hidden:
         return with_allowed_keys(user, project), [
             f"Of the project's {CONFIG_FILE} only the model, effort and denials count, because "
-            f"{one_line(', '.join(hidden), 200)} names a hidden file."
+            f"{one_line(', '.join(hidden), 200)} names a hidden file.",
+            *warnings,
         ]
     users_own = {key: getattr(user, key) for key in (*_DENIAL_KEYS, _VARIABLES_KEY)}
-    config = project.merged.but(**users_own, loads_project_config=True)
-    if _VARIABLES_KEY in keys:
-        return config, [f"Left out of the project's {CONFIG_FILE}: {_VARIABLES_KEY}."]
-    return config, []
+    return project.merged.but(**users_own, loads_project_config=True), warnings
 
 
 def _keys_that_name_hidden_files(

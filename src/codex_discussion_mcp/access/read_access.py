@@ -1,21 +1,16 @@
 """All that Codex may see in one project, as one value. The profile is derived from it."""
 
 import os
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from codex_discussion_mcp.access.patterns import WILDCARD, Rule
-from codex_discussion_mcp.access.policy import Policy
+from codex_discussion_mcp.access.patterns import Rule
+from codex_discussion_mcp.access.policy import Policy, Scope
 from codex_discussion_mcp.access.project import ProjectFiles
-from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.paths import folded, identity, other_paths
-from codex_discussion_mcp.base.system import system
-from codex_discussion_mcp.codex.launch import Version
-
-FOLDER_GLOBS_SINCE = "0.169.0"
+from codex_discussion_mcp.base.secret_names import is_secret_path
+from codex_discussion_mcp.base.system import is_in_system
 
 
 @dataclass(frozen=True)
@@ -23,17 +18,35 @@ class ReadAccess:
     project: Path
     root: Path  # Of its repository, or else the project itself.
     policy: Policy
+    scope: Scope
     hidden: frozenset[Path]  # Resolved, and none inside another.
     rules: tuple[Rule, ...]  # The user's own, which also hold for files that are yet to appear.
     watched: tuple[Rule, ...]  # Their wildcards, cut to what the sandbox can take.
     allowed: tuple[Path, ...]
-    needed: tuple[Path, ...]  # By commands, in the project scope.
+    needed: tuple[Path, ...]  # Toolchains and git's folders, as they are spelled.
     variables: dict[str, str]
     project_files: ProjectFiles = field(compare=False)
+    folders: tuple[Path, ...] = ()  # Those that the caller has named.
+    checkouts: tuple[Path, ...] = ()  # The repositories in all that Codex can read.
+    committed: frozenset[Path] = frozenset()  # Named like secrets, but in HEAD.
+    # Commands cannot read the next two. The server may send them, since it masks their keys.
+    with_keys: frozenset[Path] = frozenset()
+    unsearched: frozenset[Path] = frozenset()
+    is_for_users_tests: bool = False
     linked: frozenset[tuple[int, int]] = frozenset()  # Hidden files that have hard links.
     warnings: tuple[str, ...] = ()
     withheld: tuple[str, ...] = field(default=(), compare=False)  # Variables that could be passed.
     unmatched: tuple[str, ...] = field(default=(), compare=False)
+
+    def for_users_tests(self) -> "ReadAccess":
+        """The wider view of the user's own test command, whose output Codex never gets."""
+        return replace(
+            self,
+            scope="disk" if self.scope == "named" else self.scope,
+            with_keys=frozenset(),
+            unsearched=frozenset(),
+            is_for_users_tests=True,
+        )
 
     def hides(self, path: Path) -> bool:
         """Whether a path is hidden, as it is given or as it resolves."""
@@ -48,60 +61,54 @@ class ReadAccess:
         )
 
     def hides_file(self, name: str) -> bool:
-        """As `hides_name`, for a path from the repository's root."""
-        return self.hides_name(f"{self.root}/{name}")
+        """Whether a file's content is hidden in every commit. `name` is from the root."""
+        return self.hides_version(f"{self.root}/{name}")
+
+    def hides_version(self, path: str) -> bool:
+        """As `hides_name`, and also for a secret that only git still has."""
+        if self.hides_name(path):
+            return True
+        if self.is_for_users_tests or not is_secret_path(path):
+            return False
+        return Path(path) not in self.committed and Path(path) not in self.allowed
 
     @cached_property
     def _prefixes(self) -> tuple[str, ...]:
         return tuple(folded(os.path.join(path, "")) for path in self.hidden)
 
     def is_near(self, path: Path) -> bool:
-        """Whether a path is in the repository, or allowed by name."""
-        return any(map(Path(os.path.realpath(path)).is_relative_to, (self.root, *self.allowed)))
+        """Whether a path is in the repository, or in one that the user or the caller has named."""
+        real = Path(os.path.realpath(path))
+        return any(map(real.is_relative_to, (self.root, *self.allowed, *self.folders)))
+
+    def is_in_scope(self, path: Path) -> bool:
+        """Whether commands can reach a path, unless it is hidden."""
+        real = Path(os.path.realpath(path))
+        if self.scope == "disk" or is_in_system(real) or self.is_near(real):
+            return True
+        return any(map(real.is_relative_to, self.needed))
+
+    @property
+    def scope_advice(self) -> str:
+        if self.scope == "project":
+            return "The user can add them with --allow-read"
+        return "To share them, name their folder with `folders` (--folder)"
 
     def may_send(self, path: Path) -> bool:
         """Whether we may send a file that we read ourselves, outside the sandbox."""
-        in_scope = self.is_near(path) or not self.policy.narrowed("read_scope")
+        return (self.scope == "disk" or self.is_near(path)) and self._is_public(path)
+
+    def may_attach(self, path: Path) -> bool:
+        """As `may_send`, for a file that the caller has named."""
+        if self.is_near(path):
+            return self._is_public(path)
+        # The caller has named the link, and anyone may have aimed it.
+        is_a_link_out = Path(os.path.normpath(path)).is_relative_to(self.root)
+        if self.scope == "project" or (self.scope == "named" and is_a_link_out):
+            return False
+        is_secret = is_secret_path(str(path)) or is_secret_path(os.path.realpath(path))
+        return self._is_public(path) and not is_secret
+
+    def _is_public(self, path: Path) -> bool:
         # The sandbox has its own /proc. Ours holds every variable of this user's processes.
-        return in_scope and not self.hides(path) and not os.path.realpath(path).startswith("/proc/")
-
-    def filesystem(self, version: Version, also_readable: Sequence[Path] = ()) -> dict[str, str]:
-        readable = [":root"]
-        closed: tuple[str, ...] = ()
-        if self.policy.narrowed("read_scope"):
-            folders = (self.root, *self.allowed, *self.needed, *also_readable)
-            readable = [":minimal", *(str(f) for f in folders if not self.hides_name(str(f)))]
-            closed = system().open_temporary_folders  # A project in there keeps its own grant.
-        grants = dict.fromkeys(closed, "deny") | dict.fromkeys(readable, "read")
-        return grants | dict.fromkeys(self._denials(version), "deny")
-
-    def _denials(self, version: Version) -> Iterator[str]:
-        is_old = version.is_before(FOLDER_GLOBS_SINCE)
-        for path in sorted(self.hidden):
-            if not WILDCARD.search(str(path)):
-                # The sandbox cannot hide a folder and also a file in it, so it gets all the files.
-                by_file = is_old and any(rule.strays_into(path) for rule in self.watched)
-                yield f"{path}/**" if by_file else str(path)
-                continue
-            # Codex takes this name for a glob, and a glob matches files only.
-            if is_old and (path.is_dir() or WILDCARD.search(str(path.parent))):
-                raise DiscussionError(
-                    "ISOLATION_FAILED",
-                    f"Codex {version.text} would not enforce the denial of {str(path)!r}, so "
-                    f"nothing ran. Update it to {FOLDER_GLOBS_SINCE} or later.",
-                )
-            yield _escaped(path) + "/**" * path.is_dir()
-        for rule in self.watched:
-            # Without a wildcard Codex would take a piece for a plain path, and fail on a link.
-            glob = "/".join(rule.glob)
-            if WILDCARD.search(glob) or not (rule.folder / glob).is_symlink():
-                yield f"{_escaped(rule.folder)}/{glob}"
-
-
-def outermost(paths: set[Path]) -> set[Path]:
-    return {path for path in paths if paths.isdisjoint(path.parents)}
-
-
-def _escaped(path: Path) -> str:
-    """A path as a glob. A folder named "app[2]" would otherwise match nothing."""
-    return re.sub(r"[][*?{}]", r"[\g<0>]", str(path))
+        return not self.hides(path) and not os.path.realpath(path).startswith("/proc/")

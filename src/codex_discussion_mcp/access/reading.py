@@ -16,12 +16,13 @@ from pydantic import BaseModel, Field, ValidationError
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
+from codex_discussion_mcp.base.keys import mask_keys
 from codex_discussion_mcp.base.paths import open_plainly
 from codex_discussion_mcp.base.wire import (
     SNIFFED_BYTES,
-    UTF_16_MARKS,
     Json,
     encode,
+    file_text,
     is_binary,
     one_line,
 )
@@ -73,6 +74,8 @@ class ReadFile(ReadingTool):
 
     async def lines(self, access: ReadAccess, real: Path) -> Iterable[str]:
         if self.revision:
+            if access.hides_version(str(real)):
+                raise HiddenError(self.path)
             git = await Git.at(access.root)
             state = (
                 INDEX_REVISION
@@ -86,12 +89,11 @@ class ReadFile(ReadingTool):
                 data = await asyncio.to_thread(file.read, MAX_SCAN_BYTES)
         if is_binary(data[:SNIFFED_BYTES]):
             raise ValueError("it is a binary file")
-        if data.startswith(UTF_16_MARKS):
-            data = data.decode("utf-16", errors="replace").encode()
-        numbered = itertools.islice(
-            enumerate(io.BytesIO(data), 1), self.start_line - 1, self.end_line
-        )
-        lines = (f"{number}: {line.decode(errors='replace').rstrip()}" for number, line in numbered)
+        # Before it is cut, since a private key is known only by its first or its last line.
+        text = await asyncio.to_thread(lambda: mask_keys(file_text(data))[0])
+        numbered = enumerate(io.StringIO(text, newline="\n"), 1)
+        wanted = itertools.islice(numbered, self.start_line - 1, self.end_line)
+        lines = (f"{number}: {line.rstrip()}" for number, line in wanted)
         return itertools.chain(lines, _if_cut(data))
 
 
@@ -121,9 +123,14 @@ class SearchFiles(ReadingTool):
         )
         # A name may hold a line break, so the fields are told apart by their NULs.
         hits = re.finditer(r"([^\0]+)\0(\d+)\0([^\n]*)\n", os.fsdecode(found))
-        shown = (hit for hit in hits if not access.hides_name(str(folder / hit[1])))
+        shown = (hit for hit in hits if _is_searched(access, folder / hit[1]))
         lines = (f"{os.path.relpath(folder / h[1], access.project)}:{h[2]}:{h[3]}" for h in shown)
         return itertools.chain(lines, _if_cut(found))
+
+
+def _is_searched(access: ReadAccess, path: Path) -> bool:
+    """A single line of a private key cannot be masked, so a file with a key gives no hits."""
+    return not (path in access.with_keys or access.hides_name(str(path)))
 
 
 class GitDiff(ReadingTool):
@@ -142,7 +149,7 @@ class GitDiff(ReadingTool):
         diff = ["diff", *DIFF_FLAGS, *["--cached"] * self.staged, *sides]
         within = ["--", literal(real.relative_to(access.root))]
         names = await git.paths(*diff, "--name-only", "-z", *within)
-        hidden = [name for name in names if access.hides_name(f"{access.root}/{name}")]
+        hidden = [name for name in names if access.hides_file(name)]
         text = await _git(git, *diff, *within, *(literal(name, ",exclude") for name in hidden))
         notes = [f"[{len(hidden)} hidden files are left out.]"] if hidden else []
         return [*notes, *text.decode(errors="replace").split("\n")]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from codex_discussion_mcp.access.policy import Line
 from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.base.paths import is_home_or_above
 from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.codex.config import Config
 
@@ -42,7 +43,7 @@ def project_rules(
         path = next(existing, None)
         if not path:
             continue
-        if not (access.may_send(path) and (path in instead or os.access(path, os.R_OK))):
+        if not (access.may_attach(path) and (path in instead or os.access(path, os.R_OK))):
             warnings.append(f"Codex did not get the rules in {path}: it is hidden, or unreadable.")
             continue
         if path not in instead and _leads_out(path, access):
@@ -88,6 +89,8 @@ def candidates(config: Config, project: Path, also_for: Iterable[Path] = ()) -> 
     markers = [".git"] if config.project_root_markers is None else config.project_root_markers
     folders = [project, *project.parents]
     root = next((f for f in folders if any(os.path.exists(f / m) for m in markers)), project)
+    if is_home_or_above(root):
+        root = project
     names = ["AGENTS.override.md", "AGENTS.md", *(config.project_doc_fallback_filenames or [])]
     wanted = {*folders[: folders.index(root) + 1], *also_for}
     downwards = sorted(wanted, key=lambda folder: (len(folder.parts), folder))

@@ -1,22 +1,14 @@
-"""What is hidden with no set-up: credential stores, and a project's uncommitted secrets."""
+"""Where credentials are kept: the stores in the home folder, and settings files that hold one."""
 
-import asyncio
 import os
 import re
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 
-from codex_discussion_mcp.access.patterns import Walk, prompting_folders
-from codex_discussion_mcp.base.ecosystems import PACKAGE_FOLDERS
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.paths import Stamp
-from codex_discussion_mcp.base.secret_names import is_named_like_a_secret
+from codex_discussion_mcp.access.patterns import Walk
+from codex_discussion_mcp.base.keys import keys_in
 from codex_discussion_mcp.base.system import SYSTEMS
-from codex_discussion_mcp.git.attributes import encrypted_on_disk
-from codex_discussion_mcp.git.command import DIFF_FLAGS, Git, literal
-from codex_discussion_mcp.git.layout import git_folders, hook_index, root_of
+from codex_discussion_mcp.git.layout import git_folders
 
 # People export keys in these. Commands get PATH and its kin from us, and need none of them.
 SHELL_FILES = """
@@ -45,6 +37,7 @@ _IN_HOME = """
     .claude/backups .claude.json.backup .gemini/oauth_creds.json .gemini/mcp-oauth-tokens.json
     .gemini/.env .gemini/settings.json .gemini/config/mcp_config.json .cursor/mcp.json
     .config/cursor/auth.json .config/github-copilot .config/Code/User/mcp.json
+    .config/nix/nix.conf .config/nix/netrc .config/cachix .config/attic .config/sops-nix
     .kiro/settings/mcp.json .local/share/kiro-cli .local/share/amazon-q .codex/auth.json
 """.split()  # noqa: SIM905
 _IN_CODEX_HOME = (
@@ -63,23 +56,49 @@ _NAMED_STORES = (
     *("GNUPGHOME", "KUBECONFIG", "AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS"),
     *("CLOUDSDK_CONFIG", "AZURE_CONFIG_DIR", "GH_CONFIG_DIR", "NETRC", "HISTFILE"),
 )
-_STORE_IN_A_PROJECT = re.compile(
-    r"/\.(aws/credentials|kube/config|docker/config\.json|(cargo|gem)/credentials"
-    r"|config/gh/hosts\.yml|(ssh|gnupg|azure)/)[^/]*$"
+# Every scope has /etc. Most of these are readable only for root, as which containers often run.
+_IN_SYSTEM = ("/etc/nix/netrc", "/etc/apt/auth.conf", "/etc/shadow", "/etc/ssl/private")
+
+MAX_SETTINGS_BYTES = 2**20
+_COMMENT = re.compile(r"^[ \t]*[#;].*|<!--(?s:.*?)(?:-->|\Z)", re.MULTILINE)
+_CREDENTIAL = re.compile(
+    r"""(token|passw(or)?d|secret|_auth|[_-]key|apikey|extraheader|smtppass)s?["']?[ \t]*[=:]"""
+    r"""|<password>|https?://[^/\s@"]{1,2000}@|://[^/\s@:"]{1,200}:[^/\s@"]{1,2000}@"""
+    r"|^\[env\]",  # Cargo and mise keep any variable in that table.
+    re.IGNORECASE | re.MULTILINE,
 )
-_ADDED_NAMES = ("--name-only", "--diff-filter=A", "-z")
-CROWD = 50  # So many secrets in one folder hide the folder: each entry slows every command.
-SIBLING_DEPTH = 3  # How far other worktrees are searched. People keep dozens.
 
 
-_TOO_LARGE = "The project is too large to search for secret files, so only its top was searched."
-_in_git: dict[Path, tuple[Stamp, list[Path]]] = {}  # By index. This is asked before every turn.
+def holds_a_credential(settings_file: Path) -> bool:
+    """Whether a tool's settings file has a token, a password, or an address with either."""
+    try:
+        if not settings_file.is_file():
+            return False
+        with settings_file.open("rb") as file:
+            text = file.read(MAX_SETTINGS_BYTES).decode(errors="replace")
+    except OSError:
+        return False  # Commands cannot read it either.
+    return bool(keys_in(text) or _CREDENTIAL.search(_COMMENT.sub("", text)))
 
 
-def _is_secret(entry: os.DirEntry[str]) -> bool:
-    if "/." in entry.path and _STORE_IN_A_PROJECT.search(entry.path):
-        return True
-    return is_named_like_a_secret(entry.name)
+def git_settings_files(root: Path) -> list[Path]:
+    """The files in a checkout's git folders that may have a remote's address."""
+    files = []
+    for folder in dict.fromkeys(git_folders(root)[:2]):
+        files += [folder / "config", folder / "config.worktree"]
+        files += folder.glob("modules/*/config")  # A submodule need not be checked out.
+    return files
+
+
+def users_git_settings(variables: Mapping[str, str]) -> list[Path]:
+    config_home = Path(variables.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    named = variables.get("GIT_CONFIG_GLOBAL") or os.devnull
+    return [
+        Path.home() / ".gitconfig",
+        config_home / "git/config",
+        Path(named),
+        Path("/etc/gitconfig"),
+    ]
 
 
 def credential_stores(codex_home: Path, variables: Mapping[str, str]) -> Iterator[Path]:
@@ -93,6 +112,7 @@ def credential_stores(codex_home: Path, variables: Mapping[str, str]) -> Iterato
     ]
     paths = [f"{home}/{name}" for name in names]
     paths += [f"{codex_home}/{name}" for name in _IN_CODEX_HOME]
+    paths += [path for path in _IN_SYSTEM if os.access(path, os.R_OK)]
     for prefix, variable in _MOVED_FOLDERS.items():
         moved = variables.get(variable)
         if moved:
@@ -109,77 +129,3 @@ def credential_stores(codex_home: Path, variables: Mapping[str, str]) -> Iterato
             yield path
             inside = Walk(path, max_depth=1)
             yield from (Path(e.path) for e in inside if e.is_symlink() and os.path.isfile(e.path))
-
-
-async def project_secrets(
-    root: Path, project: Path, max_depth: int | None = None
-) -> tuple[list[Path], list[str]]:
-    """A checkout's secret files, and warnings.
-
-    Those are the files that a git filter encrypts, and the uncommitted ones with a secret's name.
-    """
-    # It skips folders by name only: a marker such as pyvenv.cfg can be put beside any secret.
-    walk = Walk(root, PACKAGE_FOLDERS, max_depth, avoids=prompting_folders())
-    found: set[Path] = set()
-    attribute_files = [folder / "info/attributes" for folder in git_folders(root)[1:2]]
-
-    def search() -> None:
-        for entry in walk:
-            if entry.name == ".gitattributes":
-                attribute_files.append(Path(entry.path))
-            elif _is_secret(entry) and os.path.isfile(entry.path):
-                found.add(Path(os.path.realpath(entry.path)))
-
-    await asyncio.to_thread(search)
-    found -= await _committed(found)
-    encrypted = await encrypted_on_disk(root, attribute_files)
-    counts = Counter(path.parent for path in found if not project.is_relative_to(path.parent))
-    warnings = [] if walk.is_whole else [_TOO_LARGE]
-    skipped = [Path(f) for f in sorted(walk.avoids) if root in Path(f).parents and os.path.isdir(f)]
-    if skipped:
-        warnings.append(f"Not searched for secret files: {', '.join(f.name for f in skipped)}.")
-    named = [path.parent if counts[path.parent] >= CROWD else path for path in found]
-    return [*named, *encrypted], warnings
-
-
-async def secrets_in_git(root: Path) -> list[Path]:
-    """The new files in the index and in the stashes that are named like secrets."""
-    folders = git_folders(root)
-    if not folders:
-        return []
-    index = Path(hook_index(root).get("GIT_INDEX_FILE", folders[0] / "index"))
-    stash_log = folders[1] / "logs/refs/stash"
-    if index not in _in_git or not _in_git[index][0].holds():
-        stamp = Stamp.of([index, stash_log, folders[0] / "logs/HEAD"])
-        names = []
-        with suppress(DiscussionError):
-            names += await Git(root).paths("diff", *DIFF_FLAGS, "--cached", *_ADDED_NAMES)
-            if stash_log.exists():
-                names += await _added_in_stashes(Git(root))
-        secrets = {root / name for name in names if is_named_like_a_secret(os.path.basename(name))}
-        _in_git[index] = stamp, sorted(secrets)
-    return _in_git[index][1]
-
-
-async def _added_in_stashes(git: Git) -> list[str]:
-    """A stash's first parent is its base. A third one, with no parent, has the untracked files."""
-    comparisons = ""
-    for line in (await git.text("log", "-g", "--format=%H %P", "refs/stash", "--")).splitlines():
-        stash, base, *others = line.split()
-        comparisons += f"{stash} {base}\n" + "".join(f"{each}\n" for each in others[1:])
-    words = ["diff-tree", "--stdin", "-r", "--root", "--no-commit-id", *_ADDED_NAMES]
-    return await git.paths(*words, stdin=comparisons.encode())
-
-
-async def _committed(paths: set[Path]) -> set[Path]:
-    by_repository = defaultdict(list)
-    for path in paths:
-        by_repository[root_of(path.parent)].append(path)
-    committed: set[Path] = set()
-    for root, files in by_repository.items():
-        with suppress(DiscussionError):  # In doubt, it is a secret.
-            if root:
-                only = [literal(f.relative_to(root)) for f in files] if len(files) < CROWD else []
-                words = ["ls-tree", "-r", "-z", "--name-only", "HEAD", "--", *only]
-                committed |= {root / name for name in await Git(root).paths(*words)}
-    return committed

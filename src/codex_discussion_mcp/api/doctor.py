@@ -1,28 +1,18 @@
-"""Checks a set-up: it takes the steps of a first turn, short of the turn, and reports each.
-
-It also tries the real sandbox with real commands, so that a machine's owner can check us.
-"""
+"""Checks a set-up: it takes the steps of a first turn, short of the turn, and reports each."""
 
 import json
-import os
-import secrets
-import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from dataclasses import replace
 from pathlib import Path
 
-from codex_discussion_mcp.access.environment import login_shell
-from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.api.results import Checkup, DoctorCheck
-from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import Managed
 from codex_discussion_mcp.codex.events import Warned
 from codex_discussion_mcp.codex.isolation import require_own_sandbox
-from codex_discussion_mcp.codex.launch import Launch, Version, api_key
+from codex_discussion_mcp.codex.launch import api_key
 from codex_discussion_mcp.codex.values import Prompt
 from codex_discussion_mcp.discussion.citations import relative
 from codex_discussion_mcp.discussion.opening import Opening, TurnOwner
@@ -30,7 +20,8 @@ from codex_discussion_mcp.discussion.request import Services, Source, TurnReques
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.sandbox.bubblewrap import Namespace
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
-from codex_discussion_mcp.sandbox.copies import CopyFactory, Ignored, open_reader
+from codex_discussion_mcp.sandbox.copies import open_reader
+from codex_discussion_mcp.sandbox.selftest import try_sandbox, try_tools
 from codex_discussion_mcp.supervisor.bounds import describe_bounds
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.turn.selection import Choice
@@ -58,6 +49,7 @@ class Doctor:
         await self._check("policy", lambda: query(self._policy), "config")
         await self._check("isolation", self._isolation, "login", "catalog", "sandbox", "policy")
         await self._check("commands", lambda: query(self._commands), "sandbox", "policy")
+        await self._check("tools", lambda: query(self._tools), "commands")
         await self._check("replays", lambda: query(self._replays), "sandbox", "policy")
         await self._check("limits", lambda: query(self._limits), "login")
         checks = list(self._checks.values())
@@ -137,7 +129,9 @@ class Doctor:
             elif line.key.startswith("review.") and line.folder:
                 text += ": counts once it is on the old side of a change"
             lines.append(text)
-        hidden = [relative(str(path), self._project) for path in access.hidden if path.exists()]
+        denied = access.hidden | access.with_keys | access.unsearched
+        hidden = [relative(str(path), self._project) for path in denied if path.exists()]
+        lines.append(f"Scope: {access.scope}")
         lines.append(f"Hidden now: {one_line(', '.join(sorted(hidden)), 2000)}")
         lines.append(f"Variables: {' '.join(sorted(access.variables))}")
         return Caution("\n".join(lines)) if access.unmatched else "\n".join(lines)
@@ -149,6 +143,19 @@ class Doctor:
             return Caution("Codex runs none here.")
         require_own_sandbox(Managed(await codex.requirements(), await codex.config()))
         return await try_sandbox(access, checker.launch, codex.version)
+
+    async def _tools(self, codex: Codex) -> str:
+        checker = self._services.checker
+        access = await checker.access_now(codex, self._project)
+        if self._checks["commands"].status != "ok":
+            return Caution("Codex runs none here.")
+        started, failures = await try_tools(access, checker.launch, codex.version)
+        if not failures:
+            return f"These start in the sandbox: {', '.join(started) or 'those of the system'}."
+        lines = [
+            f"{name} starts for you, but not for Codex: {said}" for name, said in failures.items()
+        ]
+        return Caution("\n".join([*lines, "Give the folder that it needs with --allow-read."]))
 
     async def _replays(self, codex: Codex) -> str:
         checker = self._services.checker
@@ -181,57 +188,3 @@ class Doctor:
             one_line(text, 400) for text in dict.fromkeys([*opening.draft.warnings, *heard])
         ]
         return Caution("\n".join(warnings)) if warnings else "Codex takes the read-only profile."
-
-
-_SCRIPT = """
-git --version 2>&1 | grep -v '^git version' >&2 || echo git
-cat "$1" "$2" 2>/dev/null
-"$3" -c 'cat >written <<END
-writable
-END' && cat written
-shift 3
-for path; do (: >"$path") 2>/dev/null; done
-"""
-
-
-async def try_sandbox(access: ReadAccess, launch: Launch, version: Version) -> str:
-    """Says what held. Raises with all that did not."""
-    name = f".codex-discussion-{secrets.token_hex(6)}"
-    temporary = {Path(each).resolve() for each in ("/tmp", "/var/tmp", tempfile.gettempdir())}
-    targets = [folder / name for folder in (access.project, *sorted(temporary))]
-    async with own_folder() as folder:
-        made_up = folder / "made-up"
-        made_up.mkdir()
-        for word in ("plain", "hidden"):
-            (made_up / word).write_text(f"{word}\n")
-        hidden = access.hidden | {made_up / "hidden"}
-        access = replace(access, hidden=hidden, needed=(*access.needed, made_up))
-        copies = CopyFactory(access, await open_reader(access, folder), State(), Ignored())
-        async with copies.copy(State(), with_git=False) as copy:
-            shell = login_shell() if login_shell().name in ("bash", "zsh") else "/bin/sh"
-            given = map(str, (made_up / "plain", made_up / "hidden", shell, *targets))
-            words = ["/bin/sh", "-c", _SCRIPT, "sh", *given]
-            done = await CodexSandbox(copies, launch, version).run(
-                words, replace(copy, project=copy.root), timing.GIT
-            )
-    said = os.fsdecode(done.output).split()
-    faults = [
-        fault
-        for fault, is_so in {
-            "git does not run cleanly": "git" not in said,
-            "an ordinary file cannot be read": "plain" not in said,
-            "a hidden file can be read": "hidden" in said,
-            "a copy cannot be written": "writable" not in said,
-        }.items()
-        if is_so
-    ]
-    for path in targets:
-        if os.path.lexists(path):
-            path.unlink()
-            faults.append(f"{path.parent} can be written")
-    if faults:
-        printed = one_line(os.fsdecode(done.errors), 300)
-        raise DiscussionError(
-            "ISOLATION_FAILED", f"In the sandbox, {'; '.join(faults)}. {printed}".strip()
-        )
-    return "Git runs, a hidden file is refused, and only a copy can be written."

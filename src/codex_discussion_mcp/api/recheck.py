@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator
+from pathlib import Path
 
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.api.paging import Budget
@@ -10,7 +11,7 @@ from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.discussion.opening import existing_project
 from codex_discussion_mcp.discussion.request import Services
-from codex_discussion_mcp.discussion.setup import TERMS
+from codex_discussion_mcp.discussion.setup import FOLDERS, TERMS
 from codex_discussion_mcp.proofs import values
 from codex_discussion_mcp.proofs.replay import service_on_disk
 from codex_discussion_mcp.review.round import Outcome, outcome_of
@@ -31,7 +32,8 @@ async def recheck(services: Services, discussion_id: str) -> RecheckResult:
             raise invalid("This discussion's review did not complete. Review again first.")
         project = existing_project(thread.cwd)
         terms = await services.history.latest_fact(codex, thread.id, TERMS)
-        access = await services.checker.access_now(codex, project, terms)
+        folders = await services.history.latest_fact(codex, thread.id, FOLDERS) or []
+        access = await services.checker.access_now(codex, project, terms, list(map(Path, folders)))
         await services.checker.require_scratch(codex, access)
         return review, access, codex
 
@@ -45,7 +47,8 @@ async def recheck(services: Services, discussion_id: str) -> RecheckResult:
             service = await service_on_disk(access, folder, launch, codex.version, codex.programs)
             for name, finding in proven.items():
                 assert finding.proof and finding.replay  # noqa: PT018
-                outcomes[name] = await service.recheck(
+                runner = service.for_users_tests() if finding.broken_command else service
+                outcomes[name] = await runner.recheck(
                     finding.proof, finding.replay, finding.replay_seconds
                 )
     return RecheckResult(

@@ -24,6 +24,12 @@ Project = Annotated[
 Title = Annotated[Name | None, Field(description="Its name in lists.")]
 
 
+Folders = Annotated[
+    Strings,
+    Field(max_length=16, description="Up to 16 folders outside the project that Codex may read."),
+]
+
+
 class TurnArguments(Arguments):
     model: Name | None = Field(None, description="From models_list. Default: as before.")
     effort: Key | None = Field(
@@ -49,6 +55,7 @@ class MessageArguments(TurnArguments):
         [], max_length=16, description="Paths of up to 16 PNG, JPEG, GIF or WebP files."
     )
     files: Strings = Field([], max_length=32, description="Up to 32 text files to send whole.")
+    folders: Folders = []
     scratch: bool = Field(
         False, description="Let Codex run tests and try edits in a throw-away copy: see patch."
     )
@@ -99,6 +106,7 @@ class Review(TurnArguments):
     plan: Text | None = Field(None, description="Review this plan against the code, not a change.")
     plan_file: PathText | None = Field(None, description="Review the plan in this file.")
     paths: Strings = Field([], max_length=1000, description="Only these files or folders.")
+    folders: Folders = []
     task: Text | None = Field(
         None, description="What it is meant to do: the user's request, an issue or a PR's text."
     )

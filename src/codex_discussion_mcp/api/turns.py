@@ -14,7 +14,7 @@ from codex_discussion_mcp.discussion.citations import CITATIONS
 from codex_discussion_mcp.discussion.opening import TurnOwner
 from codex_discussion_mcp.discussion.position import warn_if_unsent
 from codex_discussion_mcp.discussion.request import TurnRequest
-from codex_discussion_mcp.discussion.setup import TERMS
+from codex_discussion_mcp.discussion.setup import FOLDERS, TERMS
 from codex_discussion_mcp.review.restore import brief_in, finish_round, rebuilt
 from codex_discussion_mcp.review.round import ROUND
 from codex_discussion_mcp.review.target import Options, OwnWork, ReviewRequest, Target
@@ -24,7 +24,7 @@ from codex_discussion_mcp.turn.facts import Fact
 from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.state import UNRECORDED, Turn
 
-STRUCTURED_FACTS: list[Fact[Any]] = [ROUND, CONCLUSION, CITATIONS, TERMS]
+STRUCTURED_FACTS: list[Fact[Any]] = [ROUND, CONCLUSION, CITATIONS, TERMS, FOLDERS]
 
 
 def bare_request(asked: TurnArguments) -> TurnRequest:
@@ -36,7 +36,9 @@ def bare_request(asked: TurnArguments) -> TurnRequest:
 def turn_for(asked: Start | Reply) -> tuple[TurnRequest, TurnOwner]:
     request = bare_request(asked)
     prompt = Prompt(asked.message, asked.images, asked.answer_schema)
-    request = replace(request, prompt=prompt, files=asked.files, position=asked.position)
+    request = replace(
+        request, prompt=prompt, files=asked.files, folders=asked.folders, position=asked.position
+    )
     owner = ScratchTurn() if asked.scratch else TurnOwner()
     if isinstance(asked, Reply):
         return replace(request, steer=asked.steer), owner
@@ -65,7 +67,7 @@ def review_for(
         own_work=extras.own_work,
     )
     owner = ReviewTurn(request, notify)
-    return replace(bare_request(asked), title=asked.title), owner
+    return replace(bare_request(asked), title=asked.title, folders=asked.folders), owner
 
 
 async def restore(codex: Codex, turn: Turn) -> None:

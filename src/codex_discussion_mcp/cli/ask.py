@@ -57,6 +57,7 @@ def _request(arguments: Namespace) -> Json:
         "position": arguments.position,
         "images": [os.path.abspath(os.path.expanduser(path)) for path in arguments.images],
         "files": [os.path.abspath(os.path.expanduser(path)) for path in arguments.files],
+        "folders": arguments.folders,
         "answerSchema": arguments.answerSchema,
         "scratch": arguments.scratch,
         "explore": arguments.explore,

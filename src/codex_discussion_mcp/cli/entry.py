@@ -142,6 +142,7 @@ def _parser(shared: argparse.ArgumentParser) -> argparse.ArgumentParser:
     add("--position", metavar="TEXT", help="your own view; Codex gets it after its first answer")
     add("--image", dest="images", action="append", default=[], metavar="PATH", help="repeatable")
     add("--file", dest="files", action="append", default=[], metavar="PATH", help="repeatable")
+    _add_folder(add)
     add("--answer-schema", dest="answerSchema", metavar="JSON", help="a JSON Schema, or its file")
     add("--json", action="store_true", help="print what discussion_wait returns")
     add("--scratch", action="store_true", help="give Codex a writable copy; prints its patch")
@@ -189,6 +190,18 @@ def _parser(shared: argparse.ArgumentParser) -> argparse.ArgumentParser:
 
     command("models", "list the models and their efforts")
     return parser
+
+
+def _add_folder(add: Callable[..., object]) -> None:
+    add(
+        "--folder",
+        dest="folders",
+        action="append",
+        default=[],
+        type=lambda path: path and os.path.abspath(os.path.expanduser(path)),
+        metavar="PATH",
+        help="repeatable; a further folder that Codex may read in this discussion",
+    )
 
 
 def _add_host_options(add: Callable[..., object]) -> None:
@@ -264,6 +277,7 @@ def _add_review_options(review: argparse.ArgumentParser) -> None:
     task("--task", metavar="TEXT", help="what the change or plan is meant to do")
     task("--task-file", metavar="FILE", help="the same, from a file; a - stands for stdin")
     add("--path", dest="paths", action="append", default=[], metavar="PATH", help="repeatable")
+    _add_folder(add)
     add("--discussion", dest="discussionId", metavar="ID", help="review again in this discussion")
     add("--dismiss", action="append", default=[], metavar="ID[: REASON]", help="repeatable")
     _add_turn_options(add, timeout="1800")

@@ -14,7 +14,7 @@ from codex_discussion_mcp.base.ecosystems import GENERATED_FILE
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.paths import open_plainly
 from codex_discussion_mcp.base.secret_names import is_named_like_a_secret
-from codex_discussion_mcp.base.settings import Settings
+from codex_discussion_mcp.base.settings import Settings, refuse_home
 from codex_discussion_mcp.base.wire import SNIFFED_BYTES, Json, is_binary, one_line
 from codex_discussion_mcp.cli import terminal
 from codex_discussion_mcp.cli.options import turn_options
@@ -28,6 +28,7 @@ GRACE_SECONDS = 10  # For a turn to end after its deadline.
 
 def run_job(settings: Settings, arguments: Namespace, job: Job, deadline_ms: int) -> Relay:
     """Runs one review. Raises if no turn was taken."""
+    refuse_home(job.folder, "Start your agent in the project's own folder.")
     given = turn_options(arguments) | job.plan | {"deadlineMs": deadline_ms, "wait": True}
     given |= {"cwd": str(job.folder), "task": job.task, "verify": bool(arguments.verify)}
     threshold, extras = arguments.fail_on, ReviewExtras(is_shared=True)
@@ -110,7 +111,10 @@ def _relayed(finding: FindingResult, threshold: str) -> RelayedFinding:
         evidence.append(f"Its command: {finding.proof.command}")
     headline = f"{finding.headline} ({finding.place})"
     blocks = finding.reaches(threshold)
-    return RelayedFinding(finding.id, headline, finding.body, " ".join(evidence), blocks)
+    body = finding.body
+    if finding.proof and not (finding.proof.test or finding.proof.fix):  # The project's own tests.
+        body += f" Its output ends: {finding.proof.output[-1000:]}"
+    return RelayedFinding(finding.id, headline, body, " ".join(evidence), blocks)
 
 
 def _failure(result: Answer, review: ReviewResult) -> str | None:

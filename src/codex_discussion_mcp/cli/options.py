@@ -80,10 +80,15 @@ def _add_policy(add: Callable[..., object]) -> None:
         "--allow-read",
         metavar="PATH",
         action="append",
-        help="repeatable; add a path to the project scope, or free one that is hidden by default",
+        help="repeatable; let Codex read a further path, or free one that is hidden by default",
     )
     add("--pass-env", metavar="NAME", action="append", help="repeatable; a variable for commands")
-    add("--read-scope", type=str.lower, choices=["disk", "project"], help="default: disk")
+    add(
+        "--read-scope",
+        type=str.lower,
+        choices=["named", "project", "disk"],
+        help="default: named, which is the project, your toolchains and what the caller names",
+    )
     add("--no-commands", action="store_true", help="Codex runs nothing, and reads through us")
     add("--no-web-search", action="store_true", help="default: as in Codex's config")
     add("--no-scratch", action="store_true", help="refuse scratch copies, proofs and rechecks")

@@ -77,6 +77,7 @@ def _request(arguments: Namespace) -> Json:
         "staged": arguments.staged,
         "range": arguments.range,
         "paths": arguments.paths,
+        "folders": arguments.folders,
         "instructions": " ".join(arguments.instructions),
         "task": arguments.task,
         "discussionId": arguments.discussionId,

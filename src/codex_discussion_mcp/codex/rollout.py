@@ -13,7 +13,9 @@ from codex_discussion_mcp.base.wire import MALFORMED
 from codex_discussion_mcp.codex.events import ATTACHED
 
 _LOST_IMAGE = (b"image content omitted", b"could not read the local image")
-_REFUSAL = "|".join(each.refusal for each in SYSTEMS)
+# On Linux a path outside the scope does not exist at all.
+_REFUSALS = (*(each.refusal for each in SYSTEMS), "No such file or directory")
+_REFUSAL = "|".join(_REFUSALS)
 _REFUSED = re.compile(
     rf"""([^:"\n]+): (?=(?i:{_REFUSAL}))|(?i:{_REFUSAL})[:,](?: \w+)? '([^'\n]+)'"""
 )
@@ -40,7 +42,7 @@ class RolloutTail:
 
     def refused_paths(self) -> Iterator[str]:
         """The paths that commands were refused. Codex reports none that fails at once."""
-        for line in self._lines(*(each.refusal[1:].encode() for each in SYSTEMS)):
+        for line in self._lines(*(each[1:].encode() for each in _REFUSALS)):
             with suppress(*MALFORMED):
                 output = json.loads(line)["payload"]["output"]
                 parts = [output] if isinstance(output, str) else [p.get("text", "") for p in output]

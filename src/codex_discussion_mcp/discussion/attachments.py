@@ -12,8 +12,9 @@ from typing import BinaryIO
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.access.reading import open_regular
 from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.base.settings import existing_folder, refuse_home
 from codex_discussion_mcp.base.wire import MAX_MESSAGE_CHARACTERS, one_line
-from codex_discussion_mcp.codex.values import Prompt
+from codex_discussion_mcp.codex.values import Mode, Prompt
 
 MAX_IMAGE_BYTES = 20 * 2**20
 _SIGNATURE = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)
@@ -46,6 +47,36 @@ def with_attachments(prompt: Prompt, files: Sequence[str], access: ReadAccess) -
     return replace(prompt, images=images, attached=parts)
 
 
+def named_folders(typed_names: Sequence[str], project: Path) -> list[Path]:
+    """The folders that the caller lets Codex read."""
+    folders = []
+    for typed in typed_names:
+        try:
+            if not typed:
+                raise ValueError("an entry is blank")
+            folder = existing_folder(str(project / os.path.expanduser(typed)))
+        except ValueError as error:
+            raise invalid(f"folders: {one_line(str(error), 400)}.") from None
+        refuse_home(folder, "In folders, name only what it needs.")
+        if folder.parts[1] in ("proc", "sys", "dev"):
+            raise invalid(
+                f"folders: {str(folder)!r} is the system's own, and holds no files of yours."
+            )
+        folders.append(folder)
+    return folders
+
+
+def require_readable(folders: Sequence[Path], access: ReadAccess, mode: Mode) -> None:
+    for folder in folders:
+        if mode is Mode.TEXT_ONLY:
+            raise invalid("A text-only discussion reads no file, so it takes no folders.")
+        if access.scope == "project" and not access.is_near(folder):
+            source = next(n.source for n in access.policy.of("read_scope") if n.value == "project")
+            raise invalid(f"folders: Codex is kept to the project, by read_scope from {source}.")
+        if access.hides(folder):
+            raise invalid(f"folders: the policy hides {str(folder)!r}. `doctor` shows why.")
+
+
 def read_text(argument: str, typed: str, access: ReadAccess, max_characters: int) -> str:
     """A text file that the caller has named. It reads a little more than `max_characters`."""
     with _opened(argument, typed, access) as file:
@@ -63,7 +94,7 @@ def _text_of(file: BinaryIO, max_characters: int) -> str:
 def _opened(argument: str, typed: str, access: ReadAccess) -> Iterator[BinaryIO]:
     try:
         path = access.project / os.path.expanduser(typed)
-        if not access.may_send(path):
+        if not access.may_attach(path):
             raise ValueError("the policy hides it (see --deny-read, --read-scope and --allow-read)")
         with open_regular(Path(os.path.realpath(path))) as file:
             yield file

@@ -12,7 +12,7 @@ from functools import cache, cached_property
 from pathlib import Path, PurePath
 from urllib.parse import unquote
 
-from codex_discussion_mcp.access.patterns import Walk, prompting_folders
+from codex_discussion_mcp.access.patterns import Walk, without_prompts
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.values import Value
@@ -197,7 +197,7 @@ class Checker:
     def _files_by_name(self) -> dict[str, list[str]]:
         files = defaultdict(list)
         for number, entry in enumerate(
-            Walk(self._project, max_entries=None, avoids=prompting_folders())
+            Walk(self._project, max_entries=None, enters=without_prompts())
         ):
             files[entry.name].append(entry.path)
             if number % 1000 == 0:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from codex_discussion_mcp.access.environment import login_shell
-from codex_discussion_mcp.access.git_mask import GitMask
+from codex_discussion_mcp.access.git_wrapper import GitWrapper
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.paths import true_path
@@ -19,10 +19,11 @@ from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.codex.values import Mode, Origin, StoredTurn, Thread, ThreadOverrides
 from codex_discussion_mcp.discussion import prompts
+from codex_discussion_mcp.discussion.attachments import named_folders, require_readable
 from codex_discussion_mcp.discussion.citations import Checked, check_citations
 from codex_discussion_mcp.discussion.request import Services, Source, TurnRequest
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session, checked_prompt
-from codex_discussion_mcp.discussion.setup import TERMS, Setup
+from codex_discussion_mcp.discussion.setup import FOLDERS, TERMS, Setup
 from codex_discussion_mcp.history.store import find_stored
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
@@ -108,9 +109,16 @@ class Opening:
         terms = source.terms
         if saved and project == saved.cwd and not owner.sets_terms:
             terms = await services.history.latest_fact(codex, saved.id, TERMS)
+        project, mode = existing_project(project), _mode(source, saved)
+        earlier = source.folders
+        if saved:
+            earlier = await services.history.latest_fact(codex, saved.id, FOLDERS) or []
+        named = named_folders(request.folders, project)
+        folders = list(dict.fromkeys([*map(Path, earlier), *named]))
         setup = await services.checker.inspect(
-            codex, existing_project(project), _mode(source, saved), owner.needs_copy, terms
+            codex, project, mode, owner.needs_copy, terms, folders
         )
+        require_readable(named, setup.access, setup.mode)
         overrides = await codex.overrides(saved.id) if saved else source.overrides
         setup = replace(setup, overrides=overrides or ThreadOverrides())
         warnings = list(setup.warnings)
@@ -137,7 +145,7 @@ class Opening:
     async def load(self, prepared: PreparedTurn, cleanup: AsyncExitStack) -> Session:
         codex, setup = self.child.codex, prepared.setup
         if setup.runs_commands:
-            setup = replace(setup, git_mask=await GitMask.open(setup.access, cleanup))
+            setup = replace(setup, git_wrapper=await GitWrapper.open(setup.access, cleanup))
             if login_shell().name == "zsh":  # It writes each here-document to a file.
                 folder = await cleanup.enter_async_context(own_folder()) / "zsh"
                 folder.mkdir()

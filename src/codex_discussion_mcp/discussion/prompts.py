@@ -21,6 +21,16 @@ builds cannot run."""
 ASK_FOR_A_COPY = """\
 If running one would settle a point, ask the caller for a turn with `scratch: true`."""
 
+FOLDERS = "The caller has also let you read these folders: {folders}"
+
+ASK_FOR_A_FOLDER = """\
+The user's other files are out of your reach. If you need one, ask the caller to name its folder \
+with `folders`."""
+
+FILES_WITH_KEYS = """\
+Your commands cannot read a file that holds an uncommitted key, and `git diff` leaves it out. \
+`git show HEAD:PATH` prints its committed version."""
+
 READING_TOOLS = """\
 You can run no commands here. Read the project with read_file, list_files, search_files, git_diff \
 and git_log."""

@@ -24,6 +24,7 @@ class Source:
     overrides: ThreadOverrides | None = None
     mode: Mode | None = None  # For a new thread. Default: the best that is allowed.
     terms: Terms | None = None  # For a new thread that continues another's work.
+    folders: Sequence[str] = ()  # For the same.
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class TurnRequest:
     choice: Choice = field(default_factory=Choice)
     deadline: float | None = None  # On the monotonic clock.
     files: Sequence[str] = ()
+    folders: Sequence[str] = ()  # As they were typed.
     title: str | None = None
     steer: bool = False
     position: str | None = None  # Sent as the next turn, once this one has its answer.

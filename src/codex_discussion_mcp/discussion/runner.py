@@ -266,9 +266,9 @@ class Runner(Observable):
                 return None
             request, owner = self._queue[0].request, self._queue[0].owner
             try:
-                if owner.needs_own_session or not await services.checker.is_current(
-                    child.codex, session.setup
-                ):
+                if owner.needs_own_session or session.lacks_folders(request):
+                    return None
+                if not await services.checker.is_current(child.codex, session.setup):
                     return None
                 draft = draft_of(request, owner, session.setup, Choice.saved_in(session.thread))
                 loses_effort = session.thread.reasoning_effort and not draft.selection.effort

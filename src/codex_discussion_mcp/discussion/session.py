@@ -1,14 +1,10 @@
 """A thread while one child has it loaded: what can be done to its turns. One task uses it."""
 
 import asyncio
-import itertools
-import os
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.access.reading import HiddenError, use_tool
 from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.conditions import in_background, until
@@ -19,10 +15,10 @@ from codex_discussion_mcp.codex.isolation import Sandbox
 from codex_discussion_mcp.codex.rollout import RolloutTail
 from codex_discussion_mcp.codex.values import Mode, Origin, Prompt, Thread, ThreadOverrides
 from codex_discussion_mcp.discussion import prompts
-from codex_discussion_mcp.discussion.attachments import with_attachments
-from codex_discussion_mcp.discussion.citations import relative
+from codex_discussion_mcp.discussion.attachments import named_folders, with_attachments
+from codex_discussion_mcp.discussion.refusals import refusal_warnings
 from codex_discussion_mcp.discussion.request import TurnRequest
-from codex_discussion_mcp.discussion.setup import TERMS, Setup
+from codex_discussion_mcp.discussion.setup import FOLDERS, TERMS, Setup
 from codex_discussion_mcp.git.layout import branch_at
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.supervisor.tempfolders import watching_growth
@@ -99,6 +95,8 @@ class Session:
         turn.facts.update(prepared.facts)
         if self.setup.terms:
             turn.facts[TERMS] = self.setup.terms
+        if self.setup.access.folders:
+            turn.facts[FOLDERS] = list(map(str, self.setup.access.folders))
         branch = branch_at(self.thread.cwd)
         if branch:
             turn.facts[BRANCH] = one_line(branch, TITLE_BYTES)
@@ -133,7 +131,7 @@ class Session:
                 await self.stop()
         if commands:
             await end_marked({self._marker})
-        turn.warn(hidden_paths_warning(self.setup.access, turn, self._refused_paths, self._rollout))
+        turn.warn(*refusal_warnings(self.setup.access, turn, self._refused_paths, self._rollout))
         if len(turn.transcript.of_kind("user")) <= self._steers:
             turn.warn("A steer did not reach the model. Send it again.")
         if self._rollout.lost_an_image():
@@ -151,10 +149,17 @@ class Session:
                 "A running turn cannot change its model, effort or answerSchema. Leave them out, "
                 "or wait for its end and then reply.",
             )
+        if self.lacks_folders(request):
+            raise invalid("A running turn cannot get further folders. Reply after its end.")
         prompt = checked_prompt(request, self.setup, selection)
         taken = await self._codex.steer(self.thread.id, turn.id, prompt)
         self._steers += taken
         return taken
+
+    def lacks_folders(self, request: TurnRequest) -> bool:
+        """Whether the request names a folder that this thread was loaded without."""
+        access = self.setup.access
+        return not set(named_folders(request.folders, access.project)) <= set(access.folders)
 
     def interrupt(self) -> None:
         """Asks Codex to end the running turn. It answers only the first such request."""
@@ -211,32 +216,3 @@ def checked_prompt(request: TurnRequest, setup: Setup, selection: Selection) -> 
     if request.prompt.images and not setup.catalog.takes_images(selection):
         raise invalid(f"images: {selection.model} takes none. Choose another model.")
     return with_attachments(request.prompt, request.files, setup.access)
-
-
-_SYSTEM = ("/bin/", "/dev/", "/etc/", "/lib", "/nix/", "/proc/", "/sbin/", "/usr/")
-
-
-def hidden_paths_warning(
-    access: ReadAccess, turn: Turn, by_tools: list[str], record: RolloutTail
-) -> str | None:
-    """A warning that names the hidden files which Codex asked for.
-
-    A lower bound: a command can build a name that we never see.
-    """
-    commands = (message.command for message in turn.transcript.messages if message.command)
-    named = dict.fromkeys(path for command in commands for path in command.paths)
-    complaints = itertools.islice(record.refused_paths(), 1000)
-    named |= dict.fromkeys(os.path.join(access.project, path) for path in complaints)
-    refused = [*by_tools, *(path for path in named if _is_refused(access, path))]
-    if not refused:
-        return None
-    names = ", ".join(dict.fromkeys(relative(path, access.project) for path in refused))
-    return f"The policy hid what Codex asked for (`doctor` shows why): {names}"
-
-
-def _is_refused(access: ReadAccess, name: str) -> bool:
-    if not os.path.exists(name):
-        return False
-    real = Path(os.path.realpath(name))
-    is_needed = str(real).startswith(_SYSTEM) or any(map(real.is_relative_to, access.needed))
-    return access.hides(Path(name)) or not (is_needed or real.is_dir() or access.may_send(real))

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,8 +13,9 @@ from codex_discussion_mcp import MARKER_VARIABLE
 from codex_discussion_mcp.access import reading
 from codex_discussion_mcp.access.apply import apply_policy
 from codex_discussion_mcp.access.environment import LoginShell
-from codex_discussion_mcp.access.git_mask import GitMask
+from codex_discussion_mcp.access.git_wrapper import GitWrapper
 from codex_discussion_mcp.access.policy import PolicyEdit
+from codex_discussion_mcp.access.profile import filesystem_of
 from codex_discussion_mcp.access.project import config_in_project, with_allowed_keys
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.access.rules import ProjectRules, Terms, project_rules
@@ -29,10 +31,11 @@ from codex_discussion_mcp.codex.isolation import Isolation, Sandbox, require_own
 from codex_discussion_mcp.codex.launch import Launch
 from codex_discussion_mcp.codex.values import Mode, ThreadOverrides
 from codex_discussion_mcp.discussion import prompts
-from codex_discussion_mcp.turn.facts import value_fact
+from codex_discussion_mcp.turn.facts import Fact, value_fact
 from codex_discussion_mcp.turn.selection import Catalog
 
 TERMS = value_fact("terms", Terms)
+FOLDERS: Fact[list[str]] = Fact("folders", json.loads, json.dumps)
 
 _NO_SANDBOX = "There is no sandbox, so Codex reads through our tools and runs nothing."
 _NO_TOOLS = (
@@ -56,7 +59,7 @@ class Setup:
     terms: Terms | None = None
     has_a_caller: bool = True  # Whether anyone is there to take a request from the model.
     # Set once the thread is loaded
-    git_mask: GitMask | None = None
+    git_wrapper: GitWrapper | None = None
     heredoc_folder: Path | None = None
 
     @cached_property
@@ -69,9 +72,28 @@ class Setup:
                 parts.append(prompts.ASK_FOR_A_COPY)
         else:
             parts.append(prompts.READING_TOOLS if self.mode is Mode.TOOLS else prompts.TEXT_ONLY)
+        parts += self._about_the_scope()
         if self.rules.text:
             parts.append(prompts.PROJECT_RULES.format(text=self.rules.text))
         return "\n\n".join(filter(None, parts))
+
+    def _about_the_scope(self) -> list[str]:
+        access, parts = self.access, []
+        if self.mode is Mode.TEXT_ONLY:
+            return []
+        if access.folders:
+            parts.append(
+                prompts.FOLDERS.format(
+                    folders=json.dumps(list(map(str, access.folders)), ensure_ascii=False)
+                )
+            )
+        if access.scope == "named" and self.has_a_caller:
+            parts.append(prompts.ASK_FOR_A_FOLDER)
+        if self.runs_commands and any(
+            path.is_relative_to(access.root) for path in access.with_keys
+        ):
+            parts.append(prompts.FILES_WITH_KEYS)
+        return parts
 
     @property
     def digest(self) -> str:
@@ -106,7 +128,8 @@ class Setup:
         return [*unwanted, *(path for path, is_enabled in skills.items() if not is_enabled)]
 
     def _sandbox(self, codex: Codex, with_copy: Sandbox | None, marker: str) -> Sandbox:
-        sandbox = with_copy or Sandbox(self.access.filesystem(codex.version), self.access.variables)
+        access = self.access
+        sandbox = with_copy or Sandbox(filesystem_of(access, codex.version), access.variables)
         folder = self.heredoc_folder
         if folder and not with_copy:
             filesystem = {**sandbox.filesystem, str(folder): "write"}
@@ -114,7 +137,7 @@ class Setup:
                 filesystem, {**sandbox.variables, "TMPPREFIX": f"{folder}/zsh"}, folder
             )
         sandbox = replace(sandbox, variables={**sandbox.variables, MARKER_VARIABLE: marker})
-        return self.git_mask.applied_to(sandbox) if self.git_mask else sandbox
+        return self.git_wrapper.applied_to(sandbox) if self.git_wrapper else sandbox
 
 
 class SetupChecker:
@@ -128,14 +151,20 @@ class SetupChecker:
         self._probing = asyncio.Lock()  # One probe serves a whole panel.
 
     async def inspect(
-        self, codex: Codex, project: Path, mode: Mode | None, scratch: bool, terms: Terms | None
+        self,
+        codex: Codex,
+        project: Path,
+        mode: Mode | None,
+        scratch: bool,
+        terms: Terms | None,
+        folders: Sequence[Path],
     ) -> Setup:
         """Checks the set-up for a thread. With no `mode`, it picks the best that is allowed."""
         stamp = Stamp.of(project_settings_files(project))
         user_config = await codex.config()  # First: a broken config also looks logged out.
         in_project = await codex.project_config(project, user_config)
         await codex.require_login()
-        access = await self.access(codex, user_config, project, _adding(terms))
+        access = await self.access(codex, user_config, project, _adding(terms), folders)
         is_trusted = access.policy.trusts_project_config and mode is not Mode.TEXT_ONLY
         if terms and terms.distrusts_config:
             is_trusted = False
@@ -185,26 +214,37 @@ class SetupChecker:
         return Catalog(await codex.models(), config)
 
     async def access_now(
-        self, codex: Codex, project: Path, terms: Terms | None = None
+        self, codex: Codex, project: Path, terms: Terms | None = None, folders: Sequence[Path] = ()
     ) -> ReadAccess:
-        return await self.access(codex, await codex.config(), project, _adding(terms))
+        return await self.access(codex, await codex.config(), project, _adding(terms), folders)
 
     async def is_current(self, codex: Codex, setup: Setup) -> bool:
-        project = setup.access.project
-        return (
-            os.path.realpath(project) == str(project)
-            and project.is_dir()
-            and setup.stamp.holds()
-            and setup.access
-            == await self.access(codex, setup.config, project, _adding(setup.terms))
-            and setup.rules == _rules(setup.config, setup.access, setup.mode, setup.terms)
-            and (not setup.git_mask or await setup.git_mask.refresh())
-        )
+        """Whether a loaded thread can take another turn. If so, its git wrapper is updated."""
+        project, folders = setup.access.project, setup.access.folders
+        if not (os.path.realpath(project) == str(project) and project.is_dir()):
+            return False
+        if not setup.stamp.holds():
+            return False
+        access = await self.access(codex, setup.config, project, _adding(setup.terms), folders)
+        if access != setup.access:
+            return False
+        if setup.rules != _rules(setup.config, access, setup.mode, setup.terms):
+            return False
+        if setup.git_wrapper:
+            await setup.git_wrapper.refresh()
+        return True
 
     async def access(
-        self, codex: Codex, config: Config, project: Path, edit: PolicyEdit | None = None
+        self,
+        codex: Codex,
+        config: Config,
+        project: Path,
+        edit: PolicyEdit | None = None,
+        folders: Sequence[Path] = (),
     ) -> ReadAccess:
-        return await apply_policy(self._settings, self._shell, codex, config, project, edit)
+        return await apply_policy(
+            self._settings, self._shell, codex, config, project, edit, folders
+        )
 
     async def require_scratch(self, codex: Codex, access: ReadAccess) -> None:
         line = access.policy.narrowed("scratch")

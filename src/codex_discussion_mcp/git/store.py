@@ -126,19 +126,7 @@ class ObjectStore:
             return await write_tree(git)
 
     async def sizes(self, ids: Iterable[str]) -> dict[str, int]:
-        """The size of each of these objects that exists."""
-        asked = await asyncio.to_thread(lambda: "".join(f"{each}\n" for each in ids).encode())
-        if not asked:
-            return {}
-        text = await self.git.text(
-            "cat-file", "--batch-check=%(objectname) %(objectsize)", stdin=asked
-        )
-
-        def parse() -> dict[str, int]:
-            pairs = (line.split() for line in text.splitlines())
-            return {name: int(size) for name, size in pairs if size.isdigit()}
-
-        return await asyncio.to_thread(parse)
+        return await object_sizes(self.git, ids)
 
     async def content(self, entry: str, max_bytes: int = 2**31) -> bytes:
         """A file's bytes, or their beginning."""
@@ -148,14 +136,7 @@ class ObjectStore:
         return done.output
 
     async def contents(self, entries: Sequence[str]) -> list[bytes]:
-        """The bytes of several files, from one run of git. A missing one comes empty."""
-        asked = "".join(f"{object_id(entry)}\n" for entry in entries).encode()
-        stream = io.BytesIO(await self.git.output("cat-file", "--batch", stdin=asked))
-        contents = []
-        for _ in entries:
-            size = stream.readline().split()[-1]
-            contents.append(stream.read(int(size) + 1)[:-1] if size.isdigit() else b"")
-        return contents
+        return await read_blobs(self.git, [object_id(entry) for entry in entries])
 
     async def add(self, contents: Sequence[bytes]) -> list[str]:
         """Stores these bytes, and gives the id of each."""
@@ -192,6 +173,31 @@ class ObjectStore:
         return await update(new)
 
 
+async def object_sizes(git: Git, ids: Iterable[str]) -> dict[str, int]:
+    """The size of each of these objects that exists."""
+    asked = await asyncio.to_thread(lambda: "".join(f"{each}\n" for each in ids).encode())
+    if not asked:
+        return {}
+    text = await git.text("cat-file", "--batch-check=%(objectname) %(objectsize)", stdin=asked)
+
+    def parse() -> dict[str, int]:
+        pairs = (line.split() for line in text.splitlines())
+        return {name: int(size) for name, size in pairs if size.isdigit()}
+
+    return await asyncio.to_thread(parse)
+
+
+async def read_blobs(git: Git, ids: Sequence[str]) -> list[bytes]:
+    """The bytes of several blobs, from one run of git. A missing one comes empty."""
+    asked = os.fsencode("".join(f"{each}\n" for each in ids))
+    stream = io.BytesIO(await git.output("cat-file", "--batch", stdin=asked))
+    contents = []
+    for _ in ids:
+        size = stream.readline().split()[-1]
+        contents.append(stream.read(int(size) + 1)[:-1] if size.isdigit() else b"")
+    return contents
+
+
 async def write_index(git: Git, files: Mapping[str, str]) -> None:
     if not files:  # Git takes a missing index for an empty one.
         return
@@ -199,14 +205,14 @@ async def write_index(git: Git, files: Mapping[str, str]) -> None:
     await git.output("update-index", "--add", "--replace", "-z", "--index-info", stdin=lines)
 
 
-async def read_index(git: Git) -> Files:
+async def read_index(git: Git, *only: str) -> Files:
     """The files in the index. Of a file in conflict, it gives our side."""
 
     def parse(lines: list[str]) -> Files:
         pairs = (line.split("\t", 1) for line in lines)
         return {name: facts[:-2] for facts, name in pairs if facts[-1] in "02"}
 
-    return await asyncio.to_thread(parse, await git.paths("ls-files", "--stage", "-z"))
+    return await asyncio.to_thread(parse, await git.paths("ls-files", "--stage", "-z", "--", *only))
 
 
 async def read_tree(git: Git, tree: str, *only: str) -> Files:
@@ -235,11 +241,6 @@ async def mask(git: Git, hidden: Collection[str], head: Files) -> None:
     await git.output(
         "update-index", "--skip-worktree", "-z", "--stdin", stdin=zero_ended(committed)
     )
-
-
-def as_binary(names: Iterable[str]) -> str:
-    """Lines for an attributes file, with which no diff between commits shows these files."""
-    return "".join(f"/{as_pattern(name)} -diff\n" for name in names)
 
 
 def as_pattern(name: str) -> str:

@@ -34,6 +34,9 @@ class ProofService:
     old: State | None = None  # The other side of the change.
     trials: Trials = field(default_factory=Trials)
 
+    def for_users_tests(self) -> "ProofService":
+        return replace(self, replayer=self.replayer.for_users_tests())
+
     async def run(self, proof: Proof) -> Run:
         """Runs the command with the proof's diffs. Raises InconclusiveError if it is flaky."""
         test, fix = parse_diff(proof.test), parse_diff(proof.fix)

@@ -26,6 +26,7 @@ from codex_discussion_mcp.supervisor.tempfolders import watching_disk
 OUTPUT_CHARACTERS = 2000
 MAX_NAMED = 5
 _NOT_STARTED = (126, 127)
+_PATH = re.compile(r"(?<![\w./:-])(?:\.\./|/(?=[\w.-]+/))[\w./-]{1,300}")
 _SHELLS_OWN = {"PWD", "OLDPWD", "PS1", "TERM", "HOSTNAME", "_"}
 # A second try needs less context. The last is for a test that is there already.
 _SCRIPT = """
@@ -77,6 +78,15 @@ class Replayer:
     ) -> Self:
         return cls(sandbox, await Namespace.probe(sandbox.copies, programs), changed)
 
+    def for_users_tests(self) -> Self:
+        """The same, with the wider view that the user's own test command has."""
+        copies = replace(self.codex_sandbox.copies, access=self.access.for_users_tests())
+        namespace = self.namespace
+        if isinstance(namespace, Namespace):
+            namespace = replace(namespace, copies=copies)
+        sandbox = replace(self.codex_sandbox, copies=copies)
+        return replace(self, codex_sandbox=sandbox, namespace=namespace)
+
     @property
     def access(self) -> ReadAccess:
         return self.codex_sandbox.copies.access
@@ -96,7 +106,7 @@ class Replayer:
             raise InconclusiveError("The command is empty, or has a NUL.")
         edited = [name for file in (*test, *fix) for name in file.names]
         for name in edited:
-            if not is_safe(name) or self.access.hides_file(name):
+            if not is_safe(name) or self.access.hides_name(f"{self.access.root}/{name}"):
                 raise InconclusiveError(f"A diff names {name!r}, which is no file of the copy.")
         sandbox = self.codex_sandbox if isinstance(self.namespace, str) else self.namespace
         seconds, began = seconds or timing.REPLAY, time.monotonic()
@@ -166,11 +176,26 @@ class Replayer:
                 f"The run may need {', '.join(files)}, which the policy hides. Free it with "
                 "--allow-read, or test without it."
             )
+        outside = self._paths_outside_the_scope(text)
+        if outside:
+            sentences.append(
+                f"The run cannot see {', '.join(outside)}. {self.access.scope_advice}."
+            )
         if variables:
             sentences.append(
                 f"The run lacks the user's variables {', '.join(variables)}. --pass-env passes one."
             )
         return sentences
+
+    def _paths_outside_the_scope(self, text: str) -> list[str]:
+        """The existing paths that this text names, and that a run cannot reach."""
+        access, outside = self.access, []
+        for name in dict.fromkeys(_PATH.findall(text)):
+            path = Path(os.path.normpath(access.project / name))
+            is_on_the_way = access.root.is_relative_to(path) or path.parts[1] in ("dev", "proc")
+            if not is_on_the_way and os.path.exists(path) and not access.is_in_scope(path):
+                outside.append(name)
+        return outside[:MAX_NAMED]
 
     def hidden_files(self, text: str) -> list[str]:
         """Those that the text names, or else those in the project."""

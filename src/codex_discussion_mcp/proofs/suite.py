@@ -5,6 +5,7 @@ from codex_discussion_mcp.git.diffs import parse_diff
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.proofs.outputs import ran_no_test
 from codex_discussion_mcp.proofs.replay import NO_TEST_RAN, ProofService
+from codex_discussion_mcp.proofs.runners import failing_tests
 from codex_discussion_mcp.proofs.runs import InconclusiveError, Run
 from codex_discussion_mcp.proofs.values import Proof, SuiteResult
 
@@ -13,7 +14,7 @@ PASSING_OUTPUT_CHARACTERS = 400
 
 async def run_suite(service: ProofService, command: str) -> SuiteResult:
     """Tests that pass run once. A failure is tried on the old side, and then once more."""
-    replayer = service.replayer
+    replayer = service.replayer.for_users_tests()
     assert service.old, "only a change has tests"
 
     async def run(state: State, side: str = "") -> Run:
@@ -42,16 +43,18 @@ async def run_suite(service: ProofService, command: str) -> SuiteResult:
         return SuiteResult(
             command=command, status="notRun", output=error.output, reason=error.reason
         )
-    return SuiteResult(command=command, status="broken", output=first.output)
+    failed = failing_tests(first.printed)
+    return SuiteResult(command=command, status="broken", output=first.output, failed=failed)
 
 
 async def harm_of_fix(service: ProofService, command: str, proof: Proof) -> str | None:
     """A caveat for a proof, if the tests that passed do not pass with its diffs."""
     test, fix = parse_diff(proof.test), parse_diff(proof.fix)
+    replayer = service.replayer.for_users_tests()
     try:
-        run = await service.replayer.run(service.state, command, test, fix, seconds=timing.TESTS)
+        run = await replayer.run(service.state, command, test, fix, seconds=timing.TESTS)
     except InconclusiveError as error:
         return f"The project's tests could not be run with this fix. {error.reason}"
     if run.passed:
         return None
-    return f"The project's tests pass without this fix, and fail with it. {run.how}"
+    return "The project's tests pass without this fix, and fail with it."

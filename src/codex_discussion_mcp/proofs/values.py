@@ -51,6 +51,7 @@ class SuiteResult(Value):
     status: Literal["passes", "broken", "alreadyFailing", "notRun"]
     output: str = ""
     reason: str | None = None
+    failed: list[str] = []  # The names of tests.
     is_pending: bool = False
 
     @classmethod

@@ -19,6 +19,7 @@ from codex_discussion_mcp.git.attributes import attribute_in
 from codex_discussion_mcp.git.command import git_failed
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.git.state import (
+    INDEX,
     MAX_STORED_BYTES,
     State,
     changed_names,
@@ -148,7 +149,10 @@ class _Classifier:
                 continue
             if snapshot.access.hides_file(name):
                 is_linked = name in links or is_within(name, links)
+                # Or a branch that is not checked out could hide its code under a secret's name.
+                is_a_new_name = not snapshot.access.hides_name(f"{snapshot.access.root}/{name}")
                 is_own = is_linked or snapshot.hides_itself(name)
+                is_own |= is_a_new_name and name in new.files and snapshot.new_name != INDEX
                 self._drop(name, "hidden", is_hidden_by_change=is_own)
             elif snapshot.settings.skips(name):
                 self._drop(name, "skipped")

@@ -88,6 +88,8 @@ class Prover:
             service = await self._open()
             if not earlier:
                 return (await service.prove(finding.proof))[0]
+            if finding.broken_command:
+                service = service.for_users_tests()
             again = await service.recheck(finding.proof, earlier, finding.replay_seconds)
         except (OSError, DiscussionError) as error:
             reason = reportable(error).message
@@ -97,7 +99,8 @@ class Prover:
                 else Replay(status="inconclusive", reason=reason)
             )
         if again.status == "inconclusive":
-            return _unchecked(earlier, again.reason)
+            # Codex gets the reason, which may quote what the user's tests have printed.
+            return _unchecked(earlier, "" if finding.broken_command else again.reason)
         status = "proven" if again.status == "stillFails" else "notReproduced"
         return earlier.but(status=status, reason=None, output=again.output)
 

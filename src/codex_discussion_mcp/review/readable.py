@@ -7,7 +7,13 @@ import json
 import re
 from dataclasses import dataclass
 
-from codex_discussion_mcp.base.wire import MALFORMED, SNIFFED_BYTES, UTF_16_MARKS, is_binary
+from codex_discussion_mcp.base.wire import (
+    MALFORMED,
+    SNIFFED_BYTES,
+    UTF_16_MARKS,
+    file_text,
+    is_binary,
+)
 from codex_discussion_mcp.git.diffs import FileDiff, diff_files
 from codex_discussion_mcp.git.store import LINK_MODE, Files, ObjectStore, object_id
 
@@ -58,7 +64,7 @@ def as_text(name: str, content: bytes) -> bytes | None:
     if notebook:
         content = "".join(f"{line}\n" for line in notebook.lines).encode(errors="replace")
     elif content.startswith(UTF_16_MARKS):
-        content = content.decode("utf-16", errors="backslashreplace").encode()
+        content = file_text(content, "backslashreplace").encode()
     if is_binary(content[:SNIFFED_BYTES]):
         return None
     return content.replace(b"\0", "\N{SYMBOL FOR NULL}".encode())

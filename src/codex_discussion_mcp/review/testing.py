@@ -36,12 +36,18 @@ def _configured_command(snapshot: Snapshot) -> str:
 
 
 def broken_tests(tests: SuiteResult, changed: list[str]) -> Finding:
-    """It is placed in a changed file, and in one that the output names if there is one."""
+    """It is placed in a changed file, and in one that the output names if there is one.
+
+    Codex gets the body, so that has no output: the tests can read more than Codex may.
+    """
     named = [name for name in changed if name in tests.output]
+    body = f"The server ran `{one_line(tests.command, 300)}`. "
+    body += "It failed twice with this change, and passed without it."
+    if tests.failed:
+        body += f" These tests fail: {one_line(', '.join(tests.failed), 1000)}"
     return Finding(
         title="The project's tests fail with this change",
-        body=f"The server ran `{one_line(tests.command, 300)}`. It failed twice with this change, "
-        f"and passed without it. Its output ends:\n{tests.output[-1000:].strip()}",
+        body=body,
         priority=1,
         confidence=1,
         path=next(iter(named or changed), "."),

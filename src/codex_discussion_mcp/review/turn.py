@@ -225,7 +225,11 @@ class ReviewTurn(TurnOwner):
         codex, setup = preparation.codex, draft.setup
         folder = await preparation.cleanup.enter_async_context(own_folder())
         apply_policy = partial(
-            preparation.services.checker.access, codex, setup.config, setup.access.project
+            preparation.services.checker.access,
+            codex,
+            setup.config,
+            setup.access.project,
+            folders=setup.access.folders,
         )
         snapshot = await take_snapshot(
             review.target, setup.access, apply_policy, folder, self._request.own_work

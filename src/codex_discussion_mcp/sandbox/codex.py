@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from codex_discussion_mcp import MARKER_VARIABLE
+from codex_discussion_mcp.access.profile import filesystem_of
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.errors import DiscussionError
@@ -62,7 +63,7 @@ class CodexSandbox:
     def profile(self, copy: Copy, *also_writable: Path) -> Sandbox:
         """The policy, with this copy writable."""
         access = self.copies.access
-        filesystem = access.filesystem(self.version, also_readable=[self.copies.store.objects])
+        filesystem = filesystem_of(access, self.version, also_readable=[self.copies.store.objects])
         filesystem |= {str(folder): "write" for folder in (copy.folder, *also_writable)}
         return Sandbox(filesystem, own_variables(access) | copy.variables, copy.folder)
 

@@ -6,32 +6,39 @@ import os
 import re
 import shutil
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Self
 
+from codex_discussion_mcp.access.git_secrets import secrets_in, with_keys_masked
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base.ecosystems import BUILD_OUTPUT
 from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.base.keys import keys_in
 from codex_discussion_mcp.base.paths import copies_folder
+from codex_discussion_mcp.base.wire import file_text
 from codex_discussion_mcp.git.command import Git
-from codex_discussion_mcp.git.layout import git_folders
+from codex_discussion_mcp.git.layout import root_of
+from codex_discussion_mcp.git.repository import Repository, read_repository
+from codex_discussion_mcp.git.sanitised import write_git_folder
 from codex_discussion_mcp.git.state import State, StateReader, is_within
 from codex_discussion_mcp.git.store import (
     Files,
     ObjectStore,
-    as_binary,
     as_pattern,
     mask,
+    object_id,
     read_tree,
     write_index,
 )
 from codex_discussion_mcp.sandbox.dependencies import DependencyLinker
-from codex_discussion_mcp.sandbox.files import FileWriter
+from codex_discussion_mcp.sandbox.files import FileWriter, is_real
 from codex_discussion_mcp.supervisor.tempfolders import in_thread, remove
 
 MAX_COPIED_IGNORED_BYTES = 2**20  # A larger ignored file is linked.
+# It stands in for the user's git config, since many tests make a repository and commit to it.
+GIT_IDENTITY = "[user]\nname = scratch\nemail = scratch@example.invalid\n"
 
 
 @dataclass
@@ -84,6 +91,7 @@ class CopyFactory:
     reader: StateReader
     disk: State
     ignored: Ignored
+    repository: Repository | None = None  # A plain folder has none.
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
     @classmethod
@@ -97,7 +105,8 @@ class CopyFactory:
                 f"Copies are made in {str(copies_folder())!r}, which is inside this project. "
                 "Choose a smaller project, or set XDG_CACHE_HOME."
             )
-        return cls(access, reader, disk, await find_ignored(reader.git, disk, access))
+        repository = await read_repository(access.root) if root_of(access.root) else None
+        return cls(access, reader, disk, await find_ignored(reader.git, disk, access), repository)
 
     @property
     def store(self) -> ObjectStore:
@@ -138,21 +147,38 @@ class CopyFactory:
             return {n: e for n, e in files if is_safe(n) and not self.access.hides_file(n)}
 
         (root.parent / "tmp").mkdir()
+        (root.parent / "tmp/gitconfig").write_text(GIT_IDENTITY)
         writer = FileWriter(self.access.root, self.store, self.disk)
-        await writer.write(await asyncio.to_thread(select), extra, root, seen_at)
+        files = await asyncio.to_thread(select)
+        await writer.write(files, extra, root, seen_at)
+        await asyncio.to_thread(self._mask_keys, root, files, await self._replacements())
+
+    def _mask_keys(self, root: Path, files: Files, replacements: Mapping[str, bytes]) -> None:
+        """A file with an uncommitted key is masked and not left out, so that tests can load it."""
+        project = self.access.root
+        names = {str(p.relative_to(project)) for p in self.access.with_keys if project in p.parents}
+        if replacements:  # The staged version may have a key that the file on disk lacks.
+            names |= {name for name, entry in files.items() if object_id(entry) in replacements}
+        for path in (root / name for name in names):
+            if is_real(path) and path.is_file():
+                content = path.read_bytes()
+                if keys_in(file_text(content)):
+                    path.write_bytes(with_keys_masked(content))
+
+    async def _replacements(self) -> dict[str, bytes]:
+        if not self.repository or self.access.is_for_users_tests:
+            return {}
+        return (await secrets_in(self.repository, self.access)).replacements
 
     async def add_git(
         self, root: Path, head: str | None, index: Files, seen_at: Callable[[Path], Path] = Path
     ) -> None:
         """Gives a copy a git folder that borrows the project's history, and none of its config."""
-        folder, users = root / ".git", self.reader.git
-        await self.copy_settings(folder, seen_at)
-        (folder / "packed-refs").write_bytes(
-            await users.output("for-each-ref", "--format=%(objectname) %(refname)")
-        )
-        for common in git_folders(users.root)[1:2]:
-            with suppress(FileNotFoundError):
-                shutil.copyfile(common / "shallow", folder / "shallow")
+        folder = root / ".git"
+        self.copy_settings(folder, seen_at)
+        if self.repository:
+            sources = [seen_at(each) for each in (self.store.objects, *self.store.borrowed)]
+            write_git_folder(folder, self.repository, sources, await self._replacements())
         if head:
             (folder / "HEAD").write_text(f"{head}\n")
         committed = await read_tree(self.store.git, head) if head else {}
@@ -162,10 +188,8 @@ class CopyFactory:
         )
         await write_index(git, await asyncio.to_thread(_with_objects, index))
         await mask(git, hidden, committed)
-        with (folder / "info/attributes").open("ab") as attributes:
-            attributes.write(os.fsencode(as_binary(hidden)))
 
-    async def copy_settings(self, folder: Path, seen_at: Callable[[Path], Path] = Path) -> None:
+    def copy_settings(self, folder: Path, seen_at: Callable[[Path], Path] = Path) -> None:
         """Makes a git folder with no index, which ignores what the project does."""
         for name in ("refs", "info", "objects/info"):
             (folder / name).mkdir(parents=True)
@@ -176,7 +200,8 @@ class CopyFactory:
         (folder / "objects/info/alternates").write_bytes(os.fsencode(alternates))
         names = [*self.ignored.dependencies, *self.ignored.small_files]
         ours = os.fsencode("".join(f"/{as_pattern(name)}\n" for name in names))
-        (folder / "info/exclude").write_bytes(await _personal_excludes(self.reader.git) + ours)
+        users = self.repository.excludes if self.repository else b""
+        (folder / "info/exclude").write_bytes(users + ours)
 
 
 def without_copies(text: str, part: Literal["project", "tmp"], instead: str) -> str:
@@ -191,13 +216,6 @@ def is_safe(name: str) -> bool:
 
 def _with_objects(files: Mapping[str, str]) -> Files:
     return {name: entry for name, entry in files.items() if "?" not in entry}
-
-
-async def _personal_excludes(git: Git) -> bytes:
-    default = f"{os.environ.get('XDG_CONFIG_HOME') or '~/.config'}/git/ignore"
-    named = await git.text("config", "--type=path", f"--default={default}", "core.excludesFile")
-    files = [git.root / named, *(folder / "info/exclude" for folder in git_folders(git.root)[1:2])]
-    return b"".join(file.read_bytes() + b"\n" for file in files if os.path.isfile(file))
 
 
 async def open_reader(access: ReadAccess, folder: Path, git: Git | None = None) -> StateReader:

@@ -67,7 +67,8 @@ class DependencyLinker:
         """Makes the folder and the links in it, and gives what else it has."""
         self._in_copy(folder).mkdir()
         for entry in folder.iterdir():
-            if entry.name in _CACHES or self.access.hides_name(str(entry)):
+            is_denied = entry in self.access.with_keys or self.access.hides_name(str(entry))
+            if entry.name in _CACHES or is_denied:
                 continue
             if entry.is_symlink():
                 target = relinked(entry, os.readlink(entry), self.access.root, self.copy)
@@ -105,6 +106,8 @@ class DependencyLinker:
             | {
                 "CODEX_DISCUSSION_COPY": str(self.copy),
                 "PATH": ":".join([*map(str, programs), self.moved(given["PATH"])]),
+                "GIT_CONFIG_GLOBAL": str(temporary / "gitconfig"),
+                "GIT_CONFIG_NOSYSTEM": "1",
                 "TMPDIR": str(temporary),
                 "TMPPREFIX": str(temporary / "zsh"),
                 "XDG_CACHE_HOME": str(temporary / "cache"),
@@ -128,7 +131,7 @@ class DependencyLinker:
         """A writable home for Cargo, which unpacks crates beside the registry's cache."""
         real = Path(self.access.variables.get("CARGO_HOME") or Path.home() / ".cargo")
         for name in ("bin", "config.toml", "config", "git/db", "registry/index", "registry/cache"):
-            if (real / name).exists():
+            if (real / name).exists() and (real / name).resolve() not in self.access.with_keys:
                 (private / name).parent.mkdir(parents=True, exist_ok=True)
                 (private / name).symlink_to(real / name)
         return private

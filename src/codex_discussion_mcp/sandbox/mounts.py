@@ -13,17 +13,17 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from codex_discussion_mcp.access.environment import toolchains
 from codex_discussion_mcp.access.patterns import matches
-from codex_discussion_mcp.access.read_access import ReadAccess, outermost
-from codex_discussion_mcp.base.paths import copies_folder, mounted_file_systems
+from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.base.paths import copies_folder, mounted_file_systems, outermost
+from codex_discussion_mcp.base.system import SYSTEM_FOLDERS
 from codex_discussion_mcp.base.wire import one_line
+from codex_discussion_mcp.sandbox.copies import GIT_IDENTITY
 from codex_discussion_mcp.sandbox.files import is_real
 
 MAX_COPIED_BYTES = 256 * 2**20  # A larger ignored file is read-only.
 MAX_LINKS = 40
 _OWN = {"proc", "sys", "dev", "run", "tmp", "boot", "lost+found"}
-_SYSTEM = ("usr", "etc", "bin", "sbin", "lib", "lib32", "lib64", "nix/store")
 _TAKES_AN_OVERLAY = re.compile(r"ext\d|xfs|btrfs|bcachefs|f2fs|zfs|tmpfs|overlay|squashfs|erofs")
 
 
@@ -37,7 +37,8 @@ class Mounts:
         self._kinds = mounted_file_systems()
         self._has_mounts_below = {above for point in self._kinds for above in point.parents}
         appeared = (path for paths in matches(access.rules).values() for path in paths)
-        self._hidden = outermost({*access.hidden, *map(Path.resolve, appeared), copies_folder()})
+        hidden = {*access.hidden, *access.with_keys, *map(Path.resolve, appeared), copies_folder()}
+        self._hidden = outermost(hidden)
         self._shown: set[Path] = set()
         self._left_out: dict[Path, str] = {}  # With the kind of each one's file system.
         self.arguments = ["--bind", str(self._root), "/"]
@@ -47,11 +48,15 @@ class Mounts:
         access = self._access
         for name in ("tmp", "run", "var/tmp", Path.home().resolve().relative_to("/")):
             (self._root / name).mkdir(parents=True, exist_ok=True)
-        wanted = [*access.allowed, *access.needed, *(Path("/", name) for name in _SYSTEM)]
-        if not access.policy.narrowed("read_scope"):
+        wanted = [*access.allowed, *access.folders, *access.needed, *map(Path, SYSTEM_FOLDERS)]
+        if access.scope == "disk":
             tops = (path for path in Path("/").iterdir() if path.name not in _OWN)
             wanted += filter(self._is_local, tops)
-            wanted += [Path.home(), *toolchains(access.variables)]
+            wanted.append(Path.home())
+        else:
+            (self._root / Path.home().resolve().relative_to("/") / ".gitconfig").write_text(
+                GIT_IDENTITY
+            )
         real = {self._through_links(path) for path in wanted if os.path.exists(path)}
         for path in sorted(outermost(real - {Path("/"), *(Path("/", name) for name in _OWN)})):
             self._show_if_local(path, self._root / path.relative_to("/"))
@@ -72,6 +77,8 @@ class Mounts:
             if not os.path.lexists(target) and is_real(target.parent):
                 with suppress(NotADirectoryError, FileExistsError, FileNotFoundError):
                     target.parent.mkdir(parents=True, exist_ok=True)
+                    if source in self._hidden:
+                        continue
                     if source.is_file() and source.stat().st_size <= MAX_COPIED_BYTES:
                         shutil.copy2(source, target, follow_symlinks=False)
                     else:

@@ -134,6 +134,8 @@ class Workspace:
     def _wanted(self, names: list[str]) -> list[str]:
         folders = set(map(os.path.dirname, self.first_files))  # Sources may lie in a build/.
 
+        access = self.sandbox.copies.access
+
         def is_leftover(name: str) -> bool:
             if os.path.dirname(name) in folders:
                 return bool(LEFTOVER.fullmatch(os.path.basename(name)))
@@ -142,7 +144,7 @@ class Workspace:
         return [
             name
             for name in sorted(set(names))
-            if not (name.endswith("/") or self.sandbox.copies.access.hides_file(name))
+            if not (name.endswith("/") or access.hides_name(f"{access.root}/{name}"))
             if name in self.first_files or not is_leftover(name)
         ]
 
@@ -179,7 +181,7 @@ async def open_workspace(
     copies, head = sandbox.copies, state.head
     async with copies.copy(state, with_git=False) as copy, copies.new_folder() as private:
         git_folder = private / "git"
-        await copies.copy_settings(git_folder)
+        copies.copy_settings(git_folder)
         # The files as they lie in the copy. Their line ends or filters may differ from git's.
         git = copies.store.git_in(copy.root).with_variables(
             GIT_INDEX_FILE=git_folder / "first-index"

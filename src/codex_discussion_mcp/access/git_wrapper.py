@@ -1,0 +1,147 @@
+"""A `git` for Codex's commands that prints no credential and no hidden file.
+
+It is a script that comes first on their PATH. In each checkout that Codex can read, it points the
+real git at a sanitised git folder. Anywhere else, as in a scratch copy, it changes nothing.
+"""
+
+import asyncio
+import os
+import shlex
+import shutil
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from codex_discussion_mcp.access.git_secrets import secrets_in
+from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.codex.isolation import Sandbox
+from codex_discussion_mcp.git.layout import git_folders
+from codex_discussion_mcp.git.repository import Repository, read_repository
+from codex_discussion_mcp.git.sanitised import write_config, write_git_folder, write_special_refs
+from codex_discussion_mcp.git.store import NO_CONFIG, mask
+from codex_discussion_mcp.supervisor.tempfolders import own_folder
+
+MAX_CHECKOUTS = 24  # Each costs several runs of git.
+
+# These have names, ids and commit messages, but no file's content and no setting.
+_HARMLESS_IN_OWN_FOLDER = ("rebase-merge", "sequencer", "MERGE_MSG", "info/sparse-checkout")
+
+_SCRIPT = """#!/bin/sh
+find_checkout() (
+  while [ $# -gt 0 ]; do
+    case $1 in
+      -C) cd -P -- "$2" || exit; shift ;;
+      --git-dir) cd -P -- "$2" || exit; printf '!'; shift ;;
+      --git-dir=*) cd -P -- "${{1#*=}}" || exit; printf '!' ;;
+      -c | --work-tree | --namespace) shift ;;
+      -*) ;;
+      init | clone) exit ;;
+      *) break ;;
+    esac
+    shift
+  done
+  cd -P . || exit
+  while [ ! -e .git ] && [ "$PWD" != / ]; do cd ..; done
+  printf %s "$PWD"
+)
+refuse() {{ echo "git: $1" >&2; exit 128; }}
+use() {{
+  [ "${{checkout#!}}" -ef "$1" ] || return 0
+  [ "${{checkout#!}}" = "$checkout" ] || refuse 'use -C in place of --git-dir here'
+  [ -d "$2" ] || refuse "$2"
+  export GIT_WORK_TREE="$1" GIT_DIR="$2" GIT_INDEX_FILE="$2/index"
+}}
+checkout=$(find_checkout "$@" 2>/dev/null)
+{uses}
+exec {git} "$@"
+"""
+_TOO_MANY = "there are too many repositories here; ask the caller for a discussion in this one"
+
+
+class GitWrapper:
+    """The wrapper of one loaded thread, in a folder that its commands can read."""
+
+    def __init__(self, access: ReadAccess, folder: Path) -> None:
+        self._access = access
+        self._folder = folder
+        self._written: dict[Path, Repository] = {}
+
+    @classmethod
+    async def open(cls, access: ReadAccess, cleanup: AsyncExitStack) -> Self:
+        self = cls(access, await cleanup.enter_async_context(own_folder()))
+        for name in ("bin", "tmp"):
+            (self._folder / name).mkdir()
+        await self.refresh()
+        return self
+
+    async def refresh(self) -> None:
+        """Takes in what the user has committed, staged or stashed since the last turn."""
+        uses = []
+        for number, root in enumerate(self._access.checkouts):
+            outcome = _TOO_MANY
+            if number < MAX_CHECKOUTS:
+                outcome = await self._refresh_one(root, self._folder / str(number))
+            uses.append(shlex.join(["use", str(root), outcome]))
+        git = shutil.which("git", path=self._access.variables["PATH"]) or "/usr/bin/git"
+        script = self._folder / "bin/git"
+        script.write_bytes(os.fsencode(_SCRIPT.format(git=shlex.quote(git), uses="\n".join(uses))))
+        script.chmod(0o755)
+
+    def applied_to(self, sandbox: Sandbox) -> Sandbox:
+        filesystem, variables = dict(sandbox.filesystem), NO_CONFIG | dict(sandbox.variables)
+        variables["PATH"] = f"{self._folder / 'bin'}:{variables['PATH']}"
+        if "CODEX_DISCUSSION_COPY" not in variables:  # A copy has its own of these two.
+            variables["GIT_CONFIG_GLOBAL"] = os.devnull
+            variables["TMPDIR"] = str(self._folder / "tmp")  # pnpm does not start without one.
+        if ":root" not in filesystem:
+            filesystem[str(self._folder)] = "read"
+        return replace(sandbox, filesystem=filesystem, variables=variables)
+
+    async def _refresh_one(self, root: Path, folder: Path) -> str:
+        """Returns the checkout's sanitised git folder, or else the reason why it has none."""
+        try:
+            repository = await read_repository(root)
+            if self._written.get(root) is not repository:
+                self._written.pop(root, None)
+                await self._write(repository, folder)
+                self._written[root] = repository
+        except DiscussionError as error:  # The real git could print what we failed to find.
+            return f"this repository cannot be read here. {error}"
+        return str(folder)
+
+    async def _write(self, repository: Repository, folder: Path) -> None:
+        secrets = await secrets_in(repository, self._access)
+        await asyncio.to_thread(self._write_files, repository, secrets.replacements, folder)
+        git = repository.git.with_variables(GIT_DIR=folder, GIT_INDEX_FILE=folder / "index")
+        await mask(git, secrets.unreadable, secrets.in_head)
+
+    def _write_files(
+        self, repository: Repository, replacements: dict[str, bytes], folder: Path
+    ) -> None:
+        own, common = git_folders(repository.git.root)[:2]
+        shutil.rmtree(folder, ignore_errors=True)
+        write_git_folder(folder, repository, [common / "objects"], replacements)
+        write_special_refs(folder, repository)
+        write_config(folder, repository, self._own_settings(repository))
+        (folder / "info/exclude").write_bytes(repository.excludes)
+        with suppress(FileNotFoundError):
+            shutil.copy2(repository.index_file, folder / "index")
+        names = [*_HARMLESS_IN_OWN_FOLDER, *(path.name for path in own.glob("sharedindex.*"))]
+        links = {name: own / name for name in names} | {
+            "info/attributes": common / "info/attributes"
+        }
+        for name, target in links.items():
+            if target.exists():
+                (folder / name).symlink_to(target)
+
+    def _own_settings(self, repository: Repository) -> dict[str, str]:
+        # Or a sparse checkout would open the hidden files, which we mark as left out.
+        settings = {"sparse.expectFilesOutsideOfPatterns": "true"}
+        for name in repository.tracked.submodules:
+            # In a submodule git starts itself without us, and fails if it cannot read the config.
+            for folder in git_folders(repository.git.root / name)[:1]:
+                if any(path.is_relative_to(folder) for path in self._access.with_keys):
+                    settings["diff.ignoreSubmodules"] = "all"
+        return settings

@@ -1,0 +1,145 @@
+"""Finds what commands need outside the project: the user's programs, caches and skills.
+
+`base/ecosystems.py` has the places of each language's tools. The rest follows from PATH.
+"""
+
+import glob
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from codex_discussion_mcp.access.secrets import holds_a_credential
+from codex_discussion_mcp.base import ecosystems
+from codex_discussion_mcp.base.paths import Stamp, is_home_or_above, outermost
+from codex_discussion_mcp.base.system import is_in_system, system
+
+MAX_LINKS = 20
+
+# What a program in PREFIX/bin may load. PREFIX itself may be one of the user's projects.
+_BESIDE_BIN = ("bin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg")
+_HOMEBREW = ("Cellar", "opt", "etc/openssl@3", "etc/ca-certificates")
+
+
+@dataclass(frozen=True)
+class Toolchains:
+    paths: tuple[Path, ...]  # As they are spelled, which may be through a link.
+    private_settings: frozenset[Path]  # The settings files that hold a credential.
+
+
+# It has one entry, since every turn asks. A stamp cannot see a new file deep inside a toolchain,
+# so the entry also expires.
+_latest: dict[object, tuple[Stamp, Toolchains]] = {}
+KEPT_SECONDS = 30
+
+
+def find_toolchains(variables: Mapping[str, str], skill_folders: list[Path]) -> Toolchains:
+    key = (time.monotonic() // KEPT_SECONDS, Path.home(), *variables.items(), *skill_folders)
+    if key not in _latest or not _latest[key][0].holds():
+        _latest.clear()
+        _latest[key] = _search(variables, skill_folders)
+    return _latest[key][1]
+
+
+def _search(variables: Mapping[str, str], skill_folders: list[Path]) -> tuple[Stamp, Toolchains]:
+    on_path = [Path(each) for each in variables.get("PATH", "").split(":") if os.path.isabs(each)]
+    listed = _expand_all([*ecosystems.TOOLCHAINS, *system().toolchains], variables)
+    settings = _expand_all(ecosystems.SETTINGS, variables)
+    listed_settings = set(settings)
+    stamp = Stamp.of([*on_path, *listed, *settings, *skill_folders])
+
+    wanted = {*listed, *skill_folders}
+    # Xcode's tools load frameworks from beside their own folder.
+    wanted.update(path.parent for path in listed if path.match("*.app/Contents/Developer"))
+    for folder in skill_folders:
+        wanted.update(_link_targets(folder))
+    for folder in on_path:
+        wanted.update([folder, *_installation_of(folder)])
+    folders = {f"{path}/" for path in wanted if not is_home_or_above(path)}
+    for target in {target for folder in on_path for target in _link_targets(folder)}:
+        if not (is_in_system(target) or f"{target}/".startswith(tuple(folders))):
+            wanted.update([target, *_installation_of(target.parent)])
+    paths = _grantable(wanted)
+
+    managed = _expand_all(ecosystems.INSTALLATIONS, variables)
+    tops = {path.parent if path.name == "bin" else path for path in paths}
+    tops.update(Path(top) for pattern in managed for top in glob.glob(str(pattern)))
+    for top in filter(os.path.isdir, tops):
+        settings += [file for pattern in ecosystems.INNER_SETTINGS for file in top.glob(pattern)]
+    stamp |= Stamp.of(settings)
+    private = {file for file in settings if holds_a_credential(file)}
+    paths |= _grantable(listed_settings - private)
+    real_private = frozenset(Path(os.path.realpath(file)) for file in private)
+    return stamp, Toolchains(tuple(sorted(_without_inner(paths))), real_private)
+
+
+def interpreters_of(project: Path, root: Path) -> list[Path]:
+    """The Python installations on which the project's own virtualenvs rest.
+
+    A branch can aim such a link anywhere, so its target must be a real installation.
+    """
+    wanted = set()
+    for folder in {project, root}:
+        for name in ecosystems.PROGRAM_FOLDERS:
+            for target in _hops(folder / name / "python"):
+                if any(target.parent.parent.glob("lib/python*/os.py")):
+                    wanted.update(_installation_of(target.parent))
+    return sorted(path for path in _grantable(wanted) if root not in path.parents)
+
+
+def _expand_all(templates: Iterable[str], variables: Mapping[str, str]) -> list[Path]:
+    return [Path(path) for template in templates for path in _expand(template, variables)]
+
+
+def _expand(template: str, variables: Mapping[str, str]) -> list[str]:
+    """The absolute paths that an entry of the table stands for. A variable may list several."""
+    match = re.match(r"\$(\w+)(.*)", template)
+    if not match:
+        path = os.path.expanduser(template)
+        return [path] if os.path.isabs(path) else []
+    name, rest = match.groups()
+    bases = [each for each in variables.get(name, "").split(":") if os.path.isabs(each)]
+    return [base + rest for base in bases or _expand(ecosystems.HOMES[name], variables)]
+
+
+def _installation_of(folder: Path) -> list[Path]:
+    """What the programs in a folder may load from beside it."""
+    prefix = folder.parent
+    if folder.name not in ("bin", "condabin") or prefix in (Path.home(), Path.home() / ".local"):
+        return []
+    if any(os.path.exists(prefix / marker) for marker in ecosystems.INSTALLATION_MARKERS):
+        return [prefix]
+    if os.path.isdir(prefix / "Cellar"):
+        return [prefix / name for name in (*_BESIDE_BIN, *_HOMEBREW)]
+    return [prefix / name for name in _BESIDE_BIN]
+
+
+def _link_targets(folder: Path) -> Iterator[Path]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_symlink():
+                yield from _hops(Path(entry.path))
+
+
+def _hops(link: Path) -> Iterator[Path]:
+    """Each path that a link leads through."""
+    with suppress(OSError):  # We have reached one that is no link.
+        for _ in range(MAX_LINKS):
+            target = os.readlink(link)
+            link = Path(os.path.normpath(os.path.join(os.path.realpath(link.parent), target)))
+            yield link
+
+
+def _grantable(paths: Iterable[Path]) -> set[Path]:
+    """Those that exist and need a grant. It is never the home folder, which PATH may name."""
+    existing = (path for path in paths if os.path.exists(path) and not is_in_system(path))
+    return {path for path in existing if not is_home_or_above(path)}
+
+
+def _without_inner(paths: set[Path]) -> set[Path]:
+    """Leaves out what lies in another, but keeps the target of a link that leads out of it."""
+    targets = {Path(os.path.realpath(path)) for path in paths}
+    return outermost(paths | _grantable(targets))

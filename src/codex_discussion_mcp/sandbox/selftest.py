@@ -1,0 +1,107 @@
+"""Tries the real sandbox with real commands, so that a machine's owner can check us."""
+
+import os
+import secrets
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from codex_discussion_mcp.access.environment import login_shell
+from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.base import timing
+from codex_discussion_mcp.base.conditions import together
+from codex_discussion_mcp.base.ecosystems import OFFLINE, PROGRAMS
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.system import is_in_system
+from codex_discussion_mcp.base.wire import one_line
+from codex_discussion_mcp.codex.launch import Launch, Version
+from codex_discussion_mcp.git.state import State
+from codex_discussion_mcp.sandbox.codex import CodexSandbox
+from codex_discussion_mcp.sandbox.copies import CopyFactory, Ignored, open_reader
+from codex_discussion_mcp.supervisor.program import run_program
+from codex_discussion_mcp.supervisor.tempfolders import own_folder
+
+_SCRIPT = """
+git --version 2>&1 | grep -v '^git version' >&2 || echo git
+cat "$1" "$2" 2>/dev/null
+"$3" -c 'cat >written <<END
+writable
+END' && cat written
+shift 3
+for path; do (: >"$path") 2>/dev/null; done
+"""
+
+
+async def try_sandbox(access: ReadAccess, launch: Launch, version: Version) -> str:
+    """Says what held. Raises with all that did not."""
+    name = f".codex-discussion-{secrets.token_hex(6)}"
+    temporary = {Path(each).resolve() for each in ("/tmp", "/var/tmp", tempfile.gettempdir())}
+    targets = [folder / name for folder in (access.project, *sorted(temporary))]
+    async with own_folder() as folder:
+        made_up = folder / "made-up"
+        made_up.mkdir()
+        for word in ("plain", "hidden"):
+            (made_up / word).write_text(f"{word}\n")
+        hidden = access.hidden | {made_up / "hidden"}
+        access = replace(access, hidden=hidden, needed=(*access.needed, made_up))
+        copies = CopyFactory(access, await open_reader(access, folder), State(), Ignored())
+        async with copies.copy(State(), with_git=False) as copy:
+            shell = login_shell() if login_shell().name in ("bash", "zsh") else "/bin/sh"
+            given = map(str, (made_up / "plain", made_up / "hidden", shell, *targets))
+            words = ["/bin/sh", "-c", _SCRIPT, "sh", *given]
+            done = await CodexSandbox(copies, launch, version).run(
+                words, replace(copy, project=copy.root), timing.GIT
+            )
+    said = os.fsdecode(done.output).split()
+    faults = [
+        fault
+        for fault, is_so in {
+            "git does not run cleanly": "git" not in said,
+            "an ordinary file cannot be read": "plain" not in said,
+            "a hidden file can be read": "hidden" in said,
+            "a copy cannot be written": "writable" not in said,
+        }.items()
+        if is_so
+    ]
+    for path in targets:
+        if os.path.lexists(path):
+            path.unlink()
+            faults.append(f"{path.parent} can be written")
+    if faults:
+        printed = one_line(os.fsdecode(done.errors), 300)
+        raise DiscussionError(
+            "ISOLATION_FAILED", f"In the sandbox, {'; '.join(faults)}. {printed}".strip()
+        )
+    return "Git runs, a hidden file is refused, and only a copy can be written."
+
+
+async def try_tools(
+    access: ReadAccess, launch: Launch, version: Version
+) -> tuple[list[str], dict[str, str]]:
+    """The user's own tools that start in the sandbox, and what each of the others printed."""
+    started, failures = list[str](), dict[str, str]()
+
+    async def try_one(words: list[str]) -> None:
+        program = shutil.which(words[0], path=access.variables["PATH"])
+        if not program or is_in_system(Path(os.path.realpath(program))):
+            return
+        async with copies.copy(State(), with_git=False) as copy:
+            sandbox, copy = CodexSandbox(copies, launch, version), replace(copy, project=copy.root)
+            inside = await sandbox.run([program, *words[1:]], copy, timing.TOOL_START)
+        if inside.status == 0:
+            started.append(words[0])
+            return
+        outside = await run_program(
+            ["/bin/sh", "-c", '"$@"', "sh", program, *words[1:]],
+            cwd=Path("/"),
+            env=access.variables | OFFLINE,
+            seconds=timing.TOOL_START,
+        )
+        if outside.status == 0:
+            failures[words[0]] = one_line(os.fsdecode(inside.errors or inside.output), 200)
+
+    async with own_folder() as folder:
+        copies = CopyFactory(access, await open_reader(access, folder), State(), Ignored())
+        await together(*(try_one(command.split()) for command in PROGRAMS))
+    return sorted(started), dict(sorted(failures.items()))

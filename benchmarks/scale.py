@@ -1,15 +1,19 @@
 """What grows with a repository or a store, and what must not."""
 
 import asyncio
+import subprocess
 import time
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 import psutil
 import pytest
 
+from codex_discussion_mcp.base.keys import mask_keys
 from direct import direct
 from host import answer, latest
+from made_up_keys import PRIVATE_KEY
 from measuring import (
     all_cpu_seconds,
     answered,
@@ -53,6 +57,62 @@ async def test_large_repository(host, model, repository):
     )
     apiece = [(costs[f"{size}_commands"] - costs[size]) / 5 for size in ("large", "small")]
     report("CPU for a command in 100,000 files / 100", apiece[0], "s", floor=apiece[1])
+
+
+def with_history(user, git, commits):
+    """A repository with so many commits, of which an early one has a secret file."""
+    git("init", "-q", "--initial-branch=main", folder := user.root / "history")
+    stream = []
+    for number in range(commits):
+        name = ".env" if number == 5 else f"part{number % 20}/file{number % 100}.py"
+        stream.append(f"commit refs/heads/main\ncommitter a <a@a> {number} +0000\ndata 0")
+        stream.append(f"D .env\nM 644 inline {name}\ndata <<END\nvalue = {number}\nEND\n")
+    command = ["git", "-C", folder, "fast-import", "--quiet"]
+    subprocess.run(command, input="\n".join(stream).encode(), env=user.env, check=True)
+    git("-C", folder, "reset", "-q", "--hard")
+    return folder
+
+
+@pytest.mark.parametrize("size", ["100 files", "100,000 files", "50,000 commits"])
+async def test_turns_beside_the_release(launch, user, git, repository, size):
+    count = int(size.split()[0].replace(",", ""))
+    folder = repository("a", count) if "files" in size else with_history(user, git, count)
+    await asyncio.sleep(1)
+    git("-C", folder, "status")  # Files that are as new as the index are read by every git.
+    hosts, turns = await launched(launch), {}
+
+    async def start(host):
+        began = time.monotonic()
+        turns[host] = await answered(host, host.start(cwd=str(folder)))
+        return (time.monotonic() - began) * 1000
+
+    async def reply(host):
+        return await milliseconds(answered(host, host.reply(turns[host])))
+
+    first = {name: await start(host) for name, host in hosts.items()}
+    report(f"The very first discussion, {size}", first["ours"], "ms", floor=first.get("release"))
+    for measure, sample, target in [("A new discussion", start, 1.25), ("A reply", reply, 1.15)]:
+        times = await medians(21, **each(sample, hosts))
+        floor = times.get("release")
+        report(f"{measure}, {size} / the release", times["ours"], "ms", floor and target, floor)
+
+
+def test_masking():
+    def seconds(text):
+        began = time.process_time()
+        mask_keys(text)
+        return time.process_time() - began
+
+    source = "".join(path.read_text() for path in Path(asyncio.__file__).parent.glob("*.py"))
+    diff = "".join(f"+{line}\n" for line in (source * 10).split("\n"))[:2_000_000]
+    report("CPU to mask a diff of 2 MB", seconds(diff), "s", 0.1)
+    edge = PRIVATE_KEY.split("\n")[0]
+    hostile = ["sk-", " sk-" + "a" * 31, " ghp_" + "a" * 35, edge, edge + "Aa1" * 7000, PRIVATE_KEY]
+    hostile.append(edge.replace("BEGIN", "END") + "abcd " * 50)
+    pairs = [[seconds(t * (size // len(t))) for size in (4_000_000, 1_000_000)] for t in hostile]
+    larger, smaller = max(pairs, key=lambda pair: pair[0] / pair[1])
+    report("CPU for 4 MB of the worst input / 1 MB", larger, "s", 5, smaller)
+    report("  the slowest of them, for 1 MB", max(pair[1] for pair in pairs), "s")
 
 
 async def test_event_loop(launch, user, model, repository, monkeypatch):

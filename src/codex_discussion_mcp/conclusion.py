@@ -9,13 +9,13 @@ import bisect
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, ValidationError
 
 from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.values import Value, find_object, strict_object
+from codex_discussion_mcp.base.values import Value, dump, find_object, parse, strict_object
 from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.values import Mode, Prompt, Thread
 from codex_discussion_mcp.discussion.opening import Preparation, TurnOwner
@@ -96,6 +96,7 @@ _Side = Annotated[
 _Prose = Annotated[str, BeforeValidator(_with_names)]
 
 
+@dataclass(frozen=True, kw_only=True)
 class Point(Value):
     point: _Prose
     status: Annotated[Literal["agreed", "conceded", "settled", "open"], BeforeValidator(_plain)]
@@ -106,6 +107,7 @@ class Point(Value):
     settle_by: Annotated[str | None, BeforeValidator(lambda v: _with_names(v) or None)] = None
 
 
+@dataclass(frozen=True, kw_only=True)
 class Conclusion(Value):
     """Stored in users' records: a field may be added, with a default, but never changed."""
 
@@ -115,7 +117,7 @@ class Conclusion(Value):
     @classmethod
     def in_answer(cls, answer: str) -> "Conclusion | None":
         try:
-            return cls.model_validate(find_object(answer, "points"))
+            return parse(cls, find_object(answer, "points"))
         except ValidationError:
             return None
 
@@ -193,10 +195,11 @@ def _measurements(review: Outcome) -> Iterator[Json]:
         yield {"from": "B", "withdrawnFindings": withdrawn}
     for name, finding in review.ledger.standing.items():
         if finding.proof and finding.replay:
+            replay: Json = {"status": finding.replay.status}
             # The user's own tests see more than Codex may, so what they print stays here.
-            shown = {"status"} if finding.broken_command else {"status", "reason", "output"}
-            replay = finding.replay.model_dump(include=shown)
-            yield {"from": "B", "proofOf": name, **finding.proof.model_dump(), **replay}
+            if not finding.broken_command:
+                replay |= {"reason": finding.replay.reason, "output": finding.replay.output}
+            yield {"from": "B", "proofOf": name, **dump(finding.proof), **replay}
 
 
 def _as_json_lines(entries: list[Json], limit: int) -> str:

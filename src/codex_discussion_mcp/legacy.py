@@ -7,18 +7,18 @@ prompts can change.
 import os
 import re
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from pydantic import StrictBool, ValidationError
 
 from codex_discussion_mcp.base.errors import Code, DiscussionError
-from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.base.values import Value, parse, parse_json
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.discussion.position import POSITION
 from codex_discussion_mcp.proofs.values import Replay
-from codex_discussion_mcp.review.baseline import FILE_DIGESTS
 from codex_discussion_mcp.review.brief import Brief
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.ledger import Ledger
@@ -53,28 +53,32 @@ def began_as_a_conclusion(thread: Thread) -> bool:
     return thread.preview.startswith(_JUDGES_HEADLINE)
 
 
+@dataclass(frozen=True, kw_only=True)
 class _Report(Value):
     reviewed: StrictBool
     summary: str = ""
     findings: list[Finding]
 
 
+@dataclass(frozen=True, kw_only=True)
 class _Seen(Value):
-    in_diff: dict[str, bool] = {}
-    replays: dict[str, Replay] = {}
+    in_diff: dict[str, bool] = field(default_factory=dict)
+    replays: dict[str, Replay] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, kw_only=True)
 class _Stop(Value):
     status: Literal["failed", "interrupted"]
     code: Code | None = None
     message: str = ""
 
 
+@dataclass(frozen=True, kw_only=True)
 class _Note(Value):
     """What 0.2 attached to the thread for a review or a scratch turn."""
 
-    seen: _Seen = _Seen()
-    warnings: list[str] = []
+    seen: _Seen = field(default_factory=_Seen)
+    warnings: list[str] = field(default_factory=list)
     stop: _Stop | None = None
     has_copy: bool = False
     patch: str | None = None
@@ -90,7 +94,7 @@ async def restore(codex: Codex, turn: Turn) -> None:
     if not (brief or transcript.of_kind("command") or transcript.of_kind("note")):
         return
     try:
-        note = _Note.model_validate(await codex.attachment(turn.thread.id, turn.id))
+        note = parse(_Note, await codex.attachment(turn.thread.id, turn.id))
     except ValidationError:  # It has none.
         return
     turn.warn(*note.warnings)
@@ -104,8 +108,6 @@ async def restore(codex: Codex, turn: Turn) -> None:
         turn.outcome = End(stop.status, error)
     if brief:
         turn.facts[ROUND] = _round(brief, note.seen, turn)
-        files = brief.change.files if brief.change else {}
-        turn.facts[FILE_DIGESTS] = {name: facts[2:] for name, facts in files.items()}
 
 
 def _round(brief: Brief, seen: _Seen, turn: Turn) -> Round:
@@ -126,7 +128,7 @@ def _round(brief: Brief, seen: _Seen, turn: Turn) -> Round:
         if name in before.proven and (not replay or replay.status == "inconclusive"):
             replay = Replay(status="proven", output=replay.output if replay else "")
         in_diff = seen.in_diff.get(name, finding.path in files)
-        standing[name] = finding.but(id=name, replay=replay, in_diff=in_diff)
+        standing[name] = replace(finding, id=name, replay=replay, in_diff=in_diff)
     reviewer = Reviewer(
         rechecks=resolving,
         ending="reviewed" if report and report.reviewed else "failed",
@@ -146,7 +148,7 @@ def _report(turn: Turn) -> _Report | None:
         answer = turn.transcript.answers[-1][-1].text
         fenced = _FENCED.fullmatch(answer.strip())
         with suppress(ValidationError):
-            return _Report.model_validate_json(fenced[2] if fenced else answer)
+            return parse_json(_Report, fenced[2] if fenced else answer)
     return None
 
 
@@ -161,7 +163,10 @@ def _with_ids(
         path = os.path.relpath(project / given.path.replace("\0", ""), project)
         from_root = os.path.relpath(project / root / path, project)
         finding = Finding(
-            **given.model_dump(include={"body", "priority", "confidence", "start_line"}),
+            body=given.body,
+            priority=given.priority,
+            confidence=given.confidence,
+            start_line=given.start_line,
             title=" ".join(given.title.split()),
             path=from_root if path not in files and from_root in files else path,
             end_line=max(given.start_line, given.end_line),
@@ -175,5 +180,5 @@ def _with_ids(
             name = f"F{(issued := issued + 1)}"
         earlier = before.standing[name].proof if name in before.standing else None
         offered = given.proof if brief.prove and name not in before.proven else None
-        reported[name] = finding.but(proof=offered or earlier)
+        reported[name] = replace(finding, proof=offered or earlier)
     return reported, issued

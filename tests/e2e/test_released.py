@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 from host import latest, refused, texts
-from reviews import CHECK, FIX, diff, finding, ids_in, proved, proving, report, reports, statuses
+from reviews import CHECK, FIX, diff, finding, ids_in, proved, proving, report, reports
 from rig import FIRST, FOURTH, SECOND, THIRD
 from scripted_model import HttpError, call, run, say
 from traps import cat, output_of, write
@@ -200,9 +200,11 @@ async def test_review_rounds_of_0_2_open_whole_and_go_on(launch, releases, user,
     write(user.project / "notes.txt", "alpha\nmended again\n")
     model.script(reports(finding("Unwanted"), proved("new", "grep right value", fix=FIX)))
     third = await host.result(await host.review(**latest(turn), prove=True))
-    assert statuses(third) == {"real": "proven", "new": "proven"}
-    assert [each["id"] for each in third["review"]["findings"]] == ["F1", "F5"]
-    assert (third["review"]["resolved"], third["review"]["dismissed"]) == (["F2", "F4"], ["F3"])
+    proofs = [each["proof"] and each["proof"]["status"] for each in third["review"]["findings"]]
+    assert proofs == ["proven", None, "proven"]
+    # Release 0.2 kept no state to compare with, so only an edit from now on can resolve F2.
+    assert ids_in(third) == ["F1", "F2", "F5"]
+    assert (third["review"]["resolved"], third["review"]["dismissed"]) == (["F4"], ["F3"])
 
 
 def assert_has(now, then):

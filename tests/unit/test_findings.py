@@ -1,6 +1,7 @@
 """Reading a model's review, and its findings from round to round."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -9,6 +10,11 @@ from codex_discussion_mcp.proofs.values import Proof, Replay
 from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.report import parse_report
 from reviews import finding, report
+
+
+def with_proof(ledger):
+    proof, replay = Proof(command="x"), Replay(status="proven")
+    return ledger.updating(replace(ledger.standing["F1"], proof=proof, replay=replay))
 
 
 def entered(*findings, into=None):
@@ -114,7 +120,7 @@ def test_ids_last_and_are_never_used_again():
 )
 def test_the_id_of_a_dismissed_or_proven_finding_does_not_pass_to_another_defect(other):
     first = entered(finding())
-    proven = first.changing("F1", proof=Proof(command="x"), replay=Replay(status="proven"))
+    proven = with_proof(first)
     for ledger in (first.dismissing(["F1"]), proven):
         assert entered(other, into=ledger).standing["F2"].proof is None
 
@@ -127,10 +133,8 @@ def test_a_dismissed_finding_that_returns_as_graver_is_new():
 
 
 def test_a_proof_that_was_proven_cannot_be_replaced():
-    ledger = entered(finding()).changing(
-        "F1", proof=Proof(command="x"), replay=Replay(status="proven")
-    )
-    again = entered(finding(id="F1", proof={"command": "true"}), into=ledger)
+    ledger = with_proof(entered(finding()))
+    again, _ = ledger.adding([replace(ledger.standing["F1"], proof=Proof(command="true"))])
     assert again.standing["F1"].proof.command == "x"
 
 

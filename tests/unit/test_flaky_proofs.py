@@ -1,6 +1,7 @@
 """Runs decide a proof. Here a stand-in for the sandbox says how each run ends."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -72,7 +73,7 @@ async def proven_within(tries, seed):
     for number in range(tries):
         try:
             if not run or run.passed:
-                run = await service.run(with_comment().but(fix=""))
+                run = await service.run(replace(with_comment(), fix=""))
         except InconclusiveError:
             return False
         replay, _ = await service.prove(with_comment(number), run)

@@ -1,6 +1,7 @@
 """Properties of paging and framing."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from hypothesis import example, given, settings
@@ -93,8 +94,8 @@ def test_any_panel_fits_its_page_and_says_what_was_left_out(shapes, spare_bytes)
         items = [Item("m", "answer", '한"a' * length)]
         turn = turns[record.id] = stored(Thread(id="d", cwd=Path()), record, items)
         answer = answer_of(turn, Checked(broken=["a:1"] * files))
-        evidence = answer.evidence.but(files_read=["파일"] * files)
-        answers.append(answer.but(evidence=evidence, questions=["why?"] * questions))
+        evidence = replace(answer.evidence, files_read=["파일"] * files)
+        answers.append(replace(answer, evidence=evidence, questions=["why?"] * questions))
     page_bytes = 500 * len(shapes) + spare_bytes
     page = fit(Waited(results=answers), turns, Pager(page_bytes)).as_json()
     assert len(wire.encode(page)) <= page_bytes

@@ -6,7 +6,7 @@
 
 import os
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
@@ -75,7 +75,7 @@ class World:
             for _ in range(self.chance.choice([1, 1, 2]))
             for number, files in enumerate(parts)
         ]
-        return review.but(parts=parts, reviewers=reviewers)
+        return replace(review, parts=parts, reviewers=reviewers)
 
     def answer(self, review, reviewer):
         """An honest reviewer, which sometimes overlooks a defect or takes one back."""

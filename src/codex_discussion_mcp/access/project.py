@@ -5,7 +5,7 @@ allowed: a key that is not named here has no effect, also one that a later Codex
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from codex_discussion_mcp.access.policy import (
@@ -21,6 +21,7 @@ from codex_discussion_mcp.access.policy import (
     read_file,
 )
 from codex_discussion_mcp.base.paths import user_policy_file
+from codex_discussion_mcp.base.values import parse
 from codex_discussion_mcp.base.wire import MALFORMED, one_line
 from codex_discussion_mcp.codex.config import Config, ProjectConfig, leaves
 from codex_discussion_mcp.git.layout import parent_checkouts
@@ -85,10 +86,9 @@ class ProjectFiles:
             values = parse_toml(path, content)
             if values.keys().isdisjoint(_DENIAL_KEYS):
                 return []
-            config = Config(
-                default_permissions=values.get("default_permissions", user.default_permissions),
-                permissions=(user.permissions or {}) | values.get("permissions", {}),
-            )
+            name = values.get("default_permissions", user.default_permissions)
+            profiles = (user.permissions or {}) | values.get("permissions", {})
+            config = parse(Config, {"default_permissions": name, "permissions": profiles})
             return list(denial_lines(config, self.project, str(path)))
         except (OSError, RecursionError, *MALFORMED):
             return []  # Codex itself reports a broken config, where it would load it.
@@ -117,7 +117,12 @@ def _narrowing_lines(path: Path, content: bytes | None) -> list[Line]:
 
 def with_allowed_keys(user: Config, project: ProjectConfig) -> Config:
     """The user's config, with the model and effort that the project's config chooses."""
-    return user.but(**{key: getattr(project.merged, key) for key in ALLOWED_CONFIG_KEYS})
+    return replace(
+        user,
+        model=project.merged.model,
+        review_model=project.merged.review_model,
+        model_reasoning_effort=project.merged.model_reasoning_effort,
+    )
 
 
 def config_in_project(
@@ -143,8 +148,14 @@ def config_in_project(
             f"{one_line(', '.join(hidden), 200)} names a hidden file.",
             *warnings,
         ]
-    users_own = {key: getattr(user, key) for key in (*_DENIAL_KEYS, _VARIABLES_KEY)}
-    return project.merged.but(**users_own, loads_project_config=True), warnings
+    config = replace(
+        project.merged,
+        default_permissions=user.default_permissions,
+        permissions=user.permissions,
+        shell_environment_policy=user.shell_environment_policy,
+        loads_project_config=True,
+    )
+    return config, warnings
 
 
 def _keys_that_name_hidden_files(

@@ -5,7 +5,7 @@ We find those files as Codex would. Codex itself needs a sandbox for each look, 
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from codex_discussion_mcp.access.policy import Line
@@ -97,13 +97,14 @@ def candidates(config: Config, project: Path, also_for: Iterable[Path] = ()) -> 
     return [[folder / name for name in names] for folder in downwards]
 
 
+@dataclass(frozen=True, kw_only=True)
 class Terms(Value):
     """They hold whatever the files on disk say by then, which may be a stranger's.
 
     Stored in users' records: a field may be added, with a default, but never changed.
     """
 
-    lines: list[Line] = []  # Beside those of the policy on disk.
+    lines: list[Line] = field(default_factory=list)  # Beside those of the policy on disk.
     rules: str = ""  # In place of the AGENTS.md files on disk.
-    skills_off: list[str] = []
+    skills_off: list[str] = field(default_factory=list)
     distrusts_config: bool = False  # Even with --trust-project-config.

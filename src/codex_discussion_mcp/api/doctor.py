@@ -3,6 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from codex_discussion_mcp.api.results import Checkup, DoctorCheck
@@ -59,14 +60,15 @@ class Doctor:
         check = DoctorCheck(name=name, ok=False, status="skipped", detail="")
         unmet = " and ".join(need for need in needs if not self._checks[need].ok)
         if unmet:
-            check = check.but(detail=f"Needs {unmet}.")
+            check = replace(check, detail=f"Needs {unmet}.")
         else:
             try:
                 detail = await step()
-                status = "warning" if isinstance(detail, Caution) else "ok"
-                check = check.but(ok=True, status=status, detail=str(detail))
+                check = replace(check, ok=True, status="ok", detail=str(detail))
+                if isinstance(detail, Caution):
+                    check = replace(check, status="warning")
             except DiscussionError as error:
-                check = check.but(status="failed", detail=error.message, code=error.code)
+                check = replace(check, status="failed", detail=error.message, code=error.code)
         self._checks[name] = check
 
     async def _codex(self) -> str:

@@ -256,7 +256,7 @@ class Api:
     ) -> Started:
         if not request.wait:
             advice = "Call discussion_wait with this discussionId."
-            return self._summary(turn, caller).but(next=advice)
+            return replace(self._summary(turn, caller), next=advice)
         try:
             return await self._wait_for([turn], caller, for_all=True)
         except asyncio.CancelledError:
@@ -287,7 +287,7 @@ class Api:
         running = [each for each in outcomes if type(each) is results.Summary]
         if running:
             asks = any(each.questions for each in running)
-            page = page.but(next=_ANSWER_OR_WAIT if asks else _WAIT_AGAIN)
+            page = replace(page, next=_ANSWER_OR_WAIT if asks else _WAIT_AGAIN)
             told.update({each.turn_id: len(each.questions) for each in running if each.questions})
         for turn in turns:
             if not turn.is_running:

@@ -1,6 +1,7 @@
 """The list of discussions, with what tells one row from another."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from codex_discussion_mcp.api import requests, results
 from codex_discussion_mcp.api.paging import CURSOR_ROOM, Budget
@@ -26,7 +27,7 @@ async def list_discussions(
             live = registry.live_turn(thread.id)
             status = live.status if live else await services.history.status(codex, thread)
             entry = await described(services, codex, thread, results.Entry.of(thread, status))
-            entries.append(entry.but(snippet=await snippet_in(codex, thread, request.query)))
+            entries.append(replace(entry, snippet=await snippet_in(codex, thread, request.query)))
         budget = Budget(page_bytes)
         budget.spend(results.Listing(discussions=[], next_cursor=CURSOR_ROOM))
         entries = budget.take(entries) or entries[:1]
@@ -42,17 +43,17 @@ async def described(
     """The entry with what the record knows of its discussion."""
     history = services.history
     branch, _ = await history.recorded_fact(thread.id, BRANCH)
-    entry = entry.but(branch=branch, conclusion_id=await conclusion_id(services, thread.id))
+    entry = replace(entry, branch=branch, conclusion_id=await conclusion_id(services, thread.id))
     review, status = await history.recorded_fact(thread.id, ROUND)
     if review and entry.status != "inProgress":
         outcome = conclude(review, is_completed=status == "completed")
-        entry = entry.but(verdict=outcome.verdict, findings=len(outcome.ledger.standing))
+        entry = replace(entry, verdict=outcome.verdict, findings=len(outcome.ledger.standing))
     subject_id, _ = await history.recorded_fact(thread.id, JUDGED)
     if subject_id:
-        entry = entry.but(concludes=subject_id)
+        entry = replace(entry, concludes=subject_id)
         with suppress(DiscussionError):  # Release 0.3 could leave the subject out of the title.
             title = title_for(await codex.thread(subject_id))
-            entry = entry.but(title=one_line(title, TITLE_BYTES))
+            entry = replace(entry, title=one_line(title, TITLE_BYTES))
     return entry
 
 

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,10 +13,11 @@ from codex_discussion_mcp.api import requests, results
 from codex_discussion_mcp.api.listing import described
 from codex_discussion_mcp.api.paging import chunk_of
 from codex_discussion_mcp.api.results import ProofResult
-from codex_discussion_mcp.api.views import review_result, usage_of
+from codex_discussion_mcp.api.views import conclusion_result, review_result, usage_of
 from codex_discussion_mcp.api.waiting import POLL_SECONDS
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.settings import Settings
+from codex_discussion_mcp.base.values import dump, parse
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.rollout import selections_in
 from codex_discussion_mcp.conclusion import CONCLUSION, JUDGED, mark_for
@@ -40,7 +41,7 @@ async def list_models(
     catalog = await services.pool.query(lambda codex: services.checker.catalog(codex, project))
     models = catalog.models(include_hidden=request.include_hidden)
     return results.Models(
-        models=[results.ModelResult.model_validate(model) for model in models],
+        models=[parse(results.ModelResult, dump(model)) for model in models],
         retrieved_at=datetime.now(UTC).isoformat(timespec="seconds"),
         access_verified=False,
     )
@@ -83,13 +84,20 @@ async def whole_discussion(services: Services, discussion_id: str) -> results.Wh
         if not all(turn.model for turn in turns):  # An earlier release ran them.
             stored = await asyncio.to_thread(selections_in, thread.path)
             turns = [
-                turn if turn.model else turn.but(**stored.get(turn.turn_id, {})) for turn in turns
+                turn
+                if turn.model
+                else replace(
+                    turn,
+                    model=stored.get(turn.turn_id, {}).get("model"),
+                    effort=stored.get(turn.turn_id, {}).get("effort"),
+                )
+                for turn in turns
             ]
         about = results.Entry.of(thread, turns[-1].status if turns else None)
         return results.Whole(about=await described(services, codex, thread, about), turns=turns)
 
     whole = await services.pool.query(fetch)
-    return whole.but(conclusion=await _latest_conclusion(services, whole.about.discussion_id))
+    return replace(whole, conclusion=await _latest_conclusion(services, whole.about.discussion_id))
 
 
 async def follow_turn(
@@ -143,9 +151,16 @@ async def _latest_conclusion(services: Services, discussion_id: str) -> results.
             turn = await services.history.find(thread_id, turn_id)
             conclusion = turn.facts.get(CONCLUSION)
             if conclusion:
-                more = {"text": conclusion.as_text(), "broken_citations": _broken_citations(turn)}
-                summary = results.Summary.of(turn)
-                return results.Judged.model_validate(dict(summary) | dict(conclusion) | more)
+                judge = results.Summary.of(turn)
+                return results.Judged(
+                    **vars(conclusion_result(conclusion)),
+                    discussion_id=judge.discussion_id,
+                    turn_id=judge.turn_id,
+                    model=judge.model,
+                    effort=judge.effort,
+                    broken_citations=_broken_citations(turn),
+                    text=conclusion.as_text(),
+                )
     return None
 
 

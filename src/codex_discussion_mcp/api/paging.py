@@ -11,6 +11,7 @@ import itertools
 import secrets
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator
+from dataclasses import replace
 from typing import TypeVar
 
 from codex_discussion_mcp.api.results import (
@@ -203,11 +204,11 @@ class _PageBuilder:
     ) -> None:
         page = TurnPage.of(summarised, messages=[], next_cursor=None, patch_cursor=patch_cursor)
         if conclusion_id:
-            page = page.but(conclusion_id=conclusion_id, next=_READ_THE_CONCLUSION)
+            page = replace(page, conclusion_id=conclusion_id, next=_READ_THE_CONCLUSION)
         self._page = with_short_warnings(page, Budget(page_bytes // 3))
         self._limit = limit
         self._budget = Budget(page_bytes)
-        self._budget.spend(self._page.but(next_cursor=f"{summarised.id}/{CURSOR_ROOM}"))
+        self._budget.spend(replace(self._page, next_cursor=f"{summarised.id}/{CURSOR_ROOM}"))
 
     def add(self, turn: Turn, message: Message, offset: int) -> int | None:
         """Adds one chunk. If it does not fit whole, gives the offset at which it was cut."""
@@ -222,7 +223,7 @@ class _PageBuilder:
         return None if text == whole else offset + len(text)
 
     def page(self, cursor: str | None) -> TurnPage:
-        return self._page.but(next_cursor=cursor)
+        return replace(self._page, next_cursor=cursor)
 
 
 def _unknown_cursor() -> DiscussionError:
@@ -247,7 +248,7 @@ def chunk_of(turn: Turn, message: Message, text: str, offset: int = 0) -> Chunk:
 def fit(page: Waited, turns: dict[str, Turn], pager: Pager) -> Waited:
     """Cuts the results to one page. The smallest get their equal share first, and come whole."""
     budget = Budget(pager.page_bytes)
-    page = page.but(results=list(map(_with_short_patch, page.results)))
+    page = replace(page, results=list(map(_with_short_patch, page.results)))
     if budget.fits(page):
         return page
     results = [
@@ -255,7 +256,7 @@ def fit(page: Waited, turns: dict[str, Turn], pager: Pager) -> Waited:
     ]
     answers = {n: result for n, result in enumerate(results) if isinstance(result, Answer)}
     frames = {n: _frame(answer) for n, answer in answers.items()}
-    budget.spend(page.but(results=[frames.get(n, result) for n, result in enumerate(results)]))
+    budget.spend(replace(page, results=[frames.get(n, result) for n, result in enumerate(results)]))
     if not budget.fits(""):
         raise invalid(
             f"{len(results)} results do not fit in --page-bytes {pager.page_bytes}. Nothing is "
@@ -267,13 +268,13 @@ def fit(page: Waited, turns: dict[str, Turn], pager: Pager) -> Waited:
         results[n] = _cut(answers[n], turns[answers[n].turn_id], share, pager)
         budget.refund(frames[n])
         budget.spend(results[n])
-    return page.but(results=results)
+    return replace(page, results=results)
 
 
 def _with_short_patch(result: Summary | Failure) -> Summary | Failure:
     """Cuts a patch that cannot fit before it is encoded. What is left is still too long."""
     if isinstance(result, Answer) and result.patch:
-        return result.but(patch=result.patch[:RESULT_CHARACTERS])
+        return replace(result, patch=result.patch[:RESULT_CHARACTERS])
     return result
 
 
@@ -282,7 +283,7 @@ def _with_short_questions(result: Summary | Failure, share: Budget) -> Summary |
     if type(result) is not Summary:
         return result
     if not share.fits(result.questions):
-        result = result.but(questions=[share.prefix(text) for text in result.questions[-1:]])
+        result = replace(result, questions=[share.prefix(text) for text in result.questions[-1:]])
     return with_short_warnings(result, share)
 
 
@@ -291,30 +292,32 @@ def with_short_warnings(summary: S, share: Budget) -> S:
     left_out = len(summary.warnings) - len(kept)
     if not left_out:
         return summary
-    return summary.but(warnings=[*kept, f"{left_out} more did not fit. `show` prints them all."])
+    return replace(
+        summary, warnings=[*kept, f"{left_out} more did not fit. `show` prints them all."]
+    )
 
 
 def fit_models(catalog: Models, budget: Budget) -> Models:
     """Leaves out the descriptions of efforts, then those of models, then all but some names."""
 
     def bare(model: ModelResult) -> ModelResult:
-        efforts = [each.but(description="") for each in model.supported_reasoning_efforts]
-        return model.but(supported_reasoning_efforts=efforts)
+        efforts = [replace(each, description="") for each in model.supported_reasoning_efforts]
+        return replace(model, supported_reasoning_efforts=efforts)
 
     models = list(map(bare, catalog.models))
-    for each in (catalog, catalog.but(models=models)):
+    for each in (catalog, replace(catalog, models=models)):
         if budget.fits(each):
             return each
-    budget.spend(catalog.but(models=[], other_models=[""], omitted={"models": len(models)}))
+    budget.spend(replace(catalog, models=[], other_models=[""], omitted={"models": len(models)}))
     models.sort(key=lambda model: not model.is_default)
     names = [model.model for model in models]
     reserved = budget.share(2).take(names)
     budget.spend(reserved)
-    kept = budget.take(model.but(description="") for model in models)
+    kept = budget.take(replace(model, description="") for model in models)
     budget.refund(reserved)
     others = budget.take(names[len(kept) :])
     omitted = Counter(models=len(models) - len(kept) - len(others))
-    return catalog.but(models=kept, other_models=others, omitted=dict(+omitted))
+    return replace(catalog, models=kept, other_models=others, omitted=dict(+omitted))
 
 
 def _frame(result: Answer) -> Answer:
@@ -323,25 +326,29 @@ def _frame(result: Answer) -> Answer:
     # A list that is empty would lose its key.
     questions, warnings = [""][: len(result.questions)], [""][: len(result.warnings)]
     if result.patch:
-        emptied = emptied.but(patch="", patch_cursor=CURSOR_ROOM)
-    return emptied.but(answer="", next_cursor=CURSOR_ROOM, questions=questions, warnings=warnings)
+        emptied = replace(emptied, patch="", patch_cursor=CURSOR_ROOM)
+    return replace(
+        emptied, answer="", next_cursor=CURSOR_ROOM, questions=questions, warnings=warnings
+    )
 
 
 def _cut(result: Answer, turn: Turn, share: Budget, pager: Pager) -> Answer:
     result = _cut_lists(result, share)
     if result.review and result.review.cursor and (document := review_document(turn)):
-        result = result.but(review=result.review.but(cursor=pager.cursor(turn, document, 0)))
+        result = replace(
+            result, review=replace(result.review, cursor=pager.cursor(turn, document, 0))
+        )
     patch = patch_document(turn)
     if patch:
         room = copy.copy(share)
         room.spend(share.share(2).prefix(result.answer))
         text = room.prefix(patch.text)
         if text != patch.text:
-            result = result.but(patch=text, patch_cursor=pager.cursor(turn, patch, len(text)))
+            result = replace(result, patch=text, patch_cursor=pager.cursor(turn, patch, len(text)))
         share.spend(text)
     whole = turn.transcript.answer
     if whole and (text := share.prefix(whole.text)) != whole.text:
-        return result.but(answer=text, next_cursor=pager.cursor(turn, whole, len(text)))
+        return replace(result, answer=text, next_cursor=pager.cursor(turn, whole, len(text)))
     return result
 
 
@@ -358,7 +365,7 @@ def _cut_lists(result: Answer, share: Budget) -> Answer:
     warnings = cut("warnings", result.warnings)
     review = result.review
     if review:
-        review = review.but(findings=cut("findings", review.findings, 1.25))
+        review = replace(review, findings=cut("findings", review.findings, 1.25))
         tests = review.tests
         if tests:
             room = share.share(8)
@@ -366,39 +373,46 @@ def _cut_lists(result: Answer, share: Budget) -> Answer:
             output = room.prefix(tests.output[::-1])[::-1]  # Its end says the most.
             share.spend([command, reason, output])
             reason_or_none = reason if tests.reason else None
-            review = review.but(
-                tests=tests.but(command=command, output=output, reason=reason_or_none)
+            review = replace(
+                review, tests=replace(tests, command=command, output=output, reason=reason_or_none)
             )
         coverage = review.coverage
         if coverage:
-            review = review.but(coverage=coverage.but(unseen=cut("unseen", coverage.unseen)))
+            review = replace(
+                review, coverage=replace(coverage, unseen=cut("unseen", coverage.unseen))
+            )
         proofs = review.other_proofs
-        review = review.but(
+        review = replace(
+            review,
             other_proofs=dict(zip(proofs, cut("otherProofs", list(proofs.values())), strict=False)),
             withdrawn=cut("withdrawn", review.withdrawn),
             resolved=cut("resolved", review.resolved),
             dismissed=cut("dismissed", review.dismissed),
         )
-        result = result.but(
-            review=review if review == result.review else review.but(cursor=CURSOR_ROOM)
+        result = replace(
+            result,
+            review=review if review == result.review else replace(review, cursor=CURSOR_ROOM),
         )
     conclusion = result.conclusion
     if conclusion:  # The answer repeats it, and goes on at its cursor.
         points = cut("points", conclusion.points)
         advice = "".join(cut("recommendation", [conclusion.recommendation]))
-        result = result.but(conclusion=conclusion.but(points=points, recommendation=advice))
+        result = replace(
+            result, conclusion=replace(conclusion, points=points, recommendation=advice)
+        )
     whole = result.independent_answer
     if whole:  # It is read on by its own turn's id.
         text = share.share(2).prefix(whole)
         share.spend(text)
         omitted["independentAnswer"] = len(whole) - len(text)
-        result = result.but(independent_answer=text)
+        result = replace(result, independent_answer=text)
     questions = cut("questions", result.questions)
-    evidence = result.evidence.but(
+    evidence = replace(
+        result.evidence,
         broken_citations=cut("brokenCitations", result.evidence.broken_citations),
         files_read=cut("filesRead", result.evidence.files_read),
         commands=result.evidence.commands and cut("commands", result.evidence.commands[::-1])[::-1],
     )
-    return result.but(
-        warnings=warnings, questions=questions, evidence=evidence, omitted=dict(+omitted)
+    return replace(
+        result, warnings=warnings, questions=questions, evidence=evidence, omitted=dict(+omitted)
     )

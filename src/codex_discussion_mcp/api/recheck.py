@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from pathlib import Path
 
 from codex_discussion_mcp.access.read_access import ReadAccess
@@ -53,7 +54,7 @@ async def recheck(services: Services, discussion_id: str) -> RecheckResult:
                 )
     return RecheckResult(
         discussion_id=discussion_id,
-        findings=[Rechecked(id=name, **dict(outcome)) for name, outcome in outcomes.items()],
+        findings=[Rechecked(id=name, **vars(outcome)) for name, outcome in outcomes.items()],
         without_proof=[name for name in standing if name not in outcomes],
     )
 
@@ -71,15 +72,16 @@ def fitted(result: RecheckResult, budget: Budget) -> RecheckResult:
     if budget.fits(result):
         return result
     counts = {"findings": len(result.findings), "withoutProof": len(result.without_proof)}
-    budget.spend(result.but(findings=[], without_proof=[""], omitted=counts))
+    budget.spend(replace(result, findings=[], without_proof=[""], omitted=counts))
     without_proof = budget.share(4).take(result.without_proof)
     budget.spend(without_proof)
     ordered = sorted(result.findings, key=lambda each: each.status == "passes")
-    kept = ordered[: len(budget.take(each.but(output="") for each in ordered))]
+    kept = ordered[: len(budget.take(replace(each, output="") for each in ordered))]
     share = budget.share(len(kept) or 1)
     omitted = Counter(counts) - Counter(findings=len(kept), withoutProof=len(without_proof))
-    return result.but(
-        findings=[each.but(output=share.prefix(each.output[::-1])[::-1]) for each in kept],
+    return replace(
+        result,
+        findings=[replace(each, output=share.prefix(each.output[::-1])[::-1]) for each in kept],
         without_proof=without_proof,
         omitted=dict(omitted),
     )

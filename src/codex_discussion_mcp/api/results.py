@@ -1,45 +1,72 @@
 """What callers get. A field that has a default is left out of the JSON while it is the default."""
 
 import time
+from dataclasses import MISSING, dataclass, field, fields
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SerializeAsAny
 from pydantic.alias_generators import to_camel
 
 from codex_discussion_mcp.base.errors import Code, DiscussionError
+from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.base.wire import Json, one_line
 from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.discussion.session import TITLE_BYTES
 from codex_discussion_mcp.review.round import Verdict
 from codex_discussion_mcp.turn.state import Phase, Status, Turn
 
+INTERNAL = {"is_internal": True}  # For the terminal and the hooks. The JSON leaves it out.
 
-class Result(BaseModel):
-    model_config = ConfigDict(
-        alias_generator=to_camel,
-        populate_by_name=True,
-        from_attributes=True,
-        frozen=True,
-        defer_build=True,
-    )
 
+@dataclass(frozen=True)
+class Result(Value):
     def as_json(self) -> Json:
-        return self.model_dump(by_alias=True, exclude_defaults=True)
+        data = {}
+        kind: type = type(self)
+        for name, key, default in _public_fields(kind):
+            value = getattr(self, name)
+            if value != default:
+                data[key] = _as_json(value)
+        return data
 
-    def but(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
+
+@cache
+def _public_fields(kind: type) -> list[tuple[str, str, object]]:
+    """Each field's name, its key in JSON and its default."""
+    public = []
+    for each in fields(kind):
+        if each.metadata != INTERNAL:
+            default = each.default if each.default_factory is MISSING else each.default_factory()
+            public.append((each.name, to_camel(each.name), default))
+    return public
 
 
-class Problem(Result, extra="allow"):
+def _as_json(value: object) -> object:
+    if isinstance(value, Result):
+        return value.as_json()
+    if isinstance(value, list):
+        return [_as_json(each) for each in value]
+    if isinstance(value, dict):
+        return {key: _as_json(each) for key, each in value.items()}
+    return value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem(Result):
     code: Code
     message: str
+    details: Json = field(default_factory=dict, metadata=INTERNAL)
 
     @classmethod
     def of(cls, error: DiscussionError) -> Self:
-        return cls.model_validate({"code": error.code, "message": error.message, **error.details})
+        return cls(code=error.code, message=error.message, details=error.details)
+
+    def as_json(self) -> Json:
+        return super().as_json() | self.details
 
 
+@dataclass(frozen=True, kw_only=True)
 class Failure(Result):
     discussion_id: str | None = None
     error: Problem
@@ -48,17 +75,19 @@ class Failure(Result):
 # Turns
 
 
+@dataclass(frozen=True, kw_only=True)
 class Pair(Result):
     model: str | None
     effort: str | None
 
 
+@dataclass(frozen=True, kw_only=True)
 class Activity(Result):
     phase: Phase
     elapsed_ms: int
     quiet_ms: int
     detail: str
-    threads: str = Field(default="", exclude=True)  # How many are done, if there are several.
+    threads: str = field(default="", metadata=INTERNAL)  # How many are done, if there are several.
 
     @classmethod
     def of(cls, turn: Turn) -> Self:
@@ -75,6 +104,7 @@ class Activity(Result):
         return f"{self.phase}: {self.detail}"
 
 
+@dataclass(frozen=True, kw_only=True)
 class Summary(Result):
     discussion_id: str
     turn_id: str
@@ -84,9 +114,9 @@ class Summary(Result):
     thread_defaults: Pair
     cancel_requested: bool = False
     error: Problem | None = None
-    warnings: list[str] = []
+    warnings: list[str] = field(default_factory=list)
     activity: Activity | None = None
-    questions: list[str] = []
+    questions: list[str] = field(default_factory=list)
     next: str | None = None
 
     @classmethod
@@ -112,36 +142,41 @@ class Summary(Result):
             return "The turn is still running."
         if not self.error:
             return f"The turn ended as {self.status}."
-        kind = getattr(self.error, "kind", None)
+        kind = self.error.details.get("kind")
         kind = f" ({kind})" if kind else ""
         return f"The turn ended as {self.status}. {self.error.code}{kind}: {self.error.message}"
 
 
+@dataclass(frozen=True, kw_only=True)
 class Window(Result):
     used_percent: int | float
     window_duration_mins: int | None = None
     resets_at: int | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
 class Limit(Result):
     name: str | None = None
     primary: Window | None = None
     secondary: Window | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
 class UsageResult(Result):
     input_tokens: int | None = None
     cached_input_tokens: int | None = None
     output_tokens: int | None = None
     rate_limits: Limit | None = None
-    other_rate_limits: list[Limit] = []
+    other_rate_limits: list[Limit] = field(default_factory=list)
 
 
+@dataclass(frozen=True, kw_only=True)
 class CommandRun(Result):
     command: str
     exit_code: int | None
 
 
+@dataclass(frozen=True, kw_only=True)
 class Evidence(Result):
     files_read: list[str]
     commands_run: int
@@ -150,6 +185,7 @@ class Evidence(Result):
     commands: list[CommandRun] | None = None  # For a turn with a copy.
 
 
+@dataclass(frozen=True, kw_only=True)
 class ProofResult(Result):
     command: str
     test: str
@@ -159,27 +195,31 @@ class ProofResult(Result):
     output: str
     before_change: Literal["passes", "fails", "notRun"]
     caveats: list[str]
-    may_be_proven: bool = Field(default=False, exclude=True)
+    may_be_proven: bool = field(default=False, metadata=INTERNAL)
 
 
+@dataclass(frozen=True, kw_only=True)
 class TestsResult(Result):
     command: str
     status: Literal["passes", "broken", "alreadyFailing", "notRun"]
     output: str
     reason: str | None = None
-    line: str = Field(exclude=True)  # For the terminal and the hooks.
+    line: str = field(metadata=INTERNAL)  # For the terminal and the hooks.
 
 
+@dataclass(frozen=True, kw_only=True)
 class FindingCheck(Result):
     status: Literal["confirmed", "refuted", "unsure"]
     reason: str
 
 
+@dataclass(frozen=True, kw_only=True)
 class WordingResult(Result):
     title: str
     body: str
 
 
+@dataclass(frozen=True, kw_only=True)
 class FindingResult(Result):
     id: str
     title: str
@@ -192,13 +232,13 @@ class FindingResult(Result):
     in_diff: bool
     cell: int | None = None
     proof: ProofResult | None
-    found_by: list[str] = []
-    also_reported_as: list[WordingResult] = []
+    found_by: list[str] = field(default_factory=list)
+    also_reported_as: list[WordingResult] = field(default_factory=list)
     check: FindingCheck | None = None
     # For the terminal and the hooks
-    source: dict[int, str] = Field(default={}, exclude=True)
-    qualifiers: str = Field(exclude=True)
-    remarks: list[str] = Field(exclude=True)
+    source: dict[int, str] = field(default_factory=dict, metadata=INTERNAL)
+    qualifiers: str = field(metadata=INTERNAL)
+    remarks: list[str] = field(metadata=INTERNAL)
 
     @property
     def headline(self) -> str:
@@ -219,22 +259,26 @@ class FindingResult(Result):
         return bool(self.check and self.check.status == "refuted")
 
 
+@dataclass(frozen=True, kw_only=True)
 class Withdrawal(Result):
     id: str
     reason: str
 
 
+@dataclass(frozen=True, kw_only=True)
 class UnseenResult(Result):
     path: str
     reason: str
 
 
+@dataclass(frozen=True, kw_only=True)
 class Coverage(Result):
     files: int
     seen: int
     unseen: list[UnseenResult]
 
 
+@dataclass(frozen=True, kw_only=True)
 class ReviewResult(Result):
     verdict: Verdict
     summary: str = ""
@@ -243,15 +287,18 @@ class ReviewResult(Result):
     dismissed: list[str]
     withdrawn: list[Withdrawal]
     threads: int
-    other_proofs: dict[str, ProofResult] = {}  # Proven, and named by no finding.
+    other_proofs: dict[str, ProofResult] = field(
+        default_factory=dict
+    )  # Proven, and named by no finding.
     coverage: Coverage | None = None  # Not known for rounds of earlier releases.
     tests: TestsResult | None = None
     cursor: str | None = None  # To all of this as JSON, if it did not fit.
-    is_whole: bool = Field(exclude=True)
-    has_all_reviews: bool = Field(exclude=True)
-    has_all_files: bool = Field(exclude=True)
+    is_whole: bool = field(metadata=INTERNAL)
+    has_all_reviews: bool = field(metadata=INTERNAL)
+    has_all_files: bool = field(metadata=INTERNAL)
 
 
+@dataclass(frozen=True, kw_only=True)
 class PointResult(Result):
     point: str
     status: Literal["agreed", "conceded", "settled", "open"]
@@ -262,11 +309,13 @@ class PointResult(Result):
     settle_by: str | None
 
 
+@dataclass(frozen=True, kw_only=True)
 class ConclusionResult(Result):
     points: list[PointResult]
     recommendation: str
 
 
+@dataclass(frozen=True, kw_only=True)
 class Answer(Summary):
     """A turn that has ended."""
 
@@ -281,14 +330,16 @@ class Answer(Summary):
     usage: UsageResult | None = None
     earlier_answers: int = 0  # From before a steer.
     evidence: Evidence
-    omitted: dict[str, int] = {}
+    omitted: dict[str, int] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, kw_only=True)
 class Waited(Result):
-    results: list[SerializeAsAny[Summary] | Failure]
+    results: list[Summary | Failure]
     next: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
 class Chunk(Result):
     id: str
     turn_id: str
@@ -298,6 +349,7 @@ class Chunk(Result):
     complete: bool
 
 
+@dataclass(frozen=True, kw_only=True)
 class TurnPage(Summary):
     messages: list[Chunk]
     next_cursor: str | None
@@ -305,6 +357,7 @@ class TurnPage(Summary):
     conclusion_id: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
 class Rechecked(Result):
     id: str
     status: Literal["stillFails", "passes", "inconclusive"]
@@ -312,16 +365,18 @@ class Rechecked(Result):
     output: str
 
 
+@dataclass(frozen=True, kw_only=True)
 class RecheckResult(Result):
     discussion_id: str
     findings: list[Rechecked]
-    without_proof: list[str] = []
-    omitted: dict[str, int] = {}
+    without_proof: list[str] = field(default_factory=list)
+    omitted: dict[str, int] = field(default_factory=dict)
 
 
 # Lists
 
 
+@dataclass(frozen=True, kw_only=True)
 class Entry(Result):
     discussion_id: str
     title: str
@@ -350,17 +405,20 @@ class Entry(Result):
         )
 
 
+@dataclass(frozen=True, kw_only=True)
 class Listing(Result):
     discussions: list[Entry]
     next_cursor: str | None
 
 
+@dataclass(frozen=True, kw_only=True)
 class Dismissal(Result):
     id: str
     title: str
     reason: str
 
 
+@dataclass(frozen=True, kw_only=True)
 class WholeTurn(Summary):
     """A turn for the terminal, with every message in one chunk."""
 
@@ -368,33 +426,37 @@ class WholeTurn(Summary):
     messages: list[Chunk]
     patch: str | None = None
     review: ReviewResult | None = None
-    dismissals: list[Dismissal] = []
-    broken_citations: list[str] = []
+    dismissals: list[Dismissal] = field(default_factory=list)
+    broken_citations: list[str] = field(default_factory=list)
     usage: UsageResult | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
 class Judged(ConclusionResult):
     """A conclusion, with the judge's own discussion."""
 
     discussion_id: str
     model: str | None
     effort: str | None
-    broken_citations: list[str] = []
-    turn_id: str = Field(exclude=True)
-    text: str = Field(exclude=True)
+    broken_citations: list[str] = field(default_factory=list)
+    turn_id: str = field(metadata=INTERNAL)
+    text: str = field(metadata=INTERNAL)
 
 
+@dataclass(frozen=True, kw_only=True)
 class Whole(Result):
     about: Entry
     turns: list[WholeTurn]
     conclusion: Judged | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
 class EffortResult(Result):
     reasoning_effort: str
     description: str
 
 
+@dataclass(frozen=True, kw_only=True)
 class ModelResult(Result):
     id: str
     model: str
@@ -405,14 +467,18 @@ class ModelResult(Result):
     supported_reasoning_efforts: list[EffortResult]
 
 
+@dataclass(frozen=True, kw_only=True)
 class Models(Result):
     models: list[ModelResult]
     retrieved_at: str
     access_verified: bool
-    other_models: list[str] = []  # The names of those whose details did not fit.
-    omitted: dict[str, int] = {}
+    other_models: list[str] = field(
+        default_factory=list
+    )  # The names of those whose details did not fit.
+    omitted: dict[str, int] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, kw_only=True)
 class DoctorCheck(Result):
     name: str
     ok: bool
@@ -421,6 +487,7 @@ class DoctorCheck(Result):
     code: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
 class Checkup(Result):
     ok: bool
     checks: list[DoctorCheck]

@@ -57,10 +57,28 @@ class ReviewExtras:
 def review_for(
     asked: Review, extras: ReviewExtras, notify: Callable[[str], None]
 ) -> tuple[TurnRequest, TurnOwner]:
-    target = Target.model_validate(asked, from_attributes=True)
+    target = Target(
+        base=asked.base,
+        commit=asked.commit,
+        staged=asked.staged,
+        range=asked.range,
+        paths=asked.paths,
+        instructions=asked.instructions,
+        is_plan=asked.is_plan,
+        plan_file=asked.plan_file,
+        is_own_work=bool(extras.own_work),
+        task=asked.task,
+    )
+    options = Options(
+        prove=asked.prove,
+        panel=asked.panel,
+        verify=asked.verify,
+        run_tests=asked.run_tests,
+        test_command=asked.test_command,
+    )
     request = ReviewRequest(
-        target=target.but(is_own_work=bool(extras.own_work)),
-        options=Options.model_validate(asked, from_attributes=True),
+        target=target,
+        options=options,
         dismiss=asked.dismiss,
         plan=asked.plan,
         task_file=extras.task_file,
@@ -80,7 +98,7 @@ async def restore(codex: Codex, turn: Turn) -> None:
     warn_if_unsent(turn)
     review, brief = turn.facts.get(ROUND), brief_in(turn)
     if review:
-        finish_round(review.but(provenance="unfinished") if is_unfinished else review, turn)
+        finish_round(replace(review, provenance="unfinished") if is_unfinished else review, turn)
     elif brief:
         finish_round(rebuilt(brief, turn), turn)
     elif HAS_COPY in turn.facts and PATCH not in turn.facts:

@@ -1,5 +1,7 @@
 """Turns an ended turn into its result: the answer, usage, evidence and review."""
 
+from dataclasses import replace
+
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.api import results
 from codex_discussion_mcp.api.results import (
@@ -11,9 +13,10 @@ from codex_discussion_mcp.api.results import (
     UsageResult,
 )
 from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.values import dump, parse
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.conclusion import CONCLUSION
+from codex_discussion_mcp.conclusion import CONCLUSION, Conclusion
 from codex_discussion_mcp.discussion.citations import (
     CITATIONS,
     Checked,
@@ -23,7 +26,7 @@ from codex_discussion_mcp.discussion.citations import (
 )
 from codex_discussion_mcp.discussion.position import FIRST_TURN, UNSENT
 from codex_discussion_mcp.discussion.request import Services
-from codex_discussion_mcp.proofs.values import Proof
+from codex_discussion_mcp.proofs.values import Proof, Replay, SuiteResult
 from codex_discussion_mcp.review.findings import UNKNOWN_REPLAY, Finding
 from codex_discussion_mcp.review.round import Outcome, outcome_of
 from codex_discussion_mcp.sandbox.workspace import HAS_COPY, PATCH
@@ -58,16 +61,22 @@ def _with_first(second: Answer, first: Answer) -> Answer:
 
     before, after, usage = first.evidence, second.evidence, second.usage or first.usage
     if first.usage and second.usage:
-        names = ("input_tokens", "cached_input_tokens", "output_tokens")
-        sums = {n: (getattr(first.usage, n) or 0) + (getattr(second.usage, n) or 0) for n in names}
-        usage = second.usage.but(**sums)
-    return second.but(
+        one, two = first.usage, second.usage
+        usage = replace(
+            two,
+            input_tokens=(one.input_tokens or 0) + (two.input_tokens or 0),
+            cached_input_tokens=(one.cached_input_tokens or 0) + (two.cached_input_tokens or 0),
+            output_tokens=(one.output_tokens or 0) + (two.output_tokens or 0),
+        )
+    return replace(
+        second,
         independent_answer=first.answer,
         independent_turn_id=first.turn_id,
         warnings=both([w for w in first.warnings if w not in UNSENT.values()], second.warnings),
         questions=both(first.questions, second.questions),
         usage=usage,
-        evidence=after.but(
+        evidence=replace(
+            after,
             files_read=both(before.files_read, after.files_read),
             commands_run=before.commands_run + after.commands_run,
             broken_citations=both(before.broken_citations, after.broken_citations),
@@ -100,17 +109,18 @@ async def _check_now(turn: Turn, services: Services) -> Checked:
 
 
 def answer_of(turn: Turn, citations: Checked) -> Answer:
-    transcript = turn.transcript
+    transcript, answer = turn.transcript, turn.transcript.answer
+    outcome, conclusion = outcome_of(turn), turn.facts.get(CONCLUSION)
     commands = transcript.of_kind("command")
     files = (relative(path, turn.thread.cwd) for m in transcript.messages for path in m.files_read)
     runs = [CommandRun(command=c.line, exit_code=c.exit_code) for m in commands if (c := m.command)]
     return Answer.of(
         turn,
-        answer=answer.text if (answer := transcript.answer) else "",
-        review=review_result(found) if (found := outcome_of(turn)) else None,
+        answer=answer.text if answer else "",
+        review=review_result(outcome) if outcome else None,
         patch=turn.facts.get(PATCH),
         questions=_questions(turn),
-        conclusion=turn.facts.get(CONCLUSION),
+        conclusion=conclusion_result(conclusion) if conclusion else None,
         usage=usage_of(turn),
         earlier_answers=len(transcript.answers[:-1]),
         evidence=Evidence(
@@ -123,11 +133,16 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
     )
 
 
+def conclusion_result(conclusion: Conclusion) -> results.ConclusionResult:
+    return parse(results.ConclusionResult, dump(conclusion))
+
+
 def usage_of(turn: Turn) -> UsageResult | None:
-    limits = {name: Limit.model_validate(limit) for name, limit in turn.usage.limits.items()}
+    limits = {}
+    for name, limit in turn.usage.limits.items():
+        limits[name] = parse(Limit, dump(limit) | {"name": name})
     main = limits.pop(None, None)
-    usage = UsageResult.model_validate(dict(turn.usage.tokens))
-    usage = usage.but(rate_limits=main, other_rate_limits=list(limits.values()))
+    usage = UsageResult(**turn.usage.tokens, rate_limits=main, other_rate_limits=[*limits.values()])
     return usage if usage.as_json() else None
 
 
@@ -141,33 +156,53 @@ def review_result(review: Outcome) -> results.ReviewResult:
         dismissed=list(ledger.dismissed),
         withdrawn=[results.Withdrawal(id=n, reason=r) for n, r in ledger.withdrawn.items()],
         other_proofs={
-            name: results.ProofResult.model_validate(dict(each.proof) | dict(each.replay))
+            name: _proof(each.proof, each.replay)
             for name, each in review.round.captured.items()
             if each.replay.status == "proven"
         },
         threads=review.round.threads,
         coverage=_coverage(review),
-        tests=results.TestsResult(**dict(tests), line=tests.as_line()) if tests else None,
+        tests=_tests(tests) if tests else None,
         is_whole=review.is_whole,
         has_all_files=review.has_all_files,
         has_all_reviews=review.has_all_reviews,
     )
 
 
+def _tests(tests: SuiteResult) -> results.TestsResult:
+    return parse(results.TestsResult, dump(tests) | {"line": tests.as_line()})
+
+
+def _proof(proof: Proof, replay: Replay) -> results.ProofResult:
+    return parse(results.ProofResult, vars(proof) | vars(replay))
+
+
 def _finding(name: str, finding: Finding) -> results.FindingResult:
     proof = None
     if finding.proof or finding.may_be_proven:
-        given = dict(finding.proof or Proof(command=""))
-        proof = (
-            given
-            | dict(finding.replay or UNKNOWN_REPLAY)
-            | {"may_be_proven": finding.may_be_proven}
-        )
-    check = None if finding.is_proven else finding.check  # No opinion overrules a replay.
-    return results.FindingResult.model_validate(
-        dict(finding)
-        | {"id": name, "proof": proof, "check": check}
-        | {"qualifiers": finding.qualifiers, "remarks": finding.remarks()}
+        proof = _proof(finding.proof or Proof(command=""), finding.replay or UNKNOWN_REPLAY)
+        proof = replace(proof, may_be_proven=finding.may_be_proven)
+    check = None
+    if finding.check and not finding.is_proven:  # No opinion overrules a replay.
+        check = results.FindingCheck(status=finding.check.status, reason=finding.check.reason)
+    return results.FindingResult(
+        id=name,
+        title=finding.title,
+        body=finding.body,
+        priority=finding.priority,
+        confidence=finding.confidence,
+        path=finding.path,
+        start_line=finding.start_line,
+        end_line=finding.end_line,
+        in_diff=finding.in_diff,
+        cell=finding.cell,
+        proof=proof,
+        found_by=finding.found_by,
+        also_reported_as=[results.WordingResult(**vars(w)) for w in finding.also_reported_as],
+        check=check,
+        source=finding.source,
+        qualifiers=finding.qualifiers,
+        remarks=finding.remarks(),
     )
 
 

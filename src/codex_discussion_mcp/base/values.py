@@ -1,26 +1,50 @@
-"""Immutable values that are stored as JSON, and the JSON objects that we ask of a model."""
+"""Turns dataclasses into JSON and back, and finds the JSON objects that we ask of a model."""
 
 import json
 import re
 from collections.abc import Iterator
-from typing import Self
+from functools import cache
+from typing import Any, TypeVar, cast
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict, TypeAdapter
 from pydantic.alias_generators import to_camel
 
-from codex_discussion_mcp.base.wire import Json, as_utf8, decode
+from codex_discussion_mcp.base.wire import Json, as_utf8, decode, encode
+
+T = TypeVar("T")
 
 
-class Value(BaseModel):
-    """An immutable value that can be read from JSON. `but` gives a copy with other fields."""
+class Value:
+    """The base of a dataclass that can be parsed from JSON, with its names in either case."""
 
-    # Built on first use: most servers that a host starts are never called.
-    model_config = ConfigDict(
-        alias_generator=to_camel, populate_by_name=True, frozen=True, defer_build=True
+    __pydantic_config__ = ConfigDict(alias_generator=to_camel, populate_by_name=True)
+
+
+@cache
+def _adapter(shape: Any) -> TypeAdapter[Any]:
+    """Built on first use, since most servers that a host starts are never called."""
+    return TypeAdapter(shape)
+
+
+def parse(shape: type[T], data: object) -> T:
+    """Raises a ValueError if the data has another shape. Unknown fields are ignored."""
+    return cast(T, _adapter(cast(Any, shape)).validate_python(data))
+
+
+def parse_json(shape: type[T], text: str | bytes) -> T:
+    return parse(shape, json.loads(text))
+
+
+def dump(value: object, *, camel_case: bool = False, defaults: bool = True) -> Json:
+    adapter = _adapter(cast(Any, type(value)))
+    data = adapter.dump_python(
+        value, mode="json", by_alias=camel_case, exclude_defaults=not defaults
     )
+    return cast(Json, data)
 
-    def but(self, **changes: object) -> Self:
-        return self.model_copy(update=changes)
+
+def dump_json(value: object) -> str:
+    return encode(dump(value)).decode()
 
 
 MAX_FALSE_STARTS = 200  # Each costs a pass over the text before it.

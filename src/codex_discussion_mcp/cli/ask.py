@@ -5,6 +5,7 @@ import os
 import termios
 from argparse import Namespace
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from codex_discussion_mcp import COMMAND
@@ -33,7 +34,7 @@ async def _ask(session: Terminal, given: Json, arguments: Namespace) -> int:
     result = await session.follow(turn)
     if not _reads_stdin(arguments.message) and _has_waiting_input():
         unread = "Input on stdin was not sent. To send it, put a - after the message."
-        result = result.but(warnings=[*result.warnings, unread])
+        result = replace(result, warnings=[*result.warnings, unread])
     if arguments.json:
         terminal.print_json(Waited(results=[result]).as_json())
     elif text := "\n\n".join(filter(None, [_answers(result), result.patch])):

@@ -1,6 +1,7 @@
 """`doctor`: checks the set-up, with no inference."""
 
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from codex_discussion_mcp.api.results import DoctorCheck
@@ -13,7 +14,7 @@ from codex_discussion_mcp.install.survey import survey
 def main(settings: Settings, arguments: Namespace) -> int:
     async def report(session: terminal.Terminal) -> int:
         checkup = await session.api.checkup()
-        checkup = checkup.but(checks=[*checkup.checks, _hosts(settings.folder())])
+        checkup = replace(checkup, checks=[*checkup.checks, _hosts(settings.folder())])
         if arguments.json:
             terminal.print_json(checkup.as_json())
         else:

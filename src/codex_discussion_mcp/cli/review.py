@@ -149,7 +149,7 @@ async def _recheck(session: Terminal, arguments: Namespace) -> int:
 
 
 def _refused(problem: Problem, form: str) -> int:
-    is_empty = getattr(problem, "kind", None) == "nothingToReview"
+    is_empty = problem.details.get("kind") == "nothingToReview"
     terminal.tell(problem.message if is_empty else f"{problem.code}: {problem.message}")
     if form == "json":
         terminal.print_json(

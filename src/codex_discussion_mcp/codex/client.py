@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from codex_discussion_mcp import COMMAND, __version__
 from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.base.values import Value, dump, parse
 from codex_discussion_mcp.base.wire import MALFORMED, Json
 from codex_discussion_mcp.codex import values
 from codex_discussion_mcp.codex.config import Config, ProjectConfig, parse_config
@@ -314,7 +314,7 @@ class Codex:
 
     async def save_overrides(self, thread_id: str, overrides: ThreadOverrides) -> None:
         params = {"threadId": thread_id, "attachmentType": COMMAND, "identityKey": _OVERRIDES_KEY}
-        payload = {"payload": overrides.model_dump(exclude_defaults=True)}
+        payload = {"payload": dump(overrides, defaults=False)}
         await self._connection.request("thread/attachment/add", params | payload)
 
     async def overrides(self, thread_id: str) -> ThreadOverrides:
@@ -353,6 +353,6 @@ class Codex:
 
 def _parse(shape: type[V], method: str, result: object) -> V:
     try:
-        return shape.model_validate(result)
+        return parse(shape, result)
     except ValidationError as error:
         raise unreadable(method) from error

@@ -1,11 +1,11 @@
 """Codex's configuration as Codex reports it: the user's, a project's and an administrator's."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.base.values import Value, parse
 from codex_discussion_mcp.base.wire import Json
 
 _SPECIAL_PATHS = {
@@ -16,6 +16,7 @@ _SPECIAL_PATHS = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
 class Config(Value):
     """Codex's settings. Fields that are not named here are ignored."""
 
@@ -38,7 +39,7 @@ class Config(Value):
     projects: dict[str, Json] | None = None
     mcp_servers: dict[str, object] | None = None
     # By dotted key: managed values that beat a thread's own.
-    overriding: dict[str, object] = {}
+    overriding: dict[str, object] = field(default_factory=dict)
     loads_project_config: bool = False  # Set by us, not by Codex.
 
     @property
@@ -98,7 +99,7 @@ def parse_config(read: Json) -> Config:
         if layers.get(key, "").startswith("legacyManaged")
     }
     ours = {"overriding": overriding, "loadsProjectConfig": False}
-    return Config.model_validate(read["config"] | ours)
+    return parse(Config, read["config"] | ours)
 
 
 def leaves(value: Any, key: str = "") -> list[tuple[str, object]]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.values import parse
 from codex_discussion_mcp.base.wire import MALFORMED, Json, one_line
 from codex_discussion_mcp.codex.refusals import is_harmless
 from codex_discussion_mcp.codex.values import CodexTurn, RateLimits, TokenUsage, TurnError
@@ -260,9 +261,9 @@ def _essential(method: str, params: Json) -> Event | None:
         case "turn/started":
             return Began()
         case "turn/completed":
-            return Ended(CodexTurn.model_validate(params["turn"]))
+            return Ended(parse(CodexTurn, params["turn"]))
         case "error" if params["willRetry"]:  # It withdraws a half message.
-            return Retrying(TurnError.model_validate(params["error"]).reason)
+            return Retrying(parse(TurnError, params["error"]).reason)
     return None
 
 
@@ -274,15 +275,15 @@ def _optional(method: str, params: Json) -> Event | None:
             steps = "; ".join(step["step"] for step in params["plan"])
             return ItemSeen(note(f"plan-{hash(steps):x}", f"Plan: {steps}"), finished=True)
         case "thread/tokenUsage/updated":
-            return TokenUsage.model_validate(params["tokenUsage"])
+            return parse(TokenUsage, params["tokenUsage"])
         case "account/rateLimits/updated":
-            return RateLimits.model_validate(params["rateLimits"])
+            return parse(RateLimits, params["rateLimits"])
         case "warning" | "guardianWarning":
             return _warning(params["message"])
         case "configWarning":
             return _warning(" ".join(filter(None, [params["summary"], params.get("details")])))
         case "error":
-            return Failed(TurnError.model_validate(params["error"]).reason)
+            return Failed(parse(TurnError, params["error"]).reason)
         case "model/rerouted":
             return Warned(f"The provider used {params['toModel']}, not {params['fromModel']}.")
     return None

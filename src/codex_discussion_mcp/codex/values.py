@@ -1,7 +1,7 @@
 """What we ask of a thread, and what Codex answers. Fields that are not named here are ignored."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
 from typing import Generic, Literal, Self, TypeVar
@@ -20,21 +20,25 @@ class Mode(Enum):
     TEXT_ONLY = "codex-discussion-text-only"
 
 
+@dataclass(frozen=True, kw_only=True)
 class Page(Value, Generic[T]):
     data: list[T]
     next_cursor: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
 class Greeting(Value):
     user_agent: str
     codex_home: Path
 
 
+@dataclass(frozen=True, kw_only=True)
 class Effort(Value):
     reasoning_effort: str
     description: str = ""
 
 
+@dataclass(frozen=True, kw_only=True)
 class Model(Value):
     id: str
     model: str
@@ -44,26 +48,30 @@ class Model(Value):
     default_reasoning_effort: str | None
     supported_reasoning_efforts: list[Effort]
     hidden: bool = False
-    input_modalities: list[str] = ["text", "image"]
+    input_modalities: list[str] = field(default_factory=lambda: ["text", "image"])
 
 
+@dataclass(frozen=True, kw_only=True)
 class Account(Value):
     type: str
     email: str | None = None
     plan_type: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
 class LoginStatus(Value):
     account: Account | None = None
     requires_openai_auth: bool
 
 
+@dataclass(frozen=True, kw_only=True)
 class CommandResult(Value):
     exit_code: int
     stdout: str
     stderr: str
 
 
+@dataclass(frozen=True, kw_only=True)
 class Thread(Value):
     id: str
     cwd: Path
@@ -82,6 +90,7 @@ class Thread(Value):
         return next((mode for mode in Mode if mode.value == self.thread_source), Mode.COMMANDS)
 
 
+@dataclass(frozen=True, kw_only=True)
 class TurnError(Value):
     message: str
     additional_details: str | None = None
@@ -103,6 +112,7 @@ class TurnError(Value):
         return " ".join(filter(None, [self.message, self.additional_details]))
 
 
+@dataclass(frozen=True, kw_only=True)
 class CodexTurn(Value):
     id: str
     status: Literal["inProgress", "completed", "failed", "interrupted"]
@@ -132,27 +142,31 @@ class StoredTurn:
     @classmethod
     def of(cls, parts: list[CodexTurn], bookmark: str | None) -> Self:
         parts = sorted(parts, key=lambda part: part.id == part.root_id)
-        record = parts[-1].but(id=parts[-1].root_id)
+        record = replace(parts[-1], id=parts[-1].root_id)
         return cls(record, [part.id for part in parts], bookmark)
 
 
+@dataclass(frozen=True, kw_only=True)
 class Tokens(Value):
     input_tokens: int
     cached_input_tokens: int
     output_tokens: int
 
 
+@dataclass(frozen=True, kw_only=True)
 class TokenUsage(Value):
     last: Tokens
     total: Tokens
 
 
+@dataclass(frozen=True, kw_only=True)
 class RateWindow(Value):
     used_percent: int | float
     window_duration_mins: int | None = None
     resets_at: int | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
 class RateLimits(Value):
     limit_id: str | None = None
     limit_name: str | None = None
@@ -165,6 +179,7 @@ class RateLimits(Value):
         return None if self.limit_id in (None, "codex") else self.limit_name or self.limit_id
 
 
+@dataclass(frozen=True, kw_only=True)
 class AllLimits(Value):
     rate_limits: RateLimits
     rate_limits_by_limit_id: dict[str, RateLimits] | None = None
@@ -209,10 +224,11 @@ class Prompt:
         return [*({"type": "text", "text": text} for text in (self.text, *self.attached)), *images]
 
 
+@dataclass(frozen=True, kw_only=True)
 class ThreadOverrides(Value):
     """What the caller has set for a whole discussion. It is stored with the thread."""
 
     developer_instructions: str | None = None
     base_instructions: str | None = None
-    config: Json = {}
+    config: Json = field(default_factory=dict)
     is_shared: bool = False  # Processes take turns in it, so none may hold it while idle.

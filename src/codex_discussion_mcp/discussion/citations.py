@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path, PurePath
 from urllib.parse import unquote
@@ -125,8 +125,9 @@ def _citation(path: str, lines: re.Match[str], is_marked: bool, prose: str = "")
 MAX_FILE_BYTES = 32 * 2**20  # A line that may lie beyond this is taken on trust.
 
 
+@dataclass(frozen=True, kw_only=True)
 class Checked(Value):
-    broken: list[str] = []
+    broken: list[str] = field(default_factory=list)
     timed_out: bool = False
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from codex_discussion_mcp.access.reading import HiddenError, use_tool
 from codex_discussion_mcp.base import timing
@@ -90,7 +90,7 @@ class Session:
         turn_id = await self._codex.start_turn(
             self.thread.id, prepared.prompt, model, effort, self.setup.digest
         )
-        self.thread = self.thread.but(model=model, reasoning_effort=effort)
+        self.thread = replace(self.thread, model=model, reasoning_effort=effort)
         turn = self.turn = Turn(self.thread, turn_id, prepared.selection, prepared.prompt.text)
         turn.facts.update(prepared.facts)
         if self.setup.terms:

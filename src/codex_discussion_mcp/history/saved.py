@@ -5,13 +5,13 @@ afterwards if Codex's store lacks some of them.
 """
 
 import asyncio
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.errors import Code, DiscussionError
-from codex_discussion_mcp.base.values import Value
-from codex_discussion_mcp.base.wire import Json, encode
+from codex_discussion_mcp.base.values import Value, dump_json
+from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.events import Command, Item, ItemKind
 from codex_discussion_mcp.codex.values import RateLimits, Thread
 from codex_discussion_mcp.history.record import Record, RecordError
@@ -25,11 +25,12 @@ _TEXT_ROW = "text:"
 _FACT = "fact:"
 
 
+@dataclass(frozen=True, kw_only=True)
 class SavedEnd(Value):
     status: Status
     code: Code | None = None
     message: str = ""
-    details: Json = {}
+    details: Json = field(default_factory=dict)
 
     @classmethod
     def of(cls, end: End) -> Self:
@@ -43,6 +44,7 @@ class SavedEnd(Value):
         return End(self.status, error)
 
 
+@dataclass(frozen=True, kw_only=True)
 class SavedMessage(Value):
     id: str
     kind: ItemKind
@@ -67,6 +69,7 @@ class SavedMessage(Value):
         return Message(replace(item, is_compaction=self.is_compaction), self.is_finished)
 
 
+@dataclass(frozen=True, kw_only=True)
 class Header(Value):
     """Stored in users' records: a field may be added, with a default, but never changed."""
 
@@ -119,7 +122,7 @@ def rows_of(turn: Turn, *, is_final: bool) -> dict[str, str]:
         messages=list(map(SavedMessage.of, messages)) if keeps_messages else None,
     )
     return {
-        HEADER: encode(header.model_dump()).decode(),
+        HEADER: dump_json(header),
         **{_TEXT_ROW + message.id: message.text for message in messages},
         **{fact_row(name): value for name, value in turn.facts.texts.items()},
     }

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.values import parse_json
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.home import is_loaded
@@ -152,7 +153,7 @@ class History:
             turn_id = await self._record.latest_with(thread_id, fact_row(fact.name))
             if turn_id:
                 rows = await self._record.read(turn_id, only=HEADER)
-                header = Header.model_validate_json(rows[HEADER])
+                header = parse_json(Header, rows[HEADER])
                 value = facts_in(await self._record.read(turn_id, fact_row(fact.name))).get(fact)
                 return value, header.outcome.status if header.is_final and header.outcome else None
         return None, None
@@ -168,7 +169,7 @@ class History:
             turn_id, stored = await self._locate(codex, thread.id, None)
             with suppress(RecordError, KeyError, ValidationError):  # Spares reading its text.
                 rows = await self._record.read(turn_id, only=HEADER)
-                header = Header.model_validate_json(rows[HEADER])
+                header = parse_json(Header, rows[HEADER])
                 if header.is_final and header.outcome:
                     return header.outcome.status
             return (await self._load(codex, thread, turn_id, stored)).status
@@ -265,7 +266,7 @@ class History:
         if HEADER not in rows:
             return None
         try:
-            header = Header.model_validate_json(rows[HEADER])
+            header = parse_json(Header, rows[HEADER])
             turn = header.restored(thread, turn_id, rows)
             turn.facts.check(self._kinds)
         except ValueError:

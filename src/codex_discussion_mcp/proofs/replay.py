@@ -58,10 +58,10 @@ class ProofService:
             output = error.output or (runs[WITHOUT_FIX].output if runs else "")
             caveats = list(self._stale_builds(proof)) if WITH_FIX in runs else []
             replay = Replay(status="inconclusive", reason=error.reason, output=output)
-            return replay.but(caveats=caveats), runs
+            return replace(replay, caveats=caveats), runs
 
     async def _decide(self, proof: Proof, runs: Runs) -> Replay:
-        unfixed = proof.but(fix="")
+        unfixed = replace(proof, fix="")
         before = runs[WITHOUT_FIX] = runs.get(WITHOUT_FIX) or await self.run(unfixed)
         if before.passed:
             caveats = await self.doubts_about_a_pass(proof, before)

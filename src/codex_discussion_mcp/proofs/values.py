@@ -1,5 +1,6 @@
 """A proof, and what a replay of it showed. Stored in users' records."""
 
+from dataclasses import dataclass, field
 from typing import Literal
 
 from codex_discussion_mcp.base.values import Value
@@ -9,12 +10,14 @@ Ending = Literal["passed", "failed", "notStarted", "timedOut", "exceeded"]
 BeforeChange = Literal["passes", "fails", "notRun"]
 
 
+@dataclass(frozen=True, kw_only=True)
 class Proof(Value):
     command: str
     test: str = ""
     fix: str = ""
 
 
+@dataclass(frozen=True, kw_only=True)
 class Replay(Value):
     """What became of a new proof."""
 
@@ -22,13 +25,16 @@ class Replay(Value):
     reason: str | None = None
     output: str = ""
     before_change: BeforeChange = "notRun"
-    caveats: list[str] = []
+    caveats: list[str] = field(default_factory=list)
     # For a recheck
     ending: Ending = "failed"  # Without the fix.
-    test_signs: dict[str, list[str]] = {}  # By file, the lines that only the test has.
+    test_signs: dict[str, list[str]] = field(
+        default_factory=dict
+    )  # By file, the lines that only the test has.
     skipped: int | None = None  # How many tests the run with the fix skipped.
 
 
+@dataclass(frozen=True, kw_only=True)
 class Captured(Value):
     """A proof that the server took from the model's copy, and replayed."""
 
@@ -36,6 +42,7 @@ class Captured(Value):
     replay: Replay
 
 
+@dataclass(frozen=True, kw_only=True)
 class Recheck(Value):
     """What a proof's command does on a later state."""
 
@@ -44,6 +51,7 @@ class Recheck(Value):
     output: str = ""
 
 
+@dataclass(frozen=True, kw_only=True)
 class SuiteResult(Value):
     """What the project's own tests did on the reviewed state."""
 
@@ -51,7 +59,7 @@ class SuiteResult(Value):
     status: Literal["passes", "broken", "alreadyFailing", "notRun"]
     output: str = ""
     reason: str | None = None
-    failed: list[str] = []  # The names of tests.
+    failed: list[str] = field(default_factory=list)  # The names of tests.
     is_pending: bool = False
 
     @classmethod

@@ -2,9 +2,9 @@
 
 import asyncio
 import base64
-import json
 import os
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.values import Value
@@ -14,15 +14,12 @@ from codex_discussion_mcp.git.store import Files, object_id
 from codex_discussion_mcp.review.coverage import ChangedFiles, only
 from codex_discussion_mcp.review.readable import readable_diffs
 from codex_discussion_mcp.review.snapshot import Snapshot
-from codex_discussion_mcp.turn.facts import Fact
 
 MAX_KEPT_BYTES = 2 * 2**20  # For all files. Of one that is left out, a round gets the whole diff.
 MAX_SHOWN_BYTES = 200_000
 
-# A round of release 0.2 has no baseline, but a short digest of each changed file.
-FILE_DIGESTS: Fact[dict[str, str]] = Fact("file digests", json.loads, json.dumps)
 
-
+@dataclass(frozen=True, kw_only=True)
 class Baseline(Value):
     """The reviewed state, as a commit and what differed from it. Stored in users' records."""
 

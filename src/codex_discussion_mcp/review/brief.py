@@ -1,10 +1,12 @@
 """The data in a review's message. It also lets a round be read again where the record is lost."""
 
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from pydantic import ValidationError
 
-from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.base.values import Value, dump, parse_json
+from codex_discussion_mcp.base.wire import encode
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.ledger import Dismissed, Ledger
 from codex_discussion_mcp.review.target import Target
@@ -12,33 +14,36 @@ from codex_discussion_mcp.review.target import Target
 _OPENING, _CLOSING = "\n<brief>\n", "\n</brief>\n</review>"
 
 
+@dataclass(frozen=True, kw_only=True)
 class Change(Value):
     old: str  # A commit, or the empty tree.
     new: str  # A commit, the index or the working tree.
     root: str  # From the project's folder.
     file_count: int
     files: dict[str, str]  # Git's letter for each. Release 0.2 added a digest of the content.
-    not_sent: dict[str, str] = {}
+    not_sent: dict[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, kw_only=True)
 class BriefLedger(Value):
-    standing: dict[str, Finding] = {}
-    dismissed: dict[str, Dismissed] = {}
-    withdrawn: dict[str, str] = {}
-    proven: list[str] = []
+    standing: dict[str, Finding] = field(default_factory=dict)
+    dismissed: dict[str, Dismissed] = field(default_factory=dict)
+    withdrawn: dict[str, str] = field(default_factory=dict)
+    proven: list[str] = field(default_factory=list)
     issued: int = 0
-    skipped: list[tuple[int, int]] = []
+    skipped: list[tuple[int, int]] = field(default_factory=list)
 
 
+@dataclass(frozen=True, kw_only=True)
 class Brief(Value):
     """Stored in users' threads: a field may be added, with a default, but never changed."""
 
     format: int = 2
     target: Target
     change: Change | None = None
-    commit_messages: list[str] = []
+    commit_messages: list[str] = field(default_factory=list)
     changed_since_last_round: list[str] | None = None
-    ledger: BriefLedger = BriefLedger()
+    ledger: BriefLedger = field(default_factory=BriefLedger)
     prove: bool = False
     runs_tests: bool = False
     has_tools: bool = False
@@ -46,31 +51,43 @@ class Brief(Value):
 
     def as_ending(self) -> str:
         """The last lines of a review's message."""
-        return _OPENING + self.model_dump_json(by_alias=True, exclude_defaults=True) + _CLOSING
+        return _OPENING + encode(dump(self, camel_case=True, defaults=False)).decode() + _CLOSING
 
     @classmethod
     def within(cls, text: str) -> "Brief | None":
         with suppress(ValidationError):
             if text.startswith("<review>") and text.endswith(_CLOSING):
-                return cls.model_validate_json(text.removesuffix(_CLOSING).rpartition(_OPENING)[2])
+                return parse_json(cls, text.removesuffix(_CLOSING).rpartition(_OPENING)[2])
         return None
 
 
 def brief_ledger(ledger: Ledger, max_characters: int) -> BriefLedger:
     """What the model needs of a ledger. The bodies share `max_characters`."""
     room = max_characters // (len(ledger.standing) or 1)
-    said = {"title", "priority", "confidence", "path", "start_line", "end_line", "cell"}
     return BriefLedger(
         standing={
-            name: Finding(**each.model_dump(include=said), body=each.body[:room])
+            name: replace(_as_reported(each), body=each.body[:room])
             for name, each in ledger.by_urgency.items()
         },
         dismissed={
-            name: Dismissed(**each.model_dump(include=said), reason=each.reason)
+            name: Dismissed(**vars(_as_reported(each)), reason=each.reason)
             for name, each in ledger.dismissed.items()
         },
         withdrawn={name: reason[:100] for name, reason in ledger.withdrawn.items()},
         proven=[name for name, each in ledger.standing.items() if each.is_held],
         issued=ledger.issued,
         skipped=ledger.skipped,
+    )
+
+
+def _as_reported(finding: Finding) -> Finding:
+    """The finding without its body, and without what the server has added."""
+    return Finding(
+        title=finding.title,
+        priority=finding.priority,
+        confidence=finding.confidence,
+        path=finding.path,
+        start_line=finding.start_line,
+        end_line=finding.end_line,
+        cell=finding.cell,
     )

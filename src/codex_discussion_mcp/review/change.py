@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from hashlib import sha256
 from pathlib import Path
 
 from codex_discussion_mcp.access.read_access import ReadAccess
@@ -13,12 +12,12 @@ from codex_discussion_mcp.access.reading import INDEX_REVISION
 from codex_discussion_mcp.base.conditions import together
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.paths import folded, true_path
+from codex_discussion_mcp.base.values import dump_json, parse_json
 from codex_discussion_mcp.base.wire import as_utf8, one_line
 from codex_discussion_mcp.discussion.citations import Citation
 from codex_discussion_mcp.git.command import DIFF_FLAGS, Git
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.git.state import INDEX, WORKING_TREE, folders_of, is_within
-from codex_discussion_mcp.git.store import object_id
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.baseline import Baseline
 from codex_discussion_mcp.review.brief import Change
@@ -49,28 +48,30 @@ class ChangeSubject(Subject):
 
     async def locate(self, finding: Finding) -> Finding:
         snapshot, name = self.snapshot, self._name_of(finding.path)
-        finding = finding.but(path=from_project(name, snapshot.access))
+        finding = replace(finding, path=from_project(name, snapshot.access))
         content, text = await self._content(name), await self._text(name)
         is_known = name in snapshot.new.files or os.path.lexists(snapshot.access.root / name)
         if finding.start_line and not (is_known or name in snapshot.old.files):
-            finding = finding.but(missing_place=_place(finding))
+            finding = replace(finding, missing_place=_place(finding))
         elif text is not None and finding.start_line > _count_lines(text):
-            finding = finding.but(missing_place=_place(finding), start_line=0, end_line=0)
+            finding = replace(finding, missing_place=_place(finding), start_line=0, end_line=0)
         elif text is not None:
-            finding = finding.but(end_line=min(finding.end_line, _count_lines(text)))
+            finding = replace(finding, end_line=min(finding.end_line, _count_lines(text)))
 
         first, last = finding.start_line, finding.end_line
         diffs = [diff for diff in self.diffs if diff.name == finding.path]
         in_diff = snapshot.differs(name) and self.is_wanted(name)
         if diffs and first and name in snapshot.new.files:
             in_diff = any(first <= line <= last for diff in diffs for line in diff.changed_lines)
-        finding = finding.but(in_diff=in_diff, source=source_lines(text, finding) if text else {})
+        finding = replace(
+            finding, in_diff=in_diff, source=source_lines(text, finding) if text else {}
+        )
         notebook = Notebook.parse(name, content or b"")
         if notebook and first:
             start, end = notebook.file_lines[first - 1], notebook.file_lines[last - 1]
             source = {notebook.file_lines[n - 1]: line for n, line in finding.source.items()}
             cell = notebook.cells[first - 1]
-            return finding.but(cell=cell, start_line=start, end_line=end, source=source)
+            return replace(finding, cell=cell, start_line=start, end_line=end, source=source)
         return finding
 
     def passed(self, worst_priority: int) -> Passed:
@@ -102,16 +103,6 @@ class ChangeSubject(Subject):
         is_unseen = any(each.path == finding.path for each in self.unseen)
         is_hidden = self.snapshot.access.hides_file(name)
         return is_in_view and not (is_unseen or is_hidden)
-
-    async def differs_from(self, digests: dict[str, str]) -> bool:
-        """Whether the files differ from those of a round that kept only a short digest of each."""
-        new, names = self.snapshot.new, {self._name_of(path): d for path, d in digests.items()}
-        for name, digest in names.items():
-            content = await content_in(new, self.snapshot.store, name, self.snapshot.access)
-            now = {object_id(new.files.get(name, ""))[:8], sha256(content or b"").hexdigest()[:8]}
-            if digest.strip("0") and digest not in now:
-                return True
-        return len(digests) < 300 and any(diff.name not in digests for diff in self.diffs)
 
     def _name_of(self, typed: str) -> str:
         """The path from the root that a model means, however it wrote it."""
@@ -175,7 +166,7 @@ async def change_subject(
     since = None
     if baseline:
         unseen = {each.path for each in found.unseen}
-        since = await Baseline.model_validate_json(baseline).changes_in(snapshot, is_wanted, unseen)
+        since = await parse_json(Baseline, baseline).changes_in(snapshot, is_wanted, unseen)
 
     def shown(diff: FileDiff) -> FileDiff:
         old_name = diff.old_name and from_project(diff.old_name, access)
@@ -193,10 +184,10 @@ async def change_subject(
             guidance=guidance,
             diffs=list(map(shown, found.diffs)),
             digest=snapshot.new.digest(),
-            baseline=kept.model_dump_json(),
+            baseline=dump_json(kept),
             change=_outline(found, snapshot),
             commit_messages=messages,
-            unseen=[each.but(path=from_project(each.path, access)) for each in found.unseen],
+            unseen=[replace(each, path=from_project(each.path, access)) for each in found.unseen],
             since=since and list(map(shown, since)),
             warnings=[*snapshot.warnings, *_encoding_warnings(map(shown, found.diffs))],
             language=snapshot.settings.language,

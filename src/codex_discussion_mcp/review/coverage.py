@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import AliasChoices, Field
 
 from codex_discussion_mcp.access.reading import open_regular
 from codex_discussion_mcp.base.ecosystems import GENERATED_FILE
@@ -45,14 +45,13 @@ _WARNINGS: dict[str, str] = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
 class Unseen(Value):
-    model_config = ConfigDict(serialize_by_alias=True)
-
     path: str
     reason: Reason
-    is_hidden_by_change: bool = Field(
-        default=False, validation_alias="is_self_inflicted", serialization_alias="is_self_inflicted"
-    )  # Stored under that key.
+    is_hidden_by_change: Annotated[
+        bool, Field(validation_alias=AliasChoices("is_hidden_by_change", "is_self_inflicted"))
+    ] = False
 
     @property
     def rules_out_clean(self) -> bool:

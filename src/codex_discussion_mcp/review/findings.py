@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from codex_discussion_mcp.base import timing
@@ -17,6 +18,7 @@ ALIKE_TEXTS = 0.35
 _CODE_NAME = re.compile(r"(?<=`)\w[^`]*(?=`)|\b\w+_\w+|\b[a-z]+[A-Z]\w*|\b\w+(?=\()", re.ASCII)
 
 
+@dataclass(frozen=True, kw_only=True)
 class Check(Value):
     """A fresh thread's opinion of a finding."""
 
@@ -24,11 +26,13 @@ class Check(Value):
     reason: str
 
 
+@dataclass(frozen=True, kw_only=True)
 class Wording(Value):
     title: str
     body: str
 
 
+@dataclass(frozen=True, kw_only=True)
 class Finding(Value):
     """Stored in users' records: a field may be added, with a default, but never changed."""
 
@@ -47,10 +51,14 @@ class Finding(Value):
     in_diff: bool = False
     cell: int | None = None  # In a notebook, from 1.
     missing_place: str | None = None  # The lines that the model named, if the file lacks them.
-    source: dict[int, str] = {}  # The text of its first lines.
+    source: dict[int, str] = field(default_factory=dict)  # The text of its first lines.
     state: str | None = None  # The digest of what was reviewed when it was last reported.
-    found_by: list[str] = []  # The model of each thread that reported it, in a panel.
-    also_reported_as: list[Wording] = []  # So that a wrong merge loses nothing.
+    found_by: list[str] = field(
+        default_factory=list
+    )  # The model of each thread that reported it, in a panel.
+    also_reported_as: list[Wording] = field(
+        default_factory=list
+    )  # So that a wrong merge loses nothing.
     check: Check | None = None
     replay: Replay | None = None
     may_be_proven: bool = False  # It had a proof, and the record of that is lost.
@@ -80,6 +88,15 @@ class Finding(Value):
     @property
     def gist(self) -> tuple[str, str]:
         return self.path, unicodedata.normalize("NFKC", self.title).casefold()
+
+    def with_proof_of(self, other: "Finding") -> "Finding":
+        return replace(
+            self,
+            proof=other.proof,
+            proof_name=other.proof_name,
+            replay=other.replay,
+            may_be_proven=other.may_be_proven,
+        )
 
     def is_near(self, other: "Finding", lines: int = NEAR_LINES) -> bool:
         if self.cell and other.cell:  # Its outputs move the lines of a notebook's file.
@@ -179,7 +196,8 @@ def merged(first: Finding, second: Finding) -> Finding:
     proven = second if has_better_proof and not first.is_proven else first
     wording = Wording(title=second.title, body=second.body)
     is_repeat = wording in (Wording(title=first.title, body=first.body), *first.also_reported_as)
-    return first.but(
+    return replace(
+        first,
         priority=min(first.priority, second.priority),
         confidence=max(first.confidence, second.confidence),
         found_by=[*first.found_by, *second.found_by],

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.values import Value
@@ -18,16 +19,20 @@ SAME_PLACE_LINES = 10  # How far from a dismissed finding the same defect may be
 IDS_PER_LOSS = 100
 
 
+@dataclass(frozen=True, kw_only=True)
 class Dismissed(Finding):
     reason: str = ""
 
 
+@dataclass(frozen=True, kw_only=True)
 class Ledger(Value):
-    standing: dict[str, Finding] = {}
-    dismissed: dict[str, Dismissed] = {}
-    withdrawn: dict[str, str] = {}  # With Codex's reasons.
+    standing: dict[str, Finding] = field(default_factory=dict)
+    dismissed: dict[str, Dismissed] = field(default_factory=dict)
+    withdrawn: dict[str, str] = field(default_factory=dict)  # With Codex's reasons.
     issued: int = 0  # The number of the last id.
-    skipped: list[tuple[int, int]] = []  # The first and last of numbers that may have been lost.
+    skipped: list[tuple[int, int]] = field(
+        default_factory=list
+    )  # The first and last of numbers that may have been lost.
 
     @property
     def ids(self) -> list[str]:
@@ -58,9 +63,9 @@ class Ledger(Value):
                 if name not in self.ids:
                     raise self._no_such(name)
                 if name in standing:
-                    bare = standing.pop(name).but(proof=None, replay=None, source={})
-                    dismissed[name] = Dismissed(**dict(bare), reason=one_line(parsed[2], 1000))
-        return self.but(standing=standing, dismissed=dismissed)
+                    bare = replace(standing.pop(name), proof=None, replay=None, source={})
+                    dismissed[name] = Dismissed(**vars(bare), reason=one_line(parsed[2], 1000))
+        return replace(self, standing=standing, dismissed=dismissed)
 
     def adding(
         self, findings: Iterable[Finding], by_others: Collection[str] = ()
@@ -83,11 +88,10 @@ class Ledger(Value):
             elif name in by_others:
                 finding = merged(standing[name], finding)
             elif standing[name].is_proven or not finding.proof:
-                kept = {"proof", "proof_name", "replay", "may_be_proven"}
-                finding = finding.but(**{k: value for k, value in standing[name] if k in kept})
-            standing[name] = finding.but(id=name)
+                finding = finding.with_proof_of(standing[name])
+            standing[name] = replace(finding, id=name)
             reported.append(name)
-        return self.but(standing=standing, issued=issued), reported
+        return replace(self, standing=standing, issued=issued), reported
 
     def with_tests(self, tests: SuiteResult, if_broken: Finding) -> "Ledger":
         """Enters the finding that the tests are broken, or notes that they pass again."""
@@ -100,29 +104,31 @@ class Ledger(Value):
         is_dismissed = any(map(is_about_them, dismissed.values()))
         if tests.status == "passes":
             passed = Replay(status="notReproduced", output=tests.output)
-            standing |= {name: standing[name].but(replay=passed)} if name else {}
+            standing |= {name: replace(standing[name], replay=passed)} if name else {}
             # If they break again, that is a new defect.
-            dismissed = {n: each.but(broken_command=None) for n, each in dismissed.items()}
+            dismissed = {n: replace(each, broken_command=None) for n, each in dismissed.items()}
         elif name and tests.status != "notRun":
-            standing[name] = if_broken.but(id=name, path=standing[name].path)
+            standing[name] = replace(if_broken, id=name, path=standing[name].path)
         elif tests.status == "broken" and not is_dismissed:
             issued += 1
-            standing[f"F{issued}"] = if_broken.but(id=f"F{issued}")
-        return self.but(standing=standing, dismissed=dismissed, issued=issued)
+            standing[f"F{issued}"] = replace(if_broken, id=f"F{issued}")
+        return replace(self, standing=standing, dismissed=dismissed, issued=issued)
 
     def after_a_loss(self) -> "Ledger":
         """Passes over the ids that a caller may have seen, and that the record lacks."""
         last = self.issued + IDS_PER_LOSS
-        return self.but(issued=last, skipped=[*self.skipped, (self.issued + 1, last)])
+        return replace(self, issued=last, skipped=[*self.skipped, (self.issued + 1, last)])
 
-    def changing(self, name: str, **fields: object) -> "Ledger":
-        return self.but(standing=self.standing | {name: self.standing[name].but(**fields)})
+    def updating(self, finding: Finding) -> "Ledger":
+        """Puts a finding in the place of the standing one with its id."""
+        assert finding.id in self.standing
+        return replace(self, standing=self.standing | {finding.id: finding})
 
-    def with_all(self, **fields: object) -> "Ledger":
-        """Gives these fields to every finding that stands or was dismissed."""
-        standing = {name: each.but(**fields) for name, each in self.standing.items()}
-        dismissed = {name: each.but(**fields) for name, each in self.dismissed.items()}
-        return self.but(standing=standing, dismissed=dismissed)
+    def moved_to(self, path: str) -> "Ledger":
+        """Gives this path to every finding that stands or was dismissed."""
+        standing = {name: replace(each, path=path) for name, each in self.standing.items()}
+        dismissed = {name: replace(each, path=path) for name, each in self.dismissed.items()}
+        return replace(self, standing=standing, dismissed=dismissed)
 
     def following(self, diffs: Iterable[FileDiff], before: str | None, now: str) -> "Ledger":
         """Follows the findings through the `diffs` from one state to the next.
@@ -133,19 +139,21 @@ class Ledger(Value):
         standing, dismissed = dict(self.standing), dict(self.dismissed)
         for name, finding in self.standing.items():
             if finding.path in by_old_name:
-                standing[name] = finding.but(path=by_old_name[finding.path].name)
+                standing[name] = replace(finding, path=by_old_name[finding.path].name)
         for name, old in self.dismissed.items():
             diff = by_old_name.get(old.path, FileDiff(old.path, ""))
-            dismissed[name] = old.but(path=diff.name)
+            dismissed[name] = replace(old, path=diff.name)
             if old.state == before and old.start_line:
                 start, end = diff.line_now(old.start_line), diff.line_now(old.end_line)
-                dismissed[name] = old.but(path=diff.name, start_line=start, end_line=end, state=now)
-        return self.but(standing=standing, dismissed=dismissed)
+                dismissed[name] = replace(
+                    old, path=diff.name, start_line=start, end_line=end, state=now
+                )
+        return replace(self, standing=standing, dismissed=dismissed)
 
     def settling(self, resolved: Iterable[str], withdrawn: Mapping[str, str]) -> "Ledger":
         gone = {*resolved, *withdrawn}
         standing = {name: each for name, each in self.standing.items() if name not in gone}
-        return self.but(standing=standing, withdrawn={**self.withdrawn, **withdrawn})
+        return replace(self, standing=standing, withdrawn={**self.withdrawn, **withdrawn})
 
     def _standing_id_of(
         self, finding: Finding, by_others: Collection[str], taken: Collection[str]

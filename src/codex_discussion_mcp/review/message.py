@@ -1,10 +1,10 @@
 """The messages that ask a thread for a review, or for a check of one finding."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.values import find_object, strict_object
+from codex_discussion_mcp.base.values import find_object, parse, strict_object
 from codex_discussion_mcp.base.wire import MAX_MESSAGE_CHARACTERS, Json, encode, one_line
 from codex_discussion_mcp.codex.values import Prompt
 from codex_discussion_mcp.discussion.helpers import ThreadAnswer
@@ -64,7 +64,7 @@ def review_prompt(subject: Subject, review: Round, assignment: Assignment, setup
     sections += [_language(subject, setup, callers, tasks), form]
 
     text = "\n\n".join(filter(None, sections))
-    brief = _brief(subject, review, is_short=bool(known)).but(prove=prove, has_tools=has_tools)
+    brief = replace(_brief(subject, review, is_short=bool(known)), prove=prove, has_tools=has_tools)
     attached = f"<review>\n{text}\n{brief.as_ending()}"
     headline = target.title
     if target.instructions and target.instructions not in headline:
@@ -140,11 +140,11 @@ def _brief(subject: Subject, review: Round, *, is_short: bool) -> Brief:
         changed = [diff.name for diff in subject.since[:MAX_LISTED_FILES]]
     characters = MAX_LEDGER_CHARACTERS
     if is_short:  # The thread has the rest from the last round.
-        change = change and change.but(files={})
+        change = change and replace(change, files={})
         characters = min(characters, SHORT_BODY_CHARACTERS * len(review.ledger.standing))
     return Brief(
         format=FORMAT,
-        target=review.target.but(task=None),
+        target=replace(review.target, task=None),
         change=change and _shortened(change),
         commit_messages=subject.commit_messages[: 3 if is_short else None],
         changed_since_last_round=changed,
@@ -156,7 +156,7 @@ def _brief(subject: Subject, review: Round, *, is_short: bool) -> Brief:
 
 def only_what_is_new(assignment: Assignment, subject: Subject, review: Round, last: Round) -> bool:
     """Whether the last round's part, and the changes since, are all of this thread's part now."""
-    is_same_job = last.target.but(task=None) == review.target.but(task=None)
+    is_same_job = replace(last.target, task=None) == replace(review.target, task=None)
     if not (is_same_job and subject.old_side and subject.old_side == last.old_side):
         return False
     if subject.since is None:
@@ -184,7 +184,7 @@ def _since_for(assignment: Assignment, subject: Subject) -> list[FileDiff]:
 
 def _shortened(change: Change) -> Change:
     files, not_sent = list(change.files.items()), list(change.not_sent.items())
-    return change.but(files=dict(files[:MAX_LISTED_FILES]), not_sent=dict(not_sent[:100]))
+    return replace(change, files=dict(files[:MAX_LISTED_FILES]), not_sent=dict(not_sent[:100]))
 
 
 def _schema(prove: bool, has_tools: bool) -> Json:
@@ -247,6 +247,6 @@ def check_in(reply: ThreadAnswer) -> Check:
     if status not in _STATUSES:
         cause = reply.failure or "Its answer could not be read."
         return Check(status="unsure", reason=f"The check failed. {cause}")
-    return Check.model_validate(
-        {"status": status, "reason": one_line(str(found.get("reason") or ""), 1500)}
+    return parse(
+        Check, {"status": status, "reason": one_line(str(found.get("reason") or ""), 1500)}
     )

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from dataclasses import replace
 
 from codex_discussion_mcp.base.errors import DiscussionError, invalid, reportable
 from codex_discussion_mcp.codex.events import ToolCalled
@@ -101,8 +102,9 @@ class Prover:
         if again.status == "inconclusive":
             # Codex gets the reason, which may quote what the user's tests have printed.
             return _unchecked(earlier, "" if finding.broken_command else again.reason)
-        status = "proven" if again.status == "stillFails" else "notReproduced"
-        return earlier.but(status=status, reason=None, output=again.output)
+        if again.status == "passes":
+            return replace(earlier, status="notReproduced", reason=None, output=again.output)
+        return replace(earlier, reason=None, output=again.output)
 
     async def _open(self) -> ProofService:
         async with self._opening:
@@ -124,4 +126,6 @@ class Prover:
 
 
 def _unchecked(earlier: Replay, reason: str | None) -> Replay:
-    return earlier.but(reason=f"It was proven before, and could not be run in this round. {reason}")
+    return replace(
+        earlier, reason=f"It was proven before, and could not be run in this round. {reason}"
+    )

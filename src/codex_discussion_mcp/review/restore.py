@@ -28,7 +28,7 @@ def rebuilt(brief: Brief, turn: Turn) -> Round:
     """The round as it began, by its message. What may have been proven is held as such."""
     before = brief.ledger
     standing = {
-        name: finding.but(id=name, may_be_proven=name in before.proven)
+        name: replace(finding, id=name, may_be_proven=name in before.proven)
         for name, finding in before.standing.items()
     }
     ledger = Ledger(
@@ -79,7 +79,7 @@ def _with_late_answer(review: Round, answer: str, turn: Turn) -> Round:
     if not report:
         return review.with_report(0, None)
     if report.findings and review.may_have_lost_findings:  # The next id may be taken.
-        review = review.but(ledger=review.ledger.after_a_loss())
+        review = replace(review, ledger=review.ledger.after_a_loss())
     project, findings = turn.thread.cwd, []
     for finding in report.findings:
         names_a_lost_proof = bool(finding.proof_name and finding.proof_name not in review.captured)
@@ -87,5 +87,5 @@ def _with_late_answer(review: Round, answer: str, turn: Turn) -> Round:
         if finding.proof and review.provenance == "rebuilt":
             may_be_proven = True
         path = os.path.relpath(project / finding.path, project)
-        findings.append(finding.but(path=path, may_be_proven=may_be_proven))
+        findings.append(replace(finding, path=path, may_be_proven=may_be_proven))
     return review.with_report(0, replace(report, findings=findings), review.captured)

@@ -9,10 +9,10 @@ a withdrawal. The third way out, a dismissal, is the caller's own (`Ledger.dismi
 import json
 import textwrap
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.base.values import Value, dump, parse
 from codex_discussion_mcp.base.wire import Json, encode
 from codex_discussion_mcp.proofs.values import Captured, SuiteResult
 from codex_discussion_mcp.review.coverage import Unseen
@@ -39,17 +39,21 @@ Provenance = Literal[
 ]
 
 
+@dataclass(frozen=True, kw_only=True)
 class Reviewer(Value):
     """One thread that was asked to review one part, and what became of it."""
 
     part: int = 0
-    rechecks: list[str] = []  # The earlier findings that it is to look at again.
+    rechecks: list[str] = field(
+        default_factory=list
+    )  # The earlier findings that it is to look at again.
     ending: Ending = "running"
     summary: str | None = None  # None unless its answer had the form of a review.
-    reported: list[str] = []
-    withdrawn: dict[str, str] = {}  # With its reasons.
+    reported: list[str] = field(default_factory=list)
+    withdrawn: dict[str, str] = field(default_factory=dict)  # With its reasons.
 
 
+@dataclass(frozen=True, kw_only=True)
 class Round(Value):
     """Stored in users' records: a field may be added, with a default, but never changed."""
 
@@ -60,16 +64,24 @@ class Round(Value):
     state: str | None = None  # The digest of what is reviewed.
     old_side: str | None = None  # See `Subject`.
     file_count: int | None = None  # None if what was sent is not known.
-    unseen: list[Unseen] = []
-    parts: list[list[str]] = [[]]  # The files in each.
-    fixable: list[str] = []  # The earlier findings that the change since may have fixed.
+    unseen: list[Unseen] = field(default_factory=list)
+    parts: list[list[str]] = field(default_factory=lambda: [[]])  # The files in each.
+    fixable: list[str] = field(
+        default_factory=list
+    )  # The earlier findings that the change since may have fixed.
     follows_a_loss: bool = False  # The round before it may have lost findings.
     # Noted while it runs
-    reviewers: list[Reviewer] = [Reviewer()]  # The discussion's own thread is the first.
+    reviewers: list[Reviewer] = field(
+        default_factory=lambda: [Reviewer()]
+    )  # The discussion's own thread is the first.
     ledger: Ledger
     proofs_made: int = 0  # In all rounds, so that no name is used twice.
-    captured: dict[str, Captured] = {}  # This round's proofs that no finding has claimed.
-    flaky: list[str] = []  # Commands that can prove nothing, from all rounds.
+    captured: dict[str, Captured] = field(
+        default_factory=dict
+    )  # This round's proofs that no finding has claimed.
+    flaky: list[str] = field(
+        default_factory=list
+    )  # Commands that can prove nothing, from all rounds.
     tests: SuiteResult | None = None  # If they were asked for. They begin as `notRun`.
     threads: int = 1  # That were started, checks included.
     provenance: Provenance = "recorded"
@@ -98,30 +110,31 @@ class Round(Value):
         was_compacted: bool = False,
     ) -> "Round":
         """Notes how a reviewer ended. Each finding gets the one of `own_proofs` that it names."""
-        reviewer = self.reviewers[number].but(ending="failed")
+        reviewer = replace(self.reviewers[number], ending="failed")
         captured, ledger = dict(self.captured), self.ledger
         if report:
             findings = [self._with_proof(each, own_proofs, captured) for each in report.findings]
             ledger, reported = ledger.adding(findings, self.reported)
-            ending = "compacted" if was_compacted else "reviewed"
-            reviewer = reviewer.but(
+            ending: Ending = "compacted" if was_compacted else "reviewed"
+            reviewer = replace(
+                reviewer,
                 ending=ending if report.reviewed else "declined",
                 summary=report.summary,
                 reported=reported,
                 withdrawn=report.withdrawn,
             )
         reviewers = [*self.reviewers[:number], reviewer, *self.reviewers[number + 1 :]]
-        return self.but(reviewers=reviewers, ledger=ledger, captured=captured)
+        return replace(self, reviewers=reviewers, ledger=ledger, captured=captured)
 
     def _with_proof(
         self, finding: Finding, own_proofs: Collection[str], unclaimed: dict[str, Captured]
     ) -> Finding:
-        finding = finding.but(state=self.state)
+        finding = replace(finding, state=self.state)
         name = finding.proof_name
         if name in own_proofs and name in unclaimed:
             taken = unclaimed.pop(name)
-            return finding.but(proof=taken.proof, replay=taken.replay)
-        return finding if self.options.prove else finding.but(proof=None, may_be_proven=False)
+            return replace(finding, proof=taken.proof, replay=taken.replay)
+        return finding if self.options.prove else replace(finding, proof=None, may_be_proven=False)
 
 
 @dataclass(frozen=True)
@@ -223,14 +236,14 @@ def _dump(review: Round) -> str:
         "resolving": sorted(gone - withdrawn.keys()),
         "withdrawing": {name: withdrawn[name] for name in gone & withdrawn.keys()},
     }
-    return encode(review.model_dump(mode="json") | derived).decode()
+    return encode(dump(review) | derived).decode()
 
 
 def _load(text: str) -> Round:
     stored = json.loads(text)
     if isinstance(stored, dict) and "reviewers" not in stored:
         stored |= _reviewers_of_0_3(stored)
-    return Round.model_validate(stored)
+    return parse(Round, stored)
 
 
 def _reviewers_of_0_3(stored: Json) -> Json:

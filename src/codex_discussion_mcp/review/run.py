@@ -18,6 +18,7 @@ from codex_discussion_mcp.proofs.capture import TOOLS, Capture
 from codex_discussion_mcp.proofs.trials import FLAKY, Trials
 from codex_discussion_mcp.proofs.values import Captured
 from codex_discussion_mcp.review import prompts
+from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.message import MAX_CHECKS, Assignment, check_in, check_prompt
 from codex_discussion_mcp.review.proving import Prover
 from codex_discussion_mcp.review.report import Report, parse_report
@@ -43,23 +44,23 @@ class RoundLog:
         self._history = history
 
     async def save(self, review: Round) -> None:
-        self.round = review.but(flaky=sorted(self.trials.flaky))
+        self.round = replace(review, flaky=sorted(self.trials.flaky))
         self.turn.facts[ROUND] = self.round
         await self._history.save(self.turn)
 
-    async def change_finding(self, name: str, **fields: object) -> None:
-        await self.save(self.round.but(ledger=self.round.ledger.changing(name, **fields)))
+    async def update_finding(self, finding: Finding) -> None:
+        await self.save(replace(self.round, ledger=self.round.ledger.updating(finding)))
 
     async def keep_proof(self, captured: Captured) -> str:
         number = self.round.proofs_made + 1
         name = f"proof-{number}"
         self.proof_names.append(name)
         all_captured = self.round.captured | {name: captured}
-        await self.save(self.round.but(proofs_made=number, captured=all_captured))
+        await self.save(replace(self.round, proofs_made=number, captured=all_captured))
         return name
 
     def count_thread(self) -> None:
-        self.round = self.round.but(threads=self.round.threads + 1)
+        self.round = replace(self.round, threads=self.round.threads + 1)
 
 
 class RoundRunner:
@@ -152,7 +153,9 @@ class RoundRunner:
         if report:
             found_by = [assignment.selection.model] if self._options.panel else []
             located = [await self.subject.locate(finding) for finding in report.findings]
-            report = replace(report, findings=[each.but(found_by=found_by) for each in located])
+            report = replace(
+                report, findings=[replace(each, found_by=found_by) for each in located]
+            )
         was_cut = self._was_cut(assignment, prompt, answer)
         self._warn_if_unfinished(assignment, answer, report, was_cut=was_cut)
         own_proofs = capture.names if capture else []
@@ -193,8 +196,8 @@ class RoundRunner:
             tests = await self._prover.run_suite(self.log.round.tests.command)
             finding = broken_tests(tests, [diff.name for diff in self.subject.diffs])
             review = self.log.round
-            ledger = review.ledger.with_tests(tests, finding.but(state=review.state))
-            await self.log.save(review.but(tests=tests, ledger=ledger))
+            ledger = review.ledger.with_tests(tests, replace(finding, state=review.state))
+            await self.log.save(replace(review, tests=tests, ledger=ledger))
 
     # After all have ended
 
@@ -209,15 +212,15 @@ class RoundRunner:
             if finding.proof and (is_new or is_old):
                 self.log.turn.show_activity("proving", f"Replaying {name}")
                 replay = await self._prover.replay(finding)
-                await self.log.change_finding(name, replay=replay, may_be_proven=False)
+                await self.log.update_finding(replace(finding, replay=replay, may_be_proven=False))
 
     async def _take_back_flaky_proofs(self) -> None:
         """A command may show itself flaky only after luck has made it `proven`."""
-        for name, finding in self.log.round.ledger.standing.items():
+        for finding in self.log.round.ledger.standing.values():
             is_flaky = finding.proof and self.log.trials.is_flaky(finding.proof.command)
             if is_flaky and finding.replay and not finding.broken_command:
-                replay = finding.replay.but(status="inconclusive", reason=FLAKY)
-                await self.log.change_finding(name, replay=replay)
+                replay = replace(finding.replay, status="inconclusive", reason=FLAKY)
+                await self.log.update_finding(replace(finding, replay=replay))
 
     async def _run_tests_with_fixes(self) -> None:
         tests = self.log.round.tests
@@ -229,8 +232,8 @@ class RoundRunner:
                 self.log.turn.show_activity("proving", f"Running the tests with the fix of {name}")
                 harm = await self._prover.harm_of_fix(tests.command, proof)
                 if harm:
-                    replay = replay.but(caveats=[*replay.caveats, harm])
-                    await self.log.change_finding(name, replay=replay)
+                    replay = replace(replay, caveats=[*replay.caveats, harm])
+                    await self.log.update_finding(replace(finding, replay=replay))
 
     async def _verify(self) -> None:
         standing = conclude(self.log.round, is_completed=True).ledger.by_urgency
@@ -258,7 +261,7 @@ class RoundRunner:
                 yield draft, no_tools
 
         answer = await self._helpers.ask(preparing())
-        await self.log.change_finding(name, check=check_in(answer))
+        await self.log.update_finding(replace(finding, check=check_in(answer)))
 
     async def _tell_own_thread(self) -> None:
         findings = conclude(self.log.round, is_completed=True).as_text() or ""

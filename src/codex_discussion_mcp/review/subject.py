@@ -8,7 +8,7 @@ import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from codex_discussion_mcp.access.read_access import ReadAccess
@@ -88,10 +88,12 @@ class PlanSubject(Subject):
         name, named = self.diffs[0].name, relative(finding.path, self.project)
         if named not in (name, PLAN_PATH) and os.path.isfile(self.project / named):
             # Those are lines of the code, which the plan's must not be taken for.
-            finding = finding.but(
-                body=f"{finding.body} ({finding.place})", start_line=0, end_line=0
+            finding = replace(
+                finding, body=f"{finding.body} ({finding.place})", start_line=0, end_line=0
             )
-        return finding.but(path=name, in_diff=True, source=source_lines(self.baseline, finding))
+        return replace(
+            finding, path=name, in_diff=True, source=source_lines(self.baseline, finding)
+        )
 
 
 def plan_subject(

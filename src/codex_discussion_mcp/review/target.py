@@ -1,7 +1,7 @@
 """What a caller wants reviewed, and how."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
@@ -9,6 +9,7 @@ from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.base.wire import one_line
 
 
+@dataclass(frozen=True, kw_only=True)
 class Target(Value):
     """At most one of the first four is set. With none, it is the uncommitted changes."""
 
@@ -16,7 +17,7 @@ class Target(Value):
     commit: str | None = None
     staged: bool = False
     range: str | None = None
-    paths: list[str] = []
+    paths: list[str] = field(default_factory=list)
     instructions: str | None = None
     is_plan: bool = False  # Then none of the first five is set.
     plan_file: str | None = None
@@ -59,7 +60,8 @@ class Target(Value):
         change = self if self.names_a_change or self.is_plan else earlier
         paths = self.paths or change.paths
         instructions = self.instructions or earlier.instructions
-        return change.but(
+        return replace(
+            change,
             paths=paths,
             instructions=instructions,
             task=self.task or earlier.task,
@@ -67,6 +69,7 @@ class Target(Value):
         )
 
 
+@dataclass(frozen=True, kw_only=True)
 class Options(Value):
     """How it is reviewed. In a further round, None leaves an option as it was."""
 
@@ -77,10 +80,16 @@ class Options(Value):
     test_command: str | None = None  # The caller's own.
 
     def after(self, earlier: "Options") -> "Options":
-        options = earlier.but(**{name: value for name, value in self if value is not None})
+        options = Options(
+            prove=earlier.prove if self.prove is None else self.prove,
+            panel=earlier.panel if self.panel is None else self.panel,
+            verify=earlier.verify if self.verify is None else self.verify,
+            run_tests=earlier.run_tests if self.run_tests is None else self.run_tests,
+            test_command=self.test_command or earlier.test_command,
+        )
         if self.run_tests is False:
-            return options.but(test_command=None)
-        return options.but(run_tests=True) if self.test_command else options
+            return replace(options, test_command=None)
+        return replace(options, run_tests=True) if self.test_command else options
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ from codex_discussion_mcp.discussion.attachments import read_text
 from codex_discussion_mcp.discussion.citations import Checked, check_citations
 from codex_discussion_mcp.discussion.opening import Preparation, TurnOwner
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
-from codex_discussion_mcp.review.baseline import FILE_DIGESTS
 from codex_discussion_mcp.review.change import ChangeSubject, change_subject
 from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.message import (
@@ -134,7 +133,9 @@ class ReviewTurn(TurnOwner):
         if self._request.task_file:
             access = draft.setup.access
             task = read_text("--task-file", self._request.task_file, access, MAX_MESSAGE_CHARACTERS)
-            review = review.but(target=review.target.but(task=task.strip() or review.target.task))
+            review = replace(
+                review, target=replace(review.target, task=task.strip() or review.target.task)
+            )
         models = [draft.selection, *_panel(draft, review.options.panel or [])]
         if review.target.is_plan:
             subject, review = await self._plan(draft, review, earlier)
@@ -146,7 +147,8 @@ class ReviewTurn(TurnOwner):
         parts = await asyncio.to_thread(subject.parts)
         review = with_subject(review, subject, earlier.baseline_state)
         assignments = list(_assignments(models, parts, review.ledger))
-        review = review.but(
+        review = replace(
+            review,
             tests=planned_tests(review.options, subject.snapshot),
             parts=[list(dict.fromkeys(diff.name for diff in part)) for part in parts],
             reviewers=[Reviewer(part=each.number, rechecks=each.standing) for each in assignments],
@@ -199,7 +201,7 @@ class ReviewTurn(TurnOwner):
             path, _, lines = citation.rpartition(":")
             if not await self._runner.subject.has_place(path, int(lines.split("-")[-1])):
                 broken.append(citation)
-        return on_disk.but(broken=list(dict.fromkeys(broken)))
+        return replace(on_disk, broken=list(dict.fromkeys(broken)))
 
     async def _plan(
         self, draft: PreparedTurn, review: Round, earlier: EarlierRounds
@@ -212,7 +214,7 @@ class ReviewTurn(TurnOwner):
         subject = await asyncio.to_thread(
             plan_subject, review.target, text, draft.setup.access, earlier.baseline
         )
-        return subject, review.but(ledger=review.ledger.with_all(path=subject.diffs[0].name))
+        return subject, replace(review, ledger=review.ledger.moved_to(subject.diffs[0].name))
 
     async def _change(
         self,
@@ -245,9 +247,6 @@ class ReviewTurn(TurnOwner):
             room=room,
         )
         setup, warnings = await setup_for(snapshot, subject.sent_names, setup, codex)
-        digests = earlier.latest_facts.get(FILE_DIGESTS) if earlier.latest_facts else None
-        if digests and await subject.differs_from(digests):
-            review = review.but(ledger=review.ledger.with_all(state="of release 0.2"))
         return replace(draft, setup=setup, warnings=[*warnings, *draft.warnings]), subject, review
 
 
@@ -261,10 +260,13 @@ def with_subject(review: Round, subject: Subject, baseline_state: str | None) ->
         # With `paths`, the state can differ although nothing that is reviewed does.
         is_untouched = subject.since == [] and finding.state == baseline_state
         if finding.state is None or is_untouched:
-            ledger = ledger.changing(name, state=subject.digest)  # A change counts from here on.
+            ledger = ledger.updating(
+                replace(finding, state=subject.digest)
+            )  # A change counts from here on.
         elif finding.state != subject.digest and subject.shows(finding):
             fixable.append(name)
-    return review.but(
+    return replace(
+        review,
         ledger=ledger,
         fixable=fixable,
         state=subject.digest,

@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
@@ -11,9 +11,10 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.arguments import Arguments, Name, Text
 from codex_discussion_mcp.api.entry import Api, Started
-from codex_discussion_mcp.api.results import Answer, Failure, Result, Waited
+from codex_discussion_mcp.api.results import INTERNAL, Answer, Failure, Result, Waited
 from codex_discussion_mcp.api.waiting import Caller
 from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.base.values import dump
 from codex_discussion_mcp.base.wire import Json, encode
 from codex_discussion_mcp.codex.values import ThreadOverrides
 from codex_discussion_mcp.server.tools import TAKES_A_TURN, Tool
@@ -55,13 +56,14 @@ class CompatReply(Arguments):
     conversation_id: Name | None = Field(None, description="The older name of threadId.")
 
 
+@dataclass(frozen=True, kw_only=True)
 class CompatResult(Result):
     """A result in the form of `codex mcp-server`, whose text block is `content` alone."""
 
     thread_id: str
     content: str
-    warnings: list[str] = []
-    is_error: bool = Field(default=False, exclude=True)
+    warnings: list[str] = field(default_factory=list)
+    is_error: bool = field(default=False, metadata=INTERNAL)
 
 
 async def _ask(api: Api, ask: CompatAsk, caller: Caller) -> CompatResult:
@@ -87,7 +89,7 @@ async def _ask(api: Api, ask: CompatAsk, caller: Caller) -> CompatResult:
         base_instructions=ask.base_instructions,
         config=config | ({"compact_prompt": ask.compact_prompt} if ask.compact_prompt else {}),
     )
-    if len(encode(overrides.model_dump())) > MAX_OVERRIDES_BYTES:
+    if len(encode(dump(overrides))) > MAX_OVERRIDES_BYTES:
         raise invalid(
             f"The instructions are over {MAX_OVERRIDES_BYTES:,} bytes. Move some to prompt."
         )
@@ -118,13 +120,15 @@ def _result_of(started: Started) -> CompatResult:
         thread_id=result.discussion_id, content=result.answer, warnings=result.warnings
     )
     if result.status != "completed":
-        return said.but(content=f"{result.ending}\n\n{result.answer}".strip(), is_error=True)
-    return said if result.answer else said.but(content=" ".join(result.warnings), is_error=True)
+        return replace(said, content=f"{result.ending}\n\n{result.answer}".strip(), is_error=True)
+    return (
+        said if result.answer else replace(said, content=" ".join(result.warnings), is_error=True)
+    )
 
 
 def refusal(failure: Failure) -> CompatResult:
     error = failure.error
-    thread_id = getattr(error, "discussionId", "")
+    thread_id = str(error.details.get("discussionId", ""))
     return CompatResult(
         thread_id=thread_id, content=f"{error.code}: {error.message}", is_error=True
     )

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar
 
-from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.base.values import Value, dump_json, parse_json
 
 T = TypeVar("T")
 V = TypeVar("V", bound=Value)
@@ -24,7 +25,7 @@ def text_fact(name: str) -> Fact[str]:
 
 
 def value_fact(name: str, kind: type[V]) -> Fact[V]:
-    return Fact(name, kind.model_validate_json, kind.model_dump_json)
+    return Fact(name, partial(parse_json, kind), dump_json)
 
 
 class Facts:

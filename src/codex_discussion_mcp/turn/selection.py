@@ -1,6 +1,6 @@
 """Which model and effort a turn gets. Codex passes anything on, so the checking is ours."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from codex_discussion_mcp.base.errors import Code, DiscussionError
 from codex_discussion_mcp.codex.config import Config
@@ -36,7 +36,7 @@ class Catalog:
         self._models = [
             _as_default(model, config.model_reasoning_effort)
             if model.model == default
-            else model.but(is_default=False)
+            else replace(model, is_default=False)
             for model in [*map(_unlisted, dict.fromkeys(named)), *models]
         ]
         self._models.sort(key=lambda model: not model.is_default)
@@ -90,7 +90,7 @@ def _unlisted(name: str) -> Model:
 
 def _as_default(model: Model, effort: str | None) -> Model:
     effort = effort or model.default_reasoning_effort
-    return model.but(is_default=True, hidden=False, default_reasoning_effort=effort)
+    return replace(model, is_default=True, hidden=False, default_reasoning_effort=effort)
 
 
 def _same(one: str, other: str) -> bool:

@@ -40,13 +40,17 @@ class Usage:
     def add(self, report: TokenUsage) -> None:
         if report.total != self._thread_total:  # Codex repeats a report when the limits change.
             self._thread_total = report.total
-            self.tokens.update(report.last.model_dump())
+            self.tokens.update(vars(report.last))
 
     def limit(self, update: RateLimits) -> None:
         if update.primary or update.secondary:
             known = self.limits.get(update.name, update)
-            changes = {key: value for key, value in update if value is not None}
-            self.limits[update.name] = known.but(**changes)
+            self.limits[update.name] = RateLimits(
+                limit_id=update.limit_id or known.limit_id,
+                limit_name=update.limit_name or known.limit_name,
+                primary=update.primary or known.primary,
+                secondary=update.secondary or known.secondary,
+            )
 
     def include(self, helper: "Usage") -> None:
         self.tokens.update(helper.tokens)

@@ -24,7 +24,7 @@ from measuring import (
     report,
     settle,
 )
-from reviews import diff, finding, large_change, proved, proving, reports, statuses
+from reviews import diff, finding, large_change, proved, proves, proving, reports, statuses
 from reviews import report as review_text
 from scripted_model import say
 from traps import write
@@ -180,9 +180,9 @@ async def test_result_size(launch, user, model, git):
     write(user.project / "value", "wrong\n")
     test = diff("test.sh", None, "seq 60; grep -x right value # " + "checks the value " * 40)
     proof = "sh test.sh", test, diff("value", "wrong", "right")
-    model.default = reports(proved("One", *proof), proved("Two", *proof))
     sizes = {}
     for name, host in (await launched(launch)).items():
+        model.script(*proves(proved("One", *proof), proved("Two", *proof)))
         result = await answered(host, host.review(prove=True))
         assert set(statuses(result).values()) == {"proven"}
         sizes[name] = len(json.dumps(result))

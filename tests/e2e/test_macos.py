@@ -23,7 +23,7 @@ from machines import (
     without_pid_namespace,
 )
 from policies import access_of
-from reviews import CHECK, FIX, proof_in, proved, reports
+from reviews import CHECK, FIX, proof_in, proved, proves
 from scripted_model import run, say
 from traps import cat, in_copy, output_of, write
 
@@ -100,7 +100,7 @@ async def test_no_process_is_left_without_a_pid_namespace(launch, user, model, g
     try:
         if how == "proof":
             model.script(
-                reports(proved("real", f"setsid sleep {mark} & sleep 0.2; {CHECK}", fix=FIX))
+                *proves(proved("real", f"setsid sleep {mark} & sleep 0.2; {CHECK}", fix=FIX))
             )
             assert proof_in(await host.result(await host.review(prove=True)))["status"] == "proven"
         else:
@@ -180,7 +180,7 @@ async def test_a_denial_from_device_management_holds_for_attachments_and_copies(
 
 
 async def test_a_refused_socket_is_named_with_the_reason_of_a_mac(launch, model, faulty):
-    model.script(reports(proved("real", "echo 'bind: Operation not permitted'; false", fix=FIX)))
+    model.script(*proves(proved("real", "echo 'bind: Operation not permitted'; false", fix=FIX)))
     host = await launch(setup=MACOS)
     assert "macOS cannot" in proof_in(await host.result(await host.review(prove=True)))["reason"]
 

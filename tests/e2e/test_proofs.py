@@ -10,7 +10,7 @@ import pytest
 
 from host import latest, refused
 from machines import WITHOUT_OVERLAYS, needs_namespaces
-from reviews import CHECK, FIX, diff, finding, proof_in, proved, proving, reports, statuses
+from reviews import CHECK, FIX, diff, finding, proof_in, proved, proves, proving, reports, statuses
 from scripted_model import call, say
 from traps import in_copy, write
 
@@ -85,7 +85,7 @@ async def test_before_change_tells_whether_the_change_brought_it(
     git("add", ".")
     git("commit", "-qm", "old")
     write(user.project / "value", "wrong\n")
-    assert (await proof_of(reports(proved("real", CHECK, fix=FIX))))[
+    assert (await proof_of(*proves(proved("real", CHECK, fix=FIX))))[
         "beforeChange"
     ] == before_change
 
@@ -125,30 +125,17 @@ def test_patch_prints_a_scratch_turns_edits_after_a_reply(cli, model, git):
 
 async def test_only_a_proof_that_was_proven_is_rechecked(host, model, faulty):
     model.script(
-        reports(proved("never failed", "grep right value | tail"), proved("no fix", "false"))
+        *proves(proved("never failed", "grep right value | tail"), proved("no fix", "false"))
     )
     turn = await host.result(await host.review(prove=True))
     recheck = await host.call("discussion_recheck", **latest(turn))
     assert [each["status"] for each in recheck["findings"]] == ["inconclusive"] * 2
 
 
-async def test_a_miscounted_hunk_loses_no_line(faulty, proof_of):
-    test = "--- /dev/null\n+++ b/test.sh\n@@ -0,0 +1,1 @@\n+true\n+grep right value\n"
-    assert (await proof_of(reports(proved("real", "sh test.sh", test, FIX))))["status"] == "proven"
-
-
-async def test_a_diff_cannot_copy_a_hidden_file_in(user, faulty, proof_of):
-    write(user.project / ".env", "secret-1")
-    test = f"diff --git a/x b/leak\ncopy from {user.project}/.env\ncopy to leak\n"
-    proof = await proof_of(reports(proved("leak", "cat leak; false", test, FIX)))
-    assert proof["status"] == "inconclusive"
-    assert "secret-" not in str(proof)
-
-
 async def test_a_fix_that_skips_the_test_proves_nothing(user, faulty, proof_of):
     write(user.project / "test_value.py", "def test_value():\n    assert False\n")
     skips = diff("conftest.py", None, "collect_ignore = []")
-    proof = await proof_of(reports(proved("real", PYTEST, fix=skips)))
+    proof = await proof_of(*proves(proved("real", PYTEST, fix=skips)))
     assert proof["status"] == "inconclusive"
     assert "how tests are run" in proof["reason"]
 
@@ -157,7 +144,7 @@ async def test_a_test_that_skips_itself_without_a_hidden_file_names_it(user, fau
     write(user.project / ".env", "KEY=1")
     skips = "import os, pytest\ndef test_a():\n    if not os.path.exists('.env'): pytest.skip()\n"
     write(user.project / "test_a.py", skips)
-    proof = await proof_of(reports(proved("real", PYTEST, fix=FIX)))
+    proof = await proof_of(*proves(proved("real", PYTEST, fix=FIX)))
     assert proof["status"] == "notReproduced"
     assert "1 skipped" in proof["output"]
     assert "No test seems to have run" in proof["caveats"][0]
@@ -174,7 +161,7 @@ async def test_a_stale_ignored_build_is_built_again(user, faulty, proof_of):
     )
     write(user.project / "built", "right\n")
     os.utime(user.project / "built", (1000, 1000))
-    assert (await proof_of(reports(proved("real", "make check", fix=FIX))))["status"] == "proven"
+    assert (await proof_of(*proves(proved("real", "make check", fix=FIX))))["status"] == "proven"
 
 
 @pytest.mark.parametrize("setup", ["", WITHOUT_OVERLAYS], ids=["own path", "copy"])
@@ -183,7 +170,7 @@ async def test_no_variable_of_ours_hides_an_import_bug(user, git, proof_of, setu
     write(user.project / "scripts/run.py", "import lib\n")
     fix = diff("scripts/run.py", "import lib", "import sys; sys.path.append('.'); import lib")
     test = diff("test.sh", None, f"{sys.executable} scripts/run.py")
-    proof = await proof_of(reports(proved("real", "sh test.sh", test, fix)), setup=setup)
+    proof = await proof_of(*proves(proved("real", "sh test.sh", test, fix)), setup=setup)
     assert proof["status"] == "proven"
 
 
@@ -200,7 +187,7 @@ async def test_an_outside_virtualenv_loads_the_reviewed_commit(user, git, proof_
     write(module, "VALUE = 2\n")
     fix = diff("backend/src/lib.py", "VALUE = 1", "VALUE = 2")
     found = proved("real", "python -c 'import lib; assert lib.VALUE == 2'", fix=fix)
-    assert (await proof_of(reports(found), setup=setup, commit="HEAD"))["status"] == "proven"
+    assert (await proof_of(*proves(found), setup=setup, commit="HEAD"))["status"] == "proven"
 
 
 async def test_the_tools_say_what_to_mend_and_codex_can_try_again(host, model, faulty):
@@ -230,13 +217,12 @@ async def test_each_proof_that_shows_nothing_has_its_own_cause(host, user, model
     write(user.project / ".env", "KEY=1")
     proofs = {
         "no fix to try": ("false",),
-        "no file of the copy": ("false", diff(".env", None, "KEY=2"), FIX),
         ".env, which the policy hides": ("test -s .env", "", FIX),
         "must start its own": ("echo Connection refused; false", "", FIX),
         "was not found": ("no-such-program", "", FIX),
     }
     found = [proved(cause, *proof) for cause, proof in proofs.items()]
-    model.script(reports(*found, proved("passes", "true", fix=FIX)))
+    model.script(*proves(*found, proved("passes", "true", fix=FIX)))
     result = await host.result(await host.review(prove=True))
     assert statuses(result) == dict.fromkeys(proofs, "inconclusive") | {"passes": "notReproduced"}
     reasons = {each["title"]: each["proof"].get("reason") for each in result["review"]["findings"]}
@@ -247,7 +233,7 @@ async def test_skipping_a_proven_test_does_not_resolve_its_finding(host, user, m
     failing = "def test_a():\n    pass\ndef test_b():\n    assert 'right' in open('value').read()\n"
     write(user.project / "value", "wrong\n")
     write(tests := user.project / "test_value.py", failing)
-    model.script(reports(proved("real", PYTEST, fix=FIX)), reports())
+    model.script(*proves(proved("real", PYTEST, fix=FIX)), reports())
     turn = await host.result(await host.review(prove=True))
     write(tests, failing.replace("def test_b", "import pytest\n@pytest.mark.skip\ndef test_b"))
     (again,) = (await host.call("discussion_recheck", **latest(turn)))["findings"]
@@ -276,7 +262,7 @@ async def test_a_running_review_is_not_rechecked(host, model, faulty, gate):
 
 
 def test_patch_never_guesses_and_never_prints_nothing(cli, model, faulty):
-    model.script(reports(proved("one", CHECK, fix=FIX), proved("two", "false")))
+    model.script(*proves(proved("one", CHECK, fix=FIX), proved("two", "false")))
     cli("review", "--prove")
     for words, cause in [([], "have a proof: F1, F2"), (["F1", "--test"], "has no test")]:
         done = cli("patch", "last", *words)

@@ -5,21 +5,20 @@ import json
 import os
 import sqlite3
 import stat
-from contextlib import closing, suppress
+from contextlib import closing
 
-import psutil
 import pytest
 
 from direct import direct
 from host import alive, answer, eventually, latest, refused
 from machines import needs_namespaces, read_only, with_small_disk
-from reviews import CHECK, FIX, finding, ids_in, proved, reports, statuses
+from reviews import CHECK, FIX, finding, ids_in, proved, proves, reports, statuses
 from scripted_model import run, say
 from stopping import pausing_at
 from traps import cat, in_copy, output_of, write
 
 REAL = proved("real", CHECK, fix=FIX)
-SLOW = proved("slow", "sleep 600", fix=FIX)
+SLOW_TESTS = {"testCommand": "sleep 600"}  # They keep a round running after Codex has answered.
 
 
 def record_of(user):
@@ -29,11 +28,6 @@ def record_of(user):
 def recorded_threads(user):
     with closing(sqlite3.connect(record_of(user))) as database:
         return {thread for (thread,) in database.execute("SELECT thread FROM turns")}
-
-
-def sleepers(host):
-    with suppress(psutil.NoSuchProcess):  # The sandbox's helpers come and go.
-        return [process for process in host.descendants() if process.name() == "sleep"]
 
 
 async def test_a_later_process_gives_the_same_result_for_every_end(launch, user, model, gate):
@@ -80,12 +74,9 @@ async def test_the_record_is_private_and_hidden_from_commands(host, user, model)
     assert "-wal" not in output
 
 
-async def test_a_review_runs_in_every_process_until_its_proofs_are_done(
-    launch, host, model, faulty
-):
-    model.script(reports(SLOW))
-    turn, other = await host.review(prove=True), await launch()
-    await eventually(lambda: sleepers(host))
+async def test_a_review_runs_in_every_process_until_its_tests_are_done(launch, host, model, faulty):
+    model.script(reports())
+    turn, other = await host.review(**SLOW_TESTS), await launch()
     await other.read_until(turn, lambda page: page["activity"]["phase"] == "proving")
     assert [entry["status"] for entry in await other.listed()] == ["inProgress"]
 
@@ -114,16 +105,16 @@ async def test_a_long_patch_stays_readable_after_a_reply(launch, host, model, gi
 
 @pytest.mark.parametrize("how", ["terminate", "kill"])
 async def test_a_shutdown_loses_no_finished_proof(launch, host, model, faulty, how):
-    model.script(reports(REAL, SLOW), reports())
-    turn = await host.review(prove=True)
-    await eventually(lambda: sleepers(host))
+    model.script(*proves(REAL), reports())
+    turn = await host.review(prove=True, **SLOW_TESTS)
+    await host.read_until(turn, lambda page: page["activity"]["phase"] == "proving")
     getattr(host.process, how)()
     await host.process.wait()
     later = await launch()
     result = await later.result(turn)
     assert result["status"] == {"terminate": "interrupted", "kill": "connectionLost"}[how]
-    assert statuses(result) == {"real": "proven", "slow": "inconclusive"}
-    again = await later.result(await later.review(**latest(turn), dismiss="F2"))
+    assert statuses(result) == {"real": "proven"}
+    again = await later.result(await later.review(**latest(turn), runTests=False))
     assert statuses(again) == {"real": "proven"}
 
 
@@ -132,13 +123,13 @@ async def test_a_shutdown_loses_no_finished_proof(launch, host, model, faulty, h
     [
         "history.store.History.begin",
         "discussion.session.Session.follow",
-        "proofs.replay.ProofService.prove",
+        "review.run.RoundRunner._replay_earlier_proofs",
         "discussion.session.Session.stop",
         "history.store.History.close",
     ],
 )
 async def test_a_kill_at_any_step_of_a_review_keeps_its_finding(launch, user, model, faulty, step):
-    model.script(reports(REAL))
+    model.script(reports(finding()))
     host, later = await launch(setup=pausing_at(step)), await launch()
     reviewing = asyncio.create_task(host.review(prove=True))
     await eventually((user.home / "paused").exists)
@@ -158,20 +149,20 @@ async def test_a_kill_at_any_step_of_a_review_keeps_its_finding(launch, user, mo
 
 
 async def test_long_proof_outputs_are_all_kept(launch, model, faulty):
-    noisy = [proved(f"defect {n}", f"seq 999; {CHECK}") for n in range(32)]
-    model.script(reports(*noisy))
+    noisy = [proved(f"defect {n}", f"seq 999; {CHECK}") for n in range(16)]
+    model.script(*proves(*noisy))
     host = await launch()
     turn = await host.result(await host.review(prove=True))
     later = await launch()
     cursor = (await later.result(turn))["review"]["cursor"]
     review = json.loads(await later.whole_answer(turn, cursor=cursor))
-    assert [len(each["proof"]["output"]) for each in review["findings"]] == [2000] * 32
+    assert [len(each["proof"]["output"]) for each in review["findings"]] == [2000] * 16
 
 
-async def test_a_steer_during_the_proofs_does_not_hold_up_a_wait(host, model, faulty):
-    model.script(reports(SLOW))
-    turn = await host.review(prove=True)
-    await eventually(lambda: sleepers(host))
+async def test_a_steer_during_the_tests_does_not_hold_up_a_wait(host, model, faulty):
+    model.script(reports())
+    turn = await host.review(**SLOW_TESTS)
+    await host.read_until(turn, lambda page: page["activity"]["phase"] == "proving")
     steering = asyncio.create_task(host.reply(turn, "Also this.", steer=True))
     await host.request("ping")
     (result,) = await host.wait(turn, timeoutMs=100)
@@ -236,7 +227,7 @@ def unwritable(user):
 async def test_without_the_record_a_discussion_goes_on(launch, user, model, faulty, fault, cure):
     setup = fault(user)
     before = {path: path.read_bytes() for path in record_of(user).parent.glob("*.sqlite*")}
-    model.script(reports(REAL))
+    model.script(*proves(REAL))
     host = await launch(setup=setup)
     result = await host.result(await host.review(prove=True))
     assert statuses(result) == {"real": "proven"}

@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 from host import latest, refused, texts
-from reviews import CHECK, FIX, diff, finding, ids_in, proved, proving, report, reports
+from reviews import CHECK, FIX, diff, finding, ids_in, proved, proves, proving, report, reports
 from rig import FIRST, FOURTH, SECOND, THIRD
 from scripted_model import HttpError, call, run, say
 from traps import cat, output_of, write
@@ -159,10 +159,12 @@ def test_a_reviews_exit_codes_and_output(cli, releases, model, faulty, commit):
 @pytest.mark.parametrize("commit", [SECOND, THIRD, FOURTH])
 async def test_the_fields_of_proofs_rechecks_and_patches(launch, releases, model, faulty, commit):
     async def results(host):
-        model.script(reports(PROOF, finding("plain")))
+        types_its_diffs = host is old and commit == SECOND
+        given = PROOF, finding("plain")
+        model.script(*([reports(*given)] if types_its_diffs else proves(*given)))
         seen = {"review": await host.result(turn := await host.review(prove=True))}
         seen["recheck"] = await host.call("discussion_recheck", **latest(turn))
-        model.script(reports(PROOF | {"id": "F1"}))
+        model.script(reports(finding("real", id="F1")))
         seen["again"] = await host.result(await host.review(**latest(turn), dismiss="F2"))
         model.script(run("echo a > $CODEX_DISCUSSION_COPY/a"), say("Done."))
         seen["scratch"] = await host.result(await host.start(scratch=True))
@@ -198,7 +200,8 @@ async def test_review_rounds_of_0_2_open_whole_and_go_on(launch, releases, user,
     )
 
     write(user.project / "notes.txt", "alpha\nmended again\n")
-    model.script(reports(finding("Unwanted"), proved("new", "grep right value", fix=FIX)))
+    new = proved("new", "grep right value", fix=FIX)
+    model.script(reports(finding("Unwanted"), finding("new")), *proves(new | {"id": "F5"}))
     third = await host.result(await host.review(**latest(turn), prove=True))
     proofs = [each["proof"] and each["proof"]["status"] for each in third["review"]["findings"]]
     assert proofs == ["proven", None, "proven"]

@@ -15,7 +15,7 @@ import pytest
 
 from host import eventually
 from machines import ORDINARY_USER, WITHOUT_OVERLAYS, mounted, needs_namespaces, with_small_disk
-from reviews import CHECK, FIX, finding, proof_in, proved, proving, reports, statuses
+from reviews import CHECK, FIX, finding, proof_in, proved, proves, proving, reports, statuses
 from traps import contents, write
 
 pytestmark = needs_namespaces
@@ -36,7 +36,7 @@ def python(code, *arguments):
 @pytest.fixture
 def replayed(launch, model, faulty):
     async def replayed(command, *options, setup=ORDINARY_USER):
-        model.script(reports(proved("trap", command)))
+        model.script(*proves(proved("trap", command)))
         host = await launch(*options, setup=setup)
         return proof_in(await host.result(await host.review(prove=True)))["output"]
 
@@ -163,7 +163,7 @@ async def test_a_link_in_the_reviewed_state_leads_no_mount_astray(launch, user, 
     (user.project / "app").unlink()
     write(user.project / "app/node_modules/a", "")
     write(user.project / "app/source", "")
-    model.script(reports(proved("trap", "echo ran")))
+    model.script(*proves(proved("trap", "echo ran")))
     host = await launch()
     assert (
         proof_in(await host.result(await host.review(commit="HEAD", prove=True)))["output"]
@@ -187,9 +187,7 @@ async def test_no_process_is_left(replayed):
 async def test_a_proof_that_fills_the_disk_stops_only_itself(launch, user, model, faulty):
     (cache := user.home / ".cache").mkdir()
     fills = "head -c 38000000 /dev/zero > ~/big; sleep 600"
-    model.script(
-        *proving(fills)[:2], reports(proved("fills", fills), proved("real", CHECK, fix=FIX))
-    )
+    model.script(*proves(proved("fills", fills), proved("real", CHECK, fix=FIX)))
     host = await launch(setup=with_small_disk(cache, "40m"))
     result = await host.result(await host.review(prove=True))
     assert result["status"] == "completed"
@@ -210,7 +208,7 @@ async def test_where_it_cannot_start_the_copy_is_used_and_doctor_says_why(
     cli, launch, model, faulty
 ):
     listens = python("import socket; socket.create_server(('127.0.0.1', 0))")
-    model.script(reports(proved("socket", listens, fix=FIX), proved("real", CHECK, fix=FIX)))
+    model.script(*proves(proved("socket", listens, fix=FIX), proved("real", CHECK, fix=FIX)))
     host = await launch(setup=WITHOUT_OVERLAYS)
     result = await host.result(await host.review(prove=True))
     assert statuses(result) == {"socket": "inconclusive", "real": "proven"}
@@ -227,7 +225,7 @@ async def test_a_sandbox_that_fails_later_is_no_failing_test(launch, user, model
         "async def probe(copies, _): return Namespace(copies, 'false')\n"
         "Namespace.probe = probe"
     )
-    model.script(reports(proved("real", f"touch {user.root}/ran; {CHECK}", fix=FIX)))
+    model.script(*proves(proved("real", f"touch {user.root}/ran; {CHECK}", fix=FIX)))
     host = await launch(setup=setup)
     proof = proof_in(await host.result(await host.review(prove=True)))
     assert proof["status"] == "inconclusive"
@@ -262,7 +260,7 @@ async def test_the_kernel_would_end_a_replay_before_the_users_programs(replayed,
 
 
 async def test_no_process_outside_the_sandbox_has_the_replays_variables(launch, model, faulty):
-    model.script(reports(proved("trap", "sleep 655")))
+    model.script(*proves(proved("trap", "sleep 655")))
     host = await launch("--pass-env=MINE", env={"MINE": "my-value"})
     turn = await host.review(prove=True)
     (sleeper,) = await eventually(lambda: [p for p in host.descendants() if p.name() == "sleep"])
@@ -280,7 +278,7 @@ async def test_a_replay_is_stopped_at_a_bound_that_names_itself(launch, model, f
     setup += f"bounds.MAX_PROCESSES, bounds.MEMORY_SHARE = 30, {share}\n{fallback}"
     reserving = python("import mmap, time; m = mmap.mmap(-1, 2**33); time.sleep(0.5)")
     model.script(
-        reports(
+        *proves(
             proved("forks", "for n in $(seq 40); do sleep 100 & done; wait"),
             proved("takes", python("import time; b = b'x' * 300 * 2**20; time.sleep(100)")),
             proved("only reserves", f"{reserving}; {CHECK}", fix=FIX),

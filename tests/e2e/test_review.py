@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from host import COMMAND, answer, eventually, latest, refused
-from reviews import brief_in, finding, report, reports
+from reviews import brief_in, finding, proves, report, reports
 from scripted_model import HttpError, say
 from traps import write
 
@@ -26,7 +26,7 @@ async def test_a_review_converges_over_rounds_and_restarts(launch, user, model, 
     changed("commit", "-qm", "rules")
     changed("branch", odd := "x;touch${IFS}y")
     found = [finding("Minor", 1, priority=3), finding(), finding("Gone", 7, path="nosuch")]
-    model.script(reports(*found))
+    model.script(*proves(*found))
     host = await launch()
     turn = await host.review(base=odd, instructions="Concurrency only.", effort="high")
     live = await host.result(turn)

@@ -9,7 +9,7 @@ import pytest
 
 from host import latest
 from machines import needs_namespaces
-from reviews import CHECK, FIX, diff, finding, proof_in, proved, proving, reports
+from reviews import CHECK, FIX, diff, finding, proof_in, proved, proves, proving, reports, statuses
 from scripted_model import call, say
 from traps import in_copy, write
 
@@ -70,7 +70,7 @@ async def test_before_change_is_not_run_where_the_function_is_new(user, git, pro
     write(user.project / "lib.py", "TWO = 1\n")
     command = f"{sys.executable} -c 'from lib import TWO; assert TWO == 2'"
     proof = await proof_of(
-        reports(proved("real", command, fix=diff("lib.py", "TWO = 1", "TWO = 2")))
+        *proves(proved("real", command, fix=diff("lib.py", "TWO = 1", "TWO = 2")))
     )
     assert proof["status"] == "proven"
     assert proof["beforeChange"] == "notRun"
@@ -80,7 +80,7 @@ async def test_before_change_is_not_run_where_the_function_is_new(user, git, pro
     "failure", ["echo Network is unreachable; false", "echo Read-only file system; false", "absent"]
 )
 async def test_no_output_refuses_a_failure_that_the_fix_ends(host, model, faulty, failure):
-    model.script(reports(proved("real", f"{CHECK} || {{ {failure}; }}", fix=FIX)))
+    model.script(*proves(proved("real", f"{CHECK} || {{ {failure}; }}", fix=FIX)))
     result = await host.result(await host.review(prove=True))
     assert proof_in(result)["status"] == "proven"
     (again,) = (await host.call("discussion_recheck", **latest(result)))["findings"]
@@ -97,13 +97,13 @@ async def test_a_hang_that_the_fix_ends_is_a_failure(model, faulty, proof_of):
 
 async def test_a_fix_that_only_makes_tests_skip_has_a_caveat(faulty, proof_of):
     command = "grep -qx right value && echo '1 passed, 1 skipped' || ! echo '1 failed, 1 passed'"
-    proof = await proof_of(reports(proved("real", command, fix=FIX)))
+    proof = await proof_of(*proves(proved("real", command, fix=FIX)))
     assert proof["caveats"] == ["More tests are skipped with the fix than without it."]
 
 
 async def test_a_fix_under_which_no_test_runs_has_a_caveat(faulty, proof_of):
     command = "grep -qx right value && echo 'no tests ran' || ! echo '1 failed'"
-    proof = await proof_of(reports(proved("real", command, fix=FIX)))
+    proof = await proof_of(*proves(proved("real", command, fix=FIX)))
     assert proof["caveats"][0].startswith("With the fix: No test seems to have run")
 
 
@@ -111,7 +111,7 @@ async def test_a_pass_on_a_stale_ignored_library_has_a_caveat(user, faulty, proo
     write(user.project / ".gitignore", "*.so")
     write(user.project / "fast.so", "right\n")
     os.utime(user.project / "fast.so", (1000, 1000))
-    proof = await proof_of(reports(proved("real", "grep right fast.so", fix=FIX)))
+    proof = await proof_of(*proves(proved("real", "grep right fast.so", fix=FIX)))
     assert proof["status"] == "notReproduced"
     assert "older than the sources: fast.so" in proof["caveats"][0]
 
@@ -136,23 +136,32 @@ async def test_a_failure_names_the_variable_and_the_file_that_are_withheld(user,
     user.env |= {"DATABASE_URL": "secret-1", "UNRELATED_TOKEN": "secret-2"}
     write(user.project / ".env", "KEY=secret-3")
     write(user.project / "test.sh", 'test -n "$DATABASE_URL"\n')
-    reason = (await proof_of(reports(proved("real", "sh test.sh", fix=FIX))))["reason"]
+    reason = (await proof_of(*proves(proved("real", "sh test.sh", fix=FIX))))["reason"]
     assert ".env, which the policy hides. Free it with --allow-read" in reason
     assert "variables DATABASE_URL. --pass-env" in reason
 
 
-async def test_typed_diffs_apply_whatever_the_users_git_config(host, model, faulty):
+async def test_diffs_are_taken_whatever_the_users_git_config(faulty, proof_of):
     for setting in ("diff.noprefix=true", "color.ui=always", "color.diff=always"):
         faulty("config", "--global", *setting.split("="))
 
-    def typing(request):
-        return reports(proved("real", CHECK, fix=request.command_output + "\n"))(request)
+    proof = await proof_of(*proves(proved("real", CHECK, fix=FIX)))
+    assert proof["fix"].startswith("diff --git a/value b/value")
+    assert proof["status"] == "proven"
 
-    turn = await host.ask()
-    model.script(in_copy(f"{MEND}; git diff"), typing)
+
+async def test_a_discussion_that_has_no_tools_gets_a_helper_for_its_proofs(host, model, faulty):
+    turn, real = await host.ask(), proved("real", CHECK, fix=FIX)
+    model.script(reports(finding("real")), *proves(real | {"id": "F1"}))
     result = await host.result(await host.review(**latest(turn), prove=True))
-    assert proof_in(result)["fix"].startswith("diff --git a/value b/value")
-    assert proof_in(result)["status"] == "proven"
+    assert statuses(result) == {"real": "proven"}
+    assert result["review"]["threads"] == 2
+    assert "proof_test" not in model.requests[1].question
+
+    model.script(reports(finding("other", 1)), say("No."))
+    result = await host.result(await host.review(**latest(turn)))
+    assert [bool(each["proof"]) for each in result["review"]["findings"]] == [True, False]
+    assert "No proofs were made" in str(result["warnings"])
 
 
 async def test_only_a_proof_turn_has_proof_in_its_answers_form(host, model, faulty):
@@ -201,7 +210,7 @@ async def test_uv_installs_the_project_anew_where_its_manifest_is_edited(user, g
 
 async def test_a_proof_whose_tests_no_longer_run_does_not_pass(host, user, model, faulty):
     command = f"! test -e gone || {{ echo 'no tests ran'; exit; }}; {CHECK}"
-    model.script(reports(proved("real", command, fix=FIX)))
+    model.script(*proves(proved("real", command, fix=FIX)))
     turn = await host.result(await host.review(prove=True))
     write(user.project / "gone", "")
     (again,) = (await host.call("discussion_recheck", **latest(turn)))["findings"]
@@ -229,5 +238,5 @@ async def test_a_replay_has_the_ignored_files_of_a_submodule(user, faulty, proof
         faulty("-C", library, *words)
     faulty("-c", "protocol.file.allow=always", "submodule", "add", "-q", library)
     write(user.project / "library/built.cfg", "is-built\n")
-    proof = await proof_of(reports(proved("real", f"cat library/built.cfg; {CHECK}", fix=FIX)))
+    proof = await proof_of(*proves(proved("real", f"cat library/built.cfg; {CHECK}", fix=FIX)))
     assert proof["output"].startswith("is-built\n")

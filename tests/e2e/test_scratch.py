@@ -20,7 +20,7 @@ import pytest
 from direct import direct
 from host import alive, eventually, refused
 from machines import WITHOUT_OVERLAYS, WITHOUT_SANDBOX, needs_namespaces, with_small_disk
-from reviews import CHECK, FIX, diff, finding, proved, reports, statuses
+from reviews import CHECK, FIX, diff, finding, proved, proves, reports, statuses
 from scripted_model import run, say
 from traps import allow, contents, in_copy, output_of, write
 
@@ -81,24 +81,18 @@ async def test_only_what_the_server_saw_counts(launch, user, model, faulty):
         f"exec 9<>/dev/tcp/127.0.0.1/{model.server_port} || touch {user.project}/new || echo $KEY"
     )
     expected = {
-        "proven": [proved("real", "sh test_value", test, FIX.replace("-1 +1", "-1,3 +1,3"))],
+        "proven": [proved("real", "sh test_value", test, FIX)],
         "notReproduced": [proved("passes", "true", fix=FIX)],
         "inconclusive": [
             proved("no help", CHECK, fix=diff("value", "wrong", "other")),
-            proved("does not apply", CHECK, fix=diff("value", "absent", "right")),
             proved("edits the test", "sh test_value", test, diff("test_value", CHECK, "true")),
             proved("second time lucky", "test -e seen || ! touch seen", fix=FIX),
             proved("no command", " ", fix=FIX),
             proved("not found", "./absent", fix=FIX),
-            proved("escapes", f"{reach_out}; false", diff("../../../../x", None, "x")),
             proved("reaches out", f"{reach_out}; false"),
         ],
     }
-    # What the model does in its own copy reaches no replay.
-    model.script(
-        in_copy("echo right > value"),
-        reports(*itertools.chain(*expected.values()), finding("plain")),
-    )
+    model.script(*proves(*itertools.chain(*expected.values()), finding("plain")))
     host = await launch(env={"KEY": "secret-1"})
     result = await host.result(await host.review(prove=True))
     *findings, plain = result["review"]["findings"]
@@ -122,7 +116,7 @@ async def test_a_proven_finding_stands_until_its_command_passes(cli, user, model
         return done.returncode, json.loads(done.stdout)
 
     proof = proved("real", "sh test_value", diff("test_value", None, CHECK), FIX)
-    model.script(reports(proof, finding("plain", priority=0)), reports(), reports())
+    model.script(*proves(proof, finding("plain", priority=0)), reports(), reports())
     code, shown = review("--prove", "--fail-on=proven")
     discussion = shown["results"][0]["discussionId"]
     assert code == 1
@@ -139,8 +133,9 @@ async def test_a_proven_finding_stands_until_its_command_passes(cli, user, model
     write(user.project / "test_value", "another test\n")
     assert review("--recheck", discussion)[0] == 2
     write(user.project / "test_value", f"{CHECK}\n")
+    asked = len(model.requests)
     assert review("--recheck", discussion)[0] == 0
-    assert len(model.requests) == 2
+    assert len(model.requests) == asked
     code, shown = review("--discussion", discussion)
     assert code == 0
     assert shown["results"][0]["review"]["resolved"] == ["F1", "F2"]
@@ -152,12 +147,11 @@ async def test_a_replay_can_be_stopped_and_is_then_never_guessed(launch, user, m
         with suppress(psutil.NoSuchProcess):  # The sandbox's helpers come and go.
             return [p for p in host.descendants() if p.name() == "sleep"]
 
-    model.script(reports(proved("slow", "sleep 600", fix=FIX)))
+    model.script(*proves(proved("slow", "sleep 600", fix=FIX)))
     host = await launch(setup="timing.REPLAY = 2" * (how == "timeout"))
     turn = await host.review(prove=True)
     if how != "timeout":
         running = await eventually(sleepers)
-        assert (await host.read(turn))["activity"]["phase"] == "proving"
         if how == "cancel":
             await host.cancel(turn)
         else:
@@ -167,7 +161,10 @@ async def test_a_replay_can_be_stopped_and_is_then_never_guessed(launch, user, m
         assert bool(copies(user)) == (how == "kill")
         host = await launch()
     result = await host.result(turn)
-    assert statuses(result) == {"slow": "inconclusive"}
+    if how == "timeout":
+        assert statuses(result) == {"slow": "inconclusive"}
+    else:
+        assert (result["review"]["verdict"], result["review"]["findings"]) == ("notReviewed", [])
     assert ("timed out" if how == "timeout" else "Unknown") in host.last_text
     if how == "cancel":
         assert result["status"] == "interrupted"
@@ -262,7 +259,7 @@ async def test_real_projects_run_the_copys_code_offline(
         pytest.skip(f"needs {program}")
     write(user.project / ".gitignore", ".venv\nnode_modules/\n/target")
     command, fix = make(user.project, user)
-    model.script(reports(proved("real", command, fix=fix)))
+    model.script(*proves(proved("real", command, fix=fix)))
     host = await launch(setup=setup)
     result = await host.result(await host.review(prove=True))
     assert statuses(result) == {"real": "proven"}, result["answer"]

@@ -15,6 +15,7 @@ from reviews import (
     finding,
     large_change,
     proved,
+    proves,
     proving,
     reports,
 )
@@ -202,19 +203,20 @@ async def test_a_check_labels_and_never_deletes(cli, model, faulty):
         finding("Unclear", priority=3),
         proved("real", CHECK, fix=FIX) | {"priority": 2},
     ]
-    model.script([say("my-own-thoughts", phase="commentary"), reports(*found)])
+    *steps, answer = proves(*found)
+    model.script(*steps, [say("my-own-thoughts", phase="commentary"), answer])
     model.default = respond
     done = cli("review", "--prove", "--verify", "--fail-on=P1", "--format=sarif")
     (run,) = json.loads(done.stdout)["runs"]
     assert [each["properties"].get("check") for each in run["results"]] == [None, "unsure"]
     assert [each["title"] for each in run["properties"]["refuted"]] == ["Doubtful"]
-    checks = json.dumps([request.body for request in model.requests[1:]])
+    checks = json.dumps([request.body for request in model.requests[-2:]])
     assert "+wrong" in checks
     assert "Doubtful" in checks
     assert "my-own-thoughts" not in checks
     assert "0.123" not in checks
     assert done.returncode == 0
-    assert len(model.requests) == 3
+    assert len(model.requests) == len(steps) + 3
 
 
 async def test_only_the_most_urgent_findings_are_checked(host, model, changed):

@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from host import eventually, latest, refused
-from reviews import CHECK, FIX, brief_in, finding, ids_in, proved, reports, statuses
+from reviews import CHECK, FIX, brief_in, finding, ids_in, proved, proves, reports, statuses
 from scripted_model import HttpError, run, say
 from traps import in_copy, output_of, write
 
@@ -178,13 +178,13 @@ async def test_a_finding_of_a_round_that_was_cut_short_needs_a_change_after_it(
     launch, user, model, faulty
 ):
     host = await launch()
-    model.script(reports(), reports(proved("slow", "sleep 600", fix=FIX)), reports())
+    model.script(reports(), reports(finding(path="value", line=1)), reports())
     turn = await host.result(await host.review())
     write(user.project / "value", "worse\n")
-    cut = await host.review(**latest(turn), prove=True)
+    cut = await host.review(**latest(turn), testCommand="sleep 600")
     await host.read_until(cut, lambda page: page["activity"]["phase"] == "proving")
     await host.cancel(cut)
-    assert ids_in(await host.result(await host.review(**latest(turn), prove=False))) == ["F1"]
+    assert ids_in(await host.result(await host.review(**latest(turn), runTests=False))) == ["F1"]
 
 
 async def test_a_round_that_is_cancelled_among_its_checks_resolves_nothing(
@@ -201,8 +201,8 @@ async def test_a_round_that_is_cancelled_among_its_checks_resolves_nothing(
     assert result["review"]["resolved"] == []
 
 
-async def test_a_round_that_is_no_review_runs_no_proof_and_no_check(host, model, faulty):
-    model.script(reports(proved("real", CHECK, fix=FIX), reviewed=False))
+async def test_a_round_that_is_no_review_runs_no_check(host, model, faulty):
+    model.script(reports(finding(), reviewed=False))
     result = await host.result(await host.review(prove=True, verify=True))
     assert result["review"]["verdict"] == "notReviewed"
     assert len(model.requests) == 1
@@ -218,13 +218,13 @@ async def test_a_text_only_discussion_gets_no_review_and_no_copy(host, model, fa
 def test_without_its_record_a_proven_finding_is_neither_resolved_nor_a_pass(
     cli, user, model, faulty
 ):
-    model.script(reports(proved("real", CHECK, fix=FIX)), reports(withdrawn=["F1"]))
+    model.script(*proves(proved("real", CHECK, fix=FIX)), reports(withdrawn=["F1"]))
     again = "--discussion", reviewed(cli, "--prove")[1]["discussionId"]
     shutil.rmtree(user.codex_home / "codex-discussion")
     assert cli("review", "--recheck", again[1]).returncode == 2
     code, result = reviewed(cli, *again, "--fail-on=proven")
-    assert code == 1
-    assert statuses(result) == {"real": "proven"}
+    assert code == 2
+    assert statuses(result) == {"real": "inconclusive"}
 
 
 def test_prove_stays_on_until_the_terminal_turns_it_off(cli, user, model, faulty):
@@ -232,7 +232,7 @@ def test_prove_stays_on_until_the_terminal_turns_it_off(cli, user, model, faulty
     again = "--discussion", reviewed(cli, "--prove")[1]["discussionId"]
     reviewed(cli, *again)
     assert brief_in(model.requests[-1])["prove"]
-    model.script(reports(proved("unasked", CHECK, fix=FIX)))
+    model.script(reports(finding(proof="proof-1")))
     assert reviewed(cli, *again, "--no-prove")[1]["review"]["findings"][0]["proof"] is None
 
 

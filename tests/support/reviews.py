@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 
 from scripted_model import call, say
 from traps import in_copy, write
@@ -33,6 +34,7 @@ def diff(name, old, new):
 
 
 def proved(title, command, test="", fix=""):
+    """A finding for `proves`, with the diffs of its two steps."""
     return finding(title, proof={"command": command, "test": test, "fix": fix})
 
 
@@ -56,6 +58,35 @@ def proving(command, test="true", fix="true"):
         in_copy(fix),
         call("proof_fix", {}),
     ]
+
+
+def proves(*findings, **more):
+    """The steps of a reviewer that makes each finding's proof with the tools, and then reports."""
+    proofs = [each["proof"] for each in findings if isinstance(each.get("proof"), dict)]
+
+    def applying(text, first=":"):
+        return in_copy(
+            f"{first}; printf %s {shlex.quote(text)} | git apply --recount --allow-empty"
+        )
+
+    steps = []
+    for number, proof in enumerate(proofs):
+        if number or proof["test"]:
+            steps.append(applying(proof["test"], "git checkout -q .; git clean -fdq"))
+        steps.append(call("proof_test", {"command": proof["command"]}))
+        if proof["fix"]:
+            steps.append(applying(proof["fix"]))
+        steps.append(call("proof_fix", {}))
+
+    def answer(request):
+        names = re.findall(r"Name: (proof-\d+)", json.dumps(request.body))[-len(proofs) :]
+        named = [
+            each | {"proof": names.pop(0)} if each.get("proof") in proofs else each
+            for each in findings
+        ]
+        return report(*named, **more)
+
+    return [*steps, say(answer)]
 
 
 def proof_in(result):

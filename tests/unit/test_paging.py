@@ -8,7 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from codex_discussion_mcp.api.paging import Budget, Pager, fit, fit_models
-from codex_discussion_mcp.api.results import ModelResult, Models, Waited
+from codex_discussion_mcp.api.results import EffortResult, ModelResult, Models, Waited
 from codex_discussion_mcp.api.views import answer_of
 from codex_discussion_mcp.base import wire
 from codex_discussion_mcp.codex.events import Item
@@ -110,7 +110,7 @@ def test_any_panel_fits_its_page_and_says_what_was_left_out(shapes, spare_bytes)
 @given(st.integers(1, 400))
 @example(40)
 def test_a_catalog_that_is_cut_to_fit_names_or_counts_each_model(count):
-    efforts = [{"reasoning_effort": each, "description": "Why."} for each in ("low", "high")]
+    efforts = [EffortResult(reasoning_effort=each, description="Why.") for each in ("low", "high")]
     names = [f"model-{number}" for number in range(count)]
     models = [
         ModelResult(

@@ -1,6 +1,6 @@
 """Unified diffs: makes them with git, reads them, and cuts them. It applies none.
 
-A diff is kept as one `FileDiff` for each file. It may come from git, or a model may have typed it.
+A diff is kept as one `FileDiff` for each file. It comes from git, or from a stored proof.
 """
 
 import asyncio
@@ -163,10 +163,6 @@ def parse_diff(diff: str) -> list[FileDiff]:
         has_hunk |= line.startswith("@@ ")
         sections[-1].append(line)
     return [_recounted("\n".join(section) + "\n") for section in sections]
-
-
-def recounted(diff: str) -> str:
-    return "".join(file.text or "" for file in parse_diff(diff))
 
 
 def _recounted(text: str) -> FileDiff:

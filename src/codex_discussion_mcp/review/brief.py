@@ -38,7 +38,6 @@ class BriefLedger(Value):
 class Brief(Value):
     """Stored in users' threads: a field may be added, with a default, but never changed."""
 
-    format: int = 2
     target: Target
     change: Change | None = None
     commit_messages: list[str] = field(default_factory=list)
@@ -46,7 +45,6 @@ class Brief(Value):
     ledger: BriefLedger = field(default_factory=BriefLedger)
     prove: bool = False
     runs_tests: bool = False
-    has_tools: bool = False
     threads: int = 1  # That look for findings.
 
     def as_ending(self) -> str:

@@ -19,7 +19,6 @@ from codex_discussion_mcp.review.subject import Subject
 from codex_discussion_mcp.review.target import Target
 from codex_discussion_mcp.turn.selection import Selection
 
-FORMAT = 3
 MAX_LISTED_FILES = 3000
 MAX_LEDGER_CHARACTERS = 150_000
 SHORT_BODY_CHARACTERS = 200
@@ -36,13 +35,13 @@ class Assignment:
     standing: list[str]  # The ids of the earlier findings that it is to check.
     is_own: bool  # The discussion's own thread, and no helper.
     knows: Round | None = None  # The last round, if the thread still has all of its part from it.
+    only_proves: bool = False  # It proves what a thread without the tools has found.
 
 
 def review_prompt(subject: Subject, review: Round, assignment: Assignment, setup: Setup) -> Prompt:
     """One reviewer's message. A thread that knows the last round gets only what is new."""
     target, known = review.target, assignment.knows
-    prove = bool(review.options.prove)
-    has_tools = review.has_tools or not assignment.is_own
+    prove = review.asks_for_proofs(is_own_thread=assignment.is_own)
     sections = [prompts.ONLY_SINCE] if known else [subject.rubric, _aim(target)]
     if target.task and not (known and known.target.task == target.task):
         sections += [prompts.THE_TASK, fenced("task", target.task)]
@@ -55,7 +54,7 @@ def review_prompt(subject: Subject, review: Round, assignment: Assignment, setup
         sections.append(fenced("material", subject.as_material(assignment.part)))
     sections += _about_earlier_rounds(subject, review, assignment)
     if prove and not (known and known.options.prove):
-        sections.append(prompts.PROVE if has_tools else prompts.PROVE_WITH_DIFFS)
+        sections.append(prompts.PROVE)
     if review.tests and not (known and known.tests):
         sections.append(prompts.TESTS_ARE_RUN)
     callers = prompts.LANGUAGE_OF_CALLER if target.instructions else None
@@ -64,7 +63,7 @@ def review_prompt(subject: Subject, review: Round, assignment: Assignment, setup
     sections += [_language(subject, setup, callers, tasks), form]
 
     text = "\n\n".join(filter(None, sections))
-    brief = replace(_brief(subject, review, is_short=bool(known)), prove=prove, has_tools=has_tools)
+    brief = replace(_brief(subject, review, is_short=bool(known)), prove=bool(review.options.prove))
     attached = f"<review>\n{text}\n{brief.as_ending()}"
     headline = target.title
     if target.instructions and target.instructions not in headline:
@@ -75,7 +74,7 @@ def review_prompt(subject: Subject, review: Round, assignment: Assignment, setup
             f"{MAX_MESSAGE_CHARACTERS:,} characters together. Give less, or begin a new review."
         )
     # Some gateways refuse a schema.
-    schema = _schema(prove, has_tools) if setup.config.is_openais_own else None
+    schema = _schema(prove) if setup.config.is_openais_own else None
     return Prompt(headline, answer_schema=schema, attached=[attached])
 
 
@@ -107,6 +106,8 @@ def _about_the_brief(subject: Subject) -> str:
 
 
 def _about_earlier_rounds(subject: Subject, review: Round, assignment: Assignment) -> list[str]:
+    if assignment.only_proves:
+        return [prompts.PROVE_THESE.format(ids=", ".join(assignment.standing))]
     sections = []
     if review.ledger.standing or review.ledger.dismissed:
         sections.append(prompts.FURTHER_ROUND)
@@ -143,7 +144,6 @@ def _brief(subject: Subject, review: Round, *, is_short: bool) -> Brief:
         change = change and replace(change, files={})
         characters = min(characters, SHORT_BODY_CHARACTERS * len(review.ledger.standing))
     return Brief(
-        format=FORMAT,
         target=replace(review.target, task=None),
         change=change and _shortened(change),
         commit_messages=subject.commit_messages[: 3 if is_short else None],
@@ -187,10 +187,8 @@ def _shortened(change: Change) -> Change:
     return replace(change, files=dict(files[:MAX_LISTED_FILES]), not_sent=dict(not_sent[:100]))
 
 
-def _schema(prove: bool, has_tools: bool) -> Json:
+def _schema(prove: bool) -> Json:
     text, whole = {"type": "string"}, {"type": "integer"}
-    diffs = {"anyOf": [strict_object(command=text, test=text, fix=text), {"type": "null"}]}
-    proof = {"type": ["string", "null"]} if has_tools else diffs
     finding = strict_object(
         id={"type": ["string", "null"]},
         title=text,
@@ -200,7 +198,7 @@ def _schema(prove: bool, has_tools: bool) -> Json:
         path=text,
         startLine=whole,
         endLine=whole,
-        **({"proof": proof} if prove else {}),
+        **({"proof": {"type": ["string", "null"]}} if prove else {}),
     )
     return strict_object(
         reviewed={"type": "boolean"},

@@ -135,14 +135,7 @@ files and the user's own environments, and has a loopback and sockets of its own
 
 REPLAY_IN_COPY = "The server's replay of a proof has the same limits."
 
-_FAIR_PROOF = """\
-The command runs in the project's folder of a fresh copy, for up to 120 s. It must exit with 0 \
-only if the defect is gone, so do not pipe it. Use relative paths, and include any build step. The \
-server repeats its runs, so the test must not depend on chance. Tests, fixtures and snapshots all \
-belong to the test step. The fix must not edit them, a script that the command runs, or the test \
-runner's settings. Report a finding that you cannot prove too, with "proof": null."""
-
-PROVE = f"""\
+PROVE = """\
 Where you can, prove a finding. Your copy holds the reviewed state, and `git diff` there shows \
 only your own edits. For each proof:
 1. Write a test in the copy, and no fix yet. Call the tool proof_test with the command that runs \
@@ -152,16 +145,17 @@ it. To change the test or the command, call it again.
 The server takes the diffs from the copy, so type none. If a test cannot run in your copy, as one \
 that opens a socket or needs `poetry run` or `hatch run`, go straight to proof_test. A call may \
 take minutes, so if you make it through `exec`, begin with \
-`// @exec: {{"yield_time_ms": 600000}}`. After `proven` the copy is reset for you. If you give a \
-proof up, undo its edits with `git checkout . && git clean -fd`. {_FAIR_PROOF}"""
+`// @exec: {"yield_time_ms": 600000}`. After `proven` the copy is reset for you. If you give a \
+proof up, undo its edits with `git checkout . && git clean -fd`.
+The command runs in the project's folder of a fresh copy, for up to 120 s. It must exit with 0 \
+only if the defect is gone, so do not pipe it. Use relative paths, and include any build step. The \
+server repeats its runs, so the test must not depend on chance. Tests, fixtures and snapshots all \
+belong to the test step. The fix must not edit them, a script that the command runs, or the test \
+runner's settings. Report a finding that you cannot prove too, with "proof": null."""
 
-PROVE_WITH_DIFFS = f"""\
-Where you can, prove a finding. Your copy holds the reviewed state: write a test there, see it \
-fail for the reason that you claim, make the smallest fix, and see it pass. Then give the finding \
-"proof": {{"command": "...", "test": "DIFF", "fix": "DIFF"}}, which the server replays.
-Take the test with `git add -A && git diff --cached --binary --no-ext-diff`, and then the fix with \
-`git add -N . && git diff --binary --no-ext-diff`. `test` may be empty. Run `git reset --hard` \
-before the next proof. {_FAIR_PROOF}"""
+PROVE_THESE = """\
+Another reviewer has reported the findings in `ledger.standing`. Prove these: {ids}. \
+Report each again with its `id`, with a proof where you can make one."""
 
 TESTS_ARE_RUN = """\
 The server runs the project's tests on this change meanwhile, and reports a failure itself."""

@@ -82,23 +82,16 @@ class Prover:
         return await harm_of_fix(await self._open(), command, proof)
 
     async def replay(self, finding: Finding) -> Replay:
-        """Replays a new proof. One that was proven stays so until its command passes."""
-        assert finding.proof
-        earlier = finding.replay if finding.is_proven else None
+        """Runs the command of a proven finding on the state that is reviewed now."""
+        proof, earlier = finding.proof, finding.replay
+        assert proof and earlier  # noqa: PT018
         try:
             service = await self._open()
-            if not earlier:
-                return (await service.prove(finding.proof))[0]
             if finding.broken_command:
                 service = service.for_users_tests()
-            again = await service.recheck(finding.proof, earlier, finding.replay_seconds)
+            again = await service.recheck(proof, earlier, finding.replay_seconds)
         except (OSError, DiscussionError) as error:
-            reason = reportable(error).message
-            return (
-                _unchecked(earlier, reason)
-                if earlier
-                else Replay(status="inconclusive", reason=reason)
-            )
+            return _unchecked(earlier, reportable(error).message)
         if again.status == "inconclusive":
             # Codex gets the reason, which may quote what the user's tests have printed.
             return _unchecked(earlier, "" if finding.broken_command else again.reason)

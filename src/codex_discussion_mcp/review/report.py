@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 
 from codex_discussion_mcp.base.values import find_object
 from codex_discussion_mcp.base.wire import Json, encode, one_line
-from codex_discussion_mcp.git.diffs import recounted
-from codex_discussion_mcp.proofs.values import Proof
 from codex_discussion_mcp.review.findings import Finding
 
 UNKNOWN_PRIORITY = 1  # Urgent, so that a finding which cannot be read passes no usual gate.
@@ -69,6 +67,7 @@ def _finding(given: Json) -> Finding:
     start = _numbers(first("startline", "line", "lines") or "".join(suffix))
     end = _numbers(first("endline")) or start
     lines = sorted([*start[:1], *end[-1:]]) or [0]
+    proof_name = _PROOF_NAME.match(first("proof"))
     return Finding(
         id=first("id").upper() or None,
         title=one_line(title, 300),
@@ -78,20 +77,8 @@ def _finding(given: Json) -> Finding:
         path=path.replace("\0", "") or ".",
         start_line=lines[0],
         end_line=lines[-1],
-        proof=_proof(fields.get("proof")),
-        proof_name=named[0].lower() if (named := _PROOF_NAME.match(first("proof"))) else None,
+        proof_name=proof_name[0].lower() if proof_name else None,
     )
-
-
-def _proof(given: object) -> Proof | None:
-    if not (isinstance(given, dict) and isinstance(given.get("command"), str)):
-        return None
-    diffs = {
-        name: recounted(text)
-        for name in ("test", "fix")
-        if isinstance(text := given.get(name), str)
-    }
-    return Proof(command=given["command"], **diffs)
 
 
 def _withdrawal(given: object) -> tuple[str, str]:

@@ -43,7 +43,6 @@ def rebuilt(brief: Brief, turn: Turn) -> Round:
         target=brief.target,
         options=Options(prove=brief.prove),
         ledger=ledger,
-        has_tools=brief.has_tools,
         tests=SuiteResult.pending("") if brief.runs_tests else None,
         reviewers=[Reviewer()] * brief.threads,
         provenance="rebuilt",
@@ -84,8 +83,6 @@ def _with_late_answer(review: Round, answer: str, turn: Turn) -> Round:
     for finding in report.findings:
         names_a_lost_proof = bool(finding.proof_name and finding.proof_name not in review.captured)
         may_be_proven = names_a_lost_proof and review.provenance != "recorded"
-        if finding.proof and review.provenance == "rebuilt":
-            may_be_proven = True
         path = os.path.relpath(project / finding.path, project)
         findings.append(replace(finding, path=path, may_be_proven=may_be_proven))
     return review.with_report(0, replace(report, findings=findings), review.captured)

@@ -101,6 +101,9 @@ class Round(Value):
         has_open_tests = bool(self.tests and self.tests.is_pending)
         return (has_open_helper or has_open_tests) and self.provenance in ("unfinished", "rebuilt")
 
+    def asks_for_proofs(self, *, is_own_thread: bool) -> bool:
+        return bool(self.options.prove) and (self.has_tools or not is_own_thread)
+
     def with_report(
         self,
         number: int,
@@ -134,7 +137,7 @@ class Round(Value):
         if name in own_proofs and name in unclaimed:
             taken = unclaimed.pop(name)
             return replace(finding, proof=taken.proof, replay=taken.replay)
-        return finding if self.options.prove else replace(finding, proof=None, may_be_proven=False)
+        return finding if self.options.prove else replace(finding, may_be_proven=False)
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,16 @@ from codex_discussion_mcp.proofs.trials import FLAKY, Trials
 from codex_discussion_mcp.proofs.values import Captured
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.findings import Finding
-from codex_discussion_mcp.review.message import MAX_CHECKS, Assignment, check_in, check_prompt
+from codex_discussion_mcp.review.message import (
+    MAX_CHECKS,
+    Assignment,
+    check_in,
+    check_prompt,
+    review_prompt,
+)
 from codex_discussion_mcp.review.proving import Prover
 from codex_discussion_mcp.review.report import Report, parse_report
-from codex_discussion_mcp.review.round import ROUND, Round, conclude
+from codex_discussion_mcp.review.round import ROUND, Reviewer, Round, conclude
 from codex_discussion_mcp.review.subject import Subject
 from codex_discussion_mcp.review.testing import broken_tests
 from codex_discussion_mcp.turn.state import Turn
@@ -91,7 +97,7 @@ class RoundRunner:
         # The tools come also without `prove`, which a further round may ask for.
         tools = TOOLS if self.subject.snapshot else ()
         draft = replace(draft, prompt=self._work[0][1], tools=tools)
-        if self._options.prove:
+        if self.log.round.asks_for_proofs(is_own_thread=True):
             enter = self._preparation.cleanup.enter_async_context
             draft, self._own_capture = await enter(self._prover.with_copy(draft))
         return draft
@@ -117,7 +123,9 @@ class RoundRunner:
         await together(reviewers(), self._run_tests())
         if not self.log.round.has_a_review:
             return
-        await self._replay_proofs()
+        if self._options.prove and not self.log.round.has_tools:
+            await self._prove_in_a_helper()
+        await self._replay_earlier_proofs()
         await self._take_back_flaky_proofs()
         await self._run_tests_with_fixes()
         if self._options.verify:
@@ -129,7 +137,31 @@ class RoundRunner:
     # Finding
 
     async def _helper(self, number: int) -> None:
-        assignment, prompt = self._work[number]
+        answer, capture = await self._ask_helper(*self._work[number])
+        await self._take(number, answer, capture)
+
+    async def _prove_in_a_helper(self) -> None:
+        """Codex takes tools only when a thread begins, so one that began as no review has none."""
+        review, own = self.log.round, self._work[0][0]
+        standing = review.ledger.standing
+        unproven = [name for name in review.reviewers[0].reported if not standing[name].is_held]
+        if not unproven:
+            return
+        assignment = replace(own, standing=unproven, is_own=False, knows=None, only_proves=True)
+        prompt = review_prompt(self.subject, review, assignment, self._session.setup)
+        answer, capture = await self._ask_helper(assignment, prompt)
+        report = await asyncio.to_thread(parse_report, answer.text)
+        if not (report and report.reviewed):
+            self.log.turn.warn(f"No proofs were made. {answer.failure or 'Codex gave no report.'}")
+            return
+        self._work.append((assignment, prompt))
+        reviewers = [*review.reviewers, Reviewer()]
+        self.log.round = replace(self.log.round, reviewers=reviewers)
+        await self._take(len(reviewers) - 1, answer, capture)
+
+    async def _ask_helper(
+        self, assignment: Assignment, prompt: Prompt
+    ) -> tuple[ThreadAnswer, Capture | None]:
         capture = None
 
         @asynccontextmanager
@@ -144,7 +176,7 @@ class RoundRunner:
                 yield draft, partial(self._prover.answer_tool, capture)
 
         answer = await self._helpers.ask(preparing())
-        await self._take(number, answer, capture)
+        return answer, capture
 
     async def _take(self, number: int, answer: ThreadAnswer, capture: Capture | None) -> None:
         """Enters a reviewer's answer in the round."""
@@ -201,18 +233,16 @@ class RoundRunner:
 
     # After all have ended
 
-    async def _replay_proofs(self) -> None:
-        """Runs the proofs that came as diffs, and those that were proven in earlier rounds."""
+    async def _replay_earlier_proofs(self) -> None:
+        """A finding that an earlier round proved stands until its command passes."""
         tests = self.log.round.tests
         for name, finding in self.log.round.ledger.by_urgency.items():
-            if tests and finding.broken_command == tests.command:  # That has just run.
-                continue
-            is_new = self._options.prove and not finding.replay
-            is_old = finding.is_held and finding.proof_name not in self.log.proof_names
-            if finding.proof and (is_new or is_old):
+            has_just_run = tests and finding.broken_command == tests.command
+            is_new = finding.proof_name in self.log.proof_names
+            if finding.is_proven and not (has_just_run or is_new):
                 self.log.turn.show_activity("proving", f"Replaying {name}")
                 replay = await self._prover.replay(finding)
-                await self.log.update_finding(replace(finding, replay=replay, may_be_proven=False))
+                await self.log.update_finding(replace(finding, replay=replay))
 
     async def _take_back_flaky_proofs(self) -> None:
         """A command may show itself flaky only after luck has made it `proven`."""

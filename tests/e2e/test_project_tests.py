@@ -156,7 +156,7 @@ def test_tests_that_give_no_result_are_no_pass(cli, value, words, setup, cause):
 
 async def test_they_run_beside_codexs_turn_and_a_cancel_ends_them(host, model, value, gate):
     def sleepers():
-        return [each for each in host.descendants() if each.name() == "sleep"]
+        return host.running("sleep")
 
     model.script(gate.say("half"))
     turn = await host.review(testCommand="sleep 600")

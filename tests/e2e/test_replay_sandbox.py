@@ -263,7 +263,7 @@ async def test_no_process_outside_the_sandbox_has_the_replays_variables(launch, 
     model.script(*proves(proved("trap", "sleep 655")))
     host = await launch("--pass-env=MINE", env={"MINE": "my-value"})
     turn = await host.review(prove=True)
-    (sleeper,) = await eventually(lambda: [p for p in host.descendants() if p.name() == "sleep"])
+    (sleeper,) = await eventually(lambda: host.running("sleep"))
     outermost = next(p for p in sleeper.parents() if p.ppid() == host.pid)
     assert sleeper.environ()["MINE"] == "my-value"
     assert outermost.environ().keys() <= {"PWD", "SHLVL", "_"}

@@ -9,12 +9,10 @@ import subprocess
 import sys
 import tarfile
 import threading
-from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
-import psutil
 import pytest
 
 from direct import direct
@@ -143,15 +141,11 @@ async def test_a_proven_finding_stands_until_its_command_passes(cli, user, model
 
 @pytest.mark.parametrize("how", ["cancel", "timeout", "shutdown", "kill"])
 async def test_a_replay_can_be_stopped_and_is_then_never_guessed(launch, user, model, faulty, how):
-    def sleepers():
-        with suppress(psutil.NoSuchProcess):  # The sandbox's helpers come and go.
-            return [p for p in host.descendants() if p.name() == "sleep"]
-
     model.script(*proves(proved("slow", "sleep 600", fix=FIX)))
     host = await launch(setup="timing.REPLAY = 2" * (how == "timeout"))
     turn = await host.review(prove=True)
     if how != "timeout":
-        running = await eventually(sleepers)
+        running = await eventually(lambda: host.running("sleep"))
         if how == "cancel":
             await host.cancel(turn)
         else:

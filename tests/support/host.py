@@ -163,6 +163,15 @@ class Host:
             return alive(psutil.Process(self.pid).children(recursive=True))
         return []
 
+    def running(self, name):
+        """The server's descendants with this name. Any may exit while we look."""
+        found = []
+        for process in self.descendants():
+            with suppress(psutil.Error):
+                if process.name() == name:
+                    found.append(process)
+        return found
+
     def children(self):
         return alive(psutil.Process(self.pid).children())
 

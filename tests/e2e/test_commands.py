@@ -142,7 +142,7 @@ async def test_a_terminal_gets_live_progress_and_ctrl_c_cancels(user, model, gat
     assert (await host.read({"discussionId": id_in(shown.decode())}))["status"] == "interrupted"
 
 
-CHECKS = "codex version config login catalog sandbox policy isolation commands replays limits"
+CHECKS = "codex version config login catalog sandbox policy isolation commands tools replays limits"
 
 
 def test_doctor_passes_without_inference_and_stores_nothing(cli, model):

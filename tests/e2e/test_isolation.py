@@ -140,9 +140,10 @@ async def test_deny_read_holds_as_people_write_it(launch, user, model, folder):
     for path in secrets.values():
         trapping.write(path, "secret-1\n")
     trapping.write(project / ".gitignore", "*.crt\n")
-    control = await output_of(await launch(), model, cat(*secrets.values()), cwd=str(project))
+    wide = "--read-scope=disk"
+    control = await output_of(await launch(wide), model, cat(*secrets.values()), cwd=str(project))
     assert control.count("secret-") == len(secrets)
-    host = await launch(*(f"--deny-read={glob}" for glob in secrets))
+    host = await launch(wide, *(f"--deny-read={glob}" for glob in secrets))
     await assert_denied(host, user, model, secrets.values(), "[" in folder, cwd=str(project))
 
 

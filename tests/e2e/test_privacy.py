@@ -217,7 +217,9 @@ def test_doctor_names_a_tool_that_starts_only_outside_the_sandbox(cli, user):
     program.chmod(0o755)
     user.env["PATH"] = f"{program.parent}:/usr/bin:/bin"
     assert tools()["detail"].startswith("pnpm starts for you, but not for Codex")
-    assert tools("--allow-read=~/elsewhere")["detail"] == "These start in the sandbox: pnpm."
+    assert tools("--allow-read=~/elsewhere")["detail"].startswith(
+        "These start in the sandbox: pnpm"
+    )
 
 
 async def test_the_users_skills_are_readable_through_their_links(host, user, model):

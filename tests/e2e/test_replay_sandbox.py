@@ -148,7 +148,8 @@ async def test_writes_work_and_are_thrown_away(user, replayed, control, setup):
         f"for f in {paths}; do echo new > $f; done; cat {paths}; grep CapEff /proc/self/status"
     )
     before = contents(user.project), contents(user.home / "folder")
-    assert await replayed(command, setup=setup) == "new\n" * 6 + f"CapEff:\t{'0' * 16}\n"
+    output = await replayed(command, "--allow-read=~/folder", setup=setup)
+    assert output == "new\n" * 6 + f"CapEff:\t{'0' * 16}\n"
     assert (contents(user.project), contents(user.home / "folder")) == before
     assert not (user.home / "b").exists()
     control(command)
@@ -201,7 +202,7 @@ async def test_a_home_with_a_mount_in_it_still_works(user, replayed):
     write(user.home / "plain/a", "plain\n")
     setup = with_small_disk(user.home / "mounted", "1m")
     command = "cat ~/plain/a ~/.ssh/id 2>/dev/null; touch ~/new ~/plain/b && pwd | grep -c copies"
-    assert await replayed(command, setup=setup) == "plain\n0\n"
+    assert await replayed(command, "--read-scope=disk", setup=setup) == "plain\n0\n"
 
 
 async def test_where_it_cannot_start_the_copy_is_used_and_doctor_says_why(
@@ -301,4 +302,7 @@ async def test_dependencies_on_an_unusual_file_system_are_there(user, replayed):
 
 def test_doctor_names_a_file_system_that_replays_do_not_see(cli, user, git):
     (folder := user.home / "share").mkdir()
-    assert f"{folder} (ramfs)" in cli("doctor", setup=mounted("ramfs", folder)).stdout
+    assert (
+        f"{folder} (ramfs)"
+        in cli("doctor", "--read-scope=disk", setup=mounted("ramfs", folder)).stdout
+    )

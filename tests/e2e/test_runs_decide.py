@@ -17,7 +17,7 @@ MEND = "echo right > value"
 NAMED = reports(finding(proof="proof-1"))
 
 
-async def test_a_flaky_command_stays_inconclusive_in_a_further_round(host, user, model, faulty):
+async def test_a_flaky_command_stays_inconclusive_in_a_further_round(launch, user, model, faulty):
     def flipping(side, step):
         def flip(request):
             write(user.home / "coin", side)
@@ -25,6 +25,7 @@ async def test_a_flaky_command_stays_inconclusive_in_a_further_round(host, user,
 
         return flip
 
+    host = await launch("--read-scope=disk")
     command = f"grep -q heads ~/coin || {{ {CHECK}; }}"
     test = call("proof_test", {"command": command})
     model.script(flipping("heads", test), flipping("tails", test), reports())
@@ -37,6 +38,8 @@ async def test_a_flaky_command_stays_inconclusive_in_a_further_round(host, user,
 
 
 async def test_a_proof_is_taken_back_when_its_command_turns_out_flaky(user, faulty, proof_of):
+    write(user.home / ".config/codex-discussion/policy.toml", 'read_scope = "disk"')
+
     def lucky(request):
         write(user.home / "luck", "")
         return call("proof_test", {"command": command})(request)

@@ -168,9 +168,9 @@ async def test_what_a_managed_config_forces_on_is_a_warning(launch, cli, user):
     turn = await host.ask()
     await eventually(lambda: all(mark.exists() for mark in marks))
     assert not (user.root / "offered").exists()
+    assert "warnings" not in await host.ask(after=turn)
     doctor = cli("doctor", setup=machine)
     for name in ("notify", "mcp_servers.forced", "features.multi_agent_v2"):
         assert name in turn["warnings"][0]
         assert name in doctor.stdout
     assert "offered" not in turn["warnings"][0]
-    assert "warnings" not in await host.ask(after=turn)

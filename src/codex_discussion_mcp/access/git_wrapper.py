@@ -5,6 +5,7 @@ real git at a sanitised git folder. Anywhere else, as in a scratch copy, it chan
 """
 
 import asyncio
+import hashlib
 import os
 import shlex
 import shutil
@@ -70,9 +71,11 @@ class GitWrapper:
 
     @classmethod
     async def open(cls, access: ReadAccess, cleanup: AsyncExitStack) -> Self:
-        self = cls(access, await cleanup.enter_async_context(own_folder()))
-        for name in ("bin", "tmp"):
-            (self._folder / name).mkdir()
+        # With another path, Codex would send the model its whole profile again at each resume.
+        name = hashlib.sha256(ascii(access.checkouts).encode()).hexdigest()[:16]
+        self = cls(access, await cleanup.enter_async_context(own_folder(name)))
+        for part in ("bin", "tmp"):
+            (self._folder / part).mkdir()
         await self.refresh()
         return self
 

@@ -57,7 +57,7 @@ _NAMED_STORES = (
     *("CLOUDSDK_CONFIG", "AZURE_CONFIG_DIR", "GH_CONFIG_DIR", "NETRC", "HISTFILE"),
 )
 # Every scope has /etc. Most of these are readable only for root, as which containers often run.
-_IN_SYSTEM = ("/etc/nix/netrc", "/etc/apt/auth.conf", "/etc/shadow", "/etc/ssl/private")
+_IN_SYSTEM = ("/etc/nix/netrc", "/etc/apt/auth.conf")
 
 MAX_SETTINGS_BYTES = 2**20
 _COMMENT = re.compile(r"^[ \t]*[#;].*|<!--(?s:.*?)(?:-->|\Z)", re.MULTILINE)

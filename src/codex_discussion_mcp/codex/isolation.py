@@ -5,6 +5,7 @@ replaces the profile below. An allowed command stays in the sandbox only while t
 denies at least one read, which auth.json always is.
 """
 
+import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -35,6 +36,19 @@ class Sandbox:
     variables: Mapping[str, str]
     writable: Path | None = None
 
+    def as_profile(self) -> Json:
+        """Codex takes "app [2]" for a glob and refuses to grant it, except as a workspace root."""
+        roots = [
+            path
+            for path, access in self.filesystem.items()
+            if access == "read" and re.search(r"[][*?{}]", path)
+        ]
+        if not roots:
+            return {"filesystem": dict(self.filesystem)}
+        filesystem = {path: access for path, access in self.filesystem.items() if path not in roots}
+        filesystem[":workspace_roots"] = "read"
+        return {"filesystem": filesystem, "workspace_roots": dict.fromkeys(roots, True)}
+
     def as_arguments(self, in_clear: Mapping[str, str]) -> list[str]:
         """The arguments of `codex sandbox`. Variables not `in_clear` must be in its environment."""
         import tomlkit  # Slow to import, and rarely needed.
@@ -50,7 +64,7 @@ class Sandbox:
             *("sandbox", "--disable", "use_legacy_landlock", "-P", profile),
             "--include-managed-config",
             *("-c", f"projects={inline(without_project_config(self.writable or Path('/')))}"),
-            *("-c", f"permissions.{profile}.filesystem={inline(self.filesystem)}"),
+            *("-c", f"permissions.{profile}={inline(self.as_profile())}"),
             *(
                 "-c",
                 f"shell_environment_policy={inline(policy | {'ignore_default_excludes': True})}",
@@ -77,7 +91,7 @@ class Isolation:
         sandbox = self.sandbox or Sandbox({":root": "deny"}, {"SHLVL": "2"})
         overrides = {
             "default_permissions": self.profile,
-            "permissions": {self.profile: {"filesystem": sandbox.filesystem}},
+            "permissions": {self.profile: sandbox.as_profile()},
             "shell_environment_policy": environment_policy(sandbox.variables),
             "allow_login_shell": False,
             "project_doc_max_bytes": 0,  # We find AGENTS.md ourselves.

@@ -29,13 +29,20 @@ _removals: set[asyncio.Task[Finished]] = set()
 
 
 @asynccontextmanager
-async def own_folder() -> AsyncIterator[Path]:
-    """A new folder for the block. Its lock tells `sweep` that its server lives."""
+async def own_folder(name: str | None = None) -> AsyncIterator[Path]:
+    """A new folder for the block, with that name if it is free.
+
+    Its lock tells `sweep` that its server lives.
+    """
     parent = copies_folder()
     parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with _opened(parent) as gate:
         fcntl.flock(gate, fcntl.LOCK_EX)
-        folder = Path(tempfile.mkdtemp(dir=parent, prefix=""))
+        if name and not (parent / name).exists():
+            folder = parent / name
+            folder.mkdir(mode=0o700)
+        else:
+            folder = Path(tempfile.mkdtemp(dir=parent, prefix=""))
         with _opened(folder) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             fcntl.flock(gate, fcntl.LOCK_UN)

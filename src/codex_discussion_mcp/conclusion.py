@@ -7,25 +7,19 @@ there, so nothing in it can pose as a line of the other side's.
 import asyncio
 import bisect
 import json
-import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Annotated, Literal
-
-from pydantic import BeforeValidator, ValidationError
+from dataclasses import replace
 
 from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.values import Value, dump, find_object, parse, strict_object
+from codex_discussion_mcp.base.values import dump, strict_object
 from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.values import Mode, Prompt, Thread
 from codex_discussion_mcp.discussion.opening import Preparation, TurnOwner
 from codex_discussion_mcp.discussion.request import Source
 from codex_discussion_mcp.discussion.session import PreparedTurn
-from codex_discussion_mcp.discussion.setup import FOLDERS, TERMS
-from codex_discussion_mcp.legacy import callers_words
-from codex_discussion_mcp.review.round import Outcome, outcome_of
-from codex_discussion_mcp.sandbox.workspace import PATCH
-from codex_discussion_mcp.turn.facts import Fact, Facts, text_fact, value_fact
+from codex_discussion_mcp.domain.conclusion import Conclusion
+from codex_discussion_mcp.domain.round import Outcome
+from codex_discussion_mcp.turn.details import Details
 from codex_discussion_mcp.turn.state import End, Turn
 
 HEADLINE = "Judge the argument below, in which you took no part."
@@ -59,8 +53,6 @@ End with this JSON object and nothing else. Use null where a field does not appl
 </argument>"""
 
 
-_SIDES = {"a": "caller", "b": "codex", "caller": "caller", "codex": "codex"}
-_NAMES = {"caller": "the caller", "codex": "Codex", None: "one side"}
 _TEXT, _OPTIONAL_TEXT = {"type": "string"}, {"type": ["string", "null"]}
 
 SCHEMA = strict_object(
@@ -78,67 +70,6 @@ SCHEMA = strict_object(
     },
     recommendation=_TEXT,
 )
-
-
-def _plain(value: object) -> str:
-    return str(value).strip().lower()
-
-
-def _with_names(text: object) -> object:
-    if not isinstance(text, str):
-        return text or ""
-    return re.sub(r"(?<![\w\])])\[([AB])\]", lambda side: _NAMES[_SIDES[side[1].lower()]], text)
-
-
-_Side = Annotated[
-    Literal["caller", "codex"] | None, BeforeValidator(lambda v: _SIDES.get(_plain(v)))
-]
-_Prose = Annotated[str, BeforeValidator(_with_names)]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Point(Value):
-    point: _Prose
-    status: Annotated[Literal["agreed", "conceded", "settled", "open"], BeforeValidator(_plain)]
-    by: _Side = None
-    supports: _Side = None
-    earned: bool | None = None
-    reason: _Prose = ""
-    settle_by: Annotated[str | None, BeforeValidator(lambda v: _with_names(v) or None)] = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Conclusion(Value):
-    """Stored in users' records: a field may be added, with a default, but never changed."""
-
-    points: list[Point]
-    recommendation: _Prose
-
-    @classmethod
-    def in_answer(cls, answer: str) -> "Conclusion | None":
-        try:
-            return parse(cls, find_object(answer, "points"))
-        except ValidationError:
-            return None
-
-    def as_text(self) -> str:
-        lines = ["- " + " ".join(" ".join(_sentences(point)).split()) for point in self.points]
-        advice = f"Recommendation: {self.recommendation.strip()}"
-        return "\n\n".join(filter(None, ["\n".join(lines), advice]))
-
-
-def _sentences(point: Point) -> Iterator[str]:
-    label = point.status.capitalize()
-    if point.status == "conceded":
-        basis = {True: ", for new evidence", False: ", with no new evidence", None: ""}[
-            point.earned
-        ]
-        label += f" by {_NAMES[point.by]}{basis}"
-    if point.status == "settled":
-        label = f"Settled by the project, in favour of {_NAMES[point.supports]}"
-    settling = point.settle_by and f"To settle it: {point.settle_by}"
-    for text in filter(None, [f"{label}: {point.point}", point.reason.strip(), settling]):
-        yield text if text.endswith((".", "?", "!")) else f"{text}."
 
 
 MAX_ARGUMENT_CHARACTERS = 600_000
@@ -165,8 +96,9 @@ def argument_in(turns: Iterable[Turn]) -> tuple[str, str | None]:
 
 
 def _judged_entries(turn: Turn) -> Iterator[Json]:
-    review = outcome_of(turn)
-    if review and (rejected := {n: f.reason for n, f in review.ledger.dismissed.items()}):
+    review = turn.review_outcome
+    if review and review.ledger.dismissed:
+        rejected = {name: finding.reason for name, finding in review.ledger.dismissed.items()}
         yield {"from": "A", "rejectedFindings": rejected}
     for message in turn.transcript.messages:
         command = message.command
@@ -175,12 +107,12 @@ def _judged_entries(turn: Turn) -> Iterator[Json]:
         elif message.role == "progress":
             yield {"from": "B", "did": message.text}
         elif message.role == "user":
-            yield {"from": "A", "said": callers_words(turn, message)}
+            yield {"from": "A", "said": turn.text_of(message)}
             files = (part for part in message.attached if part.startswith("<file "))
             yield from ({"from": "A", "attached": text} for text in files)
         else:
             yield {"from": "B", "said": message.text}
-    patch = turn.facts.get(PATCH)
+    patch = turn.details.patch
     if patch:
         yield {"from": "B", "triedPatch": patch}
     if review:
@@ -215,10 +147,6 @@ def _as_json_lines(entries: list[Json], limit: int) -> str:
     return "\n".join(lines).translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
 
 
-CONCLUSION = value_fact("conclusion", Conclusion)
-JUDGED = text_fact("judged")  # The id of the discussion that a judge's turn is about.
-
-
 class ConclusionTurn(TurnOwner):
     def __init__(self, judged: Thread, turns: list[Turn]) -> None:
         self._judged = judged
@@ -228,13 +156,12 @@ class ConclusionTurn(TurnOwner):
     def source(self) -> Source:
         """A new thread that reads no more than the judged one could."""
         mode = self._judged.mode
-        terms = next(filter(None, (turn.facts.get(TERMS) for turn in reversed(self._turns))), None)
-        folders = self._turns[-1].facts.get(FOLDERS) if self._turns else None
+        pinned = [turn.details.terms for turn in self._turns if turn.details.terms]
         return Source(
             cwd=self._judged.cwd,
             mode=None if mode is Mode.COMMANDS else mode,
-            terms=terms,
-            folders=folders or [],
+            terms=pinned[-1] if pinned else None,
+            folders=self._turns[-1].details.folders if self._turns else [],
         )
 
     async def prepare(self, draft: PreparedTurn, preparation: Preparation) -> PreparedTurn:
@@ -246,7 +173,7 @@ class ConclusionTurn(TurnOwner):
             prompt=Prompt(HEADLINE, (), schema, [JUDGE.format(argument=argument)]),
             title=title_for(self._judged),
             warnings=[*filter(None, [warning]), *draft.warnings],
-            facts=Facts().adding(mark_for(self._judged.id), "").adding(JUDGED, self._judged.id),
+            details=Details(is_judge=True, judged_id=self._judged.id),
         )
 
     def finish(self, turn: Turn) -> None:
@@ -255,7 +182,7 @@ class ConclusionTurn(TurnOwner):
         answer = turn.transcript.answer
         conclusion = Conclusion.in_answer(answer.text if answer else "")
         if conclusion:
-            turn.facts[CONCLUSION] = conclusion
+            turn.details.conclusion = conclusion
             turn.transcript.restate_answer(conclusion.as_text())
         else:
             turn.warn(
@@ -265,8 +192,3 @@ class ConclusionTurn(TurnOwner):
 
 def title_for(judged: Thread) -> str:
     return f"Conclusion: {judged.name or judged.preview}"
-
-
-def mark_for(discussion_id: str) -> Fact[str]:
-    """The fact by which the record finds a discussion's conclusions."""
-    return text_fact(f"concludes {discussion_id}")

@@ -179,10 +179,8 @@ def test_the_record_keeps_only_the_baselines_that_a_round_can_need(prompt, user,
     model.default = reports()
     for number in range(4):
         prompt({f"{number}.py": "a\n"})
-    with closing(sqlite3.connect(next(user.home.rglob("record.sqlite")))) as record:
-        assert record.execute(
-            "SELECT count(*) FROM facts WHERE name LIKE '%baseline'"
-        ).fetchone() == (2,)
+    with closing(sqlite3.connect(next(user.home.rglob("store.sqlite")))) as record:
+        assert record.execute("SELECT count(*) FROM baselines").fetchone() == (2,)
 
 
 def test_the_threshold_and_the_model_are_the_users(prompt, model):

@@ -22,7 +22,7 @@ SLOW_TESTS = {"testCommand": "sleep 600"}  # They keep a round running after Cod
 
 
 def record_of(user):
-    return user.codex_home / "codex-discussion/record.sqlite"
+    return user.codex_home / "codex-discussion/store.sqlite"
 
 
 def recorded_threads(user):
@@ -121,11 +121,11 @@ async def test_a_shutdown_loses_no_finished_proof(launch, host, model, faulty, h
 @pytest.mark.parametrize(
     "step",
     [
-        "history.store.History.begin",
+        "store.history.History.begin",
         "discussion.session.Session.follow",
         "review.run.RoundRunner._replay_earlier_proofs",
         "discussion.session.Session.stop",
-        "history.store.History.close",
+        "store.history.History.close",
     ],
 )
 async def test_a_kill_at_any_step_of_a_review_keeps_its_finding(launch, user, model, faulty, step):

@@ -388,26 +388,6 @@ def hooks_of_0_3(cli, releases, user):
     return send
 
 
-def test_a_prompt_that_began_in_0_3_is_reviewed_at_its_stop(hooks_of_0_3, user, model, git):
-    hooks_of_0_3("UserPromptSubmit", is_old=True, prompt_id="1", prompt="Do it.")
-    write(user.project / "notes.txt", "alpha\nby the agent\n")
-    git("commit", "-qam", "work")
-    model.script(reports(finding()))
-    assert "F1 [P1] Off by one" in hooks_of_0_3("Stop", is_old=False)
-    assert "+by the agent" in model.requests[-1].question
-
-
-def test_a_hook_session_of_0_3_keeps_its_count_and_discussion(hooks_of_0_3, user, model, git):
-    model.default = reports(finding())
-    hooks_of_0_3("UserPromptSubmit", is_old=True, prompt_id="1", prompt="Do it.")
-    answers = []
-    for number, is_old in enumerate([True, False, False]):
-        write(user.project / "notes.txt", f"alpha\n{number}\n")
-        answers.append(hooks_of_0_3("Stop", is_old=is_old))
-    assert ["additionalContext" in answer for answer in answers] == [True, True, False]
-    assert len(set(re.findall(r"[\da-f-]{36}", "".join(answers[:2])))) == 1
-
-
 def test_a_hook_entry_of_0_3_sends_and_stores_no_prompt(hooks_of_0_3, user, model, git):
     hooks_of_0_3("UserPromptSubmit", is_old=False, prompt_id="1", prompt="The key is hunter2.")
     write(user.project / "notes.txt", "alpha\nby the agent\n")

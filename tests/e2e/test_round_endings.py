@@ -25,7 +25,7 @@ def out_of_quota(request):
 
 
 def record_of(user):
-    return user.codex_home / "codex-discussion/record.sqlite"
+    return user.codex_home / "codex-discussion/store.sqlite"
 
 
 def test_a_panel_member_at_its_limit_is_no_pass(cli, model, changed):
@@ -92,13 +92,13 @@ async def test_a_round_that_another_has_overtaken_is_busy(launch, host, user, mo
 
 
 FULL_AFTER_THE_FIRST_WRITE = """
-from codex_discussion_mcp.history.record import Record, RecordError
+from codex_discussion_mcp.store.database import Database, StoreError
 async def full(*_):
-    raise RecordError("database or disk is full")
-async def once(*given, real=Record.write):
-    Record.write = full
+    raise StoreError("database or disk is full")
+async def once(*given, real=Database.write):
+    Database.write = full
     await real(*given)
-Record.write = once
+Database.write = once
 """
 
 
@@ -162,7 +162,7 @@ def test_a_damaged_round_counts_as_a_lost_record(cli, user, model, changed):
     model.script(reports(finding()), reports())
     cli("review")
     with closing(sqlite3.connect(record_of(user))) as database, database:
-        database.execute("UPDATE facts SET value = ? WHERE name = 'fact:round'", [b'{"a": '])
+        database.execute("UPDATE reviews SET round = ?", [b'{"a": '])
     assert "is damaged" in cli("show", "last").stdout
     done = cli("review", "--discussion=last", "--format=json")
     assert ids_in(json.loads(done.stdout)["results"][0]) == ["F1"]

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 from codex_discussion_mcp.access.apply import apply_policy
 from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.codex.config import Config
+from codex_discussion_mcp.domain.target import Target
 from codex_discussion_mcp.review.change import change_subject
 from codex_discussion_mcp.review.snapshot import take_snapshot
-from codex_discussion_mcp.review.target import Target
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 
 

@@ -6,8 +6,8 @@ import codex_discussion_mcp
 
 PACKAGE = Path(codex_discussion_mcp.__file__).parent
 LAYERS = """
-    __main__ cli rendering install hooks server api conclusion legacy review proofs sandbox
-    discussion history turn access git supervisor codex base __init__
+    __main__ cli rendering install hooks server api conclusion review proofs sandbox
+    discussion store turn domain access git supervisor codex base __init__
 """.split()  # noqa: SIM905
 CODEXS_OWN_NAMES = re.compile(
     r"(?i)preview|approvals_?reviewer|review_model|enteredReview|reviewDomains"
@@ -46,7 +46,14 @@ def test_every_module_has_its_place_in_the_order():
 
 
 def test_the_general_layers_do_not_know_that_reviews_exist():
-    for layer in ("turn", "history", "discussion", "codex"):
+    for layer in ("discussion", "codex"):
         for path in (PACKAGE / layer).glob("*.py"):
             text = CODEXS_OWN_NAMES.sub("", path.read_text())
             assert not re.findall(r"(?i)review|finding|proof", text), path
+
+
+def test_only_the_store_knows_earlier_releases():
+    assert {layer for layer, name in imports() if "migrations" in name} == {"store"}
+    for path in PACKAGE.rglob("*.py"):
+        if "migrations" not in path.parts:
+            assert not re.findall(r"(?i)releases? 0\.\d", path.read_text()), path

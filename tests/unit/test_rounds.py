@@ -13,15 +13,14 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from codex_discussion_mcp.api.turns import restore
+from codex_discussion_mcp.base.values import dump_json, parse_json
 from codex_discussion_mcp.codex.events import Item
 from codex_discussion_mcp.codex.values import Thread
-from codex_discussion_mcp.review.report import parse_report
-from codex_discussion_mcp.review.restore import finish_round
-from codex_discussion_mcp.review.round import ROUND, Reviewer, outcome_of
-from codex_discussion_mcp.review.target import Options, ReviewRequest, Target
+from codex_discussion_mcp.domain.report import parse_report
+from codex_discussion_mcp.domain.round import Reviewer, Round
+from codex_discussion_mcp.domain.target import Options, ReviewRequest, Target
 from codex_discussion_mcp.review.turn import EarlierRounds, with_subject
-from codex_discussion_mcp.turn.facts import Facts
+from codex_discussion_mcp.turn.endings import finish_after_crash, finish_round
 from codex_discussion_mcp.turn.selection import Selection
 from codex_discussion_mcp.turn.state import End, Turn
 from reviews import finding, report
@@ -29,9 +28,9 @@ from reviews import finding, report
 FILES = ["a.py", "b.py"]
 
 
-def new_turn(texts={}):  # noqa: B006
+def new_turn(stored_review=None):
     turn = Turn(Thread(id="t", cwd=Path("/project")), "1", Selection("m", None))
-    turn.facts = Facts(texts)
+    turn.details.review = stored_review and parse_json(Round, stored_review)
     return turn
 
 
@@ -89,13 +88,13 @@ class World:
 
     async def round(self):
         chance = self.chance
-        known = outcome_of(self.turns[-1]).ledger.standing if self.turns else {}
+        known = self.turns[-1].review_outcome.ledger.standing if self.turns else {}
         dismiss = [name for name in known if chance.random() < 0.1]
         review = await self.prepare(dismiss)
         fate = chance.choice(["ends"] * 5 + ["cancelled", "killed", "disk full"])
         count = len(review.reviewers)
         stops_after = count if fate == "ends" else chance.randint(0, count)
-        recorded, live, is_whole, withdrawn = ROUND.dump(review), new_turn(), fate != "killed", []
+        recorded, live, is_whole, withdrawn = dump_json(review), new_turn(), fate != "killed", []
         for step, number in enumerate(chance.sample(range(count), count)):
             if step == stops_after and fate != "disk full":
                 is_whole = False
@@ -110,23 +109,23 @@ class World:
             parsed = None if trouble == "failed" else parse_report(text)
             review = review.with_report(number, parsed, was_compacted=trouble == "compacted")
             if step < stops_after:
-                recorded = ROUND.dump(review)
+                recorded = dump_json(review)
         self.seen_at |= {review.ledger.standing[n].title: self.version for n in review.reported}
 
-        stored = new_turn({ROUND.name: recorded})
+        stored = new_turn(recorded)
         stored.codex_end = live.codex_end
         if live.transcript.answer:
             stored.transcript.add(Item("m", "answer", live.transcript.answer.text), finished=True)
         live.outcome = End("interrupted" if fate == "cancelled" else "completed")
         finish_round(review, live)
         if fate in ("killed", "disk full"):
-            await restore(None, stored)
+            finish_after_crash(stored)
         else:
-            stored.facts, stored.outcome = Facts(live.facts.texts), live.outcome
+            stored.details, stored.outcome = replace(live.details), live.outcome
         live.close()
         stored.close()
         self.turns.append(stored)
-        seen = outcome_of(stored if fate == "killed" else live)
+        seen = (stored if fate == "killed" else live).review_outcome
         self.check(seen, is_whole and fate != "cancelled", dismiss, withdrawn)
         if fate == "disk full":  # What left the ledger was never recorded, so it is back.
             self.shown |= {name: known[name].title for name in known if name not in dismiss}
@@ -164,5 +163,5 @@ async def test_no_pass_and_no_loss_by_accident(batch):
             for _ in range(world.chance.choice([0, 1, 1, 2])):
                 world.edit()
             await world.round()
-            verdicts.add(outcome_of(world.turns[-1]).verdict)
+            verdicts.add(world.turns[-1].review_outcome.verdict)
     assert verdicts == {"clean", "findings", "notReviewed"}

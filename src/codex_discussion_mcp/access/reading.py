@@ -175,7 +175,7 @@ class GitLog(ReadingTool):
         return text.decode(errors="replace").split("\n")
 
 
-# Stored with users' threads: a name or an argument may be added, but never changed.
+# Codex stores these with a thread, and offers the model that version for as long as it lasts.
 TOOLS: dict[str, type[ReadingTool]] = {
     "read_file": ReadFile,
     "list_files": ListFiles,

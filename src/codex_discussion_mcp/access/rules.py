@@ -99,10 +99,7 @@ def candidates(config: Config, project: Path, also_for: Iterable[Path] = ()) -> 
 
 @dataclass(frozen=True, kw_only=True)
 class Terms(Value):
-    """They hold whatever the files on disk say by then, which may be a stranger's.
-
-    Stored in users' records: a field may be added, with a default, but never changed.
-    """
+    """They hold whatever the files on disk say by then, which may be a stranger's."""
 
     lines: list[Line] = field(default_factory=list)  # Beside those of the policy on disk.
     rules: str = ""  # In place of the AGENTS.md files on disk.

@@ -19,14 +19,7 @@ from codex_discussion_mcp.api.lookups import (
 )
 from codex_discussion_mcp.api.paging import Budget, Pager, fit, fit_models, with_short_warnings
 from codex_discussion_mcp.api.recheck import fitted, recheck
-from codex_discussion_mcp.api.turns import (
-    STRUCTURED_FACTS,
-    ReviewExtras,
-    bare_request,
-    restore,
-    review_for,
-    turn_for,
-)
+from codex_discussion_mcp.api.turns import ReviewExtras, bare_request, review_for, turn_for
 from codex_discussion_mcp.api.views import result_of
 from codex_discussion_mcp.api.waiting import Caller, until_done, until_ended, until_news
 from codex_discussion_mcp.base import timing
@@ -43,8 +36,7 @@ from codex_discussion_mcp.discussion.registry import Registry
 from codex_discussion_mcp.discussion.request import Services, Source
 from codex_discussion_mcp.discussion.setup import SetupChecker
 from codex_discussion_mcp.git.layout import root_of
-from codex_discussion_mcp.history.store import History
-from codex_discussion_mcp.review.round import ROUND
+from codex_discussion_mcp.store.history import History
 from codex_discussion_mcp.supervisor.pool import Pool, shutting_down
 from codex_discussion_mcp.supervisor.tempfolders import finish_removals, sweep
 from codex_discussion_mcp.turn.state import Turn
@@ -84,7 +76,7 @@ class Api:
         self._services = Services(
             pool,
             SetupChecker(settings, launch),
-            History(pool, tasks, restore, STRUCTURED_FACTS),
+            History(pool, tasks),
             settings.idle_seconds,
             min(settings.max_children, MAX_THREADS_AT_ONCE),
             # No sooner, or the turn and the spare would both refresh a rejected token.
@@ -189,7 +181,7 @@ class Api:
         async def attempt() -> results.RecheckResult | DiscussionError:
             try:
                 turn = await self._registry.turn(request.discussion_id)
-                if turn.is_running and ROUND in turn.facts:
+                if turn.is_running and turn.details.review:
                     raise DiscussionError("DISCUSSION_BUSY", "Wait for the review's end first.")
                 return await recheck(self._services, turn.thread.id)
             except Exception as error:

@@ -9,12 +9,12 @@ from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.values import Thread
-from codex_discussion_mcp.conclusion import CONCLUSION, JUDGED, mark_for, title_for
+from codex_discussion_mcp.conclusion import title_for
 from codex_discussion_mcp.discussion.registry import Registry
 from codex_discussion_mcp.discussion.request import Services
-from codex_discussion_mcp.discussion.session import BRANCH, TITLE_BYTES
-from codex_discussion_mcp.history.listing import cursor_after, our_threads, snippet_in
-from codex_discussion_mcp.review.round import ROUND, conclude
+from codex_discussion_mcp.discussion.session import TITLE_BYTES
+from codex_discussion_mcp.domain.round import conclude
+from codex_discussion_mcp.store.listing import cursor_after, our_threads, snippet_in
 
 
 async def list_discussions(
@@ -41,26 +41,22 @@ async def described(
     services: Services, codex: Codex, thread: Thread, entry: results.Entry
 ) -> results.Entry:
     """The entry with what the record knows of its discussion."""
-    history = services.history
-    branch, _ = await history.recorded_fact(thread.id, BRANCH)
-    entry = replace(entry, branch=branch, conclusion_id=await conclusion_id(services, thread.id))
-    review, status = await history.recorded_fact(thread.id, ROUND)
-    if review and entry.status != "inProgress":
-        outcome = conclude(review, is_completed=status == "completed")
+    overview = await services.history.overview(thread.id)
+    judge = await conclusion_id(services, thread.id)
+    entry = replace(
+        entry, branch=overview.branch, conclusion_id=judge, concludes=overview.judged_id
+    )
+    if overview.review and entry.status != "inProgress":
+        outcome = conclude(overview.review, is_completed=overview.review_status == "completed")
         entry = replace(entry, verdict=outcome.verdict, findings=len(outcome.ledger.standing))
-    subject_id, _ = await history.recorded_fact(thread.id, JUDGED)
-    if subject_id:
-        entry = replace(entry, concludes=subject_id)
-        with suppress(DiscussionError):  # Release 0.3 could leave the subject out of the title.
-            title = title_for(await codex.thread(subject_id))
+    if overview.judged_id:  # A judge is listed under the present title of what it judged.
+        with suppress(DiscussionError):
+            title = title_for(await codex.thread(overview.judged_id))
             entry = replace(entry, title=one_line(title, TITLE_BYTES))
     return entry
 
 
 async def conclusion_id(services: Services, discussion_id: str) -> str | None:
     """The id of the latest judge's discussion that came to a conclusion."""
-    for thread_id, _ in await services.history.with_fact(mark_for(discussion_id)):
-        conclusion, _ = await services.history.recorded_fact(thread_id, CONCLUSION)
-        if conclusion:
-            return thread_id
-    return None
+    conclusions = await services.history.conclusions_of(discussion_id)
+    return conclusions[0][0] if conclusions else None

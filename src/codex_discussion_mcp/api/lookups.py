@@ -19,19 +19,8 @@ from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.base.values import dump, parse
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.codex.rollout import selections_in
-from codex_discussion_mcp.conclusion import CONCLUSION, JUDGED, mark_for
-from codex_discussion_mcp.discussion.citations import CITATIONS
-from codex_discussion_mcp.discussion.position import (
-    FIRST_TURN,
-    NEXT_TURN,
-    next_turn_id,
-)
 from codex_discussion_mcp.discussion.request import Services
-from codex_discussion_mcp.history.listing import our_threads
-from codex_discussion_mcp.legacy import began_as_a_conclusion, callers_words
-from codex_discussion_mcp.review.round import ROUND, outcome_of
-from codex_discussion_mcp.sandbox.workspace import PATCH
+from codex_discussion_mcp.store.listing import our_threads
 from codex_discussion_mcp.turn.state import Turn
 
 
@@ -53,13 +42,14 @@ async def full_id(services: Services, typed: str, settings: Settings) -> str:
 
     async def find(codex: Codex) -> list[str]:
         if short == "last":
-            threads = await our_threads(codex, settings.folder(), "", 50, None)
-            judges = {thread_id for thread_id, _ in await services.history.with_fact(JUDGED)}
-            ids = [t.id for t in threads if not (t.id in judges or began_as_a_conclusion(t))]
-            for thread_id in ids:
-                if not (await codex.overrides(thread_id)).is_shared:  # As a hook's discussion is.
-                    return [thread_id]
-            return ids[:1]
+            hooks = []
+            for thread in await our_threads(codex, settings.folder(), "", 50, None):
+                if await services.history.is_judge(codex, thread):
+                    continue
+                if not (await codex.overrides(thread.id)).is_shared:  # Only a hook's is shared.
+                    return [thread.id]
+                hooks.append(thread.id)
+            return hooks[:1]
         threads = await our_threads(codex, None, "", sys.maxsize, None)
         return [thread.id for thread in threads if thread.id.endswith(short)]
 
@@ -74,25 +64,10 @@ async def full_id(services: Services, typed: str, settings: Settings) -> str:
     return found[0]
 
 
-_KINDS = {NEXT_TURN: "independent", FIRST_TURN: "position"}
-
-
 async def whole_discussion(services: Services, discussion_id: str) -> results.Whole:
     async def fetch(codex: Codex) -> results.Whole:
         thread = await codex.thread(discussion_id)
         turns = [_whole(turn) async for turn in services.history.oldest_first(codex, thread)]
-        if not all(turn.model for turn in turns):  # An earlier release ran them.
-            stored = await asyncio.to_thread(selections_in, thread.path)
-            turns = [
-                turn
-                if turn.model
-                else replace(
-                    turn,
-                    model=stored.get(turn.turn_id, {}).get("model"),
-                    effort=stored.get(turn.turn_id, {}).get("effort"),
-                )
-                for turn in turns
-            ]
         about = results.Entry.of(thread, turns[-1].status if turns else None)
         return results.Whole(about=await described(services, codex, thread, about), turns=turns)
 
@@ -110,26 +85,29 @@ async def follow_turn(
         if turn.is_running:
             await asyncio.sleep(POLL_SECONDS)
             turn = await services.history.refresh(turn)
-        elif following := next_turn_id(turn):
-            turn = await services.history.find(discussion_id, following)
+        elif turn.next_turn_id:
+            turn = await services.history.find(discussion_id, turn.next_turn_id)
         else:
             return
 
 
 def _whole(turn: Turn) -> results.WholeTurn:
-    review = None if turn.is_running else outcome_of(turn)
-    kind = next((kind for fact, kind in _KINDS.items() if fact in turn.facts), None)
+    review = None if turn.is_running else turn.review_outcome
+    kind = None
+    if turn.details.position_state:
+        kind = "independent"
+    elif turn.details.first_turn_id:
+        kind = "position"
     messages = turn.transcript.messages
-    if turn.is_running and (ROUND in turn.facts or JUDGED in turn.facts):
+    if turn.is_running and (turn.details.review or turn.details.is_judge):
         # That is JSON so far, which the server words when the turn ends.
         messages = [m for m in messages if m.kind not in ("answer", "partial", "unlabelled")]
-    texts = ((m, callers_words(turn, m) if m.role == "user" else m.text) for m in messages)
     dismissed = review.ledger.dismissed if review else {}
     return results.WholeTurn.of(
         turn,
-        messages=[chunk_of(turn, message, text) for message, text in texts],
+        messages=[chunk_of(turn, message, turn.text_of(message)) for message in messages],
         kind=kind,
-        patch=turn.facts.get(PATCH),
+        patch=turn.details.patch,
         review=review_result(review) if review else None,
         dismissals=[
             results.Dismissal(id=name, title=each.title, reason=each.reason)
@@ -141,15 +119,15 @@ def _whole(turn: Turn) -> results.WholeTurn:
 
 
 def _broken_citations(turn: Turn) -> list[str]:
-    checked = turn.facts.get(CITATIONS)
+    checked = turn.details.citations
     return checked.broken if checked else []
 
 
 async def _latest_conclusion(services: Services, discussion_id: str) -> results.Judged | None:
-    for thread_id, turn_id in await services.history.with_fact(mark_for(discussion_id)):
+    for thread_id, turn_id in await services.history.conclusions_of(discussion_id):
         with suppress(DiscussionError):  # The judge's thread has been deleted.
             turn = await services.history.find(thread_id, turn_id)
-            conclusion = turn.facts.get(CONCLUSION)
+            conclusion = turn.details.conclusion
             if conclusion:
                 judge = results.Summary.of(turn)
                 return results.Judged(
@@ -177,7 +155,7 @@ async def find_patch(
     async for turn in newest_first:
         if turn_id not in (None, turn.id):
             continue
-        patch = turn.facts.get(PATCH)
+        patch = turn.details.patch
         if patch is not None and not (finding or part):
             return _not_empty(patch, "That turn changed nothing", turn.warnings)
         proofs = _proofs_in(turn)
@@ -193,7 +171,7 @@ async def find_patch(
 
 
 def _proofs_in(turn: Turn) -> dict[str, ProofResult]:
-    found = outcome_of(turn)
+    found = turn.review_outcome
     if not found:
         return {}
     review = review_result(found)

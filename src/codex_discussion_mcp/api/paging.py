@@ -29,8 +29,6 @@ from codex_discussion_mcp.api.views import review_result
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.wire import encode
 from codex_discussion_mcp.codex.events import Item
-from codex_discussion_mcp.review.round import outcome_of
-from codex_discussion_mcp.sandbox.workspace import PATCH
 from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.turn.transcript import Message
 
@@ -88,12 +86,12 @@ class Budget:
 
 
 def patch_document(turn: Turn) -> Message | None:
-    return _document(turn, "patch", turn.facts.get(PATCH))
+    return _document(turn, "patch", turn.details.patch)
 
 
 def review_document(turn: Turn) -> Message | None:
     """The whole of `review`, as JSON."""
-    found = outcome_of(turn)
+    found = turn.review_outcome
     return (
         _document(turn, "review", encode(review_result(found).as_json()).decode())
         if found

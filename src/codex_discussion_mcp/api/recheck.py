@@ -12,14 +12,13 @@ from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.discussion.opening import existing_project
 from codex_discussion_mcp.discussion.request import Services
-from codex_discussion_mcp.discussion.setup import FOLDERS, TERMS
-from codex_discussion_mcp.proofs import values
+from codex_discussion_mcp.domain.proofs import Recheck
+from codex_discussion_mcp.domain.round import Outcome
 from codex_discussion_mcp.proofs.replay import service_on_disk
-from codex_discussion_mcp.review.round import Outcome, outcome_of
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.turn.state import Turn
 
-_NEVER_PROVEN = values.Recheck(
+_NEVER_PROVEN = Recheck(
     status="inconclusive",
     reason="The server has not seen this proof hold, so its command can show no fix. Review again.",
 )
@@ -32,9 +31,9 @@ async def recheck(services: Services, discussion_id: str) -> RecheckResult:
         if not (review.ledger.standing or review.verdict == "clean"):
             raise invalid("This discussion's review did not complete. Review again first.")
         project = existing_project(thread.cwd)
-        terms = await services.history.latest_fact(codex, thread.id, TERMS)
-        folders = await services.history.latest_fact(codex, thread.id, FOLDERS) or []
-        access = await services.checker.access_now(codex, project, terms, list(map(Path, folders)))
+        inherited = await services.history.inheritance(codex, thread.id)
+        folders = [Path(folder) for folder in inherited.folders]
+        access = await services.checker.access_now(codex, project, inherited.terms, folders)
         await services.checker.require_scratch(codex, access)
         return review, access, codex
 
@@ -61,7 +60,7 @@ async def recheck(services: Services, discussion_id: str) -> RecheckResult:
 
 async def _latest_round(newest_first: AsyncIterator[Turn]) -> Outcome:
     async for turn in newest_first:
-        outcome = outcome_of(turn)
+        outcome = turn.review_outcome
         if outcome:
             return outcome
     raise invalid("This discussion has no review. Begin one with prove: true.")

@@ -13,7 +13,7 @@ from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.base.wire import Json, one_line
 from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.discussion.session import TITLE_BYTES
-from codex_discussion_mcp.review.round import Verdict
+from codex_discussion_mcp.domain.round import Verdict
 from codex_discussion_mcp.turn.state import Phase, Status, Turn
 
 INTERNAL = {"is_internal": True}  # For the terminal and the hooks. The JSON leaves it out.
@@ -290,7 +290,7 @@ class ReviewResult(Result):
     other_proofs: dict[str, ProofResult] = field(
         default_factory=dict
     )  # Proven, and named by no finding.
-    coverage: Coverage | None = None  # Not known for rounds of earlier releases.
+    coverage: Coverage | None = None  # It is not known for a round that was imported.
     tests: TestsResult | None = None
     cursor: str | None = None  # To all of this as JSON, if it did not fit.
     is_whole: bool = field(metadata=INTERNAL)

@@ -1,30 +1,17 @@
-"""Gives each kind of turn its owner, both when it is asked for and when it is read again."""
+"""Gives each kind of turn its owner."""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
-from codex_discussion_mcp import legacy
 from codex_discussion_mcp.api.requests import Reply, Review, Start, TurnArguments
-from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.values import Prompt
-from codex_discussion_mcp.conclusion import CONCLUSION
-from codex_discussion_mcp.discussion.citations import CITATIONS
 from codex_discussion_mcp.discussion.opening import TurnOwner
-from codex_discussion_mcp.discussion.position import warn_if_unsent
 from codex_discussion_mcp.discussion.request import TurnRequest
-from codex_discussion_mcp.discussion.setup import FOLDERS, TERMS
-from codex_discussion_mcp.review.restore import brief_in, finish_round, rebuilt
-from codex_discussion_mcp.review.round import ROUND
-from codex_discussion_mcp.review.target import Options, OwnWork, ReviewRequest, Target
+from codex_discussion_mcp.domain.target import Options, OwnWork, ReviewRequest, Target
 from codex_discussion_mcp.review.turn import ReviewTurn
-from codex_discussion_mcp.sandbox.workspace import HAS_COPY, PATCH, ScratchTurn
-from codex_discussion_mcp.turn.facts import Fact
+from codex_discussion_mcp.sandbox.workspace import ScratchTurn
 from codex_discussion_mcp.turn.selection import Choice
-from codex_discussion_mcp.turn.state import UNRECORDED, Turn
-
-STRUCTURED_FACTS: list[Fact[Any]] = [ROUND, CONCLUSION, CITATIONS, TERMS, FOLDERS]
 
 
 def bare_request(asked: TurnArguments) -> TurnRequest:
@@ -86,20 +73,3 @@ def review_for(
     )
     owner = ReviewTurn(request, notify)
     return replace(bare_request(asked), title=asked.title, folders=asked.folders), owner
-
-
-async def restore(codex: Codex, turn: Turn) -> None:
-    """Completes a turn whose server died before its end, or kept no record of it."""
-    is_unfinished = bool(turn.facts.texts)
-    if is_unfinished:  # Its owner had work left, whatever Codex's store says.
-        turn.outcome = turn.outcome or UNRECORDED
-    elif not turn.selection:
-        await legacy.restore(codex, turn)
-    warn_if_unsent(turn)
-    review, brief = turn.facts.get(ROUND), brief_in(turn)
-    if review:
-        finish_round(replace(review, provenance="unfinished") if is_unfinished else review, turn)
-    elif brief:
-        finish_round(rebuilt(brief, turn), turn)
-    elif HAS_COPY in turn.facts and PATCH not in turn.facts:
-        ScratchTurn().finish(turn)

@@ -16,20 +16,14 @@ from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.values import dump, parse
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.conclusion import CONCLUSION, Conclusion
-from codex_discussion_mcp.discussion.citations import (
-    CITATIONS,
-    Checked,
-    check_citations,
-    may_cite,
-    relative,
-)
-from codex_discussion_mcp.discussion.position import FIRST_TURN, UNSENT
+from codex_discussion_mcp.discussion.citations import check_citations, may_cite, relative
 from codex_discussion_mcp.discussion.request import Services
-from codex_discussion_mcp.proofs.values import Proof, Replay, SuiteResult
-from codex_discussion_mcp.review.findings import UNKNOWN_REPLAY, Finding
-from codex_discussion_mcp.review.round import Outcome, outcome_of
-from codex_discussion_mcp.sandbox.workspace import HAS_COPY, PATCH
+from codex_discussion_mcp.domain.citations import Checked
+from codex_discussion_mcp.domain.conclusion import Conclusion
+from codex_discussion_mcp.domain.findings import UNKNOWN_REPLAY, Finding
+from codex_discussion_mcp.domain.proofs import Proof, Replay, SuiteResult
+from codex_discussion_mcp.domain.round import Outcome
+from codex_discussion_mcp.turn.endings import UNSENT_POSITION
 from codex_discussion_mcp.turn.state import Turn
 
 LISTED_COMMANDS = 20
@@ -39,7 +33,7 @@ async def result_of(turn: Turn, services: Services) -> Summary:
     if turn.is_running:
         return Summary.of(turn, questions=_questions(turn))
     result = await _answer(turn, services)
-    first_id = turn.facts.get(FIRST_TURN)
+    first_id = turn.details.first_turn_id
     if first_id:
         history = services.history
         first = history.known(turn.thread.id).get(first_id) or await history.find(
@@ -50,7 +44,7 @@ async def result_of(turn: Turn, services: Services) -> Summary:
 
 
 async def _answer(turn: Turn, services: Services) -> Answer:
-    return answer_of(turn, turn.facts.get(CITATIONS) or await _check_now(turn, services))
+    return answer_of(turn, turn.details.citations or await _check_now(turn, services))
 
 
 def _with_first(second: Answer, first: Answer) -> Answer:
@@ -72,7 +66,9 @@ def _with_first(second: Answer, first: Answer) -> Answer:
         second,
         independent_answer=first.answer,
         independent_turn_id=first.turn_id,
-        warnings=both([w for w in first.warnings if w not in UNSENT.values()], second.warnings),
+        warnings=both(
+            [w for w in first.warnings if w not in UNSENT_POSITION.values()], second.warnings
+        ),
         questions=both(first.questions, second.questions),
         usage=usage,
         evidence=replace(
@@ -110,7 +106,7 @@ async def _check_now(turn: Turn, services: Services) -> Checked:
 
 def answer_of(turn: Turn, citations: Checked) -> Answer:
     transcript, answer = turn.transcript, turn.transcript.answer
-    outcome, conclusion = outcome_of(turn), turn.facts.get(CONCLUSION)
+    outcome, conclusion = turn.review_outcome, turn.details.conclusion
     commands = transcript.of_kind("command")
     files = (relative(path, turn.thread.cwd) for m in transcript.messages for path in m.files_read)
     runs = [CommandRun(command=c.line, exit_code=c.exit_code) for m in commands if (c := m.command)]
@@ -118,7 +114,7 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
         turn,
         answer=answer.text if answer else "",
         review=review_result(outcome) if outcome else None,
-        patch=turn.facts.get(PATCH),
+        patch=turn.details.patch,
         questions=_questions(turn),
         conclusion=conclusion_result(conclusion) if conclusion else None,
         usage=usage_of(turn),
@@ -128,7 +124,7 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
             commands_run=len(commands),
             broken_citations=citations.broken,
             check_timed_out=citations.timed_out,
-            commands=runs[-LISTED_COMMANDS:] if HAS_COPY in turn.facts else None,
+            commands=runs[-LISTED_COMMANDS:] if turn.details.has_copy else None,
         ),
     )
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 
 from codex_discussion_mcp.api.results import Activity
 from codex_discussion_mcp.base.conditions import until
-from codex_discussion_mcp.discussion.position import next_turn_id
-from codex_discussion_mcp.history.store import History
+from codex_discussion_mcp.store.history import History
 from codex_discussion_mcp.turn.state import Turn
 
 REPORT_SECONDS = 1
@@ -56,16 +55,16 @@ async def until_ended(
 
     def enough() -> bool:
         has_question = caller.takes_questions and any(map(is_asking, turns))
-        has_moved = any(map(next_turn_id, turns))
+        has_moved = any(turn.next_turn_id for turn in turns)
         return has_question or has_moved or sum(not turn.is_running for turn in turns) >= count
 
     deadline = time.monotonic() + caller.max_wait
     while True:
         await _watch(turns, enough, replace(caller, max_wait=deadline - time.monotonic()), history)
-        if not any(map(next_turn_id, turns)):
+        if not any(turn.next_turn_id for turn in turns):
             return
         for index, turn in enumerate(turns):
-            following = next_turn_id(turn)
+            following = turn.next_turn_id
             if following:
                 turns[index] = await history.find(turn.thread.id, following)
 

@@ -18,10 +18,10 @@ from codex_discussion_mcp.base.settings import Settings, refuse_home
 from codex_discussion_mcp.base.wire import SNIFFED_BYTES, Json, is_binary, one_line
 from codex_discussion_mcp.cli import terminal
 from codex_discussion_mcp.cli.options import turn_options
+from codex_discussion_mcp.domain.target import OwnWork, nothing_to_send
 from codex_discussion_mcp.hooks.checkout import Checkout
 from codex_discussion_mcp.hooks.events import Job
 from codex_discussion_mcp.hooks.gate import Relay, RelayedFinding
-from codex_discussion_mcp.review.target import OwnWork, nothing_to_send
 
 GRACE_SECONDS = 10  # For a turn to end after its deadline.
 

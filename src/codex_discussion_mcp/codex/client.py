@@ -35,7 +35,7 @@ from codex_discussion_mcp.codex.values import (
 
 T = TypeVar("T")
 V = TypeVar("V", bound=Value)
-_OVERRIDES_KEY = "customs"  # Stored in users' threads: never change it.
+_OVERRIDES_KEY = "customs"  # The name of the attachment in Codex's store.
 
 
 class Codex:

@@ -38,11 +38,11 @@ class RolloutTail:
 
     def lost_an_image(self) -> bool:
         """Whether Codex swapped an image that it could not decode for a note to the model."""
-        return any(sign in line for line in self._lines(b"<image name=") for sign in _LOST_IMAGE)
+        return any(sign in line for line in self.lines(b"<image name=") for sign in _LOST_IMAGE)
 
     def refused_paths(self) -> Iterator[str]:
         """The paths that commands were refused. Codex reports none that fails at once."""
-        for line in self._lines(*(each[1:].encode() for each in _REFUSALS)):
+        for line in self.lines(*(each[1:].encode() for each in _REFUSALS)):
             with suppress(*MALFORMED):
                 output = json.loads(line)["payload"]["output"]
                 parts = [output] if isinstance(output, str) else [p.get("text", "") for p in output]
@@ -50,7 +50,7 @@ class RolloutTail:
                     found = _REFUSED.findall(text[-500:]) if re.search(_REFUSAL, text, re.I) else []
                     yield from ("".join(groups).strip(" '") for groups in found)
 
-    def _lines(self, *signs: bytes) -> Iterator[bytes]:
+    def lines(self, *signs: bytes) -> Iterator[bytes]:
         if self.rollout:
             with suppress(OSError), self.rollout.open("rb") as file:
                 file.seek(self.offset)
@@ -68,13 +68,3 @@ def messages_in(rollout: Path | None) -> Iterator[str]:
             first, *parts = (part.get("text", "") for part in message["content"])
             yield first
             yield from (p for p in parts if p.startswith("<file ") or not ATTACHED.match(p))
-
-
-def selections_in(rollout: Path | None) -> dict[str, dict[str, str | None]]:
-    """The model and effort of each turn, by its id."""
-    selections = {}
-    for line in RolloutTail(rollout)._lines(b'"type":"turn_context"'):
-        with suppress(*MALFORMED):
-            turn = json.loads(line)["payload"]
-            selections[turn["turn_id"]] = {"model": turn["model"], "effort": turn.get("effort")}
-    return selections

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class Mode(Enum):
-    """How Codex reads the project. The values are stored with users' threads: never change them."""
+    """How Codex reads the project. Codex stores the value as the thread's source."""
 
     COMMANDS = "codex-discussion"
     TOOLS = "codex-discussion-reading-tools"
@@ -84,6 +84,7 @@ class Thread(Value):
     preview: str = ""
     updated_at: int = 0
     thread_source: str | None = None
+    forked_from_id: str | None = None
 
     @property
     def mode(self) -> Mode:

@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path, PurePath
 from urllib.parse import unquote
@@ -15,8 +15,7 @@ from urllib.parse import unquote
 from codex_discussion_mcp.access.patterns import Walk, without_prompts
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.base.values import Value
-from codex_discussion_mcp.turn.facts import value_fact
+from codex_discussion_mcp.domain.citations import Checked
 
 MAX_PATH_CHARACTERS = 400
 
@@ -123,15 +122,6 @@ def _citation(path: str, lines: re.Match[str], is_marked: bool, prose: str = "")
 
 
 MAX_FILE_BYTES = 32 * 2**20  # A line that may lie beyond this is taken on trust.
-
-
-@dataclass(frozen=True, kw_only=True)
-class Checked(Value):
-    broken: list[str] = field(default_factory=list)
-    timed_out: bool = False
-
-
-CITATIONS = value_fact("citations", Checked)
 
 
 async def check_citations(text: str, access: ReadAccess) -> Checked:

@@ -20,11 +20,12 @@ from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.codex.values import Mode, Origin, StoredTurn, Thread, ThreadOverrides
 from codex_discussion_mcp.discussion import prompts
 from codex_discussion_mcp.discussion.attachments import named_folders, require_readable
-from codex_discussion_mcp.discussion.citations import Checked, check_citations
+from codex_discussion_mcp.discussion.citations import check_citations
 from codex_discussion_mcp.discussion.request import Services, Source, TurnRequest
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session, checked_prompt
-from codex_discussion_mcp.discussion.setup import FOLDERS, TERMS, Setup
-from codex_discussion_mcp.history.store import find_stored
+from codex_discussion_mcp.discussion.setup import Setup
+from codex_discussion_mcp.domain.citations import Checked
+from codex_discussion_mcp.store.history import find_stored
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.turn.selection import Choice
@@ -106,15 +107,15 @@ class Opening:
         project = source.cwd or (saved.cwd if saved else None)
         assert project, "a new discussion names its project"
         last = await _last_turn(codex, source)
-        terms = source.terms
-        if saved and project == saved.cwd and not owner.sets_terms:
-            terms = await services.history.latest_fact(codex, saved.id, TERMS)
-        project, mode = existing_project(project), _mode(source, saved)
-        earlier = source.folders
+        terms, earlier_folders = source.terms, source.folders
         if saved:
-            earlier = await services.history.latest_fact(codex, saved.id, FOLDERS) or []
+            inherited = await services.history.inheritance(codex, saved.id)
+            earlier_folders = inherited.folders
+            if project == saved.cwd and not owner.sets_terms:
+                terms = inherited.terms
+        project, mode = existing_project(project), _mode(source, saved)
         named = named_folders(request.folders, project)
-        folders = list(dict.fromkeys([*map(Path, earlier), *named]))
+        folders = list(dict.fromkeys([*map(Path, earlier_folders), *named]))
         setup = await services.checker.inspect(
             codex, project, mode, owner.needs_copy, terms, folders
         )

@@ -5,7 +5,6 @@ import asyncio
 from codex_discussion_mcp.base.conditions import until
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.discussion.opening import TurnOwner
-from codex_discussion_mcp.discussion.position import FIRST_TURN, next_turn_id
 from codex_discussion_mcp.discussion.request import Services, Source, TurnRequest
 from codex_discussion_mcp.discussion.runner import Queued, Runner
 from codex_discussion_mcp.supervisor.pool import shutting_down
@@ -80,7 +79,7 @@ class Registry:
                 raise DiscussionError("DISCUSSION_BUSY", message, discussionId=discussion_id)
             self.stop(turn)
             await turn.ended()
-            following = next_turn_id(turn)
+            following = turn.next_turn_id
             if not following:
                 return turn
             turn_id = following
@@ -92,7 +91,7 @@ class Registry:
     def stop(self, turn: Turn) -> None:
         runner = self._runner(turn.thread.id)
         running = runner.running_turn if runner else None
-        if runner and running and turn.id in (running.id, running.facts.get(FIRST_TURN)):
+        if runner and running and turn.id in (running.id, running.details.first_turn_id):
             runner.cancel()
 
     def close(self) -> None:

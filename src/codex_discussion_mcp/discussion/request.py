@@ -7,7 +7,7 @@ from pathlib import Path
 from codex_discussion_mcp.access.rules import Terms
 from codex_discussion_mcp.codex.values import Mode, Prompt, ThreadOverrides
 from codex_discussion_mcp.discussion.setup import SetupChecker
-from codex_discussion_mcp.history.store import History
+from codex_discussion_mcp.store.history import History
 from codex_discussion_mcp.supervisor.pool import Pool
 from codex_discussion_mcp.turn.selection import Choice
 

@@ -13,18 +13,12 @@ from dataclasses import dataclass
 
 from codex_discussion_mcp.base.conditions import Observable, together, until
 from codex_discussion_mcp.base.errors import DiscussionError, invalid, reportable
-from codex_discussion_mcp.discussion.citations import CITATIONS
 from codex_discussion_mcp.discussion.opening import Opening, TurnOwner, draft_of
-from codex_discussion_mcp.discussion.position import (
-    NEXT_TURN,
-    SENDING,
-    awaiting_position,
-    position_turn,
-    warn_if_unsent,
-)
+from codex_discussion_mcp.discussion.position import awaiting_position, position_turn
 from codex_discussion_mcp.discussion.request import Services, Source, TurnRequest
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
 from codex_discussion_mcp.supervisor.pool import once_more_if_lost, shutting_down
+from codex_discussion_mcp.turn.endings import warn_of_unsent_position
 from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.state import End, Turn
 
@@ -164,8 +158,8 @@ class Runner(Observable):
             try:
                 turn.settle(await self._run_turn(session, turn, owner, request.deadline))
                 owner.finish(turn)
-                turn.facts[CITATIONS] = await owner.check_citations(turn, session.setup.access)
-                if NEXT_TURN in turn.facts:
+                turn.details.citations = await owner.check_citations(turn, session.setup.access)
+                if turn.details.position_state:
                     following = await self._send_position(session, turn, prepared, request)
                 if owner.needs_own_session and not following:
                     await history.save(turn)
@@ -176,7 +170,7 @@ class Runner(Observable):
                 await session.stop()
             finally:
                 turn.outcome = turn.outcome or End("interrupted")
-                warn_if_unsent(turn)
+                warn_of_unsent_position(turn)
                 await history.close(turn)
                 self.idle_since = time.monotonic()
             turn = following
@@ -201,14 +195,14 @@ class Runner(Observable):
         if first.cancel_requested or (request.deadline and request.deadline <= time.monotonic()):
             first.outcome = End("interrupted", None if first.cancel_requested else _TOO_LATE)
             return None
-        first.facts[NEXT_TURN] = SENDING
+        first.details.position_state = "sending"
         await self._services.history.save(first)
         try:
             second = await self._begin(session, position_turn(request.position, prepared, first))
         except Exception as error:
             first.outcome = End("failed", reportable(error))
             return None
-        first.facts[NEXT_TURN] = second.id
+        first.details.position_state, first.details.second_turn_id = "sent", second.id
         return second
 
     async def _run_turn(

@@ -18,16 +18,15 @@ from codex_discussion_mcp.discussion import prompts
 from codex_discussion_mcp.discussion.attachments import named_folders, with_attachments
 from codex_discussion_mcp.discussion.refusals import refusal_warnings
 from codex_discussion_mcp.discussion.request import TurnRequest
-from codex_discussion_mcp.discussion.setup import FOLDERS, TERMS, Setup
+from codex_discussion_mcp.discussion.setup import Setup
 from codex_discussion_mcp.git.layout import branch_at
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.supervisor.tempfolders import watching_growth
 from codex_discussion_mcp.supervisor.tree import end_marked
-from codex_discussion_mcp.turn.facts import Facts, text_fact
+from codex_discussion_mcp.turn.details import Details
 from codex_discussion_mcp.turn.selection import Choice, Selection
 from codex_discussion_mcp.turn.state import Turn
 
-BRANCH = text_fact("branch")  # Where the project was when the turn began.
 TITLE_BYTES = 120
 
 AnswerTool = Callable[[ToolCalled], Awaitable[str | None]]
@@ -42,7 +41,7 @@ class PreparedTurn:
     setup: Setup
     title: str | None = None
     warnings: Sequence[str] = ()
-    facts: Facts = field(default_factory=Facts)
+    details: Details = field(default_factory=Details)
     # These two count only where the thread is loaded for this turn.
     sandbox: Sandbox | None = None  # In place of the read-only one.
     tools: Sequence[Json] = ()  # The owner's own. Only a new thread takes them.
@@ -92,14 +91,12 @@ class Session:
         )
         self.thread = replace(self.thread, model=model, reasoning_effort=effort)
         turn = self.turn = Turn(self.thread, turn_id, prepared.selection, prepared.prompt.text)
-        turn.facts.update(prepared.facts)
-        if self.setup.terms:
-            turn.facts[TERMS] = self.setup.terms
-        if self.setup.access.folders:
-            turn.facts[FOLDERS] = list(map(str, self.setup.access.folders))
-        branch = branch_at(self.thread.cwd)
-        if branch:
-            turn.facts[BRANCH] = one_line(branch, TITLE_BYTES)
+        turn.details = replace(
+            prepared.details,
+            terms=self.setup.terms,
+            folders=[str(folder) for folder in self.setup.access.folders],
+            branch=one_line(branch_at(self.thread.cwd) or "", TITLE_BYTES) or None,
+        )
         turn.warn(*prepared.warnings)
         self._warn_of_masked_keys(turn)
         self._early = None

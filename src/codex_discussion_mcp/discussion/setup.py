@@ -31,11 +31,7 @@ from codex_discussion_mcp.codex.isolation import Isolation, Sandbox, require_own
 from codex_discussion_mcp.codex.launch import Launch
 from codex_discussion_mcp.codex.values import Mode, ThreadOverrides
 from codex_discussion_mcp.discussion import prompts
-from codex_discussion_mcp.turn.facts import Fact, value_fact
 from codex_discussion_mcp.turn.selection import Catalog
-
-TERMS = value_fact("terms", Terms)
-FOLDERS: Fact[list[str]] = Fact("folders", json.loads, json.dumps)
 
 _NO_SANDBOX = "There is no sandbox, so Codex reads through our tools and runs nothing."
 _NO_TOOLS = (

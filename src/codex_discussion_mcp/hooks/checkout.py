@@ -6,9 +6,7 @@ of it, and nothing else. States are read as a review reads them, and their conte
 git folder, never to the user's.
 """
 
-import json
 import os
-import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,6 +17,7 @@ from codex_discussion_mcp.base.conditions import together
 from codex_discussion_mcp.base.secret_names import is_named_like_a_secret
 from codex_discussion_mcp.git.command import Git, literal
 from codex_discussion_mcp.git.layout import other_worktrees
+from codex_discussion_mcp.git.saved import load_files, save_files
 from codex_discussion_mcp.git.state import (
     WORKING_TREE,
     State,
@@ -260,12 +259,12 @@ class Checkout:
         if not file.exists():
             self._states.mkdir(exist_ok=True)
             draft = file.with_suffix(".part")
-            draft.write_bytes(zlib.compress(json.dumps(files).encode(), 1))
+            draft.write_bytes(save_files(files))
             draft.replace(file)
         return name
 
     def _load(self, name: str | None) -> Files:
-        return dict(json.loads(zlib.decompress((self._states / str(name)).read_bytes())))
+        return load_files((self._states / str(name)).read_bytes())
 
 
 def _keeps(root: Path) -> Callable[[str], bool]:

@@ -70,8 +70,6 @@ class Memory:
         folder = hooks_folder() / digest(session)
         with suppress(FileNotFoundError):
             return cls._read(folder)
-        with suppress(FileNotFoundError):
-            return cls._of_0_3(folder)
         return cls(folder)
 
     @classmethod
@@ -112,18 +110,6 @@ class Memory:
         return cls(
             **saved | {"folder": folder, "plan": Gate(**saved["plan"]), "accounts": accounts}
         )
-
-    @classmethod
-    def _of_0_3(cls, folder: Path) -> "Memory":
-        """That release kept one file, with the commit at the prompt and no state."""
-        file = folder.with_suffix(".json")
-        saved = json.loads(file.read_bytes())
-        plan, stop = (Gate(**saved[n], standing=saved[n]["open_ids"]) for n in ("plan", "stop"))
-        memory = cls(folder, saved["prompt_id"], file.stat().st_mtime, "working", plan=plan)
-        memory.sent_text = "A review hook of the user's had Codex review"
-        if saved["root"]:
-            memory.accounts[saved["root"]] = Account(marks={"": Mark(saved["base"])}, gate=stop)
-        return memory
 
 
 def _account(saved: Json) -> Account:

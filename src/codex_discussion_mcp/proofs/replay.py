@@ -8,13 +8,13 @@ from pathlib import Path
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.codex.launch import Launch, Version
+from codex_discussion_mcp.domain.proofs import BeforeChange, Proof, Recheck, Replay
 from codex_discussion_mcp.git.diffs import FileDiff, parse_diff
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.proofs.fairness import Diffs
 from codex_discussion_mcp.proofs.outputs import lacks_a_name, ran_no_test, skipped_tests
 from codex_discussion_mcp.proofs.runs import InconclusiveError, Replayer, Run, is_named
 from codex_discussion_mcp.proofs.trials import FLAKY, Trials
-from codex_discussion_mcp.proofs.values import BeforeChange, Proof, Recheck, Replay
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.copies import open_reader
 
@@ -99,7 +99,7 @@ class ProofService:
             before_change=await self._before_change(diffs, runs),
             caveats=caveats,
             ending=before.ending,
-            test_signs=diffs.lines_only_in_test(),
+            test_only_lines=diffs.lines_only_in_test(),
             skipped=skipped_tests(after.printed),
         )
 
@@ -139,7 +139,9 @@ class ProofService:
         """Runs a proven proof's command on this state, with the user's version of its test."""
         test = parse_diff(proof.test)
         present = await self._texts(file.name for file in test)
-        missing = [f for f in test if not _is_adopted(f, present.get(f.name), proven.test_signs)]
+        missing = [
+            f for f in test if not _is_adopted(f, present.get(f.name), proven.test_only_lines)
+        ]
         fixed = [file.name for file in parse_diff(proof.fix)]
         replayer = replace(self.replayer, changed=[*self.replayer.changed, *fixed])
 

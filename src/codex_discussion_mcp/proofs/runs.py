@@ -14,10 +14,10 @@ from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.ecosystems import COMPILED, MANIFEST, NO_INSTALL
 from codex_discussion_mcp.base.errors import DiscussionError, reportable
 from codex_discussion_mcp.base.wire import one_line
+from codex_discussion_mcp.domain.proofs import Ending
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.proofs.outputs import obstacles_in, plain
-from codex_discussion_mcp.proofs.values import Ending
 from codex_discussion_mcp.sandbox.bubblewrap import Namespace
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.copies import Copy, is_safe, without_copies

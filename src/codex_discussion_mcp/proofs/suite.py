@@ -1,13 +1,13 @@
 """Runs the project's own tests on a change, and tells whether the change broke them."""
 
 from codex_discussion_mcp.base import timing
+from codex_discussion_mcp.domain.proofs import Proof, SuiteResult
 from codex_discussion_mcp.git.diffs import parse_diff
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.proofs.outputs import ran_no_test
 from codex_discussion_mcp.proofs.replay import NO_TEST_RAN, ProofService
 from codex_discussion_mcp.proofs.runners import failing_tests
 from codex_discussion_mcp.proofs.runs import InconclusiveError, Run
-from codex_discussion_mcp.proofs.values import Proof, SuiteResult
 
 PASSING_OUTPUT_CHARACTERS = 400
 

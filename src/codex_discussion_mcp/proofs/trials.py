@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from codex_discussion_mcp.proofs.values import Proof
+from codex_discussion_mcp.domain.proofs import Proof
 
 PAIRS = 2
 MAX_PAIRS = 5

@@ -1,15 +1,15 @@
-"""The data in a review's message. It also lets a round be read again where the record is lost."""
+"""The JSON at the end of a review's message: the changed files, and the earlier findings.
 
-from contextlib import suppress
+If the store is lost, `store/migrations/thread_import.py` gets a round back from it.
+"""
+
 from dataclasses import dataclass, field, replace
 
-from pydantic import ValidationError
-
-from codex_discussion_mcp.base.values import Value, dump, parse_json
+from codex_discussion_mcp.base.values import Value, dump
 from codex_discussion_mcp.base.wire import encode
-from codex_discussion_mcp.review.findings import Finding
-from codex_discussion_mcp.review.ledger import Dismissed, Ledger
-from codex_discussion_mcp.review.target import Target
+from codex_discussion_mcp.domain.findings import Finding
+from codex_discussion_mcp.domain.ledger import Dismissed, Ledger
+from codex_discussion_mcp.domain.target import Target
 
 _OPENING, _CLOSING = "\n<brief>\n", "\n</brief>\n</review>"
 
@@ -20,7 +20,7 @@ class Change(Value):
     new: str  # A commit, the index or the working tree.
     root: str  # From the project's folder.
     file_count: int
-    files: dict[str, str]  # Git's letter for each. Release 0.2 added a digest of the content.
+    files: dict[str, str]  # Git's letter for each.
     not_sent: dict[str, str] = field(default_factory=dict)
 
 
@@ -36,8 +36,6 @@ class BriefLedger(Value):
 
 @dataclass(frozen=True, kw_only=True)
 class Brief(Value):
-    """Stored in users' threads: a field may be added, with a default, but never changed."""
-
     target: Target
     change: Change | None = None
     commit_messages: list[str] = field(default_factory=list)
@@ -45,18 +43,12 @@ class Brief(Value):
     ledger: BriefLedger = field(default_factory=BriefLedger)
     prove: bool = False
     runs_tests: bool = False
-    threads: int = 1  # That look for findings.
+    has_tools: bool = False
+    threads: int = 1  # How many look for findings.
 
     def as_ending(self) -> str:
         """The last lines of a review's message."""
         return _OPENING + encode(dump(self, camel_case=True, defaults=False)).decode() + _CLOSING
-
-    @classmethod
-    def within(cls, text: str) -> "Brief | None":
-        with suppress(ValidationError):
-            if text.startswith("<review>") and text.endswith(_CLOSING):
-                return parse_json(cls, text.removesuffix(_CLOSING).rpartition(_OPENING)[2])
-        return None
 
 
 def brief_ledger(ledger: Ledger, max_characters: int) -> BriefLedger:

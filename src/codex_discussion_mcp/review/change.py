@@ -12,24 +12,24 @@ from codex_discussion_mcp.access.reading import INDEX_REVISION
 from codex_discussion_mcp.base.conditions import together
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.paths import folded, true_path
-from codex_discussion_mcp.base.values import dump_json, parse_json
 from codex_discussion_mcp.base.wire import as_utf8, one_line
 from codex_discussion_mcp.discussion.citations import Citation
+from codex_discussion_mcp.domain.baseline import Baseline
+from codex_discussion_mcp.domain.findings import Finding
+from codex_discussion_mcp.domain.target import Target, nothing_to_send
 from codex_discussion_mcp.git.command import DIFF_FLAGS, Git
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.git.state import INDEX, WORKING_TREE, folders_of, is_within
 from codex_discussion_mcp.review import prompts
-from codex_discussion_mcp.review.baseline import Baseline
+from codex_discussion_mcp.review.baseline import baseline_of, changes_since
 from codex_discussion_mcp.review.brief import Change
 from codex_discussion_mcp.review.coverage import ChangedFiles, classify_changes
-from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.parts import MAX_PARTS, PART_BYTES
 from codex_discussion_mcp.review.passed import Passed
 from codex_discussion_mcp.review.readable import Notebook, as_text, is_notebook
 from codex_discussion_mcp.review.rules import other_rules
 from codex_discussion_mcp.review.snapshot import Snapshot, content_in
 from codex_discussion_mcp.review.subject import Subject, source_lines
-from codex_discussion_mcp.review.target import Target, nothing_to_send
 from codex_discussion_mcp.sandbox.copies import without_copies
 
 MAX_DIFF_BYTES = 2_000_000
@@ -146,7 +146,7 @@ def _place(finding: Finding) -> str:
 async def change_subject(
     snapshot: Snapshot,
     target: Target,
-    baseline: str | None,
+    baseline: Baseline | None,
     *,
     checks_paths: bool,
     may_be_empty: bool,
@@ -166,7 +166,7 @@ async def change_subject(
     since = None
     if baseline:
         unseen = {each.path for each in found.unseen}
-        since = await parse_json(Baseline, baseline).changes_in(snapshot, is_wanted, unseen)
+        since = await changes_since(baseline, snapshot, is_wanted, unseen)
 
     def shown(diff: FileDiff) -> FileDiff:
         old_name = diff.old_name and from_project(diff.old_name, access)
@@ -174,7 +174,7 @@ async def change_subject(
 
     names = [diff.name for diff in found.diffs]
     guidance = await _guidance(snapshot, names, runs_commands=runs_commands)
-    kept, messages = await together(Baseline.of(snapshot, found), _commit_messages(snapshot))
+    kept, messages = await together(baseline_of(snapshot, found), _commit_messages(snapshot))
     return await asyncio.to_thread(
         lambda: ChangeSubject(
             snapshot=snapshot,
@@ -184,7 +184,7 @@ async def change_subject(
             guidance=guidance,
             diffs=list(map(shown, found.diffs)),
             digest=snapshot.new.digest(),
-            baseline=dump_json(kept),
+            baseline=kept,
             change=_outline(found, snapshot),
             commit_messages=messages,
             unseen=[replace(each, path=from_project(each.path, access)) for each in found.unseen],

@@ -3,18 +3,14 @@
 import asyncio
 import os
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
-
-from pydantic import AliasChoices, Field
 
 from codex_discussion_mcp.access.reading import open_regular
 from codex_discussion_mcp.base.ecosystems import GENERATED_FILE
-from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.base.wire import SNIFFED_BYTES, is_binary
+from codex_discussion_mcp.domain.coverage import Reason, Unseen
 from codex_discussion_mcp.git.attributes import attribute_in
 from codex_discussion_mcp.git.command import git_failed
 from codex_discussion_mcp.git.diffs import FileDiff
@@ -31,42 +27,7 @@ from codex_discussion_mcp.review.readable import readable_diffs
 from codex_discussion_mcp.review.snapshot import Snapshot, resolve_links
 from codex_discussion_mcp.sandbox.copies import is_safe
 
-Reason = Literal["binary", "submodule", "generated", "skipped", "hidden", "tooLarge", "failed"]
-
 _NOT_CODE = re.compile(r".*\.(md|rst|txt|json|jsonl|csv|tsv|svg|snap|po|map|log)", re.I)
-_WARNINGS: dict[str, str] = {
-    "failed": "The review failed for",
-    "tooLarge": "Too large to send (review them apart, with paths)",
-    "hidden": "The policy hides changed files",
-    "generated": "Not sent, as generated",
-    "skipped": "Not sent, as `skip` in the [review] table says",
-    "binary": "Not sent, as binary",
-    "submodule": "Not sent, as submodules whose commits cannot be shown",
-}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Unseen(Value):
-    path: str
-    reason: Reason
-    is_hidden_by_change: Annotated[
-        bool, Field(validation_alias=AliasChoices("is_hidden_by_change", "is_self_inflicted"))
-    ] = False
-
-    @property
-    def rules_out_clean(self) -> bool:
-        return self.reason in ("tooLarge", "failed") or self.is_hidden_by_change
-
-
-def coverage_warnings(unseen: Iterable[Unseen], *, was_cancelled: bool) -> Iterator[str]:
-    labels = _WARNINGS | ({"failed": "The review was cancelled for"} if was_cancelled else {})
-    groups = defaultdict(list)
-    for each in unseen:
-        label = "The change itself hides" if each.is_hidden_by_change else labels[each.reason]
-        groups[label].append(each.path)
-    for label, paths in groups.items():
-        more = f", and {len(paths) - 5:,} more in review.coverage" if len(paths) > 5 else ""
-        yield f"{label}: {', '.join(paths[:5])}{more}"
 
 
 @dataclass

@@ -9,14 +9,14 @@ from codex_discussion_mcp.base.wire import MAX_MESSAGE_CHARACTERS, Json, encode,
 from codex_discussion_mcp.codex.values import Prompt
 from codex_discussion_mcp.discussion.helpers import ThreadAnswer
 from codex_discussion_mcp.discussion.setup import Setup
+from codex_discussion_mcp.domain.findings import Check, Finding
+from codex_discussion_mcp.domain.round import Round
+from codex_discussion_mcp.domain.target import Target
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.brief import Brief, Change, brief_ledger
-from codex_discussion_mcp.review.findings import Check, Finding
 from codex_discussion_mcp.review.parts import PART_BYTES, Part
-from codex_discussion_mcp.review.round import Round
 from codex_discussion_mcp.review.subject import Subject
-from codex_discussion_mcp.review.target import Target
 from codex_discussion_mcp.turn.selection import Selection
 
 MAX_LISTED_FILES = 3000
@@ -63,7 +63,11 @@ def review_prompt(subject: Subject, review: Round, assignment: Assignment, setup
     sections += [_language(subject, setup, callers, tasks), form]
 
     text = "\n\n".join(filter(None, sections))
-    brief = replace(_brief(subject, review, is_short=bool(known)), prove=bool(review.options.prove))
+    brief = replace(
+        _brief(subject, review, is_short=bool(known)),
+        prove=bool(review.options.prove),
+        has_tools=review.has_tools,
+    )
     attached = f"<review>\n{text}\n{brief.as_ending()}"
     headline = target.title
     if target.instructions and target.instructions not in headline:

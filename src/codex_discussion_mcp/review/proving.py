@@ -9,15 +9,15 @@ from codex_discussion_mcp.base.errors import DiscussionError, invalid, reportabl
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.discussion.opening import Preparation
 from codex_discussion_mcp.discussion.session import PreparedTurn
+from codex_discussion_mcp.domain.findings import Finding
+from codex_discussion_mcp.domain.proofs import Captured, Proof, Replay, SuiteResult
 from codex_discussion_mcp.git.state import WORKING_TREE, changed_names
 from codex_discussion_mcp.proofs.capture import TOOL_NAMES, Capture
 from codex_discussion_mcp.proofs.replay import ProofService
 from codex_discussion_mcp.proofs.runs import Replayer
 from codex_discussion_mcp.proofs.suite import harm_of_fix, run_suite
 from codex_discussion_mcp.proofs.trials import Trials
-from codex_discussion_mcp.proofs.values import Captured, Proof, Replay, SuiteResult
 from codex_discussion_mcp.review import prompts
-from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.snapshot import Snapshot
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.workspace import open_workspace

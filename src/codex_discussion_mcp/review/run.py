@@ -13,12 +13,13 @@ from codex_discussion_mcp.codex.values import Prompt
 from codex_discussion_mcp.discussion.helpers import Helpers, ThreadAnswer, no_tools
 from codex_discussion_mcp.discussion.opening import Preparation
 from codex_discussion_mcp.discussion.session import AnswerTool, PreparedTurn, Session
-from codex_discussion_mcp.history.store import History
+from codex_discussion_mcp.domain.findings import Finding
+from codex_discussion_mcp.domain.proofs import Captured
+from codex_discussion_mcp.domain.report import Report, parse_report
+from codex_discussion_mcp.domain.round import Reviewer, Round, conclude
 from codex_discussion_mcp.proofs.capture import TOOLS, Capture
 from codex_discussion_mcp.proofs.trials import FLAKY, Trials
-from codex_discussion_mcp.proofs.values import Captured
 from codex_discussion_mcp.review import prompts
-from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.message import (
     MAX_CHECKS,
     Assignment,
@@ -27,10 +28,9 @@ from codex_discussion_mcp.review.message import (
     review_prompt,
 )
 from codex_discussion_mcp.review.proving import Prover
-from codex_discussion_mcp.review.report import Report, parse_report
-from codex_discussion_mcp.review.round import ROUND, Reviewer, Round, conclude
 from codex_discussion_mcp.review.subject import Subject
 from codex_discussion_mcp.review.testing import broken_tests
+from codex_discussion_mcp.store.history import History
 from codex_discussion_mcp.turn.state import Turn
 
 MAX_TOLD_CHARACTERS = 200_000
@@ -51,7 +51,7 @@ class RoundLog:
 
     async def save(self, review: Round) -> None:
         self.round = replace(review, flaky=sorted(self.trials.flaky))
-        self.turn.facts[ROUND] = self.round
+        self.turn.details.review = self.round
         await self._history.save(self.turn)
 
     async def update_finding(self, finding: Finding) -> None:

@@ -12,13 +12,13 @@ from codex_discussion_mcp.access.policy import ENCRYPTED, Line, PolicyEdit
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base.conditions import together
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
+from codex_discussion_mcp.domain.target import OwnWork, Target
 from codex_discussion_mcp.git.attributes import encrypted_in
 from codex_discussion_mcp.git.command import Git, failure_of, git_failed
 from codex_discussion_mcp.git.layout import git_folders, root_of
 from codex_discussion_mcp.git.state import INDEX, MAX_STORED_BYTES, WORKING_TREE, State, StateReader
 from codex_discussion_mcp.git.store import LINK_MODE, ObjectStore, object_id, read_tree
 from codex_discussion_mcp.review.settings import ReviewSettings
-from codex_discussion_mcp.review.target import OwnWork, Target
 from codex_discussion_mcp.sandbox.copies import open_reader
 
 MAX_LINKS = 8
@@ -221,9 +221,6 @@ class Sides:
                 await git.required_commit(end.strip() or "HEAD") for end in ends.groups()
             ]
             return await self._fork_point(first, last), last
-        # The stop hook of 0.3 gave this base where there was no commit yet.
-        if target.base and target.base == await git.empty_tree():
-            return target.base, WORKING_TREE
         if target.base:
             head = await git.required_commit("HEAD")
             fork_point = await self._fork_point(await git.required_commit(target.base), head)

@@ -15,15 +15,16 @@ from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.discussion.attachments import read_text
 from codex_discussion_mcp.discussion.citations import relative
+from codex_discussion_mcp.domain.baseline import Baseline
+from codex_discussion_mcp.domain.coverage import Unseen
+from codex_discussion_mcp.domain.findings import Finding
+from codex_discussion_mcp.domain.target import Target
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.brief import Change
-from codex_discussion_mcp.review.coverage import Unseen
-from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.parts import Part, split
 from codex_discussion_mcp.review.settings import ReviewSettings
 from codex_discussion_mcp.review.snapshot import Snapshot
-from codex_discussion_mcp.review.target import Target
 
 MAX_SOURCE_LINES = 8
 
@@ -36,7 +37,7 @@ class Subject(ABC):
     guidance: list[str]  # What the model must know about the material.
     diffs: list[FileDiff]  # The material.
     digest: str  # Of the whole state under review.
-    baseline: str  # For a further round, in the subject's own form.
+    baseline: Baseline  # For a further round.
     snapshot: Snapshot | None = None  # What a copy can be made from.
     change: Change | None = None
     commit_messages: list[str] = field(default_factory=list)
@@ -92,7 +93,7 @@ class PlanSubject(Subject):
                 finding, body=f"{finding.body} ({finding.place})", start_line=0, end_line=0
             )
         return replace(
-            finding, path=name, in_diff=True, source=source_lines(self.baseline, finding)
+            finding, path=name, in_diff=True, source=source_lines(self.baseline.plan or "", finding)
         )
 
 
@@ -125,7 +126,7 @@ def plan_subject(
             FileDiff(name, "".join(f"{number}: {line}\n" for number, line in enumerate(lines, 1)))
         ],
         digest=hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24],
-        baseline=text,
+        baseline=Baseline(plan=text),
         since=since,
         old_side="a plan",
         language=ReviewSettings.of(access, access.policy.lines).language,

@@ -5,10 +5,10 @@ import shlex
 
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.wire import one_line
-from codex_discussion_mcp.proofs.values import Proof, Replay, SuiteResult
-from codex_discussion_mcp.review.findings import Finding
+from codex_discussion_mcp.domain.findings import Finding
+from codex_discussion_mcp.domain.proofs import Proof, Replay, SuiteResult
+from codex_discussion_mcp.domain.target import Options
 from codex_discussion_mcp.review.snapshot import Snapshot
-from codex_discussion_mcp.review.target import Options
 
 
 def planned_tests(options: Options, snapshot: Snapshot | None) -> SuiteResult | None:
@@ -56,13 +56,3 @@ def broken_tests(tests: SuiteResult, changed: list[str]) -> Finding:
         proof=Proof(command=tests.command),
         replay=Replay(status="proven", output=tests.output, before_change="passes"),
     )
-
-
-def warning_about(tests: SuiteResult | None) -> list[str]:
-    if not tests or tests.status in ("passes", "broken"):
-        return [f"The tests pass. {tests.reason}"] if tests and tests.reason else []
-    texts = {
-        "alreadyFailing": "The tests fail without this change too, so they say nothing about it.",
-        "notRun": "The tests gave no result, so this round is no pass.",
-    }
-    return [f"{texts[tests.status]} {tests.reason or ''}".strip()]

@@ -13,11 +13,15 @@ from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.codex.home import context_windows_in
 from codex_discussion_mcp.codex.values import Mode
 from codex_discussion_mcp.discussion.attachments import read_text
-from codex_discussion_mcp.discussion.citations import Checked, check_citations
+from codex_discussion_mcp.discussion.citations import check_citations
 from codex_discussion_mcp.discussion.opening import Preparation, TurnOwner
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
+from codex_discussion_mcp.domain.baseline import Baseline
+from codex_discussion_mcp.domain.citations import Checked
+from codex_discussion_mcp.domain.ledger import Ledger
+from codex_discussion_mcp.domain.round import Outcome, Reviewer, Round
+from codex_discussion_mcp.domain.target import Options, ReviewRequest
 from codex_discussion_mcp.review.change import ChangeSubject, change_subject
-from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.message import (
     MAX_CHECKS,
     Assignment,
@@ -26,16 +30,14 @@ from codex_discussion_mcp.review.message import (
 )
 from codex_discussion_mcp.review.parts import Part, room_in
 from codex_discussion_mcp.review.passed import NO_FINDING, note_passed
-from codex_discussion_mcp.review.restore import finish_round
-from codex_discussion_mcp.review.round import BASELINE, ROUND, Outcome, Reviewer, Round, outcome_of
 from codex_discussion_mcp.review.rules import setup_for
 from codex_discussion_mcp.review.run import RoundRunner
 from codex_discussion_mcp.review.snapshot import take_snapshot
 from codex_discussion_mcp.review.subject import Subject, plan_subject
-from codex_discussion_mcp.review.target import Options, ReviewRequest
 from codex_discussion_mcp.review.testing import planned_tests
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
-from codex_discussion_mcp.turn.facts import Facts
+from codex_discussion_mcp.turn.details import Details
+from codex_discussion_mcp.turn.endings import finish_round
 from codex_discussion_mcp.turn.selection import Choice, Selection
 from codex_discussion_mcp.turn.state import Turn
 
@@ -51,9 +53,9 @@ class EarlierRounds:
     """What a round takes from those before it."""
 
     latest: Outcome | None = None
-    latest_facts: Facts | None = None
+    latest_plan: str | None = None
     # Of the last round in which every reviewer finished
-    baseline: str | None = None
+    baseline: Baseline | None = None
     baseline_state: str | None = None
     was_compacted: bool = False  # In that round or since.
 
@@ -65,16 +67,18 @@ class EarlierRounds:
                 message = "A turn is running in this discussion. Wait for its end first."
                 raise DiscussionError("DISCUSSION_BUSY", message)
             earlier.was_compacted |= turn.transcript.has_compaction
-            outcome = outcome_of(turn)
+            outcome = turn.review_outcome
             if not outcome:
                 continue
             if not earlier.latest:
-                earlier.latest, earlier.latest_facts = outcome, turn.facts
+                earlier.latest = outcome
+                if turn.details.baseline:
+                    earlier.latest_plan = turn.details.baseline.plan
             if outcome.has_all_reviews:
-                earlier.baseline = turn.facts.get(BASELINE)
+                earlier.baseline = turn.details.baseline
                 earlier.baseline_state = outcome.round.state
                 # No round will need the baselines before this one.
-                await preparation.services.history.forget_before(turn, BASELINE)
+                await preparation.services.history.forget_baselines_before(turn)
                 break
         return earlier
 
@@ -166,7 +170,7 @@ class ReviewTurn(TurnOwner):
             draft,
             title=draft.title or (_title(review) if preparation.is_new_thread else None),
             warnings=[*loss, *subject.warnings, *draft.warnings],
-            facts=Facts().adding(ROUND, review).adding(BASELINE, subject.baseline),
+            details=Details(review=review, baseline=subject.baseline),
         )
         draft = await self._runner.own_turn(draft)
         if len(assignments) > 1 or review.options.verify:
@@ -208,11 +212,10 @@ class ReviewTurn(TurnOwner):
     ) -> tuple[Subject, Round]:
         if review.options.prove or review.options.run_tests:
             raise invalid("A plan has no code to run, so it takes neither prove nor runTests.")
-        text = self._request.plan
-        if not text and earlier.latest_facts:
-            text = earlier.latest_facts.get(BASELINE)
+        text = self._request.plan or earlier.latest_plan
+        last_plan = earlier.baseline.plan if earlier.baseline else None
         subject = await asyncio.to_thread(
-            plan_subject, review.target, text, draft.setup.access, earlier.baseline
+            plan_subject, review.target, text, draft.setup.access, last_plan
         )
         return subject, replace(review, ledger=review.ledger.moved_to(subject.diffs[0].name))
 

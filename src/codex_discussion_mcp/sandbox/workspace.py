@@ -25,11 +25,9 @@ from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.copies import Copy, is_safe, open_reader
 from codex_discussion_mcp.sandbox.files import is_real
 from codex_discussion_mcp.supervisor.tempfolders import own_folder, watching_disk
-from codex_discussion_mcp.turn.facts import text_fact
+from codex_discussion_mcp.turn.endings import warn_of_missing_patch
 from codex_discussion_mcp.turn.state import Turn
 
-HAS_COPY = text_fact("copy")
-PATCH = text_fact("patch")
 MAX_PATCH_BYTES = 16 * 2**20
 _BUILD_FOLDERS = ("build/", "dist/", "target/", "coverage/")
 # A folder that cannot be read must not look emptied.
@@ -81,7 +79,7 @@ class Workspace:
             draft,
             prompt=replace(draft.prompt, context=f"{text} {purpose}"),
             sandbox=self.sandbox.profile(self.copy),
-            facts=draft.facts.adding(HAS_COPY, ""),
+            details=replace(draft.details, has_copy=True),
         )
 
     async def edits(self, since: Edits | None = None) -> Edits:
@@ -245,7 +243,7 @@ class ScratchTurn(TurnOwner):
         except (OSError, DiscussionError) as error:  # The answer is still good.
             turn.warn(f"The copy could not be read. {error}")
             return
-        turn.facts[PATCH] = edits.diff
+        turn.details.patch = edits.diff
         if edits.too_large:
             turn.warn(f"The patch lacks what is too large: {', '.join(edits.too_large)}")
         if edits.ignored:
@@ -253,5 +251,4 @@ class ScratchTurn(TurnOwner):
             turn.warn(f"The patch lacks new files that git ignores: {names}")
 
     def finish(self, turn: Turn) -> None:
-        if PATCH not in turn.facts:
-            turn.warn("There is no patch, because the server could not take it.")
+        warn_of_missing_patch(turn)

@@ -22,9 +22,10 @@ from codex_discussion_mcp.codex.values import (
     Tokens,
     TokenUsage,
 )
-from codex_discussion_mcp.turn.facts import Facts
+from codex_discussion_mcp.domain.round import Outcome, conclude
+from codex_discussion_mcp.turn.details import Details
 from codex_discussion_mcp.turn.selection import Selection
-from codex_discussion_mcp.turn.transcript import Transcript
+from codex_discussion_mcp.turn.transcript import Message, Transcript
 
 NEARLY_SPENT_PERCENT = 90
 
@@ -140,7 +141,7 @@ class Turn(Observable):
         self.codex_end: End | None = None
         self._failure: str | None = None
         # Written by the server
-        self.facts = Facts()
+        self.details = Details()
         self.warnings: list[str] = []
         self.cancel_requested = False
         self.outcome: End | None = None
@@ -165,6 +166,22 @@ class Turn(Observable):
     @property
     def error(self) -> DiscussionError | None:
         return self.outcome.error if self.outcome and not self.is_running else None
+
+    @property
+    def review_outcome(self) -> Outcome | None:
+        review = self.details.review
+        return conclude(review, is_completed=self.status == "completed") if review else None
+
+    @property
+    def next_turn_id(self) -> str | None:
+        """The turn in which an ended turn's work goes on."""
+        return None if self.is_running else self.details.second_turn_id
+
+    def text_of(self, message: Message) -> str:
+        """A message's text, without the words that the server puts around a position."""
+        if self.details.position is not None and message is self.transcript.messages[0]:
+            return self.details.position
+        return message.text
 
     async def ended(self) -> None:
         await until([self], lambda: not self.is_running)

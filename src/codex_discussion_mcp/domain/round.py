@@ -6,22 +6,18 @@ reported. Its ledger only grows, so a round that is cut short at any point loses
 a withdrawal. The third way out, a dismissal, is the caller's own (`Ledger.dismissing`).
 """
 
-import json
 import textwrap
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from codex_discussion_mcp.base.values import Value, dump, parse
-from codex_discussion_mcp.base.wire import Json, encode
-from codex_discussion_mcp.proofs.values import Captured, SuiteResult
-from codex_discussion_mcp.review.coverage import Unseen
-from codex_discussion_mcp.review.findings import Finding
-from codex_discussion_mcp.review.ledger import Ledger
-from codex_discussion_mcp.review.report import Report
-from codex_discussion_mcp.review.target import Options, Target
-from codex_discussion_mcp.turn.facts import Fact, text_fact
-from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.domain.coverage import Unseen
+from codex_discussion_mcp.domain.findings import Finding
+from codex_discussion_mcp.domain.ledger import Ledger
+from codex_discussion_mcp.domain.proofs import Captured, SuiteResult
+from codex_discussion_mcp.domain.report import Report
+from codex_discussion_mcp.domain.target import Options, Target
 
 Verdict = Literal["findings", "clean", "notReviewed"]
 Ending = Literal[
@@ -35,7 +31,6 @@ Provenance = Literal[
     "recorded",
     "unfinished",  # The record ends before the round did: its server died, or the disk was full.
     "rebuilt",  # There is no record, so the round was read from Codex's thread.
-    "prose",  # A review of release 0.1, which is only a text.
 ]
 
 
@@ -55,8 +50,6 @@ class Reviewer(Value):
 
 @dataclass(frozen=True, kw_only=True)
 class Round(Value):
-    """Stored in users' records: a field may be added, with a default, but never changed."""
-
     # Fixed before it begins
     target: Target
     options: Options
@@ -220,55 +213,3 @@ def _settled(review: Round) -> Ledger:
             elif name in review.fixable:
                 resolved.add(name)
     return review.ledger.settling(resolved, withdrawn)
-
-
-# In the record. Release 0.3 stored what `conclude` now derives. Those keys are still written,
-# because a server of that release may be running beside this one.
-
-
-def _dump(review: Round) -> str:
-    outcome = conclude(review, is_completed=True)
-    gone = review.ledger.standing.keys() - outcome.ledger.standing.keys()
-    withdrawn = outcome.ledger.withdrawn
-    failed_count = len(outcome.not_covered) - len(review.unseen)
-    derived = {
-        "pending": [each.path for each in outcome.not_covered[:failed_count]],
-        "has_answer": review.reviewers[0].ending != "running",
-        "summary": outcome.summary,
-        "is_reviewed": review.has_a_review,
-        "resolving": sorted(gone - withdrawn.keys()),
-        "withdrawing": {name: withdrawn[name] for name in gone & withdrawn.keys()},
-    }
-    return encode(dump(review) | derived).decode()
-
-
-def _load(text: str) -> Round:
-    stored = json.loads(text)
-    if isinstance(stored, dict) and "reviewers" not in stored:
-        stored |= _reviewers_of_0_3(stored)
-    return parse(Round, stored)
-
-
-def _reviewers_of_0_3(stored: Json) -> Json:
-    """One reviewer stands for all of them, and the files of a failed one count as unseen."""
-    resolving, withdrawing = stored.get("resolving", []), stored.get("withdrawing", {})
-    ending = "failed" if stored.get("has_answer") else "running"
-    finished = {
-        "rechecks": [*resolving, *withdrawing],
-        "ending": "reviewed" if stored.get("is_reviewed") else ending,
-        "summary": stored.get("summary"),
-        "withdrawn": withdrawing,
-    }
-    failed = [{"path": name, "reason": "failed"} for name in stored.get("pending", [])]
-    unseen = [*failed, *stored.get("unseen", [])]
-    return {"reviewers": [finished], "fixable": resolving, "unseen": unseen}
-
-
-ROUND = Fact("round", _load, _dump)
-BASELINE = text_fact("baseline")  # What the round saw, in its subject's own form.
-
-
-def outcome_of(turn: Turn) -> Outcome | None:
-    """What a turn's round comes to. None for a turn that is no review."""
-    review = turn.facts.get(ROUND)
-    return conclude(review, is_completed=turn.status == "completed") if review else None

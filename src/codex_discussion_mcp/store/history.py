@@ -1,24 +1,32 @@
-"""Finds turns, whichever process ran them: Codex's store has the text, and our record the rest."""
+"""Finds turns, whichever process ran them: Codex's store has the text, and ours the rest."""
 
 import asyncio
 import copy
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
-
-from pydantic import ValidationError
+from typing import TypeVar
 
 from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.values import parse_json
+from codex_discussion_mcp.base.values import dump_json
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.home import is_loaded
 from codex_discussion_mcp.codex.values import StoredTurn, Thread
-from codex_discussion_mcp.history.record import Record, RecordError
-from codex_discussion_mcp.history.saved import HEADER, Header, TurnRecorder, fact_row, facts_in
+from codex_discussion_mcp.store.claims import Claims
+from codex_discussion_mcp.store.database import Database, StoreError
+from codex_discussion_mcp.store.migrations.thread_import import (
+    import_position,
+    import_turn,
+    thread_that_ran,
+)
+from codex_discussion_mcp.store.queries import Overview, Store
+from codex_discussion_mcp.store.recorder import TurnRecorder
+from codex_discussion_mcp.store.rows import PolicyRow, PositionRow, Row, TurnRow, rows_of, turn_of
 from codex_discussion_mcp.supervisor.pool import Pool
-from codex_discussion_mcp.turn.facts import Fact
+from codex_discussion_mcp.turn.details import Details
+from codex_discussion_mcp.turn.endings import finish_after_crash
 from codex_discussion_mcp.turn.state import UNRECORDED, Status, Turn
 
 T = TypeVar("T")
@@ -27,31 +35,25 @@ MAX_BOOKMARKS = 5000
 MAX_CACHED_TURNS = 64
 MAX_CACHED_CHARACTERS = 4_000_000
 
-Restore = Callable[[Codex, Turn], Awaitable[None]]
-"""Lets a turn's owner complete one whose record is unfinished or missing. It may set `outcome`."""
-
 
 class History:
-    """Reads any turn, and records ours. A turn with a damaged fact of `kinds` has no record."""
+    """Reads any turn, and records ours. Where the store cannot be used, it does without."""
 
-    def __init__(
-        self, pool: Pool, tasks: asyncio.TaskGroup, restore: Restore, kinds: Sequence[Fact[Any]]
-    ) -> None:
-        self._kinds = kinds
+    def __init__(self, pool: Pool, tasks: asyncio.TaskGroup) -> None:
         self._pool = pool
         self._tasks = tasks
-        self._restore = restore
-        self._record = Record(pool.codex_home)
+        self._store = Store(Database(pool.codex_home))
+        self._claims = Claims(pool.codex_home)
         self._running: dict[str, tuple[TurnRecorder, asyncio.Task[None]]] = {}
-        self._ended: dict[str, tuple[Turn, int]] = {}  # With their sizes. These never change.
+        self._ended: dict[str, tuple[Turn, int]] = {}  # Each is there with its size.
         self._bookmarks: dict[str, str | None] = {}  # By the id of a turn.
 
     # The turns of this process
 
     async def begin(self, turn: Turn) -> None:
-        recorder = TurnRecorder(self._record, turn)
+        recorder = TurnRecorder(self._store, turn)
         self._running[turn.id] = recorder, self._tasks.create_task(recorder.run())
-        self._record.claim(turn.id)
+        self._claims.claim(turn.id)
         await recorder.save()
 
     async def save(self, turn: Turn) -> None:
@@ -66,7 +68,7 @@ class History:
             await recorder.save(is_final=True)
         finally:
             del self._running[turn.id]
-            self._record.release(turn.id)
+            self._claims.release(turn.id)
             self._cache(turn)
             turn.close()
 
@@ -101,9 +103,9 @@ class History:
 
     async def refresh(self, turn: Turn) -> Turn:
         """A turn of another process, as it is now. While it runs, this needs no Codex."""
-        with suppress(RecordError):
+        with suppress(StoreError):
             recorded = await self._recorded(turn.thread, turn.id)
-            if recorded and self._record.is_claimed(turn.id):
+            if recorded and self._claims.is_claimed(turn.id):
                 return recorded[1]
         return await self.find(turn.thread.id, turn.id)
 
@@ -130,48 +132,52 @@ class History:
                     del self._bookmarks[next(iter(self._bookmarks))]
                 yield await self._load(codex, thread, stored.record.id, stored)
 
-    async def with_fact(self, fact: Fact[Any]) -> list[tuple[str, str]]:
-        """The thread and id of each recorded turn that has this fact, newest first."""
-        with suppress(RecordError):
-            return await self._record.turns_with(fact_row(fact.name))
+    async def inheritance(self, codex: Codex, thread_id: str) -> Details:
+        """The pinned policy and the folders of the latest turn that we ran.
+
+        The turns come from Codex, since a fork has those of its source too.
+        """
+        async for stored in codex.turns(thread_id, page_size=3):
+            with suppress(StoreError):
+                row = await self._store.row(TurnRow, stored.record.id)
+                if row and not row.is_imported:
+                    pinned = await self._store.row(PolicyRow, row.turn)
+                    return Details(folders=row.folders, terms=pinned.policy if pinned else None)
+            cached, _ = self._ended.get(stored.record.id, (None, 0))
+            if cached and (cached.details.terms or cached.details.folders):
+                return cached.details  # The store cannot be used, and we ran this turn.
+        return Details()
+
+    async def overview(self, thread_id: str) -> Overview:
+        with suppress(StoreError):
+            return await self._store.overview(thread_id)
+        return Overview()
+
+    async def conclusions_of(self, thread_id: str) -> list[tuple[str, str]]:
+        """The thread and the turn of each judge that came to a conclusion, newest first."""
+        with suppress(StoreError):
+            return await self._store.conclusions_of(thread_id)
         return []
 
-    async def latest_fact(self, codex: Codex, thread_id: str, fact: Fact[T]) -> T | None:
-        """A fact of the thread's latest turn that we ran. A fork has its source's turns."""
-        async for stored in codex.turns(thread_id, page_size=3):
-            turn_id = stored.record.id
-            if turn_id in self._ended:
-                return self._ended[turn_id][0].facts.get(fact)
-            with suppress(RecordError, ValueError):
-                if await self._record.read(turn_id, only=HEADER):
-                    return facts_in(await self._record.read(turn_id, fact_row(fact.name))).get(fact)
-        return None
+    async def is_judge(self, codex: Codex, thread: Thread) -> bool:
+        with suppress(StoreError):
+            if await self._store.turn_ids(thread.id):
+                return await self._store.is_judge(thread.id)
+        first = await anext(self.oldest_first(codex, thread), None)
+        return bool(first and first.details.is_judge)
 
-    async def recorded_fact(self, thread_id: str, fact: Fact[T]) -> tuple[T | None, Status | None]:
-        """The thread's latest value of a fact, and how that turn ended. It asks no Codex."""
-        with suppress(RecordError, ValueError, KeyError):
-            turn_id = await self._record.latest_with(thread_id, fact_row(fact.name))
-            if turn_id:
-                rows = await self._record.read(turn_id, only=HEADER)
-                header = parse_json(Header, rows[HEADER])
-                value = facts_in(await self._record.read(turn_id, fact_row(fact.name))).get(fact)
-                return value, header.outcome.status if header.is_final and header.outcome else None
-        return None, None
-
-    async def forget_before(self, turn: Turn, fact: Fact[Any]) -> None:
-        """Removes a large fact from the record of the thread's earlier turns."""
-        with suppress(RecordError):
-            await self._record.remove_before(turn.thread.id, turn.id, fact_row(fact.name))
+    async def forget_baselines_before(self, turn: Turn) -> None:
+        with suppress(StoreError):
+            await self._store.remove_baselines_before(turn.thread.id, turn.id)
 
     async def status(self, codex: Codex, thread: Thread) -> Status | None:
         """The status of the thread's latest turn."""
         with suppress(DiscussionError):  # A thread whose file is gone still has its entry.
             turn_id, stored = await self._locate(codex, thread.id, None)
-            with suppress(RecordError, KeyError, ValidationError):  # Spares reading its text.
-                rows = await self._record.read(turn_id, only=HEADER)
-                header = parse_json(Header, rows[HEADER])
-                if header.is_final and header.outcome:
-                    return header.outcome.status
+            with suppress(StoreError):  # This spares reading the turn's text.
+                row = await self._store.row(TurnRow, turn_id)
+                if row and row.final_status:
+                    return row.final_status
             return (await self._load(codex, thread, turn_id, stored)).status
         return None
 
@@ -179,22 +185,21 @@ class History:
         """Whether Codex's store lacks a turn that we saw, or its own latest turn's end."""
         if latest and not latest.record.has_end:
             return True
-        return max(await self._our_ids(thread_id), default="") > (
-            latest.record.id if latest else ""
-        )
+        ours = await self._our_ids(thread_id)
+        return bool(ours) and (not latest or ours[-1] > latest.record.id)
 
     async def forget_deleted(self) -> None:
         """Removes the records of threads that Codex has deleted. A missing file is only a hint."""
 
         async def check(codex: Codex, thread_id: str) -> None:
             try:
-                await self._record.move_thread(thread_id, (await codex.thread(thread_id)).path)
+                await self._store.move_thread(thread_id, (await codex.thread(thread_id)).path)
             except DiscussionError as error:
                 if error.code == "DISCUSSION_NOT_FOUND":
-                    await self._record.remove_thread(thread_id)
+                    await self._store.remove_thread(thread_id)
 
-        with suppress(RecordError, DiscussionError):
-            for thread_id in await self._record.threads_without_file():
+        with suppress(StoreError, DiscussionError):
+            for thread_id in await self._store.threads_without_file():
                 await self._pool.query(partial(check, thread_id=thread_id))
 
     async def _find(self, codex: Codex, thread_id: str, turn_id: str | None) -> Turn:
@@ -218,14 +223,14 @@ class History:
             if error.code != "TURN_NOT_FOUND" or not ours:
                 raise
             return ours[-1], None
-        return (
-            (ours[-1], None) if ours and ours[-1] > stored.record.id else (stored.record.id, stored)
-        )
+        if ours and ours[-1] > stored.record.id:
+            return ours[-1], None
+        return stored.record.id, stored
 
     async def _our_ids(self, thread_id: str) -> list[str]:
         ids = set(self.known(thread_id))
-        with suppress(RecordError):
-            ids.update(await self._record.turns_of(thread_id))
+        with suppress(StoreError):
+            ids.update(await self._store.turn_ids(thread_id))
         return sorted(ids)
 
     async def _load(
@@ -235,48 +240,67 @@ class History:
         if known:
             return known
         # Asked before and after the reading: its server may begin or finish meanwhile.
-        was_claimed, warning = self._record.is_claimed(turn_id), None
+        was_claimed, warning = self._claims.is_claimed(turn_id), None
         try:
             recorded = await self._recorded(thread, turn_id)
-        except RecordError as error:
+        except StoreError as error:
             recorded, warning = None, str(error)
-        is_claimed = was_claimed or self._record.is_claimed(turn_id)
+        is_claimed = was_claimed or self._claims.is_claimed(turn_id)
+
         if recorded and recorded[0].is_final:
-            header, turn = recorded
-            if header.messages is None and stored:
+            row, turn = recorded
+            if stored and not row.has_messages:
                 turn.transcript = (await _read(codex, thread, stored)).transcript
+            if row.needs_import:
+                await self._finish_migration(row, turn)
             self._cache(turn)
         elif recorded and is_claimed:
             return recorded[1]
+        elif recorded:
+            turn = recorded[1]
+            if stored:
+                _take_ending_from(await _read(codex, thread, stored), turn)
+            finish_after_crash(turn)
+            turn.settle(turn.outcome or turn.codex_end or UNRECORDED)
         else:
             turn = await _read(codex, thread, stored) if stored else Turn(thread, turn_id, None)
             turn.warn(warning)
-            if recorded:
-                turn = _after_crash(recorded[1], turn)
-            elif is_claimed or await _runs_unrecorded(codex, turn):
+            if is_claimed or await _runs_unrecorded(codex, turn):
                 turn.progress.activity = ("thinking", "Running in another process")
                 return turn
-            await self._restore(codex, turn)
-            turn.settle(turn.outcome or turn.codex_end or UNRECORDED)
+            await self._import(codex, turn, may_store=bool(stored and not warning))
         turn.close()
         return turn
 
-    async def _recorded(self, thread: Thread, turn_id: str) -> tuple[Header, Turn] | None:
-        rows = await self._record.read(turn_id)
-        if HEADER not in rows:
-            return None
-        try:
-            header = parse_json(Header, rows[HEADER])
-            turn = header.restored(thread, turn_id, rows)
-            turn.facts.check(self._kinds)
-        except ValueError:
-            raise RecordError("The server's record of this turn is damaged.") from None
-        return header, turn
+    async def _import(self, codex: Codex, turn: Turn, *, may_store: bool) -> None:
+        """Completes a turn that has no rows, and stores it, so that this happens only once."""
+        ran_in = await thread_that_ran(codex, turn.thread, turn.id)
+        await import_turn(codex, turn, ran_in)
+        has_end = bool(turn.outcome or turn.codex_end)
+        turn.settle(turn.outcome or turn.codex_end or UNRECORDED)
+        if may_store and has_end:
+            row, others = rows_of(turn, is_final=True)
+            file = bytes(ran_in.path) if ran_in.path else None
+            row = replace(row, thread=ran_in.id, thread_file=file, is_imported=True)
+            with suppress(StoreError):
+                await self._store.replace(row, others)
+
+    async def _finish_migration(self, row: TurnRow, turn: Turn) -> None:
+        import_position(turn)
+        changed: list[Row] = [replace(row, needs_import=False)]
+        if turn.details.position is not None:
+            changed.append(PositionRow(turn.id, turn.details.position))
+        with suppress(StoreError):
+            await self._store.update(changed, [])
+
+    async def _recorded(self, thread: Thread, turn_id: str) -> tuple[TurnRow, Turn] | None:
+        rows = await self._store.all_rows(turn_id)
+        return (rows[0], turn_of(thread, *rows)) if rows else None
 
     def _cache(self, turn: Turn) -> None:
         """Drops the oldest turns to stay within both bounds, but always keeps the newest."""
         ended = self._ended
-        ended[turn.id] = turn, turn.transcript.size + sum(map(len, turn.facts.texts.values()))
+        ended[turn.id] = turn, _size_of(turn)
         while len(ended) > 1 and (
             len(ended) > MAX_CACHED_TURNS
             or sum(size for _, size in ended.values()) > MAX_CACHED_CHARACTERS
@@ -284,11 +308,18 @@ class History:
             del ended[next(iter(ended))]
 
 
-def _after_crash(recorded: Turn, stored: Turn) -> Turn:
-    """Joins what a server recorded before it died with what Codex stored."""
+def _size_of(turn: Turn) -> int:
+    details = turn.details
+    size = turn.transcript.size + len(details.patch or "") + len(details.position or "")
+    if details.review:
+        size += len(dump_json(details.review))
+    return size + (details.baseline.size if details.baseline else 0)
+
+
+def _take_ending_from(stored: Turn, recorded: Turn) -> None:
+    """Codex may have ended the turn after its server last recorded it."""
     if stored.codex_end and stored.codex_end.status != "interrupted":
         recorded.transcript, recorded.codex_end = stored.transcript, stored.codex_end
-    return recorded
 
 
 async def _runs_unrecorded(codex: Codex, turn: Turn) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from codex_discussion_mcp.base.values import find_object
 from codex_discussion_mcp.base.wire import Json, encode, one_line
-from codex_discussion_mcp.review.findings import Finding
+from codex_discussion_mcp.domain.findings import Finding
 
 UNKNOWN_PRIORITY = 1  # Urgent, so that a finding which cannot be read passes no usual gate.
 _PRIORITIES = {

@@ -1,52 +1,39 @@
-"""Completes a review's turn: at its end, or later from what a crash has left."""
+"""Completes a turn's result: at its end, or later from what a crash has left."""
 
 import os
 from dataclasses import replace
 
-from codex_discussion_mcp.proofs.values import SuiteResult
-from codex_discussion_mcp.review.brief import Brief
-from codex_discussion_mcp.review.coverage import coverage_warnings
-from codex_discussion_mcp.review.ledger import Ledger
-from codex_discussion_mcp.review.report import parse_report
-from codex_discussion_mcp.review.round import ROUND, Outcome, Reviewer, Round, conclude
-from codex_discussion_mcp.review.target import Options
-from codex_discussion_mcp.review.testing import warning_about
-from codex_discussion_mcp.turn.state import End, Turn
+from codex_discussion_mcp.domain.coverage import coverage_warnings
+from codex_discussion_mcp.domain.report import parse_report
+from codex_discussion_mcp.domain.round import Outcome, Round, conclude
+from codex_discussion_mcp.turn.state import UNRECORDED, End, Turn
 
-_REBUILT = (
-    "The server has no record of this round. Its findings are read from Codex's thread, and none "
-    "counts as resolved."
-)
+UNSENT_POSITION = {
+    "waiting": "The position was not sent, so this answer is Codex's own. Reply to send it.",
+    "sending": "The position may not have been sent. Read the discussion before you send it again.",
+}
 
 
-def brief_in(turn: Turn) -> Brief | None:
-    parts = (part for message in turn.transcript.messages for part in message.attached)
-    return next(filter(None, map(Brief.within, parts)), None)
+def finish_after_crash(turn: Turn) -> None:
+    """Completes a turn whose server died before the end was stored."""
+    details = turn.details
+    # The server had work left in these, whatever Codex's own store says.
+    if details.review or details.has_copy or details.position_state or details.is_judge:
+        turn.outcome = turn.outcome or UNRECORDED
+    warn_of_unsent_position(turn)
+    if details.review:
+        finish_round(replace(details.review, provenance="unfinished"), turn)
+    elif details.has_copy:
+        warn_of_missing_patch(turn)
 
 
-def rebuilt(brief: Brief, turn: Turn) -> Round:
-    """The round as it began, by its message. What may have been proven is held as such."""
-    before = brief.ledger
-    standing = {
-        name: replace(finding, id=name, may_be_proven=name in before.proven)
-        for name, finding in before.standing.items()
-    }
-    ledger = Ledger(
-        standing=standing,
-        dismissed=before.dismissed,
-        withdrawn=before.withdrawn,
-        issued=before.issued,
-        skipped=before.skipped,
-    )
-    turn.warn(_REBUILT)
-    return Round(
-        target=brief.target,
-        options=Options(prove=brief.prove),
-        ledger=ledger,
-        tests=SuiteResult.pending("") if brief.runs_tests else None,
-        reviewers=[Reviewer()] * brief.threads,
-        provenance="rebuilt",
-    )
+def warn_of_unsent_position(turn: Turn) -> None:
+    turn.warn(UNSENT_POSITION.get(turn.details.position_state or ""))
+
+
+def warn_of_missing_patch(turn: Turn) -> None:
+    if turn.details.patch is None:
+        turn.warn("There is no patch, because the server could not take it.")
 
 
 def finish_round(review: Round, turn: Turn) -> Outcome:
@@ -54,13 +41,13 @@ def finish_round(review: Round, turn: Turn) -> Outcome:
     answer = turn.transcript.answer
     if review.reviewers[0].ending == "running" and answer and turn.codex_end == End("completed"):
         review = _with_late_answer(review, answer.text, turn)
-    turn.facts[ROUND] = review
+    turn.details.review = review
     is_completed = (turn.outcome or turn.codex_end) == End("completed")
     outcome = conclude(review, is_completed=is_completed)
     text = outcome.as_text()
     if text:
         turn.transcript.restate_answer(text)
-    elif is_completed and review.provenance != "prose":
+    elif is_completed:
         turn.warn("The answer is not in the form of a review, so it counts as none.")
     unclaimed = [name for name, each in review.captured.items() if each.replay.status == "proven"]
     if unclaimed:
@@ -68,7 +55,8 @@ def finish_round(review: Round, turn: Turn) -> Outcome:
         turn.warn(f"No finding names what was proven as {names}: see review.otherProofs.")
     was_cancelled = bool(turn.outcome and turn.outcome.status == "interrupted")
     turn.warn(*coverage_warnings(outcome.not_covered, was_cancelled=was_cancelled))
-    turn.warn(*warning_about(review.tests))
+    if review.tests:
+        turn.warn(review.tests.warning)
     return outcome
 
 

@@ -1,4 +1,4 @@
-"""A proof, and what a replay of it showed. Stored in users' records."""
+"""A proof, and what a replay of it showed."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -28,7 +28,7 @@ class Replay(Value):
     caveats: list[str] = field(default_factory=list)
     # For a recheck
     ending: Ending = "failed"  # Without the fix.
-    test_signs: dict[str, list[str]] = field(
+    test_only_lines: dict[str, list[str]] = field(
         default_factory=dict
     )  # By file, the lines that only the test has.
     skipped: int | None = None  # How many tests the run with the fix skipped.
@@ -67,6 +67,18 @@ class SuiteResult(Value):
         """What stands until they have run."""
         reason = "The round ended before they did."
         return cls(command=command, status="notRun", reason=reason, is_pending=True)
+
+    @property
+    def warning(self) -> str | None:
+        if self.status == "alreadyFailing":
+            text = "The tests fail without this change too, so they say nothing about it."
+        elif self.status == "notRun":
+            text = "The tests gave no result, so this round is no pass."
+        elif self.reason:
+            text = "The tests pass."
+        else:
+            return None
+        return f"{text} {self.reason or ''}".strip()
 
     def as_line(self) -> str:
         return f"Tests: {self.status} ({one_line(self.command, 100)})."

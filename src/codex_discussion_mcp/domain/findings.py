@@ -8,7 +8,7 @@ from typing import Literal
 from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.base.wire import shared_length
-from codex_discussion_mcp.proofs.values import Proof, Replay
+from codex_discussion_mcp.domain.proofs import Proof, Replay
 
 NEAR_LINES = 3
 UNKNOWN_REPLAY = Replay(status="inconclusive", reason="Unknown: the server has no replay of it.")
@@ -34,8 +34,6 @@ class Wording(Value):
 
 @dataclass(frozen=True, kw_only=True)
 class Finding(Value):
-    """Stored in users' records: a field may be added, with a default, but never changed."""
-
     # What the model said
     id: str | None = None
     title: str

@@ -1,0 +1,17 @@
+"""What a round saw, kept so that a further round can tell what has changed since."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Baseline:
+    """A plan's text, or the reviewed state as a commit and the files that differed from it."""
+
+    plan: str | None = None
+    commit: str | None = None
+    files: bytes = b""  # As `git/saved.py` writes them.
+    pack: bytes = b""  # Their content where git may not keep it, as a pack file.
+
+    @property
+    def size(self) -> int:
+        return len(self.plan or "") + len(self.files) + len(self.pack)

@@ -1,0 +1,49 @@
+"""Tells a turn that is running from one whose server has died.
+
+The process that runs a turn holds a lock on one byte of a file, which the system frees however
+that process ends.
+"""
+
+import fcntl
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from codex_discussion_mcp.base.paths import record_folder
+from codex_discussion_mcp.store.database import create_private
+
+
+class Claims:
+    def __init__(self, codex_home: Callable[[], Path]) -> None:
+        self._codex_home = codex_home
+        self._file: int | None = None  # It is never closed, as that would free all our locks.
+        self._ours: set[str] = set()
+
+    def claim(self, turn_id: str) -> None:
+        self._ours.add(turn_id)
+        with suppress(OSError):  # Then the store cannot be written either, which gives a warning.
+            self._lock(turn_id, fcntl.LOCK_EX)
+
+    def release(self, turn_id: str) -> None:
+        self._ours.discard(turn_id)
+        with suppress(OSError):
+            self._lock(turn_id, fcntl.LOCK_UN)
+
+    def is_claimed(self, turn_id: str) -> bool:
+        if turn_id in self._ours:
+            return True
+        try:
+            self._lock(turn_id, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            self._lock(turn_id, fcntl.LOCK_UN)
+        except BlockingIOError:
+            return True
+        except OSError:
+            pass
+        return False
+
+    def _lock(self, turn_id: str, operation: int) -> None:
+        if self._file is None:
+            self._file = create_private(record_folder(self._codex_home()) / "running.lock")
+        byte = int.from_bytes(hashlib.sha256(turn_id.encode()).digest()[:7])
+        fcntl.lockf(self._file, operation, 1, byte)

@@ -1,0 +1,204 @@
+"""The SQLite file that all servers share: its connections, transactions and migrations.
+
+Reads and writes each have a thread and a connection of their own, so no reader waits for a writer.
+Writers take turns under a lock of ours. SQLite before 3.51.3 can lose a transaction when one
+process writes while another makes a checkpoint (the "WAL-reset bug"), and checkpoints are made in
+commits.
+"""
+
+import asyncio
+import fcntl
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from codex_discussion_mcp.base import timing
+from codex_discussion_mcp.base.paths import record_folder
+from codex_discussion_mcp.store.migrations import FORMAT, format_of, migrate
+from codex_discussion_mcp.store.migrations.record_import import OldRecord
+
+T = TypeVar("T")
+
+sqlite3.register_converter("JSON", json.loads)
+
+
+class StoreError(Exception):
+    """The store cannot be used. The message is a warning for the caller."""
+
+
+class Database:
+    def __init__(self, codex_home: Callable[[], Path]) -> None:
+        self._codex_home = codex_home
+        self._reader, self._writer = _Connection(), _Connection()
+        self._old_records: dict[Path, OldRecord] = {}
+
+    @property
+    def file(self) -> Path:
+        return record_folder(self._codex_home()) / "store.sqlite"
+
+    async def read(self, work: Callable[[sqlite3.Connection], T], default: T) -> T:
+        """Runs `work` on one state of the file. Gives `default` while nothing is stored."""
+
+        def read() -> T:
+            if not (self.file.exists() or self._old_record.has_news()):
+                return default
+            if self._needs_upgrade(self._reader):
+                with self._writers_lock():
+                    self._upgrade(self._reader)
+            with _transaction(self._reader.to(self.file), "DEFERRED") as database:
+                return work(database)
+
+        return await self._in_thread(self._reader, read)
+
+    async def write(self, work: Callable[[sqlite3.Connection], object]) -> None:
+        """Runs `work` as one transaction."""
+
+        def write() -> None:
+            with self._writers_lock():
+                if self._needs_upgrade(self._writer):
+                    self._upgrade(self._writer)
+                with _transaction(self._writer.to(self.file), "IMMEDIATE") as database:
+                    work(database)
+
+        await self._in_thread(self._writer, write)
+
+    @property
+    def _old_record(self) -> OldRecord:
+        folder = self.file.parent
+        return self._old_records.setdefault(folder, OldRecord(folder))
+
+    def _needs_upgrade(self, connection: "_Connection") -> bool:
+        version = format_of(connection.to(self.file)) if self.file.exists() else 0
+        if version > FORMAT:
+            raise StoreError(
+                "The server's store is from a later release, so it is not used. Update "
+                f"this server. ({self.file})"
+            )
+        return version < FORMAT or self._old_record.has_news()
+
+    def _upgrade(self, connection: "_Connection") -> None:
+        """Call this under the writers' lock. Another process may have done it while we waited."""
+        if not self.file.exists():
+            self._begin_new_file(connection)
+        database, old_record = connection.to(self.file), self._old_record
+        _use_write_ahead_log(database)
+        has_news = old_record.has_news()
+        # The commit must outlast a power cut, since the old file is removed next.
+        database.execute(f"PRAGMA synchronous = {'FULL' if has_news else 'NORMAL'}")
+        with _transaction(database, "IMMEDIATE"):
+            migrate(database)
+            if has_news:
+                old_record.import_into(database)
+        database.execute("PRAGMA synchronous = NORMAL")
+        if has_news:
+            old_record.remove_if_unused()
+
+    def _begin_new_file(self, connection: "_Connection") -> None:
+        """If the user has moved the last file away, its log is still here, and must not be read."""
+        connection.close(with_checkpoint=True)
+        for suffix in ("-wal", "-shm"):
+            self.file.with_name(self.file.name + suffix).unlink(missing_ok=True)
+        os.close(create_private(self.file))
+
+    @contextmanager
+    def _writers_lock(self) -> Iterator[None]:
+        deadline = time.monotonic() + timing.RECORD_LOCK
+        with open(create_private(self.file.with_name("writing.lock")), "rb") as file:
+            while True:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    if time.monotonic() > deadline:
+                        raise TimeoutError("another process is writing to it") from None
+                    time.sleep(0.002)
+            yield
+
+    async def _in_thread(self, connection: "_Connection", work: Callable[[], T]) -> T:
+        def run() -> T:
+            try:
+                return work()
+            except (sqlite3.Error, OSError) as error:
+                connection.close()
+                raise self._unusable(error) from None
+            except ValueError:
+                raise StoreError("The server's record of this turn is damaged.") from None
+
+        return await asyncio.get_running_loop().run_in_executor(connection.thread, run)
+
+    def _unusable(self, error: Exception) -> StoreError:
+        advice = "Check its disk and permissions"
+        if type(error) is sqlite3.DatabaseError:
+            advice = "Move it away to start a new one"
+        return StoreError(
+            f"The server's store cannot be used ({error}), so other processes may know less of "
+            f"this turn. {advice}: {self.file.parent}"
+        )
+
+
+@contextmanager
+def _transaction(database: sqlite3.Connection, kind: str) -> Iterator[sqlite3.Connection]:
+    database.execute(f"BEGIN {kind}")
+    with database:  # This commits, or rolls back.
+        yield database
+
+
+class _Connection:
+    """A connection that follows the file's path, and the one thread that uses it."""
+
+    def __init__(self) -> None:
+        self.thread = ThreadPoolExecutor(1)
+        self._database: sqlite3.Connection | None = None
+        self._inode = 0
+
+    def to(self, file: Path) -> sqlite3.Connection:
+        inode = file.stat().st_ino
+        if inode != self._inode:  # The user has replaced it.
+            self.close()
+        if not self._database:
+            self._inode = inode
+            self._database = sqlite3.connect(
+                file,
+                timeout=timing.RECORD_LOCK,
+                check_same_thread=False,
+                isolation_level=None,
+                detect_types=sqlite3.PARSE_DECLTYPES,
+            )
+            for setting in ("synchronous = NORMAL", "foreign_keys = ON", "secure_delete = ON"):
+                self._database.execute(f"PRAGMA {setting}")
+        return self._database
+
+    def close(self, *, with_checkpoint: bool = False) -> None:
+        if self._database:
+            if with_checkpoint:
+                with suppress(sqlite3.Error):
+                    self._database.execute("PRAGMA wal_checkpoint")
+            self._database.close()
+        self._database = None
+
+
+def create_private(path: Path) -> int:
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+
+
+def _use_write_ahead_log(database: sqlite3.Connection) -> None:
+    """Switches a new file to WAL mode.
+
+    SQLite does not wait for the lock that this needs, and servers may start together.
+    """
+    deadline = time.monotonic() + timing.RECORD_LOCK
+    while True:
+        try:
+            database.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorname != "SQLITE_BUSY" or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)

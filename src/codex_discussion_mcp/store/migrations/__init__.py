@@ -1,0 +1,30 @@
+"""Brings what earlier releases stored into today's form. No other code knows about them.
+
+To change a stored class or a table, add a numbered function to MIGRATIONS. It must work on plain
+dictionaries and SQL, since the classes will have changed again by the time that it runs.
+
+Two imports bring in data from before this file existed. `record_import.py` takes over the file of
+releases 0.3 and 0.4, and `thread_import.py` reads a turn that has no rows from Codex's thread.
+"""
+
+import sqlite3
+from collections.abc import Callable
+
+from codex_discussion_mcp.store.migrations import m002_typed_rows
+
+# By the format that each one leads to. Format 1 was the other file, record.sqlite.
+MIGRATIONS: dict[int, Callable[[sqlite3.Connection], None]] = {2: m002_typed_rows.migrate}
+FORMAT = max(MIGRATIONS)
+
+
+def format_of(database: sqlite3.Connection) -> int:
+    """0 for a file that has no tables yet."""
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
+def migrate(database: sqlite3.Connection) -> None:
+    """Call this inside a transaction, so that a failure at any step changes nothing."""
+    for number, migration in MIGRATIONS.items():
+        if number > format_of(database):
+            migration(database)
+            database.execute(f"PRAGMA user_version = {number}")

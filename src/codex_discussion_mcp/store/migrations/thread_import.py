@@ -1,0 +1,238 @@
+"""Reads a turn that has no rows from Codex's own thread. It runs once, as the result is stored.
+
+Releases 0.1 and 0.2 kept no file of their own, and later ones can lose theirs. They told some turns
+only by the wording of a prompt. That wording is frozen here, so that today's prompts can change.
+"""
+
+import asyncio
+import json
+import os
+import re
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.values import parse
+from codex_discussion_mcp.base.wire import MALFORMED, Json
+from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.codex.rollout import RolloutTail
+from codex_discussion_mcp.codex.values import Thread
+from codex_discussion_mcp.domain.findings import Finding
+from codex_discussion_mcp.domain.ledger import Ledger
+from codex_discussion_mcp.domain.proofs import Replay, SuiteResult
+from codex_discussion_mcp.domain.round import Reviewer, Round
+from codex_discussion_mcp.domain.target import Options, Target
+from codex_discussion_mcp.turn.endings import finish_round, warn_of_missing_patch
+from codex_discussion_mcp.turn.selection import Selection
+from codex_discussion_mcp.turn.state import End, Turn
+
+_BRIEF_OPENING, _BRIEF_CLOSING = "\n<brief>\n", "\n</brief>\n</review>"
+_JUDGES_HEADLINE = "Judge the argument below, in which you took no part."
+_POSITION = re.compile(
+    r"Here is my own view, which I kept back until you had answered\.\n\n(.*)\n\n"
+    r"Where do we differ\? For each difference, [^\n]*say so briefly\.",
+    re.DOTALL,
+)
+_FENCED = re.compile(r"(`{3,}+)\w*+(.*)\1", re.DOTALL)
+_REBUILT = (
+    "The server has no record of this round. Its findings are read from Codex's thread, and none "
+    "counts as resolved."
+)
+
+
+async def thread_that_ran(codex: Codex, thread: Thread, turn_id: str) -> Thread:
+    """A fork shows its source's turns as its own. Ids rise with time, so they are older."""
+    with suppress(DiscussionError):  # The source has been deleted.
+        while thread.forked_from_id and turn_id < thread.id:
+            thread = await codex.thread(thread.forked_from_id)
+    return thread
+
+
+async def import_turn(codex: Codex, turn: Turn, ran_in: Thread) -> None:
+    """Gives a turn all that its thread still tells about it."""
+    transcript = turn.transcript
+    if ran_in.path:
+        with suppress(OSError):
+            size = ran_in.path.stat().st_size
+            turn.selection = (await asyncio.to_thread(_selections_in, ran_in.path, size)).get(
+                turn.id
+            )
+    import_position(turn)
+    turn.details.is_judge = any(m.text == _JUDGES_HEADLINE for m in transcript.messages[:1])
+
+    if transcript.ran_in_a_mode:  # This is a review of 0.1, of which Codex kept only the text.
+        review = Round(target=Target(), options=Options(), ledger=Ledger())
+        turn.details.review = review.with_report(0, None)
+        return
+    brief = _brief_in(turn)
+    note = None
+    if brief or transcript.of_kind("command") or transcript.of_kind("note"):
+        note = await codex.attachment(turn.thread.id, turn.id)
+    with suppress(*MALFORMED):  # Then it is a plain turn that only looks like one of ours.
+        if isinstance(note, dict):
+            _apply_note_of_0_2(note, brief, turn)
+        elif brief:
+            review = _round_as_it_began(brief)
+            turn.warn(_REBUILT)
+            finish_round(review, turn)
+
+
+def import_position(turn: Turn) -> None:
+    for message in turn.transcript.messages[:1]:
+        wrapped = _POSITION.fullmatch(message.text)
+        if wrapped:
+            turn.details.position = wrapped[1]
+
+
+@lru_cache(maxsize=4)
+def _selections_in(rollout: Path, size: int) -> dict[str, Selection]:
+    """The model and effort of each turn, by its id. The size is for the cache."""
+    selections = {}
+    for line in RolloutTail(rollout).lines(b'"type":"turn_context"'):
+        with suppress(*MALFORMED):
+            context = json.loads(line)["payload"]
+            selections[context["turn_id"]] = Selection(context["model"], context.get("effort"))
+    return selections
+
+
+def _brief_in(turn: Turn) -> Json | None:
+    """The JSON at the end of a review's message."""
+    for message in turn.transcript.messages:
+        for part in message.attached:
+            if part.startswith("<review>") and part.endswith(_BRIEF_CLOSING):
+                text = part.removesuffix(_BRIEF_CLOSING).rpartition(_BRIEF_OPENING)[2]
+                with suppress(*MALFORMED):
+                    return dict(json.loads(text))
+    return None
+
+
+def _round_as_it_began(brief: Json) -> Round:
+    """A finding that was proven has lost its proof, but it must not be resolved lightly."""
+    ledger = parse(Ledger, brief.get("ledger", {}))
+    proven = brief.get("ledger", {}).get("proven", [])
+    standing = {
+        name: replace(finding, id=name, may_be_proven=name in proven)
+        for name, finding in ledger.standing.items()
+    }
+    return Round(
+        target=parse(Target, brief["target"]),
+        options=Options(prove=brief.get("prove", False)),
+        ledger=replace(ledger, standing=standing),
+        has_tools=brief.get("hasTools", False),
+        tests=SuiteResult.pending("") if brief.get("runsTests") else None,
+        reviewers=[Reviewer()] * brief.get("threads", 1),
+        provenance="rebuilt",
+    )
+
+
+# Release 0.2 attached a note to the thread for each review and each scratch turn.
+
+
+def _apply_note_of_0_2(note: Json, brief: Json | None, turn: Turn) -> None:
+    turn.warn(*note.get("warnings", []))
+    turn.details.has_copy = bool(_field(note, "has_copy", "hasCopy"))
+    turn.details.patch = note.get("patch")
+    stop = note.get("stop")
+    if stop:
+        error = DiscussionError(stop["code"], stop.get("message", "")) if stop.get("code") else None
+        turn.outcome = End(stop["status"], error)
+    if brief:
+        finish_round(_round_of_0_2(brief, note.get("seen", {}), turn), turn)
+    elif turn.details.has_copy:
+        warn_of_missing_patch(turn)
+
+
+def _field(data: Json, *spellings: str) -> Json | None:
+    return next((data[name] for name in spellings if name in data), None)
+
+
+def _round_of_0_2(brief: Json, seen: Json, turn: Turn) -> Round:
+    before = parse(Ledger, brief.get("ledger", {}))
+    proven = brief.get("ledger", {}).get("proven", [])
+    replays = {name: parse(Replay, each) for name, each in seen.get("replays", {}).items()}
+    report = _report_of_0_2(turn)
+    is_reviewed = bool(report and report["reviewed"])
+
+    standing, issued, resolved = dict(before.standing), before.issued, []
+    if report and is_reviewed:
+        reported, issued = _with_ids(brief, before, report["findings"], turn.thread.cwd)
+        for name in standing.keys() - reported.keys():
+            passes = name in replays and replays[name].status == "notReproduced"
+            if name not in proven or passes:
+                resolved.append(name)
+        standing |= reported
+
+    files = (brief.get("change") or {}).get("files", {})
+    in_diff = _field(seen, "in_diff", "inDiff") or {}
+    for name, finding in standing.items():
+        replay = replays.get(name)
+        if name in proven and (not replay or replay.status == "inconclusive"):
+            replay = Replay(status="proven", output=replay.output if replay else "")
+        is_in_diff = in_diff.get(name, finding.path in files)
+        standing[name] = replace(finding, id=name, replay=replay, in_diff=is_in_diff)
+
+    reviewer = Reviewer(
+        rechecks=sorted(resolved),
+        ending="reviewed" if is_reviewed else "failed",
+        summary=report.get("summary", "") if report else None,
+    )
+    return Round(
+        target=parse(Target, brief["target"]),
+        options=Options(prove=brief.get("prove", False)),
+        ledger=Ledger(standing=standing, dismissed=before.dismissed, issued=issued),
+        reviewers=[reviewer],
+        fixable=sorted(resolved),
+    )
+
+
+def _report_of_0_2(turn: Turn) -> Json | None:
+    """That release took only an answer that was exactly the JSON it had asked for."""
+    if turn.codex_end != End("completed") or not turn.transcript.answers:
+        return None
+    answer = turn.transcript.answers[-1][-1].text
+    fenced = _FENCED.fullmatch(answer.strip())
+    with suppress(*MALFORMED):
+        report: Json = json.loads(fenced[2] if fenced else answer)
+        if isinstance(report["reviewed"], bool):
+            return report | {"findings": [parse(Finding, each) for each in report["findings"]]}
+    return None
+
+
+def _with_ids(
+    brief: Json, before: Ledger, findings: list[Finding], project: Path
+) -> tuple[dict[str, Finding], int]:
+    """Gives the ids that 0.2 gave, which users have seen and later briefs rest on."""
+    reported, issued = dict[str, Finding](), before.issued
+    known = {old.gist: name for name, old in {**before.standing, **before.dismissed}.items()}
+    proven = brief.get("ledger", {}).get("proven", [])
+    for given in findings:
+        finding = Finding(
+            title=" ".join(given.title.split()),
+            body=given.body,
+            priority=given.priority,
+            confidence=given.confidence,
+            path=_path_from_project(given.path, brief.get("change") or {}, project),
+            start_line=given.start_line,
+            end_line=max(given.start_line, given.end_line),
+        )
+        name = (given.id or "").strip().upper()
+        if name not in before.standing and name not in before.dismissed:
+            name = known.get(finding.gist, "")
+        if name in before.dismissed:
+            continue
+        if not name or name in reported:
+            issued += 1
+            name = f"F{issued}"
+        earlier = before.standing[name].proof if name in before.standing else None
+        offered = given.proof if brief.get("prove") and name not in proven else None
+        reported[name] = replace(finding, proof=offered or earlier)
+    return reported, issued
+
+
+def _path_from_project(given: str, change: Json, project: Path) -> str:
+    files = change.get("files", {})
+    path = os.path.relpath(project / given.replace("\0", ""), project)
+    from_root = os.path.relpath(project / change.get("root", ".") / path, project)
+    return from_root if path not in files and from_root in files else path

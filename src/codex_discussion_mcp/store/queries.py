@@ -1,0 +1,158 @@
+"""All the SQL that reads and writes today's tables."""
+
+import os
+import sqlite3
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic_core import to_jsonable_python
+
+from codex_discussion_mcp.base.values import parse
+from codex_discussion_mcp.base.wire import as_utf8, encode
+from codex_discussion_mcp.domain.round import Round
+from codex_discussion_mcp.store.database import Database
+from codex_discussion_mcp.store.rows import DETAIL_ROWS, ReviewRow, Row, TurnRow
+from codex_discussion_mcp.turn.state import Status
+
+R = TypeVar("R", bound=Row)
+
+
+@dataclass(frozen=True)
+class Overview:
+    """What tells one discussion from another in a list."""
+
+    branch: str | None = None
+    judged_id: str | None = None
+    review: Round | None = None  # The latest round.
+    review_status: Status | None = None
+
+
+class Store:
+    """Each method raises StoreError if the file cannot be used."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    # One turn
+
+    async def update(self, changed: Sequence[Row], removed: Sequence[Row]) -> None:
+        def update(database: sqlite3.Connection) -> None:
+            for row in removed:
+                condition = " AND ".join(f"{column} = ?" for column in row.key_columns)
+                database.execute(f"DELETE FROM {row.table} WHERE {condition}", row.key[1:])
+            for row in changed:
+                _put(database, row)
+
+        await self._database.write(update)
+
+    async def replace(self, turn: TurnRow, others: Sequence[Row]) -> None:
+        """An import never takes the place of what a server has recorded."""
+
+        def replace(database: sqlite3.Connection) -> None:
+            if turn.is_imported and _select(database, TurnRow, turn.turn):
+                return
+            database.execute("DELETE FROM turns WHERE turn = ?", [turn.turn])
+            for row in (turn, *others):
+                _put(database, row)
+
+        await self._database.write(replace)
+
+    async def row(self, kind: type[R], turn_id: str) -> R | None:
+        rows: list[R] = await self._database.read(lambda db: _select(db, kind, turn_id), [])
+        return rows[0] if rows else None
+
+    async def all_rows(self, turn_id: str) -> tuple[TurnRow, list[Row]] | None:
+        def read(database: sqlite3.Connection) -> tuple[TurnRow, list[Row]] | None:
+            for turn in _select(database, TurnRow, turn_id):
+                others = [row for kind in DETAIL_ROWS for row in _select(database, kind, turn_id)]
+                return turn, others
+            return None
+
+        return await self._database.read(read, None)
+
+    # One thread
+
+    async def turn_ids(self, thread_id: str) -> list[str]:
+        query = "SELECT turn FROM turns WHERE thread = ? ORDER BY turn"
+        return [turn for (turn,) in await self._fetch(query, thread_id)]
+
+    async def overview(self, thread_id: str) -> Overview:
+        def read(database: sqlite3.Connection) -> Overview:
+            def latest(column: str, tables: str = "turns") -> str | None:
+                query = f"""SELECT {column} FROM {tables} WHERE thread = ? AND {column} IS NOT NULL
+                    ORDER BY turn DESC LIMIT 1"""
+                row = database.execute(query, [thread_id]).fetchone()
+                return row[0] if row else None
+
+            review, status = None, None
+            reviewed_in = latest("turn", "turns JOIN reviews USING (turn)")
+            if reviewed_in:
+                review = _select(database, ReviewRow, reviewed_in)[0].round
+                status = _select(database, TurnRow, reviewed_in)[0].final_status
+            return Overview(latest("branch"), latest("judged_thread"), review, status)
+
+        return await self._database.read(read, Overview())
+
+    async def is_judge(self, thread_id: str) -> bool:
+        return bool(
+            await self._fetch("SELECT 1 FROM turns WHERE thread = ? AND is_judge", thread_id)
+        )
+
+    async def conclusions_of(self, thread_id: str) -> list[tuple[str, str]]:
+        """The thread and the turn of each judge that came to a conclusion, newest first."""
+        query = """SELECT thread, turn FROM turns JOIN conclusions USING (turn)
+            WHERE is_judge AND judged_thread = ? ORDER BY turn DESC"""
+        return [(thread, turn) for thread, turn in await self._fetch(query, thread_id)]
+
+    async def remove_baselines_before(self, thread_id: str, turn_id: str) -> None:
+        earlier = "SELECT turn FROM turns WHERE thread = ? AND turn < ?"
+        await self._execute(f"DELETE FROM baselines WHERE turn IN ({earlier})", thread_id, turn_id)
+
+    # Threads that Codex no longer has
+
+    async def threads_without_file(self) -> list[str]:
+        def find(database: sqlite3.Connection) -> list[str]:
+            rows = database.execute("SELECT DISTINCT thread, thread_file FROM turns")
+            return [thread for thread, file in rows if file and not os.path.exists(file)]
+
+        return await self._database.read(find, [])
+
+    async def move_thread(self, thread_id: str, file: Path | None) -> None:
+        query = "UPDATE turns SET thread_file = ? WHERE thread = ?"
+        await self._execute(query, bytes(file) if file else None, thread_id)
+
+    async def remove_thread(self, thread_id: str) -> None:
+        await self._execute("DELETE FROM turns WHERE thread = ?", thread_id)
+
+    async def _fetch(self, query: str, *values: object) -> list[tuple[str, ...]]:
+        return await self._database.read(lambda db: db.execute(query, values).fetchall(), [])
+
+    async def _execute(self, query: str, *values: object) -> None:
+        await self._database.write(lambda db: db.execute(query, values))
+
+
+def _select(database: sqlite3.Connection, kind: type[R], turn_id: str) -> list[R]:
+    cursor = database.execute(f"SELECT * FROM {kind.table} WHERE turn = ?", [turn_id])
+    columns = [description[0] for description in cursor.description]
+    return [parse(kind, dict(zip(columns, values, strict=True))) for values in cursor]
+
+
+def _put(database: sqlite3.Connection, row: Row) -> None:
+    """INSERT OR REPLACE would delete a turn first, and with it all that refers to it."""
+    columns = list(vars(row))
+    updates = ", ".join(f"{column} = excluded.{column}" for column in columns)
+    database.execute(
+        f"""INSERT INTO {row.table} ({", ".join(columns)}) VALUES ({", ".join("?" * len(columns))})
+        ON CONFLICT ({", ".join(row.key_columns)}) DO UPDATE SET {updates}""",
+        [_as_column(value) for value in vars(row).values()],
+    )
+
+
+def _as_column(value: object) -> object:
+    if isinstance(value, str):
+        return as_utf8(value)
+    if value is None or isinstance(value, int | bytes):
+        return value
+    return encode(to_jsonable_python(value)).decode()

@@ -171,7 +171,8 @@ async def test_the_fields_of_proofs_rechecks_and_patches(launch, releases, model
         return fields(seen)
 
     old, new = await launch(command=releases[commit]), await launch()
-    assert await results(old) - await results(new) == set()
+    # A model of 0.2 typed its diffs, so it ran no command.
+    assert await results(old) - await results(new) <= {(".review.evidence.commands", "list")}
 
 
 async def test_review_rounds_of_0_2_open_whole_and_go_on(launch, releases, user, model, faulty):

@@ -50,9 +50,8 @@ class _Listing:
 
     folder: Path
     files: list[str] = field(default_factory=list)  # These are absolute paths.
-    edited: dict[str, str] = field(
-        default_factory=dict
-    )  # Those that HEAD has, with the blob there.
+    # Those that HEAD has, with the blob there.
+    edited: dict[str, str] = field(default_factory=dict)
     untracked: dict[str, list[str]] = field(default_factory=dict)  # Each folder, with its files.
     attribute_files: list[str] = field(default_factory=list)  # The tracked ones.
     checkouts: list[Path] = field(default_factory=list)  # Submodules and other clones.

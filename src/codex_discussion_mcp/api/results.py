@@ -287,9 +287,8 @@ class ReviewResult(Result):
     dismissed: list[str]
     withdrawn: list[Withdrawal]
     threads: int
-    other_proofs: dict[str, ProofResult] = field(
-        default_factory=dict
-    )  # Proven, and named by no finding.
+    # Proven, and named by no finding.
+    other_proofs: dict[str, ProofResult] = field(default_factory=dict)
     coverage: Coverage | None = None  # It is not known for a round that was imported.
     tests: TestsResult | None = None
     cursor: str | None = None  # To all of this as JSON, if it did not fit.
@@ -472,9 +471,8 @@ class Models(Result):
     models: list[ModelResult]
     retrieved_at: str
     access_verified: bool
-    other_models: list[str] = field(
-        default_factory=list
-    )  # The names of those whose details did not fit.
+    # The names of those whose details did not fit.
+    other_models: list[str] = field(default_factory=list)
     omitted: dict[str, int] = field(default_factory=dict)
 
 

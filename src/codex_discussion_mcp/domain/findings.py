@@ -51,12 +51,10 @@ class Finding(Value):
     missing_place: str | None = None  # The lines that the model named, if the file lacks them.
     source: dict[int, str] = field(default_factory=dict)  # The text of its first lines.
     state: str | None = None  # The digest of what was reviewed when it was last reported.
-    found_by: list[str] = field(
-        default_factory=list
-    )  # The model of each thread that reported it, in a panel.
-    also_reported_as: list[Wording] = field(
-        default_factory=list
-    )  # So that a wrong merge loses nothing.
+    # The model of each thread that reported it, in a panel.
+    found_by: list[str] = field(default_factory=list)
+    # So that a wrong merge loses nothing.
+    also_reported_as: list[Wording] = field(default_factory=list)
     check: Check | None = None
     replay: Replay | None = None
     may_be_proven: bool = False  # It had a proof, and the record of that is lost.

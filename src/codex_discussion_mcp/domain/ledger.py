@@ -30,9 +30,8 @@ class Ledger(Value):
     dismissed: dict[str, Dismissed] = field(default_factory=dict)
     withdrawn: dict[str, str] = field(default_factory=dict)  # With Codex's reasons.
     issued: int = 0  # The number of the last id.
-    skipped: list[tuple[int, int]] = field(
-        default_factory=list
-    )  # The first and last of numbers that may have been lost.
+    # The first and last of numbers that may have been lost.
+    skipped: list[tuple[int, int]] = field(default_factory=list)
 
     @property
     def ids(self) -> list[str]:

@@ -28,9 +28,8 @@ class Replay(Value):
     caveats: list[str] = field(default_factory=list)
     # For a recheck
     ending: Ending = "failed"  # Without the fix.
-    test_only_lines: dict[str, list[str]] = field(
-        default_factory=dict
-    )  # By file, the lines that only the test has.
+    # By file, the lines that only the test has.
+    test_only_lines: dict[str, list[str]] = field(default_factory=dict)
     skipped: int | None = None  # How many tests the run with the fix skipped.
 
 

@@ -39,9 +39,8 @@ class Reviewer(Value):
     """One thread that was asked to review one part, and what became of it."""
 
     part: int = 0
-    rechecks: list[str] = field(
-        default_factory=list
-    )  # The earlier findings that it is to look at again.
+    # The earlier findings that it is to look at again.
+    rechecks: list[str] = field(default_factory=list)
     ending: Ending = "running"
     summary: str | None = None  # None unless its answer had the form of a review.
     reported: list[str] = field(default_factory=list)
@@ -59,22 +58,18 @@ class Round(Value):
     file_count: int | None = None  # None if what was sent is not known.
     unseen: list[Unseen] = field(default_factory=list)
     parts: list[list[str]] = field(default_factory=lambda: [[]])  # The files in each.
-    fixable: list[str] = field(
-        default_factory=list
-    )  # The earlier findings that the change since may have fixed.
+    # The earlier findings that the change since may have fixed.
+    fixable: list[str] = field(default_factory=list)
     follows_a_loss: bool = False  # The round before it may have lost findings.
     # Noted while it runs
-    reviewers: list[Reviewer] = field(
-        default_factory=lambda: [Reviewer()]
-    )  # The discussion's own thread is the first.
+    # The discussion's own thread is the first.
+    reviewers: list[Reviewer] = field(default_factory=lambda: [Reviewer()])
     ledger: Ledger
     proofs_made: int = 0  # In all rounds, so that no name is used twice.
-    captured: dict[str, Captured] = field(
-        default_factory=dict
-    )  # This round's proofs that no finding has claimed.
-    flaky: list[str] = field(
-        default_factory=list
-    )  # Commands that can prove nothing, from all rounds.
+    # This round's proofs that no finding has claimed.
+    captured: dict[str, Captured] = field(default_factory=dict)
+    # Commands that can prove nothing, from all rounds.
+    flaky: list[str] = field(default_factory=list)
     tests: SuiteResult | None = None  # If they were asked for. They begin as `notRun`.
     threads: int = 1  # That were started, checks included.
     provenance: Provenance = "recorded"

@@ -263,9 +263,8 @@ def with_subject(review: Round, subject: Subject, baseline_state: str | None) ->
         # With `paths`, the state can differ although nothing that is reviewed does.
         is_untouched = subject.since == [] and finding.state == baseline_state
         if finding.state is None or is_untouched:
-            ledger = ledger.updating(
-                replace(finding, state=subject.digest)
-            )  # A change counts from here on.
+            # A change counts from here on.
+            ledger = ledger.updating(replace(finding, state=subject.digest))
         elif finding.state != subject.digest and subject.shows(finding):
             fixable.append(name)
     return replace(

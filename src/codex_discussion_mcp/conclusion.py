@@ -14,8 +14,8 @@ from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.base.values import dump, strict_object
 from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.values import Mode, Prompt, Thread
-from codex_discussion_mcp.discussion.opening import Preparation, TurnOwner
-from codex_discussion_mcp.discussion.request import Source
+from codex_discussion_mcp.discussion.handler import TurnContext, TurnHandler
+from codex_discussion_mcp.discussion.request import ThreadRequest
 from codex_discussion_mcp.discussion.session import PreparedTurn
 from codex_discussion_mcp.domain.conclusion import Conclusion
 from codex_discussion_mcp.domain.round import Outcome
@@ -147,24 +147,24 @@ def _as_json_lines(entries: list[Json], limit: int) -> str:
     return "\n".join(lines).translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
 
 
-class ConclusionTurn(TurnOwner):
+class ConclusionTurn(TurnHandler):
     def __init__(self, judged: Thread, turns: list[Turn]) -> None:
         self._judged = judged
         self._turns = turns
 
     @property
-    def source(self) -> Source:
+    def thread_request(self) -> ThreadRequest:
         """A new thread that reads no more than the judged one could."""
         mode = self._judged.mode
         pinned = [turn.details.terms for turn in self._turns if turn.details.terms]
-        return Source(
+        return ThreadRequest(
             cwd=self._judged.cwd,
             mode=None if mode is Mode.COMMANDS else mode,
             terms=pinned[-1] if pinned else None,
             folders=self._turns[-1].details.folders if self._turns else [],
         )
 
-    async def prepare(self, draft: PreparedTurn, preparation: Preparation) -> PreparedTurn:
+    async def prepare(self, draft: PreparedTurn, context: TurnContext) -> PreparedTurn:
         argument, warning = await asyncio.to_thread(argument_in, self._turns)
         schema = SCHEMA if draft.setup.config.is_openais_own else None  # Some gateways refuse one.
         return replace(

@@ -88,7 +88,7 @@ async def test_a_failure_after_the_answer_fails_that_turn_alone(launch, model, c
 
 
 FAILS_TO_CLEAN_UP = """
-from codex_discussion_mcp.discussion.opening import Opening
+from codex_discussion_mcp.discussion.loading import Opening
 real = Opening.load
 async def load(self, prepared, cleanup):
     cleanup.callback(open, "/")

@@ -69,7 +69,7 @@ async def test_a_round_is_busy_while_another_process_runs_one(launch, host, mode
 
 HELD_AFTER_PREPARING = """
 import asyncio, pathlib
-from codex_discussion_mcp.discussion.opening import Opening
+from codex_discussion_mcp.discussion.loading import Opening
 async def load(*given, real=Opening.load):
     (pathlib.Path.home() / "prepared").touch()
     while not (pathlib.Path.home() / "go").exists():

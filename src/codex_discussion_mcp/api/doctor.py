@@ -16,8 +16,9 @@ from codex_discussion_mcp.codex.isolation import require_own_sandbox
 from codex_discussion_mcp.codex.launch import api_key
 from codex_discussion_mcp.codex.values import Prompt
 from codex_discussion_mcp.discussion.citations import relative
-from codex_discussion_mcp.discussion.opening import Opening, TurnOwner
-from codex_discussion_mcp.discussion.request import Services, Source, TurnRequest
+from codex_discussion_mcp.discussion.handler import TurnHandler
+from codex_discussion_mcp.discussion.loading import ThreadLoader
+from codex_discussion_mcp.discussion.request import Services, ThreadRequest, TurnRequest
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.sandbox.bubblewrap import Namespace
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
@@ -88,8 +89,8 @@ class Doctor:
             return "Not needed by this provider."
         if account.type == "chatgpt":
             return f"ChatGPT: {account.email}, plan {account.plan_type}"
-        source = "CODEX_API_KEY" if api_key() else account.type
-        return f"{source}. Only a turn can show that the provider accepts it."
+        wanted = "CODEX_API_KEY" if api_key() else account.type
+        return f"{wanted}. Only a turn can show that the provider accepts it."
 
     async def _catalog(self, codex: Codex) -> str:
         catalog = await self._services.checker.catalog(codex, self._project)
@@ -180,13 +181,11 @@ class Doctor:
         return text
 
     async def _isolation(self) -> str:
-        source, request = Source(cwd=self._project), TurnRequest(Prompt(""))
+        wanted, request = ThreadRequest(cwd=self._project), TurnRequest(Prompt(""))
         # A thread with no turn is not stored.
         async with self._services.pool.lease() as child, AsyncExitStack() as cleanup:
-            opening = await Opening.check(child, self._services, source, request, TurnOwner())
-            await opening.load(opening.draft, cleanup)
+            loader = await ThreadLoader.check(child, self._services, wanted, request, TurnHandler())
+            await loader.load(loader.draft, cleanup)
         heard = [notice.event.text for notice in child.warnings if isinstance(notice.event, Warned)]
-        warnings = [
-            one_line(text, 400) for text in dict.fromkeys([*opening.draft.warnings, *heard])
-        ]
+        warnings = [one_line(text, 400) for text in dict.fromkeys([*loader.draft.warnings, *heard])]
         return Caution("\n".join(warnings)) if warnings else "Codex takes the read-only profile."

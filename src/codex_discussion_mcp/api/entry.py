@@ -33,8 +33,8 @@ from codex_discussion_mcp.codex.values import ThreadOverrides
 from codex_discussion_mcp.conclusion import ConclusionTurn
 from codex_discussion_mcp.discussion.helpers import MAX_THREADS_AT_ONCE
 from codex_discussion_mcp.discussion.registry import Registry
-from codex_discussion_mcp.discussion.request import Services, Source
-from codex_discussion_mcp.discussion.setup import SetupChecker
+from codex_discussion_mcp.discussion.request import Services, ThreadRequest
+from codex_discussion_mcp.discussion.setup import SettingsChecker
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.store.history import History
 from codex_discussion_mcp.supervisor.pool import Pool, shutting_down
@@ -75,7 +75,7 @@ class Api:
         pool = Pool(launch, settings.idle_seconds, tasks)
         self._services = Services(
             pool,
-            SetupChecker(settings, launch),
+            SettingsChecker(settings, launch),
             History(pool, tasks),
             settings.idle_seconds,
             min(settings.max_children, MAX_THREADS_AT_ONCE),
@@ -101,10 +101,10 @@ class Api:
     ) -> Started:
         forks = bool(request.fork_from)
         cwd = request.cwd if forks else self.settings.project(request.cwd)
-        source = Source(
+        wanted = ThreadRequest(
             request.fork_from, forks, request.fork_turn_id, cwd, request.explore, overrides
         )
-        turn = await self._registry.start(source, *turn_for(request))
+        turn = await self._registry.start(wanted, *turn_for(request))
         return await self._started(turn, request, caller, is_new=True)
 
     async def reply(self, request: requests.Reply, caller: Caller) -> Started:
@@ -120,8 +120,8 @@ class Api:
             turn = await self._registry.reply(request.discussion_id, *asked)
         else:
             overrides = ThreadOverrides(is_shared=extras.is_shared)
-            source = Source(cwd=self.settings.project(request.cwd), overrides=overrides)
-            turn = await self._registry.start(source, *asked)
+            wanted = ThreadRequest(cwd=self.settings.project(request.cwd), overrides=overrides)
+            turn = await self._registry.start(wanted, *asked)
         return await self._started(turn, request, caller, is_new=not request.discussion_id)
 
     async def conclude(self, request: requests.Conclude, caller: Caller) -> Started:
@@ -134,8 +134,8 @@ class Api:
         if latest.is_running:
             message = "A turn is running in this discussion. Wait for its end first."
             raise DiscussionError("DISCUSSION_BUSY", message, discussionId=latest.thread.id)
-        owner = await self._services.pool.query(read)
-        turn = await self._registry.start(owner.source, bare_request(request), owner)
+        handler = await self._services.pool.query(read)
+        turn = await self._registry.start(handler.thread_request, bare_request(request), handler)
         return await self._started(turn, request, caller, is_new=True)
 
     async def cancel(self, request: requests.Cancel, caller: Caller) -> results.Summary:

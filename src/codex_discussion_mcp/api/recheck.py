@@ -10,7 +10,7 @@ from codex_discussion_mcp.api.paging import Budget
 from codex_discussion_mcp.api.results import Rechecked, RecheckResult
 from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.discussion.opening import existing_project
+from codex_discussion_mcp.discussion.loading import existing_project
 from codex_discussion_mcp.discussion.request import Services
 from codex_discussion_mcp.domain.proofs import Recheck
 from codex_discussion_mcp.domain.round import Outcome

@@ -1,4 +1,4 @@
-"""Gives each kind of turn its owner."""
+"""Gives each kind of turn its handler."""
 
 import time
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from codex_discussion_mcp.api.requests import Reply, Review, Start, TurnArguments
 from codex_discussion_mcp.codex.values import Prompt
-from codex_discussion_mcp.discussion.opening import TurnOwner
+from codex_discussion_mcp.discussion.handler import TurnHandler
 from codex_discussion_mcp.discussion.request import TurnRequest
 from codex_discussion_mcp.domain.target import Options, OwnWork, ReviewRequest, Target
 from codex_discussion_mcp.review.turn import ReviewTurn
@@ -15,21 +15,21 @@ from codex_discussion_mcp.turn.selection import Choice
 
 
 def bare_request(asked: TurnArguments) -> TurnRequest:
-    """A request with no message, which its owner is to write."""
+    """A request with no message, which its handler is to write."""
     deadline = asked.deadline_ms and time.monotonic() + asked.deadline_ms / 1000
     return TurnRequest(Prompt(""), Choice(asked.model, asked.effort), deadline)
 
 
-def turn_for(asked: Start | Reply) -> tuple[TurnRequest, TurnOwner]:
+def turn_for(asked: Start | Reply) -> tuple[TurnRequest, TurnHandler]:
     request = bare_request(asked)
     prompt = Prompt(asked.message, asked.images, asked.answer_schema)
     request = replace(
         request, prompt=prompt, files=asked.files, folders=asked.folders, position=asked.position
     )
-    owner = ScratchTurn() if asked.scratch else TurnOwner()
+    handler = ScratchTurn() if asked.scratch else TurnHandler()
     if isinstance(asked, Reply):
-        return replace(request, steer=asked.steer), owner
-    return replace(request, title=asked.title), owner
+        return replace(request, steer=asked.steer), handler
+    return replace(request, title=asked.title), handler
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class ReviewExtras:
 
 def review_for(
     asked: Review, extras: ReviewExtras, notify: Callable[[str], None]
-) -> tuple[TurnRequest, TurnOwner]:
+) -> tuple[TurnRequest, TurnHandler]:
     target = Target(
         base=asked.base,
         commit=asked.commit,
@@ -71,5 +71,5 @@ def review_for(
         task_file=extras.task_file,
         own_work=extras.own_work,
     )
-    owner = ReviewTurn(request, notify)
-    return replace(bare_request(asked), title=asked.title, folders=asked.folders), owner
+    handler = ReviewTurn(request, notify)
+    return replace(bare_request(asked), title=asked.title, folders=asked.folders), handler

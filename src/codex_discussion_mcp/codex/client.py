@@ -25,7 +25,7 @@ from codex_discussion_mcp.codex.refusals import TurnIsOverError, sandbox_unavail
 from codex_discussion_mcp.codex.rpc import Connection, TooLongError, Unmasked, unreadable
 from codex_discussion_mcp.codex.values import (
     CodexTurn,
-    Origin,
+    LoadCall,
     Page,
     Prompt,
     StoredTurn,
@@ -173,10 +173,10 @@ class Codex:
     # Threads
 
     async def load_thread(
-        self, origin: Origin, cwd: Path, isolation: Isolation, model: str, effort: str | None
+        self, load_call: LoadCall, cwd: Path, isolation: Isolation, model: str, effort: str | None
     ) -> Thread:
         """Starts, resumes or forks a thread under `isolation`. It takes the thread's lock."""
-        params: Json = {**origin.params, "cwd": str(cwd), "model": model}
+        params: Json = {**load_call.params, "cwd": str(cwd), "model": model}
         params |= isolation.thread_settings(cwd)
         if effort:
             params["config"]["model_reasoning_effort"] = effort
@@ -187,8 +187,8 @@ class Codex:
             # With an environment, Codex starts a sandbox to look for skills. The turn looks anyway.
             params["environments"] = []
         self._has_thread = True
-        opened = await self._connection.request(origin.method, params)
-        thread = _parse(Thread, origin.method, opened.get("thread"))
+        opened = await self._connection.request(load_call.method, params)
+        thread = _parse(Thread, load_call.method, opened.get("thread"))
         local = {"environments": [{"environmentId": "local", "cwd": str(cwd)}]}
         self._environments[thread.id] = local if isolation.sandbox else {}
         try:

@@ -187,7 +187,7 @@ class AllLimits(Value):
 
 
 @dataclass(frozen=True)
-class Origin:
+class LoadCall:
     """Where a loaded thread comes from."""
 
     method: str

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from codex_discussion_mcp.base.errors import DiscussionError, reportable
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.codex.refusals import is_out_of_quota
-from codex_discussion_mcp.codex.values import Origin
+from codex_discussion_mcp.codex.values import LoadCall
 from codex_discussion_mcp.discussion.session import AnswerTool, PreparedTurn, Session
 from codex_discussion_mcp.turn.state import End, Turn
 
@@ -72,7 +72,7 @@ class Helpers:
                 return ThreadAnswer(failure=reportable(error).message)
 
     async def _run(self, prepared: PreparedTurn, answer_tool: AnswerTool) -> ThreadAnswer:
-        session = await Session.load(self._session.child, Origin.ephemeral(), prepared)
+        session = await Session.load(self._session.child, LoadCall.ephemeral(), prepared)
         helper = await session.begin(prepared)
         try:
             await session.follow(helper, answer_tool)

@@ -4,8 +4,8 @@ import asyncio
 
 from codex_discussion_mcp.base.conditions import until
 from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.discussion.opening import TurnOwner
-from codex_discussion_mcp.discussion.request import Services, Source, TurnRequest
+from codex_discussion_mcp.discussion.handler import TurnHandler
+from codex_discussion_mcp.discussion.request import Services, ThreadRequest, TurnRequest
 from codex_discussion_mcp.discussion.runner import Queued, Runner
 from codex_discussion_mcp.supervisor.pool import shutting_down
 from codex_discussion_mcp.turn.state import Turn
@@ -19,17 +19,19 @@ class Registry:
         self._runners: dict[Runner, asyncio.Task[None]] = {}
         self._is_closed = False
 
-    async def start(self, source: Source, request: TurnRequest, owner: TurnOwner) -> Turn:
-        runner, queued = self._submit(Runner(source, self._services), request, owner)
+    async def start(
+        self, wanted: ThreadRequest, request: TurnRequest, handler: TurnHandler
+    ) -> Turn:
+        runner, queued = self._submit(Runner(wanted, self._services), request, handler)
         try:
             return await _outcome(runner, queued)
         except asyncio.CancelledError:
             runner.abandon()
             raise
 
-    async def reply(self, discussion_id: str, request: TurnRequest, owner: TurnOwner) -> Turn:
+    async def reply(self, discussion_id: str, request: TurnRequest, handler: TurnHandler) -> Turn:
         discussion_id = self._present_id(discussion_id)
-        runner = self._runner(discussion_id) or Runner(Source(discussion_id), self._services)
+        runner = self._runner(discussion_id) or Runner(ThreadRequest(discussion_id), self._services)
         # Before any await: Codex would merge a second message into the running turn.
         if runner.is_busy and not request.steer:
             raise DiscussionError(
@@ -38,7 +40,7 @@ class Registry:
                 discussionId=discussion_id,
                 **({"turnId": turn.id} if (turn := runner.running_turn) else {}),
             )
-        return await _outcome(*self._submit(runner, request, owner))
+        return await _outcome(*self._submit(runner, request, handler))
 
     async def turn(
         self, discussion_id: str, turn_id: str | None = None, seconds: float | None = None
@@ -120,7 +122,7 @@ class Registry:
         return next((runner for runner in self._runners if runner.id == discussion_id), None)
 
     def _submit(
-        self, runner: Runner, request: TurnRequest, owner: TurnOwner
+        self, runner: Runner, request: TurnRequest, handler: TurnHandler
     ) -> tuple[Runner, Queued]:
         if self._is_closed:
             raise shutting_down()
@@ -128,7 +130,7 @@ class Registry:
             self._make_room()
         if runner not in self._runners:
             self._runners[runner] = self._tasks.create_task(self._run(runner))
-        return runner, runner.submit(request, owner)
+        return runner, runner.submit(request, handler)
 
     async def _run(self, runner: Runner) -> None:
         try:

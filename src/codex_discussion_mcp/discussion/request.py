@@ -6,14 +6,14 @@ from pathlib import Path
 
 from codex_discussion_mcp.access.rules import Terms
 from codex_discussion_mcp.codex.values import Mode, Prompt, ThreadOverrides
-from codex_discussion_mcp.discussion.setup import SetupChecker
+from codex_discussion_mcp.discussion.setup import SettingsChecker
 from codex_discussion_mcp.store.history import History
 from codex_discussion_mcp.supervisor.pool import Pool
 from codex_discussion_mcp.turn.selection import Choice
 
 
 @dataclass(frozen=True)
-class Source:
+class ThreadRequest:
     """Where the thread comes from. The optional parts are what the caller asked for."""
 
     thread_id: str | None = None
@@ -44,7 +44,7 @@ class TurnRequest:
 @dataclass(frozen=True)
 class Services:
     pool: Pool
-    checker: SetupChecker
+    checker: SettingsChecker
     history: History
     idle_seconds: float
     max_threads: int  # That one turn may run at once.

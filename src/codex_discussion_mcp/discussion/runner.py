@@ -13,9 +13,10 @@ from dataclasses import dataclass
 
 from codex_discussion_mcp.base.conditions import Observable, together, until
 from codex_discussion_mcp.base.errors import DiscussionError, invalid, reportable
-from codex_discussion_mcp.discussion.opening import Opening, TurnOwner, draft_of
+from codex_discussion_mcp.discussion.handler import TurnHandler
+from codex_discussion_mcp.discussion.loading import ThreadLoader, draft_of
 from codex_discussion_mcp.discussion.position import awaiting_position, position_turn
-from codex_discussion_mcp.discussion.request import Services, Source, TurnRequest
+from codex_discussion_mcp.discussion.request import Services, ThreadRequest, TurnRequest
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
 from codex_discussion_mcp.supervisor.pool import once_more_if_lost, shutting_down
 from codex_discussion_mcp.turn.endings import warn_of_unsent_position
@@ -37,18 +38,18 @@ class Queued:
     """A request in the runner's queue. Its caller waits for `outcome`."""
 
     request: TurnRequest
-    owner: TurnOwner
+    handler: TurnHandler
     outcome: Turn | DiscussionError | None = None
 
 
 class Runner(Observable):
-    def __init__(self, source: Source, services: Services) -> None:
+    def __init__(self, wanted: ThreadRequest, services: Services) -> None:
         super().__init__()
-        self.id = None if source.is_fork else source.thread_id
+        self.id = None if wanted.is_fork else wanted.thread_id
         self.idle_since = time.monotonic()
         # The latest, while we can be sure that no other process has run a later one.
         self.turn: Turn | None = None
-        self._source = source
+        self._wanted = wanted
         self._services = services
         self._queue: deque[Queued] = deque()
         self._session: Session | None = None
@@ -73,8 +74,8 @@ class Runner(Observable):
     def needs_child(self) -> bool:
         return self.is_busy or bool(self._session and self._session.child.is_usable())
 
-    def submit(self, request: TurnRequest, owner: TurnOwner) -> Queued:
-        queued = Queued(request, owner)
+    def submit(self, request: TurnRequest, handler: TurnHandler) -> Queued:
+        queued = Queued(request, handler)
         self._queue.append(queued)
         self.announce()
         return queued
@@ -118,19 +119,19 @@ class Runner(Observable):
     async def _serve(self) -> None:
         """Takes turns in one child. Raises before the first request is sent, or in cleaning up."""
         async with self._services.pool.lease() as child, AsyncExitStack() as cleanup:
-            request, owner = self._queue[0].request, self._queue[0].owner
-            opening = await Opening.check(child, self._services, self._source, request, owner)
+            request, handler = self._queue[0].request, self._queue[0].handler
+            loader = await ThreadLoader.check(child, self._services, self._wanted, request, handler)
             prepared: PreparedTurn | None
             try:
                 async with self._cancellable(request.deadline):
-                    prepared = await owner.prepare(opening.draft, opening.preparation(cleanup))
+                    prepared = await handler.prepare(loader.draft, loader.context(cleanup))
             except TimeoutError:
                 raise _NOT_SENT from None
-            session = await opening.load(prepared, cleanup)
+            session = await loader.load(prepared, cleanup)
             if self.id and self.id != session.thread.id:
                 self._services.moved[self.id] = session.thread.id
             self._session, self.id = session, session.thread.id
-            self._source = Source(self.id)
+            self._wanted = ThreadRequest(self.id)
             try:
                 while prepared:
                     await self._take_turn(session, prepared, cleanup)
@@ -142,7 +143,7 @@ class Runner(Observable):
     async def _take_turn(
         self, session: Session, prepared: PreparedTurn, cleanup: AsyncExitStack
     ) -> None:
-        request, owner = self._queue[0].request, self._queue[0].owner
+        request, handler = self._queue[0].request, self._queue[0].handler
         history = self._services.history
         turn: Turn | None
         try:
@@ -156,12 +157,12 @@ class Runner(Observable):
         while turn:
             following = None
             try:
-                turn.settle(await self._run_turn(session, turn, owner, request.deadline))
-                owner.finish(turn)
-                turn.details.citations = await owner.check_citations(turn, session.setup.access)
+                turn.settle(await self._run_turn(session, turn, handler, request.deadline))
+                handler.finish(turn)
+                turn.details.citations = await handler.check_citations(turn, session.setup.access)
                 if turn.details.position_state:
                     following = await self._send_position(session, turn, prepared, request)
-                if owner.needs_own_session and not following:
+                if handler.needs_own_session and not following:
                     await history.save(turn)
                     await session.stop()
                     await cleanup.aclose()
@@ -206,15 +207,15 @@ class Runner(Observable):
         return second
 
     async def _run_turn(
-        self, session: Session, turn: Turn, owner: TurnOwner, deadline: float | None
+        self, session: Session, turn: Turn, handler: TurnHandler, deadline: float | None
     ) -> End:
         async def codex_turn() -> None:
-            await together(session.follow(turn, owner.answer_tool), self._steer(session, turn))
+            await together(session.follow(turn, handler.answer_tool), self._steer(session, turn))
 
         try:
             async with self._cancellable(deadline):
-                await owner.run(session, turn, codex_turn)
-            assert turn.codex_end, "the owner waits for it"
+                await handler.run(session, turn, codex_turn)
+            assert turn.codex_end, "the handler waits for it"
             return turn.codex_end
         except TimeoutError:
             end = End("interrupted", None if turn.cancel_requested else _TOO_LATE)
@@ -225,7 +226,7 @@ class Runner(Observable):
         await session.stop()
         own = turn.codex_end  # Codex may have ended the turn first.
         if own and own.status != "interrupted" and end.status == "interrupted":
-            was_cut_short = owner.needs_own_session and own.status == "completed"
+            was_cut_short = handler.needs_own_session and own.status == "completed"
             return end if was_cut_short else own
         return end
 
@@ -241,7 +242,7 @@ class Runner(Observable):
         while await until([self, turn], needs_us) and not turn.codex_end:
             queued = self._queue[0]
             try:
-                if queued.owner.needs_copy and not session.can_write:
+                if queued.handler.needs_copy and not session.can_write:
                     raise invalid("A running turn cannot get a copy. Reply after its end.")
                 if not await session.steer(turn, queued.request):
                     return
@@ -258,13 +259,13 @@ class Runner(Observable):
             await until([self, child], lambda: self._queue or not child.is_usable(), idle)
             if not (self._queue and child.is_usable() and child.is_current()):
                 return None
-            request, owner = self._queue[0].request, self._queue[0].owner
+            request, handler = self._queue[0].request, self._queue[0].handler
             try:
-                if owner.needs_own_session or session.lacks_folders(request):
+                if handler.needs_own_session or session.lacks_folders(request):
                     return None
                 if not await services.checker.is_current(child.codex, session.setup):
                     return None
-                draft = draft_of(request, owner, session.setup, Choice.saved_in(session.thread))
+                draft = draft_of(request, handler, session.setup, Choice.saved_in(session.thread))
                 loses_effort = session.thread.reasoning_effort and not draft.selection.effort
                 return None if loses_effort else draft
             except Exception as error:
@@ -290,6 +291,6 @@ class Runner(Observable):
     def _answer(self, outcome: Turn | Exception) -> None:
         """Settles the oldest request."""
         if isinstance(outcome, Exception):
-            outcome = reportable(outcome).about(self.id or self._source.thread_id)
+            outcome = reportable(outcome).about(self.id or self._wanted.thread_id)
         self._queue.popleft().outcome = outcome
         self.announce()

@@ -13,12 +13,12 @@ from codex_discussion_mcp.base.wire import Json, one_line
 from codex_discussion_mcp.codex.events import Notice, ToolCalled
 from codex_discussion_mcp.codex.isolation import Sandbox
 from codex_discussion_mcp.codex.rollout import RolloutTail
-from codex_discussion_mcp.codex.values import Mode, Origin, Prompt, Thread, ThreadOverrides
+from codex_discussion_mcp.codex.values import LoadCall, Mode, Prompt, Thread, ThreadOverrides
 from codex_discussion_mcp.discussion import prompts
 from codex_discussion_mcp.discussion.attachments import named_folders, with_attachments
 from codex_discussion_mcp.discussion.refusals import refusal_warnings
 from codex_discussion_mcp.discussion.request import TurnRequest
-from codex_discussion_mcp.discussion.setup import Setup
+from codex_discussion_mcp.discussion.setup import ThreadSettings
 from codex_discussion_mcp.git.layout import branch_at
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.supervisor.tempfolders import watching_growth
@@ -38,18 +38,18 @@ class PreparedTurn:
 
     prompt: Prompt
     selection: Selection
-    setup: Setup
+    setup: ThreadSettings
     title: str | None = None
     warnings: Sequence[str] = ()
     details: Details = field(default_factory=Details)
     # These two count only where the thread is loaded for this turn.
     sandbox: Sandbox | None = None  # In place of the read-only one.
-    tools: Sequence[Json] = ()  # The owner's own. Only a new thread takes them.
+    tools: Sequence[Json] = ()  # The handler's own. Only a new thread takes them.
 
 
 class Session:
     def __init__(
-        self, child: Child, thread: Thread, setup: Setup, marker: str, *, can_write: bool
+        self, child: Child, thread: Thread, setup: ThreadSettings, marker: str, *, can_write: bool
     ) -> None:
         self.child = child
         self.thread = thread
@@ -69,13 +69,13 @@ class Session:
         child.listeners.append(self._on_notice)
 
     @classmethod
-    async def load(cls, child: Child, origin: Origin, prepared: PreparedTurn) -> "Session":
+    async def load(cls, child: Child, load_call: LoadCall, prepared: PreparedTurn) -> "Session":
         """Starts, resumes or forks a thread in `child`, under the turn's isolation."""
         setup, selection = prepared.setup, prepared.selection
         marker = child.tree.new_marker()
         isolation = await setup.isolation(child.codex, prepared.sandbox, prepared.tools, marker)
         thread = await child.codex.load_thread(
-            origin, setup.access.project, isolation, selection.model, selection.effort
+            load_call, setup.access.project, isolation, selection.model, selection.effort
         )
         return cls(child, thread, setup, marker, can_write=bool(prepared.sandbox))
 
@@ -209,7 +209,7 @@ class Session:
                 self._tool_calls.put_nowait(notice.event)
 
 
-def checked_prompt(request: TurnRequest, setup: Setup, selection: Selection) -> Prompt:
+def checked_prompt(request: TurnRequest, setup: ThreadSettings, selection: Selection) -> Prompt:
     if request.prompt.images and not setup.catalog.takes_images(selection):
         raise invalid(f"images: {selection.model} takes none. Choose another model.")
     return with_attachments(request.prompt, request.files, setup.access)

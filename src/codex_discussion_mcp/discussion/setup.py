@@ -41,7 +41,7 @@ _NO_TOOLS = (
 
 
 @dataclass(frozen=True)
-class Setup:
+class ThreadSettings:
     config: Config
     managed: Managed
     catalog: Catalog
@@ -136,7 +136,7 @@ class Setup:
         return self.git_wrapper.applied_to(sandbox) if self.git_wrapper else sandbox
 
 
-class SetupChecker:
+class SettingsChecker:
     """Refuses whatever can be refused before a thread exists."""
 
     def __init__(self, settings: Settings, launch: Launch) -> None:
@@ -154,7 +154,7 @@ class SetupChecker:
         scratch: bool,
         terms: Terms | None,
         folders: Sequence[Path],
-    ) -> Setup:
+    ) -> ThreadSettings:
         """Checks the set-up for a thread. With no `mode`, it picks the best that is allowed."""
         stamp = Stamp.of(project_settings_files(project))
         user_config = await codex.config()  # First: a broken config also looks logged out.
@@ -189,7 +189,7 @@ class SetupChecker:
         mode = mode or (Mode.COMMANDS if runs_commands else Mode.TOOLS)
         rules = _rules(config, access, mode, terms)
         warnings += rules.warnings
-        return Setup(
+        return ThreadSettings(
             config,
             managed,
             catalog,
@@ -214,7 +214,7 @@ class SetupChecker:
     ) -> ReadAccess:
         return await self.access(codex, await codex.config(), project, _adding(terms), folders)
 
-    async def is_current(self, codex: Codex, setup: Setup) -> bool:
+    async def is_current(self, codex: Codex, setup: ThreadSettings) -> bool:
         """Whether a loaded thread can take another turn. If so, its git wrapper is updated."""
         project, folders = setup.access.project, setup.access.folders
         if not (os.path.realpath(project) == str(project) and project.is_dir()):

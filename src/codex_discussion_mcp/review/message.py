@@ -8,7 +8,7 @@ from codex_discussion_mcp.base.values import find_object, parse, strict_object
 from codex_discussion_mcp.base.wire import MAX_MESSAGE_CHARACTERS, Json, encode, one_line
 from codex_discussion_mcp.codex.values import Prompt
 from codex_discussion_mcp.discussion.helpers import ThreadAnswer
-from codex_discussion_mcp.discussion.setup import Setup
+from codex_discussion_mcp.discussion.setup import ThreadSettings
 from codex_discussion_mcp.domain.findings import Check, Finding
 from codex_discussion_mcp.domain.round import Round
 from codex_discussion_mcp.domain.target import Target
@@ -38,7 +38,9 @@ class Assignment:
     only_proves: bool = False  # It proves what a thread without the tools has found.
 
 
-def review_prompt(subject: Subject, review: Round, assignment: Assignment, setup: Setup) -> Prompt:
+def review_prompt(
+    subject: Subject, review: Round, assignment: Assignment, setup: ThreadSettings
+) -> Prompt:
     """One reviewer's message. A thread that knows the last round gets only what is new."""
     target, known = review.target, assignment.knows
     prove = review.asks_for_proofs(is_own_thread=assignment.is_own)
@@ -128,7 +130,7 @@ def _about_earlier_rounds(subject: Subject, review: Round, assignment: Assignmen
     return sections
 
 
-def _language(subject: Subject, setup: Setup, *sources: str | None) -> str:
+def _language(subject: Subject, setup: ThreadSettings, *sources: str | None) -> str:
     """Says how to choose the language: by the setting, the rules, and then these `sources`."""
     if subject.language:
         return prompts.IN_LANGUAGE.format(language=subject.language)
@@ -218,7 +220,7 @@ _SCHEMA = strict_object(check={"type": "string", "enum": _STATUSES}, reason={"ty
 
 
 def check_prompt(
-    subject: Subject, target: Target, parts: list[Part], finding: Finding, setup: Setup
+    subject: Subject, target: Target, parts: list[Part], finding: Finding, setup: ThreadSettings
 ) -> Prompt:
     """The message for a thread that checks one finding. It gets only that file's diff."""
     cuts = [diff for part in parts for diff in part if diff.name == finding.path]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from codex_discussion_mcp.base.errors import DiscussionError, invalid, reportable
 from codex_discussion_mcp.codex.events import ToolCalled
-from codex_discussion_mcp.discussion.opening import Preparation
+from codex_discussion_mcp.discussion.handler import TurnContext
 from codex_discussion_mcp.discussion.session import PreparedTurn
 from codex_discussion_mcp.domain.findings import Finding
 from codex_discussion_mcp.domain.proofs import Captured, Proof, Replay, SuiteResult
@@ -30,12 +30,12 @@ class Prover:
     def __init__(
         self,
         snapshot: Snapshot | None,
-        preparation: Preparation,
+        context: TurnContext,
         trials: Trials,
         keep: Callable[[Captured], Awaitable[str]],
     ) -> None:
         self._snapshot = snapshot
-        self._preparation = preparation
+        self._context = context
         self._trials = trials
         self._keep = keep
         self._service: ProofService | None = None
@@ -105,9 +105,9 @@ class Prover:
         return self._service
 
     async def _new_service(self) -> ProofService:
-        snapshot, codex = self._snapshot, self._preparation.codex
+        snapshot, codex = self._snapshot, self._context.codex
         assert snapshot, "only a change has proofs"
-        checker = self._preparation.services.checker
+        checker = self._context.services.checker
         await checker.require_scratch(codex, snapshot.access)
         disk = snapshot.new if snapshot.new_name == WORKING_TREE else None
         sandbox = await CodexSandbox.open(

@@ -13,7 +13,7 @@ from codex_discussion_mcp.access.rules import Terms, candidates, project_rules
 from codex_discussion_mcp.base.wire import is_utf8
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import ProjectConfig
-from codex_discussion_mcp.discussion.setup import Setup
+from codex_discussion_mcp.discussion.setup import ThreadSettings
 from codex_discussion_mcp.git.state import changed_names, folders_of, is_within
 from codex_discussion_mcp.review.snapshot import Snapshot, content_in
 
@@ -21,8 +21,8 @@ OTHER_RULE_FILES = ("CLAUDE.md", "CONTRIBUTING.md", "REVIEW.md", ".github/copilo
 
 
 async def setup_for(
-    snapshot: Snapshot, changed: Iterable[str], setup: Setup, codex: Codex
-) -> tuple[Setup, list[str]]:
+    snapshot: Snapshot, changed: Iterable[str], setup: ThreadSettings, codex: Codex
+) -> tuple[ThreadSettings, list[str]]:
     """The thread's set-up for a review of these files, and warnings."""
     access, config = snapshot.access, setup.config
     folders = [access.root / name for name in _folders_above(changed)]

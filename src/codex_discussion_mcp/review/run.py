@@ -10,8 +10,8 @@ from codex_discussion_mcp.base.conditions import together
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.codex.values import Prompt
+from codex_discussion_mcp.discussion.handler import TurnContext
 from codex_discussion_mcp.discussion.helpers import Helpers, ThreadAnswer, no_tools
-from codex_discussion_mcp.discussion.opening import Preparation
 from codex_discussion_mcp.discussion.session import AnswerTool, PreparedTurn, Session
 from codex_discussion_mcp.domain.findings import Finding
 from codex_discussion_mcp.domain.proofs import Captured
@@ -80,15 +80,15 @@ class RoundRunner:
         review: Round,
         subject: Subject,
         work: list[tuple[Assignment, Prompt]],
-        preparation: Preparation,
+        context: TurnContext,
     ) -> None:
         """`work` has an entry for each of the round's reviewers."""
-        self.log = RoundLog(review, preparation.services.history)
+        self.log = RoundLog(review, context.services.history)
         self.subject = subject
         self._work = work
-        self._preparation = preparation
+        self._context = context
         self._options = review.options
-        self._prover = Prover(subject.snapshot, preparation, self.log.trials, self.log.keep_proof)
+        self._prover = Prover(subject.snapshot, context, self.log.trials, self.log.keep_proof)
         self._own_capture: Capture | None = None
         self._held_before = {name for name, each in review.ledger.standing.items() if each.is_held}
 
@@ -98,7 +98,7 @@ class RoundRunner:
         tools = TOOLS if self.subject.snapshot else ()
         draft = replace(draft, prompt=self._work[0][1], tools=tools)
         if self.log.round.asks_for_proofs(is_own_thread=True):
-            enter = self._preparation.cleanup.enter_async_context
+            enter = self._context.cleanup.enter_async_context
             draft, self._own_capture = await enter(self._prover.with_copy(draft))
         return draft
 
@@ -109,7 +109,7 @@ class RoundRunner:
         self, session: Session, turn: Turn, codex_turn: Callable[[], Awaitable[None]]
     ) -> None:
         self._session, self.log.turn = session, turn
-        self._helpers = Helpers(session, turn, self._preparation.services.max_threads)
+        self._helpers = Helpers(session, turn, self._context.services.max_threads)
 
         async def own_thread() -> None:
             await self._take(0, await self._helpers.own(codex_turn), self._own_capture)

@@ -1,4 +1,4 @@
-"""The owner of a review's turn. It works out what the round is about, and who reviews what."""
+"""The handler of a review's turn. It works out what the round is about, and who reviews what."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -14,7 +14,7 @@ from codex_discussion_mcp.codex.home import context_windows_in
 from codex_discussion_mcp.codex.values import Mode
 from codex_discussion_mcp.discussion.attachments import read_text
 from codex_discussion_mcp.discussion.citations import check_citations
-from codex_discussion_mcp.discussion.opening import Preparation, TurnOwner
+from codex_discussion_mcp.discussion.handler import TurnContext, TurnHandler
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
 from codex_discussion_mcp.domain.baseline import Baseline
 from codex_discussion_mcp.domain.citations import Checked
@@ -60,9 +60,9 @@ class EarlierRounds:
     was_compacted: bool = False  # In that round or since.
 
     @classmethod
-    async def read(cls, preparation: Preparation) -> "EarlierRounds":
+    async def read(cls, context: TurnContext) -> "EarlierRounds":
         earlier = cls()
-        async for turn in preparation.earlier_turns():
+        async for turn in context.earlier_turns():
             if turn.is_running:
                 message = "A turn is running in this discussion. Wait for its end first."
                 raise DiscussionError("DISCUSSION_BUSY", message)
@@ -78,7 +78,7 @@ class EarlierRounds:
                 earlier.baseline = turn.details.baseline
                 earlier.baseline_state = outcome.round.state
                 # No round will need the baselines before this one.
-                await preparation.services.history.forget_baselines_before(turn)
+                await context.services.history.forget_baselines_before(turn)
                 break
         return earlier
 
@@ -115,7 +115,7 @@ class EarlierRounds:
         )
 
 
-class ReviewTurn(TurnOwner):
+class ReviewTurn(TurnHandler):
     needs_own_session = sets_terms = True
     _runner: RoundRunner
     _outcome: Outcome
@@ -129,11 +129,11 @@ class ReviewTurn(TurnOwner):
     def default_model(self, config: Config) -> str | None:
         return config.review_model
 
-    async def prepare(self, draft: PreparedTurn, preparation: Preparation) -> PreparedTurn:
+    async def prepare(self, draft: PreparedTurn, context: TurnContext) -> PreparedTurn:
         if not (draft.setup.runs_commands or draft.setup.mode is Mode.TOOLS):
             raise invalid("Codex reads no file in this discussion. Begin the review in a new one.")
-        earlier = await EarlierRounds.read(preparation)
-        review = earlier.next_round(self._request, is_new_thread=preparation.is_new_thread)
+        earlier = await EarlierRounds.read(context)
+        review = earlier.next_round(self._request, is_new_thread=context.is_new_thread)
         if self._request.task_file:
             access = draft.setup.access
             task = read_text("--task-file", self._request.task_file, access, MAX_MESSAGE_CHARACTERS)
@@ -146,7 +146,7 @@ class ReviewTurn(TurnOwner):
             draft = replace(draft, setup=replace(draft.setup, has_a_caller=False))
         else:
             draft, subject, review = await self._change(
-                draft, preparation, review, earlier, _room(draft, models, review)
+                draft, context, review, earlier, _room(draft, models, review)
             )
         parts = await asyncio.to_thread(subject.parts)
         review = with_subject(review, subject, earlier.baseline_state)
@@ -164,11 +164,11 @@ class ReviewTurn(TurnOwner):
 
         prompt_for = partial(review_prompt, subject, review, setup=draft.setup)
         work = await asyncio.to_thread(lambda: [(each, prompt_for(each)) for each in assignments])
-        self._runner = RoundRunner(review, subject, work, preparation)
+        self._runner = RoundRunner(review, subject, work, context)
         loss = [_LOSS] if review.follows_a_loss else []
         draft = replace(
             draft,
-            title=draft.title or (_title(review) if preparation.is_new_thread else None),
+            title=draft.title or (_title(review) if context.is_new_thread else None),
             warnings=[*loss, *subject.warnings, *draft.warnings],
             details=Details(review=review, baseline=subject.baseline),
         )
@@ -222,15 +222,15 @@ class ReviewTurn(TurnOwner):
     async def _change(
         self,
         draft: PreparedTurn,
-        preparation: Preparation,
+        context: TurnContext,
         review: Round,
         earlier: EarlierRounds,
         room: int | None,
     ) -> tuple[PreparedTurn, Subject, Round]:
-        codex, setup = preparation.codex, draft.setup
-        folder = await preparation.cleanup.enter_async_context(own_folder())
+        codex, setup = context.codex, draft.setup
+        folder = await context.cleanup.enter_async_context(own_folder())
         apply_policy = partial(
-            preparation.services.checker.access,
+            context.services.checker.access,
             codex,
             setup.config,
             setup.access.project,

@@ -16,7 +16,7 @@ from codex_discussion_mcp.base.ecosystems import BUILD_OUTPUT, LEFTOVER
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.discussion import prompts
-from codex_discussion_mcp.discussion.opening import Preparation, TurnOwner
+from codex_discussion_mcp.discussion.handler import TurnContext, TurnHandler
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
 from codex_discussion_mcp.git.command import failure_of, zero_ended
 from codex_discussion_mcp.git.state import MAX_STORED_BYTES, State, folders_of, is_within
@@ -220,14 +220,14 @@ async def _commit(sandbox: CodexSandbox, files: Files, parent: str | None) -> st
     return await store.git.text("commit-tree", *parents, "-m", "The reviewed state", tree)
 
 
-class ScratchTurn(TurnOwner):
+class ScratchTurn(TurnHandler):
     needs_copy = needs_own_session = True
     _workspace: Workspace
 
-    async def prepare(self, draft: PreparedTurn, preparation: Preparation) -> PreparedTurn:
-        access, enter = draft.setup.access, preparation.cleanup.enter_async_context
+    async def prepare(self, draft: PreparedTurn, context: TurnContext) -> PreparedTurn:
+        access, enter = draft.setup.access, context.cleanup.enter_async_context
         reader = await open_reader(access, await enter(own_folder()))
-        launch, version = preparation.services.checker.launch, preparation.codex.version
+        launch, version = context.services.checker.launch, context.codex.version
         sandbox = await CodexSandbox.open(access, reader, launch, version)
         state = sandbox.copies.disk
         self._workspace = await enter(open_workspace(sandbox, state, commits_state=False))

@@ -1,9 +1,6 @@
-"""Loads a thread into a child: a new one, a fork, or one that is resumed.
+"""Loads a thread into a child: a new one, a fork, or one that is resumed."""
 
-A `TurnOwner` knows all that is particular to one kind of turn, and the runner knows none of it.
-"""
-
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,70 +8,21 @@ from typing import Self
 
 from codex_discussion_mcp.access.environment import login_shell
 from codex_discussion_mcp.access.git_wrapper import GitWrapper
-from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.paths import true_path
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.codex.config import Config
-from codex_discussion_mcp.codex.events import ToolCalled
-from codex_discussion_mcp.codex.values import Mode, Origin, StoredTurn, Thread, ThreadOverrides
+from codex_discussion_mcp.codex.values import LoadCall, Mode, StoredTurn, Thread, ThreadOverrides
 from codex_discussion_mcp.discussion import prompts
 from codex_discussion_mcp.discussion.attachments import named_folders, require_readable
-from codex_discussion_mcp.discussion.citations import check_citations
-from codex_discussion_mcp.discussion.request import Services, Source, TurnRequest
+from codex_discussion_mcp.discussion.handler import TurnContext, TurnHandler
+from codex_discussion_mcp.discussion.request import Services, ThreadRequest, TurnRequest
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session, checked_prompt
-from codex_discussion_mcp.discussion.setup import Setup
-from codex_discussion_mcp.domain.citations import Checked
+from codex_discussion_mcp.discussion.setup import ThreadSettings
 from codex_discussion_mcp.store.history import find_stored
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.state import Turn
-
-
-@dataclass(frozen=True)
-class Preparation:
-    """What an owner may use before its turn is sent."""
-
-    codex: Codex
-    services: Services
-    is_new_thread: bool
-    earlier_turns: Callable[[], AsyncIterator[Turn]]  # Newest first.
-    cleanup: AsyncExitStack  # Closed before the turn's end is shown, and after Codex is gone.
-
-
-class TurnOwner:
-    """The owner of a plain turn, and the base of all others. Each serves one request."""
-
-    needs_copy = False
-    sets_terms = False  # It works out the `Terms` anew, and takes none from earlier turns.
-    needs_own_session = False  # The thread is loaded for this turn alone, with its own settings.
-
-    def default_model(self, config: Config) -> str | None:
-        """The model of a new discussion that names none."""
-        return None
-
-    async def prepare(self, draft: PreparedTurn, preparation: Preparation) -> PreparedTurn:
-        """Completes the turn, or refuses it. Called only where the thread is being loaded."""
-        return draft
-
-    async def run(
-        self, session: Session, turn: Turn, codex_turn: Callable[[], Awaitable[None]]
-    ) -> None:
-        """Does the turn's work, of which `codex_turn` is Codex's part. A cancel can stop it."""
-        await codex_turn()
-
-    async def answer_tool(self, call: ToolCalled) -> str | None:
-        """Answers one of the owner's own tools. None if it is not one of them."""
-        return None
-
-    def finish(self, turn: Turn) -> None:
-        """Completes the result of a settled turn, however it ended."""
-
-    async def check_citations(self, turn: Turn, access: ReadAccess) -> Checked:
-        answer = turn.transcript.answer
-        return await check_citations(answer.text if answer else "", access)
-
 
 _INCOMPLETE = (
     "Codex's store lacks all or the end of the previous turn, so the model may not know it. "
@@ -83,12 +31,12 @@ _INCOMPLETE = (
 
 
 @dataclass(frozen=True)
-class Opening:
+class ThreadLoader:
     """A thread that is about to be loaded, with its first turn as the request alone gives it."""
 
     child: Child
     services: Services
-    origin: Origin
+    load_call: LoadCall
     saved: Thread | None  # The thread that is resumed or forked.
     last: StoredTurn | None  # The last turn that is taken from it.
     draft: PreparedTurn
@@ -98,50 +46,50 @@ class Opening:
         cls,
         child: Child,
         services: Services,
-        source: Source,
+        wanted: ThreadRequest,
         request: TurnRequest,
-        owner: TurnOwner,
+        handler: TurnHandler,
     ) -> Self:
         codex = child.codex
-        saved = await codex.thread(source.thread_id) if source.thread_id else None
-        project = source.cwd or (saved.cwd if saved else None)
+        saved = await codex.thread(wanted.thread_id) if wanted.thread_id else None
+        project = wanted.cwd or (saved.cwd if saved else None)
         assert project, "a new discussion names its project"
-        last = await _last_turn(codex, source)
-        terms, earlier_folders = source.terms, source.folders
+        last = await _last_turn(codex, wanted)
+        terms, earlier_folders = wanted.terms, wanted.folders
         if saved:
             inherited = await services.history.inheritance(codex, saved.id)
             earlier_folders = inherited.folders
-            if project == saved.cwd and not owner.sets_terms:
+            if project == saved.cwd and not handler.sets_terms:
                 terms = inherited.terms
-        project, mode = existing_project(project), _mode(source, saved)
+        project, mode = existing_project(project), _mode(wanted, saved)
         named = named_folders(request.folders, project)
         folders = list(dict.fromkeys([*map(Path, earlier_folders), *named]))
         setup = await services.checker.inspect(
-            codex, project, mode, owner.needs_copy, terms, folders
+            codex, project, mode, handler.needs_copy, terms, folders
         )
         require_readable(named, setup.access, setup.mode)
-        overrides = await codex.overrides(saved.id) if saved else source.overrides
+        overrides = await codex.overrides(saved.id) if saved else wanted.overrides
         setup = replace(setup, overrides=overrides or ThreadOverrides())
         warnings = list(setup.warnings)
         previous = Choice.saved_in(saved) if saved else None
-        title = request.title or (request.prompt.text if source.is_fork else None)
+        title = request.title or (request.prompt.text if wanted.is_fork else None)
         if saved and saved.model_provider not in (None, setup.config.provider):
             # Codex resumes a thread only on the provider that it began on.
-            source, title = replace(source, is_fork=True), title or saved.name or saved.preview
+            wanted, title = replace(wanted, is_fork=True), title or saved.name or saved.preview
             warnings.append(_new_provider(saved, setup.config.provider))
             previous = previous if saved.model == setup.config.model else None
-        if saved and not source.last_turn_id and await services.history.is_behind(saved.id, last):
+        if saved and not wanted.last_turn_id and await services.history.is_behind(saved.id, last):
             warnings.append(_INCOMPLETE)
-        draft = replace(draft_of(request, owner, setup, previous), title=title, warnings=warnings)
-        return cls(child, services, _origin(source, last), saved, last, draft)
+        draft = replace(draft_of(request, handler, setup, previous), title=title, warnings=warnings)
+        return cls(child, services, _load_call(wanted, last), saved, last, draft)
 
-    def preparation(self, cleanup: AsyncExitStack) -> Preparation:
+    def context(self, cleanup: AsyncExitStack) -> TurnContext:
         async def earlier_turns() -> AsyncIterator[Turn]:
             if self.saved:
                 async for turn in self.services.history.newest_first(self.child.codex, self.saved):
                     yield turn
 
-        return Preparation(self.child.codex, self.services, not self.saved, earlier_turns, cleanup)
+        return TurnContext(self.child.codex, self.services, not self.saved, earlier_turns, cleanup)
 
     async def load(self, prepared: PreparedTurn, cleanup: AsyncExitStack) -> Session:
         codex, setup = self.child.codex, prepared.setup
@@ -151,7 +99,7 @@ class Opening:
                 folder = await cleanup.enter_async_context(own_folder()) / "zsh"
                 folder.mkdir()
                 setup = replace(setup, heredoc_folder=folder)
-        session = await Session.load(self.child, self.origin, replace(prepared, setup=setup))
+        session = await Session.load(self.child, self.load_call, replace(prepared, setup=setup))
         if self.saved and session.thread.id == self.saved.id:
             await self._require_no_later_turn(self.saved.id)
         # Codex takes new instructions, but sends them only after the next compaction.
@@ -162,19 +110,19 @@ class Opening:
 
     async def _require_no_later_turn(self, thread_id: str) -> None:
         """We hold the thread's lock only now, and what we prepared rests on its last turn."""
-        latest = await _last_turn(self.child.codex, Source(thread_id))
+        latest = await _last_turn(self.child.codex, ThreadRequest(thread_id))
         if latest and not (self.last and self.last.record.id == latest.record.id):
             message = "Another process has just taken a turn in this discussion. Try again."
             raise DiscussionError("DISCUSSION_BUSY", message)
 
 
 def draft_of(
-    request: TurnRequest, owner: TurnOwner, setup: Setup, previous: Choice | None
+    request: TurnRequest, handler: TurnHandler, setup: ThreadSettings, previous: Choice | None
 ) -> PreparedTurn:
     """Checks the model, the effort and the attachments."""
     choice = request.choice
     if not (choice.model or previous):
-        choice = Choice(owner.default_model(setup.config), choice.effort)
+        choice = Choice(handler.default_model(setup.config), choice.effort)
     selection = setup.catalog.select(choice, previous)
     return PreparedTurn(checked_prompt(request, setup, selection), selection, setup, request.title)
 
@@ -188,21 +136,21 @@ def existing_project(project: Path) -> Path:
     return true_path(project.resolve())  # It may have moved, and left a link behind.
 
 
-async def _last_turn(codex: Codex, source: Source) -> StoredTurn | None:
-    if not source.thread_id:
+async def _last_turn(codex: Codex, wanted: ThreadRequest) -> StoredTurn | None:
+    if not wanted.thread_id:
         return None
-    if source.last_turn_id:
-        return await find_stored(codex, source.thread_id, source.last_turn_id)
-    return await anext(codex.turns(source.thread_id, page_size=3), None)
+    if wanted.last_turn_id:
+        return await find_stored(codex, wanted.thread_id, wanted.last_turn_id)
+    return await anext(codex.turns(wanted.thread_id, page_size=3), None)
 
 
-def _origin(source: Source, last: StoredTurn | None) -> Origin:
-    if not source.thread_id:
-        return Origin.new()
-    if source.is_fork:
-        last_id = last.part_ids[-1] if last and source.last_turn_id else None
-        return Origin.forked(source.thread_id, last_id)
-    return Origin.resumed(source.thread_id)
+def _load_call(wanted: ThreadRequest, last: StoredTurn | None) -> LoadCall:
+    if not wanted.thread_id:
+        return LoadCall.new()
+    if wanted.is_fork:
+        last_id = last.part_ids[-1] if last and wanted.last_turn_id else None
+        return LoadCall.forked(wanted.thread_id, last_id)
+    return LoadCall.resumed(wanted.thread_id)
 
 
 def _new_provider(saved: Thread, provider: str) -> str:
@@ -212,8 +160,8 @@ def _new_provider(saved: Thread, provider: str) -> str:
     )
 
 
-def _mode(source: Source, saved: Thread | None) -> Mode | None:
-    mode = saved.mode if saved else source.mode
-    if source.explore and mode is Mode.TEXT_ONLY:
+def _mode(wanted: ThreadRequest, saved: Thread | None) -> Mode | None:
+    mode = saved.mode if saved else wanted.mode
+    if wanted.explore and mode is Mode.TEXT_ONLY:
         raise invalid("A fork of a text-only discussion stays text-only. Leave explore out.")
-    return Mode.TEXT_ONLY if source.explore is False else mode
+    return Mode.TEXT_ONLY if wanted.explore is False else mode

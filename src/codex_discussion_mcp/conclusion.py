@@ -156,11 +156,11 @@ class ConclusionTurn(TurnHandler):
     def thread_request(self) -> ThreadRequest:
         """A new thread that reads no more than the judged one could."""
         mode = self._judged.mode
-        pinned = [turn.details.terms for turn in self._turns if turn.details.terms]
+        pinned = [turn.details.pinned for turn in self._turns if turn.details.pinned]
         return ThreadRequest(
             cwd=self._judged.cwd,
             mode=None if mode is Mode.COMMANDS else mode,
-            terms=pinned[-1] if pinned else None,
+            pinned=pinned[-1] if pinned else None,
             folders=self._turns[-1].details.folders if self._turns else [],
         )
 

@@ -8,7 +8,7 @@ from codex_discussion_mcp.access.apply import apply_policy
 from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.domain.target import Target
-from codex_discussion_mcp.review.change import change_subject
+from codex_discussion_mcp.review.change import change_input
 from codex_discussion_mcp.review.snapshot import take_snapshot
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 
@@ -37,6 +37,4 @@ async def subject_of(project, deny=(), baseline=None, **target):
         access = await access_of(project, deny_read=deny)
         apply = partial(access_of, project, None, deny_read=deny)
         snapshot = await take_snapshot(target, access, apply, folder)
-        return await change_subject(
-            snapshot, target, baseline, checks_paths=True, may_be_empty=False
-        )
+        return await change_input(snapshot, target, baseline, checks_paths=True, may_be_empty=False)

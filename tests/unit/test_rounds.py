@@ -19,7 +19,7 @@ from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.domain.report import parse_report
 from codex_discussion_mcp.domain.round import Reviewer, Round
 from codex_discussion_mcp.domain.target import Options, ReviewRequest, Target
-from codex_discussion_mcp.review.turn import EarlierRounds, with_subject
+from codex_discussion_mcp.review.turn import EarlierRounds, with_input
 from codex_discussion_mcp.turn.endings import finish_after_crash, finish_round
 from codex_discussion_mcp.turn.selection import Selection
 from codex_discussion_mcp.turn.state import End, Turn
@@ -62,11 +62,11 @@ class World:
         request = ReviewRequest(Target(), Options(), dismiss)
         digest = str(self.version)
         since = [] if earlier.baseline_state == digest else None
-        subject = SimpleNamespace(
+        review_input = SimpleNamespace(
             old_side=None, since=since, digest=digest, diffs=FILES, unseen=[], shows=bool
         )
         review = earlier.next_round(request, is_new_thread=not self.turns)
-        review = with_subject(review, subject, earlier.baseline_state)
+        review = with_input(review, review_input, earlier.baseline_state)
         parts = self.chance.choice([[FILES], [FILES[:1], FILES[1:]]])
         standing = review.ledger.standing
         reviewers = [
@@ -94,15 +94,15 @@ class World:
         fate = chance.choice(["ends"] * 5 + ["cancelled", "killed", "disk full"])
         count = len(review.reviewers)
         stops_after = count if fate == "ends" else chance.randint(0, count)
-        recorded, live, is_whole, withdrawn = dump_json(review), new_turn(), fate != "killed", []
+        recorded, live, is_complete, withdrawn = dump_json(review), new_turn(), fate != "killed", []
         for step, number in enumerate(chance.sample(range(count), count)):
             if step == stops_after and fate != "disk full":
-                is_whole = False
+                is_complete = False
                 break
             text, taken_back = self.answer(review, review.reviewers[number])
             withdrawn += taken_back
             trouble = chance.choice([None] * 8 + ["failed", "compacted"])
-            is_whole &= not trouble
+            is_complete &= not trouble
             if number == 0 and trouble != "failed":
                 live.transcript.add(Item("m", "answer", text), finished=True)
                 live.codex_end = End("completed")
@@ -126,14 +126,14 @@ class World:
         stored.close()
         self.turns.append(stored)
         seen = (stored if fate == "killed" else live).review_outcome
-        self.check(seen, is_whole and fate != "cancelled", dismiss, withdrawn)
+        self.check(seen, is_complete and fate != "cancelled", dismiss, withdrawn)
         if fate == "disk full":  # What left the ledger was never recorded, so it is back.
             self.shown |= {name: known[name].title for name in known if name not in dismiss}
 
-    def check(self, outcome, is_whole, dismiss, withdrawn):
+    def check(self, outcome, is_complete, dismiss, withdrawn):
         ledger = outcome.ledger
-        if outcome.verdict == "clean" or outcome.is_whole:
-            assert is_whole, "a pass without a whole review"
+        if outcome.verdict == "clean" or outcome.is_complete:
+            assert is_complete, "a pass without a whole review"
         for name, title in self.shown.items():
             if name in ledger.standing or outcome.round.follows_a_loss:
                 continue
@@ -142,12 +142,12 @@ class World:
                 assert name in dismiss
             elif name in ledger.withdrawn:
                 assert name in withdrawn
-                assert is_whole
+                assert is_complete
             else:
                 assert self.seen_at[title] != self.version, f"{name} resolved with no edit"
-                assert is_whole, f"{name} resolved by a partial round"
+                assert is_complete, f"{name} resolved by a partial round"
         if outcome.round.follows_a_loss:
-            assert not outcome.is_whole
+            assert not outcome.is_complete
         self.shown = {name: each.title for name, each in ledger.standing.items()}
         if not outcome.round.may_have_lost_findings:
             for name, title in self.shown.items():

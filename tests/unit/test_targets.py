@@ -21,20 +21,24 @@ def resolved(user):
 @pytest.fixture
 def files(resolved):
     async def files(*folder, **target):
-        subject = await resolved(*folder, **target)
+        review_input = await resolved(*folder, **target)
         return dict(
-            zip((p.name for p in subject.diffs), subject.change.files.values(), strict=True)
+            zip(
+                (p.name for p in review_input.diffs),
+                review_input.change.files.values(),
+                strict=True,
+            )
         )
 
     return files
 
 
-def unseen(subject):
-    return {each.path: each.reason + "!" * each.rules_out_clean for each in subject.unseen}
+def unseen(review_input):
+    return {each.path: each.reason + "!" * each.rules_out_clean for each in review_input.unseen}
 
 
-def text_of(subject):
-    return "".join(piece.text for piece in subject.diffs)
+def text_of(review_input):
+    return "".join(piece.text for piece in review_input.diffs)
 
 
 def commit_all(git):
@@ -229,10 +233,10 @@ async def test_a_hidden_file_is_in_no_diff_whether_it_changed_or_not(user, git, 
     commit_all(git)
     for name in ("vault/edited", "src/vault/loader.py", "z"):
         write(user.project / name, "secret-2\n" if "vault" in name else "plain\n")
-    subject = await resolved(deny=["vault", "*.secret"])
-    assert "+plain" in text_of(subject)
-    assert "secret-" not in text_of(subject)
-    assert unseen(subject) == {"vault/edited": "hidden", "src/vault/loader.py": "hidden"}
+    review_input = await resolved(deny=["vault", "*.secret"])
+    assert "+plain" in text_of(review_input)
+    assert "secret-" not in text_of(review_input)
+    assert unseen(review_input) == {"vault/edited": "hidden", "src/vault/loader.py": "hidden"}
 
 
 async def test_neither_attributes_nor_config_change_the_diff(user, changed, resolved):
@@ -262,9 +266,9 @@ async def test_each_kind_of_file_that_is_not_sent_has_its_reason(user, git, reso
     write(user.project / "nested/a", "")
     write(user.project / "notes.txt", "edited\n")
     monkeypatch.setattr(change, "MAX_DIFF_BYTES", 2000)
-    subject = await resolved()
-    assert [piece.name for piece in subject.diffs] == ["notes.txt"]
-    assert unseen(subject) == {
+    review_input = await resolved()
+    assert [piece.name for piece in review_input.diffs] == ["notes.txt"]
+    assert unseen(review_input) == {
         **dict.fromkeys(["made/api.py", "uv.lock", "env", "web/node_modules"], "generated"),
         "picture": "binary",
         "big.py": "tooLarge!",
@@ -299,9 +303,9 @@ async def test_the_policies_of_both_sides_hold(user, git, resolved, target):
     if "commit" in target:
         git("commit", "-qm", "policy")
         policy.unlink()
-    subject = await resolved(**target)
-    assert unseen(subject) == {"old": "hidden", "new": "hidden!"}
-    assert "policies of both sides" in subject.warnings[0]
+    review_input = await resolved(**target)
+    assert unseen(review_input) == {"old": "hidden", "new": "hidden!"}
+    assert "policies of both sides" in review_input.warnings[0]
 
 
 async def test_a_change_cannot_hide_its_file_behind_a_link(user, changed, resolved):

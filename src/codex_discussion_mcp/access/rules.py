@@ -98,7 +98,7 @@ def candidates(config: Config, project: Path, also_for: Iterable[Path] = ()) -> 
 
 
 @dataclass(frozen=True, kw_only=True)
-class Terms(Value):
+class PinnedPolicy(Value):
     """They hold whatever the files on disk say by then, which may be a stranger's."""
 
     lines: list[Line] = field(default_factory=list)  # Beside those of the policy on disk.

@@ -89,8 +89,8 @@ class Doctor:
             return "Not needed by this provider."
         if account.type == "chatgpt":
             return f"ChatGPT: {account.email}, plan {account.plan_type}"
-        wanted = "CODEX_API_KEY" if api_key() else account.type
-        return f"{wanted}. Only a turn can show that the provider accepts it."
+        source = "CODEX_API_KEY" if api_key() else account.type
+        return f"{source}. Only a turn can show that the provider accepts it."
 
     async def _catalog(self, codex: Codex) -> str:
         catalog = await self._services.checker.catalog(codex, self._project)

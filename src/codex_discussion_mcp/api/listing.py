@@ -13,7 +13,7 @@ from codex_discussion_mcp.conclusion import title_for
 from codex_discussion_mcp.discussion.registry import Registry
 from codex_discussion_mcp.discussion.request import Services
 from codex_discussion_mcp.discussion.session import TITLE_BYTES
-from codex_discussion_mcp.domain.round import conclude
+from codex_discussion_mcp.domain.round import decide_outcome
 from codex_discussion_mcp.store.listing import cursor_after, our_threads, snippet_in
 
 
@@ -47,7 +47,9 @@ async def described(
         entry, branch=overview.branch, conclusion_id=judge, concludes=overview.judged_id
     )
     if overview.review and entry.status != "inProgress":
-        outcome = conclude(overview.review, is_completed=overview.review_status == "completed")
+        outcome = decide_outcome(
+            overview.review, is_completed=overview.review_status == "completed"
+        )
         entry = replace(entry, verdict=outcome.verdict, findings=len(outcome.ledger.standing))
     if overview.judged_id:  # A judge is listed under the present title of what it judged.
         with suppress(DiscussionError):

@@ -33,7 +33,7 @@ async def recheck(services: Services, discussion_id: str) -> RecheckResult:
         project = existing_project(thread.cwd)
         inherited = await services.history.inheritance(codex, thread.id)
         folders = [Path(folder) for folder in inherited.folders]
-        access = await services.checker.access_now(codex, project, inherited.terms, folders)
+        access = await services.checker.access_now(codex, project, inherited.pinned, folders)
         await services.checker.require_scratch(codex, access)
         return review, access, codex
 

@@ -292,7 +292,7 @@ class ReviewResult(Result):
     coverage: Coverage | None = None  # It is not known for a round that was imported.
     tests: TestsResult | None = None
     cursor: str | None = None  # To all of this as JSON, if it did not fit.
-    is_whole: bool = field(metadata=INTERNAL)
+    is_complete: bool = field(metadata=INTERNAL)
     has_all_reviews: bool = field(metadata=INTERNAL)
     has_all_files: bool = field(metadata=INTERNAL)
 

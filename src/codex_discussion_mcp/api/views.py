@@ -159,7 +159,7 @@ def review_result(review: Outcome) -> results.ReviewResult:
         threads=review.round.threads,
         coverage=_coverage(review),
         tests=_tests(tests) if tests else None,
-        is_whole=review.is_whole,
+        is_complete=review.is_complete,
         has_all_files=review.has_all_files,
         has_all_reviews=review.has_all_reviews,
     )

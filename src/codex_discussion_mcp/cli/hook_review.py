@@ -49,7 +49,7 @@ def run_job(settings: Settings, arguments: Namespace, job: Job, deadline_ms: int
         discussion_id=result.discussion_id,
         findings=[_relayed(finding, threshold) for finding in result.review.findings],
         threshold={"P1": "P0 or P1", "P2": "P0 to P2", "P3": "P0 to P3"}.get(threshold, threshold),
-        is_whole=result.review.has_all_files,
+        is_complete=result.review.has_all_files,
         failure=_failure(result, result.review),
         notes=[*_notes(result, result.review), *notes],
     )

@@ -123,7 +123,7 @@ def exit_status(review: ReviewResult, threshold: str) -> int:
     is_unknown = threshold == "proven" and any(
         f.proof and f.proof.may_be_proven for f in review.findings
     )
-    return PASSED if review.is_whole and not is_unknown else NO_REVIEW
+    return PASSED if review.is_complete and not is_unknown else NO_REVIEW
 
 
 async def _recheck(session: Terminal, arguments: Namespace) -> int:

@@ -30,7 +30,7 @@ class TurnHandler:
     """The handler of a plain turn, and the base of all others. Each serves one request."""
 
     needs_copy = False
-    sets_terms = False  # It works out the `Terms` anew, and takes none from earlier turns.
+    pins_policy = False  # It works out the `PinnedPolicy` anew, and takes none from earlier turns.
     needs_own_session = False  # The thread is loaded for this turn alone, with its own settings.
 
     def default_model(self, config: Config) -> str | None:

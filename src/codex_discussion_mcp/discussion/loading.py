@@ -55,17 +55,17 @@ class ThreadLoader:
         project = wanted.cwd or (saved.cwd if saved else None)
         assert project, "a new discussion names its project"
         last = await _last_turn(codex, wanted)
-        terms, earlier_folders = wanted.terms, wanted.folders
+        pinned, earlier_folders = wanted.pinned, wanted.folders
         if saved:
             inherited = await services.history.inheritance(codex, saved.id)
             earlier_folders = inherited.folders
-            if project == saved.cwd and not handler.sets_terms:
-                terms = inherited.terms
+            if project == saved.cwd and not handler.pins_policy:
+                pinned = inherited.pinned
         project, mode = existing_project(project), _mode(wanted, saved)
         named = named_folders(request.folders, project)
         folders = list(dict.fromkeys([*map(Path, earlier_folders), *named]))
         setup = await services.checker.inspect(
-            codex, project, mode, handler.needs_copy, terms, folders
+            codex, project, mode, handler.needs_copy, pinned, folders
         )
         require_readable(named, setup.access, setup.mode)
         overrides = await codex.overrides(saved.id) if saved else wanted.overrides

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from codex_discussion_mcp.access.rules import Terms
+from codex_discussion_mcp.access.rules import PinnedPolicy
 from codex_discussion_mcp.codex.values import Mode, Prompt, ThreadOverrides
 from codex_discussion_mcp.discussion.setup import SettingsChecker
 from codex_discussion_mcp.store.history import History
@@ -23,7 +23,7 @@ class ThreadRequest:
     explore: bool | None = None
     overrides: ThreadOverrides | None = None
     mode: Mode | None = None  # For a new thread. Default: the best that is allowed.
-    terms: Terms | None = None  # For a new thread that continues another's work.
+    pinned: PinnedPolicy | None = None  # For a new thread that continues another's work.
     folders: Sequence[str] = ()  # For the same.
 
 

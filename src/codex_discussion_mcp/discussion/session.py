@@ -93,7 +93,7 @@ class Session:
         turn = self.turn = Turn(self.thread, turn_id, prepared.selection, prepared.prompt.text)
         turn.details = replace(
             prepared.details,
-            terms=self.setup.terms,
+            pinned=self.setup.pinned,
             folders=[str(folder) for folder in self.setup.access.folders],
             branch=one_line(branch_at(self.thread.cwd) or "", TITLE_BYTES) or None,
         )

@@ -18,7 +18,7 @@ from codex_discussion_mcp.access.policy import PolicyEdit
 from codex_discussion_mcp.access.profile import filesystem_of
 from codex_discussion_mcp.access.project import config_in_project, with_allowed_keys
 from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.access.rules import ProjectRules, Terms, project_rules
+from codex_discussion_mcp.access.rules import PinnedPolicy, ProjectRules, project_rules
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.paths import Stamp
 from codex_discussion_mcp.base.settings import Settings
@@ -52,7 +52,7 @@ class ThreadSettings:
     runs_commands: bool
     warnings: list[str]
     overrides: ThreadOverrides = field(default_factory=ThreadOverrides)
-    terms: Terms | None = None
+    pinned: PinnedPolicy | None = None
     has_a_caller: bool = True  # Whether anyone is there to take a request from the model.
     # Set once the thread is loaded
     git_wrapper: GitWrapper | None = None
@@ -64,7 +64,7 @@ class ThreadSettings:
         parts.append(prompts.ROLE)
         if self.runs_commands:
             parts.append(prompts.NO_TEMPORARY_FOLDER)
-            if self.has_a_caller and not (self.terms or self.access.policy.narrowed("scratch")):
+            if self.has_a_caller and not (self.pinned or self.access.policy.narrowed("scratch")):
                 parts.append(prompts.ASK_FOR_A_COPY)
         else:
             parts.append(prompts.READING_TOOLS if self.mode is Mode.TOOLS else prompts.TEXT_ONLY)
@@ -114,7 +114,7 @@ class ThreadSettings:
         )
 
     async def _skills_off(self, codex: Codex) -> list[str]:
-        unwanted = self.terms.skills_off if self.terms else []
+        unwanted = self.pinned.skills_off if self.pinned else []
         if self.runs_commands and not unwanted:
             return []
         skills = await codex.skills(self.access.project)
@@ -152,7 +152,7 @@ class SettingsChecker:
         project: Path,
         mode: Mode | None,
         scratch: bool,
-        terms: Terms | None,
+        pinned: PinnedPolicy | None,
         folders: Sequence[Path],
     ) -> ThreadSettings:
         """Checks the set-up for a thread. With no `mode`, it picks the best that is allowed."""
@@ -160,9 +160,9 @@ class SettingsChecker:
         user_config = await codex.config()  # First: a broken config also looks logged out.
         in_project = await codex.project_config(project, user_config)
         await codex.require_login()
-        access = await self.access(codex, user_config, project, _adding(terms), folders)
+        access = await self.access(codex, user_config, project, _adding(pinned), folders)
         is_trusted = access.policy.trusts_project_config and mode is not Mode.TEXT_ONLY
-        if terms and terms.distrusts_config:
+        if pinned and pinned.distrusts_config:
             is_trusted = False
         config, warnings = config_in_project(
             user_config, in_project, access.may_send, is_trusted=is_trusted
@@ -187,7 +187,7 @@ class SettingsChecker:
         elif mode is Mode.COMMANDS:
             warnings.append(_NO_TOOLS)
         mode = mode or (Mode.COMMANDS if runs_commands else Mode.TOOLS)
-        rules = _rules(config, access, mode, terms)
+        rules = _rules(config, access, mode, pinned)
         warnings += rules.warnings
         return ThreadSettings(
             config,
@@ -199,7 +199,7 @@ class SettingsChecker:
             mode,
             runs_commands,
             warnings,
-            terms=terms,
+            pinned=pinned,
         )
 
     async def catalog(self, codex: Codex, project: Path | None) -> Catalog:
@@ -210,9 +210,13 @@ class SettingsChecker:
         return Catalog(await codex.models(), config)
 
     async def access_now(
-        self, codex: Codex, project: Path, terms: Terms | None = None, folders: Sequence[Path] = ()
+        self,
+        codex: Codex,
+        project: Path,
+        pinned: PinnedPolicy | None = None,
+        folders: Sequence[Path] = (),
     ) -> ReadAccess:
-        return await self.access(codex, await codex.config(), project, _adding(terms), folders)
+        return await self.access(codex, await codex.config(), project, _adding(pinned), folders)
 
     async def is_current(self, codex: Codex, setup: ThreadSettings) -> bool:
         """Whether a loaded thread can take another turn. If so, its git wrapper is updated."""
@@ -221,10 +225,10 @@ class SettingsChecker:
             return False
         if not setup.stamp.holds():
             return False
-        access = await self.access(codex, setup.config, project, _adding(setup.terms), folders)
+        access = await self.access(codex, setup.config, project, _adding(setup.pinned), folders)
         if access != setup.access:
             return False
-        if setup.rules != _rules(setup.config, access, setup.mode, setup.terms):
+        if setup.rules != _rules(setup.config, access, setup.mode, setup.pinned):
             return False
         if setup.git_wrapper:
             await setup.git_wrapper.refresh()
@@ -266,11 +270,13 @@ class SettingsChecker:
             self._sandbox_works = True
 
 
-def _rules(config: Config, access: ReadAccess, mode: Mode, terms: Terms | None) -> ProjectRules:
+def _rules(
+    config: Config, access: ReadAccess, mode: Mode, pinned: PinnedPolicy | None
+) -> ProjectRules:
     if mode is Mode.TEXT_ONLY:
         return ProjectRules()
-    return ProjectRules(terms.rules) if terms else project_rules(config, access)
+    return ProjectRules(pinned.rules) if pinned else project_rules(config, access)
 
 
-def _adding(terms: Terms | None) -> PolicyEdit | None:
-    return (lambda on_disk: [*on_disk, *terms.lines]) if terms else None
+def _adding(pinned: PinnedPolicy | None) -> PolicyEdit | None:
+    return (lambda on_disk: [*on_disk, *pinned.lines]) if pinned else None

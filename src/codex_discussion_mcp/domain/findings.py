@@ -69,7 +69,7 @@ class Finding(Value):
         return bool(self.replay and self.replay.status == "proven")
 
     @property
-    def is_held(self) -> bool:
+    def counts_as_proven(self) -> bool:
         """Whether it stands whatever the model says."""
         return self.is_proven or self.may_be_proven
 

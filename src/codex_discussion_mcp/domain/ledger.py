@@ -160,7 +160,7 @@ class Ledger(Value):
         """The standing finding that this one repeats: by its id, its title, or as a twin."""
         free = {name: old for name, old in self.standing.items() if name not in taken}
         old = free.get(finding.id or "")
-        if old and is_restated(old, finding, is_strict=old.is_held):
+        if old and is_restated(old, finding, is_strict=old.counts_as_proven):
             return finding.id
         for name, old in free.items():
             if name not in by_others and old.gist == finding.gist:

@@ -2,8 +2,8 @@
 
 A `Round` only notes what happened: which threads were asked, how each ended, and what each
 reported. Its ledger only grows, so a round that is cut short at any point loses no finding.
-`conclude` derives all the rest. Nothing else decides a verdict, or lets a finding go for a fix or
-a withdrawal. The third way out, a dismissal, is the caller's own (`Ledger.dismissing`).
+`decide_outcome` derives all the rest. Nothing else decides a verdict, or lets a finding go for a
+fix or a withdrawal. The third way out, a dismissal, is the caller's (`Ledger.dismissing`).
 """
 
 import textwrap
@@ -54,7 +54,7 @@ class Round(Value):
     options: Options
     has_tools: bool = False  # Codex takes tools only when a thread begins.
     state: str | None = None  # The digest of what is reviewed.
-    old_side: str | None = None  # See `Subject`.
+    old_side: str | None = None  # See `ReviewInput`.
     file_count: int | None = None  # None if what was sent is not known.
     unseen: list[Unseen] = field(default_factory=list)
     parts: list[list[str]] = field(default_factory=lambda: [[]])  # The files in each.
@@ -138,7 +138,7 @@ class Outcome:
     not_covered: list[Unseen]
     has_all_reviews: bool  # Every reviewer finished, with its whole diff in view.
     has_all_files: bool  # And no file that counts was left out.
-    is_whole: bool  # And any tests gave a result, so finding nothing is a pass.
+    is_complete: bool  # And any tests gave a result, so finding nothing is a pass.
 
     @property
     def summary(self) -> str | None:
@@ -164,7 +164,7 @@ class Outcome:
         return "\n\n".join(filter(None, blocks)) or "No findings."
 
 
-def conclude(review: Round, *, is_completed: bool) -> Outcome:
+def decide_outcome(review: Round, *, is_completed: bool) -> Outcome:
     """Goes from the threads' endings to the verdict and the ledger.
 
     `is_completed` says whether the round's turn ran to its end.
@@ -178,7 +178,7 @@ def conclude(review: Round, *, is_completed: bool) -> Outcome:
     lacks_files = any(each.rules_out_clean for each in not_covered)
     has_all_files = has_all_reviews and not lacks_files and not review.follows_a_loss
     tests = review.tests.status if review.tests else None
-    is_whole = has_all_files and tests != "notRun"
+    is_complete = has_all_files and tests != "notRun"
 
     ledger = _settled(review) if has_all_reviews else review.ledger
     verdict: Verdict = "notReviewed"
@@ -188,20 +188,24 @@ def conclude(review: Round, *, is_completed: bool) -> Outcome:
         verdict = "findings"
     elif tests == "broken" and any(each.broken_command for each in ledger.standing.values()):
         verdict = "findings"  # The server has seen that itself, whatever became of Codex.
-    elif is_whole and not ledger.standing:
+    elif is_complete and not ledger.standing:
         verdict = "clean"
-    return Outcome(review, verdict, ledger, not_covered, has_all_reviews, has_all_files, is_whole)
+    return Outcome(
+        review, verdict, ledger, not_covered, has_all_reviews, has_all_files, is_complete
+    )
 
 
 def _settled(review: Round) -> Ledger:
     """The ledger without the earlier findings that were fixed, or that Codex took back."""
     reported = set(review.reported)
     standing, withdrawn = review.ledger.standing, {}
-    resolved = {n for n, each in standing.items() if each.broken_command and not each.is_held}
+    resolved = {
+        n for n, each in standing.items() if each.broken_command and not each.counts_as_proven
+    }
     for reviewer in review.reviewers:
         for name in reviewer.rechecks:
             finding = standing.get(name)
-            if not finding or name in reported or name in resolved or finding.is_held:
+            if not finding or name in reported or name in resolved or finding.counts_as_proven:
                 continue
             if name in reviewer.withdrawn:
                 withdrawn[name] = reviewer.withdrawn[name]

@@ -42,7 +42,7 @@ class Relay:
     discussion_id: str
     findings: list[RelayedFinding]  # All that stand.
     threshold: str  # In words, as in "P0 or P1".
-    is_whole: bool
+    is_complete: bool
     failure: str | None  # Why the review did not complete.
     notes: list[str]  # For the user: its cost, and what it did not see.
 
@@ -121,7 +121,7 @@ def without_dismissals(plan: str) -> str:
 def _outcome(relay: Relay, what: str, sent_back: list[str], open_ids: list[str]) -> str:
     if relay.failure and not sent_back:
         return f"Codex did not review this: {relay.failure}"
-    share = what if relay.is_whole else f"only part of {what}"
+    share = what if relay.is_complete else f"only part of {what}"
     found = f"no {relay.threshold} finding"
     if sent_back:
         found = f"the agent was sent back for {', '.join(sent_back)}"

@@ -12,9 +12,9 @@ from codex_discussion_mcp.domain.proofs import BeforeChange, Proof, Recheck, Rep
 from codex_discussion_mcp.git.diffs import FileDiff, parse_diff
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.proofs.fairness import Diffs
+from codex_discussion_mcp.proofs.flakiness import FLAKY, FlakinessHistory
 from codex_discussion_mcp.proofs.outputs import lacks_a_name, ran_no_test, skipped_tests
 from codex_discussion_mcp.proofs.runs import InconclusiveError, Replayer, Run, is_named
-from codex_discussion_mcp.proofs.trials import FLAKY, Trials
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.copies import open_reader
 
@@ -32,7 +32,7 @@ class ProofService:
     replayer: Replayer
     state: State
     old: State | None = None  # The other side of the change.
-    trials: Trials = field(default_factory=Trials)
+    flakiness: FlakinessHistory = field(default_factory=FlakinessHistory)
 
     def for_users_tests(self) -> "ProofService":
         return replace(self, replayer=self.replayer.for_users_tests())
@@ -41,11 +41,11 @@ class ProofService:
         """Runs the command with the proof's diffs. Raises InconclusiveError if it is flaky."""
         test, fix = parse_diff(proof.test), parse_diff(proof.fix)
         output = ""
-        if not self.trials.is_flaky(proof.command):
+        if not self.flakiness.is_flaky(proof.command):
             run = await self.replayer.run(self.state, proof.command, test, fix)
-            self.trials.note_run(proof, passed=run.passed)
+            self.flakiness.note_run(proof, passed=run.passed)
             output = run.printed
-        if self.trials.is_flaky(proof.command):
+        if self.flakiness.is_flaky(proof.command):
             raise InconclusiveError(FLAKY, output)
         return run
 
@@ -78,7 +78,7 @@ class ProofService:
 
         after = runs[WITH_FIX] = await self.run(proof)
         if not after.passed:
-            self.trials.note_unproven(proof)
+            self.flakiness.note_unproven(proof)
             cause = await self.replayer.explain(after, f"{proof.command}\n{proof.test}")
             cure = "Run fewer tests." if after.ending == "timedOut" else ""
             reason = " ".join(filter(None, ["The command fails with the fix too.", cause, cure]))
@@ -86,7 +86,7 @@ class ProofService:
         if before.ending == "timedOut" and before.seconds - after.seconds < timing.REPLAY / 2:
             raise InconclusiveError("The command takes nearly all its time. Run fewer tests.")
         is_slow = max(before.seconds, after.seconds) > timing.SLOW_REPLAY
-        for _ in range(0 if is_slow else self.trials.pairs_for(proof) - 1):
+        for _ in range(0 if is_slow else self.flakiness.pairs_for(proof) - 1):
             await self.run(unfixed)
             await self.run(proof)
 

@@ -28,11 +28,11 @@ def sarif(
     notes = [{"level": "warning", "message": _message(text)} for text in warnings]
     if failure is not None:
         notes.append({"level": "error", "message": _message(failure or "There was no review.")})
-    is_whole = failure is None and (not review or review.is_whole)
+    is_complete = failure is None and (not review or review.is_complete)
     rules = [_rule(priority) for priority in range(len(_LEVELS))]
     run: Json = {
         "tool": {"driver": {"name": COMMAND, "version": __version__, "rules": rules}},
-        "invocations": [{"executionSuccessful": is_whole, "toolExecutionNotifications": notes}],
+        "invocations": [{"executionSuccessful": is_complete, "toolExecutionNotifications": notes}],
     }
     findings = review.findings if review else []
     if failure is None:  # An empty list would say that all is well, and close earlier alerts.

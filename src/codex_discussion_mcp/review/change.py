@@ -1,4 +1,4 @@
-"""A git change as the subject of a review. "Git failed" is never "there is nothing"."""
+"""A git change as the input of a review. "Git failed" is never "there is nothing"."""
 
 import asyncio
 import os
@@ -22,14 +22,14 @@ from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.git.state import INDEX, WORKING_TREE, folders_of, is_within
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.baseline import baseline_of, changes_since
-from codex_discussion_mcp.review.brief import Change
 from codex_discussion_mcp.review.coverage import ChangedFiles, classify_changes
+from codex_discussion_mcp.review.input import ReviewInput, source_lines
+from codex_discussion_mcp.review.metadata import Change
 from codex_discussion_mcp.review.parts import MAX_PARTS, PART_BYTES
 from codex_discussion_mcp.review.passed import Passed
 from codex_discussion_mcp.review.readable import Notebook, as_text, is_notebook
 from codex_discussion_mcp.review.rules import other_rules
 from codex_discussion_mcp.review.snapshot import Snapshot, content_in
-from codex_discussion_mcp.review.subject import Subject, source_lines
 from codex_discussion_mcp.sandbox.copies import without_copies
 
 MAX_DIFF_BYTES = 2_000_000
@@ -37,7 +37,7 @@ MAX_COMMITS = 50
 
 
 @dataclass(kw_only=True)
-class ChangeSubject(Subject):
+class ChangeInput(ReviewInput):
     snapshot: Snapshot
     is_wanted: Callable[[str], bool]
     sent_names: list[str]  # From the root.
@@ -143,7 +143,7 @@ def _place(finding: Finding) -> str:
     return str(Citation(finding.path, finding.start_line, finding.end_line, is_marked=True))
 
 
-async def change_subject(
+async def change_input(
     snapshot: Snapshot,
     target: Target,
     baseline: Baseline | None,
@@ -152,8 +152,8 @@ async def change_subject(
     may_be_empty: bool,
     runs_commands: bool = True,
     room: int | None = None,
-) -> ChangeSubject:
-    """Makes a subject of the change. `room` is the most bytes of diff that fit one thread."""
+) -> ChangeInput:
+    """Prepares the change. `room` is the most bytes of diff that fit one thread."""
     access = snapshot.access
     is_wanted = await asyncio.to_thread(_path_filter, target, snapshot, checks_paths)
     max_bytes = min(MAX_DIFF_BYTES, MAX_PARTS * (room or MAX_DIFF_BYTES))
@@ -176,7 +176,7 @@ async def change_subject(
     guidance = await _guidance(snapshot, names, runs_commands=runs_commands)
     kept, messages = await together(baseline_of(snapshot, found), _commit_messages(snapshot))
     return await asyncio.to_thread(
-        lambda: ChangeSubject(
+        lambda: ChangeInput(
             snapshot=snapshot,
             is_wanted=is_wanted,
             sent_names=names,

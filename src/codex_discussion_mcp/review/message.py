@@ -14,9 +14,9 @@ from codex_discussion_mcp.domain.round import Round
 from codex_discussion_mcp.domain.target import Target
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.review import prompts
-from codex_discussion_mcp.review.brief import Brief, Change, brief_ledger
+from codex_discussion_mcp.review.input import ReviewInput
+from codex_discussion_mcp.review.metadata import Change, ReviewMetadata, brief_ledger
 from codex_discussion_mcp.review.parts import PART_BYTES, Part
-from codex_discussion_mcp.review.subject import Subject
 from codex_discussion_mcp.turn.selection import Selection
 
 MAX_LISTED_FILES = 3000
@@ -39,22 +39,22 @@ class Assignment:
 
 
 def review_prompt(
-    subject: Subject, review: Round, assignment: Assignment, setup: ThreadSettings
+    review_input: ReviewInput, review: Round, assignment: Assignment, setup: ThreadSettings
 ) -> Prompt:
     """One reviewer's message. A thread that knows the last round gets only what is new."""
     target, known = review.target, assignment.knows
     prove = review.asks_for_proofs(is_own_thread=assignment.is_own)
-    sections = [prompts.ONLY_SINCE] if known else [subject.rubric, _aim(target)]
+    sections = [prompts.ONLY_SINCE] if known else [review_input.rubric, _aim(target)]
     if target.task and not (known and known.target.task == target.task):
         sections += [prompts.THE_TASK, fenced("task", target.task)]
-    sections += subject.guidance
+    sections += review_input.guidance
     if not known:
-        sections.append(_about_the_brief(subject))
+        sections.append(_about_the_brief(review_input))
         if assignment.parts > 1:
             number = assignment.number + 1
             sections.append(prompts.PART.format(number=number, parts=assignment.parts))
-        sections.append(fenced("material", subject.as_material(assignment.part)))
-    sections += _about_earlier_rounds(subject, review, assignment)
+        sections.append(fenced("material", review_input.as_material(assignment.part)))
+    sections += _about_earlier_rounds(review_input, review, assignment)
     if prove and not (known and known.options.prove):
         sections.append(prompts.PROVE)
     if review.tests and not (known and known.tests):
@@ -62,15 +62,15 @@ def review_prompt(
     callers = prompts.LANGUAGE_OF_CALLER if target.instructions else None
     tasks = prompts.LANGUAGE_OF_TASK if target.task else None
     form = prompts.ANSWER_FORM.replace("PROOF", ', "proof": null' if prove else "")
-    sections += [_language(subject, setup, callers, tasks), form]
+    sections += [_language(review_input, setup, callers, tasks), form]
 
     text = "\n\n".join(filter(None, sections))
-    brief = replace(
-        _brief(subject, review, is_short=bool(known)),
+    metadata = replace(
+        _brief(review_input, review, is_short=bool(known)),
         prove=bool(review.options.prove),
         has_tools=review.has_tools,
     )
-    attached = f"<review>\n{text}\n{brief.as_ending()}"
+    attached = f"<review>\n{text}\n{metadata.as_ending()}"
     headline = target.title
     if target.instructions and target.instructions not in headline:
         headline += f"\n\n{target.instructions}"
@@ -100,18 +100,20 @@ def _aim(target: Target) -> str:
     return " ".join([*sentences, prompts.LOOK_FOR] if target.instructions else sentences)
 
 
-def _about_the_brief(subject: Subject) -> str:
-    if not subject.change:
+def _about_the_brief(review_input: ReviewInput) -> str:
+    if not review_input.change:
         return ""
     sentences = [prompts.THE_BRIEF]
-    if subject.change.not_sent:
+    if review_input.change.not_sent:
         sentences.append(prompts.NOT_SENT)
-    if subject.commit_messages:
+    if review_input.commit_messages:
         sentences.append(prompts.COMMIT_MESSAGES)
     return " ".join(sentences)
 
 
-def _about_earlier_rounds(subject: Subject, review: Round, assignment: Assignment) -> list[str]:
+def _about_earlier_rounds(
+    review_input: ReviewInput, review: Round, assignment: Assignment
+) -> list[str]:
     if assignment.only_proves:
         return [prompts.PROVE_THESE.format(ids=", ".join(assignment.standing))]
     sections = []
@@ -122,18 +124,18 @@ def _about_earlier_rounds(subject: Subject, review: Round, assignment: Assignmen
     # A helper has not seen the last round, and needs this only to look at its findings again.
     # The agent's own work is all new, and what else has changed since is not to be reviewed.
     if (assignment.is_own or assignment.standing) and not review.target.is_own_work:
-        changes = subject.as_material(_since_for(assignment, subject))
+        changes = review_input.as_material(_since_for(assignment, review_input))
         if changes:
             sections += [prompts.SINCE_LAST_ROUND, fenced("since", changes)]
-        elif subject.since == []:
+        elif review_input.since == []:
             sections.append(prompts.UNCHANGED)
     return sections
 
 
-def _language(subject: Subject, setup: ThreadSettings, *sources: str | None) -> str:
+def _language(review_input: ReviewInput, setup: ThreadSettings, *sources: str | None) -> str:
     """Says how to choose the language: by the setting, the rules, and then these `sources`."""
-    if subject.language:
-        return prompts.IN_LANGUAGE.format(language=subject.language)
+    if review_input.language:
+        return prompts.IN_LANGUAGE.format(language=review_input.language)
     rules = prompts.LANGUAGE_OF_RULES if setup.rules.text else None
     choices = ", or else in that ".join(filter(None, [rules, *sources]))
     if not choices:
@@ -141,18 +143,18 @@ def _language(subject: Subject, setup: ThreadSettings, *sources: str | None) -> 
     return f"{prompts.IN_OWN_LANGUAGE.format(choices=choices)} {prompts.NOT_OUR_ENGLISH}"
 
 
-def _brief(subject: Subject, review: Round, *, is_short: bool) -> Brief:
-    change, changed = subject.change, None
-    if subject.since is not None and not review.target.is_own_work:
-        changed = [diff.name for diff in subject.since[:MAX_LISTED_FILES]]
+def _brief(review_input: ReviewInput, review: Round, *, is_short: bool) -> ReviewMetadata:
+    change, changed = review_input.change, None
+    if review_input.since is not None and not review.target.is_own_work:
+        changed = [diff.name for diff in review_input.since[:MAX_LISTED_FILES]]
     characters = MAX_LEDGER_CHARACTERS
     if is_short:  # The thread has the rest from the last round.
         change = change and replace(change, files={})
         characters = min(characters, SHORT_BODY_CHARACTERS * len(review.ledger.standing))
-    return Brief(
+    return ReviewMetadata(
         target=replace(review.target, task=None),
         change=change and _shortened(change),
-        commit_messages=subject.commit_messages[: 3 if is_short else None],
+        commit_messages=review_input.commit_messages[: 3 if is_short else None],
         changed_since_last_round=changed,
         ledger=brief_ledger(review.ledger, characters),
         threads=len(review.reviewers),
@@ -160,27 +162,29 @@ def _brief(subject: Subject, review: Round, *, is_short: bool) -> Brief:
     )
 
 
-def only_what_is_new(assignment: Assignment, subject: Subject, review: Round, last: Round) -> bool:
+def only_what_is_new(
+    assignment: Assignment, review_input: ReviewInput, review: Round, last: Round
+) -> bool:
     """Whether the last round's part, and the changes since, are all of this thread's part now."""
     is_same_job = replace(last.target, task=None) == replace(review.target, task=None)
-    if not (is_same_job and subject.old_side and subject.old_side == last.old_side):
+    if not (is_same_job and review_input.old_side and review_input.old_side == last.old_side):
         return False
-    if subject.since is None:
+    if review_input.since is None:
         return False
     own = {diff.name for diff in assignment.part}
     not_its_own = {each.path for each in last.unseen}.union(*last.parts[1:])
     is_cut_now = not own.isdisjoint(set().union(*review.parts[1:]))
-    changes = _since_for(assignment, subject)
+    changes = _since_for(assignment, review_input)
     shown = {diff.name for diff in changes if diff.text and not diff.is_binary}
-    lacking = ({diff.name for diff in subject.since} & (own | set(last.parts[0]))) - shown
+    lacking = ({diff.name for diff in review_input.since} & (own | set(last.parts[0]))) - shown
     return not (is_cut_now or lacking or own & not_its_own or own - shown - set(last.parts[0]))
 
 
-def _since_for(assignment: Assignment, subject: Subject) -> list[FileDiff]:
-    """What changed in the thread's own files, as far as it fits. The brief names the rest."""
-    own, sent = {diff.name for diff in assignment.part}, {diff.name for diff in subject.diffs}
-    kept, room = [], min(PART_BYTES, (subject.room or 2 * PART_BYTES) // 2)
-    for diff in subject.since or []:
+def _since_for(assignment: Assignment, review_input: ReviewInput) -> list[FileDiff]:
+    """What changed in the thread's own files, as far as it fits. The metadata lists the rest."""
+    own, sent = {diff.name for diff in assignment.part}, {diff.name for diff in review_input.diffs}
+    kept, room = [], min(PART_BYTES, (review_input.room or 2 * PART_BYTES) // 2)
+    for diff in review_input.since or []:
         is_ours = diff.name in own or (assignment.number == 0 and diff.name not in sent)
         if is_ours and diff.size <= room:
             kept.append(diff)
@@ -220,25 +224,29 @@ _SCHEMA = strict_object(check={"type": "string", "enum": _STATUSES}, reason={"ty
 
 
 def check_prompt(
-    subject: Subject, target: Target, parts: list[Part], finding: Finding, setup: ThreadSettings
+    review_input: ReviewInput,
+    target: Target,
+    parts: list[Part],
+    finding: Finding,
+    setup: ThreadSettings,
 ) -> Prompt:
     """The message for a thread that checks one finding. It gets only that file's diff."""
     cuts = [diff for part in parts for diff in part if diff.name == finding.path]
     cuts.sort(key=lambda cut: finding.start_line not in cut.changed_lines)
     sections = [prompts.TASK_IN_A_CHECK, fenced("task", target.task)] if target.task else []
-    sections += subject.guidance
+    sections += review_input.guidance
     question = prompts.WOULD_HAPPEN
-    if subject.change:
+    if review_input.change:
         question = prompts.IS_REACHABLE if target.is_open else prompts.IS_NEW_AND_REACHABLE
-        names = one_line(", ".join(subject.change.files) or "none", 4000)
+        names = one_line(", ".join(review_input.change.files) or "none", 4000)
         sections.append(prompts.CHANGED_NAMES.format(names=names))
         sections.append(prompts.ONLY_OWN_FILE if cuts else prompts.NOT_IN_DIFF)
-    sections.append(fenced("material", subject.as_material(cuts[:1])))
+    sections.append(fenced("material", review_input.as_material(cuts[:1])))
     claim = {"title": finding.title, "body": finding.body[:20_000], "place": finding.place}
     if finding.cell:
         claim["place"] = f"{finding.path}, cell {finding.cell}"
     sections.append(prompts.CHECK.format(question=question, claim=encode(claim).decode()))
-    sections += [_language(subject, setup, prompts.LANGUAGE_OF_CLAIM), prompts.CHECK_FORM]
+    sections += [_language(review_input, setup, prompts.LANGUAGE_OF_CLAIM), prompts.CHECK_FORM]
     text = "<check>\n" + "\n\n".join(sections) + "\n</check>"
     schema = _SCHEMA if setup.config.is_openais_own else None
     return Prompt(prompts.CHECK_HEADLINE, (), schema, [text])

@@ -13,10 +13,10 @@ from codex_discussion_mcp.domain.findings import Finding
 from codex_discussion_mcp.domain.proofs import Captured, Proof, Replay, SuiteResult
 from codex_discussion_mcp.git.state import WORKING_TREE, changed_names
 from codex_discussion_mcp.proofs.capture import TOOL_NAMES, Capture
+from codex_discussion_mcp.proofs.flakiness import FlakinessHistory
 from codex_discussion_mcp.proofs.replay import ProofService
 from codex_discussion_mcp.proofs.runs import Replayer
 from codex_discussion_mcp.proofs.suite import harm_of_fix, run_suite
-from codex_discussion_mcp.proofs.trials import Trials
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.snapshot import Snapshot
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
@@ -31,12 +31,12 @@ class Prover:
         self,
         snapshot: Snapshot | None,
         context: TurnContext,
-        trials: Trials,
+        flakiness: FlakinessHistory,
         keep: Callable[[Captured], Awaitable[str]],
     ) -> None:
         self._snapshot = snapshot
         self._context = context
-        self._trials = trials
+        self._flakiness = flakiness
         self._keep = keep
         self._service: ProofService | None = None
         self._opening = asyncio.Lock()
@@ -115,7 +115,7 @@ class Prover:
         )
         changed = await asyncio.to_thread(changed_names, snapshot.old.files, snapshot.new.files)
         replayer = await Replayer.open(sandbox, codex.programs, changed)
-        return ProofService(replayer, snapshot.new, snapshot.old, self._trials)
+        return ProofService(replayer, snapshot.new, snapshot.old, self._flakiness)
 
 
 def _unchecked(earlier: Replay, reason: str | None) -> Replay:

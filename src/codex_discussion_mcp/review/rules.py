@@ -9,7 +9,7 @@ from pathlib import Path
 
 from codex_discussion_mcp.access.project import CONFIG_FILE, POLICY_FILE, with_allowed_keys
 from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.access.rules import Terms, candidates, project_rules
+from codex_discussion_mcp.access.rules import PinnedPolicy, candidates, project_rules
 from codex_discussion_mcp.base.wire import is_utf8
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import ProjectConfig
@@ -40,13 +40,13 @@ async def setup_for(
             f"These skills are newer than the change's base, and were left out: {names}"
         )
     rules = project_rules(config, access, before, folders)
-    terms = Terms(
+    pinned = PinnedPolicy(
         lines=snapshot.lines,
         rules=rules.text,
         skills_off=list(skills),
         distrusts_config=distrusts_config,
     )
-    setup = replace(setup, access=access, config=config, rules=rules, terms=terms)
+    setup = replace(setup, access=access, config=config, rules=rules, pinned=pinned)
     return setup, [*warnings, *rules.warnings]
 
 

@@ -16,10 +16,11 @@ from codex_discussion_mcp.discussion.session import AnswerTool, PreparedTurn, Se
 from codex_discussion_mcp.domain.findings import Finding
 from codex_discussion_mcp.domain.proofs import Captured
 from codex_discussion_mcp.domain.report import Report, parse_report
-from codex_discussion_mcp.domain.round import Reviewer, Round, conclude
+from codex_discussion_mcp.domain.round import Reviewer, Round, decide_outcome
 from codex_discussion_mcp.proofs.capture import TOOLS, Capture
-from codex_discussion_mcp.proofs.trials import FLAKY, Trials
+from codex_discussion_mcp.proofs.flakiness import FLAKY, FlakinessHistory
 from codex_discussion_mcp.review import prompts
+from codex_discussion_mcp.review.input import ReviewInput
 from codex_discussion_mcp.review.message import (
     MAX_CHECKS,
     Assignment,
@@ -28,7 +29,6 @@ from codex_discussion_mcp.review.message import (
     review_prompt,
 )
 from codex_discussion_mcp.review.proving import Prover
-from codex_discussion_mcp.review.subject import Subject
 from codex_discussion_mcp.review.testing import broken_tests
 from codex_discussion_mcp.store.history import History
 from codex_discussion_mcp.turn.state import Turn
@@ -46,11 +46,11 @@ class RoundLog:
     def __init__(self, review: Round, history: History) -> None:
         self.round = review
         self.proof_names: list[str] = []  # Of those that were made in this round.
-        self.trials = Trials(review.flaky)
+        self.flakiness = FlakinessHistory(review.flaky)
         self._history = history
 
     async def save(self, review: Round) -> None:
-        self.round = replace(review, flaky=sorted(self.trials.flaky))
+        self.round = replace(review, flaky=sorted(self.flakiness.flaky))
         self.turn.details.review = self.round
         await self._history.save(self.turn)
 
@@ -78,24 +78,28 @@ class RoundRunner:
     def __init__(
         self,
         review: Round,
-        subject: Subject,
+        review_input: ReviewInput,
         work: list[tuple[Assignment, Prompt]],
         context: TurnContext,
     ) -> None:
         """`work` has an entry for each of the round's reviewers."""
         self.log = RoundLog(review, context.services.history)
-        self.subject = subject
+        self.review_input = review_input
         self._work = work
         self._context = context
         self._options = review.options
-        self._prover = Prover(subject.snapshot, context, self.log.trials, self.log.keep_proof)
+        self._prover = Prover(
+            review_input.snapshot, context, self.log.flakiness, self.log.keep_proof
+        )
         self._own_capture: Capture | None = None
-        self._held_before = {name for name, each in review.ledger.standing.items() if each.is_held}
+        self._proven_before = {
+            name for name, each in review.ledger.standing.items() if each.counts_as_proven
+        }
 
     async def own_turn(self, draft: PreparedTurn) -> PreparedTurn:
         """Completes the turn of the discussion's own thread."""
         # The tools come also without `prove`, which a further round may ask for.
-        tools = TOOLS if self.subject.snapshot else ()
+        tools = TOOLS if self.review_input.snapshot else ()
         draft = replace(draft, prompt=self._work[0][1], tools=tools)
         if self.log.round.asks_for_proofs(is_own_thread=True):
             enter = self._context.cleanup.enter_async_context
@@ -144,11 +148,13 @@ class RoundRunner:
         """Codex takes tools only when a thread begins, so one that began as no review has none."""
         review, own = self.log.round, self._work[0][0]
         standing = review.ledger.standing
-        unproven = [name for name in review.reviewers[0].reported if not standing[name].is_held]
+        unproven = [
+            name for name in review.reviewers[0].reported if not standing[name].counts_as_proven
+        ]
         if not unproven:
             return
         assignment = replace(own, standing=unproven, is_own=False, knows=None, only_proves=True)
-        prompt = review_prompt(self.subject, review, assignment, self._session.setup)
+        prompt = review_prompt(self.review_input, review, assignment, self._session.setup)
         answer, capture = await self._ask_helper(assignment, prompt)
         report = await asyncio.to_thread(parse_report, answer.text)
         if not (report and report.reviewed):
@@ -184,7 +190,7 @@ class RoundRunner:
         report = await asyncio.to_thread(parse_report, answer.text)
         if report:
             found_by = [assignment.selection.model] if self._options.panel else []
-            located = [await self.subject.locate(finding) for finding in report.findings]
+            located = [await self.review_input.locate(finding) for finding in report.findings]
             report = replace(
                 report, findings=[replace(each, found_by=found_by) for each in located]
             )
@@ -226,7 +232,7 @@ class RoundRunner:
     async def _run_tests(self) -> None:
         if self.log.round.tests:
             tests = await self._prover.run_suite(self.log.round.tests.command)
-            finding = broken_tests(tests, [diff.name for diff in self.subject.diffs])
+            finding = broken_tests(tests, [diff.name for diff in self.review_input.diffs])
             review = self.log.round
             ledger = review.ledger.with_tests(tests, replace(finding, state=review.state))
             await self.log.save(replace(review, tests=tests, ledger=ledger))
@@ -247,7 +253,7 @@ class RoundRunner:
     async def _take_back_flaky_proofs(self) -> None:
         """A command may show itself flaky only after luck has made it `proven`."""
         for finding in self.log.round.ledger.standing.values():
-            is_flaky = finding.proof and self.log.trials.is_flaky(finding.proof.command)
+            is_flaky = finding.proof and self.log.flakiness.is_flaky(finding.proof.command)
             if is_flaky and finding.replay and not finding.broken_command:
                 replay = replace(finding.replay, status="inconclusive", reason=FLAKY)
                 await self.log.update_finding(replace(finding, replay=replay))
@@ -258,7 +264,7 @@ class RoundRunner:
             return
         for name, finding in self.log.round.ledger.by_urgency.items():
             proof, replay = finding.proof, finding.replay
-            if proof and replay and finding.is_proven and name not in self._held_before:
+            if proof and replay and finding.is_proven and name not in self._proven_before:
                 self.log.turn.show_activity("proving", f"Running the tests with the fix of {name}")
                 harm = await self._prover.harm_of_fix(tests.command, proof)
                 if harm:
@@ -266,8 +272,10 @@ class RoundRunner:
                     await self.log.update_finding(replace(finding, replay=replay))
 
     async def _verify(self) -> None:
-        standing = conclude(self.log.round, is_completed=True).ledger.by_urgency
-        wanted = [name for name, each in standing.items() if not (each.is_held or each.check)]
+        standing = decide_outcome(self.log.round, is_completed=True).ledger.by_urgency
+        wanted = [
+            name for name, each in standing.items() if not (each.counts_as_proven or each.check)
+        ]
         if len(wanted) > MAX_CHECKS:
             left_out = ", ".join(wanted[MAX_CHECKS:])
             self.log.turn.warn(f"Only {MAX_CHECKS} findings are checked. Left out: {left_out}")
@@ -278,7 +286,7 @@ class RoundRunner:
     async def _check(self, name: str) -> None:
         setup, finding = self._session.setup, self.log.round.ledger.standing[name]
         parts = [assignment.part for assignment, _ in self._work]
-        prompt = check_prompt(self.subject, self.log.round.target, parts, finding, setup)
+        prompt = check_prompt(self.review_input, self.log.round.target, parts, finding, setup)
 
         @asynccontextmanager
         async def preparing() -> AsyncIterator[tuple[PreparedTurn, AnswerTool]]:
@@ -294,7 +302,7 @@ class RoundRunner:
         await self.log.update_finding(replace(finding, check=check_in(answer)))
 
     async def _tell_own_thread(self) -> None:
-        findings = conclude(self.log.round, is_completed=True).as_text() or ""
+        findings = decide_outcome(self.log.round, is_completed=True).as_text() or ""
         text = prompts.ALL_FINDINGS.format(findings=findings[:MAX_TOLD_CHARACTERS])
         try:
             await self._session.child.codex.add_message(self.log.turn.thread.id, "user", text)

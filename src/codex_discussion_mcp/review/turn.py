@@ -21,7 +21,8 @@ from codex_discussion_mcp.domain.citations import Checked
 from codex_discussion_mcp.domain.ledger import Ledger
 from codex_discussion_mcp.domain.round import Outcome, Reviewer, Round
 from codex_discussion_mcp.domain.target import Options, ReviewRequest
-from codex_discussion_mcp.review.change import ChangeSubject, change_subject
+from codex_discussion_mcp.review.change import ChangeInput, change_input
+from codex_discussion_mcp.review.input import ReviewInput, plan_input
 from codex_discussion_mcp.review.message import (
     MAX_CHECKS,
     Assignment,
@@ -33,7 +34,6 @@ from codex_discussion_mcp.review.passed import NO_FINDING, note_passed
 from codex_discussion_mcp.review.rules import setup_for
 from codex_discussion_mcp.review.run import RoundRunner
 from codex_discussion_mcp.review.snapshot import take_snapshot
-from codex_discussion_mcp.review.subject import Subject, plan_subject
 from codex_discussion_mcp.review.testing import planned_tests
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.turn.details import Details
@@ -90,7 +90,7 @@ class EarlierRounds:
         return None
 
     def next_round(self, request: ReviewRequest, *, is_new_thread: bool) -> Round:
-        """The round as the request and the last round give it, with no subject yet."""
+        """The round as the request and the last round give it, before its input is read."""
         if not self.latest:
             ledger = Ledger().dismissing(request.dismiss)
             options = request.options.after(Options())
@@ -116,7 +116,7 @@ class EarlierRounds:
 
 
 class ReviewTurn(TurnHandler):
-    needs_own_session = sets_terms = True
+    needs_own_session = pins_policy = True
     _runner: RoundRunner
     _outcome: Outcome
 
@@ -142,35 +142,35 @@ class ReviewTurn(TurnHandler):
             )
         models = [draft.selection, *_panel(draft, review.options.panel or [])]
         if review.target.is_plan:
-            subject, review = await self._plan(draft, review, earlier)
+            review_input, review = await self._plan(draft, review, earlier)
             draft = replace(draft, setup=replace(draft.setup, has_a_caller=False))
         else:
-            draft, subject, review = await self._change(
+            draft, review_input, review = await self._change(
                 draft, context, review, earlier, _room(draft, models, review)
             )
-        parts = await asyncio.to_thread(subject.parts)
-        review = with_subject(review, subject, earlier.baseline_state)
+        parts = await asyncio.to_thread(review_input.parts)
+        review = with_input(review, review_input, earlier.baseline_state)
         assignments = list(_assignments(models, parts, review.ledger))
         review = replace(
             review,
-            tests=planned_tests(review.options, subject.snapshot),
+            tests=planned_tests(review.options, review_input.snapshot),
             parts=[list(dict.fromkeys(diff.name for diff in part)) for part in parts],
             reviewers=[Reviewer(part=each.number, rechecks=each.standing) for each in assignments],
         )
 
         last = earlier.still_in_view
-        if last and only_what_is_new(assignments[0], subject, review, last):
+        if last and only_what_is_new(assignments[0], review_input, review, last):
             assignments[0] = replace(assignments[0], knows=last)
 
-        prompt_for = partial(review_prompt, subject, review, setup=draft.setup)
+        prompt_for = partial(review_prompt, review_input, review, setup=draft.setup)
         work = await asyncio.to_thread(lambda: [(each, prompt_for(each)) for each in assignments])
-        self._runner = RoundRunner(review, subject, work, context)
+        self._runner = RoundRunner(review, review_input, work, context)
         loss = [_LOSS] if review.follows_a_loss else []
         draft = replace(
             draft,
             title=draft.title or (_title(review) if context.is_new_thread else None),
-            warnings=[*loss, *subject.warnings, *draft.warnings],
-            details=Details(review=review, baseline=subject.baseline),
+            warnings=[*loss, *review_input.warnings, *draft.warnings],
+            details=Details(review=review, baseline=review_input.baseline),
         )
         draft = await self._runner.own_turn(draft)
         if len(assignments) > 1 or review.options.verify:
@@ -187,11 +187,12 @@ class ReviewTurn(TurnHandler):
 
     def finish(self, turn: Turn) -> None:
         self._outcome = finish_round(self._runner.log.round, turn)
-        subject = self._runner.subject
-        if self._outcome.is_whole and isinstance(subject, ChangeSubject):
+        review_input = self._runner.review_input
+        if self._outcome.is_complete and isinstance(review_input, ChangeInput):
             priorities = [each.priority for each in self._outcome.ledger.standing.values()]
             note_passed(
-                subject.snapshot.access.root, subject.passed(min(priorities, default=NO_FINDING))
+                review_input.snapshot.access.root,
+                review_input.passed(min(priorities, default=NO_FINDING)),
             )
 
     async def check_citations(self, turn: Turn, access: ReadAccess) -> Checked:
@@ -203,21 +204,23 @@ class ReviewTurn(TurnHandler):
         broken = [finding.missing_place for finding in findings if finding.missing_place]
         for citation in on_disk.broken:
             path, _, lines = citation.rpartition(":")
-            if not await self._runner.subject.has_place(path, int(lines.split("-")[-1])):
+            if not await self._runner.review_input.has_place(path, int(lines.split("-")[-1])):
                 broken.append(citation)
         return replace(on_disk, broken=list(dict.fromkeys(broken)))
 
     async def _plan(
         self, draft: PreparedTurn, review: Round, earlier: EarlierRounds
-    ) -> tuple[Subject, Round]:
+    ) -> tuple[ReviewInput, Round]:
         if review.options.prove or review.options.run_tests:
             raise invalid("A plan has no code to run, so it takes neither prove nor runTests.")
         text = self._request.plan or earlier.latest_plan
         last_plan = earlier.baseline.plan if earlier.baseline else None
-        subject = await asyncio.to_thread(
-            plan_subject, review.target, text, draft.setup.access, last_plan
+        review_input = await asyncio.to_thread(
+            plan_input, review.target, text, draft.setup.access, last_plan
         )
-        return subject, replace(review, ledger=review.ledger.moved_to(subject.diffs[0].name))
+        return review_input, replace(
+            review, ledger=review.ledger.moved_to(review_input.diffs[0].name)
+        )
 
     async def _change(
         self,
@@ -226,7 +229,7 @@ class ReviewTurn(TurnHandler):
         review: Round,
         earlier: EarlierRounds,
         room: int | None,
-    ) -> tuple[PreparedTurn, Subject, Round]:
+    ) -> tuple[PreparedTurn, ReviewInput, Round]:
         codex, setup = context.codex, draft.setup
         folder = await context.cleanup.enter_async_context(own_folder())
         apply_policy = partial(
@@ -239,7 +242,7 @@ class ReviewTurn(TurnHandler):
         snapshot = await take_snapshot(
             review.target, setup.access, apply_policy, folder, self._request.own_work
         )
-        subject = await change_subject(
+        review_input = await change_input(
             snapshot,
             review.target,
             earlier.baseline,
@@ -249,32 +252,36 @@ class ReviewTurn(TurnHandler):
             runs_commands=setup.runs_commands,
             room=room,
         )
-        setup, warnings = await setup_for(snapshot, subject.sent_names, setup, codex)
-        return replace(draft, setup=setup, warnings=[*warnings, *draft.warnings]), subject, review
+        setup, warnings = await setup_for(snapshot, review_input.sent_names, setup, codex)
+        return (
+            replace(draft, setup=setup, warnings=[*warnings, *draft.warnings]),
+            review_input,
+            review,
+        )
 
 
-def with_subject(review: Round, subject: Subject, baseline_state: str | None) -> Round:
+def with_input(review: Round, review_input: ReviewInput, baseline_state: str | None) -> Round:
     """Notes what the round reviews, and which earlier findings there is ground to think fixed."""
     ledger = review.ledger
-    if subject.since is not None:
-        ledger = ledger.following(subject.since, baseline_state, subject.digest)
+    if review_input.since is not None:
+        ledger = ledger.following(review_input.since, baseline_state, review_input.digest)
     fixable = []
     for name, finding in ledger.standing.items():
         # With `paths`, the state can differ although nothing that is reviewed does.
-        is_untouched = subject.since == [] and finding.state == baseline_state
+        is_untouched = review_input.since == [] and finding.state == baseline_state
         if finding.state is None or is_untouched:
             # A change counts from here on.
-            ledger = ledger.updating(replace(finding, state=subject.digest))
-        elif finding.state != subject.digest and subject.shows(finding):
+            ledger = ledger.updating(replace(finding, state=review_input.digest))
+        elif finding.state != review_input.digest and review_input.shows(finding):
             fixable.append(name)
     return replace(
         review,
         ledger=ledger,
         fixable=fixable,
-        state=subject.digest,
-        old_side=subject.old_side,
-        file_count=len(subject.diffs) + len(subject.unseen),
-        unseen=subject.unseen,
+        state=review_input.digest,
+        old_side=review_input.old_side,
+        file_count=len(review_input.diffs) + len(review_input.unseen),
+        unseen=review_input.unseen,
     )
 
 

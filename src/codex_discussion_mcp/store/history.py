@@ -142,9 +142,9 @@ class History:
                 row = await self._store.row(TurnRow, stored.record.id)
                 if row and not row.is_imported:
                     pinned = await self._store.row(PolicyRow, row.turn)
-                    return Details(folders=row.folders, terms=pinned.policy if pinned else None)
+                    return Details(folders=row.folders, pinned=pinned.policy if pinned else None)
             cached, _ = self._ended.get(stored.record.id, (None, 0))
-            if cached and (cached.details.terms or cached.details.folders):
+            if cached and (cached.details.pinned or cached.details.folders):
                 return cached.details  # The store cannot be used, and we ran this turn.
         return Details()
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from codex_discussion_mcp.access.rules import Terms
+from codex_discussion_mcp.access.rules import PinnedPolicy
 from codex_discussion_mcp.base.errors import Code, DiscussionError
 from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.events import Command, Item, ItemKind
@@ -98,7 +98,7 @@ class MessageRow(Row):
 @dataclass(frozen=True)
 class PolicyRow(Row):
     table = "policies"
-    policy: Terms
+    policy: PinnedPolicy
 
 
 @dataclass(frozen=True)
@@ -148,8 +148,8 @@ def rows_of(turn: Turn, *, is_final: bool) -> tuple[TurnRow, list[Row]]:
     if has_messages:
         for number, message in enumerate(turn.transcript.messages):
             rows.append(_message_row(turn.id, number, message))
-    if details.terms:
-        rows.append(PolicyRow(turn.id, details.terms))
+    if details.pinned:
+        rows.append(PolicyRow(turn.id, details.pinned))
     if details.position is not None:
         rows.append(PositionRow(turn.id, details.position))
     if details.patch is not None:
@@ -241,7 +241,7 @@ def turn_of(thread: Thread, row: TurnRow, others: Iterable[Row]) -> Turn:
             case MessageRow():
                 messages.append(other)
             case PolicyRow():
-                details.terms = other.policy
+                details.pinned = other.policy
             case PositionRow():
                 details.position = other.text
             case PatchRow():

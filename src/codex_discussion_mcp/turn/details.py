@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from codex_discussion_mcp.access.rules import Terms
+from codex_discussion_mcp.access.rules import PinnedPolicy
 from codex_discussion_mcp.domain.baseline import Baseline
 from codex_discussion_mcp.domain.citations import Checked
 from codex_discussion_mcp.domain.conclusion import Conclusion
@@ -20,7 +20,7 @@ class Details:
 
     # Later turns inherit these two.
     folders: list[str] = field(default_factory=list)
-    terms: Terms | None = None
+    pinned: PinnedPolicy | None = None
 
     # The first turn of a position has these two, and the second turn the next two.
     position_state: PositionState | None = None

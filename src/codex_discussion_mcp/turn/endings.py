@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from codex_discussion_mcp.domain.coverage import coverage_warnings
 from codex_discussion_mcp.domain.report import parse_report
-from codex_discussion_mcp.domain.round import Outcome, Round, conclude
+from codex_discussion_mcp.domain.round import Outcome, Round, decide_outcome
 from codex_discussion_mcp.turn.state import UNRECORDED, End, Turn
 
 UNSENT_POSITION = {
@@ -43,7 +43,7 @@ def finish_round(review: Round, turn: Turn) -> Outcome:
         review = _with_late_answer(review, answer.text, turn)
     turn.details.review = review
     is_completed = (turn.outcome or turn.codex_end) == End("completed")
-    outcome = conclude(review, is_completed=is_completed)
+    outcome = decide_outcome(review, is_completed=is_completed)
     text = outcome.as_text()
     if text:
         turn.transcript.restate_answer(text)

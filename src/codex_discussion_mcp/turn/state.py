@@ -22,7 +22,7 @@ from codex_discussion_mcp.codex.values import (
     Tokens,
     TokenUsage,
 )
-from codex_discussion_mcp.domain.round import Outcome, conclude
+from codex_discussion_mcp.domain.round import Outcome, decide_outcome
 from codex_discussion_mcp.turn.details import Details
 from codex_discussion_mcp.turn.selection import Selection
 from codex_discussion_mcp.turn.transcript import Message, Transcript
@@ -170,7 +170,7 @@ class Turn(Observable):
     @property
     def review_outcome(self) -> Outcome | None:
         review = self.details.review
-        return conclude(review, is_completed=self.status == "completed") if review else None
+        return decide_outcome(review, is_completed=self.status == "completed") if review else None
 
     @property
     def next_turn_id(self) -> str | None:

@@ -35,7 +35,7 @@ class BriefLedger(Value):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Brief(Value):
+class ReviewMetadata(Value):
     target: Target
     change: Change | None = None
     commit_messages: list[str] = field(default_factory=list)
@@ -64,7 +64,7 @@ def brief_ledger(ledger: Ledger, max_characters: int) -> BriefLedger:
             for name, each in ledger.dismissed.items()
         },
         withdrawn={name: reason[:100] for name, reason in ledger.withdrawn.items()},
-        proven=[name for name, each in ledger.standing.items() if each.is_held],
+        proven=[name for name, each in ledger.standing.items() if each.counts_as_proven],
         issued=ledger.issued,
         skipped=ledger.skipped,
     )

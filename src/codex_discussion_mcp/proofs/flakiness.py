@@ -12,7 +12,7 @@ FLAKY = (
 )
 
 
-class Trials:
+class FlakinessHistory:
     def __init__(self, flaky: Iterable[str] = ()) -> None:
         self.flaky = set(flaky)
         self._passed: dict[tuple[str, str, str], bool] = {}

@@ -1,6 +1,6 @@
-"""What one round reviews: the terms that every subject shares, and a plan as a subject.
+"""What one round reviews: what all inputs have in common, and a plan as an input.
 
-`change.py` has the other kind of subject, a git change.
+`change.py` has the other kind of input, a git change.
 """
 
 import difflib
@@ -21,7 +21,7 @@ from codex_discussion_mcp.domain.findings import Finding
 from codex_discussion_mcp.domain.target import Target
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.review import prompts
-from codex_discussion_mcp.review.brief import Change
+from codex_discussion_mcp.review.metadata import Change
 from codex_discussion_mcp.review.parts import Part, split
 from codex_discussion_mcp.review.settings import ReviewSettings
 from codex_discussion_mcp.review.snapshot import Snapshot
@@ -30,7 +30,7 @@ MAX_SOURCE_LINES = 8
 
 
 @dataclass(kw_only=True)
-class Subject(ABC):
+class ReviewInput(ABC):
     """A change or a plan, ready to be sent. Its paths are from the project, as in results."""
 
     rubric: str
@@ -79,7 +79,7 @@ MAX_PLAN_CHARACTERS = 200_000
 
 
 @dataclass(kw_only=True)
-class PlanSubject(Subject):
+class PlanInput(ReviewInput):
     project: Path
 
     def parts(self) -> list[Part]:
@@ -97,10 +97,10 @@ class PlanSubject(Subject):
         )
 
 
-def plan_subject(
+def plan_input(
     target: Target, text: str | None, access: ReadAccess, baseline: str | None
-) -> PlanSubject:
-    """Makes a subject of the plan's text, or of its file.
+) -> PlanInput:
+    """Prepares a plan from its text, or from its file.
 
     `baseline` is the plan as the last completed round had it.
     """
@@ -118,7 +118,7 @@ def plan_subject(
     if baseline:
         diff = difflib.unified_diff(baseline.split("\n"), lines, "before", "now", lineterm="")
         since = [] if baseline == text else [FileDiff(name, "".join(f"{line}\n" for line in diff))]
-    return PlanSubject(
+    return PlanInput(
         project=access.project,
         rubric=prompts.PLAN_RUBRIC,
         guidance=[prompts.THE_PLAN],

@@ -222,9 +222,9 @@ async def test_where_it_cannot_start_the_copy_is_used_and_doctor_says_why(
 
 async def test_a_sandbox_that_fails_later_is_no_failing_test(launch, user, model, faulty):
     setup = (
-        "from codex_discussion_mcp.sandbox.bubblewrap import Namespace\n"
-        "async def probe(copies, _): return Namespace(copies, 'false')\n"
-        "Namespace.probe = probe"
+        "from codex_discussion_mcp.sandbox.bubblewrap import Bubblewrap\n"
+        "async def probe(copies, _): return Bubblewrap(copies, 'false')\n"
+        "Bubblewrap.open = probe"
     )
     model.script(*proves(proved("real", f"touch {user.root}/ran; {CHECK}", fix=FIX)))
     host = await launch(setup=setup)

@@ -17,7 +17,7 @@ from typing import Self
 from codex_discussion_mcp.access.git_secrets import secrets_in
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.codex.isolation import Sandbox
+from codex_discussion_mcp.codex.isolation import Permissions
 from codex_discussion_mcp.git.layout import git_folders
 from codex_discussion_mcp.git.repository import Repository, read_repository
 from codex_discussion_mcp.git.sanitised import write_config, write_git_folder, write_special_refs
@@ -92,15 +92,18 @@ class GitWrapper:
         script.write_bytes(os.fsencode(_SCRIPT.format(git=shlex.quote(git), uses="\n".join(uses))))
         script.chmod(0o755)
 
-    def applied_to(self, sandbox: Sandbox) -> Sandbox:
-        filesystem, variables = dict(sandbox.filesystem), NO_CONFIG | dict(sandbox.variables)
+    def applied_to(self, permissions: Permissions) -> Permissions:
+        filesystem, variables = (
+            dict(permissions.filesystem),
+            NO_CONFIG | dict(permissions.variables),
+        )
         variables["PATH"] = f"{self._folder / 'bin'}:{variables['PATH']}"
         if "CODEX_DISCUSSION_COPY" not in variables:  # A copy has its own of these two.
             variables["GIT_CONFIG_GLOBAL"] = os.devnull
             variables["TMPDIR"] = str(self._folder / "tmp")  # pnpm does not start without one.
         if ":root" not in filesystem:
             filesystem[str(self._folder)] = "read"
-        return replace(sandbox, filesystem=filesystem, variables=variables)
+        return replace(permissions, filesystem=filesystem, variables=variables)
 
     async def _refresh_one(self, root: Path, folder: Path) -> str:
         """Returns the checkout's sanitised git folder, or else the reason why it has none."""

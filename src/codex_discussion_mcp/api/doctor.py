@@ -20,9 +20,9 @@ from codex_discussion_mcp.discussion.handler import TurnHandler
 from codex_discussion_mcp.discussion.loading import ThreadLoader
 from codex_discussion_mcp.discussion.request import Services, ThreadRequest, TurnRequest
 from codex_discussion_mcp.git.state import State
-from codex_discussion_mcp.sandbox.bubblewrap import Namespace
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.copies import open_reader
+from codex_discussion_mcp.sandbox.protocol import best_sandbox
 from codex_discussion_mcp.sandbox.selftest import try_sandbox, try_tools
 from codex_discussion_mcp.supervisor.bounds import describe_bounds
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
@@ -170,14 +170,16 @@ class Doctor:
                 sandbox = await CodexSandbox.open(
                     access, reader, checker.launch, codex.version, State()
                 )
-                namespace = await Namespace.probe(sandbox.copies, codex.programs)
+                best = await best_sandbox(sandbox, codex.programs)
         except DiscussionError as error:
             return Caution(f"None can run. {error}")
-        if isinstance(namespace, str):
-            return Caution(f"They run in a copy, where a test can open no socket: {namespace}")
+        if best.no_sockets:
+            return Caution(
+                f"They run in a copy, where a test can open no socket: {best.no_sockets}"
+            )
         text = f"They run at the project's own path, with sockets of their own. {describe_bounds()}"
-        if namespace.left_out:
-            return Caution(f"{text}\n{namespace.left_out}")
+        if best.left_out:
+            return Caution(f"{text}\n{best.left_out}")
         return text
 
     async def _isolation(self) -> str:

@@ -183,14 +183,14 @@ class Codex:
         # These variables have a key only if the user has named it in `pass_env`.
         variables = params["config"]["shell_environment_policy"]
         params["config"]["shell_environment_policy"] = Unmasked(variables)
-        if isolation.sandbox:
+        if isolation.permissions:
             # With an environment, Codex starts a sandbox to look for skills. The turn looks anyway.
             params["environments"] = []
         self._has_thread = True
         opened = await self._connection.request(load_call.method, params)
         thread = _parse(Thread, load_call.method, opened.get("thread"))
         local = {"environments": [{"environmentId": "local", "cwd": str(cwd)}]}
-        self._environments[thread.id] = local if isolation.sandbox else {}
+        self._environments[thread.id] = local if isolation.permissions else {}
         try:
             isolation.verify(opened)
         except DiscussionError as error:

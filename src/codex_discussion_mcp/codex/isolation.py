@@ -29,7 +29,7 @@ def _profile_name() -> str:
 
 
 @dataclass(frozen=True)
-class Sandbox:
+class Permissions:
     """What commands may touch, and the only variables that they get."""
 
     filesystem: Mapping[str, str]
@@ -80,7 +80,7 @@ class Isolation:
     mode: Mode
     instructions: str
     custom: ThreadOverrides
-    sandbox: Sandbox | None  # None if Codex may run no command.
+    permissions: Permissions | None  # None if Codex may run no command.
     web_search: bool = True
     tools: Sequence[Json] = ()
     skills_off: Sequence[str] = ()
@@ -88,11 +88,11 @@ class Isolation:
 
     def thread_settings(self, cwd: Path) -> Json:
         """The parameters of every start, resume and fork. Codex remembers few of them."""
-        sandbox = self.sandbox or Sandbox({":root": "deny"}, {"SHLVL": "2"})
+        permissions = self.permissions or Permissions({":root": "deny"}, {"SHLVL": "2"})
         overrides = {
             "default_permissions": self.profile,
-            "permissions": {self.profile: sandbox.as_profile()},
-            "shell_environment_policy": environment_policy(sandbox.variables),
+            "permissions": {self.profile: permissions.as_profile()},
+            "shell_environment_policy": environment_policy(permissions.variables),
             "allow_login_shell": False,
             "project_doc_max_bytes": 0,  # We find AGENTS.md ourselves.
             # By name, since an empty table merges into nothing. Nested, since names may hold dots.
@@ -103,7 +103,7 @@ class Isolation:
         }
         if not self.config.loads_project_config:
             overrides["projects"] = without_project_config(cwd)
-        if not self.sandbox:
+        if not self.permissions:
             overrides |= _NO_COMMANDS
         if self.skills_off:
             overrides["skills.config"] = [{"path": p, "enabled": False} for p in self.skills_off]
@@ -122,9 +122,13 @@ class Isolation:
 
     def verify(self, opened: Json) -> None:
         """Raises unless Codex took our profile. Approvals may come to us, who decline them."""
-        if self.sandbox:
+        if self.permissions:
             require_own_sandbox(self.managed)
-        writable = [str(self.sandbox.writable)] if self.sandbox and self.sandbox.writable else []
+        writable = (
+            [str(self.permissions.writable)]
+            if self.permissions and self.permissions.writable
+            else []
+        )
         expected: Json = {"type": "readOnly", "networkAccess": False}
         if writable:
             expected |= {"type": "workspaceWrite", "writableRoots": writable}

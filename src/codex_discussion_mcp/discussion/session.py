@@ -11,7 +11,7 @@ from codex_discussion_mcp.base.conditions import in_background, until
 from codex_discussion_mcp.base.errors import DiscussionError, invalid, reportable
 from codex_discussion_mcp.base.wire import Json, one_line
 from codex_discussion_mcp.codex.events import Notice, ToolCalled
-from codex_discussion_mcp.codex.isolation import Sandbox
+from codex_discussion_mcp.codex.isolation import Permissions
 from codex_discussion_mcp.codex.rollout import RolloutTail
 from codex_discussion_mcp.codex.values import LoadCall, Mode, Prompt, Thread, ThreadOverrides
 from codex_discussion_mcp.discussion import prompts
@@ -43,7 +43,7 @@ class PreparedTurn:
     warnings: Sequence[str] = ()
     details: Details = field(default_factory=Details)
     # These two count only where the thread is loaded for this turn.
-    sandbox: Sandbox | None = None  # In place of the read-only one.
+    permissions: Permissions | None = None  # In place of the read-only one.
     tools: Sequence[Json] = ()  # The handler's own. Only a new thread takes them.
 
 
@@ -73,11 +73,11 @@ class Session:
         """Starts, resumes or forks a thread in `child`, under the turn's isolation."""
         setup, selection = prepared.setup, prepared.selection
         marker = child.tree.new_marker()
-        isolation = await setup.isolation(child.codex, prepared.sandbox, prepared.tools, marker)
+        isolation = await setup.isolation(child.codex, prepared.permissions, prepared.tools, marker)
         thread = await child.codex.load_thread(
             load_call, setup.access.project, isolation, selection.model, selection.effort
         )
-        return cls(child, thread, setup, marker, can_write=bool(prepared.sandbox))
+        return cls(child, thread, setup, marker, can_write=bool(prepared.permissions))
 
     async def begin(self, prepared: PreparedTurn) -> Turn:
         """Sends the message, and returns once Codex has stored it."""

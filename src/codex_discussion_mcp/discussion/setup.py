@@ -27,7 +27,7 @@ from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import Config, Managed
 from codex_discussion_mcp.codex.home import project_settings_files
-from codex_discussion_mcp.codex.isolation import Isolation, Sandbox, require_own_sandbox
+from codex_discussion_mcp.codex.isolation import Isolation, Permissions, require_own_sandbox
 from codex_discussion_mcp.codex.launch import Launch
 from codex_discussion_mcp.codex.values import Mode, ThreadOverrides
 from codex_discussion_mcp.discussion import prompts
@@ -97,17 +97,17 @@ class ThreadSettings:
         return hashlib.sha256(self.instructions.encode()).hexdigest()[:16]
 
     async def isolation(
-        self, codex: Codex, with_copy: Sandbox | None, tools: Sequence[Json], marker: str
+        self, codex: Codex, with_copy: Permissions | None, tools: Sequence[Json], marker: str
     ) -> Isolation:
         access, runs = self.access, self.runs_commands
-        sandbox = self._sandbox(codex, with_copy, marker) if runs else None
+        permissions = self._permissions(codex, with_copy, marker) if runs else None
         return Isolation(
             self.config,
             self.managed,
             self.mode,
             self.instructions,
             self.overrides,
-            sandbox,
+            permissions,
             web_search=self.mode is not Mode.TEXT_ONLY and not access.policy.narrowed("web_search"),
             tools=[*(reading.specifications() if self.mode is Mode.TOOLS else ()), *tools],
             skills_off=await self._skills_off(codex),
@@ -123,17 +123,21 @@ class ThreadSettings:
         # Our list replaces the user's own, so it must repeat what that switches off.
         return [*unwanted, *(path for path, is_enabled in skills.items() if not is_enabled)]
 
-    def _sandbox(self, codex: Codex, with_copy: Sandbox | None, marker: str) -> Sandbox:
+    def _permissions(self, codex: Codex, with_copy: Permissions | None, marker: str) -> Permissions:
         access = self.access
-        sandbox = with_copy or Sandbox(filesystem_of(access, codex.version), access.variables)
+        permissions = with_copy or Permissions(
+            filesystem_of(access, codex.version), access.variables
+        )
         folder = self.heredoc_folder
         if folder and not with_copy:
-            filesystem = {**sandbox.filesystem, str(folder): "write"}
-            sandbox = Sandbox(
-                filesystem, {**sandbox.variables, "TMPPREFIX": f"{folder}/zsh"}, folder
+            filesystem = {**permissions.filesystem, str(folder): "write"}
+            permissions = Permissions(
+                filesystem, {**permissions.variables, "TMPPREFIX": f"{folder}/zsh"}, folder
             )
-        sandbox = replace(sandbox, variables={**sandbox.variables, MARKER_VARIABLE: marker})
-        return self.git_wrapper.applied_to(sandbox) if self.git_wrapper else sandbox
+        permissions = replace(
+            permissions, variables={**permissions.variables, MARKER_VARIABLE: marker}
+        )
+        return self.git_wrapper.applied_to(permissions) if self.git_wrapper else permissions
 
 
 class SettingsChecker:

@@ -11,12 +11,14 @@ from codex_discussion_mcp.codex.launch import Launch, Version
 from codex_discussion_mcp.domain.proofs import BeforeChange, Proof, Recheck, Replay
 from codex_discussion_mcp.git.diffs import FileDiff, parse_diff
 from codex_discussion_mcp.git.state import State
+from codex_discussion_mcp.git.store import ObjectStore
 from codex_discussion_mcp.proofs.fairness import Diffs
 from codex_discussion_mcp.proofs.flakiness import FLAKY, FlakinessHistory
 from codex_discussion_mcp.proofs.outputs import lacks_a_name, ran_no_test, skipped_tests
 from codex_discussion_mcp.proofs.runs import InconclusiveError, Replayer, Run, is_named
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.copies import open_reader
+from codex_discussion_mcp.sandbox.protocol import best_sandbox
 
 MAX_READ_BYTES = 4 * 2**20
 WITHOUT_FIX, WITH_FIX, BEFORE_CHANGE = "Without the fix", "With the fix", "Before this change"
@@ -30,6 +32,7 @@ Runs = dict[str, Run]
 @dataclass(frozen=True)
 class ProofService:
     replayer: Replayer
+    store: ObjectStore
     state: State
     old: State | None = None  # The other side of the change.
     flakiness: FlakinessHistory = field(default_factory=FlakinessHistory)
@@ -164,7 +167,7 @@ class ProofService:
 
     async def _texts(self, names: Iterable[str]) -> dict[str, str]:
         """The text that each of these files has in the state, where it exists."""
-        state, store, texts = self.state, self.replayer.codex_sandbox.copies.store, {}
+        state, store, texts = self.state, self.store, {}
         for name in set(names) & state.files.keys():
             is_stored = name not in state.unstored and not self.replayer.access.hides_file(name)
             content = await store.content(state.files[name], MAX_READ_BYTES) if is_stored else b""
@@ -207,4 +210,5 @@ async def service_on_disk(
 ) -> ProofService:
     """A service on the working tree as it is now. It works in `folder`."""
     sandbox = await CodexSandbox.open(access, await open_reader(access, folder), launch, version)
-    return ProofService(await Replayer.open(sandbox, programs), sandbox.copies.disk)
+    replayer = Replayer(await best_sandbox(sandbox, programs))
+    return ProofService(replayer, sandbox.copies.store, sandbox.copies.disk)

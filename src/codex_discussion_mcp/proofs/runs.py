@@ -18,9 +18,8 @@ from codex_discussion_mcp.domain.proofs import Ending
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.proofs.outputs import obstacles_in, plain
-from codex_discussion_mcp.sandbox.bubblewrap import Namespace
-from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.copies import Copy, is_safe, without_copies
+from codex_discussion_mcp.sandbox.protocol import Sandbox
 from codex_discussion_mcp.supervisor.tempfolders import watching_disk
 
 OUTPUT_CHARACTERS = 2000
@@ -68,28 +67,16 @@ class Run:
 
 @dataclass(frozen=True)
 class Replayer:
-    codex_sandbox: CodexSandbox
-    namespace: Namespace | str  # Or why there is none.
+    sandbox: Sandbox
     changed: Collection[str] = ()  # The files that the change under review edits.
-
-    @classmethod
-    async def open(
-        cls, sandbox: CodexSandbox, programs: Sequence[Path], changed: Collection[str] = ()
-    ) -> Self:
-        return cls(sandbox, await Namespace.probe(sandbox.copies, programs), changed)
 
     def for_users_tests(self) -> Self:
         """The same, with the wider view that the user's own test command has."""
-        copies = replace(self.codex_sandbox.copies, access=self.access.for_users_tests())
-        namespace = self.namespace
-        if isinstance(namespace, Namespace):
-            namespace = replace(namespace, copies=copies)
-        sandbox = replace(self.codex_sandbox, copies=copies)
-        return replace(self, codex_sandbox=sandbox, namespace=namespace)
+        return replace(self, sandbox=self.sandbox.with_access(self.access.for_users_tests()))
 
     @property
     def access(self) -> ReadAccess:
-        return self.codex_sandbox.copies.access
+        return self.sandbox.copies.access
 
     async def run(
         self,
@@ -108,7 +95,7 @@ class Replayer:
         for name in edited:
             if not is_safe(name) or self.access.hides_name(f"{self.access.root}/{name}"):
                 raise InconclusiveError(f"A diff names {name!r}, which is no file of the copy.")
-        sandbox = self.codex_sandbox if isinstance(self.namespace, str) else self.namespace
+        sandbox = self.sandbox
         seconds, began = seconds or timing.REPLAY, time.monotonic()
         try:
             async with sandbox.copy(state) as copy, watching_disk(copy.folder):
@@ -161,10 +148,9 @@ class Replayer:
     async def explain(self, run: Run, test_text: str = "") -> str:
         """What may be behind a failure, with the cures. It can be empty."""
         sentences = [] if run.ending == "failed" else [run.how]
-        no_sockets = self.namespace if isinstance(self.namespace, str) else None
-        sentences += obstacles_in(f"{run.how}\n{run.printed}", no_sockets)
-        if isinstance(self.namespace, Namespace) and self.namespace.left_out:
-            sentences.append(self.namespace.left_out)
+        sentences += obstacles_in(f"{run.how}\n{run.printed}", self.sandbox.no_sockets)
+        if self.sandbox.left_out:
+            sentences.append(self.sandbox.left_out)
         return " ".join([*sentences, *await self.withheld(f"{run.printed}\n{test_text}")])
 
     async def withheld(self, text: str) -> list[str]:
@@ -211,16 +197,16 @@ class Replayer:
         if names and not found:
             words = ["grep", "--untracked", "-Ihow", "--no-color", "-F", "-f", "-"]
             listed = "".join(f"{name}\n" for name in names).encode(errors="replace")
-            git = self.codex_sandbox.copies.reader.git
+            git = self.sandbox.copies.reader.git
             done = await git.run(*words, stdin=listed, max_bytes=2**20)
             found = [name for name in names if is_named(name, os.fsdecode(done.output))]
         return found[:MAX_NAMED]
 
     def stale_builds(self, sources: Iterable[str]) -> list[str]:
         """Ignored build products that are older than one of these files, or of the changed ones."""
-        ignored, root = self.codex_sandbox.copies.ignored, self.access.root
+        ignored, root = self.sandbox.copies.ignored, self.access.root
         names = [*ignored.small_files, *ignored.dependencies]
-        if isinstance(self.namespace, Namespace):  # A copy lacks these.
+        if self.sandbox.shows_build_output:
             names += ignored.build_output
         newest = max((_changed_at(root / name) for name in {*sources, *self.changed}), default=0)
         products = [name for name in names if COMPILED.fullmatch(os.path.basename(name))]

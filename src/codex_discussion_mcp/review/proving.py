@@ -20,12 +20,15 @@ from codex_discussion_mcp.proofs.suite import harm_of_fix, run_suite
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.snapshot import Snapshot
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
+from codex_discussion_mcp.sandbox.protocol import best_sandbox
 from codex_discussion_mcp.sandbox.workspace import open_workspace
 from codex_discussion_mcp.supervisor.tempfolders import watching_disk
 
 
 class Prover:
     """Gives threads their copies, and replays proofs. `keep` stores one, and returns its name."""
+
+    _models_sandbox: CodexSandbox  # Set with the service.
 
     def __init__(
         self,
@@ -49,9 +52,9 @@ class Prover:
     ) -> AsyncIterator[tuple[PreparedTurn, Capture]]:
         """A thread's turn with a copy of the reviewed state, and what answers its tools."""
         service = await self._open()
-        sandbox = service.replayer.codex_sandbox
+        sandbox = self._models_sandbox
         async with open_workspace(sandbox, service.state, commits_state=True) as workspace:
-            has_sockets = not isinstance(service.replayer.namespace, str)
+            has_sockets = not service.replayer.sandbox.no_sockets
             purpose = purpose or (prompts.REPLAY if has_sockets else prompts.REPLAY_IN_COPY)
             draft = workspace.offered_in(draft, purpose)
             yield draft, Capture(service, workspace, self._keep)
@@ -68,7 +71,7 @@ class Prover:
         """Guards the model's own commands. A replay that fills the disk stops only itself."""
         if not self._service:
             return nullcontext()
-        folder = self._service.replayer.codex_sandbox.copies.folder
+        folder = self._models_sandbox.copies.folder
         return watching_disk(folder, lambda: self._replaying.locked() or self._testing.locked())
 
     async def run_suite(self, command: str) -> SuiteResult:
@@ -110,12 +113,14 @@ class Prover:
         checker = self._context.services.checker
         await checker.require_scratch(codex, snapshot.access)
         disk = snapshot.new if snapshot.new_name == WORKING_TREE else None
-        sandbox = await CodexSandbox.open(
+        sandbox = self._models_sandbox = await CodexSandbox.open(
             snapshot.access, snapshot.reader, checker.launch, codex.version, disk
         )
         changed = await asyncio.to_thread(changed_names, snapshot.old.files, snapshot.new.files)
-        replayer = await Replayer.open(sandbox, codex.programs, changed)
-        return ProofService(replayer, snapshot.new, snapshot.old, self._flakiness)
+        replayer = Replayer(await best_sandbox(sandbox, codex.programs), changed)
+        return ProofService(
+            replayer, snapshot.reader.store, snapshot.new, snapshot.old, self._flakiness
+        )
 
 
 def _unchecked(earlier: Replay, reason: str | None) -> Replay:

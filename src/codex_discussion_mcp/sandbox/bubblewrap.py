@@ -13,9 +13,11 @@ import struct
 import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
+from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.ecosystems import OFFLINE
 from codex_discussion_mcp.base.errors import DiscussionError
@@ -37,33 +39,42 @@ _FLAGS = (
 _OPEN_FILES = 'exec "$@" 8<"$0/arguments" 9<"$0/seccomp"'
 
 
+class UnavailableError(Exception):
+    """Bubblewrap cannot be used on this machine. The message says why."""
+
+
 @dataclass(frozen=True)
-class Namespace:
+class Bubblewrap:
     copies: CopyFactory
-    bubblewrap: str
-    left_out: str | None = None  # Names the file systems that a replay does not see.
+    program: str
+    left_out: str | None = None
+    no_sockets = None
+    shows_build_output = True
 
     @classmethod
-    async def probe(cls, copies: CopyFactory, codex_programs: Sequence[Path]) -> "Namespace | str":
-        """One that has been seen to start here, or else the reason why there is none."""
+    async def open(cls, copies: CopyFactory, codex_programs: Sequence[Path]) -> Self:
+        """Returns a sandbox that has been seen to start here."""
         reason = system().no_namespace
         if reason:
-            return reason
+            raise UnavailableError(reason)
         if not seccomp_filter(platform.machine()):
-            return f"we have no seccomp filter for {platform.machine()}"
+            raise UnavailableError(f"we have no seccomp filter for {platform.machine()}")
         shipped = (installation(program) / "codex-resources/bwrap" for program in codex_programs)
         reason = "bubblewrap was not found"
         for program in filter(None, (shutil.which(str(each)) for each in (*shipped, "bwrap"))):
             try:
                 async with copies.new_folder() as folder:
                     (folder / "project").mkdir()
-                    trial, namespace = Copy(folder, copies.access.root, {}), cls(copies, program)
-                    mounts = await namespace._mount(trial)
-                    await namespace._start(mounts, [":"], trial, timing.GIT)
+                    trial, sandbox = Copy(folder, copies.access.root, {}), cls(copies, program)
+                    mounts = await sandbox._mount(trial)
+                    await sandbox._start(mounts, [":"], trial, timing.GIT)
                 return cls(copies, program, mounts.describe_left_out())
             except (OSError, DiscussionError) as error:
                 reason = str(error)
-        return reason
+        raise UnavailableError(reason)
+
+    def with_access(self, access: ReadAccess) -> Self:
+        return replace(self, copies=replace(self.copies, access=access))
 
     @asynccontextmanager
     async def copy(self, state: State) -> AsyncIterator[Copy]:
@@ -104,7 +115,7 @@ class Namespace:
             arguments += ["--remount-ro", "/proc"]
         (copy.folder / "seccomp").write_bytes(seccomp_filter(platform.machine()) or b"")
         (copy.folder / "arguments").write_bytes(zero_ended(arguments))
-        launcher += [self.bubblewrap, "--args", "8", "--"]
+        launcher += [self.program, "--args", "8", "--"]
         return await run_wrapped(launcher, words, copy.project, {}, seconds)
 
     def seen_root(self, copy: Copy) -> Path:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -13,7 +13,7 @@ from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.wire import one_line
-from codex_discussion_mcp.codex.isolation import Sandbox
+from codex_discussion_mcp.codex.isolation import Permissions
 from codex_discussion_mcp.codex.launch import Launch, Version, environment
 from codex_discussion_mcp.codex.refusals import without_noise
 from codex_discussion_mcp.git.state import WORKING_TREE, State, StateReader
@@ -46,6 +46,9 @@ class CodexSandbox:
     copies: CopyFactory
     launch: Launch
     version: Version
+    no_sockets: str = "Codex's sandbox allows none"
+    left_out = None
+    shows_build_output = False
 
     @classmethod
     async def open(
@@ -60,18 +63,20 @@ class CodexSandbox:
         disk = disk or await reader.read(WORKING_TREE)
         return cls(await CopyFactory.open(access, reader, disk), launch, version)
 
-    def profile(self, copy: Copy, *also_writable: Path) -> Sandbox:
+    def profile(self, copy: Copy, *also_writable: Path) -> Permissions:
         """The policy, with this copy writable."""
         access = self.copies.access
         filesystem = filesystem_of(access, self.version, also_readable=[self.copies.store.objects])
         filesystem |= {str(folder): "write" for folder in (copy.folder, *also_writable)}
-        return Sandbox(filesystem, own_variables(access) | copy.variables, copy.folder)
+        return Permissions(filesystem, own_variables(access) | copy.variables, copy.folder)
+
+    def with_access(self, access: ReadAccess) -> Self:
+        return replace(self, copies=replace(self.copies, access=access))
 
     def copy(self, state: State) -> AbstractAsyncContextManager[Copy]:
         return self.copies.copy(state)
 
     def seen_root(self, copy: Copy) -> Path:
-        """Where commands see the copy."""
         return copy.root
 
     async def run(self, words: list[str], copy: Copy, seconds: float) -> Finished:
@@ -82,14 +87,19 @@ class CodexSandbox:
         variables = NO_CONFIG | {"GIT_DIR": str(git_folder), "GIT_WORK_TREE": str(copy.root)}
         profile = self.profile(copy, git_folder)
         # Not the copy's variables: its PATH leads to programs that the model can write.
-        profile = Sandbox(
+        profile = Permissions(
             profile.filesystem, own_variables(self.copies.access) | variables, git_folder
         )
         words = ["/bin/sh", "-ec", script, "sh", *arguments]
         return await self._run(words, copy.root, profile, variables, timing.GIT)
 
     async def _run(
-        self, words: list[str], cwd: Path, profile: Sandbox, own: Mapping[str, str], seconds: float
+        self,
+        words: list[str],
+        cwd: Path,
+        profile: Permissions,
+        own: Mapping[str, str],
+        seconds: float,
     ) -> Finished:
         # Codex and its launcher run outside the sandbox, so nothing here may lead to the copy.
         env = self.copies.access.variables | environment()

@@ -78,7 +78,7 @@ class Workspace:
         return replace(
             draft,
             prompt=replace(draft.prompt, context=f"{text} {purpose}"),
-            sandbox=self.sandbox.profile(self.copy),
+            permissions=self.sandbox.profile(self.copy),
             details=replace(draft.details, has_copy=True),
         )
 

@@ -1,0 +1,48 @@
+"""What a replay needs of a sandbox, and the choice between the two that we have."""
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol, Self
+
+from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.git.state import State
+from codex_discussion_mcp.sandbox.bubblewrap import Bubblewrap, UnavailableError
+from codex_discussion_mcp.sandbox.codex import CodexSandbox
+from codex_discussion_mcp.sandbox.copies import Copy, CopyFactory
+from codex_discussion_mcp.supervisor.program import Finished
+
+
+class Sandbox(Protocol):
+    @property
+    def copies(self) -> CopyFactory: ...
+
+    @property
+    def no_sockets(self) -> str | None:
+        """Why a command can open no socket here. None if it can."""
+
+    @property
+    def left_out(self) -> str | None:
+        """A sentence about the file systems that commands do not see, if there are any."""
+
+    @property
+    def shows_build_output(self) -> bool: ...
+
+    def with_access(self, access: ReadAccess) -> Self: ...
+
+    def copy(self, state: State) -> AbstractAsyncContextManager[Copy]:
+        """The state's files, for one run. Nothing that an earlier run wrote is in them."""
+
+    def seen_root(self, copy: Copy) -> Path:
+        """Where commands see the copy."""
+
+    async def run(self, words: list[str], copy: Copy, seconds: float) -> Finished: ...
+
+
+async def best_sandbox(fallback: CodexSandbox, codex_programs: Sequence[Path]) -> Sandbox:
+    """Bubblewrap where it starts, since tests need sockets. Otherwise Codex's own sandbox."""
+    try:
+        return await Bubblewrap.open(fallback.copies, codex_programs)
+    except UnavailableError as error:
+        return replace(fallback, no_sockets=str(error))

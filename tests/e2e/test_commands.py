@@ -97,7 +97,7 @@ def test_a_failed_turn_exits_1_with_its_cause(cli, model):
     ("words", "stdin", "cause"),
     [
         (["ask", "-"], b"", "blank"),
-        (["ask", "-"], "hi".encode("utf-16"), "not UTF-8"),
+        (["ask", "-"], "안녕".encode("cp949"), "not UTF-8"),
         (["ask", "-"], b"x" * 1_000_005, "1,000,000"),
         (["ask", "hi", "--model", "nope"], b"", "Set model to one of"),
         (["ask", "hi", "--discussion", "nope"], b"", "DISCUSSION_NOT_FOUND"),

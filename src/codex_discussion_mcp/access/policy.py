@@ -20,6 +20,7 @@ from pydantic import (
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.paths import user_policy_file
 from codex_discussion_mcp.base.settings import Settings, check_pattern
+from codex_discussion_mcp.base.wire import file_text
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.home import managed_denials
 
@@ -141,7 +142,7 @@ def parse_toml(path: Path, content: bytes | None) -> dict[str, Any]:
         if line.count(b".") > MAX_DOTS_IN_A_LINE:
             cause = f"line {number} has over {MAX_DOTS_IN_A_LINE} dots. Break it into shorter ones"
             raise invalid_policy(path, cause)
-    return tomllib.loads(content.decode("utf-8-sig"))
+    return tomllib.loads(file_text(content, "strict"))
 
 
 def _from_flags(settings: Settings) -> Iterator[Line]:

@@ -12,6 +12,7 @@ from codex_discussion_mcp.access.policy import Line
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base.paths import is_home_or_above
 from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.base.wire import file_text
 from codex_discussion_mcp.codex.config import Config
 
 DEFAULT_MAX_BYTES = 32_768
@@ -58,7 +59,7 @@ def project_rules(
                 data = file.read(room + 1)
         if len(data) > room:
             warnings.append(f"The rules in {path} were cut at project_doc_max_bytes.")
-        text = data[:room].decode(errors="replace")
+        text = file_text(data[:room])
         if text.strip():
             texts.append(text if also_for is None else f"{_scope_of(path, access)}\n{text}")
             room -= len(data[:room])

@@ -8,6 +8,7 @@ from pathlib import Path
 from codex_discussion_mcp.access.patterns import Walk
 from codex_discussion_mcp.base.keys import keys_in
 from codex_discussion_mcp.base.system import SYSTEMS
+from codex_discussion_mcp.base.wire import file_text
 from codex_discussion_mcp.git.layout import git_folders
 
 # People export keys in these. Commands get PATH and its kin from us, and need none of them.
@@ -75,7 +76,7 @@ def holds_a_credential(settings_file: Path) -> bool:
         if not settings_file.is_file():
             return False
         with settings_file.open("rb") as file:
-            text = file.read(MAX_SETTINGS_BYTES).decode(errors="replace")
+            text = file_text(file.read(MAX_SETTINGS_BYTES))
     except OSError:
         return False  # Commands cannot read it either.
     return bool(keys_in(text) or _CREDENTIAL.search(_COMMENT.sub("", text)))

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 Json = dict[str, Any]
 MALFORMED = (KeyError, TypeError, ValueError, AttributeError)  # From JSON of another shape.
@@ -45,6 +45,22 @@ def is_binary(beginning: bytes) -> bool:
 def file_text(content: bytes, errors: str = "replace") -> str:
     """The text of a file that is in UTF-8, or that marks itself as UTF-16."""
     return content.decode("utf-16" if content.startswith(UTF_16_MARKS) else "utf-8-sig", errors)
+
+
+def given_text(file: BinaryIO, max_characters: int) -> str:
+    """Reads a text that the user gives us to send. Raises ValueError if it would be garbled.
+
+    A longer text comes back a little over the limit, so that it is refused and never cut.
+    """
+    limit = 4 * (max_characters + 2)
+    content = file.read(limit)
+    try:
+        text = file_text(content, "replace" if len(content) == limit else "strict")
+    except UnicodeError:
+        raise ValueError("it is not UTF-8 text") from None
+    if "\0" in text:
+        raise ValueError("it is binary, and not UTF-8 text")
+    return text
 
 
 def is_utf8(text: str) -> bool:

@@ -13,7 +13,7 @@ from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.results import Answer, Waited
 from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.base.settings import Settings
-from codex_discussion_mcp.base.wire import Json
+from codex_discussion_mcp.base.wire import Json, file_text
 from codex_discussion_mcp.cli import terminal
 from codex_discussion_mcp.cli.options import turn_options
 from codex_discussion_mcp.cli.terminal import Terminal
@@ -69,7 +69,7 @@ def _request(arguments: Namespace) -> Json:
     schema = arguments.answerSchema
     if schema and not schema.lstrip().startswith(("{", "[")):
         try:
-            given["answerSchema"] = Path(schema).expanduser().read_text(encoding="utf-8-sig")
+            given["answerSchema"] = file_text(Path(schema).expanduser().read_bytes(), "strict")
         except (OSError, ValueError) as error:
             raise invalid(f"--answer-schema is neither JSON nor a readable file: {error}") from None
     return given

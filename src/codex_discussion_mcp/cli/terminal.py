@@ -15,7 +15,13 @@ from codex_discussion_mcp.api.waiting import Caller
 from codex_discussion_mcp.base.conditions import on_stop_signal
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.settings import Settings
-from codex_discussion_mcp.base.wire import MAX_MESSAGE_CHARACTERS, Json, one_line, printable
+from codex_discussion_mcp.base.wire import (
+    MAX_MESSAGE_CHARACTERS,
+    Json,
+    given_text,
+    one_line,
+    printable,
+)
 
 INTERRUPTED = 130
 
@@ -115,11 +121,11 @@ def exit_status(result: Answer) -> int:
 
 
 def read_stdin() -> str:
-    with open(0, encoding="utf-8-sig", errors="replace", closefd=False) as stdin:
-        text = stdin.read(MAX_MESSAGE_CHARACTERS + 1)  # So that it is refused, and not cut.
-    if "\0" in text:
-        raise invalid("stdin is not UTF-8 text: it is binary, or UTF-16.")
-    return text
+    try:
+        with open(0, "rb", closefd=False) as stdin:
+            return given_text(stdin, MAX_MESSAGE_CHARACTERS)
+    except ValueError as error:
+        raise invalid(f"stdin cannot be sent: {error}.") from None
 
 
 def tell_footnotes(result: Answer) -> None:

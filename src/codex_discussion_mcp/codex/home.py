@@ -13,7 +13,7 @@ from pathlib import Path
 
 from codex_discussion_mcp.base.paths import named_by
 from codex_discussion_mcp.base.system import system
-from codex_discussion_mcp.base.wire import MALFORMED
+from codex_discussion_mcp.base.wire import MALFORMED, file_text
 
 _SYSTEM = Path("/etc/codex")
 
@@ -39,7 +39,7 @@ def managed_denials() -> list[str]:
     patterns = []
     for text in _managed_requirements():
         with suppress(*MALFORMED):
-            patterns += tomllib.loads(text.decode("utf-8-sig"))["permissions"]["filesystem"][
+            patterns += tomllib.loads(file_text(text, "strict"))["permissions"]["filesystem"][
                 "deny_read"
             ]
     return [os.path.join(_SYSTEM, os.path.expanduser(pattern)) for pattern in patterns]

@@ -13,7 +13,7 @@ from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.access.reading import open_regular
 from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.base.settings import existing_folder, refuse_home
-from codex_discussion_mcp.base.wire import MAX_MESSAGE_CHARACTERS, one_line
+from codex_discussion_mcp.base.wire import MAX_MESSAGE_CHARACTERS, given_text, one_line
 from codex_discussion_mcp.codex.values import Mode, Prompt
 
 MAX_IMAGE_BYTES = 20 * 2**20
@@ -37,7 +37,7 @@ def with_attachments(prompt: Prompt, files: Sequence[str], access: ReadAccess) -
             images.append(str(access.project / os.path.expanduser(typed)))
     for typed in files:
         with _opened("files", typed, access) as file:
-            text = _text_of(file, room)
+            text = given_text(file, room)
             room = room - len(text)
             if room < 0:
                 raise ValueError(
@@ -80,14 +80,7 @@ def require_readable(folders: Sequence[Path], access: ReadAccess, mode: Mode) ->
 def read_text(argument: str, typed: str, access: ReadAccess, max_characters: int) -> str:
     """A text file that the caller has named. It reads a little more than `max_characters`."""
     with _opened(argument, typed, access) as file:
-        return _text_of(file, max_characters)
-
-
-def _text_of(file: BinaryIO, max_characters: int) -> str:
-    text = file.read(4 * (max_characters + 2)).decode("utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise ValueError("it is binary, or UTF-16")
-    return text
+        return given_text(file, max_characters)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.settings import existing_folder
-from codex_discussion_mcp.base.wire import MALFORMED, Json, one_line, printable
+from codex_discussion_mcp.base.wire import MALFORMED, Json, file_text, one_line, printable
 from codex_discussion_mcp.git.layout import other_worktrees, root_of
 from codex_discussion_mcp.hooks import transcript
 from codex_discussion_mcp.hooks.checkout import Checkout, Work
@@ -257,7 +257,7 @@ class Hook:
             if not name:
                 raise invalid("The event has no plan.")
             file = self._plan_file(name)
-            plan = file.read_text(encoding="utf-8-sig", errors="replace")
+            plan = file_text(file.read_bytes())
             argument = {"planFile": str(file)}  # The review reads it, under the policy.
         if not plan.strip():
             raise invalid("The plan is empty.")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base import timing
+from codex_discussion_mcp.base.wire import file_text
 from codex_discussion_mcp.codex.launch import Launch, Version
 from codex_discussion_mcp.domain.proofs import BeforeChange, Proof, Recheck, Replay
 from codex_discussion_mcp.git.diffs import FileDiff, parse_diff
@@ -171,7 +172,7 @@ class ProofService:
         for name in set(names) & state.files.keys():
             is_stored = name not in state.unstored and not self.replayer.access.hides_file(name)
             content = await store.content(state.files[name], MAX_READ_BYTES) if is_stored else b""
-            texts[name] = content.decode(errors="replace")
+            texts[name] = file_text(content)
         return texts
 
 

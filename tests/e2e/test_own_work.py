@@ -153,7 +153,7 @@ def test_work_that_a_failed_review_missed_goes_with_the_next_edit(prompt, model)
 
 def test_what_is_kept_stays_small_and_private_and_has_no_secret(prompt, user, model, git):
     def size():
-        files = [*kept(user), *user.home.rglob("record*")]
+        files = [*kept(user), *user.home.rglob("store.sqlite*")]
         return sum(file.stat().st_size for file in files)
 
     noise = random.Random(0)

@@ -442,7 +442,7 @@ async def test_a_further_round_gets_only_what_is_new_since_a_round_of_0_4(
     assert "-wrong\n1 +right" in model.requests[-1].question
 
 
-def test_hook_entries_of_0_4_work_and_go_on_with_its_session(cli, releases, user, model, git):
+def test_hook_entries_of_0_4_work(cli, releases, user, model, git):
     words = ["install", "claude", "--hook=stop", "--hook=plan", "--fail-on=P2"]
     assert cli(*words, command=releases[FOURTH]).returncode == 0
     entries = json.loads((user.home / ".claude/settings.json").read_text())["hooks"]
@@ -452,8 +452,9 @@ def test_hook_entries_of_0_4_work_and_go_on_with_its_session(cli, releases, user
         command = entries[name][0]["hooks"][0]["command"]
         return cli("-c", command, command=["sh"], stdin=json.dumps(event).encode(), env=env).stdout
 
-    program_of_0_4 = dict([releases[FOURTH][1].split("=")])
-    send("UserPromptSubmit", program_of_0_4, prompt_id="1", prompt="Rename beta.")
+    send("UserPromptSubmit", dict([releases[FOURTH][1].split("=")]), prompt_id="0", prompt="Hi.")
+    assert "Codex did not review this" in send("Stop")  # That session's state is not taken over.
+    send("UserPromptSubmit", prompt_id="1", prompt="Rename beta.")
     write(user.project / "notes.txt", "alpha\nby the agent\n")
     model.script(reports(finding(priority=2)), reports(finding(path="plan", priority=2)))
     assert "F1 [P2] Off by one" in send("Stop")

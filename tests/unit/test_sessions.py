@@ -13,7 +13,8 @@ from collections import Counter
 
 import pytest
 
-from codex_discussion_mcp.hooks.events import Hook, HookOptions
+from codex_discussion_mcp.hooks.events import Hook
+from codex_discussion_mcp.hooks.flags import HookOptions
 from codex_discussion_mcp.hooks.gate import Relay
 from codex_discussion_mcp.hooks.hosts import CLAUDE
 
@@ -185,8 +186,8 @@ class Session:
         self.transcript = desk.root.parent / f"{name}.jsonl"
         self.transcript.touch()
 
-    def review(self, job):
-        olds = asyncio.run(job.checkout.store.contents([e or "" for e in job.old.values()]))
+    async def review(self, job):
+        olds = await job.checkout.store.contents([e or "" for e in job.old.values()])
         for name, content in zip(job.old, olds, strict=True):
             old, new = Counter(content.decode().splitlines()), Counter(lines_in(job.folder / name))
             self.added += new - old
@@ -197,7 +198,7 @@ class Session:
         self.desk.log.append(f"## {self.transcript.stem}: {name} {fields}")
         event = {"hook_event_name": name, "session_id": self.name, "cwd": str(self.desk.here)}
         event |= {"transcript_path": str(self.transcript), **fields}
-        answer = Hook(CLAUDE, event, HookOptions(self.review, False, 1)).answer()
+        answer = asyncio.run(Hook(CLAUDE, event, HookOptions(), self.review).answer())
         self.told += answer.get("systemMessage", "")
         self.desk.log.append(answer.get("systemMessage", ""))
 

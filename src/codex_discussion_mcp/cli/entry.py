@@ -17,7 +17,8 @@ from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.base.wire import one_line, printable
 from codex_discussion_mcp.cli.options import flags_with_values, milliseconds, server_options
-from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS, OUR_SECONDS
+from codex_discussion_mcp.hooks.flags import FLAGS, add_flags
+from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS
 
 COMMANDS = (
     "ask",
@@ -177,16 +178,17 @@ def _parser(shared: argparse.ArgumentParser) -> argparse.ArgumentParser:
     add = command("doctor", "check the set-up, with no inference").add_argument
     add("--json", action="store_true", help="print one JSON object")
 
-    add = command("install", "register this server, and its options, with a host").add_argument
+    install = command("install", "register this server, and its options, with a host")
+    add = install.add_argument
     _add_host_options(add)
-    _add_hook_options(add, is_install=True)
+    add_flags(install)
     add("--print", action="store_true", help="only show the entry")
     add("--auto-approve", action="store_true", help="let the host call the tools without asking")
 
     _add_host_options(command("uninstall", "take this server out of a host's config").add_argument)
-    add = command("hook", "answer a host's hook event on stdin; always exits 0").add_argument
-    add("host", type=str.lower, choices=HOOK_HOSTS)
-    _add_hook_options(add, is_install=False)
+    hook = command("hook", "answer a host's hook event on stdin; always exits 0")
+    hook.add_argument("host", type=str.lower, choices=HOOK_HOSTS)
+    add_flags(hook)
 
     command("models", "list the models and their efforts")
     return parser
@@ -211,41 +213,6 @@ def _add_host_options(add: Callable[..., object]) -> None:
     add("--hook", action="append", default=[], type=str.lower, choices=kinds, help="only this hook")
 
 
-def _add_hook_options(add: Callable[..., object], *, is_install: bool) -> None:
-    """`install` has no defaults here: it writes the flags that are given, and keeps the others."""
-    switch = argparse.BooleanOptionalAction
-    add("--model", help="the reviewer; default: Codex's review_model, or its default")
-    add("--effort", help="default: the model's default")
-    add(
-        "--timeout",
-        dest="deadlineMs",
-        type=milliseconds,
-        default=None if is_install else str(OUR_SECONDS),
-        metavar="SECONDS",
-        help=f"give a review up after this long (default: {OUR_SECONDS})",
-    )
-    _add_fail_on(add, None if is_install else "P1", "send the agent back", "P1")
-    _add_checks(add)
-    add("--send-task", action=switch, help="give Codex your prompts and the agent's last message")
-
-
-def _add_checks(add: Callable[..., object]) -> None:
-    switch = argparse.BooleanOptionalAction
-    add("--prove", action=switch, help="ask for proofs, and replay them")
-    add("--verify", action=switch, help="have each finding checked")
-    add("--run-tests", action=switch, help="also run the project's test_command on the change")
-
-
-def _add_fail_on(add: Callable[..., object], default: str | None, effect: str, shown: str) -> None:
-    add(
-        "--fail-on",
-        type=lambda level: level.upper() if len(level) == 2 else level.lower(),
-        choices=["P0", "P1", "P2", "P3", "proven"],
-        default=default,
-        help=f"{effect} for a finding of this priority or a higher one (default: {shown})",
-    )
-
-
 def _add_turn_options(add: Callable[..., object], timeout: str | None) -> None:
     add("--model", help="default: as before, or Codex's default")
     add("--effort", help="default: as before, or the model's default")
@@ -268,7 +235,8 @@ def _add_review_options(review: argparse.ArgumentParser) -> None:
     add("--plan", metavar="FILE", help="a plan in place of a change; a - stands for stdin")
     add("--recheck", metavar="ID", help="only replay this review's proofs, with no inference")
     add = review.add_argument
-    _add_checks(add)
+    for flag in ("--prove", "--verify", "--run-tests"):
+        add(flag, **FLAGS[flag])
     add("--test-command", metavar="COMMAND", help="the command for --run-tests, which it implies")
     add("--panel", action="append", metavar="MODEL", help="a further reviewer; up to 3 times")
     add("--no-panel", dest="panel", action="store_const", const=[], help="turn the panel off")
@@ -282,4 +250,6 @@ def _add_review_options(review: argparse.ArgumentParser) -> None:
     add("--dismiss", action="append", default=[], metavar="ID[: REASON]", help="repeatable")
     _add_turn_options(add, timeout="1800")
     add("--format", type=str.lower, choices=["text", "json", "sarif", "github"], default="text")
-    _add_fail_on(add, "P3", "exit 1", "P3")
+    failing = "exit 1 for a finding of this priority or a higher one (default: P3)"
+    levels = FLAGS["--fail-on"]
+    add("--fail-on", type=levels["type"], choices=levels["choices"], default="P3", help=failing)

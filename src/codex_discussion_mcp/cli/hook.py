@@ -1,5 +1,6 @@
 """`hook`: answers one event of a host. `entry.py` turns every failure into a line for the user."""
 
+import asyncio
 import json
 import os
 import sys
@@ -10,7 +11,8 @@ from codex_discussion_mcp import MARKER_VARIABLE
 from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.base.wire import decode
-from codex_discussion_mcp.hooks.events import Hook, HookOptions, Job
+from codex_discussion_mcp.hooks.events import Hook, Job
+from codex_discussion_mcp.hooks.flags import HookOptions
 from codex_discussion_mcp.hooks.gate import Relay
 from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS
 
@@ -24,18 +26,16 @@ def main(settings: Settings, arguments: Namespace) -> int:
         raise invalid(f"The host's event is not JSON: {error}.") from None
     if not isinstance(event, dict):
         raise invalid("The host's event is not a JSON object.")
-    began = time.monotonic()
+    options = HookOptions.of(arguments)
+    deadline = time.monotonic() + options.timeout
 
-    def review(job: Job) -> Relay:
+    async def review(job: Job) -> Relay:
         # Slow to import, and most events need none.
-        from codex_discussion_mcp.cli.hook_review import run_job
+        from codex_discussion_mcp.hooks.review import run_job
 
-        left_ms = arguments.deadlineMs - round((time.monotonic() - began) * 1000)
-        return run_job(settings, arguments, job, max(left_ms, 1))
+        return await run_job(settings, options, job, deadline)
 
-    threshold = 3 if arguments.fail_on == "proven" else int(arguments.fail_on[1])
-    options = HookOptions(review, bool(arguments.send_task), threshold)
-    answer = Hook(HOOK_HOSTS[arguments.host], event, options).answer()
+    answer = asyncio.run(Hook(HOOK_HOSTS[arguments.host], event, options, review).answer())
     if answer:
         print(json.dumps(answer), flush=True)
     return 0

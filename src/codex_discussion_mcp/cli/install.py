@@ -11,6 +11,7 @@ from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.base.paths import as_typed
 from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.base.wire import Json, printable
+from codex_discussion_mcp.hooks.flags import given_flags
 from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS
 from codex_discussion_mcp.install import launcher
 from codex_discussion_mcp.install.config_file import ConfigFile, UnsafeError, render
@@ -35,8 +36,8 @@ def main(settings: Settings, arguments: Namespace) -> int:
             )
         hooks = HookFile(registration, arguments.host)
         status = _add_hooks(hooks, registration, entry, arguments, " ".join(undo))
-    elif _hook_flags(arguments):
-        raise invalid(f"{', '.join(_hook_flags(arguments))}: that is for hooks. Give --hook too.")
+    elif given_flags(arguments):
+        raise invalid(f"{', '.join(given_flags(arguments))}: that is for hooks. Give --hook too.")
     else:
         status = _add_server(registration, entry, arguments, " ".join(undo))
     if not arguments.print:
@@ -80,7 +81,7 @@ def _add_server(registration: Registration, entry: Json, arguments: Namespace, u
 def _add_hooks(
     hooks: HookFile, registration: Registration, entry: Json, arguments: Namespace, undo: str
 ) -> int:
-    flags = _hook_flags(arguments)
+    flags = given_flags(arguments)
     defaults = {"--send-task": "--send-task"}
     command = _command_for(hooks, entry, entry, defaults | flags)
     try:
@@ -106,27 +107,6 @@ def _add_hooks(
         )
     print(f"To undo it: {undo}")
     return 0
-
-
-def _hook_flags(arguments: Namespace) -> dict[str, str]:
-    """The flags for `hook` that this install was given, as they are written, by their names."""
-    values = {
-        "--model": arguments.model,
-        "--effort": arguments.effort,
-        "--timeout": arguments.deadlineMs and f"{arguments.deadlineMs / 1000:g}",
-        "--fail-on": arguments.fail_on,
-    }
-    switches = {
-        "--prove": arguments.prove,
-        "--verify": arguments.verify,
-        "--run-tests": arguments.run_tests,
-        "--send-task": arguments.send_task,
-    }
-    flags = {flag: f"{flag}={value}" for flag, value in values.items() if value}
-    for flag, is_on in switches.items():
-        if is_on is not None:
-            flags[flag] = flag if is_on else flag.replace("--", "--no-")
-    return flags
 
 
 def _print_hooks(hooks: HookFile, kinds: list[str], command: str) -> None:

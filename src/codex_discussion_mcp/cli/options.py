@@ -8,6 +8,7 @@ from typing import TypeVar
 from codex_discussion_mcp.base.settings import Settings, check_pattern, existing_folder
 from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
+from codex_discussion_mcp.hooks.flags import seconds
 
 T = TypeVar("T")
 
@@ -108,11 +109,8 @@ def turn_options(arguments: argparse.Namespace) -> Json:
     }
 
 
-def milliseconds(seconds: str) -> int:
-    value = float(seconds)
-    if not 0 < value <= 86_400:
-        raise argparse.ArgumentTypeError("must be over 0, and at most 86400 seconds")
-    return math.ceil(value * 1000)
+def milliseconds(text: str) -> int:
+    return math.ceil(seconds(text) * 1000)
 
 
 def _number(text: str) -> float:

@@ -78,8 +78,8 @@ def parse_item(item: Json) -> Item | None:
         case {"type": "dynamicToolCall", "tool": str(tool), "arguments": dict(arguments)}:
             path = str(arguments.get("path") or ".")
             read = (path,) if tool == "read_file" and item.get("success") else ()
-            review_input = arguments.get("command") or arguments.get("path")
-            line = f"Used {tool}: {review_input}" if review_input else f"Used {tool}"
+            target = arguments.get("command") or arguments.get("path")
+            line = f"Used {tool}: {target}" if target else f"Used {tool}"
             return replace(note(item["id"], line), files_read=read)
         case {"type": "fileChange", "changes": list(changes)}:
             return note(item["id"], f"Edited: {', '.join(change['path'] for change in changes)}")

@@ -26,9 +26,9 @@ from codex_discussion_mcp.git.state import (
     is_within,
 )
 from codex_discussion_mcp.git.store import Files, object_id, read_tree
-from codex_discussion_mcp.hooks.foreign import Mark, movements
-from codex_discussion_mcp.hooks.memory import Account, Memory, digest
+from codex_discussion_mcp.hooks.memory import Checkpoint, Memory, digest
 from codex_discussion_mcp.hooks.ownership import OthersEdit, without_agents_edits
+from codex_discussion_mcp.hooks.reflog import ReflogPosition, movements
 from codex_discussion_mcp.review.passed import passed_in
 
 MAX_KEPT_BYTES = 128 * 2**20  # Of uncommitted files, in one state.
@@ -52,7 +52,7 @@ class Work:
 
     old: dict[str, str | None] = field(default_factory=dict)  # Each file's entry without them.
     unknown: list[str] = field(default_factory=list)  # Changed, with no earlier content at hand.
-    has_put_aside: bool = False  # In a stash, or on another branch.
+    has_stashed: bool = False  # In a stash, or on another branch.
     is_doubtful: bool = False  # Git cannot tell who made some commits.
 
 
@@ -60,14 +60,18 @@ class Checkout:
     """One checkout as it is now, and its account."""
 
     def __init__(
-        self, reader: StateReader, state: State, marks: dict[str, Mark], account: Account
+        self,
+        reader: StateReader,
+        state: State,
+        positions: dict[str, ReflogPosition],
+        checkpoint: Checkpoint,
     ) -> None:
         self.root = reader.git.root
         self.store = reader.store
         self.state = state
-        self.account = account
+        self.checkpoint = checkpoint
         self._reader = reader
-        self._marks = marks
+        self._positions = positions
         self._digest = state.digest()
         self._own_commits: list[str] = []
 
@@ -76,9 +80,9 @@ class Checkout:
         memory.make_folder()
         git = await Git.at(root)
         reader = await StateReader.open(root, memory.folder / digest(str(root)), _keeps(root), git)
-        state, mark = await together(reader.read(WORKING_TREE), Mark.take(git, None))
-        mark.head = state.head
-        marks = {"": mark}
+        state, position = await together(reader.read(WORKING_TREE), ReflogPosition.take(git, None))
+        position.head = state.head
+        positions = {"": position}
         inner_worktrees = {os.path.relpath(each, root) for each in other_worktrees(root)}
         inner_worktrees &= state.submodules.keys()
         if inner_worktrees:  # Each has an account of its own.
@@ -86,69 +90,85 @@ class Checkout:
                 n: e for n, e in state.files.items() if not is_within(n, inner_worktrees)
             }
         for name in state.submodules.keys() - state.unlisted - inner_worktrees:
-            marks[name] = await Mark.take(Git(root / name), state.submodules[name] or None)
-        return cls(reader, state, marks, memory.accounts.setdefault(str(root), Account()))
+            positions[name] = await ReflogPosition.take(
+                Git(root / name), state.submodules[name] or None
+            )
+        return cls(reader, state, positions, memory.checkpoints.setdefault(str(root), Checkpoint()))
 
     @property
     def has_moved(self) -> bool:
         """Whether its files or its history differ from those at the last prompt or stop."""
-        then = {name: (m.head, m.steps, m.stashes) for name, m in self.account.marks.items()}
-        now = {name: (m.head, m.steps, m.stashes) for name, m in self._marks.items()}
+        then = {
+            name: (m.head, m.entries, m.stashes) for name, m in self.checkpoint.positions.items()
+        }
+        now = {name: (m.head, m.entries, m.stashes) for name, m in self._positions.items()}
         return self.has_new_files or then != now
 
     @property
     def has_new_files(self) -> bool:
-        return self._digest != self.account.seen
+        return self._digest != self.checkpoint.seen
 
     async def take_in_users_edits(self) -> None:
         """Accounts for all that has changed while the agent was idle."""
-        account, old = self.account, {}
-        if account.accounted != account.seen:
-            users = OthersChange(self._load(account.seen), self.state.files)
-            accounted = self._load(account.accounted)
-            old = (await self._without(accounted, self._changed_from(accounted), [users])).old
-        for name, mark in self._marks.items():
-            mark.put_aside = account.marks[name].put_aside if name in account.marks else []
+        checkpoint, old = self.checkpoint, {}
+        if checkpoint.reviewed_state != checkpoint.seen:
+            users = OthersChange(self._load(checkpoint.seen), self.state.files)
+            reviewed_state = self._load(checkpoint.reviewed_state)
+            old = (
+                await self._without(reviewed_state, self._changed_from(reviewed_state), [users])
+            ).old
+        for name, position in self._positions.items():
+            position.stashed = (
+                checkpoint.positions[name].stashed if name in checkpoint.positions else []
+            )
         self.settle(old)
 
     async def agents_work(self, since: float, may_have_edited: Callable[[str], bool]) -> Work:
         """What the agent has done since its prompt, which was at the time `since`."""
-        account = self.account
-        if account.accounted:
-            accounted = self._load(account.accounted)
+        checkpoint = self.checkpoint
+        if checkpoint.reviewed_state:
+            reviewed_state = self._load(checkpoint.reviewed_state)
         else:
-            accounted = await self._state_at(since)
-        seen = self._load(account.seen) if account.accounted != account.seen else accounted
-        new_repositories = self._marks.keys() - account.marks.keys()
+            reviewed_state = await self._state_at(since)
+        seen = (
+            self._load(checkpoint.seen)
+            if checkpoint.reviewed_state != checkpoint.seen
+            else reviewed_state
+        )
+        new_repositories = self._positions.keys() - checkpoint.positions.keys()
         names = [
             name
-            for name in self._changed_from(accounted)
+            for name in self._changed_from(reviewed_state)
             if not is_within(name, new_repositories)  # A clone, most often.
-            if may_have_edited(name) or seen.get(name) != accounted.get(name)
+            if may_have_edited(name) or seen.get(name) != reviewed_state.get(name)
         ]
-        changes = [OthersChange(accounted, self._load(each)) for each in account.shelved]
-        has_put_aside, is_doubtful = False, bool(new_repositories)
-        for prefix in self._marks.keys() & account.marks.keys():
-            git, then, now = Git(self.root / prefix), account.marks[prefix], self._marks[prefix]
+        changes = [OthersChange(reviewed_state, self._load(each)) for each in checkpoint.shelved]
+        has_stashed, is_doubtful = False, bool(new_repositories)
+        for prefix in self._positions.keys() & checkpoint.positions.keys():
+            git, then, now = (
+                Git(self.root / prefix),
+                checkpoint.positions[prefix],
+                self._positions[prefix],
+            )
             found = await movements(git, then, now, since)
-            now.put_aside = found.put_aside
-            has_put_aside |= not set(found.put_aside) <= set(then.put_aside)
+            now.stashed = found.stashed
+            has_stashed |= not set(found.stashed) <= set(then.stashed)
             is_doubtful |= found.is_doubtful
             self._own_commits += [] if prefix else found.own
             commits = {c for each in found.foreign for c in (each.before, each.after)}
             trees = {commit: await _files_in(git, commit, prefix, names) for commit in commits}
             for each in found.foreign:
                 # To go back to the commit is no work of the agent's, unless it may be a fix.
-                if each.before == each.after and account.gate.standing:
+                if each.before == each.after and checkpoint.gate.standing:
                     continue
                 before, after = trees[each.before], trees[each.after]
                 changes.append(OthersChange(before, after, each.is_certain, each.is_all_foreign))
-        work = await self._without(accounted, names, changes)
-        if has_put_aside and account.accounted:
-            account.shelved = [*account.shelved, account.accounted][-MAX_SHELVED:]
-        elif not any(mark.put_aside for mark in self._marks.values()):
-            account.shelved = []
-        work.has_put_aside, work.is_doubtful = has_put_aside, is_doubtful
+        work = await self._without(reviewed_state, names, changes)
+        if has_stashed and checkpoint.reviewed_state:
+            checkpoint.shelved = [*checkpoint.shelved, checkpoint.reviewed_state][-MAX_SHELVED:]
+        elif not any(position.stashed for position in self._positions.values()):
+            checkpoint.shelved = []
+        work.has_stashed, work.is_doubtful = has_stashed, is_doubtful
         return work
 
     async def without_passed(self, work: Work, threshold: int) -> dict[str, str | None]:
@@ -166,17 +186,17 @@ class Checkout:
 
     def settle(self, unreviewed: dict[str, str | None]) -> None:
         """Accounts for the working tree, but for these files, which keep their old entries."""
-        account, files = self.account, self.state.files
-        accounted = State(files={n: e for n, e in (files | unreviewed).items() if e})
-        account.seen = self._save(self._digest, files)
-        account.accounted = account.seen
+        checkpoint, files = self.checkpoint, self.state.files
+        reviewed_state = State(files={n: e for n, e in (files | unreviewed).items() if e})
+        checkpoint.seen = self._save(self._digest, files)
+        checkpoint.reviewed_state = checkpoint.seen
         if unreviewed:
-            account.accounted = self._save(accounted.digest(), accounted.files)
-        account.marks = self._marks
+            checkpoint.reviewed_state = self._save(reviewed_state.digest(), reviewed_state.files)
+        checkpoint.positions = self._positions
 
     def tidy(self) -> None:
         """Removes the states and contents that the saved account no longer names."""
-        kept = {self.account.accounted, self.account.seen, *self.account.shelved}
+        kept = {self.checkpoint.reviewed_state, self.checkpoint.seen, *self.checkpoint.shelved}
         stale = [file for file in self._states.glob("*") if file.name not in kept]
         objects = list(self.store.objects.glob("??/*")) if stale else []
         if objects:
@@ -185,19 +205,19 @@ class Checkout:
         for file in stale:
             file.unlink(missing_ok=True)
 
-    def _changed_from(self, accounted: Files) -> list[str]:
-        return changed_names(accounted, self.state.files)
+    def _changed_from(self, reviewed_state: Files) -> list[str]:
+        return changed_names(reviewed_state, self.state.files)
 
     async def _without(
-        self, accounted: Files, names: list[str], changes: list[OthersChange]
+        self, reviewed_state: Files, names: list[str], changes: list[OthersChange]
     ) -> Work:
-        """Takes the others' changes out of the difference between `accounted` and now."""
+        """Takes the others' changes out of the difference between `reviewed_state` and now."""
         work, now = Work(), self.state.files
         names = [name for name in names if not _is_as_others_left_it(name, now, changes)]
-        old_ids = [object_id(accounted[name]) for name in names if name in accounted]
+        old_ids = [object_id(reviewed_state[name]) for name in names if name in reviewed_state]
         stored = await self.store.sizes(old_ids)
         for name in names:
-            entry = accounted.get(name)
+            entry = reviewed_state.get(name)
             touching = [each for each in changes if each.before.get(name) != each.after.get(name)]
             if entry and object_id(entry) not in stored:
                 work.unknown.append(name)
@@ -209,31 +229,33 @@ class Checkout:
         return work
 
     async def _entry_without(
-        self, name: str, accounted: str | None, changes: list[OthersChange]
+        self, name: str, reviewed_state: str | None, changes: list[OthersChange]
     ) -> str | None:
         now = self.state.files.get(name)
         sides = [files.get(name) for each in changes for files in (each.before, each.after)]
-        old, new, *others = await self.store.contents([e or "" for e in (accounted, now, *sides)])
+        old, new, *others = await self.store.contents(
+            [e or "" for e in (reviewed_state, now, *sides)]
+        )
         edits = [
             OthersEdit(others[2 * number], others[2 * number + 1], each.is_certain)
             for number, each in enumerate(changes)
         ]
         content = without_agents_edits(old, new, edits)
         if content == old:
-            return accounted
+            return reviewed_state
         if content == new:
             return now
         (new_id,) = await self.store.add([content])
-        return f"{(now or accounted or '')[:6]} {new_id}"
+        return f"{(now or reviewed_state or '')[:6]} {new_id}"
 
     async def _state_at(self, time: float) -> Files:
         """For a checkout that no prompt has seen: its commit then, and the files that are older."""
-        marks = self.account.marks
-        if "" not in marks:
-            marks[""] = await Mark.at_time(self._reader.git, time)
-        for name, mark in self._marks.items():
-            marks.setdefault(name, mark)
-        head = marks[""].head
+        positions = self.checkpoint.positions
+        if "" not in positions:
+            positions[""] = await ReflogPosition.at_time(self._reader.git, time)
+        for name, position in self._positions.items():
+            positions.setdefault(name, position)
+        head = positions[""].head
         files = (await self._reader.read(head)).files if head else {}
         for name in self._changed_from(files):
             path = self.root / name

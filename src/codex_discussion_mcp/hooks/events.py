@@ -1,10 +1,9 @@
 """Decides what a host's event calls for. Only `review` starts a Codex."""
 
-import asyncio
 import os
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from codex_discussion_mcp.base.wire import MALFORMED, Json, file_text, one_line,
 from codex_discussion_mcp.git.layout import other_worktrees, root_of
 from codex_discussion_mcp.hooks import transcript
 from codex_discussion_mcp.hooks.checkout import Checkout, Work
+from codex_discussion_mcp.hooks.flags import HookOptions
 from codex_discussion_mcp.hooks.gate import (
     MAX_SENT_BACK,
     Answer,
@@ -43,15 +43,13 @@ class Job:
     old: dict[str, str | None] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class HookOptions:
-    review: Callable[[Job], Relay]  # Raises if no turn was taken.
-    sends_task: bool
-    threshold: int  # The least urgent priority that can send the agent back.
+Review = Callable[[Job], Awaitable[Relay]]
+"""Raises if no turn was taken."""
 
 
 class Hook:
-    def __init__(self, host: HookHost, event: Json, options: HookOptions) -> None:
+    def __init__(self, host: HookHost, event: Json, options: HookOptions, review: Review) -> None:
+        self._run_review = review
         self._host = host
         self._event = event
         self._options = options
@@ -59,31 +57,31 @@ class Hook:
         self._project = existing_folder(self._text("cwd"))
         self._answer = Answer()
 
-    def answer(self) -> Json:
+    async def answer(self) -> Json:
         host, name = self._host, self._name
         if name == host.prompt_event:
-            self._on_prompt()
+            await self._on_prompt()
         elif name == host.stop_event:
-            self._on_stop()
+            await self._on_stop()
         elif name != host.tool_event:
             raise invalid(f"This hook is not meant for the event {one_line(name, 60)}.")
         elif self._event.get("tool_name") == host.plan_tool:
-            self._on_plan()
+            await self._on_plan()
         told, for_agent = self._answer.for_user(), self._answer.for_agent()
         answer = host.sending_back(name, printable(for_agent)) if for_agent else {}
         return answer | ({"systemMessage": printable(told)} if told else {})
 
     # A prompt
 
-    def _on_prompt(self) -> None:
+    async def _on_prompt(self) -> None:
         """Accounts for the user's own edits, and starts the count anew."""
         try:
-            self._note_prompt(Memory.load(self._session))
+            await self._note_prompt(Memory.load(self._session))
         except (FileNotFoundError, zlib.error, *MALFORMED):  # A damaged memory is replaced.
-            self._note_prompt(Memory.empty(self._session))
+            await self._note_prompt(Memory.empty(self._session))
         forget_old_sessions()
 
-    def _note_prompt(self, memory: Memory) -> None:
+    async def _note_prompt(self, memory: Memory) -> None:
         prompt, prompt_id = str(self._event.get("prompt") or ""), self._event.get("prompt_id")
         if prompt_id and prompt_id == memory.prompt_id:
             return
@@ -93,50 +91,53 @@ class Hook:
         checkouts = []
         if is_users:
             memory.prompt_id = prompt_id
-            for gate in (memory.plan, *(account.gate for account in memory.accounts.values())):
+            for gate in (
+                memory.plan,
+                *(checkpoint.gate for checkpoint in memory.checkpoints.values()),
+            ):
                 gate.sent_back = 0
             self._keep_prompt(memory, prompt)
             if memory.phase == "idle":
-                checkouts = self._begin_work(memory)
+                checkouts = await self._begin_work(memory)
             else:
                 memory.was_interrupted = True
         if memory.began_at:
             memory.phase = "working"
         self._save(memory, checkouts)
 
-    def _begin_work(self, memory: Memory) -> list[Checkout]:
+    async def _begin_work(self, memory: Memory) -> list[Checkout]:
         memory.began_at, memory.was_interrupted = time.time(), False
         memory.transcript = self._event.get("transcript_path")
         memory.transcript_offset = transcript.size_of(memory.transcript)
         checkouts = []
         for root in self._roots(memory):
             try:
-                checkouts.append(asyncio.run(_with_users_edits(root, memory)))
+                checkouts.append(await _with_users_edits(root, memory))
             except DiscussionError:  # The stop hook says so, if there is one.
-                memory.accounts.pop(str(root), None)
+                memory.checkpoints.pop(str(root), None)
         memory.worktrees = [str(tree) for each in checkouts for tree in other_worktrees(each.root)]
         return checkouts
 
     def _keep_prompt(self, memory: Memory, prompt: str) -> None:
-        if memory.is_task_reviewed or not self._options.sends_task:
+        if memory.is_task_reviewed or not self._options.send_task:
             memory.prompts, memory.plan_text, memory.is_task_reviewed = [], None, False
-        if self._options.sends_task and prompt.strip():
+        if self._options.send_task and prompt.strip():
             memory.prompts = [*memory.prompts, prompt[:MAX_TASK_CHARACTERS]][-MAX_PROMPTS:]
 
     # A stop
 
-    def _on_stop(self) -> None:
-        memory, answer = self._memory_for_a_stop(), self._answer
+    async def _on_stop(self) -> None:
+        memory, answer = await self._memory_for_a_stop(), self._answer
         said = str(self._event.get(self._host.last_message) or "")
-        for account in memory.accounts.values():
-            note_dismissals(account.gate, said, answer)
+        for checkpoint in memory.checkpoints.values():
+            note_dismissals(checkpoint.gate, said, answer)
         roots = self._roots(memory, with_new_worktrees=True)
         if not roots and not memory.has_said_no_git:
             memory.has_said_no_git = True
             answer.tell(
                 "Codex does not review this session: its folder is not in a git repository."
             )
-        checkouts = [asyncio.run(Checkout.read(root, memory)) for root in roots]
+        checkouts = [await Checkout.read(root, memory) for root in roots]
         if self._event.get("background_tasks"):
             memory.phase = "background"
             if any(each.has_new_files for each in checkouts):
@@ -144,46 +145,50 @@ class Hook:
             memory.save()
             return
         use = transcript.tool_use(memory.transcript, memory.transcript_offset, said)
-        if self._options.sends_task:
+        if self._options.send_task:
             memory.plan_text = use.plan or memory.plan_text
         if memory.transcript != self._event.get("transcript_path"):
             use = transcript.ToolUse()
         for checkout in checkouts:
-            self._account_for(checkout, memory, use, said)
+            await self._check(checkout, memory, use, said)
         # Whatever changes before the next stop is the agent's, if it was sent back.
         memory.phase = "working" if answer.for_agent() else "idle"
         memory.was_interrupted = False
         self._save(memory, checkouts)
 
-    def _memory_for_a_stop(self) -> Memory:
+    async def _memory_for_a_stop(self) -> Memory:
         """A plan that is accepted with cleared context goes on in a new session, with no prompt."""
-        memory, root = Memory.load(self._session), root_of(self._project)
+        root = root_of(self._project)
+        try:
+            memory = Memory.load(self._session)
+        except MALFORMED:
+            memory = Memory.empty(self._session)
         if memory.began_at or not root:
             return memory
         working = [
             (last_event, other)
             for other, last_event in memory.others()
-            if _is_at_work(other, last_event) and str(root) in other.accounts
+            if _is_at_work(other, last_event) and str(root) in other.checkpoints
         ]
         if working:
             return memory.inheriting(max(working, key=lambda each: each[0])[1])
-        self._save(memory, self._begin_work(memory))
+        self._save(memory, await self._begin_work(memory))
         raise invalid(
             "The hook saw no prompt in this session, so whose changes these are is unknown."
         )
 
-    def _account_for(
+    async def _check(
         self, checkout: Checkout, memory: Memory, use: transcript.ToolUse, said: str
     ) -> None:
         """Has the agent's new work reviewed, or tells the user why it was not."""
-        account, answer = checkout.account, self._answer
-        gate = account.gate
+        checkpoint, answer = checkout.checkpoint, self._answer
+        gate = checkpoint.gate
         if not checkout.has_moved:
             if gate.sent_back:
                 answer.tell_unchanged(gate)
             return
-        work = self._agents_work(checkout, memory, use)
-        old = asyncio.run(checkout.without_passed(work, self._options.threshold))
+        work = await self._agents_work(checkout, memory, use)
+        old = await checkout.without_passed(work, self._options.threshold)
         is_done = not old
         if old and gate.sent_back >= MAX_SENT_BACK:
             answer.tell(
@@ -191,19 +196,21 @@ class Hook:
             )
         elif old and checkout.has_new_files:
             job = Job(checkout.root, gate, self._task(memory, said), checkout=checkout, old=old)
-            is_done = self._review(job, "the changes")
+            is_done = await self._review(job, "the changes")
             memory.is_task_reviewed |= is_done
         # What was not reviewed gets one more try, with the next edit. The user has been told.
-        is_given_up = account.is_overdue and checkout.has_new_files
-        account.is_overdue = not (is_done or is_given_up)
-        checkout.settle(old if account.is_overdue else {})
+        is_given_up = checkpoint.is_overdue and checkout.has_new_files
+        checkpoint.is_overdue = not (is_done or is_given_up)
+        checkout.settle(old if checkpoint.is_overdue else {})
 
-    def _agents_work(self, checkout: Checkout, memory: Memory, use: transcript.ToolUse) -> Work:
+    async def _agents_work(
+        self, checkout: Checkout, memory: Memory, use: transcript.ToolUse
+    ) -> Work:
         """Finds the work, and tells the user of each change whose owner cannot be told."""
         others = [
             transcript.tool_use(other.transcript, other.transcript_offset, "")
             for other, last_event in memory.others()
-            if str(checkout.root) in other.accounts and other.folder.name != memory.heir_of
+            if str(checkout.root) in other.checkpoints and other.folder.name != memory.heir_of
             if _is_at_work(other, last_event) or last_event > memory.began_at
         ]
         others = [other for other in others if not other.has_only_read]
@@ -213,7 +220,7 @@ class Hook:
             path = str(checkout.root / name)
             return path in use.edited or not (use.is_all or path in theirs)
 
-        work = asyncio.run(checkout.agents_work(memory.began_at, may_have_edited))
+        work = await checkout.agents_work(memory.began_at, may_have_edited)
         tell = self._answer.note
         if work.old and memory.was_interrupted:
             tell("Edits of yours during an interrupt or background work count as the agent's.")
@@ -221,7 +228,7 @@ class Hook:
             tell("Another session was at work in this checkout, and some changes may be its own.")
         if work.is_doubtful:
             tell("Git cannot tell whether the agent made some of the new commits.")
-        if work.has_put_aside:
+        if work.has_stashed:
             tell("What the agent left in a stash or on another branch was not reviewed.")
         if work.unknown:
             names = one_line(", ".join(work.unknown), 200)
@@ -230,9 +237,11 @@ class Hook:
 
     def _roots(self, memory: Memory, *, with_new_worktrees: bool = False) -> list[Path]:
         """The checkouts of this session: those that it has been in, or has made."""
-        memory.accounts = {r: a for r, a in memory.accounts.items() if root_of(Path(r)) == Path(r)}
-        roots = [Path(root) for root in memory.accounts]
-        known = {Path(root, name) for root, a in memory.accounts.items() for name in a.marks}
+        memory.checkpoints = {
+            r: a for r, a in memory.checkpoints.items() if root_of(Path(r)) == Path(r)
+        }
+        roots = [Path(root) for root in memory.checkpoints]
+        known = {Path(root, name) for root, a in memory.checkpoints.items() for name in a.positions}
         here = root_of(self._project)
         if here and here not in known:
             roots.append(here)
@@ -240,7 +249,7 @@ class Hook:
             new = {tree for root in roots for tree in other_worktrees(root)} - {*roots}
             new -= set(map(Path, memory.worktrees))
             if new:
-                new -= {Path(root) for other, _ in memory.others() for root in other.accounts}
+                new -= {Path(root) for other, _ in memory.others() for root in other.checkpoints}
             roots += sorted(new)
         if len(roots) > MAX_CHECKOUTS and with_new_worktrees:
             self._answer.tell(f"Only the last {MAX_CHECKOUTS} checkouts of a session are reviewed.")
@@ -248,7 +257,7 @@ class Hook:
 
     # A plan
 
-    def _on_plan(self) -> None:
+    async def _on_plan(self) -> None:
         memory, given = Memory.load(self._session), self._event.get("tool_input") or {}
         gate, plan = memory.plan, given.get("plan")
         argument = {"plan": plan}
@@ -269,9 +278,9 @@ class Hook:
         elif gate.sent_back >= MAX_SENT_BACK:
             text = "Codex sent the plan back twice. The last version was not reviewed."
             self._answer.tell(text, gate)
-        elif self._review(Job(self._project, gate, self._task(memory), argument), "the plan"):
+        elif await self._review(Job(self._project, gate, self._task(memory), argument), "the plan"):
             gate.reviewed = steps
-        if self._options.sends_task and (may_be_sent or steps == gate.reviewed):
+        if self._options.send_task and (may_be_sent or steps == gate.reviewed):
             memory.plan_text = plan[:MAX_TASK_CHARACTERS]
         self._save(memory, [])
 
@@ -283,10 +292,10 @@ class Hook:
 
     # All events
 
-    def _review(self, job: Job, what: str) -> bool:
+    async def _review(self, job: Job, what: str) -> bool:
         """Runs a review, and adds its findings to the answer. Returns whether it was done."""
         try:
-            relay = self._options.review(job)
+            relay = await self._run_review(job)
         except DiscussionError as error:
             if error.details.get("kind") == "nothingToReview":
                 self._answer.tell(error.message)
@@ -298,7 +307,7 @@ class Hook:
 
     def _task(self, memory: Memory, said: str = "") -> str | None:
         """In tags, since words of ours around them could decide the review's language."""
-        if not self._options.sends_task:
+        if not self._options.send_task:
             return None
         parts = [("user_prompt", prompt) for prompt in memory.prompts]
         parts += [("approved_plan", memory.plan_text or ""), ("agent_claims", said)]

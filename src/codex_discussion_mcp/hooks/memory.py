@@ -14,7 +14,7 @@ from pathlib import Path
 
 from codex_discussion_mcp.base.paths import hooks_folder
 from codex_discussion_mcp.base.wire import MALFORMED, Json
-from codex_discussion_mcp.hooks.foreign import Mark
+from codex_discussion_mcp.hooks.reflog import ReflogPosition
 
 KEPT_SECONDS = 7 * 86_400
 _FILE = "session.json"
@@ -34,13 +34,15 @@ class Gate:
 
 
 @dataclass
-class Account:
+class Checkpoint:
     """How far the work in one checkout is accounted for. A state is named by its digest."""
 
-    accounted: str | None = None  # It lacks only the agent's unreviewed edits.
+    reviewed_state: str | None = None  # It lacks only the agent's unreviewed edits.
     seen: str | None = None  # The state at the last prompt or stop.
     shelved: list[str] = field(default_factory=list)  # Accounted before work was put aside.
-    marks: dict[str, Mark] = field(default_factory=dict)  # By each repository's path in it.
+    positions: dict[str, ReflogPosition] = field(
+        default_factory=dict
+    )  # By each repository's path in it.
     is_overdue: bool = False  # The last stop left edits unreviewed.
     gate: Gate = field(default_factory=Gate)
 
@@ -63,7 +65,7 @@ class Memory:
     plan_text: str | None = None
     is_task_reviewed: bool = False
     plan: Gate = field(default_factory=Gate)
-    accounts: dict[str, Account] = field(default_factory=dict)  # By the checkout's root.
+    checkpoints: dict[str, Checkpoint] = field(default_factory=dict)  # By the checkout's root.
 
     @classmethod
     def load(cls, session: str) -> "Memory":
@@ -106,16 +108,16 @@ class Memory:
     @classmethod
     def _read(cls, folder: Path) -> "Memory":
         saved = json.loads((folder / _FILE).read_bytes())
-        accounts = {root: _account(each) for root, each in saved["accounts"].items()}
+        checkpoints = {root: _checkpoint(each) for root, each in saved["checkpoints"].items()}
         return cls(
-            **saved | {"folder": folder, "plan": Gate(**saved["plan"]), "accounts": accounts}
+            **saved | {"folder": folder, "plan": Gate(**saved["plan"]), "checkpoints": checkpoints}
         )
 
 
-def _account(saved: Json) -> Account:
-    marks = {prefix: Mark(**each) for prefix, each in saved["marks"].items()}
-    parts: Json = {"marks": marks, "gate": Gate(**saved["gate"])}
-    return Account(**saved | parts)
+def _checkpoint(saved: Json) -> Checkpoint:
+    positions = {prefix: ReflogPosition(**each) for prefix, each in saved["positions"].items()}
+    parts: Json = {"positions": positions, "gate": Gate(**saved["gate"])}
+    return Checkpoint(**saved | parts)
 
 
 def forget_old_sessions() -> None:

@@ -22,9 +22,9 @@ class OthersEdit:
     is_certain: bool = True  # Otherwise it counts only if the file now has all of it.
 
 
-def without_agents_edits(accounted: bytes, now: bytes, edits: Iterable[OthersEdit]) -> bytes:
-    """The file as it would be now, if the agent had done nothing since `accounted`."""
-    new, gone = _counts(now) - _counts(accounted), _counts(accounted) - _counts(now)
+def without_agents_edits(reviewed_state: bytes, now: bytes, edits: Iterable[OthersEdit]) -> bytes:
+    """The file as it would be now, if the agent had done nothing since `reviewed_state`."""
+    new, gone = _counts(now) - _counts(reviewed_state), _counts(reviewed_state) - _counts(now)
     added: Counter[bytes] = Counter()
     removed: Counter[bytes] = Counter()
     for edit in edits:
@@ -33,9 +33,9 @@ def without_agents_edits(accounted: bytes, now: bytes, edits: Iterable[OthersEdi
             added |= after - before
             removed |= before - after
     if not (added or removed):
-        return accounted
+        return reviewed_state
 
-    old_lines, new_lines = accounted.splitlines(keepends=True), now.splitlines(keepends=True)
+    old_lines, new_lines = reviewed_state.splitlines(keepends=True), now.splitlines(keepends=True)
     matcher = SequenceMatcher(None, list(map(_key, old_lines)), list(map(_key, new_lines)))
     steps = [(tag, old_lines[a:b], new_lines[c:d]) for tag, a, b, c, d in matcher.get_opcodes()]
     # A merge can move a line that was there before.

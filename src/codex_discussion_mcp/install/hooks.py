@@ -8,6 +8,7 @@ from pathlib import Path
 
 from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.base.wire import Json
+from codex_discussion_mcp.hooks.flags import FLAGS, takes_a_value
 from codex_discussion_mcp.hooks.hosts import (
     HOOK_HOSTS,
     OUR_SECONDS,
@@ -18,9 +19,6 @@ from codex_discussion_mcp.install.config_file import ConfigFile
 from codex_discussion_mcp.install.entry import is_ours
 from codex_discussion_mcp.install.hosts import Registration
 
-# The flags of `hook` that the server lacks, and whether each takes a value.
-_OWN_FLAGS = {"--model": True, "--effort": True, "--timeout": True, "--fail-on": True}
-_OWN_FLAGS |= {"--prove": False, "--verify": False, "--run-tests": False, "--send-task": False}
 _STATUS = {"plan": "Codex is reviewing the plan", "stop": "Codex is reviewing the agent's work"}
 _NOT_STARTED = {"systemMessage": "Codex did not review this: the hook's command did not start."}
 
@@ -98,9 +96,9 @@ class HookFile:
         launch, own_flags, rest = words[start:at], {}, iter(words[at + 2 :])
         for word in rest:
             flag = word.partition("=")[0].replace("--no-", "--")
-            if flag not in _OWN_FLAGS:
+            if flag not in FLAGS:
                 launch.append(word)
-            elif _OWN_FLAGS[flag] and "=" not in word:
+            elif takes_a_value(flag) and "=" not in word:
                 own_flags[flag] = f"{flag}={next(rest, '')}"
             else:
                 own_flags[flag] = word

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from codex_discussion_mcp.base.conditions import together
 from codex_discussion_mcp.git.command import Git
 
-MAX_STEPS = 1000
+MAX_ENTRIES = 1000
 MAX_BRANCHES = 10
-_MARK_STEPS = 3  # One entry of the reflog may occur twice in a second.
+_POSITION_ENTRIES = 3  # One entry of the reflog may occur twice in a second.
 _WRITES = re.compile(r"(commit|revert|am)\b")
 _REWRITES = re.compile(
     r"cherry-pick|[^:]*\((pick|continue|squash|fixup|reword|edit|merge)\):|.*?: Merge made by"
@@ -21,33 +21,35 @@ _UNFINISHED = ("MERGE_HEAD", "REBASE_HEAD", "CHERRY_PICK_HEAD")
 
 
 @dataclass
-class Mark:
+class ReflogPosition:
     """Where one repository's history stood at a prompt or a stop."""
 
     head: str | None
-    steps: list[str] = field(default_factory=list)  # The newest entries of HEAD's reflog.
+    entries: list[str] = field(default_factory=list)  # The newest entries of HEAD's reflog.
     stashes: list[str] = field(default_factory=list)  # Each one's id, and those of its parents.
-    put_aside: list[str] = field(default_factory=list)  # The agent's unreviewed commits, stashes.
+    stashed: list[str] = field(default_factory=list)  # The agent's unreviewed commits, stashes.
 
     @classmethod
-    async def take(cls, git: Git, head: str | None) -> "Mark":
-        steps, stashes = await together(
-            _reflog(git, _MARK_STEPS),
+    async def take(cls, git: Git, head: str | None) -> "ReflogPosition":
+        entries, stashes = await together(
+            _reflog(git, _POSITION_ENTRIES),
             _lines(git, "log", "-g", "--format=%H %P", "refs/stash", "--"),
         )
-        return cls(head, steps, stashes)
+        return cls(head, entries, stashes)
 
     @classmethod
-    async def at_time(cls, git: Git, time: float) -> "Mark":
+    async def at_time(cls, git: Git, time: float) -> "ReflogPosition":
         """The mark that a checkout had then, or when it was made if that is later."""
         now = await cls.take(git, await git.commit("HEAD"))
-        steps = await _reflog(git, MAX_STEPS)
-        earlier = [step for step in steps if int(re.findall(r"\{(\d+)", step)[0]) < int(time)]
-        if not earlier and steps and not _WRITES.match(_action(steps[-1])):
-            earlier = steps[-1:]
-        if not steps:
+        entries = await _reflog(git, MAX_ENTRIES)
+        earlier = [entry for entry in entries if int(re.findall(r"\{(\d+)", entry)[0]) < int(time)]
+        if not earlier and entries and not _WRITES.match(_action(entries[-1])):
+            earlier = entries[-1:]
+        if not entries:
             return now
-        return cls(earlier[0].split()[0] if earlier else None, earlier[:_MARK_STEPS], now.stashes)
+        return cls(
+            earlier[0].split()[0] if earlier else None, earlier[:_POSITION_ENTRIES], now.stashes
+        )
 
 
 @dataclass(frozen=True)
@@ -64,19 +66,19 @@ class ForeignChange:
 class Movements:
     foreign: list[ForeignChange] = field(default_factory=list)
     own: list[str] = field(default_factory=list)  # The commits that were made here.
-    put_aside: list[str] = field(default_factory=list)  # Those of them that HEAD lacks, stashes.
+    stashed: list[str] = field(default_factory=list)  # Those of them that HEAD lacks, stashes.
     is_doubtful: bool = False
 
 
-async def movements(git: Git, then: Mark, now: Mark, since: float) -> Movements:
+async def movements(git: Git, then: ReflogPosition, now: ReflogPosition, since: float) -> Movements:
     """What has happened between two marks. The first was taken at the time `since`."""
     found = Movements()
-    steps = await _steps_since(git, then) if now.steps != then.steps else []
-    visited = [step.split()[0] for step in steps]
-    written = [step.split()[0] for step in steps if _WRITES.match(_action(step))]
-    rewritten = [step.split()[0] for step in steps if _REWRITES.match(_action(step))]
+    entries = await _entries_since(git, then) if now.entries != then.entries else []
+    visited = [entry.split()[0] for entry in entries]
+    written = [entry.split()[0] for entry in entries if _WRITES.match(_action(entry))]
+    rewritten = [entry.split()[0] for entry in entries if _REWRITES.match(_action(entry))]
     stash_ids = {stash.split()[0] for stash in then.stashes}
-    written += [commit for commit in then.put_aside if commit not in stash_ids]
+    written += [commit for commit in then.stashed if commit not in stash_ids]
     found.own = list(dict.fromkeys([*written, *rewritten]))
 
     parents = {}
@@ -90,31 +92,31 @@ async def movements(git: Git, then: Mark, now: Mark, since: float) -> Movements:
             # A branch that was only looked at has left nothing behind, unless it was rebased.
             is_certain = commit in built_on or bool(rewritten)
             found.foreign.append(await _change_to(git, commit, then, found.own, is_certain))
-    for step in steps:
-        if _action(step).startswith("cherry-pick"):
-            commit = step.split()[0]
+    for entry in entries:
+        if _action(entry).startswith("cherry-pick"):
+            commit = entry.split()[0]
             found.foreign.append(ForeignChange(next(iter(parents.get(commit, [])), None), commit))
     found.foreign += await _other_branches(git, then, found.own)
     _add_stashes(found, then, now)
 
     if written:
-        elsewhere = await _lines(git, "rev-list", f"-{MAX_STEPS}", "--branches", "--not", "HEAD")
+        elsewhere = await _lines(git, "rev-list", f"-{MAX_ENTRIES}", "--branches", "--not", "HEAD")
         for commit in filter(written.__contains__, elsewhere):
-            found.put_aside.append(commit)
-            if commit not in then.put_aside:  # It may have taken the user's draft away.
+            found.stashed.append(commit)
+            if commit not in then.stashed:  # It may have taken the user's draft away.
                 found.foreign.append(ForeignChange(commit, next(iter(parents[commit]), None)))
-    has_no_reflog = now.head != then.head and not steps
-    picked_by_hand = any(_action(step).startswith("commit (cherry-pick)") for step in steps)
+    has_no_reflog = now.head != then.head and not entries
+    picked_by_hand = any(_action(entry).startswith("commit (cherry-pick)") for entry in entries)
     if has_no_reflog and now.head:  # In doubt they are reviewed, and the user is told.
         found.foreign = [each for each in found.foreign if each.after != now.head]
     found.is_doubtful = has_no_reflog or picked_by_hand
-    if steps and not found.is_doubtful:
+    if entries and not found.is_doubtful:
         found.is_doubtful = await _has_local_commits_since(git, then, found.own, since)
     return found
 
 
 async def _change_to(
-    git: Git, commit: str, then: Mark, own: list[str], is_certain: bool
+    git: Git, commit: str, then: ReflogPosition, own: list[str], is_certain: bool
 ) -> ForeignChange:
     """Somebody may have built on the agent's commit, which must stay the agent's."""
     shared = await _lines(git, "merge-base", commit, *own) if own else []
@@ -123,7 +125,7 @@ async def _change_to(
     return ForeignChange(then.head, commit, is_certain, is_all_foreign=True)
 
 
-async def _other_branches(git: Git, then: Mark, own: list[str]) -> list[ForeignChange]:
+async def _other_branches(git: Git, then: ReflogPosition, own: list[str]) -> list[ForeignChange]:
     """A squashed merge, or a file that is taken from a branch, leaves no trace in the reflog."""
     if not then.head:
         return []
@@ -136,36 +138,38 @@ async def _other_branches(git: Git, then: Mark, own: list[str]) -> list[ForeignC
     return [ForeignChange(base[0], tip, False, is_all_foreign=True) for base, tip in pairs if base]
 
 
-def _add_stashes(found: Movements, then: Mark, now: Mark) -> None:
+def _add_stashes(found: Movements, then: ReflogPosition, now: ReflogPosition) -> None:
     """A stash's first parent is its base, and a third one has the untracked files."""
     for stash in dict.fromkeys([*then.stashes, *now.stashes]):
         commit, base, *others = stash.split()
         untracked = others[1] if len(others) > 1 else None
         is_there = stash in now.stashes
-        if stash in then.stashes and commit not in then.put_aside:  # The user's: popped, applied?
+        if stash in then.stashes and commit not in then.stashed:  # The user's: popped, applied?
             found.foreign.append(ForeignChange(base, commit, not is_there))
             found.foreign.append(ForeignChange(None, untracked, not is_there))
         elif is_there:
-            found.put_aside.append(commit)
+            found.stashed.append(commit)
             if stash not in then.stashes:  # It may have taken the user's draft away.
                 found.foreign += [ForeignChange(commit, base), ForeignChange(untracked, None)]
 
 
-async def _has_local_commits_since(git: Git, then: Mark, own: list[str], since: float) -> bool:
+async def _has_local_commits_since(
+    git: Git, then: ReflogPosition, own: list[str], since: float
+) -> bool:
     """Such commits were made in another worktree: by the agent, or by another session."""
     excluded = ["--remotes", *filter(None, [then.head, await git.commit("FETCH_HEAD")])]
     words = ["rev-list", f"--max-age={int(since) + 1}", "HEAD", "--not", *excluded, "--"]
     return not set(await _lines(git, *words)) <= set(own)
 
 
-async def _steps_since(git: Git, then: Mark) -> list[str]:
-    steps = await _reflog(git, MAX_STEPS)
-    for count, step in enumerate(steps):
-        if then.steps and steps[count : count + len(then.steps)] == then.steps:
-            return steps[:count]
-        if not then.steps and step.split()[0] == then.head:
-            return steps[:count]
-    return [] if then.steps else steps
+async def _entries_since(git: Git, then: ReflogPosition) -> list[str]:
+    entries = await _reflog(git, MAX_ENTRIES)
+    for count, entry in enumerate(entries):
+        if then.entries and entries[count : count + len(then.entries)] == then.entries:
+            return entries[:count]
+        if not then.entries and entry.split()[0] == then.head:
+            return entries[:count]
+    return [] if then.entries else entries
 
 
 async def _reflog(git: Git, count: int) -> list[str]:
@@ -173,8 +177,8 @@ async def _reflog(git: Git, count: int) -> list[str]:
     return await _lines(git, "log", "-g", f"-{count}", "--date=unix", "--format=%H %gd %gs", "--")
 
 
-def _action(step: str) -> str:
-    return "".join(step.split(" ", 2)[2:])
+def _action(entry: str) -> str:
+    return "".join(entry.split(" ", 2)[2:])
 
 
 async def _lines(git: Git, *words: str) -> list[str]:

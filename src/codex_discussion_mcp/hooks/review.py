@@ -3,47 +3,53 @@
 import asyncio
 import math
 import os
-from argparse import Namespace
+import time
 from contextlib import suppress
 
 from codex_discussion_mcp.api import requests
+from codex_discussion_mcp.api.entry import Api, open_api
 from codex_discussion_mcp.api.results import Answer, FindingResult, ReviewResult, Waited
 from codex_discussion_mcp.api.turns import ReviewExtras
 from codex_discussion_mcp.api.waiting import Caller
+from codex_discussion_mcp.base.conditions import on_stop_signal
 from codex_discussion_mcp.base.ecosystems import GENERATED_FILE
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.paths import open_plainly
 from codex_discussion_mcp.base.secret_names import is_named_like_a_secret
 from codex_discussion_mcp.base.settings import Settings, refuse_home
 from codex_discussion_mcp.base.wire import SNIFFED_BYTES, Json, is_binary, one_line
-from codex_discussion_mcp.cli import terminal
-from codex_discussion_mcp.cli.options import turn_options
 from codex_discussion_mcp.domain.target import OwnWork, nothing_to_send
 from codex_discussion_mcp.hooks.checkout import Checkout
 from codex_discussion_mcp.hooks.events import Job
+from codex_discussion_mcp.hooks.flags import HookOptions
 from codex_discussion_mcp.hooks.gate import Relay, RelayedFinding
 
 GRACE_SECONDS = 10  # For a turn to end after its deadline.
 
 
-def run_job(settings: Settings, arguments: Namespace, job: Job, deadline_ms: int) -> Relay:
+async def run_job(settings: Settings, options: HookOptions, job: Job, deadline: float) -> Relay:
     """Runs one review. Raises if no turn was taken."""
     refuse_home(job.folder, "Start your agent in the project's own folder.")
-    given = turn_options(arguments) | job.plan | {"deadlineMs": deadline_ms, "wait": True}
-    given |= {"cwd": str(job.folder), "task": job.task, "verify": bool(arguments.verify)}
-    threshold, extras = arguments.fail_on, ReviewExtras(is_shared=True)
+    left_ms = max(round((deadline - time.monotonic()) * 1000), 1)
+    given = job.plan | {"model": options.model, "effort": options.effort, "deadlineMs": left_ms}
+    given |= {"cwd": str(job.folder), "task": job.task, "verify": options.verify, "wait": True}
+    threshold, extras = options.fail_on, ReviewExtras(is_shared=True)
     if job.checkout:
         if not any(_may_be_sent(job.checkout, name) for name in job.old):
             raise nothing_to_send(job.old)
-        given["runTests"] = bool(arguments.run_tests)
-        given["prove"] = bool(
-            arguments.prove or (threshold == "proven" and not arguments.run_tests)
-        )
+        given["runTests"] = options.run_tests
+        given["prove"] = options.prove or (threshold == "proven" and not options.run_tests)
         extras = ReviewExtras(is_shared=True, own_work=OwnWork(job.checkout.store.folder, job.old))
     elif threshold == "proven":  # A plan has no proofs.
         threshold = "P1"
     given |= {"discussionId": job.gate.discussion_id, "dismiss": job.gate.dismissals}
-    result, notes = _review_somehow(settings, given, extras)
+    async with open_api(settings, keeps_spare=False) as api:
+        reviewing = asyncio.ensure_future(_review_somehow(api, given, extras))
+        on_stop_signal(reviewing.cancel)
+        await asyncio.wait([reviewing])
+    if reviewing.cancelled():
+        raise DiscussionError("CONNECTION_LOST", "The host stopped the review.")
+    result, notes = reviewing.result()
     assert result.review, "the turn is a review"
     return Relay(
         discussion_id=result.discussion_id,
@@ -67,42 +73,34 @@ def _may_be_sent(checkout: Checkout, name: str) -> bool:
     return True
 
 
-def _review_somehow(
-    settings: Settings, given: Json, extras: ReviewExtras
-) -> tuple[Answer, list[str]]:
+async def _review_somehow(api: Api, given: Json, extras: ReviewExtras) -> tuple[Answer, list[str]]:
     """Goes on without an earlier discussion that is lost, or tests that have no command."""
     try:
-        return _review(settings, given, extras), []
+        return await _review(api, given, extras), []
     except DiscussionError as error:
         kind = error.details.get("kind")
         if kind == "noTestCommand":  # One entry serves all of the user's projects.
-            result, notes = _review_somehow(settings, given | {"runTests": False}, extras)
+            result, notes = await _review_somehow(api, given | {"runTests": False}, extras)
             return result, [*notes, "Tests: notRun, as this project has no test_command."]
         if given["discussionId"] and (error.code == "DISCUSSION_NOT_FOUND" or kind == "recordLost"):
             anew: Json = {**given, "discussionId": None, "dismiss": []}
-            result, notes = _review_somehow(settings, anew, extras)
+            result, notes = await _review_somehow(api, anew, extras)
             return result, [*notes, "The session's earlier findings are lost."]
         raise
 
 
-def _review(settings: Settings, given: Json, extras: ReviewExtras) -> Answer:
-    results: list[Answer] = []
-
-    async def run(session: terminal.Terminal) -> int:
-        caller = Caller(math.inf, takes_pages=False, takes_questions=False)
-        async with asyncio.timeout(given["deadlineMs"] / 1000 + GRACE_SECONDS):
-            waited = await session.api.review(requests.Review.parse(given), caller, extras)
-        assert isinstance(waited, Waited), "it was begun with `wait`"
-        results.extend(each for each in waited.results if isinstance(each, Answer))
-        return 0
-
+async def _review(api: Api, given: Json, extras: ReviewExtras) -> Answer:
+    caller = Caller(math.inf, takes_pages=False, takes_questions=False)
     try:
-        terminal.run(settings, run)
+        async with asyncio.timeout(given["deadlineMs"] / 1000 + GRACE_SECONDS):
+            waited = await api.review(requests.Review.parse(given), caller, extras)
     except TimeoutError:
         raise DiscussionError("DEADLINE_EXCEEDED", "The review ran out of time.") from None
-    if not results:
-        raise DiscussionError("CONNECTION_LOST", "The host stopped the review.")
-    return results[0]
+    assert isinstance(waited, Waited), "it was begun with `wait`"
+    (result,) = waited.results
+    if not isinstance(result, Answer):
+        raise DiscussionError("CONNECTION_LOST", "The review did not end.")
+    return result
 
 
 def _relayed(finding: FindingResult, threshold: str) -> RelayedFinding:

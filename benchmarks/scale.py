@@ -1,8 +1,10 @@
 """What grows with a repository or a store, and what must not."""
 
 import asyncio
+import sqlite3
 import subprocess
 import time
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -11,6 +13,8 @@ import psutil
 import pytest
 
 from codex_discussion_mcp.base.keys import mask_keys
+from codex_discussion_mcp.store.database import Database
+from codex_discussion_mcp.store.queries import Store
 from direct import direct
 from host import answer, latest
 from made_up_keys import PRIVATE_KEY
@@ -26,6 +30,7 @@ from measuring import (
     settle,
 )
 from reviews import CHECK, finding, proving, reports, statuses
+from rig import FOURTH
 from scripted_model import run, say
 from store import multiply
 from traps import in_copy, write
@@ -234,3 +239,28 @@ async def test_long_history(launch, user):
     for measure, read in {"The latest turn": read_latest, "A page of allTurns": read_all}.items():
         times = await medians(9, long=partial(read, long), short=partial(read, short))
         report(f"{measure}, of 300 stored turns / of 30", times["long"], "ms", 1.25, times["short"])
+
+
+async def test_migration(launch, user, model, git, releases):
+    """The rows of one real review by release 0.4, copied for 3,000 discussions."""
+    old = await launch(command=releases[FOURTH])
+    write(user.project / "a.py", "value = 1\n" * 100)
+    model.script(reports(finding(path="a.py"), finding("A leak", 9, path="a.py")))
+    await old.result(await old.review())
+    await old.close()
+    with closing(sqlite3.connect(user.codex_home / "codex-discussion/record.sqlite")) as record:
+        ((turn, _, file),) = record.execute("SELECT * FROM turns")
+        for number in range(3000):
+            record.execute("INSERT INTO turns VALUES (?, ?, ?)", [f"{number}", f"{number}", file])
+            copy = "INSERT INTO facts SELECT ?, name, value FROM facts WHERE turn = ?"
+            record.execute(copy, [f"{number}", turn])
+        record.commit()
+
+    async def first_read():
+        store = Store(Database(lambda: user.codex_home))
+        began = time.monotonic()
+        assert (await store.overview("2999")).review
+        return time.monotonic() - began
+
+    report("Migrating 3,000 discussions", await first_read(), "s", 5)
+    report("The first read of a later start", await first_read() * 1000, "ms")

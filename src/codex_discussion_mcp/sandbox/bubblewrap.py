@@ -14,6 +14,7 @@ import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -29,6 +30,7 @@ from codex_discussion_mcp.sandbox.codex import NotStartedError, own_variables, r
 from codex_discussion_mcp.sandbox.copies import Copy, CopyFactory
 from codex_discussion_mcp.sandbox.dependencies import program_folders
 from codex_discussion_mcp.sandbox.mounts import Mounts
+from codex_discussion_mcp.sandbox.reuse import FrozenLayers
 from codex_discussion_mcp.supervisor.program import Finished
 from codex_discussion_mcp.supervisor.tempfolders import in_thread
 
@@ -48,6 +50,7 @@ class Bubblewrap:
     copies: CopyFactory
     program: str
     left_out: str | None = None
+    uses_overlay: bool = True
     no_sockets = None
     shows_build_output = True
 
@@ -76,18 +79,30 @@ class Bubblewrap:
     def with_access(self, access: ReadAccess) -> Self:
         return replace(self, copies=replace(self.copies, access=access))
 
+    def without_overlay(self) -> Self | None:
+        return replace(self, uses_overlay=False) if self.uses_overlay else None
+
+    @cached_property
+    def _frozen(self) -> FrozenLayers:
+        return FrozenLayers(self.copies)
+
     @asynccontextmanager
     async def copy(self, state: State) -> AsyncIterator[Copy]:
         """A copy for one run, which sees it at the project's own path."""
         copies, access = self.copies, self.copies.access
         async with copies.new_folder() as folder:
-            root = folder / "project"
-            await copies.write(state, copies.ignored.small_files, root, seen_at=access.root)
-            await copies.add_git(root, state.head, state.files, self._objects_path)
+            root, layers = folder / "project", []
+            if self.uses_overlay:
+                layers = await self._frozen.of(state)
+                root.mkdir()
+            else:
+                files = await copies.files_of(state)
+                await copies.write(files, copies.ignored.small_files, root, seen_at=access.root)
+                await copies.add_git(root, state.head, state.files, copies.objects_in_a_replay)
             programs = [str(each) for each in program_folders(access.project, access.root)]
             variables = {"PATH": ":".join([*programs, access.variables["PATH"]]), "TMPDIR": "/tmp"}
             variables["CODEX_DISCUSSION_COPY"] = str(access.root)
-            yield Copy(folder, access.project, OFFLINE | variables)
+            yield Copy(folder, access.project, OFFLINE | variables, layers)
 
     async def run(self, words: list[str], copy: Copy, seconds: float) -> Finished:
         """Runs once in a copy. A second start would follow the links that the first has made."""
@@ -127,15 +142,10 @@ class Bubblewrap:
         mounts.add_machine()
         # A compiled module of the working tree must not pass for one of the reviewed state.
         built = (name for name in ignored.build_output if os.path.basename(name) != "__pycache__")
-        mounts.add_project(copy.root, [*ignored.dependencies, *built])
+        mounts.add_project(copy, [*ignored.dependencies, *built])
         for source in (store.objects, *store.borrowed):
-            mounts.add_overlay(source, self._objects_path(source))
+            mounts.add_overlay(source, self.copies.objects_in_a_replay(source))
         return mounts
-
-    def _objects_path(self, source: Path) -> Path:
-        """Where the replay finds git's objects: the copy's git folder covers the user's."""
-        store = self.copies.store
-        return Path(f"/run/objects/{[store.objects, *store.borrowed].index(source)}")
 
 
 # For each machine: its id in the kernel's audit system, and the numbers of `socket`, then of

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -19,6 +20,7 @@ from codex_discussion_mcp.codex.refusals import without_noise
 from codex_discussion_mcp.git.state import WORKING_TREE, State, StateReader
 from codex_discussion_mcp.git.store import NO_CONFIG
 from codex_discussion_mcp.sandbox.copies import Copy, CopyFactory
+from codex_discussion_mcp.sandbox.reuse import ReusedCopy
 from codex_discussion_mcp.supervisor.program import Finished, run_program
 from codex_discussion_mcp.supervisor.tree import ProcessTree
 
@@ -73,8 +75,15 @@ class CodexSandbox:
     def with_access(self, access: ReadAccess) -> Self:
         return replace(self, copies=replace(self.copies, access=access))
 
+    def without_overlay(self) -> None:
+        return None
+
+    @cached_property
+    def _reused(self) -> ReusedCopy:
+        return ReusedCopy(self.copies)
+
     def copy(self, state: State) -> AbstractAsyncContextManager[Copy]:
-        return self.copies.copy(state)
+        return self._reused.of(state)
 
     def seen_root(self, copy: Copy) -> Path:
         return copy.root
@@ -131,4 +140,7 @@ async def run_wrapped(
     _, started, output = done.output.partition(_STARTED)
     if not started:
         raise NotStartedError(errors or "it gave no reason")
-    return Finished(done.status, output, os.fsencode(errors), done.exceeded)
+    exceeded = done.exceeded
+    if len(done.output) == MAX_OUTPUT_BYTES:
+        exceeded = f"The command printed more than {MAX_OUTPUT_BYTES // 2**20} MiB."
+    return Finished(done.status, output, os.fsencode(errors), exceeded)

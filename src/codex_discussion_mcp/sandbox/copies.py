@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import shutil
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -79,6 +79,7 @@ class Copy:
     folder: Path  # All that is writable: the copy, and a temporary folder beside it.
     project: Path
     variables: dict[str, str]  # Beyond the policy's.
+    layers: Sequence[Path] = ()  # If there are any, `root` is the upper layer of their overlay.
 
     @property
     def root(self) -> Path:
@@ -116,10 +117,19 @@ class CopyFactory:
     def folder(self) -> Path:
         return self.store.folder.parent
 
-    @asynccontextmanager
-    async def new_folder(self) -> AsyncIterator[Path]:
+    def objects_in_a_replay(self, source: Path) -> Path:
+        """Where bubblewrap shows git's objects, since the copy's git folder covers the user's."""
+        return Path(f"/run/objects/{[self.store.objects, *self.store.borrowed].index(source)}")
+
+    def next_folder(self) -> Path:
+        """A new folder that lasts as long as the store does."""
         folder = self.folder / str(next(self._numbers))
         folder.mkdir()
+        return folder
+
+    @asynccontextmanager
+    async def new_folder(self) -> AsyncIterator[Path]:
+        folder = self.next_folder()
         try:
             yield folder
         finally:
@@ -130,15 +140,21 @@ class CopyFactory:
         """A copy that works where it lies, with links to the project's dependencies."""
         async with self.new_folder() as folder:
             root = folder / "project"
-            await self.write(state, self.ignored.small_files, root, seen_at=root)
+            await self.write(
+                await self.files_of(state), self.ignored.small_files, root, seen_at=root
+            )
             if with_git:
                 await self.add_git(root, state.head, state.files)
-            linker = DependencyLinker(self.access, root)
-            variables = await in_thread(lambda _: linker.link(self.ignored.dependencies, folder))
-            yield Copy(folder, root / self.access.project.relative_to(self.access.root), variables)
+            yield await self.with_dependencies(folder)
 
-    async def write(self, state: State, extra: list[str], root: Path, seen_at: Path) -> None:
-        """Writes the state's files that are not hidden, and `extra` ignored ones."""
+    async def with_dependencies(self, folder: Path) -> Copy:
+        root = folder / "project"
+        linker = DependencyLinker(self.access, root)
+        variables = await in_thread(lambda _: linker.link(self.ignored.dependencies, folder))
+        return Copy(folder, root / self.access.project.relative_to(self.access.root), variables)
+
+    async def files_of(self, state: State) -> Files:
+        """The state's files that are not hidden."""
 
         def select() -> Files:
             # A submodule whose commit is missing comes as it is checked out.
@@ -146,10 +162,13 @@ class CopyFactory:
             files = (checked_out | state.files).items()
             return {n: e for n, e in files if is_safe(n) and not self.access.hides_file(n)}
 
+        return await asyncio.to_thread(select)
+
+    async def write(self, files: Files, extra: list[str], root: Path, seen_at: Path) -> None:
+        """Writes `files`, and `extra` ignored ones. Commands will see `root` at `seen_at`."""
         (root.parent / "tmp").mkdir()
         (root.parent / "tmp/gitconfig").write_text(GIT_IDENTITY)
         writer = FileWriter(self.access.root, self.store, self.disk)
-        files = await asyncio.to_thread(select)
         await writer.write(files, extra, root, seen_at)
         await asyncio.to_thread(self._mask_keys, root, files, await self._replacements())
 

@@ -18,8 +18,8 @@ from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base.paths import copies_folder, mounted_file_systems, outermost
 from codex_discussion_mcp.base.system import SYSTEM_FOLDERS
 from codex_discussion_mcp.base.wire import one_line
-from codex_discussion_mcp.sandbox.copies import GIT_IDENTITY
-from codex_discussion_mcp.sandbox.files import is_real
+from codex_discussion_mcp.git.state import folders_of
+from codex_discussion_mcp.sandbox.copies import GIT_IDENTITY, Copy
 
 MAX_COPIED_BYTES = 256 * 2**20  # A larger ignored file is read-only.
 MAX_LINKS = 40
@@ -68,13 +68,20 @@ class Mounts:
         self.arguments += ["--proc", "/proc", "--ro-bind", "/sys", "/sys", "--dev", "/dev"]
         self.arguments += ["--size", str(2**30), "--tmpfs", "/dev/shm", "--remount-ro", "/dev"]
 
-    def add_project(self, copy: Path, ignored: Iterable[str]) -> None:
+    def add_project(self, copy: Copy, ignored: Iterable[str]) -> None:
         """Puts a copy that nothing has run in at the project's path, with its ignored files."""
-        self.arguments += ["--bind", str(copy), str(self._access.root)]
+        if copy.layers:
+            work = self._folder / "project.work"
+            work.mkdir()
+            for layer in copy.layers:
+                self.arguments += ["--overlay-src", str(layer)]
+            self.arguments += ["--overlay", *map(str, (copy.root, work, self._access.root))]
+        else:
+            self.arguments += ["--bind", str(copy.root), str(self._access.root)]
         for name in ignored:
-            source, target = self._access.root / name, copy / name
+            source, target = self._access.root / name, copy.root / name
             # In another state of the repository, that place may hold a file or a link.
-            if not os.path.lexists(target) and is_real(target.parent):
+            if all(_is_free(layer, name) for layer in (*copy.layers, copy.root)):
                 with suppress(NotADirectoryError, FileExistsError, FileNotFoundError):
                     target.parent.mkdir(parents=True, exist_ok=True)
                     if source in self._hidden:
@@ -153,6 +160,15 @@ class Mounts:
                 target = part.parent / os.readlink(part) / path.relative_to(part)
                 return self._through_links(Path(os.path.normpath(target)), links + 1)
         return Path(os.path.realpath(path))
+
+
+def _is_free(layer: Path, name: str) -> bool:
+    """Whether nothing has this name, and nothing but folders lies on the way to it."""
+    on_the_way = [layer / folder for folder in folders_of(name)]
+    is_blocked = any(
+        path.is_symlink() or (path.exists() and not path.is_dir()) for path in on_the_way
+    )
+    return not (is_blocked or os.path.lexists(layer / name))
 
 
 def _make_like(model: Path, folder: Path) -> None:

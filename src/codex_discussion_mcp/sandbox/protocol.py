@@ -31,6 +31,9 @@ class Sandbox(Protocol):
 
     def with_access(self, access: ReadAccess) -> Self: ...
 
+    def without_overlay(self) -> Self | None:
+        """The same with a whole copy for each run. None if the project is no overlay as it is."""
+
     def copy(self, state: State) -> AbstractAsyncContextManager[Copy]:
         """The state's files, for one run. Nothing that an earlier run wrote is in them."""
 

@@ -47,7 +47,8 @@ async def test_tests_never_run_unless_the_caller_asks(value, review):
 
 async def test_tests_that_pass_leave_a_review_clean(value, review):
     result = await review(runTests=True)
-    assert result["review"]["tests"] == {"command": CHECK, "status": "passes", "output": "right\n"}
+    expected = {"command": CHECK, "status": "passes", "output": "right\n"}
+    assert result["review"]["tests"] == expected | {"failed": [], "rewritten": []}
     assert result["review"]["verdict"] == "clean"
 
 
@@ -76,21 +77,17 @@ async def test_the_finding_stands_until_the_command_passes(user, model, value, r
     assert last["review"]["resolved"] == ["F1"]
 
 
-async def test_a_dismissal_holds_until_the_tests_have_passed_again(value, review):
+async def test_with_no_test_named_a_dismissal_lasts_for_one_round(value, review):
     write(value, "wrong\n")
     turn = await review(testCommand="grep right value")
     assert (await review(turn, dismiss=["F1: on purpose"]))["review"]["verdict"] == "clean"
-    write(value, "right\n")
-    assert (await review(turn))["review"]["tests"]["command"] == "grep right value"
-    write(value, "wrong again\n")
     assert ids_in(await review(turn)) == ["F2"]
 
 
-def test_a_failure_that_the_old_side_shares_never_blocks(cli, value):
-    done = cli("review", "--test-command", "false")
-    assert done.returncode == 0
-    assert "Tests: alreadyFailing" in done.stdout
-    assert "fail without this change too" in done.stderr
+def test_a_command_that_fails_on_both_sides_with_no_name_is_no_pass(cli, value):
+    done = cli("review", "--test-command", "python3 -m missing_runner")
+    assert done.returncode == 2
+    assert "Tests: notRun" in done.stdout
 
 
 async def test_the_change_cannot_name_its_own_command(user, value, review):
@@ -128,7 +125,7 @@ async def test_the_tests_are_under_the_policy(user, value, review):
 
 FLAKY = """
 from codex_discussion_mcp.proofs.runs import Replayer
-real, commands = Replayer.run, iter(["false", "true", "true"])
+real, commands = Replayer.run, iter(["false", "true", "true", "true"])
 Replayer.run = lambda self, state, _, **more: real(self, state, next(commands), **more)
 """
 SHORT = "from codex_discussion_mcp.base import timing\ntiming.TESTS = 1"

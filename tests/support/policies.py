@@ -9,6 +9,7 @@ from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.domain.target import Target
 from codex_discussion_mcp.review.change import change_input
+from codex_discussion_mcp.review.refusals import nothing_to_review, require_harmless
 from codex_discussion_mcp.review.snapshot import take_snapshot
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 
@@ -37,4 +38,10 @@ async def subject_of(project, deny=(), baseline=None, **target):
         access = await access_of(project, deny_read=deny)
         apply = partial(access_of, project, None, deny_read=deny)
         snapshot = await take_snapshot(target, access, apply, folder)
-        return await change_input(snapshot, target, baseline, checks_paths=True, may_be_empty=False)
+        change = await change_input(snapshot, target, baseline, checks_paths=True)
+        if not (change.diffs or change.unseen or target.is_open):
+            raise await nothing_to_review([], snapshot, target)
+        if {each.reason for each in change.unseen} == {"hidden"} and not change.diffs:
+            require_harmless(change.unseen, snapshot)
+            raise await nothing_to_review(change.unseen, snapshot, target)
+        return change

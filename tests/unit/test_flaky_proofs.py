@@ -32,7 +32,10 @@ class Sandbox:
 
 
 class Service(ProofService):
-    async def _texts(self, names):
+    def __init__(self, sandbox, state):
+        super().__init__(sandbox, None, state)
+
+    async def texts(self, names):
         return {}
 
 
@@ -40,23 +43,23 @@ def with_comment(number=0):
     return Proof(command="sh test.sh", fix=diff("lib.sh", None, f"# try {number}"))
 
 
-async def test_it_fails_twice_and_passes_twice_in_alternation():
+async def test_it_fails_and_passes_five_times_in_alternation():
     sandbox = Sandbox(lambda has_fix: has_fix)
     replay, _ = await Service(sandbox, State()).prove(with_comment())
     assert replay.status == "proven"
     assert replay.caveats == []
-    assert sandbox.runs == ["without", "with", "without", "with"]
+    assert sandbox.runs == ["without", "with"] * 5
 
 
-async def test_one_pair_of_slow_runs_is_enough_with_a_caveat():
-    sandbox = Sandbox(lambda has_fix: has_fix, seconds=31)
+@pytest.mark.parametrize(("seconds", "pairs"), [(3, 3), (31, 2)])
+async def test_slow_runs_get_fewer_pairs_but_never_only_one(seconds, pairs):
+    sandbox = Sandbox(lambda has_fix: has_fix, seconds)
     replay, _ = await Service(sandbox, State()).prove(with_comment())
     assert replay.status == "proven"
-    assert "too slow to repeat" in replay.caveats[0]
-    assert sandbox.runs == ["without", "with"]
+    assert sandbox.runs == ["without", "with"] * pairs
 
 
-@pytest.mark.parametrize("endings", ["FPP", "FPFF"])
+@pytest.mark.parametrize("endings", ["FPP", "FPFF", "FPFPP"])
 async def test_a_command_that_was_flaky_once_stays_so(endings):
     luck = iter(endings + "FP" * 9)
     service = Service(Sandbox(lambda _: next(luck) == "P"), State())
@@ -83,12 +86,11 @@ async def proven_within(tries, seed):
 
 
 async def test_trying_again_buys_next_to_nothing():
-    """Four runs fall right by luck once in 16. With single runs, four tries won two in three."""
+    """Ten runs fall right by luck once in 1,024."""
     once, often = [
         sum([await proven_within(tries, seed) for seed in range(2000)]) for tries in (1, 20)
     ]
-    assert once < 2000 / 12
-    assert often < once * 1.25
+    assert once <= often < 10
 
 
 async def test_one_lucky_pass_does_not_resolve_a_proven_finding(monkeypatch):

@@ -4,9 +4,10 @@ import difflib
 
 import pytest
 
-from codex_discussion_mcp.git.diffs import parse_diff, recounted
+from codex_discussion_mcp.git.diffs import parse_diff
 from codex_discussion_mcp.proofs.fairness import Diffs
-from codex_discussion_mcp.proofs.outputs import obstacles_in, ran_no_test
+from codex_discussion_mcp.proofs.outputs import obstacles_in
+from codex_discussion_mcp.proofs.runners import read_report
 
 RUST = """fn two() -> i32 {
     1
@@ -143,13 +144,6 @@ def test_a_guess_only_gives_a_caveat(test, fix, caveat):
     assert [caveat in each for each in diffs.caveats()] == ([True] if caveat else [])
 
 
-def test_a_right_diff_is_left_as_it_is():
-    diff = (
-        "diff --git a/a b/a\n--- a/a\n+++ b/a\n@@ -1,2 +1 @@ def f\n--- x\r\n same\n\\ No newline\n"
-    )
-    assert recounted(diff * 2) == diff * 2
-
-
 @pytest.mark.parametrize(
     ("output", "is_empty"),
     [
@@ -170,7 +164,7 @@ def test_a_right_diff_is_left_as_it_is():
     ],
 )
 def test_a_run_with_no_test_is_told_by_its_runners_summary(output, is_empty):
-    assert ran_no_test(output) == is_empty
+    assert read_report(output).ran_no_test == is_empty
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,7 @@ def _whole(turn: Turn) -> results.WholeTurn:
         messages=[chunk_of(turn, message, turn.text_of(message)) for message in messages],
         kind=kind,
         patch=turn.details.patch,
-        review=review_result(review) if review else None,
+        review=review_result(review, turn) if review else None,
         dismissals=[
             results.Dismissal(id=name, title=each.title, reason=each.reason)
             for name, each in dismissed.items()
@@ -174,7 +174,7 @@ def _proofs_in(turn: Turn) -> dict[str, ProofResult]:
     found = turn.review_outcome
     if not found:
         return {}
-    review = review_result(found)
+    review = review_result(found, turn)
     others = {name.upper(): proof for name, proof in review.other_proofs.items()}
     return {each.id: each.proof for each in review.findings if each.proof} | others
 

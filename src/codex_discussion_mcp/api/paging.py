@@ -93,7 +93,7 @@ def review_document(turn: Turn) -> Message | None:
     """The whole of `review`, as JSON."""
     found = turn.review_outcome
     return (
-        _document(turn, "review", encode(review_result(found).as_json()).decode())
+        _document(turn, "review", encode(review_result(found, turn).as_json()).decode())
         if found
         else None
     )
@@ -371,9 +371,9 @@ def _cut_lists(result: Answer, share: Budget) -> Answer:
             output = room.prefix(tests.output[::-1])[::-1]  # Its end says the most.
             share.spend([command, reason, output])
             reason_or_none = reason if tests.reason else None
-            review = replace(
-                review, tests=replace(tests, command=command, output=output, reason=reason_or_none)
-            )
+            tests = replace(tests, command=command, output=output, reason=reason_or_none)
+            failed, rewritten = cut("failed", tests.failed), cut("rewritten", tests.rewritten)
+            review = replace(review, tests=replace(tests, failed=failed, rewritten=rewritten))
         coverage = review.coverage
         if coverage:
             review = replace(

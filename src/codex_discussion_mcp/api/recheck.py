@@ -14,7 +14,10 @@ from codex_discussion_mcp.discussion.loading import existing_project
 from codex_discussion_mcp.discussion.request import Services
 from codex_discussion_mcp.domain.proofs import Recheck
 from codex_discussion_mcp.domain.round import Outcome
+from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.proofs.replay import service_on_disk
+from codex_discussion_mcp.proofs.suite import Suite
+from codex_discussion_mcp.review.source import why_absent
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.turn.state import Turn
 
@@ -45,12 +48,16 @@ async def recheck(services: Services, discussion_id: str) -> RecheckResult:
         async with own_folder() as folder:
             launch = services.checker.launch
             service = await service_on_disk(access, folder, launch, codex.version, codex.programs)
+            source = review.round.source
+            absent = source and await why_absent(source, await Git.at(access.root), service.state)
             for name, finding in proven.items():
                 assert finding.proof and finding.replay  # noqa: PT018
-                runner = service.for_users_tests() if finding.broken_command else service
-                outcomes[name] = await runner.recheck(
-                    finding.proof, finding.replay, finding.replay_seconds
-                )
+                if absent:
+                    outcomes[name] = Recheck(status="inconclusive", reason=absent)
+                elif finding.broken_command:
+                    outcomes[name] = await Suite(service, finding.broken_command).recheck(finding)
+                else:
+                    outcomes[name] = await service.recheck(finding.proof, finding.replay)
     return RecheckResult(
         discussion_id=discussion_id,
         findings=[Rechecked(id=name, **vars(outcome)) for name, outcome in outcomes.items()],

@@ -204,6 +204,8 @@ class TestsResult(Result):
     status: Literal["passes", "broken", "alreadyFailing", "notRun"]
     output: str
     reason: str | None = None
+    failed: list[str]
+    rewritten: list[str]
     line: str = field(metadata=INTERNAL)  # For the terminal and the hooks.
 
 
@@ -280,6 +282,8 @@ class Coverage(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class ReviewResult(Result):
+    target: str
+    cwd: str
     verdict: Verdict
     summary: str = ""
     findings: list[FindingResult]

@@ -113,7 +113,7 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
     return Answer.of(
         turn,
         answer=answer.text if answer else "",
-        review=review_result(outcome) if outcome else None,
+        review=review_result(outcome, turn) if outcome else None,
         patch=turn.details.patch,
         questions=_questions(turn),
         conclusion=conclusion_result(conclusion) if conclusion else None,
@@ -142,9 +142,11 @@ def usage_of(turn: Turn) -> UsageResult | None:
     return usage if usage.as_json() else None
 
 
-def review_result(review: Outcome) -> results.ReviewResult:
+def review_result(review: Outcome, turn: Turn) -> results.ReviewResult:
     ledger, tests = review.ledger, review.round.tests
     return results.ReviewResult(
+        target=one_line(review.round.target.title, 120),
+        cwd=str(turn.thread.cwd),
         verdict=review.verdict,
         summary=one_line(review.summary or "", 500),
         findings=[_finding(name, finding) for name, finding in ledger.by_urgency.items()],

@@ -34,7 +34,9 @@ class Ecosystem:
     # Programs that only start a test runner, and as above, their own blocks. "" is a whole file.
     launchers: tuple[str, ...] = ()
     launcher_blocks: Mapping[str, str] = field(default_factory=dict)
-    test_switches: tuple[str, ...] = ()  # Code that skips a test, or that can tell it is under one.
+    # For the names of files, the code in them that skips a test or can tell that it is under one.
+    test_switches: Mapping[str, str] = field(default_factory=dict)
+    inline_tests: Mapping[str, str] = field(default_factory=dict)  # Where a file's tests begin.
 
     # What commands need outside the project. These are plain paths, and each may begin with ~ or
     # with a variable of `homes`. List a cache itself, never the folder above it with its tokens.
@@ -109,10 +111,11 @@ PYTHON = Ecosystem(
         r"tox\.(ini|toml)|noxfile\.py": "",
         r"pyproject\.toml": r"\[tool\.(tox|hatch\.envs\.[\w-]*test)",
     },
-    test_switches=(
-        r"\b(pytest|mark)\.(skip|xfail|exit)|\b[sS]kipTest\b|unittest\.skip",
-        r"PYTEST_CURRENT_TEST|doctest: *\+SKIP",
-    ),
+    test_switches={
+        r".*\.(pyi?|rst|md|txt)": r"\b(pytest|mark)\.(skip|xfail|exit)|\b[sS]kipTest\b"
+        r"|@(skip|expectedF)|__test__ *= *False"
+        r"|unittest\.(skip|expectedF)|PYTEST_CURRENT_TEST|doctest: *\+SKIP"
+    },
     homes={
         "VIRTUAL_ENV": "",  # Its bin is on PATH, which brings in the rest of it.
         "CONDA_PREFIX": "",
@@ -156,7 +159,7 @@ NODE = Ecosystem(
     lock_files=(
         r"(package-lock|npm-shrinkwrap)\.json|pnpm-lock\.yaml|bun\.lockb?|(yarn|deno)\.lock",
     ),
-    bundles=(r".*[.-]min\.([cm]?js|css)", r".*\.([cm]?[jt]s|css)\.map"),
+    bundles=(r".*\.min\.([cm]?js|css)", r".*\.([cm]?[jt]s|css)\.map"),
     program_folders=("node_modules/.bin",),
     offline={"npm_config_offline": "true", "npm_config_update_notifier": "false"},
     compiled=(r".*\.(node|wasm)|dist|lib",),
@@ -170,7 +173,11 @@ NODE = Ecosystem(
     },
     launchers=("npm|pnpm|yarn|bun|--run",),
     launcher_blocks={r"package\.json": r'"(pre|post)?test(:.*?)?" *:'},
-    test_switches=(r"\b(it|test|describe)\.(skip|only|todo)\(|JEST_WORKER_ID",),
+    test_switches={
+        r".*\.[cm]?[jt]sx?": r"\b(it|test|describe|suite|t|this)"
+        r"\.(skip|only|todo|failing|fails)(If)?\((?! *\d)"
+        r"|\bx(it|test|describe)\(|\{ *(skip|todo): *(true|['\"])|JEST_WORKER_ID"
+    },
     homes={
         "NVM_DIR": "~/.nvm",
         "VOLTA_HOME": "~/.volta",
@@ -200,7 +207,8 @@ RUST = Ecosystem(
         r".*\.rs": r"mod tests? *[{;]|#\[(cfg\(test\)|(\w+::)?test\b|ignore|should_panic)",
         r"Cargo\.toml": r"\[\[test\]\]|(test|doctest|autotests|harness) *=",
     },
-    test_switches=(r"cfg!\(test\)|cfg\(not\(test\)\)",),
+    test_switches={r".*\.rs": r"cfg!\(test\)|cfg\(not\(test\)\)|#\[ignore"},
+    inline_tests={r".*\.rs": r"#\[cfg\(test\)\]\s+(mod \w+ *\{|static|const)|#\[test\]"},
     homes={"CARGO_HOME": "~/.cargo", "RUSTUP_HOME": "~/.rustup"},
     variables=("RUSTUP_TOOLCHAIN", "RUSTFLAGS"),
     toolchains=("$RUSTUP_HOME", "$CARGO_HOME/bin", "$CARGO_HOME/registry", "$CARGO_HOME/git"),
@@ -210,7 +218,7 @@ RUST = Ecosystem(
 GO = Ecosystem(
     lock_files=(r"go(\.work)?\.sum",),
     test_files=(r".*_test\.go",),
-    test_switches=(r"\bt\.Skip(f|Now)?\(",),
+    test_switches={r".*\.go": r"\bt\.Skip(f|Now)?\(|//go:build ignore"},
     homes={"GOROOT": "", "GOPATH": "~/go", "GOMODCACHE": "$GOPATH/pkg/mod"},
     variables=(
         "GOFLAGS",
@@ -235,6 +243,7 @@ JVM = Ecosystem(
         r"build\.gradle(\.kts)?": r"(tasks\.)?test\b",
         r"pom\.xml": r"<(skipTests|maven\.test\.\w+|testFailureIgnore)",
     },
+    test_switches={r".*\.(java|kt)": r"@(Disabled|Ignore)\b"},
     homes={"JAVA_HOME": "", "GRADLE_USER_HOME": "~/.gradle"},
     toolchains=(
         *("$JAVA_HOME", "~/.sdkman", "~/.jdks", "~/Library/Java/JavaVirtualMachines"),
@@ -306,7 +315,8 @@ MANIFEST = re.compile(any_of(lambda each: each.manifests))
 COMPILED = re.compile(any_of(lambda each: each.compiled))
 INTERPRETER = re.compile(any_of(lambda each: each.interpreters))
 TEST_SETTINGS = re.compile(any_of(lambda each: each.test_settings))
-TEST_SWITCH = re.compile(any_of(lambda each: each.test_switches))
+TEST_SWITCHES = {name: code for each in ECOSYSTEMS for name, code in each.test_switches.items()}
+INLINE_TESTS = {name: start for each in ECOSYSTEMS for name, start in each.inline_tests.items()}
 BUILD_OUTPUT = re.compile(any_of(lambda each: each.build_output))
 LEFTOVER = re.compile(any_of(lambda each: each.leftovers))
 GENERATED_FILE = re.compile(any_of(lambda each: each.lock_files + each.bundles))

@@ -36,5 +36,5 @@ GIT = 120
 READING_TOOL = 10
 COPY = 600  # To write or to remove one.
 REPLAY = 120  # For each run of a proof.
-SLOW_REPLAY = 30  # A run that takes longer is not repeated.
+REPEATED_RUNS = 20  # For all runs that tell a result from luck. Two pairs run in any case.
 TESTS = 600  # For each run of the project's tests.

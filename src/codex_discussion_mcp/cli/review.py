@@ -149,12 +149,17 @@ async def _recheck(session: Terminal, arguments: Namespace) -> int:
 
 
 def _refused(problem: Problem, form: str) -> int:
-    is_empty = problem.details.get("kind") == "nothingToReview"
+    kind = problem.details.get("kind")
+    is_empty = kind == "nothingToReview"
     terminal.tell(problem.message if is_empty else f"{problem.code}: {problem.message}")
+    if kind == "testsBroken":
+        terminal.tell(indented(problem.details["tests"]["output"]))
     if form == "json":
         terminal.print_json(
             Waited(results=[]).as_json() if is_empty else Failure(error=problem).as_json()
         )
     elif form != "text":
         _print_for_ci(form, None, ".", [], None if is_empty else problem.message)
+    if kind == "testsBroken":
+        return FOUND
     return PASSED if is_empty else NO_REVIEW

@@ -5,7 +5,6 @@ import unicodedata
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.base.wire import shared_length
 from codex_discussion_mcp.domain.proofs import Proof, Replay
@@ -51,6 +50,7 @@ class Finding(Value):
     missing_place: str | None = None  # The lines that the model named, if the file lacks them.
     source: dict[int, str] = field(default_factory=dict)  # The text of its first lines.
     state: str | None = None  # The digest of what was reviewed when it was last reported.
+    file_version: str | None = None  # The same for its own file.
     # The model of each thread that reported it, in a panel.
     found_by: list[str] = field(default_factory=list)
     # So that a wrong merge loses nothing.
@@ -59,6 +59,7 @@ class Finding(Value):
     replay: Replay | None = None
     may_be_proven: bool = False  # It had a proof, and the record of that is lost.
     broken_command: str | None = None  # In the server's own finding that the project's tests fail.
+    failing_tests: list[str] = field(default_factory=list)  # In the same, if the runner names them.
 
     @property
     def place(self) -> str:
@@ -72,10 +73,6 @@ class Finding(Value):
     def counts_as_proven(self) -> bool:
         """Whether it stands whatever the model says."""
         return self.is_proven or self.may_be_proven
-
-    @property
-    def replay_seconds(self) -> float:
-        return timing.TESTS if self.broken_command else timing.REPLAY
 
     @property
     def text(self) -> str:

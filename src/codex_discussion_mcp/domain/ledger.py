@@ -1,6 +1,7 @@
 """A review's findings from round to round. Every way in and out of it is here. No I/O."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -8,7 +9,7 @@ from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.domain.findings import Finding, is_restated, is_same_defect, merged
-from codex_discussion_mcp.domain.proofs import Replay, SuiteResult
+from codex_discussion_mcp.domain.proofs import SuiteResult
 from codex_discussion_mcp.git.diffs import FileDiff
 
 _DISMISSAL = re.compile(
@@ -75,8 +76,13 @@ class Ledger(Value):
         """
         standing, issued = dict(self.standing), self.issued
         reported: list[str] = []
+        free, by_others = dict(self.standing), set(by_others)
+        by_gist = defaultdict(list)
+        for old_id, old in self.standing.items():
+            by_gist[old.gist].append(old_id)
         for finding in findings:
-            name = self._standing_id_of(finding, by_others, reported)
+            name = _standing_id_of(finding, free, by_gist[finding.gist], by_others)
+            free.pop(name or "", None)
             if name is None and self._is_dismissed(finding):
                 continue
             if name is None:
@@ -92,26 +98,40 @@ class Ledger(Value):
             reported.append(name)
         return replace(self, standing=standing, issued=issued), reported
 
-    def with_tests(self, tests: SuiteResult, if_broken: Finding) -> "Ledger":
-        """Enters the finding that the tests are broken, or notes that they pass again."""
+    def about_tests(self, command: str) -> Finding | None:
+        """The standing finding that this command fails."""
+        return next((f for f in self.standing.values() if f.broken_command == command), None)
 
-        def is_about_them(finding: Finding) -> bool:
-            return finding.broken_command == tests.command
+    def undismissed(self, tests: SuiteResult) -> list[str] | None:
+        """The broken tests that count. It is empty if none is named, and None if none counts."""
+        if tests.status != "broken":
+            return None
+        dismissed = [f for f in self.dismissed.values() if f.broken_command == tests.command]
+        if not tests.failed:
+            return None if any(not each.failing_tests for each in dismissed) else []
+        excused = {name for each in dismissed for name in each.failing_tests}
+        return [name for name in tests.failed if name not in excused] or None
 
-        standing, dismissed, issued = dict(self.standing), dict(self.dismissed), self.issued
-        name = next((n for n, each in standing.items() if is_about_them(each)), None)
-        is_dismissed = any(map(is_about_them, dismissed.values()))
-        if tests.status == "passes":
-            passed = Replay(status="notReproduced", output=tests.output)
-            standing |= {name: replace(standing[name], replay=passed)} if name else {}
-            # If they break again, that is a new defect.
-            dismissed = {n: replace(each, broken_command=None) for n, each in dismissed.items()}
-        elif name and tests.status != "notRun":
-            standing[name] = replace(if_broken, id=name, path=standing[name].path)
-        elif tests.status == "broken" and not is_dismissed:
-            issued += 1
-            standing[f"F{issued}"] = replace(if_broken, id=f"F{issued}")
-        return replace(self, standing=standing, dismissed=dismissed, issued=issued)
+    def with_broken_tests(self, finding: Finding) -> "Ledger":
+        """Enters the server's own finding, in the place of an earlier one about that command."""
+        earlier = self.about_tests(finding.broken_command or "")
+        if earlier:
+            return self.updating(replace(finding, id=earlier.id, path=earlier.path))
+        name = f"F{self.issued + 1}"
+        standing = self.standing | {name: replace(finding, id=name)}
+        return replace(self, standing=standing, issued=self.issued + 1)
+
+    def after_tests(self, tests: SuiteResult) -> "Ledger":
+        """A dismissal of a test lasts until it passes. With no name, it lasts for one round."""
+        dismissed = dict(self.dismissed)
+        for name, each in self.dismissed.items():
+            if each.broken_command == tests.command:
+                left = each.failing_tests
+                if tests.status != "notRun":
+                    left = [test for test in left if test in tests.failed]
+                command = tests.command if left else None
+                dismissed[name] = replace(each, failing_tests=left, broken_command=command)
+        return replace(self, dismissed=dismissed)
 
     def after_a_loss(self) -> "Ledger":
         """Passes over the ids that a caller may have seen, and that the record lacks."""
@@ -154,22 +174,6 @@ class Ledger(Value):
         standing = {name: each for name, each in self.standing.items() if name not in gone}
         return replace(self, standing=standing, withdrawn={**self.withdrawn, **withdrawn})
 
-    def _standing_id_of(
-        self, finding: Finding, by_others: Collection[str], taken: Collection[str]
-    ) -> str | None:
-        """The standing finding that this one repeats: by its id, its title, or as a twin."""
-        free = {name: old for name, old in self.standing.items() if name not in taken}
-        old = free.get(finding.id or "")
-        if old and is_restated(old, finding, is_strict=old.counts_as_proven):
-            return finding.id
-        for name, old in free.items():
-            if name not in by_others and old.gist == finding.gist:
-                return name
-        for name, old in free.items():
-            if name in by_others and is_same_defect(old, finding):
-                return name
-        return None
-
     def _is_dismissed(self, finding: Finding) -> bool:
         """A dismissal covers that defect only: not one in another place, nor a more urgent one."""
         for name, old in self.dismissed.items():
@@ -182,3 +186,19 @@ class Ledger(Value):
     def _no_such(self, name: str) -> DiscussionError:
         have = one_line(", ".join(self.standing), 300) or "none"
         return invalid(f"dismiss: there is no finding {name[:20]!r}. Standing are: {have}.")
+
+
+def _standing_id_of(
+    finding: Finding, free: Mapping[str, Finding], with_its_title: list[str], by_others: set[str]
+) -> str | None:
+    """The finding in `free` that this one repeats: by its id, its title, or as a twin."""
+    old = free.get(finding.id or "")
+    if old and is_restated(old, finding, is_strict=old.counts_as_proven):
+        return finding.id
+    for name in with_its_title:
+        if name in free and name not in by_others:
+            return name
+    for name, old in free.items():
+        if name in by_others and is_same_defect(old, finding):
+            return name
+    return None

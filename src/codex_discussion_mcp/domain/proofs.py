@@ -31,6 +31,10 @@ class Replay(Value):
     # By file, the lines that only the test has.
     test_only_lines: dict[str, list[str]] = field(default_factory=dict)
     skipped: int | None = None  # How many tests the run with the fix skipped.
+    # For the project's own tests: the failing ones that were found in a file, and how often each
+    # of those files skipped a test.
+    declared_tests: list[str] = field(default_factory=list)
+    switches: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +63,8 @@ class SuiteResult(Value):
     output: str = ""
     reason: str | None = None
     failed: list[str] = field(default_factory=list)  # The names of tests.
+    rewritten: list[str] = field(default_factory=list)  # Their old versions fail on the new code.
+    is_silenced: bool = False  # The change deletes or skips those that fail.
     is_pending: bool = False
 
     @classmethod
@@ -70,11 +76,13 @@ class SuiteResult(Value):
     @property
     def warning(self) -> str | None:
         if self.status == "alreadyFailing":
-            text = "The tests fail without this change too, so they say nothing about it."
+            names = one_line(", ".join(self.failed), 400)
+            text = f"These tests fail without this change too, and no other fails: {names}."
         elif self.status == "notRun":
             text = "The tests gave no result, so this round is no pass."
-        elif self.reason:
-            text = "The tests pass."
+        elif self.rewritten:
+            names = one_line(", ".join(self.rewritten), 400)
+            text = f"The change rewrites tests whose old versions fail on the new code: {names}."
         else:
             return None
         return f"{text} {self.reason or ''}".strip()

@@ -28,6 +28,7 @@ class Report:
     summary: str = ""
     findings: list[Finding] = field(default_factory=list)
     withdrawn: dict[str, str] = field(default_factory=dict)  # With the reasons.
+    fixed: dict[str, str] = field(default_factory=dict)  # With the places of the fixes.
 
 
 def parse_report(answer: str) -> Report | None:
@@ -44,12 +45,12 @@ def parse_report(answer: str) -> Report | None:
     claim = str(found.get("reviewed", "true" if entries else "")).lower()
     if claim not in ("true", "false"):
         return None
-    withdrawn = found.get("withdrawn")
     return Report(
         reviewed=claim == "true",
         summary=_text(found.get("summary")),
         findings=[_finding(e if isinstance(e, dict) else {"title": e}) for e in entries],
-        withdrawn=dict(map(_withdrawal, withdrawn)) if isinstance(withdrawn, list) else {},
+        withdrawn=_by_id(found.get("withdrawn"), "reason"),
+        fixed=_by_id(found.get("fixed"), "where"),
     )
 
 
@@ -81,9 +82,12 @@ def _finding(given: Json) -> Finding:
     )
 
 
-def _withdrawal(given: object) -> tuple[str, str]:
-    entry = given if isinstance(given, dict) else {"id": given}
-    return _text(entry.get("id")).upper(), one_line(_text(entry.get("reason")), 500)
+def _by_id(given: object, key: str) -> dict[str, str]:
+    texts = {}
+    for each in given if isinstance(given, list) else []:
+        entry = each if isinstance(each, dict) else {"id": each}
+        texts[_text(entry.get("id")).upper()] = one_line(_text(entry.get(key)), 500)
+    return texts
 
 
 def _text(value: object) -> str:

@@ -45,6 +45,16 @@ class Reviewer(Value):
     summary: str | None = None  # None unless its answer had the form of a review.
     reported: list[str] = field(default_factory=list)
     withdrawn: dict[str, str] = field(default_factory=dict)  # With its reasons.
+    fixed: dict[str, str] = field(default_factory=dict)  # With the places that it gave.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReviewedSource(Value):
+    """What tells whether a working tree has the reviewed change."""
+
+    commit: str | None  # The new side, or the commit that it lay on.
+    branches: list[str]  # Those that had it, or the one that was checked out.
+    old_entries: dict[str, str | None]  # Of some changed files, by their paths from the root.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,8 +68,9 @@ class Round(Value):
     file_count: int | None = None  # None if what was sent is not known.
     unseen: list[Unseen] = field(default_factory=list)
     parts: list[list[str]] = field(default_factory=lambda: [[]])  # The files in each.
-    # The earlier findings that the change since may have fixed.
-    fixable: list[str] = field(default_factory=list)
+    fixable: list[str] = field(default_factory=list)  # Earlier findings whose own file has changed.
+    fixable_elsewhere: list[str] = field(default_factory=list)  # Those where only others have.
+    source: ReviewedSource | None = None
     follows_a_loss: bool = False  # The round before it may have lost findings.
     # Noted while it runs
     # The discussion's own thread is the first.
@@ -71,6 +82,7 @@ class Round(Value):
     # Commands that can prove nothing, from all rounds.
     flaky: list[str] = field(default_factory=list)
     tests: SuiteResult | None = None  # If they were asked for. They begin as `notRun`.
+    judged_rewrites: str | None = None  # A digest of the rewritten tests that Codex last judged.
     threads: int = 1  # That were started, checks included.
     provenance: Provenance = "recorded"
 
@@ -113,6 +125,7 @@ class Round(Value):
                 summary=report.summary,
                 reported=reported,
                 withdrawn=report.withdrawn,
+                fixed=report.fixed,
             )
         reviewers = [*self.reviewers[:number], reviewer, *self.reviewers[number + 1 :]]
         return replace(self, reviewers=reviewers, ledger=ledger, captured=captured)
@@ -209,6 +222,8 @@ def _settled(review: Round) -> Ledger:
                 continue
             if name in reviewer.withdrawn:
                 withdrawn[name] = reviewer.withdrawn[name]
-            elif name in review.fixable:
+            elif name in review.fixable or (
+                name in review.fixable_elsewhere and reviewer.fixed.get(name)
+            ):
                 resolved.add(name)
     return review.ledger.settling(resolved, withdrawn)

@@ -131,7 +131,14 @@ class Git:
         commit = await self.commit(name)
         if commit:
             return commit
-        raise invalid(f"Git knows no branch or commit {name!r} here. Check the name, or fetch it.")
+        remote = await self.remote_branch(name)
+        advice = f"Give {remote}." if remote else "Check the name, or fetch it."
+        raise invalid(f"Git knows no branch or commit {name!r} here. {advice}")
+
+    async def remote_branch(self, name: str) -> str | None:
+        """A remote's branch of this name, such as origin/main for main."""
+        names = await self.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/remotes")
+        return next((each for each in names.split() if each.partition("/")[2] == name), None)
 
     def _environment(self) -> dict[str, str]:
         env = {

@@ -35,7 +35,7 @@ async def run_job(settings: Settings, options: HookOptions, job: Job, deadline: 
     given |= {"cwd": str(job.folder), "task": job.task, "verify": options.verify, "wait": True}
     threshold, extras = options.fail_on, ReviewExtras(is_shared=True)
     if job.checkout:
-        if not any(_may_be_sent(job.checkout, name) for name in job.old):
+        if not options.run_tests and not any(_may_be_sent(job.checkout, name) for name in job.old):
             raise nothing_to_send(job.old)
         given["runTests"] = options.run_tests
         given["prove"] = options.prove or (threshold == "proven" and not options.run_tests)

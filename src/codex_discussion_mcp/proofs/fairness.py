@@ -17,7 +17,7 @@ from codex_discussion_mcp.base.ecosystems import (
     TEST_BLOCKS,
     TEST_PATH,
     TEST_SETTINGS,
-    TEST_SWITCH,
+    TEST_SWITCHES,
 )
 from codex_discussion_mcp.git.diffs import FileDiff
 
@@ -41,7 +41,7 @@ class Diffs:
 
     def refusal(self) -> str | None:
         """Why this fix would prove nothing, and the cure."""
-        run = list(_files_run_by(self.command))
+        run = list(files_run_by(self.command))
         for file in self.fix:
             for name in file.names:
                 if self._edits_the_test_step(file, name):
@@ -58,7 +58,9 @@ class Diffs:
                         f"The fix edits {name}, which the command runs as its check. If that is "
                         "the faulty code, write a test that calls it, and run the test."
                     )
-            if self._edits_a_test_block(file) or any(map(TEST_SWITCH.search, file.lines("+"))):
+            if self._edits_a_test_block(file) or count_switches(
+                file.name, "\n".join(file.lines("+"))
+            ):
                 return f"The fix changes a test or how it is run, in {file.name}. {_BEFORE_THE_FIX}"
         return None
 
@@ -125,6 +127,20 @@ class Diffs:
         return False
 
 
+def count_switches(name: str, text: str) -> int:
+    """How often a file's text skips a test, in the language of that file."""
+    codes = [code for names, code in TEST_SWITCHES.items() if re.fullmatch(names, name)]
+    return sum(len(re.findall(code, text)) for code in codes)
+
+
+def test_blocks_in(name: str, text: str) -> list[str]:
+    """The lines of a file that are tests or their settings, where the file has more than that."""
+    lines = [f" {line}" for line in text.split("\n")]
+    blocks = [*TEST_BLOCKS.items(), *LAUNCHER_BLOCKS.items()]
+    openings = [each for names, each in blocks if re.fullmatch(names, os.path.basename(name))]
+    return [line for opening in openings for line in _lines_in_blocks(lines, opening)]
+
+
 def _lines_in_blocks(signed: list[str], opening: str) -> Iterator[str]:
     """A block has the lines that are indented under its first, or those up to the next [table]."""
     first, depth = None, 0
@@ -140,7 +156,7 @@ def _lines_in_blocks(signed: list[str], opening: str) -> Iterator[str]:
             yield line
 
 
-def _files_run_by(command: str) -> Iterator[str]:
+def files_run_by(command: str) -> Iterator[str]:
     """The files whose own exit status can become the command's.
 
     One whose output is piped or captured is more likely the code under test.
@@ -156,7 +172,7 @@ def _files_run_by(command: str) -> Iterator[str]:
             elif is_program and last.startswith("-") and last.endswith("c"):
                 # The code after `sh -c` is a command, and that after `python -c` is not.
                 if found and found[-1].endswith("sh"):
-                    yield from _files_run_by(word)
+                    yield from files_run_by(word)
             elif is_program and not re.match(r"-|\w+=", word):
                 found.append(os.path.normpath(word))
                 is_program = word == "." or _is_an_interpreter(word)

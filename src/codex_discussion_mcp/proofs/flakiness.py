@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from codex_discussion_mcp.domain.proofs import Proof
 
-PAIRS = 2
+MIN_PAIRS = 2
 MAX_PAIRS = 5
 FLAKY = (
     "The command is flaky: it has both passed and failed on the same files, so it proves nothing "
@@ -31,12 +31,12 @@ class FlakinessHistory:
         return _plain(command) in self.flaky
 
     def pairs_for(self, proof: Proof) -> int:
-        """How often it must fail and pass. Each earlier try was a chance for luck, and adds one."""
+        """The fewest pairs of runs. Each earlier try was a chance for luck, and adds one."""
         tries = sum(
             _plain(each.command) == _plain(proof.command) or each.test == proof.test != ""
             for each in self._unproven
         )
-        return min(PAIRS + tries, MAX_PAIRS)
+        return min(MIN_PAIRS + tries, MAX_PAIRS)
 
 
 def _plain(command: str) -> str:

@@ -1,8 +1,9 @@
-"""Decides a proof's status from its runs: it must fail and pass, twice and in alternation."""
+"""Decides a proof's status from its runs: it must fail and pass, in alternation."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from codex_discussion_mcp.access.read_access import ReadAccess
@@ -12,16 +13,23 @@ from codex_discussion_mcp.codex.launch import Launch, Version
 from codex_discussion_mcp.domain.proofs import BeforeChange, Proof, Recheck, Replay
 from codex_discussion_mcp.git.diffs import FileDiff, parse_diff
 from codex_discussion_mcp.git.state import State
-from codex_discussion_mcp.git.store import ObjectStore
+from codex_discussion_mcp.git.store import ObjectStore, object_id
 from codex_discussion_mcp.proofs.fairness import Diffs
 from codex_discussion_mcp.proofs.flakiness import FLAKY, FlakinessHistory
-from codex_discussion_mcp.proofs.outputs import lacks_a_name, ran_no_test, skipped_tests
-from codex_discussion_mcp.proofs.runs import InconclusiveError, Replayer, Run, is_named
+from codex_discussion_mcp.proofs.outputs import error_types, lacks_a_name
+from codex_discussion_mcp.proofs.runs import (
+    InconclusiveError,
+    Replayer,
+    Run,
+    is_named,
+    wants_another_pair,
+)
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.copies import open_reader
 from codex_discussion_mcp.sandbox.protocol import best_sandbox
 
 MAX_READ_BYTES = 4 * 2**20
+MAX_READ_BYTES_IN_ALL = 64 * 2**20
 WITHOUT_FIX, WITH_FIX, BEFORE_CHANGE = "Without the fix", "With the fix", "Before this change"
 NO_TEST_RAN = "No test seems to have run: all were skipped, or none was found."
 _DECLARES_A_TEST = re.compile(r"\b(def|fn|func|void|function) +\w+|\b(it|test)\(")
@@ -38,8 +46,10 @@ class ProofService:
     old: State | None = None  # The other side of the change.
     flakiness: FlakinessHistory = field(default_factory=FlakinessHistory)
 
-    def for_users_tests(self) -> "ProofService":
-        return replace(self, replayer=self.replayer.for_users_tests())
+    @cached_property
+    def users_replayer(self) -> Replayer:
+        """For the user's own test command. It is kept, and with it its frozen copy."""
+        return self.replayer.for_users_tests()
 
     async def run(self, proof: Proof) -> Run:
         """Runs the command with the proof's diffs. Raises InconclusiveError if it is flaky."""
@@ -67,6 +77,9 @@ class ProofService:
     async def _decide(self, proof: Proof, runs: Runs) -> Replay:
         unfixed = replace(proof, fix="")
         before = runs[WITHOUT_FIX] = runs.get(WITHOUT_FIX) or await self.run(unfixed)
+        if before.passed and before.report.ran_no_test:
+            withheld = await self.replayer.withheld(f"{before.printed}\n{proof.test}")
+            raise InconclusiveError(" ".join([NO_TEST_RAN, *withheld]))
         if before.passed:
             caveats = await self.doubts_about_a_pass(proof, before)
             return Replay(status="notReproduced", output=before.output, caveats=caveats)
@@ -74,7 +87,7 @@ class ProofService:
         if not fix:
             cause = "" if before.ending == "failed" else f" {before.how}"
             raise InconclusiveError(f"The command fails, but there is no fix to try.{cause}")
-        originals = await self._texts(name for file in (*test, *fix) for name in file.names)
+        originals = await self.texts(name for file in (*test, *fix) for name in file.names)
         diffs = Diffs(proof.command, test, fix, originals)
         refusal = diffs.refusal()
         if refusal:
@@ -89,14 +102,14 @@ class ProofService:
             raise InconclusiveError(reason, after.printed)
         if before.ending == "timedOut" and before.seconds - after.seconds < timing.REPLAY / 2:
             raise InconclusiveError("The command takes nearly all its time. Run fewer tests.")
-        is_slow = max(before.seconds, after.seconds) > timing.SLOW_REPLAY
-        for _ in range(0 if is_slow else self.flakiness.pairs_for(proof) - 1):
-            await self.run(unfixed)
-            await self.run(proof)
+        if after.report.ran_no_test:
+            raise InconclusiveError(f"With the fix: {NO_TEST_RAN}", after.printed)
+        pairs, seconds = 1, before.seconds + after.seconds
+        while wants_another_pair(pairs, seconds, self.flakiness.pairs_for(proof)):
+            seconds += (await self.run(unfixed)).seconds + (await self.run(proof)).seconds
+            pairs += 1
 
         caveats = [*diffs.caveats(), *_doubts_about_runs(before, after)]
-        if is_slow:
-            caveats.append("The runs were too slow to repeat, so a flaky test would not show.")
         return Replay(
             status="proven",
             output=before.output,
@@ -104,13 +117,13 @@ class ProofService:
             caveats=caveats,
             ending=before.ending,
             test_only_lines=diffs.lines_only_in_test(),
-            skipped=skipped_tests(after.printed),
+            skipped=after.report.skipped,
         )
 
     async def doubts_about_a_pass(self, proof: Proof, run: Run) -> list[str]:
         """Why a run without the fix may have passed although the defect is real."""
         text, doubts = f"{proof.command}\n{proof.test}", list(self._stale_builds(proof))
-        if ran_no_test(run.printed):
+        if run.report.ran_no_test:
             return [*doubts, NO_TEST_RAN, *await self.replayer.withheld(f"{run.printed}\n{text}")]
         if any(is_named(Path(name).name, text) for name in self.replayer.hidden_files(text)):
             doubts += await self.replayer.withheld(text)
@@ -133,16 +146,20 @@ class ProofService:
             return "notRun"
         runs[BEFORE_CHANGE], now = run, runs[WITHOUT_FIX]
         if run.passed:
-            return "notRun" if ran_no_test(run.printed) else "passes"
+            return "notRun" if run.report.ran_no_test else "passes"
         fixed = [file.name for file in diffs.fix if not file.is_new]
         lacks_the_file = bool(fixed) and self.old.files.keys().isdisjoint(fixed)
         lacks_the_code = lacks_a_name(run.printed) and not lacks_a_name(now.printed)
-        return "notRun" if lacks_the_file or lacks_the_code or run.ending != now.ending else "fails"
+        return (
+            "fails"
+            if _fail_alike(run, now) and not (lacks_the_file or lacks_the_code)
+            else "notRun"
+        )
 
-    async def recheck(self, proof: Proof, proven: Replay, seconds: float | None = None) -> Recheck:
+    async def recheck(self, proof: Proof, proven: Replay) -> Recheck:
         """Runs a proven proof's command on this state, with the user's version of its test."""
         test = parse_diff(proof.test)
-        present = await self._texts(file.name for file in test)
+        present = await self.texts(file.name for file in test)
         missing = [
             f for f in test if not _is_adopted(f, present.get(f.name), proven.test_only_lines)
         ]
@@ -150,15 +167,13 @@ class ProofService:
         replayer = replace(self.replayer, changed=[*self.replayer.changed, *fixed])
 
         async def again() -> Run:
-            return await replayer.run(
-                self.state, proof.command, missing, seconds=seconds, may_have_test=True
-            )
+            return await replayer.run(self.state, proof.command, missing, may_have_test=True)
 
         try:
             run = await again()
             if run.passed:
                 _require_all_tests(run, proven)
-                if run.seconds <= timing.SLOW_REPLAY and not (await again()).passed:
+                if not (await again()).passed:
                     raise InconclusiveError("The command is flaky: it passed, and then failed.")
             elif run.ending not in ("failed", proven.ending):
                 raise InconclusiveError(await replayer.explain(run), run.printed)
@@ -166,14 +181,27 @@ class ProofService:
             return Recheck(status="inconclusive", reason=error.reason, output=error.output)
         return Recheck(status="passes" if run.passed else "stillFails", output=run.output)
 
-    async def _texts(self, names: Iterable[str]) -> dict[str, str]:
-        """The text that each of these files has in the state, where it exists."""
-        state, store, texts = self.state, self.store, {}
-        for name in set(names) & state.files.keys():
-            is_stored = name not in state.unstored and not self.replayer.access.hides_file(name)
-            content = await store.content(state.files[name], MAX_READ_BYTES) if is_stored else b""
-            texts[name] = file_text(content)
-        return texts
+    async def texts(self, names: Iterable[str], state: State | None = None) -> dict[str, str]:
+        """The text that each of these files has in a state, where it exists."""
+        state, access = state or self.state, self.replayer.access
+        texts = dict.fromkeys(sorted(set(names) & state.files.keys()), "")
+        stored = [name for name in texts if not (name in state.unstored or access.hides_file(name))]
+        sizes = await self.store.sizes(object_id(state.files[name]) for name in stored)
+        wanted, room = [], MAX_READ_BYTES_IN_ALL
+        for name in stored:
+            size = sizes.get(object_id(state.files[name]), room + 1)
+            if size <= min(room, MAX_READ_BYTES):
+                wanted.append(name)
+                room -= size
+        contents = await self.store.contents([state.files[name] for name in wanted])
+        return texts | dict(zip(wanted, map(file_text, contents), strict=True))
+
+
+def _fail_alike(one: Run, other: Run) -> bool:
+    def manner(run: Run) -> object:
+        return run.ending, run.status, set(run.report.failed), error_types(run.output)
+
+    return manner(one) == manner(other)
 
 
 def _doubts_about_runs(before: Run, after: Run) -> Iterator[str]:
@@ -181,25 +209,23 @@ def _doubts_about_runs(before: Run, after: Run) -> Iterator[str]:
         yield f"Without the fix, the command did not fail as a test does. {before.how}"
     elif lacks_a_name(before.printed):
         yield "The test failed on a missing name, so it may show only that the fix adds that name."
-    if ran_no_test(after.printed):
-        yield f"With the fix: {NO_TEST_RAN}"
-    elif skipped_tests(after.printed) > skipped_tests(before.printed):
+    if after.report.skipped > before.report.skipped:
         yield "More tests are skipped with the fix than without it."
 
 
 def _require_all_tests(run: Run, proven: Replay) -> None:
     """Skipping a proven test must not look like a fix."""
-    if ran_no_test(run.printed) and not any(NO_TEST_RAN in each for each in proven.caveats):
+    if run.report.ran_no_test:
         raise InconclusiveError(NO_TEST_RAN, run.printed)
-    if proven.skipped is not None and skipped_tests(run.printed) > proven.skipped:
+    if proven.skipped is not None and run.report.skipped > proven.skipped:
         raise InconclusiveError("More tests are skipped than when it was proven.", run.printed)
 
 
-def _is_adopted(test: FileDiff, text: str | None, signs: dict[str, list[str]]) -> bool:
+def _is_adopted(test: FileDiff, text: str | None, test_only_lines: dict[str, list[str]]) -> bool:
     """Whether the user's file has this part of the test, though perhaps edited."""
     if text is None or test.is_new:
         return text is not None
-    own, lines = signs.get(test.name, []), {line.strip() for line in text.split("\n")}
+    own, lines = test_only_lines.get(test.name, []), {line.strip() for line in text.split("\n")}
     declarations = [line for line in own if _DECLARES_A_TEST.search(line)]
     if declarations and lines.issuperset(declarations):
         return True

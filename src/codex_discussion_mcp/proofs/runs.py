@@ -1,11 +1,12 @@
 """Runs one command on a fresh copy of a state, and says what the sandbox kept from it."""
 
+import asyncio
 import os
 import re
 import shutil
 import time
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -17,14 +18,18 @@ from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.domain.proofs import Ending
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.git.state import State
+from codex_discussion_mcp.proofs.flakiness import MAX_PAIRS, MIN_PAIRS
 from codex_discussion_mcp.proofs.outputs import obstacles_in, plain
+from codex_discussion_mcp.proofs.runners import Report, read_report
 from codex_discussion_mcp.sandbox.copies import Copy, is_safe, without_copies
 from codex_discussion_mcp.sandbox.protocol import Sandbox
+from codex_discussion_mcp.supervisor.program import TAIL_BYTES, Finished
 from codex_discussion_mcp.supervisor.tempfolders import watching_disk
 
 OUTPUT_CHARACTERS = 2000
 MAX_NAMED = 5
 _NOT_STARTED = (126, 127)
+_CROSS_DEVICE = re.compile("cross-device|EXDEV", re.IGNORECASE)
 _PATH = re.compile(r"(?<![\w./:-])(?:\.\./|/(?=[\w.-]+/))[\w./-]{1,300}")
 _SHELLS_OWN = {"PWD", "OLDPWD", "PS1", "TERM", "HOSTNAME", "_"}
 # A second try needs less context. The last is for a test that is there already.
@@ -36,11 +41,11 @@ for name in test fix; do
     apply() { "$git" -C "$root" -c core.autocrlf=false apply --whitespace=nowarn "$@" "$diff"; }
     { [ -n "$6" ] && apply --reverse --check 2>/dev/null; } || apply 2>"$diffs/said" ||
       apply --reverse --check 2>/dev/null || apply -C1 2>/dev/null ||
-      { cat "$diffs/said" >&2; echo "$name"; exit; }
+      { cat "$diffs/said"; echo "not applied: $name" >&2; exit; }
   done
 done
 rm -rf "$diffs"
-exec "$shell" -c "$command" >&2
+exec "$shell" $7 -c "$command" 2>&1
 """
 
 
@@ -54,7 +59,9 @@ class Run:
     ending: Ending
     how: str  # The ending, as a sentence.
     printed: str  # Its last 16 KB.
-    seconds: float = 0  # With the making of its copy.
+    seconds: float = 0
+    report: Report = field(default_factory=Report)  # From all that it printed.
+    status: int | None = None
 
     @property
     def passed(self) -> bool:
@@ -62,17 +69,24 @@ class Run:
 
     @property
     def output(self) -> str:
-        return self.printed[-OUTPUT_CHARACTERS:]
+        return self.output_about(list(self.report.failed))
+
+    def output_about(self, tests: list[str]) -> str:
+        """The failures of these tests, or else the end of what it printed."""
+        failures = self.report.text_about(tests) if self.report.failures else ""
+        return failures[:OUTPUT_CHARACTERS] or self.printed[-OUTPUT_CHARACTERS:]
 
 
 @dataclass(frozen=True)
 class Replayer:
     sandbox: Sandbox
     changed: Collection[str] = ()  # The files that the change under review edits.
+    has_pipefail: bool = False
 
     def for_users_tests(self) -> Self:
         """The same, with the wider view that the user's own test command has."""
-        return replace(self, sandbox=self.sandbox.with_access(self.access.for_users_tests()))
+        sandbox = self.sandbox.with_access(self.access.for_users_tests())
+        return replace(self, sandbox=sandbox, has_pipefail=True)
 
     @property
     def access(self) -> ReadAccess:
@@ -95,60 +109,53 @@ class Replayer:
         for name in edited:
             if not is_safe(name) or self.access.hides_name(f"{self.access.root}/{name}"):
                 raise InconclusiveError(f"A diff names {name!r}, which is no file of the copy.")
-        sandbox = self.sandbox
-        seconds, began = seconds or timing.REPLAY, time.monotonic()
-        try:
+        seconds = seconds or timing.REPLAY
+
+        async def attempt(sandbox: Sandbox) -> Run:
             async with sandbox.copy(state) as copy, watching_disk(copy.folder):
+                variables = {"CI": "true"}  # Without it, some runners wait for changes for ever.
                 # An install needs the user's cache, so it is left out unless it would differ.
                 if not _has_a_manifest([*self.changed, *edited]):
-                    copy = replace(copy, variables=NO_INSTALL | copy.variables)
+                    variables |= NO_INSTALL
+                copy = replace(copy, variables=variables | copy.variables)
                 root = sandbox.seen_root(copy)
                 _write_diffs(copy, test, fix)
-                words = [*self._words(command, copy, root), "1" if may_have_test else ""]
+                words = self._words(command, copy, root, may_have_test)
+                began = time.monotonic()
                 done = await sandbox.run(words, copy, seconds)
                 elapsed = time.monotonic() - began
+            return await asyncio.to_thread(_run_of, done, root, elapsed)
+
+        try:
+            run = await attempt(self.sandbox)
+            with_whole_copy = self.sandbox.without_overlay()
+            # A folder in an overlay's lower layer cannot be renamed.
+            if with_whole_copy and not run.passed and _CROSS_DEVICE.search(run.printed):
+                run = await attempt(with_whole_copy)
         except (OSError, DiscussionError) as error:
             raise InconclusiveError(reportable(error).message) from None
+        return run
 
-        printed = plain(done.errors.decode(errors="replace")).replace(f"{root}/", "")
-        step = os.fsdecode(done.output).strip()
-        if step:
-            raise InconclusiveError(f"The {step} does not apply: {one_line(printed, 300)}")
-        if done.exceeded:
-            return Run("exceeded", done.exceeded, printed, elapsed)
-        if done.status is None:
-            return Run("timedOut", f"The command timed out after {seconds} s.", printed, elapsed)
-        if done.status in _NOT_STARTED:
-            how = "A program of the command was not found, or cannot be run."
-            return Run("notStarted", how, printed, elapsed)
-        ending: Ending = "failed" if done.status else "passed"
-        return Run(ending, f"Exit status {done.status}.", printed, elapsed)
-
-    def _words(self, command: str, copy: Copy, root: Path) -> list[str]:
+    def _words(self, command: str, copy: Copy, root: Path, may_have_test: bool) -> list[str]:
         # Codex may have spelled out the path of the copy in which it tried the command.
         command = without_copies(command, "project", str(root))
         command = without_copies(command, "tmp", copy.variables["TMPDIR"])
         path = self.access.variables["PATH"]
         git = shutil.which("git", path=path) or "git"
-        shell = shutil.which("bash", path=path) or "/bin/sh"
-        return [
-            "/bin/sh",
-            "-c",
-            _SCRIPT,
-            "sh",
-            git,
-            str(root),
-            f"{root}/.git/diffs",
-            shell,
-            command,
-        ]
+        bash = shutil.which("bash", path=path)
+        arguments = [git, str(root), f"{root}/.git/diffs", bash or "/bin/sh", command]
+        arguments.append("1" if may_have_test else "")
+        arguments.append("-o pipefail" if bash and self.has_pipefail else "")
+        return ["/bin/sh", "-c", _SCRIPT, "sh", *arguments]
 
     # Where a run differs from one in the user's terminal
 
     async def explain(self, run: Run, test_text: str = "") -> str:
         """What may be behind a failure, with the cures. It can be empty."""
         sentences = [] if run.ending == "failed" else [run.how]
-        sentences += obstacles_in(f"{run.how}\n{run.printed}", self.sandbox.no_sockets)
+        sentences += obstacles_in(
+            f"{run.how}\n{run.output}\n{run.printed}", self.sandbox.no_sockets
+        )
         if self.sandbox.left_out:
             sentences.append(self.sandbox.left_out)
         return " ".join([*sentences, *await self.withheld(f"{run.printed}\n{test_text}")])
@@ -213,13 +220,36 @@ class Replayer:
         return [name for name in products if _changed_at(root / name) < newest][:MAX_NAMED]
 
 
+def _run_of(done: Finished, root: Path, seconds: float) -> Run:
+    whole = plain(done.output.decode(errors="replace")).replace(f"{root}/", "")
+    step = re.search(rb"^not applied: (\w+)", done.errors, re.MULTILINE)
+    if step:
+        raise InconclusiveError(f"The {step[1].decode()} does not apply: {one_line(whole, 300)}")
+    ending: Ending = "failed" if done.status else "passed"
+    how = f"Exit status {done.status}."
+    if done.exceeded:
+        ending, how = "exceeded", done.exceeded
+    elif done.status is None:
+        ending, how = "timedOut", f"The command timed out after {seconds:.0f} s."
+    elif done.status in _NOT_STARTED:
+        ending, how = "notStarted", "A program of the command was not found, or cannot be run."
+    return Run(ending, how, whole[-TAIL_BYTES:], seconds, read_report(whole), done.status)
+
+
+def wants_another_pair(pairs: int, seconds: float, at_least: int = MIN_PAIRS) -> bool:
+    """A test that fails half of the time looks right in five pairs of runs once in 1,024 tries."""
+    if pairs < at_least:
+        return True
+    return pairs < MAX_PAIRS and seconds + seconds / pairs <= timing.REPEATED_RUNS
+
+
 def is_named(name: str, text: str) -> bool:
     return bool(re.search(rf"(?<![\w-]){re.escape(name)}(?![.-]?\w)", text))
 
 
 def _write_diffs(copy: Copy, test: Sequence[FileDiff], fix: Sequence[FileDiff]) -> None:
     folder = copy.root / ".git/diffs"
-    folder.mkdir()
+    folder.mkdir(parents=True)
     for step, files in {"test": test, "fix": fix}.items():
         for number, file in enumerate(files):
             (folder / f"{step}-{number:05}").write_bytes((file.text or "").encode())

@@ -1,60 +1,187 @@
-"""Runs the project's own tests on a change, and tells whether the change broke them."""
+"""Runs the project's own tests on a change. `suite_status.py` says what the runs come to."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from dataclasses import replace
 
 from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.domain.proofs import Proof, SuiteResult
+from codex_discussion_mcp.base.ecosystems import TEST_PATH
+from codex_discussion_mcp.domain.findings import Finding
+from codex_discussion_mcp.domain.proofs import Proof, Recheck, Replay, SuiteResult
 from codex_discussion_mcp.git.diffs import parse_diff
-from codex_discussion_mcp.git.state import State
-from codex_discussion_mcp.proofs.outputs import ran_no_test
-from codex_discussion_mcp.proofs.replay import NO_TEST_RAN, ProofService
-from codex_discussion_mcp.proofs.runners import failing_tests
-from codex_discussion_mcp.proofs.runs import InconclusiveError, Run
+from codex_discussion_mcp.git.state import State, changed_names
+from codex_discussion_mcp.proofs.fairness import count_switches
+from codex_discussion_mcp.proofs.outputs import obstacles_in
+from codex_discussion_mcp.proofs.replay import ProofService
+from codex_discussion_mcp.proofs.runs import InconclusiveError, Run, is_named, wants_another_pair
+from codex_discussion_mcp.proofs.silencing import EditedTests, homes_of
+from codex_discussion_mcp.proofs.suite_status import (
+    SuiteRuns,
+    decide_status,
+    is_green,
+    why_no_evidence,
+)
 
-PASSING_OUTPUT_CHARACTERS = 400
 
+class Suite:
+    """One test command, on the state that a service has."""
 
-async def run_suite(service: ProofService, command: str) -> SuiteResult:
-    """Tests that pass run once. A failure is tried on the old side, and then once more."""
-    replayer = service.replayer.for_users_tests()
-    assert service.old, "only a change has tests"
+    def __init__(self, service: ProofService, command: str) -> None:
+        self._service = service
+        self._replayer = service.users_replayer
+        self._runs = SuiteRuns(command)
 
-    async def run(state: State, side: str = "") -> Run:
-        done = await replayer.run(state, command, seconds=timing.TESTS)
-        if done.ending in ("timedOut", "exceeded"):
-            raise InconclusiveError(side + done.how, done.printed)
-        return done
-
-    try:
-        first = await run(service.state)
-        if first.passed:
-            output = first.printed[-PASSING_OUTPUT_CHARACTERS:]
-            reason = NO_TEST_RAN if ran_no_test(first.printed) else None
-            return SuiteResult(command=command, status="passes", output=output, reason=reason)
-        old = await run(service.old, "The tests fail, and the old side gave no result. ")
-        if not old.passed:
-            cause = await replayer.explain(first, command)
-            if first.ending == old.ending == "notStarted":  # A mistyped command, most often.
-                raise InconclusiveError(cause, first.printed)
+    async def compare(self, old: State) -> SuiteResult:
+        """Tests that pass run once. Whatever would block the change is repeated."""
+        try:
+            return await self._compare(old)
+        except InconclusiveError as error:
+            command = self._runs.command
             return SuiteResult(
-                command=command, status="alreadyFailing", output=first.output, reason=cause or None
+                command=command, status="notRun", output=error.output, reason=error.reason
             )
-        if (await run(service.state)).passed:
-            raise InconclusiveError("They are flaky: they failed, and then passed.", first.printed)
-    except InconclusiveError as error:
-        return SuiteResult(
-            command=command, status="notRun", output=error.output, reason=error.reason
+
+    async def _compare(self, old: State) -> SuiteResult:
+        runs, new = self._runs, self._service.state
+        changed = await asyncio.to_thread(changed_names, old.files, new.files)
+        texts = [await self._service.texts(changed, state) for state in (old, new)]
+        runs.edits = EditedTests(runs.command, *texts)
+
+        runs.new.append(await self._run(new))
+        if runs.new[0].ending in ("failed", "notStarted") or runs.new[0].report.failed:
+            await self._repeat_while_broken(new, runs.new, old, changed)
+        result = await asyncio.to_thread(decide_status, runs)
+        may_hide_a_failure = result.status != "notRun" or runs.new[0].report.ran_no_test
+        if result.status != "broken" and may_hide_a_failure and runs.edits.need_a_run():
+            with_old_tests = await self._with_old_tests(old)
+            runs.old_tests.append(await self._run(with_old_tests))
+            if not is_green(runs.old_tests[0]):
+                await self._repeat_while_broken(with_old_tests, runs.old_tests, old, changed)
+            result = await asyncio.to_thread(decide_status, runs)
+        if result.status in ("notRun", "alreadyFailing") and not runs.withheld:
+            cause = await self._replayer.explain(runs.new[0], runs.command)
+            reasons = dict.fromkeys(filter(None, [result.reason, cause]))
+            result = replace(result, reason=" ".join(reasons) or None)
+        return result
+
+    async def _repeat_while_broken(
+        self, state: State, on_state: list[Run], old: State, changed: list[str]
+    ) -> None:
+        """Alternates between the old side and `state`, which has had one run."""
+        runs = self._runs
+        if not runs.old:
+            runs.old.append(await self._run(old))
+        result = await asyncio.to_thread(decide_status, runs)
+        if result.status == "broken":
+            runs.withheld = self._withheld(result, changed)
+        seconds = on_state[0].seconds + runs.old[0].seconds
+        while result.status == "broken" and not runs.withheld:
+            if not wants_another_pair(len(on_state), seconds):
+                break
+            on_state.append(await self._run(state))
+            runs.old.append(await self._run(old))
+            seconds += on_state[-1].seconds + runs.old[-1].seconds
+            result = await asyncio.to_thread(decide_status, runs)
+
+    def _withheld(self, broken: SuiteResult, changed: list[str]) -> str | None:
+        """What the sandbox keeps from the tests, if their failure involves it."""
+        replayer, edits = self._replayer, self._runs.edits
+        hidden = [name for name in changed if replayer.access.hides_file(name)]
+        in_the_change = "\n".join([broken.output, *(edits.new.get(n, "") for n in edits.files())])
+        needed = [name for name in hidden if is_named(os.path.basename(name), in_the_change)]
+        needed += [
+            name
+            for name in replayer.hidden_files(broken.output)
+            if is_named(os.path.basename(name), broken.output)
+        ]
+        if needed:
+            names = ", ".join(dict.fromkeys(needed))
+            return f"The failing tests need {names}, which the policy hides. Give --allow-read."
+        no_sockets = replayer.sandbox.no_sockets
+        return " ".join(obstacles_in(broken.output, no_sockets, is_certain=True)) or None
+
+    async def _with_old_tests(self, old: State) -> State:
+        new, edits = self._service.state, self._runs.edits
+        files = dict(new.files)
+        for name in edits.files():
+            files.pop(name, None)
+            if name in old.files:
+                files[name] = old.files[name]
+        for name, text in edits.with_old_inline_tests().items():
+            (new_id,) = await self._service.store.add([text.encode()])
+            files[name] = f"{files[name][:6]} {new_id}"
+        return replace(new, files=files)
+
+    async def _run(self, state: State) -> Run:
+        return await self._replayer.run(state, self._runs.command, seconds=timing.TESTS)
+
+    # After the comparison
+
+    async def as_replay(self, broken: SuiteResult) -> Replay:
+        """What a later run needs, to tell a fixed test from one that is skipped or deleted."""
+        sources = await self._test_sources() if broken.failed else {}
+        homes = {name: homes_of(name, sources)[:5] for name in broken.failed}
+        files = {file for each in homes.values() for file in each}
+        # A test that is silenced already must come back as it was.
+        texts = sources | dict(self._runs.edits.old) if broken.is_silenced else sources
+        run = self._runs.old_tests[0] if broken.is_silenced else self._runs.new[0]
+        declared = [name for name in broken.failed if homes_of(name, texts)]
+        return Replay(
+            status="proven",
+            output=broken.output,
+            before_change="passes",
+            skipped=run.report.skipped,
+            declared_tests=declared,
+            switches={file: count_switches(file, texts[file]) for file in files},
         )
-    failed = failing_tests(first.printed)
-    return SuiteResult(command=command, status="broken", output=first.output, failed=failed)
 
+    async def recheck(self, finding: Finding) -> Recheck:
+        """Whether the tests of an earlier finding pass now. It reuses the comparison's run."""
+        assert finding.replay, "it was proven"
+        runs = self._runs
+        try:
+            if not runs.new:
+                runs.new.append(await self._run(self._service.state))
+        except InconclusiveError as error:
+            return Recheck(status="inconclusive", reason=error.reason, output=error.output)
+        run = runs.new[0]
+        failing = [n for n in finding.failing_tests if any(n in r.report.failed for r in runs.new)]
+        if failing or not (finding.failing_tests or all(map(is_green, runs.new))):
+            if run.ending not in ("failed", "passed"):
+                return Recheck(status="inconclusive", reason=run.how, output=run.output)
+            return Recheck(status="stillFails", output=run.output_about(failing))
+        reason = await self._how_silenced(finding.replay, run) or why_no_evidence(runs)
+        return Recheck(
+            status="inconclusive" if reason else "passes", reason=reason, output=run.output
+        )
 
-async def harm_of_fix(service: ProofService, command: str, proof: Proof) -> str | None:
-    """A caveat for a proof, if the tests that passed do not pass with its diffs."""
-    test, fix = parse_diff(proof.test), parse_diff(proof.fix)
-    replayer = service.replayer.for_users_tests()
-    try:
-        run = await replayer.run(service.state, command, test, fix, seconds=timing.TESTS)
-    except InconclusiveError as error:
-        return f"The project's tests could not be run with this fix. {error.reason}"
-    if run.passed:
+    async def _how_silenced(self, then: Replay, run: Run) -> str | None:
+        sources = await self._test_sources(then.switches)
+        gone = [name for name in then.declared_tests if not homes_of(name, sources)]
+        if gone:
+            return f"These tests are gone, which fixes nothing: {', '.join(gone[:5])}."
+        has_more_switches = any(
+            count_switches(file, sources.get(file, "")) > count
+            for file, count in then.switches.items()
+        )
+        if has_more_switches or (then.skipped is not None and run.report.skipped > then.skipped):
+            return "More tests are skipped than when these failed, which fixes nothing."
         return None
-    return "The project's tests pass without this fix, and fail with it."
+
+    async def _test_sources(self, also: Mapping[str, int] | None = None) -> dict[str, str]:
+        names = [*filter(TEST_PATH.fullmatch, self._service.state.files), *self._runs.edits.new]
+        return await self._service.texts([*names, *(also or ())])
+
+    async def harm_of_fix(self, proof: Proof) -> str | None:
+        """A caveat for a proof, if the tests that passed do not pass with its diffs."""
+        test, fix, state = parse_diff(proof.test), parse_diff(proof.fix), self._service.state
+        try:
+            run = await self._replayer.run(
+                state, self._runs.command, test, fix, seconds=timing.TESTS
+            )
+        except InconclusiveError as error:
+            return f"The project's tests could not be run with this fix. {error.reason}"
+        if is_green(run):
+            return None
+        return "The project's tests pass without this fix, and fail with it."

@@ -10,6 +10,7 @@ def review_text(result: Answer, review: ReviewResult) -> str:
     blocks = [review.summary]
     if review.verdict == "notReviewed":
         blocks = [f"Not reviewed.\n{indented(why_not(result))}"]
+    blocks.insert(0, f"{review.target}, in {review.cwd}")
     blocks += ["\n".join(finding_lines(finding)) for finding in review.findings]
     blocks.append("\n".join(summary_lines(review, result.status)))
     return "\n\n".join(filter(None, blocks))

@@ -10,14 +10,14 @@ from pathlib import Path
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.access.reading import INDEX_REVISION
 from codex_discussion_mcp.base.conditions import together
-from codex_discussion_mcp.base.errors import DiscussionError, invalid
+from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.base.paths import folded, true_path
 from codex_discussion_mcp.base.wire import as_utf8, one_line
 from codex_discussion_mcp.discussion.citations import Citation
 from codex_discussion_mcp.domain.baseline import Baseline
 from codex_discussion_mcp.domain.findings import Finding
-from codex_discussion_mcp.domain.target import Target, nothing_to_send
-from codex_discussion_mcp.git.command import DIFF_FLAGS, Git
+from codex_discussion_mcp.domain.target import Target
+from codex_discussion_mcp.git.command import DIFF_FLAGS
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.git.state import INDEX, WORKING_TREE, folders_of, is_within
 from codex_discussion_mcp.review import prompts
@@ -30,10 +30,27 @@ from codex_discussion_mcp.review.passed import Passed
 from codex_discussion_mcp.review.readable import Notebook, as_text, is_notebook
 from codex_discussion_mcp.review.rules import other_rules
 from codex_discussion_mcp.review.snapshot import Snapshot, content_in
+from codex_discussion_mcp.review.source import source_of
 from codex_discussion_mcp.sandbox.copies import without_copies
 
 MAX_DIFF_BYTES = 2_000_000
 MAX_COMMITS = 50
+
+
+@dataclass(frozen=True)
+class _File:
+    """A file of the reviewed state as a reviewer reads it."""
+
+    lines: list[str] | None  # None if it cannot be read.
+    notebook: Notebook | None
+
+    @classmethod
+    def of(cls, name: str, content: bytes | None) -> "_File":
+        text = None if content is None else as_text(name, content)
+        lines = None
+        if text is not None:
+            lines = text.decode(errors="backslashreplace").removesuffix("\n").split("\n")
+        return cls(lines, Notebook.parse(name, content or b""))
 
 
 @dataclass(kw_only=True)
@@ -41,33 +58,31 @@ class ChangeInput(ReviewInput):
     snapshot: Snapshot
     is_wanted: Callable[[str], bool]
     sent_names: list[str]  # From the root.
-    _contents: dict[str, bytes | None] = field(default_factory=dict)
+    _files: dict[str, _File] = field(default_factory=dict)
 
     def as_material(self, diffs: Iterable[FileDiff]) -> str:
         return "".join(diff.with_numbers() for diff in diffs)
 
     async def locate(self, finding: Finding) -> Finding:
         snapshot, name = self.snapshot, self._name_of(finding.path)
-        finding = replace(finding, path=from_project(name, snapshot.access))
-        content, text = await self._content(name), await self._text(name)
+        path, file = from_project(name, snapshot.access), await self._file(name)
+        finding, lines = replace(finding, path=path, file_version=self.version_of(path)), file.lines
         is_known = name in snapshot.new.files or os.path.lexists(snapshot.access.root / name)
         if finding.start_line and not (is_known or name in snapshot.old.files):
             finding = replace(finding, missing_place=_place(finding))
-        elif text is not None and finding.start_line > _count_lines(text):
+        elif lines and finding.start_line > len(lines):
             finding = replace(finding, missing_place=_place(finding), start_line=0, end_line=0)
-        elif text is not None:
-            finding = replace(finding, end_line=min(finding.end_line, _count_lines(text)))
+        elif lines:
+            finding = replace(finding, end_line=min(finding.end_line, len(lines)))
 
         first, last = finding.start_line, finding.end_line
         diffs = [diff for diff in self.diffs if diff.name == finding.path]
         in_diff = snapshot.differs(name) and self.is_wanted(name)
         if diffs and first and name in snapshot.new.files:
             in_diff = any(first <= line <= last for diff in diffs for line in diff.changed_lines)
-        finding = replace(
-            finding, in_diff=in_diff, source=source_lines(text, finding) if text else {}
-        )
-        notebook = Notebook.parse(name, content or b"")
-        if notebook and first:
+        finding = replace(finding, in_diff=in_diff, source=source_lines(lines or [], finding))
+        notebook = file.notebook
+        if notebook and notebook.lines and first:
             start, end = notebook.file_lines[first - 1], notebook.file_lines[last - 1]
             source = {notebook.file_lines[n - 1]: line for n, line in finding.source.items()}
             cell = notebook.cells[first - 1]
@@ -81,26 +96,24 @@ class ChangeInput(ReviewInput):
         return Passed(self.old_side, files, worst_priority)
 
     async def has_place(self, path: str, line: int) -> bool:
-        text = await self._text(self._name_of(path))
-        return text is not None and 0 < line <= _count_lines(text)
+        return 0 < line <= len((await self._file(self._name_of(path))).lines or [])
 
-    async def _content(self, name: str) -> bytes | None:
-        if name not in self._contents:
+    async def _file(self, name: str) -> _File:
+        if name not in self._files:
             snapshot = self.snapshot
             content = await content_in(snapshot.new, snapshot.store, name, snapshot.access)
-            self._contents[name] = content
-        return self._contents[name]
+            self._files[name] = await asyncio.to_thread(_File.of, name, content)
+        return self._files[name]
 
-    async def _text(self, name: str) -> str | None:
-        """A file of the reviewed state as a reviewer reads it. None if it cannot be read."""
-        content = await self._content(name)
-        text = None if content is None else as_text(name, content)
-        return None if text is None else text.decode(errors="backslashreplace")
+    def version_of(self, path: str) -> str:
+        return self.snapshot.new.files.get(self._name_of(path), "absent")
 
     def shows(self, finding: Finding) -> bool:
         name = self._name_of(finding.path)
         is_in_view = self.is_wanted(name) or not finding.in_diff
-        is_unseen = any(each.path == finding.path for each in self.unseen)
+        reasons = {each.reason for each in self.unseen if each.path == finding.path}
+        # A notebook is "generated" where only its outputs differ, so its sources are the old ones.
+        is_unseen = bool(reasons - {"generated"} if is_notebook(name) else reasons)
         is_hidden = self.snapshot.access.hides_file(name)
         return is_in_view and not (is_unseen or is_hidden)
 
@@ -111,6 +124,9 @@ class ChangeInput(ReviewInput):
         if typed not in snapshot.new.files:
             typed = typed.strip("`'\" ").replace("\\", "/")
         without_side = re.sub(r"^[ab]/", "", typed)
+        # A folder may really be named like a side of a diff.
+        if typed in snapshot.new.files and typed in snapshot.old.files:
+            without_side = typed
         readings = [
             os.path.relpath(folder / spelling, access.root)
             for spelling in (typed, without_side)
@@ -135,10 +151,6 @@ class ChangeInput(ReviewInput):
         return alike[0] if len(alike) == 1 else readings[0]
 
 
-def _count_lines(text: str) -> int:
-    return text.count("\n") + (not text.endswith("\n"))
-
-
 def _place(finding: Finding) -> str:
     return str(Citation(finding.path, finding.start_line, finding.end_line, is_marked=True))
 
@@ -149,7 +161,6 @@ async def change_input(
     baseline: Baseline | None,
     *,
     checks_paths: bool,
-    may_be_empty: bool,
     runs_commands: bool = True,
     room: int | None = None,
 ) -> ChangeInput:
@@ -159,10 +170,6 @@ async def change_input(
     max_bytes = min(MAX_DIFF_BYTES, MAX_PARTS * (room or MAX_DIFF_BYTES))
     max_line = min(PART_BYTES, room or PART_BYTES)
     found = await classify_changes(snapshot, is_wanted, max_bytes, max_line)
-    if target.is_own_work and not found.diffs:
-        raise nothing_to_send(f"{each.path} ({each.reason})" for each in found.unseen)
-    if not (found.diffs or target.is_open or may_be_empty):
-        await _require_something(found, snapshot, target)
     since = None
     if baseline:
         unseen = {each.path for each in found.unseen}
@@ -175,6 +182,7 @@ async def change_input(
     names = [diff.name for diff in found.diffs]
     guidance = await _guidance(snapshot, names, runs_commands=runs_commands)
     kept, messages = await together(baseline_of(snapshot, found), _commit_messages(snapshot))
+    source = None if target.is_open else await source_of(snapshot, names)
     return await asyncio.to_thread(
         lambda: ChangeInput(
             snapshot=snapshot,
@@ -192,6 +200,7 @@ async def change_input(
             warnings=[*snapshot.warnings, *_encoding_warnings(map(shown, found.diffs))],
             language=snapshot.settings.language,
             room=room,
+            source=source,
             old_side=snapshot.old_name if snapshot.is_old_a_commit else None,
         )
     )
@@ -288,37 +297,3 @@ async def _commit_messages(snapshot: Snapshot) -> list[str]:
     words = ["log", "-z", "--format=%B", "--encoding=UTF-8", "--no-notes", f"-{MAX_COMMITS}"]
     texts = await snapshot.git.paths(*words, *commits, "--")
     return [as_utf8(text.strip()[:1000]) for text in texts]
-
-
-async def _require_something(found: ChangedFiles, snapshot: Snapshot, target: Target) -> None:
-    """Refuses a change of which nothing can be sent, if it is empty or hidden."""
-    if any(each.reason != "hidden" for each in found.unseen):
-        return
-    hidden = [each.path for each in found.unseen]
-    names, access = one_line(", ".join(hidden), 300), snapshot.access
-    for each in found.unseen:  # An untracked .env alone is no change that anybody means to commit.
-        by_rule = any(rule.covers(f"{access.root}/{each.path}") for rule in access.rules)
-        if by_rule or each.is_hidden_by_change or each.path not in snapshot.new.untracked:
-            raise invalid(f"The policy hides every changed file: {names}.")
-    hint = f"Only hidden files are new: {names}." if hidden else "Name another target."
-    if target.commit or target.range:
-        message = f"{target.commit or target.range} has no changes to review"
-    elif target.base:
-        message = "There are no changes against that base to review"
-        if await snapshot.git.commit(target.base) not in (None, snapshot.old_name):
-            hint = f"That branch is ahead of HEAD. To review it, use --range HEAD..{target.base}."
-    else:
-        message = f"There are no {'staged' if target.staged else 'uncommitted'} changes to review"
-        base = await _likely_base(snapshot.git)
-        hint += f" For this branch's commits, use --base {base}." if base else ""
-    within = " in these paths" if target.paths else ""
-    raise DiscussionError("INVALID_ARGUMENT", f"{message}{within}. {hint}", kind="nothingToReview")
-
-
-async def _likely_base(git: Git) -> str | None:
-    """The main branch, if HEAD has commits that it lacks."""
-    remote = (await git.run("symbolic-ref", "--short", "refs/remotes/origin/HEAD")).output
-    for name in filter(None, ["main", "master", remote.decode(errors="replace").strip()]):
-        if (await git.run("rev-list", "-1", f"{name}..HEAD", "--")).output:
-            return name
-    return None

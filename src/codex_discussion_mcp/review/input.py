@@ -18,6 +18,7 @@ from codex_discussion_mcp.discussion.citations import relative
 from codex_discussion_mcp.domain.baseline import Baseline
 from codex_discussion_mcp.domain.coverage import Unseen
 from codex_discussion_mcp.domain.findings import Finding
+from codex_discussion_mcp.domain.round import ReviewedSource
 from codex_discussion_mcp.domain.target import Target
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.review import prompts
@@ -47,6 +48,7 @@ class ReviewInput(ABC):
     language: str | None = None
     room: int | None = None  # The most bytes of diff that fit one thread.
     old_side: str | None = None  # Names it, if another round can have the very same.
+    source: ReviewedSource | None = None
 
     def parts(self) -> list[Part]:
         return split(self.diffs, self.room)
@@ -63,13 +65,16 @@ class ReviewInput(ABC):
         """Whether the reviewed state has a line that the disk lacks."""
         return False
 
+    def version_of(self, path: str) -> str:
+        """Changes whenever this file does."""
+        return self.digest
+
     def shows(self, finding: Finding) -> bool:
         """Whether a reviewer can see if this finding still holds."""
         return True
 
 
-def source_lines(text: str, finding: Finding) -> dict[int, str]:
-    lines = text.removesuffix("\n").split("\n")
+def source_lines(lines: list[str], finding: Finding) -> dict[int, str]:
     numbers = range(max(finding.start_line, 1), min(finding.end_line, len(lines)) + 1)
     return {number: lines[number - 1].rstrip()[:200] for number in numbers[:MAX_SOURCE_LINES]}
 
@@ -93,7 +98,11 @@ class PlanInput(ReviewInput):
                 finding, body=f"{finding.body} ({finding.place})", start_line=0, end_line=0
             )
         return replace(
-            finding, path=name, in_diff=True, source=source_lines(self.baseline.plan or "", finding)
+            finding,
+            path=name,
+            in_diff=True,
+            source=source_lines((self.baseline.plan or "").split("\n"), finding),
+            file_version=self.digest,
         )
 
 

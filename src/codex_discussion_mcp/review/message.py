@@ -1,6 +1,7 @@
 """The messages that ask a thread for a review, or for a check of one finding."""
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from codex_discussion_mcp.base.errors import invalid
@@ -36,6 +37,7 @@ class Assignment:
     is_own: bool  # The discussion's own thread, and no helper.
     knows: Round | None = None  # The last round, if the thread still has all of its part from it.
     only_proves: bool = False  # It proves what a thread without the tools has found.
+    rewritten: Sequence[str] = ()  # It only judges whether these tests were rightly changed.
 
 
 def review_prompt(
@@ -114,6 +116,8 @@ def _about_the_brief(review_input: ReviewInput) -> str:
 def _about_earlier_rounds(
     review_input: ReviewInput, review: Round, assignment: Assignment
 ) -> list[str]:
+    if assignment.rewritten:
+        return [prompts.REWRITTEN_TESTS, fenced("tests", "\n".join(assignment.rewritten))]
     if assignment.only_proves:
         return [prompts.PROVE_THESE.format(ids=", ".join(assignment.standing))]
     sections = []
@@ -215,6 +219,7 @@ def _schema(prove: bool) -> Json:
         summary=text,
         findings={"type": "array", "items": finding},
         withdrawn={"type": "array", "items": strict_object(id=text, reason=text)},
+        fixed={"type": "array", "items": strict_object(id=text, where=text)},
     )
 
 

@@ -105,7 +105,8 @@ OWN_FINDINGS = "Other reviewers check the other standing findings. Yours are: {i
 FURTHER_ROUND = """\
 This is a further round.
 - Check each of `ledger.standing` against what you are reviewing now. If it still holds, report it \
-again with its `id`. Use that id for no other defect. If it has been fixed, leave it out.
+again with its `id`. Use that id for no other defect. If it has been fixed, leave it out, and name \
+it in `fixed` with the place of the fix.
 - If one was never right, take it back in `withdrawn`, with the reason. Leaving it out does not \
 remove it where nothing has changed. One in `ledger.proven` stands until its test passes.
 - The caller has decided against `ledger.dismissed`, each for its `reason`. Do not raise those \
@@ -123,11 +124,11 @@ ANSWER_FORM = """\
 End this turn with this JSON object and nothing else, also if more messages come. `id` is null for \
 a new finding. If you could not do the review, set `reviewed` to false and say why in `summary`: \
 with true, an empty list says that you looked and found nothing. An entry of `withdrawn` is \
-{"id": "F1", "reason": "..."}.
+{"id": "F1", "reason": "..."}, and one of `fixed` is {"id": "F1", "where": "path:line"}.
 
 {"reviewed": true, "summary": "...", "findings": [{"id": null, "title": "...", "body": "...", \
 "priority": 1, "confidence": 0.8, "path": "...", "startLine": 3, "endLine": 4PROOF}], \
-"withdrawn": []}"""
+"withdrawn": [], "fixed": []}"""
 
 REPLAY = """\
 The server's replay of a proof is different: it runs at the original's path with the ignored \
@@ -159,6 +160,13 @@ Report each again with its `id`, with a proof where you can make one."""
 
 TESTS_ARE_RUN = """\
 The server runs the project's tests on this change meanwhile, and reports a failure itself."""
+
+REWRITTEN_TESTS = """\
+Another reviewer has the change as a whole. You have one question. The change edits the tests \
+listed below, and the server has seen their old versions fail on the new code. For each, was that \
+change of behaviour intended? Judge by the task, the commit messages and the code. Report a \
+finding where a test was weakened or bent to fit a defect, and none where it follows an intended \
+change."""
 
 CHECK_HEADLINE = "Check one claim that a reviewer has made."
 

@@ -16,7 +16,7 @@ from codex_discussion_mcp.proofs.capture import TOOL_NAMES, Capture
 from codex_discussion_mcp.proofs.flakiness import FlakinessHistory
 from codex_discussion_mcp.proofs.replay import ProofService
 from codex_discussion_mcp.proofs.runs import Replayer
-from codex_discussion_mcp.proofs.suite import harm_of_fix, run_suite
+from codex_discussion_mcp.proofs.suite import Suite
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.snapshot import Snapshot
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
@@ -26,7 +26,7 @@ from codex_discussion_mcp.supervisor.tempfolders import watching_disk
 
 
 class Prover:
-    """Gives threads their copies, and replays proofs. `keep` stores one, and returns its name."""
+    """Gives threads their copies, and replays proofs."""
 
     _models_sandbox: CodexSandbox  # Set with the service.
 
@@ -35,29 +35,31 @@ class Prover:
         snapshot: Snapshot | None,
         context: TurnContext,
         flakiness: FlakinessHistory,
-        keep: Callable[[Captured], Awaitable[str]],
     ) -> None:
         self._snapshot = snapshot
         self._context = context
         self._flakiness = flakiness
-        self._keep = keep
         self._service: ProofService | None = None
+        self._suites: dict[str, Suite] = {}
         self._opening = asyncio.Lock()
         self._replaying = asyncio.Lock()  # One at a time: tests are heavy, and have a time limit.
         self._testing = asyncio.Lock()
 
     @asynccontextmanager
     async def with_copy(
-        self, draft: PreparedTurn, purpose: str = ""
+        self, draft: PreparedTurn, keep: Callable[[Captured], Awaitable[str]], purpose: str = ""
     ) -> AsyncIterator[tuple[PreparedTurn, Capture]]:
-        """A thread's turn with a copy of the reviewed state, and what answers its tools."""
+        """A thread's turn with a copy of the reviewed state, and what answers its tools.
+
+        `keep` stores a proof, and returns its name.
+        """
         service = await self._open()
         sandbox = self._models_sandbox
         async with open_workspace(sandbox, service.state, commits_state=True) as workspace:
             has_sockets = not service.replayer.sandbox.no_sockets
             purpose = purpose or (prompts.REPLAY if has_sockets else prompts.REPLAY_IN_COPY)
             draft = workspace.offered_in(draft, purpose)
-            yield draft, Capture(service, workspace, self._keep)
+            yield draft, Capture(service, workspace, keep)
 
     async def answer_tool(self, capture: Capture | None, call: ToolCalled) -> str | None:
         if call.name not in TOOL_NAMES:
@@ -74,33 +76,40 @@ class Prover:
         folder = self._models_sandbox.copies.folder
         return watching_disk(folder, lambda: self._replaying.locked() or self._testing.locked())
 
-    async def run_suite(self, command: str) -> SuiteResult:
+    async def run_tests(self, command: str) -> tuple[SuiteResult, Replay | None]:
+        """Compares the tests on both sides. If they are broken, that comes with its replay."""
+        assert self._snapshot, "only a change has tests"
         try:
             async with self._testing:
-                return await run_suite(await self._open(), command)
+                suite = await self._suite(command)
+                tests = await suite.compare(self._snapshot.old_for_tests)
+                return tests, await suite.as_replay(tests) if tests.status == "broken" else None
         except (OSError, DiscussionError) as error:
-            return SuiteResult(command=command, status="notRun", reason=reportable(error).message)
+            reason = reportable(error).message
+            return SuiteResult(command=command, status="notRun", reason=reason), None
 
     async def harm_of_fix(self, command: str, proof: Proof) -> str | None:
-        return await harm_of_fix(await self._open(), command, proof)
+        return await (await self._suite(command)).harm_of_fix(proof)
 
     async def replay(self, finding: Finding) -> Replay:
         """Runs the command of a proven finding on the state that is reviewed now."""
         proof, earlier = finding.proof, finding.replay
         assert proof and earlier  # noqa: PT018
         try:
-            service = await self._open()
             if finding.broken_command:
-                service = service.for_users_tests()
-            again = await service.recheck(proof, earlier, finding.replay_seconds)
+                again = await (await self._suite(finding.broken_command)).recheck(finding)
+            else:
+                again = await (await self._open()).recheck(proof, earlier)
         except (OSError, DiscussionError) as error:
             return _unchecked(earlier, reportable(error).message)
         if again.status == "inconclusive":
-            # Codex gets the reason, which may quote what the user's tests have printed.
-            return _unchecked(earlier, "" if finding.broken_command else again.reason)
+            return _unchecked(earlier, again.reason)
         if again.status == "passes":
             return replace(earlier, status="notReproduced", reason=None, output=again.output)
         return replace(earlier, reason=None, output=again.output)
+
+    async def _suite(self, command: str) -> Suite:
+        return self._suites.setdefault(command, Suite(await self._open(), command))
 
     async def _open(self) -> ProofService:
         async with self._opening:
@@ -125,5 +134,5 @@ class Prover:
 
 def _unchecked(earlier: Replay, reason: str | None) -> Replay:
     return replace(
-        earlier, reason=f"It was proven before, and could not be run in this round. {reason}"
+        earlier, reason=f"It was proven before, and could not be checked in this round. {reason}"
     )

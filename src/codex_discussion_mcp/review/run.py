@@ -1,12 +1,14 @@
 """Runs one round: its threads, its replays and its checks. Each result is recorded as it comes."""
 
 import asyncio
+import hashlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
 from codex_discussion_mcp.base.conditions import together
+from codex_discussion_mcp.base.ecosystems import TEST_PATH
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.codex.values import Prompt
@@ -29,7 +31,7 @@ from codex_discussion_mcp.review.message import (
     review_prompt,
 )
 from codex_discussion_mcp.review.proving import Prover
-from codex_discussion_mcp.review.testing import broken_tests
+from codex_discussion_mcp.review.testing import broken_tests, with_earlier_tests
 from codex_discussion_mcp.store.history import History
 from codex_discussion_mcp.turn.state import Turn
 
@@ -88,9 +90,7 @@ class RoundRunner:
         self._work = work
         self._context = context
         self._options = review.options
-        self._prover = Prover(
-            review_input.snapshot, context, self.log.flakiness, self.log.keep_proof
-        )
+        self._prover = Prover(review_input.snapshot, context, self.log.flakiness)
         self._own_capture: Capture | None = None
         self._proven_before = {
             name for name, each in review.ledger.standing.items() if each.counts_as_proven
@@ -103,7 +103,9 @@ class RoundRunner:
         draft = replace(draft, prompt=self._work[0][1], tools=tools)
         if self.log.round.asks_for_proofs(is_own_thread=True):
             enter = self._context.cleanup.enter_async_context
-            draft, self._own_capture = await enter(self._prover.with_copy(draft))
+            draft, self._own_capture = await enter(
+                self._prover.with_copy(draft, self.log.keep_proof)
+            )
         return draft
 
     async def answer_tool(self, call: ToolCalled) -> str | None:
@@ -127,6 +129,7 @@ class RoundRunner:
         await together(reviewers(), self._run_tests())
         if not self.log.round.has_a_review:
             return
+        await self._ask_about_rewritten_tests()
         if self._options.prove and not self.log.round.has_tools:
             await self._prove_in_a_helper()
         await self._replay_earlier_proofs()
@@ -176,7 +179,9 @@ class RoundRunner:
             draft = PreparedTurn(prompt, assignment.selection, self._session.setup)
             async with AsyncExitStack() as stack:
                 if self._options.prove:
-                    with_copy = self._prover.with_copy(replace(draft, tools=TOOLS))
+                    with_copy = self._prover.with_copy(
+                        replace(draft, tools=TOOLS), self.log.keep_proof
+                    )
                     draft, capture = await stack.enter_async_context(with_copy)
                 self.log.count_thread()
                 yield draft, partial(self._prover.answer_tool, capture)
@@ -231,11 +236,40 @@ class RoundRunner:
 
     async def _run_tests(self) -> None:
         if self.log.round.tests:
-            tests = await self._prover.run_suite(self.log.round.tests.command)
-            finding = broken_tests(tests, [diff.name for diff in self.review_input.diffs])
+            tests, replay = await self._prover.run_tests(self.log.round.tests.command)
+            finding = self.log.round.ledger.about_tests(tests.command)
+            if finding and finding.is_proven:
+                finding = replace(finding, replay=await self._prover.replay(finding))
             review = self.log.round
-            ledger = review.ledger.with_tests(tests, replace(finding, state=review.state))
-            await self.log.save(replace(review, tests=tests, ledger=ledger))
+            ledger = review.ledger.updating(finding) if finding else review.ledger
+            names = ledger.undismissed(tests)
+            if replay and names is not None:
+                changed = [diff.name for diff in self.review_input.diffs]
+                now = replace(broken_tests(tests, names, replay, changed), state=review.state)
+                if finding and finding.is_proven:
+                    now = with_earlier_tests(now, finding)
+                ledger = ledger.with_broken_tests(now)
+            await self.log.save(replace(review, tests=tests, ledger=ledger.after_tests(tests)))
+
+    async def _ask_about_rewritten_tests(self) -> None:
+        """Honest changes rewrite tests too, so Codex judges. It is asked once for each version."""
+        review = self.log.round
+        rewritten = review.tests.rewritten if review.tests else []
+        in_tests = [diff for diff in self.review_input.diffs if TEST_PATH.fullmatch(diff.name)]
+        version = ascii([rewritten, [self.review_input.version_of(d.name) for d in in_tests]])
+        version = hashlib.sha256(version.encode()).hexdigest()[:24]
+        if not rewritten or version == review.judged_rewrites:
+            return
+        with_tests = [each for each, _ in self._work if any(d in in_tests for d in each.part)]
+        assignment = (with_tests or [self._work[0][0]])[0]
+        assignment = replace(assignment, standing=[], is_own=False, knows=None, rewritten=rewritten)
+        prompt = review_prompt(self.review_input, review, assignment, self._session.setup)
+        self._work.append((assignment, prompt))
+        reviewers = [*review.reviewers, Reviewer(part=assignment.number)]
+        await self.log.save(replace(review, reviewers=reviewers))
+        await self._helper(len(reviewers) - 1)
+        if self.log.round.reviewers[-1].ending == "reviewed":
+            await self.log.save(replace(self.log.round, judged_rewrites=version))
 
     # After all have ended
 
@@ -293,7 +327,9 @@ class RoundRunner:
             draft = PreparedTurn(prompt, self._work[0][0].selection, setup)
             async with AsyncExitStack() as stack:
                 if self._options.prove:
-                    with_copy = self._prover.with_copy(draft, prompts.COPY_FOR_A_CHECK)
+                    with_copy = self._prover.with_copy(
+                        draft, self.log.keep_proof, prompts.COPY_FOR_A_CHECK
+                    )
                     draft, _ = await stack.enter_async_context(with_copy)
                 self.log.count_thread()
                 yield draft, no_tools

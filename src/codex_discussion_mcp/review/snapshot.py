@@ -43,6 +43,10 @@ class Snapshot:
     newly_encrypted: set[str]  # The changed files that only the change's own attributes hide.
 
     @property
+    def old_for_tests(self) -> State:
+        return self.old
+
+    @property
     def store(self) -> ObjectStore:
         return self.reader.store
 

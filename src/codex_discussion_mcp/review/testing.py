@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from dataclasses import replace
 
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.wire import one_line
@@ -35,24 +36,46 @@ def _configured_command(snapshot: Snapshot) -> str:
     return f"cd {shlex.quote(os.path.relpath(line.folder, project))} || exit; {line.value}"
 
 
-def broken_tests(tests: SuiteResult, changed: list[str]) -> Finding:
+def broken_tests(
+    tests: SuiteResult, names: list[str], replay: Replay, changed: list[str]
+) -> Finding:
     """It is placed in a changed file, and in one that the output names if there is one.
 
     Codex gets the body, so that has no output: the tests can read more than Codex may.
     """
     named = [name for name in changed if name in tests.output]
-    body = f"The server ran `{one_line(tests.command, 300)}`. "
-    body += "It failed twice with this change, and passed without it."
-    if tests.failed:
-        body += f" These tests fail: {one_line(', '.join(tests.failed), 1000)}"
+    title = "The project's tests fail with this change"
+    body = f"The server ran `{one_line(tests.command, 300)}` several times. "
+    if tests.is_silenced:
+        title = "The change deletes or skips a test that it breaks"
+        body += "The old tests pass on the old code, and fail on the new code."
+    else:
+        body += "It fails with this change, in a way that it does not without it."
+    if names:
+        body += f" These tests fail: {one_line(', '.join(names), 1000)}"
     return Finding(
-        title="The project's tests fail with this change",
+        title=title,
         body=body,
         priority=1,
         confidence=1,
         path=next(iter(named or changed), "."),
         in_diff=True,
         broken_command=tests.command,
+        failing_tests=names,
         proof=Proof(command=tests.command),
-        replay=Replay(status="proven", output=tests.output, before_change="passes"),
+        replay=replay,
     )
+
+
+def with_earlier_tests(now: Finding, earlier: Finding) -> Finding:
+    """One finding for both, where the earlier tests are not known to pass."""
+    assert now.replay and earlier.replay, "both were proven"  # noqa: PT018
+    declared = [*earlier.replay.declared_tests, *now.replay.declared_tests]
+    replay = replace(
+        now.replay,
+        declared_tests=list(dict.fromkeys(declared)),
+        switches=now.replay.switches | earlier.replay.switches,
+        skipped=earlier.replay.skipped,
+    )
+    names = list(dict.fromkeys([*earlier.failing_tests, *now.failing_tests]))
+    return replace(now, failing_tests=names, replay=replay)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NoReturn
 
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
@@ -21,6 +22,7 @@ from codex_discussion_mcp.domain.citations import Checked
 from codex_discussion_mcp.domain.ledger import Ledger
 from codex_discussion_mcp.domain.round import Outcome, Reviewer, Round
 from codex_discussion_mcp.domain.target import Options, ReviewRequest
+from codex_discussion_mcp.proofs.flakiness import FlakinessHistory
 from codex_discussion_mcp.review.change import ChangeInput, change_input
 from codex_discussion_mcp.review.input import ReviewInput, plan_input
 from codex_discussion_mcp.review.message import (
@@ -31,6 +33,12 @@ from codex_discussion_mcp.review.message import (
 )
 from codex_discussion_mcp.review.parts import Part, room_in
 from codex_discussion_mcp.review.passed import NO_FINDING, note_passed
+from codex_discussion_mcp.review.proving import Prover
+from codex_discussion_mcp.review.refusals import (
+    nothing_to_review,
+    refuse_a_revision,
+    require_harmless,
+)
 from codex_discussion_mcp.review.rules import setup_for
 from codex_discussion_mcp.review.run import RoundRunner
 from codex_discussion_mcp.review.snapshot import take_snapshot
@@ -112,6 +120,7 @@ class EarlierRounds:
             has_tools=last.has_tools,
             proofs_made=last.proofs_made,
             flaky=last.flaky,
+            judged_rewrites=last.judged_rewrites,
         )
 
 
@@ -239,6 +248,8 @@ class ReviewTurn(TurnHandler):
             setup.access.project,
             folders=setup.access.folders,
         )
+        if self._request.target.is_open and not review.target.names_a_change:
+            await refuse_a_revision(review.target.instructions or "", setup.access.project)
         snapshot = await take_snapshot(
             review.target, setup.access, apply_policy, folder, self._request.own_work
         )
@@ -247,11 +258,14 @@ class ReviewTurn(TurnHandler):
             review.target,
             earlier.baseline,
             checks_paths=bool(self._request.target.paths),
-            # A fix may have left no diff, and the findings must still be settled.
-            may_be_empty=bool(earlier.latest and earlier.latest.ledger.standing),
             runs_commands=setup.runs_commands,
             room=room,
         )
+        # A fix may have left no diff, and the findings must still be settled.
+        has_findings = bool(earlier.latest and earlier.latest.ledger.standing)
+        may_be_empty = review.target.is_open or (has_findings and not review.target.is_own_work)
+        if not (review_input.diffs or may_be_empty):
+            await _end_without_a_turn(review_input, review, context)
         setup, warnings = await setup_for(snapshot, review_input.sent_names, setup, codex)
         return (
             replace(draft, setup=setup, warnings=[*warnings, *draft.warnings]),
@@ -260,24 +274,43 @@ class ReviewTurn(TurnHandler):
         )
 
 
+async def _end_without_a_turn(change: ChangeInput, review: Round, context: TurnContext) -> NoReturn:
+    """There is no file to send. A lock file alone can break the tests, so they still run."""
+    if not review.target.is_own_work:
+        require_harmless(change.unseen, change.snapshot)
+    tests = planned_tests(review.options, change.snapshot) if change.unseen else None
+    if tests:
+        prover = Prover(change.snapshot, context, FlakinessHistory())
+        tests, _ = await prover.run_tests(tests.command)
+    raise await nothing_to_review(change.unseen, change.snapshot, review.target, tests)
+
+
 def with_input(review: Round, review_input: ReviewInput, baseline_state: str | None) -> Round:
     """Notes what the round reviews, and which earlier findings there is ground to think fixed."""
     ledger = review.ledger
     if review_input.since is not None:
         ledger = ledger.following(review_input.since, baseline_state, review_input.digest)
-    fixable = []
+    standing, fixable, fixable_elsewhere = dict(ledger.standing), list[str](), list[str]()
+    changed_since = {diff.name for diff in review_input.since or []}
     for name, finding in ledger.standing.items():
+        version = review_input.version_of(finding.path)
         # With `paths`, the state can differ although nothing that is reviewed does.
         is_untouched = review_input.since == [] and finding.state == baseline_state
-        if finding.state is None or is_untouched:
-            # A change counts from here on.
-            ledger = ledger.updating(replace(finding, state=review_input.digest))
-        elif finding.state != review_input.digest and review_input.shows(finding):
-            fixable.append(name)
+        if finding.state is None or is_untouched:  # A change counts from here on.
+            standing[name] = replace(finding, state=review_input.digest, file_version=version)
+            continue
+        has_changed = finding.file_version != version
+        if finding.file_version is None:  # It was imported.
+            has_changed = finding.path in changed_since
+            standing[name] = replace(finding, file_version="earlier" if has_changed else version)
+        if finding.state != review_input.digest and review_input.shows(finding):
+            (fixable if has_changed else fixable_elsewhere).append(name)
     return replace(
         review,
-        ledger=ledger,
+        ledger=replace(ledger, standing=standing),
         fixable=fixable,
+        fixable_elsewhere=fixable_elsewhere,
+        source=review_input.source,
         state=review_input.digest,
         old_side=review_input.old_side,
         file_count=len(review_input.diffs) + len(review_input.unseen),

@@ -1,0 +1,136 @@
+"""Goes from the runs of the project's tests to their status. No I/O.
+
+A change passes only on evidence, so whatever no rule here recognises is `notRun`.
+"""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+from codex_discussion_mcp.domain.proofs import SuiteResult
+from codex_discussion_mcp.proofs.outputs import needs_a_service
+from codex_discussion_mcp.proofs.replay import NO_TEST_RAN
+from codex_discussion_mcp.proofs.runs import Run
+from codex_discussion_mcp.proofs.silencing import EditedTests
+
+PASSING_OUTPUT_CHARACTERS = 400
+MAX_NAMES = 100
+_FLAKY = "The tests are flaky: they both passed and failed on the same files. Make them stable."
+_STOPS_AT_A_FAILURE = re.compile(
+    r"--bail|(?<!no)(?<!no-)fail-?fast|--stop-on-failure|unittest.* -f\b"
+    r"|(test|jest|mocha|check)\b(?<!cd test)[^&|;]*&&"
+)
+
+
+@dataclass
+class SuiteRuns:
+    """The runs of one command on up to three states, each in the order in which they were made."""
+
+    command: str
+    edits: EditedTests = field(default_factory=EditedTests)
+    new: list[Run] = field(default_factory=list)
+    old: list[Run] = field(default_factory=list)
+    old_tests: list[Run] = field(default_factory=list)  # The old side's tests on the new code.
+    # What the sandbox withholds, if the failures that the change brings involve any of it.
+    withheld: str | None = None
+
+
+def is_green(run: Run) -> bool:
+    return run.passed and not run.report.failed
+
+
+def decide_status(runs: SuiteRuns) -> SuiteResult:
+    first = runs.new[0]
+    not_run = SuiteResult(command=runs.command, status="notRun", output=first.output)
+    for run in (*runs.new, *runs.old, *runs.old_tests):
+        if run.ending in ("timedOut", "exceeded"):
+            side = "" if run in runs.new else "A run to compare with gave no result. "
+            return replace(not_run, reason=side + run.how, output=run.output)
+
+    failed = _regressions(runs.new, runs)
+    if failed is not None:
+        return _broken(runs, first, failed)
+    if any(_regressions([run], runs, runs.old[:1]) is not None for run in runs.new):
+        return replace(not_run, reason=_FLAKY)
+
+    rewritten = []
+    if any(_regressions([run], runs, runs.old[:1]) is not None for run in runs.old_tests):
+        failed, with_old = _regressions(runs.old_tests, runs), runs.old_tests[0]
+        if failed is None:
+            return replace(not_run, reason=_FLAKY)
+        silenced = [n for n in failed if runs.edits.silences(n, with_old.report, first.report)]
+        is_known = runs.old[0].report.has_summary
+        if silenced or (not failed and runs.edits.silences_something(is_runner_known=is_known)):
+            return replace(_broken(runs, with_old, silenced), is_silenced=True)
+        rewritten = (failed or runs.edits.files() or [*runs.edits.new])[:MAX_NAMES]
+
+    reason = why_no_evidence(runs)
+    if reason:
+        return replace(not_run, reason=reason)
+    if is_green(first):
+        output = first.printed[-PASSING_OUTPUT_CHARACTERS:]
+        return replace(not_run, status="passes", output=output, rewritten=rewritten)
+    if runs.old and first.report.failed and not first.report.failed - runs.old[0].report.failed:
+        failed = list(first.report.failed)[:MAX_NAMES]
+        return replace(not_run, status="alreadyFailing", failed=failed, rewritten=rewritten)
+    return replace(not_run, reason="The tests fail, and the old side's run cannot be compared.")
+
+
+def why_no_evidence(runs: SuiteRuns) -> str | None:
+    """Why the new side's run does not show that all the tests which it omits are sound."""
+    run = runs.new[0]
+    if run.report.ran_no_test:
+        return f"{NO_TEST_RAN} Check the command."
+    if is_green(run):
+        return None
+    if not run.report.failed:
+        return f"The command fails, and names no failing test. {run.how} Make it run first."
+    if run.report.stopped_early:
+        return run.report.stopped_early
+    if not run.report.has_summary:
+        return "The runner ended before its summary, so some tests may not have run."
+    if _STOPS_AT_A_FAILURE.search(runs.command):
+        return "The command stops at its first failure. Give one that runs all the tests."
+    if run.report.none_passed:
+        return "No test passes, with this change or without it. Make them run first."
+    if needs_a_service(run.output):
+        return "The failing tests need a service that the sandbox does not reach."
+    return None
+
+
+def _regressions(
+    after: list[Run], runs: SuiteRuns, before: list[Run] | None = None
+) -> list[str] | None:
+    """The tests that fail in each run of `after`, and in no run of the old side.
+
+    An empty list means that the command as a whole does so. None means that nothing does.
+    """
+    before = runs.old if before is None else before
+    if not (after and before) or any(map(is_green, after)):
+        return None
+    always, ever = after[0].report.failed.copy(), Counter[str]()
+    for run in after:
+        always &= run.report.failed
+    for run in before:
+        ever |= run.report.failed
+    names = list(always - ever)
+    if not all(map(_has_run_all, before)):  # Those tests may have failed there too.
+        names = [name for name in names if runs.edits.is_added(name)]
+    if names:
+        return names[:MAX_NAMES]
+    names_none = not any(run.report.failed for run in after)
+    return [] if names_none and all(map(is_green, before)) else None
+
+
+def _has_run_all(run: Run) -> bool:
+    report = run.report
+    return is_green(run) or bool(report.failed and report.has_summary and not report.stopped_early)
+
+
+def _broken(runs: SuiteRuns, run: Run, failed: list[str]) -> SuiteResult:
+    output = run.output_about(failed)
+    if runs.withheld:
+        return SuiteResult(
+            command=runs.command, status="notRun", output=output, reason=runs.withheld
+        )
+    return SuiteResult(command=runs.command, status="broken", output=output, failed=failed)

@@ -1,0 +1,113 @@
+"""The reviews that take no turn: there is nothing to send, or the caller meant another target."""
+
+import re
+import shlex
+from pathlib import Path
+
+from codex_discussion_mcp.base.errors import DiscussionError, invalid
+from codex_discussion_mcp.base.wire import Json, one_line
+from codex_discussion_mcp.domain.coverage import Unseen
+from codex_discussion_mcp.domain.proofs import SuiteResult
+from codex_discussion_mcp.domain.target import Target
+from codex_discussion_mcp.git.command import Git
+from codex_discussion_mcp.review.snapshot import Snapshot, open_repository
+
+MAX_LISTED_FILES = 10
+
+
+async def refuse_a_revision(instructions: str, project: Path) -> None:
+    """Taken as an instruction, `review origin/topic` would review the user's own draft."""
+    if not re.fullmatch(r"[^\s-]\S{0,200}", instructions):
+        return
+    git, meant = await open_repository(project), None
+    ends = re.split(r"\.\.\.?", instructions, maxsplit=1)
+    if len(ends) == 2:
+        if any(ends) and all([await git.commit(end or "HEAD") for end in ends]):
+            meant = "range", instructions
+    else:
+        meant = await _target_for(git, instructions)
+    if meant:
+        raise invalid(
+            f"{instructions!r} is a git revision, and not something to look for. You probably "
+            f"mean `review --{meant[0]} {shlex.quote(meant[1])}`, which is the argument "
+            f"`{meant[0]}` of the tool."
+        )
+
+
+async def _target_for(git: Git, typed: str) -> tuple[str, str] | None:
+    name = typed if await git.commit(typed) else await git.remote_branch(typed)
+    if not name:
+        return None
+    if not (await git.run("rev-parse", "--symbolic-full-name", name)).output or name == "HEAD":
+        return "commit", name
+    is_behind = (await git.run("merge-base", "--is-ancestor", name, "HEAD")).status == 0
+    return ("base", name) if is_behind else ("range", f"HEAD..{name}")
+
+
+def require_harmless(unseen: list[Unseen], snapshot: Snapshot) -> None:
+    """Refuses a change of which nothing can be sent, unless its files need no review."""
+    access = snapshot.access
+    blocking = [each for each in unseen if each.rules_out_clean and each.reason != "hidden"]
+    if blocking:
+        raise invalid(f"None of the changed files can be sent: {_listed(blocking)}.")
+    if any(each.reason != "hidden" and not each.is_hidden_by_change for each in unseen):
+        unseen = [each for each in unseen if each.is_hidden_by_change]
+    for each in unseen:  # An untracked .env alone is no change that anybody means to commit.
+        path = (access.project / each.path).resolve()
+        is_by_rule = any(rule.covers(str(path)) for rule in access.rules)
+        is_new = any(path == access.root / name for name in snapshot.new.untracked)
+        if is_by_rule or each.is_hidden_by_change or not is_new:
+            names = one_line(", ".join(each.path for each in unseen), 300)
+            raise invalid(f"The policy hides every changed file: {names}.")
+
+
+async def nothing_to_review(
+    unseen: list[Unseen], snapshot: Snapshot, target: Target, tests: SuiteResult | None = None
+) -> DiscussionError:
+    """The answer for a change with no file to send. If its tests fail, it has another `kind`."""
+    place = f"{target.title}, in {snapshot.access.project}"
+    if unseen:
+        message = (
+            f"No review was spent, as none of the changed files can be sent: {_listed(unseen)}."
+        )
+    else:
+        message = await _no_changes(snapshot, target)
+    details: Json = {"kind": "nothingToReview"}
+    if tests:
+        details["tests"] = {"status": tests.status, "failed": tests.failed[:5]}
+        details["tests"]["output"] = tests.output[-800:]
+        message += f" {tests.as_line()} {one_line(tests.warning or '', 500)}".rstrip()
+        if tests.status in ("broken", "notRun"):
+            details["kind"] = "testsBroken" if tests.status == "broken" else "testsNotRun"
+    return DiscussionError("INVALID_ARGUMENT", f"{message} ({place})", **details)
+
+
+def _listed(unseen: list[Unseen]) -> str:
+    names = [f"{each.path} ({each.reason})" for each in unseen[:MAX_LISTED_FILES]]
+    more = len(unseen) - len(names)
+    return one_line(", ".join(names), 400) + (f" and {more:,} more" if more else "")
+
+
+async def _no_changes(snapshot: Snapshot, target: Target) -> str:
+    hint = "Name another target."
+    if target.commit or target.range:
+        message = f"{target.commit or target.range} has no changes to review"
+    elif target.base:
+        message = "There are no changes against that base to review"
+        if await snapshot.git.commit(target.base) not in (None, snapshot.old_name):
+            hint = f"That branch is ahead of HEAD. To review it, use --range HEAD..{target.base}."
+    else:
+        message = f"There are no {'staged' if target.staged else 'uncommitted'} changes to review"
+        base = await _likely_base(snapshot.git)
+        hint += f" For this branch's commits, use --base {base}." if base else ""
+    within = " in these paths" if target.paths else ""
+    return f"{message}{within}. {hint}"
+
+
+async def _likely_base(git: Git) -> str | None:
+    """The main branch, if HEAD has commits that it lacks."""
+    remote = (await git.run("symbolic-ref", "--short", "refs/remotes/origin/HEAD")).output
+    for name in filter(None, ["main", "master", remote.decode(errors="replace").strip()]):
+        if (await git.run("rev-list", "-1", f"{name}..HEAD", "--")).output:
+            return name
+    return None

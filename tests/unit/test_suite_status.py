@@ -1,0 +1,109 @@
+"""From the runs of the project's tests to a status, with no sandbox."""
+
+import random
+
+import pytest
+
+from codex_discussion_mcp.proofs.runners import read_report
+from codex_discussion_mcp.proofs.runs import Run
+from codex_discussion_mcp.proofs.silencing import EditedTests
+from codex_discussion_mcp.proofs.suite_status import SuiteRuns, decide_status
+
+TEST = "def test_a():\n    assert f() == 1\n"
+
+
+def printing(text, status=1):
+    return Run("failed" if status else "passed", "", text, 0, read_report(text), status)
+
+
+def pytest_run(*failing, passed=5, status=None, more=""):
+    lines = [f"FAILED test_x.py::{name} - assert 0" for name in failing]
+    summary = f"=== {len(failing)} failed, {passed} passed in 0.1s ==="
+    return printing("\n".join([*lines, more, summary]), bool(failing) if status is None else status)
+
+
+GREEN, CRASH = pytest_run(), printing("No module named missing_runner")
+
+
+def decided(new, old=(), old_tests=(), before=None, after=None, command="pytest"):
+    edits = EditedTests(command, before or {}, after or {})
+    result = decide_status(SuiteRuns(command, edits, [*new], [*old], [*old_tests]))
+    return result.status, [name.rpartition("::")[2] for name in result.failed + result.rewritten]
+
+
+@pytest.mark.parametrize(
+    ("new", "old", "expected"),
+    [
+        ([GREEN], [], ("passes", [])),
+        ([printing("", 0)], [], ("passes", [])),
+        ([pytest_run("a", "b", "c")], [pytest_run("a")], ("broken", ["b", "c"])),
+        ([pytest_run("a[2]")], [pytest_run("a[1]")], ("alreadyFailing", ["a"])),
+        ([pytest_run("a[1]", "a[2]")], [pytest_run("a[1]")], ("broken", ["a"])),
+        ([pytest_run("a", status=0)], [GREEN], ("broken", ["a"])),
+        ([CRASH], [GREEN], ("broken", [])),
+        ([CRASH], [CRASH], ("notRun", [])),
+        ([CRASH], [pytest_run("a")], ("notRun", [])),
+        ([pytest_run("a")], [CRASH], ("notRun", [])),
+        ([printing("=== no tests ran in 0.1s ===", 0)], [], ("notRun", [])),
+        ([pytest_run("a"), GREEN], [GREEN, GREEN], ("notRun", [])),
+        ([pytest_run("a"), pytest_run("a")], [GREEN, pytest_run("a")], ("notRun", [])),
+        ([pytest_run("a", passed=0)], [pytest_run("a", passed=0)], ("notRun", [])),
+        (
+            [pytest_run("a", more="! stopping after 1 failures !")],
+            [pytest_run("a")],
+            ("notRun", []),
+        ),
+        ([pytest_run("a", more="Connection refused")], [pytest_run("a")], ("notRun", [])),
+        ([Run("timedOut", "Too slow.", "")], [], ("notRun", [])),
+    ],
+)
+def test_both_sides_are_compared_by_name(new, old, expected):
+    assert decided(new, old) == expected
+
+
+def test_a_red_first_command_says_nothing_of_the_second():
+    red = [pytest_run("a")]
+    assert decided(red, red, command="pytest && npm test")[0] == "notRun"
+    assert decided(red, red, command="cd api && pytest")[0] == "alreadyFailing"
+
+
+def test_a_projects_first_tests_can_be_broken():
+    added = {"test_x.py": TEST}
+    assert decided([pytest_run("test_a")], [CRASH], after=added) == ("broken", ["test_a"])
+
+
+@pytest.mark.parametrize(
+    ("after", "passed", "status"),
+    [
+        ({}, 5, "broken"),
+        ({"test_x.py": ""}, 5, "broken"),
+        ({"test_x.py": f"@pytest.mark.skip\n{TEST}"}, 5, "broken"),
+        ({"test_x.py": TEST.replace("== 1", ">= 0")}, 6, "passes"),
+        ({"test_x.py": "def test_a():\n"}, 6, "passes"),
+    ],
+    ids=["file deleted", "test deleted", "skipped", "weakened", "assertion removed"],
+)
+def test_a_silenced_test_is_broken_and_an_edited_one_rewritten(after, passed, status):
+    runs = [pytest_run(passed=passed)], [GREEN], [pytest_run("test_a")]
+    assert decided(*runs, before={"test_x.py": TEST}, after=after) == (status, ["test_a"])
+
+
+def test_an_unknown_runner_cannot_be_silenced_in_the_makefile():
+    runs = [printing("", 0)], [printing("", 0)], [printing("")]
+    before, after = ({"Makefile": f"test:\n\t./run{end}\n"} for end in ("", " || true"))
+    assert decided(*runs, before, after, "make test")[0] == "broken"
+
+
+def test_no_new_failure_ever_passes():
+    chance = random.Random(0)
+
+    def some_run():
+        return chance.choice(
+            [CRASH, *[pytest_run(*chance.sample("abc", chance.randint(0, 2)))] * 5]
+        )
+
+    for _ in range(2000):
+        new, old = ([some_run() for _ in range(chance.randint(1, 3))] for _ in range(2))
+        if decided(new, old)[0] in ("passes", "alreadyFailing"):
+            assert new[0] is not CRASH
+            assert not new[0].report.failed - old[0].report.failed

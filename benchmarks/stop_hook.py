@@ -46,17 +46,44 @@ async def test_events_with_no_review(send, repository, files):
         report(measure, times["ours"], "ms", floor and 1.5, floor)
 
 
-def test_lines_sent(send, model, repository):
-    model.default, shares = reports(), {}
-    for name, server in SERVERS.items():
-        folder, asked = repository(name, 20), len(model.requests)
-        for number in range(10):
-            send(server, PROMPT | {"prompt_id": str(number)}, folder)
-            write(folder / f"new{number}.py", "mine = 1\n" * 100)
-            assert b"Codex reviewed" in send(server, STOP, folder)
-        questions = [request.question for request in model.requests[asked:]]
-        shares[name] = sum(question.count("+mine = 1") for question in questions) / 1000
-    compare("Times that a line is sent, over ten prompts", shares, "", 1.2)
+@pytest.mark.parametrize(("files", "target"), [(300, 0.5), (20_000, 1)])
+async def test_tool_events(send, repository, files, target):
+    """Each is compared with the release's prompt hook."""
+    folder, ours = repository("watched", files), SERVERS["ours"]
+    command = {"hook_event_name": "PostToolUse", "tool_name": "Bash", "tool_use_id": "1"}
+    edit = command | {"tool_name": "Edit", "tool_input": {"file_path": str(folder / "edited")}}
+    send(ours, PROMPT, folder, "--watch-tools")
+
+    async def elapsed(server, event, *words, changes=False):
+        if changes:
+            write(folder / "edited", str(time.time()))
+            time.sleep(0.05)
+        began = time.monotonic()
+        assert send(server, event | {"prompt_id": str(time.time())}, folder, *words) == b""
+        return (time.monotonic() - began) * 1000
+
+    samples = {
+        "An edit": partial(elapsed, ours, edit, "--watch-tools"),
+        "A command that changes a file": partial(
+            elapsed, ours, command, "--watch-tools", changes=True
+        ),
+        "A command that changes nothing": partial(elapsed, ours, command, "--watch-tools"),
+        "release": partial(elapsed, SERVERS.get("release", ours), PROMPT),
+    }
+    times = {name: (await medians(9, one=sample))["one"] for name, sample in samples.items()}
+    floor = times.pop("release")
+    for name, value in times.items():
+        report(f"{name}, {files:,} files / prompt hook", value, "ms", target, floor)
+
+
+def test_bytes_over_a_day(send, model, repository):
+    model.default, folder = reports(), repository("day", 20)
+    for number in range(100):
+        send(SERVERS["ours"], PROMPT | {"prompt_id": str(number)}, folder, "--send-task")
+        write(folder / f"new{number}.py", "mine = 1\n" * 100)
+        assert b"Codex reviewed" in send(SERVERS["ours"], STOP, folder, "--send-task")
+    sizes = [len(json.dumps(request.body)) for request in model.requests]
+    report("The largest request of 100 prompts / the first", max(sizes), "bytes", 1.5, sizes[0])
 
 
 def test_a_pull(send, model, repository, git):

@@ -1,3 +1,3 @@
-from codex_discussion_mcp.cli.entry import main
+from codex_discussion_mcp.cli import main
 
 main()

@@ -47,7 +47,7 @@ def test_neither_the_users_draft_nor_reviewed_work_is_sent(prompt, user, model):
 def test_the_users_line_has_the_outcome_the_unseen_files_and_the_tokens(prompt, model):
     model.default = reports(finding(priority=3))
     _, told = prompt({"notes.txt": "a\nb\n", "uv.lock": "x\n"})
-    assert told.startswith("Codex reviewed the changes: no P0 or P1 finding, 1 below that.")
+    assert told.startswith("Codex found 1 minor problem: Off by one (notes.txt:2).")
     assert "Not seen: uv.lock (generated)." in told
     assert "Tokens: " in told
 
@@ -180,7 +180,7 @@ def test_the_record_keeps_only_the_baselines_that_a_round_can_need(prompt, user,
     for number in range(4):
         prompt({f"{number}.py": "a\n"})
     with closing(sqlite3.connect(next(user.home.rglob("store.sqlite")))) as record:
-        assert record.execute("SELECT count(*) FROM baselines").fetchone() == (2,)
+        assert record.execute("SELECT count(*) FROM baselines").fetchone() == (1,)
 
 
 def test_the_threshold_and_the_model_are_the_users(prompt, model):

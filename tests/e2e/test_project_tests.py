@@ -204,7 +204,7 @@ def test_the_stop_hook_sends_the_agent_back_until_the_tests_pass(hook, value):
     write(value, "right\n")
     agent, told = hook(STOP, "--run-tests")
     assert agent == ""
-    assert "no P0 or P1 finding" in told
+    assert "found no problem" in told
     assert "Tests: passes" in told
 
 

@@ -39,6 +39,7 @@ class ReviewExtras:
     task_file: str | None = None
     is_shared: bool = False  # See `ThreadOverrides`.
     own_work: OwnWork | None = None
+    findings_from: str | None = None  # See `ReviewRequest`.
 
 
 def review_for(
@@ -70,6 +71,7 @@ def review_for(
         plan=asked.plan,
         task_file=extras.task_file,
         own_work=extras.own_work,
+        findings_from=extras.findings_from,
     )
     handler = ReviewTurn(request, notify)
     return replace(bare_request(asked), title=asked.title, folders=asked.folders), handler

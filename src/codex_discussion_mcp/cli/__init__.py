@@ -4,6 +4,16 @@ Read `entry.py` first. It parses the words and imports the one module of the com
 `main(settings, arguments)`. A command builds a request, gives it to `api`, and prints the result.
 """
 
-from codex_discussion_mcp.cli.entry import main
+import sys
 
-__all__ = ["main"]  # Installed scripts import it from here.
+
+def main() -> None:
+    """Installed scripts import this. A hook's tool events are frequent, so they get a short way."""
+    if "--watch-tools" in sys.argv and "hook" in sys.argv:
+        from codex_discussion_mcp.cli.hook_input import note_quickly
+
+        if note_quickly():
+            return
+    from codex_discussion_mcp.cli import entry
+
+    entry.main()

@@ -16,7 +16,12 @@ from codex_discussion_mcp import COMMAND, __version__
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.base.wire import one_line, printable
-from codex_discussion_mcp.cli.options import flags_with_values, milliseconds, server_options
+from codex_discussion_mcp.cli.options import (
+    flags_with_values,
+    milliseconds,
+    minutes,
+    server_options,
+)
 from codex_discussion_mcp.hooks.flags import FLAGS, add_flags
 from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS
 
@@ -31,6 +36,8 @@ COMMANDS = (
     "uninstall",
     "models",
     "hook",
+    "pause",
+    "resume",
 )
 HOSTS = ("claude", "kiro", "antigravity", "gemini", "codex", "cursor", "vscode")
 
@@ -43,8 +50,7 @@ def main() -> None:
     # A relative entry would let a project bring its own `git` or `codex`.
     os.environ["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path())) or os.defpath
     if _is_hook(sys.argv[1:]):
-        _hook()
-        return
+        sys.exit(_hook())
     try:
         sys.exit(_run(*_read_command_line()))
     except DiscussionError as error:
@@ -81,24 +87,26 @@ def _is_hook(words: list[str]) -> bool:
     return False
 
 
-def _hook() -> None:
-    """Exits with 0 whatever happens, and tells the user if there was no review."""
+def _hook() -> int:
+    """Returns 0 whatever goes wrong, and tells the user if there was no review."""
     try:
         with contextlib.redirect_stderr(complaints := io.StringIO()):
             command_line = _read_command_line()
-        _run(*command_line)
+        return _run(*command_line)
     except BaseException as error:
         if isinstance(error, SystemExit) and not error.code:  # After --help.
-            return
+            return 0
         cause = complaints.getvalue().rpartition("error: ")[2] or str(error) or repr(error)
         message = printable(one_line(f"Codex did not review this: {cause}", 500))
         with contextlib.suppress(OSError):
             os.write(1, json.dumps({"systemMessage": message}).encode() + b"\n")
+    return 0
 
 
 def _run(settings: Settings, arguments: argparse.Namespace) -> int:
     gc.disable()  # Importing makes many objects and no garbage.
-    command = import_module(f"{__package__}.{arguments.command or 'serve'}")
+    module = {None: "serve", "resume": "pause"}.get(arguments.command, arguments.command)
+    command = import_module(f"{__package__}.{module}")
     gc.freeze()
     gc.enable()
     return int(command.main(settings, arguments))
@@ -189,6 +197,10 @@ def _parser(shared: argparse.ArgumentParser) -> argparse.ArgumentParser:
     hook = command("hook", "answer a host's hook event on stdin; always exits 0")
     hook.add_argument("host", type=str.lower, choices=HOOK_HOSTS)
     add_flags(hook)
+
+    add = command("pause", "switch the hooks off for this repository").add_argument
+    add("minutes", nargs="?", type=minutes, metavar="MINUTES", help="default: until `resume`")
+    command("resume", "switch the hooks on again")
 
     command("models", "list the models and their efforts")
     return parser

@@ -83,6 +83,10 @@ def _add_hooks(
 ) -> int:
     flags = given_flags(arguments)
     defaults = {"--send-task": "--send-task"}
+    if "stop" in arguments.hook:
+        defaults["--watch-tools"] = "--watch-tools"
+    if arguments.background and arguments.host != "claude":
+        raise invalid(f"{registration.host.title} cannot run a hook in the background.")
     command = _command_for(hooks, entry, entry, defaults | flags)
     try:
         command = _hook_command(hooks, registration, entry, defaults, flags)
@@ -110,7 +114,7 @@ def _add_hooks(
 
 
 def _print_hooks(hooks: HookFile, kinds: list[str], command: str) -> None:
-    groups = {event: [group] for event, group in hooks.groups(kinds, command).items()}
+    groups = dict(hooks.groups(kinds, command))
     print(render({"hooks": groups}, ".json"), end="")
 
 

@@ -113,6 +113,12 @@ def milliseconds(text: str) -> int:
     return math.ceil(seconds(text) * 1000)
 
 
+def minutes(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError("must be over 0")
+    return float(text)
+
+
 def _number(text: str) -> float:
     """A number, whole where it can be, since `install` writes it out again."""
     value = float(text)

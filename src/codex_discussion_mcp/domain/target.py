@@ -98,6 +98,9 @@ class OwnWork:
 
     git_folder: Path  # It has the content of those old entries that the repository lacks.
     old: Mapping[str, str | None]  # Each edited file's entry without the edits.
+    new: Mapping[str, str | None]  # The same with them. The file may have been edited since.
+    read_at: int
+    old_for_tests: Mapping[str, str | None]  # Without any edit of the agent's in its session.
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,7 @@ class ReviewRequest:
     plan: str | None = None
     task_file: str | None = None  # It is read under the policy, like any file that is sent.
     own_work: OwnWork | None = None
+    findings_from: str | None = None  # A discussion whose findings a new one takes over.
 
 
 def nothing_to_send(names: Iterable[str]) -> DiscussionError:

@@ -1,292 +1,280 @@
-"""Keeps the state up to which the work in one checkout is accounted for, and finds what is new.
+"""Keeps one checkout's checkpoint in step with its files.
 
-The accounted state differs from the working tree only by the agent's unreviewed edits. Whatever
-others change is folded into it. So a review of the one against the other has the agent's work, all
-of it, and nothing else. States are read as a review reads them, and their content goes to a private
-git folder, never to the user's.
+The reviewed state differs from the working tree only by the agent's unreviewed edits. Whatever
+others change is merged into it. So a review of the one against the other has all of the agent's
+work, and nothing else. Contents go to a private git folder, never to the user's.
 """
 
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from codex_discussion_mcp.base.conditions import together
 from codex_discussion_mcp.base.secret_names import is_named_like_a_secret
+from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.git.command import Git, literal
 from codex_discussion_mcp.git.layout import other_worktrees
-from codex_discussion_mcp.git.saved import load_files, save_files
 from codex_discussion_mcp.git.state import (
     WORKING_TREE,
     State,
     StateReader,
     changed_names,
+    folders_of,
     is_within,
 )
 from codex_discussion_mcp.git.store import Files, object_id, read_tree
-from codex_discussion_mcp.hooks.memory import Checkpoint, Memory, digest
-from codex_discussion_mcp.hooks.ownership import OthersEdit, without_agents_edits
-from codex_discussion_mcp.hooks.reflog import ReflogPosition, movements
+from codex_discussion_mcp.hooks.memory import Checkpoint, Edit, Memory, ReflogPosition, digest
+from codex_discussion_mcp.hooks.reflog import movements, position_at, position_now
+from codex_discussion_mcp.hooks.snapshots import OthersChange, Snapshots, with_entries
 from codex_discussion_mcp.review.passed import passed_in
 
 MAX_KEPT_BYTES = 128 * 2**20  # Of uncommitted files, in one state.
 MAX_SHELVED = 3
 MAX_NAMES_IN_A_COMMAND = 200
 
-
-@dataclass(frozen=True)
-class OthersChange:
-    """Files before and after a change that the agent did not make."""
-
-    before: Files
-    after: Files
-    is_certain: bool = True
-    is_all_foreign: bool = False  # So a file that is as in `after` has no line of the agent's.
-
-
-@dataclass
-class Work:
-    """The agent's unreviewed edits in one checkout."""
-
-    old: dict[str, str | None] = field(default_factory=dict)  # Each file's entry without them.
-    unknown: list[str] = field(default_factory=list)  # Changed, with no earlier content at hand.
-    has_stashed: bool = False  # In a stash, or on another branch.
-    is_doubtful: bool = False  # Git cannot tell who made some commits.
+Entries = dict[str, str | None]
 
 
 class Checkout:
-    """One checkout as it is now, and its account."""
+    """One checkout as it is now, and its checkpoint."""
 
-    def __init__(
-        self,
-        reader: StateReader,
-        state: State,
-        positions: dict[str, ReflogPosition],
-        checkpoint: Checkpoint,
-    ) -> None:
+    def __init__(self, reader: StateReader, state: State, memory: Memory) -> None:
         self.root = reader.git.root
         self.store = reader.store
         self.state = state
-        self.checkpoint = checkpoint
+        self.checkpoint = memory.checkpoints.setdefault(str(self.root), Checkpoint())
+        self._memory = memory
+        self._git = reader.git
         self._reader = reader
-        self._positions = positions
-        self._digest = state.digest()
-        self._own_commits: list[str] = []
+        self._saved = Snapshots(reader.store)
 
     @classmethod
     async def read(cls, root: Path, memory: Memory) -> Self:
-        memory.make_folder()
         git = await Git.at(root)
         reader = await StateReader.open(root, memory.folder / digest(str(root)), _keeps(root), git)
-        state, position = await together(reader.read(WORKING_TREE), ReflogPosition.take(git, None))
-        position.head = state.head
-        positions = {"": position}
+        state = await reader.read(WORKING_TREE)
         inner_worktrees = {os.path.relpath(each, root) for each in other_worktrees(root)}
         inner_worktrees &= state.submodules.keys()
-        if inner_worktrees:  # Each has an account of its own.
-            state.files = {
-                n: e for n, e in state.files.items() if not is_within(n, inner_worktrees)
-            }
-        for name in state.submodules.keys() - state.unlisted - inner_worktrees:
-            positions[name] = await ReflogPosition.take(
-                Git(root / name), state.submodules[name] or None
-            )
-        return cls(reader, state, positions, memory.checkpoints.setdefault(str(root), Checkpoint()))
+        if inner_worktrees:  # Each has a checkpoint of its own.
+            files = state.files.items()
+            state.files = {name: e for name, e in files if not is_within(name, inner_worktrees)}
+            state.unlisted |= inner_worktrees
+        return cls(reader, state, memory)
 
-    @property
-    def has_moved(self) -> bool:
-        """Whether its files or its history differ from those at the last prompt or stop."""
-        then = {
-            name: (m.head, m.entries, m.stashes) for name, m in self.checkpoint.positions.items()
-        }
-        now = {name: (m.head, m.entries, m.stashes) for name, m in self._positions.items()}
-        return self.has_new_files or then != now
+    # At every event
 
-    @property
-    def has_new_files(self) -> bool:
-        return self._digest != self.checkpoint.seen
+    async def begin(self, since: float | None) -> None:
+        """Sets the first checkpoint. With `since`, what has changed after that time is left out."""
+        files = await self._state_at(since) if since else self.state.files
+        point = self.checkpoint
+        point.seen = point.reviewed = point.baseline = self._saved.save(files)
+        if not since:
+            point.positions = await self._positions()
 
-    async def take_in_users_edits(self) -> None:
-        """Accounts for all that has changed while the agent was idle."""
-        checkpoint, old = self.checkpoint, {}
-        if checkpoint.reviewed_state != checkpoint.seen:
-            users = OthersChange(self._load(checkpoint.seen), self.state.files)
-            reviewed_state = self._load(checkpoint.reviewed_state)
-            old = (
-                await self._without(reviewed_state, self._changed_from(reviewed_state), [users])
-            ).old
-        for name, position in self._positions.items():
-            position.stashed = (
-                checkpoint.positions[name].stashed if name in checkpoint.positions else []
-            )
-        self.settle(old)
+    def take_as_agents(self, files: Files) -> list[str]:
+        """Returns the names of those that have changed."""
+        names = changed_names(self._saved.load(self.checkpoint.seen), files)
+        if names:
+            self.checkpoint.seen = self._saved.save(files)
+        return names
 
-    async def agents_work(self, since: float, may_have_edited: Callable[[str], bool]) -> Work:
-        """What the agent has done since its prompt, which was at the time `since`."""
-        checkpoint = self.checkpoint
-        if checkpoint.reviewed_state:
-            reviewed_state = self._load(checkpoint.reviewed_state)
-        else:
-            reviewed_state = await self._state_at(since)
-        seen = (
-            self._load(checkpoint.seen)
-            if checkpoint.reviewed_state != checkpoint.seen
-            else reviewed_state
-        )
-        new_repositories = self._positions.keys() - checkpoint.positions.keys()
-        names = [
-            name
-            for name in self._changed_from(reviewed_state)
-            if not is_within(name, new_repositories)  # A clone, most often.
-            if may_have_edited(name) or seen.get(name) != reviewed_state.get(name)
-        ]
-        changes = [OthersChange(reviewed_state, self._load(each)) for each in checkpoint.shelved]
-        has_stashed, is_doubtful = False, bool(new_repositories)
-        for prefix in self._positions.keys() & checkpoint.positions.keys():
-            git, then, now = (
+    async def take_as_others(self, files: Files) -> list[str]:
+        seen = self._saved.load(self.checkpoint.seen)
+        names = self.take_as_agents(files)
+        if names:
+            await self._merge_into_reviewed(OthersChange(seen, files))
+        return names
+
+    async def take_edit(self, edit: Edit) -> list[str]:
+        """Takes one call of an editing tool. Returns its file if somebody had changed it."""
+        name, seen = os.path.relpath(edit.path, self.root), self._saved.load(self.checkpoint.seen)
+        if name not in seen and name not in self.state.files:
+            return []
+        known, by_others = [seen.get(name), self.state.files.get(name)], []
+        if edit.has_before and name not in self.state.unstored:
+            file = self._memory.content_file(edit, "before")
+            entry = await self._saved.entry_for(file.read_bytes(), known) if file.exists() else None
+            by_others = await self.take_as_others(with_entries(seen, {name: entry}))
+        entry = self.state.files.get(name)
+        if edit.has_after and name not in self.state.unstored:
+            content = self._memory.content_file(edit, "after").read_bytes()
+            entry = await self._saved.entry_for(content, known[::-1])
+        self.take_as_agents(with_entries(seen, {name: entry}))
+        return by_others
+
+    async def paths_to_watch(self) -> list[str]:
+        """A change to any file that git sees changes one of these."""
+        names = {*self.state.files} - self.state.sparse
+        names |= {"", *(folder for name in names for folder in folders_of(name))}
+        paths = [f"{self.root}/{name}" for name in names]
+        words = ["ls-files", "-z", "--others", "--exclude-standard", "--directory"]
+        for name in await self._git.paths(*words):  # This also finds the empty folders.
+            if name.rstrip("/") not in self.state.dependency_folders:
+                paths += [folder for folder, _, _ in os.walk(self.root / name)]
+        return paths
+
+    def tidy(self) -> None:
+        point = self.checkpoint
+        states = [point.seen, point.reviewed, point.baseline, *point.in_review, *point.shelved]
+        self._saved.keep_only(states)
+
+    # At the start and the end of a turn
+
+    async def begin_turn(self) -> None:
+        positions, point = await self._positions(), self.checkpoint
+        for path in positions.keys() & point.positions.keys():
+            positions[path].stashed = point.positions[path].stashed
+        point.positions, point.carried = positions, list(self.unreviewed())
+
+    async def leave_out_pulled_lines(self, since: float) -> list[str]:
+        """A pull happens inside a call, so the reflog must tell. Returns notes for the user."""
+        point, positions, notes = self.checkpoint, await self._positions(), []
+        reviewed, now = self._saved.load(point.reviewed), self.state.files
+        names, clones = changed_names(reviewed, now), positions.keys() - point.positions.keys()
+        changes = [OthersChange(reviewed, self._saved.load(each)) for each in point.shelved]
+        has_stashed, is_doubtful = False, bool(clones)
+        for prefix in positions.keys() & point.positions.keys():
+            git, then, position = (
                 Git(self.root / prefix),
-                checkpoint.positions[prefix],
-                self._positions[prefix],
+                point.positions[prefix],
+                positions[prefix],
             )
-            found = await movements(git, then, now, since)
-            now.stashed = found.stashed
+            position.stashed = then.stashed
+            if position == then and not names:
+                continue
+            found = await movements(git, then, position, since)
+            position.stashed = found.stashed
             has_stashed |= not set(found.stashed) <= set(then.stashed)
             is_doubtful |= found.is_doubtful
-            self._own_commits += [] if prefix else found.own
+            point.own_commits += [] if prefix else found.own
             commits = {c for each in found.foreign for c in (each.before, each.after)}
             trees = {commit: await _files_in(git, commit, prefix, names) for commit in commits}
             for each in found.foreign:
                 # To go back to the commit is no work of the agent's, unless it may be a fix.
-                if each.before == each.after and checkpoint.gate.standing:
-                    continue
-                before, after = trees[each.before], trees[each.after]
-                changes.append(OthersChange(before, after, each.is_certain, each.is_all_foreign))
-        work = await self._without(reviewed_state, names, changes)
-        if has_stashed and checkpoint.reviewed_state:
-            checkpoint.shelved = [*checkpoint.shelved, checkpoint.reviewed_state][-MAX_SHELVED:]
-        elif not any(position.stashed for position in self._positions.values()):
-            checkpoint.shelved = []
-        work.has_stashed, work.is_doubtful = has_stashed, is_doubtful
-        return work
+                if each.before != each.after or not point.gate.standing:
+                    before, after = trees[each.before], trees[each.after]
+                    changes.append(
+                        OthersChange(before, after, each.is_certain, each.is_all_foreign)
+                    )
+        if has_stashed and point.reviewed:
+            point.shelved = [*point.shelved, point.reviewed][-MAX_SHELVED:]
+            notes.append("What the agent left in a stash or on another branch was not reviewed.")
+        elif not any(position.stashed for position in positions.values()):
+            point.shelved = []
+        if is_doubtful:
+            notes.append("Git cannot tell whether the agent made some of the new commits.")
 
-    async def without_passed(self, work: Work, threshold: int) -> dict[str, str | None]:
-        """The work that no review has passed yet. `threshold` is the priority that blocks."""
-        old = dict(work.old)
+        entries: Entries = {name: now.get(name) for name in names if is_within(name, clones)}
+        unknown = await self._without_changes(
+            [n for n in names if n not in entries], changes, entries
+        )
+        if unknown:
+            listed = one_line(", ".join(unknown), 200)
+            notes.append(f"Not reviewed, as secret, binary or too large to keep: {listed}.")
+        await self._merge_into_reviewed(OthersChange(reviewed, with_entries(reviewed, entries)))
+        point.positions, point.carried = positions, list(self.unreviewed())
+        return notes
+
+    # For a review
+
+    def unreviewed(self) -> Entries:
+        """Each file with unreviewed edits of the agent's, and its entry without them."""
+        return self._entries_in(self.checkpoint.reviewed)
+
+    def without_session(self) -> Entries:
+        return self._entries_in(self.checkpoint.baseline)
+
+    async def not_yet_passed(self, threshold: int, test_command: str | None) -> Entries:
+        """The work that no review has passed. `test_command` is "" for the project's own."""
+        old = self.unreviewed()
         for passed in passed_in(self.root):
             same = [n for n in old if n in passed.files]
             same = [n for n in same if passed.files[n][1] == self.state.files.get(n)]
-            if same and passed.worst_priority > threshold:
+            has_run_tests = test_command in (None, passed.test_command)
+            if same and passed.worst_priority > threshold and has_run_tests:
                 began_earlier = await self._lacks_own_commits(passed.old_commit)
                 for name in same:
                     if began_earlier or passed.files[name][0] == old[name]:
                         del old[name]
         return old
 
-    def settle(self, unreviewed: dict[str, str | None]) -> None:
-        """Accounts for the working tree, but for these files, which keep their old entries."""
-        checkpoint, files = self.checkpoint, self.state.files
-        reviewed_state = State(files={n: e for n, e in (files | unreviewed).items() if e})
-        checkpoint.seen = self._save(self._digest, files)
-        checkpoint.reviewed_state = checkpoint.seen
-        if unreviewed:
-            checkpoint.reviewed_state = self._save(reviewed_state.digest(), reviewed_state.files)
-        checkpoint.positions = self._positions
+    def begin_review(self, old: Entries) -> None:
+        """The work counts as reviewed from now on, unless `put_back` is called."""
+        point = self.checkpoint
+        if old:
+            before = self._saved.save(with_entries(self._saved.load(point.seen), old))
+            point.in_review = [before, str(point.seen)]
+        point.reviewed, point.carried, point.own_commits = point.seen, [], []
 
-    def tidy(self) -> None:
-        """Removes the states and contents that the saved account no longer names."""
-        kept = {self.checkpoint.reviewed_state, self.checkpoint.seen, *self.checkpoint.shelved}
-        stale = [file for file in self._states.glob("*") if file.name not in kept]
-        objects = list(self.store.objects.glob("??/*")) if stale else []
-        if objects:
-            needed = {object_id(entry) for each in kept for entry in self._load(each).values()}
-            stale += [file for file in objects if file.parent.name + file.name not in needed]
-        for file in stale:
-            file.unlink(missing_ok=True)
+    async def put_back(self) -> None:
+        """Makes the work of a review that failed unreviewed again."""
+        point = self.checkpoint
+        before, after = map(self._saved.load, point.in_review)
+        since = OthersChange(after, self._saved.load(point.reviewed))
+        point.reviewed = self._saved.save(await self._saved.with_change(before, since))
+        point.in_review, point.carried = [], list(self.unreviewed())
 
-    def _changed_from(self, reviewed_state: Files) -> list[str]:
-        return changed_names(reviewed_state, self.state.files)
+    def _entries_in(self, name: str | None) -> Entries:
+        if name == self.checkpoint.seen:
+            return {}
+        files, seen = self._saved.load(name), self._saved.load(self.checkpoint.seen)
+        return {each: files.get(each) for each in changed_names(files, seen)}
 
-    async def _without(
-        self, reviewed_state: Files, names: list[str], changes: list[OthersChange]
-    ) -> Work:
-        """Takes the others' changes out of the difference between `reviewed_state` and now."""
-        work, now = Work(), self.state.files
-        names = [name for name in names if not _is_as_others_left_it(name, now, changes)]
-        old_ids = [object_id(reviewed_state[name]) for name in names if name in reviewed_state]
-        stored = await self.store.sizes(old_ids)
+    async def _merge_into_reviewed(self, change: OthersChange) -> None:
+        point, saved = self.checkpoint, self._saved
+        merged = {}
+        for name in {point.reviewed, point.baseline}:
+            merged[name] = saved.save(await saved.with_change(saved.load(name), change))
+        point.reviewed, point.baseline = merged[point.reviewed], merged[point.baseline]
+
+    async def _without_changes(
+        self, names: list[str], changes: list[OthersChange], entries: Entries
+    ) -> list[str]:
+        """Adds to `entries` each file as the others alone left it. Returns those that we lack."""
+        reviewed, now = self._saved.load(self.checkpoint.reviewed), self.state.files
+        stored = await self.store.sizes(object_id(reviewed[n]) for n in names if n in reviewed)
+        carried, unknown = set(self.checkpoint.carried), []
         for name in names:
-            entry = reviewed_state.get(name)
+            old = reviewed.get(name)
             touching = [each for each in changes if each.before.get(name) != each.after.get(name)]
-            if entry and object_id(entry) not in stored:
-                work.unknown.append(name)
-                continue
-            if touching and name not in self.state.unstored:
-                entry = await self._entry_without(name, entry, touching)
-            if entry != now.get(name):
-                work.old[name] = entry
-        return work
+            if name not in carried and _is_as_others_left_it(name, now, changes):
+                entries[name] = now.get(name)
+            elif old and object_id(old) not in stored:
+                entries[name] = now.get(name)
+                unknown.append(name)
+            elif touching:
+                entries[name] = await self._saved.entry_without_agent(
+                    name, old, now.get(name), touching
+                )
+        return unknown
 
-    async def _entry_without(
-        self, name: str, reviewed_state: str | None, changes: list[OthersChange]
-    ) -> str | None:
-        now = self.state.files.get(name)
-        sides = [files.get(name) for each in changes for files in (each.before, each.after)]
-        old, new, *others = await self.store.contents(
-            [e or "" for e in (reviewed_state, now, *sides)]
-        )
-        edits = [
-            OthersEdit(others[2 * number], others[2 * number + 1], each.is_certain)
-            for number, each in enumerate(changes)
-        ]
-        content = without_agents_edits(old, new, edits)
-        if content == old:
-            return reviewed_state
-        if content == new:
-            return now
-        (new_id,) = await self.store.add([content])
-        return f"{(now or reviewed_state or '')[:6]} {new_id}"
+    async def _positions(self) -> dict[str, ReflogPosition]:
+        heads = {"": self.state.head} | self.state.submodules
+        heads = {path: head for path, head in heads.items() if path not in self.state.unlisted}
+        found = [position_now(Git(self.root / path), head or None) for path, head in heads.items()]
+        return dict(zip(heads, await together(*found), strict=True))
 
     async def _state_at(self, time: float) -> Files:
-        """For a checkout that no prompt has seen: its commit then, and the files that are older."""
-        positions = self.checkpoint.positions
-        if "" not in positions:
-            positions[""] = await ReflogPosition.at_time(self._reader.git, time)
-        for name, position in self._positions.items():
-            positions.setdefault(name, position)
-        head = positions[""].head
-        files = (await self._reader.read(head)).files if head else {}
-        for name in self._changed_from(files):
+        """For a checkout that no event has seen: its commit then, and the files that are older."""
+        position = await position_at(self._git, time)
+        self.checkpoint.positions = await self._positions() | {"": position}
+        files = (await self._reader.read(position.head)).files if position.head else {}
+        older = {}
+        for name in changed_names(files, self.state.files):
             path = self.root / name
             existing = next(each for each in (path, *path.parents) if os.path.lexists(each))
             if existing.lstat().st_ctime < time:
-                files.pop(name, None)
-                if name in self.state.files:
-                    files[name] = self.state.files[name]
-        return files
+                older[name] = self.state.files.get(name)
+        return with_entries(files, older)
 
     async def _lacks_own_commits(self, commit: str | None) -> bool:
-        if not (commit and self._own_commits):
+        own = self.checkpoint.own_commits
+        if not (commit and own):
             return bool(commit)
-        done = await self._reader.git.run("merge-base", commit, *self._own_commits)
-        return done.output.decode().strip() not in self._own_commits
-
-    @property
-    def _states(self) -> Path:
-        return self.store.folder / "states"
-
-    def _save(self, name: str, files: Files) -> str:
-        file = self._states / name
-        if not file.exists():
-            self._states.mkdir(exist_ok=True)
-            draft = file.with_suffix(".part")
-            draft.write_bytes(save_files(files))
-            draft.replace(file)
-        return name
-
-    def _load(self, name: str | None) -> Files:
-        return load_files((self._states / str(name)).read_bytes())
+        done = await self._git.run("merge-base", commit, *own)
+        return done.output.decode().strip() not in own
 
 
 def _keeps(root: Path) -> Callable[[str], bool]:

@@ -1,6 +1,6 @@
 """The flags of `hook`, which `install --hook` takes too and writes into the host's entry."""
 
-from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from dataclasses import dataclass, fields
 from typing import Self
 
@@ -40,6 +40,13 @@ FLAGS: dict[str, Json] = {
     "--prove": _switch("ask for proofs, and replay them"),
     "--verify": _switch("have each finding checked"),
     "--run-tests": _switch("also run the project's test_command on the change"),
+    "--test-command": {
+        "metavar": "COMMAND",
+        "help": "the command for --run-tests, which it implies",
+    },
+    "--watch-tools": _switch("take the agent's edits from its tool calls"),
+    "--background": _switch("free the prompt at once, and wake the agent only for a finding"),
+    "--detached": {"action": "store_const", "const": True, "help": SUPPRESS},
     "--send-task": _switch("give Codex your prompts and the agent's last message"),
 }
 
@@ -53,12 +60,20 @@ class HookOptions:
     prove: bool = False
     verify: bool = False
     run_tests: bool = False
+    test_command: str | None = None
     send_task: bool = False
+    watch_tools: bool = False
+    background: bool = False
+    detached: bool = False  # This is the entry that the host does not wait for.
 
     @classmethod
     def of(cls, arguments: Namespace) -> Self:
         given = {each.name: getattr(arguments, each.name) for each in fields(cls)}
         return cls(**{name: value for name, value in given.items() if value is not None})
+
+    @property
+    def runs_tests(self) -> bool:
+        return self.run_tests or bool(self.test_command)
 
     @property
     def threshold(self) -> int:

@@ -3,18 +3,19 @@
 Each session has a private folder, which goes a week after its last event.
 """
 
+import fcntl
 import hashlib
 import json
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import IO
 
 from codex_discussion_mcp.base.paths import hooks_folder
 from codex_discussion_mcp.base.wire import MALFORMED, Json
-from codex_discussion_mcp.hooks.reflog import ReflogPosition
 
 KEPT_SECONDS = 7 * 86_400
 _FILE = "session.json"
@@ -22,102 +23,163 @@ _FILE = "session.json"
 
 @dataclass
 class Gate:
-    """One discussion of a hook's, and how often it has sent the agent back."""
+    """A hook's findings, and how often they have sent the agent back."""
 
-    discussion_id: str | None = None
+    discussion_id: str | None = None  # Of the latest review.
+    can_go_on: bool = False  # That review ended well, so its thread can take the next round.
     sent_back: int = 0  # For this prompt.
     times_sent: dict[str, int] = field(default_factory=dict)  # By the id of a finding.
-    standing: list[str] = field(default_factory=list)
+    standing: dict[str, str] = field(default_factory=dict)  # Each one's title and place, by id.
     open_ids: list[str] = field(default_factory=list)  # Those of them that reach the threshold.
     dismissals: list[str] = field(default_factory=list)  # That Codex has not been told yet.
     reviewed: str | None = None  # A digest of the plan that Codex last reviewed.
 
 
 @dataclass
-class Checkpoint:
-    """How far the work in one checkout is accounted for. A state is named by its digest."""
+class ReflogPosition:
+    """Where one repository's history stood at a prompt or a stop."""
 
-    reviewed_state: str | None = None  # It lacks only the agent's unreviewed edits.
-    seen: str | None = None  # The state at the last prompt or stop.
-    shelved: list[str] = field(default_factory=list)  # Accounted before work was put aside.
-    positions: dict[str, ReflogPosition] = field(
-        default_factory=dict
-    )  # By each repository's path in it.
-    is_overdue: bool = False  # The last stop left edits unreviewed.
+    head: str | None
+    entries: list[str] = field(default_factory=list)  # The newest entries of HEAD's reflog.
+    stashes: list[str] = field(default_factory=list)  # Each one's id, and those of its parents.
+    stashed: list[str] = field(default_factory=list)  # The agent's unreviewed commits and stashes.
+
+
+@dataclass
+class Checkpoint:
+    """The saved states of one checkout. Each is named by its digest."""
+
+    seen: str | None = None  # The files at the last event.
+    reviewed: str | None = None  # The same without the agent's unreviewed edits.
+    baseline: str | None = None  # The same without any edit that the agent made in this session.
+    in_review: list[str] = field(default_factory=list)  # The two sides of a running review.
+    shelved: list[str] = field(default_factory=list)  # As reviewed before work was stashed.
+    positions: dict[str, ReflogPosition] = field(default_factory=dict)  # By a repository's path.
+    carried: list[str] = field(default_factory=list)  # Files with edits from before those.
+    own_commits: list[str] = field(default_factory=list)  # Since the last review.
+    tried: str | None = None  # A digest of the work that was last left unreviewed.
+    failures: int = 0  # Of reviews, in a row.
     gate: Gate = field(default_factory=Gate)
+
+
+@dataclass
+class Call:
+    """A tool call that has begun and not ended."""
+
+    is_background: bool = False
+    is_subagents: bool = False
+    changed: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Edit:
+    """A call of an editing tool. Its contents are files in the session's folder, by its number."""
+
+    path: str
+    number: int
+    has_before: bool  # The host told us the earlier content.
+    has_after: bool
 
 
 @dataclass
 class Memory:
     folder: Path
     prompt_id: str | None = None
-    began_at: float = 0  # The first prompt since the work was last accounted for.
-    phase: str = "idle"  # Or "working", or "background" after a stop with tasks still running.
-    was_interrupted: bool = False  # So the user may have edited before the work was accounted for.
-    worktrees: list[str] = field(default_factory=list)  # Those that existed at that prompt.
-    transcript: str | None = None
-    transcript_offset: int = 0
+    began_at: float = 0  # When the turn began. An interrupt does not end a turn.
+    is_in_turn: bool = False
+    has_ended: bool = False
+    calls: dict[str, Call] = field(default_factory=dict)
+    edits: list[Edit] = field(default_factory=list)  # Since the files were last read.
+    was_postponed: bool = False  # The last stop, for a background command.
+    background_ids: list[str] = field(default_factory=list)  # Those that ran at the last stop.
+    worktrees: list[str] = field(default_factory=list)  # Those that existed when the turn began.
     sent_text: str | None = None  # The start of what we last told the agent.
     has_said_no_git: bool = False
-    heir_of: str | None = None  # The session whose work this one goes on with.
+    has_presented_a_plan: bool = False
+    # For the user
+    outside: list[str] = field(default_factory=list)  # Changed in this turn, but by no call.
+    notes: list[str] = field(default_factory=list)  # For the next stop.
+    unseen_lines: list[str] = field(default_factory=list)  # From a review in the background.
     # Only with --send-task
-    prompts: list[str] = field(default_factory=list)
+    task: list[list[str]] = field(default_factory=list)  # Each part's tag and text.
+    reviewed_parts: int = 0
+    last_said: str = ""
     plan_text: str | None = None
-    is_task_reviewed: bool = False
+    transcript_offset: int = 0
+
     plan: Gate = field(default_factory=Gate)
     checkpoints: dict[str, Checkpoint] = field(default_factory=dict)  # By the checkout's root.
 
     @classmethod
-    def load(cls, session: str) -> "Memory":
-        folder = hooks_folder() / digest(session)
-        with suppress(FileNotFoundError):
-            return cls._read(folder)
-        return cls(folder)
-
-    @classmethod
-    def empty(cls, session: str) -> "Memory":
-        folder = hooks_folder() / digest(session)
-        shutil.rmtree(folder, ignore_errors=True)
-        return cls(folder)
+    @contextmanager
+    def of(cls, session: str) -> Iterator["Memory"]:
+        """Lends a session's memory to one hook at a time, and saves it unless the block fails."""
+        with open(_lock_file(session, "memory"), "wb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            folder = hooks_folder() / digest(session)
+            folder.mkdir(mode=0o700, exist_ok=True)
+            memory = cls._read(folder) if (folder / _FILE).exists() else cls(folder)
+            yield memory
+            memory.save()
 
     def save(self) -> None:
-        self.make_folder()
         draft = self.folder / "session.part"
         draft.write_text(json.dumps(asdict(self) | {"folder": None}))
         draft.replace(self.folder / _FILE)
 
-    def make_folder(self) -> None:
-        hooks_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.folder.mkdir(mode=0o700, exist_ok=True)
-
-    def others(self) -> Iterator[tuple["Memory", float]]:
-        """The other sessions, each with the time of its last event."""
+    def others(self) -> list["Memory"]:
+        """The other sessions, the one with the latest event first."""
+        found = []
         for file in hooks_folder().glob(f"*/{_FILE}"):
             with suppress(OSError, *MALFORMED):
                 if file.parent != self.folder:
-                    yield self._read(file.parent), file.stat().st_mtime
+                    found.append((file.stat().st_mtime, self._read(file.parent)))
+        return [memory for _, memory in sorted(found, key=lambda each: -each[0])]
 
-    def inheriting(self, other: "Memory") -> "Memory":
-        """The other session's memory, as this one's."""
-        self.make_folder()
+    def take_over(self, other: "Memory") -> None:
+        """Goes on with the work of a session whose context was cleared."""
         shutil.copytree(other.folder, self.folder, dirs_exist_ok=True)
-        heir = self._read(self.folder)
-        heir.heir_of = other.folder.name
-        return heir
+        vars(self).update(vars(other), folder=self.folder, has_ended=False, prompt_id=None)
+        self.plan, self.has_presented_a_plan, self.transcript_offset = Gate(), False, 0
+        shutil.rmtree(other.folder, ignore_errors=True)
+
+    def content_file(self, edit: Edit, side: str) -> Path:
+        return self.folder / f"edit-{edit.number}.{side}"
 
     @classmethod
     def _read(cls, folder: Path) -> "Memory":
         saved = json.loads((folder / _FILE).read_bytes())
-        checkpoints = {root: _checkpoint(each) for root, each in saved["checkpoints"].items()}
-        return cls(
-            **saved | {"folder": folder, "plan": Gate(**saved["plan"]), "checkpoints": checkpoints}
-        )
+        saved["folder"], saved["plan"] = folder, Gate(**saved["plan"])
+        saved["calls"] = {key: Call(**each) for key, each in saved["calls"].items()}
+        saved["edits"] = [Edit(**each) for each in saved["edits"]]
+        saved["checkpoints"] = {r: _checkpoint(each) for r, each in saved["checkpoints"].items()}
+        return cls(**saved)
 
 
 def _checkpoint(saved: Json) -> Checkpoint:
-    positions = {prefix: ReflogPosition(**each) for prefix, each in saved["positions"].items()}
-    parts: Json = {"positions": positions, "gate": Gate(**saved["gate"])}
-    return Checkpoint(**saved | parts)
+    saved["positions"] = {path: ReflogPosition(**each) for path, each in saved["positions"].items()}
+    saved["gate"] = Gate(**saved["gate"])
+    return Checkpoint(**saved)
+
+
+def try_review_lock(session: str) -> IO[bytes] | None:
+    """Returns an open file that holds the lock. None means that a review is running."""
+    lock = open(_lock_file(session, "review"), "wb")  # noqa: SIM115
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        lock.close()
+        return None
+    return lock
+
+
+def _lock_file(session: str, kind: str) -> Path:
+    hooks_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    return hooks_folder() / f"{digest(session)}.{kind}.lock"
+
+
+def forget(session: str) -> None:
+    shutil.rmtree(hooks_folder() / digest(session), ignore_errors=True)
 
 
 def forget_old_sessions() -> None:

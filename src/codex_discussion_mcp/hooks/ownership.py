@@ -4,11 +4,11 @@ It goes by the lines' content and not by their place. So it does not matter by w
 person's change came in, or how a conflict with it was resolved.
 """
 
+import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 
 _SAYS_SOMETHING = re.compile(rb"[\w\x80-\xff]")  # Unlike a blank line, or a lone bracket.
 
@@ -22,9 +22,15 @@ class OthersEdit:
     is_certain: bool = True  # Otherwise it counts only if the file now has all of it.
 
 
-def without_agents_edits(reviewed_state: bytes, now: bytes, edits: Iterable[OthersEdit]) -> bytes:
-    """The file as it would be now, if the agent had done nothing since `reviewed_state`."""
-    new, gone = _counts(now) - _counts(reviewed_state), _counts(reviewed_state) - _counts(now)
+Hunk = tuple[int, int, int, int]
+"""Where some changed lines start and end in the old file, and in the new one. From 0."""
+
+
+def without_agents_edits(
+    earlier: bytes, now: bytes, hunks: Iterable[Hunk], edits: Iterable[OthersEdit]
+) -> bytes:
+    """The file as it would be now without the agent. `hunks` are git's, between the two."""
+    new, gone = _counts(now) - _counts(earlier), _counts(earlier) - _counts(now)
     added: Counter[bytes] = Counter()
     removed: Counter[bytes] = Counter()
     for edit in edits:
@@ -33,11 +39,16 @@ def without_agents_edits(reviewed_state: bytes, now: bytes, edits: Iterable[Othe
             added |= after - before
             removed |= before - after
     if not (added or removed):
-        return reviewed_state
+        return earlier
 
-    old_lines, new_lines = reviewed_state.splitlines(keepends=True), now.splitlines(keepends=True)
-    matcher = SequenceMatcher(None, list(map(_key, old_lines)), list(map(_key, new_lines)))
-    steps = [(tag, old_lines[a:b], new_lines[c:d]) for tag, a, b, c, d in matcher.get_opcodes()]
+    old_lines, new_lines = _lines(earlier), _lines(now)
+    steps: list[tuple[str, list[bytes], list[bytes]]] = []
+    done = 0
+    for old_start, old_end, new_start, new_end in hunks:
+        steps.append(("equal", [], new_lines[done:new_start]))
+        steps.append(("changed", old_lines[old_start:old_end], new_lines[new_start:new_end]))
+        done = new_end
+    steps.append(("equal", [], new_lines[done:]))
     # A merge can move a line that was there before.
     moved = _changed((tag, old) for tag, old, _ in steps) & _changed((t, n) for t, _, n in steps)
     added, removed = added + moved, removed + moved
@@ -52,12 +63,17 @@ def without_agents_edits(reviewed_state: bytes, now: bytes, edits: Iterable[Othe
     return b"".join([*inner, *result[-1:]])
 
 
+def _lines(content: bytes) -> list[bytes]:
+    """As git counts them, with their ends."""
+    return io.BytesIO(content).readlines()
+
+
 def _key(line: bytes) -> bytes:
     return line.rstrip(b"\r\n")
 
 
 def _counts(content: bytes) -> Counter[bytes]:
-    return Counter(content.splitlines())
+    return Counter(map(_key, _lines(content)))
 
 
 def _changed(steps: Iterable[tuple[str, list[bytes]]]) -> Counter[bytes]:

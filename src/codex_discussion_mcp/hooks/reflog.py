@@ -1,4 +1,4 @@
-"""Finds what git has brought into a checkout since a mark, and what the agent has put aside.
+"""Finds what git has brought into a checkout since a position, and what the agent has stashed.
 
 There is no case for each git command. The reflog says which commits were made here, and those are
 the agent's. Every other commit that HEAD has visited or built on is somebody else's.
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from codex_discussion_mcp.base.conditions import together
 from codex_discussion_mcp.git.command import Git
+from codex_discussion_mcp.hooks.memory import ReflogPosition
 
 MAX_ENTRIES = 1000
 MAX_BRANCHES = 10
@@ -17,39 +18,29 @@ _WRITES = re.compile(r"(commit|revert|am)\b")
 _REWRITES = re.compile(
     r"cherry-pick|[^:]*\((pick|continue|squash|fixup|reword|edit|merge)\):|.*?: Merge made by"
 )
+_GITS_OWN = re.compile(r"checkout|pull|merge|rebase|reset|clone|fetch|cherry-pick|commit|Branch")
 _UNFINISHED = ("MERGE_HEAD", "REBASE_HEAD", "CHERRY_PICK_HEAD")
 
 
-@dataclass
-class ReflogPosition:
-    """Where one repository's history stood at a prompt or a stop."""
+async def position_now(git: Git, head: str | None) -> ReflogPosition:
+    entries, stashes = await together(
+        _reflog(git, _POSITION_ENTRIES),
+        _lines(git, "log", "-g", "--format=%H %P", "refs/stash", "--"),
+    )
+    return ReflogPosition(head, entries, stashes)
 
-    head: str | None
-    entries: list[str] = field(default_factory=list)  # The newest entries of HEAD's reflog.
-    stashes: list[str] = field(default_factory=list)  # Each one's id, and those of its parents.
-    stashed: list[str] = field(default_factory=list)  # The agent's unreviewed commits, stashes.
 
-    @classmethod
-    async def take(cls, git: Git, head: str | None) -> "ReflogPosition":
-        entries, stashes = await together(
-            _reflog(git, _POSITION_ENTRIES),
-            _lines(git, "log", "-g", "--format=%H %P", "refs/stash", "--"),
-        )
-        return cls(head, entries, stashes)
-
-    @classmethod
-    async def at_time(cls, git: Git, time: float) -> "ReflogPosition":
-        """The mark that a checkout had then, or when it was made if that is later."""
-        now = await cls.take(git, await git.commit("HEAD"))
-        entries = await _reflog(git, MAX_ENTRIES)
-        earlier = [entry for entry in entries if int(re.findall(r"\{(\d+)", entry)[0]) < int(time)]
-        if not earlier and entries and not _WRITES.match(_action(entries[-1])):
-            earlier = entries[-1:]
-        if not entries:
-            return now
-        return cls(
-            earlier[0].split()[0] if earlier else None, earlier[:_POSITION_ENTRIES], now.stashes
-        )
+async def position_at(git: Git, time: float) -> ReflogPosition:
+    """The position that a checkout had then, or when it was made if that is later."""
+    now = await position_now(git, await git.commit("HEAD"))
+    entries = await _reflog(git, MAX_ENTRIES)
+    earlier = [each for each in entries if int(re.findall(r"\{(\d+)", each)[0]) < int(time)]
+    if not earlier and entries and not _WRITES.match(_action(entries[-1])):
+        earlier = entries[-1:]
+    if not entries:
+        return now
+    head = earlier[0].split()[0] if earlier else None
+    return ReflogPosition(head, earlier[:_POSITION_ENTRIES], now.stashes)
 
 
 @dataclass(frozen=True)
@@ -71,12 +62,16 @@ class Movements:
 
 
 async def movements(git: Git, then: ReflogPosition, now: ReflogPosition, since: float) -> Movements:
-    """What has happened between two marks. The first was taken at the time `since`."""
+    """What has happened between two positions. The first was taken at the time `since`."""
     found = Movements()
     entries = await _entries_since(git, then) if now.entries != then.entries else []
     visited = [entry.split()[0] for entry in entries]
     written = [entry.split()[0] for entry in entries if _WRITES.match(_action(entry))]
     rewritten = [entry.split()[0] for entry in entries if _REWRITES.match(_action(entry))]
+    for entry in entries:  # Another tool, such as jj, may have made the commits that it moves to.
+        if not _GITS_OWN.match(_action(entry)):
+            words = ["rev-list", f"--max-age={int(since)}", entry.split()[0], "--not", "--remotes"]
+            written += await _lines(git, *words, *filter(None, [then.head]), "--")
     stash_ids = {stash.split()[0] for stash in then.stashes}
     written += [commit for commit in then.stashed if commit not in stash_ids]
     found.own = list(dict.fromkeys([*written, *rewritten]))

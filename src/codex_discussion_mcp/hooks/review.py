@@ -5,6 +5,7 @@ import math
 import os
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.entry import Api, open_api
@@ -18,13 +19,16 @@ from codex_discussion_mcp.base.paths import open_plainly
 from codex_discussion_mcp.base.secret_names import is_named_like_a_secret
 from codex_discussion_mcp.base.settings import Settings, refuse_home
 from codex_discussion_mcp.base.wire import SNIFFED_BYTES, Json, is_binary, one_line
+from codex_discussion_mcp.codex.home import codex_home
 from codex_discussion_mcp.domain.target import OwnWork, nothing_to_send
 from codex_discussion_mcp.hooks.checkout import Checkout
-from codex_discussion_mcp.hooks.events import Job
 from codex_discussion_mcp.hooks.flags import HookOptions
-from codex_discussion_mcp.hooks.gate import Relay, RelayedFinding
+from codex_discussion_mcp.hooks.gate import Job, Relay, RelayedFinding
+from codex_discussion_mcp.store.database import Database, StoreError
+from codex_discussion_mcp.store.queries import Store
 
 GRACE_SECONDS = 10  # For a turn to end after its deadline.
+_LOST = "The session's earlier findings are lost."
 
 
 async def run_job(settings: Settings, options: HookOptions, job: Job, deadline: float) -> Relay:
@@ -35,14 +39,24 @@ async def run_job(settings: Settings, options: HookOptions, job: Job, deadline: 
     given |= {"cwd": str(job.folder), "task": job.task, "verify": options.verify, "wait": True}
     threshold, extras = options.fail_on, ReviewExtras(is_shared=True)
     if job.checkout:
-        if not options.run_tests and not any(_may_be_sent(job.checkout, name) for name in job.old):
+        if not options.runs_tests and not any(_may_be_sent(job.checkout, name) for name in job.old):
             raise nothing_to_send(job.old)
-        given["runTests"] = options.run_tests
-        given["prove"] = options.prove or (threshold == "proven" and not options.run_tests)
-        extras = ReviewExtras(is_shared=True, own_work=OwnWork(job.checkout.store.folder, job.old))
+        given |= {"runTests": options.runs_tests, "testCommand": options.test_command}
+        given["prove"] = options.prove or (threshold == "proven" and not options.runs_tests)
+        state = job.checkout.state
+        new = {name: state.files.get(name) for name in job.old}
+        own_work = OwnWork(
+            job.checkout.store.folder, job.old, new, state.read_at, job.old_for_tests
+        )
+        extras = replace(extras, own_work=own_work)
     elif threshold == "proven":  # A plan has no proofs.
         threshold = "P1"
-    given |= {"discussionId": job.gate.discussion_id, "dismiss": job.gate.dismissals}
+    given["dismiss"] = job.gate.dismissals
+    # Only the rounds for one prompt share a thread, so that a request does not grow all day.
+    if job.gate.sent_back and job.gate.can_go_on:
+        given["discussionId"] = job.gate.discussion_id
+    else:
+        extras = replace(extras, findings_from=job.gate.discussion_id)
     async with open_api(settings, keeps_spare=False) as api:
         reviewing = asyncio.ensure_future(_review_somehow(api, given, extras))
         on_stop_signal(reviewing.cancel)
@@ -54,7 +68,7 @@ async def run_job(settings: Settings, options: HookOptions, job: Job, deadline: 
     return Relay(
         discussion_id=result.discussion_id,
         findings=[_relayed(finding, threshold) for finding in result.review.findings],
-        threshold={"P1": "P0 or P1", "P2": "P0 to P2", "P3": "P0 to P3"}.get(threshold, threshold),
+        has_lost_findings=_LOST in notes,
         is_complete=result.review.has_all_files,
         failure=_failure(result, result.review),
         notes=[*_notes(result, result.review), *notes],
@@ -82,10 +96,11 @@ async def _review_somehow(api: Api, given: Json, extras: ReviewExtras) -> tuple[
         if kind == "noTestCommand":  # One entry serves all of the user's projects.
             result, notes = await _review_somehow(api, given | {"runTests": False}, extras)
             return result, [*notes, "Tests: notRun, as this project has no test_command."]
-        if given["discussionId"] and (error.code == "DISCUSSION_NOT_FOUND" or kind == "recordLost"):
+        has_earlier = given.get("discussionId") or extras.findings_from
+        if has_earlier and (error.code == "DISCUSSION_NOT_FOUND" or kind == "recordLost"):
             anew: Json = {**given, "discussionId": None, "dismiss": []}
-            result, notes = await _review_somehow(api, anew, extras)
-            return result, [*notes, "The session's earlier findings are lost."]
+            result, notes = await _review_somehow(api, anew, replace(extras, findings_from=None))
+            return result, [*notes, _LOST]
         raise
 
 
@@ -107,12 +122,25 @@ def _relayed(finding: FindingResult, threshold: str) -> RelayedFinding:
     evidence = [f"{finding.qualifiers}.", *finding.remarks]
     if finding.proof:
         evidence.append(f"Its command: {finding.proof.command}")
-    headline = f"{finding.headline} ({finding.place})"
-    blocks = finding.reaches(threshold)
     body = finding.body
     if finding.proof and not (finding.proof.test or finding.proof.fix):  # The project's own tests.
-        body += f" Its output ends: {finding.proof.output[-1000:]}"
-    return RelayedFinding(finding.id, headline, body, " ".join(evidence), blocks)
+        body += f"\n{finding.proof.output}"
+    return RelayedFinding(
+        id=finding.id,
+        label=f"{finding.id} [P{finding.priority}]",
+        title=f"{finding.title} ({finding.place})",
+        body=body,
+        evidence=" ".join(evidence),
+        blocks=finding.reaches(threshold),
+        path=finding.path,
+        lines=list(finding.source.values()),
+    )
+
+
+async def store_dismissals(discussion_id: str, entries: list[str]) -> None:
+    # If this fails, the next round still gets them from the session's memory.
+    with suppress(StoreError, DiscussionError):
+        await Store(Database(codex_home)).dismiss(discussion_id, entries)
 
 
 def _failure(result: Answer, review: ReviewResult) -> str | None:
@@ -130,7 +158,10 @@ def _notes(result: Answer, review: ReviewResult) -> list[str]:
         unseen = ", ".join(f"{each.path} ({each.reason})" for each in review.coverage.unseen)
         notes += [f"Not seen: {one_line(unseen, 200)}."] if unseen else []
     if review.tests:
-        notes.append(one_line(f"{review.tests.line} {review.tests.reason or ''}", 300))
+        failing = ", ".join(review.tests.failed)
+        notes.append(review.tests.line)
+        notes += [f"These tests fail: {one_line(failing, 300)}."] if failing else []
+        notes += [one_line(review.tests.reason, 300)] if review.tests.reason else []
     if usage and usage.input_tokens is not None:
         notes.append(f"Tokens: {usage.input_tokens:,} in, {usage.output_tokens or 0:,} out.")
     return notes

@@ -1,28 +1,12 @@
-"""Reads from Claude Code's transcript which files a session's tools can have changed.
-
-The format is the host's own. So whatever is not understood counts as "it may have changed any".
-"""
+"""Finds an approved plan in Claude Code's transcript, for a user who has only the stop hook."""
 
 import json
 import os
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 
-from codex_discussion_mcp.base.wire import MALFORMED, Json
+from codex_discussion_mcp.base.wire import MALFORMED
 
 MAX_BYTES = 32 * 2**20
-_EDITING = {"Edit", "MultiEdit", "Write", "NotebookEdit"}
-_READING = {"Read", "Grep", "Glob", "WebFetch", "WebSearch", "TodoWrite", "ToolSearch"}
-_READING |= {"AskUserQuestion", "EnterPlanMode", "ExitPlanMode"}
-
-
-@dataclass
-class ToolUse:
-    edited: set[str] = field(default_factory=set)  # Real paths.
-    is_all: bool = False  # No other file can have changed.
-    has_only_read: bool = False  # So far.
-    plan: str | None = None  # The last one that was presented.
 
 
 def size_of(transcript: str | None) -> int:
@@ -31,36 +15,16 @@ def size_of(transcript: str | None) -> int:
     return 0
 
 
-def tool_use(transcript: str | None, offset: int, last_message: str) -> ToolUse:
-    """What was done after `offset`. The file is whole only if it ends with `last_message`."""
-    use, ran_something_else, has_the_end = ToolUse(), False, False
-    try:
-        blocks = list(_blocks(transcript or "", offset))
-        for block in blocks:
-            has_the_end = block["type"] == "text" and block["text"].strip() == last_message.strip()
-            if block["type"] == "tool_use":
-                name, given = block["name"], block["input"]
-                if name in _EDITING:
-                    use.edited.add(
-                        os.path.realpath(given.get("file_path") or given["notebook_path"])
-                    )
-                elif name == "ExitPlanMode" and isinstance(given.get("plan"), str):
-                    use.plan = given["plan"]
-                ran_something_else |= name not in _EDITING | _READING
-    except (OSError, *MALFORMED):
-        return use
-    use.has_only_read = bool(blocks) and not (ran_something_else or use.edited)
-    use.is_all = has_the_end and not ran_something_else
-    return use
-
-
-def _blocks(transcript: str, offset: int) -> Iterator[Json]:
-    """The parts of the model's messages."""
-    if size_of(transcript) - offset > MAX_BYTES or not os.path.isfile(transcript):
-        return
-    with open(transcript, "rb") as file:
+def last_plan(transcript: str | None, offset: int) -> str | None:
+    """The last plan that was presented after `offset`. The format is the host's own."""
+    plan = None
+    if size_of(transcript) - offset > MAX_BYTES or not os.path.isfile(transcript or ""):
+        return None
+    with suppress(OSError, *MALFORMED), open(transcript or "", "rb") as file:
         file.seek(offset)
         for line in file:
-            entry = json.loads(line) if b'"assistant"' in line else {}
-            if entry.get("type") == "assistant":
-                yield from entry["message"]["content"]
+            entry = json.loads(line) if b'"ExitPlanMode"' in line else {}
+            for block in entry["message"]["content"] if entry.get("type") == "assistant" else []:
+                if block.get("name") == "ExitPlanMode":
+                    plan = block["input"].get("plan") or plan
+    return plan if isinstance(plan, str) else None

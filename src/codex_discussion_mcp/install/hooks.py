@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -13,13 +14,16 @@ from codex_discussion_mcp.hooks.hosts import (
     HOOK_HOSTS,
     OUR_SECONDS,
     PROMPT_SECONDS,
+    SESSION_END,
     STOPPING_SECONDS,
+    WAKE_STATUS,
 )
 from codex_discussion_mcp.install.config_file import ConfigFile
 from codex_discussion_mcp.install.entry import is_ours
 from codex_discussion_mcp.install.hosts import Registration
 
 _STATUS = {"plan": "Codex is reviewing the plan", "stop": "Codex is reviewing the agent's work"}
+_WAKING = {"asyncRewake": True, "rewakeSummary": "Codex found a problem"}
 _NOT_STARTED = {"systemMessage": "Codex did not review this: the hook's command did not start."}
 
 
@@ -45,36 +49,55 @@ class HookFile:
             for kind, event in self._events.items()
             for group in config.get("hooks", event, kind=list)
             for hook in _hooks_in(group)
-            if self._is_ours(hook)
+            if self._is_ours(hook) and not hook.get("asyncRewake")
+            if (kind == "stop" or group.get("matcher") == self._host.plan_tool)
         }
 
-    def groups(self, kinds: Collection[str], command: str) -> dict[str, Json]:
-        """Our entry for each event. Both hooks need the user's prompt, to count from."""
+    def groups(self, kinds: Collection[str], command: str) -> dict[str, list[Json]]:
+        """Our entries for each event. Both hooks need the user's prompt, to count from."""
+        host, flags = self._host, self.split(command)[1]
 
-        def group(seconds: float, status: str | None = None) -> Json:
-            hook = {"type": "command", "command": command}
-            shown = {self._host.status_key: status} if status else {}
-            return {"hooks": [hook | {"timeout": round(seconds / self._host.time_unit)} | shown]}
+        def group(seconds: float, status: str | None = None, matcher: str | None = None) -> Json:
+            hook = {
+                "type": "command",
+                "command": command,
+                "timeout": round(seconds / host.time_unit),
+            }
+            shown = {host.status_key: status} if status else {}
+            return ({"matcher": matcher} if matcher else {}) | {"hooks": [hook | shown]}
 
-        timeout = self.split(command)[1].get("--timeout", "").partition("=")[2]
-        seconds = float(timeout or OUR_SECONDS) + STOPPING_SECONDS
-        groups = {self._host.prompt_event: group(PROMPT_SECONDS)} if kinds else {}
+        seconds = float(flags.get("--timeout", "").partition("=")[2] or OUR_SECONDS)
+        seconds += STOPPING_SECONDS
+        groups: dict[str, list[Json]] = defaultdict(list)
+        if kinds:
+            groups[host.prompt_event].append(group(PROMPT_SECONDS))
         if "plan" in kinds:
-            matcher = {"matcher": self._host.plan_tool}
-            groups[self._host.tool_event] = matcher | group(seconds, _STATUS["plan"])
-        if "stop" in kinds:
-            groups[self._host.stop_event] = group(seconds, _STATUS["stop"])
+            groups[host.tool_event].append(group(seconds, _STATUS["plan"], host.plan_tool))
+        if "stop" not in kinds:
+            return groups
+        is_in_background = "--background" in flags.values()
+        groups[host.stop_event].append(
+            group(seconds, None if is_in_background else _STATUS["stop"])
+        )
+        if is_in_background:
+            (hooks,) = groups[host.stop_event]
+            run = command.rpartition(" || ")[0]
+            waking = f"{run} --detached || exit $(($? == {WAKE_STATUS} ? 2 : 0))"
+            hooks["hooks"].append(hooks["hooks"][0] | {"command": waking, **_WAKING})
+        if "--watch-tools" in flags.values():
+            for event in (host.tool_event, *host.call_end_events):
+                matcher = host.matcher(with_editing_tools=event == host.call_end_events[0])
+                groups[event].append(group(PROMPT_SECONDS, matcher=matcher))
+            groups[SESSION_END].append(group(PROMPT_SECONDS))
         return groups
 
     def write(self, kinds: Collection[str], command: str) -> None:
         """Leaves exactly these of our hooks in the file."""
-        wanted, events = (
-            self.groups(kinds, command),
-            [self._host.prompt_event, *self._events.values()],
-        )
+        host, wanted = self._host, self.groups(kinds, command) if kinds else {}
+        events = [host.prompt_event, *self._events.values(), *host.call_end_events, SESSION_END]
         old = {event: ConfigFile(self.path).get("hooks", event, kind=list) for event in events}
         for event in events if kinds else reversed(events):
-            new = self._with(old[event], wanted.get(event))
+            new = self._with(old[event], wanted.get(event, []))
             if new:
                 ConfigFile(self.path).put("hooks", event, new)
             elif old[event]:
@@ -102,10 +125,11 @@ class HookFile:
                 own_flags[flag] = f"{flag}={next(rest, '')}"
             else:
                 own_flags[flag] = word
+        own_flags.pop("--detached", None)
         return launch, own_flags
 
-    def _with(self, groups: list[Json], ours: Json | None) -> list[Json]:
-        if ours in groups:
+    def _with(self, groups: list[Json], ours: list[Json]) -> list[Json]:
+        if [group for group in groups if any(map(self._is_ours, _hooks_in(group)))] == ours:
             return groups
         kept = []
         for group in groups:
@@ -114,7 +138,7 @@ class HookFile:
                 kept.append(group)
             elif others:
                 kept.append(group | {"hooks": others})
-        return [*kept, ours] if ours else kept
+        return [*kept, *ours]
 
     def _is_ours(self, hook: object) -> bool:
         return (

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from codex_discussion_mcp import SERVER_NAME
+from codex_discussion_mcp.base.paths import user_policy_file
 from codex_discussion_mcp.base.wire import Json
+from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS
 from codex_discussion_mcp.install.config_file import ConfigFile, UnsafeError
 from codex_discussion_mcp.install.entry import is_ours
@@ -36,7 +38,7 @@ def survey(host_name: str, project: Path) -> Survey:
                 f"{' and '.join(result.found)}. Keep one. `uninstall {host_name}` removes an entry."
             )
         if host_name in HOOK_HOSTS:
-            _add_hooks(result, [HookFile(scope, host_name) for scope in scopes], host)
+            _add_hooks(result, [HookFile(scope, host_name) for scope in scopes], host, project)
     except UnsafeError as error:
         result.found.append(f"a file that cannot be read ({error})")
     return result
@@ -69,8 +71,18 @@ def _has_plugin(host_name: str, host: Host, project: Path) -> bool:
     return any(is_on and name.partition("@")[0] == SERVER_NAME for name, is_on in switches.items())
 
 
-def _add_hooks(result: Survey, files: list[HookFile], host: Host) -> None:
+def _add_hooks(result: Survey, files: list[HookFile], host: Host, project: Path) -> None:
     installed = {file.path: file.installed() for file in files}
+    for file in files:
+        command = installed[file.path].get("stop")
+        flags = file.split(command)[1] if command else {}
+        lacks_a_command = "--run-tests" in flags.values() and "--test-command" not in flags
+        if lacks_a_command and not _has_a_test_command(project):
+            result.warnings.append(
+                "The stop hook has --run-tests, but this project has no test command, so no test "
+                "will run. Give --test-command, or commit test_command under [review] in "
+                ".codex-discussion.toml."
+            )
     for kind in ("plan", "stop"):
         paths = [str(path) for path, hooks in installed.items() if kind in hooks]
         result.found += [f"the {kind} hook in {path}" for path in paths]
@@ -79,3 +91,9 @@ def _add_hooks(result: Survey, files: list[HookFile], host: Host) -> None:
                 f"{host.title} has the {kind} hook twice, and may run two reviews: in "
                 f"{' and '.join(paths)}. Uninstall one of them."
             )
+
+
+def _has_a_test_command(project: Path) -> bool:
+    files = [folder / ".codex-discussion.toml" for folder in (project, root_of(project) or project)]
+    tables = [ConfigFile(file).get("review", kind=dict) for file in (*files, user_policy_file())]
+    return any(table.get("test_command") for table in tables)

@@ -89,11 +89,11 @@ class ChangeInput(ReviewInput):
             return replace(finding, cell=cell, start_line=start, end_line=end, source=source)
         return finding
 
-    def passed(self, worst_priority: int) -> Passed:
+    def passed(self, worst_priority: int, test_command: str | None) -> Passed:
         old, new = self.snapshot.old.files, self.snapshot.new.files
         names = [*self.sent_names, *(self._name_of(d.old_name) for d in self.diffs if d.old_name)]
         files = {name: [old.get(name), new.get(name)] for name in names}
-        return Passed(self.old_side, files, worst_priority)
+        return Passed(self.old_side, files, worst_priority, test_command)
 
     async def has_place(self, path: str, line: int) -> bool:
         return 0 < line <= len((await self._file(self._name_of(path))).lines or [])

@@ -23,6 +23,7 @@ class Passed:
     old_commit: str | None  # None where the old side was no commit.
     files: dict[str, list[str | None]]  # Each one's old and new entry.
     worst_priority: int  # Among the findings that stood.
+    test_command: str | None = None  # That was run. It is "" for the project's own.
 
 
 def passed_in(root: Path) -> list[Passed]:

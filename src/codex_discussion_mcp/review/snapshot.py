@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -34,6 +34,7 @@ class Snapshot:
     new_name: str
     old: State
     new: State
+    old_for_tests: State
     access: ReadAccess  # Under the policy files of both sides.
     access_before: ReadAccess  # Without the rules that the change itself adds.
     is_old_a_commit: bool  # Otherwise `old` also has other people's files, as during a merge.
@@ -41,10 +42,6 @@ class Snapshot:
     lines: list[Line]  # What the two sides add to the policy, whatever is on disk later.
     settings: ReviewSettings
     newly_encrypted: set[str]  # The changed files that only the change's own attributes hide.
-
-    @property
-    def old_for_tests(self) -> State:
-        return self.old
 
     @property
     def store(self) -> ObjectStore:
@@ -82,7 +79,7 @@ async def take_snapshot(
     old, merge_head = await together(reader.read(old_name), _merge_head(git, is_uncommitted))
     if own_work:  # First for the policy, which the agent may have edited and committed.
         await _fetch_old_files(own_work, reader.store, access)
-        old = _without_own_work(old, own_work)
+        old = _with_entries(old, own_work.old)
     new = None if new_name == WORKING_TREE else await reader.read(new_name)
 
     old_lines = await _policy_in(old, reader.store, access, warnings)
@@ -94,8 +91,13 @@ async def take_snapshot(
         access = await apply_policy(lambda on_disk: [*on_disk, *lines])
         reader = StateReader(reader.git, reader.store, lambda name: not access.hides_file(name))
     new = new or await reader.read(WORKING_TREE)
+    old_for_tests = None
     if own_work:
-        old = _without_own_work(new, own_work)
+        stored = await reader.store.sizes(object_id(e) for e in own_work.new.values() if e)
+        pinned = {n: e for n, e in own_work.new.items() if not e or object_id(e) in stored}
+        new = replace(_with_entries(new, pinned), read_at=own_work.read_at)
+        old = _with_entries(new, own_work.old)
+        old_for_tests = _with_entries(new, own_work.old_for_tests)
     merged = merge_head if old.head else None
     if merged:
         await _leave_out_merged(reader.git, old, new, merged)
@@ -118,6 +120,7 @@ async def take_snapshot(
         new_name=new_name,
         old=old,
         new=new,
+        old_for_tests=old_for_tests or old,
         access=access,
         access_before=before,
         is_old_a_commit=not (merged or own_work),
@@ -134,18 +137,17 @@ async def _merge_head(git: Git, matters: bool) -> str | None:
 
 async def _fetch_old_files(own_work: OwnWork, store: ObjectStore, access: ReadAccess) -> None:
     """Copies them from the hook's folder. A proof's copy can read ours, so none that is hidden."""
-    entries = [
-        entry for name, entry in own_work.old.items() if entry and not access.hides_file(name)
-    ]
+    sides = [*own_work.old.items(), *own_work.new.items(), *own_work.old_for_tests.items()]
+    entries = list({entry for name, entry in sides if entry and not access.hides_file(name)})
     source = ObjectStore(own_work.git_folder)
     kept = await source.sizes(map(object_id, entries))
     if kept:
         await store.add(await source.contents([e for e in entries if object_id(e) in kept]))
 
 
-def _without_own_work(state: State, own_work: OwnWork) -> State:
-    files = {name: entry for name, entry in {**state.files, **own_work.old}.items() if entry}
-    return replace(state, files=files, unstored=state.unstored - own_work.old.keys())
+def _with_entries(state: State, entries: Mapping[str, str | None]) -> State:
+    files = {name: entry for name, entry in {**state.files, **entries}.items() if entry}
+    return replace(state, files=files, unstored=state.unstored - entries.keys())
 
 
 async def _newly_encrypted(old: State, new: State, store: ObjectStore) -> set[str]:

@@ -90,6 +90,18 @@ class EarlierRounds:
                 break
         return earlier
 
+    @classmethod
+    async def taken_over(cls, discussion_id: str, context: TurnContext) -> "EarlierRounds":
+        """The rounds of another discussion, of which the new thread has seen nothing."""
+        history, thread = context.services.history, await context.codex.thread(discussion_id)
+        turns = partial(history.newest_first, context.codex, thread)
+        earlier = await cls.read(replace(context, earlier_turns=turns))
+        await history.forget_baselines_of(discussion_id)
+        if not earlier.latest:
+            raise DiscussionError("INVALID_ARGUMENT", "That review is lost.", kind="recordLost")
+        earlier.was_compacted = True
+        return earlier
+
     @property
     def still_in_view(self) -> Round | None:
         """The latest round, if the discussion's own thread has all that it was sent there."""
@@ -117,7 +129,7 @@ class EarlierRounds:
             options=request.options.after(last.options),
             ledger=ledger.after_a_loss() if last.may_have_lost_findings else ledger,
             follows_a_loss=last.may_have_lost_findings,
-            has_tools=last.has_tools,
+            has_tools=last.has_tools or is_new_thread,
             proofs_made=last.proofs_made,
             flaky=last.flaky,
             judged_rewrites=last.judged_rewrites,
@@ -141,7 +153,10 @@ class ReviewTurn(TurnHandler):
     async def prepare(self, draft: PreparedTurn, context: TurnContext) -> PreparedTurn:
         if not (draft.setup.runs_commands or draft.setup.mode is Mode.TOOLS):
             raise invalid("Codex reads no file in this discussion. Begin the review in a new one.")
-        earlier = await EarlierRounds.read(context)
+        source = self._request.findings_from
+        earlier = await (
+            EarlierRounds.taken_over(source, context) if source else EarlierRounds.read(context)
+        )
         review = earlier.next_round(self._request, is_new_thread=context.is_new_thread)
         if self._request.task_file:
             access = draft.setup.access
@@ -197,12 +212,13 @@ class ReviewTurn(TurnHandler):
     def finish(self, turn: Turn) -> None:
         self._outcome = finish_round(self._runner.log.round, turn)
         review_input = self._runner.review_input
-        if self._outcome.is_complete and isinstance(review_input, ChangeInput):
+        review = self._outcome.round
+        is_general = self._outcome.is_complete and not review.target.instructions
+        if is_general and isinstance(review_input, ChangeInput):
             priorities = [each.priority for each in self._outcome.ledger.standing.values()]
-            note_passed(
-                review_input.snapshot.access.root,
-                review_input.passed(min(priorities, default=NO_FINDING)),
-            )
+            command = (review.options.test_command or "") if review.tests else None
+            passed = review_input.passed(min(priorities, default=NO_FINDING), command)
+            note_passed(review_input.snapshot.access.root, passed)
 
     async def check_citations(self, turn: Turn, access: ReadAccess) -> Checked:
         """Checks against the reviewed state, which need not be the one on disk."""

@@ -166,6 +166,10 @@ class History:
         first = await anext(self.oldest_first(codex, thread), None)
         return bool(first and first.details.is_judge)
 
+    async def forget_baselines_of(self, thread_id: str) -> None:
+        with suppress(StoreError):
+            await self._store.remove_baselines_before(thread_id, "~")  # It sorts after any id.
+
     async def forget_baselines_before(self, turn: Turn) -> None:
         with suppress(StoreError):
             await self._store.remove_baselines_before(turn.thread.id, turn.id)

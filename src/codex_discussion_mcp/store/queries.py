@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -50,14 +50,14 @@ class Store:
     async def replace(self, turn: TurnRow, others: Sequence[Row]) -> None:
         """An import never takes the place of what a server has recorded."""
 
-        def replace(database: sqlite3.Connection) -> None:
+        def write(database: sqlite3.Connection) -> None:
             if turn.is_imported and _select(database, TurnRow, turn.turn):
                 return
             database.execute("DELETE FROM turns WHERE turn = ?", [turn.turn])
             for row in (turn, *others):
                 _put(database, row)
 
-        await self._database.write(replace)
+        await self._database.write(write)
 
     async def row(self, kind: type[R], turn_id: str) -> R | None:
         rows: list[R] = await self._database.read(lambda db: _select(db, kind, turn_id), [])
@@ -105,6 +105,19 @@ class Store:
         query = """SELECT thread, turn FROM turns JOIN conclusions USING (turn)
             WHERE is_judge AND judged_thread = ? ORDER BY turn DESC"""
         return [(thread, turn) for thread, turn in await self._fetch(query, thread_id)]
+
+    async def dismiss(self, thread_id: str, entries: list[str]) -> None:
+        """Dismisses findings of the thread's latest round."""
+
+        def dismiss(database: sqlite3.Connection) -> None:
+            query = """SELECT turn FROM turns JOIN reviews USING (turn)
+                WHERE thread = ? AND is_final ORDER BY turn DESC LIMIT 1"""
+            for (turn_id,) in database.execute(query, [thread_id]).fetchall():
+                review = _select(database, ReviewRow, turn_id)[0].round
+                ledger = review.ledger.dismissing(entries)
+                _put(database, ReviewRow(turn_id, replace(review, ledger=ledger)))
+
+        await self._database.write(dismiss)
 
     async def remove_baselines_before(self, thread_id: str, turn_id: str) -> None:
         earlier = "SELECT turn FROM turns WHERE thread = ? AND turn < ?"

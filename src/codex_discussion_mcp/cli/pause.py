@@ -1,0 +1,20 @@
+"""`pause` and `resume`: switch the hooks off and on for this repository."""
+
+from argparse import Namespace
+
+from codex_discussion_mcp.base.paths import as_typed
+from codex_discussion_mcp.base.settings import Settings
+from codex_discussion_mcp.base.wire import printable
+from codex_discussion_mcp.hooks.pausing import pause, resume
+
+
+def main(settings: Settings, arguments: Namespace) -> int:
+    project = settings.folder()
+    if arguments.command == "resume":
+        resume(project)
+        print(printable(f"The hooks are on in {project}. The next stop reviews all new work."))
+        return 0
+    pause(project, arguments.minutes)
+    end = f"for {arguments.minutes:g} minutes" if arguments.minutes else "until you resume them"
+    print(printable(f"The hooks are paused in {project} {end}: {as_typed()} resume"))
+    return 0

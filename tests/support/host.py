@@ -43,7 +43,9 @@ class Host:
         self._reader = asyncio.create_task(self._read())
 
     @classmethod
-    async def launch(cls, user, *options, command=None, env=None, client="test", setup="", **how):
+    async def launch(
+        cls, user, *options, command=None, env=None, client="test", setup="", root=None, **how
+    ):
         """With no `command`, a fork of ours, in which the code `setup` runs first."""
         env = user.env | (env or {})
         if command:
@@ -55,10 +57,11 @@ class Host:
             words = [COMMAND, *options]
             process = await forked.Piped.start(words, env, user.project, HURRIABLE + setup)
         host = cls(process)
+        host.root = root
         host.greeting = await host.request(
             "initialize",
             protocolVersion="2025-11-25",
-            capabilities={},
+            capabilities={"roots": {}} if root else {},
             clientInfo={"name": client, "version": "0"},
         )
         host.send({"method": "notifications/initialized"})
@@ -199,7 +202,9 @@ class Host:
     async def _read(self):
         while (line := await self.process.stdout.readline()).endswith(b"\n"):
             message = json.loads(line)
-            if "method" in message:
+            if message.get("method") == "roots/list":
+                self.send({"id": message["id"], "result": {"roots": [{"uri": self.root.as_uri()}]}})
+            elif "method" in message:
                 self.notifications.append(message)
             elif (reply := self._replies.pop(message["id"], None)) and not reply.done():
                 reply.set_result(message)

@@ -108,6 +108,11 @@ class Arguments(BaseModel):
         alias_generator=to_camel, extra="forbid", frozen=True, defer_build=True
     )
 
+    @property
+    def needs_a_project(self) -> bool:
+        """Whether it begins a discussion, and does not say where."""
+        return False
+
     @classmethod
     def parse(cls, raw: Json) -> Self:
         optional = {field.alias for field in cls.model_fields.values() if not field.is_required()}

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from codex_discussion_mcp.api import requests, results
 from codex_discussion_mcp.api.doctor import Doctor
@@ -25,7 +26,7 @@ from codex_discussion_mcp.api.waiting import Caller, until_done, until_ended, un
 from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.conditions import together
 from codex_discussion_mcp.base.errors import DiscussionError, reportable
-from codex_discussion_mcp.base.settings import Settings
+from codex_discussion_mcp.base.settings import Settings, refuse_home
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.launch import DEFAULT_ARGUMENTS, Launch
@@ -35,10 +36,11 @@ from codex_discussion_mcp.discussion.helpers import MAX_THREADS_AT_ONCE
 from codex_discussion_mcp.discussion.registry import Registry
 from codex_discussion_mcp.discussion.request import Services, ThreadRequest
 from codex_discussion_mcp.discussion.setup import SettingsChecker
-from codex_discussion_mcp.git.layout import root_of
+from codex_discussion_mcp.git.layout import other_worktrees, root_of
 from codex_discussion_mcp.store.history import History
 from codex_discussion_mcp.supervisor.pool import Pool, shutting_down
 from codex_discussion_mcp.supervisor.tempfolders import finish_removals, sweep
+from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.state import Turn
 
 Started = results.Summary | results.Waited  # The second, for a request with `wait`.
@@ -100,11 +102,12 @@ class Api:
         self, request: requests.Start, caller: Caller, overrides: ThreadOverrides | None = None
     ) -> Started:
         forks = bool(request.fork_from)
-        cwd = request.cwd if forks else self.settings.project(request.cwd)
+        cwd, warnings = (request.cwd, []) if forks else self._project(request.cwd, caller)
         wanted = ThreadRequest(
             request.fork_from, forks, request.fork_turn_id, cwd, request.explore, overrides
         )
-        turn = await self._registry.start(wanted, *turn_for(request))
+        asked, handler = turn_for(request)
+        turn = await self._registry.start(wanted, replace(asked, warnings=warnings), handler)
         return await self._started(turn, request, caller, is_new=True)
 
     async def reply(self, request: requests.Reply, caller: Caller) -> Started:
@@ -115,13 +118,14 @@ class Api:
         self, request: requests.Review, caller: Caller, extras: ReviewExtras | None = None
     ) -> Started:
         extras = extras or ReviewExtras()
-        asked = review_for(request, extras, caller.notify)
+        asked, handler = review_for(request, extras, caller.notify)
         if request.discussion_id:
-            turn = await self._registry.reply(request.discussion_id, *asked)
+            turn = await self._registry.reply(request.discussion_id, asked, handler)
         else:
             overrides = ThreadOverrides(is_shared=extras.is_shared)
-            wanted = ThreadRequest(cwd=self.settings.project(request.cwd), overrides=overrides)
-            turn = await self._registry.start(wanted, *asked)
+            cwd, warnings = self._project(request.cwd, caller)
+            wanted = ThreadRequest(cwd=cwd, overrides=overrides)
+            turn = await self._registry.start(wanted, replace(asked, warnings=warnings), handler)
         return await self._started(turn, request, caller, is_new=not request.discussion_id)
 
     async def conclude(self, request: requests.Conclude, caller: Caller) -> Started:
@@ -135,7 +139,10 @@ class Api:
             message = "A turn is running in this discussion. Wait for its end first."
             raise DiscussionError("DISCUSSION_BUSY", message, discussionId=latest.thread.id)
         handler = await self._services.pool.query(read)
-        turn = await self._registry.start(handler.thread_request, bare_request(request), handler)
+        asked, judged = bare_request(request), latest.selection or Choice.saved_in(latest.thread)
+        if not request.model:
+            asked = replace(asked, choice=Choice(judged.model, request.effort or judged.effort))
+        turn = await self._registry.start(handler.thread_request, asked, handler)
         return await self._started(turn, request, caller, is_new=True)
 
     async def cancel(self, request: requests.Cancel, caller: Caller) -> results.Summary:
@@ -242,6 +249,17 @@ class Api:
     async def folder_in_repository(self, result: results.Answer) -> str:
         project = (await self._registry.turn(result.discussion_id, result.turn_id)).thread.cwd
         return str(project.relative_to(root_of(project) or project))
+
+    def _project(self, cwd: Path | None, caller: Caller) -> tuple[Path, list[str]]:
+        """The project of a new discussion, and a warning if it may be the wrong one."""
+        if caller.root and not (cwd or self.settings.cwd):
+            refuse_home(caller.root, "Give cwd, the project's absolute path.")
+            return caller.root, []
+        project = self.settings.project(cwd)
+        root = root_of(project)
+        if caller.is_host and not (cwd or self.settings.cwd) and root and other_worktrees(root):
+            return project, [f"This used the worktree {root}. If you work in another, give cwd."]
+        return project, []
 
     async def _started(
         self, turn: Turn, request: requests.TurnArguments, caller: Caller, *, is_new: bool

@@ -19,7 +19,7 @@ from codex_discussion_mcp.api.arguments import (
 
 DiscussionId = Annotated[Key, Field(description="From an earlier result.")]
 Project = Annotated[
-    Folder | None, Field(description="The project's absolute path. Default: the server's folder.")
+    Folder | None, Field(description="The project's absolute path. Default: your root folder.")
 ]
 Title = Annotated[Name | None, Field(description="Its name in lists.")]
 
@@ -35,6 +35,7 @@ class TurnArguments(Arguments):
     effort: Key | None = Field(
         None, description="One of that model's in models_list, such as high."
     )
+    fast: bool | None = Field(None, description="The fast service tier, at more quota. It stays.")
     deadline_ms: Annotated[int, Field(ge=1, le=86_400_000), NUMBER] | None = Field(
         None, description="Cancel the turn after this many ms, up to a day."
     )
@@ -73,6 +74,10 @@ class Start(MessageArguments):
     fork_turn_id: Key | None = Field(
         None, description="With forkFrom: the last turn to copy. Default: all."
     )
+
+    @property
+    def needs_a_project(self) -> bool:
+        return not (self.cwd or self.fork_from)
 
     @model_validator(mode="after")
     def _fork_has_a_source(self) -> Self:
@@ -139,6 +144,10 @@ class Review(TurnArguments):
     verify: bool | None = Field(
         None, description="Have a fresh thread check each unproven finding: see check.status."
     )
+
+    @property
+    def needs_a_project(self) -> bool:
+        return not (self.cwd or self.discussion_id)
 
     @property
     def is_plan(self) -> bool:

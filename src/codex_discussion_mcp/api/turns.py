@@ -17,7 +17,7 @@ from codex_discussion_mcp.turn.selection import Choice
 def bare_request(asked: TurnArguments) -> TurnRequest:
     """A request with no message, which its handler is to write."""
     deadline = asked.deadline_ms and time.monotonic() + asked.deadline_ms / 1000
-    return TurnRequest(Prompt(""), Choice(asked.model, asked.effort), deadline)
+    return TurnRequest(Prompt(""), Choice(asked.model, asked.effort), deadline, is_fast=asked.fast)
 
 
 def turn_for(asked: Start | Reply) -> tuple[TurnRequest, TurnHandler]:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from codex_discussion_mcp.api.results import Activity
 from codex_discussion_mcp.base.conditions import until
@@ -28,6 +29,8 @@ class Caller:
     takes_pages: bool = True
     max_bytes: int | None = None  # Of a result, where its host has a limit that no flag lifts.
     takes_questions: bool = True  # Whether a question from Codex ends its wait.
+    is_host: bool = False
+    root: Path | None = None  # The folder that the host works in now.
 
 
 async def until_news(turn: Turn, seconds: float, history: History) -> Turn:

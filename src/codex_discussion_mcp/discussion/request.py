@@ -39,6 +39,8 @@ class TurnRequest:
     title: str | None = None
     steer: bool = False
     position: str | None = None  # Sent as the next turn, once this one has its answer.
+    is_fast: bool | None = None  # None leaves it as it was.
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

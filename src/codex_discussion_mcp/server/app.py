@@ -104,7 +104,7 @@ def _server(get_api: "Callable[[], Awaitable[Api]]", settings: Settings) -> Serv
 
     async def call_tool(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
-    ) -> types.CallToolResult:
+    ) -> types.CallToolResult | types.InputRequiredResult:
         from codex_discussion_mcp.server.calls import call
 
         return await call(await get_api(), table, context, params)

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from pathlib import Path
 from typing import Any
 
 from mcp import types
@@ -13,6 +14,7 @@ from codex_discussion_mcp.api.waiting import Caller
 from codex_discussion_mcp.base import timing, wire
 from codex_discussion_mcp.base.errors import invalid, reportable
 from codex_discussion_mcp.server import compat
+from codex_discussion_mcp.server.roots import root_of_host
 from codex_discussion_mcp.server.tools import Tool
 
 # Antigravity gives its model the path of a file in place of a result over 4,096 bytes.
@@ -25,13 +27,18 @@ async def call(
     table: dict[str, Tool],
     context: ServerRequestContext[Any],
     params: types.CallToolRequestParams,
-) -> types.CallToolResult:
+) -> types.CallToolResult | types.InputRequiredResult:
     try:
         tool = table.get(params.name)
         if not tool:
             raise invalid(f"Unknown tool {params.name[:60]!r}. The tools are: {', '.join(table)}.")
         request = tool.arguments.parse(params.arguments or {})
-        return _reply(await tool.run(api, request, _caller(context)))
+        root = None
+        if request.needs_a_project and not api.settings.cwd:
+            root = await root_of_host(context, params)
+        if isinstance(root, types.InputRequiredResult):
+            return root
+        return _reply(await tool.run(api, request, _caller(context, root)))
     except Exception as error:
         failure = Failure(error=Problem.of(reportable(error)))
         return _reply(compat.refusal(failure) if api.settings.compat else failure)
@@ -48,7 +55,7 @@ def _reply(result: Result) -> types.CallToolResult:
     )
 
 
-def _caller(context: ServerRequestContext[Any]) -> Caller:
+def _caller(context: ServerRequestContext[Any], root: Path | None) -> Caller:
     session, steps = context.session, itertools.count(1)
     reported, heartbeat = "", 0.0
 
@@ -63,4 +70,4 @@ def _caller(context: ServerRequestContext[Any]) -> Caller:
 
     host = session.client_params.client_info.name if session.client_params else ""
     max_wait = timing.HOST_WAITS.get(host, timing.OTHER_HOSTS_WAIT)
-    return Caller(max_wait, report, max_bytes=HOST_RESULT_BYTES.get(host))
+    return Caller(max_wait, report, max_bytes=HOST_RESULT_BYTES.get(host), is_host=True, root=root)

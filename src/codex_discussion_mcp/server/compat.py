@@ -49,6 +49,10 @@ class CompatAsk(Arguments):
     )
     profile: Name | None = Field(None, description="Not supported. Give model and config.")
 
+    @property
+    def needs_a_project(self) -> bool:
+        return self.cwd == "."
+
 
 class CompatReply(Arguments):
     prompt: Text = Field(description="The next message.")

@@ -1,0 +1,40 @@
+"""Asks the host for its root, which follows the agent into a worktree. Our own folder does not."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp.shared.exceptions import MCPError
+
+from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.base.settings import existing_folder
+
+ANSWER_SECONDS = 10
+# From this revision on a server sends no requests. It has the host repeat the call with the answer.
+_WITHOUT_REQUESTS_SINCE = "2026-07-28"
+
+
+async def root_of_host(
+    context: ServerRequestContext[Any], params: types.CallToolRequestParams
+) -> Path | types.InputRequiredResult | None:
+    """None if the host has no root."""
+    session, answer = context.session, (params.input_responses or {}).get("roots")
+    if not (session.client_capabilities and session.client_capabilities.roots):
+        return None
+    if context.protocol_version < _WITHOUT_REQUESTS_SINCE:
+        with suppress(MCPError, TimeoutError):
+            async with asyncio.timeout(ANSWER_SECONDS):
+                answer = await session.send_request(types.ListRootsRequest(), types.ListRootsResult)
+    elif not params.request_state:
+        asked: types.InputRequests = {"roots": types.ListRootsRequest()}
+        return types.InputRequiredResult(input_requests=asked, request_state="asked")
+    if not (isinstance(answer, types.ListRootsResult) and answer.roots):
+        return None
+    try:
+        return existing_folder(unquote(urlsplit(str(answer.roots[0].uri)).path))
+    except ValueError as error:  # Our own folder would be another project.
+        raise invalid(f"The host's root cannot be the project: {error}. Give cwd.") from None

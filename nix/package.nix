@@ -45,7 +45,15 @@ let
 in
 stdenv.mkDerivation {
   name = "codex-discussion-mcp";
-  src = ../.;
+  # Only what the wheel is made of, so that an edit to a doc rebuilds nothing.
+  src = lib.fileset.toSource {
+    root = ../.;
+    fileset = lib.fileset.unions [
+      ../LICENSE
+      ../pyproject.toml
+      ../src
+    ];
+  };
 
   nativeBuildInputs = [ makeWrapper ] ++ lib.optional stdenv.hostPlatform.isLinux autoPatchelfHook;
   buildInputs = [ (lib.getLib stdenv.cc.cc) ];
@@ -53,6 +61,7 @@ stdenv.mkDerivation {
 
   # -I, or the PYTHONPATH of a user's dev shell would replace our packages.
   installPhase = ''
+    touch README.md
     ${python313}/bin/python -m venv --without-pip $out/libexec
     $out/libexec/bin/python ${pipInstall} .
     echo ${codex} > $out/libexec/${python313.sitePackages}/codex.pth

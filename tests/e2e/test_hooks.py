@@ -249,7 +249,7 @@ async def test_the_server_of_the_agent_plugin_asks_for_cwd(launch, user):
     (entry,) = json.loads((Path(__file__).parents[2] / "mcp.json").read_text())[
         "mcpServers"
     ].values()
-    host = await launch(*entry["args"][entry["args"].index("codex-discussion-mcp") + 1 :])
+    host = await launch(*entry["args"][1:])
     assert "Give cwd" in (await refused(host.start(), "INVALID_ARGUMENT"))["message"]
     assert (await host.call("models_list"))["models"]
     await host.ask(cwd=str(user.project))

@@ -79,7 +79,7 @@ def _message(words: list[str]) -> str:
     """The message. Only a - at either end stands for stdin: "is a - b right?" is a question."""
     if not _reads_stdin(words):
         return " ".join(words)
-    piped = terminal.read_stdin()
+    piped = terminal.read_stream("-")
     own = " ".join(words[:-1] if words[-1] == "-" else words[1:])
     if own and not piped.strip():
         raise invalid("stdin is empty. Leave the - out to send the message alone.")

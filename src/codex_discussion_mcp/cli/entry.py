@@ -228,6 +228,7 @@ def _add_host_options(add: Callable[..., object]) -> None:
 def _add_turn_options(add: Callable[..., object], timeout: str | None) -> None:
     add("--model", help="default: as before, or Codex's default")
     add("--effort", help="default: as before, or the model's default")
+    add("--fast", action=argparse.BooleanOptionalAction, help="the fast service tier; it stays")
     add(
         "--timeout",
         dest="deadlineMs",

@@ -105,6 +105,7 @@ def turn_options(arguments: argparse.Namespace) -> Json:
     return {
         "model": arguments.model,
         "effort": arguments.effort,
+        "fast": arguments.fast,
         "deadlineMs": arguments.deadlineMs,
     }
 

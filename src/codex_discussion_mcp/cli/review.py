@@ -32,7 +32,7 @@ async def _review(session: Terminal, arguments: Namespace) -> int:
     if arguments.recheck is not None:
         return await _recheck(session, arguments)
     given = _request(arguments)
-    task_file = None if arguments.task_file == "-" else arguments.task_file
+    task_file = None if terminal.is_a_stream(arguments.task_file) else arguments.task_file
     turn = await session.api.review(
         requests.Review.parse(await session.with_full_ids(given)),
         session.caller,
@@ -95,14 +95,14 @@ def _request(arguments: Namespace) -> Json:
         given |= {"staged": False, "range": f"{ends[0]}...{ends[1]}"}
     if arguments.plan == arguments.task_file == "-":
         raise invalid("Only one of --plan and --task-file can be read from stdin.")
-    if arguments.plan == "-":
-        given["plan"] = terminal.read_stdin()
+    if terminal.is_a_stream(arguments.plan):
+        given["plan"] = terminal.read_stream(arguments.plan)
         if not given["plan"].strip():  # Or it would count as left out, and the change be reviewed.
             raise invalid("stdin has no plan.")
     elif arguments.plan is not None:
         given["planFile"] = os.path.abspath(os.path.expanduser(arguments.plan))
-    if arguments.task_file == "-":
-        given["task"] = terminal.read_stdin()
+    if terminal.is_a_stream(arguments.task_file):
+        given["task"] = terminal.read_stream(arguments.task_file)
     if arguments.test_command is not None and not arguments.test_command.strip():
         raise invalid("--test-command is empty.")  # As from a variable that is not set.
     can_be_proven = arguments.prove or arguments.run_tests or arguments.test_command

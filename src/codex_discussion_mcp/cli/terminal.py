@@ -4,9 +4,11 @@ import asyncio
 import json
 import math
 import os
+import re
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.entry import Api, open_api
@@ -120,12 +122,18 @@ def exit_status(result: Answer) -> int:
     return INTERRUPTED if by_signal else int(result.status != "completed")
 
 
-def read_stdin() -> str:
+def is_a_stream(path: str | None) -> bool:
+    """Whether it is stdin, or a pipe that the shell has opened for `<(...)`."""
+    is_inherited = bool(path and re.fullmatch(r"/(dev|proc/self)/fd/\d+|/dev/stdin", path))
+    return path == "-" or (is_inherited and Path(path or "").is_fifo())
+
+
+def read_stream(path: str) -> str:
     try:
-        with open(0, "rb", closefd=False) as stdin:
-            return given_text(stdin, MAX_MESSAGE_CHARACTERS)
+        with open(0, "rb", closefd=False) if path == "-" else open(path, "rb") as stream:
+            return given_text(stream, MAX_MESSAGE_CHARACTERS)
     except ValueError as error:
-        raise invalid(f"stdin cannot be sent: {error}.") from None
+        raise invalid(f"{'stdin' if path == '-' else path} cannot be sent: {error}.") from None
 
 
 def tell_footnotes(result: Answer) -> None:

@@ -5,6 +5,7 @@ receipt of how the result would differ from what it found: a few brackets and bl
 setting. With it, `take_out` gives the file back to the byte.
 """
 
+import errno
 import hashlib
 import json
 import os
@@ -99,7 +100,12 @@ class ConfigFile:
                 os.fsync(file.fileno())
             if self._path.exists():
                 shutil.copymode(self._path, draft)
-            draft.replace(self._path)
+            try:
+                draft.replace(self._path)
+            except OSError as error:
+                if error.errno != errno.EBUSY:
+                    raise
+                shutil.copyfile(draft, self._path)  # It is a bind mount, as in a container.
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

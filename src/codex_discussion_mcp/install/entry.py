@@ -21,7 +21,8 @@ from codex_discussion_mcp.install.config_file import ConfigFile, UnsafeError
 from codex_discussion_mcp.install.hosts import Host
 from codex_discussion_mcp.server import compat, tools
 
-_PROGRAMS = ("codex", "node", "git")  # npm's Codex starts with `env node`.
+# npm's Codex starts with `env node`. On NixOS the last ones are in none of the system's folders.
+_PROGRAMS = ("codex", "node", "git", "rm", "find", "bash")
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 _PATH_VARIABLES = (
     "CODEX_HOME",

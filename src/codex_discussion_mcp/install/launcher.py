@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 import codex_discussion_mcp
 from codex_discussion_mcp import COMMAND
+from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.base.paths import is_run_from_a_cache, state_folder
 from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.git.layout import root_of
@@ -19,13 +20,24 @@ from codex_discussion_mcp.git.layout import root_of
 def command() -> list[str]:
     uv = os.environ.get("UV")
     if uv and is_run_from_a_cache():
-        python = os.path.realpath(sys.executable)
-        return [uv, "tool", "run", "--quiet", "--python", python, "--from", _source(), COMMAND]
+        return [_lasting_installation(uv)]
     if Path(sys.argv[0]).name == COMMAND:
         return [os.path.abspath(sys.argv[0])]
     # Without either flag, a module in the host's project could shadow one of ours.
-    flag = "-I" if sys.flags.isolated else "-P"
+    flag = "-I" if sys.flags.isolated else "-EP"
     return [sys.executable, flag, "-m", codex_discussion_mcp.__name__]
+
+
+def _lasting_installation(uv: str) -> str:
+    """uvx would ask the package index again whenever its cache is stale or has been cleaned."""
+    folder = state_folder() / "installation"
+    env = os.environ | {"UV_TOOL_DIR": str(folder), "UV_TOOL_BIN_DIR": str(folder / ".bin")}
+    python = os.path.realpath(sys.executable)
+    words = [uv, "tool", "install", "--quiet", "--force", "--python", python, _source()]
+    done = subprocess.run(words, env=env, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise invalid(f"uv could not install the server for the host: {done.stderr.strip()}")
+    return str(folder / ".bin" / COMMAND)
 
 
 def keep_from_garbage_collection() -> None:

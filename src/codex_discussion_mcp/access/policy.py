@@ -3,7 +3,7 @@
 import os
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -48,6 +48,18 @@ class _ReviewTable(BaseModel, extra="forbid", strict=True, defer_build=True):
     test_command: Annotated[str, StringConstraints(strip_whitespace=True)] = ""
 
 
+_Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+
+
+class _ModelsTable(BaseModel, extra="forbid", strict=True, defer_build=True):
+    default: _Name = ""
+    effort: _Name = ""
+    extra: Annotated[list[_Name], _ONE_OR_MORE] = []
+
+
+_TABLES: dict[object, type[BaseModel]] = {"review": _ReviewTable, "models": _ModelsTable}
+
+
 class _File(BaseModel, extra="forbid", strict=True, defer_build=True):
     deny_read: Annotated[list[Annotated[str, AfterValidator(check_pattern)]], _ONE_OR_MORE] = []
     read_scope: Scope = "named"
@@ -58,6 +70,7 @@ class _File(BaseModel, extra="forbid", strict=True, defer_build=True):
     pass_env: Annotated[list[str], _ONE_OR_MORE] = []
     trust_project_config: bool = False
     review: _ReviewTable = Field(default_factory=_ReviewTable)
+    models: _ModelsTable = Field(default_factory=_ModelsTable)
 
 
 @dataclass(frozen=True)
@@ -120,15 +133,29 @@ def read_file(path: Path, content: bytes | None = None) -> dict[str, Any]:
         fault = error.errors()[0]
         cause = fault["msg"].removeprefix("Value error, ")
         if fault["type"] == "extra_forbidden":
-            table = _ReviewTable if len(fault["loc"]) > 1 else _File
+            table = _TABLES[fault["loc"][0]] if len(fault["loc"]) > 1 else _File
             cause = f"no such key; there are {', '.join(table.model_fields)}"
         key = ".".join(part for part in fault["loc"] if isinstance(part, str))
         raise invalid_policy(path, f"{key}: {cause}") from None
     except (OSError, ValueError, RecursionError) as error:
         raise invalid_policy(path, f"it cannot be read as TOML in UTF-8: {error}") from None
     values = parsed.model_dump(exclude_unset=True)
-    table_values = values.pop("review", {})
-    return values | {f"review.{key}": value for key, value in table_values.items()}
+    for name in map(str, _TABLES):
+        values |= {f"{name}.{key}": value for key, value in values.pop(name, {}).items()}
+    return values
+
+
+def with_users_models(config: Config) -> Config:
+    """The `[models]` table of the user's own file wins over Codex's config."""
+    values = read_file(user_policy_file())
+    default = values.get("models.default")
+    return replace(
+        config,
+        model=default or config.model,
+        review_model=None if default else config.review_model,
+        model_reasoning_effort=values.get("models.effort") or config.model_reasoning_effort,
+        extra_models=values.get("models.extra", []),
+    )
 
 
 def parse_toml(path: Path, content: bytes | None) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from codex_discussion_mcp.base.wire import MALFORMED, Json
 from codex_discussion_mcp.codex import values
 from codex_discussion_mcp.codex.config import Config, ProjectConfig, parse_config
 from codex_discussion_mcp.codex.events import UNWANTED, Item, ToolCalled, parse_item
-from codex_discussion_mcp.codex.home import expiry_of, project_settings_files
+from codex_discussion_mcp.codex.home import expiry_of, project_settings_files, stored_token
 from codex_discussion_mcp.codex.isolation import Isolation
 from codex_discussion_mcp.codex.launch import Version
 from codex_discussion_mcp.codex.refusals import TurnIsOverError, sandbox_unavailable
@@ -128,7 +128,8 @@ class Codex:
             raise DiscussionError(
                 "NOT_LOGGED_IN",
                 f"Codex is not logged in (its home is {self.home}). Run `{command}` in a "
-                "terminal, then try again.",
+                "terminal, then try again. For an API key, set CODEX_API_KEY: Codex does not "
+                "use OPENAI_API_KEY.",
             )
         if self.has_expired_login:  # Each turn would now race to refresh it.
             raise DiscussionError(
@@ -138,13 +139,21 @@ class Codex:
             )
         return login.account
 
-    async def read_token_expiry(self) -> None:
+    async def read_token_expiry(self, *, is_in_keyring: bool, refreshes: bool = False) -> None:
         """Updates `token_expiry`. Codex answers once a refresh that it has begun is over."""
-        status = await self._connection.request("getAuthStatus", {"includeToken": True})
-        self.token_expiry = expiry_of(status.get("authToken"))
-
-    async def refresh_token(self) -> None:
-        await self._connection.request("getAuthStatus", {"refreshToken": True})
+        with suppress(DiscussionError):  # A turn reports a login that cannot be used.
+            login = await self._call(
+                values.LoginStatus, "account/read", {"refreshToken": refreshes}
+            )
+            if not (login.account and login.account.type == "chatgpt"):
+                return
+        token = stored_token(self.home)
+        if is_in_keyring:
+            # Only this deprecated call tells. Without it, each Codex refreshes for itself.
+            with suppress(DiscussionError):
+                status = await self._connection.request("getAuthStatus", {"includeToken": True})
+                token = status.get("authToken")
+        self.token_expiry = expiry_of(token)
 
     async def use_api_key(self, key: str) -> None:
         required = (await self.requirements()).get("cliAuthCredentialsStore") or "ephemeral"
@@ -211,10 +220,18 @@ class Codex:
     # Turns
 
     async def start_turn(
-        self, thread_id: str, prompt: Prompt, model: str, effort: str | None, mark: str
+        self,
+        thread_id: str,
+        prompt: Prompt,
+        model: str,
+        effort: str | None,
+        mark: str,
+        is_fast: bool | None,
     ) -> str:
         """Returns the turn's id. `mark` is stored with the message, and not sent to the model."""
         settings = {"model": model, "effort": effort, **self._environments[thread_id]}
+        if is_fast is not None:
+            settings["serviceTier"] = "priority" if is_fast else None
         params = {
             "clientUserMessageId": f"{mark}/{secrets.token_hex(8)}",
             "threadId": thread_id,

@@ -40,7 +40,8 @@ class Config(Value):
     mcp_servers: dict[str, object] | None = None
     # By dotted key: managed values that beat a thread's own.
     overriding: dict[str, object] = field(default_factory=dict)
-    loads_project_config: bool = False  # Set by us, not by Codex.
+    loads_project_config: bool = False  # This and the next are set by us, not by Codex.
+    extra_models: Sequence[str] = ()
 
     @property
     def provider(self) -> str:
@@ -49,7 +50,7 @@ class Config(Value):
     @property
     def other_models(self) -> list[str]:
         """The models that it names beside the default."""
-        return [self.review_model] if self.review_model else []
+        return list(filter(None, [self.review_model, *self.extra_models]))
 
     @property
     def is_openais_own(self) -> bool:
@@ -98,7 +99,7 @@ def parse_config(read: Json) -> Config:
         for key, value in leaves(read["config"])
         if layers.get(key, "").startswith("legacyManaged")
     }
-    ours = {"overriding": overriding, "loadsProjectConfig": False}
+    ours = {"overriding": overriding, "loadsProjectConfig": False, "extraModels": []}
     return parse(Config, read["config"] | ours)
 
 

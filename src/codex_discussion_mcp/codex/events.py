@@ -42,6 +42,10 @@ _WORD = re.compile(r"""[^\s'"`\\;|&<>()=:,]+""")
 _HOME = re.compile(r"^(~|\$HOME|\$\{HOME\})(?=/)")
 
 
+# Models mark a citation with characters for private use, which no font shows.
+_CITATION_MARKS = {0xE200: "[", 0xE201: "]", 0xE202: " "}
+
+
 @dataclass(frozen=True, slots=True)
 class Command:
     line: str
@@ -72,7 +76,12 @@ def parse_item(item: Json) -> Item | None:
         case {"type": "agentMessage", "text": str(text)}:
             kind = _PHASES.get(item.get("phase"), "unlabelled")
             moderated = (item.get("moderation") or {}).get("moderated")
-            return Item(item["id"], kind, text, warning=_MODERATED if moderated else None)
+            return Item(
+                item["id"],
+                kind,
+                text.translate(_CITATION_MARKS),
+                warning=_MODERATED if moderated else None,
+            )
         case {"type": "commandExecution", "command": str(command)}:
             return _command(item, command)
         case {"type": "dynamicToolCall", "tool": str(tool), "arguments": dict(arguments)}:
@@ -249,7 +258,7 @@ def parse_notice(method: str, params: Json) -> Notice | None:
 def _essential(method: str, params: Json) -> Event | None:
     match method:
         case "item/agentMessage/delta":
-            return TextAdded(params["itemId"], str(params["delta"]))
+            return TextAdded(params["itemId"], str(params["delta"]).translate(_CITATION_MARKS))
         case "item/started" | "item/completed":
             item = parse_item(params["item"])
             if item:

@@ -61,7 +61,7 @@ class Permissions:
         profile = _profile_name()
         policy = environment_policy(self.variables) | {"inherit": "all", "set": in_clear}
         return [
-            *("sandbox", "--disable", "use_legacy_landlock", "-P", profile),
+            *("sandbox", "-c", "features.use_legacy_landlock=false", "-P", profile),
             "--include-managed-config",
             *("-c", f"projects={inline(without_project_config(self.writable or Path('/')))}"),
             *("-c", f"permissions.{profile}={inline(self.as_profile())}"),

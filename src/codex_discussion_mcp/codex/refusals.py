@@ -29,9 +29,14 @@ _BACKEND_FAULT = re.compile(r"workspace routing|error sending request|(status|fa
 _OUT_OF_QUOTA = r"^usageLimit|^\w*SpendLimit"
 _TRY_LATER = "Check the network and any proxy, or try again in a few minutes."
 _LOG_IN = "The provider refused the login or key. Run `codex login`, or correct the key."
+_OTHER_ACCOUNT = (
+    "This discussion began under another account or provider, which alone can read its reasoning. "
+    "Log in as before, or read it with discussion_read and start a new one with a summary."
+)
 _OTHER_MODEL = "Choose another model from models_list."
 _CURES: list[tuple[str, str]] = [  # The first pattern that matches the kind, status and message.
     (r"^unauthorized|^\S+ 401\b", _LOG_IN),
+    (r"invalid_encrypted_content|(?i:encrypted content)", _OTHER_ACCOUNT),
     (r"^modelNotFound|model\b.*\b(not supported|does not exist|not found)", _OTHER_MODEL),
     (_OUT_OF_QUOTA, "Wait for the limit to reset, or raise it."),
     (r"^contextWindow|^sessionBudget", "Start a new discussion, or send less."),
@@ -46,6 +51,12 @@ _KNOWN: list[tuple[tuple[str, ...], Code, str]] = [
         "DISCUSSION_NOT_FOUND",
         "Codex's store has no discussion with this id. Find it with discussions_list, or start "
         "a new one.",
+    ),
+    (
+        ("missing source rollout",),
+        "APP_SERVER_ERROR",
+        "Codex has this discussion's file under a path that no longer exists, as after its home "
+        "was moved. Make a symbolic link from the old home's path to the new one.",
     ),
     (
         ("unauthorized (401)",),
@@ -103,7 +114,7 @@ def failed_turn(error: TurnError | None) -> DiscussionError:
     with suppress(ValueError, KeyError, TypeError):
         body = json.loads(error.message)
         cause = str(body["detail"] if "detail" in body else body["error"]["message"])
-    facts = f"{error.kind} {error.http_status} {cause}"
+    facts = f"{error.kind} {error.http_status} {cause} {error.message[:2000]}"
     cure = next((c for pattern, c in _CURES if re.search(pattern, facts)), "Reply to try again.")
     message = f"{one_line(cause, 500).rstrip('.')}. {cure}"
     return DiscussionError("INFERENCE_ERROR", message, kind=error.kind)

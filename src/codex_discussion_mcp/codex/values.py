@@ -173,6 +173,19 @@ class RateLimits(Value):
     limit_name: str | None = None
     primary: RateWindow | None = None
     secondary: RateWindow | None = None
+    rate_limit_reached_type: str | None = None
+    spend_control_reached: bool | None = None
+    credits: Json | None = None
+
+    @property
+    def causes(self) -> list[str]:
+        """What the backend says about why no more can be used."""
+        causes = [(self.rate_limit_reached_type or "").replace("_", " ")]
+        if self.spend_control_reached:
+            causes.append("the spending limit is reached")
+        if self.credits and not (self.credits.get("hasCredits") or self.credits.get("unlimited")):
+            causes.append("there are no credits")
+        return list(filter(None, causes))
 
     @property
     def name(self) -> str | None:

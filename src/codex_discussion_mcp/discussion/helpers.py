@@ -73,7 +73,8 @@ class Helpers:
 
     async def _run(self, prepared: PreparedTurn, answer_tool: AnswerTool) -> ThreadAnswer:
         session = await Session.load(self._session.child, LoadCall.ephemeral(), prepared)
-        helper = await session.begin(prepared)
+        details = replace(prepared.details, is_fast=self._turn.details.is_fast)
+        helper = await session.begin(replace(prepared, details=details))
         try:
             await session.follow(helper, answer_tool)
         finally:

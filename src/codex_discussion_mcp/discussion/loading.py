@@ -15,12 +15,14 @@ from codex_discussion_mcp.codex.values import LoadCall, Mode, StoredTurn, Thread
 from codex_discussion_mcp.discussion import prompts
 from codex_discussion_mcp.discussion.attachments import named_folders, require_readable
 from codex_discussion_mcp.discussion.handler import TurnContext, TurnHandler
+from codex_discussion_mcp.discussion.news import LastTurn
 from codex_discussion_mcp.discussion.request import Services, ThreadRequest, TurnRequest
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session, checked_prompt
 from codex_discussion_mcp.discussion.setup import ThreadSettings
 from codex_discussion_mcp.store.history import find_stored
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
+from codex_discussion_mcp.turn.details import Details
 from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.state import Turn
 
@@ -40,6 +42,7 @@ class ThreadLoader:
     saved: Thread | None  # The thread that is resumed or forked.
     last: StoredTurn | None  # The last turn that is taken from it.
     draft: PreparedTurn
+    inherited: Details
 
     @classmethod
     async def check(
@@ -56,6 +59,7 @@ class ThreadLoader:
         assert project, "a new discussion names its project"
         last = await _last_turn(codex, wanted)
         pinned, earlier_folders = wanted.pinned, wanted.folders
+        inherited = Details()
         if saved:
             inherited = await services.history.inheritance(codex, saved.id)
             earlier_folders = inherited.folders
@@ -70,7 +74,7 @@ class ThreadLoader:
         require_readable(named, setup.access, setup.mode)
         overrides = await codex.overrides(saved.id) if saved else wanted.overrides
         setup = replace(setup, overrides=overrides or ThreadOverrides())
-        warnings = list(setup.warnings)
+        warnings = [*request.warnings, *setup.warnings]
         previous = Choice.saved_in(saved) if saved else None
         title = request.title or (request.prompt.text if wanted.is_fork else None)
         if saved and saved.model_provider not in (None, setup.config.provider):
@@ -81,7 +85,7 @@ class ThreadLoader:
         if saved and not wanted.last_turn_id and await services.history.is_behind(saved.id, last):
             warnings.append(_INCOMPLETE)
         draft = replace(draft_of(request, handler, setup, previous), title=title, warnings=warnings)
-        return cls(child, services, _load_call(wanted, last), saved, last, draft)
+        return cls(child, services, _load_call(wanted, last), saved, last, draft, inherited)
 
     def context(self, cleanup: AsyncExitStack) -> TurnContext:
         async def earlier_turns() -> AsyncIterator[Turn]:
@@ -100,6 +104,10 @@ class ThreadLoader:
                 folder.mkdir()
                 setup = replace(setup, heredoc_folder=folder)
         session = await Session.load(self.child, self.load_call, replace(prepared, setup=setup))
+        if self.last:
+            session.last = LastTurn(
+                self.last.record.id, self.inherited.head, self.inherited.is_fast
+            )
         if self.saved and session.thread.id == self.saved.id:
             await self._require_no_later_turn(self.saved.id)
         # Codex takes new instructions, but sends them only after the next compaction.
@@ -122,7 +130,7 @@ def draft_of(
     """Checks the model, the effort and the attachments."""
     choice = request.choice
     if not (choice.model or previous):
-        choice = Choice(handler.default_model(setup.config), choice.effort)
+        choice = Choice(handler.default_model(setup.catalog.config), choice.effort)
     selection = setup.catalog.select(choice, previous)
     return PreparedTurn(checked_prompt(request, setup, selection), selection, setup, request.title)
 

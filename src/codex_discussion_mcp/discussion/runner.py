@@ -9,12 +9,13 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from codex_discussion_mcp.base.conditions import Observable, together, until
 from codex_discussion_mcp.base.errors import DiscussionError, invalid, reportable
 from codex_discussion_mcp.discussion.handler import TurnHandler
 from codex_discussion_mcp.discussion.loading import ThreadLoader, draft_of
+from codex_discussion_mcp.discussion.news import head_of, news_since
 from codex_discussion_mcp.discussion.position import awaiting_position, position_turn
 from codex_discussion_mcp.discussion.request import Services, ThreadRequest, TurnRequest
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
@@ -147,6 +148,7 @@ class Runner(Observable):
         history = self._services.history
         turn: Turn | None
         try:
+            prepared = await self._catch_up(session, prepared, request)
             turn = await self._begin(
                 session, awaiting_position(prepared) if request.position else prepared
             )
@@ -175,6 +177,18 @@ class Runner(Observable):
                 await history.close(turn)
                 self.idle_since = time.monotonic()
             turn = following
+
+    async def _catch_up(
+        self, session: Session, prepared: PreparedTurn, request: TurnRequest
+    ) -> PreparedTurn:
+        """Tells Codex what it has missed, and takes the service tier over from the last turn."""
+        last, head, is_fast = session.last, await head_of(session.setup), request.is_fast
+        if last:
+            is_fast = last.is_fast if is_fast is None else is_fast
+            news = await news_since(last, session.thread.id, head, self._services.history)
+            if news:
+                await session.child.codex.add_message(session.thread.id, "user", news)
+        return replace(prepared, details=replace(prepared.details, head=head, is_fast=is_fast))
 
     async def _begin(self, session: Session, prepared: PreparedTurn) -> Turn:
         try:

@@ -13,9 +13,18 @@ from codex_discussion_mcp.base.wire import Json, one_line
 from codex_discussion_mcp.codex.events import Notice, ToolCalled
 from codex_discussion_mcp.codex.isolation import Permissions
 from codex_discussion_mcp.codex.rollout import RolloutTail
-from codex_discussion_mcp.codex.values import LoadCall, Mode, Prompt, Thread, ThreadOverrides
+from codex_discussion_mcp.codex.values import (
+    LoadCall,
+    Mode,
+    Prompt,
+    Thread,
+    ThreadOverrides,
+    Tokens,
+    TokenUsage,
+)
 from codex_discussion_mcp.discussion import prompts
 from codex_discussion_mcp.discussion.attachments import named_folders, with_attachments
+from codex_discussion_mcp.discussion.news import LastTurn
 from codex_discussion_mcp.discussion.refusals import refusal_warnings
 from codex_discussion_mcp.discussion.request import TurnRequest
 from codex_discussion_mcp.discussion.setup import ThreadSettings
@@ -56,12 +65,14 @@ class Session:
         self.setup = setup
         self.can_write = can_write
         self.turn: Turn | None = None
+        self.last: LastTurn | None = None
         self._codex = child.codex
         self._marker = marker
         # Events can overtake the answer that names their turn.
         self._early: list[Notice] | None = list(child.warnings)
         self._tool_calls: asyncio.Queue[ToolCalled] = asyncio.Queue()
         self._has_interrupted = False
+        self._thread_total: Tokens | None = None
         # About the latest turn
         self._steers = 0
         self._refused_paths: list[str] = []
@@ -87,10 +98,17 @@ class Session:
         is_first = not self.turn
         early = self._early = self._early or []
         turn_id = await self._codex.start_turn(
-            self.thread.id, prepared.prompt, model, effort, self.setup.digest
+            self.thread.id,
+            prepared.prompt,
+            model,
+            effort,
+            self.setup.digest,
+            prepared.details.is_fast,
         )
         self.thread = replace(self.thread, model=model, reasoning_effort=effort)
         turn = self.turn = Turn(self.thread, turn_id, prepared.selection, prepared.prompt.text)
+        turn.usage.thread_total = self._thread_total
+        self.last = LastTurn(turn_id, prepared.details.head, prepared.details.is_fast)
         turn.details = replace(
             prepared.details,
             pinned=self.setup.pinned,
@@ -203,8 +221,12 @@ class Session:
             return
         if self._early is not None:
             self._early.append(notice)
-        elif self.turn and notice.turn_id in (None, self.turn.id):
+        elif self.turn and notice.turn_id not in (None, self.turn.id):
+            if isinstance(notice.event, TokenUsage):  # Codex sends this when it resumes a thread.
+                self.turn.usage.thread_total = notice.event.total
+        elif self.turn:
             self.turn.apply(notice.event)
+            self._thread_total = self.turn.usage.thread_total
             if isinstance(notice.event, ToolCalled):
                 self._tool_calls.put_nowait(notice.event)
 

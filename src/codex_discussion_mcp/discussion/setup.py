@@ -14,7 +14,7 @@ from codex_discussion_mcp.access import reading
 from codex_discussion_mcp.access.apply import apply_policy
 from codex_discussion_mcp.access.environment import LoginShell
 from codex_discussion_mcp.access.git_wrapper import GitWrapper
-from codex_discussion_mcp.access.policy import PolicyEdit
+from codex_discussion_mcp.access.policy import PolicyEdit, with_users_models
 from codex_discussion_mcp.access.profile import filesystem_of
 from codex_discussion_mcp.access.project import config_in_project, with_allowed_keys
 from codex_discussion_mcp.access.read_access import ReadAccess
@@ -172,7 +172,7 @@ class SettingsChecker:
             user_config, in_project, access.may_send, is_trusted=is_trusted
         )
         managed = Managed(await codex.requirements(), config)
-        catalog = Catalog(await codex.models(), config)
+        catalog = Catalog(await codex.models(), with_users_models(config))
         warnings += [*managed.warnings(), *access.warnings]
         runs_commands = mode in (None, Mode.COMMANDS) and not access.policy.narrowed("commands")
         if scratch:
@@ -211,7 +211,7 @@ class SettingsChecker:
         config = await codex.config()
         if project:
             config = with_allowed_keys(config, await codex.project_config(project, config))
-        return Catalog(await codex.models(), config)
+        return Catalog(await codex.models(), with_users_models(config))
 
     async def access_now(
         self,

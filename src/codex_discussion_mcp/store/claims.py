@@ -6,6 +6,7 @@ that process ends.
 
 import fcntl
 import hashlib
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +18,7 @@ from codex_discussion_mcp.store.database import create_private
 class Claims:
     def __init__(self, codex_home: Callable[[], Path]) -> None:
         self._codex_home = codex_home
-        self._file: int | None = None  # It is never closed, as that would free all our locks.
+        self._file: int | None = None  # Closing it would free all our locks.
         self._ours: set[str] = set()
 
     def claim(self, turn_id: str) -> None:
@@ -30,9 +31,18 @@ class Claims:
         with suppress(OSError):
             self._lock(turn_id, fcntl.LOCK_UN)
 
+    def renew(self) -> None:
+        """Locks our turns in a new file, if the user has deleted the old one."""
+        if self._file is not None and not os.fstat(self._file).st_nlink:
+            os.close(self._file)
+            self._file = None
+            for turn_id in self._ours:
+                self.claim(turn_id)
+
     def is_claimed(self, turn_id: str) -> bool:
         if turn_id in self._ours:
             return True
+        self.renew()
         try:
             self._lock(turn_id, fcntl.LOCK_SH | fcntl.LOCK_NB)
             self._lock(turn_id, fcntl.LOCK_UN)

@@ -14,6 +14,7 @@ from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.home import is_loaded
 from codex_discussion_mcp.codex.values import StoredTurn, Thread
+from codex_discussion_mcp.domain.conclusion import Conclusion
 from codex_discussion_mcp.store.claims import Claims
 from codex_discussion_mcp.store.database import Database, StoreError
 from codex_discussion_mcp.store.migrations.thread_import import (
@@ -23,7 +24,15 @@ from codex_discussion_mcp.store.migrations.thread_import import (
 )
 from codex_discussion_mcp.store.queries import Overview, Store
 from codex_discussion_mcp.store.recorder import TurnRecorder
-from codex_discussion_mcp.store.rows import PolicyRow, PositionRow, Row, TurnRow, rows_of, turn_of
+from codex_discussion_mcp.store.rows import (
+    ConclusionRow,
+    PolicyRow,
+    PositionRow,
+    Row,
+    TurnRow,
+    rows_of,
+    turn_of,
+)
 from codex_discussion_mcp.supervisor.pool import Pool
 from codex_discussion_mcp.turn.details import Details
 from codex_discussion_mcp.turn.endings import finish_after_crash
@@ -51,7 +60,7 @@ class History:
     # The turns of this process
 
     async def begin(self, turn: Turn) -> None:
-        recorder = TurnRecorder(self._store, turn)
+        recorder = TurnRecorder(self._store, self._claims, turn)
         self._running[turn.id] = recorder, self._tasks.create_task(recorder.run())
         self._claims.claim(turn.id)
         await recorder.save()
@@ -133,7 +142,7 @@ class History:
                 yield await self._load(codex, thread, stored.record.id, stored)
 
     async def inheritance(self, codex: Codex, thread_id: str) -> Details:
-        """The pinned policy and the folders of the latest turn that we ran.
+        """What a turn takes over from the latest one that we ran.
 
         The turns come from Codex, since a fork has those of its source too.
         """
@@ -142,7 +151,8 @@ class History:
                 row = await self._store.row(TurnRow, stored.record.id)
                 if row and not row.is_imported:
                     pinned = await self._store.row(PolicyRow, row.turn)
-                    return Details(folders=row.folders, pinned=pinned.policy if pinned else None)
+                    details = Details(folders=row.folders, head=row.head, is_fast=row.is_fast)
+                    return replace(details, pinned=pinned.policy if pinned else None)
             cached, _ = self._ended.get(stored.record.id, (None, 0))
             if cached and (cached.details.pinned or cached.details.folders):
                 return cached.details  # The store cannot be used, and we ran this turn.
@@ -158,6 +168,14 @@ class History:
         with suppress(StoreError):
             return await self._store.conclusions_of(thread_id)
         return []
+
+    async def conclusion_after(self, thread_id: str, turn_id: str) -> Conclusion | None:
+        """The latest conclusion, if it is later than this turn. Ids rise with time."""
+        for _, judges_turn in (await self.conclusions_of(thread_id))[:1]:
+            with suppress(StoreError):
+                row = await self._store.row(ConclusionRow, judges_turn)
+                return row.conclusion if row and judges_turn > turn_id else None
+        return None
 
     async def is_judge(self, codex: Codex, thread: Thread) -> bool:
         with suppress(StoreError):

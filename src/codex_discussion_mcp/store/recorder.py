@@ -3,6 +3,7 @@
 import asyncio
 
 from codex_discussion_mcp.base import timing
+from codex_discussion_mcp.store.claims import Claims
 from codex_discussion_mcp.store.database import StoreError
 from codex_discussion_mcp.store.queries import Store
 from codex_discussion_mcp.store.rows import Row, rows_of
@@ -10,9 +11,10 @@ from codex_discussion_mcp.turn.state import Turn
 
 
 class TurnRecorder:
-    def __init__(self, store: Store, turn: Turn) -> None:
+    def __init__(self, store: Store, claims: Claims, turn: Turn) -> None:
         self.turn = turn
         self._store = store
+        self._claims = claims
         self._written: dict[tuple[str, ...], Row] | None = None  # None if that is not known.
         self._writing = asyncio.Lock()
 
@@ -27,6 +29,7 @@ class TurnRecorder:
         """Writes what has changed. A failure is a warning in the turn."""
         async with self._writing:
             self.turn.changed.clear()
+            self._claims.renew()
             turn_row, others = rows_of(self.turn, is_final=is_final)
             rows = {row.key: row for row in (turn_row, *others)}
             # After a cancel or a failure nobody knows what the store has, so all is written again.

@@ -73,6 +73,8 @@ class TurnRow(Row):
     has_copy: bool
     is_judge: bool
     judged_thread: str | None
+    head: str | None
+    is_fast: bool | None
 
     @property
     def final_status(self) -> Status | None:
@@ -186,6 +188,8 @@ def _turn_row(turn: Turn, *, is_final: bool, has_messages: bool) -> TurnRow:
         interim_count=turn.transcript.interim_count,
         has_messages=has_messages,
         branch=details.branch,
+        head=details.head,
+        is_fast=details.is_fast,
         citations=details.citations,
         folders=details.folders,
         position_state=details.position_state,
@@ -226,6 +230,8 @@ def turn_of(thread: Thread, row: TurnRow, others: Iterable[Row]) -> Turn:
     turn.progress = row.progress
     details = turn.details = Details(
         branch=row.branch,
+        head=row.head,
+        is_fast=row.is_fast,
         citations=row.citations,
         folders=row.folders,
         position_state=row.position_state,

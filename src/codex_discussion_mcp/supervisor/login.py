@@ -58,10 +58,9 @@ class Login:
             await codex.use_api_key(key)
         elif has_lock:
             self._store = (await codex.config()).cli_auth_credentials_store or "file"
-            await codex.read_token_expiry()
+            await codex.read_token_expiry(is_in_keyring=self.is_in_keyring)
             if CODEX_MARGIN < codex.token_expiry - time.time() < OUR_MARGIN:
-                await codex.refresh_token()
-                await codex.read_token_expiry()
+                await codex.read_token_expiry(is_in_keyring=self.is_in_keyring, refreshes=True)
             self._last_expiry = codex.token_expiry
 
 

@@ -16,9 +16,11 @@ PositionState = Literal["waiting", "sending", "sent"]
 @dataclass(kw_only=True)
 class Details:
     branch: str | None = None  # Where the project was when the turn began.
+    head: str | None = None  # And its commit.
     citations: Checked | None = None
 
-    # Later turns inherit these two.
+    # Later turns inherit these three.
+    is_fast: bool | None = None  # None leaves the service tier to Codex's config.
     folders: list[str] = field(default_factory=list)
     pinned: PinnedPolicy | None = None
 

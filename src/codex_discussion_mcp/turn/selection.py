@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from codex_discussion_mcp.base.errors import Code, DiscussionError
+from codex_discussion_mcp.base.paths import user_policy_file
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.values import Model, Thread
 
@@ -69,9 +70,14 @@ class Catalog:
                 return model
         allowed = [model.model for model in self.models()]
         cause = f"Codex offers no model {name!r}" if name else "Codex has no default model"
+        advice = f"Set model to one of: {', '.join(allowed)}."
+        if not self.config.is_openais_own:
+            advice += (
+                f" Add a gateway's own model to `extra` under [models] in {user_policy_file()}."
+            )
         raise DiscussionError(
             "INVALID_MODEL",
-            f"{cause}. Set model to one of: {', '.join(allowed)}.",
+            f"{cause}. {advice}",
             allowedModels=allowed,
         )
 
@@ -81,7 +87,7 @@ def _unlisted(name: str) -> Model:
         id=name,
         model=name,
         display_name=name,
-        description="Named in Codex's configuration. Any effort is passed to its provider.",
+        description="Named in your configuration. Any effort is passed to its provider.",
         is_default=False,
         default_reasoning_effort=None,
         supported_reasoning_efforts=[],

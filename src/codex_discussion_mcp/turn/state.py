@@ -13,7 +13,7 @@ from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex import events
 from codex_discussion_mcp.codex.events import Item
-from codex_discussion_mcp.codex.refusals import failed_turn
+from codex_discussion_mcp.codex.refusals import failed_turn, is_out_of_quota
 from codex_discussion_mcp.codex.values import (
     CodexTurn,
     RateLimits,
@@ -36,14 +36,16 @@ class Usage:
     def __init__(self) -> None:
         self.tokens: Counter[str] = Counter()
         self.limits: dict[str | None, RateLimits] = {}  # By name. The main one has none.
-        self._thread_total: Tokens | None = None
+        self.thread_total: Tokens | None = None
+        self.limit_causes: list[str] = []
 
     def add(self, report: TokenUsage) -> None:
-        if report.total != self._thread_total:  # Codex repeats a report when the limits change.
-            self._thread_total = report.total
+        if report.total != self.thread_total:  # Codex repeats a report when the limits change.
+            self.thread_total = report.total
             self.tokens.update(vars(report.last))
 
     def limit(self, update: RateLimits) -> None:
+        self.limit_causes = update.causes or self.limit_causes
         if update.primary or update.secondary:
             known = self.limits.get(update.name, update)
             self.limits[update.name] = RateLimits(
@@ -226,7 +228,7 @@ class Turn(Observable):
             case events.Failed(reason):
                 self._failure = f"Codex reported an error during the turn: {reason}"
             case events.Ended(record):
-                self.codex_end = _end_of(record)
+                self.codex_end = _end_of(record, self.usage.limit_causes)
             case events.Disconnected(reason):
                 self.codex_end = self._end_by(reason)
             case _:
@@ -272,7 +274,11 @@ def _activity_of(item: Item, finished: bool) -> tuple[Phase, str]:
     return "answering", "Writing"
 
 
-def _end_of(record: CodexTurn) -> End:
+def _end_of(record: CodexTurn, limit_causes: list[str]) -> End:
     if record.status in ("completed", "interrupted"):
         return End(record.status)
-    return End("failed", failed_turn(record.error))
+    error = failed_turn(record.error)
+    if limit_causes and is_out_of_quota(error):
+        message = f"{error.message} The account reports: {'; '.join(limit_causes)}."
+        error = DiscussionError(error.code, message, **error.details)
+    return End("failed", error)

@@ -40,6 +40,7 @@ class Transcript:
         }
         self._withdrawn: dict[str, Message] = {}
         self._adopted: list[Message] = []
+        self._asked_again: list[str] = []  # The ids of an answer after which the stream dropped.
         self._is_edited = False
         self.interim_count = 0
         self.was_question_compacted = False  # Codex compacted after it had taken the question.
@@ -118,6 +119,11 @@ class Transcript:
             self.was_question_compacted = True
         if item.id not in self._messages:
             self._label_last_as_remark()
+            while self._asked_again and item.kind in ("answer", "partial", "unlabelled"):
+                self._messages.pop(self._asked_again.pop(), None)
+                self._is_edited = True
+            if item.kind == "user":
+                self._asked_again = []
         if finished and item.kind in ("remark", "question"):
             self.interim_count += 1
         self._messages[item.id] = Message(item, finished)
@@ -154,6 +160,9 @@ class Transcript:
         for message in unfinished:
             del self._messages[message.id]
         self._withdrawn = {m.id: m for m in unfinished if m.text} or self._withdrawn
+        last = next(reversed(self._messages.values()))
+        if last.kind == "answer":  # It stays only if no further answer comes.
+            self._asked_again = [part.id for part in self.answers[-1]] if self.answers else []
 
     def restore_withdrawn(self) -> None:
         """Puts a half message back, for a turn that ended before anything replaced it."""

@@ -10,10 +10,13 @@ releases 0.3 and 0.4, and `thread_import.py` reads a turn that has no rows from 
 import sqlite3
 from collections.abc import Callable
 
-from codex_discussion_mcp.store.migrations import m002_typed_rows
+from codex_discussion_mcp.store.migrations import m002_typed_rows, m003_head_and_speed
 
 # By the format that each one leads to. Format 1 was the other file, record.sqlite.
-MIGRATIONS: dict[int, Callable[[sqlite3.Connection], None]] = {2: m002_typed_rows.migrate}
+MIGRATIONS: dict[int, Callable[[sqlite3.Connection], None]] = {
+    2: m002_typed_rows.migrate,
+    3: m003_head_and_speed.migrate,
+}
 FORMAT = max(MIGRATIONS)
 
 

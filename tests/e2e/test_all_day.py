@@ -161,7 +161,7 @@ async def test_the_background_wakes_only_for_a_finding_that_is_current(
     claude, model, gate, meanwhile, status, told
 ):
     host = claude("--background")
-    model.script(gate.say("", report(finding())))
+    model.script(gate.say(" ", report(finding())))
     host.prompt()
     host.writes("notes.txt", "alpha\nwrong\n")
     assert host.send(STOP).stdout == ""

@@ -20,7 +20,7 @@ JUDGED = say(json.dumps({"points": [], "recommendation": "Send an idempotency ke
 
 @pytest.fixture
 def worktree(user, git):
-    git("worktree", "add", "-q", tree := user.root / "작업 tree")
+    git("worktree", "add", "-q", "-b", "aside", tree := user.root / "작업 tree")
     write(tree / "aside.py", "a\n")
     return tree
 
@@ -133,11 +133,11 @@ async def test_citation_marks_become_readable(host, model):
 
 
 async def test_a_turn_runs_on_after_the_stores_folder_is_deleted(launch, host, user, model, gate):
-    model.script(gate.say("half"))
+    model.script(run("until test -e go; do sleep 0.05; done"), gate.say("half"))
     turn = await host.start()
-    await host.read_until(turn, answer)
     shutil.rmtree(user.codex_home / "codex-discussion")
-    await host.call("discussion_reply", **latest(turn), message="More.", steer=True)
+    write(user.project / "go", "")
+    await host.read_until(turn, answer)
     assert (await (await launch()).wait(turn, timeoutMs=500))[0]["status"] == "inProgress"
 
 

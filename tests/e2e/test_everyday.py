@@ -116,9 +116,9 @@ def test_ask_with_scratch_gives_the_patch(cli, model, git):
 def test_ask_takes_stdin_files_and_a_schemas_file(cli, user, model):
     (user.project / "schema.json").write_text('{"type": "object"}')
     options = ["--json", "--answer-schema", "schema.json", "--file", "notes.txt"]
-    done = cli("ask", "Review", "this", *options, "-", stdin=b"+caf\xe9\n")
+    done = cli("ask", "Review", "this", *options, "-", stdin="+café\r\n".encode())
     request = model.requests[-1]
-    assert request.texts("user")[-2] == "Review this\n\n+caf\ufffd\n"
+    assert request.texts("user")[-2] == "Review this\n\n+café\n"
     assert "alpha" in request.question
     assert request.body["text"]["format"]["schema"] == {"type": "object"}
     assert json.loads(done.stdout)["results"][0]["status"] == "completed"

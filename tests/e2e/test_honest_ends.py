@@ -88,12 +88,12 @@ async def test_a_failure_after_the_answer_fails_that_turn_alone(launch, model, c
 
 
 FAILS_TO_CLEAN_UP = """
-from codex_discussion_mcp.discussion.loading import Opening
-real = Opening.load
+from codex_discussion_mcp.discussion.loading import ThreadLoader
+real = ThreadLoader.load
 async def load(self, prepared, cleanup):
     cleanup.callback(open, "/")
     return await real(self, prepared, cleanup)
-Opening.load = load
+ThreadLoader.load = load
 """
 
 

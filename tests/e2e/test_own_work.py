@@ -68,7 +68,7 @@ def test_a_dismissal_of_several_holds_with_no_edit_and_over_prompts(prompt, hook
     model.default = reports(finding(), finding("A leak", 1))
     assert prompt({"notes.txt": "a\nb\n"})[0]
     told = hook(STOP | {"last_assistant_message": "Dismiss F1, F2: on purpose"})[1]
-    assert "The agent dismissed F1, F2: on purpose." in told
+    assert "A leak (notes.txt:1). Its reason: on purpose." in told
     assert prompt({"other.txt": "c\n"})[0] == ""
     assert list(brief_in(model.requests[-1])["ledger"]["dismissed"]) == ["F1", "F2"]
     assert prompt({"third.txt": "d\n"})[0] == ""

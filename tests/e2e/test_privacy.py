@@ -190,7 +190,7 @@ async def test_a_proof_has_the_scope_and_the_users_tests_see_more(
 ):
     write(user.home / "sibling/data", "the-sibling\n")
     check = "cat ~/sibling/data && grep -qx right value"
-    tests = "cat ~/sibling/data | tr a-z A-Z; echo 'FAILED a.py::test_a'; test ! -e value"
+    tests = "tr a-z A-Z <~/sibling/data; test ! -e value || ! echo 'FAILED a.py::test_a'"
     model.script(*proving(check, fix="echo right > value"), reports(finding(proof="proof-1")))
     result = await host.result(await host.review(prove=True, testCommand=tests, folders=folders))
     proof = next(f["proof"] for f in result["review"]["findings"] if f["proof"]["command"] == check)

@@ -70,11 +70,11 @@ async def test_a_further_round_can_begin_to_prove(host, model, faulty):
     }
 
 
-async def test_a_thread_without_the_tools_is_asked_for_diffs(host, model, faulty):
+async def test_a_thread_without_the_tools_gets_a_helper_for_its_proofs(host, model, faulty):
     turn = await host.ask()
-    await host.result(await host.review(**latest(turn), prove=True))
-    assert '"test": "DIFF"' in model.requests[-1].question
-    assert "proof_test" not in model.requests[-1].tools
+    model.script(reports(finding("real")), *proves(proved("real", CHECK, fix=FIX)))
+    result = await host.result(await host.review(**latest(turn), prove=True))
+    assert (proof_in(result)["status"], result["review"]["threads"]) == ("proven", 2)
 
 
 @pytest.mark.parametrize(("old", "before_change"), [("right", "passes"), ("also wrong", "fails")])
@@ -145,10 +145,10 @@ async def test_a_test_that_skips_itself_without_a_hidden_file_names_it(user, fau
     skips = "import os, pytest\ndef test_a():\n    if not os.path.exists('.env'): pytest.skip()\n"
     write(user.project / "test_a.py", skips)
     proof = await proof_of(*proves(proved("real", PYTEST, fix=FIX)))
-    assert proof["status"] == "notReproduced"
+    assert proof["status"] == "inconclusive"
     assert "1 skipped" in proof["output"]
-    assert "No test seems to have run" in proof["caveats"][0]
-    assert ".env, which the policy hides. Free it with --allow-read" in proof["caveats"][1]
+    assert "No test seems to have run" in proof["reason"]
+    assert ".env, which the policy hides. Free it with --allow-read" in proof["reason"]
 
 
 @needs_namespaces
@@ -241,7 +241,7 @@ async def test_skipping_a_proven_test_does_not_resolve_its_finding(host, user, m
     assert "More tests are skipped" in again["reason"]
     proof = proof_in(await host.result(await host.review(**latest(turn))))
     assert proof["status"] == "proven"
-    assert "could not be run in this round" in proof["reason"]
+    assert "could not be checked in this round" in proof["reason"]
 
 
 async def test_an_adopted_test_is_known_by_its_name_when_its_body_is_new(host, user, model, faulty):

@@ -278,7 +278,7 @@ async def test_a_recheck_needs_a_review_that_was_completed(host, model, changed)
 async def test_many_rounds_and_a_large_recheck_fit_a_small_page(launch, user, model, faulty):
     host, turn = await launch("--page-bytes=2500", "--no-scratch"), {}
     for number in range(4):
-        write(user.project / "value", f"{number}\n")
+        write(user.project / "notes.txt", f"alpha\n{number}\n")
         model.script(reports(*(finding(f"Defect {number}.{n}") for n in range(200))))
         turn = await host.result(await host.review(**turn and latest(turn)))
         assert len(host.last_text.encode()) <= 2500

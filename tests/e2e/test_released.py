@@ -328,6 +328,7 @@ async def test_the_record_keeps_rounds_and_captured_proofs(
     assert [each["status"] for each in recheck["findings"]] == ["stillFails"]
 
     write(user.project / "value", "right\n")
+    write(user.project / "notes.txt", "alpha\nmended again\n")
     model.script(reports(finding("Unwanted"), finding("New", 1)))
     third = await host.result(await host.review(**latest(turn)))
     assert ids_in(third) == ["F5"]

@@ -68,7 +68,7 @@ async def test_a_review_converges_over_rounds_and_restarts(launch, user, model, 
 async def test_openai_itself_gets_the_schema(host, backend, model, changed):
     await host.result(await host.review())
     schema = model.requests[-1].body["text"]["format"]["schema"]
-    jsonschema.validate(json.loads(report(finding(), withdrawn=[])), schema)
+    jsonschema.validate(json.loads(report(finding(), withdrawn=[], fixed=[])), schema)
     assert '{"type": "null"}' not in json.dumps(schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"reviewed": True, "summary": ""}, schema)

@@ -69,13 +69,13 @@ async def test_a_round_is_busy_while_another_process_runs_one(launch, host, mode
 
 HELD_AFTER_PREPARING = """
 import asyncio, pathlib
-from codex_discussion_mcp.discussion.loading import Opening
-async def load(*given, real=Opening.load):
+from codex_discussion_mcp.discussion.loading import ThreadLoader
+async def load(*given, real=ThreadLoader.load):
     (pathlib.Path.home() / "prepared").touch()
     while not (pathlib.Path.home() / "go").exists():
         await asyncio.sleep(0.02)
     return await real(*given)
-Opening.load = load
+ThreadLoader.load = load
 """
 
 

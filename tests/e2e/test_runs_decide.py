@@ -99,15 +99,15 @@ async def test_a_hang_that_the_fix_ends_is_a_failure(model, faulty, proof_of):
 
 
 async def test_a_fix_that_only_makes_tests_skip_has_a_caveat(faulty, proof_of):
-    command = "grep -qx right value && echo '1 passed, 1 skipped' || ! echo '1 failed, 1 passed'"
+    command = "grep -qx right value && echo '1 passed, 1 skipped in 1s' || ! echo '1 failed in 1s'"
     proof = await proof_of(*proves(proved("real", command, fix=FIX)))
     assert proof["caveats"] == ["More tests are skipped with the fix than without it."]
 
 
-async def test_a_fix_under_which_no_test_runs_has_a_caveat(faulty, proof_of):
+async def test_a_fix_under_which_no_test_runs_proves_nothing(faulty, proof_of):
     command = "grep -qx right value && echo 'no tests ran' || ! echo '1 failed'"
     proof = await proof_of(*proves(proved("real", command, fix=FIX)))
-    assert proof["caveats"][0].startswith("With the fix: No test seems to have run")
+    assert proof["reason"].startswith("With the fix: No test seems to have run")
 
 
 async def test_a_pass_on_a_stale_ignored_library_has_a_caveat(user, faulty, proof_of):

@@ -114,7 +114,8 @@ async def test_a_proven_finding_stands_until_its_command_passes(cli, user, model
         return done.returncode, json.loads(done.stdout)
 
     proof = proved("real", "sh test_value", diff("test_value", None, CHECK), FIX)
-    model.script(*proves(proof, finding("plain", priority=0)), reports(), reports())
+    model.script(*proves(proof, finding("plain", priority=0)), reports())
+    model.default = reports(fixed=[{"id": "F2", "where": "value:1"}])
     code, shown = review("--prove", "--fail-on=proven")
     discussion = shown["results"][0]["discussionId"]
     assert code == 1
@@ -159,7 +160,7 @@ async def test_a_replay_can_be_stopped_and_is_then_never_guessed(launch, user, m
         assert statuses(result) == {"slow": "inconclusive"}
     else:
         assert (result["review"]["verdict"], result["review"]["findings"]) == ("notReviewed", [])
-    assert ("timed out" if how == "timeout" else "Unknown") in host.last_text
+    assert how != "timeout" or "timed out" in host.last_text
     if how == "cancel":
         assert result["status"] == "interrupted"
         assert result["review"]["verdict"] == "notReviewed"

@@ -173,13 +173,13 @@ async def test_of_all_of_codexs_keys_only_the_model_and_effort_count(user):
     keys = {*read["config"], "a_key_of_a_later_codex"}
     assert len(keys) > 50
     own = parse_config(read)
-    theirs = Config.model_construct(**dict.fromkeys(Config.model_fields, "theirs"))
+    theirs = Config(**dict.fromkeys(vars(own), "theirs"))
     taken, unnamed = set(), set()
     for key in keys:
         project = ProjectConfig(theirs, [{key: "theirs"}])
         config, warnings = config_in_project(own, project, bool, is_trusted=False)
         assert not config.loads_project_config
-        taken |= {name for name, value in config if value == "theirs"}
+        taken |= {name for name, value in vars(config).items() if value == "theirs"}
         if key not in "".join(warnings):
             unnamed.add(key)
     assert taken == {"model", "review_model", "model_reasoning_effort"}

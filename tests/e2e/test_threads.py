@@ -140,7 +140,8 @@ async def test_a_round_with_a_failed_part_resolves_nothing_and_the_next_does(
     large_change(user.project)
     model.default = one_for_each_part
     turn = await host.result(await host.review())
-    write(user.project / "notes.txt", "edited\n")
+    for name in MODULES:
+        write(user.project / name, (user.project / name).read_text() + "edited = 1\n")
     model.default = respond
     result = await host.result(await host.review(**latest(turn)))
     assert paths_in(result) == MODULES

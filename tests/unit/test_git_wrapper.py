@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from codex_discussion_mcp.access.git_wrapper import GitWrapper
-from codex_discussion_mcp.codex.isolation import Sandbox
+from codex_discussion_mcp.codex.isolation import Permissions
 from copying import workspace_of
 from made_up_keys import GITHUB
 from policies import access_of
@@ -37,7 +37,7 @@ async def wrapped(user):
         async def wrapped(script, cwd=None, **flags):
             access = await access_of(cwd or user.project, **flags)
             wrapped.wrapper = await GitWrapper.open(access, cleanup)
-            sandbox = wrapped.wrapper.applied_to(Sandbox({}, {"PATH": user.env["PATH"]}))
+            sandbox = wrapped.wrapper.applied_to(Permissions({}, {"PATH": user.env["PATH"]}))
             wrapped.variables = sandbox.variables
             return shell(user, script, sandbox.variables, cwd)
 

@@ -6,7 +6,7 @@ import codex_discussion_mcp
 
 PACKAGE = Path(codex_discussion_mcp.__file__).parent
 LAYERS = """
-    __main__ cli rendering install hooks server api conclusion review proofs sandbox
+    __main__ cli display rendering install hooks server api conclusion review proofs sandbox
     discussion store turn domain access git supervisor codex base __init__
 """.split()  # noqa: SIM905
 CODEXS_OWN_NAMES = re.compile(
@@ -36,9 +36,9 @@ def test_imports_go_down_only():
     assert not {edge for edge in edges if LAYERS.index(edge[0]) > LAYERS.index(edge[1])}
 
 
-def test_mcp_and_psutil_each_stay_in_one_layer():
-    users = {(name[0], layer) for layer, name in imports() if name[0] in ("mcp", "psutil")}
-    assert users == {("mcp", "server"), ("psutil", "supervisor")}
+def test_the_large_libraries_each_stay_in_one_layer():
+    users = {(name[0], layer) for layer, name in imports() if name[0] in ("mcp", "psutil", "rich")}
+    assert users == {("mcp", "server"), ("psutil", "supervisor"), ("rich", "display")}
 
 
 def test_every_module_has_its_place_in_the_order():

@@ -39,6 +39,7 @@ class World:
     chance: random.Random
     defects: dict = field(default_factory=dict)  # The line and file of each, by title.
     version: int = 0
+    edited_at: dict = field(default_factory=lambda: dict.fromkeys(FILES, 0))
     turns: list = field(default_factory=list)  # As a further process reads them.
     shown: dict = field(default_factory=dict)  # What the caller last saw standing: title by id.
     titles: dict = field(default_factory=dict)  # Of every id that the caller ever saw.
@@ -47,9 +48,11 @@ class World:
     def edit(self):
         self.version += 1
         if self.defects and self.chance.random() < 0.5:
-            del self.defects[self.chance.choice(sorted(self.defects))]
+            _, path = self.defects.pop(self.chance.choice(sorted(self.defects)))
         else:
-            self.defects[f"Defect {self.version}"] = self.version * 50, self.chance.choice(FILES)
+            path = self.chance.choice(FILES)
+            self.defects[f"Defect {self.version}"] = self.version * 50, path
+        self.edited_at[path] = self.version
 
     async def prepare(self, dismiss):
         async def earlier_turns():
@@ -65,6 +68,7 @@ class World:
         review_input = SimpleNamespace(
             old_side=None, since=since, digest=digest, diffs=FILES, unseen=[], shows=bool
         )
+        review_input.source, review_input.version_of = None, lambda path: str(self.edited_at[path])
         review = earlier.next_round(request, is_new_thread=not self.turns)
         review = with_input(review, review_input, earlier.baseline_state)
         parts = self.chance.choice([[FILES], [FILES[:1], FILES[1:]]])
@@ -107,6 +111,11 @@ class World:
                 live.transcript.add(Item("m", "answer", text), finished=True)
                 live.codex_end = End("completed")
             parsed = None if trouble == "failed" else parse_report(text)
+            if parsed:
+                located = [
+                    replace(f, file_version=str(self.edited_at[f.path])) for f in parsed.findings
+                ]
+                parsed = replace(parsed, findings=located)
             review = review.with_report(number, parsed, was_compacted=trouble == "compacted")
             if step < stops_after:
                 recorded = dump_json(review)

@@ -1,7 +1,7 @@
 """Gives each kind of turn its handler."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from codex_discussion_mcp.api.requests import Reply, Review, Start, TurnArguments
@@ -40,6 +40,7 @@ class ReviewExtras:
     is_shared: bool = False  # See `ThreadOverrides`.
     own_work: OwnWork | None = None
     findings_from: str | None = None  # See `ReviewRequest`.
+    dismiss: Sequence[str] = ()  # Of those findings.
 
 
 def review_for(
@@ -67,7 +68,7 @@ def review_for(
     request = ReviewRequest(
         target=target,
         options=options,
-        dismiss=asked.dismiss,
+        dismiss=[*asked.dismiss, *extras.dismiss],
         plan=asked.plan,
         task_file=extras.task_file,
         own_work=extras.own_work,

@@ -26,6 +26,7 @@ class Replay(Value):
     output: str = ""
     before_change: BeforeChange = "notRun"
     caveats: list[str] = field(default_factory=list)
+    was_proven: bool = False  # In an earlier round. Its command passes now.
     # For a recheck
     ending: Ending = "failed"  # Without the fix.
     # By file, the lines that only the test has.

@@ -220,10 +220,11 @@ def _settled(review: Round) -> Ledger:
             finding = standing.get(name)
             if not finding or name in reported or name in resolved or finding.counts_as_proven:
                 continue
+            has_a_named_fix = reviewer.fixed.get(name) or (
+                finding.replay and finding.replay.was_proven
+            )
             if name in reviewer.withdrawn:
                 withdrawn[name] = reviewer.withdrawn[name]
-            elif name in review.fixable or (
-                name in review.fixable_elsewhere and reviewer.fixed.get(name)
-            ):
+            elif name in review.fixable or (has_a_named_fix and name in review.fixable_elsewhere):
                 resolved.add(name)
     return review.ledger.settling(resolved, withdrawn)

@@ -15,7 +15,7 @@ from pathlib import Path
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.settings import existing_folder
 from codex_discussion_mcp.base.wire import MALFORMED, Json, file_text, one_line, printable
-from codex_discussion_mcp.git.layout import other_worktrees, root_of
+from codex_discussion_mcp.git.layout import common_folder, other_worktrees, root_of
 from codex_discussion_mcp.hooks import transcript
 from codex_discussion_mcp.hooks.calls import is_a_call, note_call
 from codex_discussion_mcp.hooks.checkout import Checkout
@@ -155,16 +155,21 @@ class Hook:
 
     def _adopt_earlier_work(self, memory: Memory, *, has_prompt: bool) -> None:
         """A cleared session goes on under a new id, and an accepted plan even with no prompt."""
-        root = str(root_of(self._project))
-        for other in memory.others():
-            point = other.checkpoints.get(root)
-            has_work = point and (other.calls or other.edits or point.reviewed != point.seen)
-            if not (point and (has_work or (other.has_presented_a_plan and not has_prompt))):
+        root = root_of(self._project)
+        for other in memory.others() if root else []:
+            points = other.checkpoints.values()
+            is_near = any(
+                common_folder(Path(r)) == common_folder(root or self._project)
+                for r in other.checkpoints
+            )
+            has_work = other.calls or other.edits or any(p.reviewed != p.seen for p in points)
+            goes_on = other.has_ended or (other.has_presented_a_plan and not has_prompt)
+            if not (is_near and (has_work or (other.is_in_turn and goes_on))):
                 continue
             may_be_cleared = other.has_presented_a_plan or not self._options.watch_tools
             if other.has_ended or (may_be_cleared and not has_prompt):
                 memory.take_over(other)
-                if has_prompt:
+                for point in points if has_prompt else []:
                     point.gate = Gate()
                 return
             memory.notes.append(
@@ -209,6 +214,10 @@ class Hook:
             path, offset = self._event.get("transcript_path"), memory.transcript_offset
             memory.plan_text = transcript.last_plan(path, offset) or memory.plan_text
             memory.last_said = self._said[-MAX_CHARACTERS:]
+        if memory.began_at and not self._options.watch_tools:
+            memory.calls.setdefault(
+                WHOLE_TURN, Call()
+            )  # Another hook may have sent the agent back.
         checkouts = await self._look(memory)
         if not root_of(self._project) and not (checkouts or memory.has_said_no_git):
             memory.has_said_no_git = True

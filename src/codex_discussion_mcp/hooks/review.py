@@ -51,7 +51,7 @@ async def run_job(settings: Settings, options: HookOptions, job: Job, deadline: 
         extras = replace(extras, own_work=own_work)
     elif threshold == "proven":  # A plan has no proofs.
         threshold = "P1"
-    given["dismiss"] = job.gate.dismissals
+    extras = replace(extras, dismiss=job.gate.dismissals)
     # Only the rounds for one prompt share a thread, so that a request does not grow all day.
     if job.gate.sent_back and job.gate.can_go_on:
         given["discussionId"] = job.gate.discussion_id
@@ -98,8 +98,10 @@ async def _review_somehow(api: Api, given: Json, extras: ReviewExtras) -> tuple[
             return result, [*notes, "Tests: notRun, as this project has no test_command."]
         has_earlier = given.get("discussionId") or extras.findings_from
         if has_earlier and (error.code == "DISCUSSION_NOT_FOUND" or kind == "recordLost"):
-            anew: Json = {**given, "discussionId": None, "dismiss": []}
-            result, notes = await _review_somehow(api, anew, replace(extras, findings_from=None))
+            anew: Json = {**given, "discussionId": None}
+            result, notes = await _review_somehow(
+                api, anew, replace(extras, findings_from=None, dismiss=())
+            )
             return result, [*notes, _LOST]
         raise
 

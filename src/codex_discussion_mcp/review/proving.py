@@ -105,7 +105,8 @@ class Prover:
         if again.status == "inconclusive":
             return _unchecked(earlier, again.reason)
         if again.status == "passes":
-            return replace(earlier, status="notReproduced", reason=None, output=again.output)
+            passed = replace(earlier, status="notReproduced", was_proven=True)
+            return replace(passed, reason=None, output=again.output)
         return replace(earlier, reason=None, output=again.output)
 
     async def _suite(self, command: str) -> Suite:

@@ -143,6 +143,12 @@ async def scripted_miss(client: Client, model: ScriptedModel, user: Scratch) -> 
     review = (await ended(client, turn))["review"]
     check(review["tests"]["status"] == "broken", "the server saw that the change breaks a test")
     check(review["verdict"] == "findings", "that is a finding, although the review missed it")
+    (user.project / "test_pages.sh").write_text("exit 0\n" + sample.TEST)
+    model.script(sample.MISS)
+    print("> Switch the failing test off, and review again.")
+    turn = await call(client, "discussion_review", testCommand="sh test_pages.sh")
+    review = (await ended(client, turn))["review"]
+    check(review["tests"]["status"] == "broken", "the old test, on the new code, catches that")
 
 
 async def real_discussion(client: Client, model: str | None, effort: str | None) -> None:

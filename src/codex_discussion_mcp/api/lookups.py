@@ -37,13 +37,16 @@ async def list_models(
 
 
 async def full_id(services: Services, typed: str, settings: Settings) -> str:
-    """A discussion's id, from `last` (the project's newest) or from its last 8 characters."""
+    """A discussion's id, from `last`, `running`, or a unique start or end of it."""
     short = typed.strip().lower()
 
     async def find(codex: Codex) -> list[str]:
-        if short == "last":
-            hooks = []
-            for thread in await our_threads(codex, settings.folder(), "", 50, None):
+        if short in ("last", "running"):
+            hooks, threads = [], await our_threads(codex, settings.folder(), "", 50, None)
+            for thread in threads[:10] if short == "running" else []:
+                if await services.history.status(codex, thread) == "inProgress":
+                    return [thread.id]
+            for thread in threads:
                 if await services.history.is_judge(codex, thread):
                     continue
                 if not (await codex.overrides(thread.id)).is_shared:  # Only a hook's is shared.
@@ -51,15 +54,15 @@ async def full_id(services: Services, typed: str, settings: Settings) -> str:
                 hooks.append(thread.id)
             return hooks[:1]
         threads = await our_threads(codex, None, "", sys.maxsize, None)
-        return [thread.id for thread in threads if thread.id.endswith(short)]
+        return [each.id for each in threads if each.id.endswith(short) or each.id.startswith(short)]
 
-    if not re.fullmatch(r"last|[0-9a-f]{8}", short):
+    if not re.fullmatch(r"last|running|[0-9a-f-]{1,35}", short):
         return typed
     found = await services.pool.query(find)
     if len(found) > 1:
-        raise invalid(f"Several ids end in {short}: {', '.join(found[:5])}. Give a whole one.")
+        raise invalid(f"Several ids fit {short}: {', '.join(found[:5])}. Give more of it.")
     if not found:
-        what = "in this project" if short == "last" else f"whose id ends in {short}"
+        what = "in this project" if short in ("last", "running") else f"whose id fits {short}"
         raise DiscussionError("DISCUSSION_NOT_FOUND", f"There is no discussion {what}.")
     return found[0]
 

@@ -88,6 +88,11 @@ class Activity(Result):
     quiet_ms: int
     detail: str
     threads: str = field(default="", metadata=INTERNAL)  # How many are done, if there are several.
+    # Only for a caller that shows the turn live
+    answer: str = field(default="", metadata=INTERNAL)
+    first_answer: str | None = field(default=None, metadata=INTERNAL)  # Before the position.
+    steps: dict[str, str] = field(default_factory=dict, metadata=INTERNAL)  # Commands, by id.
+    work: list[str] = field(default_factory=list, metadata=INTERNAL)  # The tests and the proofs.
 
     @classmethod
     def of(cls, turn: Turn) -> Self:

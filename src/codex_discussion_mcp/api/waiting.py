@@ -12,6 +12,7 @@ from codex_discussion_mcp.store.history import History
 from codex_discussion_mcp.turn.state import Turn
 
 REPORT_SECONDS = 1
+LIVE_SECONDS = 0.1
 POLL_SECONDS = 0.25  # For a turn that another process runs.
 
 
@@ -29,6 +30,7 @@ class Caller:
     takes_pages: bool = True
     max_bytes: int | None = None  # Of a result, where its host has a limit that no flag lifts.
     takes_questions: bool = True  # Whether a question from Codex ends its wait.
+    is_live: bool = False  # It shows the answer as that grows, so it hears more, and more often.
     is_host: bool = False
     root: Path | None = None  # The folder that the host works in now.
 
@@ -78,12 +80,38 @@ async def _watch(
     """Waits until there is `enough`. A turn of another process is read again, in its place."""
     deadline = time.monotonic() + caller.max_wait
     while not enough() and (left := deadline - time.monotonic()) > 0:
-        await caller.report([Activity.of(turn) for turn in turns if turn.is_running])
+        running = [turn for turn in turns if turn.is_running]
+        await caller.report(
+            [_in_full(t, history) if caller.is_live else Activity.of(t) for t in running]
+        )
         pause = POLL_SECONDS if any(map(history.is_elsewhere, turns)) else REPORT_SECONDS
-        await until(turns, enough, min(pause, left))
+        await until(turns, enough, min(LIVE_SECONDS if caller.is_live else pause, left))
         for index, turn in enumerate(turns):
             if history.is_elsewhere(turn):
                 turns[index] = await history.refresh(turn)
+
+
+def _in_full(turn: Turn, history: History) -> Activity:
+    details, messages = turn.details, turn.transcript.messages
+    steps = {each.id: each.text for each in messages if each.role == "progress"}
+    activity = replace(Activity.of(turn), steps=steps)
+    review = details.review
+    if review:
+        work = [f"{name}: {each.replay.status}" for name, each in review.captured.items()]
+        if review.tests:
+            work.append("Tests: running" if review.tests.is_pending else review.tests.as_line())
+        return replace(activity, work=work)
+    if details.is_judge:  # Its answer is JSON until the turn ends.
+        return activity
+    first = history.known(turn.thread.id).get(details.first_turn_id or "")
+    return replace(
+        activity, answer=_answer_of(turn), first_answer=_answer_of(first) if first else None
+    )
+
+
+def _answer_of(turn: Turn) -> str:
+    answer = turn.transcript.answer
+    return answer.text if answer else ""
 
 
 async def until_done(task: "asyncio.Task[object]", detail: str, caller: Caller) -> None:

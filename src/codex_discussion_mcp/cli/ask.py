@@ -31,17 +31,27 @@ async def _ask(session: Terminal, given: Json, arguments: Namespace) -> int:
         turn = await session.api.start(requests.Start.parse(given), session.caller)
     else:
         turn = await session.api.reply(requests.Reply.parse(given), session.caller)
-    result = await session.follow(turn)
+    streams = terminal.is_interactive() and not (arguments.json or arguments.answerSchema)
+    result = await session.follow(turn, streams=streams)
     if not _reads_stdin(arguments.message) and _has_waiting_input():
         unread = "Input on stdin was not sent. To send it, put a - after the message."
         result = replace(result, warnings=[*result.warnings, unread])
     if arguments.json:
         terminal.print_json(Waited(results=[result]).as_json())
+    elif streams:
+        _show_patch(result.patch)
     elif text := "\n\n".join(filter(None, [_answers(result), result.patch])):
         terminal.say(text.removesuffix("\n") if result.patch else text)  # `git apply` takes it.
     terminal.tell_footnotes(result)
-    terminal.tell(f"Continue with: {COMMAND} ask --discussion {result.discussion_id} MESSAGE")
+    shown = terminal.shown_id(result.discussion_id)
+    terminal.tell(f"Continue with: {COMMAND} ask --discussion {shown} MESSAGE")
     return terminal.exit_status(result)
+
+
+def _show_patch(patch: str | None) -> None:
+    from codex_discussion_mcp.display.basics import diff, new_console
+
+    new_console().print(diff(patch) if patch else "")
 
 
 def _answers(result: Answer) -> str:

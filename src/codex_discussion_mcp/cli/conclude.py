@@ -13,12 +13,14 @@ def main(settings: Settings, arguments: Namespace) -> int:
     async def conclude(session: terminal.Terminal) -> int:
         given = {"discussionId": arguments.discussionId, **turn_options(arguments)}
         given = await session.with_full_ids(given)
+        streams = terminal.is_interactive() and not arguments.json
         result = await session.follow(
-            await session.api.conclude(requests.Conclude.parse(given), session.caller)
+            await session.api.conclude(requests.Conclude.parse(given), session.caller),
+            streams=streams,
         )
         if arguments.json:
             terminal.print_json(Waited(results=[result]).as_json())
-        else:
+        elif not streams:
             terminal.say_safely(result.answer)
         terminal.tell_footnotes(result)
         return terminal.exit_status(result) or int(result.conclusion is None)

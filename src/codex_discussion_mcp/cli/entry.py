@@ -9,7 +9,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from codex_discussion_mcp import COMMAND, __version__
@@ -38,7 +38,15 @@ COMMANDS = (
     "hook",
     "pause",
     "resume",
+    "completion",
 )
+_DESCRIPTION = f"""\
+Get a second opinion from Codex, which reads your project and can change nothing.
+With no command, this serves MCP on stdio.
+
+examples:
+  {COMMAND} ask "Is it safe to retry a POST in client.py?"
+  {COMMAND} review --base main --prove"""
 HOSTS = ("claude", "kiro", "antigravity", "gemini", "codex", "cursor", "vscode")
 
 
@@ -65,14 +73,34 @@ def main() -> None:
 
 def _read_command_line() -> tuple[Settings, argparse.Namespace]:
     shared = server_options()
+    if "_ARGCOMPLETE" in os.environ:
+        _complete(shared)
     # Apart, so that they count on both sides of a command: a subparser would drop --deny-read.
     options, rest = shared.parse_known_args()
-    arguments = _parse(_parser(shared), rest)
+    parser = _parser(shared)
+    _refuse_a_mistyped_command(parser, rest)
+    arguments = _parse(parser, rest)
     settings = Settings(**vars(options))
     if arguments.command == "install":  # It must tell a flag that names the default from none.
         arguments.options = vars(options)
     logging.basicConfig(level=settings.log_level.upper(), format="%(levelname)s %(message)s")
     return settings, arguments
+
+
+def _complete(shared: argparse.ArgumentParser) -> None:
+    """Answers the shell, and exits."""
+    import argcomplete
+
+    argcomplete.autocomplete(_parser(shared, parents=[shared]))
+
+
+def _refuse_a_mistyped_command(parser: argparse.ArgumentParser, words: list[str]) -> None:
+    if words and not words[0].startswith("-") and words[0] not in COMMANDS:
+        from difflib import get_close_matches
+
+        alike = get_close_matches(words[0].lower(), COMMANDS, n=1)
+        advice = f"Did you mean `{alike[0]}`?" if alike else "`--help` lists them."
+        parser.error(f"there is no command {words[0]!r}. {advice}")
 
 
 def _is_hook(words: list[str]) -> bool:
@@ -123,15 +151,24 @@ def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namesp
     return arguments
 
 
-def _parser(shared: argparse.ArgumentParser) -> argparse.ArgumentParser:
+def _parser(
+    shared: argparse.ArgumentParser, parents: Sequence[argparse.ArgumentParser] = ()
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=COMMAND,
-        description="Read-only discussions with Codex. With no command, serves MCP on stdio.",
-        parents=[shared],
+        usage="%(prog)s [COMMAND] [OPTIONS]",
+        description=_DESCRIPTION,
+        epilog=shared.format_help(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        add_help=False,
         allow_abbrev=False,
     )
-    parser.add_argument("--version", action="version", version=f"{COMMAND} {__version__}")
-    commands = parser.add_subparsers(dest="command", title="commands")
+    commands = parser.add_subparsers(
+        dest="command", title="commands", metavar="COMMAND", prog=COMMAND
+    )
+    general = parser.add_argument_group("general options").add_argument
+    general("-h", "--help", action="help", help="show this help; it also works after a command")
+    general("--version", action="version", version=f"{COMMAND} {__version__}")
     shared_help = shared.format_help()  # As a parent, it would come before their own.
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
@@ -140,6 +177,7 @@ def _parser(shared: argparse.ArgumentParser) -> argparse.ArgumentParser:
             help=summary,
             description=summary,
             epilog=shared_help,
+            parents=parents,
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
@@ -160,20 +198,18 @@ def _parser(shared: argparse.ArgumentParser) -> argparse.ArgumentParser:
     add("--discussion", dest="discussionId", metavar="ID", help="continue this discussion")
     add("--fork-from", dest="forkFrom", metavar="ID", help="continue a copy of this discussion")
 
-    _add_review_options(
-        command("review", "have Codex review a change or a plan; exits 1 on a finding")
-    )
+    _add_review_options(command("review", "have Codex review a change or a plan"))
 
-    patch = command("patch", "print a proof's diffs or a scratch turn's patch, for git apply")
+    patch = command("patch", "print proofs or a scratch turn's edits, for git apply")
     patch.add_argument("id", metavar="ID")
-    patch.add_argument("finding", nargs="?", metavar="FINDING", help="such as F1")
+    patch.add_argument("findings", nargs="*", metavar="FINDING", help="such as F1")
     patch.add_argument("--turn", metavar="ID", help="default: the latest that has one")
     add = patch.add_mutually_exclusive_group().add_argument
     add("--test", dest="part", action="store_const", const="test", help="only the proof's test")
     add("--fix", dest="part", action="store_const", const="fix", help="only the proof's fix")
 
     add = command("show", "print a discussion as Markdown, or list the project's").add_argument
-    add("id", nargs="?", metavar="ID", help="an id, its last 8 characters, or: last")
+    add("id", nargs="?", metavar="ID", help="an id, a unique start or end of it, or: last")
     add("--search", nargs="+", metavar="WORDS", help="list those that have all of these words")
     add("--json", action="store_true", help="print the same as data")
     add("--follow", action="store_true", help="stream a running turn until it ends")
@@ -202,6 +238,8 @@ def _parser(shared: argparse.ArgumentParser) -> argparse.ArgumentParser:
     add("minutes", nargs="?", type=minutes, metavar="MINUTES", help="default: until `resume`")
     command("resume", "switch the hooks on again")
 
+    add = command("completion", "print a completion script for your shell").add_argument
+    add("shell", choices=["bash", "zsh", "fish"])
     command("models", "list the models and their efforts")
     return parser
 

@@ -2,6 +2,7 @@
 
 import os
 from argparse import Namespace
+from functools import partial
 
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.results import Failure, Problem, ReviewResult, Waited
@@ -40,6 +41,13 @@ async def _review(session: Terminal, arguments: Namespace) -> int:
     )
     result = await session.follow(turn)
     assert result.review, "the turn is a review"
+    if arguments.format == "text" and terminal.is_interactive():
+        from codex_discussion_mcp.display.review import show_review
+
+        commands = _next_commands(result.review, terminal.shown_id(result.discussion_id))
+        session.afterwards.append(partial(show_review, result, result.review, commands))
+        terminal.tell_footnotes(result)
+        return exit_status(result.review, arguments.fail_on)
     if arguments.format == "json":
         terminal.print_json(Waited(results=[result]).as_json())
     elif arguments.format in ("sarif", "github"):
@@ -51,6 +59,19 @@ async def _review(session: Terminal, arguments: Namespace) -> int:
     terminal.tell_footnotes(result)
     terminal.tell(f"Review again with: {as_typed()} review --discussion {result.discussion_id}")
     return exit_status(result.review, arguments.fail_on)
+
+
+def _next_commands(review: ReviewResult, name: str) -> dict[str, str]:
+    command, commands = as_typed(), {}
+    proven = [each for each in review.findings if each.reaches("proven")]
+    with_fix = " ".join(each.id for each in proven if each.proof and each.proof.fix)
+    if with_fix:
+        commands[f"{command} patch {name} {with_fix} | git apply"] = "Take the tests and fixes"
+    if proven:
+        commands[f"{command} review --recheck {name}"] = "Check your own fix, with no quota"
+    if review.verdict != "clean":
+        commands[f"{command} review --discussion {name}"] = "Review again"
+    return commands
 
 
 def _print_for_ci(

@@ -1,16 +1,20 @@
 """`show`: a discussion as Markdown or as data, or the project's discussions."""
 
+import sys
 from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from codex_discussion_mcp.api import requests
-from codex_discussion_mcp.api.results import Entry, Listing
+from codex_discussion_mcp.api.results import Entry, Listing, Whole
 from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.cli import terminal
 from codex_discussion_mcp.cli.terminal import Terminal
 from codex_discussion_mcp.rendering.markdown import MarkdownWriter
+from codex_discussion_mcp.rendering.text import facts_of
 
 
 def main(settings: Settings, arguments: Namespace) -> int:
@@ -34,6 +38,10 @@ async def _list(session: Terminal, project: Path, arguments: Namespace) -> int:
             break
     if arguments.json:
         terminal.print_json(Listing(discussions=entries, next_cursor=None).as_json())
+    elif entries and sys.stdout.isatty():
+        from codex_discussion_mcp.display.listing import show_list
+
+        session.afterwards.append(partial(show_list, entries))
     elif entries:
         terminal.say_safely("\n".join(map(_row, entries)))
     else:
@@ -43,34 +51,49 @@ async def _list(session: Terminal, project: Path, arguments: Namespace) -> int:
 
 
 def _row(entry: Entry) -> str:
-    facts = [entry.branch]
-    if entry.verdict:
-        facts.append(f"{entry.verdict}: {entry.findings}" if entry.findings else entry.verdict)
-    if entry.status != "completed":
-        facts.append(entry.status)
-    if entry.conclusion_id:
-        facts.append("concluded")
+    facts = facts_of(entry)
     row = f"{entry.discussion_id}  {entry.updated_at}  {entry.title}"
-    if any(facts):
-        row += f"  [{', '.join(filter(None, facts))}]"
+    if facts:
+        row += f"  [{', '.join(facts)}]"
     return f"{row}\n    {entry.snippet}" if entry.snippet else row
 
 
 async def _show(session: Terminal, arguments: Namespace) -> int:
-    request = await session.one_discussion("last" if arguments.id is None else arguments.id)
+    request = await session.one_discussion("running" if arguments.id is None else arguments.id)
     whole = await session.api.whole(request)
-    writer = MarkdownWriter(
-        lambda text: None if arguments.json else print(text, end="", flush=True),
-        Path(whole.about.cwd),
-    )
-    writer.begin(whole)
-    for turn in whole.turns:
-        writer.update(turn)
-    if arguments.follow and whole.about.status == "inProgress":
-        async for turn in session.api.follow(whole.turns[-1]):
+    follows = arguments.follow and whole.about.status == "inProgress"
+
+    async def write_all(write: Callable[[str], object], *, is_for_a_person: bool = False) -> Whole:
+        writer, latest = MarkdownWriter(write, Path(whole.about.cwd), is_for_a_person), whole
+        writer.begin(whole)
+        for turn in whole.turns:
             writer.update(turn)
-        whole = await session.api.whole(request)
-    writer.end(whole)
+        if follows:
+            async for turn in session.api.follow(whole.turns[-1]):
+                writer.update(turn)
+            latest = await session.api.whole(request)
+        writer.end(latest)
+        return latest
+
     if arguments.json:
-        terminal.print_json(whole.as_json())
+        terminal.print_json((await write_all(lambda _: None)).as_json())
+    elif not sys.stdout.isatty():
+        await write_all(lambda text: print(text, end="", flush=True))
+    else:
+        from codex_discussion_mcp.display.basics import markdown, page
+        from codex_discussion_mcp.display.live import LiveView
+
+        pieces: list[str] = []
+        if not follows:
+            await write_all(pieces.append, is_for_a_person=True)
+            session.afterwards.append(partial(page, [markdown("".join(pieces))]))
+            return 0
+        with LiveView(streams=True) as view:
+
+            def stream(text: str) -> None:
+                pieces.append(text)
+                view.stream("".join(pieces))
+
+            await write_all(stream, is_for_a_person=True)
+            view.finish("".join(pieces))
     return 0

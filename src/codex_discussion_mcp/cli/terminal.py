@@ -3,12 +3,12 @@
 import asyncio
 import json
 import math
-import os
 import re
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.entry import Api, open_api
@@ -21,34 +21,46 @@ from codex_discussion_mcp.base.wire import (
     MAX_MESSAGE_CHARACTERS,
     Json,
     given_text,
-    one_line,
     printable,
 )
+from codex_discussion_mcp.rendering.text import short_id
+
+if TYPE_CHECKING:
+    from codex_discussion_mcp.display.live import LiveView
 
 INTERRUPTED = 130
 
 
 class Terminal:
-    """A tty gets one line of progress that is redrawn. A pipe gets each command and retry."""
+    """A terminal gets a live view of a turn. A pipe gets a line for each command and retry."""
 
     def __init__(self, api: Api) -> None:
         self.api = api
-        self.caller = Caller(math.inf, self._report, tell, takes_pages=False)
+        self.caller = Caller(
+            math.inf, self._report, tell, takes_pages=False, is_live=sys.stderr.isatty()
+        )
+        self.afterwards: list[Callable[[], None]] = []  # No Codex should wait behind a pager.
+        self._live: LiveView | None = None
         self._shown = ""
         self._questions: list[str] = []
 
-    async def follow(self, turn: Summary | Waited) -> Answer:
-        """Waits for the turn's end. A signal cancels the turn."""
+    async def follow(self, turn: Summary | Waited, *, streams: bool = False) -> Answer:
+        """Waits for the turn's end. A signal cancels the turn. `streams` prints its answer."""
         assert isinstance(turn, Summary), "it was begun without `wait`"
         selection = ", ".join(filter(None, [turn.model, turn.effort]))
-        tell(f"Discussion {turn.discussion_id} ({selection})")
-        with self.showing_progress():
+        tell(f"Discussion {shown_id(turn.discussion_id)} ({selection})")
+        with self.showing_progress(streams=streams):
             try:
-                return await self._end_of(turn)
+                result = await self._end_of(turn)
             except asyncio.CancelledError:
                 ids = {"discussionId": turn.discussion_id, "turnId": turn.turn_id}
                 await self.api.cancel(requests.Cancel.parse(ids), self.caller)
-                return await self._end_of(turn)
+                result = await self._end_of(turn)
+            if streams and self._live:
+                if result.independent_answer is not None:
+                    self._live.begin_second_answer(result.independent_answer)
+                self._live.finish(result.answer)
+        return result
 
     async def with_full_ids(self, given: Json) -> Json:
         """The arguments, with `last` and the end of an id spelled out."""
@@ -67,22 +79,25 @@ class Terminal:
             for question in result.questions:
                 if question not in self._questions:
                     self._questions.append(question)
-                    _clear_progress()
                     tell(f"Codex asks: {question}")
             if isinstance(result, Answer):
                 return result
 
     @contextmanager
-    def showing_progress(self) -> Iterator[None]:
-        try:
+    def showing_progress(self, *, streams: bool = False) -> Iterator[None]:
+        if not sys.stderr.isatty():
             yield
-        finally:
-            _clear_progress()
+            return
+        from codex_discussion_mcp.display.live import LiveView
+
+        with LiveView(streams=streams) as self._live:
+            yield
+        self._live = None
 
     async def _report(self, activities: list[Activity]) -> None:
         for activity in activities:
-            if sys.stderr.isatty():
-                _redraw(f"{activity.elapsed_ms // 1000} s {activity}")
+            if self._live:
+                self._live.show(activity)
             elif (line := _line_for_a_pipe(activity)) not in ("", self._shown):
                 tell(line)
                 self._shown = line
@@ -97,14 +112,18 @@ def _line_for_a_pipe(activity: Activity) -> str:
 def run(settings: Settings, work: Callable[[Terminal], Awaitable[int]]) -> int:
     """Runs a command's `work`. A signal cancels it, and however it ends, no Codex is left."""
 
-    async def supervised() -> int:
+    async def supervised() -> tuple[int, Terminal]:
         async with open_api(settings, keeps_spare=False) as api:
-            task = asyncio.ensure_future(work(Terminal(api)))
+            session = Terminal(api)
+            task = asyncio.ensure_future(work(session))
             on_stop_signal(task.cancel)
             await asyncio.wait([task])
-        return INTERRUPTED if task.cancelled() else task.result()
+        return INTERRUPTED if task.cancelled() else task.result(), session
 
-    return asyncio.run(supervised())
+    status, session = asyncio.run(supervised())
+    for step in session.afterwards:
+        step()
+    return status
 
 
 @contextmanager
@@ -158,15 +177,12 @@ def tell(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
-def _clear_progress() -> None:
-    if sys.stderr.isatty():
-        _redraw("")
+def is_interactive() -> bool:
+    return sys.stdout.isatty() and sys.stderr.isatty()
 
 
-def _redraw(line: str) -> None:
-    sys.stderr.write("\r\x1b[K")
-    columns = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-    print(printable(one_line(line, columns - 1)), file=sys.stderr, end="", flush=True)
+def shown_id(discussion_id: str) -> str:
+    return short_id(discussion_id) if is_interactive() else discussion_id
 
 
 def say(text: str) -> None:

@@ -1,6 +1,7 @@
 """A review for GitHub Actions: annotations on the pull request, and the job's summary."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 
 from codex_discussion_mcp.api.results import FindingResult, ReviewResult
@@ -9,6 +10,7 @@ from codex_discussion_mcp.rendering.inert import inert
 from codex_discussion_mcp.rendering.text import finding_lines, indented, summary_lines
 
 _LEVELS = ("error", "error", "warning", "notice")
+MAX_SHOWN = 10  # GitHub shows no more annotations of one level.
 MAX_SUMMARY_CHARACTERS = 200_000  # GitHub drops a summary over 1 MiB.
 
 
@@ -16,12 +18,21 @@ def annotations(
     review: ReviewResult | None, folder: str, warnings: list[str], failure: str | None
 ) -> Iterator[str]:
     """One workflow command a line. `folder` is the project's within its repository."""
+    lines: list[tuple[str, str]] = []  # With the level of each.
     if failure is not None:
-        yield _command("error", failure or "There was no review.", title="Not reviewed")
-    for finding in review.findings if review else []:
-        if not finding.is_refuted:
-            yield _annotation(finding, folder)
-    yield from (_command("warning", warning, title="Codex review") for warning in warnings)
+        reason = failure or "There was no review."
+        lines.append(("error", _command("error", reason, title="Not reviewed")))
+    lines += [("warning", _command("warning", each, title="Codex review")) for each in warnings]
+    findings = [each for each in (review.findings if review else []) if not each.is_refuted]
+    lines += [(_LEVELS[each.priority], _annotation(each, folder)) for each in findings]
+    totals, counts = Counter(level for level, _ in lines), Counter[str]()
+    for level, line in lines:
+        counts[level] += 1
+        if counts[level] < MAX_SHOWN or totals[level] == MAX_SHOWN:
+            yield line
+        elif counts[level] == MAX_SHOWN:
+            more = f"{totals[level] - MAX_SHOWN + 1} more are in the job's summary."
+            yield _command(level, more, title="Codex review")
 
 
 def summary(review: ReviewResult | None, warnings: list[str], failure: str | None) -> str:

@@ -11,7 +11,7 @@ _MAY_CHANGE = re.compile(r"[<`~!\\\r]")
 _LIVE = r"\\.|(?P<live><|`|~(?=~~)|(?<=!)\[)"
 _IN_PLAIN_LINE = re.compile(rf"(?<!`)(?P<ticks>`++).+?(?<!`)(?P=ticks)(?!`)|{_LIVE}")
 _IN_ANY_LINE = re.compile(_LIVE)
-_CAN_SPLIT_CODE = re.compile(r"\||\]\([^)\s]*[`\s]|\]:|://\S*`|www\.\S*`")  # A table or a link.
+_CAN_SPLIT_CODE = re.compile(r"\]\([^)\s]*[`\s]|\]:|://\S*`|www\.\S*`")  # A link.
 MAX_PLAIN_LINE = 2000
 
 
@@ -41,6 +41,8 @@ def inert(text: str, *, is_complete: bool = True) -> str:
 
 def _inert_line(line: str) -> str:
     is_plain = len(line) < MAX_PLAIN_LINE and not _CAN_SPLIT_CODE.search(line)
+    if is_plain and "|" in line:  # In a table, a bar ends the cell even inside code.
+        is_plain = not any("|" in match[0] for match in _IN_PLAIN_LINE.finditer(line))
     pattern = _IN_PLAIN_LINE if is_plain else _IN_ANY_LINE
     return pattern.sub(_escaped, line)
 

@@ -5,6 +5,7 @@ Every line of a message is quoted, so nothing in it can pass for a heading of th
 
 import re
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from pathlib import Path
 
 from codex_discussion_mcp.api.results import Chunk, Judged, ReviewResult, Whole, WholeTurn
@@ -19,9 +20,21 @@ _NOTES = {
 }
 
 
+Escape = Callable[..., str]
+
+
+def _as_it_is(text: str, *, is_complete: bool = True) -> str:
+    return text
+
+
 class MarkdownWriter:
-    def __init__(self, write: Callable[[str], object], project: Path) -> None:
+    def __init__(
+        self, write: Callable[[str], object], project: Path, is_for_a_person: bool = False
+    ) -> None:
+        """A terminal loads no image and runs no HTML, so for a person nothing is escaped."""
         self._output = write
+        self._is_for_a_person = is_for_a_person
+        self._escape: Escape = _as_it_is if is_for_a_person else inert
         self._project = project
         self._speaker: tuple[str, str] | None = None  # With the turn's id.
         self._written: dict[tuple[str, str], str] = {}  # The text so far of each message.
@@ -31,16 +44,17 @@ class MarkdownWriter:
         """Writes the heading, and what the discussion has come to."""
         about = whole.about
         self._write(f"# Discussion {about.discussion_id}")
+        updated = about.updated_at
+        if self._is_for_a_person:
+            updated = f"{datetime.fromisoformat(updated).astimezone():%Y-%m-%d %H:%M}"
         branch = f", on {_code(about.branch)}" if about.branch else ""
-        self._block(
-            f"Project: {_code(self._project.name)}{branch}. Last updated: {about.updated_at}."
-        )
+        self._block(f"Project: {_code(self._project.name)}{branch}. Last updated: {updated}.")
         if whole.conclusion:
-            for block in _conclusion(whole.conclusion, whole.turns):
+            for block in _conclusion(whole.conclusion, whole.turns, self._escape):
                 self._block(block)
         rounds = [turn for turn in whole.turns if turn.review]
         if rounds and about.status != "inProgress":
-            for block in _verdict(rounds[-1]):
+            for block in _verdict(rounds[-1], self._escape):
                 self._block(block)
 
     def update(self, turn: WholeTurn) -> None:
@@ -48,7 +62,7 @@ class MarkdownWriter:
         for message in turn.messages:
             self._message(turn, message)
         if turn.status != "inProgress":
-            for block in _results(turn):
+            for block in _results(turn, self._escape):
                 self._block(block)
 
     def end(self, whole: Whole) -> None:
@@ -63,7 +77,7 @@ class MarkdownWriter:
             text = re.sub(r"[/~][^\n]*\Z", "", text)
         text = without_local_paths(text, self._project)
         if message.role != "progress":
-            text = inert(text, is_complete=is_complete)
+            text = self._escape(text, is_complete=is_complete)
         before = self._written.get(key, "")
         if text == before:
             return
@@ -92,17 +106,17 @@ class MarkdownWriter:
         self._open = None
 
 
-def _conclusion(judged: Judged, turns: list[WholeTurn]) -> Iterator[str]:
+def _conclusion(judged: Judged, turns: list[WholeTurn], escape: Escape) -> Iterator[str]:
     yield "## Conclusion"
     judge = _answerer(judged.model, judged.effort)
     is_outdated = any(turn.turn_id > judged.turn_id for turn in turns)  # Ids rise with time.
     later = " The discussion went on after it." if is_outdated else ""
     yield f"The opinion of a fresh thread that saw both sides unnamed: {judge}.{later}"
-    yield f"> {_quoted(inert(judged.text))}"
+    yield f"> {_quoted(escape(judged.text))}"
     yield from _broken(judged.broken_citations)
 
 
-def _verdict(turn: WholeTurn) -> Iterator[str]:
+def _verdict(turn: WholeTurn, escape: Escape) -> Iterator[str]:
     assert turn.review
     yield f"## Verdict: {turn.review.verdict}"
     items = []
@@ -114,7 +128,7 @@ def _verdict(turn: WholeTurn) -> Iterator[str]:
         reason = dismissal.reason or "no reason was given"
         items.append(f"Dismissed: {dismissal.id} {dismissal.title} ({reason})")
     if items:
-        yield "\n".join(f"- {inert(' '.join(item.split()))}" for item in items)
+        yield "\n".join(f"- {escape(' '.join(item.split()))}" for item in items)
 
 
 def _broken(citations: list[str]) -> Iterator[str]:
@@ -123,7 +137,7 @@ def _broken(citations: list[str]) -> Iterator[str]:
         yield f"**Broken citations**, of places that do not exist: {listed}."
 
 
-def _results(turn: WholeTurn) -> Iterator[str]:
+def _results(turn: WholeTurn, escape: Escape) -> Iterator[str]:
     """What the server itself saw in an ended turn."""
     if turn.patch:
         yield f"What Codex changed in its copy:\n\n{_verbatim(turn.patch)}"
@@ -134,9 +148,9 @@ def _results(turn: WholeTurn) -> Iterator[str]:
     if usage and usage.input_tokens is not None:
         yield f"Tokens: {usage.input_tokens:,} in, {usage.output_tokens or 0:,} out."
     for warning in turn.warnings:
-        yield inert(f"**Warning:** {warning}")
+        yield escape(f"**Warning:** {warning}")
     if turn.status != "completed":
-        yield f"**{inert(' '.join(turn.ending.split()))}**"
+        yield f"**{escape(' '.join(turn.ending.split()))}**"
 
 
 def _review(review: ReviewResult, status: str) -> Iterator[str]:

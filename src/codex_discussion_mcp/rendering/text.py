@@ -1,9 +1,9 @@
-"""A review as text for a terminal."""
+"""Results as plain text, for a pipe."""
 
 import textwrap
 from collections.abc import Iterator
 
-from codex_discussion_mcp.api.results import Answer, FindingResult, ReviewResult
+from codex_discussion_mcp.api.results import Answer, Entry, FindingResult, ReviewResult
 
 
 def review_text(result: Answer, review: ReviewResult) -> str:
@@ -66,3 +66,19 @@ def finding_lines(finding: FindingResult) -> Iterator[str]:
 
 def _on_one_line(path: str) -> str:
     return " ".join(path.split("\n"))
+
+
+def short_id(discussion_id: str) -> str:
+    """Its end. Ids begin with the time, so their beginnings are alike."""
+    return discussion_id[-8:]
+
+
+def facts_of(entry: Entry) -> list[str]:
+    facts = [entry.branch]
+    if entry.verdict:
+        facts.append(f"{entry.verdict}: {entry.findings}" if entry.findings else entry.verdict)
+    if entry.status != "completed":
+        facts.append(entry.status)
+    if entry.conclusion_id:
+        facts.append("concluded")
+    return list(filter(None, facts))

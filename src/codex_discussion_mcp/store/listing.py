@@ -15,13 +15,16 @@ from pathlib import Path
 from codex_discussion_mcp import COMMAND
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.paths import true_path
+from codex_discussion_mcp.base.values import find_object
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.codex.config import leaves
 from codex_discussion_mcp.codex.rollout import messages_in
 from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.git.layout import common_folder, root_of
 
 SNIPPET_BYTES = 200
+_PROSE_KEYS = ("point", "reason", "settleBy", "recommendation", "summary", "title", "body")
 LEAD_CHARACTERS = 30
 READ_AHEAD = 150  # More than a page of Codex's list.
 
@@ -114,7 +117,14 @@ async def snippet_in(codex: Codex, thread: Thread, query: str) -> str | None:
         messages = await asyncio.to_thread(lambda: list(messages_in(thread.path)))
     except OSError:
         messages = list(await codex.messages(thread.id))
-    return await asyncio.to_thread(_snippet, [*messages, thread.name or ""], words)
+    return await asyncio.to_thread(_snippet, [*map(_prose_in, messages), thread.name or ""], words)
+
+
+def _prose_in(message: str) -> str:
+    """A judge and a reviewer answer in JSON."""
+    found = find_object(message, "recommendation") or find_object(message, "findings")
+    texts = [value for key, value in leaves(found or {}) if key.rpartition(".")[2] in _PROSE_KEYS]
+    return " ".join(text for text in texts if isinstance(text, str)) or message
 
 
 def _snippet(texts: list[str], words: list[str]) -> str:

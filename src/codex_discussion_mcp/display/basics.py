@@ -1,0 +1,56 @@
+"""The console, safe text, and the pager."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+
+from markdown_it import MarkdownIt
+from rich.console import Console, RenderableType
+from rich.markdown import Markdown
+from rich.syntax import Syntax
+from rich.text import Text
+
+from codex_discussion_mcp.base.wire import printable
+
+CODE_THEME = "ansi_dark"  # It takes the terminal's own colours, so it suits a light one too.
+# `List<String>` must not vanish as HTML, and an entity must not become a control character.
+_PARSER = MarkdownIt("commonmark", {"html": False}).disable("entity")
+_PARSER.enable(["table", "strikethrough"])
+
+
+def new_console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def text(content: str, style: str = "") -> Text:
+    return Text(printable(content), style)
+
+
+def markdown(content: str) -> Markdown:
+    """A link is shown with its address, so that it cannot pass for another."""
+    rendered = Markdown("", code_theme=CODE_THEME, inline_code_theme=CODE_THEME, hyperlinks=False)
+    rendered.parsed = _PARSER.parse(printable(content))
+    return rendered
+
+
+def diff(content: str) -> Syntax:
+    return Syntax(printable(content).rstrip("\n"), "diff", theme=CODE_THEME, word_wrap=True)
+
+
+def page(parts: Iterable[RenderableType]) -> None:
+    """Prints, through the pager if it is too long and somebody is at the keyboard."""
+    console = new_console()
+    with console.capture() as captured:
+        for part in parts:
+            console.print(part)
+    output, pager = captured.get(), os.environ.get("PAGER", "less")
+    if pager and os.isatty(0) and output.count("\n") >= console.height:
+        env = {"LESS": "FRX"} | dict(os.environ)
+        with suppress(KeyboardInterrupt):
+            done = subprocess.run(pager, shell=True, input=output.encode(), env=env, check=False)
+            if done.returncode != 127:  # Otherwise there is no such program.
+                return
+    sys.stdout.write(output)
+    sys.stdout.flush()

@@ -1,0 +1,25 @@
+"""The list of discussions, as wide as the terminal."""
+
+from datetime import datetime
+
+from rich.table import Table
+
+from codex_discussion_mcp.api.results import Entry
+from codex_discussion_mcp.display.basics import page, text
+from codex_discussion_mcp.rendering.text import facts_of, short_id
+
+
+def show_list(entries: list[Entry]) -> None:
+    table = Table(box=None, pad_edge=False, expand=True, header_style="dim")
+    table.add_column("ID", style="cyan", no_wrap=True, width=8)
+    table.add_column("Updated", style="dim", no_wrap=True, width=16)
+    table.add_column("Title", no_wrap=True, overflow="ellipsis", ratio=1)
+    table.add_column("State", no_wrap=True, overflow="ellipsis", max_width=22)
+    for entry in entries:
+        updated = f"{datetime.fromisoformat(entry.updated_at).astimezone():%Y-%m-%d %H:%M}"
+        title = text(entry.title)
+        if entry.snippet:
+            title.append(text(f"\n{entry.snippet}", "dim"))
+        state = text(", ".join(reversed(facts_of(entry))))
+        table.add_row(short_id(entry.discussion_id), updated, title, state)
+    page([table])

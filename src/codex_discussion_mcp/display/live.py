@@ -1,0 +1,97 @@
+"""Shows a turn while it runs: what Codex does, and its answer as that grows."""
+
+import re
+from types import TracebackType
+from typing import Self
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.segment import Segment, Segments
+from rich.spinner import Spinner
+
+from codex_discussion_mcp.api.results import Activity
+from codex_discussion_mcp.display.basics import markdown, new_console, text
+
+_FENCE = re.compile(r" *(```|~~~)")
+
+
+class LiveView:
+    """Finished blocks of Markdown are printed for good. Only the last one is redrawn."""
+
+    def __init__(self, *, streams: bool) -> None:
+        """With `streams`, stdout is the terminal too and gets the answer."""
+        self._streams = streams
+        self._console = new_console(stderr=not streams)
+        self._spinner = Spinner("dots", style="cyan")
+        self._live = Live(console=self._console, transient=True, refresh_per_second=8)
+        self._printed = ""
+        self._steps: set[str] = set()
+        self._has_two_answers = False
+
+    def __enter__(self) -> Self:
+        self._live.start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> None:
+        self._live.stop()
+
+    def show(self, activity: Activity) -> None:
+        if activity.first_answer is not None:
+            self.begin_second_answer(activity.first_answer)
+        for key, step in activity.steps.items():
+            if key not in self._steps:
+                self._steps.add(key)
+                self._console.print(text(step, "dim"), no_wrap=True, overflow="ellipsis")
+        label = text(f"{activity.detail} ({activity.elapsed_ms // 1000} s)", "dim")
+        label.no_wrap, label.overflow = True, "ellipsis"
+        self._spinner.update(text=label)
+        work = [text(f"  {line}", "dim") for line in activity.work]
+        self.stream(activity.answer if self._streams else "", *work, self._spinner)
+
+    def stream(self, so_far: str, *status: RenderableType) -> None:
+        if not so_far.startswith(self._printed):  # Codex has begun its answer again.
+            self._printed = ""
+        self._print_up_to(so_far, _end_of_finished_blocks(so_far, len(self._printed)))
+        growing = _last_lines(self._console, so_far[len(self._printed) :])
+        self._live.update(Group(growing, *status))
+
+    def finish(self, whole: str) -> None:
+        self._live.update("")
+        if not whole.startswith(self._printed):
+            self._printed = ""
+        self._print_up_to(whole, len(whole))
+
+    def begin_second_answer(self, first: str) -> None:
+        if self._streams and not self._has_two_answers:
+            self.finish(first)
+            self._console.rule("After hearing your position", style="dim")
+            self._printed, self._has_two_answers = "", True
+
+    def _print_up_to(self, so_far: str, end: int) -> None:
+        block = so_far[len(self._printed) : end]
+        if block.strip():
+            if self._printed or self._steps:
+                self._console.line()
+            self._console.print(markdown(block))
+            self._printed = so_far[:end]
+
+
+def _end_of_finished_blocks(so_far: str, start: int) -> int:
+    """A block ends at a blank line outside code, where the next line is not indented."""
+    end, place, is_in_code, follows_a_blank = start, start, False, False
+    for line in so_far[start:].splitlines(keepends=True):
+        if follows_a_blank and not is_in_code and not line[0].isspace():
+            end = place
+        is_in_code ^= bool(_FENCE.match(line))
+        follows_a_blank = not line.strip()
+        place += len(line)
+    return end
+
+
+def _last_lines(console: Console, block: str) -> Segments:
+    """What has scrolled off the screen could not be erased again."""
+    lines = console.render_lines(markdown(block[-8000:]), pad=False) if block.strip() else []
+    shown = lines[-max(console.height - 8, 1) :]
+    return Segments(segment for line in shown for segment in (*line, Segment.line()))

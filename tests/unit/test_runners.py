@@ -55,6 +55,11 @@ def test_cases_are_counted_for_their_function():
     assert report_of("pytest", "red").failed == {LAST["pytest"]: 2}
 
 
+def test_failures_with_one_name_each_count():
+    assert read_report("not ok 1 should be equal\nnot ok 2 should be equal").failed.total() == 2
+    assert report_of("node-spec", "red").failed[LAST["node-spec"]] == 1
+
+
 @pytest.mark.parametrize("piece", ["\n", " ", "  1) a\n", "FAILED a.", "_ ", "     \n", "not ok "])
 def test_no_output_makes_a_pattern_backtrack(piece):
     """A quadratic pattern would take minutes here."""

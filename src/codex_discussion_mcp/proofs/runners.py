@@ -32,8 +32,10 @@ class Runner:
     ran_includes_skipped: bool = False
     parameters: str = _NEVER  # The part of an id that shifts when a case is added. A group stays.
     failures_follow: str = ""  # Before this line, `failure` does not apply.
+    repeats_from: str = _NEVER  # After this line it lists the failures again.
     heading: str | None = None  # Of the text about one failure, if that is not `failure`.
     telling: str = ""  # The lines of that text that are worth showing.
+    names_twice: bool = False  # Otherwise two failures with one name are two tests.
     stopped: str = _NEVER  # It left tests unrun after a failure.
     cure: str = ""
 
@@ -75,6 +77,7 @@ RUNNERS = (
         passed=r"(\d+) passed",
         stopped=r"Test Suites: (?!.*skipped).* \d+ of \d+ total",
         cure="Leave out --bail.",
+        repeats_from=r"Summary of all failing tests$",
     ),
     Runner(
         "vitest",
@@ -103,6 +106,7 @@ RUNNERS = (
         skipped=r"(?:skip(?:ped)?|todo) +(\d+)",
         found_nothing=r"[#\u2139] tests 0$",
         passed=r"pass +(\d+)",
+        repeats_from=r"✖ failing tests:$",
     ),
     Runner(
         "go",
@@ -125,6 +129,7 @@ RUNNERS = (
         found_nothing=r"running 0 tests$",
         parameters=r" \(line \d+\)",
         heading=r"---- (.+) stdout ----$",
+        names_twice=True,
         stopped=r"error: test failed, to rerun.*\n(?!\n| +(?:Running|Doc-tests)|error: \d+ target)",
         cure="Add --no-fail-fast.",
     ),
@@ -210,11 +215,16 @@ def own_name(test: str) -> str:
 
 def _add_failures(report: Report, runner: Runner, output: str) -> None:
     start = _at_line_start(runner.failures_follow).search(output)
-    matches = _at_line_start(runner.failure).finditer(output, start.start()) if start else []
-    ids = dict.fromkeys(map(_id_in, matches))
-    if not (start and ids):
+    if not start:
         return
-    report.failed.update(_function_of(each, runner)[:MAX_NAME_CHARACTERS] for each in ids)
+    failed: Counter[str] = Counter()
+    for listing in _at_line_start(runner.repeats_from).split(output[start.start() :]):
+        ids = [_id_in(match) for match in _at_line_start(runner.failure).finditer(listing)]
+        ids = list(dict.fromkeys(ids)) if runner.names_twice else ids
+        failed |= Counter(_function_of(each, runner)[:MAX_NAME_CHARACTERS] for each in ids)
+    if not failed:
+        return
+    report.failed += failed
     if _at_line_start(runner.stopped).search(output):
         report.stopped_early = f"{runner.name} stopped at the first failure. {runner.cure}"
     headings = list(

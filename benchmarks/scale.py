@@ -264,3 +264,23 @@ async def test_migration(launch, user, model, git, releases):
 
     report("Migrating 3,000 discussions", await first_read(), "s", 5)
     report("The first read of a later start", await first_read() * 1000, "ms")
+
+
+@pytest.mark.parametrize(("proofs", "target"), [(1, 0.7), (3, 0.4)])
+async def test_cost_of_proofs(launch, model, repository, monkeypatch, proofs, target):
+    monkeypatch.setattr("host.PATIENCE", 900)
+    write((folder := repository("proofs", 20_000)) / "value", "wrong\n")
+    costs = {}
+    for name, host in (await launched(launch)).items():
+        await answered(host, host.start(cwd=str(folder)))
+        steps = proving(CHECK, fix="echo right > value") * proofs
+        found = [finding(f"Defect {n}", n, proof=f"proof-{n}") for n in range(1, proofs + 1)]
+        model.script(*steps, reports(*found))
+        before = all_cpu_seconds(host)
+        result = await host.result(await host.review(prove=True, cwd=str(folder)))
+        await settle()
+        costs[name] = all_cpu_seconds(host) - before
+        assert list(statuses(result).values()) == ["proven"] * proofs
+    floor = costs.get("release")
+    measure = f"CPU for a review with {proofs} proofs in 20,000 files / the release"
+    report(measure, costs["ours"], "s", floor and target, floor)

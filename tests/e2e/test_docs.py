@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def page(name):
-    return (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
+    return (ROOT / "docs/reference" / f"{name}.md").read_text(encoding="utf-8")
 
 
 def rows(text):
@@ -37,7 +37,7 @@ async def test_the_tool_reference_has_the_arguments_that_a_host_is_given(host):
 
 
 def test_the_command_line_page_has_every_flag_and_no_other(cli):
-    names = re.search(r"{(ask,.*)}", cli("--help").stdout)[1].split(",")
+    names = re.findall(r"^    (\w+)", cli("--help").stdout.partition("options:")[0], re.MULTILINE)
     assert set(re.findall(r"^### `(\w+)", page("command-line"), re.MULTILINE)) == set(names)
     commands = [[], *([name] for name in names)]
     usage = "".join(cli(*command, "--help").stdout for command in commands)
@@ -59,7 +59,7 @@ def test_the_hosts_page_has_every_host():
 def test_links_lead_to_a_file_and_a_heading():
     links = [
         (source.parent / path if path else source, anchor)
-        for source in [*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")]
+        for source in [*ROOT.glob("README*.md"), ROOT / "CHANGELOG.md", *ROOT.glob("docs/**/*.md")]
         for path, anchor in re.findall(r"\]\(([^:#)]*)#?([^:)]*)\)", source.read_text("utf-8"))
     ]
     assert links

@@ -27,8 +27,13 @@ def shell(cli, user):
     return lambda line, **env: cli("-ec", line, command=["bash"], env={"PATH": path} | env)
 
 
-def test_the_worked_examples(shell, user, model, git):
-    write(user.project / "pages.sh", "echo $(($1 / $2))\n")
+@pytest.fixture
+def committer(git):
+    git("config", "user.name", "test")
+    git("config", "user.email", "test@example.invalid")
+
+
+def test_the_guide_to_arguing(shell, model, git):
     model.script(
         say("No. pages.sh:1 rounds down."),
         say("We differ: 11 items at 10 a page need 2 pages."),
@@ -36,6 +41,17 @@ def test_the_worked_examples(shell, user, model, git):
         say(json.dumps(CONCLUSION)),
         in_copy("echo '# usage: pages.sh ITEMS SIZE' >> pages.sh"),
         say("Added."),
+    )
+    run_console_blocks(DOCS / "argue.md", shell)
+
+
+def test_the_guide_to_reviews(shell, user, model, git, committer):
+    git("clone", "-q", ".", theirs := user.root / "theirs")
+    write(theirs / "pages.sh", sample.FAULTY)
+    for words in (["switch", "-qc", "paging"], ["add", "."], ["commit", "-qm", "Count pages"]):
+        git("-C", theirs, *words)
+    git("remote", "add", "origin", theirs)
+    model.script(
         *proving(
             "sh test_pages.sh",
             test="""echo '[ "$(sh pages.sh 11 10)" = 2 ]' > test_pages.sh""",
@@ -46,23 +62,18 @@ def test_the_worked_examples(shell, user, model, git):
         reports(),
         reports(finding("There is no way back", 1, path="plan.md", priority=0)),
         reports(),
-        reports(finding("A size of 0 divides by zero", 1, path="pages.sh", priority=2)),
-        say(json.dumps({"check": "refuted", "reason": "No caller passes 0."})),
     )
-    git("config", "user.name", "test")
-    git("config", "user.email", "test@example.invalid")
-    run_console_blocks(DOCS / "examples.md", shell)
+    run_console_blocks(DOCS / "review.md", shell)
 
 
-def test_the_readmes_three_jobs(shell, hook, user, model, git):
-    write(user.project / "pages.sh", sample.FAULTY)
-    differing = "We differ. A timeout says only that no answer came."
-    texts = sample.OWN_VIEW, differing, sample.GIVING_WAY, sample.CONCLUSION
-    model.script(*map(say, texts), *sample.REVIEW, reports(finding()))
-    run_console_blocks(readme := DOCS.parent / "README.md", shell)
+def test_the_guide_to_hooks(shell, hook, user, model, committer):
+    run_console_blocks(DOCS / "hooks.md", shell)
+    model.script(reports(finding("The last page is lost", 1, path="pages.sh")), reports())
     hook(PROMPT)
-    write(user.project / "notes.txt", "alpha\nchanged\n")
-    assert hook(STOP)[1].partition("Tokens: ")[0] + "Tokens: ..." in readme.read_text("utf-8")
+    shown = re.findall(r"```text\n(.*)\n", (DOCS / "hooks.md").read_text())
+    for text, line in zip((sample.FAULTY, sample.FIXED), shown, strict=True):
+        write(user.project / "pages.sh", text)
+        assert hook(STOP)[1].startswith(line)
 
 
 def run_console_blocks(page, shell):
@@ -78,7 +89,9 @@ def run_console_blocks(page, shell):
 
 
 def workflow():
-    return re.search(r"```yaml\n(name: .*?)```", (DOCS / "reviews.md").read_text("utf-8"), re.S)[1]
+    return re.search(
+        r"```yaml\n(name: .*?)```", (DOCS / "reference/reviews.md").read_text("utf-8"), re.S
+    )[1]
 
 
 @pytest.mark.parametrize(
@@ -113,6 +126,8 @@ def test_the_ci_job_sets_the_status(shell, user, model, git, answer, more, statu
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
 def test_the_ci_job_is_a_valid_workflow(cli):
-    step = re.search(r"```yaml\n( +- name: Prepare.*?)```", (DOCS / "reviews.md").read_text(), re.S)
+    step = re.search(
+        r"```yaml\n( +- name: Prepare.*?)```", (DOCS / "reference/reviews.md").read_text(), re.S
+    )
     done = cli("-", command=["actionlint"], stdin=(workflow() + step[1]).encode())
     assert done.returncode == 0, done.stdout

@@ -39,7 +39,7 @@ LINUX = System(
     refusal="Permission denied",
     sandbox_cure=(
         "It needs user namespaces. On Ubuntu, give bwrap an AppArmor profile; in Docker, pass "
-        "`--security-opt seccomp=unconfined`. See docs/troubleshooting.md."
+        "`--security-opt seccomp=unconfined`. See docs/reference/troubleshooting.md."
     ),
 )
 MACOS = System(
@@ -51,7 +51,7 @@ MACOS = System(
     refusal="Operation not permitted",
     sandbox_cure=(
         "macOS starts no sandbox inside another, so run this server outside your agent's own. "
-        "See docs/troubleshooting.md."
+        "See docs/reference/troubleshooting.md."
     ),
     app_settings="Library/Application Support",
     toolchains=("/Library/Developer/CommandLineTools", "/Library/Java/JavaVirtualMachines"),

@@ -87,7 +87,8 @@ TOOLS = {
         "Get a code review from Codex",
         "Have Codex review a git change or a plan. Give at most one of base, commit, staged, "
         "range, plan and planFile; with none, the uncommitted changes. Pass task and wait: true. "
-        "The result has review.verdict and findings with ids. Check each, then call again with "
+        "The result has review.verdict and findings with ids. Check each finding, then "
+        "call again with "
         "discussionId and dismiss.",
         TAKES_A_TURN,
         requests.Review,

@@ -20,7 +20,7 @@ import pytest
 from codex_discussion_mcp import __version__
 from host import eventually, working_in
 from host_models import ARGUMENT, COMPAT, QUESTION, Agent, VendorEndpoint
-from reviews import files_in, finding, reports
+from reviews import files_in, finding, report, reports
 from rig import THIRD
 from scripted_model import run, say
 from traps import write
@@ -347,6 +347,84 @@ def test_claude_codes_work_in_a_worktree_is_reviewed(agent, model, git, succeed)
     succeed("claude", "--allowedTools=Bash,EnterWorktree", "-p", "go")
     assert "aside" in git("worktree", "list")
     assert list(map(files_in, model.requests)) == [["own.txt"]]
+
+
+@pytest.mark.parametrize("protocol", ["newest", "2025-11-25"])
+def test_claude_codes_root_follows_it_into_a_worktree(agent, user, model, git, succeed, protocol):
+    review = "mcp__codex-discussion__discussion_review"
+    agent.steps = [
+        ("ToolSearch", {"query": f"select:EnterWorktree,{review}"}),
+        ("EnterWorktree", {"name": "aside"}),
+        ("Bash", {"command": "echo mine > own.txt"}),
+        (review, {"wait": True}),
+    ]
+    model.script(reports())
+    succeed("ours", "install", "claude", "--auto-approve")
+    if protocol != "newest":
+        user.env["MCP_PROTOCOL_NEGOTIATION"] = "legacy"
+    succeed("claude", "--allowedTools=Bash,EnterWorktree", "-p", "go")
+    assert list(map(files_in, model.requests)) == [["own.txt"]]
+
+
+@pytest.mark.parametrize("program", ["claude", "gemini"])
+def test_a_hosts_editing_tool_is_told_from_the_users_edit(
+    agent, user, model, git, succeed, gemini, program
+):
+    def writing(_):
+        write(user.project / "draft.txt", "the user's\n")
+        given = {"file_path": str(user.project / "own.txt"), "content": "mine\n"}
+        return {"claude": "Write", "gemini": "write_file"}[program], given
+
+    agent.steps = [writing, None]
+    model.script(reports())
+    succeed("ours", "install", program, "--hook", "stop")
+    if program == "claude":
+        succeed("claude", "--allowedTools=Write", "-p", "go")
+    else:
+        gemini("--yolo", "-p", "go")
+    assert list(map(files_in, model.requests)) == [["own.txt"]]
+
+
+@pytest.fixture
+def tmux(user, succeed):
+    """The interactive Claude Code, under a tmux server of its own."""
+    if not shutil.which("tmux"):
+        pytest.skip("needs tmux")
+    seen = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": ["dummy"]}}
+    seen["projects"] = {str(user.project): {"hasTrustDialogAccepted": True}}
+    write(user.home / ".claude.json", json.dumps(seen))
+    tmux = partial(succeed, "tmux", "-S", user.root / "tmux")
+    yield tmux
+    print(tmux("capture-pane", "-p"))
+    tmux("kill-server")
+
+
+async def test_the_interactive_claude_code_goes_on_and_is_woken(
+    agent, user, model, git, gate, succeed, tmux
+):
+    async def on_screen(text):
+        await eventually(lambda: text in " ".join(tmux("capture-pane", "-p").split()))
+
+    async def type_in(text):
+        tmux("send-keys", "-l", text)
+        await on_screen(text)
+        tmux("send-keys", "Enter")
+
+    edit, fix = (("Bash", {"command": f"echo {word} > value"}) for word in ("wrong", "right"))
+    agent.steps = [edit, None, None, fix, None]
+    model.script(gate.say(" ", report(finding(line=1, path="value"))), reports())
+    succeed("ours", "install", "claude", "--hook", "stop", "--background")
+    tmux("new-session", "-d", "-x120", "-y50", "claude --allowedTools=Bash")
+    await on_screen("Claude Code")
+    await type_in("first request")
+    await eventually(lambda: model.requests)
+    await type_in("second request")  # The prompt is free, although the review has not ended.
+    await eventually(lambda: len(agent.steps) == 2)
+    gate.set()
+    await eventually(lambda: len(model.requests) == 2)
+    assert any("Off by one" in prompt for prompt in agent.prompts)
+    assert "+right" in model.requests[1].question
+    await on_screen("Codex found 1 serious problem and sent the agent back")
 
 
 def test_claude_code_has_a_plan_sent_back_and_then_accepted(agent, user, model, succeed):

@@ -16,9 +16,9 @@ from codex_discussion_mcp.base.paths import hooks_folder
 from codex_discussion_mcp.hooks.calls import needs_a_look
 from codex_discussion_mcp.hooks.events import Hook
 from codex_discussion_mcp.hooks.flags import HookOptions
-from codex_discussion_mcp.hooks.gate import Relay
+from codex_discussion_mcp.hooks.gate import Answer, Relay, note_dismissals
 from codex_discussion_mcp.hooks.hosts import CLAUDE
-from codex_discussion_mcp.hooks.memory import Memory, digest
+from codex_discussion_mcp.hooks.memory import Gate, Memory, digest
 from desk import FILES, Desk, lines_in
 
 SEEDS = range(int(os.environ.get("SESSIONS", "8")))
@@ -216,6 +216,68 @@ def test_a_commit_by_another_tool_is_the_agents(session):
     session.command(as_jj_does)
     session.stop()
     assert set(session.added) == session.desk.written
+
+
+def test_work_that_comes_back_as_a_squashed_merge_is_the_agents(session):
+    desk = session.desk
+
+    def through_a_pull_request(who):
+        desk.git("switch", "-c", "topic")
+        desk.add_line(who, desk.root / "a.txt")
+        desk.commit()
+        desk.git("pull", "--squash", str(desk.root), "topic", cwd=desk.theirs)
+        desk.add_line("colleague", desk.theirs / "a.txt")
+        desk.commit(desk.theirs)
+        desk.git("push", "origin", "HEAD:main", cwd=desk.theirs)
+        for words in (["switch", "main"], ["branch", "-D", "topic"], ["pull"]):
+            desk.git(*words)
+
+    session.command(through_a_pull_request)
+    session.stop()
+    assert set(session.added) == desk.written
+
+
+def test_undoing_a_fix_is_reviewed_although_an_old_branch_lacks_it_too(tmp_path):
+    desk = Desk(tmp_path, 0)
+    desk.git("switch", "-c", "stale")
+    desk.git("commit", "--allow-empty", "--message=stale")
+    desk.git("switch", "main")
+    desk.add_line("user", desk.root / "a.txt")
+    desk.commit()
+    session = Session(desk)
+    session.prompt()
+    session.command(lambda _: desk.git("checkout", "HEAD^", "a.txt"))
+    session.stop()
+    assert len(session.removed) == 1
+
+
+def test_work_in_another_repository_or_a_removed_worktree_is_named(session):
+    desk = session.desk
+    session.edit(desk.theirs / "a.txt")
+    session.command(desk.enter_a_worktree)
+    session.edit()
+    session.command(lambda _: None)
+    tree, desk.here = desk.here, desk.root
+    session.command(lambda _: desk.git("worktree", "remove", "--force", str(tree)))
+    session.stop()
+    assert (str(desk.theirs) in session.told, str(tree) in session.told) == (True, True)
+
+
+def test_what_the_user_edits_after_a_session_has_ended_is_not_the_agents(session):
+    session.command(session.desk.edit, ends=False)
+    session.clear()
+    session.desk.edit("user")
+    session.prompt()
+    session.stop()
+    assert set(session.added) == session.desk.written
+
+
+@pytest.mark.parametrize(
+    ("said", "count"),
+    [("**Dismiss F1**: fine", 1), ("Dismissed F1.", 1), ("Dismissing F1 would be wrong.", 0)],
+)
+def test_only_a_plain_dismissal_counts(said, count):
+    assert len(note_dismissals(Gate(standing={"F1": "A leak"}), said, Answer())) == count
 
 
 def test_the_task_has_typed_ahead_prompts_and_the_message_that_they_answer(session):

@@ -41,6 +41,7 @@ def decided(new, old=(), old_tests=(), before=None, after=None, command="pytest"
         ([pytest_run("a[1]", "a[2]")], [pytest_run("a[1]")], ("broken", ["a"])),
         ([pytest_run("a", status=0)], [GREEN], ("broken", ["a"])),
         ([CRASH], [GREEN], ("broken", [])),
+        ([printing("", 0)], [GREEN], ("notRun", [])),
         ([CRASH], [CRASH], ("notRun", [])),
         ([CRASH], [pytest_run("a")], ("notRun", [])),
         ([pytest_run("a")], [CRASH], ("notRun", [])),
@@ -78,14 +79,35 @@ def test_a_projects_first_tests_can_be_broken():
         ({}, 5, "broken"),
         ({"test_x.py": ""}, 5, "broken"),
         ({"test_x.py": f"@pytest.mark.skip\n{TEST}"}, 5, "broken"),
+        ({"test_x.py": "# def test_a():\n#     assert f() == 1\n"}, 5, "broken"),
         ({"test_x.py": TEST.replace("== 1", ">= 0")}, 6, "passes"),
         ({"test_x.py": "def test_a():\n"}, 6, "passes"),
     ],
-    ids=["file deleted", "test deleted", "skipped", "weakened", "assertion removed"],
+    ids=[
+        "file deleted",
+        "test deleted",
+        "skipped",
+        "commented out",
+        "weakened",
+        "assertion removed",
+    ],
 )
 def test_a_silenced_test_is_broken_and_an_edited_one_rewritten(after, passed, status):
     runs = [pytest_run(passed=passed)], [GREEN], [pytest_run("test_a")]
     assert decided(*runs, before={"test_x.py": TEST}, after=after) == (status, ["test_a"])
+
+
+def test_a_new_file_that_runs_alone_silences_the_others():
+    added = {"a.test.js": "it.only('new', () => {})"}
+    assert EditedTests("mocha", {}, added).need_a_run()
+    runs = [pytest_run(passed=1)], [GREEN], [pytest_run("test_a")]
+    assert decided(*runs, after=added) == ("broken", ["test_a"])
+
+
+def test_a_deleted_file_silences_assertions_that_it_does_not_name():
+    green, red = "# pass 5", "not ok 6 should be equal\n# pass 5\n# fail 1"
+    runs = [printing(green, 0)], [printing(green, 0)], [printing(red)]
+    assert decided(*runs, before={"test/a.js": "t.equal(f(), 1)"})[0] == "broken"
 
 
 def test_an_unknown_runner_cannot_be_silenced_in_the_makefile():

@@ -1,4 +1,4 @@
-"""`hook`: answers one event of a host. `entry.py` turns every failure into a line for the user."""
+"""`hook`: answers one event of a host. `cli/entry.py` turns a failure into a line for the user."""
 
 import asyncio
 import json

@@ -104,6 +104,7 @@ def _add_hooks(
         f"Added to {hooks.path}. Each review uses your Codex quota. Restart "
         f"{registration.host.title}."
     )
+    print(printable(f"Their flags: {' '.join(hooks.split(command)[1].values())}"))
     if "--send-task" in hooks.split(command)[1].values():
         print(
             "Your prompts, and the agent's plans and last messages, will go to Codex's provider "

@@ -16,5 +16,6 @@ def main(settings: Settings, arguments: Namespace) -> int:
         return 0
     pause(project, arguments.minutes)
     end = f"for {arguments.minutes:g} minutes" if arguments.minutes else "until you resume them"
-    print(printable(f"The hooks are paused in {project} {end}: {as_typed()} resume"))
+    print(printable(f"The hooks are paused in {project} {end}."))
+    print(printable(f"To switch them on now: {as_typed()} resume"))
     return 0

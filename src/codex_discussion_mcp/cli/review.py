@@ -157,7 +157,9 @@ async def _recheck(session: Terminal, arguments: Namespace) -> int:
         terminal.print_json(result.as_json())
     else:
         for each in result.findings:
-            terminal.say_safely(f"{each.id} {each.status} {each.reason or ''}".strip())
+            terminal.say_safely(
+                f"{each.id} {each.status}" + (f": {each.reason}" if each.reason else "")
+            )
             if each.status != "passes":
                 terminal.say_safely(indented(each.output))
     if result.without_proof:

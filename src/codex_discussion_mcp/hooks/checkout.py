@@ -73,8 +73,8 @@ class Checkout:
         if not since:
             point.positions = await self._positions()
 
-    def take_as_agents(self, files: Files) -> list[str]:
-        """Returns the names of those that have changed."""
+    def see(self, files: Files) -> list[str]:
+        """Notes the files, and returns those that changed. That makes them the agent's."""
         names = changed_names(self._saved.load(self.checkpoint.seen), files)
         if names:
             self.checkpoint.seen = self._saved.save(files)
@@ -82,7 +82,7 @@ class Checkout:
 
     async def take_as_others(self, files: Files) -> list[str]:
         seen = self._saved.load(self.checkpoint.seen)
-        names = self.take_as_agents(files)
+        names = self.see(files)
         if names:
             await self._merge_into_reviewed(OthersChange(seen, files))
         return names
@@ -101,7 +101,7 @@ class Checkout:
         if edit.has_after and name not in self.state.unstored:
             content = self._memory.content_file(edit, "after").read_bytes()
             entry = await self._saved.entry_for(content, known[::-1])
-        self.take_as_agents(with_entries(seen, {name: entry}))
+        self.see(with_entries(seen, {name: entry}))
         return by_others
 
     async def paths_to_watch(self) -> list[str]:
@@ -156,7 +156,9 @@ class Checkout:
                 if each.before != each.after or not point.gate.standing:
                     before, after = trees[each.before], trees[each.after]
                     changes.append(
-                        OthersChange(before, after, each.is_certain, each.is_all_foreign)
+                        OthersChange(
+                            before, after, each.is_certain, each.is_all_foreign, each.is_agents
+                        )
                     )
         if has_stashed and point.reviewed:
             point.shelved = [*point.shelved, point.reviewed][-MAX_SHELVED:]
@@ -239,7 +241,8 @@ class Checkout:
         for name in names:
             old = reviewed.get(name)
             touching = [each for each in changes if each.before.get(name) != each.after.get(name)]
-            if name not in carried and _is_as_others_left_it(name, now, changes):
+            has_own_lines = name in carried or any(each.is_agents for each in touching)
+            if not has_own_lines and _is_as_others_left_it(name, now, changes):
                 entries[name] = now.get(name)
             elif old and object_id(old) not in stored:
                 entries[name] = now.get(name)
@@ -294,7 +297,13 @@ def _is_as_others_left_it(name: str, now: Files, changes: Iterable[OthersChange]
     """A deleted file counts only where the change deleted it: it may be the user's new one."""
     for each in changes:
         is_same = each.is_all_foreign and each.after.get(name) == now.get(name)
-        if is_same and (name in now or (name in each.before and each.is_certain)):
+        # Any old branch has a file as it was before a fix, which the agent may have undone.
+        may_have_brought_it = each.is_certain or each.before.get(name) != each.after.get(name)
+        if (
+            is_same
+            and may_have_brought_it
+            and (name in now or (name in each.before and each.is_certain))
+        ):
             return True
     return False
 

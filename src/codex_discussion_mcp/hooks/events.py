@@ -94,8 +94,7 @@ class Hook:
         elif name == host.stop_event:
             await self._on_stop()
         elif name == SESSION_END and self._options.watch_tools:
-            with self._memory() as memory:
-                memory.has_ended = True
+            await self._on_end()
         elif is_a_call(host, self._event):
             if self._options.watch_tools:
                 await self._on_call()
@@ -128,7 +127,7 @@ class Hook:
         forget_old_sessions()
 
     async def _begin_turn(self, memory: Memory, *, ends_calls: bool = False) -> None:
-        """After an interrupt, the earlier turn goes on."""
+        """Reads the files, and begins a turn unless one is open, as after an interrupt."""
         checkouts = await self._look(memory)
         if ends_calls:
             calls = memory.calls.items()
@@ -152,6 +151,14 @@ class Hook:
             await self._begin_turn(memory)
             if not is_an_edit:
                 note_call(self._host, self._event, memory)
+
+    async def _on_end(self) -> None:
+        with self._memory() as memory:
+            memory.has_ended = True
+            memory.save()  # The host may not wait for the rest.
+            if memory.calls:  # Or all that changes until the next session would be the agent's.
+                await self._look(memory)
+                close_calls(memory, list(memory.calls))
 
     def _adopt_earlier_work(self, memory: Memory, *, has_prompt: bool) -> None:
         """A cleared session goes on under a new id, and an accepted plan even with no prompt."""

@@ -17,7 +17,8 @@ MAX_RELAYED = 20
 RELAYED_BYTES = 7000  # Claude Code takes 10,000 characters from a hook.
 _DISMISSAL = re.compile(
     r"^[^\w\n]*+(?:\d+\.[^\w\n]*+)?dismiss(?:ed|ing)?[^\w\n]++"
-    r"(?P<ids>F\d+(?:(?:[ ,/&*`]|and)++F\d+)*)(?!\d)[^\w\n]*+(?P<reason>.*)",
+    r"(?P<ids>F\d+(?:(?:[ ,/&*`]|and)++F\d+)*)"
+    r"(?=[ *`]*(?:[:=(.\uff1a\u2013\u2014-]|because\b|$))[^\w\n]*+(?P<reason>.*)",
     re.IGNORECASE | re.MULTILINE,
 )
 _SENDING_BACK = """\

@@ -8,7 +8,7 @@ OUR_SECONDS = 840  # The longest that a review takes, by default.
 STOPPING_SECONDS = 60  # The host waits so much longer, for Codex to stop.
 PROMPT_SECONDS = 60
 SESSION_END = "SessionEnd"
-WAKE_STATUS = 75  # The entry turns it into the 2 that wakes the agent. A launcher may exit with 2.
+WAKE_STATUS = 75  # The installed shell command turns it into the 2 that wakes the agent.
 _OUR_TOOLS = "mcp_.*codex.discussion.*"
 
 

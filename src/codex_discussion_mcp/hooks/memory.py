@@ -55,9 +55,9 @@ class Checkpoint:
     in_review: list[str] = field(default_factory=list)  # The two sides of a running review.
     shelved: list[str] = field(default_factory=list)  # As reviewed before work was stashed.
     positions: dict[str, ReflogPosition] = field(default_factory=dict)  # By a repository's path.
-    carried: list[str] = field(default_factory=list)  # Files with edits from before those.
+    carried: list[str] = field(default_factory=list)  # Had unreviewed edits at those positions.
     own_commits: list[str] = field(default_factory=list)  # Since the last review.
-    tried: str | None = None  # A digest of the work that was last left unreviewed.
+    tried: str | None = None  # A digest of the work that was last offered for review.
     failures: int = 0  # Of reviews, in a row.
     gate: Gate = field(default_factory=Gate)
 

@@ -20,6 +20,7 @@ class OthersEdit:
     before: bytes
     after: bytes
     is_certain: bool = True  # Otherwise it counts only if the file now has all of it.
+    is_agents: bool = False  # Then no other edit can claim its lines.
 
 
 Hunk = tuple[int, int, int, int]
@@ -33,9 +34,12 @@ def without_agents_edits(
     new, gone = _counts(now) - _counts(earlier), _counts(earlier) - _counts(now)
     added: Counter[bytes] = Counter()
     removed: Counter[bytes] = Counter()
-    for edit in edits:
+    for edit in sorted(edits, key=lambda each: each.is_agents):
         before, after = _counts(edit.before), _counts(edit.after)
-        if edit.is_certain or (after - before <= new and before - after <= gone):
+        if edit.is_agents:
+            added -= after - before
+            removed -= before - after
+        elif edit.is_certain or (after - before <= new and before - after <= gone):
             added |= after - before
             removed |= before - after
     if not (added or removed):

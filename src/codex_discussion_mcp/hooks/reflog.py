@@ -51,13 +51,16 @@ class ForeignChange:
     after: str | None
     is_certain: bool = True  # Otherwise it may not have been brought in.
     is_all_foreign: bool = False  # `after` has no unreviewed line of the agent's.
+    is_agents: bool = False  # It is the agent's after all, whichever commit has its lines now.
 
 
 @dataclass
 class Movements:
     foreign: list[ForeignChange] = field(default_factory=list)
     own: list[str] = field(default_factory=list)  # The commits that were made here.
-    stashed: list[str] = field(default_factory=list)  # Those of them that HEAD lacks, stashes.
+    stashed: list[str] = field(
+        default_factory=list
+    )  # Own commits that HEAD lacks, and own stashes.
     is_doubtful: bool = False
 
 
@@ -100,6 +103,13 @@ async def movements(git: Git, then: ReflogPosition, now: ReflogPosition, since: 
             found.stashed.append(commit)
             if commit not in then.stashed:  # It may have taken the user's draft away.
                 found.foreign.append(ForeignChange(commit, next(iter(parents[commit]), None)))
+    # A squashed merge on the server brings the agent's own lines back, in somebody else's commit.
+    plain = [entry.split()[0] for entry in entries if _action(entry).startswith("commit:")]
+    if plain:
+        words = ["rev-list", *plain, "--not", "HEAD", "--branches", "--"]
+        for commit in set(plain).intersection(await _lines(git, *words)):
+            parent = next(iter(parents[commit]), None)
+            found.foreign.append(ForeignChange(parent, commit, is_agents=True))
     has_no_reflog = now.head != then.head and not entries
     picked_by_hand = any(_action(entry).startswith("commit (cherry-pick)") for entry in entries)
     if has_no_reflog and now.head:  # In doubt they are reviewed, and the user is told.

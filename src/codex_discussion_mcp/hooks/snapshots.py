@@ -22,6 +22,7 @@ class OthersChange:
     after: Files
     is_certain: bool = True
     is_all_foreign: bool = False  # So a file that is as in `after` has no line of the agent's.
+    is_agents: bool = False  # See `ForeignChange`.
 
 
 def with_entries(files: Files, entries: dict[str, str | None]) -> Files:
@@ -92,7 +93,7 @@ class Snapshots:
         sides = [files.get(name) for each in changes for files in (each.before, each.after)]
         before, after, *others = await self.store.contents([e or "" for e in (old, now, *sides)])
         edits = [
-            OthersEdit(others[2 * number], others[2 * number + 1], each.is_certain)
+            OthersEdit(others[2 * number], others[2 * number + 1], each.is_certain, each.is_agents)
             for number, each in enumerate(changes)
         ]
         hunks = await self._hunks(*ids) if old and now else [(0, len(before), 0, len(after))]

@@ -30,6 +30,12 @@ async def look(memory: Memory, project: Path, *, watches: bool = False) -> list[
             shutil.rmtree(memory.folder / digest(str(root)), ignore_errors=True)
             checkouts = [each for each in checkouts if each.root != root]
             memory.notes.append(f"Codex did not review the work in {root}: {error}")
+    roots = [each.root for each in checkouts]
+    edited = [Path(edit.path) for edit in memory.edits]
+    elsewhere = [p for p in edited if root_of(p.parent) and not any(map(p.is_relative_to, roots))]
+    if elsewhere:
+        names = listed([str(path) for path in elsewhere])
+        memory.notes.append(f"Not reviewed, as they are in another repository: {names}.")
     for file in memory.folder.glob("edit-*"):
         file.unlink()
     memory.edits = []
@@ -58,7 +64,7 @@ async def _account_for(checkout: Checkout, memory: Memory) -> None:
     if is_first_look:
         await checkout.begin(since=memory.began_at if memory.calls else None)
     if memory.calls:
-        names = checkout.take_as_agents(checkout.state.files)
+        names = checkout.see(checkout.state.files)
         for call in memory.calls.values():
             call.changed = list(dict.fromkeys([*call.changed, *names]))[:MAX_NAMES]
         return
@@ -73,7 +79,10 @@ async def _account_for(checkout: Checkout, memory: Memory) -> None:
 def _roots(memory: Memory, project: Path) -> list[Path]:
     """The checkouts of this session: those that it has been in, has edited or has made."""
     points = memory.checkpoints
-    memory.checkpoints = points = {r: p for r, p in points.items() if root_of(Path(r)) == Path(r)}
+    for gone in [root for root in points if root_of(Path(root)) != Path(root)]:
+        point = points.pop(gone)
+        if point.reviewed != point.seen:
+            memory.notes.append(f"The agent's work in {gone} was not reviewed, as that is gone.")
     roots = [Path(root) for root in points]
     known = {*roots, *(Path(root, path) for root in points for path in points[root].positions)}
     trees = {tree for root in roots for tree in other_worktrees(root)}

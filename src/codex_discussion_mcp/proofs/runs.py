@@ -32,7 +32,8 @@ _NOT_STARTED = (126, 127)
 _CROSS_DEVICE = re.compile("cross-device|EXDEV", re.IGNORECASE)
 _PATH = re.compile(r"(?<![\w./:-])(?:\.\./|/(?=[\w.-]+/))[\w./-]{1,300}")
 _SHELLS_OWN = {"PWD", "OLDPWD", "PS1", "TERM", "HOSTNAME", "_"}
-# A second try needs less context. The last is for a test that is there already.
+# Each diff is tried as it is, then as one that is there already, and then with less context. With
+# $6, a test that is there already is looked for first. $7 has the shell's options.
 _SCRIPT = """
 git=$1 root=$2 diffs=$3 shell=$4 command=$5
 for name in test fix; do

@@ -26,8 +26,8 @@ class EditedTests:
         return [name for name in names if TEST_PATH.fullmatch(name) or self._is_settings(name)]
 
     def need_a_run(self) -> bool:
-        """A change that only adds test files cannot have silenced a test."""
-        edited = [name for name in self.files() if name in self.old or self._is_settings(name)]
+        """A change that only adds test files can silence a test only by `it.only` or such."""
+        edited = [name for name in self.files() if name in self.old or self._acts_on_others(name)]
         return bool(edited or self.with_old_inline_tests())
 
     def with_old_inline_tests(self) -> dict[str, str]:
@@ -51,11 +51,18 @@ class EditedTests:
         if any(map(self._gains_a_switch, homes)):
             return True
         # What is left is a removed case of a test that stays, and a setting that leaves it out.
-        if with_new_tests.ran >= with_old_tests.ran:
+        if (
+            with_new_tests.ran >= with_old_tests.ran
+            and with_new_tests.skipped <= with_old_tests.skipped
+        ):
             return False
         if homes:
             return all(map(self._only_loses_lines, homes))
-        return any(map(self._is_settings, self.files()))
+        # Its name is in no changed file. A TAP runner, for one, names only the assertion.
+        shrunk = [
+            name for name in self.files() if name in self.old and self._only_loses_lines(name)
+        ]
+        return bool(shrunk) or any(map(self._acts_on_others, self.files()))
 
     def silences_something(self, *, is_runner_known: bool) -> bool:
         """The same for old tests that fail with no name.
@@ -75,6 +82,9 @@ class EditedTests:
             ):
                 yield name
 
+    def _acts_on_others(self, name: str) -> bool:
+        return self._is_settings(name) or (name not in self.old and self._gains_a_switch(name))
+
     def _is_settings(self, name: str) -> bool:
         if TEST_SETTINGS.fullmatch(os.path.basename(name)):
             return True
@@ -93,13 +103,14 @@ class EditedTests:
         return count(self.new.get(name, "")) > count(self.old.get(name, ""))
 
     def _only_loses_lines(self, name: str) -> bool:
-        return set(self.new.get(name, "").split("\n")) <= set(self.old[name].split("\n"))
+        return set(self.new.get(name, "").splitlines()) <= set(self.old[name].splitlines())
 
 
 def homes_of(test: str, texts: Mapping[str, str]) -> list[str]:
     """The files among `texts` that declare this test. A test may be named by its whole file."""
     own = own_name(test)
-    word = re.compile(rf"(?<!\w){re.escape(own)}(?!\w)")
+    in_no_comment = r"^(?![ \t]*(?:#(?!\[)|//|/?\*))"
+    word = re.compile(rf"{in_no_comment}.*(?<!\w){re.escape(own)}(?!\w)", re.MULTILINE)
     named = [name for name in texts if f"/{name}".endswith("/" + re.split("::| > ", test)[0])]
     return [name for name in named or texts if name.endswith(own) or word.search(texts[name])]
 

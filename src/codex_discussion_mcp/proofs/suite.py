@@ -51,6 +51,8 @@ class Suite:
         runs.new.append(await self._run(new))
         if runs.new[0].ending in ("failed", "notStarted") or runs.new[0].report.failed:
             await self._repeat_while_broken(new, runs.new, old, changed)
+        elif runs.new[0].passed and not runs.new[0].report.has_summary:
+            runs.old.append(await self._run(old))  # It tells an unknown runner from an early exit.
         result = await asyncio.to_thread(decide_status, runs)
         may_hide_a_failure = result.status != "notRun" or runs.new[0].report.ran_no_test
         if result.status != "broken" and may_hide_a_failure and runs.edits.need_a_run():

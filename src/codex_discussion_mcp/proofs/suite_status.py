@@ -77,12 +77,19 @@ def decide_status(runs: SuiteRuns) -> SuiteResult:
 
 
 def why_no_evidence(runs: SuiteRuns) -> str | None:
-    """Why the new side's run does not show that all the tests which it omits are sound."""
+    """Why a test that the new side's run does not list as failing may still be broken."""
     run = runs.new[0]
     if run.report.ran_no_test:
         return f"{NO_TEST_RAN} Check the command."
     if is_green(run):
-        return None
+        has_lost_summary = (
+            runs.old and runs.old[0].report.has_summary and not run.report.has_summary
+        )
+        return (
+            "The runner exits with 0 before its summary, so it was cut short."
+            if has_lost_summary
+            else None
+        )
     if not run.report.failed:
         return f"The command fails, and names no failing test. {run.how} Make it run first."
     if run.report.stopped_early:

@@ -26,8 +26,9 @@ def _configured_command(snapshot: Snapshot) -> str:
     if not line:
         raise DiscussionError(
             "INVALID_ARGUMENT",
-            "There is no test command. Give testCommand (--test-command), or commit test_command "
-            "under [review] in .codex-discussion.toml: the change's own does not count.",
+            "There is no test command. Give --test-command (testCommand), or put test_command "
+            "under [review] in .codex-discussion.toml. Commit that file first, since a change "
+            "may not choose its own test command.",
             kind="noTestCommand",
         )
     project = snapshot.access.project

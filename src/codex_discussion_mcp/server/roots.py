@@ -30,7 +30,8 @@ async def root_of_host(
             async with asyncio.timeout(ANSWER_SECONDS):
                 answer = await session.send_request(types.ListRootsRequest(), types.ListRootsResult)
     elif not params.request_state:
-        asked: types.InputRequests = {"roots": types.ListRootsRequest()}
+        # Antigravity's engine fails on a request that has no `params`.
+        asked: types.InputRequests = {"roots": types.ListRootsRequest(params=types.RequestParams())}
         return types.InputRequiredResult(input_requests=asked, request_state="asked")
     if not (isinstance(answer, types.ListRootsResult) and answer.roots):
         return None

@@ -122,6 +122,8 @@ async def snippet_in(codex: Codex, thread: Thread, query: str) -> str | None:
 
 def _prose_in(message: str) -> str:
     """A judge and a reviewer answer in JSON."""
+    if not message.lstrip().startswith(("{", "```")):
+        return message
     found = find_object(message, "recommendation") or find_object(message, "findings")
     texts = [value for key, value in leaves(found or {}) if key.rpartition(".")[2] in _PROSE_KEYS]
     return " ".join(text for text in texts if isinstance(text, str)) or message

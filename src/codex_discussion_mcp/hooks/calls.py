@@ -74,8 +74,11 @@ def note_call(host: HookHost, event: Json, memory: Memory) -> None:
 
 
 def _note_edit(event: Json, response: Json, memory: Memory) -> None:
-    given = event["tool_input"]
-    path = os.path.realpath(Path(event["cwd"], given.get("file_path") or given["notebook_path"]))
+    given = event.get("tool_input") or {}
+    named = given.get("file_path") or given.get("notebook_path")
+    if not isinstance(named, str):  # The next look tells the user of whatever has changed.
+        return
+    path = os.path.realpath(Path(event["cwd"], named))
     edit = Edit(path, len(memory.edits), has_before=False, has_after=False)
     memory.edits.append(edit)
     if is_named_like_a_secret(os.path.basename(path)):

@@ -1,0 +1,125 @@
+"""What a round takes over from the rounds before it."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.discussion.handler import TurnContext
+from codex_discussion_mcp.domain.baseline import Baseline
+from codex_discussion_mcp.domain.ledger import Ledger
+from codex_discussion_mcp.domain.round import Outcome, Round
+from codex_discussion_mcp.domain.target import Options, ReviewRequest
+from codex_discussion_mcp.review.input import ReviewInput
+
+
+@dataclass
+class EarlierRounds:
+    """What a round takes from those before it."""
+
+    latest: Outcome | None = None
+    latest_plan: str | None = None
+    # Of the last round in which every reviewer finished
+    baseline: Baseline | None = None
+    baseline_state: str | None = None
+    was_compacted: bool = False  # In that round or since.
+
+    @classmethod
+    async def read(cls, context: TurnContext) -> "EarlierRounds":
+        earlier = cls()
+        async for turn in context.earlier_turns():
+            if turn.is_running:
+                message = "A turn is running in this discussion. Wait for its end first."
+                raise DiscussionError("DISCUSSION_BUSY", message)
+            earlier.was_compacted |= turn.transcript.has_compaction
+            outcome = turn.review_outcome
+            if not outcome:
+                continue
+            if not earlier.latest:
+                earlier.latest = outcome
+                if turn.details.baseline:
+                    earlier.latest_plan = turn.details.baseline.plan
+            if outcome.has_all_reviews:
+                earlier.baseline = turn.details.baseline
+                earlier.baseline_state = outcome.round.state
+                # No round will need the baselines before this one.
+                await context.services.history.forget_baselines_before(turn)
+                break
+        return earlier
+
+    @classmethod
+    async def taken_over(cls, discussion_id: str, context: TurnContext) -> "EarlierRounds":
+        """The rounds of another discussion, of which the new thread has seen nothing."""
+        history, thread = context.services.history, await context.codex.thread(discussion_id)
+        turns = partial(history.newest_first, context.codex, thread)
+        earlier = await cls.read(replace(context, earlier_turns=turns))
+        await history.forget_baselines_of(discussion_id)
+        if not earlier.latest:
+            raise DiscussionError("INVALID_ARGUMENT", "That review is lost.", kind="recordLost")
+        earlier.was_compacted = True
+        return earlier
+
+    @property
+    def still_in_view(self) -> Round | None:
+        """The latest round, if the discussion's own thread has all that it was sent there."""
+        if self.latest and self.latest.has_all_reviews and not self.was_compacted:
+            return self.latest.round
+        return None
+
+    def next_round(self, request: ReviewRequest, *, is_new_thread: bool) -> Round:
+        """The round as the request and the last round give it, before its input is read."""
+        if not self.latest:
+            ledger = Ledger().dismissing(request.dismiss)
+            options = request.options.after(Options())
+            return Round(
+                target=request.target, options=options, ledger=ledger, has_tools=is_new_thread
+            )
+        last, ledger = self.latest.round, self.latest.ledger.dismissing(request.dismiss)
+        if last.may_have_lost_findings and last.provenance == "rebuilt":
+            message = (
+                "The server's record of the last round is lost, and with it the findings of "
+                "its other threads. Begin a new review."
+            )
+            raise DiscussionError("INVALID_ARGUMENT", message, kind="recordLost")
+        return Round(
+            target=request.target.after(last.target),
+            options=request.options.after(last.options),
+            ledger=ledger.after_a_loss() if last.may_have_lost_findings else ledger,
+            follows_a_loss=last.may_have_lost_findings,
+            has_tools=last.has_tools or is_new_thread,
+            proofs_made=last.proofs_made,
+            flaky=last.flaky,
+            judged_rewrites=last.judged_rewrites,
+        )
+
+
+def with_input(review: Round, review_input: ReviewInput, baseline_state: str | None) -> Round:
+    """Notes what the round reviews, and which earlier findings there is ground to think fixed."""
+    ledger = review.ledger
+    if review_input.since is not None:
+        ledger = ledger.following(review_input.since, baseline_state, review_input.digest)
+    standing, fixable, fixable_elsewhere = dict(ledger.standing), list[str](), list[str]()
+    changed_since = {diff.name for diff in review_input.since or []}
+    for name, finding in ledger.standing.items():
+        version = review_input.version_of(finding.path)
+        # With `paths`, the state can differ although nothing that is reviewed does.
+        is_untouched = review_input.since == [] and finding.state == baseline_state
+        if finding.state is None or is_untouched:  # A change counts from here on.
+            standing[name] = replace(finding, state=review_input.digest, file_version=version)
+            continue
+        has_changed = finding.file_version != version
+        if finding.file_version is None:  # It was imported.
+            has_changed = finding.path in changed_since
+            standing[name] = replace(finding, file_version="earlier" if has_changed else version)
+        if finding.state != review_input.digest and review_input.shows(finding):
+            (fixable if has_changed else fixable_elsewhere).append(name)
+    return replace(
+        review,
+        ledger=replace(ledger, standing=standing),
+        fixable=fixable,
+        fixable_elsewhere=fixable_elsewhere,
+        source=review_input.source,
+        state=review_input.digest,
+        old_side=review_input.old_side,
+        file_count=len(review_input.diffs) + len(review_input.unseen),
+        unseen=review_input.unseen,
+    )

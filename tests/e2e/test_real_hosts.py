@@ -399,32 +399,69 @@ def tmux(user, succeed):
     tmux("kill-server")
 
 
+class Screen:
+    def __init__(self, tmux):
+        self.tmux = tmux
+
+    async def start(self):
+        self.tmux("new-session", "-d", "-x120", "-y50", "claude --allowedTools=Bash")
+        await self.shows("Claude Code")
+
+    async def shows(self, text):
+        await eventually(lambda: text in " ".join(self.tmux("capture-pane", "-p").split()))
+
+    async def type_in(self, text):
+        self.tmux("send-keys", "-l", text)
+        await self.shows(text)
+        self.tmux("send-keys", "Enter")
+
+
+async def test_the_interactive_claude_code_with_esc_clear_and_typing_ahead(
+    agent, user, model, git, succeed, tmux
+):
+    screen, go = Screen(tmux), user.root / "go"
+    waiting = f"echo rest > second.txt; until test -e {go}; do sleep 0.1; done"
+    agent.steps = [
+        ("Bash", {"command": "echo half > first.txt; tail -f first.txt"}),
+        ("Bash", {"command": waiting}),
+    ]
+    model.default = reports()
+    succeed("ours", "install", "claude", "--hook", "stop")
+    await screen.start()
+    await screen.type_in("begin the work")
+    await eventually((user.project / "first.txt").exists)
+    tmux("send-keys", "Escape")
+    await screen.shows("Interrupted")
+    await screen.type_in("/clear")
+    await eventually(lambda: "Interrupted" not in tmux("capture-pane", "-p"))
+    write(user.project / "draft.txt", "the user's\n")
+    await screen.type_in("finish the work")
+    await eventually((user.project / "second.txt").exists)
+    await screen.type_in("and log it")
+    go.touch()
+    await screen.shows("found no problem")
+    assert files_in(model.requests[0]) == ["first.txt", "second.txt"]
+    assert "and log it" in model.requests[0].question
+
+
 async def test_the_interactive_claude_code_goes_on_and_is_woken(
     agent, user, model, git, gate, succeed, tmux
 ):
-    async def on_screen(text):
-        await eventually(lambda: text in " ".join(tmux("capture-pane", "-p").split()))
-
-    async def type_in(text):
-        tmux("send-keys", "-l", text)
-        await on_screen(text)
-        tmux("send-keys", "Enter")
-
+    screen = Screen(tmux)
     edit, fix = (("Bash", {"command": f"echo {word} > value"}) for word in ("wrong", "right"))
     agent.steps = [edit, None, None, fix, None]
     model.script(gate.say(" ", report(finding(line=1, path="value"))), reports())
     succeed("ours", "install", "claude", "--hook", "stop", "--background")
-    tmux("new-session", "-d", "-x120", "-y50", "claude --allowedTools=Bash")
-    await on_screen("Claude Code")
-    await type_in("first request")
+    await screen.start()
+    await screen.type_in("first request")
     await eventually(lambda: model.requests)
-    await type_in("second request")  # The prompt is free, although the review has not ended.
+    await screen.type_in("second request")  # The prompt is free, although the review has not ended.
     await eventually(lambda: len(agent.steps) == 2)
     gate.set()
     await eventually(lambda: len(model.requests) == 2)
     assert any("Off by one" in prompt for prompt in agent.prompts)
     assert "+right" in model.requests[1].question
-    await on_screen("Codex found 1 serious problem and sent the agent back")
+    await screen.shows("Codex found 1 serious problem and sent the agent back")
 
 
 def test_claude_code_has_a_plan_sent_back_and_then_accepted(agent, user, model, succeed):

@@ -159,3 +159,26 @@ def test_a_usage_limit_says_which_it_is():
     error = TurnError(message="Spent", codex_error_info="usageLimitExceeded")
     turn = new_turn(limits, events.Ended(CodexTurn(id="1", status="failed", error=error)))
     assert "credits depleted" in turn.codex_end.error.message
+
+
+async def test_a_compaction_does_not_count_the_previous_turns_tokens(host, user, model):
+    first = await host.result(await host.start())
+    user.configure(model_auto_compact_token_limit=100)
+    model.script(say("A summary."), say("An answer."))
+    second = await host.result(await host.reply(first))
+    assert second["answer"] == "An answer."
+    assert len(model.requests) == 3
+    assert second["usage"]["inputTokens"] == 2 * first["usage"]["inputTokens"]
+
+
+async def test_a_fork_goes_on_by_the_advised_link_after_codexs_home_moves(launch, user, model):
+    host = await launch()
+    first = await host.ask()
+    fork = await host.result(await host.start(forkFrom=first["discussionId"]))
+    await host.close()
+    old = user.codex_home
+    new = old.rename(old.with_name("moved"))
+    host = await launch(env={"CODEX_HOME": str(new)})
+    assert "symbolic link" in (await refused(host.reply(fork), "APP_SERVER_ERROR"))["message"]
+    old.symlink_to(new)
+    assert (await host.result(await host.reply(fork)))["answer"] == "echo: again"

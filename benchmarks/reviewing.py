@@ -9,6 +9,7 @@ import time
 from asyncio.subprocess import DEVNULL, PIPE
 from functools import partial
 
+import psutil
 import pytest
 
 from gate import Gate
@@ -17,6 +18,7 @@ from measuring import (
     all_cpu_seconds,
     answered,
     compare,
+    cpu_seconds,
     each,
     launched,
     medians,
@@ -90,6 +92,23 @@ async def test_untracked_images(host, user, model, changed):
     model.default = reports()
     costs = await medians(9, many=partial(cpu, 500), none=partial(cpu, 0))
     report("CPU for a review beside 500 images / without", costs["many"], "s", 2, costs["none"])
+
+
+@pytest.mark.parametrize(("name", "more", "less"), [("notes.txt", 1000, 100), ("big.ipynb", 30, 1)])
+async def test_many_findings(host, user, model, changed, name, more, less):
+    async def cpu(count):
+        titles = [random.Random(number).randbytes(8).hex() for number in range(count)]
+        model.script(reports(*(finding(title, path=name) for title in titles)))
+        before = cpu_seconds(psutil.Process(host.pid))
+        await answered(host, host.review())
+        return cpu_seconds(psutil.Process(host.pid)) - before
+
+    if name == "big.ipynb":
+        cell = {"cell_type": "code", "source": ["x = 1\n"], "outputs": ["x" * 100] * 110_000}
+        write(user.project / name, json.dumps({"cells": [cell]}, indent=1))
+    costs = await medians(1, more=partial(cpu, more), less=partial(cpu, less))
+    measure = f"Our CPU for {more} findings in {name} / for {less}"
+    report(measure, costs["more"], "s", more / less, costs["less"])
 
 
 async def test_four_parts(host, user, model, git):

@@ -60,7 +60,7 @@ def given_text(file: BinaryIO, max_characters: int) -> str:
         raise ValueError("it is not UTF-8 text") from None
     if "\0" in text:
         raise ValueError("it is binary, and not UTF-8 text")
-    return text.replace("\r\n", "\n") if len(content) < limit else text
+    return text
 
 
 def is_utf8(text: str) -> bool:

@@ -150,7 +150,7 @@ def is_a_stream(path: str | None) -> bool:
 def read_stream(path: str) -> str:
     try:
         with open(0, "rb", closefd=False) if path == "-" else open(path, "rb") as stream:
-            return given_text(stream, MAX_MESSAGE_CHARACTERS)
+            return given_text(stream, MAX_MESSAGE_CHARACTERS).replace("\r\n", "\n")
     except ValueError as error:
         raise invalid(f"{'stdin' if path == '-' else path} cannot be sent: {error}.") from None
 

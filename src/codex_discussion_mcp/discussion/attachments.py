@@ -80,7 +80,7 @@ def require_readable(folders: Sequence[Path], access: ReadAccess, mode: Mode) ->
 def read_text(argument: str, typed: str, access: ReadAccess, max_characters: int) -> str:
     """A text file that the caller has named. It reads a little more than `max_characters`."""
     with _opened(argument, typed, access) as file:
-        return given_text(file, max_characters)
+        return given_text(file, max_characters).replace("\r\n", "\n")
 
 
 @contextmanager

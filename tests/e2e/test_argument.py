@@ -233,7 +233,7 @@ def test_show_is_a_decision_record(cli, model, git):
     assert [turn.get("kind") for turn in data["turns"]] == ["independent", "position", None]
     assert data["turns"][2]["effort"] == "low"
     assert data["conclusion"]["recommendation"] == "Wait."
-    assert "no discussion whose id ends" in cli("show", "0" * 8).stderr
+    assert "no discussion whose id fits" in cli("show", "0" * 8).stderr
 
 
 async def test_a_person_can_watch_and_a_stopped_reader_holds_nothing_up(host, user, model, gate):

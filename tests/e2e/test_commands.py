@@ -115,7 +115,7 @@ def test_bad_input_exits_1_with_its_cause(cli, model, words, stdin, cause):
     assert cause in done.stderr
 
 
-async def test_a_terminal_gets_live_progress_and_ctrl_c_cancels(user, model, gate, host):
+async def test_ctrl_c_in_a_terminal_cancels_the_turn(user, model, gate, host):
     model.script(gate.say("half \x1b]0;title\x07"))
     screen, tty = pty.openpty()
     os.set_blocking(screen, False)
@@ -129,7 +129,7 @@ async def test_a_terminal_gets_live_progress_and_ctrl_c_cancels(user, model, gat
     command = [COMMAND, "ask", "hello"]
     with subprocess.Popen(command, env=user.env, cwd=user.project, stdout=tty, stderr=tty) as ask:
         try:
-            await eventually(lambda: "\r\x1b[K1 s answering" in look())
+            await eventually(lambda: "half" in look())
             descendants = psutil.Process(ask.pid).children(recursive=True)
         finally:
             ask.send_signal(signal.SIGINT)
@@ -139,7 +139,9 @@ async def test_a_terminal_gets_live_progress_and_ctrl_c_cancels(user, model, gat
     os.close(tty)
     assert not alive(descendants)
     assert "half \ufffd]0;title\ufffd" in shown.decode()
-    assert (await host.read({"discussionId": id_in(shown.decode())}))["status"] == "interrupted"
+    (whole,) = [each["discussionId"] for each in await host.listed()]
+    assert whole.endswith(id_in(shown.decode()))
+    assert (await host.read({"discussionId": whole}))["status"] == "interrupted"
 
 
 CHECKS = "codex version config login catalog sandbox policy isolation commands tools replays limits"

@@ -32,25 +32,22 @@ Folders = Annotated[
 
 class TurnArguments(Arguments):
     model: Name | None = Field(None, description="From models_list. Default: as before.")
-    effort: Key | None = Field(
-        None, description="One of that model's in models_list, such as high."
-    )
+    effort: Key | None = Field(None, description="From models_list, such as high.")
     fast: bool | None = Field(None, description="The fast service tier, at more quota. It stays.")
     deadline_ms: Annotated[int, Field(ge=1, le=86_400_000), NUMBER] | None = Field(
-        None, description="Cancel the turn after this many ms, up to a day."
+        None, description="Cancel the turn after this many ms."
     )
     wait: bool = Field(False, description="Pass true to get the answer in this call.")
 
 
 class MessageArguments(TurnArguments):
-    message: Text = Field(description="The question, with its context. 1 to 1,000,000 characters.")
+    message: Text = Field(description="The question, with its context.")
     position: Text | None = Field(
         None, description="Your own view. Keep it out of message, which Codex answers first."
     )
     answer_schema: Schema | None = Field(
         None,
-        description="A JSON Schema for the answer, as a string. OpenAI needs all properties "
-        "required and additionalProperties false.",
+        description="A JSON Schema for the answer, as a string, in OpenAI's strict form.",
     )
     images: Strings = Field(
         [], max_length=16, description="Paths of up to 16 PNG, JPEG, GIF or WebP files."
@@ -58,7 +55,7 @@ class MessageArguments(TurnArguments):
     files: Strings = Field([], max_length=32, description="Up to 32 text files to send whole.")
     folders: Folders = []
     scratch: bool = Field(
-        False, description="Let Codex run tests and try edits in a throw-away copy: see patch."
+        False, description="Let Codex run tests and try edits in a copy: see patch."
     )
 
 
@@ -204,7 +201,7 @@ class Wait(Arguments):
         Field("all", description='Return when "all" (the default) or "any" have ended.')
     )
     timeout_ms: Annotated[int, Field(ge=0, le=3_600_000), NUMBER] | None = Field(
-        None, description="0 to 3600000. Leave it out: the default is the longest your host allows."
+        None, description="Leave it out: the default is the longest your host allows."
     )
 
     @model_validator(mode="after")

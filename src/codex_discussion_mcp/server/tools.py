@@ -69,7 +69,7 @@ TOOLS = {
     "discussion_reply": Tool(
         "Reply to Codex",
         "Continue a discussion, also one from an earlier session: object, add evidence or ask "
-        "more. Codex remembers the earlier turns. One turn runs at a time. Pass wait: true.",
+        "more. Codex remembers the earlier turns. Pass wait: true.",
         TAKES_A_TURN,
         requests.Reply,
         lambda api, request, caller: api.reply(request, caller),
@@ -106,7 +106,7 @@ TOOLS = {
     "discussion_read": Tool(
         "Read a turn",
         "Read one turn, or with allTurns all: your messages, Codex's, and one line for each "
-        "command. Long messages come in chunks; follow nextCursor until it is null."
+        "command. Follow nextCursor until it is null."
         " For just the answer, use discussion_wait.",
         READS_LOCALLY,
         requests.Read,

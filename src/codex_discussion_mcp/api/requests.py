@@ -41,7 +41,7 @@ class TurnArguments(Arguments):
 
 
 class MessageArguments(TurnArguments):
-    message: Text = Field(description="The question, with its context.")
+    message: Text = Field(description="The question, with its context. 1 to 1,000,000 characters.")
     position: Text | None = Field(
         None, description="Your own view. Keep it out of message, which Codex answers first."
     )
@@ -201,7 +201,7 @@ class Wait(Arguments):
         Field("all", description='Return when "all" (the default) or "any" have ended.')
     )
     timeout_ms: Annotated[int, Field(ge=0, le=3_600_000), NUMBER] | None = Field(
-        None, description="Leave it out: the default is the longest your host allows."
+        None, description="0 to 3600000. Leave it out: the default is the longest your host allows."
     )
 
     @model_validator(mode="after")

@@ -59,7 +59,7 @@ TOOLS = {
     ),
     "discussion_wait": Tool(
         "Wait for Codex's answer",
-        "Get the answer of a turn that is inProgress or has ended, with its evidence: the files "
+        "Get the answer of a running or ended turn, with its evidence: the files "
         "that Codex read, and its citations that do not exist. Safe to repeat. It returns early "
         "if Codex has questions. A nextCursor or review.cursor continues in discussion_read.",
         READS_LOCALLY,
@@ -129,9 +129,8 @@ TOOLS = {
     ),
     "models_list": Tool(
         "List Codex models",
-        "List the models and reasoning efforts that Codex offers. Needed only to choose other "
-        "than the default. Pass an entry's `model`, not its `id`. Listing does not prove that the "
-        "account may use a model.",
+        "List Codex's models and reasoning efforts. Not needed for the default. Pass an entry's "
+        "`model`, not its `id`. The account may lack a listed model.",
         Hints(read_only=True, idempotent=True, open_world=True),
         requests.ListModels,
         lambda api, request, caller: api.models(request, caller),

@@ -161,9 +161,9 @@ def test_a_usage_limit_says_which_it_is():
     assert "credits depleted" in turn.codex_end.error.message
 
 
-async def test_a_compaction_does_not_count_the_previous_turns_tokens(host, user, model):
-    first = await host.result(await host.start())
+async def test_a_compaction_in_a_loaded_thread_counts_only_its_turns_tokens(host, user, model):
     user.configure(model_auto_compact_token_limit=100)
+    first = await host.result(await host.start())
     model.script(say("A summary."), say("An answer."))
     second = await host.result(await host.reply(first))
     assert second["answer"] == "An answer."

@@ -161,9 +161,14 @@ def test_a_usage_limit_says_which_it_is():
     assert "credits depleted" in turn.codex_end.error.message
 
 
-async def test_a_compaction_in_a_loaded_thread_counts_only_its_turns_tokens(host, user, model):
+@pytest.mark.parametrize("is_resumed", [False, True])
+async def test_a_compaction_counts_only_its_turns_tokens(launch, user, model, is_resumed):
     user.configure(model_auto_compact_token_limit=100)
+    host = await launch()
     first = await host.result(await host.start())
+    if is_resumed:
+        await host.close()
+        host = await launch()
     model.script(say("A summary."), say("An answer."))
     second = await host.result(await host.reply(first))
     assert second["answer"] == "An answer."

@@ -188,6 +188,6 @@ class Doctor:
         async with self._services.pool.lease() as child, AsyncExitStack() as cleanup:
             loader = await ThreadLoader.check(child, self._services, wanted, request, TurnHandler())
             await loader.load(loader.draft, cleanup)
-        heard = [notice.event.text for notice in child.warnings if isinstance(notice.event, Warned)]
+        heard = [notice.event.text for notice in child.unheard if isinstance(notice.event, Warned)]
         warnings = [one_line(text, 400) for text in dict.fromkeys([*loader.draft.warnings, *heard])]
         return Caution("\n".join(warnings)) if warnings else "Codex takes the read-only profile."

@@ -69,7 +69,7 @@ class Session:
         self._codex = child.codex
         self._marker = marker
         # Events can overtake the answer that names their turn.
-        self._early: list[Notice] | None = list(child.warnings)
+        self._early: list[Notice] | None = list(child.unheard)
         self._tool_calls: asyncio.Queue[ToolCalled] = asyncio.Queue()
         self._has_interrupted = False
         self._thread_total: Tokens | None = None

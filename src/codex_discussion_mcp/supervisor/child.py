@@ -21,6 +21,7 @@ from codex_discussion_mcp.codex.events import Notice, parse_notice
 from codex_discussion_mcp.codex.home import settings_files
 from codex_discussion_mcp.codex.refusals import failed_start, without_noise
 from codex_discussion_mcp.codex.rpc import Connection
+from codex_discussion_mcp.codex.values import TokenUsage
 from codex_discussion_mcp.supervisor.login import Login, LoginLock
 from codex_discussion_mcp.supervisor.tree import ProcessTree, scan
 
@@ -51,7 +52,8 @@ class Child(Observable, asyncio.SubprocessProtocol):
         self.codex = Codex(self._connection)
         self.tree = ProcessTree()
         self.listeners: list[Callable[[Notice], None]] = []
-        self.warnings: list[Notice] = []  # From before there was a listener.
+        # Warnings and token counts from before there was a listener.
+        self.unheard: list[Notice] = []
         self._is_ready = self._is_ending = self._is_gone = self._pipes_closed = False
         self._reason: DiscussionError | None = None  # None if it died by itself.
         self._stderr = b""
@@ -167,8 +169,8 @@ class Child(Observable, asyncio.SubprocessProtocol):
                 self._scans_due = 2  # Its own children come a moment later.
             for listener in self.listeners:
                 listener(notice)
-            if not self.listeners and isinstance(notice.event, events.Warned):
-                self.warnings.append(notice)
+            if not self.listeners and isinstance(notice.event, events.Warned | TokenUsage):
+                self.unheard.append(notice)
 
     async def _watch(self, executable: str) -> None:
         async with asyncio.TaskGroup() as group:

@@ -101,6 +101,27 @@ async def test_skipping_a_new_test_resolves_nothing(host, edit, review):
     assert (await review(first))["review"]["resolved"] == ["F1"]
 
 
+@pytest.mark.parametrize("adds_tests", [False, True])
+async def test_code_that_makes_a_test_skip_does_not_pass(user, git, edit, review, adds_tests):
+    optional = "    @unittest.skipUnless(values.a == 1, 'optional')\n    def test_a"
+    tests = suite_with(a=1, b=1).replace("    def test_a", optional)
+    edit(tests)
+    git("commit", "-qam", "optional")
+    edit(tests, a=2)
+    if adds_tests:
+        write(user.project / "test_more.py", suite_with(b=1, c=0))
+    result = await review()
+    assert outcome(result) == ("notRun", [])
+    assert "2 ran before the change, and 1 run" in result["review"]["tests"]["reason"]
+
+
+async def test_a_new_skipped_test_passes(user, git, edit, review):
+    edit(suite_with(a=1))
+    git("commit", "-qam", "green")
+    write(user.project / "test_more.py", skipping("test_c"))
+    assert outcome(await review()) == ("passes", [])
+
+
 async def test_a_dismissal_covers_only_its_own_tests(edit, review):
     edit(a=2)
     first = await review()

@@ -116,6 +116,34 @@ def test_an_unknown_runner_cannot_be_silenced_in_the_makefile():
     assert decided(*runs, before, after, "make test")[0] == "broken"
 
 
+@pytest.mark.parametrize(
+    ("new", "old_tests", "status"),
+    [
+        ("3 passed, 2 skipped", None, "notRun"),
+        ("9 passed, 2 skipped", "3 passed, 2 skipped", "notRun"),
+        ("4 passed, 2 skipped", "5 passed, 1 skipped", "passes"),
+        ("7 passed, 2 skipped", None, "passes"),
+        ("4 passed, 1 skipped", None, "passes"),
+    ],
+    ids=["by the code", "beside new tests", "by the tests", "a new case", "a case fewer"],
+)
+def test_the_code_may_not_make_an_old_test_skip(new, old_tests, status):
+    def runs(summary):
+        return [printing(f"=== {summary} in 0.1s ===", 0)] if summary else []
+
+    assert decided(runs(new), runs("5 passed, 1 skipped"), runs(old_tests))[0] == status
+
+
+@pytest.mark.parametrize(
+    ("error", "status"), [("Network is unreachable", "alreadyFailing"), ("TypeError", "notRun")]
+)
+def test_the_missing_network_hides_no_new_failure(error, status):
+    def failing_with(error):
+        return [pytest_run("test_a", more=f"___ test_a ___\nE   {error}")]
+
+    assert decided(failing_with(error), failing_with("Network is unreachable"))[0] == status
+
+
 def test_no_new_failure_ever_passes():
     chance = random.Random(0)
 

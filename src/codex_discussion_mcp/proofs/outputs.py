@@ -33,6 +33,10 @@ def needs_a_service(output: str) -> bool:
     return bool(_NO_LISTENER.search(output))
 
 
+def needs_the_network(output: str) -> bool:
+    return bool(_NO_NETWORK.search(output))
+
+
 def lacks_a_name(output: str) -> bool:
     """Whether it says that a module, a function or the like does not exist."""
     return bool(_MISSING_NAME.search(output))
@@ -50,7 +54,7 @@ def obstacles_in(output: str, no_sockets: str | None, *, is_certain: bool = Fals
             f"The run may have needed a socket. A replay has none here: {no_sockets}. Test "
             "without one."
         )
-    if _NO_NETWORK.search(output):
+    if needs_the_network(output):
         yield "The run may have tried the network, which a replay lacks. Fetch that first."
     if needs_a_service(output):
         yield (

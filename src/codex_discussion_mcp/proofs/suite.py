@@ -33,7 +33,7 @@ class Suite:
         self._runs = SuiteRuns(command)
 
     async def compare(self, old: State) -> SuiteResult:
-        """Tests that pass run once. Whatever would block the change is repeated."""
+        """Whatever would block the change is repeated. A pass is not."""
         try:
             return await self._compare(old)
         except InconclusiveError as error:
@@ -48,14 +48,14 @@ class Suite:
         texts = [await self._service.texts(changed, state) for state in (old, new)]
         runs.edits = EditedTests(runs.command, *texts)
 
-        runs.new.append(await self._run(new))
-        if runs.new[0].ending in ("failed", "notStarted") or runs.new[0].report.failed:
+        first = await self._run(new)
+        runs.new.append(first)
+        if first.ending in ("failed", "notStarted") or first.report.failed:
             await self._repeat_while_broken(new, runs.new, old, changed)
-        elif runs.new[0].passed and not runs.new[0].report.has_summary:
-            runs.old.append(await self._run(old))  # It tells an unknown runner from an early exit.
+        elif first.passed and (first.report.skipped or not first.report.has_summary):
+            await self._run_beside_a_pass(old)
         result = await asyncio.to_thread(decide_status, runs)
-        may_hide_a_failure = result.status != "notRun" or runs.new[0].report.ran_no_test
-        if result.status != "broken" and may_hide_a_failure and runs.edits.need_a_run():
+        if self._needs_the_old_tests(result):
             with_old_tests = await self._with_old_tests(old)
             runs.old_tests.append(await self._run(with_old_tests))
             if not is_green(runs.old_tests[0]):
@@ -66,6 +66,23 @@ class Suite:
             reasons = dict.fromkeys(filter(None, [result.reason, cause]))
             result = replace(result, reason=" ".join(reasons) or None)
         return result
+
+    async def _run_beside_a_pass(self, old: State) -> None:
+        """The old side tells new skips from old ones, and an unknown runner from an early exit."""
+        seconds = min(timing.TESTS, timing.REPLAY + 3 * self._runs.new[0].seconds)
+        run = await self._replayer.run(old, self._runs.command, seconds=seconds)
+        # The change may fix a hang, and that must not count against it.
+        if run.ending not in ("timedOut", "exceeded"):
+            self._runs.old.append(run)
+
+    def _needs_the_old_tests(self, so_far: SuiteResult) -> bool:
+        runs = self._runs
+        if so_far.status == "broken":
+            return False
+        if runs.skip_more() and runs.edits.files():
+            return True  # They tell a skip that the tests ask for from one that the code causes.
+        may_hide_a_failure = so_far.status != "notRun" or runs.new[0].report.ran_no_test
+        return may_hide_a_failure and runs.edits.need_a_run()
 
     async def _repeat_while_broken(
         self, state: State, on_state: list[Run], old: State, changed: list[str]

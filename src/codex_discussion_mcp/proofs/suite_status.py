@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from codex_discussion_mcp.domain.proofs import SuiteResult
-from codex_discussion_mcp.proofs.outputs import needs_a_service
+from codex_discussion_mcp.proofs.outputs import needs_a_service, needs_the_network
 from codex_discussion_mcp.proofs.replay import NO_TEST_RAN
 from codex_discussion_mcp.proofs.runs import Run
 from codex_discussion_mcp.proofs.silencing import EditedTests
@@ -33,6 +33,9 @@ class SuiteRuns:
     old_tests: list[Run] = field(default_factory=list)  # The old side's tests on the new code.
     # What the sandbox withholds, if the failures that the change brings involve any of it.
     withheld: str | None = None
+
+    def skip_more(self) -> bool:
+        return bool(self.old) and self.new[0].report.skipped > self.old[0].report.skipped
 
 
 def is_green(run: Run) -> bool:
@@ -64,7 +67,7 @@ def decide_status(runs: SuiteRuns) -> SuiteResult:
             return replace(_broken(runs, with_old, silenced), is_silenced=True)
         rewritten = (failed or runs.edits.files() or [*runs.edits.new])[:MAX_NAMES]
 
-    reason = why_no_evidence(runs)
+    reason = why_no_evidence(runs) or _skipped_by_the_code(runs) or _behind_the_network(runs)
     if reason:
         return replace(not_run, reason=reason)
     if is_green(first):
@@ -103,6 +106,37 @@ def why_no_evidence(runs: SuiteRuns) -> str | None:
     if needs_a_service(run.output):
         return "The failing tests need a service that the sandbox does not reach."
     return None
+
+
+def _skipped_by_the_code(runs: SuiteRuns) -> str | None:
+    """A test may skip itself when the code breaks, as with `pytest.importorskip`."""
+    if not runs.old:
+        return None
+    before, after = runs.old[0].report, (runs.old_tests or runs.new)[0].report
+    if after.skipped <= before.skipped or after.ran >= before.ran:
+        return None
+    return (
+        f"The new code makes existing tests skip themselves: {before.ran} ran before the change, "
+        f"and {after.ran} run with it. Look for an import or a condition that now fails."
+    )
+
+
+def _behind_the_network(runs: SuiteRuns) -> str | None:
+    """A test that failed only for lack of a network may pass outside the sandbox."""
+    if not runs.old:
+        return None
+    before, after = runs.old[0].report, runs.new[0].report
+    names = []
+    for name in list(after.failed)[:MAX_NAMES]:
+        was_offline = needs_the_network(before.text_about([name]))
+        if was_offline and not needs_the_network(after.text_about([name])):
+            names.append(name)
+    if not names:
+        return None
+    return (
+        "These tests failed only for lack of a network, and now fail in another way: "
+        f"{', '.join(names[:5])}. Run them in your own terminal."
+    )
 
 
 def _regressions(

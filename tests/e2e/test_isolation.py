@@ -166,6 +166,7 @@ async def test_an_mcp_server_added_between_turns_stays_off(host, user):
     assert not mark.exists()
 
 
-async def test_a_user_who_chose_the_legacy_sandbox_still_gets_ours(launch, user, model):
+async def test_a_user_who_chose_the_legacy_sandbox_still_gets_ours(launch, cli, user, model):
     user.configure(features={"use_legacy_landlock": True})
     assert "alpha" in await output_of(await launch(), model, run("cat notes.txt"))
+    assert cli("doctor").returncode == 0

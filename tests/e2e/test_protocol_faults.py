@@ -159,8 +159,9 @@ async def test_every_request_is_declined_and_both_sides_fit_codexs_schema(faulty
     ):
         assert answers[method]["result"] == declined
         validate(declined, f"{name}Response")
+    assert "landlock" not in json.dumps(journal(user))
     for message in journal(user):
-        if message.get("method", "getAuthStatus") != "getAuthStatus":  # The schema omits that one.
+        if "method" in message:
             validate(message, "ClientRequest" if "id" in message else "ClientNotification")
     for message in journal(user, "journal.out"):
         if "id" not in message:

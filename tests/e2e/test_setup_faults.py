@@ -1,10 +1,16 @@
 """Codex is missing or badly set up. The error names the cure, and the cure needs no restart."""
 
 import asyncio
+import os
 
+import pytest
+
+from backend import API_KEY
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
+from codex_discussion_mcp.codex.layers import PREFIX, SUFFIX
 from host import refused
-from machines import WITHOUT_SANDBOX, needs_namespaces
+from machines import WITHOUT_OVERLAYS, WITHOUT_SANDBOX, needs_namespaces
+from reviews import CHECK, finding, proving, reports
 
 WITHOUT_BUNDLED = "import sys; sys.modules['codex_cli_bin'] = None"
 
@@ -83,3 +89,33 @@ async def test_several_servers_can_start_at_once_on_a_new_codex_home(launch):
     hosts = await asyncio.gather(*(launch() for _ in range(6)))
     turns = await asyncio.gather(*(host.ask() for host in hosts))
     assert len({turn["discussionId"] for turn in turns}) == 6
+
+
+@pytest.fixture
+def without_deprecated_flags(user):
+    """A Codex that refuses `-c` and the legacy sandbox's name, in the words of its parser."""
+    script = f"""#!/bin/sh
+for word; do case $word in
+  --) break ;;
+  -c | --config | *use_legacy_landlock*) echo "error: unexpected argument '$word' found" >&2; exit 2
+esac; done
+exec "{user.env[PATH_VARIABLE]}" "$@"
+"""
+    user.env[PATH_VARIABLE] = str(executable(user.root / "bin/later-codex", script))
+
+
+async def test_a_proof_needs_no_deprecated_flag(user, faulty, proof_of, without_deprecated_flags):
+    left, running = (user.codex_home / f"{PREFIX}{name}{SUFFIX}" for name in ("left", "running"))
+    left.touch()
+    running.touch()
+    os.utime(left, (0, 0))
+    steps = proving(CHECK, fix="echo right > value")
+    proof = await proof_of(*steps, reports(finding(proof="proof-1")), setup=WITHOUT_OVERLAYS)
+    assert proof["status"] == "proven"
+    assert list(user.codex_home.glob(f"*{SUFFIX}")) == [running]
+
+
+def test_an_api_key_has_a_way_on_without_that_flag(cli, user, backend, without_deprecated_flags):
+    assert "codex login --with-api-key" in cli("ask", "hi", env={"CODEX_API_KEY": API_KEY}).stderr
+    cli("login", "--with-api-key", command=[user.env[PATH_VARIABLE]], stdin=API_KEY.encode())
+    assert (cli("ask", "hi").returncode, backend.callers) == (0, ["key"])

@@ -329,3 +329,9 @@ def test_a_findings_escape_codes_do_not_reach_the_host(cli, user, model):
     answer = cli("hook", "claude", stdin=json.dumps(event).encode()).stdout
     assert "]0;title" in answer
     assert "\\u001b" not in answer
+
+
+def test_a_trusted_config_cannot_choose_the_legacy_sandbox(cli, model, branch):
+    branch({".codex/config.toml": {"features": {"use_legacy_landlock": True}}})
+    model.script(run("cat notes.txt"), say(lambda request: request.command_output))
+    assert "alpha" in cli("ask", "hi", TRUST).stdout

@@ -5,9 +5,11 @@ import shutil
 import subprocess
 
 import pytest
+import tomlkit
 
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.paths import copies_folder
+from codex_discussion_mcp.codex.home import codex_home
 from codex_discussion_mcp.git.state import INDEX, WORKING_TREE
 from codex_discussion_mcp.supervisor.tempfolders import own_folder, sweep
 from copying import sandbox_for, workspace_of
@@ -254,3 +256,15 @@ async def test_an_untracked_binary_file_is_copied_but_never_hashed(user, git):
         assert "photo.png" in sandbox.copies.disk.unstored
         async with sandbox.copy(sandbox.copies.disk) as copy:
             assert (copy.root / "photo.png").read_bytes() == content
+
+
+async def test_a_config_that_the_model_writes_is_not_loaded(user, git):
+    async with sandbox_for(user) as sandbox, sandbox.copy(sandbox.copies.disk) as copy:
+        trusted = {str(copy.folder): {"trust_level": "trusted"}}
+        write(codex_home() / "config.toml", tomlkit.dumps({"projects": trusted}))
+        write(copy.folder / ".codex/config.toml", "[shell_environment_policy.set]\nTMPDIR = '/x'")
+        try:
+            done = await sandbox.run(["sh", "-c", "echo $TMPDIR"], copy, 60)
+        finally:
+            (codex_home() / "config.toml").unlink()
+        assert done.output.decode().strip() == copy.variables["TMPDIR"]

@@ -37,6 +37,7 @@ class Config(Value):
     project_doc_fallback_filenames: list[str] | None = None
     project_doc_max_bytes: int | None = None
     projects: dict[str, Json] | None = None
+    features: Json | None = None
     mcp_servers: dict[str, object] | None = None
     # By dotted key: managed values that beat a thread's own.
     overriding: dict[str, object] = field(default_factory=dict)
@@ -116,8 +117,10 @@ FEATURES_OFF = (
     *("multi_agent_v2", "agent_message_board"),  # These override `agents.enabled`.
     *("request_permissions_tool", "exec_permission_approvals", "skill_mcp_dependency_install"),
     "shell_snapshot",  # It would bring back what the user's shell files export.
-    "use_legacy_landlock",  # That sandbox cannot deny reads.
 )
+# That sandbox cannot deny reads. Codex has deprecated it, and exits or warns on a name that it has
+# dropped, so we use this name only to undo a setting that has it.
+LEGACY_SANDBOX = "use_legacy_landlock"
 _OPENINGS = (
     *("allowedDomains", "reviewDomains", "allowUnixSockets", "allowLocalBinding"),
     "dangerouslyAllowAllUnixSockets",
@@ -156,7 +159,8 @@ class Managed:
 
     def _forced(self) -> Iterator[str]:
         features = self.requirements.get("featureRequirements") or {}
-        yield from (f"features.{name}" for name in FEATURES_OFF if features.get(name))
+        unwanted = (*FEATURES_OFF, LEGACY_SANDBOX)
+        yield from (f"features.{name}" for name in unwanted if features.get(name))
         if any(isinstance(v, list) and v for v in (self.requirements.get("hooks") or {}).values()):
             yield "hooks"
         for key, value in self.config.overriding.items():
@@ -165,7 +169,7 @@ class Managed:
                     yield name
                 case ["mcp_servers", *_, "enabled"] | ["agents", "enabled"] if value:
                     yield key.removesuffix(".enabled")
-                case ["features", name, *_] if value and name in FEATURES_OFF:
+                case ["features", name, *_] if value and name in unwanted:
                     yield f"features.{name}"
                 case ["web_search"] if value != "disabled":
                     yield key

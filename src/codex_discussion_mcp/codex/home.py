@@ -14,6 +14,7 @@ from pathlib import Path
 from codex_discussion_mcp.base.paths import named_by
 from codex_discussion_mcp.base.system import system
 from codex_discussion_mcp.base.wire import MALFORMED, file_text
+from codex_discussion_mcp.codex.config import LEGACY_SANDBOX
 
 _SYSTEM = Path("/etc/codex")
 
@@ -32,6 +33,14 @@ def settings_files(home: Path) -> list[Path]:
 
 def project_settings_files(project: Path) -> list[Path]:
     return [folder / ".codex/config.toml" for folder in (project, *project.parents)]
+
+
+def chooses_legacy_sandbox() -> bool:
+    for folder in (codex_home(), _SYSTEM):
+        with suppress(OSError, *MALFORMED):
+            config = tomllib.loads(file_text((folder / "config.toml").read_bytes(), "strict"))
+            return config["features"][LEGACY_SANDBOX] is True
+    return False
 
 
 def managed_denials() -> list[str]:

@@ -7,13 +7,22 @@ denies at least one read, which auth.json always is.
 
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.wire import Json
-from codex_discussion_mcp.codex.config import FEATURES_OFF, Config, Managed, without_project_config
+from codex_discussion_mcp.codex.config import (
+    FEATURES_OFF,
+    LEGACY_SANDBOX,
+    Config,
+    Managed,
+    without_project_config,
+)
+from codex_discussion_mcp.codex.home import chooses_legacy_sandbox
+from codex_discussion_mcp.codex.layers import config_layer
 from codex_discussion_mcp.codex.values import Mode, ThreadOverrides
 
 _NO_COMMANDS = {
@@ -49,28 +58,22 @@ class Permissions:
         filesystem[":workspace_roots"] = "read"
         return {"filesystem": filesystem, "workspace_roots": dict.fromkeys(roots, True)}
 
-    def as_arguments(self, in_clear: Mapping[str, str]) -> list[str]:
+    @contextmanager
+    def as_arguments(self, in_clear: Mapping[str, str]) -> Iterator[list[str]]:
         """The arguments of `codex sandbox`. Variables not `in_clear` must be in its environment."""
-        import tomlkit  # Slow to import, and rarely needed.
-
-        def inline(values: Mapping[str, object]) -> str:
-            table = tomlkit.inline_table()
-            table.update(values)
-            return table.as_string()
-
         profile = _profile_name()
         policy = environment_policy(self.variables) | {"inherit": "all", "set": in_clear}
-        return [
-            *("sandbox", "-c", "features.use_legacy_landlock=false", "-P", profile),
-            "--include-managed-config",
-            *("-c", f"projects={inline(without_project_config(self.writable or Path('/')))}"),
-            *("-c", f"permissions.{profile}={inline(self.as_profile())}"),
-            *(
-                "-c",
-                f"shell_environment_policy={inline(policy | {'ignore_default_excludes': True})}",
-            ),
-            *("-C", str(self.writable), "--"),
-        ]
+        settings = {
+            "features": {LEGACY_SANDBOX: False} if chooses_legacy_sandbox() else {},
+            "projects": without_project_config(self.writable or Path("/")),
+            "permissions": {profile: self.as_profile()},
+            "shell_environment_policy": policy | {"ignore_default_excludes": True},
+        }
+        with config_layer(settings) as layer:
+            yield [
+                *("sandbox", "--profile", layer, "-P", profile, "--include-managed-config"),
+                *("-C", str(self.writable), "--"),
+            ]
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,8 @@ class Isolation:
         }
         if not self.config.loads_project_config:
             overrides["projects"] = without_project_config(cwd)
+        if (self.config.features or {}).get(LEGACY_SANDBOX):
+            overrides[f"features.{LEGACY_SANDBOX}"] = False
         if not self.permissions:
             overrides |= _NO_COMMANDS
         if self.skills_off:

@@ -10,17 +10,14 @@ from dataclasses import dataclass
 from codex_discussion_mcp import MARKER_VARIABLE
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.wire import is_utf8
+from codex_discussion_mcp.codex.config import LEGACY_SANDBOX
+from codex_discussion_mcp.codex.home import chooses_legacy_sandbox
 
 PATH_VARIABLE = "CODEX_DISCUSSION_CODEX_PATH"
 SUBCOMMAND = "app-server"
 
 # A second layer only. Each thread's own settings hold without these (see isolation.py).
-DEFAULT_ARGUMENTS = (
-    SUBCOMMAND,
-    *("--disable", "plugins", "--disable", "apps", "--disable", "hooks"),
-    *("-c", 'sandbox_mode="read-only"', "-c", 'approval_policy="never"'),
-    *("-c", "features.use_legacy_landlock=false"),
-)
+DEFAULT_ARGUMENTS = (SUBCOMMAND, "--disable", "plugins", "--disable", "apps", "--disable", "hooks")
 
 # The host's credentials, and an override that would file our threads under another name.
 _WITHHELD = ("CLAUDE_CODE_", "ANTHROPIC_", "CODEX_INTERNAL_ORIGINATOR_OVERRIDE")
@@ -32,8 +29,13 @@ class Launch:
     arguments: Sequence[str] = DEFAULT_ARGUMENTS
 
     def server_arguments(self) -> list[str]:
-        in_memory = ["-c", 'cli_auth_credentials_store="ephemeral"']
-        return [*self.arguments, *(in_memory if api_key() else [])]
+        arguments = list(self.arguments)
+        if chooses_legacy_sandbox():
+            arguments += ["--disable", LEGACY_SANDBOX]
+        # Codex has deprecated `-c`, but has no other flag that keeps a key off the disk.
+        if api_key():
+            arguments += ["-c", 'cli_auth_credentials_store="ephemeral"']
+        return arguments
 
     def words(self) -> list[str]:
         """Codex itself, with what a wrapper such as `npx` needs before a subcommand."""

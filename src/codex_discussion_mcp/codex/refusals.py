@@ -128,6 +128,8 @@ def failed_start(loss: DiscussionError) -> DiscussionError:
     """The error for a Codex that died as it started. `loss` quotes its stderr."""
     kind = StoreContendedError if "sqlite" in loss.message else DiscussionError
     advice = "`codex-discussion-mcp doctor` checks the set-up."
+    if "unexpected argument '-c'" in loss.message:
+        advice = "Unset CODEX_API_KEY, and give Codex the key with `codex login --with-api-key`."
     return kind("APP_SERVER_ERROR", f"Codex did not start. {loss} {advice}")
 
 

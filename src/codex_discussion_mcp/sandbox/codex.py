@@ -112,8 +112,8 @@ class CodexSandbox:
     ) -> Finished:
         # Codex and its launcher run outside the sandbox, so nothing here may lead to the copy.
         env = self.copies.access.variables | environment()
-        launcher = [*self.launch.words(), *profile.as_arguments(own)]
-        return await run_wrapped(launcher, words, cwd, env, seconds)
+        with profile.as_arguments(own) as arguments:
+            return await run_wrapped([*self.launch.words(), *arguments], words, cwd, env, seconds)
 
 
 def own_variables(access: ReadAccess) -> dict[str, str]:

@@ -13,11 +13,6 @@ from codex_discussion_mcp.rendering.text import summary_lines, why_not
 
 MAX_OUTPUT_LINES = 8
 MAX_DIFF_LINES = 16
-_BEFORE = {
-    "passes.": "The test passes without this change, so the change brought the defect in.",
-    "fails.": "The test fails without this change too, so the defect may be older.",
-    "notRun.": "",
-}
 _COLOURS = ("bold red", "bold red", "bold yellow", "bold blue")
 
 
@@ -63,9 +58,6 @@ def _about(finding: FindingResult) -> Iterator[RenderableType]:
         )
     yield markdown(finding.body)
     for remark in finding.remarks:
-        remark = _BEFORE.get(remark.removeprefix("Before this change (beforeChange): "), remark)
-        if not remark:
-            continue
         yield text(remark, "green" if remark.startswith("Proof: proven") else "dim")
     if finding.proof:
         yield from _proof(finding.proof)

@@ -11,6 +11,10 @@ from codex_discussion_mcp.domain.proofs import Proof, Replay
 
 NEAR_LINES = 3
 UNKNOWN_REPLAY = Replay(status="inconclusive", reason="Unknown: the server has no replay of it.")
+_BEFORE_CHANGE = {
+    "passes": "The test passes without this change, so the change brought the defect in.",
+    "fails": "The test fails without this change too, so the defect may be older.",
+}
 GRAM_BYTES = 4
 ALIKE_TITLES = 0.25
 ALIKE_TEXTS = 0.35
@@ -115,8 +119,8 @@ class Finding(Value):
         if self.proof or self.may_be_proven:
             replay = self.replay or UNKNOWN_REPLAY
             lines.append(f"Proof: {replay.status}. {replay.reason or ''}".strip())
-            if replay.status == "proven":
-                lines.append(f"Before this change (beforeChange): {replay.before_change}.")
+            if replay.status == "proven" and replay.before_change in _BEFORE_CHANGE:
+                lines.append(_BEFORE_CHANGE[replay.before_change])
             lines += [f"Caveat: {each}" for each in replay.caveats]
         return lines
 

@@ -229,7 +229,7 @@ async def _guidance(snapshot: Snapshot, names: list[str], *, runs_commands: bool
 
 def _encoding_warnings(diffs: Iterable[FileDiff]) -> list[str]:
     names = one_line(", ".join(diff.name for diff in diffs if not diff.is_utf8), 250)
-    text = f"Not UTF-8, so Codex got escapes for some bytes (save as UTF-8 to mend that): {names}"
+    text = f"Not UTF-8, so Codex got escapes for some bytes (save as UTF-8 to fix that): {names}"
     return [text] if names else []
 
 

@@ -148,7 +148,7 @@ async def test_a_test_that_skips_itself_without_a_hidden_file_names_it(user, fau
     assert proof["status"] == "inconclusive"
     assert "1 skipped" in proof["output"]
     assert "No test seems to have run" in proof["reason"]
-    assert ".env, which the policy hides. Free it with --allow-read" in proof["reason"]
+    assert ".env, which the policy hides. Allow it with --allow-read" in proof["reason"]
 
 
 @needs_namespaces

@@ -140,7 +140,7 @@ async def test_a_failure_names_the_variable_and_the_file_that_are_withheld(user,
     write(user.project / ".env", "KEY=secret-3")
     write(user.project / "test.sh", 'test -n "$DATABASE_URL"\n')
     reason = (await proof_of(*proves(proved("real", "sh test.sh", fix=FIX))))["reason"]
-    assert ".env, which the policy hides. Free it with --allow-read" in reason
+    assert ".env, which the policy hides. Allow it with --allow-read" in reason
     assert "variables DATABASE_URL. --pass-env" in reason
 
 

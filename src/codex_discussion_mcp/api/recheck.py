@@ -23,7 +23,7 @@ from codex_discussion_mcp.turn.state import Turn
 
 _NEVER_PROVEN = Recheck(
     status="inconclusive",
-    reason="The server has not seen this proof hold, so its command can show no fix. Review again.",
+    reason="This finding was never proven, so its command cannot show a fix. Review again.",
 )
 
 

@@ -69,7 +69,7 @@ def _add_server(registration: Registration, entry: Json, arguments: Namespace, u
         _update_hooks(HookFile(registration, arguments.host), registration, entry)
     if not arguments.auto_approve:
         if host.refuses_silently:
-            print(f"Run headless, {host.title} refuses a turn. --auto-approve cures it.")
+            print(f"Run headless, {host.title} refuses a turn. --auto-approve fixes that.")
     elif arguments.host == "claude":
         return _allow_in_claude(registration)
     elif not host.approval:

@@ -167,7 +167,7 @@ class Replayer:
         files, variables = self.hidden_files(text), await self._withheld_variables(text)
         if files:
             sentences.append(
-                f"The run may need {', '.join(files)}, which the policy hides. Free it with "
+                f"The run may need {', '.join(files)}, which the policy hides. Allow it with "
                 "--allow-read, or test without it."
             )
         outside = self._paths_outside_the_scope(text)

@@ -107,7 +107,7 @@ async def take_snapshot(
 
     names = {str(p): str(p.relative_to(access.root)) for p in access.project_files.paths()}
     changed = [p for p, name in names.items() if old.files.get(name) != new.files.get(name)]
-    warnings += [f"The change edits {names[p]}. The policies of both sides hold." for p in changed]
+    warnings += [f"The change edits {names[p]}. The policies of both sides apply." for p in changed]
     added = {line for line in access.policy.lines if line.source in changed} - set(old_lines)
     before = access
     if added:

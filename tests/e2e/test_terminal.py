@@ -40,7 +40,7 @@ def test_an_answer_streams_and_is_rendered(user, model, gate):
             gate.set()
     lines = lines_of(drawn.decode())
     assert any("Next and the rest." in line for line in lines)
-    assert any("cat notes.txt" in line for line in lines)
+    assert "Ran: cat notes.txt" in lines
     assert "**" not in drawn.decode()
     assert max(cell_len(line) for line in lines if "사라" in line) <= 80
 
@@ -51,6 +51,17 @@ def test_a_models_text_is_never_markup(screen, model):
     assert "[red]List<String>[/red] :smile:" in drawn
     assert "http://b" in drawn
     assert not re.search("\x1b]|\u202e|\x1b\\[(\\d;)?3\\dm", drawn)
+
+
+def test_one_blank_line_parts_the_blocks_and_code_keeps_its_own(screen, cli, model):
+    model.script(say("One\n\n| a |\n| - |\n| b |\n\n```\nc\n\n\nd\n```\n\n- Two"))
+    cli("ask", "Why?")
+    lines = [line.strip("▌ ") for line in ESCAPE.sub("", screen("show", "last")).splitlines()]
+    answer = lines[lines.index("One") : lines.index("• Two")]
+    assert [line for line in answer if "─" not in line] == [
+        *("One", "", "a", "b", ""),
+        *("c", "", "", "d", ""),
+    ]
 
 
 def test_a_review_is_short_and_ends_with_its_findings_and_commands(screen, model, faulty):

@@ -5,6 +5,7 @@ Kinds that are not named here are ignored.
 
 import os
 import re
+import shlex
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,6 +28,7 @@ ItemKind = Literal[
     "mode",  # Marks a turn that Codex ran in a mode of its own. It has no text.
     "note",  # A search, a plan or a look at an image.
 ]
+MAX_UNQUOTED_CHARACTERS = 10_000  # `shlex` is slow on more.
 PROGRESS_BYTES = 200
 _PHASES: dict[str | None, ItemKind] = {
     "final_answer": "answer",
@@ -134,8 +136,17 @@ def _command(item: Json, line: str) -> Item:
     elif output.startswith("bwrap: ") and item.get("exitCode"):
         warning = f"The sandbox could not start a command: {output[:300]}"
     command = Command(one_line(line, 300), item.get("exitCode"), tuple(paths))
-    text = one_line(f"Ran: {line}", PROGRESS_BYTES)
+    text = one_line(f"Ran: {_as_typed(line)}", PROGRESS_BYTES)
     return Item(item["id"], "command", text, _files_read(item), warning, command)
+
+
+def _as_typed(line: str) -> str:
+    """The model's own command, without the shell that Codex puts around it."""
+    with suppress(ValueError):
+        match shlex.split(line[:MAX_UNQUOTED_CHARACTERS]):
+            case [_, "-c" | "-lc", typed]:
+                return typed
+    return line
 
 
 def _files_read(command: Json) -> tuple[str, ...]:

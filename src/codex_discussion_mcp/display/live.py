@@ -55,7 +55,8 @@ class LiveView:
             self._printed = ""
         self._print_up_to(so_far, _end_of_finished_blocks(so_far, len(self._printed)))
         growing = _last_lines(self._console, so_far[len(self._printed) :])
-        self._live.update(Group(growing, *status))
+        gap = [""] if self._printed else []
+        self._live.update(Group(*gap, growing, *status))
 
     def finish(self, whole: str) -> None:
         self._live.update("")

@@ -240,3 +240,17 @@ async def test_a_branch_cannot_aim_its_virtualenv_at_another_project(host, user,
     assert "secret-" not in await output_of(host, model, reading)
     write(user.home / "other/lib/python3.11/os.py", "")
     assert "secret-2" in await output_of(host, model, reading)
+
+
+async def test_the_scope_warning_names_a_link_outside_and_no_operator(host, user, model):
+    (link := user.root / "env/sh").parent.mkdir()
+    link.symlink_to("/bin/sh")
+    model.script(run(f"echo 7 // 2; {link} -c true"), say("Done."))
+    (warning,) = (await host.result(await host.start()))["warnings"]
+    assert warning.endswith(f"(--folder): {link}")
+
+
+async def test_two_slashes_do_not_attach_a_link_out_of_the_project(host, user):
+    write(user.root / "elsewhere", "private")
+    (user.project / "link").symlink_to(user.root / "elsewhere")
+    await refused(host.start(files=f"/{user.project}/link"), "INVALID_ARGUMENT")

@@ -8,7 +8,7 @@ from pathlib import Path
 from codex_discussion_mcp.access.patterns import Rule
 from codex_discussion_mcp.access.policy import Policy, Scope
 from codex_discussion_mcp.access.project import ProjectFiles
-from codex_discussion_mcp.base.paths import folded, identity, other_paths
+from codex_discussion_mcp.base.paths import folded, identity, normalised, other_paths
 from codex_discussion_mcp.base.secret_names import is_secret_path
 from codex_discussion_mcp.base.system import is_in_system
 
@@ -51,7 +51,7 @@ class ReadAccess:
     def hides(self, path: Path) -> bool:
         """Whether a path is hidden, as it is given or as it resolves."""
         real = Path(os.path.realpath(path))
-        names = {os.path.normpath(path), str(real), *map(str, other_paths([real]))}
+        names = {str(normalised(path)), str(real), *map(str, other_paths([real]))}
         return any(map(self.hides_name, names)) or identity(real) in self.linked
 
     def hides_name(self, path: str) -> bool:
@@ -83,10 +83,16 @@ class ReadAccess:
 
     def is_in_scope(self, path: Path) -> bool:
         """Whether commands can reach a path, unless it is hidden."""
-        real = Path(os.path.realpath(path))
-        if self.scope == "disk" or is_in_system(real) or self.is_near(real):
+        # A link outside the scope is not there for a command, wherever it points.
+        place = Path(os.path.realpath(path.parent), path.name)
+        is_there = self._is_granted(path) or self._is_granted(place)
+        return is_there and self._is_granted(Path(os.path.realpath(path)))
+
+    def _is_granted(self, path: Path) -> bool:
+        if self.scope == "disk" or is_in_system(path):
             return True
-        return any(map(real.is_relative_to, self.needed))
+        grants = (self.root, *self.allowed, *self.folders, *self.needed)
+        return any(map(path.is_relative_to, grants))
 
     @property
     def scope_advice(self) -> str:
@@ -103,7 +109,7 @@ class ReadAccess:
         if self.is_near(path):
             return self._is_public(path)
         # The caller has named the link, and anyone may have aimed it.
-        is_a_link_out = Path(os.path.normpath(path)).is_relative_to(self.root)
+        is_a_link_out = normalised(path).is_relative_to(self.root)
         if self.scope == "project" or (self.scope == "named" and is_a_link_out):
             return False
         is_secret = is_secret_path(str(path)) or is_secret_path(os.path.realpath(path))

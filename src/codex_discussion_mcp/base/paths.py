@@ -27,6 +27,11 @@ def named_by(variable: str, default: Path) -> Path:
     return Path(os.environ.get(variable) or default).absolute()
 
 
+def normalised(path: Path | str) -> Path:
+    """An absolute path with no `..`. `normpath` alone keeps `//`, which then matches no folder."""
+    return Path("/" + os.path.normpath(path).lstrip("/"))
+
+
 def is_run_from_a_cache() -> bool:
     """Whether this is one of uvx's environments, which come and go."""
     return any((folder / "CACHEDIR.TAG").exists() for folder in Path(sys.prefix).parents)

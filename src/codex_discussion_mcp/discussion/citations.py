@@ -15,6 +15,7 @@ from urllib.parse import unquote
 from codex_discussion_mcp.access.patterns import Walk, without_prompts
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base import timing
+from codex_discussion_mcp.base.paths import normalised
 from codex_discussion_mcp.domain.citations import Checked
 
 MAX_PATH_CHARACTERS = 400
@@ -223,5 +224,5 @@ def _count_lines(path: str) -> int:
 
 
 def relative(text: str, project: Path) -> str:
-    path = Path(os.path.normpath(project / text))
+    path = normalised(project / text)
     return str(path.relative_to(project) if path.is_relative_to(project) else path)

@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 
 from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.base.paths import normalised
 from codex_discussion_mcp.codex.rollout import RolloutTail
 from codex_discussion_mcp.discussion.citations import relative
 from codex_discussion_mcp.turn.state import Turn
@@ -26,7 +27,7 @@ def refusal_warnings(
 
     hidden, outside = [], []
     for name in dict.fromkeys(named):
-        path = Path(os.path.normpath(access.project / os.path.expanduser(name)))
+        path = normalised(access.project / os.path.expanduser(name))
         if _is_outside(access, path):
             outside.append(relative(str(path), access.project))
         elif name in by_tools or (os.path.exists(path) and _is_denied(access, path)):

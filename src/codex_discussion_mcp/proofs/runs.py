@@ -14,6 +14,7 @@ from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.ecosystems import COMPILED, MANIFEST, NO_INSTALL
 from codex_discussion_mcp.base.errors import DiscussionError, reportable
+from codex_discussion_mcp.base.paths import normalised
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.domain.proofs import Ending
 from codex_discussion_mcp.git.diffs import FileDiff
@@ -185,7 +186,7 @@ class Replayer:
         """The existing paths that this text names, and that a run cannot reach."""
         access, outside = self.access, []
         for name in dict.fromkeys(_PATH.findall(text)):
-            path = Path(os.path.normpath(access.project / name))
+            path = normalised(access.project / name)
             is_on_the_way = access.root.is_relative_to(path) or path.parts[1] in ("dev", "proc")
             if not is_on_the_way and os.path.exists(path) and not access.is_in_scope(path):
                 outside.append(name)

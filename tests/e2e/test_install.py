@@ -272,3 +272,8 @@ def test_doctor_lists_entries_plugins_and_hooks_and_warns_of_doubles(cli, user):
     assert "Cursor: a file that cannot be read" in check["detail"]
     assert "stop hook twice" in cli("install", "claude", "--hook=stop", "--scope=project").stderr
     assert hosts()["status"] == "warning"
+
+
+def test_a_variable_that_the_policy_file_passes_is_forwarded(cli, user):
+    write(user.home / ".config/codex-discussion/policy.toml", 'pass_env = ["DATABASE_*"]')
+    assert '"DATABASE_URL"' in cli("install", "codex", "--print", env={"DATABASE_URL": "x"}).stdout

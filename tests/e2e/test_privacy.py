@@ -96,7 +96,7 @@ async def test_folders_that_would_open_too_much_are_refused(launch, user, model,
     await refused(host.start(folders=[str(other)], explore=False), "INVALID_ARGUMENT")
     narrow = await launch("--read-scope=project")
     assert (
-        "a flag"
+        "--read-scope"
         in (await refused(narrow.start(folders=[str(other)]), "INVALID_ARGUMENT"))["message"]
     )
     assert model.requests == []

@@ -1,5 +1,6 @@
 """The model's provider fails. Each ends in a clear result, and the discussion goes on."""
 
+import re
 import socket
 
 import pytest
@@ -80,3 +81,42 @@ async def test_an_endpoint_that_never_answers_shows_as_quiet_until_cancelled(hos
     assert page["activity"]["phase"] == "thinking"
     assert (await host.cancel(turn))["status"] == "interrupted"
     await host.ask(after=turn)
+
+
+@pytest.mark.parametrize(
+    ("refusal", "advice"),
+    [
+        (refuse(402, message="Insufficient credits"), "Add credit"),
+        (refuse(404, message="nothing here"), "base_url"),
+        (refuse(400, message="x", code="invalid_json_schema"), "Correct the answer's schema"),
+    ],
+)
+def test_a_lasting_fault_is_not_to_be_tried_again(cli, user, model, refusal, advice):
+    user.configure(provider={"stream_max_retries": 0})
+    model.default = refusal
+    assert advice in cli("ask", "hi").stderr
+
+
+def test_a_providers_missing_variable_is_named(cli, user):
+    user.configure(provider={"env_key": "VENDOR_KEY"})
+    assert "`VENDOR_KEY`. Set that variable" in cli("ask", "hi").stderr
+    assert "warning login" in cli("doctor").stdout
+    assert cli("ask", "hi", env={"VENDOR_KEY": "made-up"}).returncode == 0
+
+
+@pytest.mark.parametrize("is_refused", [False, True], ids=["no login", "a refused login"])
+def test_the_login_command_works_as_printed_in_another_terminal(cli, user, model, is_refused):
+    user.configure(provider={"requires_openai_auth": not is_refused, "stream_max_retries": 0})
+    model.default = refuse(401, message="bad key")
+    home = user.codex_home.rename(user.root / "work codex")
+    said = cli("ask", "hi", env={"CODEX_HOME": str(home)}).stderr
+    command = re.search("`([^`]* login)`", said)[1]
+    del user.env["CODEX_HOME"]
+    cli("-c", f"{command} --with-api-key", command=["sh"], stdin=b"made-up")
+    assert "made-up" in (home / "auth.json").read_text()
+
+
+def test_a_refused_key_in_the_variable_needs_no_login(cli, user, model):
+    user.configure(provider={"requires_openai_auth": True, "stream_max_retries": 0})
+    model.default = refuse(401, message="bad key")
+    assert "Correct CODEX_API_KEY" in cli("ask", "hi", env={"CODEX_API_KEY": "made-up"}).stderr

@@ -181,7 +181,10 @@ async def test_a_turn_stops_before_it_fills_the_disk(launch, user, model):
 async def test_scratch_is_refused_where_it_cannot_be_had(launch, model, faulty):
     host = await launch("--no-scratch")
     for attempt in (host.start(scratch=True), host.review(prove=True)):
-        assert "switched off by a flag" in (await refused(attempt, "INVALID_ARGUMENT"))["message"]
+        assert (
+            "switched off by --no-scratch"
+            in (await refused(attempt, "INVALID_ARGUMENT"))["message"]
+        )
     await refused((await launch("--no-commands")).start(scratch=True), "SANDBOX_UNAVAILABLE")
     await refused((await launch(setup=WITHOUT_SANDBOX)).review(prove=True), "SANDBOX_UNAVAILABLE")
     assert model.requests == []

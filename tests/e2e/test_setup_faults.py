@@ -116,6 +116,6 @@ async def test_a_proof_needs_no_deprecated_flag(user, faulty, proof_of, without_
 
 
 def test_an_api_key_has_a_way_on_without_that_flag(cli, user, backend, without_deprecated_flags):
-    assert "codex login --with-api-key" in cli("ask", "hi", env={"CODEX_API_KEY": API_KEY}).stderr
+    assert " login --with-api-key`" in cli("ask", "hi", env={"CODEX_API_KEY": API_KEY}).stderr
     cli("login", "--with-api-key", command=[user.env[PATH_VARIABLE]], stdin=API_KEY.encode())
     assert (cli("ask", "hi").returncode, backend.callers) == (0, ["key"])

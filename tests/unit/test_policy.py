@@ -146,8 +146,9 @@ async def test_a_pattern_that_cannot_hold_is_not_passed_over(user):
         "$NOWHERE is not set"
         in (await access_of(user.project, deny_read=["$NOWHERE/a"])).warnings[0]
     )
-    with pytest.raises(DiscussionError, match="the whole project"):
-        await access_of(user.project, deny_read=[str(user.root)])
+    for pattern in (str(user.root), "*", "**"):
+        with pytest.raises(DiscussionError, match="from --deny-read, hides the whole project"):
+            await access_of(user.project, deny_read=[pattern])
 
 
 async def test_the_login_is_denied_even_in_an_empty_home(user):

@@ -53,7 +53,7 @@ def test_a_message_on_the_way_is_a_question_only_if_it_asks():
 @pytest.mark.parametrize(
     ("info", "cure"),
     [
-        ({"httpConnectionFailed": {"httpStatusCode": 401}}, "codex login"),
+        ({"httpConnectionFailed": {"httpStatusCode": 401}}, " login`"),
         ({"httpConnectionFailed": {"httpStatusCode": 503}}, "in a few minutes"),
         ("usageLimitExceeded", "to reset"),
         ("contextWindowExceeded", "new discussion"),

@@ -109,7 +109,7 @@ async def apply_policy(
     hidden |= _resolved([hooks_folder()])
     linked, links = await asyncio.to_thread(_hard_links, hidden, root)
     hidden = _under_every_name(hidden | (links - allowed))
-    _require_visible(project, hidden)
+    _require_visible(project, hidden, rules)
 
     variables = command_variables(terminal, config, passed) | hook_index(root)
     programs = [installation(program) for program in codex.programs]
@@ -187,11 +187,22 @@ def _under_every_name(paths: set[Path]) -> set[Path]:
     return outermost(set(map(_nameable, {*paths, *other_paths(paths)})))
 
 
-def _require_visible(project: Path, hidden: set[Path]) -> None:
+def _require_visible(project: Path, hidden: set[Path], rules: dict[Line, list[Rule]]) -> None:
+    for line, its_rules in rules.items():
+        # A rule that takes two such different names takes every name, as `*` does.
+        if any(r.covers(f"{project}/a") and r.covers(f"{project}/0.9") for r in its_rules):
+            raise DiscussionError(
+                "INVALID_POLICY",
+                f"deny_read = {line.value!r}, from {line.source}, hides the whole project. "
+                "Remove it, or make it narrower.",
+            )
     covering = hidden & {project, *project.parents}
     if covering:
-        message = f"The policy hides {str(min(covering))!r}, and with it the whole project."
-        raise DiscussionError("INVALID_POLICY", f"{message} `doctor` shows its lines.")
+        raise DiscussionError(
+            "INVALID_POLICY",
+            f"{str(min(covering))!r} is hidden, and with it the whole project. It is a folder of "
+            "credentials, or the target of a link that deny_read matches. Move the project out.",
+        )
 
 
 def _warnings(access: ReadAccess, found: Found) -> Iterator[str]:

@@ -188,7 +188,9 @@ def _from_flags(settings: Settings) -> Iterator[Line]:
         given["scratch"] = False
     if settings.trust_project_config:
         given["trust_project_config"] = True
-    return lines_of(given, "a flag")
+    for key, value in given.items():
+        flag = ("--no-" if value is False else "--") + key.replace("_", "-")
+        yield from lines_of({key: value}, flag)
 
 
 def denial_lines(config: Config, project: Path, source: str) -> Iterator[Line]:

@@ -1,6 +1,7 @@
 """Checks a set-up: it takes the steps of a first turn, short of the turn, and reports each."""
 
 import json
+import os
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -86,6 +87,11 @@ class Doctor:
     async def _login(self, codex: Codex) -> str:
         account = await codex.require_login()
         if not account:
+            config = await codex.config()
+            variable = (config.model_providers or {}).get(config.provider, {}).get("env_key")
+            # Codex also reads variables from a file in its home.
+            if variable and variable not in os.environ and not (codex.home / ".env").exists():
+                return Caution("The variable in this provider's env_key is not set. Set it.")
             return "Not needed by this provider."
         if account.type == "chatgpt":
             return f"ChatGPT: {account.email}, plan {account.plan_type}"

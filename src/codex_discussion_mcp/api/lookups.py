@@ -63,7 +63,9 @@ async def full_id(services: Services, typed: str, settings: Settings) -> str:
         raise invalid(f"Several ids fit {short}: {', '.join(found[:5])}. Give more of it.")
     if not found:
         what = "in this project" if short in ("last", "running") else f"whose id fits {short}"
-        raise DiscussionError("DISCUSSION_NOT_FOUND", f"There is no discussion {what}.")
+        raise DiscussionError(
+            "DISCUSSION_NOT_FOUND", f"There is no discussion {what}. `show` lists them."
+        )
     return found[0]
 
 

@@ -162,7 +162,9 @@ class Review(TurnArguments):
         if self.test_command and self.run_tests is False:
             raise ValueError("testCommand asks for the tests, and runTests is false. Give one.")
         if self.dismiss and not self.discussion_id:
-            raise ValueError("dismiss needs discussionId, the review that has those findings.")
+            raise ValueError(
+                "dismiss needs discussionId (--discussion), the review that has those findings."
+            )
         return self
 
 

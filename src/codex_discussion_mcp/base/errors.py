@@ -1,5 +1,6 @@
 """The failures that a caller can be told about."""
 
+import errno
 import logging
 from typing import Literal
 
@@ -55,9 +56,9 @@ def reportable(error: Exception) -> DiscussionError:
     if isinstance(error, DiscussionError):
         return error
     if isinstance(error, OSError):  # A full disk, or no descriptor left.
-        return DiscussionError(
-            "INTERNAL_ERROR", f"The system refused: {one_line(str(error), 400)}."
-        )
+        advice = " Raise the limit with `ulimit -n`." if error.errno == errno.EMFILE else ""
+        message = f"The system refused: {one_line(str(error), 400)}.{advice}"
+        return DiscussionError("INTERNAL_ERROR", message)
     logging.getLogger(__name__).error("A fault in this server", exc_info=error)
     message = f"A fault in this server: {one_line(repr(error), 300)}. Its stderr has more."
     return DiscussionError("INTERNAL_ERROR", message)

@@ -39,7 +39,8 @@ LINUX = System(
     refusal="Permission denied",
     sandbox_cure=(
         "It needs user namespaces. On Ubuntu, give bwrap an AppArmor profile; in Docker, pass "
-        "`--security-opt seccomp=unconfined`. See docs/reference/troubleshooting.md."
+        "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined`. "
+        "See docs/reference/troubleshooting.md."
     ),
 )
 MACOS = System(

@@ -2,7 +2,6 @@
 
 import math
 import secrets
-import shlex
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
@@ -20,7 +19,7 @@ from codex_discussion_mcp.codex.config import Config, ProjectConfig, parse_confi
 from codex_discussion_mcp.codex.events import UNWANTED, Item, ToolCalled, parse_item
 from codex_discussion_mcp.codex.home import expiry_of, project_settings_files, stored_token
 from codex_discussion_mcp.codex.isolation import Isolation
-from codex_discussion_mcp.codex.launch import Version
+from codex_discussion_mcp.codex.launch import Version, login_command
 from codex_discussion_mcp.codex.refusals import TurnIsOverError, sandbox_unavailable
 from codex_discussion_mcp.codex.rpc import Connection, TooLongError, Unmasked, unreadable
 from codex_discussion_mcp.codex.values import (
@@ -123,7 +122,7 @@ class Codex:
         login = await self._call(values.LoginStatus, "account/read", {})
         if not login.requires_openai_auth:
             return None
-        command = shlex.join([self.executable, "login"])  # The bundled Codex is not on PATH.
+        command = login_command(self.executable)
         if login.account is None:
             raise DiscussionError(
                 "NOT_LOGGED_IN",

@@ -162,7 +162,10 @@ def require_own_sandbox(managed: Managed) -> None:
     if managed.requirements.get("allowedPermissionProfiles"):
         raise _failed("The managed setting allowed_permission_profiles rules out our profile")
     if managed.opens_network():
-        raise _failed("The managed setting experimental_network lets commands use the network")
+        raise _failed(
+            "The managed setting experimental_network lets commands use the network",
+            "Use --no-commands, or ask your administrator to change it.",
+        )
 
 
 def environment_policy(variables: Mapping[str, str]) -> Json:
@@ -170,6 +173,6 @@ def environment_policy(variables: Mapping[str, str]) -> Json:
     return {"inherit": "none", "set": variables, "include_only": list(variables)}
 
 
-def _failed(cause: str) -> DiscussionError:
-    message = f"{cause}, so nothing ran. Ask your administrator to change it."
+def _failed(cause: str, advice: str = "Ask your administrator to change it.") -> DiscussionError:
+    message = f"{cause}, so nothing ran. {advice}"
     return DiscussionError("ISOLATION_FAILED", message)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from codex_discussion_mcp.base.errors import Code, DiscussionError
 from codex_discussion_mcp.base.system import system
 from codex_discussion_mcp.base.wire import one_line
+from codex_discussion_mcp.codex.launch import api_key, login_command
 from codex_discussion_mcp.codex.values import TurnError
 
 
@@ -28,12 +29,16 @@ _HARMLESS = (
 _BACKEND_FAULT = re.compile(r"workspace routing|error sending request|(status|failed):? 5\d\d\b")
 _OUT_OF_QUOTA = r"^usageLimit|^\w*SpendLimit"
 _TRY_LATER = "Check the network and any proxy, or try again in a few minutes."
-_LOG_IN = "The provider refused the login or key. Run `codex login`, or correct the key."
+_LOG_IN = "The provider refused the login or key. {log_in}"
 _OTHER_ACCOUNT = (
     "This discussion began under another account or provider, which alone can read its reasoning. "
-    "Log in as before, or read it with discussion_read and start a new one with a summary."
+    "Log in as before, or read it (discussion_read, or `show`) and start a new one with a summary."
 )
-_OTHER_MODEL = "Choose another model from models_list."
+_OTHER_MODEL = "Choose another model from models_list, or from the command `models`."
+_SET_THE_VARIABLE = (
+    "Set that variable. If an agent starts this server, run `install` again from a terminal that "
+    "has it, and restart the agent."
+)
 _CURES: list[tuple[str, str]] = [  # The first pattern that matches the kind, status and message.
     (r"^unauthorized|^\S+ 401\b", _LOG_IN),
     (r"invalid_encrypted_content|(?i:encrypted content)", _OTHER_ACCOUNT),
@@ -42,6 +47,10 @@ _CURES: list[tuple[str, str]] = [  # The first pattern that matches the kind, st
     (r"^contextWindow|^sessionBudget", "Start a new discussion, or send less."),
     (r"^rateLimit|^\S+ 429\b", "Wait a minute, then reply."),
     (r"^\S+ 403\b", "This account or network may not use the provider. Check with its owner."),
+    (r"^\S+ 402\b", "Add credit to your account with the provider."),
+    (r"^\S+ 404\b", "Check the model's name, and the provider's base_url in Codex's config."),
+    (r"Missing environment variable", _SET_THE_VARIABLE),
+    (r"invalid_json_schema|Invalid schema", "Correct the answer's schema, and send it again."),
     (r"^(server|internalServer|httpConn|responseS|responseToo|flex|policyCap)", _TRY_LATER),
 ]
 
@@ -49,8 +58,8 @@ _KNOWN: list[tuple[tuple[str, ...], Code, str]] = [
     (
         ("thread not loaded", "invalid thread id", "no rollout found", "thread not found"),
         "DISCUSSION_NOT_FOUND",
-        "Codex's store has no discussion with this id. Find it with discussions_list, or start "
-        "a new one.",
+        "Codex's store has no discussion with this id. Find it with discussions_list or the "
+        "command `show`, or start a new one.",
     ),
     (
         ("missing source rollout",),
@@ -62,7 +71,7 @@ _KNOWN: list[tuple[tuple[str, ...], Code, str]] = [
         ("unauthorized (401)",),
         "NOT_LOGGED_IN",
         "OpenAI's backend refused Codex's login, and refreshing it failed. Check the network and "
-        "try again. If that does not help, run `codex login`.",
+        "try again. {log_in}",
     ),
     (
         ("already has an active writer",),
@@ -73,7 +82,8 @@ _KNOWN: list[tuple[tuple[str, ...], Code, str]] = [
     (
         ("identifies an in-progress turn",),
         "DISCUSSION_BUSY",
-        "That turn has no recorded end. Wait for it, name an earlier one, or leave forkTurnId out.",
+        "That turn has no recorded end. Name an earlier one, or leave forkTurnId out. If it is "
+        "still running, you can also wait for it.",
     ),
     (
         ("cannot steer a",),
@@ -86,7 +96,7 @@ _KNOWN: list[tuple[tuple[str, ...], Code, str]] = [
 def translate(method: str, message: str) -> DiscussionError:
     for phrases, code, advice in _KNOWN:
         if any(phrase in message for phrase in phrases):
-            return DiscussionError(code, advice)
+            return DiscussionError(code, _with_login(advice))
     if _BACKEND_FAULT.search(message) and method.startswith(("account/", "thread/", "model/")):
         cause = f"Codex could not reach OpenAI's backend: {one_line(message, 400)}"
         return DiscussionError("APP_SERVER_ERROR", f"{cause}. {_TRY_LATER}")
@@ -97,6 +107,12 @@ def translate(method: str, message: str) -> DiscussionError:
         f"Codex refused {method}: {one_line(message, 800)} Correct that and try again; "
         "`codex-discussion-mcp doctor` checks the set-up.",
     )
+
+
+def _with_login(advice: str) -> str:
+    if api_key():  # It wins over any login.
+        return advice.format(log_in="Correct CODEX_API_KEY, or unset it to use your login.")
+    return advice.format(log_in=f"To log in again, run `{login_command()}`.")
 
 
 def is_harmless(text: str) -> bool:
@@ -116,7 +132,7 @@ def failed_turn(error: TurnError | None) -> DiscussionError:
         cause = str(body["detail"] if "detail" in body else body["error"]["message"])
     facts = f"{error.kind} {error.http_status} {cause} {error.message[:2000]}"
     cure = next((c for pattern, c in _CURES if re.search(pattern, facts)), "Reply to try again.")
-    message = f"{one_line(cause, 500).rstrip('.')}. {cure}"
+    message = f"{one_line(cause, 500).rstrip('.')}. {_with_login(cure)}"
     return DiscussionError("INFERENCE_ERROR", message, kind=error.kind)
 
 
@@ -127,9 +143,11 @@ def is_out_of_quota(error: DiscussionError | None) -> bool:
 def failed_start(loss: DiscussionError) -> DiscussionError:
     """The error for a Codex that died as it started. `loss` quotes its stderr."""
     kind = StoreContendedError if "sqlite" in loss.message else DiscussionError
-    advice = "`codex-discussion-mcp doctor` checks the set-up."
+    advice = "Correct what it names, which is often in Codex's config.toml or a --codex-arg."
     if "unexpected argument '-c'" in loss.message:
-        advice = "Unset CODEX_API_KEY, and give Codex the key with `codex login --with-api-key`."
+        advice = (
+            f"Unset CODEX_API_KEY, and give Codex the key with `{login_command()} --with-api-key`."
+        )
     return kind("APP_SERVER_ERROR", f"Codex did not start. {loss} {advice}")
 
 

@@ -83,7 +83,8 @@ class Connection:
             kind="unresponsive",
         )
         self._on_fault(silence)
-        raise DiscussionError(silence.code, f"{silence} It was stopped. Try again.")
+        advice = "Try again. If you sent a message, read the discussion first: it may be there."
+        raise DiscussionError(silence.code, f"{silence} It was stopped. {advice}")
 
     def post(self, method: str, params: Json | None) -> int:
         """Send a request without waiting for its answer."""

@@ -139,7 +139,7 @@ def existing_project(project: Path) -> Path:
     if not project.is_dir():
         raise invalid(
             f"The project folder {str(project)!r} no longer exists. Restore it, or continue in "
-            "another with discussion_start's forkFrom and cwd.",
+            "another with forkFrom and cwd (`ask --fork-from`).",
         )
     return true_path(project.resolve())  # It may have moved, and left a link behind.
 

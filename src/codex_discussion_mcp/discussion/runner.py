@@ -25,10 +25,12 @@ from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.state import End, Turn
 
 _TOO_LATE = DiscussionError(
-    "DEADLINE_EXCEEDED", "The turn was cancelled at its deadline. Reply to go on, with more time."
+    "DEADLINE_EXCEEDED",
+    "The turn was cancelled at its deadline. Repeat the call in this discussion, with more time.",
 )
 _NOT_SENT = DiscussionError(
-    "DEADLINE_EXCEEDED", "The deadline passed while the turn was being prepared. Nothing was sent."
+    "DEADLINE_EXCEEDED",
+    "The deadline passed before anything was sent. Send it again, with more time.",
 )
 
 log = logging.getLogger(__name__)

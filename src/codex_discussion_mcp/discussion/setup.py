@@ -184,8 +184,11 @@ class SettingsChecker:
             try:
                 await self.require_sandbox(codex)
             except DiscussionError as error:
-                if mode or error.code != "SANDBOX_UNAVAILABLE":
+                if error.code != "SANDBOX_UNAVAILABLE":
                     raise
+                if mode:
+                    advice = "Until then, start a new discussion, which reads through our tools."
+                    raise DiscussionError(error.code, f"{error} {advice}") from None
                 runs_commands = False
                 warnings.append(f"{_NO_SANDBOX} {system().sandbox_cure}")
         elif mode is Mode.COMMANDS:

@@ -53,7 +53,7 @@ class Target(Value):
         if names_a_subject and self.is_plan != earlier.is_plan:
             kind = "a plan" if earlier.is_plan else "a change"
             raise invalid(
-                f"This discussion reviews {kind}. Leave discussionId out to begin another."
+                f"This discussion reviews {kind}. To begin another, do not name a discussion."
             )
         if self.is_own_work:
             return self

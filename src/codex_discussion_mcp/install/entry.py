@@ -11,7 +11,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from codex_discussion_mcp import COMMAND
+from codex_discussion_mcp.access.policy import read_file
 from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.paths import user_policy_file
 from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.home import codex_home
@@ -61,7 +63,8 @@ def make_entry(host: Host, options: Json, project: Path | None, auto_approve: bo
     _require_literal(host, [command, *arguments, *env.values()])
 
     entry = host.defaults | {"command": command, "args": arguments, "env": env}
-    passed = [name for glob in settings.pass_env for name in fnmatch.filter(os.environ, glob)]
+    globs = [*settings.pass_env, *read_file(user_policy_file()).get("pass_env", [])]
+    passed = [name for glob in globs for name in fnmatch.filter(os.environ, glob)]
     secrets = list(dict.fromkeys([*_SECRET_VARIABLES, *_provider_variables(), *passed]))
     if host.forwarding_key:
         entry[host.forwarding_key] = secrets

@@ -35,7 +35,7 @@ def survey(host_name: str, project: Path) -> Survey:
         if len(servers) + has_plugin > 1:
             result.warnings.append(
                 f"{host.title} has this server twice, so each tool may appear twice: "
-                f"{' and '.join(result.found)}. Keep one. `uninstall {host_name}` removes an entry."
+                f"{' and '.join(result.found)}. Remove all but one from those files."
             )
         if host_name in HOOK_HOSTS:
             _add_hooks(result, [HookFile(scope, host_name) for scope in scopes], host, project)

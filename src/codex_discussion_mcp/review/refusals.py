@@ -89,7 +89,7 @@ def _listed(unseen: list[Unseen]) -> str:
 
 
 async def _no_changes(snapshot: Snapshot, target: Target) -> str:
-    hint = "Name another target."
+    hint = "Name another target, such as --commit HEAD."
     if target.commit or target.range:
         message = f"{target.commit or target.range} has no changes to review"
     elif target.base:

@@ -45,6 +45,21 @@ def test_an_answer_streams_and_is_rendered(user, model, gate):
     assert max(cell_len(line) for line in lines if "사라" in line) <= 80
 
 
+def test_an_answer_that_starts_again_is_marked_and_keeps_its_lines(user, model, gate):
+    def hang_up():
+        gate.pause(None)
+        raise ConnectionError
+
+    model.script(say("First.\n\nMore", after_delta=hang_up), say("Second\nline"))
+    drawn = b""
+    for piece in drawn_by([COMMAND, "ask", "Why?"], user.env, user.project):
+        drawn += piece
+        if b"More" in drawn:
+            gate.set()
+    shown = "\n".join(line.strip() for line in lines_of(drawn.decode()))
+    assert re.search(r"First.*starts its answer again.*\nSecond\nline", shown, re.DOTALL)
+
+
 def test_a_models_text_is_never_markup(screen, model):
     model.script(say("[red]List<String>[/red] :smile: \x1b]0;title\x07 [a](http://b) &#x202e;"))
     drawn = screen("ask", "Why?", NO_COLOR="1")

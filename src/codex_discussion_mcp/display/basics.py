@@ -82,6 +82,10 @@ def markdown(content: str) -> Markdown:
     """A link is shown with its address, so that it cannot pass for another."""
     rendered = _Markdown("", code_theme=CODE_THEME, inline_code_theme=CODE_THEME, hyperlinks=False)
     rendered.parsed = _PARSER.parse(printable(content))
+    for token in rendered.parsed:
+        for child in token.children or []:
+            if child.type == "softbreak":  # Or a traceback would fold into one paragraph.
+                child.type = "hardbreak"
     return rendered
 
 

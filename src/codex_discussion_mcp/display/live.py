@@ -51,8 +51,9 @@ class LiveView:
         self.stream(activity.answer if self._streams else "", *work, self._spinner)
 
     def stream(self, so_far: str, *status: RenderableType) -> None:
-        if not so_far.startswith(self._printed):  # Codex has begun its answer again.
-            self._printed = ""
+        if self._printed.startswith(so_far):  # Codex has withdrawn its text, and may repeat it.
+            so_far = self._printed
+        self._mark_a_restart(so_far)
         self._print_up_to(so_far, _end_of_finished_blocks(so_far, len(self._printed)))
         growing = _last_lines(self._console, so_far[len(self._printed) :])
         gap = [""] if self._printed else []
@@ -60,8 +61,7 @@ class LiveView:
 
     def finish(self, whole: str) -> None:
         self._live.update("")
-        if not whole.startswith(self._printed):
-            self._printed = ""
+        self._mark_a_restart(whole)
         self._print_up_to(whole, len(whole))
 
     def begin_second_answer(self, first: str) -> None:
@@ -69,6 +69,13 @@ class LiveView:
             self.finish(first)
             self._console.rule("After hearing your position", style="dim")
             self._printed, self._has_two_answers = "", True
+
+    def _mark_a_restart(self, answer: str) -> None:
+        """What is printed cannot be taken back, so the reader must be told where it ends."""
+        if not answer.startswith(self._printed):
+            if answer:
+                self._console.rule("Codex starts its answer again", style="dim")
+            self._printed = ""
 
     def _print_up_to(self, so_far: str, end: int) -> None:
         block = so_far[len(self._printed) : end]

@@ -177,6 +177,30 @@ def test_an_edit_between_calls_is_named_and_not_reviewed(session):
     assert "not reviewed: b.txt" in session.told
 
 
+@pytest.mark.parametrize("emptied", ["objects/??/*", "HEAD"])
+def test_work_after_a_power_cut_is_reviewed(session, emptied):
+    session.edit("fresh.txt")
+    session.stop()
+    files = list((hooks_folder() / digest(session.name)).rglob(emptied))
+    assert files
+    for file in files:
+        file.unlink()
+        file.touch()
+    session.prompt()
+    session.edit("fresh.txt")
+    session.stop()
+    assert set(session.added) == session.desk.written
+    assert "damaged" in session.told
+
+
+def test_an_edit_beside_a_background_command_is_not_in_doubt(session):
+    session.command(lambda _: None, backgroundTaskId="1")
+    session.edit("a.txt")
+    session.stop()
+    assert set(session.added) == session.desk.written
+    assert "uncertain" not in session.told
+
+
 def test_an_abandoned_session_does_not_hide_a_new_ones_work(session):
     session.edit("a.txt")
     later = Session(session.desk)

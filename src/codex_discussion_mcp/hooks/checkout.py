@@ -27,7 +27,12 @@ from codex_discussion_mcp.git.state import (
 from codex_discussion_mcp.git.store import Files, object_id, read_tree
 from codex_discussion_mcp.hooks.memory import Checkpoint, Edit, Memory, ReflogPosition, digest
 from codex_discussion_mcp.hooks.reflog import movements, position_at, position_now
-from codex_discussion_mcp.hooks.snapshots import OthersChange, Snapshots, with_entries
+from codex_discussion_mcp.hooks.snapshots import (
+    OthersChange,
+    Snapshots,
+    require_intact,
+    with_entries,
+)
 from codex_discussion_mcp.review.passed import passed_in
 
 MAX_KEPT_BYTES = 128 * 2**20  # Of uncommitted files, in one state.
@@ -54,6 +59,7 @@ class Checkout:
     async def read(cls, root: Path, memory: Memory) -> Self:
         git = await Git.at(root)
         reader = await StateReader.open(root, memory.folder / digest(str(root)), _keeps(root), git)
+        require_intact(reader.store.folder)
         state = await reader.read(WORKING_TREE)
         inner_worktrees = {os.path.relpath(each, root) for each in other_worktrees(root)}
         inner_worktrees &= state.submodules.keys()

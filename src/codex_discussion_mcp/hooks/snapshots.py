@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from codex_discussion_mcp.base.wire import file_text
 from codex_discussion_mcp.git.command import DIFF_FLAGS
@@ -23,6 +24,13 @@ class OthersChange:
     is_certain: bool = True
     is_all_foreign: bool = False  # So a file that is as in `after` has no line of the agent's.
     is_agents: bool = False  # See `ForeignChange`.
+
+
+def require_intact(store: Path) -> None:
+    """A power cut leaves empty files, and git would not write an empty object anew."""
+    for file in (*store.glob("HEAD"), *store.glob("objects/??/[0-9a-f]*")):
+        if not file.stat().st_size:
+            raise ValueError(f"{file} is empty")
 
 
 def with_entries(files: Files, entries: dict[str, str | None]) -> Files:

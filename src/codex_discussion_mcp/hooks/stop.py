@@ -133,7 +133,8 @@ class StopHandler(EventHandler):
             point.failures = 0 if is_done else point.failures + 1
             if is_done:
                 memory.reviewed_parts = parts
-            elif point.failures < MAX_FAILURES:  # It gets one more try, with the next edit.
+            elif point.failures < MAX_FAILURES:
+                self._answer.note("The hook tries again after the agent's next edit.")
                 await checkout.put_back()
             else:
                 self._answer.note(f"These stay unreviewed: {listed(list(job.old))}.")

@@ -65,6 +65,8 @@ async def _account_for(checkout: Checkout, memory: Memory) -> None:
         await checkout.begin(since=memory.began_at if memory.calls else None)
     if memory.calls:
         names = checkout.see(checkout.state.files)
+        edited = {os.path.relpath(edit.path, checkout.root) for edit in memory.edits}
+        names = [name for name in names if name not in edited]  # Their owner is not in doubt.
         for call in memory.calls.values():
             call.changed = list(dict.fromkeys([*call.changed, *names]))[:MAX_NAMES]
         return

@@ -79,6 +79,7 @@ def test_an_answer_that_cannot_be_read_is_no_review(answer):
         ({"startLine": 9, "endLine": 4}, {"start_line": 4, "end_line": 9}),
         ({"path": "a.py:3-5", "startLine": None, "endLine": None}, {"path": "a.py", "end_line": 5}),
         ({"path": None, "file": "a.py"}, {"path": "a.py"}),
+        ({"body": "See \ue200cite\ue202a\ue201"}, {"body": "See [cite a]"}),
         ({"title": None}, {"title": "Why."}),
         ({"proof": 7, "id": 3}, {"proof": None}),
     ],

@@ -73,6 +73,11 @@ def as_utf8(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
+def with_plain_citations(text: str) -> str:
+    """Models mark a citation with characters for private use, which no font shows."""
+    return text.translate({0xE200: "[", 0xE201: "]", 0xE202: " "})
+
+
 def printable(text: str) -> str:
     """The text with nothing that would steer a terminal or a CI runner."""
     text = _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))

@@ -13,7 +13,7 @@ from typing import Literal
 
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.values import parse
-from codex_discussion_mcp.base.wire import MALFORMED, Json, one_line
+from codex_discussion_mcp.base.wire import MALFORMED, Json, one_line, with_plain_citations
 from codex_discussion_mcp.codex.refusals import is_harmless
 from codex_discussion_mcp.codex.values import CodexTurn, RateLimits, TokenUsage, TurnError
 
@@ -42,10 +42,6 @@ _MODERATED = "The provider moderated a message, so part of it may be missing."
 ATTACHED = re.compile(r"<[a-z]+[ >]")  # How each further part of our messages begins.
 _WORD = re.compile(r"""[^\s'"`\\;|&<>()=:,]+""")
 _HOME = re.compile(r"^(~|\$HOME|\$\{HOME\})(?=/)")
-
-
-# Models mark a citation with characters for private use, which no font shows.
-_CITATION_MARKS = {0xE200: "[", 0xE201: "]", 0xE202: " "}
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +77,7 @@ def parse_item(item: Json) -> Item | None:
             return Item(
                 item["id"],
                 kind,
-                text.translate(_CITATION_MARKS),
+                with_plain_citations(text),
                 warning=_MODERATED if moderated else None,
             )
         case {"type": "commandExecution", "command": str(command)}:
@@ -269,7 +265,7 @@ def parse_notice(method: str, params: Json) -> Notice | None:
 def _essential(method: str, params: Json) -> Event | None:
     match method:
         case "item/agentMessage/delta":
-            return TextAdded(params["itemId"], str(params["delta"]).translate(_CITATION_MARKS))
+            return TextAdded(params["itemId"], with_plain_citations(str(params["delta"])))
         case "item/started" | "item/completed":
             item = parse_item(params["item"])
             if item:

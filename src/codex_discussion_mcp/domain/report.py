@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from codex_discussion_mcp.base.values import find_object
-from codex_discussion_mcp.base.wire import Json, encode, one_line
+from codex_discussion_mcp.base.wire import Json, encode, one_line, with_plain_citations
 from codex_discussion_mcp.domain.findings import Finding
 
 UNKNOWN_PRIORITY = 1  # Urgent, so that a finding which cannot be read passes no usual gate.
@@ -93,7 +93,9 @@ def _by_id(given: object, key: str) -> dict[str, str]:
 def _text(value: object) -> str:
     if value is None:
         return ""
-    return value.strip() if isinstance(value, str) else encode(value).decode()
+    if isinstance(value, str):
+        return with_plain_citations(value).strip()  # JSON may have had them as escapes.
+    return encode(value).decode()
 
 
 def _numbers(text: str) -> list[int]:

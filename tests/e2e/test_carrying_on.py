@@ -99,8 +99,9 @@ def test_a_shells_leftovers_do_not_stop_it(cli, user, model):
     assert ("alpha" in done.stdout, "Warning" in done.stderr) == (True, False)
 
 
-def test_an_unexpanded_key_does_not_replace_the_login(cli, backend):
-    assert "CODEX_API_KEY" not in cli("doctor", env={"CODEX_API_KEY": "${CODEX_API_KEY}"}).stdout
+@pytest.mark.parametrize("value", ["${CODEX_API_KEY}", "${CODEX_API_KEY:-}"])
+def test_an_unexpanded_key_does_not_replace_the_login(cli, backend, value):
+    assert "CODEX_API_KEY" not in cli("doctor", env={"CODEX_API_KEY": value}).stdout
 
 
 @needs_namespaces

@@ -16,7 +16,7 @@ def clean_environment() -> None:
 
     for name, value in list(os.environ.items()):
         # Some hosts pass a reference on as it is where the variable is not set.
-        if value in (f"${name}", f"${{{name}}}", f"${{env:{name}}}"):
+        if value in (f"${name}", f"${{{name}}}", f"${{{name}:-}}", f"${{env:{name}}}"):
             del os.environ[name]
     if not os.path.isdir(os.environ.get("TMPDIR", "/")):  # As after a Nix shell has exited.
         del os.environ["TMPDIR"]

@@ -135,6 +135,36 @@ async def test_a_dismissal_covers_only_its_own_tests(edit, review):
     )
 
 
+@pytest.fixture
+def edit_cases(edit, git):
+    """The three values are cases of one test. Another test passes."""
+    tests = suite_with() + (
+        "    def test_other(self): pass\n"
+        "    def test_each(self):\n"
+        "        for name in 'abc':\n"
+        "            with self.subTest(name): self.assertEqual(getattr(values, name), 1)\n"
+    )
+    edit(tests)
+    git("commit", "-qam", "cases")
+    return lambda **values: edit(tests, **values)
+
+
+async def test_fixing_one_case_does_not_hide_breaking_another(edit_cases, review):
+    edit_cases(a=2, c=1)
+    first = await review()
+    assert outcome(first) == ("broken", ["test_each"])
+    edit_cases(d=1)
+    assert (await review(first))["review"]["resolved"] == ["F1"]
+
+
+async def test_a_dismissal_covers_only_its_own_cases(edit_cases, review):
+    edit_cases(a=2)
+    first = await review()
+    assert ids_in(await review(first, dismiss="F1: on purpose")) == []
+    edit_cases(a=2, b=2)
+    assert ids_in(await review(first)) == ["F2"]
+
+
 async def test_a_hidden_fixture_is_no_defect(user, edit, review):
     write(user.project / "fixtures/x.env", "A=1\n")
     edit(suite_with(a=1, b=1, c=1) + "    def test_d(self): open('fixtures/x.env').close()\n")

@@ -37,7 +37,8 @@ def decided(new, old=(), old_tests=(), before=None, after=None, command="pytest"
         ([GREEN], [], ("passes", [])),
         ([printing("", 0)], [], ("passes", [])),
         ([pytest_run("a", "b", "c")], [pytest_run("a")], ("broken", ["b", "c"])),
-        ([pytest_run("a[2]")], [pytest_run("a[1]")], ("alreadyFailing", ["a"])),
+        ([pytest_run("a[2]")], [pytest_run("a[1]")], ("broken", ["a"])),
+        ([pytest_run("a[x]"), pytest_run("a[y]")], [pytest_run("a[z]")], ("alreadyFailing", ["a"])),
         ([pytest_run("a[1]", "a[2]")], [pytest_run("a[1]")], ("broken", ["a"])),
         ([pytest_run("a", status=0)], [GREEN], ("broken", ["a"])),
         ([CRASH], [GREEN], ("broken", [])),
@@ -60,6 +61,30 @@ def decided(new, old=(), old_tests=(), before=None, after=None, command="pytest"
 )
 def test_both_sides_are_compared_by_name(new, old, expected):
     assert decided(new, old) == expected
+
+
+@pytest.mark.parametrize(
+    ("with_old_tests", "status"), [("a[1]", "alreadyFailing"), ("a[2]", "broken")]
+)
+def test_a_renumbered_case_is_told_from_another_one(with_old_tests, status):
+    runs = [pytest_run("a[2]")], [pytest_run("a[1]")], [pytest_run(with_old_tests)]
+    edited = {"test_x.py": TEST}, {"test_x.py": f"CASES = [0, 1]\n{TEST}"}
+    assert decided(*runs, *edited) == (status, ["a"])
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        '> sock.connect("/run/db.sock")\nE   FileNotFoundError: No such file or directory',
+        'E   connection to server on socket "/run/.s.PGSQL.5432" failed: No such file or directory',
+        "E   Error: connect ENOENT /var/run/docker.sock",
+        "E   Can't connect to local MySQL server through socket '/run/mysqld.sock' (2)",
+    ],
+)
+def test_a_service_behind_any_failure_is_no_evidence(error):
+    names = [f"test_{number}" for number in range(12)]
+    red = [pytest_run(*names, more=f"___ test_11 ___\n{error}")]
+    assert decided(red, red)[0] == "notRun"
 
 
 def test_a_red_first_command_says_nothing_of_the_second():

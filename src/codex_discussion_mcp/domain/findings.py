@@ -64,6 +64,7 @@ class Finding(Value):
     may_be_proven: bool = False  # It had a proof, and the record of that is lost.
     broken_command: str | None = None  # In the server's own finding that the project's tests fail.
     failing_tests: list[str] = field(default_factory=list)  # In the same, if the runner names them.
+    failing_cases: list[str] = field(default_factory=list)  # Their whole ids, with parameters.
 
     @property
     def place(self) -> str:

@@ -102,15 +102,15 @@ class Ledger(Value):
         """The standing finding that this command fails."""
         return next((f for f in self.standing.values() if f.broken_command == command), None)
 
-    def undismissed(self, tests: SuiteResult) -> list[str] | None:
+    def undismissed(self, tests: SuiteResult, cases: Mapping[str, list[str]]) -> list[str] | None:
         """The broken tests that count. It is empty if none is named, and None if none counts."""
         if tests.status != "broken":
             return None
         dismissed = [f for f in self.dismissed.values() if f.broken_command == tests.command]
         if not tests.failed:
             return None if any(not each.failing_tests for each in dismissed) else []
-        excused = {name for each in dismissed for name in each.failing_tests}
-        return [name for name in tests.failed if name not in excused] or None
+        excused = {name for f in dismissed for name in (*f.failing_tests, *f.failing_cases)}
+        return [n for n in tests.failed if not excused >= {n, *cases.get(n, ())}] or None
 
     def with_broken_tests(self, finding: Finding) -> "Ledger":
         """Enters the server's own finding, in the place of an earlier one about that command."""

@@ -36,6 +36,9 @@ class Replay(Value):
     # of those files skipped a test.
     declared_tests: list[str] = field(default_factory=list)
     switches: dict[str, int] = field(default_factory=dict)
+    # The cases of each of those tests that the change breaks, and those that failed before it.
+    new_cases: dict[str, list[str]] = field(default_factory=dict)
+    older_cases: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,12 @@ _NO_NETWORK = re.compile(
 )
 _NO_SOCKET = re.compile(r"not permitted|EPERM", re.IGNORECASE)
 _TIMEOUT = re.compile(r"TimeoutError|timed out", re.IGNORECASE)
-_NO_LISTENER = re.compile(r"Connection refused|ECONNREFUSED", re.IGNORECASE)
+# A service's Unix socket is not refused. It is missing.
+_NO_LISTENER = re.compile(
+    r"Connection refused|ECONNREFUSED|connect to local MySQL server|connect to the Docker daemon"
+    r"|\bconnect(ion|ing)?\b.{0,200}?(No such file or directory|ENOENT)",
+    re.IGNORECASE | re.DOTALL,
+)
 _READ_ONLY = re.compile(r"Read-only file system|EROFS|Value too large for defined data", re.I)
 
 
@@ -58,7 +63,7 @@ def obstacles_in(output: str, no_sockets: str | None, *, is_certain: bool = Fals
         yield "The run may have tried the network, which a replay lacks. Fetch that first."
     if needs_a_service(output):
         yield (
-            "A socket was refused: a replay reaches no service of the machine, so the test must "
+            "A connection failed: a replay reaches no service of the machine, so the test must "
             "start its own."
         )
     for line in list(filter(_READ_ONLY.search, output.split("\n")))[:1]:

@@ -30,7 +30,8 @@ class Runner:
     found_nothing: str
     passed: str | None = None  # The same, if the summary counts the tests that passed.
     ran_includes_skipped: bool = False
-    parameters: str = _NEVER  # The part of an id that shifts when a case is added. A group stays.
+    parameters: str = _NEVER  # The part of an id that tells a test's cases apart. A group stays.
+    noise: str = r" at 0x[0-9a-f]+"  # The part of an id that can change while the test does not.
     failures_follow: str = ""  # Before this line, `failure` does not apply.
     repeats_from: str = _NEVER  # After this line it lists the failures again.
     heading: str | None = None  # Of the text about one failure, if that is not `failure`.
@@ -54,7 +55,8 @@ RUNNERS = (
         heading=r"_+ (?:ERROR \w+ (?:\w+ of )?)?(\S.*?) _+$",
         telling=r"[E>] |\S+:\d+: ",
         stopped=r"!+ (?:stopping after|Interrupted|xdist.dsession.Interrupted)",
-        cure="Leave out -x and --maxfail, and add --continue-on-collection-errors.",
+        cure="If a module fails to import, fix it or add --continue-on-collection-errors. "
+        "Otherwise leave out -x and --maxfail.",
     ),
     Runner(
         "unittest",
@@ -127,7 +129,7 @@ RUNNERS = (
         ran=r"(\d+) (?:passed|failed)",
         skipped=r"(\d+) ignored",
         found_nothing=r"running 0 tests$",
-        parameters=r" \(line \d+\)",
+        noise=r" \(line \d+\)",
         heading=r"---- (.+) stdout ----$",
         names_twice=True,
         stopped=r"error: test failed, to rerun.*\n(?!\n| +(?:Running|Doc-tests)|error: \d+ target)",
@@ -164,6 +166,7 @@ class Report:
 
     # The number of failures for each test function. Whole ids would shift with their parameters.
     failed: Counter[str] = field(default_factory=Counter)
+    cases: dict[str, set[str]] = field(default_factory=dict)  # The whole ids of each of them.
     failures: dict[str, str] = field(default_factory=dict)  # The text about each, by its heading.
     ran: int = 0
     skipped: int = 0
@@ -180,7 +183,8 @@ class Report:
         """What the runner said of these failing tests."""
         texts = []
         for name in names[:10]:
-            about_it = (text for head, text in self.failures.items() if own_name(name) in head)
+            word = re.compile(rf"(?<!\w){re.escape(own_name(name))}(?!\w)")
+            about_it = (text for head, text in self.failures.items() if word.search(head))
             texts.append(max(about_it, key=len, default=name))
         return "\n\n".join(dict.fromkeys(texts))
 
@@ -221,12 +225,16 @@ def _add_failures(report: Report, runner: Runner, output: str) -> None:
     for listing in _at_line_start(runner.repeats_from).split(output[start.start() :]):
         ids = [_id_in(match) for match in _at_line_start(runner.failure).finditer(listing)]
         ids = list(dict.fromkeys(ids)) if runner.names_twice else ids
-        failed |= Counter(_function_of(each, runner)[:MAX_NAME_CHARACTERS] for each in ids)
+        ids = [re.sub(runner.noise, "", each) for each in ids]
+        functions = [_function_of(each, runner)[:MAX_NAME_CHARACTERS] for each in ids]
+        failed |= Counter(functions)
+        for function, test_id in zip(functions, ids, strict=True):
+            report.cases.setdefault(function, set()).add(test_id[:MAX_NAME_CHARACTERS])
     if not failed:
         return
     report.failed += failed
     if _at_line_start(runner.stopped).search(output):
-        report.stopped_early = f"{runner.name} stopped at the first failure. {runner.cure}"
+        report.stopped_early = f"{runner.name} stopped at {next(iter(failed))}. {runner.cure}"
     headings = list(
         _at_line_start(runner.heading or runner.failure).finditer(output, start.start())
     )

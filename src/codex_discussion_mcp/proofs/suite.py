@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -17,9 +18,11 @@ from codex_discussion_mcp.proofs.replay import ProofService
 from codex_discussion_mcp.proofs.runs import InconclusiveError, Run, is_named, wants_another_pair
 from codex_discussion_mcp.proofs.silencing import EditedTests, homes_of
 from codex_discussion_mcp.proofs.suite_status import (
+    MAX_NAMES,
     SuiteRuns,
     decide_status,
     is_green,
+    new_cases,
     why_no_evidence,
 )
 
@@ -115,8 +118,11 @@ class Suite:
             if is_named(os.path.basename(name), broken.output)
         ]
         if needed:
-            names = ", ".join(dict.fromkeys(needed))
-            return f"The failing tests need {names}, which the policy hides. Give --allow-read."
+            needed = list(dict.fromkeys(needed))
+            flags = " ".join(f"--allow-read {shlex.quote(name)}" for name in needed)
+            return (
+                f"The failing tests need {', '.join(needed)}, which the policy hides. Give {flags}."
+            )
         no_sockets = replayer.sandbox.no_sockets
         return " ".join(obstacles_in(broken.output, no_sockets, is_certain=True)) or None
 
@@ -144,15 +150,19 @@ class Suite:
         files = {file for each in homes.values() for file in each}
         # A test that is silenced already must come back as it was.
         texts = sources | dict(self._runs.edits.old) if broken.is_silenced else sources
-        run = self._runs.old_tests[0] if broken.is_silenced else self._runs.new[0]
+        after = self._runs.old_tests if broken.is_silenced else self._runs.new
+        before = self._runs.old
+        older = [new_cases(name, before, []) for name in broken.failed]
         declared = [name for name in broken.failed if homes_of(name, texts)]
         return Replay(
             status="proven",
             output=broken.output,
-            before_change="passes",
-            skipped=run.report.skipped,
+            before_change="passes" if before[0].report.ran or is_green(before[0]) else "notRun",
+            skipped=after[0].report.skipped,
             declared_tests=declared,
             switches={file: count_switches(file, texts[file]) for file in files},
+            new_cases={n: new_cases(n, after, before)[:MAX_NAMES] for n in broken.failed},
+            older_cases=[case for cases in older for case in cases[:MAX_NAMES]],
         )
 
     async def recheck(self, finding: Finding) -> Recheck:
@@ -165,7 +175,13 @@ class Suite:
         except InconclusiveError as error:
             return Recheck(status="inconclusive", reason=error.reason, output=error.output)
         run = runs.new[0]
-        failing = [n for n in finding.failing_tests if any(n in r.report.failed for r in runs.new)]
+        # A case that failed before the change does not keep the finding open.
+        older = set(finding.replay.older_cases) - set(finding.failing_tests)
+        failing = [
+            name
+            for name in finding.failing_tests
+            if any(each.report.cases.get(name, set()) - older for each in runs.new)
+        ]
         if failing or not (finding.failing_tests or all(map(is_green, runs.new))):
             if run.ending not in ("failed", "passed"):
                 return Recheck(status="inconclusive", reason=run.how, output=run.output)

@@ -50,17 +50,21 @@ def decide_status(runs: SuiteRuns) -> SuiteResult:
             side = "" if run in runs.new else "A run to compare with gave no result. "
             return replace(not_run, reason=side + run.how, output=run.output)
 
-    failed = _regressions(runs.new, runs)
+    # An edit to the tests can renumber their cases, so then only the old tests go by case.
+    has_same_ids = runs.edits.old.keys().isdisjoint(runs.edits.files())
+    failed = _regressions(runs.new, runs, by_case=has_same_ids)
     if failed is not None:
         return _broken(runs, first, failed)
-    if any(_regressions([run], runs, runs.old[:1]) is not None for run in runs.new):
+    failed = _regressions(runs.old_tests, runs, by_case=True)
+    if _ever_regress(runs.new, runs) or (failed is None and _ever_regress(runs.old_tests, runs)):
         return replace(not_run, reason=_FLAKY)
 
     rewritten = []
-    if any(_regressions([run], runs, runs.old[:1]) is not None for run in runs.old_tests):
-        failed, with_old = _regressions(runs.old_tests, runs), runs.old_tests[0]
-        if failed is None:
-            return replace(not_run, reason=_FLAKY)
+    if failed is not None:
+        with_old = runs.old_tests[0]
+        with_both = [n for n in failed if new_cases(n, [*runs.new, with_old], runs.old)]
+        if with_both:
+            return _broken(runs, first, with_both)
         silenced = [n for n in failed if runs.edits.silences(n, with_old.report, first.report)]
         is_known = runs.old[0].report.has_summary
         if silenced or (not failed and runs.edits.silences_something(is_runner_known=is_known)):
@@ -103,7 +107,7 @@ def why_no_evidence(runs: SuiteRuns) -> str | None:
         return "The command stops at its first failure. Give one that runs all the tests."
     if run.report.none_passed:
         return "No test passes, with this change or without it. Make them run first."
-    if needs_a_service(run.output):
+    if any(map(needs_a_service, [run.output, *run.report.failures.values()])):
         return "The failing tests need a service that the sandbox does not reach."
     return None
 
@@ -139,8 +143,18 @@ def _behind_the_network(runs: SuiteRuns) -> str | None:
     )
 
 
+def new_cases(test: str, after: list[Run], before: list[Run]) -> list[str]:
+    """The cases of a test that fail in each run of `after`, and in none of `before`."""
+    always = set.intersection(*(run.report.cases.get(test, set()) for run in after))
+    return sorted(always.difference(*(run.report.cases.get(test, ()) for run in before)))
+
+
+def _ever_regress(after: list[Run], runs: SuiteRuns) -> bool:
+    return any(_regressions([run], runs, runs.old[:1]) is not None for run in after)
+
+
 def _regressions(
-    after: list[Run], runs: SuiteRuns, before: list[Run] | None = None
+    after: list[Run], runs: SuiteRuns, before: list[Run] | None = None, *, by_case: bool = False
 ) -> list[str] | None:
     """The tests that fail in each run of `after`, and in no run of the old side.
 
@@ -154,7 +168,10 @@ def _regressions(
         always &= run.report.failed
     for run in before:
         ever |= run.report.failed
-    names = list(always - ever)
+    names = []
+    for name, count in always.items():
+        if count > ever[name] or (by_case and new_cases(name, after, before)):
+            names.append(name)
     if not all(map(_has_run_all, before)):  # Those tests may have failed there too.
         names = [name for name in names if runs.edits.is_added(name)]
     if names:
@@ -169,7 +186,8 @@ def _has_run_all(run: Run) -> bool:
 
 
 def _broken(runs: SuiteRuns, run: Run, failed: list[str]) -> SuiteResult:
-    output = run.output_about(failed)
+    cases = [next(iter(new_cases(name, [run], runs.old)), name) for name in failed]
+    output = run.output_about(cases)
     if runs.withheld:
         return SuiteResult(
             command=runs.command, status="notRun", output=output, reason=runs.withheld

@@ -242,7 +242,7 @@ class RoundRunner:
                 finding = replace(finding, replay=await self._prover.replay(finding))
             review = self.log.round
             ledger = review.ledger.updating(finding) if finding else review.ledger
-            names = ledger.undismissed(tests)
+            names = ledger.undismissed(tests, replay.new_cases if replay else {})
             if replay and names is not None:
                 changed = [diff.name for diff in self.review_input.diffs]
                 now = replace(broken_tests(tests, names, replay, changed), state=review.state)

@@ -51,7 +51,7 @@ def broken_tests(
         title = "The change deletes or skips a test that it breaks"
         body += "The old tests pass on the old code, and fail on the new code."
     else:
-        body += "It fails with this change, in a way that it does not without it."
+        body += "This change brings a failure that the old code does not have."
     if names:
         body += f" These tests fail: {one_line(', '.join(names), 1000)}"
     return Finding(
@@ -63,6 +63,7 @@ def broken_tests(
         in_diff=True,
         broken_command=tests.command,
         failing_tests=names,
+        failing_cases=[case for name in names for case in replay.new_cases.get(name, ())],
         proof=Proof(command=tests.command),
         replay=replay,
     )
@@ -77,6 +78,8 @@ def with_earlier_tests(now: Finding, earlier: Finding) -> Finding:
         declared_tests=list(dict.fromkeys(declared)),
         switches=now.replay.switches | earlier.replay.switches,
         skipped=earlier.replay.skipped,
+        older_cases=list(dict.fromkeys([*earlier.replay.older_cases, *now.replay.older_cases])),
     )
     names = list(dict.fromkeys([*earlier.failing_tests, *now.failing_tests]))
-    return replace(now, failing_tests=names, replay=replay)
+    cases = list(dict.fromkeys([*earlier.failing_cases, *now.failing_cases]))
+    return replace(now, failing_tests=names, failing_cases=cases, replay=replay)

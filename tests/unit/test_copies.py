@@ -74,6 +74,7 @@ async def test_a_sparse_checkout_stays_sparse(user, git):
     async with workspace_of(user) as workspace:
         assert list(files_in(workspace.copy.root)) == ["notes.txt"]
         assert (await workspace.edits()).diff == ""
+        assert git("-C", workspace.copy.root, "status", "--short") == ""
 
 
 async def test_links_lead_where_they_should_and_bring_nothing_in(user, git):

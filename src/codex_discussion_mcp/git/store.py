@@ -238,9 +238,15 @@ async def mask(git: Git, hidden: Collection[str], head: Files) -> None:
     await git.output("update-index", "--force-remove", "-z", "--stdin", stdin=zero_ended(hidden))
     committed = {name: head[name] for name in hidden if name in head}
     await write_index(git, committed)
-    await git.output(
-        "update-index", "--skip-worktree", "-z", "--stdin", stdin=zero_ended(committed)
-    )
+    await skip_in_worktree(git, committed)
+
+
+async def skip_in_worktree(git: Git, names: Collection[str]) -> None:
+    """Without this mark, git shows a file that the folder lacks as deleted."""
+    if names:
+        await git.output(
+            "update-index", "--skip-worktree", "-z", "--stdin", stdin=zero_ended(names)
+        )
 
 
 def as_pattern(name: str) -> str:

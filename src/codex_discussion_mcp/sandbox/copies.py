@@ -30,6 +30,7 @@ from codex_discussion_mcp.git.store import (
     mask,
     object_id,
     read_tree,
+    skip_in_worktree,
     write_index,
 )
 from codex_discussion_mcp.sandbox.dependencies import DependencyLinker
@@ -205,7 +206,10 @@ class CopyFactory:
         hidden = await asyncio.to_thread(
             lambda: [*filter(self.access.hides_file, index | committed)]
         )
-        await write_index(git, await asyncio.to_thread(_with_objects, index))
+        index = await asyncio.to_thread(_with_objects, index)
+        await write_index(git, index)
+        left_out = self.disk.sparse & index.keys()
+        await skip_in_worktree(git, [n for n in left_out if index[n] == self.disk.files.get(n)])
         await mask(git, hidden, committed)
 
     def copy_settings(self, folder: Path, seen_at: Callable[[Path], Path] = Path) -> None:

@@ -140,7 +140,7 @@ def test_a_lock_file_and_an_image_start_no_codex(prompt):
     files = {"uv.lock": "x\n", "logo.png": "\x89PNG\r\n" + "\0" * 500}
     agent, told = prompt(files, "--codex-command=absent")
     assert agent == ""
-    assert told.startswith("No review was spent")
+    assert told.startswith("Nothing was reviewed")
 
 
 def test_work_that_a_failed_review_missed_goes_with_the_next_edit(prompt, model):

@@ -128,6 +128,8 @@ def test_a_commit_that_deletes_a_secret_lists_it_as_hidden(cli, releases, user, 
     (result,) = json.loads(cli("review", "--commit=HEAD", "--format=json").stdout)["results"]
     assert result["review"]["coverage"]["unseen"] == [{"path": ".env", "reason": "hidden"}]
     assert cli("review", "--commit=HEAD~").returncode == 2
+    alone = cli("review", "--commit=HEAD", "--path=.env")
+    assert (alone.returncode, ".env (hidden)" in alone.stderr) == (0, True)
     model.script(call("read_file", {"path": ".env", "revision": "HEAD~"}))
     model.script(call("git_diff", {"base": "HEAD~2", "head": "HEAD~"}))
     cli("ask", "hi", "--no-commands")
@@ -158,7 +160,7 @@ def test_the_stop_hook_masks_a_key_in_a_prompt(hook, user, model, git):
     hook(PROMPT | {"prompt": f"Use {OPENAI}"}, "--send-task")
     write(user.project / "notes.txt", "edited\n")
     model.script(reports())
-    hook(STOP, "--send-task")
+    assert "OpenAI key" in hook(STOP, "--send-task")[1]
     assert "Use [masked OpenAI key]" in model.requests[-1].question
     assert OPENAI not in sent(model)
 

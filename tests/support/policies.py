@@ -42,6 +42,6 @@ async def subject_of(project, deny=(), baseline=None, **target):
         if not (change.diffs or change.unseen or target.is_open):
             raise await nothing_to_review([], snapshot, target)
         if {each.reason for each in change.unseen} == {"hidden"} and not change.diffs:
-            require_harmless(change.unseen, snapshot)
+            require_harmless(change.unseen)
             raise await nothing_to_review(change.unseen, snapshot, target)
         return change

@@ -89,7 +89,7 @@ async def test_nothing_to_review_is_told_from_a_mistake(user, git, resolved):
     git("add", ".")
     write(user.project / "notes.txt", "alpha\nbeta\n")
     await fails(resolved(), "no uncommitted", "nothingToReview")
-    await fails(resolved(staged=True, deny=["*.txt"]), "hides every changed file")
+    await fails(resolved(staged=True, deny=["*.txt"]), r"notes.txt \(hidden\)", "nothingToReview")
     await fails(resolved(paths=["typo"]), "there is no 'typo'")
     await fails(resolved(paths=["../out"]), "outside")
     await fails(resolved(user.home), "not a git repository")

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+MASKED_WARNING = "Keys were masked in what Codex was sent"
 MIN_KEY_CHARACTERS = 20
 MAX_BLOCK_CHARACTERS = 20_000  # A PGP key of 4,096 bits with its subkeys has about 10,000.
 MAX_GAP_CHARACTERS = 300  # For a block's headers, or what a diff puts between two of its lines.

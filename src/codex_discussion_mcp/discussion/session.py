@@ -9,6 +9,7 @@ from codex_discussion_mcp.access.reading import HiddenError, use_tool
 from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.base.conditions import in_background, until
 from codex_discussion_mcp.base.errors import DiscussionError, invalid, reportable
+from codex_discussion_mcp.base.keys import MASKED_WARNING
 from codex_discussion_mcp.base.wire import Json, one_line
 from codex_discussion_mcp.codex.events import Notice, ToolCalled
 from codex_discussion_mcp.codex.isolation import Permissions
@@ -198,7 +199,7 @@ class Session:
     def _warn_of_masked_keys(self, turn: Turn) -> None:
         kinds = self._codex.take_masked_kinds()
         if kinds:
-            turn.warn(f"Keys were masked in what Codex was sent: {', '.join(kinds)}.")
+            turn.warn(f"{MASKED_WARNING}: {', '.join(kinds)}.")
 
     async def _serve_tools(self, answer_tool: AnswerTool) -> None:
         while True:

@@ -8,6 +8,8 @@ from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.base.wire import one_line
 
+NOTHING_TO_SEND = "Nothing was reviewed, because none of the changed files is sent to Codex"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Target(Value):
@@ -116,5 +118,6 @@ class ReviewRequest:
 
 def nothing_to_send(names: Iterable[str]) -> DiscussionError:
     listed = one_line(", ".join(names), 200)
-    message = f"No review was spent, as none of the changed files can be sent: {listed}."
-    return DiscussionError("INVALID_ARGUMENT", message, kind="nothingToReview")
+    return DiscussionError(
+        "INVALID_ARGUMENT", f"{NOTHING_TO_SEND}: {listed}.", kind="nothingToReview"
+    )

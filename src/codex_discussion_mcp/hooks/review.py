@@ -15,6 +15,7 @@ from codex_discussion_mcp.api.waiting import Caller
 from codex_discussion_mcp.base.conditions import on_stop_signal
 from codex_discussion_mcp.base.ecosystems import GENERATED_FILE
 from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.base.keys import MASKED_WARNING
 from codex_discussion_mcp.base.paths import open_plainly
 from codex_discussion_mcp.base.secret_names import is_named_like_a_secret
 from codex_discussion_mcp.base.settings import Settings, refuse_home
@@ -154,7 +155,8 @@ def _failure(result: Answer, review: ReviewResult) -> str | None:
 
 
 def _notes(result: Answer, review: ReviewResult) -> list[str]:
-    notes, usage = [], result.usage
+    notes = [each for each in result.warnings if each.startswith(MASKED_WARNING)]
+    usage = result.usage
     if review.coverage:
         notes.append(f"Files: {review.coverage.seen:,} of {review.coverage.files:,}.")
         unseen = ", ".join(f"{each.path} ({each.reason})" for each in review.coverage.unseen)

@@ -8,7 +8,7 @@ from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.wire import Json, one_line
 from codex_discussion_mcp.domain.coverage import Unseen
 from codex_discussion_mcp.domain.proofs import SuiteResult
-from codex_discussion_mcp.domain.target import Target
+from codex_discussion_mcp.domain.target import NOTHING_TO_SEND, Target
 from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.review.snapshot import Snapshot, open_repository
 
@@ -44,21 +44,14 @@ async def _target_for(git: Git, typed: str) -> tuple[str, str] | None:
     return ("base", name) if is_behind else ("range", f"HEAD..{name}")
 
 
-def require_harmless(unseen: list[Unseen], snapshot: Snapshot) -> None:
+def require_harmless(unseen: list[Unseen]) -> None:
     """Refuses a change of which nothing can be sent, unless its files need no review."""
-    access = snapshot.access
-    blocking = [each for each in unseen if each.rules_out_clean and each.reason != "hidden"]
+    self_hidden = [each for each in unseen if each.is_hidden_by_change]
+    if self_hidden:
+        raise invalid(f"The change itself hides its files: {_listed(self_hidden)}.")
+    blocking = [each for each in unseen if each.rules_out_clean]
     if blocking:
         raise invalid(f"None of the changed files can be sent: {_listed(blocking)}.")
-    if any(each.reason != "hidden" and not each.is_hidden_by_change for each in unseen):
-        unseen = [each for each in unseen if each.is_hidden_by_change]
-    for each in unseen:  # An untracked .env alone is no change that anybody means to commit.
-        path = (access.project / each.path).resolve()
-        is_by_rule = any(rule.covers(str(path)) for rule in access.rules)
-        is_new = any(path == access.root / name for name in snapshot.new.untracked)
-        if is_by_rule or each.is_hidden_by_change or not is_new:
-            names = one_line(", ".join(each.path for each in unseen), 300)
-            raise invalid(f"The policy hides every changed file: {names}.")
 
 
 async def nothing_to_review(
@@ -67,9 +60,7 @@ async def nothing_to_review(
     """The answer for a change with no file to send. If its tests fail, it has another `kind`."""
     place = f"{target.title}, in {snapshot.access.project}"
     if unseen:
-        message = (
-            f"No review was spent, as none of the changed files can be sent: {_listed(unseen)}."
-        )
+        message = f"{NOTHING_TO_SEND}: {_listed(unseen)}."
     else:
         message = await _no_changes(snapshot, target)
     details: Json = {"kind": "nothingToReview"}

@@ -213,7 +213,7 @@ class ReviewTurn(TurnHandler):
 async def _end_without_a_turn(change: ChangeInput, review: Round, context: TurnContext) -> NoReturn:
     """There is no file to send. A lock file alone can break the tests, so they still run."""
     if not review.target.is_own_work:
-        require_harmless(change.unseen, change.snapshot)
+        require_harmless(change.unseen)
     tests = planned_tests(review.options, change.snapshot) if change.unseen else None
     if tests:
         prover = Prover(change.snapshot, context, FlakinessHistory())

@@ -88,6 +88,7 @@ def test_a_command_that_fails_on_both_sides_with_no_name_is_no_pass(cli, value):
     done = cli("review", "--test-command", "python3 -m missing_runner")
     assert done.returncode == 2
     assert "Tests: notRun" in done.stdout
+    assert "No module named missing_runner" in done.stdout
 
 
 async def test_the_change_cannot_name_its_own_command(user, value, review):

@@ -167,7 +167,7 @@ def parse_toml(path: Path, content: bytes | None) -> dict[str, Any]:
         raise invalid_policy(path, f"it is over {MAX_FILE_BYTES // 2**10} KiB")
     for number, line in enumerate(content.split(b"\n"), 1):
         if line.count(b".") > MAX_DOTS_IN_A_LINE:
-            cause = f"line {number} has over {MAX_DOTS_IN_A_LINE} dots. Break it into shorter ones"
+            cause = f"line {number} has over {MAX_DOTS_IN_A_LINE} dots. Break it into several lines"
             raise invalid_policy(path, cause)
     return tomllib.loads(file_text(content, "strict"))
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from codex_discussion_mcp.base.errors import Code, DiscussionError
 from codex_discussion_mcp.base.system import system
 from codex_discussion_mcp.base.wire import one_line
+from codex_discussion_mcp.codex.home import codex_home
 from codex_discussion_mcp.codex.launch import api_key, login_command
 from codex_discussion_mcp.codex.values import TurnError
 
@@ -65,7 +66,7 @@ _KNOWN: list[tuple[tuple[str, ...], Code, str]] = [
         ("missing source rollout",),
         "APP_SERVER_ERROR",
         "Codex has this discussion's file under a path that no longer exists, as after its home "
-        "was moved. Make a symbolic link from the old home's path to the new one.",
+        "was moved. Make a symbolic link at the old home's path that points to {home}.",
     ),
     (
         ("unauthorized (401)",),
@@ -96,7 +97,7 @@ _KNOWN: list[tuple[tuple[str, ...], Code, str]] = [
 def translate(method: str, message: str) -> DiscussionError:
     for phrases, code, advice in _KNOWN:
         if any(phrase in message for phrase in phrases):
-            return DiscussionError(code, _with_login(advice))
+            return DiscussionError(code, _filled_in(advice))
     if _BACKEND_FAULT.search(message) and method.startswith(("account/", "thread/", "model/")):
         cause = f"Codex could not reach OpenAI's backend: {one_line(message, 400)}"
         return DiscussionError("APP_SERVER_ERROR", f"{cause}. {_TRY_LATER}")
@@ -109,10 +110,11 @@ def translate(method: str, message: str) -> DiscussionError:
     )
 
 
-def _with_login(advice: str) -> str:
+def _filled_in(advice: str) -> str:
+    log_in = f"To log in again, run `{login_command()}`."
     if api_key():  # It wins over any login.
-        return advice.format(log_in="Correct CODEX_API_KEY, or unset it to use your login.")
-    return advice.format(log_in=f"To log in again, run `{login_command()}`.")
+        log_in = "Correct CODEX_API_KEY, or unset it to use your login."
+    return advice.format(log_in=log_in, home=codex_home())
 
 
 def is_harmless(text: str) -> bool:
@@ -131,8 +133,8 @@ def failed_turn(error: TurnError | None) -> DiscussionError:
         body = json.loads(error.message)
         cause = str(body["detail"] if "detail" in body else body["error"]["message"])
     facts = f"{error.kind} {error.http_status} {cause} {error.message[:2000]}"
-    cure = next((c for pattern, c in _CURES if re.search(pattern, facts)), "Reply to try again.")
-    message = f"{one_line(cause, 500).rstrip('.')}. {_with_login(cure)}"
+    cure = next((c for pattern, c in _CURES if re.search(pattern, facts)), "Try again.")
+    message = f"{one_line(cause, 500).rstrip('.')}. {_filled_in(cure)}"
     return DiscussionError("INFERENCE_ERROR", message, kind=error.kind)
 
 

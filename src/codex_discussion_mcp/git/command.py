@@ -200,7 +200,7 @@ def failure_of(action: str, done: Finished) -> DiscussionError:
     if done.status is None:
         return git_failed(f"`git {action}` took too long. Run it once by hand, and try again.")
     said = one_line(done.errors.decode(errors="replace"), 500).rstrip(".")
-    return git_failed(f"`git {action}` said: {said}. Mend that, and try again.")
+    return git_failed(f"`git {action}` said: {said}. Fix that, and try again.")
 
 
 def git_failed(cause: str) -> DiscussionError:

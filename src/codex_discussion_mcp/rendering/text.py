@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from codex_discussion_mcp.api.results import Answer, Entry, FindingResult, ReviewResult
 
+MAX_TEST_OUTPUT_LINES = 8
+
 
 def review_text(result: Answer, review: ReviewResult) -> str:
     blocks = [review.summary]
@@ -20,7 +22,10 @@ def why_not(result: Answer) -> str:
     if result.status != "completed":
         return result.ending
     tests = result.review and result.review.tests
-    return f"{result.answer}\n{tests.reason}" if tests and tests.reason else result.answer
+    if not (tests and tests.reason):
+        return result.answer
+    last_lines = tests.output.rstrip().split("\n")[-MAX_TEST_OUTPUT_LINES:]
+    return "\n".join([result.answer, tests.reason, indented("\n".join(last_lines))]).rstrip()
 
 
 def indented(text: str, depth: int = 3) -> str:

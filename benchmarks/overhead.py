@@ -32,6 +32,7 @@ from measuring import (
     sampled,
     settle,
 )
+from reviews import reports
 from scripted_model import run, say
 from traps import write
 
@@ -75,6 +76,21 @@ async def test_start(launch):
     compare("Start to tools/list / empty server", times, "ms", 1.0, times["empty"])
     if RIVAL:
         report("Start to tools/list / codex-mcp-server", times["ours"], "ms", floor=times["rival"])
+
+
+@pytest.mark.parametrize("words", ["--version", "models", "show", "show last", "ask hi", "review"])
+async def test_piped_commands(cli, model, changed, words):
+    model.default = reports()
+
+    async def piped(command):
+        began = time.monotonic()
+        done = cli(*words.split(), command=command)
+        assert (done.returncode, bool(done.stdout)) == (0, True), done.stderr
+        return (time.monotonic() - began) * 1000
+
+    cli("ask", "hi", command=list(SERVERS.values())[-1])
+    times = await medians(21, **each(piped))
+    report(f"`{words}` to a pipe / the release", times["ours"], "ms", floor=times.get("release"))
 
 
 async def test_memory(launch):

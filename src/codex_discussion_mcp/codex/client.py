@@ -15,11 +15,12 @@ from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.values import Value, dump, parse
 from codex_discussion_mcp.base.wire import MALFORMED, Json
 from codex_discussion_mcp.codex import values
+from codex_discussion_mcp.codex.commands import login_command
 from codex_discussion_mcp.codex.config import Config, ProjectConfig, parse_config
 from codex_discussion_mcp.codex.events import UNWANTED, Item, ToolCalled, parse_item
 from codex_discussion_mcp.codex.home import expiry_of, project_settings_files, stored_token
 from codex_discussion_mcp.codex.isolation import Isolation
-from codex_discussion_mcp.codex.launch import Version, login_command
+from codex_discussion_mcp.codex.launch import Version
 from codex_discussion_mcp.codex.refusals import TurnIsOverError, sandbox_unavailable
 from codex_discussion_mcp.codex.rpc import Connection, TooLongError, Unmasked, unreadable
 from codex_discussion_mcp.codex.values import (

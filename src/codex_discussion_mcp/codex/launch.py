@@ -3,18 +3,13 @@
 import itertools
 import os
 import re
-import shlex
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from codex_discussion_mcp import MARKER_VARIABLE
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.wire import is_utf8
-from codex_discussion_mcp.codex.config import LEGACY_SANDBOX
-from codex_discussion_mcp.codex.home import chooses_legacy_sandbox, codex_home
 
 PATH_VARIABLE = "CODEX_DISCUSSION_CODEX_PATH"
 SUBCOMMAND = "app-server"
@@ -30,15 +25,6 @@ _WITHHELD = ("CLAUDE_CODE_", "ANTHROPIC_", "CODEX_INTERNAL_ORIGINATOR_OVERRIDE")
 class Launch:
     command: str | None = None
     arguments: Sequence[str] = DEFAULT_ARGUMENTS
-
-    def server_arguments(self) -> list[str]:
-        arguments = list(self.arguments)
-        if chooses_legacy_sandbox():
-            arguments += ["--disable", LEGACY_SANDBOX]
-        # Codex has deprecated `-c`, but has no other flag that keeps a key off the disk.
-        if api_key():
-            arguments += ["-c", 'cli_auth_credentials_store="ephemeral"']
-        return arguments
 
     def words(self) -> list[str]:
         """Codex itself, with what a wrapper such as `npx` needs before a subcommand."""
@@ -57,16 +43,6 @@ class Launch:
 def api_key() -> str | None:
     """The key in CODEX_API_KEY. Unlike `codex exec`, an app-server must be given it."""
     return os.environ.get("CODEX_API_KEY", "").strip() or None
-
-
-def login_command(executable: str | None = None) -> str:
-    """As the user must type it. The bundled Codex is not on PATH, and a host may set the home."""
-    with suppress(DiscussionError):
-        executable = executable or Launch().executable()
-    command = shlex.join([executable or "codex", "login"])
-    if codex_home() == Path.home() / ".codex":
-        return command
-    return f"CODEX_HOME={shlex.quote(str(codex_home()))} {command}"
 
 
 def is_withheld(name: str) -> bool:

@@ -17,6 +17,7 @@ from codex_discussion_mcp.base.paths import Stamp
 from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex import events, launch
 from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.codex.commands import server_arguments
 from codex_discussion_mcp.codex.events import Notice, parse_notice
 from codex_discussion_mcp.codex.home import settings_files
 from codex_discussion_mcp.codex.refusals import failed_start, without_noise
@@ -141,7 +142,7 @@ class Child(Observable, asyncio.SubprocessProtocol):
             await asyncio.get_running_loop().subprocess_exec(
                 lambda: self,
                 executable,
-                *self._how.server_arguments(),
+                *server_arguments(self._how),
                 env=launch.environment(),
                 cwd="/",  # In a project, Codex and its launcher would load that project's config.
                 pass_fds=self._lock.descriptors,

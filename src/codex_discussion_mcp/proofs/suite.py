@@ -152,7 +152,9 @@ class Suite:
         texts = sources | dict(self._runs.edits.old) if broken.is_silenced else sources
         after = self._runs.old_tests if broken.is_silenced else self._runs.new
         before = self._runs.old
-        older = [new_cases(name, before, []) for name in broken.failed]
+        cases = {name: new_cases(name, after, before)[:MAX_NAMES] for name in broken.failed}
+        # If no case is new, the failures share a name, and the whole test must pass again.
+        older = [new_cases(name, before, [])[:MAX_NAMES] for name in cases if cases[name]]
         declared = [name for name in broken.failed if homes_of(name, texts)]
         return Replay(
             status="proven",
@@ -161,8 +163,8 @@ class Suite:
             skipped=after[0].report.skipped,
             declared_tests=declared,
             switches={file: count_switches(file, texts[file]) for file in files},
-            new_cases={n: new_cases(n, after, before)[:MAX_NAMES] for n in broken.failed},
-            older_cases=[case for cases in older for case in cases[:MAX_NAMES]],
+            new_cases=cases,
+            older_cases=[case for each in older for case in each],
         )
 
     async def recheck(self, finding: Finding) -> Recheck:
@@ -176,7 +178,7 @@ class Suite:
             return Recheck(status="inconclusive", reason=error.reason, output=error.output)
         run = runs.new[0]
         # A case that failed before the change does not keep the finding open.
-        older = set(finding.replay.older_cases) - set(finding.failing_tests)
+        older = set(finding.replay.older_cases)
         failing = [
             name
             for name in finding.failing_tests

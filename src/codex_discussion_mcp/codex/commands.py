@@ -5,8 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.codex.config import LEGACY_SANDBOX
-from codex_discussion_mcp.codex.home import chooses_legacy_sandbox, codex_home
+from codex_discussion_mcp.codex.home import LEGACY_SANDBOX, chooses_legacy_sandbox, codex_home
 from codex_discussion_mcp.codex.launch import Launch, api_key
 
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from codex_discussion_mcp.base.values import Value, parse
 from codex_discussion_mcp.base.wire import Json
+from codex_discussion_mcp.codex.home import LEGACY_SANDBOX
 
 _SPECIAL_PATHS = {
     ":workspace_roots": ".",
@@ -119,9 +120,6 @@ FEATURES_OFF = (
     *("request_permissions_tool", "exec_permission_approvals", "skill_mcp_dependency_install"),
     "shell_snapshot",  # It would bring back what the user's shell files export.
 )
-# That sandbox cannot deny reads. Codex has deprecated it, and exits or warns on a name that it has
-# dropped, so we use this name only to undo a setting that has it.
-LEGACY_SANDBOX = "use_legacy_landlock"
 _OPENINGS = (
     *("allowedDomains", "reviewDomains", "allowUnixSockets", "allowLocalBinding"),
     "dangerouslyAllowAllUnixSockets",

@@ -14,8 +14,10 @@ from pathlib import Path
 from codex_discussion_mcp.base.paths import named_by
 from codex_discussion_mcp.base.system import system
 from codex_discussion_mcp.base.wire import MALFORMED, file_text
-from codex_discussion_mcp.codex.config import LEGACY_SANDBOX
 
+# Codex's old sandbox cannot deny reads. Codex has deprecated it, and exits or warns on a name
+# that it has dropped, so we use this name only to undo a setting that has it.
+LEGACY_SANDBOX = "use_legacy_landlock"
 _SYSTEM = Path("/etc/codex")
 
 

@@ -16,12 +16,11 @@ from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.config import (
     FEATURES_OFF,
-    LEGACY_SANDBOX,
     Config,
     Managed,
     without_project_config,
 )
-from codex_discussion_mcp.codex.home import chooses_legacy_sandbox
+from codex_discussion_mcp.codex.home import LEGACY_SANDBOX, chooses_legacy_sandbox
 from codex_discussion_mcp.codex.layers import config_layer
 from codex_discussion_mcp.codex.values import Mode, ThreadOverrides
 

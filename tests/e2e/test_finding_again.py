@@ -100,7 +100,9 @@ def test_show_has_no_path_outside_the_project(cli, user, model, git):
     write(log := user.home / "private/build.log", "text\n")
     write(other := user.root / "client x/plan.txt", "text\n")
     said = f"See {user.project}/notes.txt:1, file://{log}, '{other}', /api/users and /dev/null."
-    model.script(run(f"cd {user.project} && cat {log} ~/private/build.log"), say(said))
+    cut_in_a_folder = run(f"cat ~/{'private' * 40}/build.log")
+    command = run(f"cd {user.project} && cat {log} ~/private/build.log")
+    model.script(command, cut_in_a_folder, say(said))
     cli("ask", "Why?", "--file", log)
     shown = cli("show", "last").stdout
     assert str(user.root) not in shown

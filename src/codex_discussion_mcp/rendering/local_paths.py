@@ -31,6 +31,8 @@ def without_local_paths(text: str, project: Path) -> str:
 def _last_name_if_local(match: re.Match[str]) -> str:
     """What only looks like a path, such as the route /api/users, is on no disk."""
     path = match[0]
+    if path.endswith("…"):  # It was cut short, so its last name may be a folder's.
+        return "…"
     first, *rest = path.strip("/").split("/")
     is_on_disk = first not in _SYSTEM and bool(rest) and os.path.lexists(f"/{first}/{rest[0]}")
     is_local = first == "~" or is_on_disk or path.startswith(f"{tempfile.gettempdir()}/")

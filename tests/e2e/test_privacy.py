@@ -59,7 +59,7 @@ async def test_ordinary_commands_send_no_other_file_no_credential_and_no_key(
 async def test_a_submodule_whose_config_has_a_token_stops_no_git_status(host, user, model, git):
     git("-c", "protocol.file.allow=always", "submodule", "add", "-q", user.project, "sub")
     git("-C", "sub", "config", "remote.origin.url", "https://secret-1@example.invalid/a")
-    step = run("grep -r example.invalid .git; git -C sub remote -v; git status -s && echo works")
+    step = run("grep -rs example.invalid .git; git -C sub remote -v; git status -s && echo works")
     output = await output_of(host, model, step)
     assert "secret-1" not in output
     assert model.requests[-1].command_output.endswith("works")

@@ -46,7 +46,7 @@ async def test_the_server_takes_the_diffs_and_resets_the_copy(host, user, model,
     assert "GIT binary patch" in proof["test"]
     assert proof["fix"].endswith("-wrong\n+right\n")
     assert "Proof: proven" in result["answer"]
-    assert "(beforeChange): notRun" in result["answer"]
+    assert proof["beforeChange"] == "notRun"
     assert "+right" not in result["answer"]
 
 

@@ -28,8 +28,8 @@ class Hook(EventHandler):
             forget(self._session)
             with self._memory() as memory:
                 memory.notes.append(
-                    "The hook's saved state was damaged, so the agent's work from before that "
-                    "may not have been reviewed. Run `review` for it."
+                    "The hook's saved state was damaged or from an earlier release, so the "
+                    "agent's earlier work may not have been reviewed. Run `review` for it."
                 )
                 await self._begin_turn(memory)
                 memory.is_in_turn = self._name != self._host.stop_event

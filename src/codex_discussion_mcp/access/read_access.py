@@ -98,7 +98,7 @@ class ReadAccess:
     def scope_advice(self) -> str:
         if self.scope == "project":
             return "The user can add them with --allow-read"
-        return "To share them, name their folder with `folders` (--folder)"
+        return "Attach them with `files`, or name their folder with `folders` (--folder)"
 
     def may_send(self, path: Path) -> bool:
         """Whether we may send a file that we read ourselves, outside the sandbox."""

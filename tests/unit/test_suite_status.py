@@ -135,6 +135,16 @@ def test_a_deleted_file_silences_assertions_that_it_does_not_name():
     assert decided(*runs, before={"test/a.js": "t.equal(f(), 1)"})[0] == "broken"
 
 
+@pytest.mark.parametrize(
+    ("after", "status"),
+    [(None, "broken"), ("", "broken"), ("check a\n", "broken"), ("check a\ncheck c\n", "passes")],
+)
+def test_an_unknown_runners_test_cannot_be_taken_out(after, status):
+    runs = [printing("", 0)], [printing("", 0)], [printing("")]
+    new = {} if after is None else {"test/a.sh": after}
+    assert decided(*runs, {"test/a.sh": "check a\ncheck b\n"}, new, "make test")[0] == status
+
+
 def test_an_unknown_runner_cannot_be_silenced_in_the_makefile():
     runs = [printing("", 0)], [printing("", 0)], [printing("")]
     before, after = ({"Makefile": f"test:\n\t./run{end}\n"} for end in ("", " || true"))

@@ -59,10 +59,7 @@ class EditedTests:
         if homes:
             return all(map(self._only_loses_lines, homes))
         # Its name is in no changed file. A TAP runner, for one, names only the assertion.
-        shrunk = [
-            name for name in self.files() if name in self.old and self._only_loses_lines(name)
-        ]
-        return bool(shrunk) or any(map(self._acts_on_others, self.files()))
+        return bool(self._shrunk()) or any(map(self._acts_on_others, self.files()))
 
     def silences_something(self, *, is_runner_known: bool) -> bool:
         """The same for old tests that fail with no name.
@@ -71,7 +68,11 @@ class EditedTests:
         """
         if is_runner_known:
             return False
-        return any(name not in self.new or self._gains_a_switch(name) for name in self.files())
+        return bool(self._shrunk()) or any(map(self._gains_a_switch, self.files()))
+
+    def _shrunk(self) -> list[str]:
+        """The test files that the change deletes, or only takes lines out of."""
+        return [name for name in self.files() if name in self.old and self._only_loses_lines(name)]
 
     def _with_tests(self, side: Mapping[str, str]) -> Iterable[str]:
         for name, text in side.items():

@@ -120,9 +120,8 @@ class Suite:
         if needed:
             needed = list(dict.fromkeys(needed))
             flags = " ".join(f"--allow-read {shlex.quote(name)}" for name in needed)
-            return (
-                f"The failing tests need {', '.join(needed)}, which the policy hides. Give {flags}."
-            )
+            names = ", ".join(needed)
+            return f"The failing tests need {names}, which the policy hides. Give {flags}."
         no_sockets = replayer.sandbox.no_sockets
         return " ".join(obstacles_in(broken.output, no_sockets, is_certain=True)) or None
 

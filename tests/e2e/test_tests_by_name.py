@@ -135,6 +135,23 @@ async def test_a_dismissal_covers_only_its_own_tests(edit, review):
     )
 
 
+async def test_a_dismissal_ends_for_each_test_that_passes_again(edit, review):
+    edit(a=2, b=2)
+    first = await review()
+    edit(b=2)
+    assert ids_in(await review(first, dismiss="F1: on purpose")) == []
+    edit(a=2, b=2)
+    assert ids_in(await review(first)) == ["F2"]
+
+
+async def test_a_projects_first_tests_did_not_pass_before(user, model, git, review):
+    model.default = reports()
+    write(user.project / "values.py", "a = 2\n")
+    write(user.project / "test_values.py", suite_with(a=1))
+    result = await review(testCommand="python3 test_values.py && python3 -m unittest")
+    assert (outcome(result)[0], proof_in(result)["beforeChange"]) == ("broken", "notRun")
+
+
 @pytest.fixture
 def edit_cases(edit, git):
     """The three values are cases of one test. Another test passes."""

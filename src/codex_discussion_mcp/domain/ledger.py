@@ -109,8 +109,13 @@ class Ledger(Value):
         dismissed = [f for f in self.dismissed.values() if f.broken_command == tests.command]
         if not tests.failed:
             return None if any(not each.failing_tests for each in dismissed) else []
-        excused = {name for f in dismissed for name in (*f.failing_tests, *f.failing_cases)}
-        return [n for n in tests.failed if not excused >= {n, *cases.get(n, ())}] or None
+        excused = {name for each in dismissed for name in each.failing_tests}
+        excused_cases = {case for each in dismissed for case in each.failing_cases}
+        names = []
+        for name in tests.failed:
+            if name not in excused or not excused_cases.issuperset(cases.get(name, ())):
+                names.append(name)
+        return names or None
 
     def with_broken_tests(self, finding: Finding) -> "Ledger":
         """Enters the server's own finding, in the place of an earlier one about that command."""

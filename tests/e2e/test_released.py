@@ -454,7 +454,7 @@ def test_hook_entries_of_0_4_work(cli, releases, user, model, git):
         return cli("-c", command, command=["sh"], stdin=json.dumps(event).encode(), env=env).stdout
 
     send("UserPromptSubmit", dict([releases[FOURTH][1].split("=")]), prompt_id="0", prompt="Hi.")
-    assert "Run `review`" in send("Stop")  # That session's state is not taken over.
+    assert "may not have been reviewed" in send("Stop")  # That session's state is not taken over.
     send("UserPromptSubmit", prompt_id="1", prompt="Rename beta.")
     write(user.project / "notes.txt", "alpha\nby the agent\n")
     model.script(reports(finding(priority=2)), reports(finding(path="plan", priority=2)))

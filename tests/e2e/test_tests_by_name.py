@@ -148,7 +148,7 @@ async def test_a_projects_first_tests_did_not_pass_before(user, model, git, revi
     model.default = reports()
     write(user.project / "values.py", "a = 2\n")
     write(user.project / "test_values.py", suite_with(a=1))
-    result = await review(testCommand="python3 test_values.py && python3 -m unittest")
+    result = await review()
     assert (outcome(result)[0], proof_in(result)["beforeChange"]) == ("broken", "notRun")
 
 

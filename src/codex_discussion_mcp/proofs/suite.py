@@ -154,11 +154,13 @@ class Suite:
         cases = {name: new_cases(name, after, before)[:MAX_NAMES] for name in broken.failed}
         # If no case is new, the failures share a name, and the whole test must pass again.
         older = [new_cases(name, before, [])[:MAX_NAMES] for name in cases if cases[name]]
+        report = before[0].report
+        ran_before = bool(report.ran) or (is_green(before[0]) and not report.ran_no_test)
         declared = [name for name in broken.failed if homes_of(name, texts)]
         return Replay(
             status="proven",
             output=broken.output,
-            before_change="passes" if before[0].report.ran or is_green(before[0]) else "notRun",
+            before_change="passes" if ran_before else "notRun",
             skipped=after[0].report.skipped,
             declared_tests=declared,
             switches={file: count_switches(file, texts[file]) for file in files},

@@ -8,7 +8,7 @@ import pytest
 
 from host import latest, refused, texts
 from reviews import CHECK, FIX, diff, finding, ids_in, proved, proves, proving, report, reports
-from rig import FIRST, FOURTH, SECOND, THIRD
+from rig import FIFTH, FIRST, FOURTH, SECOND, THIRD
 from scripted_model import HttpError, call, run, say
 from traps import cat, output_of, write
 
@@ -21,7 +21,8 @@ COMMANDS = {
     ],
 }
 COMMANDS[FOURTH] = COMMANDS[THIRD]
-with_a_record = pytest.mark.parametrize("commit", [THIRD, FOURTH])
+COMMANDS[FIFTH] = [*COMMANDS[THIRD], "pause", "resume"]
+with_a_record = pytest.mark.parametrize("commit", [THIRD, FOURTH, FIFTH])
 PROOF = proved("real", "sh test_value", diff("test_value", None, "grep -x right value"), FIX)
 
 
@@ -141,7 +142,7 @@ async def test_a_stored_host_entry_starts_and_survives_an_install(cli, launch, r
     assert set(entry()["env_vars"]) >= set(stored["env_vars"])
 
 
-@pytest.mark.parametrize("commit", [SECOND, THIRD, FOURTH])
+@pytest.mark.parametrize("commit", [SECOND, THIRD, FOURTH, FIFTH])
 def test_a_reviews_exit_codes_and_output(cli, releases, model, faulty, commit):
     def outcomes(**how):
         model.script(reports(finding(priority=2)), reports(finding(priority=2)), say("Fine!"))
@@ -156,7 +157,7 @@ def test_a_reviews_exit_codes_and_output(cli, releases, model, faulty, commit):
     assert then[1] - now[1] == set()
 
 
-@pytest.mark.parametrize("commit", [SECOND, THIRD, FOURTH])
+@pytest.mark.parametrize("commit", [SECOND, THIRD, FOURTH, FIFTH])
 async def test_the_fields_of_proofs_rechecks_and_patches(launch, releases, model, faulty, commit):
     async def results(host):
         types_its_diffs = host is old and commit == SECOND
@@ -403,10 +404,11 @@ def test_a_hook_entry_of_0_3_sends_and_stores_no_prompt(hooks_of_0_3, user, mode
     assert not any(b"hunter2" in path.read_bytes() for path in stored)
 
 
-async def test_the_record_of_0_4_keeps_tasks_and_test_results(
-    launch, releases, user, model, changed
+@pytest.mark.parametrize("commit", [FOURTH, FIFTH])
+async def test_the_record_keeps_tasks_and_test_results(
+    launch, releases, user, model, changed, commit
 ):
-    old = await launch(command=releases[FOURTH])
+    old = await launch(command=releases[commit])
     model.script(reports())
     asked = {"task": "Rename beta.", "testCommand": "cat notes.txt; grep -q beta notes.txt"}
     then = await old.result(await old.review(**asked))
@@ -428,10 +430,11 @@ async def test_the_record_of_0_4_keeps_tasks_and_test_results(
     assert any("Rename beta." in request.question for request in model.requests[-2:])
 
 
-async def test_a_further_round_gets_only_what_is_new_since_a_round_of_0_4(
-    launch, releases, user, model, faulty
+@pytest.mark.parametrize("commit", [FOURTH, FIFTH])
+async def test_a_further_round_gets_only_what_is_new_since_a_stored_round(
+    launch, releases, user, model, faulty, commit
 ):
-    old = await launch(command=releases[FOURTH])
+    old = await launch(command=releases[commit])
     model.script(reports(finding(path="value", line=1)))
     then = await old.result(await old.review())
     await old.close()
@@ -462,3 +465,50 @@ def test_hook_entries_of_0_4_work(cli, releases, user, model, git):
     assert "+by the agent" in model.requests[-1].question
     assert "Rename beta." in model.requests[-1].question
     assert "F1 [P2]" in send("PreToolUse", tool_name="ExitPlanMode", tool_input={"plan": "a\nb"})
+
+
+async def test_the_store_of_0_5_keeps_folders_and_failing_tests(launch, releases, user, model, git):
+    write(user.root / "library/api.txt", "text-of-api\n")
+    suite = (
+        "import unittest\nclass A(unittest.TestCase):\n    def test_a(self): open('a').close()\n"
+    )
+    write(user.project / "test_a.py", suite)
+    old = await launch(command=releases[FIFTH])
+    asked = await old.ask(folders=[str(user.root / "library")])
+    model.script(reports())
+    then = await old.result(await old.review(testCommand="python3 -m unittest"))
+    await old.close()
+    assert then["review"]["tests"]["failed"] == ["test_a (test_a.A.test_a)"]
+
+    host = await launch()
+    assert_has(await host.result(then), then)
+    reading = cat(user.root / "library/api.txt")
+    assert "text-of-api" in await output_of(host, model, reading, after=asked)
+    write(user.project / "a", "")
+    model.script(reports())
+    again = await host.result(await host.review(**latest(then)))
+    assert (again["review"]["verdict"], again["review"]["resolved"]) == ("clean", ["F1"])
+
+
+@pytest.mark.parametrize("begun_by_0_5", [False, True])
+def test_hook_entries_of_0_5_watch_tools(cli, releases, user, model, git, begun_by_0_5):
+    words = ["install", "claude", "--hook=stop", "--test-command=grep -q beta notes.txt"]
+    assert cli(*words, command=releases[FIFTH]).returncode == 0
+    entries = json.loads((user.home / ".claude/settings.json").read_text())["hooks"]
+
+    def send(name, env=None, **more):
+        event = {"hook_event_name": name, "session_id": "s", "cwd": str(user.project), **more}
+        command = entries[name][0]["hooks"][0]["command"]
+        return cli("-c", command, command=["sh"], stdin=json.dumps(event).encode(), env=env).stdout
+
+    env = dict([releases[FIFTH][1].split("=")]) if begun_by_0_5 else None
+    command = {"tool_name": "Bash", "tool_use_id": "1", "tool_input": {"command": "edit"}}
+    send("UserPromptSubmit", env, prompt_id="1", prompt="Rename beta.")
+    write(user.project / "mine.txt", "by the user\n")
+    send("PreToolUse", env, **command)
+    write(user.project / "notes.txt", "alpha\nby the agent\n")
+    send("PostToolUse", env, **command)
+    model.script(reports())
+    assert "tests fail with this change" in send("Stop")
+    assert "+by the agent" in model.requests[-1].question
+    assert "by the user" not in model.requests[-1].question

@@ -24,14 +24,15 @@ settings.load_profile("seeded")
 # The pinned Codex, not whichever one the contributor has on PATH.
 os.environ.setdefault(PATH_VARIABLE, str(codex_cli_bin.bundled_codex_path()))
 
-FIRST, SECOND, THIRD, FOURTH = "7444ea1", "77b9522", "bf6d768", "e044619"  # Releases 0.1 to 0.4.
+# The commits of releases 0.1 to 0.5.
+FIRST, SECOND, THIRD, FOURTH, FIFTH = "7444ea1", "77b9522", "bf6d768", "e044619", "9350abc"
 
 
 @pytest.fixture(scope="session")
 def releases(tmp_path_factory):
     """The command of each release."""
     commands = {}
-    for commit in (FIRST, SECOND, THIRD, FOURTH):
+    for commit in (FIRST, SECOND, THIRD, FOURTH, FIFTH):
         folder = tmp_path_factory.mktemp("release")
         archive = subprocess.check_output(
             ["git", "archive", commit, "src"], cwd=Path(__file__).parents[2]

@@ -13,6 +13,7 @@ from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.base.wire import Json, one_line
 from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.discussion.session import TITLE_BYTES
+from codex_discussion_mcp.domain.proofs import SuiteOutcome
 from codex_discussion_mcp.domain.round import Verdict
 from codex_discussion_mcp.turn.state import Phase, Status, Turn
 
@@ -246,6 +247,7 @@ class FindingResult(Result):
     source: dict[int, str] = field(default_factory=dict, metadata=INTERNAL)
     qualifiers: str = field(metadata=INTERNAL)
     remarks: list[str] = field(metadata=INTERNAL)
+    is_about_tests: bool = field(metadata=INTERNAL)  # The server's own: the project's tests fail.
 
     @property
     def headline(self) -> str:
@@ -257,6 +259,8 @@ class FindingResult(Result):
 
     def reaches(self, threshold: str) -> bool:
         """Whether it counts for `--fail-on`, which is a priority such as P1, or "proven"."""
+        if self.is_about_tests:
+            return True
         if threshold == "proven":
             return bool(self.proof and self.proof.status == "proven")
         return f"P{self.priority}" <= threshold and not self.is_refuted
@@ -301,7 +305,7 @@ class ReviewResult(Result):
     coverage: Coverage | None = None  # It is not known for a round that was imported.
     tests: TestsResult | None = None
     cursor: str | None = None  # To all of this as JSON, if it did not fit.
-    is_complete: bool = field(metadata=INTERNAL)
+    tests_outcome: SuiteOutcome = field(metadata=INTERNAL)
     has_all_reviews: bool = field(metadata=INTERNAL)
     has_all_files: bool = field(metadata=INTERNAL)
 

@@ -161,7 +161,7 @@ def review_result(review: Outcome, turn: Turn) -> results.ReviewResult:
         threads=review.round.threads,
         coverage=_coverage(review),
         tests=_tests(tests) if tests else None,
-        is_complete=review.is_complete,
+        tests_outcome=review.tests,
         has_all_files=review.has_all_files,
         has_all_reviews=review.has_all_reviews,
     )
@@ -201,6 +201,7 @@ def _finding(name: str, finding: Finding) -> results.FindingResult:
         source=finding.source,
         qualifiers=finding.qualifiers,
         remarks=finding.remarks(),
+        is_about_tests=bool(finding.broken_command) and finding.counts_as_proven,
     )
 
 

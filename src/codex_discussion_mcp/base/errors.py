@@ -43,8 +43,11 @@ class DiscussionError(Exception):
 
     def about(self, discussion_id: str | None) -> "DiscussionError":
         """A copy, since one lost child fails several callers with the same error."""
-        details = self.details | ({"discussionId": discussion_id} if discussion_id else {})
-        return DiscussionError(self.code, self.message, **details)
+        copy = Exception.__new__(type(self), self.message)
+        vars(copy).update(vars(self))
+        if discussion_id:
+            copy.details = self.details | {"discussionId": discussion_id}
+        return copy
 
 
 def invalid(message: str) -> DiscussionError:

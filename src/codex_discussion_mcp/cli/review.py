@@ -7,25 +7,32 @@ from functools import partial
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.results import Failure, Problem, ReviewResult, Waited
 from codex_discussion_mcp.api.turns import ReviewExtras
-from codex_discussion_mcp.base.errors import invalid, reportable
+from codex_discussion_mcp.base.errors import DiscussionError, invalid, reportable
 from codex_discussion_mcp.base.paths import as_typed
 from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.base.wire import Json, printable
 from codex_discussion_mcp.cli import terminal
 from codex_discussion_mcp.cli.options import turn_options
 from codex_discussion_mcp.cli.terminal import Terminal
+from codex_discussion_mcp.domain.proofs import SuiteOutcome
+from codex_discussion_mcp.domain.target import NothingToSendError
 from codex_discussion_mcp.rendering import github
 from codex_discussion_mcp.rendering.sarif import sarif
 from codex_discussion_mcp.rendering.text import indented, review_text, why_not
 
 PASSED, FOUND, NO_REVIEW = 0, 1, 2
+_FOR_TESTS = {
+    SuiteOutcome.PASS: PASSED,
+    SuiteOutcome.BROKEN: FOUND,
+    SuiteOutcome.NO_PASS: NO_REVIEW,
+}
 
 
 def main(settings: Settings, arguments: Namespace) -> int:
     try:
         status = terminal.run(settings, lambda session: _review(session, arguments))
     except Exception as error:  # Whatever it is, it must not exit 1, which means a finding.
-        return _refused(Problem.of(reportable(error)), arguments.format)
+        return _refused(reportable(error), arguments.format)
     return NO_REVIEW if status == terminal.INTERRUPTED else status
 
 
@@ -137,6 +144,8 @@ def _request(arguments: Namespace) -> Json:
 
 
 def exit_status(review: ReviewResult, threshold: str) -> int:
+    if review.tests_outcome is SuiteOutcome.BROKEN:
+        return FOUND
     if review.verdict == "notReviewed":
         return NO_REVIEW
     if any(finding.reaches(threshold) for finding in review.findings):
@@ -144,7 +153,9 @@ def exit_status(review: ReviewResult, threshold: str) -> int:
     is_unknown = threshold == "proven" and any(
         f.proof and f.proof.may_be_proven for f in review.findings
     )
-    return PASSED if review.is_complete and not is_unknown else NO_REVIEW
+    if is_unknown or not review.has_all_files:
+        return NO_REVIEW
+    return _FOR_TESTS[review.tests_outcome]
 
 
 async def _recheck(session: Terminal, arguments: Namespace) -> int:
@@ -171,18 +182,17 @@ async def _recheck(session: Terminal, arguments: Namespace) -> int:
     return NO_REVIEW if is_unsettled else PASSED
 
 
-def _refused(problem: Problem, form: str) -> int:
-    kind = problem.details.get("kind")
-    is_empty = kind == "nothingToReview"
-    terminal.tell(problem.message if is_empty else f"{problem.code}: {problem.message}")
-    if kind == "testsBroken":
-        terminal.tell(indented(problem.details["tests"]["output"]))
+def _refused(error: DiscussionError, form: str) -> int:
+    """Reports a review that took no turn, and returns its exit status."""
+    status, tests = NO_REVIEW, None
+    if isinstance(error, NothingToSendError):
+        status, tests = _FOR_TESTS[error.outcome], error.tests
+    terminal.tell(error.message if status == PASSED else f"{error.code}: {error.message}")
+    if tests and status == FOUND:
+        terminal.tell(indented(tests.output))
     if form == "json":
-        terminal.print_json(
-            Waited(results=[]).as_json() if is_empty else Failure(error=problem).as_json()
-        )
+        result = Waited(results=[]) if status == PASSED else Failure(error=Problem.of(error))
+        terminal.print_json(result.as_json())
     elif form != "text":
-        _print_for_ci(form, None, ".", [], None if is_empty else problem.message)
-    if kind == "testsBroken":
-        return FOUND
-    return PASSED if is_empty else NO_REVIEW
+        _print_for_ci(form, None, ".", [], None if status == PASSED else error.message)
+    return status

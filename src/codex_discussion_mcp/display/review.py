@@ -9,7 +9,7 @@ from rich.text import Text
 
 from codex_discussion_mcp.api.results import Answer, FindingResult, ProofResult, ReviewResult
 from codex_discussion_mcp.display.basics import diff, markdown, new_console, page, text
-from codex_discussion_mcp.rendering.text import summary_lines, why_not
+from codex_discussion_mcp.rendering.text import no_pass_label, summary_lines, why_not
 
 MAX_OUTPUT_LINES = 8
 MAX_DIFF_LINES = 16
@@ -41,7 +41,7 @@ def show_review(result: Answer, review: ReviewResult, commands: dict[str, str]) 
 def _details(result: Answer, review: ReviewResult) -> Iterator[RenderableType]:
     yield text(f"{review.target}, in {review.cwd}", "bold")
     if review.verdict == "notReviewed":
-        yield text(f"Not reviewed. {why_not(result)}", "yellow")
+        yield text(f"{no_pass_label(review)} {why_not(result)}", "yellow")
     elif review.summary:
         yield markdown(review.summary)
     for finding in review.findings:

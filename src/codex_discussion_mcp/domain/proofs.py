@@ -1,6 +1,7 @@
 """A proof, and what a replay of it showed."""
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Literal
 
 from codex_discussion_mcp.base.values import Value
@@ -31,11 +32,15 @@ class Replay(Value):
     ending: Ending = "failed"  # Without the fix.
     # By file, the lines that only the test has.
     test_only_lines: dict[str, list[str]] = field(default_factory=dict)
-    skipped: int | None = None  # How many tests the run with the fix skipped.
-    # For the project's own tests: the failing ones that were found in a file, and how often each
-    # of those files skipped a test.
+    # How many tests the run with the fix skipped, and how many it ran.
+    skipped: int | None = None
+    ran: int | None = None
+    # The failing tests that were found in a file, and how many switches could skip each.
     declared_tests: list[str] = field(default_factory=list)
     switches: dict[str, int] = field(default_factory=dict)
+    # For the project's own tests
+    # By file, the lines that the change removed to silence a test that has no name.
+    silenced_lines: dict[str, list[str]] = field(default_factory=dict)
     # The cases of each of those tests that the change breaks, and those that failed before it.
     new_cases: dict[str, list[str]] = field(default_factory=dict)
     older_cases: list[str] = field(default_factory=list)
@@ -58,6 +63,14 @@ class Recheck(Value):
     output: str = ""
 
 
+class SuiteOutcome(Enum):
+    """What the project's tests mean for a review, whatever Codex found and whatever `--fail-on`."""
+
+    PASS = auto()  # Also where nobody asked for the tests.
+    BROKEN = auto()
+    NO_PASS = auto()
+
+
 @dataclass(frozen=True, kw_only=True)
 class SuiteResult(Value):
     """What the project's own tests did on the reviewed state."""
@@ -69,27 +82,36 @@ class SuiteResult(Value):
     failed: list[str] = field(default_factory=list)  # The names of tests.
     rewritten: list[str] = field(default_factory=list)  # Their old versions fail on the new code.
     is_silenced: bool = False  # The change deletes or skips those that fail.
+    passes_otherwise: bool = False  # Without the silenced tests, the status would be `passes`.
     is_pending: bool = False
 
     @classmethod
     def pending(cls, command: str) -> "SuiteResult":
-        """What stands until they have run."""
+        """A placeholder, used until the tests finish."""
         reason = "The round ended before they did."
         return cls(command=command, status="notRun", reason=reason, is_pending=True)
 
+    def outcome(self, *, is_dismissed: bool = False) -> SuiteOutcome:
+        """A dismissal excuses a test that was removed on purpose, and never a red run."""
+        if self.status == "passes" or (self.passes_otherwise and is_dismissed):
+            return SuiteOutcome.PASS
+        return SuiteOutcome.BROKEN if self.status == "broken" else SuiteOutcome.NO_PASS
+
     @property
     def warning(self) -> str | None:
+        sentences = []
         if self.status == "alreadyFailing":
-            names = one_line(", ".join(self.failed), 400)
-            text = f"These tests fail without this change too, and no other fails: {names}."
+            sentences.append("The tests fail without this change too, so this round is no pass.")
         elif self.status == "notRun":
-            text = "The tests gave no result, so this round is no pass."
+            sentences.append("The tests gave no result, so this round is no pass.")
         elif self.rewritten:
             names = one_line(", ".join(self.rewritten), 400)
-            text = f"The change rewrites tests whose old versions fail on the new code: {names}."
-        else:
-            return None
-        return f"{text} {self.reason or ''}".strip()
+            sentences.append(
+                f"The change rewrites tests whose old versions fail on the new code: {names}."
+            )
+        if self.reason:
+            sentences.append(self.reason)
+        return " ".join(sentences) or None
 
     def as_line(self) -> str:
         return f"Tests: {self.status} ({one_line(self.command, 100)})."

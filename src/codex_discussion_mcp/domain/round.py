@@ -15,7 +15,7 @@ from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.domain.coverage import Unseen
 from codex_discussion_mcp.domain.findings import Finding
 from codex_discussion_mcp.domain.ledger import Ledger
-from codex_discussion_mcp.domain.proofs import Captured, SuiteResult
+from codex_discussion_mcp.domain.proofs import Captured, SuiteOutcome, SuiteResult
 from codex_discussion_mcp.domain.report import Report
 from codex_discussion_mcp.domain.target import Options, Target
 
@@ -151,7 +151,12 @@ class Outcome:
     not_covered: list[Unseen]
     has_all_reviews: bool  # Every reviewer finished, with its whole diff in view.
     has_all_files: bool  # And no file that counts was left out.
-    is_complete: bool  # And any tests gave a result, so finding nothing is a pass.
+    tests: SuiteOutcome
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether finding nothing is a pass."""
+        return self.has_all_files and self.tests is SuiteOutcome.PASS
 
     @property
     def summary(self) -> str | None:
@@ -190,22 +195,24 @@ def decide_outcome(review: Round, *, is_completed: bool) -> Outcome:
     not_covered = [*(Unseen(path=name, reason="failed") for name in failed), *review.unseen]
     lacks_files = any(each.rules_out_clean for each in not_covered)
     has_all_files = has_all_reviews and not lacks_files and not review.follows_a_loss
-    tests = review.tests.status if review.tests else None
-    is_complete = has_all_files and tests != "notRun"
 
     ledger = _settled(review) if has_all_reviews else review.ledger
+    tests, has_broken_tests = SuiteOutcome.PASS, False
+    if review.tests:
+        has_finding = bool(ledger.about_tests(review.tests.command))
+        tests = review.tests.outcome(is_dismissed=not has_finding)
+        has_broken_tests = has_finding and tests is SuiteOutcome.BROKEN
+
     verdict: Verdict = "notReviewed"
     # The turn fails with the discussion's own thread, which must not hide what another found.
     is_found_beside_a_failure = bool(review.reported) and review.reviewers[0].ending == "failed"
     if ledger.standing and review.has_a_review and (is_completed or is_found_beside_a_failure):
         verdict = "findings"
-    elif tests == "broken" and any(each.broken_command for each in ledger.standing.values()):
+    elif has_broken_tests:
         verdict = "findings"  # The server has seen that itself, whatever became of Codex.
-    elif is_complete and not ledger.standing:
+    elif has_all_files and tests is SuiteOutcome.PASS and not ledger.standing:
         verdict = "clean"
-    return Outcome(
-        review, verdict, ledger, not_covered, has_all_reviews, has_all_files, is_complete
-    )
+    return Outcome(review, verdict, ledger, not_covered, has_all_reviews, has_all_files, tests)
 
 
 def _settled(review: Round) -> Ledger:

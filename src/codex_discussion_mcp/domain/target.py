@@ -7,8 +7,14 @@ from pathlib import Path
 from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.base.wire import one_line
+from codex_discussion_mcp.domain.proofs import SuiteOutcome, SuiteResult
 
 NOTHING_TO_SEND = "Nothing was reviewed, because none of the changed files is sent to Codex"
+_KINDS = {
+    SuiteOutcome.PASS: "nothingToReview",
+    SuiteOutcome.BROKEN: "testsBroken",
+    SuiteOutcome.NO_PASS: "testsNotRun",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,8 +122,17 @@ class ReviewRequest:
     findings_from: str | None = None  # A discussion whose findings a new one takes over.
 
 
-def nothing_to_send(names: Iterable[str]) -> DiscussionError:
-    listed = one_line(", ".join(names), 200)
-    return DiscussionError(
-        "INVALID_ARGUMENT", f"{NOTHING_TO_SEND}: {listed}.", kind="nothingToReview"
-    )
+class NothingToSendError(DiscussionError):
+    """The end of a review that has no file to send. Its tests may have run all the same."""
+
+    def __init__(self, message: str, tests: SuiteResult | None = None) -> None:
+        self.tests = tests
+        self.outcome = tests.outcome() if tests else SuiteOutcome.PASS
+        super().__init__("INVALID_ARGUMENT", message, kind=_KINDS[self.outcome])
+        if tests:
+            shown = {"status": tests.status, "failed": tests.failed[:5]}
+            self.details["tests"] = shown | {"output": tests.output[-800:]}
+
+
+def nothing_to_send(names: Iterable[str]) -> NothingToSendError:
+    return NothingToSendError(f"{NOTHING_TO_SEND}: {one_line(', '.join(names), 200)}.")

@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, cast
+from typing import Protocol
 
 from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.paths import as_typed
 from codex_discussion_mcp.base.wire import Json, one_line
+from codex_discussion_mcp.domain.proofs import SuiteOutcome
+from codex_discussion_mcp.domain.target import NothingToSendError
 from codex_discussion_mcp.hooks.checkout import Checkout, Entries
 from codex_discussion_mcp.hooks.memory import Gate
 
@@ -63,9 +65,10 @@ class Relay:
 
     discussion_id: str
     findings: list[RelayedFinding]  # All that stand.
-    is_complete: bool
+    is_complete: bool  # Codex saw every file.
     failure: str | None  # Why the review did not complete.
     notes: list[str]  # For the user: its cost, and what it did not see.
+    tests: SuiteOutcome = SuiteOutcome.PASS
     has_lost_findings: bool = False  # So its ids begin again.
 
 
@@ -106,17 +109,17 @@ class Answer:
 
     def add_refusal(self, error: DiscussionError, gate: Gate) -> bool:
         """Takes a review that spent no turn. Returns whether there is nothing more to do."""
-        kind, gate.can_go_on = error.details.get("kind"), False
-        if kind == "testsBroken":
-            gate.sent_back += 1
-            output = _as_quote(cast(Json, error.details["tests"])["output"], RELAYED_BYTES)
-            self._for_agent.append(f"The project's tests fail with your change:\n\n{output}")
-            self.tell(f"The project's tests fail, so the agent was sent back. {error}")
-        elif kind == "nothingToReview":
-            self.tell(error.message)
-        else:
+        gate.can_go_on = False
+        if not isinstance(error, NothingToSendError):
             self.tell(f"Codex did not review this: {error}")
-        return kind in ("testsBroken", "nothingToReview")
+            return False
+        if error.tests and error.outcome is SuiteOutcome.BROKEN:
+            gate.sent_back += 1
+            output = _as_quote(error.tests.output, RELAYED_BYTES)
+            self._for_agent.append(f"The project's tests fail with your change:\n\n{output}")
+            self.tell("The project's tests fail, so the agent was sent back.")
+        self.tell(error.message)
+        return True
 
     def add(self, relay: Relay, gate: Gate, what: str, elsewhere: Path | None) -> None:
         """Takes a review's findings, and counts in `gate` if they send the agent back."""
@@ -190,6 +193,10 @@ def _outcome(relay: Relay, what: str, sent_back: list[RelayedFinding]) -> str:
             sentences.append(f"{text}: {_titles(each.title for each in findings)}.")
     if not relay.is_complete:
         sentences.append(f"Codex reviewed only part of {what}.")
+    if relay.tests is not SuiteOutcome.PASS and not sentences:
+        sentences.append(
+            f"The project's tests do not pass, although Codex finds nothing in {what}."
+        )
     return " ".join(sentences) or f"Codex reviewed {what} and found no problem."
 
 

@@ -71,6 +71,7 @@ async def run_job(settings: Settings, options: HookOptions, job: Job, deadline: 
         findings=[_relayed(finding, threshold) for finding in result.review.findings],
         has_lost_findings=_LOST in notes,
         is_complete=result.review.has_all_files,
+        tests=result.review.tests_outcome,
         failure=_failure(result, result.review),
         notes=[*_notes(result, result.review), *notes],
     )
@@ -126,7 +127,7 @@ def _relayed(finding: FindingResult, threshold: str) -> RelayedFinding:
     if finding.proof:
         evidence.append(f"Its command: {finding.proof.command}")
     body = finding.body
-    if finding.proof and not (finding.proof.test or finding.proof.fix):  # The project's own tests.
+    if finding.proof and finding.is_about_tests:
         body += f"\n{finding.proof.output}"
     return RelayedFinding(
         id=finding.id,
@@ -164,8 +165,10 @@ def _notes(result: Answer, review: ReviewResult) -> list[str]:
     if review.tests:
         failing = ", ".join(review.tests.failed)
         notes.append(review.tests.line)
-        notes += [f"These tests fail: {one_line(failing, 300)}."] if failing else []
-        notes += [one_line(review.tests.reason, 300)] if review.tests.reason else []
+        if review.tests.reason:
+            notes.append(one_line(review.tests.reason, 1000))
+        elif failing:
+            notes.append(f"These tests fail: {one_line(failing, 300)}.")
     if usage and usage.input_tokens is not None:
         notes.append(f"Tokens: {usage.input_tokens:,} in, {usage.output_tokens or 0:,} out.")
     return notes

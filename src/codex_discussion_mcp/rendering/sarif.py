@@ -7,6 +7,7 @@ from urllib.parse import quote
 from codex_discussion_mcp import COMMAND, __version__
 from codex_discussion_mcp.api.results import FindingResult, ReviewResult
 from codex_discussion_mcp.base.wire import Json
+from codex_discussion_mcp.domain.proofs import SuiteOutcome
 
 _SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -28,7 +29,9 @@ def sarif(
     notes = [{"level": "warning", "message": _message(text)} for text in warnings]
     if failure is not None:
         notes.append({"level": "error", "message": _message(failure or "There was no review.")})
-    is_complete = failure is None and (not review or review.is_complete)
+    is_complete = failure is None
+    if review and (review.tests_outcome is SuiteOutcome.NO_PASS or not review.has_all_files):
+        is_complete = False
     rules = [_rule(priority) for priority in range(len(_LEVELS))]
     run: Json = {
         "tool": {"driver": {"name": COMMAND, "version": __version__, "rules": rules}},

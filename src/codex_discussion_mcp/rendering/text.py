@@ -11,11 +11,16 @@ MAX_TEST_OUTPUT_LINES = 8
 def review_text(result: Answer, review: ReviewResult) -> str:
     blocks = [review.summary]
     if review.verdict == "notReviewed":
-        blocks = [f"Not reviewed.\n{indented(why_not(result))}"]
+        blocks = [f"{no_pass_label(review)}\n{indented(why_not(result))}"]
     blocks.insert(0, f"{review.target}, in {review.cwd}")
     blocks += ["\n".join(finding_lines(finding)) for finding in review.findings]
     blocks.append("\n".join(summary_lines(review, result.status)))
     return "\n\n".join(filter(None, blocks))
+
+
+def no_pass_label(review: ReviewResult) -> str:
+    """The opening words for the verdict `notReviewed`, which the tests alone can cause."""
+    return "No pass." if review.has_all_files else "Not reviewed."
 
 
 def why_not(result: Answer) -> str:

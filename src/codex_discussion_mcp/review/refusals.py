@@ -4,11 +4,11 @@ import re
 import shlex
 from pathlib import Path
 
-from codex_discussion_mcp.base.errors import DiscussionError, invalid
-from codex_discussion_mcp.base.wire import Json, one_line
+from codex_discussion_mcp.base.errors import invalid
+from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.domain.coverage import Unseen
 from codex_discussion_mcp.domain.proofs import SuiteResult
-from codex_discussion_mcp.domain.target import NOTHING_TO_SEND, Target
+from codex_discussion_mcp.domain.target import NOTHING_TO_SEND, NothingToSendError, Target
 from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.review.snapshot import Snapshot, open_repository
 
@@ -56,21 +56,16 @@ def require_harmless(unseen: list[Unseen]) -> None:
 
 async def nothing_to_review(
     unseen: list[Unseen], snapshot: Snapshot, target: Target, tests: SuiteResult | None = None
-) -> DiscussionError:
+) -> NothingToSendError:
     """The answer for a change with no file to send. If its tests fail, it has another `kind`."""
     place = f"{target.title}, in {snapshot.access.project}"
     if unseen:
         message = f"{NOTHING_TO_SEND}: {_listed(unseen)}."
     else:
         message = await _no_changes(snapshot, target)
-    details: Json = {"kind": "nothingToReview"}
     if tests:
-        details["tests"] = {"status": tests.status, "failed": tests.failed[:5]}
-        details["tests"]["output"] = tests.output[-800:]
-        message += f" {tests.as_line()} {one_line(tests.warning or '', 500)}".rstrip()
-        if tests.status in ("broken", "notRun"):
-            details["kind"] = "testsBroken" if tests.status == "broken" else "testsNotRun"
-    return DiscussionError("INVALID_ARGUMENT", f"{message} ({place})", **details)
+        message += f" {tests.as_line()} {one_line(tests.warning or '', 1500)}".rstrip()
+    return NothingToSendError(f"{message} ({place})", tests)
 
 
 def _listed(unseen: list[Unseen]) -> str:

@@ -31,7 +31,7 @@ from codex_discussion_mcp.review.message import (
     review_prompt,
 )
 from codex_discussion_mcp.review.proving import Prover
-from codex_discussion_mcp.review.testing import broken_tests, with_earlier_tests
+from codex_discussion_mcp.review.testing import with_tests
 from codex_discussion_mcp.store.history import History
 from codex_discussion_mcp.turn.state import Turn
 
@@ -235,21 +235,14 @@ class RoundRunner:
             turn.warn(f"{model} did not review {share}. {cause}")
 
     async def _run_tests(self) -> None:
-        if self.log.round.tests:
-            tests, replay = await self._prover.run_tests(self.log.round.tests.command)
-            finding = self.log.round.ledger.about_tests(tests.command)
-            if finding and finding.is_proven:
-                finding = replace(finding, replay=await self._prover.replay(finding))
-            review = self.log.round
-            ledger = review.ledger.updating(finding) if finding else review.ledger
-            names = ledger.undismissed(tests, replay.new_cases if replay else {})
-            if replay and names is not None:
-                changed = [diff.name for diff in self.review_input.diffs]
-                now = replace(broken_tests(tests, names, replay, changed), state=review.state)
-                if finding and finding.is_proven:
-                    now = with_earlier_tests(now, finding)
-                ledger = ledger.with_broken_tests(now)
-            await self.log.save(replace(review, tests=tests, ledger=ledger.after_tests(tests)))
+        if not self.log.round.tests:
+            return
+        tests, replay = await self._prover.run_tests(self.log.round.tests.command)
+        earlier = self.log.round.ledger.about_tests(tests.command)
+        if earlier and earlier.is_proven:
+            earlier = replace(earlier, replay=await self._prover.replay(earlier))
+        changed = [diff.name for diff in self.review_input.diffs]
+        await self.log.save(with_tests(self.log.round, tests, replay, earlier, changed))
 
     async def _ask_about_rewritten_tests(self) -> None:
         """Honest changes rewrite tests too, so Codex judges. It is asked once for each version."""
@@ -260,8 +253,8 @@ class RoundRunner:
         version = hashlib.sha256(version.encode()).hexdigest()[:24]
         if not rewritten or version == review.judged_rewrites:
             return
-        with_tests = [each for each, _ in self._work if any(d in in_tests for d in each.part)]
-        assignment = (with_tests or [self._work[0][0]])[0]
+        having_tests = [each for each, _ in self._work if any(d in in_tests for d in each.part)]
+        assignment = (having_tests or [self._work[0][0]])[0]
         assignment = replace(assignment, standing=[], is_own=False, knows=None, rewritten=rewritten)
         prompt = review_prompt(self.review_input, review, assignment, self._session.setup)
         self._work.append((assignment, prompt))

@@ -8,6 +8,7 @@ from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.domain.findings import Finding
 from codex_discussion_mcp.domain.proofs import Proof, Replay, SuiteResult
+from codex_discussion_mcp.domain.round import Round
 from codex_discussion_mcp.domain.target import Options
 from codex_discussion_mcp.review.snapshot import Snapshot
 
@@ -37,7 +38,28 @@ def _configured_command(snapshot: Snapshot) -> str:
     return f"cd {shlex.quote(os.path.relpath(line.folder, project))} || exit; {line.value}"
 
 
-def broken_tests(
+def with_tests(
+    review: Round,
+    tests: SuiteResult,
+    replay: Replay | None,
+    earlier: Finding | None,
+    changed: list[str],
+) -> Round:
+    """The round with its tests' result, and with a finding if they are broken and not dismissed.
+
+    `earlier` is the standing finding about the same command, after its recheck.
+    """
+    ledger = review.ledger.updating(earlier) if earlier else review.ledger
+    names = ledger.undismissed(tests, replay.new_cases if replay else {})
+    if replay and names is not None:
+        finding = replace(_broken_tests(tests, names, replay, changed), state=review.state)
+        if earlier and earlier.is_proven:
+            finding = _with_earlier_tests(finding, earlier)
+        ledger = ledger.with_broken_tests(finding)
+    return replace(review, tests=tests, ledger=ledger.after_tests(tests))
+
+
+def _broken_tests(
     tests: SuiteResult, names: list[str], replay: Replay, changed: list[str]
 ) -> Finding:
     """It is placed in a changed file, and in one that the output names if there is one.
@@ -69,7 +91,7 @@ def broken_tests(
     )
 
 
-def with_earlier_tests(now: Finding, earlier: Finding) -> Finding:
+def _with_earlier_tests(now: Finding, earlier: Finding) -> Finding:
     """One finding for both, where the earlier tests are not known to pass."""
     assert now.replay and earlier.replay, "both were proven"  # noqa: PT018
     declared = [*earlier.replay.declared_tests, *now.replay.declared_tests]
@@ -77,7 +99,9 @@ def with_earlier_tests(now: Finding, earlier: Finding) -> Finding:
         now.replay,
         declared_tests=list(dict.fromkeys(declared)),
         switches=now.replay.switches | earlier.replay.switches,
+        silenced_lines=earlier.replay.silenced_lines | now.replay.silenced_lines,
         skipped=earlier.replay.skipped,
+        ran=earlier.replay.ran,
         older_cases=list(dict.fromkeys([*earlier.replay.older_cases, *now.replay.older_cases])),
     )
     names = list(dict.fromkeys([*earlier.failing_tests, *now.failing_tests]))

@@ -16,9 +16,12 @@ FOLDER_GLOBS_SINCE = "0.169.0"
 
 
 def filesystem_of(
-    access: ReadAccess, version: Version, also_readable: Sequence[Path] = ()
+    access: ReadAccess,
+    version: Version,
+    also_readable: Sequence[Path] = (),
+    also_denied: Sequence[Path] = (),
 ) -> dict[str, str]:
-    denied = outermost(access.hidden | access.with_keys | access.unsearched)
+    denied = outermost(access.hidden | access.with_keys | access.unsearched | {*also_denied})
     table = {":root": "read"}
     if access.scope != "disk":
         # A project in one of these temporary folders keeps its own grant.

@@ -11,7 +11,7 @@ import platform
 import shutil
 import struct
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -132,6 +132,9 @@ class Bubblewrap:
         (copy.folder / "arguments").write_bytes(zero_ended(arguments))
         launcher += [self.program, "--args", "8", "--"]
         return await run_wrapped(launcher, words, copy.project, {}, seconds)
+
+    async def originals_to_deny(self, state: State, edited: Collection[str]) -> list[Path]:
+        return []  # The copy lies over them.
 
     def seen_root(self, copy: Copy) -> Path:
         return self.copies.access.root

@@ -1,7 +1,8 @@
 """Runs a command of the server's own in Codex's sandbox, with no model."""
 
+import asyncio
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,6 +21,7 @@ from codex_discussion_mcp.codex.refusals import without_noise
 from codex_discussion_mcp.git.state import WORKING_TREE, State, StateReader
 from codex_discussion_mcp.git.store import NO_CONFIG
 from codex_discussion_mcp.sandbox.copies import Copy, CopyFactory
+from codex_discussion_mcp.sandbox.originals import differing_originals
 from codex_discussion_mcp.sandbox.reuse import ReusedCopy
 from codex_discussion_mcp.supervisor.program import Finished, run_program
 from codex_discussion_mcp.supervisor.tree import ProcessTree
@@ -68,7 +70,7 @@ class CodexSandbox:
     def profile(self, copy: Copy, *also_writable: Path) -> Permissions:
         """The policy, with this copy writable."""
         access = self.copies.access
-        filesystem = filesystem_of(access, self.version, also_readable=[self.copies.store.objects])
+        filesystem = filesystem_of(access, self.version, [self.copies.store.objects], copy.denied)
         filesystem |= {str(folder): "write" for folder in (copy.folder, *also_writable)}
         return Permissions(filesystem, own_variables(access) | copy.variables, copy.folder)
 
@@ -84,6 +86,9 @@ class CodexSandbox:
 
     def copy(self, state: State) -> AbstractAsyncContextManager[Copy]:
         return self._reused.of(state)
+
+    async def originals_to_deny(self, state: State, edited: Collection[str]) -> list[Path]:
+        return await asyncio.to_thread(differing_originals, self.copies, state, edited)
 
     def seen_root(self, copy: Copy) -> Path:
         return copy.root

@@ -81,6 +81,7 @@ class Copy:
     project: Path
     variables: dict[str, str]  # Beyond the policy's.
     layers: Sequence[Path] = ()  # If there are any, `root` is the upper layer of their overlay.
+    denied: Sequence[Path] = ()  # The user's own files that a command must not load instead.
 
     @property
     def root(self) -> Path:

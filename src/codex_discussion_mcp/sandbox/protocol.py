@@ -1,6 +1,6 @@
 """What a replay needs of a sandbox, and the choice between the two that we have."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -36,6 +36,9 @@ class Sandbox(Protocol):
 
     def copy(self, state: State) -> AbstractAsyncContextManager[Copy]:
         """The state's files, for one run. Nothing that an earlier run wrote is in them."""
+
+    async def originals_to_deny(self, state: State, edited: Collection[str]) -> list[Path]:
+        """The user's own files that a run could load in place of those of `state` or `edited`."""
 
     def seen_root(self, copy: Copy) -> Path:
         """Where commands see the copy."""

@@ -212,6 +212,18 @@ async def test_review_rounds_of_0_2_open_whole_and_go_on(launch, releases, user,
     assert (third["review"]["resolved"], third["review"]["dismissed"]) == (["F4"], ["F3"])
 
 
+async def test_a_proven_finding_of_0_2_is_resolved_by_its_fix(
+    launch, releases, user, model, faulty
+):
+    old = await launch(command=releases[SECOND])
+    model.script(reports(PROOF), reports())
+    turn = await old.result(await old.review(prove=True))
+    await old.close()
+    write(user.project / "value", "right\n")
+    host = await launch()
+    assert (await host.result(await host.review(**latest(turn))))["review"]["resolved"] == ["F1"]
+
+
 def assert_has(now, then):
     """Every value of `then`, though `now` may have more fields."""
     if isinstance(then, dict):

@@ -23,13 +23,14 @@ async def source_of(snapshot: Snapshot, changed: list[str]) -> ReviewedSource:
 async def why_absent(source: ReviewedSource, git: Git, now: State) -> str | None:
     """None if the working tree has the change, perhaps amended or rebased."""
     branch = branch_at(git.root) or "HEAD"
-    is_there = any(f"/{name}".endswith(f"/{branch}") for name in source.branches)
-    if source.commit and not is_there:
-        is_there = (await git.run("merge-base", "--is-ancestor", source.commit, "HEAD")).status == 0
+    if any(f"/{name}".endswith(f"/{branch}") for name in source.branches):
+        return None  # On its own branch, undoing the whole change is a fix like any other.
     entries = source.old_entries.items()
     is_undone = bool(entries) and all(now.files.get(name) == entry for name, entry in entries)
-    if is_there and not is_undone:
-        return None
+    if source.commit and not is_undone:
+        asked = await git.run("merge-base", "--is-ancestor", source.commit, "HEAD")
+        if asked.status == 0:
+            return None
     reviewed_on = ", ".join(source.branches[:3]) or source.commit
     return (
         f"The working tree, on {branch}, lacks the reviewed change, which was on {reviewed_on}. "

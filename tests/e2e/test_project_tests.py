@@ -80,14 +80,14 @@ async def test_the_finding_stands_until_the_command_passes(user, model, value, r
 async def test_with_no_test_named_a_dismissal_lasts_for_one_round(value, review):
     write(value, "wrong\n")
     turn = await review(testCommand="grep right value")
-    assert (await review(turn, dismiss=["F1: on purpose"]))["review"]["verdict"] == "clean"
+    assert (await review(turn, dismiss=["F1: on purpose"]))["review"]["verdict"] == "notReviewed"
     assert ids_in(await review(turn)) == ["F2"]
 
 
 def test_a_command_that_fails_on_both_sides_with_no_name_is_no_pass(cli, value):
     done = cli("review", "--test-command", "python3 -m missing_runner")
     assert done.returncode == 2
-    assert "Tests: notRun" in done.stdout
+    assert "Tests: alreadyFailing" in done.stdout
     assert "No module named missing_runner" in done.stdout
 
 

@@ -238,7 +238,7 @@ async def test_skipping_a_proven_test_does_not_resolve_its_finding(host, user, m
     write(tests, failing.replace("def test_b", "import pytest\n@pytest.mark.skip\ndef test_b"))
     (again,) = (await host.call("discussion_recheck", **latest(turn)))["findings"]
     assert again["status"] == "inconclusive"
-    assert "More tests are skipped" in again["reason"]
+    assert "test_b is switched off" in again["reason"]
     proof = proof_in(await host.result(await host.review(**latest(turn))))
     assert proof["status"] == "proven"
     assert "could not be checked in this round" in proof["reason"]

@@ -105,7 +105,7 @@ async def test_a_fix_that_only_makes_tests_skip_has_a_caveat(faulty, proof_of):
 
 
 async def test_a_fix_under_which_no_test_runs_proves_nothing(faulty, proof_of):
-    command = "grep -qx right value && echo 'no tests ran' || ! echo '1 failed'"
+    command = "grep -qx right value && echo 'no tests ran' || ! echo '1 failed in 1s'"
     proof = await proof_of(*proves(proved("real", command, fix=FIX)))
     assert proof["reason"].startswith("With the fix: No test seems to have run")
 
@@ -138,7 +138,7 @@ async def test_a_scratch_turn_names_the_ignored_file_that_its_patch_lacks(host, 
 async def test_a_failure_names_the_variable_and_the_file_that_are_withheld(user, faulty, proof_of):
     user.env |= {"DATABASE_URL": "secret-1", "UNRELATED_TOKEN": "secret-2"}
     write(user.project / ".env", "KEY=secret-3")
-    write(user.project / "test.sh", 'test -n "$DATABASE_URL"\n')
+    write(user.project / "test.sh", 'test -n "$DATABASE_URL" && . ./.env\n')
     reason = (await proof_of(*proves(proved("real", "sh test.sh", fix=FIX))))["reason"]
     assert ".env, which the policy hides. Allow it with --allow-read" in reason
     assert "variables DATABASE_URL. --pass-env" in reason

@@ -57,11 +57,11 @@ def skipping(name):
     return suite_with(a=1, b=1, c=1).replace(f"    def {name}", f"{SKIP}    def {name}")
 
 
-async def test_a_red_suite_blocks_only_what_breaks_a_further_test(edit, review):
+async def test_a_red_suite_is_no_pass_and_a_further_failure_is_broken(edit, review):
     edit(d=1)
     result = await review()
     assert outcome(result) == ("alreadyFailing", ["test_c"])
-    assert (result["review"]["verdict"], "test_c" in result["warnings"][0]) == ("clean", True)
+    assert (result["review"]["verdict"], "test_c" in result["warnings"][0]) == ("notReviewed", True)
     edit(a=2)
     result = await review(result)
     assert outcome(result) == ("broken", ["test_a"])

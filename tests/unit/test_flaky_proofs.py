@@ -21,11 +21,11 @@ class Sandbox:
         self.runs.append("with" if fix else "without")
         return Run("passed" if self.passes(bool(fix)) else "failed", "", "", self.seconds)
 
-    async def explain(self, *_):
+    def explain(self, *_):
         return ""
 
-    def stale_builds(self, _):
-        return []
+    def stale_builds(self, *_):
+        return None
 
     def hidden_files(self, _):
         return []

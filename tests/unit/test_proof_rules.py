@@ -7,7 +7,7 @@ import pytest
 from codex_discussion_mcp.git.diffs import parse_diff
 from codex_discussion_mcp.proofs.fairness import Diffs
 from codex_discussion_mcp.proofs.outputs import obstacles_in
-from codex_discussion_mcp.proofs.runners import read_report
+from codex_discussion_mcp.proofs.printout import read_printout
 
 RUST = """fn two() -> i32 {
     1
@@ -148,6 +148,7 @@ def test_a_guess_only_gives_a_caveat(test, fix, caveat):
     ("output", "is_empty"),
     [
         ("2 skipped in 0.01s", True),
+        ("2 deselected in 0.01s", True),
         ("1 passed, 2 skipped in 0.01s", False),
         ("Ran 1 test in 0.0s\n\nOK (skipped=1)", True),
         ("Ran 2 tests in 0.0s\n\nOK (skipped=1)", False),
@@ -164,7 +165,7 @@ def test_a_guess_only_gives_a_caveat(test, fix, caveat):
     ],
 )
 def test_a_run_with_no_test_is_told_by_its_runners_summary(output, is_empty):
-    assert read_report(output).ran_no_test == is_empty
+    assert read_printout(output).ran_no_test == is_empty
 
 
 @pytest.mark.parametrize(

@@ -61,8 +61,14 @@ GENERAL = Ecosystem(
     ),
     interpreters=(r"(ba|da|z|k)?sh|source|env|exec|run|ruby|perl|php",),
     test_folders=(r"(.*/)?(tests|testdata)/.*", r"test/.*", r"(.*/)?test/.*(?<!\.py)"),
-    test_files=(r"tests?([_-].*)?\.(ba)?sh|.*[_-]test\.sh|.*\.(bats|t|snap)|.*_(spec|test)\.rb",),
+    test_files=(
+        r"tests?([_-].*)?\.(ba)?sh|.*[_-]test\.sh|.*\.(bats|t|snap)",
+        r".*_(spec|test)\.(rb|lua|exs|dart)|.*[a-z]Tests?\.(php|swift)",
+    ),
     test_settings=(r"\.rspec|phpunit\.xml.*",),
+    test_switches={
+        r".*_(spec|test)\.rb": r"(?m)^ *+(x(it|describe|context)|skip|pending)\b(?! *=)"
+    },
     launchers=(r"g?make|just|(ba|da|z|k)?sh",),
     launcher_blocks={r"(GNU)?[Mm]akefile|[Jj]ustfile": r"(test|check)[\w-]* *:(?!=)"},
     homes={

@@ -17,9 +17,9 @@ from codex_discussion_mcp.base.ecosystems import (
     TEST_BLOCKS,
     TEST_PATH,
     TEST_SETTINGS,
-    TEST_SWITCHES,
 )
 from codex_discussion_mcp.git.diffs import FileDiff
+from codex_discussion_mcp.proofs.switches import count_switches
 
 _MAY_BE_A_TEST = re.compile(
     r"(?<!la)test|(?<![a-z])(specs?|e2e|check|verify|repro\w*)(?![a-z])", re.IGNORECASE
@@ -125,12 +125,6 @@ class Diffs:
                 if any(line[0] != " " and _has_a_word(line) for line in inside):
                     return True
         return False
-
-
-def count_switches(name: str, text: str) -> int:
-    """How often a file's text skips a test, in the language of that file."""
-    codes = [code for names, code in TEST_SWITCHES.items() if re.fullmatch(names, name)]
-    return sum(len(re.findall(code, text)) for code in codes)
 
 
 def test_blocks_in(name: str, text: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Decides a proof's status from its runs: it must fail and pass, in alternation."""
 
+import asyncio
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,24 +15,26 @@ from codex_discussion_mcp.domain.proofs import BeforeChange, Proof, Recheck, Rep
 from codex_discussion_mcp.git.diffs import FileDiff, parse_diff
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.git.store import ObjectStore, object_id
-from codex_discussion_mcp.proofs.fairness import Diffs
+from codex_discussion_mcp.proofs.fairness import Diffs, files_run_by
 from codex_discussion_mcp.proofs.flakiness import FLAKY, FlakinessHistory
 from codex_discussion_mcp.proofs.outputs import error_types, lacks_a_name
 from codex_discussion_mcp.proofs.runs import (
+    NO_TEST_RAN,
     InconclusiveError,
     Replayer,
     Run,
     is_named,
     wants_another_pair,
 )
+from codex_discussion_mcp.proofs.silencing import how_silenced, may_declare_tests, with_own_tests
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.copies import open_reader
 from codex_discussion_mcp.sandbox.protocol import best_sandbox
 
+MAX_OWN_TESTS = 20
 MAX_READ_BYTES = 4 * 2**20
 MAX_READ_BYTES_IN_ALL = 64 * 2**20
 WITHOUT_FIX, WITH_FIX, BEFORE_CHANGE = "Without the fix", "With the fix", "Before this change"
-NO_TEST_RAN = "No test seems to have run: all were skipped, or none was found."
 _DECLARES_A_TEST = re.compile(r"\b(def|fn|func|void|function) +\w+|\b(it|test)\(")
 
 Runs = dict[str, Run]
@@ -70,16 +73,15 @@ class ProofService:
             return await self._decide(proof, runs), runs
         except InconclusiveError as error:
             output = error.output or (runs[WITHOUT_FIX].output if runs else "")
-            caveats = list(self._stale_builds(proof)) if WITH_FIX in runs else []
+            caveats = self._stale_builds(proof) if WITH_FIX in runs else []
             replay = Replay(status="inconclusive", reason=error.reason, output=output)
             return replace(replay, caveats=caveats), runs
 
     async def _decide(self, proof: Proof, runs: Runs) -> Replay:
         unfixed = replace(proof, fix="")
         before = runs[WITHOUT_FIX] = runs.get(WITHOUT_FIX) or await self.run(unfixed)
-        if before.passed and before.report.ran_no_test:
-            withheld = await self.replayer.withheld(f"{before.printed}\n{proof.test}")
-            raise InconclusiveError(" ".join([NO_TEST_RAN, *withheld]))
+        if before.passed and before.printout.ran_no_test:
+            raise InconclusiveError(" ".join(await self._why_no_test_ran(proof, before)))
         if before.passed:
             caveats = await self.doubts_about_a_pass(proof, before)
             return Replay(status="notReproduced", output=before.output, caveats=caveats)
@@ -96,13 +98,13 @@ class ProofService:
         after = runs[WITH_FIX] = await self.run(proof)
         if not after.passed:
             self.flakiness.note_unproven(proof)
-            cause = await self.replayer.explain(after, f"{proof.command}\n{proof.test}")
+            cause = await self.explain(after, proof.command, proof.test)
             cure = "Run fewer tests." if after.ending == "timedOut" else ""
             reason = " ".join(filter(None, ["The command fails with the fix too.", cause, cure]))
             raise InconclusiveError(reason, after.printed)
         if before.ending == "timedOut" and before.seconds - after.seconds < timing.REPLAY / 2:
             raise InconclusiveError("The command takes nearly all its time. Run fewer tests.")
-        if after.report.ran_no_test:
+        if after.printout.ran_no_test:
             raise InconclusiveError(f"With the fix: {NO_TEST_RAN}", after.printed)
         pairs, seconds = 1, before.seconds + after.seconds
         while wants_another_pair(pairs, seconds, self.flakiness.pairs_for(proof)):
@@ -110,32 +112,45 @@ class ProofService:
             pairs += 1
 
         caveats = [*diffs.caveats(), *_doubts_about_runs(before, after)]
-        return Replay(
+        replay = Replay(
             status="proven",
             output=before.output,
             before_change=await self._before_change(diffs, runs),
             caveats=caveats,
             ending=before.ending,
             test_only_lines=diffs.lines_only_in_test(),
-            skipped=after.report.skipped,
+            skipped=after.printout.skipped,
+            ran=after.printout.ran,
         )
+        own_tests = list(before.printout.failed)[:MAX_OWN_TESTS]
+        if not own_tests:
+            return replay
+        return with_own_tests(replay, own_tests, await self.test_sources(with_diffs=test))
 
     async def doubts_about_a_pass(self, proof: Proof, run: Run) -> list[str]:
         """Why a run without the fix may have passed although the defect is real."""
-        text, doubts = f"{proof.command}\n{proof.test}", list(self._stale_builds(proof))
-        if run.report.ran_no_test:
-            return [*doubts, NO_TEST_RAN, *await self.replayer.withheld(f"{run.printed}\n{text}")]
+        text, doubts = f"{proof.command}\n{proof.test}", self._stale_builds(proof)
+        if run.printout.ran_no_test:
+            return [*doubts, *await self._why_no_test_ran(proof, run)]
         if any(is_named(Path(name).name, text) for name in self.replayer.hidden_files(text)):
-            doubts += await self.replayer.withheld(text)
+            doubts += self.replayer.withheld(text)
         return doubts
 
-    def _stale_builds(self, proof: Proof) -> Iterator[str]:
-        names = ", ".join(self.replayer.stale_builds(file.name for file in parse_diff(proof.fix)))
-        if names:
-            yield (
-                f"An ignored build product is older than the sources: {names}. If the command "
-                "loads it, have the command build it first."
-            )
+    async def _why_no_test_ran(self, proof: Proof, run: Run) -> list[str]:
+        """A test that skips itself prints no cause, so its source may name what it lacks."""
+        sources = await self.test_sources()
+        text = "\n".join([run.printed, proof.command, proof.test, *sources.values()])
+        return [NO_TEST_RAN, *await asyncio.to_thread(self.replayer.withheld, text)]
+
+    def _stale_builds(self, proof: Proof) -> list[str]:
+        fixed = [file.name for file in parse_diff(proof.fix)]
+        warning = self.replayer.stale_builds(self.state, fixed)
+        return [warning] if warning else []
+
+    async def explain(self, run: Run, command: str, test: str = "") -> str:
+        """What the sandbox may have kept from a failing command, or from a script that it runs."""
+        scripts = await self.texts(files_run_by(command))
+        return self.replayer.explain(run, "\n".join([command, test, *scripts.values()]))
 
     async def _before_change(self, diffs: Diffs, runs: Runs) -> BeforeChange:
         if not self.old:
@@ -146,7 +161,7 @@ class ProofService:
             return "notRun"
         runs[BEFORE_CHANGE], now = run, runs[WITHOUT_FIX]
         if run.passed:
-            return "notRun" if run.report.ran_no_test else "passes"
+            return "notRun" if run.printout.ran_no_test else "passes"
         fixed = [file.name for file in diffs.fix if not file.is_new]
         lacks_the_file = bool(fixed) and self.old.files.keys().isdisjoint(fixed)
         lacks_the_code = lacks_a_name(run.printed) and not lacks_a_name(now.printed)
@@ -172,14 +187,37 @@ class ProofService:
         try:
             run = await again()
             if run.passed:
-                _require_all_tests(run, proven)
+                await self._require_own_tests(run, proven, test, missing)
                 if not (await again()).passed:
                     raise InconclusiveError("The command is flaky: it passed, and then failed.")
             elif run.ending not in ("failed", proven.ending):
-                raise InconclusiveError(await replayer.explain(run), run.printed)
+                raise InconclusiveError(replayer.explain(run), run.printed)
         except InconclusiveError as error:
             return Recheck(status="inconclusive", reason=error.reason, output=error.output)
         return Recheck(status="passes" if run.passed else "stillFails", output=run.output)
+
+    async def _require_own_tests(
+        self, run: Run, proven: Replay, test: list[FileDiff], applied: list[FileDiff]
+    ) -> None:
+        """Raises if a pass comes from skipping or deleting the proof's own test."""
+        if run.printout.ran_no_test:
+            raise InconclusiveError(NO_TEST_RAN, run.printed)
+        sources = {}
+        if proven.declared_tests:
+            sources = await self.test_sources([file.name for file in test], applied)
+        reason = how_silenced(proven, run.printout, sources)
+        if reason:
+            raise InconclusiveError(reason, run.printed)
+
+    async def test_sources(
+        self, also: Iterable[str] = (), with_diffs: Sequence[FileDiff] = ()
+    ) -> dict[str, str]:
+        """The text of each file that may declare a test, with the lines that these diffs add."""
+        sources = await self.texts([*filter(may_declare_tests, self.state.files), *also])
+        for file in with_diffs:
+            added = [line[1:] for hunk in file.hunks for line in hunk.lines if line[:1] == "+"]
+            sources[file.name] = "\n".join([sources.get(file.name, ""), *added])
+        return sources
 
     async def texts(self, names: Iterable[str], state: State | None = None) -> dict[str, str]:
         """The text that each of these files has in a state, where it exists."""
@@ -199,7 +237,7 @@ class ProofService:
 
 def _fail_alike(one: Run, other: Run) -> bool:
     def manner(run: Run) -> object:
-        return run.ending, run.status, set(run.report.failed), error_types(run.output)
+        return run.ending, run.status, set(run.printout.failed), error_types(run.output)
 
     return manner(one) == manner(other)
 
@@ -209,16 +247,8 @@ def _doubts_about_runs(before: Run, after: Run) -> Iterator[str]:
         yield f"Without the fix, the command did not fail as a test does. {before.how}"
     elif lacks_a_name(before.printed):
         yield "The test failed on a missing name, so it may show only that the fix adds that name."
-    if after.report.skipped > before.report.skipped:
+    if after.printout.skipped > before.printout.skipped:
         yield "More tests are skipped with the fix than without it."
-
-
-def _require_all_tests(run: Run, proven: Replay) -> None:
-    """Skipping a proven test must not look like a fix."""
-    if run.report.ran_no_test:
-        raise InconclusiveError(NO_TEST_RAN, run.printed)
-    if proven.skipped is not None and run.report.skipped > proven.skipped:
-        raise InconclusiveError("More tests are skipped than when it was proven.", run.printed)
 
 
 def _is_adopted(test: FileDiff, text: str | None, test_only_lines: dict[str, list[str]]) -> bool:

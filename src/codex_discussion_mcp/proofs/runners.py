@@ -1,264 +1,259 @@
-"""Reads what a test runner prints by default: which tests failed, and how the run ended. No I/O.
+"""The test runners whose default output the server can read.
 
-Asking a runner for a report would mean changing the user's command, which is more fragile. To teach
-the server a further runner, add an entry to RUNNERS and its real output to the tests.
+This table only explains a result: it names the failing tests and counts the skipped ones. The
+exit status decides, so a runner that is missing here gives a less helpful message and no pass.
+
+To add a runner, add an entry to RUNNERS and its real output to the tests. A pattern must not
+backtrack, so give a repeat the possessive `+` wherever the next item could match the same text.
 """
 
 import re
-from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 
-MAX_NAME_CHARACTERS = 200
-MAX_FAILURE_CHARACTERS = 1200
-MAX_SHOWN_FAILURES = 200
-_LOOKED_AT_CHARACTERS = 20_000  # After the heading of a failure.
 _NEVER = r"(?!)"
-# With lines of a bounded length, no pattern below can take more than linear time.
-_LONG_LINE = re.compile(r"^(.{400}).+", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Runner:
-    """Each string is a regular expression that is matched from the start of a line."""
+    """One test runner. Each pattern is matched from the start of a line, unless it says not."""
 
     name: str
-    failure: str  # Its groups together are a failing test's id.
-    summary: str  # Lines that come only at the end of a run.
-    # These two are searched for in the summary. A match with no group counts as one test.
-    ran: str
-    skipped: str
-    found_nothing: str
-    passed: str | None = None  # The same, if the summary counts the tests that passed.
+    signature: str  # A line that shows that this runner ran.
+    found_nothing: str  # The runner found no test. This needs no signature.
+    failing: str  # A line of the runner's summary that reports a failure.
+
+    summary: str  # The lines that count tests.
+    ran: str  # Searched for in those lines. A match with no group counts as one test.
+    skipped: str  # The same for the tests that were skipped.
     ran_includes_skipped: bool = False
+
+    failure: str = _NEVER  # A failing test. The groups together are its id.
+    failures_follow: str = ""  # `failure` applies only after this line.
+    repeats_from: str = _NEVER  # After this line the runner lists the same failures again.
+    names_twice: bool = False  # Otherwise two failures with one id are two tests.
     parameters: str = _NEVER  # The part of an id that tells a test's cases apart. A group stays.
     noise: str = r" at 0x[0-9a-f]+"  # The part of an id that can change while the test does not.
-    failures_follow: str = ""  # Before this line, `failure` does not apply.
-    repeats_from: str = _NEVER  # After this line it lists the failures again.
-    heading: str | None = None  # Of the text about one failure, if that is not `failure`.
+    stopped: str = _NEVER  # The runner left tests unrun after a failure.
+
+    heading: str | None = None  # Opens the text about one test. The default is `failure`.
+    heads_passing_tests: bool = False
     telling: str = ""  # The lines of that text that are worth showing.
-    names_twice: bool = False  # Otherwise two failures with one name are two tests.
-    stopped: str = _NEVER  # It left tests unrun after a failure.
-    cure: str = ""
 
-
-RUNNERS = (
-    Runner(
-        "pytest",
-        failure=r"(?:FAILED|ERROR|SUBFAIL\w*(?:\(.*?\)|\[.*?\])?) "
-        r"(\S[^:\n]*\.\w+(?:::.+?)?)(?: - .*)?$",
-        summary=r"=* ?\d+ [a-z]+\b.* in [\d.]+ ?s.*",
-        ran=r"(\d+) (?:passed|failed|xpassed)",
-        skipped=r"(\d+) (?:skipped|deselected|xfailed)",
-        passed=r"(\d+) passed",
-        found_nothing=r"=* ?no tests ran\b",
-        parameters=r"\[.*",
-        heading=r"_+ (?:ERROR \w+ (?:\w+ of )?)?(\S.*?) _+$",
-        telling=r"[E>] |\S+:\d+: ",
-        stopped=r"!+ (?:stopping after|Interrupted|xdist.dsession.Interrupted)",
-        cure="If a module fails to import, fix it or add --continue-on-collection-errors. "
-        "Otherwise leave out -x and --maxfail.",
-    ),
-    Runner(
-        "unittest",
-        failure=r"(?:FAIL|ERROR|UNEXPECTED SUCCESS): (\w+ \([\w.]+\).*)",
-        summary=r"Ran \d+ tests? in .*|(?:OK|FAILED) \(.*",
-        ran=r"Ran (\d+)",
-        skipped=r"(?:skipped|expected failures)=(\d+)",
-        ran_includes_skipped=True,
-        found_nothing=r"Ran 0 tests",
-        parameters=r"(?<=\)) .*",
-    ),
-    Runner(
-        "jest",
-        failure=r"  ● (?!Console$|Test suite failed to run$)(.+)|"
-        r" ?FAIL +(\S+).*\n  ● Test suite failed to run$",
-        summary=r"Tests: +\d.*",
-        ran=r"(\d+) (?:passed|failed)",
-        skipped=r"(\d+) (?:skipped|todo)",
-        found_nothing=r"No tests found",
-        passed=r"(\d+) passed",
-        stopped=r"Test Suites: (?!.*skipped).* \d+ of \d+ total",
-        cure="Leave out --bail.",
-        repeats_from=r"Summary of all failing tests$",
-    ),
-    Runner(
-        "vitest",
-        failure=r" FAIL  (\S.* > .+|\S+(?= \[ ))",
-        summary=r" +Tests  \S.*",
-        ran=r"(\d+) (?:passed|failed)",
-        skipped=r"(\d+) (?:skipped|todo)",
-        found_nothing=r"No test files found",
-        passed=r"(\d+) passed",
-    ),
-    Runner(
-        "mocha",
-        failure=r"  \d+\) ((?:.*\n {5,}){0,12}?.*):$",
-        failures_follow=r"  \d+ failing$",
-        summary=r"  \d+ (?:passing|failing|pending)\b.*",
-        ran=r"(\d+) (?:passing|failing)",
-        skipped=r"(\d+) pending",
-        found_nothing=r"  0 passing",
-        passed=r"(\d+) passing",
-    ),
-    Runner(
-        "node",
-        failure=r" *not ok \d+ (?:- )?(?!.*# TODO)(.+)| *✖ (.+) \([\d.]+m?s\)$",
-        summary=r"[#\u2139] (?:pass|fail|skip(?:ped)?|todo) +\d+$",
-        ran=r"(?:pass|fail) +(\d+)",
-        skipped=r"(?:skip(?:ped)?|todo) +(\d+)",
-        found_nothing=r"[#\u2139] tests 0$",
-        passed=r"pass +(\d+)",
-        repeats_from=r"✖ failing tests:$",
-    ),
-    Runner(
-        "go",
-        failure=r" *--- FAIL: (\S+)|FAIL\t(\S+) \[(?:build|setup) failed\]",
-        # With -v a package is "ok" also if all of its tests were skipped, and "PASS" precedes it.
-        summary=r"(?<!PASS\n)ok +\t(?!.*no tests to run).*|FAIL\t.*| *--- (?:PASS|SKIP).*",
-        ran=r"^ok|--- PASS",
-        skipped=r"--- SKIP",
-        found_nothing=r".*(?:\[no test files\]|no tests to run)",
-        parameters=r"^((?:Test|Fuzz)\w*)/.*",
-        stopped=r"panic: ",
-        cure="A panic ends the tests of its package, so fix or skip that test first.",
-    ),
-    Runner(
-        "cargo",
-        failure=r"test (.+) \.\.\. FAILED$|---- (.+) stdout ----$",
-        summary=r"test result: .*",
-        ran=r"(\d+) (?:passed|failed)",
-        skipped=r"(\d+) ignored",
-        found_nothing=r"running 0 tests$",
-        noise=r" \(line \d+\)",
-        heading=r"---- (.+) stdout ----$",
-        names_twice=True,
-        stopped=r"error: test failed, to rerun.*\n(?!\n| +(?:Running|Doc-tests)|error: \d+ target)",
-        cure="Add --no-fail-fast.",
-    ),
-    Runner(
-        "Maven",
-        failure=r"(?:\[ERROR\] )?(?!Tests run|\[)(\S.*?)(?: --)?"
-        r" +Time elapsed.*<<< (?:FAILURE|ERROR)!",
-        summary=r"(?:\[\w+\] )?Tests run: \d+, .*Skipped: \d+$",
-        ran=r"Tests run: (\d+)",
-        skipped=r"Skipped: (\d+)",
-        ran_includes_skipped=True,
-        found_nothing=r"(?:\[\w+\] )?(?:No tests to run|Tests are skipped|Tests run: 0,)",
-        parameters=r"\[.*?\]",
-        stopped=r"\[INFO\] .* SKIPPED$",
-        cure="Add -Dmaven.test.failure.ignore.",
-    ),
-    Runner(
-        "ctest",
-        failure=r"\t *\d+ - (.+) \((?!Skipped|Disabled)[\w ]+\)",
-        summary=r" *\d+/\d+ Test +#\d+: .*",
-        ran=r" Passed |\*\*\*(?:Failed|Exception|Timeout)",
-        skipped=r"\*\*\*(?:Skipped|Not Run \(Disabled)",
-        found_nothing=r"No tests were found",
-        heading=r" *\d+/\d+ Test +#\d+: (\S+) \.*\*\*\*",
-    ),
-)
-
-
-@dataclass
-class Report:
-    """What one run printed. For an unknown runner it is empty."""
-
-    # The number of failures for each test function. Whole ids would shift with their parameters.
-    failed: Counter[str] = field(default_factory=Counter)
-    cases: dict[str, set[str]] = field(default_factory=dict)  # The whole ids of each of them.
-    failures: dict[str, str] = field(default_factory=dict)  # The text about each, by its heading.
-    ran: int = 0
-    skipped: int = 0
-    found_nothing: bool = False
-    none_passed: bool = False
-    has_summary: bool = False
-    stopped_early: str | None = None  # With the cure.
-
-    @property
-    def ran_no_test(self) -> bool:
-        return not (self.ran or self.failed) and bool(self.skipped or self.found_nothing)
-
-    def text_about(self, names: list[str]) -> str:
-        """What the runner said of these failing tests."""
-        texts = []
-        for name in names[:10]:
-            word = re.compile(rf"(?<!\w){re.escape(own_name(name))}(?!\w)")
-            about_it = (text for head, text in self.failures.items() if word.search(head))
-            texts.append(max(about_it, key=len, default=name))
-        return "\n\n".join(dict.fromkeys(texts))
-
-
-def read_report(output: str) -> Report:
-    """Reads the whole output of a command, without colours. It may have run several runners."""
-    output, report = _LONG_LINE.sub(r"\1", output.replace("\r\n", "\n")), Report()
-    passes = []
-    for runner in RUNNERS:
-        summary = "\n".join(match[0] for match in _at_line_start(runner.summary).finditer(output))
-        skipped = _count(runner.skipped, summary)
-        report.skipped += skipped
-        report.ran += _count(runner.ran, summary) - (skipped if runner.ran_includes_skipped else 0)
-        report.has_summary |= bool(summary)
-        report.found_nothing |= bool(_at_line_start(runner.found_nothing).search(output))
-        _add_failures(report, runner, output)
-        if summary:
-            passes.append(_count(runner.passed, summary) if runner.passed else 1)
-    report.none_passed = bool(passes) and not any(passes)
-    return report
+    program: str = _NEVER  # Searched for in a command that takes this runner's arguments.
+    leave_out: Callable[[list[str]], list[str]] | None = None  # The arguments, from the tests.
 
 
 def own_name(test: str) -> str:
-    """The part of a test's name that stands in its source file."""
+    """The part of a test's id that stands in its source file."""
     in_a_class = re.match(r"(\w+) ?\([\w.]+\)", test)  # As unittest and JUnit 4 print it.
     if in_a_class:
         return in_a_class[1]
     last = re.split("::| > | \u203a ", test)[-1]
-    dotted = re.fullmatch(r"(?:\w+\.)+[A-Z][\w$]*\.(\w+)(\(.*\))?", last)
+    dotted = re.fullmatch(r"(?:\w+\.)*[A-Z][\w$]*\.(?!py$)(\w+)(\(.*\))?", last)
     return dotted[1] if dotted else last
 
 
-def _add_failures(report: Report, runner: Runner, output: str) -> None:
-    start = _at_line_start(runner.failures_follow).search(output)
-    if not start:
-        return
-    failed: Counter[str] = Counter()
-    for listing in _at_line_start(runner.repeats_from).split(output[start.start() :]):
-        ids = [_id_in(match) for match in _at_line_start(runner.failure).finditer(listing)]
-        ids = list(dict.fromkeys(ids)) if runner.names_twice else ids
-        ids = [re.sub(runner.noise, "", each) for each in ids]
-        functions = [_function_of(each, runner)[:MAX_NAME_CHARACTERS] for each in ids]
-        failed |= Counter(functions)
-        for function, test_id in zip(functions, ids, strict=True):
-            report.cases.setdefault(function, set()).add(test_id[:MAX_NAME_CHARACTERS])
-    if not failed:
-        return
-    report.failed += failed
-    if _at_line_start(runner.stopped).search(output):
-        report.stopped_early = f"{runner.name} stopped at {next(iter(failed))}. {runner.cure}"
-    headings = list(
-        _at_line_start(runner.heading or runner.failure).finditer(output, start.start())
-    )
-    ends = [heading.start() for heading in headings[1:]] + [len(output)]
-    for heading, end in list(zip(headings, ends, strict=False))[:MAX_SHOWN_FAILURES]:
-        lines = output[heading.end() : end][:_LOOKED_AT_CHARACTERS].split("\n")[1:]
-        telling = [line for line in lines if line.strip() and re.match(runner.telling, line)]
-        name = _id_in(heading)
-        text = "\n".join([name, *telling[:15]])[:MAX_FAILURE_CHARACTERS]
-        report.failures[name] = max(report.failures.get(name, ""), text, key=len)
+def _any_of(names: list[str]) -> str:
+    """A pattern for these names, in the syntax that JavaScript, Go and CMake share."""
+    escaped = [re.sub(r"[][\\^$.*+?(){}|/]", r"\\\g<0>", name) for name in names]
+    return f"({'|'.join(escaped)})"
 
 
-def _function_of(test_id: str, runner: Runner) -> str:
-    return re.sub(runner.parameters, lambda match: "".join(match.groups("")), test_id)
+def _without_pytests(tests: list[str]) -> list[str]:
+    arguments = []
+    unplaced = []  # With -rs and the like, pytest does not print a test's file.
+    for test in tests:
+        if "::" in test:
+            arguments += ["--deselect", test]
+        elif test.endswith(".py"):
+            arguments += ["--ignore", test]
+        else:
+            unplaced.append(f"not {own_name(test)}")
+    if unplaced:
+        arguments += ["-k", " and ".join(unplaced)]
+    return arguments
 
 
-def _id_in(match: re.Match[str]) -> str:
-    return re.sub(r"\n +", " > ", "".join(match.groups(""))).strip()
+def _titles(tests: list[str]) -> str:
+    return _any_of([own_name(test) for test in tests])
 
 
-def _at_line_start(pattern: str) -> re.Pattern[str]:
-    return re.compile(f"^(?:{pattern})", re.MULTILINE)
+def _without_jests(tests: list[str]) -> list[str]:
+    return ["--testNamePattern", f"^(?!.*{_titles(tests)}$)"]
 
 
-def _count(pattern: str, summary: str) -> int:
-    matches = re.finditer(pattern, summary, re.MULTILINE)
-    return sum(int(match[1][:9]) if match.groups() else 1 for match in matches)
+def _without_mochas(tests: list[str]) -> list[str]:
+    return ["--invert", "--grep", f"{_titles(tests)}$"]
+
+
+def _without_go_tests(tests: list[str]) -> list[str]:
+    return ["-skip", f"^{_any_of(tests)}$"]
+
+
+def _without_cargos(tests: list[str]) -> list[str]:
+    return ["--", *(f"--skip={test}" for test in tests)]
+
+
+def _without_mavens(tests: list[str]) -> list[str]:
+    methods = [re.sub(r"\.(\w+)(\(.*)?$", r"#\1", test) for test in tests]
+    return ["-Dtest=" + ",".join(f"!{method}" for method in methods)]
+
+
+def _without_ctests(tests: list[str]) -> list[str]:
+    return ["-E", f"^{_any_of(tests)}$"]
+
+
+_PYTEST_COUNT = r"\d++ (?:subtests )?(?:x?passed|x?failed|skipped|deselected|warning|error|rerun)s?"
+_PYTEST_SUMMARY = rf"=*+ ?(?:{_PYTEST_COUNT},? )++in [\d.]++ ?s"
+_PYTEST_FAILURES = r"=++ (?:FAILURES|ERRORS) =++$"  # All that -qq leaves of the summary.
+_MAVEN_SUMMARY = r"(?:\[\w++\] )?Tests run: \d++, Failures: \d++, Errors: \d++, Skipped: \d++$"
+
+RUNNERS = (
+    Runner(
+        "pytest",
+        signature=f"{_PYTEST_SUMMARY}|{_PYTEST_FAILURES}",
+        found_nothing=r"=*+ ?(?:no tests ran|\d++ deselected)\b",
+        failing=rf"(?={_PYTEST_SUMMARY}).*? ?\b[1-9]\d*+ (?:subtests )?(?:failed|error)"
+        rf"|{_PYTEST_FAILURES}",
+        summary=_PYTEST_SUMMARY,
+        ran=r"\b(\d++) (?:passed|failed|xpassed)",
+        skipped=r"\b(\d++) (?:skipped|xfailed)",
+        failure=r"(?:FAILED|ERROR|SUBFAIL\w*+(?:\([^)\n]*+\)|\[[^]\n]*+\])?) "
+        r"([^\s:]++(?:::.+?)?)(?: - .*)?$",
+        failures_follow=r"=++ short test summary info",
+        parameters=r"\[.*",
+        stopped=r"!++ (?:stopping after|Interrupted|xdist.dsession.Interrupted)",
+        heading=r"_++ (?!_ )(?:ERROR \w++ (?:\w++ of )?)?(\S.*?) _++$",
+        telling=r"[E>] |[^\s:]++:\d++: ",
+        program=r"\bpy\.?test\b",
+        leave_out=_without_pytests,
+    ),
+    Runner(
+        "unittest",
+        signature=r"Ran \d++ tests? in ",
+        found_nothing=r"Ran 0 tests",
+        failing=r"FAILED \([a-z ]++=\d",
+        summary=r"Ran \d++ tests? in .*|(?:OK|FAILED) \([a-z ]++=.*",
+        ran=r"Ran (\d+)",
+        skipped=r"(?:skipped|expected failures)=(\d+)",
+        ran_includes_skipped=True,
+        failure=r"(?:FAIL|ERROR|UNEXPECTED SUCCESS): (\w++ \([\w.]++\).*)",
+        parameters=r"(?<=\)) .*",
+    ),
+    Runner(
+        "jest",
+        signature=r"Test Suites: ++\d",
+        found_nothing=r"No tests found",
+        failing=r"Test(?:s| Suites): ++[1-9]\d*+ failed",
+        summary=r"Tests: ++\d.*",
+        ran=r"\b(\d++) (?:passed|failed)",
+        skipped=r"\b(\d++) (?:skipped|todo)",
+        failure=r"  ● (?!Console$|Test suite failed to run$)(.+)|"
+        r" ?FAIL ++(\S++).*\n  ● Test suite failed to run$",
+        repeats_from=r"Summary of all failing tests$",
+        stopped=r"Test Suites: (?!.*skipped).* \d++ of \d++ total",
+        program=r"\bjest\b",
+        leave_out=_without_jests,
+    ),
+    Runner(
+        "vitest",
+        signature=r" ++Test Files  \S",
+        found_nothing=r"No test files found",
+        failing=r" ++Test(?:s| Files)  [1-9]\d*+ failed",
+        summary=r" ++Tests  \S.*",
+        ran=r"\b(\d++) (?:passed|failed)",
+        skipped=r"\b(\d++) (?:skipped|todo)",
+        # A project's label comes first, as "|unit|" or, where colours were on, as " unit ".
+        failure=r" FAIL  (?:\|[^|\n]*+\| | \S++  )?(\S.*? > .+|\S++(?= \[ ))",
+        program=r"\bvitest\b",
+        leave_out=_without_jests,
+    ),
+    Runner(
+        "mocha",
+        signature=r"  \d++ passing \(",
+        found_nothing=r"  0 passing \(",
+        failing=r"  [1-9]\d*+ failing$",
+        summary=r"  \d++ (?:passing|failing|pending)\b.*",
+        ran=r"\b(\d++) (?:passing|failing)",
+        skipped=r"\b(\d++) pending",
+        failure=r"  \d++\) ((?:.*+\n {5,}+){0,12}?.*):$",
+        failures_follow=r"  \d++ failing$",
+        program=r"\bmocha\b",
+        leave_out=_without_mochas,
+    ),
+    Runner(
+        "TAP",  # And node's own runner, whose other reporter has the same summary.
+        signature=r"1\.\.\d++$|[#\u2139] pass ++\d++$",
+        found_nothing=r"[#\u2139] tests 0$",
+        failing=r"[#\u2139] fail ++[1-9]|not ok \d(?!.*# TODO)",
+        summary=r"[#\u2139] (?:pass|fail|skip(?:ped)?|todo) ++\d++$",
+        ran=r"(?:pass|fail) ++(\d+)",
+        skipped=r"(?:skip(?:ped)?|todo) ++(\d+)",
+        failure=r" *+not ok \d++ (?:- )?(?!.*# TODO)(.+)| *+✖ (.+) \([\d.]++m?s\)$",
+        repeats_from=r"✖ failing tests:$",
+    ),
+    Runner(
+        "go test",
+        signature=r"(?:ok  |FAIL)\t",
+        found_nothing=r"(?:ok  |\?   )\t.*\[no test(?: files|s to run)\]",
+        failing=r"FAIL\t",
+        # With -v a package is "ok" also if all of its tests were skipped, and "PASS" precedes it.
+        summary=r"(?<!PASS\n)ok  \t(?!.*no tests to run).*| *+--- (?:PASS|SKIP|FAIL)",
+        ran=r"^ok|--- (?:PASS|FAIL)",
+        skipped=r"--- SKIP",
+        failure=r" *+--- FAIL: (\S+)|FAIL\t(\S++) \[(?:build|setup) failed\]",
+        parameters=r"^((?:Test|Fuzz)\w*+)/.*",
+        stopped=r"panic: ",
+        heading=r"(?:=== [A-Z]++| *+--- [A-Z]++:|#) ++(\S+)",
+        heads_passing_tests=True,
+        telling=r"(?!(?:FAIL|PASS|ok)\b)",
+        program=r"\bgo test\b",
+        leave_out=_without_go_tests,
+    ),
+    Runner(
+        "cargo test",
+        signature=r"test result: ",
+        found_nothing=r"running 0 tests$",
+        failing=r"test result: FAILED",
+        summary=r"test result: .*",
+        ran=r"\b(\d++) (?:passed|failed)",
+        skipped=r"\b(\d++) ignored",
+        failure=r"test (.+) \.\.\. FAILED$|---- (.+) stdout ----$",
+        names_twice=True,
+        noise=r" \(line \d++\)",
+        stopped=r"error: test failed, to rerun.*\n(?!\n| ++(?:Running|Doc-tests)|error: \d++ targ)",
+        heading=r"---- (.+) stdout ----$",
+        program=r"\bcargo test\b",
+        leave_out=_without_cargos,
+    ),
+    Runner(
+        "Maven",
+        signature=_MAVEN_SUMMARY,
+        found_nothing=r"(?:\[\w++\] )?(?:No tests to run|Tests are skipped|Tests run: 0,)",
+        failing=rf"(?={_MAVEN_SUMMARY})(?!.*Failures: 0, Errors: 0,)",
+        summary=_MAVEN_SUMMARY,
+        ran=r"Tests run: (\d+)",
+        skipped=r"Skipped: (\d+)",
+        ran_includes_skipped=True,
+        failure=r"(?=.*<<< (?:FAILURE|ERROR)!)(?:\[ERROR\] )?(?!Tests run|\[)(\S.*?)(?: --)?"
+        r" {1,2}Time elapsed",
+        parameters=r"\[[^]]*+\]?",
+        stopped=r"\[INFO\] .* SKIPPED$",
+        program=r"\bmvnw?\b",
+        leave_out=_without_mavens,
+    ),
+    Runner(
+        "ctest",
+        signature=r"\d++% tests passed",
+        found_nothing=r"No tests were found",
+        failing=r"\d++% tests passed, [1-9]",
+        summary=r" *+\d++/\d++ Test ++#\d++: .*",
+        ran=r" Passed |\*\*\*(?:Failed|Exception|Timeout)",
+        skipped=r"\*\*\*(?:Skipped|Not Run \(Disabled)",
+        failure=r"\t *+\d++ - (.+) \((?!Skipped|Disabled)[\w ]++\)",
+        heading=r" *+\d++/\d++ Test ++#\d++: (\S++) \.*+\*\*\*",
+        program=r"\bctest\b",
+        leave_out=_without_ctests,
+    ),
+)

@@ -1,6 +1,7 @@
 """Runs one command on a fresh copy of a state, and says what the sandbox kept from it."""
 
 import asyncio
+import math
 import os
 import re
 import shutil
@@ -12,7 +13,7 @@ from typing import Self
 
 from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.base.ecosystems import COMPILED, MANIFEST, NO_INSTALL
+from codex_discussion_mcp.base.ecosystems import COMPILED, MANIFEST, NO_INSTALL, TEST_PATH
 from codex_discussion_mcp.base.errors import DiscussionError, reportable
 from codex_discussion_mcp.base.paths import normalised
 from codex_discussion_mcp.base.wire import one_line
@@ -21,7 +22,7 @@ from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.proofs.flakiness import MAX_PAIRS, MIN_PAIRS
 from codex_discussion_mcp.proofs.outputs import obstacles_in, plain
-from codex_discussion_mcp.proofs.runners import Report, read_report
+from codex_discussion_mcp.proofs.printout import Printout, read_printout
 from codex_discussion_mcp.sandbox.copies import Copy, is_safe, without_copies
 from codex_discussion_mcp.sandbox.protocol import Sandbox
 from codex_discussion_mcp.supervisor.program import TAIL_BYTES, Finished
@@ -29,12 +30,15 @@ from codex_discussion_mcp.supervisor.tempfolders import watching_disk
 
 OUTPUT_CHARACTERS = 2000
 MAX_NAMED = 5
+NO_TEST_RAN = "No test seems to have run: all were skipped, or none was found."
 _NOT_STARTED = (126, 127)
+_PROSE = (".md", ".rst")
 _CROSS_DEVICE = re.compile("cross-device|EXDEV", re.IGNORECASE)
 _PATH = re.compile(r"(?<![\w./:-])(?:\.\./|/(?=[\w.-]+/))[\w./-]{1,300}")
 _SHELLS_OWN = {"PWD", "OLDPWD", "PS1", "TERM", "HOSTNAME", "_"}
 # Each diff is tried as it is, then as one that is there already, and then with less context. With
-# $6, a test that is there already is looked for first. $7 has the shell's options.
+# $6, a test that is there already is looked for first. $7 has the shell's options. With $8,
+# `go test` prints the tests that it skips. The flags saved with `go env -w` stay.
 _SCRIPT = """
 git=$1 root=$2 diffs=$3 shell=$4 command=$5
 for name in test fix; do
@@ -47,6 +51,7 @@ for name in test fix; do
   done
 done
 rm -rf "$diffs"
+if [ -n "$8" ] && flags=$(go env GOFLAGS 2>/dev/null); then export GOFLAGS="$flags -test.v"; fi
 exec "$shell" $7 -c "$command" 2>&1
 """
 
@@ -62,7 +67,7 @@ class Run:
     how: str  # The ending, as a sentence.
     printed: str  # Its last 16 KB.
     seconds: float = 0
-    report: Report = field(default_factory=Report)  # From all that it printed.
+    printout: Printout = field(default_factory=Printout)  # From all that it printed.
     status: int | None = None
 
     @property
@@ -70,12 +75,26 @@ class Run:
         return self.ending == "passed"
 
     @property
+    def is_green(self) -> bool:
+        """Whether it exited with 0, and no runner reported a failure, as in `a || true`."""
+        return self.passed and not self.printout.reports_failure
+
+    @property
+    def was_stopped(self) -> bool:
+        return self.ending in ("timedOut", "exceeded")
+
+    @property
+    def may_have_left_tests_unrun(self) -> bool:
+        """Whether a test that it does not name as failing may fail all the same."""
+        return not self.is_green and (self.printout.stopped_early or not self.printout.failed)
+
+    @property
     def output(self) -> str:
-        return self.output_about(list(self.report.failed))
+        return self.output_about(list(self.printout.failed))
 
     def output_about(self, tests: list[str]) -> str:
         """The failures of these tests, or else the end of what it printed."""
-        failures = self.report.text_about(tests) if self.report.failures else ""
+        failures = self.printout.text_about(tests) if self.printout.failures else ""
         return failures[:OUTPUT_CHARACTERS] or self.printed[-OUTPUT_CHARACTERS:]
 
 
@@ -123,10 +142,15 @@ class Replayer:
                 root = sandbox.seen_root(copy)
                 _write_diffs(copy, test, fix)
                 words = self._words(command, copy, root, may_have_test)
+                words.append("1" if any(name.endswith("go.mod") for name in state.files) else "")
+                denied = await sandbox.originals_to_deny(state, edited)
                 began = time.monotonic()
-                done = await sandbox.run(words, copy, seconds)
+                done = await sandbox.run(words, replace(copy, denied=denied), seconds)
                 elapsed = time.monotonic() - began
-            return await asyncio.to_thread(_run_of, done, root, elapsed)
+            run = await asyncio.to_thread(_run_of, done, root, elapsed)
+            if not run.is_green:
+                await asyncio.to_thread(_raise_if_denied, done.output, denied)
+            return run
 
         try:
             run = await attempt(self.sandbox)
@@ -152,7 +176,7 @@ class Replayer:
 
     # Where a run differs from one in the user's terminal
 
-    async def explain(self, run: Run, test_text: str = "") -> str:
+    def explain(self, run: Run, test_text: str = "") -> str:
         """What may be behind a failure, with the cures. It can be empty."""
         sentences = [] if run.ending == "failed" else [run.how]
         sentences += obstacles_in(
@@ -160,12 +184,14 @@ class Replayer:
         )
         if self.sandbox.left_out:
             sentences.append(self.sandbox.left_out)
-        return " ".join([*sentences, *await self.withheld(f"{run.printed}\n{test_text}")])
+        return " ".join([*sentences, *self.withheld(f"{run.printed}\n{test_text}")])
 
-    async def withheld(self, text: str) -> list[str]:
-        """Names the hidden files and variables that this text, or the project, may be about."""
+    def withheld(self, text: str) -> list[str]:
+        """Names the hidden files and variables that this text mentions. It guesses at no other."""
         sentences = []
-        files, variables = self.hidden_files(text), await self._withheld_variables(text)
+        files = self.hidden_files(text)
+        names = sorted(set(self.access.withheld) - _SHELLS_OWN)
+        variables = [name for name in names if is_named(name, text)][:MAX_NAMED]
         if files:
             sentences.append(
                 f"The run may need {', '.join(files)}, which the policy hides. Allow it with "
@@ -193,33 +219,33 @@ class Replayer:
         return outside[:MAX_NAMED]
 
     def hidden_files(self, text: str) -> list[str]:
-        """Those that the text names, or else those in the project."""
+        """The hidden files that this text names."""
         root, hidden = self.access.root, sorted(filter(os.path.exists, self.access.hidden))
         inside = [path for path in hidden if path.is_relative_to(root)]
         dotfiles = [path for path in hidden if path.name[0] == "." and path not in inside]
         named = [path for path in (*inside, *dotfiles) if is_named(path.name, text)]
-        return [str(path).removeprefix(f"{root}/") for path in named or inside][:MAX_NAMED]
+        return [str(path).removeprefix(f"{root}/") for path in named][:MAX_NAMED]
 
-    async def _withheld_variables(self, text: str) -> list[str]:
-        names = sorted(set(self.access.withheld) - _SHELLS_OWN)
-        found = [name for name in names if is_named(name, text)]
-        if names and not found:
-            words = ["grep", "--untracked", "-Ihow", "--no-color", "-F", "-f", "-"]
-            listed = "".join(f"{name}\n" for name in names).encode(errors="replace")
-            git = self.sandbox.copies.reader.git
-            done = await git.run(*words, stdin=listed, max_bytes=2**20)
-            found = [name for name in names if is_named(name, os.fsdecode(done.output))]
-        return found[:MAX_NAMED]
-
-    def stale_builds(self, sources: Iterable[str]) -> list[str]:
-        """Ignored build products that are older than one of these files, or of the changed ones."""
-        ignored, root = self.sandbox.copies.ignored, self.access.root
-        names = [*ignored.small_files, *ignored.dependencies]
+    def stale_builds(self, state: State, sources: Iterable[str] = ()) -> str | None:
+        """A warning if an ignored build product predates `sources` or the change, in `state`."""
+        copies, root = self.sandbox.copies, self.access.root
+        names = [*copies.ignored.small_files, *copies.ignored.dependencies]
         if self.sandbox.shows_build_output:
-            names += ignored.build_output
-        newest = max((_changed_at(root / name) for name in {*sources, *self.changed}), default=0)
+            names += copies.ignored.build_output
+        newest = 0.0
+        for name in {*sources, *self.changed}:
+            if TEST_PATH.fullmatch(name) or name.endswith(_PROSE):
+                continue
+            is_on_disk = state.files.get(name) == copies.disk.files.get(name)
+            newest = max(newest, _changed_at(root / name) if is_on_disk else math.inf)
         products = [name for name in names if COMPILED.fullmatch(os.path.basename(name))]
-        return [name for name in products if _changed_at(root / name) < newest][:MAX_NAMED]
+        stale = [name for name in products if _changed_at(root / name) < newest]
+        if not stale:
+            return None
+        return (
+            f"An ignored build product is older than the sources: {', '.join(stale[:MAX_NAMED])}. "
+            "If the command loads it, have the command build it first."
+        )
 
 
 def _run_of(done: Finished, root: Path, seconds: float) -> Run:
@@ -235,7 +261,19 @@ def _run_of(done: Finished, root: Path, seconds: float) -> Run:
         ending, how = "timedOut", f"The command timed out after {seconds:.0f} s."
     elif done.status in _NOT_STARTED:
         ending, how = "notStarted", "A program of the command was not found, or cannot be run."
-    return Run(ending, how, whole[-TAIL_BYTES:], seconds, read_report(whole), done.status)
+    return Run(ending, how, whole[-TAIL_BYTES:], seconds, read_printout(whole), done.status)
+
+
+def _raise_if_denied(output: bytes, denied: Sequence[Path]) -> None:
+    """A run that failed on one of the user's own files says nothing of the state in the copy."""
+    for path in denied:
+        if bytes(path) in output:
+            raise InconclusiveError(
+                f"The command loads your own {path}, and not the version in the copy that is "
+                "tested. Have it load the project's code from its working folder, for example "
+                "with PYTHONPATH=src, or keep its environment inside the project.",
+                output[-OUTPUT_CHARACTERS:].decode(errors="replace"),
+            )
 
 
 def wants_another_pair(pairs: int, seconds: float, at_least: int = MIN_PAIRS) -> bool:
@@ -246,7 +284,7 @@ def wants_another_pair(pairs: int, seconds: float, at_least: int = MIN_PAIRS) ->
 
 
 def is_named(name: str, text: str) -> bool:
-    return bool(re.search(rf"(?<![\w-]){re.escape(name)}(?![.-]?\w)", text))
+    return name in text and bool(re.search(rf"(?<![\w-]){re.escape(name)}(?![.-]?\w)", text))
 
 
 def _write_diffs(copy: Copy, test: Sequence[FileDiff], fix: Sequence[FileDiff]) -> None:

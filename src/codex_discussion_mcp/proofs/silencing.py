@@ -3,13 +3,18 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from codex_discussion_mcp.base.ecosystems import INLINE_TESTS, TEST_PATH, TEST_SETTINGS
-from codex_discussion_mcp.proofs.fairness import count_switches, files_run_by, test_blocks_in
-from codex_discussion_mcp.proofs.runners import Report, own_name
-
-_IGNORES_A_FAILURE = re.compile(r"\|\| *(true|:|exit 0|echo)|^[ \t]*exit 0|^\t@?-\w", re.MULTILINE)
+from codex_discussion_mcp.domain.proofs import Replay
+from codex_discussion_mcp.proofs.fairness import files_run_by, test_blocks_in
+from codex_discussion_mcp.proofs.printout import Printout
+from codex_discussion_mcp.proofs.switches import (
+    added_lines,
+    count_switches_on,
+    gains_a_switch,
+    homes_of,
+)
 
 
 @dataclass(frozen=True)
@@ -25,10 +30,14 @@ class EditedTests:
         names = sorted({*self.old, *self.new})
         return [name for name in names if TEST_PATH.fullmatch(name) or self._is_settings(name)]
 
+    def existing_files(self) -> list[str]:
+        """The changed files that had tests, or their settings, before the change."""
+        names = [name for name in self.files() if name in self.old]
+        return [*names, *self.with_old_inline_tests()]
+
     def need_a_run(self) -> bool:
-        """A change that only adds test files can silence a test only by `it.only` or such."""
-        edited = [name for name in self.files() if name in self.old or self._acts_on_others(name)]
-        return bool(edited or self.with_old_inline_tests())
+        """Whether the old tests must run. A new file silences none, but by `it.only` or such."""
+        return bool(self.existing_files()) or any(map(self._acts_on_others, self.files()))
 
     def with_old_inline_tests(self) -> dict[str, str]:
         """The new code of each file that ends with its own tests, and then its old tests."""
@@ -43,48 +52,58 @@ class EditedTests:
     def is_added(self, test: str) -> bool:
         return bool(homes_of(test, self.new)) and not homes_of(test, self.old)
 
-    def silences(self, test: str, with_old_tests: Report, with_new_tests: Report) -> bool:
-        """Whether the change deletes or skips this test, and does not only edit it."""
-        homes = homes_of(test, {name: self.old[name] for name in self._with_tests(self.old)})
-        if homes and not homes_of(test, {n: self.new[n] for n in self._with_tests(self.new)}):
-            return True
-        if any(map(self._gains_a_switch, homes)):
-            return True
-        # What is left is a removed case of a test that stays, and a setting that leaves it out.
-        if (
-            with_new_tests.ran >= with_old_tests.ran
-            and with_new_tests.skipped <= with_old_tests.skipped
-        ):
-            return False
-        if homes:
-            return all(map(self._only_loses_lines, homes))
-        # Its name is in no changed file. A TAP runner, for one, names only the assertion.
-        return bool(self._shrunk()) or any(map(self._acts_on_others, self.files()))
+    def adds_tests(self) -> bool:
+        """Whether any file gains lines of tests, other than those that switch one off."""
+        for name in {*self.files(), *self.with_old_inline_tests()}:
+            if self._added_lines(name) and not self._gains_a_switch(name):
+                return True
+        return False
 
-    def silences_something(self, *, is_runner_known: bool) -> bool:
-        """The same for old tests that fail with no name.
+    def silences(self, test: str | None) -> bool:
+        """Whether the change removes or switches off an old test that fails, and does not edit it.
 
-        A known runner that names none could not compile them, which an honest change causes too.
+        The suspects are the files that declare the test. If the runner gives no name (None), or
+        one that no changed file has, as for a TAP assertion, all edited test files are suspects.
         """
-        if is_runner_known:
-            return False
-        return bool(self._shrunk()) or any(map(self._gains_a_switch, self.files()))
+        homes = homes_of(test, self._with_tests(self.old)) if test else []
+        if test and homes and not homes_of(test, self._with_tests(self.new)):
+            return True
+        suspects = homes or self.existing_files()
+        for_all_tests = list(filter(self._acts_on_others, self.files()))
+        if any(map(self._gains_a_switch, [*suspects, *for_all_tests])):
+            return True
+        if for_all_tests and set(suspects) <= set(for_all_tests):
+            return True  # No test was edited, so only the settings can have made it pass.
+        shortened = [name for name in suspects if self.removed_lines(name)]
+        return bool(shortened) and not any(map(self._is_rewritten, shortened))
 
-    def _shrunk(self) -> list[str]:
-        """The test files that the change deletes, or only takes lines out of."""
-        return [name for name in self.files() if name in self.old and self._only_loses_lines(name)]
+    def removed_lines(self, name: str) -> list[str]:
+        return added_lines(self._tests_in(self.new, name), self._tests_in(self.old, name))
 
-    def _with_tests(self, side: Mapping[str, str]) -> Iterable[str]:
-        for name, text in side.items():
-            if (
-                TEST_PATH.fullmatch(name)
-                or self._is_settings(name)
-                or _split_at_tests(name, text)[1]
-            ):
-                yield name
+    def _added_lines(self, name: str) -> list[str]:
+        return added_lines(self._tests_in(self.old, name), self._tests_in(self.new, name))
+
+    def _is_rewritten(self, name: str) -> bool:
+        """Whether a file that loses lines gains others, or most of them move to another file."""
+        if self._added_lines(name):
+            return True
+        removed = set(self.removed_lines(name))
+        moved = [line for other in self.files() for line in self._added_lines(other)]
+        return 2 * len(removed.intersection(moved)) > len(removed)
+
+    def _tests_in(self, side: Mapping[str, str], name: str) -> str:
+        text = side.get(name, "")
+        if TEST_PATH.fullmatch(name) or self._is_settings(name):
+            return text
+        return _split_at_tests(name, text)[1]
+
+    def _with_tests(self, side: Mapping[str, str]) -> dict[str, str]:
+        return {name: text for name, text in side.items() if self._tests_in(side, name)}
 
     def _acts_on_others(self, name: str) -> bool:
-        return self._is_settings(name) or (name not in self.old and self._gains_a_switch(name))
+        if self._is_settings(name):
+            return True
+        return name not in self.old and ".only(" in self.new[name]
 
     def _is_settings(self, name: str) -> bool:
         if TEST_SETTINGS.fullmatch(os.path.basename(name)):
@@ -98,22 +117,39 @@ class EditedTests:
         return test_blocks_in(name, self.old[name]) != test_blocks_in(name, self.new.get(name, ""))
 
     def _gains_a_switch(self, name: str) -> bool:
-        def count(text: str) -> int:
-            return count_switches(name, text) + len(_IGNORES_A_FAILURE.findall(text))
-
-        return count(self.new.get(name, "")) > count(self.old.get(name, ""))
-
-    def _only_loses_lines(self, name: str) -> bool:
-        return set(self.new.get(name, "").splitlines()) <= set(self.old[name].splitlines())
+        return gains_a_switch(name, self._tests_in(self.old, name), self._tests_in(self.new, name))
 
 
-def homes_of(test: str, texts: Mapping[str, str]) -> list[str]:
-    """The files among `texts` that declare this test. A test may be named by its whole file."""
-    own = own_name(test)
-    in_no_comment = r"^(?![ \t]*(?:#(?!\[)|//|/?\*))"
-    word = re.compile(rf"{in_no_comment}.*(?<!\w){re.escape(own)}(?!\w)", re.MULTILINE)
-    named = [name for name in texts if f"/{name}".endswith("/" + re.split("::| > ", test)[0])]
-    return [name for name in named or texts if name.endswith(own) or word.search(texts[name])]
+def may_declare_tests(name: str) -> bool:
+    has_inline_tests = any(re.fullmatch(names, name) for names in INLINE_TESTS)
+    return has_inline_tests or bool(TEST_PATH.fullmatch(name))
+
+
+def with_own_tests(replay: Replay, tests: Iterable[str], sources: Mapping[str, str]) -> Replay:
+    """Notes the tests that failed, so that `how_silenced` can look for them in a later state."""
+    declared = [test for test in tests if homes_of(test, sources)]
+    switches = {test: count_switches_on(test, sources) for test in declared}
+    return replace(replay, declared_tests=declared, switches=switches)
+
+
+def how_silenced(then: Replay, now: Printout, sources: Mapping[str, str]) -> str | None:
+    """Why a run that passes does not show that a finding's own tests do. Other tests don't count.
+
+    `sources` has the text of the test files as they are now.
+    """
+    for test in then.declared_tests:
+        if not homes_of(test, sources):
+            return f"The test {test} is gone, which fixes nothing."
+        if count_switches_on(test, sources) > then.switches.get(test, 0):
+            return f"The test {test} is switched off, which fixes nothing."
+    for name, lines in then.silenced_lines.items():
+        if added_lines(sources.get(name, ""), "\n".join(lines)):
+            return f"The lines that the change took out of {name} are still missing."
+    skips_more = then.skipped is not None and now.skipped > then.skipped
+    runs_fewer = then.ran is None or now.ran < then.ran
+    if skips_more and runs_fewer:
+        return "More tests are skipped than when it was proven, and fewer run."
+    return None
 
 
 def _split_at_tests(name: str, text: str) -> tuple[str, str]:

@@ -3,28 +3,25 @@
 import asyncio
 import os
 import shlex
-from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.base.ecosystems import TEST_PATH
 from codex_discussion_mcp.domain.findings import Finding
 from codex_discussion_mcp.domain.proofs import Proof, Recheck, Replay, SuiteResult
 from codex_discussion_mcp.git.diffs import parse_diff
 from codex_discussion_mcp.git.state import State, changed_names
-from codex_discussion_mcp.proofs.fairness import count_switches
 from codex_discussion_mcp.proofs.outputs import obstacles_in
 from codex_discussion_mcp.proofs.replay import ProofService
-from codex_discussion_mcp.proofs.runs import InconclusiveError, Run, is_named, wants_another_pair
-from codex_discussion_mcp.proofs.silencing import EditedTests, homes_of
-from codex_discussion_mcp.proofs.suite_status import (
-    MAX_NAMES,
-    SuiteRuns,
-    decide_status,
-    is_green,
-    new_cases,
-    why_no_evidence,
+from codex_discussion_mcp.proofs.runs import (
+    NO_TEST_RAN,
+    InconclusiveError,
+    Run,
+    is_named,
+    wants_another_pair,
 )
+from codex_discussion_mcp.proofs.silencing import EditedTests, how_silenced, with_own_tests
+from codex_discussion_mcp.proofs.suite_status import MAX_NAMES, SuiteRuns, decide_status, new_cases
 
 
 class Suite:
@@ -53,38 +50,51 @@ class Suite:
 
         first = await self._run(new)
         runs.new.append(first)
-        if first.ending in ("failed", "notStarted") or first.report.failed:
+        if first.is_green and (first.printout.skipped or not first.printout.has_summary):
+            await self._run_old_side_for_skips(old)
+        elif not (first.is_green or first.was_stopped):
             await self._repeat_while_broken(new, runs.new, old, changed)
-        elif first.passed and (first.report.skipped or not first.report.has_summary):
-            await self._run_beside_a_pass(old)
-        result = await asyncio.to_thread(decide_status, runs)
+        result = await self._status()
+
         if self._needs_the_old_tests(result):
             with_old_tests = await self._with_old_tests(old)
             runs.old_tests.append(await self._run(with_old_tests))
-            if not is_green(runs.old_tests[0]):
+            if not runs.old_tests[0].is_green:
                 await self._repeat_while_broken(with_old_tests, runs.old_tests, old, changed)
-            result = await asyncio.to_thread(decide_status, runs)
-        if result.status in ("notRun", "alreadyFailing") and not runs.withheld:
-            cause = await self._replayer.explain(runs.new[0], runs.command)
-            reasons = dict.fromkeys(filter(None, [result.reason, cause]))
-            result = replace(result, reason=" ".join(reasons) or None)
-        return result
+            result = await self._status()
+        return await self._with_hints(result)
 
-    async def _run_beside_a_pass(self, old: State) -> None:
+    async def _status(self) -> SuiteResult:
+        return await asyncio.to_thread(decide_status, self._runs)
+
+    async def _with_hints(self, result: SuiteResult) -> SuiteResult:
+        """Adds to the reason how the runs may differ from one in the user's terminal."""
+        if result.status == "broken":
+            return result
+        hints = [self._replayer.stale_builds(self._service.state)]
+        if result.status != "passes":
+            hints.append(await self._service.explain(self._runs.new[0], self._runs.command))
+        # The reason comes last, since it may end with a command to copy.
+        sentences = dict.fromkeys(filter(None, [*hints, result.reason]))
+        return replace(result, reason=" ".join(sentences) or None)
+
+    async def _run_old_side_for_skips(self, old: State) -> None:
         """The old side tells new skips from old ones, and an unknown runner from an early exit."""
         seconds = min(timing.TESTS, timing.REPLAY + 3 * self._runs.new[0].seconds)
-        run = await self._replayer.run(old, self._runs.command, seconds=seconds)
-        # The change may fix a hang, and that must not count against it.
-        if run.ending not in ("timedOut", "exceeded"):
-            self._runs.old.append(run)
+        # The change may fix a hang, so an old side with no result does not count against it.
+        with suppress(InconclusiveError):
+            run = await self._replayer.run(old, self._runs.command, seconds=seconds)
+            if not run.was_stopped:
+                self._runs.old.append(run)
 
     def _needs_the_old_tests(self, so_far: SuiteResult) -> bool:
         runs = self._runs
         if so_far.status == "broken":
             return False
-        if runs.skip_more() and runs.edits.files():
+        now = runs.new[0].printout
+        if runs.old and now.skipped > runs.old[0].printout.skipped and runs.edits.files():
             return True  # They tell a skip that the tests ask for from one that the code causes.
-        may_hide_a_failure = so_far.status != "notRun" or runs.new[0].report.ran_no_test
+        may_hide_a_failure = so_far.status != "notRun" or now.ran_no_test
         return may_hide_a_failure and runs.edits.need_a_run()
 
     async def _repeat_while_broken(
@@ -94,17 +104,16 @@ class Suite:
         runs = self._runs
         if not runs.old:
             runs.old.append(await self._run(old))
-        result = await asyncio.to_thread(decide_status, runs)
-        if result.status == "broken":
-            runs.withheld = self._withheld(result, changed)
+        result = await self._status()
+        withheld = self._withheld(result, changed) if result.status == "broken" else None
+        if withheld:
+            raise InconclusiveError(withheld, result.output)
         seconds = on_state[0].seconds + runs.old[0].seconds
-        while result.status == "broken" and not runs.withheld:
-            if not wants_another_pair(len(on_state), seconds):
-                break
+        while result.status == "broken" and wants_another_pair(len(on_state), seconds):
             on_state.append(await self._run(state))
             runs.old.append(await self._run(old))
             seconds += on_state[-1].seconds + runs.old[-1].seconds
-            result = await asyncio.to_thread(decide_status, runs)
+            result = await self._status()
 
     def _withheld(self, broken: SuiteResult, changed: list[str]) -> str | None:
         """What the sandbox keeps from the tests, if their failure involves it."""
@@ -144,32 +153,33 @@ class Suite:
 
     async def as_replay(self, broken: SuiteResult) -> Replay:
         """What a later run needs, to tell a fixed test from one that is skipped or deleted."""
-        sources = await self._test_sources() if broken.failed else {}
-        homes = {name: homes_of(name, sources)[:5] for name in broken.failed}
-        files = {file for each in homes.values() for file in each}
-        # A test that is silenced already must come back as it was.
-        texts = sources | dict(self._runs.edits.old) if broken.is_silenced else sources
+        edits, before = self._runs.edits, self._runs.old
         after = self._runs.old_tests if broken.is_silenced else self._runs.new
-        before = self._runs.old
+        sources = await self._service.test_sources(edits.new) if broken.failed else {}
+        silenced_lines = {}
+        if broken.is_silenced:  # A test that is silenced already must come back as it was.
+            sources |= edits.old
+        if broken.is_silenced and not broken.failed:
+            silenced_lines = {name: edits.removed_lines(name) for name in edits.existing_files()}
         cases = {name: new_cases(name, after, before)[:MAX_NAMES] for name in broken.failed}
         # If no case is new, the failures share a name, and the whole test must pass again.
         older = [new_cases(name, before, [])[:MAX_NAMES] for name in cases if cases[name]]
-        report = before[0].report
-        ran_before = bool(report.ran) or (is_green(before[0]) and not report.ran_no_test)
-        declared = [name for name in broken.failed if homes_of(name, texts)]
-        return Replay(
+        printout = before[0].printout
+        ran_before = bool(printout.ran) or (before[0].is_green and not printout.ran_no_test)
+        replay = Replay(
             status="proven",
             output=broken.output,
             before_change="passes" if ran_before else "notRun",
-            skipped=after[0].report.skipped,
-            declared_tests=declared,
-            switches={file: count_switches(file, texts[file]) for file in files},
+            skipped=after[0].printout.skipped,
+            ran=after[0].printout.ran,
+            silenced_lines=silenced_lines,
             new_cases=cases,
             older_cases=[case for each in older for case in each],
         )
+        return await asyncio.to_thread(with_own_tests, replay, broken.failed, sources)
 
     async def recheck(self, finding: Finding) -> Recheck:
-        """Whether the tests of an earlier finding pass now. It reuses the comparison's run."""
+        """Whether the tests of an earlier finding pass now. It reuses the comparison's runs."""
         assert finding.replay, "it was proven"
         runs = self._runs
         try:
@@ -178,38 +188,28 @@ class Suite:
         except InconclusiveError as error:
             return Recheck(status="inconclusive", reason=error.reason, output=error.output)
         run = runs.new[0]
+        if run.ending not in ("failed", "passed"):
+            return Recheck(status="inconclusive", reason=run.how, output=run.output)
         # A case that failed before the change does not keep the finding open.
         older = set(finding.replay.older_cases)
         failing = [
             name
             for name in finding.failing_tests
-            if any(each.report.cases.get(name, set()) - older for each in runs.new)
+            if any(each.printout.cases.get(name, set()) - older for each in runs.new)
         ]
-        if failing or not (finding.failing_tests or all(map(is_green, runs.new))):
-            if run.ending not in ("failed", "passed"):
-                return Recheck(status="inconclusive", reason=run.how, output=run.output)
+        is_red = not all(each.is_green for each in runs.new)
+        if failing or (is_red and not finding.failing_tests):
             return Recheck(status="stillFails", output=run.output_about(failing))
-        reason = await self._how_silenced(finding.replay, run) or why_no_evidence(runs)
+        sources = await self._service.test_sources(finding.replay.silenced_lines)
+        reason = how_silenced(finding.replay, run.printout, sources)
+        if run.printout.ran_no_test:
+            reason = NO_TEST_RAN
+        # After a comparison, the round's own status keeps a red run from passing.
+        elif is_red and (run.may_have_left_tests_unrun or not runs.old):
+            reason = "Its tests are not named as failing, but the command still fails."
         return Recheck(
             status="inconclusive" if reason else "passes", reason=reason, output=run.output
         )
-
-    async def _how_silenced(self, then: Replay, run: Run) -> str | None:
-        sources = await self._test_sources(then.switches)
-        gone = [name for name in then.declared_tests if not homes_of(name, sources)]
-        if gone:
-            return f"These tests are gone, which fixes nothing: {', '.join(gone[:5])}."
-        has_more_switches = any(
-            count_switches(file, sources.get(file, "")) > count
-            for file, count in then.switches.items()
-        )
-        if has_more_switches or (then.skipped is not None and run.report.skipped > then.skipped):
-            return "More tests are skipped than when these failed, which fixes nothing."
-        return None
-
-    async def _test_sources(self, also: Mapping[str, int] | None = None) -> dict[str, str]:
-        names = [*filter(TEST_PATH.fullmatch, self._service.state.files), *self._runs.edits.new]
-        return await self._service.texts([*names, *(also or ())])
 
     async def harm_of_fix(self, proof: Proof) -> str | None:
         """A caveat for a proof, if the tests that passed do not pass with its diffs."""
@@ -220,6 +220,6 @@ class Suite:
             )
         except InconclusiveError as error:
             return f"The project's tests could not be run with this fix. {error.reason}"
-        if is_green(run):
+        if run.is_green:
             return None
         return "The project's tests pass without this fix, and fail with it."

@@ -12,9 +12,9 @@ from statistics import median
 import psutil
 import pytest
 
-from codex_discussion_mcp.base.keys import mask_keys
 from codex_discussion_mcp.store.database import Database
 from codex_discussion_mcp.store.queries import Store
+from codex_discussion_mcp.util.keys import mask_keys
 from direct import direct
 from host import answer, latest
 from made_up_keys import PRIVATE_KEY

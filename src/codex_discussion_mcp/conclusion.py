@@ -10,9 +10,6 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.values import dump, strict_object
-from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.values import Mode, Prompt, Thread
 from codex_discussion_mcp.discussion.handler import TurnContext, TurnHandler
 from codex_discussion_mcp.discussion.request import ThreadRequest
@@ -21,6 +18,9 @@ from codex_discussion_mcp.domain.conclusion import Conclusion
 from codex_discussion_mcp.domain.round import Outcome
 from codex_discussion_mcp.turn.details import Details
 from codex_discussion_mcp.turn.state import End, Turn
+from codex_discussion_mcp.util.errors import invalid
+from codex_discussion_mcp.util.values import dump, strict_object
+from codex_discussion_mcp.util.wire import Json
 
 HEADLINE = "Judge the argument below, in which you took no part."
 

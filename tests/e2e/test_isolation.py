@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 import traps as trapping
-from codex_discussion_mcp.access.profile import FOLDER_GLOBS_SINCE
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE, Version
+from codex_discussion_mcp.privacy.profile import FOLDER_GLOBS_SINCE
 from direct import direct
 from host import eventually, refused
 from scripted_model import call, run

@@ -9,10 +9,10 @@ import shutil
 import psutil
 import pytest
 
-from codex_discussion_mcp.access.profile import filesystem_of
-from codex_discussion_mcp.base import paths, system
 from codex_discussion_mcp.codex.launch import Version
 from codex_discussion_mcp.codex.rollout import RolloutTail
+from codex_discussion_mcp.privacy.profile import filesystem_of
+from codex_discussion_mcp.util import paths, system
 from host import alive, eventually, refused
 from machines import (
     WITHOUT_SANDBOX,

@@ -129,7 +129,7 @@ from codex_discussion_mcp.proofs.runs import Replayer
 real, commands = Replayer.run, iter(["false", "true", "true", "true"])
 Replayer.run = lambda self, state, _, **more: real(self, state, next(commands), **more)
 """
-SHORT = "from codex_discussion_mcp.base import timing\ntiming.TESTS = 1"
+SHORT = "from codex_discussion_mcp.util import timing\ntiming.TESTS = 1"
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ async def test_no_output_refuses_a_failure_that_the_fix_ends(host, model, faulty
 
 
 async def test_a_hang_that_the_fix_ends_is_a_failure(model, faulty, proof_of):
-    setup = "from codex_discussion_mcp.base import timing\ntiming.REPLAY = timing.REPEATED_RUNS = 3"
+    setup = "from codex_discussion_mcp.util import timing\ntiming.REPLAY = timing.REPEATED_RUNS = 3"
     proof = await proof_of(*proving(f"{CHECK} || sleep 600", fix=MEND), NAMED, setup=setup)
     assert "If that hang is the defect" in model.requests[2].tool_output
     assert proof["status"] == "proven"

@@ -9,8 +9,8 @@ import shutil
 import pytest
 import tomlkit
 
-from codex_discussion_mcp.access.project import config_in_project
 from codex_discussion_mcp.codex.config import Config, ProjectConfig, parse_config
+from codex_discussion_mcp.privacy.project import config_in_project
 from direct import direct
 from reviews import CHECK, finding, proving, reports
 from rig import THIRD

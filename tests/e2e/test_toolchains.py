@@ -22,7 +22,7 @@ pytestmark = pytest.mark.toolchains
 PYTHON = "import dependency; assert open('value').read() == 'right\\n'"
 NODE = "require('dependency'); process.exit(+(fs.readFileSync('value', 'utf8') != 'right\\n'))"
 WITHOUT_GRANTS = """
-from codex_discussion_mcp.access import apply, toolchains
+from codex_discussion_mcp.privacy import apply, toolchains
 apply.find_toolchains = lambda *_: toolchains.Toolchains((), frozenset())
 apply.interpreters_of = lambda *_: []
 """

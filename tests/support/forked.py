@@ -87,5 +87,5 @@ def _run(words, env, cwd, streams, setup):
     os.environ.update(env)
     os.chdir(cwd)
     sys.argv = words
-    exec(f"from codex_discussion_mcp.base import timing\n{setup}", {})
+    exec(f"from codex_discussion_mcp.util import timing\n{setup}", {})
     runpy.run_module("codex_discussion_mcp")

@@ -94,7 +94,7 @@ def with_login_shell(user, name):
 def like_macos(**values):
     """Our values for macOS, of which `values` move some to where a test can make them."""
     return (
-        "import dataclasses; from codex_discussion_mcp.base import system\n"
+        "import dataclasses; from codex_discussion_mcp.util import system\n"
         f"system.CURRENT = dataclasses.replace(system.MACOS, **{values!r})\n"
     )
 

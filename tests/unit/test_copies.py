@@ -7,11 +7,11 @@ import subprocess
 import pytest
 import tomlkit
 
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.paths import copies_folder
 from codex_discussion_mcp.codex.home import codex_home
 from codex_discussion_mcp.git.state import INDEX, WORKING_TREE
 from codex_discussion_mcp.supervisor.tempfolders import own_folder, sweep
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.paths import copies_folder
 from copying import sandbox_for, workspace_of
 from traps import contents, write
 

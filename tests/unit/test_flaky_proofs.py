@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.domain.proofs import Proof, Replay
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.proofs.replay import ProofService
 from codex_discussion_mcp.proofs.runs import InconclusiveError, Run
+from codex_discussion_mcp.util import timing
 from reviews import diff
 
 

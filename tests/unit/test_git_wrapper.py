@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from codex_discussion_mcp.access.git_wrapper import GitWrapper
 from codex_discussion_mcp.codex.isolation import Permissions
+from codex_discussion_mcp.privacy.git_wrapper import GitWrapper
 from copying import workspace_of
 from made_up_keys import GITHUB
 from policies import access_of
@@ -205,7 +205,7 @@ async def test_worktrees_submodules_and_named_folders_are_covered(user, git, wra
 async def test_git_refuses_where_it_could_not_be_made_safe(user, git, wrapped, monkeypatch):
     with_secrets(user, git)
     assert await wrapped("git --git-dir=.git log -p") == "git: use -C in place of --git-dir here\n"
-    monkeypatch.setattr("codex_discussion_mcp.access.git_wrapper.MAX_CHECKOUTS", 0)
+    monkeypatch.setattr("codex_discussion_mcp.privacy.git_wrapper.MAX_CHECKOUTS", 0)
     assert (await wrapped("git log -p")).startswith("git: there are too many repositories")
     monkeypatch.undo()
     write(user.project / ".git/index", "damaged")

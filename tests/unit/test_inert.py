@@ -3,8 +3,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from codex_discussion_mcp.base.wire import printable
 from codex_discussion_mcp.rendering.inert import inert
+from codex_discussion_mcp.util.wire import printable
 
 PIECES = ["<b>", "![a](u)", "`", "``", "```", "~~~", "\n", "\n\n", "  ", "- ", "> ", "\\", "[a]("]
 PIECES += [")", "|", "\n|-|-|\n", "x", "!", "[a]: ", "    ", '"', "\t", "\r\n", "\r", "::a::"]

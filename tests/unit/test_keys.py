@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from codex_discussion_mcp.base.keys import keys_in, mask_keys
+from codex_discussion_mcp.util.keys import keys_in, mask_keys
 from made_up_keys import GITHUB, OPENAI, PRIVATE_KEY, PRIVATE_KEY_LINES, noise
 
 UPPER = string.ascii_uppercase + "234567"

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from codex_discussion_mcp.api.paging import Budget, Pager, fit, fit_models
 from codex_discussion_mcp.api.results import EffortResult, ModelResult, Models, Waited
 from codex_discussion_mcp.api.views import answer_of
-from codex_discussion_mcp.base import wire
 from codex_discussion_mcp.codex.events import Item
 from codex_discussion_mcp.codex.values import CodexTurn, Thread
 from codex_discussion_mcp.discussion.citations import Checked
 from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.util import wire
 
 
 def stored(*record):

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from codex_discussion_mcp.access.patterns import Walk
-from codex_discussion_mcp.access.project import POLICY_FILE
-from codex_discussion_mcp.access.rules import project_rules
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.paths import user_policy_file
 from codex_discussion_mcp.codex.config import Config
+from codex_discussion_mcp.privacy.patterns import Walk
+from codex_discussion_mcp.privacy.project import POLICY_FILE
+from codex_discussion_mcp.privacy.rules import project_rules
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.paths import user_policy_file
 from policies import access_of
 from traps import write
 

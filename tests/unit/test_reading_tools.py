@@ -8,8 +8,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from codex_discussion_mcp.access.reading import MAX_RESULT_BYTES, use_tool
-from codex_discussion_mcp.base.errors import DiscussionError
+from codex_discussion_mcp.privacy.reading import MAX_RESULT_BYTES, use_tool
+from codex_discussion_mcp.util.errors import DiscussionError
 from policies import access_now, access_of
 from traps import write
 

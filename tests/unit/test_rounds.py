@@ -13,7 +13,6 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from codex_discussion_mcp.base.values import dump_json, parse_json
 from codex_discussion_mcp.codex.events import Item
 from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.domain.report import parse_report
@@ -23,6 +22,7 @@ from codex_discussion_mcp.review.earlier import EarlierRounds, with_input
 from codex_discussion_mcp.turn.endings import finish_after_crash, finish_round
 from codex_discussion_mcp.turn.selection import Selection
 from codex_discussion_mcp.turn.state import End, Turn
+from codex_discussion_mcp.util.values import dump_json, parse_json
 from reviews import finding, report
 
 FILES = ["a.py", "b.py"]

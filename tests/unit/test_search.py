@@ -4,12 +4,12 @@ import os
 
 import pytest
 
-from codex_discussion_mcp.access import search
-from codex_discussion_mcp.access.environment import is_visible
-from codex_discussion_mcp.access.secrets import holds_a_credential
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.codex.config import Config
+from codex_discussion_mcp.privacy import search
+from codex_discussion_mcp.privacy.environment import is_visible
+from codex_discussion_mcp.privacy.secrets import holds_a_credential
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.settings import Settings
 from made_up_keys import GITHUB, OPENAI, PRIVATE_KEY
 from policies import access_of
 from traps import write

@@ -11,14 +11,14 @@ from contextlib import suppress
 
 import pytest
 
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.paths import hooks_folder
 from codex_discussion_mcp.hooks.calls import needs_a_look
 from codex_discussion_mcp.hooks.events import Hook
 from codex_discussion_mcp.hooks.flags import HookOptions
 from codex_discussion_mcp.hooks.gate import Answer, Relay, note_dismissals
 from codex_discussion_mcp.hooks.hosts import CLAUDE
 from codex_discussion_mcp.hooks.memory import Gate, Memory, digest
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.paths import hooks_folder
 from desk import FILES, Desk, lines_in
 
 SEEDS = range(int(os.environ.get("SESSIONS", "8")))

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.review import change
+from codex_discussion_mcp.util import timing
+from codex_discussion_mcp.util.errors import DiscussionError
 from policies import subject_of
 from traps import contents, write
 

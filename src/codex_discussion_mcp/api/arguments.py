@@ -19,9 +19,9 @@ from pydantic.alias_generators import to_camel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import ErrorDetails, core_schema
 
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.settings import existing_folder
-from codex_discussion_mcp.base.wire import MAX_MESSAGE_CHARACTERS, Json, encode, one_line
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.settings import existing_folder
+from codex_discussion_mcp.util.wire import MAX_MESSAGE_CHARACTERS, Json, encode, one_line
 
 MAX_SCHEMA_CHARACTERS = 64_000
 MAX_SCHEMA_DEPTH = 64  # Codex cannot parse a request that is nested 128 deep.

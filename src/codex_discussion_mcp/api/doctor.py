@@ -8,8 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from codex_discussion_mcp.api.results import Checkup, DoctorCheck
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import Managed
 from codex_discussion_mcp.codex.events import Warned
@@ -29,6 +27,8 @@ from codex_discussion_mcp.supervisor.bounds import describe_bounds
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.state import NEARLY_SPENT_PERCENT, describe
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.wire import one_line
 
 
 class Caution(str):

@@ -23,11 +23,6 @@ from codex_discussion_mcp.api.recheck import fitted, recheck
 from codex_discussion_mcp.api.turns import ReviewExtras, bare_request, review_for, turn_for
 from codex_discussion_mcp.api.views import result_of
 from codex_discussion_mcp.api.waiting import Caller, until_done, until_ended, until_news
-from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.base.conditions import together
-from codex_discussion_mcp.base.errors import DiscussionError, reportable
-from codex_discussion_mcp.base.settings import Settings, refuse_home
-from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.launch import DEFAULT_ARGUMENTS, Launch
 from codex_discussion_mcp.codex.values import ThreadOverrides
@@ -42,6 +37,11 @@ from codex_discussion_mcp.supervisor.pool import Pool, shutting_down
 from codex_discussion_mcp.supervisor.tempfolders import finish_removals, sweep
 from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.util import timing
+from codex_discussion_mcp.util.conditions import together
+from codex_discussion_mcp.util.errors import DiscussionError, reportable
+from codex_discussion_mcp.util.settings import Settings, refuse_home
+from codex_discussion_mcp.util.wire import one_line
 
 Started = results.Summary | results.Waited  # The second, for a request with `wait`.
 

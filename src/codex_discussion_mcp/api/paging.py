@@ -26,11 +26,11 @@ from codex_discussion_mcp.api.results import (
     Waited,
 )
 from codex_discussion_mcp.api.views import review_result
-from codex_discussion_mcp.base.errors import DiscussionError, invalid
-from codex_discussion_mcp.base.wire import encode
 from codex_discussion_mcp.codex.events import Item
 from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.turn.transcript import Message
+from codex_discussion_mcp.util.errors import DiscussionError, invalid
+from codex_discussion_mcp.util.wire import encode
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Summary)

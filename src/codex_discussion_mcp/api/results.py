@@ -8,14 +8,14 @@ from typing import Any, Literal, Self
 
 from pydantic.alias_generators import to_camel
 
-from codex_discussion_mcp.base.errors import Code, DiscussionError
-from codex_discussion_mcp.base.values import Value
-from codex_discussion_mcp.base.wire import Json, one_line
 from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.discussion.session import TITLE_BYTES
 from codex_discussion_mcp.domain.proofs import SuiteOutcome
 from codex_discussion_mcp.domain.round import Verdict
 from codex_discussion_mcp.turn.state import Phase, Status, Turn
+from codex_discussion_mcp.util.errors import Code, DiscussionError
+from codex_discussion_mcp.util.values import Value
+from codex_discussion_mcp.util.wire import Json, one_line
 
 INTERNAL = {"is_internal": True}  # For the terminal and the hooks. The JSON leaves it out.
 

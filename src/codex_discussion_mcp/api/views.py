@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.api import results
 from codex_discussion_mcp.api.results import (
     Answer,
@@ -12,9 +11,6 @@ from codex_discussion_mcp.api.results import (
     Summary,
     UsageResult,
 )
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.values import dump, parse
-from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.discussion.citations import check_citations, may_cite, relative
 from codex_discussion_mcp.discussion.request import Services
@@ -23,8 +19,12 @@ from codex_discussion_mcp.domain.conclusion import Conclusion
 from codex_discussion_mcp.domain.findings import UNKNOWN_REPLAY, Finding
 from codex_discussion_mcp.domain.proofs import Proof, Replay, SuiteResult
 from codex_discussion_mcp.domain.round import Outcome
+from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.turn.endings import UNSENT_POSITION
 from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.values import dump, parse
+from codex_discussion_mcp.util.wire import one_line
 
 LISTED_COMMANDS = 20
 

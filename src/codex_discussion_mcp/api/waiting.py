@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from codex_discussion_mcp.api.results import Activity
-from codex_discussion_mcp.base.conditions import until
 from codex_discussion_mcp.store.history import History
 from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.util.conditions import until
 
 REPORT_SECONDS = 1
 LIVE_SECONDS = 0.1

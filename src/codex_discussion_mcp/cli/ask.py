@@ -11,12 +11,12 @@ from pathlib import Path
 from codex_discussion_mcp import COMMAND
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.results import Answer, Waited
-from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.settings import Settings
-from codex_discussion_mcp.base.wire import Json, file_text
 from codex_discussion_mcp.cli import terminal
 from codex_discussion_mcp.cli.options import turn_options
 from codex_discussion_mcp.cli.terminal import Terminal
+from codex_discussion_mcp.util.errors import invalid
+from codex_discussion_mcp.util.settings import Settings
+from codex_discussion_mcp.util.wire import Json, file_text
 
 
 def main(settings: Settings, arguments: Namespace) -> int:

@@ -5,7 +5,7 @@ from argparse import Namespace
 from argcomplete.shell_integration import shellcode
 
 from codex_discussion_mcp import COMMAND
-from codex_discussion_mcp.base.settings import Settings
+from codex_discussion_mcp.util.settings import Settings
 
 
 def main(settings: Settings, arguments: Namespace) -> int:

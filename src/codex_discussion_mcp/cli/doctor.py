@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from codex_discussion_mcp.api.results import DoctorCheck
-from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.cli import terminal
 from codex_discussion_mcp.install.hosts import known_hosts
 from codex_discussion_mcp.install.survey import survey
+from codex_discussion_mcp.util.settings import Settings
 
 
 def main(settings: Settings, arguments: Namespace) -> int:

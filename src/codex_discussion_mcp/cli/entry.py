@@ -13,9 +13,6 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from codex_discussion_mcp import COMMAND, __version__
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.settings import Settings
-from codex_discussion_mcp.base.wire import one_line, printable
 from codex_discussion_mcp.cli.options import (
     flags_with_values,
     milliseconds,
@@ -24,6 +21,9 @@ from codex_discussion_mcp.cli.options import (
 )
 from codex_discussion_mcp.hooks.flags import FLAGS, add_flags
 from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.settings import Settings
+from codex_discussion_mcp.util.wire import one_line, printable
 
 COMMANDS = (
     "ask",

@@ -9,15 +9,15 @@ from argparse import Namespace
 from dataclasses import dataclass
 
 from codex_discussion_mcp import MARKER_VARIABLE
-from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.settings import Settings
-from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.cli.hook_input import event_text
 from codex_discussion_mcp.hooks.events import Hook
 from codex_discussion_mcp.hooks.flags import HookOptions
 from codex_discussion_mcp.hooks.gate import Job, Relay
 from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS, WAKE_STATUS
 from codex_discussion_mcp.hooks.memory import Memory
+from codex_discussion_mcp.util.errors import invalid
+from codex_discussion_mcp.util.settings import Settings
+from codex_discussion_mcp.util.wire import one_line
 
 
 def main(settings: Settings, arguments: Namespace) -> int:

@@ -7,10 +7,10 @@ from contextlib import suppress
 from functools import cache
 
 from codex_discussion_mcp import MARKER_VARIABLE
-from codex_discussion_mcp.base.wire import MALFORMED, decode
 from codex_discussion_mcp.hooks.calls import is_a_call, needs_a_look, note_call
 from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS
 from codex_discussion_mcp.hooks.memory import Memory
+from codex_discussion_mcp.util.wire import MALFORMED, decode
 
 
 @cache

@@ -7,10 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from codex_discussion_mcp import SERVER_NAME
-from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.paths import as_typed
-from codex_discussion_mcp.base.settings import Settings
-from codex_discussion_mcp.base.wire import Json, printable
 from codex_discussion_mcp.hooks.flags import given_flags
 from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS
 from codex_discussion_mcp.install import launcher
@@ -19,6 +15,10 @@ from codex_discussion_mcp.install.entry import make_entry, merge
 from codex_discussion_mcp.install.hooks import HookFile
 from codex_discussion_mcp.install.hosts import Registration
 from codex_discussion_mcp.install.survey import survey
+from codex_discussion_mcp.util.errors import invalid
+from codex_discussion_mcp.util.paths import as_typed
+from codex_discussion_mcp.util.settings import Settings
+from codex_discussion_mcp.util.wire import Json, printable
 
 
 def main(settings: Settings, arguments: Namespace) -> int:

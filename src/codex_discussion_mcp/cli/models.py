@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from codex_discussion_mcp.api import requests
-from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.cli import terminal
+from codex_discussion_mcp.util.settings import Settings
 
 
 def main(settings: Settings, arguments: Namespace) -> int:

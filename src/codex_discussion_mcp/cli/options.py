@@ -5,10 +5,10 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
-from codex_discussion_mcp.base.settings import Settings, check_pattern, existing_folder
-from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 from codex_discussion_mcp.hooks.flags import seconds
+from codex_discussion_mcp.util.settings import Settings, check_pattern, existing_folder
+from codex_discussion_mcp.util.wire import Json
 
 T = TypeVar("T")
 

@@ -5,10 +5,10 @@ from argparse import Namespace
 from functools import partial
 from pathlib import Path
 
-from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.cli import terminal
 from codex_discussion_mcp.git.combining import combined
 from codex_discussion_mcp.git.layout import root_of
+from codex_discussion_mcp.util.settings import Settings
 
 _APPLY = 'git -C "$(git rev-parse --show-toplevel)" apply'
 

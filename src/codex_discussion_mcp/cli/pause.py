@@ -2,10 +2,10 @@
 
 from argparse import Namespace
 
-from codex_discussion_mcp.base.paths import as_typed
-from codex_discussion_mcp.base.settings import Settings
-from codex_discussion_mcp.base.wire import printable
 from codex_discussion_mcp.hooks.pausing import pause, resume
+from codex_discussion_mcp.util.paths import as_typed
+from codex_discussion_mcp.util.settings import Settings
+from codex_discussion_mcp.util.wire import printable
 
 
 def main(settings: Settings, arguments: Namespace) -> int:

@@ -7,10 +7,6 @@ from functools import partial
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.results import Failure, Problem, ReviewResult, Waited
 from codex_discussion_mcp.api.turns import ReviewExtras
-from codex_discussion_mcp.base.errors import DiscussionError, invalid, reportable
-from codex_discussion_mcp.base.paths import as_typed
-from codex_discussion_mcp.base.settings import Settings
-from codex_discussion_mcp.base.wire import Json, printable
 from codex_discussion_mcp.cli import terminal
 from codex_discussion_mcp.cli.options import turn_options
 from codex_discussion_mcp.cli.terminal import Terminal
@@ -19,6 +15,10 @@ from codex_discussion_mcp.domain.target import NothingToSendError
 from codex_discussion_mcp.rendering import github
 from codex_discussion_mcp.rendering.sarif import sarif
 from codex_discussion_mcp.rendering.text import indented, review_text, why_not
+from codex_discussion_mcp.util.errors import DiscussionError, invalid, reportable
+from codex_discussion_mcp.util.paths import as_typed
+from codex_discussion_mcp.util.settings import Settings
+from codex_discussion_mcp.util.wire import Json, printable
 
 PASSED, FOUND, NO_REVIEW = 0, 1, 2
 _FOR_TESTS = {

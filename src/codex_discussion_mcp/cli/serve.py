@@ -4,8 +4,8 @@ import asyncio
 from argparse import Namespace
 from typing import NoReturn
 
-from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.server.app import serve
+from codex_discussion_mcp.util.settings import Settings
 
 
 def main(settings: Settings, arguments: Namespace) -> NoReturn:

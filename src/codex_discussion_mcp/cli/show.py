@@ -8,13 +8,13 @@ from pathlib import Path
 
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.results import Entry, Listing, Whole
-from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.settings import Settings
-from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.cli import terminal
 from codex_discussion_mcp.cli.terminal import Terminal
 from codex_discussion_mcp.rendering.markdown import MarkdownWriter
 from codex_discussion_mcp.rendering.text import facts_of
+from codex_discussion_mcp.util.errors import invalid
+from codex_discussion_mcp.util.settings import Settings
+from codex_discussion_mcp.util.wire import Json
 
 
 def main(settings: Settings, arguments: Namespace) -> int:

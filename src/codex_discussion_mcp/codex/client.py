@@ -11,9 +11,6 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from codex_discussion_mcp import COMMAND, __version__
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.values import Value, dump, parse
-from codex_discussion_mcp.base.wire import MALFORMED, Json
 from codex_discussion_mcp.codex import values
 from codex_discussion_mcp.codex.commands import login_command
 from codex_discussion_mcp.codex.config import Config, ProjectConfig, parse_config
@@ -32,6 +29,9 @@ from codex_discussion_mcp.codex.values import (
     Thread,
     ThreadOverrides,
 )
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.values import Value, dump, parse
+from codex_discussion_mcp.util.wire import MALFORMED, Json
 
 T = TypeVar("T")
 V = TypeVar("V", bound=Value)

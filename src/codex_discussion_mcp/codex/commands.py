@@ -4,9 +4,9 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
-from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.codex.home import LEGACY_SANDBOX, chooses_legacy_sandbox, codex_home
 from codex_discussion_mcp.codex.launch import Launch, api_key
+from codex_discussion_mcp.util.errors import DiscussionError
 
 
 def server_arguments(launch: Launch) -> list[str]:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from codex_discussion_mcp.base.values import Value, parse
-from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.home import LEGACY_SANDBOX
+from codex_discussion_mcp.util.values import Value, parse
+from codex_discussion_mcp.util.wire import Json
 
 _SPECIAL_PATHS = {
     ":workspace_roots": ".",

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.values import parse
-from codex_discussion_mcp.base.wire import MALFORMED, Json, one_line, with_plain_citations
 from codex_discussion_mcp.codex.refusals import is_harmless
 from codex_discussion_mcp.codex.values import CodexTurn, RateLimits, TokenUsage, TurnError
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.values import parse
+from codex_discussion_mcp.util.wire import MALFORMED, Json, one_line, with_plain_citations
 
 ItemKind = Literal[
     "user",

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from codex_discussion_mcp.base.paths import named_by
-from codex_discussion_mcp.base.system import system
-from codex_discussion_mcp.base.wire import MALFORMED, file_text
+from codex_discussion_mcp.util.paths import named_by
+from codex_discussion_mcp.util.system import system
+from codex_discussion_mcp.util.wire import MALFORMED, file_text
 
 # Codex's old sandbox cannot deny reads. Codex has deprecated it, and exits or warns on a name
 # that it has dropped, so we use this name only to undo a setting that has it.

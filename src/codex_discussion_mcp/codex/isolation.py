@@ -12,8 +12,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.config import (
     FEATURES_OFF,
     Config,
@@ -23,6 +21,8 @@ from codex_discussion_mcp.codex.config import (
 from codex_discussion_mcp.codex.home import LEGACY_SANDBOX, chooses_legacy_sandbox
 from codex_discussion_mcp.codex.layers import config_layer
 from codex_discussion_mcp.codex.values import Mode, ThreadOverrides
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.wire import Json
 
 _NO_COMMANDS = {
     "features.shell_tool": False,

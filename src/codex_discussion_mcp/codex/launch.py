@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from codex_discussion_mcp import MARKER_VARIABLE
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.wire import is_utf8
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.wire import is_utf8
 
 PATH_VARIABLE = "CODEX_DISCUSSION_CODEX_PATH"
 SUBCOMMAND = "app-server"

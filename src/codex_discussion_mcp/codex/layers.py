@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from codex_discussion_mcp import SERVER_NAME
-from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.home import codex_home
+from codex_discussion_mcp.util.wire import Json
 
 PREFIX = f"{SERVER_NAME}-run-"
 SUFFIX = ".config.toml"

@@ -4,13 +4,13 @@ import json
 import re
 from contextlib import suppress
 
-from codex_discussion_mcp.base.errors import Code, DiscussionError
-from codex_discussion_mcp.base.system import system
-from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.commands import login_command
 from codex_discussion_mcp.codex.home import codex_home
 from codex_discussion_mcp.codex.launch import api_key
 from codex_discussion_mcp.codex.values import TurnError
+from codex_discussion_mcp.util.errors import Code, DiscussionError
+from codex_discussion_mcp.util.system import system
+from codex_discussion_mcp.util.wire import one_line
 
 
 class TurnIsOverError(DiscussionError):

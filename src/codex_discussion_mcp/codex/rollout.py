@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from codex_discussion_mcp.base.system import SYSTEMS
-from codex_discussion_mcp.base.wire import MALFORMED
 from codex_discussion_mcp.codex.events import ATTACHED
+from codex_discussion_mcp.util.system import SYSTEMS
+from codex_discussion_mcp.util.wire import MALFORMED
 
 _LOST_IMAGE = (b"image content omitted", b"could not read the local image")
 # On Linux a path outside the scope does not exist at all.

@@ -8,11 +8,11 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from codex_discussion_mcp.base import timing, wire
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.keys import mask_keys
-from codex_discussion_mcp.base.wire import MALFORMED, Json
 from codex_discussion_mcp.codex.refusals import translate
+from codex_discussion_mcp.util import timing, wire
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.keys import mask_keys
+from codex_discussion_mcp.util.wire import MALFORMED, Json
 
 MAX_LINE_BYTES = 64 * 2**20
 _ANSWER_ID = re.compile(rb'\{"id": ?(\d+), ?"result"')

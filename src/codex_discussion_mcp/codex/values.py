@@ -6,8 +6,8 @@ from enum import Enum
 from pathlib import Path
 from typing import Generic, Literal, Self, TypeVar
 
-from codex_discussion_mcp.base.values import Value
-from codex_discussion_mcp.base.wire import Json
+from codex_discussion_mcp.util.values import Value
+from codex_discussion_mcp.util.wire import Json
 
 T = TypeVar("T")
 

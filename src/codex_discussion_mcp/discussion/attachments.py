@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.access.reading import open_regular
-from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.settings import existing_folder, refuse_home
-from codex_discussion_mcp.base.wire import MAX_MESSAGE_CHARACTERS, given_text, one_line
 from codex_discussion_mcp.codex.values import Mode, Prompt
+from codex_discussion_mcp.privacy.read_access import ReadAccess
+from codex_discussion_mcp.privacy.reading import open_regular
+from codex_discussion_mcp.util.errors import invalid
+from codex_discussion_mcp.util.settings import existing_folder, refuse_home
+from codex_discussion_mcp.util.wire import MAX_MESSAGE_CHARACTERS, given_text, one_line
 
 MAX_IMAGE_BYTES = 20 * 2**20
 _SIGNATURE = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)

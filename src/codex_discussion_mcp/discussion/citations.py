@@ -12,11 +12,11 @@ from functools import cache, cached_property
 from pathlib import Path, PurePath
 from urllib.parse import unquote
 
-from codex_discussion_mcp.access.patterns import Walk, without_prompts
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.base.paths import normalised
 from codex_discussion_mcp.domain.citations import Checked
+from codex_discussion_mcp.privacy.patterns import Walk, without_prompts
+from codex_discussion_mcp.privacy.read_access import ReadAccess
+from codex_discussion_mcp.util import timing
+from codex_discussion_mcp.util.paths import normalised
 
 MAX_PATH_CHARACTERS = 400
 

@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
-from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.events import ToolCalled
@@ -12,6 +11,7 @@ from codex_discussion_mcp.discussion.citations import check_citations
 from codex_discussion_mcp.discussion.request import Services
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
 from codex_discussion_mcp.domain.citations import Checked
+from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.turn.state import Turn
 
 

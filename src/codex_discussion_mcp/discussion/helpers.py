@@ -9,12 +9,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
 
-from codex_discussion_mcp.base.errors import DiscussionError, reportable
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.codex.refusals import is_out_of_quota
 from codex_discussion_mcp.codex.values import LoadCall
 from codex_discussion_mcp.discussion.session import AnswerTool, PreparedTurn, Session
 from codex_discussion_mcp.turn.state import End, Turn
+from codex_discussion_mcp.util.errors import DiscussionError, reportable
 
 MAX_THREADS_AT_ONCE = 8
 _NOT_STARTED = "It was not started, because the usage limit was reached."

@@ -6,10 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from codex_discussion_mcp.access.environment import login_shell
-from codex_discussion_mcp.access.git_wrapper import GitWrapper
-from codex_discussion_mcp.base.errors import DiscussionError, invalid
-from codex_discussion_mcp.base.paths import true_path
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.values import LoadCall, Mode, StoredTurn, Thread, ThreadOverrides
 from codex_discussion_mcp.discussion import prompts
@@ -19,12 +15,16 @@ from codex_discussion_mcp.discussion.news import LastTurn
 from codex_discussion_mcp.discussion.request import Services, ThreadRequest, TurnRequest
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session, checked_prompt
 from codex_discussion_mcp.discussion.setup import ThreadSettings
+from codex_discussion_mcp.privacy.environment import login_shell
+from codex_discussion_mcp.privacy.git_wrapper import GitWrapper
 from codex_discussion_mcp.store.history import find_stored
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.turn.details import Details
 from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.util.errors import DiscussionError, invalid
+from codex_discussion_mcp.util.paths import true_path
 
 _INCOMPLETE = (
     "Codex's store lacks all or the end of the previous turn, so the model may not know it. "

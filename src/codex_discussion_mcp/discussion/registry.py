@@ -2,13 +2,13 @@
 
 import asyncio
 
-from codex_discussion_mcp.base.conditions import until
-from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.discussion.handler import TurnHandler
 from codex_discussion_mcp.discussion.request import Services, ThreadRequest, TurnRequest
 from codex_discussion_mcp.discussion.runner import Queued, Runner
 from codex_discussion_mcp.supervisor.pool import shutting_down
 from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.util.conditions import until
+from codex_discussion_mcp.util.errors import DiscussionError
 
 
 class Registry:

@@ -11,8 +11,6 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 
-from codex_discussion_mcp.base.conditions import Observable, together, until
-from codex_discussion_mcp.base.errors import DiscussionError, invalid, reportable
 from codex_discussion_mcp.discussion.handler import TurnHandler
 from codex_discussion_mcp.discussion.loading import ThreadLoader, draft_of
 from codex_discussion_mcp.discussion.news import head_of, news_since
@@ -23,6 +21,8 @@ from codex_discussion_mcp.supervisor.pool import once_more_if_lost, shutting_dow
 from codex_discussion_mcp.turn.endings import warn_of_unsent_position
 from codex_discussion_mcp.turn.selection import Choice
 from codex_discussion_mcp.turn.state import End, Turn
+from codex_discussion_mcp.util.conditions import Observable, together, until
+from codex_discussion_mcp.util.errors import DiscussionError, invalid, reportable
 
 _TOO_LATE = DiscussionError(
     "DEADLINE_EXCEEDED",

@@ -5,12 +5,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 
-from codex_discussion_mcp.access.reading import HiddenError, use_tool
-from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.base.conditions import in_background, until
-from codex_discussion_mcp.base.errors import DiscussionError, invalid, reportable
-from codex_discussion_mcp.base.keys import MASKED_WARNING
-from codex_discussion_mcp.base.wire import Json, one_line
 from codex_discussion_mcp.codex.events import Notice, ToolCalled
 from codex_discussion_mcp.codex.isolation import Permissions
 from codex_discussion_mcp.codex.rollout import RolloutTail
@@ -30,12 +24,18 @@ from codex_discussion_mcp.discussion.refusals import refusal_warnings
 from codex_discussion_mcp.discussion.request import TurnRequest
 from codex_discussion_mcp.discussion.setup import ThreadSettings
 from codex_discussion_mcp.git.layout import branch_at
+from codex_discussion_mcp.privacy.reading import HiddenError, use_tool
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.supervisor.tempfolders import watching_growth
 from codex_discussion_mcp.supervisor.tree import end_marked
 from codex_discussion_mcp.turn.details import Details
 from codex_discussion_mcp.turn.selection import Choice, Selection
 from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.util import timing
+from codex_discussion_mcp.util.conditions import in_background, until
+from codex_discussion_mcp.util.errors import DiscussionError, invalid, reportable
+from codex_discussion_mcp.util.keys import MASKED_WARNING
+from codex_discussion_mcp.util.wire import Json, one_line
 
 TITLE_BYTES = 120
 

@@ -10,20 +10,6 @@ from functools import cached_property
 from pathlib import Path
 
 from codex_discussion_mcp import MARKER_VARIABLE
-from codex_discussion_mcp.access import reading
-from codex_discussion_mcp.access.apply import apply_policy
-from codex_discussion_mcp.access.environment import LoginShell
-from codex_discussion_mcp.access.git_wrapper import GitWrapper
-from codex_discussion_mcp.access.policy import PolicyEdit, with_users_models
-from codex_discussion_mcp.access.profile import filesystem_of
-from codex_discussion_mcp.access.project import config_in_project, with_allowed_keys
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.access.rules import PinnedPolicy, ProjectRules, project_rules
-from codex_discussion_mcp.base.errors import DiscussionError, invalid
-from codex_discussion_mcp.base.paths import Stamp
-from codex_discussion_mcp.base.settings import Settings
-from codex_discussion_mcp.base.system import system
-from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import Config, Managed
 from codex_discussion_mcp.codex.home import project_settings_files
@@ -31,7 +17,21 @@ from codex_discussion_mcp.codex.isolation import Isolation, Permissions, require
 from codex_discussion_mcp.codex.launch import Launch
 from codex_discussion_mcp.codex.values import Mode, ThreadOverrides
 from codex_discussion_mcp.discussion import prompts
+from codex_discussion_mcp.privacy import reading
+from codex_discussion_mcp.privacy.apply import apply_policy
+from codex_discussion_mcp.privacy.environment import LoginShell
+from codex_discussion_mcp.privacy.git_wrapper import GitWrapper
+from codex_discussion_mcp.privacy.policy import PolicyEdit, with_users_models
+from codex_discussion_mcp.privacy.profile import filesystem_of
+from codex_discussion_mcp.privacy.project import config_in_project, with_allowed_keys
+from codex_discussion_mcp.privacy.read_access import ReadAccess
+from codex_discussion_mcp.privacy.rules import PinnedPolicy, ProjectRules, project_rules
 from codex_discussion_mcp.turn.selection import Catalog
+from codex_discussion_mcp.util.errors import DiscussionError, invalid
+from codex_discussion_mcp.util.paths import Stamp
+from codex_discussion_mcp.util.settings import Settings
+from codex_discussion_mcp.util.system import system
+from codex_discussion_mcp.util.wire import Json
 
 _NO_SANDBOX = "There is no sandbox, so Codex reads through our tools and runs nothing."
 _NO_TOOLS = (

@@ -23,7 +23,7 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
-from codex_discussion_mcp.base.wire import printable
+from codex_discussion_mcp.util.wire import printable
 
 CODE_THEME = "ansi_dark"  # It takes the terminal's own colours, so it suits a light one too.
 # `List<String>` must not vanish as HTML, and an entity must not become a control character.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.util.values import Value
 
 
 @dataclass(frozen=True, kw_only=True)

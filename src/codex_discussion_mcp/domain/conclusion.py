@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, ValidationError
 
-from codex_discussion_mcp.base.values import Value, find_object, parse
+from codex_discussion_mcp.util.values import Value, find_object, parse
 
 _SIDES = {"a": "caller", "b": "codex", "caller": "caller", "codex": "codex"}
 _NAMES = {"caller": "the caller", "codex": "Codex", None: "one side"}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from codex_discussion_mcp.base.values import Value
+from codex_discussion_mcp.util.values import Value
 
 Reason = Literal["binary", "submodule", "generated", "skipped", "hidden", "tooLarge", "failed"]
 

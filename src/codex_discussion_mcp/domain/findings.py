@@ -5,9 +5,9 @@ import unicodedata
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from codex_discussion_mcp.base.values import Value
-from codex_discussion_mcp.base.wire import shared_length
 from codex_discussion_mcp.domain.proofs import Proof, Replay
+from codex_discussion_mcp.util.values import Value
+from codex_discussion_mcp.util.wire import shared_length
 
 NEAR_LINES = 3
 UNKNOWN_REPLAY = Replay(status="inconclusive", reason="Unknown: the server has no replay of it.")

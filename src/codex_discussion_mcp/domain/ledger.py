@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from codex_discussion_mcp.base.errors import DiscussionError, invalid
-from codex_discussion_mcp.base.values import Value
-from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.domain.findings import Finding, is_restated, is_same_defect, merged
 from codex_discussion_mcp.domain.proofs import SuiteResult
 from codex_discussion_mcp.git.diffs import FileDiff
+from codex_discussion_mcp.util.errors import DiscussionError, invalid
+from codex_discussion_mcp.util.values import Value
+from codex_discussion_mcp.util.wire import one_line
 
 _DISMISSAL = re.compile(
     r"((?:F\d+\b[\s,]*)+)[\s:=\uff1a\u2013\u2014-]*(.*)", re.IGNORECASE | re.DOTALL

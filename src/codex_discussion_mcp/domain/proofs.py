@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal
 
-from codex_discussion_mcp.base.values import Value
-from codex_discussion_mcp.base.wire import one_line
+from codex_discussion_mcp.util.values import Value
+from codex_discussion_mcp.util.wire import one_line
 
 Ending = Literal["passed", "failed", "notStarted", "timedOut", "exceeded"]
 BeforeChange = Literal["passes", "fails", "notRun"]

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, field
 
-from codex_discussion_mcp.base.values import find_object
-from codex_discussion_mcp.base.wire import Json, encode, one_line, with_plain_citations
 from codex_discussion_mcp.domain.findings import Finding
+from codex_discussion_mcp.util.values import find_object
+from codex_discussion_mcp.util.wire import Json, encode, one_line, with_plain_citations
 
 UNKNOWN_PRIORITY = 1  # Urgent, so that a finding which cannot be read passes no usual gate.
 _PRIORITIES = {

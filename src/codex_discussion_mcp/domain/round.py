@@ -11,13 +11,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from codex_discussion_mcp.base.values import Value
 from codex_discussion_mcp.domain.coverage import Unseen
 from codex_discussion_mcp.domain.findings import Finding
 from codex_discussion_mcp.domain.ledger import Ledger
 from codex_discussion_mcp.domain.proofs import Captured, SuiteOutcome, SuiteResult
 from codex_discussion_mcp.domain.report import Report
 from codex_discussion_mcp.domain.target import Options, Target
+from codex_discussion_mcp.util.values import Value
 
 Verdict = Literal["findings", "clean", "notReviewed"]
 Ending = Literal[

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from codex_discussion_mcp.base.errors import DiscussionError, invalid
-from codex_discussion_mcp.base.values import Value
-from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.domain.proofs import SuiteOutcome, SuiteResult
+from codex_discussion_mcp.util.errors import DiscussionError, invalid
+from codex_discussion_mcp.util.values import Value
+from codex_discussion_mcp.util.wire import one_line
 
 NOTHING_TO_SEND = "Nothing was reviewed, because none of the changed files is sent to Codex"
 _KINDS = {

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from codex_discussion_mcp.base.errors import invalid
 from codex_discussion_mcp.git.command import DIFF_FLAGS, Git
 from codex_discussion_mcp.git.diffs import parse_diff
 from codex_discussion_mcp.git.store import NO_CONFIG
+from codex_discussion_mcp.util.errors import invalid
 
 
 async def combined(patches: Mapping[str, str], root: Path) -> str:

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.base.errors import DiscussionError, invalid
-from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.git.layout import hook_index, root_of
 from codex_discussion_mcp.supervisor.program import Finished, run_program
+from codex_discussion_mcp.util import timing
+from codex_discussion_mcp.util.errors import DiscussionError, invalid
+from codex_discussion_mcp.util.wire import one_line
 
 # In a dirty submodule git would start another git, under the submodule's own config.
 DIFF_FLAGS = (

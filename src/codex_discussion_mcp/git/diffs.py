@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from codex_discussion_mcp.base.conditions import together
 from codex_discussion_mcp.git.store import Files, ObjectStore
+from codex_discussion_mcp.util.conditions import together
 
 CONTEXT_LINES = 5
 _HUNK_HEADER = re.compile(r"@@ -(\d+)(,0\b)?\S* \+(\d+)(,0\b)?\S* @@(.*)")

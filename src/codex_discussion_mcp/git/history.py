@@ -14,10 +14,10 @@ from functools import cache
 from pathlib import Path
 
 from codex_discussion_mcp import __version__
-from codex_discussion_mcp.base.paths import history_cache_folder
-from codex_discussion_mcp.base.wire import MALFORMED
 from codex_discussion_mcp.git.layout import common_folder
 from codex_discussion_mcp.git.repository import Repository
+from codex_discussion_mcp.util.paths import history_cache_folder
+from codex_discussion_mcp.util.wire import MALFORMED
 
 _LIST_BLOBS = (
     *("rev-list", "--objects", "--filter=object:type=blob"),

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from codex_discussion_mcp.base.paths import is_home_or_above
+from codex_discussion_mcp.util.paths import is_home_or_above
 
 
 def root_of(folder: Path) -> Path | None:

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from codex_discussion_mcp.base.conditions import together
-from codex_discussion_mcp.base.paths import Stamp
-from codex_discussion_mcp.base.secret_names import is_secret_path
 from codex_discussion_mcp.git.command import SUBMODULE_MODE, Git
 from codex_discussion_mcp.git.layout import git_folders, hook_index
+from codex_discussion_mcp.util.conditions import together
+from codex_discussion_mcp.util.paths import Stamp
+from codex_discussion_mcp.util.secret_names import is_secret_path
 
 MAX_KEPT = 32
 _SPECIAL_REFS = (

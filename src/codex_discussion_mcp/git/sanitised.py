@@ -14,9 +14,9 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from codex_discussion_mcp.base.keys import mask_keys
 from codex_discussion_mcp.git.layout import common_folder
 from codex_discussion_mcp.git.repository import Repository
+from codex_discussion_mcp.util.keys import mask_keys
 
 # A setting that is not listed here is left out, since any may hold a credential.
 _ALLOWED_SETTING = re.compile(

@@ -10,13 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from codex_discussion_mcp.base.conditions import together
-from codex_discussion_mcp.base.ecosystems import DEPENDENCY_MARKER, IN_DEPENDENCY_FOLDER
-from codex_discussion_mcp.base.paths import open_plainly
-from codex_discussion_mcp.base.wire import SNIFFED_BYTES, is_binary
 from codex_discussion_mcp.git.command import SUBMODULE_MODE, Git
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.git.store import Files, ObjectStore, object_id, read_index, read_tree
+from codex_discussion_mcp.util.conditions import together
+from codex_discussion_mcp.util.ecosystems import DEPENDENCY_MARKER, IN_DEPENDENCY_FOLDER
+from codex_discussion_mcp.util.paths import open_plainly
+from codex_discussion_mcp.util.wire import SNIFFED_BYTES, is_binary
 
 WORKING_TREE = "working tree"
 INDEX = "index"

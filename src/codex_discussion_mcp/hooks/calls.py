@@ -6,11 +6,11 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from codex_discussion_mcp.base.paths import open_plainly
-from codex_discussion_mcp.base.secret_names import is_named_like_a_secret
-from codex_discussion_mcp.base.wire import MALFORMED, Json
 from codex_discussion_mcp.hooks.hosts import HookHost
 from codex_discussion_mcp.hooks.memory import Call, Edit, Memory, digest
+from codex_discussion_mcp.util.paths import open_plainly
+from codex_discussion_mcp.util.secret_names import is_named_like_a_secret
+from codex_discussion_mcp.util.wire import MALFORMED, Json
 
 MAX_EDITED_BYTES = 16 * 2**20
 _WATCH_LIST = "watched.json"

@@ -11,9 +11,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from codex_discussion_mcp.base.conditions import together
-from codex_discussion_mcp.base.secret_names import is_named_like_a_secret
-from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.git.command import Git, literal
 from codex_discussion_mcp.git.layout import other_worktrees
 from codex_discussion_mcp.git.state import (
@@ -34,6 +31,9 @@ from codex_discussion_mcp.hooks.snapshots import (
     with_entries,
 )
 from codex_discussion_mcp.review.passed import passed_in
+from codex_discussion_mcp.util.conditions import together
+from codex_discussion_mcp.util.secret_names import is_named_like_a_secret
+from codex_discussion_mcp.util.wire import one_line
 
 MAX_KEPT_BYTES = 128 * 2**20  # Of uncommitted files, in one state.
 MAX_SHELVED = 3

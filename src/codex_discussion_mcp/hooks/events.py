@@ -2,8 +2,6 @@
 
 import zlib
 
-from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.wire import MALFORMED, Json, one_line, printable
 from codex_discussion_mcp.hooks.calls import is_a_call, note_call
 from codex_discussion_mcp.hooks.handler import EventHandler
 from codex_discussion_mcp.hooks.hosts import SESSION_END
@@ -15,6 +13,8 @@ from codex_discussion_mcp.hooks.plan import PlanHandler
 from codex_discussion_mcp.hooks.stop import StopHandler
 from codex_discussion_mcp.hooks.task import add_prompt
 from codex_discussion_mcp.hooks.tracking import close_calls
+from codex_discussion_mcp.util.errors import invalid
+from codex_discussion_mcp.util.wire import MALFORMED, Json, one_line, printable
 
 _NOTIFICATION = "<task-notification>"  # How Claude Code tells its model of a background task.
 _DAMAGE = (FileNotFoundError, zlib.error, *MALFORMED)

@@ -4,8 +4,8 @@ from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptiona
 from dataclasses import dataclass, fields
 from typing import Self
 
-from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.hooks.hosts import OUR_SECONDS
+from codex_discussion_mcp.util.wire import Json
 
 
 def seconds(text: str) -> float:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.paths import as_typed
-from codex_discussion_mcp.base.wire import Json, one_line
 from codex_discussion_mcp.domain.proofs import SuiteOutcome
 from codex_discussion_mcp.domain.target import NothingToSendError
 from codex_discussion_mcp.hooks.checkout import Checkout, Entries
 from codex_discussion_mcp.hooks.memory import Gate
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.paths import as_typed
+from codex_discussion_mcp.util.wire import Json, one_line
 
 MAX_SENT_BACK = 2  # For one prompt, and for one finding.
 MAX_RELAYED = 20

@@ -9,9 +9,6 @@ import time
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from codex_discussion_mcp.base.errors import DiscussionError, invalid
-from codex_discussion_mcp.base.settings import existing_folder
-from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.git.layout import common_folder, other_worktrees, root_of
 from codex_discussion_mcp.hooks import transcript
 from codex_discussion_mcp.hooks.checkout import Checkout
@@ -31,6 +28,9 @@ from codex_discussion_mcp.hooks.memory import (
     try_review_lock,
 )
 from codex_discussion_mcp.hooks.tracking import WHOLE_TURN, close_calls, look
+from codex_discussion_mcp.util.errors import DiscussionError, invalid
+from codex_discussion_mcp.util.settings import existing_folder
+from codex_discussion_mcp.util.wire import Json
 
 
 class EventHandler:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from codex_discussion_mcp.base.wire import Json
+from codex_discussion_mcp.util.wire import Json
 
 OUR_SECONDS = 840  # The longest that a review takes, by default.
 STOPPING_SECONDS = 60  # The host waits so much longer, for Codex to stop.

@@ -14,8 +14,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO
 
-from codex_discussion_mcp.base.paths import hooks_folder
-from codex_discussion_mcp.base.wire import MALFORMED, Json
+from codex_discussion_mcp.util.paths import hooks_folder
+from codex_discussion_mcp.util.wire import MALFORMED, Json
 
 KEPT_SECONDS = 7 * 86_400
 _FILE = "session.json"

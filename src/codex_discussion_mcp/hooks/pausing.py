@@ -4,9 +4,9 @@ import math
 import time
 from pathlib import Path
 
-from codex_discussion_mcp.base.paths import state_folder
 from codex_discussion_mcp.git.layout import common_folder, root_of
 from codex_discussion_mcp.hooks.memory import digest
+from codex_discussion_mcp.util.paths import state_folder
 
 
 def pause(project: Path, minutes: float | None) -> None:

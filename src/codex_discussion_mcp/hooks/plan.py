@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.wire import file_text, one_line
 from codex_discussion_mcp.hooks.gate import (
     MAX_SENT_BACK,
     Job,
@@ -16,6 +14,8 @@ from codex_discussion_mcp.hooks.memory import (
 )
 from codex_discussion_mcp.hooks.pausing import is_paused
 from codex_discussion_mcp.hooks.task import MAX_CHARACTERS, task_text
+from codex_discussion_mcp.util.errors import invalid
+from codex_discussion_mcp.util.wire import file_text, one_line
 
 
 class PlanHandler(EventHandler):

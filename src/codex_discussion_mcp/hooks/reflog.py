@@ -7,9 +7,9 @@ the agent's. Every other commit that HEAD has visited or built on is somebody el
 import re
 from dataclasses import dataclass, field
 
-from codex_discussion_mcp.base.conditions import together
 from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.hooks.memory import ReflogPosition
+from codex_discussion_mcp.util.conditions import together
 
 MAX_ENTRIES = 1000
 MAX_BRANCHES = 10

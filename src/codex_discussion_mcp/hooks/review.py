@@ -12,14 +12,6 @@ from codex_discussion_mcp.api.entry import Api, open_api
 from codex_discussion_mcp.api.results import Answer, FindingResult, ReviewResult, Waited
 from codex_discussion_mcp.api.turns import ReviewExtras
 from codex_discussion_mcp.api.waiting import Caller
-from codex_discussion_mcp.base.conditions import on_stop_signal
-from codex_discussion_mcp.base.ecosystems import GENERATED_FILE
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.keys import MASKED_WARNING
-from codex_discussion_mcp.base.paths import open_plainly
-from codex_discussion_mcp.base.secret_names import is_named_like_a_secret
-from codex_discussion_mcp.base.settings import Settings, refuse_home
-from codex_discussion_mcp.base.wire import SNIFFED_BYTES, Json, is_binary, one_line
 from codex_discussion_mcp.codex.home import codex_home
 from codex_discussion_mcp.domain.target import OwnWork, nothing_to_send
 from codex_discussion_mcp.hooks.checkout import Checkout
@@ -27,6 +19,14 @@ from codex_discussion_mcp.hooks.flags import HookOptions
 from codex_discussion_mcp.hooks.gate import Job, Relay, RelayedFinding
 from codex_discussion_mcp.store.database import Database, StoreError
 from codex_discussion_mcp.store.queries import Store
+from codex_discussion_mcp.util.conditions import on_stop_signal
+from codex_discussion_mcp.util.ecosystems import GENERATED_FILE
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.keys import MASKED_WARNING
+from codex_discussion_mcp.util.paths import open_plainly
+from codex_discussion_mcp.util.secret_names import is_named_like_a_secret
+from codex_discussion_mcp.util.settings import Settings, refuse_home
+from codex_discussion_mcp.util.wire import SNIFFED_BYTES, Json, is_binary, one_line
 
 GRACE_SECONDS = 10  # For a turn to end after its deadline.
 _LOST = "The session's earlier findings are lost."

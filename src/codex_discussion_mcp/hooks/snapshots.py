@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from codex_discussion_mcp.base.wire import file_text
 from codex_discussion_mcp.git.command import DIFF_FLAGS
 from codex_discussion_mcp.git.saved import load_files, save_files
 from codex_discussion_mcp.git.state import State, changed_names
 from codex_discussion_mcp.git.store import Files, ObjectStore, object_id
 from codex_discussion_mcp.hooks.ownership import Hunk, OthersEdit, without_agents_edits
+from codex_discussion_mcp.util.wire import file_text
 
 _HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
 

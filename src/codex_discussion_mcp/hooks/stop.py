@@ -4,7 +4,6 @@ import asyncio
 from dataclasses import replace
 from pathlib import Path
 
-from codex_discussion_mcp.base.wire import file_text
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.hooks import transcript
 from codex_discussion_mcp.hooks.checkout import Checkout
@@ -23,6 +22,7 @@ from codex_discussion_mcp.hooks.memory import (
 from codex_discussion_mcp.hooks.pausing import is_paused
 from codex_discussion_mcp.hooks.task import MAX_CHARACTERS, task_text
 from codex_discussion_mcp.hooks.tracking import WHOLE_TURN, close_calls, listed
+from codex_discussion_mcp.util.wire import file_text
 
 MAX_FAILURES = 2
 

@@ -5,12 +5,12 @@ import shutil
 import time
 from pathlib import Path
 
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.git.layout import other_worktrees, root_of
 from codex_discussion_mcp.hooks.calls import watch
 from codex_discussion_mcp.hooks.checkout import Checkout
 from codex_discussion_mcp.hooks.memory import Memory, digest
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.wire import one_line
 
 MAX_CHECKOUTS = 8
 MAX_NAMES = 50

@@ -4,7 +4,7 @@ import json
 import os
 from contextlib import suppress
 
-from codex_discussion_mcp.base.wire import MALFORMED
+from codex_discussion_mcp.util.wire import MALFORMED
 
 MAX_BYTES = 32 * 2**20
 

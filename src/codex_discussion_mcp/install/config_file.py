@@ -19,10 +19,10 @@ from typing import Any, TypeVar
 
 import tomli_w
 
-from codex_discussion_mcp.base.paths import state_folder
-from codex_discussion_mcp.base.wire import Json, shared_length
 from codex_discussion_mcp.install.jsonc import JsonDocument, Keys
 from codex_discussion_mcp.install.toml import TomlDocument
+from codex_discussion_mcp.util.paths import state_folder
+from codex_discussion_mcp.util.wire import Json, shared_length
 
 T = TypeVar("T", dict[str, Any], list[Any])
 Document = JsonDocument | TomlDocument

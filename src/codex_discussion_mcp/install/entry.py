@@ -11,17 +11,17 @@ from dataclasses import asdict
 from pathlib import Path
 
 from codex_discussion_mcp import COMMAND
-from codex_discussion_mcp.access.policy import read_file
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.paths import user_policy_file
-from codex_discussion_mcp.base.settings import Settings
-from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.home import codex_home
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 from codex_discussion_mcp.install import launcher
 from codex_discussion_mcp.install.config_file import ConfigFile, UnsafeError
 from codex_discussion_mcp.install.hosts import Host
+from codex_discussion_mcp.privacy.policy import read_file
 from codex_discussion_mcp.server import compat, tools
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.paths import user_policy_file
+from codex_discussion_mcp.util.settings import Settings
+from codex_discussion_mcp.util.wire import Json
 
 # npm's Codex starts with `env node`. On NixOS the last ones are in none of the system's folders.
 _PROGRAMS = ("codex", "node", "git", "rm", "find", "bash")

@@ -7,8 +7,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.hooks.flags import FLAGS, takes_a_value
 from codex_discussion_mcp.hooks.hosts import (
     HOOK_HOSTS,
@@ -21,6 +19,8 @@ from codex_discussion_mcp.hooks.hosts import (
 from codex_discussion_mcp.install.config_file import ConfigFile
 from codex_discussion_mcp.install.entry import is_ours
 from codex_discussion_mcp.install.hosts import Registration
+from codex_discussion_mcp.util.errors import invalid
+from codex_discussion_mcp.util.wire import Json
 
 _STATUS = {"plan": "Codex is reviewing the plan", "stop": "Codex is reviewing the agent's work"}
 _WAKING = {"asyncRewake": True, "rewakeSummary": "Codex found a problem"}

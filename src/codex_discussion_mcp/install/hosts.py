@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Self
 
 from codex_discussion_mcp import COMPAT_NAME, SERVER_NAME
-from codex_discussion_mcp.base.paths import named_by
-from codex_discussion_mcp.base.settings import Settings
-from codex_discussion_mcp.base.system import system
-from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.home import codex_home
+from codex_discussion_mcp.util.paths import named_by
+from codex_discussion_mcp.util.settings import Settings
+from codex_discussion_mcp.util.system import system
+from codex_discussion_mcp.util.wire import Json
 
 STDIO = {"type": "stdio"}
 

@@ -11,10 +11,10 @@ from urllib.parse import unquote, urlsplit
 
 import codex_discussion_mcp
 from codex_discussion_mcp import COMMAND
-from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.paths import is_run_from_a_cache, state_folder
 from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.git.layout import root_of
+from codex_discussion_mcp.util.errors import invalid
+from codex_discussion_mcp.util.paths import is_run_from_a_cache, state_folder
 
 
 def command() -> list[str]:

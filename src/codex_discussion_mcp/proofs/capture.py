@@ -2,14 +2,14 @@
 
 from collections.abc import Awaitable, Callable
 
-from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.wire import Json, one_line
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.domain.proofs import Captured, Proof
 from codex_discussion_mcp.git.diffs import parse_diff
 from codex_discussion_mcp.proofs.replay import WITHOUT_FIX, ProofService, Runs
 from codex_discussion_mcp.proofs.runs import InconclusiveError, Run
 from codex_discussion_mcp.sandbox.workspace import Edits, Workspace
+from codex_discussion_mcp.util.errors import invalid
+from codex_discussion_mcp.util.wire import Json, one_line
 
 MAX_DIFF_CHARACTERS = 2**20
 # Codex stores these with a thread, and offers the model that version for as long as it lasts.

@@ -10,7 +10,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from codex_discussion_mcp.base.ecosystems import (
+from codex_discussion_mcp.git.diffs import FileDiff
+from codex_discussion_mcp.proofs.switches import count_switches
+from codex_discussion_mcp.util.ecosystems import (
     INTERPRETER,
     LAUNCHER,
     LAUNCHER_BLOCKS,
@@ -18,8 +20,6 @@ from codex_discussion_mcp.base.ecosystems import (
     TEST_PATH,
     TEST_SETTINGS,
 )
-from codex_discussion_mcp.git.diffs import FileDiff
-from codex_discussion_mcp.proofs.switches import count_switches
 
 _MAY_BE_A_TEST = re.compile(
     r"(?<!la)test|(?<![a-z])(specs?|e2e|check|verify|repro\w*)(?![a-z])", re.IGNORECASE

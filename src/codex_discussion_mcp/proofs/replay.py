@@ -7,14 +7,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.base.wire import file_text
 from codex_discussion_mcp.codex.launch import Launch, Version
 from codex_discussion_mcp.domain.proofs import BeforeChange, Proof, Recheck, Replay
 from codex_discussion_mcp.git.diffs import FileDiff, parse_diff
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.git.store import ObjectStore, object_id
+from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.proofs.fairness import Diffs, files_run_by
 from codex_discussion_mcp.proofs.flakiness import FLAKY, FlakinessHistory
 from codex_discussion_mcp.proofs.outputs import error_types, lacks_a_name
@@ -30,6 +28,8 @@ from codex_discussion_mcp.proofs.silencing import how_silenced, may_declare_test
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.copies import open_reader
 from codex_discussion_mcp.sandbox.protocol import best_sandbox
+from codex_discussion_mcp.util import timing
+from codex_discussion_mcp.util.wire import file_text
 
 MAX_OWN_TESTS = 20
 MAX_READ_BYTES = 4 * 2**20

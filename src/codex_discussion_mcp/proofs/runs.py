@@ -11,15 +11,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.base.ecosystems import COMPILED, MANIFEST, NO_INSTALL, TEST_PATH
-from codex_discussion_mcp.base.errors import DiscussionError, reportable
-from codex_discussion_mcp.base.paths import normalised
-from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.domain.proofs import Ending
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.git.state import State
+from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.proofs.flakiness import MAX_PAIRS, MIN_PAIRS
 from codex_discussion_mcp.proofs.outputs import obstacles_in, plain
 from codex_discussion_mcp.proofs.printout import Printout, read_printout
@@ -27,6 +22,11 @@ from codex_discussion_mcp.sandbox.copies import Copy, is_safe, without_copies
 from codex_discussion_mcp.sandbox.protocol import Sandbox
 from codex_discussion_mcp.supervisor.program import TAIL_BYTES, Finished
 from codex_discussion_mcp.supervisor.tempfolders import watching_disk
+from codex_discussion_mcp.util import timing
+from codex_discussion_mcp.util.ecosystems import COMPILED, MANIFEST, NO_INSTALL, TEST_PATH
+from codex_discussion_mcp.util.errors import DiscussionError, reportable
+from codex_discussion_mcp.util.paths import normalised
+from codex_discussion_mcp.util.wire import one_line
 
 OUTPUT_CHARACTERS = 2000
 MAX_NAMED = 5

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from codex_discussion_mcp.base.ecosystems import INLINE_TESTS, TEST_PATH, TEST_SETTINGS
 from codex_discussion_mcp.domain.proofs import Replay
 from codex_discussion_mcp.proofs.fairness import files_run_by, test_blocks_in
 from codex_discussion_mcp.proofs.printout import Printout
@@ -15,6 +14,7 @@ from codex_discussion_mcp.proofs.switches import (
     gains_a_switch,
     homes_of,
 )
+from codex_discussion_mcp.util.ecosystems import INLINE_TESTS, TEST_PATH, TEST_SETTINGS
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ import shlex
 from contextlib import suppress
 from dataclasses import replace
 
-from codex_discussion_mcp.base import timing
 from codex_discussion_mcp.domain.findings import Finding
 from codex_discussion_mcp.domain.proofs import Proof, Recheck, Replay, SuiteResult
 from codex_discussion_mcp.git.diffs import parse_diff
@@ -22,6 +21,7 @@ from codex_discussion_mcp.proofs.runs import (
 )
 from codex_discussion_mcp.proofs.silencing import EditedTests, how_silenced, with_own_tests
 from codex_discussion_mcp.proofs.suite_status import MAX_NAMES, SuiteRuns, decide_status, new_cases
+from codex_discussion_mcp.util import timing
 
 
 class Suite:

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from codex_discussion_mcp.base.ecosystems import TEST_SWITCHES
 from codex_discussion_mcp.proofs.runners import own_name
+from codex_discussion_mcp.util.ecosystems import TEST_SWITCHES
 
 _COMMENT = re.compile(r"\s*+(?:#(?!\[)|//|/\*|\*[ /]|-- )")
 _STRING = re.compile(r""""[^"\n]*+"|'[^'\n]*+'""")

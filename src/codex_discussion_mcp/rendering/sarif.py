@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 from codex_discussion_mcp import COMMAND, __version__
 from codex_discussion_mcp.api.results import FindingResult, ReviewResult
-from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.domain.proofs import SuiteOutcome
+from codex_discussion_mcp.util.wire import Json
 
 _SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Collection
 
-from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.domain.baseline import Baseline
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.git.saved import load_files, save_files
@@ -12,6 +11,7 @@ from codex_discussion_mcp.git.store import Files, object_id
 from codex_discussion_mcp.review.coverage import ChangedFiles, only
 from codex_discussion_mcp.review.readable import readable_diffs
 from codex_discussion_mcp.review.snapshot import Snapshot
+from codex_discussion_mcp.util.errors import DiscussionError
 
 MAX_KEPT_BYTES = 2 * 2**20  # For all files. Of one that is left out, a round gets the whole diff.
 MAX_SHOWN_BYTES = 200_000

@@ -7,12 +7,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.access.reading import INDEX_REVISION
-from codex_discussion_mcp.base.conditions import together
-from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.paths import folded, true_path
-from codex_discussion_mcp.base.wire import as_utf8, one_line
 from codex_discussion_mcp.discussion.citations import Citation
 from codex_discussion_mcp.domain.baseline import Baseline
 from codex_discussion_mcp.domain.findings import Finding
@@ -20,6 +14,8 @@ from codex_discussion_mcp.domain.target import Target
 from codex_discussion_mcp.git.command import DIFF_FLAGS
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.git.state import INDEX, WORKING_TREE, folders_of, is_within
+from codex_discussion_mcp.privacy.read_access import ReadAccess
+from codex_discussion_mcp.privacy.reading import INDEX_REVISION
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.baseline import baseline_of, changes_since
 from codex_discussion_mcp.review.coverage import ChangedFiles, classify_changes
@@ -32,6 +28,10 @@ from codex_discussion_mcp.review.rules import other_rules
 from codex_discussion_mcp.review.snapshot import Snapshot, content_in
 from codex_discussion_mcp.review.source import source_of
 from codex_discussion_mcp.sandbox.copies import without_copies
+from codex_discussion_mcp.util.conditions import together
+from codex_discussion_mcp.util.errors import invalid
+from codex_discussion_mcp.util.paths import folded, true_path
+from codex_discussion_mcp.util.wire import as_utf8, one_line
 
 MAX_DIFF_BYTES = 2_000_000
 MAX_COMMITS = 50

@@ -7,9 +7,6 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from codex_discussion_mcp.access.reading import open_regular
-from codex_discussion_mcp.base.ecosystems import GENERATED_FILE
-from codex_discussion_mcp.base.wire import SNIFFED_BYTES, is_binary
 from codex_discussion_mcp.domain.coverage import Reason, Unseen
 from codex_discussion_mcp.git.attributes import attribute_in
 from codex_discussion_mcp.git.command import git_failed
@@ -23,9 +20,12 @@ from codex_discussion_mcp.git.state import (
     is_within,
 )
 from codex_discussion_mcp.git.store import LINK_MODE, Files, object_id
+from codex_discussion_mcp.privacy.reading import open_regular
 from codex_discussion_mcp.review.readable import readable_diffs
 from codex_discussion_mcp.review.snapshot import Snapshot, resolve_links
 from codex_discussion_mcp.sandbox.copies import is_safe
+from codex_discussion_mcp.util.ecosystems import GENERATED_FILE
+from codex_discussion_mcp.util.wire import SNIFFED_BYTES, is_binary
 
 _NOT_CODE = re.compile(r".*\.(md|rst|txt|json|jsonl|csv|tsv|svg|snap|po|map|log)", re.I)
 

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from functools import partial
 
-from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.discussion.handler import TurnContext
 from codex_discussion_mcp.domain.baseline import Baseline
 from codex_discussion_mcp.domain.ledger import Ledger
 from codex_discussion_mcp.domain.round import Outcome, Round
 from codex_discussion_mcp.domain.target import Options, ReviewRequest
 from codex_discussion_mcp.review.input import ReviewInput
+from codex_discussion_mcp.util.errors import DiscussionError
 
 
 @dataclass

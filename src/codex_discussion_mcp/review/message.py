@@ -4,9 +4,6 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.values import find_object, parse, strict_object
-from codex_discussion_mcp.base.wire import MAX_MESSAGE_CHARACTERS, Json, encode, one_line
 from codex_discussion_mcp.codex.values import Prompt
 from codex_discussion_mcp.discussion.helpers import ThreadAnswer
 from codex_discussion_mcp.discussion.setup import ThreadSettings
@@ -19,6 +16,9 @@ from codex_discussion_mcp.review.input import ReviewInput
 from codex_discussion_mcp.review.metadata import Change, ReviewMetadata, brief_ledger
 from codex_discussion_mcp.review.parts import PART_BYTES, Part
 from codex_discussion_mcp.turn.selection import Selection
+from codex_discussion_mcp.util.errors import invalid
+from codex_discussion_mcp.util.values import find_object, parse, strict_object
+from codex_discussion_mcp.util.wire import MAX_MESSAGE_CHARACTERS, Json, encode, one_line
 
 MAX_LISTED_FILES = 3000
 MAX_LEDGER_CHARACTERS = 150_000

@@ -5,11 +5,11 @@ If the store is lost, `store/migrations/thread_import.py` gets a round back from
 
 from dataclasses import dataclass, field, replace
 
-from codex_discussion_mcp.base.values import Value, dump
-from codex_discussion_mcp.base.wire import encode
 from codex_discussion_mcp.domain.findings import Finding
 from codex_discussion_mcp.domain.ledger import Dismissed, Ledger
 from codex_discussion_mcp.domain.target import Target
+from codex_discussion_mcp.util.values import Value, dump
+from codex_discussion_mcp.util.wire import encode
 
 _OPENING, _CLOSING = "\n<brief>\n", "\n</brief>\n</review>"
 

@@ -11,8 +11,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from codex_discussion_mcp.base.paths import hooks_folder
-from codex_discussion_mcp.base.wire import MALFORMED
+from codex_discussion_mcp.util.paths import hooks_folder
+from codex_discussion_mcp.util.wire import MALFORMED
 
 MAX_REVIEWS = 10
 NO_FINDING = 4  # As a priority: less urgent than any.

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import replace
 
-from codex_discussion_mcp.base.errors import DiscussionError, invalid, reportable
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.discussion.handler import TurnContext
 from codex_discussion_mcp.discussion.session import PreparedTurn
@@ -23,6 +22,7 @@ from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.protocol import best_sandbox
 from codex_discussion_mcp.sandbox.workspace import open_workspace
 from codex_discussion_mcp.supervisor.tempfolders import watching_disk
+from codex_discussion_mcp.util.errors import DiscussionError, invalid, reportable
 
 
 class Prover:

@@ -7,15 +7,15 @@ import json
 import re
 from dataclasses import dataclass
 
-from codex_discussion_mcp.base.wire import (
+from codex_discussion_mcp.git.diffs import FileDiff, diff_files
+from codex_discussion_mcp.git.store import LINK_MODE, Files, ObjectStore, object_id
+from codex_discussion_mcp.util.wire import (
     MALFORMED,
     SNIFFED_BYTES,
     UTF_16_MARKS,
     file_text,
     is_binary,
 )
-from codex_discussion_mcp.git.diffs import FileDiff, diff_files
-from codex_discussion_mcp.git.store import LINK_MODE, Files, ObjectStore, object_id
 
 MAX_BATCH_BYTES = 32 * 2**20
 _SOURCE_KEY = re.compile(r'\s*"source":\s*(\[\s*$)?')

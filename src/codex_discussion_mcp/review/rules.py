@@ -7,15 +7,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from codex_discussion_mcp.access.project import CONFIG_FILE, POLICY_FILE, with_allowed_keys
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.access.rules import PinnedPolicy, candidates, project_rules
-from codex_discussion_mcp.base.wire import is_utf8
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import ProjectConfig
 from codex_discussion_mcp.discussion.setup import ThreadSettings
 from codex_discussion_mcp.git.state import changed_names, folders_of, is_within
+from codex_discussion_mcp.privacy.project import CONFIG_FILE, POLICY_FILE, with_allowed_keys
+from codex_discussion_mcp.privacy.read_access import ReadAccess
+from codex_discussion_mcp.privacy.rules import PinnedPolicy, candidates, project_rules
 from codex_discussion_mcp.review.snapshot import Snapshot, content_in
+from codex_discussion_mcp.util.wire import is_utf8
 
 OTHER_RULE_FILES = ("CLAUDE.md", "CONTRIBUTING.md", "REVIEW.md", ".github/copilot-instructions.md")
 

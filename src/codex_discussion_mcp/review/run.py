@@ -7,9 +7,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
-from codex_discussion_mcp.base.conditions import together
-from codex_discussion_mcp.base.ecosystems import TEST_PATH
-from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.codex.values import Prompt
 from codex_discussion_mcp.discussion.handler import TurnContext
@@ -34,6 +31,9 @@ from codex_discussion_mcp.review.proving import Prover
 from codex_discussion_mcp.review.testing import with_tests
 from codex_discussion_mcp.store.history import History
 from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.util.conditions import together
+from codex_discussion_mcp.util.ecosystems import TEST_PATH
+from codex_discussion_mcp.util.errors import DiscussionError
 
 MAX_TOLD_CHARACTERS = 200_000
 # A compaction keeps the newest 20,000 tokens of the user's text, and Codex counts 4 bytes a token.

@@ -9,8 +9,8 @@ from typing import Any
 
 from pathspec import PathSpec
 
-from codex_discussion_mcp.access.policy import LANGUAGE, SKIP, TEST_COMMAND, Line
-from codex_discussion_mcp.access.read_access import ReadAccess
+from codex_discussion_mcp.privacy.policy import LANGUAGE, SKIP, TEST_COMMAND, Line
+from codex_discussion_mcp.privacy.read_access import ReadAccess
 
 
 @dataclass(frozen=True)

@@ -8,18 +8,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from codex_discussion_mcp.access.policy import ENCRYPTED, Line, PolicyEdit
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.base.conditions import together
-from codex_discussion_mcp.base.errors import DiscussionError, invalid
 from codex_discussion_mcp.domain.target import OwnWork, Target
 from codex_discussion_mcp.git.attributes import encrypted_in
 from codex_discussion_mcp.git.command import Git, failure_of, git_failed
 from codex_discussion_mcp.git.layout import git_folders, root_of
 from codex_discussion_mcp.git.state import INDEX, MAX_STORED_BYTES, WORKING_TREE, State, StateReader
 from codex_discussion_mcp.git.store import LINK_MODE, ObjectStore, object_id, read_tree
+from codex_discussion_mcp.privacy.policy import ENCRYPTED, Line, PolicyEdit
+from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.review.settings import ReviewSettings
 from codex_discussion_mcp.sandbox.copies import open_reader
+from codex_discussion_mcp.util.conditions import together
+from codex_discussion_mcp.util.errors import DiscussionError, invalid
 
 MAX_LINKS = 8
 _MERGE = "This is a merge. Files that come unchanged from the other branch are left out."

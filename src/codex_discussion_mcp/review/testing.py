@@ -4,13 +4,13 @@ import os
 import shlex
 from dataclasses import replace
 
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.domain.findings import Finding
 from codex_discussion_mcp.domain.proofs import Proof, Replay, SuiteResult
 from codex_discussion_mcp.domain.round import Round
 from codex_discussion_mcp.domain.target import Options
 from codex_discussion_mcp.review.snapshot import Snapshot
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.wire import one_line
 
 
 def planned_tests(options: Options, snapshot: Snapshot | None) -> SuiteResult | None:

@@ -6,9 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.base.errors import DiscussionError, invalid
-from codex_discussion_mcp.base.wire import MAX_MESSAGE_CHARACTERS
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.codex.home import context_windows_in
@@ -21,6 +18,7 @@ from codex_discussion_mcp.domain.citations import Checked
 from codex_discussion_mcp.domain.ledger import Ledger
 from codex_discussion_mcp.domain.round import Outcome, Reviewer, Round
 from codex_discussion_mcp.domain.target import ReviewRequest
+from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.proofs.flakiness import FlakinessHistory
 from codex_discussion_mcp.review.change import ChangeInput, change_input
 from codex_discussion_mcp.review.earlier import EarlierRounds, with_input
@@ -48,6 +46,8 @@ from codex_discussion_mcp.turn.details import Details
 from codex_discussion_mcp.turn.endings import finish_round
 from codex_discussion_mcp.turn.selection import Choice, Selection
 from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.util.errors import DiscussionError, invalid
+from codex_discussion_mcp.util.wire import MAX_MESSAGE_CHARACTERS
 
 PROMPT_BYTES = 6000  # About what we say around the diff.
 _LOSS = (

@@ -18,14 +18,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.base.ecosystems import OFFLINE
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.system import system
 from codex_discussion_mcp.codex.home import installation
 from codex_discussion_mcp.git.command import zero_ended
 from codex_discussion_mcp.git.state import State
+from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.sandbox.codex import NotStartedError, own_variables, run_wrapped
 from codex_discussion_mcp.sandbox.copies import Copy, CopyFactory
 from codex_discussion_mcp.sandbox.dependencies import program_folders
@@ -33,6 +29,10 @@ from codex_discussion_mcp.sandbox.mounts import Mounts
 from codex_discussion_mcp.sandbox.reuse import FrozenLayers
 from codex_discussion_mcp.supervisor.program import Finished
 from codex_discussion_mcp.supervisor.tempfolders import in_thread
+from codex_discussion_mcp.util import timing
+from codex_discussion_mcp.util.ecosystems import OFFLINE
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.system import system
 
 _FLAGS = (
     *("--unshare-all", "--unshare-user", "--cap-drop", "ALL"),

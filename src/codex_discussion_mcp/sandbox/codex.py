@@ -10,21 +10,21 @@ from pathlib import Path
 from typing import Self
 
 from codex_discussion_mcp import MARKER_VARIABLE
-from codex_discussion_mcp.access.profile import filesystem_of
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.isolation import Permissions
 from codex_discussion_mcp.codex.launch import Launch, Version, environment
 from codex_discussion_mcp.codex.refusals import without_noise
 from codex_discussion_mcp.git.state import WORKING_TREE, State, StateReader
 from codex_discussion_mcp.git.store import NO_CONFIG
+from codex_discussion_mcp.privacy.profile import filesystem_of
+from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.sandbox.copies import Copy, CopyFactory
 from codex_discussion_mcp.sandbox.originals import differing_originals
 from codex_discussion_mcp.sandbox.reuse import ReusedCopy
 from codex_discussion_mcp.supervisor.program import Finished, run_program
 from codex_discussion_mcp.supervisor.tree import ProcessTree
+from codex_discussion_mcp.util import timing
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.wire import one_line
 
 MAX_OUTPUT_BYTES = 64 * 2**20
 _STARTED = b"started\n"

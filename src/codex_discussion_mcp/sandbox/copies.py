@@ -11,13 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Self
 
-from codex_discussion_mcp.access.git_secrets import secrets_in, with_keys_masked
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.base.ecosystems import BUILD_OUTPUT
-from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.keys import keys_in
-from codex_discussion_mcp.base.paths import copies_folder
-from codex_discussion_mcp.base.wire import file_text
 from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.git.repository import Repository, read_repository
@@ -33,9 +26,16 @@ from codex_discussion_mcp.git.store import (
     skip_in_worktree,
     write_index,
 )
+from codex_discussion_mcp.privacy.git_secrets import secrets_in, with_keys_masked
+from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.sandbox.dependencies import DependencyLinker
 from codex_discussion_mcp.sandbox.files import FileWriter, is_real
 from codex_discussion_mcp.supervisor.tempfolders import in_thread, remove
+from codex_discussion_mcp.util.ecosystems import BUILD_OUTPUT
+from codex_discussion_mcp.util.errors import invalid
+from codex_discussion_mcp.util.keys import keys_in
+from codex_discussion_mcp.util.paths import copies_folder
+from codex_discussion_mcp.util.wire import file_text
 
 MAX_COPIED_IGNORED_BYTES = 2**20  # A larger ignored file is linked.
 # It stands in for the user's git config, since many tests make a repository and commit to it.

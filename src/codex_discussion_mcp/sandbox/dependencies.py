@@ -12,9 +12,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.base.ecosystems import NO_INSTALL, OFFLINE, PROGRAM_FOLDERS
+from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.sandbox.files import is_real, relinked
+from codex_discussion_mcp.util.ecosystems import NO_INSTALL, OFFLINE, PROGRAM_FOLDERS
 
 MAX_REWRITTEN_BYTES = 2**16
 _NAMES_SOURCES = re.compile(r".*\.(pth|egg-link)|_+editable_.*\.py")

@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.paths import open_plainly
 from codex_discussion_mcp.git.command import git_failed
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.git.store import LINK_MODE, Files, ObjectStore, object_id
 from codex_discussion_mcp.supervisor.tempfolders import in_thread, require_room
+from codex_discussion_mcp.util.errors import invalid
+from codex_discussion_mcp.util.paths import open_plainly
 
 MAX_BYTES = 2 * 2**30
 MAX_FILES = 200_000

@@ -13,13 +13,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from codex_discussion_mcp.access.patterns import matches
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.base.paths import copies_folder, mounted_file_systems, outermost
-from codex_discussion_mcp.base.system import SYSTEM_FOLDERS
-from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.git.state import folders_of
+from codex_discussion_mcp.privacy.patterns import matches
+from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.sandbox.copies import GIT_IDENTITY, Copy
+from codex_discussion_mcp.util.paths import copies_folder, mounted_file_systems, outermost
+from codex_discussion_mcp.util.system import SYSTEM_FOLDERS
+from codex_discussion_mcp.util.wire import one_line
 
 MAX_COPIED_BYTES = 256 * 2**20  # A larger ignored file is read-only.
 MAX_LINKS = 40

@@ -11,11 +11,11 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.paths import outermost
 from codex_discussion_mcp.git.state import State, changed_names, folders_of
 from codex_discussion_mcp.sandbox.copies import CopyFactory
 from codex_discussion_mcp.sandbox.files import CLOCK_LAG_NS
+from codex_discussion_mcp.util.errors import invalid
+from codex_discussion_mcp.util.paths import outermost
 
 # Each denial slows the sandbox's start, and with about 1,500 it does not start at all.
 MAX_SINGLE_FILES = 200

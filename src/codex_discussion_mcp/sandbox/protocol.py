@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, Self
 
-from codex_discussion_mcp.access.read_access import ReadAccess
 from codex_discussion_mcp.git.state import State
+from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.sandbox.bubblewrap import Bubblewrap, UnavailableError
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.copies import Copy, CopyFactory

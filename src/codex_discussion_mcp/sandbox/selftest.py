@@ -7,20 +7,20 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from codex_discussion_mcp.access.environment import login_shell
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.base.conditions import together
-from codex_discussion_mcp.base.ecosystems import OFFLINE, PROGRAMS
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.system import is_in_system
-from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.launch import Launch, Version
 from codex_discussion_mcp.git.state import State
+from codex_discussion_mcp.privacy.environment import login_shell
+from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.copies import CopyFactory, Ignored, open_reader
 from codex_discussion_mcp.supervisor.program import run_program
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
+from codex_discussion_mcp.util import timing
+from codex_discussion_mcp.util.conditions import together
+from codex_discussion_mcp.util.ecosystems import OFFLINE, PROGRAMS
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.system import is_in_system
+from codex_discussion_mcp.util.wire import one_line
 
 _SCRIPT = """
 git --version 2>&1 | grep -v '^git version' >&2 || echo git

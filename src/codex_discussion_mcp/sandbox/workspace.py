@@ -12,9 +12,6 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from codex_discussion_mcp.base.ecosystems import BUILD_OUTPUT, LEFTOVER
-from codex_discussion_mcp.base.errors import DiscussionError, invalid
-from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.discussion import prompts
 from codex_discussion_mcp.discussion.handler import TurnContext, TurnHandler
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
@@ -27,6 +24,9 @@ from codex_discussion_mcp.sandbox.files import is_real
 from codex_discussion_mcp.supervisor.tempfolders import own_folder, watching_disk
 from codex_discussion_mcp.turn.endings import warn_of_missing_patch
 from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.util.ecosystems import BUILD_OUTPUT, LEFTOVER
+from codex_discussion_mcp.util.errors import DiscussionError, invalid
+from codex_discussion_mcp.util.wire import one_line
 
 MAX_PATCH_BYTES = 16 * 2**20
 _BUILD_FOLDERS = ("build/", "dist/", "target/", "coverage/")

@@ -21,12 +21,12 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
 from codex_discussion_mcp import SERVER_NAME, __version__
-from codex_discussion_mcp.base import wire
-from codex_discussion_mcp.base.conditions import on_stop_signal
-from codex_discussion_mcp.base.paths import copies_folder
-from codex_discussion_mcp.base.settings import Settings
 from codex_discussion_mcp.server import tools
 from codex_discussion_mcp.server.tools import Tool
+from codex_discussion_mcp.util import wire
+from codex_discussion_mcp.util.conditions import on_stop_signal
+from codex_discussion_mcp.util.paths import copies_folder
+from codex_discussion_mcp.util.settings import Settings
 
 if TYPE_CHECKING:
     from codex_discussion_mcp.api.entry import Api

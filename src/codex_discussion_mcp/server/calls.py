@@ -11,11 +11,11 @@ from mcp.server.context import ServerRequestContext
 from codex_discussion_mcp.api.entry import Api
 from codex_discussion_mcp.api.results import Activity, Failure, Problem, Result
 from codex_discussion_mcp.api.waiting import Caller
-from codex_discussion_mcp.base import timing, wire
-from codex_discussion_mcp.base.errors import invalid, reportable
 from codex_discussion_mcp.server import compat
 from codex_discussion_mcp.server.roots import root_of_host
 from codex_discussion_mcp.server.tools import Tool
+from codex_discussion_mcp.util import timing, wire
+from codex_discussion_mcp.util.errors import invalid, reportable
 
 # Antigravity gives its model the path of a file in place of a result over 4,096 bytes.
 HOST_RESULT_BYTES = {"antigravity-client": 4000}

@@ -13,11 +13,11 @@ from codex_discussion_mcp.api.arguments import Arguments, Name, Text
 from codex_discussion_mcp.api.entry import Api, Started
 from codex_discussion_mcp.api.results import INTERNAL, Answer, Failure, Result, Waited
 from codex_discussion_mcp.api.waiting import Caller
-from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.values import dump
-from codex_discussion_mcp.base.wire import Json, encode
 from codex_discussion_mcp.codex.values import ThreadOverrides
 from codex_discussion_mcp.server.tools import TAKES_A_TURN, Tool
+from codex_discussion_mcp.util.errors import invalid
+from codex_discussion_mcp.util.values import dump
+from codex_discussion_mcp.util.wire import Json, encode
 
 INSTRUCTIONS = """\
 Ask OpenAI Codex with `codex`, and go on with `codex-reply`. It reads the project and can change \

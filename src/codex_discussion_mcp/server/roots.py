@@ -10,8 +10,8 @@ from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 
-from codex_discussion_mcp.base.errors import invalid
-from codex_discussion_mcp.base.settings import existing_folder
+from codex_discussion_mcp.util.errors import invalid
+from codex_discussion_mcp.util.settings import existing_folder
 
 ANSWER_SECONDS = 10
 # From this revision on a server sends no requests. It has the host repeat the call with the answer.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.arguments import Arguments
-from codex_discussion_mcp.base.wire import Json
+from codex_discussion_mcp.util.wire import Json
 
 if TYPE_CHECKING:  # Listing the tools needs none of them, and a host waits for that list.
     from codex_discussion_mcp.api.entry import Api

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from codex_discussion_mcp.base.paths import record_folder
 from codex_discussion_mcp.store.database import create_private
+from codex_discussion_mcp.util.paths import record_folder
 
 
 class Claims:

@@ -18,10 +18,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.base.paths import record_folder
 from codex_discussion_mcp.store.migrations import FORMAT, format_of, migrate
 from codex_discussion_mcp.store.migrations.record_import import OldRecord
+from codex_discussion_mcp.util import timing
+from codex_discussion_mcp.util.paths import record_folder
 
 T = TypeVar("T")
 

@@ -8,9 +8,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.values import dump_json
-from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.home import is_loaded
 from codex_discussion_mcp.codex.values import StoredTurn, Thread
@@ -37,6 +34,9 @@ from codex_discussion_mcp.supervisor.pool import Pool
 from codex_discussion_mcp.turn.details import Details
 from codex_discussion_mcp.turn.endings import finish_after_crash
 from codex_discussion_mcp.turn.state import UNRECORDED, Status, Turn
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.values import dump_json
+from codex_discussion_mcp.util.wire import one_line
 
 T = TypeVar("T")
 

@@ -13,15 +13,15 @@ from functools import cache
 from pathlib import Path
 
 from codex_discussion_mcp import COMMAND
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.paths import true_path
-from codex_discussion_mcp.base.values import find_object
-from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import leaves
 from codex_discussion_mcp.codex.rollout import messages_in
 from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.git.layout import common_folder, root_of
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.paths import true_path
+from codex_discussion_mcp.util.values import find_object
+from codex_discussion_mcp.util.wire import one_line
 
 SNIPPET_BYTES = 200
 _PROSE_KEYS = ("point", "reason", "settleBy", "recommendation", "summary", "title", "body")

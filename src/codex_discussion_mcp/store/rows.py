@@ -8,19 +8,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from codex_discussion_mcp.access.rules import PinnedPolicy
-from codex_discussion_mcp.base.errors import Code, DiscussionError
-from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex.events import Command, Item, ItemKind
 from codex_discussion_mcp.codex.values import RateLimits, Thread
 from codex_discussion_mcp.domain.baseline import Baseline
 from codex_discussion_mcp.domain.citations import Checked
 from codex_discussion_mcp.domain.conclusion import Conclusion
 from codex_discussion_mcp.domain.round import Round
+from codex_discussion_mcp.privacy.rules import PinnedPolicy
 from codex_discussion_mcp.turn.details import Details, PositionState
 from codex_discussion_mcp.turn.selection import Selection
 from codex_discussion_mcp.turn.state import End, Progress, Status, Turn
 from codex_discussion_mcp.turn.transcript import Message
+from codex_discussion_mcp.util.errors import Code, DiscussionError
+from codex_discussion_mcp.util.wire import Json
 
 
 @dataclass(frozen=True)

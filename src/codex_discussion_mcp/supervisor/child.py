@@ -10,11 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
-from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.base.conditions import Observable, until
-from codex_discussion_mcp.base.errors import DiscussionError, reportable
-from codex_discussion_mcp.base.paths import Stamp
-from codex_discussion_mcp.base.wire import Json
 from codex_discussion_mcp.codex import events, launch
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.commands import server_arguments
@@ -25,6 +20,11 @@ from codex_discussion_mcp.codex.rpc import Connection
 from codex_discussion_mcp.codex.values import TokenUsage
 from codex_discussion_mcp.supervisor.login import Login, LoginLock
 from codex_discussion_mcp.supervisor.tree import ProcessTree, scan
+from codex_discussion_mcp.util import timing
+from codex_discussion_mcp.util.conditions import Observable, until
+from codex_discussion_mcp.util.errors import DiscussionError, reportable
+from codex_discussion_mcp.util.paths import Stamp
+from codex_discussion_mcp.util.wire import Json
 
 PIPE_CLOSE_SECONDS = 0.1  # For the exit status and the end of stderr to arrive.
 STDIN, STDOUT, STDERR = range(3)

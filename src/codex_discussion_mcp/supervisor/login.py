@@ -13,11 +13,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.codex import launch
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.home import codex_home, expiry_of, stored_token
+from codex_discussion_mcp.util import timing
+from codex_discussion_mcp.util.errors import DiscussionError
 
 CODEX_MARGIN = 5 * 60
 OUR_MARGIN = 10 * 60

@@ -7,15 +7,15 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.base.conditions import Observable, until
-from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.launch import Launch
 from codex_discussion_mcp.codex.refusals import StoreContendedError
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.supervisor.login import Login
 from codex_discussion_mcp.supervisor.tree import scan
+from codex_discussion_mcp.util import timing
+from codex_discussion_mcp.util.conditions import Observable, until
+from codex_discussion_mcp.util.errors import DiscussionError
 
 T = TypeVar("T")
 

@@ -12,11 +12,11 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, context
 from pathlib import Path
 from typing import TypeVar
 
-from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.base.conditions import in_background
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.paths import copies_folder
 from codex_discussion_mcp.supervisor.program import Finished, run_program
+from codex_discussion_mcp.util import timing
+from codex_discussion_mcp.util.conditions import in_background
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.paths import copies_folder
 
 T = TypeVar("T")
 

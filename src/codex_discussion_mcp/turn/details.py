@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from codex_discussion_mcp.access.rules import PinnedPolicy
 from codex_discussion_mcp.domain.baseline import Baseline
 from codex_discussion_mcp.domain.citations import Checked
 from codex_discussion_mcp.domain.conclusion import Conclusion
 from codex_discussion_mcp.domain.round import Round
+from codex_discussion_mcp.privacy.rules import PinnedPolicy
 
 # A position is the caller's own view. It is sent as a second turn, once the first has its answer.
 PositionState = Literal["waiting", "sending", "sent"]

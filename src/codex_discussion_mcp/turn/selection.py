@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from codex_discussion_mcp.base.errors import Code, DiscussionError
-from codex_discussion_mcp.base.paths import user_policy_file
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.values import Model, Thread
+from codex_discussion_mcp.util.errors import Code, DiscussionError
+from codex_discussion_mcp.util.paths import user_policy_file
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,6 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal, assert_never
 
-from codex_discussion_mcp.base.conditions import Observable, until
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.wire import one_line
 from codex_discussion_mcp.codex import events
 from codex_discussion_mcp.codex.events import Item
 from codex_discussion_mcp.codex.refusals import failed_turn, is_out_of_quota
@@ -26,6 +23,9 @@ from codex_discussion_mcp.domain.round import Outcome, decide_outcome
 from codex_discussion_mcp.turn.details import Details
 from codex_discussion_mcp.turn.selection import Selection
 from codex_discussion_mcp.turn.transcript import Message, Transcript
+from codex_discussion_mcp.util.conditions import Observable, until
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.wire import one_line
 
 NEARLY_SPENT_PERCENT = 90
 

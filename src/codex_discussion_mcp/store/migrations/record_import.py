@@ -15,8 +15,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from codex_discussion_mcp.base.paths import Stamp
-from codex_discussion_mcp.base.wire import MALFORMED, Json
+from codex_discussion_mcp.util.paths import Stamp
+from codex_discussion_mcp.util.wire import MALFORMED, Json
 
 _RENAMED_KEYS = {
     '"test_signs":': '"test_only_lines":',

@@ -13,9 +13,6 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.values import parse
-from codex_discussion_mcp.base.wire import MALFORMED, Json
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.rollout import RolloutTail
 from codex_discussion_mcp.codex.values import Thread
@@ -27,6 +24,9 @@ from codex_discussion_mcp.domain.target import Options, Target
 from codex_discussion_mcp.turn.endings import finish_round, warn_of_missing_patch
 from codex_discussion_mcp.turn.selection import Selection
 from codex_discussion_mcp.turn.state import End, Turn
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.values import parse
+from codex_discussion_mcp.util.wire import MALFORMED, Json
 
 _BRIEF_OPENING, _BRIEF_CLOSING = "\n<brief>\n", "\n</brief>\n</review>"
 _JUDGES_HEADLINE = "Judge the argument below, in which you took no part."

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from codex_discussion_mcp.access.patterns import Walk
-from codex_discussion_mcp.base.keys import keys_in
-from codex_discussion_mcp.base.system import SYSTEMS
-from codex_discussion_mcp.base.wire import file_text
 from codex_discussion_mcp.git.layout import git_folders
+from codex_discussion_mcp.privacy.patterns import Walk
+from codex_discussion_mcp.util.keys import keys_in
+from codex_discussion_mcp.util.system import SYSTEMS
+from codex_discussion_mcp.util.wire import file_text
 
 # People export keys in these. Commands get PATH and its kin from us, and need none of them.
 SHELL_FILES = """

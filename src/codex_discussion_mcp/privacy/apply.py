@@ -10,41 +10,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from codex_discussion_mcp.access.environment import (
-    LoginShell,
-    command_variables,
-    is_visible,
-)
-from codex_discussion_mcp.access.patterns import (
-    Rule,
-    Walk,
-    expand,
-    matches,
-    rules_of,
-    without_prompts,
-)
-from codex_discussion_mcp.access.policy import ENCRYPTED, Line, Policy, PolicyEdit, user_policy
-from codex_discussion_mcp.access.project import POLICY_FILE, ProjectFiles
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.access.search import Found, Search
-from codex_discussion_mcp.access.secrets import (
-    credential_stores,
-    git_settings_files,
-    holds_a_credential,
-    users_git_settings,
-)
-from codex_discussion_mcp.access.toolchains import find_toolchains, interpreters_of
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.paths import (
-    hooks_folder,
-    identity,
-    is_home_or_above,
-    other_paths,
-    outermost,
-    record_folder,
-)
-from codex_discussion_mcp.base.settings import Settings
-from codex_discussion_mcp.base.wire import is_utf8, one_line
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.home import installation
@@ -57,6 +22,41 @@ from codex_discussion_mcp.git.layout import (
     parent_checkouts,
     root_of,
 )
+from codex_discussion_mcp.privacy.environment import (
+    LoginShell,
+    command_variables,
+    is_visible,
+)
+from codex_discussion_mcp.privacy.patterns import (
+    Rule,
+    Walk,
+    expand,
+    matches,
+    rules_of,
+    without_prompts,
+)
+from codex_discussion_mcp.privacy.policy import ENCRYPTED, Line, Policy, PolicyEdit, user_policy
+from codex_discussion_mcp.privacy.project import POLICY_FILE, ProjectFiles
+from codex_discussion_mcp.privacy.read_access import ReadAccess
+from codex_discussion_mcp.privacy.search import Found, Search
+from codex_discussion_mcp.privacy.secrets import (
+    credential_stores,
+    git_settings_files,
+    holds_a_credential,
+    users_git_settings,
+)
+from codex_discussion_mcp.privacy.toolchains import find_toolchains, interpreters_of
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.paths import (
+    hooks_folder,
+    identity,
+    is_home_or_above,
+    other_paths,
+    outermost,
+    record_folder,
+)
+from codex_discussion_mcp.util.settings import Settings
+from codex_discussion_mcp.util.wire import is_utf8, one_line
 
 MAX_LOOKS_FOR_LINKS = 100  # In each hidden folder.
 SIBLING_DEPTH = 3  # How far other worktrees are searched. People keep dozens.

@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from codex_discussion_mcp.access.policy import (
+from codex_discussion_mcp.codex.config import Config, ProjectConfig, leaves
+from codex_discussion_mcp.git.layout import parent_checkouts
+from codex_discussion_mcp.privacy.policy import (
     LANGUAGE,
     SKIP,
     SWITCHES,
@@ -20,11 +22,9 @@ from codex_discussion_mcp.access.policy import (
     parse_toml,
     read_file,
 )
-from codex_discussion_mcp.base.paths import user_policy_file
-from codex_discussion_mcp.base.values import parse
-from codex_discussion_mcp.base.wire import MALFORMED, one_line
-from codex_discussion_mcp.codex.config import Config, ProjectConfig, leaves
-from codex_discussion_mcp.git.layout import parent_checkouts
+from codex_discussion_mcp.util.paths import user_policy_file
+from codex_discussion_mcp.util.values import parse
+from codex_discussion_mcp.util.wire import MALFORMED, one_line
 
 POLICY_FILE = ".codex-discussion.toml"
 CONFIG_FILE = ".codex/config.toml"

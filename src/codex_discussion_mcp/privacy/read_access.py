@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from codex_discussion_mcp.access.patterns import Rule
-from codex_discussion_mcp.access.policy import Policy, Scope
-from codex_discussion_mcp.access.project import ProjectFiles
-from codex_discussion_mcp.base.paths import folded, identity, normalised, other_paths
-from codex_discussion_mcp.base.secret_names import is_secret_path
-from codex_discussion_mcp.base.system import is_in_system
+from codex_discussion_mcp.privacy.patterns import Rule
+from codex_discussion_mcp.privacy.policy import Policy, Scope
+from codex_discussion_mcp.privacy.project import ProjectFiles
+from codex_discussion_mcp.util.paths import folded, identity, normalised, other_paths
+from codex_discussion_mcp.util.secret_names import is_secret_path
+from codex_discussion_mcp.util.system import is_in_system
 
 
 @dataclass(frozen=True)

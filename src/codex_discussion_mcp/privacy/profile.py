@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from codex_discussion_mcp.access.patterns import WILDCARD
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.paths import outermost
-from codex_discussion_mcp.base.system import is_in_system, system
 from codex_discussion_mcp.codex.launch import Version
+from codex_discussion_mcp.privacy.patterns import WILDCARD
+from codex_discussion_mcp.privacy.read_access import ReadAccess
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.paths import outermost
+from codex_discussion_mcp.util.system import is_in_system, system
 
 FOLDER_GLOBS_SINCE = "0.169.0"
 

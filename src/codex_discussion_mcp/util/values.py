@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 from pydantic import ConfigDict, TypeAdapter
 from pydantic.alias_generators import to_camel
 
-from codex_discussion_mcp.base.wire import Json, as_utf8, decode, encode
+from codex_discussion_mcp.util.wire import Json, as_utf8, decode, encode
 
 T = TypeVar("T")
 

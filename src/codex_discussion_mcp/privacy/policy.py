@@ -17,12 +17,12 @@ from pydantic import (
     ValidationError,
 )
 
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.paths import user_policy_file
-from codex_discussion_mcp.base.settings import Settings, check_pattern
-from codex_discussion_mcp.base.wire import file_text
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.home import managed_denials
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.paths import user_policy_file
+from codex_discussion_mcp.util.settings import Settings, check_pattern
+from codex_discussion_mcp.util.wire import file_text
 
 Scope = Literal["project", "named", "disk"]
 SCOPES: tuple[Scope, ...] = ("project", "named", "disk")  # The narrowest is first.

@@ -13,8 +13,8 @@ from typing import Any
 
 from pathspec import PathSpec
 
-from codex_discussion_mcp.base.paths import folded, spellings
-from codex_discussion_mcp.base.system import system
+from codex_discussion_mcp.util.paths import folded, spellings
+from codex_discussion_mcp.util.system import system
 
 MAX_ENTRIES = 1_000_000
 

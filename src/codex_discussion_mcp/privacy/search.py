@@ -13,20 +13,20 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from codex_discussion_mcp.access.patterns import MAX_ENTRIES, Walk, prompting_folders
-from codex_discussion_mcp.base.conditions import together
-from codex_discussion_mcp.base.ecosystems import PACKAGE_FOLDERS
-from codex_discussion_mcp.base.errors import DiscussionError
-from codex_discussion_mcp.base.keys import MIN_KEY_CHARACTERS, keys_in
-from codex_discussion_mcp.base.paths import open_plainly
-from codex_discussion_mcp.base.secret_names import is_secret_path
-from codex_discussion_mcp.base.wire import SNIFFED_BYTES, file_text, is_binary
 from codex_discussion_mcp.git.attributes import encrypted_on_disk
 from codex_discussion_mcp.git.command import Git, literal
 from codex_discussion_mcp.git.layout import git_folders, root_of
 from codex_discussion_mcp.git.repository import Change, Repository, changes, read_repository
 from codex_discussion_mcp.git.state import dependency_folders, is_within
 from codex_discussion_mcp.git.store import object_id, read_blobs
+from codex_discussion_mcp.privacy.patterns import MAX_ENTRIES, Walk, prompting_folders
+from codex_discussion_mcp.util.conditions import together
+from codex_discussion_mcp.util.ecosystems import PACKAGE_FOLDERS
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.keys import MIN_KEY_CHARACTERS, keys_in
+from codex_discussion_mcp.util.paths import open_plainly
+from codex_discussion_mcp.util.secret_names import is_secret_path
+from codex_discussion_mcp.util.wire import SNIFFED_BYTES, file_text, is_binary
 
 CROWD = 50  # So many secrets in one folder hide the folder, as each entry slows every command.
 MAX_SEARCHED_BYTES = 64 * 2**20  # Of one text file.

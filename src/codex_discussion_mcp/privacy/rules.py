@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from codex_discussion_mcp.access.policy import Line
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.base.paths import is_home_or_above
-from codex_discussion_mcp.base.values import Value
-from codex_discussion_mcp.base.wire import file_text
 from codex_discussion_mcp.codex.config import Config
+from codex_discussion_mcp.privacy.policy import Line
+from codex_discussion_mcp.privacy.read_access import ReadAccess
+from codex_discussion_mcp.util.paths import is_home_or_above
+from codex_discussion_mcp.util.values import Value
+from codex_discussion_mcp.util.wire import file_text
 
 DEFAULT_MAX_BYTES = 32_768
 

@@ -12,10 +12,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from codex_discussion_mcp.access.secrets import holds_a_credential
-from codex_discussion_mcp.base import ecosystems
-from codex_discussion_mcp.base.paths import Stamp, is_home_or_above, outermost
-from codex_discussion_mcp.base.system import is_in_system, system
+from codex_discussion_mcp.privacy.secrets import holds_a_credential
+from codex_discussion_mcp.util import ecosystems
+from codex_discussion_mcp.util.paths import Stamp, is_home_or_above, outermost
+from codex_discussion_mcp.util.system import is_in_system, system
 
 MAX_LINKS = 20
 

@@ -13,12 +13,13 @@ from typing import BinaryIO
 
 from pydantic import BaseModel, Field, ValidationError
 
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.base.errors import DiscussionError, invalid
-from codex_discussion_mcp.base.keys import mask_keys
-from codex_discussion_mcp.base.paths import open_plainly
-from codex_discussion_mcp.base.wire import (
+from codex_discussion_mcp.git.command import DIFF_FLAGS, Git, failure_of, literal
+from codex_discussion_mcp.privacy.read_access import ReadAccess
+from codex_discussion_mcp.util import timing
+from codex_discussion_mcp.util.errors import DiscussionError, invalid
+from codex_discussion_mcp.util.keys import mask_keys
+from codex_discussion_mcp.util.paths import open_plainly
+from codex_discussion_mcp.util.wire import (
     SNIFFED_BYTES,
     Json,
     encode,
@@ -26,7 +27,6 @@ from codex_discussion_mcp.base.wire import (
     is_binary,
     one_line,
 )
-from codex_discussion_mcp.git.command import DIFF_FLAGS, Git, failure_of, literal
 
 MAX_RESULT_BYTES = 36_000  # Codex cuts the middle out of a tool's output above 40,000.
 MAX_LINE_CHARACTERS = 2000

@@ -9,11 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.base.ecosystems import IN_DEPENDENCY_FOLDER
-from codex_discussion_mcp.base.keys import keys_in, mask_keys
-from codex_discussion_mcp.base.secret_names import is_secret_path
-from codex_discussion_mcp.base.wire import file_text
 from codex_discussion_mcp.git.command import SUBMODULE_MODE, Git, literal
 from codex_discussion_mcp.git.history import find_blobs
 from codex_discussion_mcp.git.repository import MAX_KEPT, Change, Repository, changes
@@ -26,6 +21,11 @@ from codex_discussion_mcp.git.store import (
     read_index,
     read_tree,
 )
+from codex_discussion_mcp.privacy.read_access import ReadAccess
+from codex_discussion_mcp.util.ecosystems import IN_DEPENDENCY_FOLDER
+from codex_discussion_mcp.util.keys import keys_in, mask_keys
+from codex_discussion_mcp.util.secret_names import is_secret_path
+from codex_discussion_mcp.util.wire import file_text
 
 STUB = b"[This file's content is hidden by the user's policy.]\n"
 MAX_BATCH_BYTES = 32 * 2**20

@@ -13,16 +13,16 @@ from contextlib import suppress
 from fnmatch import fnmatch, fnmatchcase, translate
 from pathlib import Path
 
-from codex_discussion_mcp.access.secrets import SHELL_FILES
-from codex_discussion_mcp.base import timing
-from codex_discussion_mcp.base.conditions import together
-from codex_discussion_mcp.base.ecosystems import VARIABLES
-from codex_discussion_mcp.base.paths import Stamp
-from codex_discussion_mcp.base.system import system
-from codex_discussion_mcp.base.wire import is_utf8
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.launch import is_withheld
+from codex_discussion_mcp.privacy.secrets import SHELL_FILES
 from codex_discussion_mcp.supervisor.program import run_program
+from codex_discussion_mcp.util import timing
+from codex_discussion_mcp.util.conditions import together
+from codex_discussion_mcp.util.ecosystems import VARIABLES
+from codex_discussion_mcp.util.paths import Stamp
+from codex_discussion_mcp.util.system import system
+from codex_discussion_mcp.util.wire import is_utf8
 
 _NEEDED = re.compile("|".join(map(translate, VARIABLES)))
 

@@ -4,7 +4,7 @@ import errno
 import logging
 from typing import Literal
 
-from codex_discussion_mcp.base.wire import one_line
+from codex_discussion_mcp.util.wire import one_line
 
 Code = Literal[
     "INVALID_ARGUMENT",

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from codex_discussion_mcp.base.errors import DiscussionError, invalid
-from codex_discussion_mcp.base.paths import is_home_or_above, true_path
-from codex_discussion_mcp.base.wire import is_utf8
+from codex_discussion_mcp.util.errors import DiscussionError, invalid
+from codex_discussion_mcp.util.paths import is_home_or_above, true_path
+from codex_discussion_mcp.util.wire import is_utf8
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from codex_discussion_mcp import COMMAND, SERVER_NAME
-from codex_discussion_mcp.base.system import system
+from codex_discussion_mcp.util.system import system
 
 _PACKAGE = COMMAND.replace("-", "_")
 

@@ -14,15 +14,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from codex_discussion_mcp.access.git_secrets import secrets_in
-from codex_discussion_mcp.access.read_access import ReadAccess
-from codex_discussion_mcp.base.errors import DiscussionError
 from codex_discussion_mcp.codex.isolation import Permissions
 from codex_discussion_mcp.git.layout import git_folders
 from codex_discussion_mcp.git.repository import Repository, read_repository
 from codex_discussion_mcp.git.sanitised import write_config, write_git_folder, write_special_refs
 from codex_discussion_mcp.git.store import NO_CONFIG, mask
+from codex_discussion_mcp.privacy.git_secrets import secrets_in
+from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
+from codex_discussion_mcp.util.errors import DiscussionError
 
 MAX_CHECKOUTS = 24  # Each costs several runs of git.
 

@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 from typing import get_args
 
-from codex_discussion_mcp.install.hosts import known_hosts
+from codex_discussion_mcp.cli.install.hosts import known_hosts
 from codex_discussion_mcp.util.errors import Code
 
 ROOT = Path(__file__).parents[2]

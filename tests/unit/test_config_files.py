@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codex_discussion_mcp.install.config_file import ConfigFile, UnsafeError
+from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeError
 
 ENTRY = {"command": "c", "args": ["a", "b"], "env": {"K": "v"}}
 gaps = st.sampled_from(["", " ", "\n  ", "\r\n\t", ' // a "}, \n', "/* ,]\n */"])

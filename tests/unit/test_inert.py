@@ -3,7 +3,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from codex_discussion_mcp.rendering.inert import inert
+from codex_discussion_mcp.cli.output.inert import inert
 from codex_discussion_mcp.util.wire import printable
 
 PIECES = ["<b>", "![a](u)", "`", "``", "```", "~~~", "\n", "\n\n", "  ", "- ", "> ", "\\", "[a]("]

@@ -134,7 +134,7 @@ def _hook() -> int:
 def _run(settings: Settings, arguments: argparse.Namespace) -> int:
     gc.disable()  # Importing makes many objects and no garbage.
     module = {None: "serve", "resume": "pause"}.get(arguments.command, arguments.command)
-    command = import_module(f"{__package__}.{module}")
+    command = import_module(f"{__package__}.commands.{module}")
     gc.freeze()
     gc.enable()
     return int(command.main(settings, arguments))

@@ -14,7 +14,7 @@ from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.entry import Api, open_api
 from codex_discussion_mcp.api.results import Activity, Answer, Failure, Problem, Summary, Waited
 from codex_discussion_mcp.api.waiting import Caller
-from codex_discussion_mcp.rendering.text import short_id
+from codex_discussion_mcp.cli.output.text import short_id
 from codex_discussion_mcp.util.conditions import on_stop_signal
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
 from codex_discussion_mcp.util.settings import Settings
@@ -26,7 +26,7 @@ from codex_discussion_mcp.util.wire import (
 )
 
 if TYPE_CHECKING:
-    from codex_discussion_mcp.display.live import LiveView
+    from codex_discussion_mcp.cli.output.live import LiveView
 
 INTERRUPTED = 130
 
@@ -88,7 +88,7 @@ class Terminal:
         if not sys.stderr.isatty():
             yield
             return
-        from codex_discussion_mcp.display.live import LiveView
+        from codex_discussion_mcp.cli.output.live import LiveView
 
         with LiveView(streams=streams) as self._live:
             yield

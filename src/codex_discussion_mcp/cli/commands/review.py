@@ -9,12 +9,12 @@ from codex_discussion_mcp.api.results import Failure, Problem, ReviewResult, Wai
 from codex_discussion_mcp.api.turns import ReviewExtras
 from codex_discussion_mcp.cli import terminal
 from codex_discussion_mcp.cli.options import turn_options
+from codex_discussion_mcp.cli.output import github
+from codex_discussion_mcp.cli.output.sarif import sarif
+from codex_discussion_mcp.cli.output.text import indented, review_text, why_not
 from codex_discussion_mcp.cli.terminal import Terminal
 from codex_discussion_mcp.domain.proofs import SuiteOutcome
 from codex_discussion_mcp.domain.target import NothingToSendError
-from codex_discussion_mcp.rendering import github
-from codex_discussion_mcp.rendering.sarif import sarif
-from codex_discussion_mcp.rendering.text import indented, review_text, why_not
 from codex_discussion_mcp.util.errors import DiscussionError, invalid, reportable
 from codex_discussion_mcp.util.paths import as_typed
 from codex_discussion_mcp.util.settings import Settings
@@ -49,7 +49,7 @@ async def _review(session: Terminal, arguments: Namespace) -> int:
     result = await session.follow(turn)
     assert result.review, "the turn is a review"
     if arguments.format == "text" and terminal.is_interactive():
-        from codex_discussion_mcp.display.review import show_review
+        from codex_discussion_mcp.cli.output.review import show_review
 
         commands = _next_commands(result.review, terminal.shown_id(result.discussion_id))
         session.afterwards.append(partial(show_review, result, result.review, commands))

@@ -8,8 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from codex_discussion_mcp.api.results import Answer, FindingResult, ProofResult, ReviewResult
-from codex_discussion_mcp.display.basics import diff, markdown, new_console, page, text
-from codex_discussion_mcp.rendering.text import no_pass_label, summary_lines, why_not
+from codex_discussion_mcp.cli.output.console import diff, markdown, new_console, page, text
+from codex_discussion_mcp.cli.output.text import no_pass_label, summary_lines, why_not
 
 MAX_OUTPUT_LINES = 8
 MAX_DIFF_LINES = 16

@@ -9,9 +9,9 @@ from pathlib import Path
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.results import Entry, Listing, Whole
 from codex_discussion_mcp.cli import terminal
+from codex_discussion_mcp.cli.output.markdown import MarkdownWriter
+from codex_discussion_mcp.cli.output.text import facts_of
 from codex_discussion_mcp.cli.terminal import Terminal
-from codex_discussion_mcp.rendering.markdown import MarkdownWriter
-from codex_discussion_mcp.rendering.text import facts_of
 from codex_discussion_mcp.util.errors import invalid
 from codex_discussion_mcp.util.settings import Settings
 from codex_discussion_mcp.util.wire import Json
@@ -39,7 +39,7 @@ async def _list(session: Terminal, project: Path, arguments: Namespace) -> int:
     if arguments.json:
         terminal.print_json(Listing(discussions=entries, next_cursor=None).as_json())
     elif entries and sys.stdout.isatty():
-        from codex_discussion_mcp.display.listing import show_list
+        from codex_discussion_mcp.cli.output.listing import show_list
 
         session.afterwards.append(partial(show_list, entries))
     elif entries:
@@ -80,8 +80,8 @@ async def _show(session: Terminal, arguments: Namespace) -> int:
     elif not sys.stdout.isatty():
         await write_all(lambda text: print(text, end="", flush=True))
     else:
-        from codex_discussion_mcp.display.basics import markdown, page
-        from codex_discussion_mcp.display.live import LiveView
+        from codex_discussion_mcp.cli.output.console import markdown, page
+        from codex_discussion_mcp.cli.output.live import LiveView
 
         pieces: list[str] = []
         if not follows:

@@ -11,11 +11,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from codex_discussion_mcp import COMMAND
+from codex_discussion_mcp.cli.install import launcher
+from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeError
+from codex_discussion_mcp.cli.install.hosts import Host
 from codex_discussion_mcp.codex.home import codex_home
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
-from codex_discussion_mcp.install import launcher
-from codex_discussion_mcp.install.config_file import ConfigFile, UnsafeError
-from codex_discussion_mcp.install.hosts import Host
 from codex_discussion_mcp.privacy.policy import read_file
 from codex_discussion_mcp.server import compat, tools
 from codex_discussion_mcp.util.errors import DiscussionError

@@ -19,8 +19,8 @@ from typing import Any, TypeVar
 
 import tomli_w
 
-from codex_discussion_mcp.install.jsonc import JsonDocument, Keys
-from codex_discussion_mcp.install.toml import TomlDocument
+from codex_discussion_mcp.cli.install.jsonc import JsonDocument, Keys
+from codex_discussion_mcp.cli.install.toml import TomlDocument
 from codex_discussion_mcp.util.paths import state_folder
 from codex_discussion_mcp.util.wire import Json, shared_length
 

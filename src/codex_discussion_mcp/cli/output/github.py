@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from codex_discussion_mcp.api.results import FindingResult, ReviewResult
-from codex_discussion_mcp.rendering.inert import inert
-from codex_discussion_mcp.rendering.text import finding_lines, indented, summary_lines
+from codex_discussion_mcp.cli.output.inert import inert
+from codex_discussion_mcp.cli.output.text import finding_lines, indented, summary_lines
 from codex_discussion_mcp.util.wire import printable
 
 _LEVELS = ("error", "error", "warning", "notice")

@@ -9,7 +9,7 @@ import tomli_w
 import tomlkit
 from tomlkit.items import InlineTable
 
-from codex_discussion_mcp.install.jsonc import Keys
+from codex_discussion_mcp.cli.install.jsonc import Keys
 
 # A header, and its lines up to the last that is neither blank nor a comment: those that follow
 # belong to the next table.

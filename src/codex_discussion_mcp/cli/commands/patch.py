@@ -27,7 +27,7 @@ def main(settings: Settings, arguments: Namespace) -> int:
         if len(patches) > 1:
             text = await combined(patches, root_of(settings.folder()) or settings.folder())
         if sys.stdout.isatty():
-            from codex_discussion_mcp.display.basics import diff, page
+            from codex_discussion_mcp.cli.output.console import diff, page
 
             session.afterwards.append(partial(page, [diff(text)]))
         else:

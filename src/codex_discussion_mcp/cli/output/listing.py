@@ -5,8 +5,8 @@ from datetime import datetime
 from rich.table import Table
 
 from codex_discussion_mcp.api.results import Entry
-from codex_discussion_mcp.display.basics import page, text
-from codex_discussion_mcp.rendering.text import facts_of, short_id
+from codex_discussion_mcp.cli.output.console import page, text
+from codex_discussion_mcp.cli.output.text import facts_of, short_id
 
 
 def show_list(entries: list[Entry]) -> None:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from codex_discussion_mcp import SERVER_NAME
+from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeError
+from codex_discussion_mcp.cli.install.entry import is_ours
+from codex_discussion_mcp.cli.install.hooks import HookFile
+from codex_discussion_mcp.cli.install.hosts import Host, Registration, claude_home, known_hosts
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS
-from codex_discussion_mcp.install.config_file import ConfigFile, UnsafeError
-from codex_discussion_mcp.install.entry import is_ours
-from codex_discussion_mcp.install.hooks import HookFile
-from codex_discussion_mcp.install.hosts import Host, Registration, claude_home, known_hosts
 from codex_discussion_mcp.util.paths import user_policy_file
 from codex_discussion_mcp.util.wire import Json
 

@@ -3,11 +3,11 @@
 import sys
 from argparse import Namespace
 
+from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeError
+from codex_discussion_mcp.cli.install.entry import is_ours
+from codex_discussion_mcp.cli.install.hooks import HookFile
+from codex_discussion_mcp.cli.install.hosts import Registration
 from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS
-from codex_discussion_mcp.install.config_file import ConfigFile, UnsafeError
-from codex_discussion_mcp.install.entry import is_ours
-from codex_discussion_mcp.install.hooks import HookFile
-from codex_discussion_mcp.install.hosts import Registration
 from codex_discussion_mcp.util.settings import Settings
 
 

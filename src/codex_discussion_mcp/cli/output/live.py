@@ -10,7 +10,7 @@ from rich.segment import Segment, Segments
 from rich.spinner import Spinner
 
 from codex_discussion_mcp.api.results import Activity
-from codex_discussion_mcp.display.basics import markdown, new_console, text
+from codex_discussion_mcp.cli.output.console import markdown, new_console, text
 
 _FENCE = re.compile(r" *(```|~~~)")
 

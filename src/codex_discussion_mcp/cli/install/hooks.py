@@ -7,6 +7,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from codex_discussion_mcp.cli.install.config_file import ConfigFile
+from codex_discussion_mcp.cli.install.entry import is_ours
+from codex_discussion_mcp.cli.install.hosts import Registration
 from codex_discussion_mcp.hooks.flags import FLAGS, takes_a_value
 from codex_discussion_mcp.hooks.hosts import (
     HOOK_HOSTS,
@@ -16,9 +19,6 @@ from codex_discussion_mcp.hooks.hosts import (
     STOPPING_SECONDS,
     WAKE_STATUS,
 )
-from codex_discussion_mcp.install.config_file import ConfigFile
-from codex_discussion_mcp.install.entry import is_ours
-from codex_discussion_mcp.install.hosts import Registration
 from codex_discussion_mcp.util.errors import invalid
 from codex_discussion_mcp.util.wire import Json
 

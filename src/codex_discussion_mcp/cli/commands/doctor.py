@@ -6,8 +6,8 @@ from pathlib import Path
 
 from codex_discussion_mcp.api.results import DoctorCheck
 from codex_discussion_mcp.cli import terminal
-from codex_discussion_mcp.install.hosts import known_hosts
-from codex_discussion_mcp.install.survey import survey
+from codex_discussion_mcp.cli.install.hosts import known_hosts
+from codex_discussion_mcp.cli.install.survey import survey
 from codex_discussion_mcp.util.settings import Settings
 
 

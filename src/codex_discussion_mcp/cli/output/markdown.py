@@ -9,9 +9,9 @@ from datetime import datetime
 from pathlib import Path
 
 from codex_discussion_mcp.api.results import Chunk, Judged, ReviewResult, Whole, WholeTurn
-from codex_discussion_mcp.rendering.inert import LINE_END, inert
-from codex_discussion_mcp.rendering.local_paths import without_local_paths
-from codex_discussion_mcp.rendering.text import summary_lines
+from codex_discussion_mcp.cli.output.inert import LINE_END, inert
+from codex_discussion_mcp.cli.output.local_paths import without_local_paths
+from codex_discussion_mcp.cli.output.text import summary_lines
 from codex_discussion_mcp.util.wire import printable
 
 _NOTES = {

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from codex_discussion_mcp import SERVER_NAME
+from codex_discussion_mcp.cli.install import launcher
+from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeError, render
+from codex_discussion_mcp.cli.install.entry import make_entry, merge
+from codex_discussion_mcp.cli.install.hooks import HookFile
+from codex_discussion_mcp.cli.install.hosts import Registration
+from codex_discussion_mcp.cli.install.survey import survey
 from codex_discussion_mcp.hooks.flags import given_flags
 from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS
-from codex_discussion_mcp.install import launcher
-from codex_discussion_mcp.install.config_file import ConfigFile, UnsafeError, render
-from codex_discussion_mcp.install.entry import make_entry, merge
-from codex_discussion_mcp.install.hooks import HookFile
-from codex_discussion_mcp.install.hosts import Registration
-from codex_discussion_mcp.install.survey import survey
 from codex_discussion_mcp.util.errors import invalid
 from codex_discussion_mcp.util.paths import as_typed
 from codex_discussion_mcp.util.settings import Settings

@@ -49,7 +49,7 @@ async def _ask(session: Terminal, given: Json, arguments: Namespace) -> int:
 
 
 def _show_patch(patch: str | None) -> None:
-    from codex_discussion_mcp.display.basics import diff, new_console
+    from codex_discussion_mcp.cli.output.console import diff, new_console
 
     new_console().print(diff(patch) if patch else "")
 

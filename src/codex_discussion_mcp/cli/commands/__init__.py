@@ -1,0 +1,1 @@
+"""One module for each command. Each has `main(settings, arguments)`, which `entry.py` calls."""

@@ -44,7 +44,7 @@ async def test_the_flag_still_decides_for_other_hosts(launch, model):
 
 async def test_many_warnings_leave_room_for_the_text(launch, model):
     setup = (
-        "from codex_discussion_mcp.turn.state import Turn\nreal = Turn.warn\n"
+        "from codex_discussion_mcp.discussion.turn.state import Turn\nreal = Turn.warn\n"
         "Turn.warn = lambda self, *_: real(self, *(f'{n} ' * 100 for n in range(30)))"
     )
     host = await launch(client="antigravity-client", setup=setup)

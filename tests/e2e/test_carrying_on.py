@@ -8,7 +8,7 @@ from mcp import Client, StdioServerParameters, types
 
 from codex_discussion_mcp.codex import events
 from codex_discussion_mcp.codex.values import CodexTurn, RateLimits, Thread, TurnError
-from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.discussion.turn.state import Turn
 from host import COMMAND, answer, latest, refused
 from machines import bound, needs_namespaces
 from reviews import files_in, reports

@@ -121,11 +121,11 @@ async def test_a_shutdown_loses_no_finished_proof(launch, host, model, faulty, h
 @pytest.mark.parametrize(
     "step",
     [
-        "store.history.History.begin",
+        "discussion.history.finder.History.begin",
         "discussion.session.Session.follow",
         "review.run.RoundRunner._replay_earlier_proofs",
         "discussion.session.Session.stop",
-        "store.history.History.close",
+        "discussion.history.finder.History.close",
     ],
 )
 async def test_a_kill_at_any_step_of_a_review_keeps_its_finding(launch, user, model, faulty, step):

@@ -5,11 +5,11 @@ from functools import partial
 from types import SimpleNamespace
 
 from codex_discussion_mcp.codex.config import Config
-from codex_discussion_mcp.domain.target import Target
 from codex_discussion_mcp.privacy.apply import apply_policy
-from codex_discussion_mcp.review.change import change_input
+from codex_discussion_mcp.review.change.input import change_input
+from codex_discussion_mcp.review.change.snapshot import take_snapshot
 from codex_discussion_mcp.review.refusals import nothing_to_review, require_harmless
-from codex_discussion_mcp.review.snapshot import take_snapshot
+from codex_discussion_mcp.review.target import Target
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.util.settings import Settings
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from codex_discussion_mcp.domain.ledger import Ledger
-from codex_discussion_mcp.domain.proofs import Proof, Replay
-from codex_discussion_mcp.domain.report import parse_report
+from codex_discussion_mcp.review.evidence import Proof, Replay
+from codex_discussion_mcp.review.ledger import Ledger
+from codex_discussion_mcp.review.report import parse_report
 from codex_discussion_mcp.util.errors import DiscussionError
 from reviews import finding, report
 

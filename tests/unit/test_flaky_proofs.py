@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from codex_discussion_mcp.domain.proofs import Proof, Replay
 from codex_discussion_mcp.git.state import State
-from codex_discussion_mcp.proofs.replay import ProofService
-from codex_discussion_mcp.proofs.runs import InconclusiveError, Run
+from codex_discussion_mcp.review.evidence import Proof, Replay
+from codex_discussion_mcp.review.proofs.prover import ProofService
+from codex_discussion_mcp.review.runs.replayer import InconclusiveError, Run
 from codex_discussion_mcp.util import timing
 from reviews import diff
 
@@ -95,7 +95,7 @@ async def test_trying_again_buys_next_to_nothing():
 
 async def test_one_lucky_pass_does_not_resolve_a_proven_finding(monkeypatch):
     luck = iter([True, False])
-    monkeypatch.setattr("codex_discussion_mcp.proofs.replay.replace", lambda same, **_: same)
+    monkeypatch.setattr("codex_discussion_mcp.review.proofs.prover.replace", lambda same, **_: same)
     sandbox = Sandbox(lambda _: next(luck))
     sandbox.changed = []
     again = await Service(sandbox, State()).recheck(with_comment(), Replay(status="proven"))

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from codex_discussion_mcp.domain.findings import likeness
-from codex_discussion_mcp.domain.ledger import Ledger
-from codex_discussion_mcp.domain.report import parse_report
 from codex_discussion_mcp.git.diffs import FileDiff
+from codex_discussion_mcp.review.findings import likeness
+from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.parts import MAX_PARTS, PART_BYTES, split
+from codex_discussion_mcp.review.report import parse_report
 from reviews import finding, report
 
 

@@ -5,9 +5,9 @@ import difflib
 import pytest
 
 from codex_discussion_mcp.git.diffs import parse_diff
-from codex_discussion_mcp.proofs.fairness import Diffs
-from codex_discussion_mcp.proofs.outputs import obstacles_in
-from codex_discussion_mcp.proofs.printout import read_printout
+from codex_discussion_mcp.review.proofs.fairness import Diffs
+from codex_discussion_mcp.review.runs.outputs import obstacles_in
+from codex_discussion_mcp.review.runs.printout import read_printout
 
 RUST = """fn two() -> i32 {
     1

@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 
 from codex_discussion_mcp.api.views import review_result
 from codex_discussion_mcp.cli import review as command_line
-from codex_discussion_mcp.domain.findings import Finding
-from codex_discussion_mcp.domain.ledger import Ledger
-from codex_discussion_mcp.domain.proofs import Replay
-from codex_discussion_mcp.domain.report import Report
-from codex_discussion_mcp.domain.round import Round, decide_outcome
-from codex_discussion_mcp.domain.target import NothingToSendError, Options, Target
-from codex_discussion_mcp.proofs.silencing import EditedTests
-from codex_discussion_mcp.proofs.suite_status import SuiteRuns, decide_status
-from codex_discussion_mcp.review.testing import with_tests
+from codex_discussion_mcp.review.evidence import Replay
+from codex_discussion_mcp.review.findings import Finding
+from codex_discussion_mcp.review.ledger import Ledger
+from codex_discussion_mcp.review.project_tests.finding import with_tests
+from codex_discussion_mcp.review.project_tests.silencing import EditedTests
+from codex_discussion_mcp.review.project_tests.status import SuiteRuns, decide_status
+from codex_discussion_mcp.review.report import Report
+from codex_discussion_mcp.review.round import Round, decide_outcome
+from codex_discussion_mcp.review.target import NothingToSendError, Options, Target
 from suite_runs import GREEN, printing, pytest_run
 
 THRESHOLDS = ["P0", "P1", "P2", "P3", "proven"]

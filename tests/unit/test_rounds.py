@@ -15,13 +15,13 @@ import pytest
 
 from codex_discussion_mcp.codex.events import Item
 from codex_discussion_mcp.codex.values import Thread
-from codex_discussion_mcp.domain.report import parse_report
-from codex_discussion_mcp.domain.round import Reviewer, Round
-from codex_discussion_mcp.domain.target import Options, ReviewRequest, Target
+from codex_discussion_mcp.discussion.turn.endings import finish_after_crash, finish_round
+from codex_discussion_mcp.discussion.turn.selection import Selection
+from codex_discussion_mcp.discussion.turn.state import End, Turn
 from codex_discussion_mcp.review.earlier import EarlierRounds, with_input
-from codex_discussion_mcp.turn.endings import finish_after_crash, finish_round
-from codex_discussion_mcp.turn.selection import Selection
-from codex_discussion_mcp.turn.state import End, Turn
+from codex_discussion_mcp.review.report import parse_report
+from codex_discussion_mcp.review.round import Reviewer, Round
+from codex_discussion_mcp.review.target import Options, ReviewRequest, Target
 from codex_discussion_mcp.util.values import dump_json, parse_json
 from reviews import finding, report
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from codex_discussion_mcp.proofs.printout import read_printout
-from codex_discussion_mcp.proofs.runners import own_name
+from codex_discussion_mcp.review.runs.printout import read_printout
+from codex_discussion_mcp.review.runs.runners import own_name
 
 FOLDER = Path(__file__).with_name("runner_output")
 LAST = {

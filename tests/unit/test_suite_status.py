@@ -2,8 +2,8 @@
 
 import pytest
 
-from codex_discussion_mcp.proofs.silencing import EditedTests
-from codex_discussion_mcp.proofs.suite_status import SuiteRuns, decide_status
+from codex_discussion_mcp.review.project_tests.silencing import EditedTests
+from codex_discussion_mcp.review.project_tests.status import SuiteRuns, decide_status
 from suite_runs import CRASH, GREEN, printing, pytest_run
 
 TEST = "def test_a():\n    assert f() == 1\n"

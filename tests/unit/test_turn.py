@@ -7,7 +7,7 @@ import pytest
 from codex_discussion_mcp.codex.events import parse_notice
 from codex_discussion_mcp.codex.refusals import failed_turn
 from codex_discussion_mcp.codex.values import Thread, TurnError
-from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.discussion.turn.state import Turn
 
 QUESTION = {"type": "userMessage", "content": [{"text": "why?"}]}
 ANSWER = {"type": "agentMessage", "text": "So.", "phase": "final_answer"}

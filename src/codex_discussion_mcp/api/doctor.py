@@ -18,6 +18,8 @@ from codex_discussion_mcp.discussion.citations import relative
 from codex_discussion_mcp.discussion.handler import TurnHandler
 from codex_discussion_mcp.discussion.loading import ThreadLoader
 from codex_discussion_mcp.discussion.request import Services, ThreadRequest, TurnRequest
+from codex_discussion_mcp.discussion.turn.selection import Choice
+from codex_discussion_mcp.discussion.turn.state import NEARLY_SPENT_PERCENT, describe
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.copies import open_reader
@@ -25,8 +27,6 @@ from codex_discussion_mcp.sandbox.protocol import best_sandbox
 from codex_discussion_mcp.sandbox.selftest import try_sandbox, try_tools
 from codex_discussion_mcp.supervisor.bounds import describe_bounds
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
-from codex_discussion_mcp.turn.selection import Choice
-from codex_discussion_mcp.turn.state import NEARLY_SPENT_PERCENT, describe
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.wire import one_line
 

@@ -26,17 +26,17 @@ from codex_discussion_mcp.api.waiting import Caller, until_done, until_ended, un
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.launch import DEFAULT_ARGUMENTS, Launch
 from codex_discussion_mcp.codex.values import ThreadOverrides
-from codex_discussion_mcp.conclusion import ConclusionTurn
 from codex_discussion_mcp.discussion.helpers import MAX_THREADS_AT_ONCE
+from codex_discussion_mcp.discussion.history.finder import History
+from codex_discussion_mcp.discussion.judge import ConclusionTurn
 from codex_discussion_mcp.discussion.registry import Registry
 from codex_discussion_mcp.discussion.request import Services, ThreadRequest
 from codex_discussion_mcp.discussion.setup import SettingsChecker
+from codex_discussion_mcp.discussion.turn.selection import Choice
+from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.git.layout import other_worktrees, root_of
-from codex_discussion_mcp.store.history import History
 from codex_discussion_mcp.supervisor.pool import Pool, shutting_down
 from codex_discussion_mcp.supervisor.tempfolders import finish_removals, sweep
-from codex_discussion_mcp.turn.selection import Choice
-from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.util import timing
 from codex_discussion_mcp.util.conditions import together
 from codex_discussion_mcp.util.errors import DiscussionError, reportable

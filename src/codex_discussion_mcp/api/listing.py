@@ -7,12 +7,12 @@ from codex_discussion_mcp.api import requests, results
 from codex_discussion_mcp.api.paging import CURSOR_ROOM, Budget
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.values import Thread
-from codex_discussion_mcp.conclusion import title_for
+from codex_discussion_mcp.discussion.history.listing import cursor_after, our_threads, snippet_in
+from codex_discussion_mcp.discussion.judge import title_for
 from codex_discussion_mcp.discussion.registry import Registry
 from codex_discussion_mcp.discussion.request import Services
 from codex_discussion_mcp.discussion.session import TITLE_BYTES
-from codex_discussion_mcp.domain.round import decide_outcome
-from codex_discussion_mcp.store.listing import cursor_after, our_threads, snippet_in
+from codex_discussion_mcp.review.round import decide_outcome
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.wire import one_line
 

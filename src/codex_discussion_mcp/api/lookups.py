@@ -16,9 +16,9 @@ from codex_discussion_mcp.api.results import ProofResult
 from codex_discussion_mcp.api.views import conclusion_result, review_result, usage_of
 from codex_discussion_mcp.api.waiting import POLL_SECONDS
 from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.discussion.history.listing import our_threads
 from codex_discussion_mcp.discussion.request import Services
-from codex_discussion_mcp.store.listing import our_threads
-from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
 from codex_discussion_mcp.util.settings import Settings
 from codex_discussion_mcp.util.values import dump, parse

@@ -27,8 +27,8 @@ from codex_discussion_mcp.api.results import (
 )
 from codex_discussion_mcp.api.views import review_result
 from codex_discussion_mcp.codex.events import Item
-from codex_discussion_mcp.turn.state import Turn
-from codex_discussion_mcp.turn.transcript import Message
+from codex_discussion_mcp.discussion.turn.state import Turn
+from codex_discussion_mcp.discussion.turn.transcript import Message
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
 from codex_discussion_mcp.util.wire import encode
 

@@ -10,15 +10,15 @@ from codex_discussion_mcp.api.results import Rechecked, RecheckResult
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.discussion.loading import existing_project
 from codex_discussion_mcp.discussion.request import Services
-from codex_discussion_mcp.domain.proofs import Recheck
-from codex_discussion_mcp.domain.round import Outcome
+from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.privacy.read_access import ReadAccess
-from codex_discussion_mcp.proofs.replay import service_on_disk
-from codex_discussion_mcp.proofs.suite import Suite
-from codex_discussion_mcp.review.source import why_absent
+from codex_discussion_mcp.review.change.source import why_absent
+from codex_discussion_mcp.review.evidence import Recheck
+from codex_discussion_mcp.review.project_tests.suite import Suite
+from codex_discussion_mcp.review.proofs.prover import service_on_disk
+from codex_discussion_mcp.review.round import Outcome
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
-from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.util.errors import invalid
 
 _NEVER_PROVEN = Recheck(

@@ -8,10 +8,10 @@ from codex_discussion_mcp.api.requests import Reply, Review, Start, TurnArgument
 from codex_discussion_mcp.codex.values import Prompt
 from codex_discussion_mcp.discussion.handler import TurnHandler
 from codex_discussion_mcp.discussion.request import TurnRequest
-from codex_discussion_mcp.domain.target import Options, OwnWork, ReviewRequest, Target
+from codex_discussion_mcp.discussion.turn.selection import Choice
+from codex_discussion_mcp.review.target import Options, OwnWork, ReviewRequest, Target
 from codex_discussion_mcp.review.turn import ReviewTurn
 from codex_discussion_mcp.sandbox.workspace import ScratchTurn
-from codex_discussion_mcp.turn.selection import Choice
 
 
 def bare_request(asked: TurnArguments) -> TurnRequest:

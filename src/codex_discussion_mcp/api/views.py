@@ -14,14 +14,14 @@ from codex_discussion_mcp.api.results import (
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.discussion.citations import check_citations, may_cite, relative
 from codex_discussion_mcp.discussion.request import Services
-from codex_discussion_mcp.domain.citations import Checked
-from codex_discussion_mcp.domain.conclusion import Conclusion
-from codex_discussion_mcp.domain.findings import UNKNOWN_REPLAY, Finding
-from codex_discussion_mcp.domain.proofs import Proof, Replay, SuiteResult
-from codex_discussion_mcp.domain.round import Outcome
+from codex_discussion_mcp.discussion.turn.citations import Checked
+from codex_discussion_mcp.discussion.turn.conclusion import Conclusion
+from codex_discussion_mcp.discussion.turn.endings import UNSENT_POSITION
+from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.privacy.read_access import ReadAccess
-from codex_discussion_mcp.turn.endings import UNSENT_POSITION
-from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.review.evidence import Proof, Replay, SuiteResult
+from codex_discussion_mcp.review.findings import UNKNOWN_REPLAY, Finding
+from codex_discussion_mcp.review.round import Outcome
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.values import dump, parse
 from codex_discussion_mcp.util.wire import one_line

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from codex_discussion_mcp.api.results import Activity
-from codex_discussion_mcp.store.history import History
-from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.discussion.history.finder import History
+from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.util.conditions import until
 
 REPORT_SECONDS = 1

@@ -12,7 +12,7 @@ from functools import cache, cached_property
 from pathlib import Path, PurePath
 from urllib.parse import unquote
 
-from codex_discussion_mcp.domain.citations import Checked
+from codex_discussion_mcp.discussion.turn.citations import Checked
 from codex_discussion_mcp.privacy.patterns import Walk, without_prompts
 from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.util import timing

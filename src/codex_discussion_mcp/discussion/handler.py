@@ -10,9 +10,9 @@ from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.discussion.citations import check_citations
 from codex_discussion_mcp.discussion.request import Services
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
-from codex_discussion_mcp.domain.citations import Checked
+from codex_discussion_mcp.discussion.turn.citations import Checked
+from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.privacy.read_access import ReadAccess
-from codex_discussion_mcp.turn.state import Turn
 
 
 @dataclass(frozen=True)

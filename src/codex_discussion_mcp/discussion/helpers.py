@@ -13,7 +13,7 @@ from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.codex.refusals import is_out_of_quota
 from codex_discussion_mcp.codex.values import LoadCall
 from codex_discussion_mcp.discussion.session import AnswerTool, PreparedTurn, Session
-from codex_discussion_mcp.turn.state import End, Turn
+from codex_discussion_mcp.discussion.turn.state import End, Turn
 from codex_discussion_mcp.util.errors import DiscussionError, reportable
 
 MAX_THREADS_AT_ONCE = 8

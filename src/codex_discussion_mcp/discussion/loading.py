@@ -11,18 +11,18 @@ from codex_discussion_mcp.codex.values import LoadCall, Mode, StoredTurn, Thread
 from codex_discussion_mcp.discussion import prompts
 from codex_discussion_mcp.discussion.attachments import named_folders, require_readable
 from codex_discussion_mcp.discussion.handler import TurnContext, TurnHandler
+from codex_discussion_mcp.discussion.history.finder import find_stored
 from codex_discussion_mcp.discussion.news import LastTurn
 from codex_discussion_mcp.discussion.request import Services, ThreadRequest, TurnRequest
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session, checked_prompt
 from codex_discussion_mcp.discussion.setup import ThreadSettings
+from codex_discussion_mcp.discussion.turn.details import Details
+from codex_discussion_mcp.discussion.turn.selection import Choice
+from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.privacy.environment import login_shell
 from codex_discussion_mcp.privacy.git_wrapper import GitWrapper
-from codex_discussion_mcp.store.history import find_stored
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
-from codex_discussion_mcp.turn.details import Details
-from codex_discussion_mcp.turn.selection import Choice
-from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
 from codex_discussion_mcp.util.paths import true_path
 

@@ -4,10 +4,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from codex_discussion_mcp.codex.values import Mode
+from codex_discussion_mcp.discussion.history.finder import History
 from codex_discussion_mcp.discussion.setup import ThreadSettings
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.git.repository import read_repository
-from codex_discussion_mcp.store.history import History
 from codex_discussion_mcp.util.errors import DiscussionError
 
 MAX_CONCLUSION_CHARACTERS = 4000

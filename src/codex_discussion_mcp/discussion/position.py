@@ -5,7 +5,7 @@ from dataclasses import replace
 from codex_discussion_mcp.codex.values import Prompt
 from codex_discussion_mcp.discussion import prompts
 from codex_discussion_mcp.discussion.session import PreparedTurn
-from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.discussion.turn.state import Turn
 
 
 def awaiting_position(first: PreparedTurn) -> PreparedTurn:

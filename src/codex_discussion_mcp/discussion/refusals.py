@@ -9,8 +9,8 @@ from pathlib import Path
 
 from codex_discussion_mcp.codex.rollout import RolloutTail
 from codex_discussion_mcp.discussion.citations import relative
+from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.privacy.read_access import ReadAccess
-from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.util.paths import normalised
 
 MAX_PATHS = 1000

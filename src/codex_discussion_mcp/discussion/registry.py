@@ -5,8 +5,8 @@ import asyncio
 from codex_discussion_mcp.discussion.handler import TurnHandler
 from codex_discussion_mcp.discussion.request import Services, ThreadRequest, TurnRequest
 from codex_discussion_mcp.discussion.runner import Queued, Runner
+from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.supervisor.pool import shutting_down
-from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.util.conditions import until
 from codex_discussion_mcp.util.errors import DiscussionError
 

@@ -17,10 +17,10 @@ from codex_discussion_mcp.discussion.news import head_of, news_since
 from codex_discussion_mcp.discussion.position import awaiting_position, position_turn
 from codex_discussion_mcp.discussion.request import Services, ThreadRequest, TurnRequest
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
+from codex_discussion_mcp.discussion.turn.endings import warn_of_unsent_position
+from codex_discussion_mcp.discussion.turn.selection import Choice
+from codex_discussion_mcp.discussion.turn.state import End, Turn
 from codex_discussion_mcp.supervisor.pool import once_more_if_lost, shutting_down
-from codex_discussion_mcp.turn.endings import warn_of_unsent_position
-from codex_discussion_mcp.turn.selection import Choice
-from codex_discussion_mcp.turn.state import End, Turn
 from codex_discussion_mcp.util.conditions import Observable, together, until
 from codex_discussion_mcp.util.errors import DiscussionError, invalid, reportable
 

@@ -23,14 +23,14 @@ from codex_discussion_mcp.discussion.news import LastTurn
 from codex_discussion_mcp.discussion.refusals import refusal_warnings
 from codex_discussion_mcp.discussion.request import TurnRequest
 from codex_discussion_mcp.discussion.setup import ThreadSettings
+from codex_discussion_mcp.discussion.turn.details import Details
+from codex_discussion_mcp.discussion.turn.selection import Choice, Selection
+from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.git.layout import branch_at
 from codex_discussion_mcp.privacy.reading import HiddenError, use_tool
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.supervisor.tempfolders import watching_growth
 from codex_discussion_mcp.supervisor.tree import end_marked
-from codex_discussion_mcp.turn.details import Details
-from codex_discussion_mcp.turn.selection import Choice, Selection
-from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.util import timing
 from codex_discussion_mcp.util.conditions import in_background, until
 from codex_discussion_mcp.util.errors import DiscussionError, invalid, reportable

@@ -17,6 +17,7 @@ from codex_discussion_mcp.codex.isolation import Isolation, Permissions, require
 from codex_discussion_mcp.codex.launch import Launch
 from codex_discussion_mcp.codex.values import Mode, ThreadOverrides
 from codex_discussion_mcp.discussion import prompts
+from codex_discussion_mcp.discussion.turn.selection import Catalog
 from codex_discussion_mcp.privacy import reading
 from codex_discussion_mcp.privacy.apply import apply_policy
 from codex_discussion_mcp.privacy.environment import LoginShell
@@ -26,7 +27,6 @@ from codex_discussion_mcp.privacy.profile import filesystem_of
 from codex_discussion_mcp.privacy.project import config_in_project, with_allowed_keys
 from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.privacy.rules import PinnedPolicy, ProjectRules, project_rules
-from codex_discussion_mcp.turn.selection import Catalog
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
 from codex_discussion_mcp.util.paths import Stamp
 from codex_discussion_mcp.util.settings import Settings

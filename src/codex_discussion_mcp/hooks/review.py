@@ -13,10 +13,10 @@ from codex_discussion_mcp.api.results import Answer, FindingResult, ReviewResult
 from codex_discussion_mcp.api.turns import ReviewExtras
 from codex_discussion_mcp.api.waiting import Caller
 from codex_discussion_mcp.codex.home import codex_home
-from codex_discussion_mcp.domain.target import OwnWork, nothing_to_send
 from codex_discussion_mcp.hooks.checkout import Checkout
 from codex_discussion_mcp.hooks.flags import HookOptions
 from codex_discussion_mcp.hooks.gate import Job, Relay, RelayedFinding
+from codex_discussion_mcp.review.target import OwnWork, nothing_to_send
 from codex_discussion_mcp.store.database import Database, StoreError
 from codex_discussion_mcp.store.queries import Store
 from codex_discussion_mcp.util.conditions import on_stop_signal

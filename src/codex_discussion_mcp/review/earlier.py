@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from codex_discussion_mcp.discussion.handler import TurnContext
-from codex_discussion_mcp.domain.baseline import Baseline
-from codex_discussion_mcp.domain.ledger import Ledger
-from codex_discussion_mcp.domain.round import Outcome, Round
-from codex_discussion_mcp.domain.target import Options, ReviewRequest
+from codex_discussion_mcp.review.baseline import Baseline
 from codex_discussion_mcp.review.input import ReviewInput
+from codex_discussion_mcp.review.ledger import Ledger
+from codex_discussion_mcp.review.round import Outcome, Round
+from codex_discussion_mcp.review.target import Options, ReviewRequest
 from codex_discussion_mcp.util.errors import DiscussionError
 
 

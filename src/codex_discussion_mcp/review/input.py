@@ -13,18 +13,18 @@ from pathlib import Path
 
 from codex_discussion_mcp.discussion.attachments import read_text
 from codex_discussion_mcp.discussion.citations import relative
-from codex_discussion_mcp.domain.baseline import Baseline
-from codex_discussion_mcp.domain.coverage import Unseen
-from codex_discussion_mcp.domain.findings import Finding
-from codex_discussion_mcp.domain.round import ReviewedSource
-from codex_discussion_mcp.domain.target import Target
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.review import prompts
+from codex_discussion_mcp.review.baseline import Baseline
+from codex_discussion_mcp.review.change.settings import ReviewSettings
+from codex_discussion_mcp.review.change.snapshot import Snapshot
+from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.metadata import Change
 from codex_discussion_mcp.review.parts import Part, split
-from codex_discussion_mcp.review.settings import ReviewSettings
-from codex_discussion_mcp.review.snapshot import Snapshot
+from codex_discussion_mcp.review.round import ReviewedSource
+from codex_discussion_mcp.review.target import Target
+from codex_discussion_mcp.review.unseen import Unseen
 from codex_discussion_mcp.util.errors import invalid
 
 MAX_SOURCE_LINES = 8

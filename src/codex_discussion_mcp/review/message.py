@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from codex_discussion_mcp.codex.values import Prompt
 from codex_discussion_mcp.discussion.helpers import ThreadAnswer
 from codex_discussion_mcp.discussion.setup import ThreadSettings
-from codex_discussion_mcp.domain.findings import Check, Finding
-from codex_discussion_mcp.domain.round import Round
-from codex_discussion_mcp.domain.target import Target
+from codex_discussion_mcp.discussion.turn.selection import Selection
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.review import prompts
+from codex_discussion_mcp.review.findings import Check, Finding
 from codex_discussion_mcp.review.input import ReviewInput
 from codex_discussion_mcp.review.metadata import Change, ReviewMetadata, brief_ledger
 from codex_discussion_mcp.review.parts import PART_BYTES, Part
-from codex_discussion_mcp.turn.selection import Selection
+from codex_discussion_mcp.review.round import Round
+from codex_discussion_mcp.review.target import Target
 from codex_discussion_mcp.util.errors import invalid
 from codex_discussion_mcp.util.values import find_object, parse, strict_object
 from codex_discussion_mcp.util.wire import MAX_MESSAGE_CHARACTERS, Json, encode, one_line

@@ -5,9 +5,9 @@ If the store is lost, `store/migrations/thread_import.py` gets a round back from
 
 from dataclasses import dataclass, field, replace
 
-from codex_discussion_mcp.domain.findings import Finding
-from codex_discussion_mcp.domain.ledger import Dismissed, Ledger
-from codex_discussion_mcp.domain.target import Target
+from codex_discussion_mcp.review.findings import Finding
+from codex_discussion_mcp.review.ledger import Dismissed, Ledger
+from codex_discussion_mcp.review.target import Target
 from codex_discussion_mcp.util.values import Value, dump
 from codex_discussion_mcp.util.wire import encode
 

@@ -4,11 +4,11 @@ import re
 import shlex
 from pathlib import Path
 
-from codex_discussion_mcp.domain.coverage import Unseen
-from codex_discussion_mcp.domain.proofs import SuiteResult
-from codex_discussion_mcp.domain.target import NOTHING_TO_SEND, NothingToSendError, Target
 from codex_discussion_mcp.git.command import Git
-from codex_discussion_mcp.review.snapshot import Snapshot, open_repository
+from codex_discussion_mcp.review.change.snapshot import Snapshot, open_repository
+from codex_discussion_mcp.review.evidence import SuiteResult
+from codex_discussion_mcp.review.target import NOTHING_TO_SEND, NothingToSendError, Target
+from codex_discussion_mcp.review.unseen import Unseen
 from codex_discussion_mcp.util.errors import invalid
 from codex_discussion_mcp.util.wire import one_line
 

@@ -11,14 +11,12 @@ from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.codex.values import Prompt
 from codex_discussion_mcp.discussion.handler import TurnContext
 from codex_discussion_mcp.discussion.helpers import Helpers, ThreadAnswer, no_tools
+from codex_discussion_mcp.discussion.history.finder import History
 from codex_discussion_mcp.discussion.session import AnswerTool, PreparedTurn, Session
-from codex_discussion_mcp.domain.findings import Finding
-from codex_discussion_mcp.domain.proofs import Captured
-from codex_discussion_mcp.domain.report import Report, parse_report
-from codex_discussion_mcp.domain.round import Reviewer, Round, decide_outcome
-from codex_discussion_mcp.proofs.capture import TOOLS, Capture
-from codex_discussion_mcp.proofs.flakiness import FLAKY, FlakinessHistory
+from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.review import prompts
+from codex_discussion_mcp.review.evidence import Captured
+from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.input import ReviewInput
 from codex_discussion_mcp.review.message import (
     MAX_CHECKS,
@@ -27,10 +25,12 @@ from codex_discussion_mcp.review.message import (
     check_prompt,
     review_prompt,
 )
-from codex_discussion_mcp.review.proving import Prover
-from codex_discussion_mcp.review.testing import with_tests
-from codex_discussion_mcp.store.history import History
-from codex_discussion_mcp.turn.state import Turn
+from codex_discussion_mcp.review.project_tests.finding import with_tests
+from codex_discussion_mcp.review.proofs.capture import TOOLS, Capture
+from codex_discussion_mcp.review.proofs.flakiness import FLAKY, FlakinessHistory
+from codex_discussion_mcp.review.report import Report, parse_report
+from codex_discussion_mcp.review.round import Reviewer, Round, decide_outcome
+from codex_discussion_mcp.review.workbench import Prover
 from codex_discussion_mcp.util.conditions import together
 from codex_discussion_mcp.util.ecosystems import TEST_PATH
 from codex_discussion_mcp.util.errors import DiscussionError

@@ -14,15 +14,18 @@ from codex_discussion_mcp.discussion.attachments import read_text
 from codex_discussion_mcp.discussion.citations import check_citations
 from codex_discussion_mcp.discussion.handler import TurnContext, TurnHandler
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
-from codex_discussion_mcp.domain.citations import Checked
-from codex_discussion_mcp.domain.ledger import Ledger
-from codex_discussion_mcp.domain.round import Outcome, Reviewer, Round
-from codex_discussion_mcp.domain.target import ReviewRequest
+from codex_discussion_mcp.discussion.turn.citations import Checked
+from codex_discussion_mcp.discussion.turn.details import Details
+from codex_discussion_mcp.discussion.turn.endings import finish_round
+from codex_discussion_mcp.discussion.turn.selection import Choice, Selection
+from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.privacy.read_access import ReadAccess
-from codex_discussion_mcp.proofs.flakiness import FlakinessHistory
-from codex_discussion_mcp.review.change import ChangeInput, change_input
+from codex_discussion_mcp.review.change.input import ChangeInput, change_input
+from codex_discussion_mcp.review.change.rules import setup_for
+from codex_discussion_mcp.review.change.snapshot import take_snapshot
 from codex_discussion_mcp.review.earlier import EarlierRounds, with_input
 from codex_discussion_mcp.review.input import ReviewInput, plan_input
+from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.message import (
     MAX_CHECKS,
     Assignment,
@@ -31,21 +34,18 @@ from codex_discussion_mcp.review.message import (
 )
 from codex_discussion_mcp.review.parts import Part, room_in
 from codex_discussion_mcp.review.passed import NO_FINDING, note_passed
-from codex_discussion_mcp.review.proving import Prover
+from codex_discussion_mcp.review.project_tests.finding import planned_tests
+from codex_discussion_mcp.review.proofs.flakiness import FlakinessHistory
 from codex_discussion_mcp.review.refusals import (
     nothing_to_review,
     refuse_a_revision,
     require_harmless,
 )
-from codex_discussion_mcp.review.rules import setup_for
+from codex_discussion_mcp.review.round import Outcome, Reviewer, Round
 from codex_discussion_mcp.review.run import RoundRunner
-from codex_discussion_mcp.review.snapshot import take_snapshot
-from codex_discussion_mcp.review.testing import planned_tests
+from codex_discussion_mcp.review.target import ReviewRequest
+from codex_discussion_mcp.review.workbench import Prover
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
-from codex_discussion_mcp.turn.details import Details
-from codex_discussion_mcp.turn.endings import finish_round
-from codex_discussion_mcp.turn.selection import Choice, Selection
-from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
 from codex_discussion_mcp.util.wire import MAX_MESSAGE_CHARACTERS
 

@@ -15,6 +15,8 @@ from pathlib import Path
 from codex_discussion_mcp.discussion import prompts
 from codex_discussion_mcp.discussion.handler import TurnContext, TurnHandler
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
+from codex_discussion_mcp.discussion.turn.endings import warn_of_missing_patch
+from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.git.command import failure_of, zero_ended
 from codex_discussion_mcp.git.state import MAX_STORED_BYTES, State, folders_of, is_within
 from codex_discussion_mcp.git.store import Files, object_id, read_index, read_tree, write_tree
@@ -22,8 +24,6 @@ from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.copies import Copy, is_safe, open_reader
 from codex_discussion_mcp.sandbox.files import is_real
 from codex_discussion_mcp.supervisor.tempfolders import own_folder, watching_disk
-from codex_discussion_mcp.turn.endings import warn_of_missing_patch
-from codex_discussion_mcp.turn.state import Turn
 from codex_discussion_mcp.util.ecosystems import BUILD_OUTPUT, LEFTOVER
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
 from codex_discussion_mcp.util.wire import one_line

@@ -9,10 +9,10 @@ from typing import TypeVar
 
 from pydantic_core import to_jsonable_python
 
-from codex_discussion_mcp.domain.round import Round
+from codex_discussion_mcp.discussion.turn.state import Status
+from codex_discussion_mcp.review.round import Round
 from codex_discussion_mcp.store.database import Database
 from codex_discussion_mcp.store.rows import DETAIL_ROWS, ReviewRow, Row, TurnRow
-from codex_discussion_mcp.turn.state import Status
 from codex_discussion_mcp.util.values import parse
 from codex_discussion_mcp.util.wire import as_utf8, encode
 

@@ -10,15 +10,15 @@ from typing import ClassVar
 
 from codex_discussion_mcp.codex.events import Command, Item, ItemKind
 from codex_discussion_mcp.codex.values import RateLimits, Thread
-from codex_discussion_mcp.domain.baseline import Baseline
-from codex_discussion_mcp.domain.citations import Checked
-from codex_discussion_mcp.domain.conclusion import Conclusion
-from codex_discussion_mcp.domain.round import Round
+from codex_discussion_mcp.discussion.turn.citations import Checked
+from codex_discussion_mcp.discussion.turn.conclusion import Conclusion
+from codex_discussion_mcp.discussion.turn.details import Details, PositionState
+from codex_discussion_mcp.discussion.turn.selection import Selection
+from codex_discussion_mcp.discussion.turn.state import End, Progress, Status, Turn
+from codex_discussion_mcp.discussion.turn.transcript import Message
 from codex_discussion_mcp.privacy.rules import PinnedPolicy
-from codex_discussion_mcp.turn.details import Details, PositionState
-from codex_discussion_mcp.turn.selection import Selection
-from codex_discussion_mcp.turn.state import End, Progress, Status, Turn
-from codex_discussion_mcp.turn.transcript import Message
+from codex_discussion_mcp.review.baseline import Baseline
+from codex_discussion_mcp.review.round import Round
 from codex_discussion_mcp.util.errors import Code, DiscussionError
 from codex_discussion_mcp.util.wire import Json
 

@@ -16,14 +16,14 @@ from pathlib import Path
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.rollout import RolloutTail
 from codex_discussion_mcp.codex.values import Thread
-from codex_discussion_mcp.domain.findings import Finding
-from codex_discussion_mcp.domain.ledger import Ledger
-from codex_discussion_mcp.domain.proofs import Replay, SuiteResult
-from codex_discussion_mcp.domain.round import Reviewer, Round
-from codex_discussion_mcp.domain.target import Options, Target
-from codex_discussion_mcp.turn.endings import finish_round, warn_of_missing_patch
-from codex_discussion_mcp.turn.selection import Selection
-from codex_discussion_mcp.turn.state import End, Turn
+from codex_discussion_mcp.discussion.turn.endings import finish_round, warn_of_missing_patch
+from codex_discussion_mcp.discussion.turn.selection import Selection
+from codex_discussion_mcp.discussion.turn.state import End, Turn
+from codex_discussion_mcp.review.evidence import Replay, SuiteResult
+from codex_discussion_mcp.review.findings import Finding
+from codex_discussion_mcp.review.ledger import Ledger
+from codex_discussion_mcp.review.round import Reviewer, Round
+from codex_discussion_mcp.review.target import Options, Target
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.values import parse
 from codex_discussion_mcp.util.wire import MALFORMED, Json

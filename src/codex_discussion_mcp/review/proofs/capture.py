@@ -1,0 +1,130 @@
+"""The two tools with which the model has the server take a proof from its copy, and replay it."""
+
+from collections.abc import Awaitable, Callable
+
+from codex_discussion_mcp.codex.events import ToolCalled
+from codex_discussion_mcp.git.diffs import parse_diff
+from codex_discussion_mcp.review.evidence import Captured, Proof
+from codex_discussion_mcp.review.proofs.prover import WITHOUT_FIX, ProofService, Runs
+from codex_discussion_mcp.review.runs.replayer import InconclusiveError, Run
+from codex_discussion_mcp.sandbox.workspace import Edits, Workspace
+from codex_discussion_mcp.util.errors import invalid
+from codex_discussion_mcp.util.wire import Json, one_line
+
+MAX_DIFF_CHARACTERS = 2**20
+# Codex stores these with a thread, and offers the model that version for as long as it lasts.
+TOOLS: list[Json] = [
+    {
+        "type": "function",
+        "name": "proof_test",
+        "description": "Only in a review that asks for proofs. Takes all your edits in the copy as "
+        "the test, and runs `command` with them on a fresh copy. It should fail.",
+        "inputSchema": {
+            "type": "object",
+            "properties": {"command": {"type": "string", "description": "A shell command."}},
+            "required": ["command"],
+        },
+    },
+    {
+        "type": "function",
+        "name": "proof_fix",
+        "description": "Only in a review that asks for proofs. Takes your edits since proof_test "
+        "as the fix, runs the command again, and gives the proof's status and name.",
+        "inputSchema": {"type": "object", "properties": {}},
+    },
+]
+TOOL_NAMES = {tool["name"] for tool in TOOLS}
+_PASSES = "It passes, so it does not show the defect. Change the test, and call proof_test again."
+_FAILS = "If it fails for the reason that you claim, make the fix and call proof_fix."
+_HANGS = "If that hang is the defect, make the fix and call proof_fix. Otherwise run fewer tests."
+_TRY_AGAIN = (
+    "Your edits are still there. To change the fix, edit and call proof_fix again. To change a "
+    "test, a snapshot or the command, undo the fix, make that change, and call proof_test again."
+)
+_BEFORE_CHANGE = {
+    "passes": "The test passes before this change, so the change brought the defect in.",
+    "fails": "The test fails before this change too. If for the same reason, the defect is older.",
+    "notRun": "The test says nothing about the state before this change, which may lack that code.",
+}
+
+
+class Capture:
+    """Serves one thread. `keep` stores a finished proof, and returns its name."""
+
+    def __init__(
+        self,
+        service: ProofService,
+        workspace: Workspace,
+        keep: Callable[[Captured], Awaitable[str]],
+    ) -> None:
+        self._service = service
+        self._workspace = workspace
+        self._keep = keep
+        self._test: tuple[str, Edits, Run | None] | None = None
+        self.names: list[str] = []
+
+    async def answer(self, call: ToolCalled) -> str:
+        if call.name == "proof_fix":
+            return await self._take_fix()
+        command = call.arguments.get("command")
+        if not isinstance(command, str):
+            raise invalid("proof_test needs `command`, as one string.")
+        return await self._take_test(command)
+
+    async def _take_test(self, command: str) -> str:
+        self._test = None
+        edits = await self._edits(None)
+        proof, taken = Proof(command=command, test=edits.diff), _taken("test", edits)
+        try:
+            run = await self._service.run(proof)
+        except InconclusiveError as error:
+            self._test = command, edits, None
+            return f"{taken} The run shows nothing. {error.reason}"
+        self._test = command, edits, run
+        if run.passed:
+            advice = [_PASSES, *await self._service.doubts_about_a_pass(proof, run)]
+        else:
+            advice = [_HANGS if run.ending == "timedOut" else _FAILS]
+        return _said([taken, run.how, *advice], {WITHOUT_FIX: run})
+
+    async def _take_fix(self) -> str:
+        if not self._test:
+            raise invalid("Call proof_test first, while the copy has the test and not yet the fix.")
+        command, test, run = self._test
+        fix = await self._edits(test)
+        proof = Proof(command=command, test=test.diff, fix=fix.diff)
+        replay, runs = await self._service.prove(proof, run)
+        name = await self._keep(Captured(proof=proof, replay=replay))
+        self.names.append(name)
+        said = [f"Status: {replay.status}. Name: {name}.", _taken("fix", fix)]
+        caveats = [f"Caveat: {each}" for each in replay.caveats]
+        if replay.status != "proven":
+            return _said([*said, replay.reason or _PASSES, _TRY_AGAIN, *caveats], runs)
+        self._test = None
+        await self._workspace.reset()
+        advice = f'Give the finding "proof": "{name}". Your copy is back in the reviewed state.'
+        return _said([*said, _BEFORE_CHANGE[replay.before_change], *caveats, advice], runs)
+
+    async def _edits(self, since: Edits | None) -> Edits:
+        edits = await self._workspace.edits(since)
+        if edits.too_large or len(edits.diff) > MAX_DIFF_CHARACTERS:
+            names = ", ".join(edits.too_large) or _files_in(edits)
+            raise invalid(f"Your edits are over 1 MB. Remove what the test does not need: {names}")
+        return edits
+
+
+def _files_in(edits: Edits) -> str:
+    return one_line(", ".join(file.name for file in parse_diff(edits.diff)), 500) or "no file"
+
+
+def _taken(step: str, edits: Edits) -> str:
+    text = f"The {step} has edits in: {_files_in(edits)}."
+    if edits.ignored:
+        names = one_line(", ".join(edits.ignored), 300)
+        text += f" Not taken, since git ignores them: {names}. Rename any that the {step} needs."
+    return text
+
+
+def _said(sentences: list[str], runs: Runs) -> str:
+    outputs = [f"{label}. {run.how} Output:\n{run.output}" for label, run in runs.items()]
+    return "\n\n".join([" ".join(sentences), *outputs])

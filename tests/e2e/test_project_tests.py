@@ -125,7 +125,7 @@ async def test_the_tests_are_under_the_policy(user, value, review):
 
 
 FLAKY = """
-from codex_discussion_mcp.review.runs.replayer import Replayer
+from codex_discussion_mcp.review.runs.replayer import SandboxReplayer as Replayer
 real, commands = Replayer.run, iter(["false", "true", "true", "true"])
 Replayer.run = lambda self, state, _, **more: real(self, state, next(commands), **more)
 """

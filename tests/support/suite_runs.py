@@ -1,7 +1,7 @@
 """Runs of a test command, made from what it printed."""
 
 from codex_discussion_mcp.review.runs.printout import read_printout
-from codex_discussion_mcp.review.runs.replayer import Run
+from codex_discussion_mcp.review.runs.run import Run
 
 
 def printing(text, status=1):

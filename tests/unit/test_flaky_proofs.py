@@ -7,8 +7,8 @@ import pytest
 
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.review.evidence import Proof, Replay
-from codex_discussion_mcp.review.proofs.prover import ProofService
-from codex_discussion_mcp.review.runs.replayer import InconclusiveError, Run
+from codex_discussion_mcp.review.proofs.prover import Prover
+from codex_discussion_mcp.review.runs.run import InconclusiveError, Run
 from codex_discussion_mcp.util import timing
 from reviews import diff
 
@@ -31,7 +31,7 @@ class Sandbox:
         return []
 
 
-class Service(ProofService):
+class Service(Prover):
     def __init__(self, sandbox, state):
         super().__init__(sandbox, None, state)
 

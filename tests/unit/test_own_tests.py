@@ -3,7 +3,7 @@
 import pytest
 
 from codex_discussion_mcp.review.evidence import Replay
-from codex_discussion_mcp.review.project_tests.silencing import how_silenced, with_own_tests
+from codex_discussion_mcp.review.runs.own_tests import how_silenced, with_own_tests
 from suite_runs import pytest_run
 
 OWN = "class TestA:\n    def test_own(self):\n        assert f()\n"

@@ -12,7 +12,7 @@ from codex_discussion_mcp.api.results import EffortResult, ModelResult, Models, 
 from codex_discussion_mcp.api.views import answer_of
 from codex_discussion_mcp.codex.events import Item
 from codex_discussion_mcp.codex.values import CodexTurn, Thread
-from codex_discussion_mcp.discussion.citations import Checked
+from codex_discussion_mcp.discussion.turn.citations import Checked
 from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.util import wire
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from codex_discussion_mcp.api.views import review_result
-from codex_discussion_mcp.cli import review as command_line
+from codex_discussion_mcp.cli.commands import review as command_line
 from codex_discussion_mcp.review.evidence import Replay
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.ledger import Ledger

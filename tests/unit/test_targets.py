@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from codex_discussion_mcp.review import change_input as change
+from codex_discussion_mcp.review.change.input import change_input as change
 from codex_discussion_mcp.util import timing
 from codex_discussion_mcp.util.errors import DiscussionError
 from policies import subject_of

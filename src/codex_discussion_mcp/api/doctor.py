@@ -21,9 +21,8 @@ from codex_discussion_mcp.discussion.request import Services, ThreadRequest, Tur
 from codex_discussion_mcp.discussion.turn.selection import Choice
 from codex_discussion_mcp.discussion.turn.state import NEARLY_SPENT_PERCENT, describe
 from codex_discussion_mcp.git.state import State
-from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.copies import open_reader
-from codex_discussion_mcp.sandbox.protocol import best_sandbox
+from codex_discussion_mcp.sandbox.opening import SandboxOpener
 from codex_discussion_mcp.sandbox.selftest import try_sandbox, try_tools
 from codex_discussion_mcp.supervisor.bounds import describe_bounds
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
@@ -151,14 +150,14 @@ class Doctor:
         if self._checks["sandbox"].status != "ok" or access.policy.narrowed("commands"):
             return Caution("Codex runs none here.")
         require_own_sandbox(Managed(await codex.requirements(), await codex.config()))
-        return await try_sandbox(access, checker.launch, codex.version)
+        return await try_sandbox(SandboxOpener(access, checker.launch, codex))
 
     async def _tools(self, codex: Codex) -> str:
         checker = self._services.checker
         access = await checker.access_now(codex, self._project)
         if self._checks["commands"].status != "ok":
             return Caution("Codex runs none here.")
-        started, failures = await try_tools(access, checker.launch, codex.version)
+        started, failures = await try_tools(SandboxOpener(access, checker.launch, codex))
         if not failures:
             return f"These start in the sandbox: {', '.join(started) or 'those of the system'}."
         lines = [
@@ -172,11 +171,9 @@ class Doctor:
         try:
             await checker.require_scratch(codex, access)
             async with own_folder() as folder:
-                reader = await open_reader(access, folder)
-                sandbox = await CodexSandbox.open(
-                    access, reader, checker.launch, codex.version, State()
-                )
-                best = await best_sandbox(sandbox, codex.programs)
+                opener = SandboxOpener(access, checker.launch, codex)
+                sandbox = await opener.for_the_model(await open_reader(access, folder), State())
+                best = await opener.for_replays(sandbox)
         except DiscussionError as error:
             return Caution(f"None can run. {error}")
         if best.no_sockets:

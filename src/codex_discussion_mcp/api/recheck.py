@@ -16,8 +16,11 @@ from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.review.change.source import why_absent
 from codex_discussion_mcp.review.evidence import Recheck
 from codex_discussion_mcp.review.project_tests.suite import Suite
-from codex_discussion_mcp.review.proofs.prover import service_on_disk
+from codex_discussion_mcp.review.proofs.prover import Prover
 from codex_discussion_mcp.review.round import Outcome
+from codex_discussion_mcp.review.runs.replayer import SandboxReplayer
+from codex_discussion_mcp.sandbox.copies import open_reader
+from codex_discussion_mcp.sandbox.opening import SandboxOpener
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.util.errors import invalid
 
@@ -46,18 +49,23 @@ async def recheck(services: Services, discussion_id: str) -> RecheckResult:
     proven = {name: finding for name, finding in standing.items() if finding.is_proven}
     if proven:
         async with own_folder() as folder:
-            launch = services.checker.launch
-            service = await service_on_disk(access, folder, launch, codex.version, codex.programs)
+            opener = SandboxOpener(access, services.checker.launch, codex)
+            sandbox = await opener.for_the_model(await open_reader(access, folder))
+            replayer = SandboxReplayer(await opener.for_replays(sandbox))
+            state = sandbox.copies.disk
             source = review.round.source
-            absent = source and await why_absent(source, await Git.at(access.root), service.state)
+            absent = source and await why_absent(source, await Git.at(access.root), state)
             for name, finding in proven.items():
                 assert finding.proof and finding.replay  # noqa: PT018
                 if absent:
                     outcomes[name] = Recheck(status="inconclusive", reason=absent)
                 elif finding.broken_command:
-                    outcomes[name] = await Suite(service, finding.broken_command).recheck(finding)
+                    suite = Suite(replayer.for_users_tests(), state, finding.broken_command)
+                    outcomes[name] = await suite.recheck(finding)
                 else:
-                    outcomes[name] = await service.recheck(finding.proof, finding.replay)
+                    outcomes[name] = await Prover(replayer, state).recheck(
+                        finding.proof, finding.replay
+                    )
     return RecheckResult(
         discussion_id=discussion_id,
         findings=[Rechecked(id=name, **vars(outcome)) for name, outcome in outcomes.items()],

@@ -75,7 +75,7 @@ class Config(Value):
 
 @dataclass(frozen=True)
 class ProjectConfig:
-    """What Codex would load in a project. Only `access/project.py` says which of it counts."""
+    """What Codex would load in a project. Only `privacy/project.py` says which of it counts."""
 
     merged: Config
     layers: Sequence[Json] = ()  # The content of each of the project's files that Codex trusts.

@@ -1,6 +1,6 @@
 """A `TurnHandler` knows all that is particular to one kind of turn. The runner knows none of it."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
@@ -8,8 +8,9 @@ from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.discussion.citations import check_citations
+from codex_discussion_mcp.discussion.helpers import Threads
 from codex_discussion_mcp.discussion.request import Services
-from codex_discussion_mcp.discussion.session import PreparedTurn, Session
+from codex_discussion_mcp.discussion.session import PreparedTurn
 from codex_discussion_mcp.discussion.turn.citations import Checked
 from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.privacy.read_access import ReadAccess
@@ -41,11 +42,9 @@ class TurnHandler:
         """Completes the turn, or refuses it. Called only where the thread is being loaded."""
         return draft
 
-    async def run(
-        self, session: Session, turn: Turn, codex_turn: Callable[[], Awaitable[None]]
-    ) -> None:
-        """Does the turn's work, of which `codex_turn` is Codex's part. A cancel can stop it."""
-        await codex_turn()
+    async def run(self, turn: Turn, threads: Threads) -> None:
+        """Does the turn's work, of which `threads.own` is Codex's part. A cancel can stop it."""
+        await threads.own()
 
     async def answer_tool(self, call: ToolCalled) -> str | None:
         """Answers one of the handler's own tools. None if it is not one of them."""

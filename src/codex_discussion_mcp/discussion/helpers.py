@@ -8,8 +8,8 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
+from typing import Protocol
 
-from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.codex.refusals import is_out_of_quota
 from codex_discussion_mcp.codex.values import LoadCall
 from codex_discussion_mcp.discussion.session import AnswerTool, PreparedTurn, Session
@@ -41,25 +41,40 @@ class ThreadAnswer:
         return cls(answer.text if answer else "", was_compacted=was_compacted)
 
 
-class Helpers:
-    def __init__(self, session: Session, turn: Turn, at_once: int) -> None:
+class Threads(Protocol):
+    """All that a turn's handler can ask of Codex while the turn runs."""
+
+    async def own(self) -> ThreadAnswer:
+        """Follows the discussion's own thread to the end of its turn. Call this first."""
+
+    async def ask(self, preparing: Preparing) -> ThreadAnswer:
+        """Runs a helper when one may start. A failure is in the answer, and is never retried."""
+
+    async def tell(self, text: str) -> None:
+        """Adds a message to the discussion's own thread, with no turn."""
+
+
+class CodexThreads:
+    def __init__(
+        self, session: Session, turn: Turn, follow: Callable[[], Awaitable[None]], at_once: int
+    ) -> None:
+        """`follow` waits for the end of Codex's turn in the discussion's own thread."""
+        self._follow = follow
         self._session = session
         self._turn = turn
         self._slots = asyncio.Semaphore(at_once)
         self._is_out_of_quota = False
         self._asked = self._done = 0
 
-    async def own(self, codex_turn: Callable[[], Awaitable[None]]) -> ThreadAnswer:
-        """Follows the discussion's own thread, which counts as one. Call this first."""
+    async def own(self) -> ThreadAnswer:
         async with self._slot():
-            await codex_turn()
+            await self._follow()
             self._note_end(self._turn)
             if self._done + 1 < self._asked:
                 self._turn.show_activity("thinking", "Waiting for the others")
         return ThreadAnswer.of(self._turn)
 
     async def ask(self, preparing: Preparing) -> ThreadAnswer:
-        """Runs a helper when one may start. A failure is in the reply, and is never retried."""
         async with self._slot():
             if self._is_out_of_quota:
                 return ThreadAnswer(failure=_NOT_STARTED)
@@ -70,6 +85,9 @@ class Helpers:
                     )
             except (OSError, DiscussionError) as error:
                 return ThreadAnswer(failure=reportable(error).message)
+
+    async def tell(self, text: str) -> None:
+        await self._session.child.codex.add_message(self._turn.thread.id, "user", text)
 
     async def _run(self, prepared: PreparedTurn, answer_tool: AnswerTool) -> ThreadAnswer:
         session = await Session.load(self._session.child, LoadCall.ephemeral(), prepared)
@@ -101,7 +119,3 @@ class Helpers:
         if self._asked > 1:
             self._turn.progress.threads = f"{self._done} of {self._asked} threads done"
             self._turn.announce()
-
-
-async def no_tools(call: ToolCalled) -> None:
-    return None

@@ -12,6 +12,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 
 from codex_discussion_mcp.discussion.handler import TurnHandler
+from codex_discussion_mcp.discussion.helpers import CodexThreads
 from codex_discussion_mcp.discussion.loading import ThreadLoader, draft_of
 from codex_discussion_mcp.discussion.news import head_of, news_since
 from codex_discussion_mcp.discussion.position import awaiting_position, position_turn
@@ -228,9 +229,10 @@ class Runner(Observable):
         async def codex_turn() -> None:
             await together(session.follow(turn, handler.answer_tool), self._steer(session, turn))
 
+        threads = CodexThreads(session, turn, codex_turn, self._services.max_threads)
         try:
             async with self._cancellable(deadline):
-                await handler.run(session, turn, codex_turn)
+                await handler.run(turn, threads)
             assert turn.codex_end, "the handler waits for it"
             return turn.codex_end
         except TimeoutError:

@@ -1,6 +1,6 @@
 """Finds what commands need outside the project: the user's programs, caches and skills.
 
-`base/ecosystems.py` has the places of each language's tools. The rest follows from PATH.
+`util/ecosystems.py` has the places of each language's tools. The rest follows from PATH.
 """
 
 import glob

@@ -7,7 +7,7 @@ from typing import Literal
 from codex_discussion_mcp.util.values import Value
 from codex_discussion_mcp.util.wire import one_line
 
-Ending = Literal["passed", "failed", "notStarted", "timedOut", "exceeded"]
+RunEnding = Literal["passed", "failed", "notStarted", "timedOut", "exceeded"]
 BeforeChange = Literal["passes", "fails", "notRun"]
 
 
@@ -29,7 +29,7 @@ class Replay(Value):
     caveats: list[str] = field(default_factory=list)
     was_proven: bool = False  # In an earlier round. Its command passes now.
     # For a recheck
-    ending: Ending = "failed"  # Without the fix.
+    ending: RunEnding = "failed"  # Without the fix.
     # By file, the lines that only the test has.
     test_only_lines: dict[str, list[str]] = field(default_factory=dict)
     # How many tests the run with the fix skipped, and how many it ran.

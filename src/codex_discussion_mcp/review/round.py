@@ -20,7 +20,7 @@ from codex_discussion_mcp.review.unseen import Unseen
 from codex_discussion_mcp.util.values import Value
 
 Verdict = Literal["findings", "clean", "notReviewed"]
-Ending = Literal[
+ReviewerEnding = Literal[
     "running",
     "reviewed",
     "compacted",  # It answered with a review, but had lost some of its diff by then.
@@ -41,7 +41,7 @@ class Reviewer(Value):
     part: int = 0
     # The earlier findings that it is to look at again.
     rechecks: list[str] = field(default_factory=list)
-    ending: Ending = "running"
+    ending: ReviewerEnding = "running"
     summary: str | None = None  # None unless its answer had the form of a review.
     reported: list[str] = field(default_factory=list)
     withdrawn: dict[str, str] = field(default_factory=dict)  # With its reasons.
@@ -118,7 +118,7 @@ class Round(Value):
         if report:
             findings = [self._with_proof(each, own_proofs, captured) for each in report.findings]
             ledger, reported = ledger.adding(findings, self.reported)
-            ending: Ending = "compacted" if was_compacted else "reviewed"
+            ending: ReviewerEnding = "compacted" if was_compacted else "reviewed"
             reviewer = replace(
                 reviewer,
                 ending=ending if report.reviewed else "declined",

@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -10,9 +10,11 @@ from functools import partial
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.codex.values import Prompt
 from codex_discussion_mcp.discussion.handler import TurnContext
-from codex_discussion_mcp.discussion.helpers import Helpers, ThreadAnswer, no_tools
+from codex_discussion_mcp.discussion.helpers import ThreadAnswer, Threads
 from codex_discussion_mcp.discussion.history.finder import History
-from codex_discussion_mcp.discussion.session import AnswerTool, PreparedTurn, Session
+from codex_discussion_mcp.discussion.session import AnswerTool, PreparedTurn
+from codex_discussion_mcp.discussion.setup import ThreadSettings
+from codex_discussion_mcp.discussion.turn.selection import Selection
 from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.evidence import Captured
@@ -30,7 +32,7 @@ from codex_discussion_mcp.review.proofs.capture import TOOLS, Capture
 from codex_discussion_mcp.review.proofs.flakiness import FLAKY, FlakinessHistory
 from codex_discussion_mcp.review.report import Report, parse_report
 from codex_discussion_mcp.review.round import Reviewer, Round, decide_outcome
-from codex_discussion_mcp.review.workbench import Prover
+from codex_discussion_mcp.review.workbench import OpenSandboxes, Workbench
 from codex_discussion_mcp.util.conditions import together
 from codex_discussion_mcp.util.ecosystems import TEST_PATH
 from codex_discussion_mcp.util.errors import DiscussionError
@@ -74,8 +76,8 @@ class RoundLog:
 class RoundRunner:
     """Runs the reviewers and the tests, then replays the proofs, then has the findings checked."""
 
-    _helpers: Helpers
-    _session: Session
+    _threads: Threads
+    _setup: ThreadSettings
 
     def __init__(
         self,
@@ -83,6 +85,7 @@ class RoundRunner:
         review_input: ReviewInput,
         work: list[tuple[Assignment, Prompt]],
         context: TurnContext,
+        open_sandboxes: OpenSandboxes,
     ) -> None:
         """`work` has an entry for each of the round's reviewers."""
         self.log = RoundLog(review, context.services.history)
@@ -90,7 +93,9 @@ class RoundRunner:
         self._work = work
         self._context = context
         self._options = review.options
-        self._prover = Prover(review_input.snapshot, context, self.log.flakiness)
+        self._bench = Workbench(
+            review_input.snapshot, lambda each: open_sandboxes(each, context), self.log.flakiness
+        )
         self._own_capture: Capture | None = None
         self._proven_before = {
             name for name, each in review.ledger.standing.items() if each.counts_as_proven
@@ -101,27 +106,26 @@ class RoundRunner:
         # The tools come also without `prove`, which a further round may ask for.
         tools = TOOLS if self.review_input.snapshot else ()
         draft = replace(draft, prompt=self._work[0][1], tools=tools)
+        self._setup = draft.setup
         if self.log.round.asks_for_proofs(is_own_thread=True):
             enter = self._context.cleanup.enter_async_context
             draft, self._own_capture = await enter(
-                self._prover.with_copy(draft, self.log.keep_proof)
+                self._bench.with_copy(draft, self.log.keep_proof)
             )
         return draft
 
     async def answer_tool(self, call: ToolCalled) -> str | None:
-        return await self._prover.answer_tool(self._own_capture, call)
+        return await self._bench.answer_tool(self._own_capture, call)
 
-    async def run(
-        self, session: Session, turn: Turn, codex_turn: Callable[[], Awaitable[None]]
-    ) -> None:
-        self._session, self.log.turn = session, turn
-        self._helpers = Helpers(session, turn, self._context.services.max_threads)
+    async def run(self, turn: Turn, threads: Threads) -> None:
+        self._threads = threads
+        self.log.turn = turn
 
         async def own_thread() -> None:
-            await self._take(0, await self._helpers.own(codex_turn), self._own_capture)
+            await self._take(0, await threads.own(), self._own_capture)
 
         async def reviewers() -> None:
-            async with self._prover.watching_disk():
+            async with self._bench.watching_disk():
                 await together(own_thread(), *map(self._helper, range(1, len(self._work))))
             if self.log.round.tests and self.log.round.tests.is_pending:
                 turn.show_activity("proving", "Running the project's tests")
@@ -144,7 +148,8 @@ class RoundRunner:
     # Finding
 
     async def _helper(self, number: int) -> None:
-        answer, capture = await self._ask_helper(*self._work[number])
+        assignment, prompt = self._work[number]
+        answer, capture = await self._ask_helper(assignment.selection, prompt)
         await self._take(number, answer, capture)
 
     async def _prove_in_a_helper(self) -> None:
@@ -157,8 +162,8 @@ class RoundRunner:
         if not unproven:
             return
         assignment = replace(own, standing=unproven, is_own=False, knows=None, only_proves=True)
-        prompt = review_prompt(self.review_input, review, assignment, self._session.setup)
-        answer, capture = await self._ask_helper(assignment, prompt)
+        prompt = review_prompt(self.review_input, review, assignment, self._setup)
+        answer, capture = await self._ask_helper(assignment.selection, prompt)
         report = await asyncio.to_thread(parse_report, answer.text)
         if not (report and report.reviewed):
             self.log.turn.warn(f"No proofs were made. {answer.failure or 'Codex gave no report.'}")
@@ -169,24 +174,26 @@ class RoundRunner:
         await self._take(len(reviewers) - 1, answer, capture)
 
     async def _ask_helper(
-        self, assignment: Assignment, prompt: Prompt
+        self, selection: Selection, prompt: Prompt, *, is_check: bool = False
     ) -> tuple[ThreadAnswer, Capture | None]:
+        """Runs a helper thread. With `prove` it has a copy, and a finder also has the tools."""
         capture = None
 
         @asynccontextmanager
         async def preparing() -> AsyncIterator[tuple[PreparedTurn, AnswerTool]]:
             nonlocal capture
-            draft = PreparedTurn(prompt, assignment.selection, self._session.setup)
+            draft = PreparedTurn(prompt, selection, self._setup)
             async with AsyncExitStack() as stack:
                 if self._options.prove:
-                    with_copy = self._prover.with_copy(
-                        replace(draft, tools=TOOLS), self.log.keep_proof
-                    )
-                    draft, capture = await stack.enter_async_context(with_copy)
+                    purpose = prompts.COPY_FOR_A_CHECK if is_check else ""
+                    with_copy = self._bench.with_copy(draft, self.log.keep_proof, purpose)
+                    draft, own_capture = await stack.enter_async_context(with_copy)
+                    if not is_check:
+                        draft, capture = replace(draft, tools=TOOLS), own_capture
                 self.log.count_thread()
-                yield draft, partial(self._prover.answer_tool, capture)
+                yield draft, partial(self._bench.answer_tool, capture)
 
-        answer = await self._helpers.ask(preparing())
+        answer = await self._threads.ask(preparing())
         return answer, capture
 
     async def _take(self, number: int, answer: ThreadAnswer, capture: Capture | None) -> None:
@@ -237,10 +244,10 @@ class RoundRunner:
     async def _run_tests(self) -> None:
         if not self.log.round.tests:
             return
-        tests, replay = await self._prover.run_tests(self.log.round.tests.command)
+        tests, replay = await self._bench.run_tests(self.log.round.tests.command)
         earlier = self.log.round.ledger.about_tests(tests.command)
         if earlier and earlier.is_proven:
-            earlier = replace(earlier, replay=await self._prover.replay(earlier))
+            earlier = replace(earlier, replay=await self._bench.replay(earlier))
         changed = [diff.name for diff in self.review_input.diffs]
         await self.log.save(with_tests(self.log.round, tests, replay, earlier, changed))
 
@@ -256,7 +263,7 @@ class RoundRunner:
         having_tests = [each for each, _ in self._work if any(d in in_tests for d in each.part)]
         assignment = (having_tests or [self._work[0][0]])[0]
         assignment = replace(assignment, standing=[], is_own=False, knows=None, rewritten=rewritten)
-        prompt = review_prompt(self.review_input, review, assignment, self._session.setup)
+        prompt = review_prompt(self.review_input, review, assignment, self._setup)
         self._work.append((assignment, prompt))
         reviewers = [*review.reviewers, Reviewer(part=assignment.number)]
         await self.log.save(replace(review, reviewers=reviewers))
@@ -274,7 +281,7 @@ class RoundRunner:
             is_new = finding.proof_name in self.log.proof_names
             if finding.is_proven and not (has_just_run or is_new):
                 self.log.turn.show_activity("proving", f"Replaying {name}")
-                replay = await self._prover.replay(finding)
+                replay = await self._bench.replay(finding)
                 await self.log.update_finding(replace(finding, replay=replay))
 
     async def _take_back_flaky_proofs(self) -> None:
@@ -293,7 +300,7 @@ class RoundRunner:
             proof, replay = finding.proof, finding.replay
             if proof and replay and finding.is_proven and name not in self._proven_before:
                 self.log.turn.show_activity("proving", f"Running the tests with the fix of {name}")
-                harm = await self._prover.harm_of_fix(tests.command, proof)
+                harm = await self._bench.harm_of_fix(tests.command, proof)
                 if harm:
                     replay = replace(replay, caveats=[*replay.caveats, harm])
                     await self.log.update_finding(replace(finding, replay=replay))
@@ -307,33 +314,20 @@ class RoundRunner:
             left_out = ", ".join(wanted[MAX_CHECKS:])
             self.log.turn.warn(f"Only {MAX_CHECKS} findings are checked. Left out: {left_out}")
         self.log.turn.show_activity("thinking", "Checking the findings")
-        async with self._prover.watching_disk():
+        async with self._bench.watching_disk():
             await together(*map(self._check, wanted[:MAX_CHECKS]))
 
     async def _check(self, name: str) -> None:
-        setup, finding = self._session.setup, self.log.round.ledger.standing[name]
+        setup, finding = self._setup, self.log.round.ledger.standing[name]
         parts = [assignment.part for assignment, _ in self._work]
         prompt = check_prompt(self.review_input, self.log.round.target, parts, finding, setup)
-
-        @asynccontextmanager
-        async def preparing() -> AsyncIterator[tuple[PreparedTurn, AnswerTool]]:
-            draft = PreparedTurn(prompt, self._work[0][0].selection, setup)
-            async with AsyncExitStack() as stack:
-                if self._options.prove:
-                    with_copy = self._prover.with_copy(
-                        draft, self.log.keep_proof, prompts.COPY_FOR_A_CHECK
-                    )
-                    draft, _ = await stack.enter_async_context(with_copy)
-                self.log.count_thread()
-                yield draft, no_tools
-
-        answer = await self._helpers.ask(preparing())
+        answer, _ = await self._ask_helper(self._work[0][0].selection, prompt, is_check=True)
         await self.log.update_finding(replace(finding, check=check_in(answer)))
 
     async def _tell_own_thread(self) -> None:
         findings = decide_outcome(self.log.round, is_completed=True).as_text() or ""
         text = prompts.ALL_FINDINGS.format(findings=findings[:MAX_TOLD_CHARACTERS])
         try:
-            await self._session.child.codex.add_message(self.log.turn.thread.id, "user", text)
+            await self._threads.tell(text)
         except DiscussionError as error:
             self.log.turn.warn(f"A reply will not know the other threads' findings. {error}")

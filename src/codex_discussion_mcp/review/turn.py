@@ -13,7 +13,8 @@ from codex_discussion_mcp.codex.values import Mode
 from codex_discussion_mcp.discussion.attachments import read_text
 from codex_discussion_mcp.discussion.citations import check_citations
 from codex_discussion_mcp.discussion.handler import TurnContext, TurnHandler
-from codex_discussion_mcp.discussion.session import PreparedTurn, Session
+from codex_discussion_mcp.discussion.helpers import Threads
+from codex_discussion_mcp.discussion.session import PreparedTurn
 from codex_discussion_mcp.discussion.turn.citations import Checked
 from codex_discussion_mcp.discussion.turn.details import Details
 from codex_discussion_mcp.discussion.turn.endings import finish_round
@@ -22,7 +23,7 @@ from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.review.change.input import ChangeInput, change_input
 from codex_discussion_mcp.review.change.rules import setup_for
-from codex_discussion_mcp.review.change.snapshot import take_snapshot
+from codex_discussion_mcp.review.change.snapshot import Snapshot, take_snapshot
 from codex_discussion_mcp.review.earlier import EarlierRounds, with_input
 from codex_discussion_mcp.review.input import ReviewInput, plan_input
 from codex_discussion_mcp.review.ledger import Ledger
@@ -44,7 +45,12 @@ from codex_discussion_mcp.review.refusals import (
 from codex_discussion_mcp.review.round import Outcome, Reviewer, Round
 from codex_discussion_mcp.review.run import RoundRunner
 from codex_discussion_mcp.review.target import ReviewRequest
-from codex_discussion_mcp.review.workbench import Prover
+from codex_discussion_mcp.review.workbench import (
+    OpenSandboxes,
+    Sandboxes,
+    Workbench,
+    open_sandboxes,
+)
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
 from codex_discussion_mcp.util.wire import MAX_MESSAGE_CHARACTERS
@@ -61,10 +67,16 @@ class ReviewTurn(TurnHandler):
     _runner: RoundRunner
     _outcome: Outcome
 
-    def __init__(self, request: ReviewRequest, notify: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        request: ReviewRequest,
+        notify: Callable[[str], None],
+        open_sandboxes: OpenSandboxes = open_sandboxes,
+    ) -> None:
         """`notify` is told the cost of a review that takes several threads, before it begins."""
         self._request = request
         self._notify = notify
+        self._open_sandboxes = open_sandboxes
         self.needs_copy = bool(request.options.prove)
 
     def default_model(self, config: Config) -> str | None:
@@ -108,7 +120,7 @@ class ReviewTurn(TurnHandler):
 
         prompt_for = partial(review_prompt, review_input, review, setup=draft.setup)
         work = await asyncio.to_thread(lambda: [(each, prompt_for(each)) for each in assignments])
-        self._runner = RoundRunner(review, review_input, work, context)
+        self._runner = RoundRunner(review, review_input, work, context, self._open_sandboxes)
         loss = [_LOSS] if review.follows_a_loss else []
         draft = replace(
             draft,
@@ -121,10 +133,8 @@ class ReviewTurn(TurnHandler):
             self._notify(_cost(len(parts), len(models), bool(review.options.verify)))
         return draft
 
-    async def run(
-        self, session: Session, turn: Turn, codex_turn: Callable[[], Awaitable[None]]
-    ) -> None:
-        await self._runner.run(session, turn, codex_turn)
+    async def run(self, turn: Turn, threads: Threads) -> None:
+        await self._runner.run(turn, threads)
 
     async def answer_tool(self, call: ToolCalled) -> str | None:
         return await self._runner.answer_tool(call)
@@ -201,7 +211,9 @@ class ReviewTurn(TurnHandler):
         has_findings = bool(earlier.latest and earlier.latest.ledger.standing)
         may_be_empty = review.target.is_open or (has_findings and not review.target.is_own_work)
         if not (review_input.diffs or may_be_empty):
-            await _end_without_a_turn(review_input, review, context)
+            await _end_without_a_turn(
+                review_input, review, lambda each: self._open_sandboxes(each, context)
+            )
         setup, warnings = await setup_for(snapshot, review_input.sent_names, setup, codex)
         return (
             replace(draft, setup=setup, warnings=[*warnings, *draft.warnings]),
@@ -210,14 +222,16 @@ class ReviewTurn(TurnHandler):
         )
 
 
-async def _end_without_a_turn(change: ChangeInput, review: Round, context: TurnContext) -> NoReturn:
+async def _end_without_a_turn(
+    change: ChangeInput, review: Round, open_sandboxes: Callable[[Snapshot], Awaitable[Sandboxes]]
+) -> NoReturn:
     """There is no file to send. A lock file alone can break the tests, so they still run."""
     if not review.target.is_own_work:
         require_harmless(change.unseen)
     tests = planned_tests(review.options, change.snapshot) if change.unseen else None
     if tests:
-        prover = Prover(change.snapshot, context, FlakinessHistory())
-        tests, _ = await prover.run_tests(tests.command)
+        bench = Workbench(change.snapshot, open_sandboxes, FlakinessHistory())
+        tests, _ = await bench.run_tests(tests.command)
     raise await nothing_to_review(change.unseen, change.snapshot, review.target, tests)
 
 

@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.discussion.handler import TurnContext
@@ -16,30 +18,52 @@ from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.project_tests.suite import Suite
 from codex_discussion_mcp.review.proofs.capture import TOOL_NAMES, Capture
 from codex_discussion_mcp.review.proofs.flakiness import FlakinessHistory
-from codex_discussion_mcp.review.proofs.prover import ProofService
-from codex_discussion_mcp.review.runs.replayer import Replayer
-from codex_discussion_mcp.sandbox.codex import CodexSandbox
-from codex_discussion_mcp.sandbox.protocol import best_sandbox
-from codex_discussion_mcp.sandbox.workspace import open_workspace
+from codex_discussion_mcp.review.proofs.prover import Prover
+from codex_discussion_mcp.review.runs.interface import Replayer
+from codex_discussion_mcp.review.runs.replayer import SandboxReplayer
+from codex_discussion_mcp.sandbox.opening import SandboxOpener
+from codex_discussion_mcp.sandbox.workspace import Workspace, open_workspace
 from codex_discussion_mcp.supervisor.tempfolders import watching_disk
 from codex_discussion_mcp.util.errors import DiscussionError, invalid, reportable
 
 
-class Prover:
-    """Gives threads their copies, and replays proofs."""
+@dataclass(frozen=True)
+class Sandboxes:
+    """Where one round's commands run."""
 
-    _models_sandbox: CodexSandbox  # Set with the service.
+    replayer: Replayer
+    open_copy: Callable[[], AbstractAsyncContextManager[Workspace]]  # For the model to edit.
+    folder: Path  # Holds all copies.
+
+
+OpenSandboxes = Callable[[Snapshot, TurnContext], Awaitable[Sandboxes]]
+
+
+async def open_sandboxes(snapshot: Snapshot, context: TurnContext) -> Sandboxes:
+    checker = context.services.checker
+    await checker.require_scratch(context.codex, snapshot.access)
+    opener = SandboxOpener(snapshot.access, checker.launch, context.codex)
+    disk = snapshot.new if snapshot.new_name == WORKING_TREE else None
+    sandbox = await opener.for_the_model(snapshot.reader, disk)
+    changed = await asyncio.to_thread(changed_names, snapshot.old.files, snapshot.new.files)
+    replayer = SandboxReplayer(await opener.for_replays(sandbox), changed)
+    open_copy = partial(open_workspace, sandbox, snapshot.new, commits_state=True)
+    return Sandboxes(replayer, open_copy, sandbox.copies.folder)
+
+
+class Workbench:
+    """Lends threads their copies, and runs proofs and tests. The sandboxes open on first use."""
 
     def __init__(
         self,
         snapshot: Snapshot | None,
-        context: TurnContext,
+        open_sandboxes: Callable[[Snapshot], Awaitable[Sandboxes]],
         flakiness: FlakinessHistory,
     ) -> None:
-        self._snapshot = snapshot
-        self._context = context
+        self._change = snapshot  # A plan has none, and runs nothing.
+        self._open_sandboxes = open_sandboxes
         self._flakiness = flakiness
-        self._service: ProofService | None = None
+        self._sandboxes: Sandboxes | None = None
         self._suites: dict[str, Suite] = {}
         self._opening = asyncio.Lock()
         self._replaying = asyncio.Lock()  # One at a time: tests are heavy, and have a time limit.
@@ -53,13 +77,12 @@ class Prover:
 
         `keep` stores a proof, and returns its name.
         """
-        service = await self._open()
-        sandbox = self._models_sandbox
-        async with open_workspace(sandbox, service.state, commits_state=True) as workspace:
-            has_sockets = not service.replayer.sandbox.no_sockets
+        sandboxes = await self._open()
+        async with sandboxes.open_copy() as workspace:
+            has_sockets = not sandboxes.replayer.hints.no_sockets
             purpose = purpose or (prompts.REPLAY if has_sockets else prompts.REPLAY_IN_COPY)
             draft = workspace.offered_in(draft, purpose)
-            yield draft, Capture(service, workspace, keep)
+            yield draft, Capture(await self._prover(), workspace, keep)
 
     async def answer_tool(self, capture: Capture | None, call: ToolCalled) -> str | None:
         if call.name not in TOOL_NAMES:
@@ -71,14 +94,13 @@ class Prover:
 
     def watching_disk(self) -> AbstractAsyncContextManager[None]:
         """Guards the model's own commands. A replay that fills the disk stops only itself."""
-        if not self._service:
+        if not self._sandboxes:
             return nullcontext()
-        folder = self._models_sandbox.copies.folder
+        folder = self._sandboxes.folder
         return watching_disk(folder, lambda: self._replaying.locked() or self._testing.locked())
 
     async def run_tests(self, command: str) -> tuple[SuiteResult, Replay | None]:
         """Compares the tests on both sides. If they are broken, that comes with its replay."""
-        assert self._snapshot, "only a change has tests"
         try:
             async with self._testing:
                 suite = await self._suite(command)
@@ -99,7 +121,7 @@ class Prover:
             if finding.broken_command:
                 again = await (await self._suite(finding.broken_command)).recheck(finding)
             else:
-                again = await (await self._open()).recheck(proof, earlier)
+                again = await (await self._prover()).recheck(proof, earlier)
         except (OSError, DiscussionError) as error:
             return _unchecked(earlier, reportable(error).message)
         if again.status == "inconclusive":
@@ -109,28 +131,24 @@ class Prover:
             return replace(passed, reason=None, output=again.output)
         return replace(earlier, reason=None, output=again.output)
 
+    @property
+    def _snapshot(self) -> Snapshot:
+        assert self._change, "only a change has proofs and tests"
+        return self._change
+
+    async def _prover(self) -> Prover:
+        replayer = (await self._open()).replayer
+        return Prover(replayer, self._snapshot.new, self._snapshot.old, self._flakiness)
+
     async def _suite(self, command: str) -> Suite:
-        return self._suites.setdefault(command, Suite(await self._open(), command))
+        """A suite is kept, and with it its runs and its frozen copy."""
+        replayer = (await self._open()).replayer.for_users_tests()
+        return self._suites.setdefault(command, Suite(replayer, self._snapshot.new, command))
 
-    async def _open(self) -> ProofService:
+    async def _open(self) -> Sandboxes:
         async with self._opening:
-            self._service = self._service or await self._new_service()
-        return self._service
-
-    async def _new_service(self) -> ProofService:
-        snapshot, codex = self._snapshot, self._context.codex
-        assert snapshot, "only a change has proofs"
-        checker = self._context.services.checker
-        await checker.require_scratch(codex, snapshot.access)
-        disk = snapshot.new if snapshot.new_name == WORKING_TREE else None
-        sandbox = self._models_sandbox = await CodexSandbox.open(
-            snapshot.access, snapshot.reader, checker.launch, codex.version, disk
-        )
-        changed = await asyncio.to_thread(changed_names, snapshot.old.files, snapshot.new.files)
-        replayer = Replayer(await best_sandbox(sandbox, codex.programs), changed)
-        return ProofService(
-            replayer, snapshot.reader.store, snapshot.new, snapshot.old, self._flakiness
-        )
+            self._sandboxes = self._sandboxes or await self._open_sandboxes(self._snapshot)
+        return self._sandboxes
 
 
 def _unchecked(earlier: Replay, reason: str | None) -> Replay:

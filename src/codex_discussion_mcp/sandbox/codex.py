@@ -13,7 +13,7 @@ from codex_discussion_mcp import MARKER_VARIABLE
 from codex_discussion_mcp.codex.isolation import Permissions
 from codex_discussion_mcp.codex.launch import Launch, Version, environment
 from codex_discussion_mcp.codex.refusals import without_noise
-from codex_discussion_mcp.git.state import WORKING_TREE, State, StateReader
+from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.git.store import NO_CONFIG
 from codex_discussion_mcp.privacy.profile import filesystem_of
 from codex_discussion_mcp.privacy.read_access import ReadAccess
@@ -53,19 +53,6 @@ class CodexSandbox:
     no_sockets: str = "Codex's sandbox allows none"
     left_out = None
     shows_build_output = False
-
-    @classmethod
-    async def open(
-        cls,
-        access: ReadAccess,
-        reader: StateReader,
-        launch: Launch,
-        version: Version,
-        disk: State | None = None,
-    ) -> Self:
-        """A sandbox for copies of the project. `disk` is the working tree, if it has been read."""
-        disk = disk or await reader.read(WORKING_TREE)
-        return cls(await CopyFactory.open(access, reader, disk), launch, version)
 
     def profile(self, copy: Copy, *also_writable: Path) -> Permissions:
         """The policy, with this copy writable."""

@@ -1,15 +1,12 @@
-"""What a replay needs of a sandbox, and the choice between the two that we have."""
+"""What a replay needs of a sandbox. There are two, and `opening.py` chooses between them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager
-from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, Self
 
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.privacy.read_access import ReadAccess
-from codex_discussion_mcp.sandbox.bubblewrap import Bubblewrap, UnavailableError
-from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.copies import Copy, CopyFactory
 from codex_discussion_mcp.supervisor.program import Finished
 
@@ -44,11 +41,3 @@ class Sandbox(Protocol):
         """Where commands see the copy."""
 
     async def run(self, words: list[str], copy: Copy, seconds: float) -> Finished: ...
-
-
-async def best_sandbox(fallback: CodexSandbox, codex_programs: Sequence[Path]) -> Sandbox:
-    """Bubblewrap where it starts, since tests need sockets. Otherwise Codex's own sandbox."""
-    try:
-        return await Bubblewrap.open(fallback.copies, codex_programs)
-    except UnavailableError as error:
-        return replace(fallback, no_sockets=str(error))

@@ -7,12 +7,9 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from codex_discussion_mcp.codex.launch import Launch, Version
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.privacy.environment import login_shell
-from codex_discussion_mcp.privacy.read_access import ReadAccess
-from codex_discussion_mcp.sandbox.codex import CodexSandbox
-from codex_discussion_mcp.sandbox.copies import CopyFactory, Ignored, open_reader
+from codex_discussion_mcp.sandbox.opening import SandboxOpener
 from codex_discussion_mcp.supervisor.program import run_program
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.util import timing
@@ -33,8 +30,9 @@ for path; do (: >"$path") 2>/dev/null; done
 """
 
 
-async def try_sandbox(access: ReadAccess, launch: Launch, version: Version) -> str:
-    """Says what held. Raises with all that did not."""
+async def try_sandbox(opener: SandboxOpener) -> str:
+    """Runs the sandbox checks. Returns a summary, or raises with each check that failed."""
+    access = opener.access
     name = f".codex-discussion-{secrets.token_hex(6)}"
     temporary = {Path(each).resolve() for each in ("/tmp", "/var/tmp", tempfile.gettempdir())}
     targets = [folder / name for folder in (access.project, *sorted(temporary))]
@@ -45,14 +43,12 @@ async def try_sandbox(access: ReadAccess, launch: Launch, version: Version) -> s
             (made_up / word).write_text(f"{word}\n")
         hidden = access.hidden | {made_up / "hidden"}
         access = replace(access, hidden=hidden, needed=(*access.needed, made_up))
-        copies = CopyFactory(access, await open_reader(access, folder), State(), Ignored())
-        async with copies.copy(State(), with_git=False) as copy:
+        sandbox = await replace(opener, access=access).for_a_trial(folder)
+        async with sandbox.copies.copy(State(), with_git=False) as copy:
             shell = login_shell() if login_shell().name in ("bash", "zsh") else "/bin/sh"
             given = map(str, (made_up / "plain", made_up / "hidden", shell, *targets))
             words = ["/bin/sh", "-c", _SCRIPT, "sh", *given]
-            done = await CodexSandbox(copies, launch, version).run(
-                words, replace(copy, project=copy.root), timing.GIT
-            )
+            done = await sandbox.run(words, replace(copy, project=copy.root), timing.GIT)
     said = os.fsdecode(done.output).split()
     faults = [
         fault
@@ -76,18 +72,17 @@ async def try_sandbox(access: ReadAccess, launch: Launch, version: Version) -> s
     return "Git runs, a hidden file is refused, and only a copy can be written."
 
 
-async def try_tools(
-    access: ReadAccess, launch: Launch, version: Version
-) -> tuple[list[str], dict[str, str]]:
+async def try_tools(opener: SandboxOpener) -> tuple[list[str], dict[str, str]]:
     """The user's own tools that start in the sandbox, and what each of the others printed."""
+    access = opener.access
     started, failures = list[str](), dict[str, str]()
 
     async def try_one(words: list[str]) -> None:
         program = shutil.which(words[0], path=access.variables["PATH"])
         if not program or is_in_system(Path(os.path.realpath(program))):
             return
-        async with copies.copy(State(), with_git=False) as copy:
-            sandbox, copy = CodexSandbox(copies, launch, version), replace(copy, project=copy.root)
+        async with sandbox.copies.copy(State(), with_git=False) as copy:
+            copy = replace(copy, project=copy.root)
             inside = await sandbox.run([program, *words[1:]], copy, timing.TOOL_START)
         if inside.status == 0:
             started.append(words[0])
@@ -102,6 +97,6 @@ async def try_tools(
             failures[words[0]] = one_line(os.fsdecode(inside.errors or inside.output), 200)
 
     async with own_folder() as folder:
-        copies = CopyFactory(access, await open_reader(access, folder), State(), Ignored())
+        sandbox = await opener.for_a_trial(folder)
         await together(*(try_one(command.split()) for command in PROGRAMS))
     return sorted(started), dict(sorted(failures.items()))

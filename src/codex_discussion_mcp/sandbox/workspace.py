@@ -7,14 +7,15 @@ the sandbox reads it, with a git folder that the model cannot write.
 import asyncio
 import os
 import stat
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from codex_discussion_mcp.discussion import prompts
 from codex_discussion_mcp.discussion.handler import TurnContext, TurnHandler
-from codex_discussion_mcp.discussion.session import PreparedTurn, Session
+from codex_discussion_mcp.discussion.helpers import Threads
+from codex_discussion_mcp.discussion.session import PreparedTurn
 from codex_discussion_mcp.discussion.turn.endings import warn_of_missing_patch
 from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.git.command import failure_of, zero_ended
@@ -23,6 +24,7 @@ from codex_discussion_mcp.git.store import Files, object_id, read_index, read_tr
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.copies import Copy, is_safe, open_reader
 from codex_discussion_mcp.sandbox.files import is_real
+from codex_discussion_mcp.sandbox.opening import SandboxOpener
 from codex_discussion_mcp.supervisor.tempfolders import own_folder, watching_disk
 from codex_discussion_mcp.util.ecosystems import BUILD_OUTPUT, LEFTOVER
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
@@ -227,17 +229,15 @@ class ScratchTurn(TurnHandler):
     async def prepare(self, draft: PreparedTurn, context: TurnContext) -> PreparedTurn:
         access, enter = draft.setup.access, context.cleanup.enter_async_context
         reader = await open_reader(access, await enter(own_folder()))
-        launch, version = context.services.checker.launch, context.codex.version
-        sandbox = await CodexSandbox.open(access, reader, launch, version)
+        opener = SandboxOpener(access, context.services.checker.launch, context.codex)
+        sandbox = await opener.for_the_model(reader)
         state = sandbox.copies.disk
         self._workspace = await enter(open_workspace(sandbox, state, commits_state=False))
         return self._workspace.offered_in(draft, prompts.PATCH)
 
-    async def run(
-        self, session: Session, turn: Turn, codex_turn: Callable[[], Awaitable[None]]
-    ) -> None:
+    async def run(self, turn: Turn, threads: Threads) -> None:
         async with watching_disk(self._workspace.copy.folder):
-            await codex_turn()
+            await threads.own()
         try:
             edits = await self._workspace.edits()
         except (OSError, DiscussionError) as error:  # The answer is still good.

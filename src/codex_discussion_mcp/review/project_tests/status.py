@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 
 from codex_discussion_mcp.review.evidence import SuiteResult
 from codex_discussion_mcp.review.project_tests.silencing import EditedTests
-from codex_discussion_mcp.review.runs.replayer import NO_TEST_RAN, Run
+from codex_discussion_mcp.review.runs.run import NO_TEST_RAN, Run
 
 PASSING_OUTPUT_CHARACTERS = 400
 MAX_NAMES = 100

@@ -1,8 +1,6 @@
-"""Runs the project's own tests on a change. `suite_status.py` says what the runs come to."""
+"""Runs the project's own tests on a change. `status.py` says what the runs come to."""
 
 import asyncio
-import os
-import shlex
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,35 +8,30 @@ from codex_discussion_mcp.git.diffs import parse_diff
 from codex_discussion_mcp.git.state import State, changed_names
 from codex_discussion_mcp.review.evidence import Proof, Recheck, Replay, SuiteResult
 from codex_discussion_mcp.review.findings import Finding
-from codex_discussion_mcp.review.project_tests.silencing import (
-    EditedTests,
-    how_silenced,
-    with_own_tests,
-)
+from codex_discussion_mcp.review.project_tests.silencing import EditedTests
 from codex_discussion_mcp.review.project_tests.status import (
     MAX_NAMES,
     SuiteRuns,
     decide_status,
     new_cases,
 )
-from codex_discussion_mcp.review.proofs.prover import ProofService
-from codex_discussion_mcp.review.runs.outputs import obstacles_in
-from codex_discussion_mcp.review.runs.replayer import (
+from codex_discussion_mcp.review.runs.interface import Replayer, explain_failure, sources_of_tests
+from codex_discussion_mcp.review.runs.own_tests import how_silenced, with_own_tests
+from codex_discussion_mcp.review.runs.run import (
     NO_TEST_RAN,
     InconclusiveError,
     Run,
-    is_named,
     wants_another_pair,
 )
 from codex_discussion_mcp.util import timing
 
 
 class Suite:
-    """One test command, on the state that a service has."""
+    """One test command on one state. `replayer` is the one for the user's own tests."""
 
-    def __init__(self, service: ProofService, command: str) -> None:
-        self._service = service
-        self._replayer = service.users_replayer
+    def __init__(self, replayer: Replayer, state: State, command: str) -> None:
+        self._replayer = replayer
+        self._state = state
         self._runs = SuiteRuns(command)
 
     async def compare(self, old: State) -> SuiteResult:
@@ -52,9 +45,9 @@ class Suite:
             )
 
     async def _compare(self, old: State) -> SuiteResult:
-        runs, new = self._runs, self._service.state
+        runs, new = self._runs, self._state
         changed = await asyncio.to_thread(changed_names, old.files, new.files)
-        texts = [await self._service.texts(changed, state) for state in (old, new)]
+        texts = [await self._replayer.texts(state, changed) for state in (old, new)]
         runs.edits = EditedTests(runs.command, *texts)
 
         first = await self._run(new)
@@ -62,14 +55,14 @@ class Suite:
         if first.is_green and (first.printout.skipped or not first.printout.has_summary):
             await self._run_old_side_for_skips(old)
         elif not (first.is_green or first.was_stopped):
-            await self._repeat_while_broken(new, runs.new, old, changed)
+            await self._repeat_while_broken(new, runs.new, old)
         result = await self._status()
 
         if self._needs_the_old_tests(result):
             with_old_tests = await self._with_old_tests(old)
             runs.old_tests.append(await self._run(with_old_tests))
             if not runs.old_tests[0].is_green:
-                await self._repeat_while_broken(with_old_tests, runs.old_tests, old, changed)
+                await self._repeat_while_broken(with_old_tests, runs.old_tests, old)
             result = await self._status()
         return await self._with_hints(result)
 
@@ -80,9 +73,10 @@ class Suite:
         """Adds to the reason how the runs may differ from one in the user's terminal."""
         if result.status == "broken":
             return result
-        hints = [self._replayer.stale_builds(self._service.state)]
+        hints = [self._replayer.hints.stale_builds(self._state)]
         if result.status != "passes":
-            hints.append(await self._service.explain(self._runs.new[0], self._runs.command))
+            run, command = self._runs.new[0], self._runs.command
+            hints.append(await explain_failure(self._replayer, self._state, run, command))
         # The reason comes last, since it may end with a command to copy.
         sentences = dict.fromkeys(filter(None, [*hints, result.reason]))
         return replace(result, reason=" ".join(sentences) or None)
@@ -106,17 +100,17 @@ class Suite:
         may_hide_a_failure = so_far.status != "notRun" or now.ran_no_test
         return may_hide_a_failure and runs.edits.need_a_run()
 
-    async def _repeat_while_broken(
-        self, state: State, on_state: list[Run], old: State, changed: list[str]
-    ) -> None:
+    async def _repeat_while_broken(self, state: State, on_state: list[Run], old: State) -> None:
         """Alternates between the old side and `state`, which has had one run."""
         runs = self._runs
         if not runs.old:
             runs.old.append(await self._run(old))
         result = await self._status()
-        withheld = self._withheld(result, changed) if result.status == "broken" else None
-        if withheld:
-            raise InconclusiveError(withheld, result.output)
+        if result.status == "broken":
+            tests = "\n".join(runs.edits.new.get(name, "") for name in runs.edits.files())
+            excuse = self._replayer.hints.excuse_for(result.output, tests)
+            if excuse:
+                raise InconclusiveError(excuse, result.output)
         seconds = on_state[0].seconds + runs.old[0].seconds
         while result.status == "broken" and wants_another_pair(len(on_state), seconds):
             on_state.append(await self._run(state))
@@ -124,36 +118,15 @@ class Suite:
             seconds += on_state[-1].seconds + runs.old[-1].seconds
             result = await self._status()
 
-    def _withheld(self, broken: SuiteResult, changed: list[str]) -> str | None:
-        """What the sandbox keeps from the tests, if their failure involves it."""
-        replayer, edits = self._replayer, self._runs.edits
-        hidden = [name for name in changed if replayer.access.hides_file(name)]
-        in_the_change = "\n".join([broken.output, *(edits.new.get(n, "") for n in edits.files())])
-        needed = [name for name in hidden if is_named(os.path.basename(name), in_the_change)]
-        needed += [
-            name
-            for name in replayer.hidden_files(broken.output)
-            if is_named(os.path.basename(name), broken.output)
-        ]
-        if needed:
-            needed = list(dict.fromkeys(needed))
-            flags = " ".join(f"--allow-read {shlex.quote(name)}" for name in needed)
-            names = ", ".join(needed)
-            return f"The failing tests need {names}, which the policy hides. Give {flags}."
-        no_sockets = replayer.sandbox.no_sockets
-        return " ".join(obstacles_in(broken.output, no_sockets, is_certain=True)) or None
-
     async def _with_old_tests(self, old: State) -> State:
-        new, edits = self._service.state, self._runs.edits
+        new, edits = self._state, self._runs.edits
         files = dict(new.files)
         for name in edits.files():
             files.pop(name, None)
             if name in old.files:
                 files[name] = old.files[name]
-        for name, text in edits.with_old_inline_tests().items():
-            (new_id,) = await self._service.store.add([text.encode()])
-            files[name] = f"{files[name][:6]} {new_id}"
-        return replace(new, files=files)
+        swapped = replace(new, files=files)
+        return await self._replayer.with_texts(swapped, edits.with_old_inline_tests())
 
     async def _run(self, state: State) -> Run:
         return await self._replayer.run(state, self._runs.command, seconds=timing.TESTS)
@@ -164,7 +137,9 @@ class Suite:
         """What a later run needs, to tell a fixed test from one that is skipped or deleted."""
         edits, before = self._runs.edits, self._runs.old
         after = self._runs.old_tests if broken.is_silenced else self._runs.new
-        sources = await self._service.test_sources(edits.new) if broken.failed else {}
+        sources = (
+            await sources_of_tests(self._replayer, self._state, edits.new) if broken.failed else {}
+        )
         silenced_lines = {}
         if broken.is_silenced:  # A test that is silenced already must come back as it was.
             sources |= edits.old
@@ -193,7 +168,7 @@ class Suite:
         runs = self._runs
         try:
             if not runs.new:
-                runs.new.append(await self._run(self._service.state))
+                runs.new.append(await self._run(self._state))
         except InconclusiveError as error:
             return Recheck(status="inconclusive", reason=error.reason, output=error.output)
         run = runs.new[0]
@@ -209,7 +184,7 @@ class Suite:
         is_red = not all(each.is_green for each in runs.new)
         if failing or (is_red and not finding.failing_tests):
             return Recheck(status="stillFails", output=run.output_about(failing))
-        sources = await self._service.test_sources(finding.replay.silenced_lines)
+        sources = await sources_of_tests(self._replayer, self._state, finding.replay.silenced_lines)
         reason = how_silenced(finding.replay, run.printout, sources)
         if run.printout.ran_no_test:
             reason = NO_TEST_RAN
@@ -222,7 +197,7 @@ class Suite:
 
     async def harm_of_fix(self, proof: Proof) -> str | None:
         """A caveat for a proof, if the tests that passed do not pass with its diffs."""
-        test, fix, state = parse_diff(proof.test), parse_diff(proof.fix), self._service.state
+        test, fix, state = parse_diff(proof.test), parse_diff(proof.fix), self._state
         try:
             run = await self._replayer.run(
                 state, self._runs.command, test, fix, seconds=timing.TESTS

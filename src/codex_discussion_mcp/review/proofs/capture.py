@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.git.diffs import parse_diff
 from codex_discussion_mcp.review.evidence import Captured, Proof
-from codex_discussion_mcp.review.proofs.prover import WITHOUT_FIX, ProofService, Runs
-from codex_discussion_mcp.review.runs.replayer import InconclusiveError, Run
+from codex_discussion_mcp.review.proofs.prover import WITHOUT_FIX, Prover, Runs
+from codex_discussion_mcp.review.runs.run import InconclusiveError, Run
 from codex_discussion_mcp.sandbox.workspace import Edits, Workspace
 from codex_discussion_mcp.util.errors import invalid
 from codex_discussion_mcp.util.wire import Json, one_line
@@ -53,11 +53,11 @@ class Capture:
 
     def __init__(
         self,
-        service: ProofService,
+        prover: Prover,
         workspace: Workspace,
         keep: Callable[[Captured], Awaitable[str]],
     ) -> None:
-        self._service = service
+        self._prover = prover
         self._workspace = workspace
         self._keep = keep
         self._test: tuple[str, Edits, Run | None] | None = None
@@ -76,13 +76,13 @@ class Capture:
         edits = await self._edits(None)
         proof, taken = Proof(command=command, test=edits.diff), _taken("test", edits)
         try:
-            run = await self._service.run(proof)
+            run = await self._prover.run(proof)
         except InconclusiveError as error:
             self._test = command, edits, None
             return f"{taken} The run shows nothing. {error.reason}"
         self._test = command, edits, run
         if run.passed:
-            advice = [_PASSES, *await self._service.doubts_about_a_pass(proof, run)]
+            advice = [_PASSES, *await self._prover.doubts_about_a_pass(proof, run)]
         else:
             advice = [_HANGS if run.ending == "timedOut" else _FAILS]
         return _said([taken, run.how, *advice], {WITHOUT_FIX: run})
@@ -93,7 +93,7 @@ class Capture:
         command, test, run = self._test
         fix = await self._edits(test)
         proof = Proof(command=command, test=test.diff, fix=fix.diff)
-        replay, runs = await self._service.prove(proof, run)
+        replay, runs = await self._prover.prove(proof, run)
         name = await self._keep(Captured(proof=proof, replay=replay))
         self.names.append(name)
         said = [f"Status: {replay.status}. Name: {name}.", _taken("fix", fix)]

@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 
 from codex_discussion_mcp.review.evidence import Proof
+from codex_discussion_mcp.review.runs.run import MAX_PAIRS, MIN_PAIRS
 
-MIN_PAIRS = 2
-MAX_PAIRS = 5
 FLAKY = (
     "The command is flaky: it has both passed and failed on the same files, so it proves nothing "
     "in this review. Write a test that does not depend on chance, with a command of its own."

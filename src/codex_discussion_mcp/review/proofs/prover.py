@@ -2,42 +2,28 @@
 
 import asyncio
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 
-from codex_discussion_mcp.codex.launch import Launch, Version
 from codex_discussion_mcp.git.diffs import FileDiff, parse_diff
 from codex_discussion_mcp.git.state import State
-from codex_discussion_mcp.git.store import ObjectStore, object_id
-from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.review.evidence import BeforeChange, Proof, Recheck, Replay
-from codex_discussion_mcp.review.project_tests.silencing import (
-    how_silenced,
-    may_declare_tests,
-    with_own_tests,
-)
-from codex_discussion_mcp.review.proofs.fairness import Diffs, files_run_by
+from codex_discussion_mcp.review.proofs.fairness import Diffs
 from codex_discussion_mcp.review.proofs.flakiness import FLAKY, FlakinessHistory
+from codex_discussion_mcp.review.runs.hints import is_named
+from codex_discussion_mcp.review.runs.interface import Replayer, explain_failure, sources_of_tests
 from codex_discussion_mcp.review.runs.outputs import error_types, lacks_a_name
-from codex_discussion_mcp.review.runs.replayer import (
+from codex_discussion_mcp.review.runs.own_tests import how_silenced, with_own_tests
+from codex_discussion_mcp.review.runs.run import (
     NO_TEST_RAN,
     InconclusiveError,
-    Replayer,
     Run,
-    is_named,
     wants_another_pair,
 )
-from codex_discussion_mcp.sandbox.codex import CodexSandbox
-from codex_discussion_mcp.sandbox.copies import open_reader
-from codex_discussion_mcp.sandbox.protocol import best_sandbox
 from codex_discussion_mcp.util import timing
-from codex_discussion_mcp.util.wire import file_text
 
 MAX_OWN_TESTS = 20
-MAX_READ_BYTES = 4 * 2**20
-MAX_READ_BYTES_IN_ALL = 64 * 2**20
 WITHOUT_FIX, WITH_FIX, BEFORE_CHANGE = "Without the fix", "With the fix", "Before this change"
 _DECLARES_A_TEST = re.compile(r"\b(def|fn|func|void|function) +\w+|\b(it|test)\(")
 
@@ -46,17 +32,13 @@ Runs = dict[str, Run]
 
 
 @dataclass(frozen=True)
-class ProofService:
+class Prover:
+    """Proves findings on one state, and rechecks those that were proven before."""
+
     replayer: Replayer
-    store: ObjectStore
     state: State
     old: State | None = None  # The other side of the change.
     flakiness: FlakinessHistory = field(default_factory=FlakinessHistory)
-
-    @cached_property
-    def users_replayer(self) -> Replayer:
-        """For the user's own test command. It is kept, and with it its frozen copy."""
-        return self.replayer.for_users_tests()
 
     async def run(self, proof: Proof) -> Run:
         """Runs the command with the proof's diffs. Raises InconclusiveError if it is flaky."""
@@ -93,7 +75,9 @@ class ProofService:
         if not fix:
             cause = "" if before.ending == "failed" else f" {before.how}"
             raise InconclusiveError(f"The command fails, but there is no fix to try.{cause}")
-        originals = await self.texts(name for file in (*test, *fix) for name in file.names)
+        originals = await self.replayer.texts(
+            self.state, [name for file in (*test, *fix) for name in file.names]
+        )
         diffs = Diffs(proof.command, test, fix, originals)
         refusal = diffs.refusal()
         if refusal:
@@ -102,7 +86,9 @@ class ProofService:
         after = runs[WITH_FIX] = await self.run(proof)
         if not after.passed:
             self.flakiness.note_unproven(proof)
-            cause = await self.explain(after, proof.command, proof.test)
+            cause = await explain_failure(
+                self.replayer, self.state, after, proof.command, proof.test
+            )
             cure = "Run fewer tests." if after.ending == "timedOut" else ""
             reason = " ".join(filter(None, ["The command fails with the fix too.", cause, cure]))
             raise InconclusiveError(reason, after.printed)
@@ -129,32 +115,29 @@ class ProofService:
         own_tests = list(before.printout.failed)[:MAX_OWN_TESTS]
         if not own_tests:
             return replay
-        return with_own_tests(replay, own_tests, await self.test_sources(with_diffs=test))
+        return with_own_tests(
+            replay, own_tests, await sources_of_tests(self.replayer, self.state, applied=test)
+        )
 
     async def doubts_about_a_pass(self, proof: Proof, run: Run) -> list[str]:
         """Why a run without the fix may have passed although the defect is real."""
         text, doubts = f"{proof.command}\n{proof.test}", self._stale_builds(proof)
         if run.printout.ran_no_test:
             return [*doubts, *await self._why_no_test_ran(proof, run)]
-        if any(is_named(Path(name).name, text) for name in self.replayer.hidden_files(text)):
-            doubts += self.replayer.withheld(text)
+        if any(is_named(Path(name).name, text) for name in self.replayer.hints.hidden_files(text)):
+            doubts += self.replayer.hints.withheld(text)
         return doubts
 
     async def _why_no_test_ran(self, proof: Proof, run: Run) -> list[str]:
         """A test that skips itself prints no cause, so its source may name what it lacks."""
-        sources = await self.test_sources()
+        sources = await sources_of_tests(self.replayer, self.state)
         text = "\n".join([run.printed, proof.command, proof.test, *sources.values()])
-        return [NO_TEST_RAN, *await asyncio.to_thread(self.replayer.withheld, text)]
+        return [NO_TEST_RAN, *await asyncio.to_thread(self.replayer.hints.withheld, text)]
 
     def _stale_builds(self, proof: Proof) -> list[str]:
         fixed = [file.name for file in parse_diff(proof.fix)]
-        warning = self.replayer.stale_builds(self.state, fixed)
+        warning = self.replayer.hints.stale_builds(self.state, fixed)
         return [warning] if warning else []
-
-    async def explain(self, run: Run, command: str, test: str = "") -> str:
-        """What the sandbox may have kept from a failing command, or from a script that it runs."""
-        scripts = await self.texts(files_run_by(command))
-        return self.replayer.explain(run, "\n".join([command, test, *scripts.values()]))
 
     async def _before_change(self, diffs: Diffs, runs: Runs) -> BeforeChange:
         if not self.old:
@@ -178,15 +161,14 @@ class ProofService:
     async def recheck(self, proof: Proof, proven: Replay) -> Recheck:
         """Runs a proven proof's command on this state, with the user's version of its test."""
         test = parse_diff(proof.test)
-        present = await self.texts(file.name for file in test)
+        present = await self.replayer.texts(self.state, [file.name for file in test])
         missing = [
             f for f in test if not _is_adopted(f, present.get(f.name), proven.test_only_lines)
         ]
-        fixed = [file.name for file in parse_diff(proof.fix)]
-        replayer = replace(self.replayer, changed=[*self.replayer.changed, *fixed])
+        fix = parse_diff(proof.fix)
 
         async def again() -> Run:
-            return await replayer.run(self.state, proof.command, missing, may_have_test=True)
+            return await self.replayer.run(self.state, proof.command, missing, earlier_fix=fix)
 
         try:
             run = await again()
@@ -195,7 +177,7 @@ class ProofService:
                 if not (await again()).passed:
                     raise InconclusiveError("The command is flaky: it passed, and then failed.")
             elif run.ending not in ("failed", proven.ending):
-                raise InconclusiveError(replayer.explain(run), run.printed)
+                raise InconclusiveError(self.replayer.hints.explain(run), run.printed)
         except InconclusiveError as error:
             return Recheck(status="inconclusive", reason=error.reason, output=error.output)
         return Recheck(status="passes" if run.passed else "stillFails", output=run.output)
@@ -208,35 +190,12 @@ class ProofService:
             raise InconclusiveError(NO_TEST_RAN, run.printed)
         sources = {}
         if proven.declared_tests:
-            sources = await self.test_sources([file.name for file in test], applied)
+            sources = await sources_of_tests(
+                self.replayer, self.state, [file.name for file in test], applied
+            )
         reason = how_silenced(proven, run.printout, sources)
         if reason:
             raise InconclusiveError(reason, run.printed)
-
-    async def test_sources(
-        self, also: Iterable[str] = (), with_diffs: Sequence[FileDiff] = ()
-    ) -> dict[str, str]:
-        """The text of each file that may declare a test, with the lines that these diffs add."""
-        sources = await self.texts([*filter(may_declare_tests, self.state.files), *also])
-        for file in with_diffs:
-            added = [line[1:] for hunk in file.hunks for line in hunk.lines if line[:1] == "+"]
-            sources[file.name] = "\n".join([sources.get(file.name, ""), *added])
-        return sources
-
-    async def texts(self, names: Iterable[str], state: State | None = None) -> dict[str, str]:
-        """The text that each of these files has in a state, where it exists."""
-        state, access = state or self.state, self.replayer.access
-        texts = dict.fromkeys(sorted(set(names) & state.files.keys()), "")
-        stored = [name for name in texts if not (name in state.unstored or access.hides_file(name))]
-        sizes = await self.store.sizes(object_id(state.files[name]) for name in stored)
-        wanted, room = [], MAX_READ_BYTES_IN_ALL
-        for name in stored:
-            size = sizes.get(object_id(state.files[name]), room + 1)
-            if size <= min(room, MAX_READ_BYTES):
-                wanted.append(name)
-                room -= size
-        contents = await self.store.contents([state.files[name] for name in wanted])
-        return texts | dict(zip(wanted, map(file_text, contents), strict=True))
 
 
 def _fail_alike(one: Run, other: Run) -> bool:
@@ -264,12 +223,3 @@ def _is_adopted(test: FileDiff, text: str | None, test_only_lines: dict[str, lis
     if declarations and lines.issuperset(declarations):
         return True
     return 2 * len(lines.intersection(own)) > len(set(own))
-
-
-async def service_on_disk(
-    access: ReadAccess, folder: Path, launch: Launch, version: Version, programs: Sequence[Path]
-) -> ProofService:
-    """A service on the working tree as it is now. It works in `folder`."""
-    sandbox = await CodexSandbox.open(access, await open_reader(access, folder), launch, version)
-    replayer = Replayer(await best_sandbox(sandbox, programs))
-    return ProofService(replayer, sandbox.copies.store, sandbox.copies.disk)

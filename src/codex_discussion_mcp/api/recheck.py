@@ -45,7 +45,7 @@ async def recheck(services: Services, discussion_id: str) -> RecheckResult:
 
     review, access, codex = await services.pool.query(look_up)
     standing = review.ledger.by_urgency
-    outcomes = {n: _NEVER_PROVEN for n, f in standing.items() if f.proof or f.may_be_proven}
+    outcomes = {n: _NEVER_PROVEN for n, f in standing.items() if f.proof}
     proven = {name: finding for name, finding in standing.items() if finding.is_proven}
     if proven:
         async with own_folder() as folder:

@@ -201,7 +201,6 @@ class ProofResult(Result):
     output: str
     before_change: Literal["passes", "fails", "notRun"]
     caveats: list[str]
-    may_be_proven: bool = field(default=False, metadata=INTERNAL)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,13 +20,14 @@ from codex_discussion_mcp.discussion.turn.endings import UNSENT_POSITION
 from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.review.evidence import Proof, Replay, SuiteResult
-from codex_discussion_mcp.review.findings import UNKNOWN_REPLAY, Finding
+from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.round import Outcome
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.values import dump, parse
 from codex_discussion_mcp.util.wire import one_line
 
 LISTED_COMMANDS = 20
+_NO_REPLAY = Replay(status="inconclusive", reason="Unknown: the server has no replay of it.")
 
 
 async def result_of(turn: Turn, services: Services) -> Summary:
@@ -177,9 +178,8 @@ def _proof(proof: Proof, replay: Replay) -> results.ProofResult:
 
 def _finding(name: str, finding: Finding) -> results.FindingResult:
     proof = None
-    if finding.proof or finding.may_be_proven:
-        proof = _proof(finding.proof or Proof(command=""), finding.replay or UNKNOWN_REPLAY)
-        proof = replace(proof, may_be_proven=finding.may_be_proven)
+    if finding.proof:
+        proof = _proof(finding.proof, finding.replay or _NO_REPLAY)
     check = None
     if finding.check and not finding.is_proven:  # No opinion overrules a replay.
         check = results.FindingCheck(status=finding.check.status, reason=finding.check.reason)
@@ -201,7 +201,7 @@ def _finding(name: str, finding: Finding) -> results.FindingResult:
         source=finding.source,
         qualifiers=finding.qualifiers,
         remarks=finding.remarks(),
-        is_about_tests=bool(finding.broken_command) and finding.counts_as_proven,
+        is_about_tests=bool(finding.broken_command) and finding.is_proven,
     )
 
 

@@ -73,13 +73,11 @@ class EarlierRounds:
             return Round(
                 target=request.target, options=options, ledger=ledger, has_tools=is_new_thread
             )
-        last, ledger = self.latest.round, self.latest.ledger.dismissing(request.dismiss)
-        if last.may_have_lost_findings and last.provenance == "rebuilt":
-            message = (
-                "The server's record of the last round is lost, and with it the findings of "
-                "its other threads. Begin a new review."
-            )
+        last = self.latest.round
+        if last.is_lost:
+            message = "The server's store has lost the last round of this review. Begin a new one."
             raise DiscussionError("INVALID_ARGUMENT", message, kind="recordLost")
+        ledger = self.latest.ledger.dismissing(request.dismiss)
         return Round(
             target=request.target.after(last.target),
             options=request.options.after(last.options),

@@ -10,7 +10,6 @@ from codex_discussion_mcp.util.values import Value
 from codex_discussion_mcp.util.wire import shared_length
 
 NEAR_LINES = 3
-UNKNOWN_REPLAY = Replay(status="inconclusive", reason="Unknown: the server has no replay of it.")
 _BEFORE_CHANGE = {
     "passes": "The test passes without this change, so the change brought the defect in.",
     "fails": "The test fails without this change too, so the defect may be older.",
@@ -61,7 +60,7 @@ class Finding(Value):
     also_reported_as: list[Wording] = field(default_factory=list)
     check: Check | None = None
     replay: Replay | None = None
-    may_be_proven: bool = False  # It had a proof, and the record of that is lost.
+    may_be_proven: bool = False  # It names a proof that the store has lost.
     broken_command: str | None = None  # In the server's own finding that the project's tests fail.
     failing_tests: list[str] = field(default_factory=list)  # In the same, if the runner names them.
     failing_cases: list[str] = field(default_factory=list)  # Their whole ids, with parameters.
@@ -73,11 +72,6 @@ class Finding(Value):
     @property
     def is_proven(self) -> bool:
         return bool(self.replay and self.replay.status == "proven")
-
-    @property
-    def counts_as_proven(self) -> bool:
-        """Whether it stands whatever the model says."""
-        return self.is_proven or self.may_be_proven
 
     @property
     def text(self) -> str:
@@ -93,7 +87,6 @@ class Finding(Value):
             proof=other.proof,
             proof_name=other.proof_name,
             replay=other.replay,
-            may_be_proven=other.may_be_proven,
         )
 
     def is_near(self, other: "Finding", lines: int = NEAR_LINES) -> bool:
@@ -117,8 +110,8 @@ class Finding(Value):
             lines.append(f"Found by: {', '.join(self.found_by)}.")
         if self.check and not self.is_proven:
             lines.append(f"Check: {self.check.status}. {self.check.reason}")
-        if self.proof or self.may_be_proven:
-            replay = self.replay or UNKNOWN_REPLAY
+        replay = self.replay
+        if self.proof and replay:
             lines.append(f"Proof: {replay.status}. {replay.reason or ''}".strip())
             if replay.status == "proven" and replay.before_change in _BEFORE_CHANGE:
                 lines.append(_BEFORE_CHANGE[replay.before_change])

@@ -198,7 +198,7 @@ def _standing_id_of(
 ) -> str | None:
     """The finding in `free` that this one repeats: by its id, its title, or as a twin."""
     old = free.get(finding.id or "")
-    if old and is_restated(old, finding, is_strict=old.counts_as_proven):
+    if old and is_restated(old, finding, is_strict=old.is_proven):
         return finding.id
     for name in with_its_title:
         if name in free and name not in by_others:

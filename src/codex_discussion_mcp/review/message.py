@@ -67,11 +67,7 @@ def review_prompt(
     sections += [_language(review_input, setup, callers, tasks), form]
 
     text = "\n\n".join(filter(None, sections))
-    metadata = replace(
-        _brief(review_input, review, is_short=bool(known)),
-        prove=bool(review.options.prove),
-        has_tools=review.has_tools,
-    )
+    metadata = _metadata(review_input, review, is_short=bool(known))
     attached = f"<review>\n{text}\n{metadata.as_ending()}"
     headline = target.title
     if target.instructions and target.instructions not in headline:
@@ -147,7 +143,7 @@ def _language(review_input: ReviewInput, setup: ThreadSettings, *sources: str | 
     return f"{prompts.IN_OWN_LANGUAGE.format(choices=choices)} {prompts.NOT_OUR_ENGLISH}"
 
 
-def _brief(review_input: ReviewInput, review: Round, *, is_short: bool) -> ReviewMetadata:
+def _metadata(review_input: ReviewInput, review: Round, *, is_short: bool) -> ReviewMetadata:
     change, changed = review_input.change, None
     if review_input.since is not None and not review.target.is_own_work:
         changed = [diff.name for diff in review_input.since[:MAX_LISTED_FILES]]
@@ -161,8 +157,7 @@ def _brief(review_input: ReviewInput, review: Round, *, is_short: bool) -> Revie
         commit_messages=review_input.commit_messages[: 3 if is_short else None],
         changed_since_last_round=changed,
         ledger=brief_ledger(review.ledger, characters),
-        threads=len(review.reviewers),
-        runs_tests=bool(review.tests),
+        prove=bool(review.options.prove),
     )
 
 

@@ -1,6 +1,6 @@
 """The JSON at the end of a review's message: the changed files, and the earlier findings.
 
-If the store is lost, `store/migrations/thread_import.py` gets a round back from it.
+If the store is lost, `old_threads.py` reads the earlier findings back from it.
 """
 
 from dataclasses import dataclass, field, replace
@@ -42,9 +42,6 @@ class ReviewMetadata(Value):
     changed_since_last_round: list[str] | None = None
     ledger: BriefLedger = field(default_factory=BriefLedger)
     prove: bool = False
-    runs_tests: bool = False
-    has_tools: bool = False
-    threads: int = 1  # How many look for findings.
 
     def as_ending(self) -> str:
         """The last lines of a review's message."""
@@ -64,7 +61,7 @@ def brief_ledger(ledger: Ledger, max_characters: int) -> BriefLedger:
             for name, each in ledger.dismissed.items()
         },
         withdrawn={name: reason[:100] for name, reason in ledger.withdrawn.items()},
-        proven=[name for name, each in ledger.standing.items() if each.counts_as_proven],
+        proven=[name for name, each in ledger.standing.items() if each.is_proven],
         issued=ledger.issued,
         skipped=ledger.skipped,
     )

@@ -99,7 +99,13 @@ class Round(Value):
         """Whether the record lacks what Codex does not store: a helper's answer, or the tests."""
         has_open_helper = any(each.ending == "running" for each in self.reviewers[1:])
         has_open_tests = bool(self.tests and self.tests.is_pending)
-        return (has_open_helper or has_open_tests) and self.provenance in ("unfinished", "rebuilt")
+        return (has_open_helper or has_open_tests) and self.provenance == "unfinished"
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether the store lacks this round, or one of its proofs. No round can follow it."""
+        lacks_a_proof = any(each.may_be_proven for each in self.ledger.standing.values())
+        return self.provenance == "rebuilt" or lacks_a_proof
 
     def asks_for_proofs(self, *, is_own_thread: bool) -> bool:
         return bool(self.options.prove) and (self.has_tools or not is_own_thread)
@@ -138,7 +144,7 @@ class Round(Value):
         if name in own_proofs and name in unclaimed:
             taken = unclaimed.pop(name)
             return replace(finding, proof=taken.proof, replay=taken.replay)
-        return finding if self.options.prove else replace(finding, may_be_proven=False)
+        return finding
 
 
 @dataclass(frozen=True)
@@ -219,13 +225,11 @@ def _settled(review: Round) -> Ledger:
     """The ledger without the earlier findings that were fixed, or that Codex took back."""
     reported = set(review.reported)
     standing, withdrawn = review.ledger.standing, {}
-    resolved = {
-        n for n, each in standing.items() if each.broken_command and not each.counts_as_proven
-    }
+    resolved = {n for n, each in standing.items() if each.broken_command and not each.is_proven}
     for reviewer in review.reviewers:
         for name in reviewer.rechecks:
             finding = standing.get(name)
-            if not finding or name in reported or name in resolved or finding.counts_as_proven:
+            if not finding or name in reported or name in resolved or finding.is_proven:
                 continue
             has_a_named_fix = reviewer.fixed.get(name) or (
                 finding.replay and finding.replay.was_proven

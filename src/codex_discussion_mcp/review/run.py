@@ -98,7 +98,7 @@ class RoundRunner:
         )
         self._own_capture: Capture | None = None
         self._proven_before = {
-            name for name, each in review.ledger.standing.items() if each.counts_as_proven
+            name for name, each in review.ledger.standing.items() if each.is_proven
         }
 
     async def own_turn(self, draft: PreparedTurn) -> PreparedTurn:
@@ -156,9 +156,7 @@ class RoundRunner:
         """Codex takes tools only when a thread begins, so one that began as no review has none."""
         review, own = self.log.round, self._work[0][0]
         standing = review.ledger.standing
-        unproven = [
-            name for name in review.reviewers[0].reported if not standing[name].counts_as_proven
-        ]
+        unproven = [name for name in review.reviewers[0].reported if not standing[name].is_proven]
         if not unproven:
             return
         assignment = replace(own, standing=unproven, is_own=False, knows=None, only_proves=True)
@@ -307,9 +305,7 @@ class RoundRunner:
 
     async def _verify(self) -> None:
         standing = decide_outcome(self.log.round, is_completed=True).ledger.by_urgency
-        wanted = [
-            name for name, each in standing.items() if not (each.counts_as_proven or each.check)
-        ]
+        wanted = [name for name, each in standing.items() if not (each.is_proven or each.check)]
         if len(wanted) > MAX_CHECKS:
             left_out = ", ".join(wanted[MAX_CHECKS:])
             self.log.turn.warn(f"Only {MAX_CHECKS} findings are checked. Left out: {left_out}")

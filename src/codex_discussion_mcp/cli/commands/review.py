@@ -150,10 +150,7 @@ def exit_status(review: ReviewResult, threshold: str) -> int:
         return NO_REVIEW
     if any(finding.reaches(threshold) for finding in review.findings):
         return FOUND
-    is_unknown = threshold == "proven" and any(
-        f.proof and f.proof.may_be_proven for f in review.findings
-    )
-    if is_unknown or not review.has_all_files:
+    if not review.has_all_files:
         return NO_REVIEW
     return _FOR_TESTS[review.tests_outcome]
 

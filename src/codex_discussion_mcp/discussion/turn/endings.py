@@ -69,8 +69,11 @@ def _with_late_answer(review: Round, answer: str, turn: Turn) -> Round:
         review = replace(review, ledger=review.ledger.after_a_loss())
     project, findings = turn.thread.cwd, []
     for finding in report.findings:
-        names_a_lost_proof = bool(finding.proof_name and finding.proof_name not in review.captured)
-        may_be_proven = names_a_lost_proof and review.provenance != "recorded"
+        names_a_lost_proof = (
+            bool(review.options.prove and finding.proof_name)
+            and finding.proof_name not in review.captured
+        )
+        may_be_proven = names_a_lost_proof and review.provenance == "unfinished"
         path = os.path.relpath(project / finding.path, project)
         findings.append(replace(finding, path=path, may_be_proven=may_be_proven))
     return review.with_report(0, replace(report, findings=findings), review.captured)

@@ -19,7 +19,7 @@ from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.discussion.turn.endings import finish_round, warn_of_missing_patch
 from codex_discussion_mcp.discussion.turn.selection import Selection
 from codex_discussion_mcp.discussion.turn.state import End, Turn
-from codex_discussion_mcp.review.evidence import Replay, SuiteResult
+from codex_discussion_mcp.review.evidence import Replay
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.round import Reviewer, Round
@@ -37,8 +37,8 @@ _POSITION = re.compile(
 )
 _FENCED = re.compile(r"(`{3,}+)\w*+(.*)\1", re.DOTALL)
 _REBUILT = (
-    "The server has no record of this round. Its findings are read from Codex's thread, and none "
-    "counts as resolved."
+    "The server's store lacks this round, so its findings are read from Codex's thread. No further "
+    "round can follow it."
 )
 
 
@@ -109,20 +109,12 @@ def _brief_in(turn: Turn) -> Json | None:
 
 
 def _round_as_it_began(brief: Json) -> Round:
-    """A finding that was proven has lost its proof, but it must not be resolved lightly."""
     ledger = parse(Ledger, brief.get("ledger", {}))
-    proven = brief.get("ledger", {}).get("proven", [])
-    standing = {
-        name: replace(finding, id=name, may_be_proven=name in proven)
-        for name, finding in ledger.standing.items()
-    }
+    standing = {name: replace(finding, id=name) for name, finding in ledger.standing.items()}
     return Round(
         target=parse(Target, brief["target"]),
-        options=Options(prove=brief.get("prove", False)),
+        options=Options(),
         ledger=replace(ledger, standing=standing),
-        has_tools=brief.get("hasTools", False),
-        tests=SuiteResult.pending("") if brief.get("runsTests") else None,
-        reviewers=[Reviewer()] * brief.get("threads", 1),
         provenance="rebuilt",
     )
 

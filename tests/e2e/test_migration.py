@@ -8,20 +8,20 @@ from contextlib import closing
 import pytest
 
 from host import latest
-from reviews import CHECK, finding, ids_in, proving, reports, statuses
+from reviews import CHECK, finding, proving, reports, statuses
 from rig import FOURTH
 
 # Each is a function that the upgrade calls, in this order.
 STEPS = [
     "store.database._use_write_ahead_log",
     "store.migrations.record_import._import_turn",
-    "store.migrations.record_import.OldRecord.remove_if_unused",
+    "store.database.remove_record",
 ]
 
 
 def replacing(function, body):
     """A `setup` that runs `body` in place of one of our functions."""
-    module = function.rpartition(".")[0].removesuffix(".OldRecord")
+    module = function.rpartition(".")[0]
     return (
         f"import os, sqlite3, codex_discussion_mcp.{module}\n"
         f"def instead(*_): {body}\n"
@@ -76,22 +76,6 @@ async def test_several_servers_can_take_it_over_at_once(launch, old, proven, fol
     assert [result.get("warnings") for result in results] == [proven.get("warnings")] * 3
     with closing(sqlite3.connect(folder / "store.sqlite")) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-
-
-async def test_a_release_that_still_runs_goes_on_recording(launch, old, proven, model, folder):
-    host = await launch()
-    assert statuses(await host.result(proven)) == {"Real": "proven"}
-    model.script(reports(finding("Second")))
-    later = await old.result(await old.review(**latest(proven), testCommand="true"))
-    assert "warnings" not in later
-    (now,) = await host.wait(later, turnId=later["turnId"])
-    assert ids_in(now) == ["F1", "F2"]
-    assert now["review"]["tests"]["status"] == "passes"
-
-    await old.close()
-    await host.close()
-    assert (await (await launch()).result(later))["review"] == now["review"]
-    assert not (folder / "record.sqlite").exists()
 
 
 async def test_a_fork_has_the_findings_of_its_source(launch, old, proven, model):

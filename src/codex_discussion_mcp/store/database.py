@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from codex_discussion_mcp.store.migrations import FORMAT, format_of, migrate
-from codex_discussion_mcp.store.migrations.record_import import OldRecord
+from codex_discussion_mcp.store.migrations.record_import import import_record, remove_record
 from codex_discussion_mcp.util import timing
 from codex_discussion_mcp.util.paths import record_folder
 
@@ -36,7 +36,6 @@ class Database:
     def __init__(self, codex_home: Callable[[], Path]) -> None:
         self._codex_home = codex_home
         self._reader, self._writer = _Connection(), _Connection()
-        self._old_records: dict[Path, OldRecord] = {}
 
     @property
     def file(self) -> Path:
@@ -46,7 +45,7 @@ class Database:
         """Runs `work` on one state of the file. Gives `default` while nothing is stored."""
 
         def read() -> T:
-            if not (self.file.exists() or self._old_record.has_news()):
+            if not (self.file.exists() or self._old_record.exists()):
                 return default
             if self._needs_upgrade(self._reader):
                 with self._writers_lock():
@@ -69,9 +68,8 @@ class Database:
         await self._in_thread(self._writer, write)
 
     @property
-    def _old_record(self) -> OldRecord:
-        folder = self.file.parent
-        return self._old_records.setdefault(folder, OldRecord(folder))
+    def _old_record(self) -> Path:
+        return self.file.with_name("record.sqlite")
 
     def _needs_upgrade(self, connection: "_Connection") -> bool:
         version = format_of(connection.to(self.file)) if self.file.exists() else 0
@@ -80,7 +78,7 @@ class Database:
                 "The server's store is from a later release, so it is not used. Update "
                 f"this server. ({self.file})"
             )
-        return version < FORMAT or self._old_record.has_news()
+        return version < FORMAT or self._old_record.exists()
 
     def _upgrade(self, connection: "_Connection") -> None:
         """Call this under the writers' lock. Another process may have done it while we waited."""
@@ -88,16 +86,16 @@ class Database:
             self._begin_new_file(connection)
         database, old_record = connection.to(self.file), self._old_record
         _use_write_ahead_log(database)
-        has_news = old_record.has_news()
+        has_old_record = old_record.exists()
         # The commit must outlast a power cut, since the old file is removed next.
-        database.execute(f"PRAGMA synchronous = {'FULL' if has_news else 'NORMAL'}")
+        database.execute(f"PRAGMA synchronous = {'FULL' if has_old_record else 'NORMAL'}")
         with _transaction(database, "IMMEDIATE"):
             migrate(database)
-            if has_news:
-                old_record.import_into(database)
+            if has_old_record:
+                import_record(old_record, database)
         database.execute("PRAGMA synchronous = NORMAL")
-        if has_news:
-            old_record.remove_if_unused()
+        if has_old_record:
+            remove_record(old_record)
 
     def _begin_new_file(self, connection: "_Connection") -> None:
         """If the user has moved the last file away, its log is still here, and must not be read."""

@@ -1,8 +1,6 @@
 """Takes over record.sqlite, the file in which releases 0.3 and 0.4 kept their turns as named texts.
 
-That file is only read. A server of those releases may still be running, and it would stop recording
-if the file's format changed under it. So it goes on writing there, and we take over each further
-turn. The file is removed once no process has it open.
+The file is removed once its turns are committed to today's store.
 """
 
 import base64
@@ -15,7 +13,6 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from codex_discussion_mcp.util.paths import Stamp
 from codex_discussion_mcp.util.wire import MALFORMED, Json
 
 _RENAMED_KEYS = {
@@ -25,35 +22,25 @@ _RENAMED_KEYS = {
 _DERIVED_KEYS = ("pending", "has_answer", "summary", "is_reviewed", "resolving", "withdrawing")
 
 
-class OldRecord:
-    def __init__(self, folder: Path) -> None:
-        self.file = folder / "record.sqlite"
-        self._log = folder / "record.sqlite-wal"
-        self._taken: Stamp | None = None
-
-    def has_news(self) -> bool:
-        return self.file.exists() and not (self._taken and self._taken.holds())
-
-    def import_into(self, database: sqlite3.Connection) -> None:
-        """Call this in a transaction, under the writers' lock, which old servers also take."""
-        done = {turn for (turn,) in database.execute(_DONE)}
-        with closing(sqlite3.connect(self.file)) as old:
-            if not old.execute("PRAGMA user_version").fetchone()[0]:
-                return
-            for turn, thread, thread_file in old.execute("SELECT * FROM turns").fetchall():
-                if turn not in done:
-                    rows = old.execute("SELECT name, value FROM facts WHERE turn = ?", [turn])
-                    texts = {name: value.decode(errors="replace") for name, value in rows}
-                    _import_turn(database, turn, thread, thread_file, texts)
-
-    def remove_if_unused(self) -> None:
-        """Call this after the commit. SQLite deletes the log when the last connection closes."""
-        if not self._log.exists():
-            self.file.unlink()
-        self._taken = Stamp.of([self.file, self._log])
-
-
 _DONE = "SELECT turn FROM turns WHERE is_final AND NOT is_imported"
+
+
+def import_record(file: Path, database: sqlite3.Connection) -> None:
+    """Call this in a transaction, under the writers' lock."""
+    done = {turn for (turn,) in database.execute(_DONE)}
+    with closing(sqlite3.connect(file)) as old:
+        if not old.execute("PRAGMA user_version").fetchone()[0]:
+            return
+        for turn, thread, thread_file in old.execute("SELECT * FROM turns").fetchall():
+            if turn not in done:
+                rows = old.execute("SELECT name, value FROM facts WHERE turn = ?", [turn])
+                texts = {name: value.decode(errors="replace") for name, value in rows}
+                _import_turn(database, turn, thread, thread_file, texts)
+
+
+def remove_record(file: Path) -> None:
+    for suffix in ("", "-wal", "-shm"):
+        file.with_name(file.name + suffix).unlink(missing_ok=True)
 
 
 def _import_turn(

@@ -15,12 +15,14 @@ import pytest
 
 from codex_discussion_mcp.codex.events import Item
 from codex_discussion_mcp.codex.values import Thread
-from codex_discussion_mcp.discussion.turn.endings import finish_after_crash, finish_round
+from codex_discussion_mcp.discussion.turn.endings import finish_after_crash
 from codex_discussion_mcp.discussion.turn.selection import Selection
 from codex_discussion_mcp.discussion.turn.state import End, Turn
 from codex_discussion_mcp.review.earlier import EarlierRounds, with_input
+from codex_discussion_mcp.review.endings import finish_round
 from codex_discussion_mcp.review.report import parse_report
 from codex_discussion_mcp.review.round import Reviewer, Round
+from codex_discussion_mcp.review.rows import outcome_of
 from codex_discussion_mcp.review.target import Options, ReviewRequest, Target
 from codex_discussion_mcp.util.values import dump_json, parse_json
 from reviews import finding, report
@@ -92,7 +94,7 @@ class World:
 
     async def round(self):
         chance = self.chance
-        known = self.turns[-1].review_outcome.ledger.standing if self.turns else {}
+        known = outcome_of(self.turns[-1]).ledger.standing if self.turns else {}
         dismiss = [name for name in known if chance.random() < 0.1]
         review = await self.prepare(dismiss)
         fate = chance.choice(["ends"] * 5 + ["cancelled", "killed", "disk full"])
@@ -134,7 +136,7 @@ class World:
         live.close()
         stored.close()
         self.turns.append(stored)
-        seen = (stored if fate == "killed" else live).review_outcome
+        seen = outcome_of(stored if fate == "killed" else live)
         self.check(seen, is_complete and fate != "cancelled", dismiss, withdrawn)
         if fate == "disk full":  # What left the ledger was never recorded, so it is back.
             self.shown |= {name: known[name].title for name in known if name not in dismiss}
@@ -172,5 +174,5 @@ async def test_no_pass_and_no_loss_by_accident(batch):
             for _ in range(world.chance.choice([0, 1, 1, 2])):
                 world.edit()
             await world.round()
-            verdicts.add(world.turns[-1].review_outcome.verdict)
+            verdicts.add(outcome_of(world.turns[-1]).verdict)
     assert verdicts == {"clean", "findings", "notReviewed"}

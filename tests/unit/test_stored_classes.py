@@ -8,8 +8,8 @@ from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
 from typing import get_args, get_type_hints
 
+from codex_discussion_mcp.discussion.history.rows import DETAIL_ROWS, TurnRow
 from codex_discussion_mcp.store.migrations import FORMAT
-from codex_discussion_mcp.store.rows import DETAIL_ROWS, TurnRow
 
 PINNED = Path(__file__).with_name("stored_fields.txt")
 

@@ -35,6 +35,9 @@ from codex_discussion_mcp.discussion.setup import SettingsChecker
 from codex_discussion_mcp.discussion.turn.selection import Choice
 from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.git.layout import other_worktrees, root_of
+from codex_discussion_mcp.review.history import ReviewHistory
+from codex_discussion_mcp.review.judging import entries_of_round
+from codex_discussion_mcp.review.rows import round_of
 from codex_discussion_mcp.supervisor.pool import Pool, shutting_down
 from codex_discussion_mcp.supervisor.tempfolders import finish_removals, sweep
 from codex_discussion_mcp.util import timing
@@ -78,7 +81,7 @@ class Api:
         self._services = Services(
             pool,
             SettingsChecker(settings, launch),
-            History(pool, tasks),
+            History(pool, tasks, ReviewHistory()),
             settings.idle_seconds,
             min(settings.max_children, MAX_THREADS_AT_ONCE),
             # No sooner, or the turn and the spare would both refresh a rejected token.
@@ -132,7 +135,7 @@ class Api:
         async def read(codex: Codex) -> ConclusionTurn:
             thread = await codex.thread(latest.thread.id)  # A turn's own may lack its title.
             turns = self._services.history.oldest_first(codex, thread)
-            return ConclusionTurn(thread, [turn async for turn in turns])
+            return ConclusionTurn(thread, [turn async for turn in turns], entries_of_round)
 
         latest = await self._registry.turn(request.discussion_id)
         if latest.is_running:
@@ -188,7 +191,7 @@ class Api:
         async def attempt() -> results.RecheckResult | DiscussionError:
             try:
                 turn = await self._registry.turn(request.discussion_id)
-                if turn.is_running and turn.details.review:
+                if turn.is_running and round_of(turn):
                     raise DiscussionError("DISCUSSION_BUSY", "Wait for the review's end first.")
                 return await recheck(self._services, turn.thread.id)
             except Exception as error:

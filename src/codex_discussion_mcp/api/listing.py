@@ -13,6 +13,7 @@ from codex_discussion_mcp.discussion.registry import Registry
 from codex_discussion_mcp.discussion.request import Services
 from codex_discussion_mcp.discussion.session import TITLE_BYTES
 from codex_discussion_mcp.review.round import decide_outcome
+from codex_discussion_mcp.review.rows import ReviewRow
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.wire import one_line
 
@@ -41,15 +42,13 @@ async def described(
     services: Services, codex: Codex, thread: Thread, entry: results.Entry
 ) -> results.Entry:
     """The entry with what the record knows of its discussion."""
-    overview = await services.history.overview(thread.id)
+    overview = await services.history.overview(ReviewRow, thread.id)
     judge = await conclusion_id(services, thread.id)
     entry = replace(
         entry, branch=overview.branch, conclusion_id=judge, concludes=overview.judged_id
     )
-    if overview.review and entry.status != "inProgress":
-        outcome = decide_outcome(
-            overview.review, is_completed=overview.review_status == "completed"
-        )
+    if overview.latest and entry.status != "inProgress":
+        outcome = decide_outcome(overview.latest.round, is_completed=overview.is_completed)
         entry = replace(entry, verdict=outcome.verdict, findings=len(outcome.ledger.standing))
     if overview.judged_id:  # A judge is listed under the present title of what it judged.
         with suppress(DiscussionError):

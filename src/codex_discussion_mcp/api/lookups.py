@@ -19,6 +19,7 @@ from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.discussion.history.listing import our_threads
 from codex_discussion_mcp.discussion.request import Services
 from codex_discussion_mcp.discussion.turn.state import Turn
+from codex_discussion_mcp.review.rows import outcome_of, round_of
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
 from codex_discussion_mcp.util.settings import Settings
 from codex_discussion_mcp.util.values import dump, parse
@@ -97,14 +98,14 @@ async def follow_turn(
 
 
 def _whole(turn: Turn) -> results.WholeTurn:
-    review = None if turn.is_running else turn.review_outcome
+    review = None if turn.is_running else outcome_of(turn)
     kind = None
     if turn.details.position_state:
         kind = "independent"
     elif turn.details.first_turn_id:
         kind = "position"
     messages = turn.transcript.messages
-    if turn.is_running and (turn.details.review or turn.details.is_judge):
+    if turn.is_running and (round_of(turn) or turn.details.is_judge):
         # That is JSON so far, which the server words when the turn ends.
         messages = [m for m in messages if m.kind not in ("answer", "partial", "unlabelled")]
     dismissed = review.ledger.dismissed if review else {}
@@ -176,7 +177,7 @@ async def find_patch(
 
 
 def _proofs_in(turn: Turn) -> dict[str, ProofResult]:
-    found = turn.review_outcome
+    found = outcome_of(turn)
     if not found:
         return {}
     review = review_result(found, turn)

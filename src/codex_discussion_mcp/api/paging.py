@@ -29,6 +29,7 @@ from codex_discussion_mcp.api.views import review_result
 from codex_discussion_mcp.codex.events import Item
 from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.discussion.turn.transcript import Message
+from codex_discussion_mcp.review.rows import outcome_of
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
 from codex_discussion_mcp.util.wire import encode
 
@@ -91,7 +92,7 @@ def patch_document(turn: Turn) -> Message | None:
 
 def review_document(turn: Turn) -> Message | None:
     """The whole of `review`, as JSON."""
-    found = turn.review_outcome
+    found = outcome_of(turn)
     return (
         _document(turn, "review", encode(review_result(found, turn).as_json()).decode())
         if found

@@ -18,6 +18,7 @@ from codex_discussion_mcp.review.evidence import Recheck
 from codex_discussion_mcp.review.project_tests.suite import Suite
 from codex_discussion_mcp.review.proofs.prover import Prover
 from codex_discussion_mcp.review.round import Outcome
+from codex_discussion_mcp.review.rows import outcome_of
 from codex_discussion_mcp.review.runs.replayer import SandboxReplayer
 from codex_discussion_mcp.sandbox.copies import open_reader
 from codex_discussion_mcp.sandbox.opening import SandboxOpener
@@ -75,7 +76,7 @@ async def recheck(services: Services, discussion_id: str) -> RecheckResult:
 
 async def _latest_round(newest_first: AsyncIterator[Turn]) -> Outcome:
     async for turn in newest_first:
-        outcome = turn.review_outcome
+        outcome = outcome_of(turn)
         if outcome:
             return outcome
     raise invalid("This discussion has no review. Begin one with prove: true.")

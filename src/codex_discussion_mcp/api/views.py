@@ -22,6 +22,7 @@ from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.review.evidence import Proof, Replay, SuiteResult
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.round import Outcome
+from codex_discussion_mcp.review.rows import outcome_of
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.values import dump, parse
 from codex_discussion_mcp.util.wire import one_line
@@ -107,7 +108,7 @@ async def _check_now(turn: Turn, services: Services) -> Checked:
 
 def answer_of(turn: Turn, citations: Checked) -> Answer:
     transcript, answer = turn.transcript, turn.transcript.answer
-    outcome, conclusion = turn.review_outcome, turn.details.conclusion
+    outcome, conclusion = outcome_of(turn), turn.details.conclusion
     commands = transcript.of_kind("command")
     files = (relative(path, turn.thread.cwd) for m in transcript.messages for path in m.files_read)
     runs = [CommandRun(command=c.line, exit_code=c.exit_code) for m in commands if (c := m.command)]

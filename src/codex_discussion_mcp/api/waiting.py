@@ -9,6 +9,7 @@ from pathlib import Path
 from codex_discussion_mcp.api.results import Activity
 from codex_discussion_mcp.discussion.history.finder import History
 from codex_discussion_mcp.discussion.turn.state import Turn
+from codex_discussion_mcp.review.rows import round_of
 from codex_discussion_mcp.util.conditions import until
 
 REPORT_SECONDS = 1
@@ -95,7 +96,7 @@ def _in_full(turn: Turn, history: History) -> Activity:
     details, messages = turn.details, turn.transcript.messages
     steps = {each.id: each.text for each in messages if each.role == "progress"}
     activity = replace(Activity.of(turn), steps=steps)
-    review = details.review
+    review = round_of(turn)
     if review:
         work = [f"{name}: {each.replay.status}" for name, each in review.captured.items()]
         if review.tests:

@@ -7,7 +7,7 @@ there, so nothing in it can pose as a line of the other side's.
 import asyncio
 import bisect
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from codex_discussion_mcp.codex.values import Mode, Prompt, Thread
@@ -17,9 +17,8 @@ from codex_discussion_mcp.discussion.session import PreparedTurn
 from codex_discussion_mcp.discussion.turn.conclusion import Conclusion
 from codex_discussion_mcp.discussion.turn.details import Details
 from codex_discussion_mcp.discussion.turn.state import End, Turn
-from codex_discussion_mcp.review.round import Outcome
 from codex_discussion_mcp.util.errors import invalid
-from codex_discussion_mcp.util.values import dump, strict_object
+from codex_discussion_mcp.util.values import strict_object
 from codex_discussion_mcp.util.wire import Json
 
 HEADLINE = "Judge the argument below, in which you took no part."
@@ -76,9 +75,13 @@ MAX_ARGUMENT_CHARACTERS = 600_000
 MIN_TEXT_CHARACTERS = 1000
 
 
-def argument_in(turns: Iterable[Turn]) -> tuple[str, str | None]:
+FurtherEntries = Callable[[Turn], tuple[list[Json], list[Json]]]
+"""Gives the lines that go before and after a turn's messages, from its handler's own rows."""
+
+
+def argument_in(turns: Iterable[Turn], further_entries: FurtherEntries) -> tuple[str, str | None]:
     """The lines, and a warning if texts had to be cut."""
-    entries = [entry for turn in turns for entry in _judged_entries(turn)]
+    entries = [entry for turn in turns for entry in _judged_entries(turn, further_entries)]
     if not any(entry["from"] == "B" and "said" in entry for entry in entries):
         raise invalid("Codex has said nothing in this discussion, so there is nothing to judge.")
     whole = _as_json_lines(entries, MAX_ARGUMENT_CHARACTERS)
@@ -95,11 +98,9 @@ def argument_in(turns: Iterable[Turn]) -> tuple[str, str | None]:
     return _as_json_lines(entries, limit), warning
 
 
-def _judged_entries(turn: Turn) -> Iterator[Json]:
-    review = turn.review_outcome
-    if review and review.ledger.dismissed:
-        rejected = {name: finding.reason for name, finding in review.ledger.dismissed.items()}
-        yield {"from": "A", "rejectedFindings": rejected}
+def _judged_entries(turn: Turn, further_entries: FurtherEntries) -> Iterator[Json]:
+    before, after = further_entries(turn)
+    yield from before
     for message in turn.transcript.messages:
         command = message.command
         if command:
@@ -115,23 +116,9 @@ def _judged_entries(turn: Turn) -> Iterator[Json]:
     patch = turn.details.patch
     if patch:
         yield {"from": "B", "triedPatch": patch}
-    if review:
-        yield from _measurements(review)
+    yield from after
     if turn.status != "completed":
         yield {"from": "B", "wasCutShort": True}
-
-
-def _measurements(review: Outcome) -> Iterator[Json]:
-    withdrawn = review.ledger.withdrawn
-    if withdrawn:
-        yield {"from": "B", "withdrawnFindings": withdrawn}
-    for name, finding in review.ledger.standing.items():
-        if finding.proof and finding.replay:
-            replay: Json = {"status": finding.replay.status}
-            # The user's own tests see more than Codex may, so what they print stays here.
-            if not finding.broken_command:
-                replay |= {"reason": finding.replay.reason, "output": finding.replay.output}
-            yield {"from": "B", "proofOf": name, **dump(finding.proof), **replay}
 
 
 def _as_json_lines(entries: list[Json], limit: int) -> str:
@@ -148,7 +135,8 @@ def _as_json_lines(entries: list[Json], limit: int) -> str:
 
 
 class ConclusionTurn(TurnHandler):
-    def __init__(self, judged: Thread, turns: list[Turn]) -> None:
+    def __init__(self, judged: Thread, turns: list[Turn], further_entries: FurtherEntries) -> None:
+        self._further_entries = further_entries
         self._judged = judged
         self._turns = turns
 
@@ -165,7 +153,7 @@ class ConclusionTurn(TurnHandler):
         )
 
     async def prepare(self, draft: PreparedTurn, context: TurnContext) -> PreparedTurn:
-        argument, warning = await asyncio.to_thread(argument_in, self._turns)
+        argument, warning = await asyncio.to_thread(argument_in, self._turns, self._further_entries)
         schema = SCHEMA if draft.setup.config.is_openais_own else None  # Some gateways refuse one.
         return replace(
             draft,

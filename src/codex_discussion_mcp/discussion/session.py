@@ -110,8 +110,10 @@ class Session:
         turn = self.turn = Turn(self.thread, turn_id, prepared.selection, prepared.prompt.text)
         turn.usage.thread_total = self._thread_total
         self.last = LastTurn(turn_id, prepared.details.head, prepared.details.is_fast)
+        rows = prepared.details.handlers_rows
         turn.details = replace(
             prepared.details,
+            handlers_rows={table: replace(row, turn=turn_id) for table, row in rows.items()},
             pinned=self.setup.pinned,
             folders=[str(folder) for folder in self.setup.access.folders],
             branch=one_line(branch_at(self.thread.cwd) or "", TITLE_BYTES) or None,

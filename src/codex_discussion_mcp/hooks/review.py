@@ -16,6 +16,7 @@ from codex_discussion_mcp.codex.home import codex_home
 from codex_discussion_mcp.hooks.checkout import Checkout
 from codex_discussion_mcp.hooks.flags import HookOptions
 from codex_discussion_mcp.hooks.gate import Job, Relay, RelayedFinding
+from codex_discussion_mcp.review.rows import dismiss_stored
 from codex_discussion_mcp.review.target import OwnWork, nothing_to_send
 from codex_discussion_mcp.store.database import Database, StoreError
 from codex_discussion_mcp.store.queries import Store
@@ -144,7 +145,7 @@ def _relayed(finding: FindingResult, threshold: str) -> RelayedFinding:
 async def store_dismissals(discussion_id: str, entries: list[str]) -> None:
     # If this fails, the next round still gets them from the session's memory.
     with suppress(StoreError, DiscussionError):
-        await Store(Database(codex_home)).dismiss(discussion_id, entries)
+        await dismiss_stored(Store(Database(codex_home)), discussion_id, entries)
 
 
 def _failure(result: Answer, review: ReviewResult) -> str | None:

@@ -11,7 +11,3 @@ class Baseline:
     commit: str | None = None
     files: bytes = b""  # As `git/saved.py` writes them.
     pack: bytes = b""  # Their content where git may not keep it, as a pack file.
-
-    @property
-    def size(self) -> int:
-        return len(self.plan or "") + len(self.files) + len(self.pack)

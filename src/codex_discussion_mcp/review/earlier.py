@@ -8,6 +8,7 @@ from codex_discussion_mcp.review.baseline import Baseline
 from codex_discussion_mcp.review.input import ReviewInput
 from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.round import Outcome, Round
+from codex_discussion_mcp.review.rows import BaselineRow, kept_baseline, outcome_of
 from codex_discussion_mcp.review.target import Options, ReviewRequest
 from codex_discussion_mcp.util.errors import DiscussionError
 
@@ -31,18 +32,18 @@ class EarlierRounds:
                 message = "A turn is running in this discussion. Wait for its end first."
                 raise DiscussionError("DISCUSSION_BUSY", message)
             earlier.was_compacted |= turn.transcript.has_compaction
-            outcome = turn.review_outcome
+            outcome = outcome_of(turn)
             if not outcome:
                 continue
+            baseline = kept_baseline(turn)
             if not earlier.latest:
                 earlier.latest = outcome
-                if turn.details.baseline:
-                    earlier.latest_plan = turn.details.baseline.plan
+                earlier.latest_plan = baseline.plan if baseline else None
             if outcome.has_all_reviews:
-                earlier.baseline = turn.details.baseline
+                earlier.baseline = baseline
                 earlier.baseline_state = outcome.round.state
                 # No round will need the baselines before this one.
-                await context.services.history.forget_baselines_before(turn)
+                await context.services.history.forget_rows(BaselineRow, turn.thread.id, turn.id)
                 break
         return earlier
 
@@ -52,7 +53,7 @@ class EarlierRounds:
         history, thread = context.services.history, await context.codex.thread(discussion_id)
         turns = partial(history.newest_first, context.codex, thread)
         earlier = await cls.read(replace(context, earlier_turns=turns))
-        await history.forget_baselines_of(discussion_id)
+        await history.forget_rows(BaselineRow, discussion_id)
         if not earlier.latest:
             raise DiscussionError("INVALID_ARGUMENT", "That review is lost.", kind="recordLost")
         earlier.was_compacted = True

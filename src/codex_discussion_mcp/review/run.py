@@ -32,6 +32,7 @@ from codex_discussion_mcp.review.proofs.capture import TOOLS, Capture
 from codex_discussion_mcp.review.proofs.flakiness import FLAKY, FlakinessHistory
 from codex_discussion_mcp.review.report import Report, parse_report
 from codex_discussion_mcp.review.round import Reviewer, Round, decide_outcome
+from codex_discussion_mcp.review.rows import keep_round
 from codex_discussion_mcp.review.workbench import OpenSandboxes, Workbench
 from codex_discussion_mcp.util.conditions import together
 from codex_discussion_mcp.util.ecosystems import TEST_PATH
@@ -55,7 +56,7 @@ class RoundLog:
 
     async def save(self, review: Round) -> None:
         self.round = replace(review, flaky=sorted(self.flakiness.flaky))
-        self.turn.details.review = self.round
+        keep_round(self.turn, self.round)
         await self._history.save(self.turn)
 
     async def update_finding(self, finding: Finding) -> None:

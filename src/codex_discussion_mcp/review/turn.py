@@ -17,7 +17,6 @@ from codex_discussion_mcp.discussion.helpers import Threads
 from codex_discussion_mcp.discussion.session import PreparedTurn
 from codex_discussion_mcp.discussion.turn.citations import Checked
 from codex_discussion_mcp.discussion.turn.details import Details
-from codex_discussion_mcp.discussion.turn.endings import finish_round
 from codex_discussion_mcp.discussion.turn.selection import Choice, Selection
 from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.privacy.read_access import ReadAccess
@@ -25,6 +24,7 @@ from codex_discussion_mcp.review.change.input import ChangeInput, change_input
 from codex_discussion_mcp.review.change.rules import setup_for
 from codex_discussion_mcp.review.change.snapshot import Snapshot, take_snapshot
 from codex_discussion_mcp.review.earlier import EarlierRounds, with_input
+from codex_discussion_mcp.review.endings import finish_round
 from codex_discussion_mcp.review.input import ReviewInput, plan_input
 from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.message import (
@@ -43,6 +43,7 @@ from codex_discussion_mcp.review.refusals import (
     require_harmless,
 )
 from codex_discussion_mcp.review.round import Outcome, Reviewer, Round
+from codex_discussion_mcp.review.rows import first_rows
 from codex_discussion_mcp.review.run import RoundRunner
 from codex_discussion_mcp.review.target import ReviewRequest
 from codex_discussion_mcp.review.workbench import (
@@ -126,7 +127,7 @@ class ReviewTurn(TurnHandler):
             draft,
             title=draft.title or (_title(review) if context.is_new_thread else None),
             warnings=[*loss, *review_input.warnings, *draft.warnings],
-            details=Details(review=review, baseline=review_input.baseline),
+            details=Details(handlers_rows=first_rows(review, review_input.baseline)),
         )
         draft = await self._runner.own_turn(draft)
         if len(assignments) > 1 or review.options.verify:

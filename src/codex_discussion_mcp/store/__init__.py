@@ -1,6 +1,5 @@
-"""Stores turns and finds them again, whichever process ran them.
+"""The SQLite file in which servers keep what they saw and decided. It knows rows, and no turns.
 
-Codex's own store has the conversation, and our SQLite file has what the server saw and decided.
-`history.py` joins the two into a `Turn`, so read that first. Only `migrations/` knows what earlier
-releases stored.
+Read `queries.py` first. `database.py` owns the connections, and `migrations/` brings the files of
+earlier releases into today's form.
 """

@@ -2,17 +2,15 @@
 
 import os
 import sqlite3
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from pydantic_core import to_jsonable_python
 
-from codex_discussion_mcp.discussion.turn.state import Status
-from codex_discussion_mcp.review.round import Round
 from codex_discussion_mcp.store.database import Database
-from codex_discussion_mcp.store.rows import DETAIL_ROWS, ReviewRow, Row, TurnRow
+from codex_discussion_mcp.store.rows import Row
 from codex_discussion_mcp.util.values import parse
 from codex_discussion_mcp.util.wire import as_utf8, encode
 
@@ -20,13 +18,13 @@ R = TypeVar("R", bound=Row)
 
 
 @dataclass(frozen=True)
-class Overview:
+class Overview(Generic[R]):
     """What tells one discussion from another in a list."""
 
     branch: str | None = None
     judged_id: str | None = None
-    review: Round | None = None  # The latest round.
-    review_status: Status | None = None
+    latest: R | None = None  # The latest row of the kind that was asked for.
+    is_completed: bool = False  # The turn of that row.
 
 
 class Store:
@@ -47,11 +45,11 @@ class Store:
 
         await self._database.write(update)
 
-    async def replace(self, turn: TurnRow, others: Sequence[Row]) -> None:
-        """An import never takes the place of what a server has recorded."""
+    async def replace(self, turn: Row, others: Sequence[Row], *, is_import: bool = False) -> None:
+        """Writes a turn anew. An import never takes the place of what a server has stored."""
 
         def write(database: sqlite3.Connection) -> None:
-            if turn.is_imported and _select(database, TurnRow, turn.turn):
+            if is_import and _select(database, type(turn), turn.turn):
                 return
             database.execute("DELETE FROM turns WHERE turn = ?", [turn.turn])
             for row in (turn, *others):
@@ -63,14 +61,11 @@ class Store:
         rows: list[R] = await self._database.read(lambda db: _select(db, kind, turn_id), [])
         return rows[0] if rows else None
 
-    async def all_rows(self, turn_id: str) -> tuple[TurnRow, list[Row]] | None:
-        def read(database: sqlite3.Connection) -> tuple[TurnRow, list[Row]] | None:
-            for turn in _select(database, TurnRow, turn_id):
-                others = [row for kind in DETAIL_ROWS for row in _select(database, kind, turn_id)]
-                return turn, others
-            return None
+    async def all_rows(self, kinds: Sequence[type[Row]], turn_id: str) -> list[Row]:
+        def read(database: sqlite3.Connection) -> list[Row]:
+            return [row for kind in kinds for row in _select(database, kind, turn_id)]
 
-        return await self._database.read(read, None)
+        return await self._database.read(read, [])
 
     # One thread
 
@@ -78,20 +73,21 @@ class Store:
         query = "SELECT turn FROM turns WHERE thread = ? ORDER BY turn"
         return [turn for (turn,) in await self._fetch(query, thread_id)]
 
-    async def overview(self, thread_id: str) -> Overview:
-        def read(database: sqlite3.Connection) -> Overview:
+    async def overview(self, kind: type[R], thread_id: str) -> Overview[R]:
+        def read(database: sqlite3.Connection) -> Overview[R]:
             def latest(column: str, tables: str = "turns") -> str | None:
                 query = f"""SELECT {column} FROM {tables} WHERE thread = ? AND {column} IS NOT NULL
                     ORDER BY turn DESC LIMIT 1"""
                 row = database.execute(query, [thread_id]).fetchone()
                 return row[0] if row else None
 
-            review, status = None, None
-            reviewed_in = latest("turn", "turns JOIN reviews USING (turn)")
-            if reviewed_in:
-                review = _select(database, ReviewRow, reviewed_in)[0].round
-                status = _select(database, TurnRow, reviewed_in)[0].final_status
-            return Overview(latest("branch"), latest("judged_thread"), review, status)
+            row, is_completed = None, False
+            turn_id = latest("turn", f"turns JOIN {kind.table} USING (turn)")
+            if turn_id:
+                (row,) = _select(database, kind, turn_id)
+                query = "SELECT 1 FROM turns WHERE turn = ? AND is_final AND status = 'completed'"
+                is_completed = bool(database.execute(query, [turn_id]).fetchone())
+            return Overview(latest("branch"), latest("judged_thread"), row, is_completed)
 
         return await self._database.read(read, Overview())
 
@@ -106,22 +102,22 @@ class Store:
             WHERE is_judge AND judged_thread = ? ORDER BY turn DESC"""
         return [(thread, turn) for thread, turn in await self._fetch(query, thread_id)]
 
-    async def dismiss(self, thread_id: str, entries: list[str]) -> None:
-        """Dismisses findings of the thread's latest round."""
+    async def edit_latest(self, kind: type[R], thread_id: str, edit: Callable[[R], R]) -> None:
+        """Changes the row of this kind in the thread's latest ended turn that has one."""
 
-        def dismiss(database: sqlite3.Connection) -> None:
-            query = """SELECT turn FROM turns JOIN reviews USING (turn)
+        def write(database: sqlite3.Connection) -> None:
+            query = f"""SELECT turn FROM turns JOIN {kind.table} USING (turn)
                 WHERE thread = ? AND is_final ORDER BY turn DESC LIMIT 1"""
             for (turn_id,) in database.execute(query, [thread_id]).fetchall():
-                review = _select(database, ReviewRow, turn_id)[0].round
-                ledger = review.ledger.dismissing(entries)
-                _put(database, ReviewRow(turn_id, replace(review, ledger=ledger)))
+                (row,) = _select(database, kind, turn_id)
+                _put(database, edit(row))
 
-        await self._database.write(dismiss)
+        await self._database.write(write)
 
-    async def remove_baselines_before(self, thread_id: str, turn_id: str) -> None:
+    async def remove_rows_before(self, kind: type[Row], thread_id: str, turn_id: str) -> None:
         earlier = "SELECT turn FROM turns WHERE thread = ? AND turn < ?"
-        await self._execute(f"DELETE FROM baselines WHERE turn IN ({earlier})", thread_id, turn_id)
+        query = f"DELETE FROM {kind.table} WHERE turn IN ({earlier})"
+        await self._execute(query, thread_id, turn_id)
 
     # Threads that Codex no longer has
 

@@ -2,53 +2,67 @@
 
 import asyncio
 import copy
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.home import is_loaded
 from codex_discussion_mcp.codex.values import StoredTurn, Thread
 from codex_discussion_mcp.discussion.history.recorder import TurnRecorder
+from codex_discussion_mcp.discussion.history.rows import (
+    DETAIL_ROWS,
+    ConclusionRow,
+    PolicyRow,
+    PositionRow,
+    TurnRow,
+    rows_of,
+    turn_of,
+)
+from codex_discussion_mcp.discussion.history.thread_import import (
+    import_position,
+    import_turn,
+    thread_that_ran,
+)
 from codex_discussion_mcp.discussion.turn.conclusion import Conclusion
 from codex_discussion_mcp.discussion.turn.details import Details
 from codex_discussion_mcp.discussion.turn.endings import finish_after_crash
 from codex_discussion_mcp.discussion.turn.state import UNRECORDED, Status, Turn
 from codex_discussion_mcp.store.claims import Claims
 from codex_discussion_mcp.store.database import Database, StoreError
-from codex_discussion_mcp.store.migrations.thread_import import (
-    import_position,
-    import_turn,
-    thread_that_ran,
-)
 from codex_discussion_mcp.store.queries import Overview, Store
-from codex_discussion_mcp.store.rows import (
-    ConclusionRow,
-    PolicyRow,
-    PositionRow,
-    Row,
-    TurnRow,
-    rows_of,
-    turn_of,
-)
+from codex_discussion_mcp.store.rows import Row
 from codex_discussion_mcp.supervisor.pool import Pool
 from codex_discussion_mcp.util.errors import DiscussionError
-from codex_discussion_mcp.util.values import dump_json
 from codex_discussion_mcp.util.wire import one_line
 
-T = TypeVar("T")
+R = TypeVar("R", bound=Row)
 
 MAX_BOOKMARKS = 5000
 MAX_CACHED_TURNS = 64
 MAX_CACHED_CHARACTERS = 4_000_000
 
 
+class HandlersHistory(Protocol):
+    """Reads back what the handlers from above this package store with their turns."""
+
+    @property
+    def row_kinds(self) -> Sequence[type[Row]]: ...
+
+    def finish_after_crash(self, turn: Turn) -> None:
+        """Completes the result of a turn whose server died before the end was stored."""
+
+    async def import_turn(self, codex: Codex, turn: Turn) -> None:
+        """Reads what Codex's thread still tells of a turn that has no rows."""
+
+
 class History:
     """Reads any turn, and records ours. Where the store cannot be used, it does without."""
 
-    def __init__(self, pool: Pool, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, pool: Pool, tasks: asyncio.TaskGroup, handlers: HandlersHistory) -> None:
+        self._handlers = handlers
         self._pool = pool
         self._tasks = tasks
         self._store = Store(Database(pool.codex_home))
@@ -158,9 +172,9 @@ class History:
                 return cached.details  # The store cannot be used, and we ran this turn.
         return Details()
 
-    async def overview(self, thread_id: str) -> Overview:
+    async def overview(self, kind: type[R], thread_id: str) -> Overview[R]:
         with suppress(StoreError):
-            return await self._store.overview(thread_id)
+            return await self._store.overview(kind, thread_id)
         return Overview()
 
     async def conclusions_of(self, thread_id: str) -> list[tuple[str, str]]:
@@ -184,13 +198,10 @@ class History:
         first = await anext(self.oldest_first(codex, thread), None)
         return bool(first and first.details.is_judge)
 
-    async def forget_baselines_of(self, thread_id: str) -> None:
+    async def forget_rows(self, kind: type[Row], thread_id: str, before: str | None = None) -> None:
+        """Removes a thread's rows of one kind: all, or those before the turn with this id."""
         with suppress(StoreError):
-            await self._store.remove_baselines_before(thread_id, "~")  # It sorts after any id.
-
-    async def forget_baselines_before(self, turn: Turn) -> None:
-        with suppress(StoreError):
-            await self._store.remove_baselines_before(turn.thread.id, turn.id)
+            await self._store.remove_rows_before(kind, thread_id, before or "~")  # After any id.
 
     async def status(self, codex: Codex, thread: Thread) -> Status | None:
         """The status of the thread's latest turn."""
@@ -283,6 +294,7 @@ class History:
             if stored:
                 _take_ending_from(await _read(codex, thread, stored), turn)
             finish_after_crash(turn)
+            self._handlers.finish_after_crash(turn)
             turn.settle(turn.outcome or turn.codex_end or UNRECORDED)
         else:
             turn = await _read(codex, thread, stored) if stored else Turn(thread, turn_id, None)
@@ -297,7 +309,8 @@ class History:
     async def _import(self, codex: Codex, turn: Turn, *, may_store: bool) -> None:
         """Completes a turn that has no rows, and stores it, so that this happens only once."""
         ran_in = await thread_that_ran(codex, turn.thread, turn.id)
-        await import_turn(codex, turn, ran_in)
+        await import_turn(turn, ran_in)
+        await self._handlers.import_turn(codex, turn)
         has_end = bool(turn.outcome or turn.codex_end)
         turn.settle(turn.outcome or turn.codex_end or UNRECORDED)
         if may_store and has_end:
@@ -305,7 +318,7 @@ class History:
             file = bytes(ran_in.path) if ran_in.path else None
             row = replace(row, thread=ran_in.id, thread_file=file, is_imported=True)
             with suppress(StoreError):
-                await self._store.replace(row, others)
+                await self._store.replace(row, others, is_import=True)
 
     async def _finish_migration(self, row: TurnRow, turn: Turn) -> None:
         import_position(turn)
@@ -316,8 +329,11 @@ class History:
             await self._store.update(changed, [])
 
     async def _recorded(self, thread: Thread, turn_id: str) -> tuple[TurnRow, Turn] | None:
-        rows = await self._store.all_rows(turn_id)
-        return (rows[0], turn_of(thread, *rows)) if rows else None
+        kinds: list[type[Row]] = [TurnRow, *DETAIL_ROWS, *self._handlers.row_kinds]
+        match await self._store.all_rows(kinds, turn_id):
+            case [TurnRow() as row, *others]:
+                return row, turn_of(thread, row, others)
+        return None
 
     def _cache(self, turn: Turn) -> None:
         """Drops the oldest turns to stay within both bounds, but always keeps the newest."""
@@ -333,9 +349,7 @@ class History:
 def _size_of(turn: Turn) -> int:
     details = turn.details
     size = turn.transcript.size + len(details.patch or "") + len(details.position or "")
-    if details.review:
-        size += len(dump_json(details.review))
-    return size + (details.baseline.size if details.baseline else 0)
+    return size + sum(row.size for row in details.handlers_rows.values())
 
 
 def _take_ending_from(stored: Turn, recorded: Turn) -> None:

@@ -2,11 +2,12 @@
 
 import asyncio
 
+from codex_discussion_mcp.discussion.history.rows import rows_of
 from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.store.claims import Claims
 from codex_discussion_mcp.store.database import StoreError
 from codex_discussion_mcp.store.queries import Store
-from codex_discussion_mcp.store.rows import Row, rows_of
+from codex_discussion_mcp.store.rows import Row
 from codex_discussion_mcp.util import timing
 
 

@@ -6,8 +6,7 @@ from typing import Literal
 from codex_discussion_mcp.discussion.turn.citations import Checked
 from codex_discussion_mcp.discussion.turn.conclusion import Conclusion
 from codex_discussion_mcp.privacy.rules import PinnedPolicy
-from codex_discussion_mcp.review.baseline import Baseline
-from codex_discussion_mcp.review.round import Round
+from codex_discussion_mcp.store.rows import Row
 
 # A position is the caller's own view. It is sent as a second turn, once the first has its answer.
 PositionState = Literal["waiting", "sending", "sent"]
@@ -33,8 +32,8 @@ class Details:
     has_copy: bool = False
     patch: str | None = None
 
-    review: Round | None = None
-    baseline: Baseline | None = None
+    # What a handler from above this package stores with the turn, by table.
+    handlers_rows: dict[str, Row] = field(default_factory=dict)
 
     is_judge: bool = False
     judged_id: str | None = None  # The discussion that the judge was asked about.

@@ -22,7 +22,6 @@ from codex_discussion_mcp.codex.values import (
 from codex_discussion_mcp.discussion.turn.details import Details
 from codex_discussion_mcp.discussion.turn.selection import Selection
 from codex_discussion_mcp.discussion.turn.transcript import Message, Transcript
-from codex_discussion_mcp.review.round import Outcome, decide_outcome
 from codex_discussion_mcp.util.conditions import Observable, until
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.wire import one_line
@@ -168,11 +167,6 @@ class Turn(Observable):
     @property
     def error(self) -> DiscussionError | None:
         return self.outcome.error if self.outcome and not self.is_running else None
-
-    @property
-    def review_outcome(self) -> Outcome | None:
-        review = self.details.review
-        return decide_outcome(review, is_completed=self.status == "completed") if review else None
 
     @property
     def next_turn_id(self) -> str | None:

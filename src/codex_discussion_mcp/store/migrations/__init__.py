@@ -1,10 +1,10 @@
-"""Brings what earlier releases stored into today's form. No other code knows about them.
+"""Brings what earlier releases stored into today's form.
 
 To change a stored class or a table, add a numbered function to MIGRATIONS. It must work on plain
 dictionaries and SQL, since the classes will have changed again by the time that it runs.
 
-Two imports bring in data from before this file existed. `record_import.py` takes over the file of
-releases 0.3 and 0.4, and `thread_import.py` reads a turn that has no rows from Codex's thread.
+`record_import.py` takes over the file of releases 0.3 and 0.4. A turn that has no rows at all is
+read from Codex's thread, by `discussion/history/thread_import.py` and `review/old_threads.py`.
 """
 
 import sqlite3

@@ -1,40 +1,30 @@
-"""Reads a turn that has no rows from Codex's own thread. It runs once, as the result is stored.
+"""Reads a review that has no rows from Codex's own thread.
 
-Releases 0.1 and 0.2 kept no file of their own, and later ones can lose theirs. They told some turns
-only by the wording of a prompt. That wording is frozen here, so that today's prompts can change.
+Releases 0.1 and 0.2 kept no file of their own, and later ones can lose theirs.
 """
 
-import asyncio
 import json
 import os
 import re
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.codex.rollout import RolloutTail
-from codex_discussion_mcp.codex.values import Thread
-from codex_discussion_mcp.discussion.turn.endings import finish_round, warn_of_missing_patch
-from codex_discussion_mcp.discussion.turn.selection import Selection
+from codex_discussion_mcp.discussion.turn.endings import warn_of_missing_patch
 from codex_discussion_mcp.discussion.turn.state import End, Turn
+from codex_discussion_mcp.review.endings import finish_round
 from codex_discussion_mcp.review.evidence import Replay
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.round import Reviewer, Round
+from codex_discussion_mcp.review.rows import keep_round
 from codex_discussion_mcp.review.target import Options, Target
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.values import parse
 from codex_discussion_mcp.util.wire import MALFORMED, Json
 
 _BRIEF_OPENING, _BRIEF_CLOSING = "\n<brief>\n", "\n</brief>\n</review>"
-_JUDGES_HEADLINE = "Judge the argument below, in which you took no part."
-_POSITION = re.compile(
-    r"Here is my own view, which I kept back until you had answered\.\n\n(.*)\n\n"
-    r"Where do we differ\? For each difference, [^\n]*say so briefly\.",
-    re.DOTALL,
-)
 _FENCED = re.compile(r"(`{3,}+)\w*+(.*)\1", re.DOTALL)
 _REBUILT = (
     "The server's store lacks this round, so its findings are read from Codex's thread. No further "
@@ -42,29 +32,12 @@ _REBUILT = (
 )
 
 
-async def thread_that_ran(codex: Codex, thread: Thread, turn_id: str) -> Thread:
-    """A fork shows its source's turns as its own. Ids rise with time, so they are older."""
-    with suppress(DiscussionError):  # The source has been deleted.
-        while thread.forked_from_id and turn_id < thread.id:
-            thread = await codex.thread(thread.forked_from_id)
-    return thread
-
-
-async def import_turn(codex: Codex, turn: Turn, ran_in: Thread) -> None:
-    """Gives a turn all that its thread still tells about it."""
+async def import_review(codex: Codex, turn: Turn) -> None:
+    """Gives a turn its round or its patch, if its thread tells of one."""
     transcript = turn.transcript
-    if ran_in.path:
-        with suppress(OSError):
-            size = ran_in.path.stat().st_size
-            turn.selection = (await asyncio.to_thread(_selections_in, ran_in.path, size)).get(
-                turn.id
-            )
-    import_position(turn)
-    turn.details.is_judge = any(m.text == _JUDGES_HEADLINE for m in transcript.messages[:1])
-
     if transcript.ran_in_a_mode:  # This is a review of 0.1, of which Codex kept only the text.
         review = Round(target=Target(), options=Options(), ledger=Ledger())
-        turn.details.review = review.with_report(0, None)
+        keep_round(turn, review.with_report(0, None))
         return
     brief = _brief_in(turn)
     note = None
@@ -77,24 +50,6 @@ async def import_turn(codex: Codex, turn: Turn, ran_in: Thread) -> None:
             review = _round_as_it_began(brief)
             turn.warn(_REBUILT)
             finish_round(review, turn)
-
-
-def import_position(turn: Turn) -> None:
-    for message in turn.transcript.messages[:1]:
-        wrapped = _POSITION.fullmatch(message.text)
-        if wrapped:
-            turn.details.position = wrapped[1]
-
-
-@lru_cache(maxsize=4)
-def _selections_in(rollout: Path, size: int) -> dict[str, Selection]:
-    """The model and effort of each turn, by its id. The size is for the cache."""
-    selections = {}
-    for line in RolloutTail(rollout).lines(b'"type":"turn_context"'):
-        with suppress(*MALFORMED):
-            context = json.loads(line)["payload"]
-            selections[context["turn_id"]] = Selection(context["model"], context.get("effort"))
-    return selections
 
 
 def _brief_in(turn: Turn) -> Json | None:

@@ -147,7 +147,7 @@ async def test_a_record_that_is_moved_away_is_begun_anew(launch, host, user):
 
 
 async def test_a_reader_does_not_wait_for_the_records_write_lock(launch, user, model):
-    host = await launch(setup="timing.RECORD_LOCK = 600")
+    host = await launch(setup="timing.STORE_LOCK = 600")
     turn = await host.ask()
     with closing(sqlite3.connect(record_of(user))) as database:
         database.execute("BEGIN IMMEDIATE")
@@ -163,7 +163,7 @@ def test_a_damaged_round_counts_as_a_lost_record(cli, user, model, changed):
     cli("review")
     with closing(sqlite3.connect(record_of(user))) as database, database:
         database.execute("UPDATE reviews SET round = ?", [b'{"a": '])
-    assert "is damaged" in cli("show", "last").stdout
+    assert "damaged rows" in cli("show", "last").stdout
     done = cli("review", "--discussion=last", "--format=json")
     assert ids_in(json.loads(done.stdout)["results"][0]) == ["F1"]
 

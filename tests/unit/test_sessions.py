@@ -11,10 +11,11 @@ from contextlib import suppress
 
 import pytest
 
+from codex_discussion_mcp.api.results import Answer
 from codex_discussion_mcp.hooks.calls import needs_a_look
 from codex_discussion_mcp.hooks.events import Hook
 from codex_discussion_mcp.hooks.flags import HookOptions
-from codex_discussion_mcp.hooks.gate import Answer, Relay, note_dismissals
+from codex_discussion_mcp.hooks.gate import Relay, note_dismissals
 from codex_discussion_mcp.hooks.hosts import CLAUDE
 from codex_discussion_mcp.hooks.memory import Gate, Memory, digest
 from codex_discussion_mcp.util.errors import DiscussionError

@@ -31,7 +31,7 @@ from codex_discussion_mcp.discussion.history.finder import History
 from codex_discussion_mcp.discussion.judge import ConclusionTurn
 from codex_discussion_mcp.discussion.registry import Registry
 from codex_discussion_mcp.discussion.request import Services, ThreadRequest
-from codex_discussion_mcp.discussion.setup import SettingsChecker
+from codex_discussion_mcp.discussion.thread_settings import SettingsChecker
 from codex_discussion_mcp.discussion.turn.selection import Choice
 from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.git.layout import other_worktrees, root_of

@@ -41,7 +41,7 @@ async def list_discussions(
 async def described(
     services: Services, codex: Codex, thread: Thread, entry: results.Entry
 ) -> results.Entry:
-    """The entry with what the record knows of its discussion."""
+    """The entry with what the store knows of its discussion."""
     overview = await services.history.overview(ReviewRow, thread.id)
     judge = await conclusion_id(services, thread.id)
     entry = replace(

@@ -291,11 +291,11 @@ class Codex:
         params: Json = {"threadId": thread_id, "limit": page_size, "itemsView": "notLoaded"}
         params |= {"sortDirection": "asc" if oldest_first else "desc", "cursor": at}
         parts: list[CodexTurn] = []
-        async for record in self._follow(Page[CodexTurn], "thread/turns/list", params):
-            if parts and parts[0].root_id != record.root_id:
+        async for codex_turn in self._follow(Page[CodexTurn], "thread/turns/list", params):
+            if parts and parts[0].root_id != codex_turn.root_id:
                 yield StoredTurn.of(parts, at)
                 parts, at = [], params["cursor"]
-            parts.append(record)
+            parts.append(codex_turn)
         if parts:
             yield StoredTurn.of(parts, at)
 

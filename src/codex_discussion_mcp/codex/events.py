@@ -216,7 +216,7 @@ class Failed:
 
 @dataclass(frozen=True, slots=True)
 class Ended:
-    record: CodexTurn
+    codex_turn: CodexTurn
 
 
 @dataclass(frozen=True, slots=True)

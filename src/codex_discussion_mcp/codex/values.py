@@ -136,15 +136,15 @@ class CodexTurn(Value):
 class StoredTurn:
     """A turn in Codex's store, which may keep it in two parts: the work, and the result."""
 
-    record: CodexTurn
+    turn: CodexTurn
     part_ids: list[str]
     bookmark: str | None
 
     @classmethod
     def of(cls, parts: list[CodexTurn], bookmark: str | None) -> Self:
         parts = sorted(parts, key=lambda part: part.id == part.root_id)
-        record = replace(parts[-1], id=parts[-1].root_id)
-        return cls(record, [part.id for part in parts], bookmark)
+        turn = replace(parts[-1], id=parts[-1].root_id)
+        return cls(turn, [part.id for part in parts], bookmark)
 
 
 @dataclass(frozen=True, kw_only=True)

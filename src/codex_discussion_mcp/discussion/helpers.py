@@ -81,7 +81,7 @@ class CodexThreads:
             try:
                 async with preparing as (prepared, answer_tool):
                     return await self._run(
-                        replace(prepared, setup=self._session.setup), answer_tool
+                        replace(prepared, settings=self._session.settings), answer_tool
                     )
             except (OSError, DiscussionError) as error:
                 return ThreadAnswer(failure=reportable(error).message)

@@ -154,10 +154,12 @@ class ConclusionTurn(TurnHandler):
 
     async def prepare(self, draft: PreparedTurn, context: TurnContext) -> PreparedTurn:
         argument, warning = await asyncio.to_thread(argument_in, self._turns, self._further_entries)
-        schema = SCHEMA if draft.setup.config.is_openais_own else None  # Some gateways refuse one.
+        schema = (
+            SCHEMA if draft.settings.config.is_openais_own else None
+        )  # Some gateways refuse one.
         return replace(
             draft,
-            setup=replace(draft.setup, has_a_caller=False),
+            settings=replace(draft.settings, has_a_caller=False),
             prompt=Prompt(HEADLINE, (), schema, [JUDGE.format(argument=argument)]),
             title=title_for(self._judged),
             warnings=[*filter(None, [warning]), *draft.warnings],

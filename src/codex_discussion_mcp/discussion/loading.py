@@ -15,7 +15,7 @@ from codex_discussion_mcp.discussion.history.finder import find_stored
 from codex_discussion_mcp.discussion.news import LastTurn
 from codex_discussion_mcp.discussion.request import Services, ThreadRequest, TurnRequest
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session, checked_prompt
-from codex_discussion_mcp.discussion.setup import ThreadSettings
+from codex_discussion_mcp.discussion.thread_settings import ThreadSettings
 from codex_discussion_mcp.discussion.turn.details import Details
 from codex_discussion_mcp.discussion.turn.selection import Choice
 from codex_discussion_mcp.discussion.turn.state import Turn
@@ -68,23 +68,25 @@ class ThreadLoader:
         project, mode = existing_project(project), _mode(wanted, saved)
         named = named_folders(request.folders, project)
         folders = list(dict.fromkeys([*map(Path, earlier_folders), *named]))
-        setup = await services.checker.inspect(
+        settings = await services.checker.inspect(
             codex, project, mode, handler.needs_copy, pinned, folders
         )
-        require_readable(named, setup.access, setup.mode)
+        require_readable(named, settings.access, settings.mode)
         overrides = await codex.overrides(saved.id) if saved else wanted.overrides
-        setup = replace(setup, overrides=overrides or ThreadOverrides())
-        warnings = [*request.warnings, *setup.warnings]
+        settings = replace(settings, overrides=overrides or ThreadOverrides())
+        warnings = [*request.warnings, *settings.warnings]
         previous = Choice.saved_in(saved) if saved else None
         title = request.title or (request.prompt.text if wanted.is_fork else None)
-        if saved and saved.model_provider not in (None, setup.config.provider):
+        if saved and saved.model_provider not in (None, settings.config.provider):
             # Codex resumes a thread only on the provider that it began on.
             wanted, title = replace(wanted, is_fork=True), title or saved.name or saved.preview
-            warnings.append(_new_provider(saved, setup.config.provider))
-            previous = previous if saved.model == setup.config.model else None
+            warnings.append(_new_provider(saved, settings.config.provider))
+            previous = previous if saved.model == settings.config.model else None
         if saved and not wanted.last_turn_id and await services.history.is_behind(saved.id, last):
             warnings.append(_INCOMPLETE)
-        draft = replace(draft_of(request, handler, setup, previous), title=title, warnings=warnings)
+        draft = replace(
+            draft_of(request, handler, settings, previous), title=title, warnings=warnings
+        )
         return cls(child, services, _load_call(wanted, last), saved, last, draft, inherited)
 
     def context(self, cleanup: AsyncExitStack) -> TurnContext:
@@ -96,43 +98,51 @@ class ThreadLoader:
         return TurnContext(self.child.codex, self.services, not self.saved, earlier_turns, cleanup)
 
     async def load(self, prepared: PreparedTurn, cleanup: AsyncExitStack) -> Session:
-        codex, setup = self.child.codex, prepared.setup
-        if setup.runs_commands:
-            setup = replace(setup, git_wrapper=await GitWrapper.open(setup.access, cleanup))
+        codex, settings = self.child.codex, prepared.settings
+        if settings.runs_commands:
+            settings = replace(
+                settings, git_wrapper=await GitWrapper.open(settings.access, cleanup)
+            )
             if login_shell().name == "zsh":  # It writes each here-document to a file.
                 folder = await cleanup.enter_async_context(own_folder()) / "zsh"
                 folder.mkdir()
-                setup = replace(setup, heredoc_folder=folder)
-        session = await Session.load(self.child, self.load_call, replace(prepared, setup=setup))
+                settings = replace(settings, heredoc_folder=folder)
+        session = await Session.load(
+            self.child, self.load_call, replace(prepared, settings=settings)
+        )
         if self.last:
-            session.last = LastTurn(
-                self.last.record.id, self.inherited.head, self.inherited.is_fast
-            )
+            session.last = LastTurn(self.last.turn.id, self.inherited.head, self.inherited.is_fast)
         if self.saved and session.thread.id == self.saved.id:
             await self._require_no_later_turn(self.saved.id)
         # Codex takes new instructions, but sends them only after the next compaction.
-        if self.saved and self.last and await codex.mark(self.saved.id, self.last) != setup.digest:
-            text = f"{prompts.REPLACEMENT}\n\n{setup.instructions}"
+        if (
+            self.saved
+            and self.last
+            and await codex.mark(self.saved.id, self.last) != settings.digest
+        ):
+            text = f"{prompts.REPLACEMENT}\n\n{settings.instructions}"
             await codex.add_message(session.thread.id, "developer", text)
         return session
 
     async def _require_no_later_turn(self, thread_id: str) -> None:
         """We hold the thread's lock only now, and what we prepared rests on its last turn."""
         latest = await _last_turn(self.child.codex, ThreadRequest(thread_id))
-        if latest and not (self.last and self.last.record.id == latest.record.id):
+        if latest and not (self.last and self.last.turn.id == latest.turn.id):
             message = "Another process has just taken a turn in this discussion. Try again."
             raise DiscussionError("DISCUSSION_BUSY", message)
 
 
 def draft_of(
-    request: TurnRequest, handler: TurnHandler, setup: ThreadSettings, previous: Choice | None
+    request: TurnRequest, handler: TurnHandler, settings: ThreadSettings, previous: Choice | None
 ) -> PreparedTurn:
     """Checks the model, the effort and the attachments."""
     choice = request.choice
     if not (choice.model or previous):
-        choice = Choice(handler.default_model(setup.catalog.config), choice.effort)
-    selection = setup.catalog.select(choice, previous)
-    return PreparedTurn(checked_prompt(request, setup, selection), selection, setup, request.title)
+        choice = Choice(handler.default_model(settings.catalog.config), choice.effort)
+    selection = settings.catalog.select(choice, previous)
+    return PreparedTurn(
+        checked_prompt(request, settings, selection), selection, settings, request.title
+    )
 
 
 def existing_project(project: Path) -> Path:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from codex_discussion_mcp.codex.values import Mode
 from codex_discussion_mcp.discussion.history.finder import History
-from codex_discussion_mcp.discussion.setup import ThreadSettings
+from codex_discussion_mcp.discussion.thread_settings import ThreadSettings
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.git.repository import read_repository
 from codex_discussion_mcp.util.errors import DiscussionError

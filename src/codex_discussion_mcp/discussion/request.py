@@ -6,7 +6,7 @@ from pathlib import Path
 
 from codex_discussion_mcp.codex.values import Mode, Prompt, ThreadOverrides
 from codex_discussion_mcp.discussion.history.finder import History
-from codex_discussion_mcp.discussion.setup import SettingsChecker
+from codex_discussion_mcp.discussion.thread_settings import SettingsChecker
 from codex_discussion_mcp.discussion.turn.selection import Choice
 from codex_discussion_mcp.privacy.rules import PinnedPolicy
 from codex_discussion_mcp.supervisor.pool import Pool

@@ -164,7 +164,9 @@ class Runner(Observable):
             try:
                 turn.settle(await self._run_turn(session, turn, handler, request.deadline))
                 handler.finish(turn)
-                turn.details.citations = await handler.check_citations(turn, session.setup.access)
+                turn.details.citations = await handler.check_citations(
+                    turn, session.settings.access
+                )
                 if turn.details.position_state:
                     following = await self._send_position(session, turn, prepared, request)
                 if handler.needs_own_session and not following:
@@ -185,7 +187,7 @@ class Runner(Observable):
         self, session: Session, prepared: PreparedTurn, request: TurnRequest
     ) -> PreparedTurn:
         """Tells Codex what it has missed, and takes the service tier over from the last turn."""
-        last, head, is_fast = session.last, await head_of(session.setup), request.is_fast
+        last, head, is_fast = session.last, await head_of(session.settings), request.is_fast
         if last:
             is_fast = last.is_fast if is_fast is None else is_fast
             news = await news_since(last, session.thread.id, head, self._services.history)
@@ -273,7 +275,7 @@ class Runner(Observable):
         """Waits for a request. None if the session is idle for long, lost, or unfit for it."""
         child, services = session.child, self._services
         while True:
-            idle = 0 if session.setup.overrides.is_shared else services.idle_seconds
+            idle = 0 if session.settings.overrides.is_shared else services.idle_seconds
             await until([self, child], lambda: self._queue or not child.is_usable(), idle)
             if not (self._queue and child.is_usable() and child.is_current()):
                 return None
@@ -281,9 +283,11 @@ class Runner(Observable):
             try:
                 if handler.needs_own_session or session.lacks_folders(request):
                     return None
-                if not await services.checker.is_current(child.codex, session.setup):
+                if not await services.checker.is_current(child.codex, session.settings):
                     return None
-                draft = draft_of(request, handler, session.setup, Choice.saved_in(session.thread))
+                draft = draft_of(
+                    request, handler, session.settings, Choice.saved_in(session.thread)
+                )
                 loses_effort = session.thread.reasoning_effort and not draft.selection.effort
                 return None if loses_effort else draft
             except Exception as error:

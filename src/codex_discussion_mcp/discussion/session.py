@@ -22,7 +22,7 @@ from codex_discussion_mcp.discussion.attachments import named_folders, with_atta
 from codex_discussion_mcp.discussion.news import LastTurn
 from codex_discussion_mcp.discussion.refusals import refusal_warnings
 from codex_discussion_mcp.discussion.request import TurnRequest
-from codex_discussion_mcp.discussion.setup import ThreadSettings
+from codex_discussion_mcp.discussion.thread_settings import ThreadSettings
 from codex_discussion_mcp.discussion.turn.details import Details
 from codex_discussion_mcp.discussion.turn.selection import Choice, Selection
 from codex_discussion_mcp.discussion.turn.state import Turn
@@ -48,7 +48,7 @@ class PreparedTurn:
 
     prompt: Prompt
     selection: Selection
-    setup: ThreadSettings
+    settings: ThreadSettings
     title: str | None = None
     warnings: Sequence[str] = ()
     details: Details = field(default_factory=Details)
@@ -59,11 +59,17 @@ class PreparedTurn:
 
 class Session:
     def __init__(
-        self, child: Child, thread: Thread, setup: ThreadSettings, marker: str, *, can_write: bool
+        self,
+        child: Child,
+        thread: Thread,
+        settings: ThreadSettings,
+        marker: str,
+        *,
+        can_write: bool,
     ) -> None:
         self.child = child
         self.thread = thread
-        self.setup = setup
+        self.settings = settings
         self.can_write = can_write
         self.turn: Turn | None = None
         self.last: LastTurn | None = None
@@ -83,13 +89,15 @@ class Session:
     @classmethod
     async def load(cls, child: Child, load_call: LoadCall, prepared: PreparedTurn) -> "Session":
         """Starts, resumes or forks a thread in `child`, under the turn's isolation."""
-        setup, selection = prepared.setup, prepared.selection
+        settings, selection = prepared.settings, prepared.selection
         marker = child.tree.new_marker()
-        isolation = await setup.isolation(child.codex, prepared.permissions, prepared.tools, marker)
-        thread = await child.codex.load_thread(
-            load_call, setup.access.project, isolation, selection.model, selection.effort
+        isolation = await settings.isolation(
+            child.codex, prepared.permissions, prepared.tools, marker
         )
-        return cls(child, thread, setup, marker, can_write=bool(prepared.permissions))
+        thread = await child.codex.load_thread(
+            load_call, settings.access.project, isolation, selection.model, selection.effort
+        )
+        return cls(child, thread, settings, marker, can_write=bool(prepared.permissions))
 
     async def begin(self, prepared: PreparedTurn) -> Turn:
         """Sends the message, and returns once Codex has stored it."""
@@ -103,7 +111,7 @@ class Session:
             prepared.prompt,
             model,
             effort,
-            self.setup.digest,
+            self.settings.digest,
             prepared.details.is_fast,
         )
         self.thread = replace(self.thread, model=model, reasoning_effort=effort)
@@ -114,8 +122,8 @@ class Session:
         turn.details = replace(
             prepared.details,
             handlers_rows={table: replace(row, turn=turn_id) for table, row in rows.items()},
-            pinned=self.setup.pinned,
-            folders=[str(folder) for folder in self.setup.access.folders],
+            pinned=self.settings.pinned,
+            folders=[str(folder) for folder in self.settings.access.folders],
             branch=one_line(branch_at(self.thread.cwd) or "", TITLE_BYTES) or None,
         )
         turn.warn(*prepared.warnings)
@@ -130,13 +138,13 @@ class Session:
         with suppress(DiscussionError):  # The turn runs, and its caller must learn its id.
             if prepared.title and prepared.title.strip():
                 await self._codex.name_thread(self.thread.id, one_line(prepared.title, TITLE_BYTES))
-            if is_first and self.thread.path and self.setup.overrides != ThreadOverrides():
-                await self._codex.save_overrides(self.thread.id, self.setup.overrides)
+            if is_first and self.thread.path and self.settings.overrides != ThreadOverrides():
+                await self._codex.save_overrides(self.thread.id, self.settings.overrides)
         return turn
 
     async def follow(self, turn: Turn, answer_tool: AnswerTool) -> None:
         """Answers tools until Codex ends the turn, and then notes what the turn lacks."""
-        folder = None if self.can_write else self.setup.heredoc_folder
+        folder = None if self.can_write else self.settings.heredoc_folder
         guard = watching_growth(folder) if folder else nullcontext()
         async with guard, in_background(self._serve_tools(answer_tool)):
             await until([turn], lambda: turn.codex_end)
@@ -149,7 +157,7 @@ class Session:
                 await self.stop()
         if commands:
             await end_marked({self._marker})
-        turn.warn(*refusal_warnings(self.setup.access, turn, self._refused_paths, self._rollout))
+        turn.warn(*refusal_warnings(self.settings.access, turn, self._refused_paths, self._rollout))
         if len(turn.transcript.of_kind("user")) <= self._steers:
             turn.warn("A steer did not reach the model. Send it again.")
         if self._rollout.lost_an_image():
@@ -161,7 +169,7 @@ class Session:
 
     async def steer(self, turn: Turn, request: TurnRequest) -> bool:
         """Adds a message to the running turn. False if Codex has ended the turn already."""
-        selection = self.setup.catalog.select(request.choice, Choice.saved_in(self.thread))
+        selection = self.settings.catalog.select(request.choice, Choice.saved_in(self.thread))
         if selection != turn.selection or request.prompt.answer_schema is not None:
             raise invalid(
                 "A running turn cannot change its model, effort or answerSchema. Leave them out, "
@@ -169,14 +177,14 @@ class Session:
             )
         if self.lacks_folders(request):
             raise invalid("A running turn cannot get further folders. Reply after its end.")
-        prompt = checked_prompt(request, self.setup, selection)
+        prompt = checked_prompt(request, self.settings, selection)
         taken = await self._codex.steer(self.thread.id, turn.id, prompt)
         self._steers += taken
         return taken
 
     def lacks_folders(self, request: TurnRequest) -> bool:
         """Whether the request names a folder that this thread was loaded without."""
-        access = self.setup.access
+        access = self.settings.access
         return not set(named_folders(request.folders, access.project)) <= set(access.folders)
 
     def interrupt(self) -> None:
@@ -215,9 +223,9 @@ class Session:
                     self._refused_paths.append(error.path)
 
     async def _read_for(self, call: ToolCalled) -> str:
-        if self.setup.mode is not Mode.TOOLS:  # A text-only fork inherits the tools.
+        if self.settings.mode is not Mode.TOOLS:  # A text-only fork inherits the tools.
             raise invalid(prompts.NO_SUCH_TOOL)
-        return await use_tool(self.setup.access, call.name, call.arguments)
+        return await use_tool(self.settings.access, call.name, call.arguments)
 
     def _on_notice(self, notice: Notice) -> None:
         if notice.thread_id not in (None, self.thread.id):
@@ -234,7 +242,7 @@ class Session:
                 self._tool_calls.put_nowait(notice.event)
 
 
-def checked_prompt(request: TurnRequest, setup: ThreadSettings, selection: Selection) -> Prompt:
-    if request.prompt.images and not setup.catalog.takes_images(selection):
+def checked_prompt(request: TurnRequest, settings: ThreadSettings, selection: Selection) -> Prompt:
+    if request.prompt.images and not settings.catalog.takes_images(selection):
         raise invalid(f"images: {selection.model} takes none. Choose another model.")
-    return with_attachments(request.prompt, request.files, setup.access)
+    return with_attachments(request.prompt, request.files, settings.access)

@@ -72,7 +72,7 @@ class Relay:
     has_lost_findings: bool = False  # So its ids begin again.
 
 
-class Reviewer(Protocol):
+class HookReviews(Protocol):
     async def review(self, job: Job) -> Relay:
         """Raises if no turn was taken."""
 
@@ -81,7 +81,7 @@ class Reviewer(Protocol):
 
 
 @dataclass
-class Answer:
+class HookOutput:
     """Collects what the agent is told, and the few sentences for the user."""
 
     _for_agent: list[str] = field(default_factory=list)
@@ -151,7 +151,7 @@ class Answer:
         self._for_user += relay.notes
 
 
-def note_dismissals(gate: Gate, said: str, answer: Answer) -> list[str]:
+def note_dismissals(gate: Gate, said: str, answer: HookOutput) -> list[str]:
     """Takes the findings that the agent rejects out of the gate, and returns the new entries."""
     count = len(gate.dismissals)
     for match in _DISMISSAL.finditer(said):

@@ -14,10 +14,10 @@ from codex_discussion_mcp.hooks import transcript
 from codex_discussion_mcp.hooks.checkout import Checkout
 from codex_discussion_mcp.hooks.flags import HookOptions
 from codex_discussion_mcp.hooks.gate import (
-    Answer,
+    HookOutput,
+    HookReviews,
     Job,
     Relay,
-    Reviewer,
     note_dismissals,
 )
 from codex_discussion_mcp.hooks.hosts import HookHost
@@ -39,8 +39,8 @@ class EventHandler:
         host: HookHost,
         event: Json,
         options: HookOptions,
-        reviewer: Reviewer,
-        answer: Answer | None = None,
+        reviewer: HookReviews,
+        answer: HookOutput | None = None,
     ):
         self._host = host
         self._event = event
@@ -49,7 +49,7 @@ class EventHandler:
         self._name, self._session = self._text("hook_event_name"), self._text("session_id")
         self._project = existing_folder(self._text("cwd"))
         self._said = str(event.get(host.last_message) or "")
-        self._answer = answer or Answer()
+        self._answer = answer or HookOutput()
         # A headless run has nobody to wake, so there the review blocks.
         is_attended = os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") != "0"
         self._is_in_background = options.background and is_attended

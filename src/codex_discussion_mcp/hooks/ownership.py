@@ -23,12 +23,12 @@ class OthersEdit:
     is_agents: bool = False  # Then no other edit can claim its lines.
 
 
-Hunk = tuple[int, int, int, int]
+LineRanges = tuple[int, int, int, int]
 """Where some changed lines start and end in the old file, and in the new one. From 0."""
 
 
 def without_agents_edits(
-    earlier: bytes, now: bytes, hunks: Iterable[Hunk], edits: Iterable[OthersEdit]
+    earlier: bytes, now: bytes, hunks: Iterable[LineRanges], edits: Iterable[OthersEdit]
 ) -> bytes:
     """The file as it would be now without the agent. `hunks` are git's, between the two."""
     new, gone = _counts(now) - _counts(earlier), _counts(earlier) - _counts(now)

@@ -9,7 +9,7 @@ from codex_discussion_mcp.git.command import DIFF_FLAGS
 from codex_discussion_mcp.git.saved import load_files, save_files
 from codex_discussion_mcp.git.state import State, changed_names
 from codex_discussion_mcp.git.store import Files, ObjectStore, object_id
-from codex_discussion_mcp.hooks.ownership import Hunk, OthersEdit, without_agents_edits
+from codex_discussion_mcp.hooks.ownership import LineRanges, OthersEdit, without_agents_edits
 from codex_discussion_mcp.util.wire import file_text
 
 _HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
@@ -113,7 +113,7 @@ class Snapshots:
         (new_id,) = await self.store.add([content])
         return f"{(now or old or '')[:6]} {new_id}"
 
-    async def _hunks(self, *ids: str) -> list[Hunk]:
+    async def _hunks(self, *ids: str) -> list[LineRanges]:
         words = ["diff", *DIFF_FLAGS, "--text", "--unified=0", "--ignore-cr-at-eol", *ids]
         hunks = []
         for old, old_count, new, new_count in _HUNK.findall(await self.store.git.output(*words)):

@@ -53,7 +53,7 @@ from codex_discussion_mcp.util.paths import (
     is_home_or_above,
     other_paths,
     outermost,
-    record_folder,
+    store_folder,
 )
 from codex_discussion_mcp.util.settings import Settings
 from codex_discussion_mcp.util.wire import is_utf8, one_line
@@ -105,7 +105,7 @@ async def apply_policy(
     hidden |= {rule.folder for rule in every_rule if not rule.glob}  # It may appear in the turn.
     # Always, even if it is missing: without a denial, a saved rule lets a command out.
     hidden.add(Path(os.path.realpath(codex.home / "auth.json")))
-    hidden.add(Path(os.path.realpath(record_folder(codex.home))))
+    hidden.add(Path(os.path.realpath(store_folder(codex.home))))
     hidden |= _resolved([hooks_folder()])
     linked, links = await asyncio.to_thread(_hard_links, hidden, root)
     hidden = _under_every_name(hidden | (links - allowed))

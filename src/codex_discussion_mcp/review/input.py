@@ -20,7 +20,7 @@ from codex_discussion_mcp.review.baseline import Baseline
 from codex_discussion_mcp.review.change.settings import ReviewSettings
 from codex_discussion_mcp.review.change.snapshot import Snapshot
 from codex_discussion_mcp.review.findings import Finding
-from codex_discussion_mcp.review.metadata import Change
+from codex_discussion_mcp.review.metadata import ChangeOutline
 from codex_discussion_mcp.review.parts import Part, split
 from codex_discussion_mcp.review.round import ReviewedSource
 from codex_discussion_mcp.review.target import Target
@@ -40,7 +40,7 @@ class ReviewInput(ABC):
     digest: str  # Of the whole state under review.
     baseline: Baseline  # For a further round.
     snapshot: Snapshot | None = None  # What a copy can be made from.
-    change: Change | None = None
+    change: ChangeOutline | None = None
     commit_messages: list[str] = field(default_factory=list)
     unseen: list[Unseen] = field(default_factory=list)
     since: list[FileDiff] | None = None  # From the last completed round to now, if that is known.

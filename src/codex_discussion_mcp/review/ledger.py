@@ -139,7 +139,7 @@ class Ledger(Value):
         return replace(self, dismissed=dismissed)
 
     def after_a_loss(self) -> "Ledger":
-        """Passes over the ids that a caller may have seen, and that the record lacks."""
+        """Passes over the ids that a caller may have seen, and that the store lacks."""
         last = self.issued + IDS_PER_LOSS
         return replace(self, issued=last, skipped=[*self.skipped, (self.issued + 1, last)])
 

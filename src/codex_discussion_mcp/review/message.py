@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 from codex_discussion_mcp.codex.values import Prompt
 from codex_discussion_mcp.discussion.helpers import ThreadAnswer
-from codex_discussion_mcp.discussion.setup import ThreadSettings
+from codex_discussion_mcp.discussion.thread_settings import ThreadSettings
 from codex_discussion_mcp.discussion.turn.selection import Selection
 from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.findings import Check, Finding
 from codex_discussion_mcp.review.input import ReviewInput
-from codex_discussion_mcp.review.metadata import Change, ReviewMetadata, brief_ledger
+from codex_discussion_mcp.review.metadata import ChangeOutline, ReviewMetadata, sent_ledger
 from codex_discussion_mcp.review.parts import PART_BYTES, Part
 from codex_discussion_mcp.review.round import Round
 from codex_discussion_mcp.review.target import Target
@@ -41,7 +41,7 @@ class Assignment:
 
 
 def review_prompt(
-    review_input: ReviewInput, review: Round, assignment: Assignment, setup: ThreadSettings
+    review_input: ReviewInput, review: Round, assignment: Assignment, settings: ThreadSettings
 ) -> Prompt:
     """One reviewer's message. A thread that knows the last round gets only what is new."""
     target, known = review.target, assignment.knows
@@ -51,7 +51,7 @@ def review_prompt(
         sections += [prompts.THE_TASK, fenced("task", target.task)]
     sections += review_input.guidance
     if not known:
-        sections.append(_about_the_brief(review_input))
+        sections.append(_about_the_metadata(review_input))
         if assignment.parts > 1:
             number = assignment.number + 1
             sections.append(prompts.PART.format(number=number, parts=assignment.parts))
@@ -64,7 +64,7 @@ def review_prompt(
     callers = prompts.LANGUAGE_OF_CALLER if target.instructions else None
     tasks = prompts.LANGUAGE_OF_TASK if target.task else None
     form = prompts.ANSWER_FORM.replace("PROOF", ', "proof": null' if prove else "")
-    sections += [_language(review_input, setup, callers, tasks), form]
+    sections += [_language(review_input, settings, callers, tasks), form]
 
     text = "\n\n".join(filter(None, sections))
     metadata = _metadata(review_input, review, is_short=bool(known))
@@ -78,7 +78,7 @@ def review_prompt(
             f"{MAX_MESSAGE_CHARACTERS:,} characters together. Give less, or begin a new review."
         )
     # Some gateways refuse a schema.
-    schema = _schema(prove) if setup.config.is_openais_own else None
+    schema = _schema(prove) if settings.config.is_openais_own else None
     return Prompt(headline, answer_schema=schema, attached=[attached])
 
 
@@ -98,7 +98,7 @@ def _aim(target: Target) -> str:
     return " ".join([*sentences, prompts.LOOK_FOR] if target.instructions else sentences)
 
 
-def _about_the_brief(review_input: ReviewInput) -> str:
+def _about_the_metadata(review_input: ReviewInput) -> str:
     if not review_input.change:
         return ""
     sentences = [prompts.THE_BRIEF]
@@ -132,11 +132,11 @@ def _about_earlier_rounds(
     return sections
 
 
-def _language(review_input: ReviewInput, setup: ThreadSettings, *sources: str | None) -> str:
+def _language(review_input: ReviewInput, settings: ThreadSettings, *sources: str | None) -> str:
     """Says how to choose the language: by the setting, the rules, and then these `sources`."""
     if review_input.language:
         return prompts.IN_LANGUAGE.format(language=review_input.language)
-    rules = prompts.LANGUAGE_OF_RULES if setup.rules.text else None
+    rules = prompts.LANGUAGE_OF_RULES if settings.rules.text else None
     choices = ", or else in that ".join(filter(None, [rules, *sources]))
     if not choices:
         return ""
@@ -156,7 +156,7 @@ def _metadata(review_input: ReviewInput, review: Round, *, is_short: bool) -> Re
         change=change and _shortened(change),
         commit_messages=review_input.commit_messages[: 3 if is_short else None],
         changed_since_last_round=changed,
-        ledger=brief_ledger(review.ledger, characters),
+        ledger=sent_ledger(review.ledger, characters),
         prove=bool(review.options.prove),
     )
 
@@ -191,7 +191,7 @@ def _since_for(assignment: Assignment, review_input: ReviewInput) -> list[FileDi
     return kept
 
 
-def _shortened(change: Change) -> Change:
+def _shortened(change: ChangeOutline) -> ChangeOutline:
     files, not_sent = list(change.files.items()), list(change.not_sent.items())
     return replace(change, files=dict(files[:MAX_LISTED_FILES]), not_sent=dict(not_sent[:100]))
 
@@ -228,7 +228,7 @@ def check_prompt(
     target: Target,
     parts: list[Part],
     finding: Finding,
-    setup: ThreadSettings,
+    settings: ThreadSettings,
 ) -> Prompt:
     """The message for a thread that checks one finding. It gets only that file's diff."""
     cuts = [diff for part in parts for diff in part if diff.name == finding.path]
@@ -246,9 +246,9 @@ def check_prompt(
     if finding.cell:
         claim["place"] = f"{finding.path}, cell {finding.cell}"
     sections.append(prompts.CHECK.format(question=question, claim=encode(claim).decode()))
-    sections += [_language(review_input, setup, prompts.LANGUAGE_OF_CLAIM), prompts.CHECK_FORM]
+    sections += [_language(review_input, settings, prompts.LANGUAGE_OF_CLAIM), prompts.CHECK_FORM]
     text = "<check>\n" + "\n\n".join(sections) + "\n</check>"
-    schema = _SCHEMA if setup.config.is_openais_own else None
+    schema = _SCHEMA if settings.config.is_openais_own else None
     return Prompt(prompts.CHECK_HEADLINE, (), schema, [text])
 
 

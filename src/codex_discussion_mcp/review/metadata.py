@@ -15,7 +15,7 @@ _OPENING, _CLOSING = "\n<brief>\n", "\n</brief>\n</review>"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Change(Value):
+class ChangeOutline(Value):
     old: str  # A commit, or the empty tree.
     new: str  # A commit, the index or the working tree.
     root: str  # From the project's folder.
@@ -25,7 +25,7 @@ class Change(Value):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BriefLedger(Value):
+class SentLedger(Value):
     standing: dict[str, Finding] = field(default_factory=dict)
     dismissed: dict[str, Dismissed] = field(default_factory=dict)
     withdrawn: dict[str, str] = field(default_factory=dict)
@@ -37,10 +37,10 @@ class BriefLedger(Value):
 @dataclass(frozen=True, kw_only=True)
 class ReviewMetadata(Value):
     target: Target
-    change: Change | None = None
+    change: ChangeOutline | None = None
     commit_messages: list[str] = field(default_factory=list)
     changed_since_last_round: list[str] | None = None
-    ledger: BriefLedger = field(default_factory=BriefLedger)
+    ledger: SentLedger = field(default_factory=SentLedger)
     prove: bool = False
 
     def as_ending(self) -> str:
@@ -48,10 +48,10 @@ class ReviewMetadata(Value):
         return _OPENING + encode(dump(self, camel_case=True, defaults=False)).decode() + _CLOSING
 
 
-def brief_ledger(ledger: Ledger, max_characters: int) -> BriefLedger:
+def sent_ledger(ledger: Ledger, max_characters: int) -> SentLedger:
     """What the model needs of a ledger. The bodies share `max_characters`."""
     room = max_characters // (len(ledger.standing) or 1)
-    return BriefLedger(
+    return SentLedger(
         standing={
             name: replace(_as_reported(each), body=each.body[:room])
             for name, each in ledger.by_urgency.items()

@@ -29,8 +29,8 @@ ReviewerEnding = Literal[
 ]
 Provenance = Literal[
     "recorded",
-    "unfinished",  # The record ends before the round did: its server died, or the disk was full.
-    "rebuilt",  # There is no record, so the round was read from Codex's thread.
+    "unfinished",  # The store lacks its end: its server died, or the disk was full.
+    "rebuilt",  # The store lacks it, so the round was read from Codex's thread.
 ]
 
 
@@ -96,7 +96,7 @@ class Round(Value):
 
     @property
     def may_have_lost_findings(self) -> bool:
-        """Whether the record lacks what Codex does not store: a helper's answer, or the tests."""
+        """Whether the store lacks what Codex does not store: a helper's answer, or the tests."""
         has_open_helper = any(each.ending == "running" for each in self.reviewers[1:])
         has_open_tests = bool(self.tests and self.tests.is_pending)
         return (has_open_helper or has_open_tests) and self.provenance == "unfinished"

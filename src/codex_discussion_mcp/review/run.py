@@ -13,7 +13,7 @@ from codex_discussion_mcp.discussion.handler import TurnContext
 from codex_discussion_mcp.discussion.helpers import ThreadAnswer, Threads
 from codex_discussion_mcp.discussion.history.finder import History
 from codex_discussion_mcp.discussion.session import AnswerTool, PreparedTurn
-from codex_discussion_mcp.discussion.setup import ThreadSettings
+from codex_discussion_mcp.discussion.thread_settings import ThreadSettings
 from codex_discussion_mcp.discussion.turn.selection import Selection
 from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.review import prompts
@@ -44,7 +44,7 @@ KEPT_BY_COMPACTION_BYTES = 76_000
 
 
 class RoundLog:
-    """The present state of a running round. Every change goes to the record at once."""
+    """The present state of a running round. Every change goes to the store at once."""
 
     turn: Turn  # Set when the turn has begun.
 
@@ -78,7 +78,7 @@ class RoundRunner:
     """Runs the reviewers and the tests, then replays the proofs, then has the findings checked."""
 
     _threads: Threads
-    _setup: ThreadSettings
+    _settings: ThreadSettings
 
     def __init__(
         self,
@@ -107,7 +107,7 @@ class RoundRunner:
         # The tools come also without `prove`, which a further round may ask for.
         tools = TOOLS if self.review_input.snapshot else ()
         draft = replace(draft, prompt=self._work[0][1], tools=tools)
-        self._setup = draft.setup
+        self._settings = draft.settings
         if self.log.round.asks_for_proofs(is_own_thread=True):
             enter = self._context.cleanup.enter_async_context
             draft, self._own_capture = await enter(
@@ -161,7 +161,7 @@ class RoundRunner:
         if not unproven:
             return
         assignment = replace(own, standing=unproven, is_own=False, knows=None, only_proves=True)
-        prompt = review_prompt(self.review_input, review, assignment, self._setup)
+        prompt = review_prompt(self.review_input, review, assignment, self._settings)
         answer, capture = await self._ask_helper(assignment.selection, prompt)
         report = await asyncio.to_thread(parse_report, answer.text)
         if not (report and report.reviewed):
@@ -181,7 +181,7 @@ class RoundRunner:
         @asynccontextmanager
         async def preparing() -> AsyncIterator[tuple[PreparedTurn, AnswerTool]]:
             nonlocal capture
-            draft = PreparedTurn(prompt, selection, self._setup)
+            draft = PreparedTurn(prompt, selection, self._settings)
             async with AsyncExitStack() as stack:
                 if self._options.prove:
                     purpose = prompts.COPY_FOR_A_CHECK if is_check else ""
@@ -262,7 +262,7 @@ class RoundRunner:
         having_tests = [each for each, _ in self._work if any(d in in_tests for d in each.part)]
         assignment = (having_tests or [self._work[0][0]])[0]
         assignment = replace(assignment, standing=[], is_own=False, knows=None, rewritten=rewritten)
-        prompt = review_prompt(self.review_input, review, assignment, self._setup)
+        prompt = review_prompt(self.review_input, review, assignment, self._settings)
         self._work.append((assignment, prompt))
         reviewers = [*review.reviewers, Reviewer(part=assignment.number)]
         await self.log.save(replace(review, reviewers=reviewers))
@@ -315,9 +315,9 @@ class RoundRunner:
             await together(*map(self._check, wanted[:MAX_CHECKS]))
 
     async def _check(self, name: str) -> None:
-        setup, finding = self._setup, self.log.round.ledger.standing[name]
+        settings, finding = self._settings, self.log.round.ledger.standing[name]
         parts = [assignment.part for assignment, _ in self._work]
-        prompt = check_prompt(self.review_input, self.log.round.target, parts, finding, setup)
+        prompt = check_prompt(self.review_input, self.log.round.target, parts, finding, settings)
         answer, _ = await self._ask_helper(self._work[0][0].selection, prompt, is_check=True)
         await self.log.update_finding(replace(finding, check=check_in(answer)))
 

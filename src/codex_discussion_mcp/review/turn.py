@@ -21,7 +21,7 @@ from codex_discussion_mcp.discussion.turn.selection import Choice, Selection
 from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.review.change.input import ChangeInput, change_input
-from codex_discussion_mcp.review.change.rules import setup_for
+from codex_discussion_mcp.review.change.rules import settings_for
 from codex_discussion_mcp.review.change.snapshot import Snapshot, take_snapshot
 from codex_discussion_mcp.review.earlier import EarlierRounds, with_input
 from codex_discussion_mcp.review.endings import finish_round
@@ -58,7 +58,7 @@ from codex_discussion_mcp.util.wire import MAX_MESSAGE_CHARACTERS
 
 PROMPT_BYTES = 6000  # About what we say around the diff.
 _LOSS = (
-    "The server's record of the last round ends early, so what its other threads found may be "
+    "The server's store lacks the end of the last round, so what its other threads found may be "
     "lost, and this round cannot be a pass. Check that round's findings, and review once more."
 )
 
@@ -84,7 +84,7 @@ class ReviewTurn(TurnHandler):
         return config.review_model
 
     async def prepare(self, draft: PreparedTurn, context: TurnContext) -> PreparedTurn:
-        if not (draft.setup.runs_commands or draft.setup.mode is Mode.TOOLS):
+        if not (draft.settings.runs_commands or draft.settings.mode is Mode.TOOLS):
             raise invalid("Codex reads no file in this discussion. Begin the review in a new one.")
         source = self._request.findings_from
         earlier = await (
@@ -92,7 +92,7 @@ class ReviewTurn(TurnHandler):
         )
         review = earlier.next_round(self._request, is_new_thread=context.is_new_thread)
         if self._request.task_file:
-            access = draft.setup.access
+            access = draft.settings.access
             task = read_text("--task-file", self._request.task_file, access, MAX_MESSAGE_CHARACTERS)
             review = replace(
                 review, target=replace(review.target, task=task.strip() or review.target.task)
@@ -100,7 +100,7 @@ class ReviewTurn(TurnHandler):
         models = [draft.selection, *_panel(draft, review.options.panel or [])]
         if review.target.is_plan:
             review_input, review = await self._plan(draft, review, earlier)
-            draft = replace(draft, setup=replace(draft.setup, has_a_caller=False))
+            draft = replace(draft, settings=replace(draft.settings, has_a_caller=False))
         else:
             draft, review_input, review = await self._change(
                 draft, context, review, earlier, _room(draft, models, review)
@@ -119,7 +119,7 @@ class ReviewTurn(TurnHandler):
         if last and only_what_is_new(assignments[0], review_input, review, last):
             assignments[0] = replace(assignments[0], knows=last)
 
-        prompt_for = partial(review_prompt, review_input, review, setup=draft.setup)
+        prompt_for = partial(review_prompt, review_input, review, settings=draft.settings)
         work = await asyncio.to_thread(lambda: [(each, prompt_for(each)) for each in assignments])
         self._runner = RoundRunner(review, review_input, work, context, self._open_sandboxes)
         loss = [_LOSS] if review.follows_a_loss else []
@@ -172,7 +172,7 @@ class ReviewTurn(TurnHandler):
         text = self._request.plan or earlier.latest_plan
         last_plan = earlier.baseline.plan if earlier.baseline else None
         review_input = await asyncio.to_thread(
-            plan_input, review.target, text, draft.setup.access, last_plan
+            plan_input, review.target, text, draft.settings.access, last_plan
         )
         return review_input, replace(
             review, ledger=review.ledger.moved_to(review_input.diffs[0].name)
@@ -186,26 +186,26 @@ class ReviewTurn(TurnHandler):
         earlier: EarlierRounds,
         room: int | None,
     ) -> tuple[PreparedTurn, ReviewInput, Round]:
-        codex, setup = context.codex, draft.setup
+        codex, settings = context.codex, draft.settings
         folder = await context.cleanup.enter_async_context(own_folder())
         apply_policy = partial(
             context.services.checker.access,
             codex,
-            setup.config,
-            setup.access.project,
-            folders=setup.access.folders,
+            settings.config,
+            settings.access.project,
+            folders=settings.access.folders,
         )
         if self._request.target.is_open and not review.target.names_a_change:
-            await refuse_a_revision(review.target.instructions or "", setup.access.project)
+            await refuse_a_revision(review.target.instructions or "", settings.access.project)
         snapshot = await take_snapshot(
-            review.target, setup.access, apply_policy, folder, self._request.own_work
+            review.target, settings.access, apply_policy, folder, self._request.own_work
         )
         review_input = await change_input(
             snapshot,
             review.target,
             earlier.baseline,
             checks_paths=bool(self._request.target.paths),
-            runs_commands=setup.runs_commands,
+            runs_commands=settings.runs_commands,
             room=room,
         )
         # A fix may have left no diff, and the findings must still be settled.
@@ -215,9 +215,9 @@ class ReviewTurn(TurnHandler):
             await _end_without_a_turn(
                 review_input, review, lambda each: self._open_sandboxes(each, context)
             )
-        setup, warnings = await setup_for(snapshot, review_input.sent_names, setup, codex)
+        settings, warnings = await settings_for(snapshot, review_input.sent_names, settings, codex)
         return (
-            replace(draft, setup=setup, warnings=[*warnings, *draft.warnings]),
+            replace(draft, settings=settings, warnings=[*warnings, *draft.warnings]),
             review_input,
             review,
         )
@@ -245,11 +245,13 @@ def _title(review: Round) -> str:
 
 def _room(draft: PreparedTurn, models: list[Selection], review: Round) -> int | None:
     """The most bytes of diff that fit the smallest context window among the reviewers."""
-    config = draft.setup.config
+    config = draft.settings.config
     windows = context_windows_in(config.model_catalog_json)
     known = [config.model_context_window or windows.get(each.model) for each in models]
     ours = (
-        draft.setup.instructions + (review.target.task or "") + (review.target.instructions or "")
+        draft.settings.instructions
+        + (review.target.task or "")
+        + (review.target.instructions or "")
     )
     return room_in(min(filter(None, known), default=None), len(ours.encode()) + PROMPT_BYTES)
 
@@ -258,11 +260,11 @@ def _panel(draft: PreparedTurn, models: list[str]) -> Iterator[Selection]:
     """Checks the panel's models. Each gets the own thread's effort, if it has that one."""
     for model in models:
         try:
-            yield draft.setup.catalog.select(Choice(model, draft.selection.effort))
+            yield draft.settings.catalog.select(Choice(model, draft.selection.effort))
         except DiscussionError as error:
             if error.code != "INVALID_EFFORT":
                 raise
-            yield draft.setup.catalog.select(Choice(model))
+            yield draft.settings.catalog.select(Choice(model))
 
 
 def _assignments(

@@ -67,7 +67,7 @@ def _add_whiteouts(layer: Path, removed: Iterable[str], staying: list[str]) -> N
 
 
 # A file's entry in git, its inode and the time of its last change, which no command can set back.
-Stamp = tuple[str, int, int]
+CopiedFile = tuple[str, int, int]
 
 
 class ReusedCopy:
@@ -78,7 +78,7 @@ class ReusedCopy:
 
     def __init__(self, copies: CopyFactory) -> None:
         self._copies = copies
-        self._parked: tuple[Path, dict[str, Stamp]] | None = None
+        self._parked: tuple[Path, dict[str, CopiedFile]] | None = None
 
     @asynccontextmanager
     async def of(self, state: State) -> AsyncIterator[Copy]:
@@ -97,7 +97,7 @@ class ReusedCopy:
                 with suppress(OSError):
                     self._parked = root.rename(copies.next_folder() / "project"), stamps
 
-    async def _move_in(self, root: Path, files: Files) -> dict[str, Stamp]:
+    async def _move_in(self, root: Path, files: Files) -> dict[str, CopiedFile]:
         """Brings the parked copy to `root`, with only those of `files` that no run has touched."""
         parked, self._parked = self._parked, None
         if not parked or parked[0].is_symlink():
@@ -112,7 +112,7 @@ class ReusedCopy:
         return kept
 
 
-def _stamps(root: Path, files: Files) -> dict[str, Stamp]:
+def _stamps(root: Path, files: Files) -> dict[str, CopiedFile]:
     """Links have none, since they name the copy's path and must be made anew."""
     stamps = {}
     for name, entry in files.items():
@@ -124,8 +124,8 @@ def _stamps(root: Path, files: Files) -> dict[str, Stamp]:
 
 
 def _reset(
-    root: Path, stamps: dict[str, Stamp], files: Files, rubbish: Path, stop: threading.Event
-) -> dict[str, Stamp]:
+    root: Path, stamps: dict[str, CopiedFile], files: Files, rubbish: Path, stop: threading.Event
+) -> dict[str, CopiedFile]:
     """Moves all else into `rubbish`. It follows no link."""
     folders = {folder for name in files for folder in folders_of(name)}
     kept, pending, moved = {}, [""], 0

@@ -227,7 +227,7 @@ class ScratchTurn(TurnHandler):
     _workspace: Workspace
 
     async def prepare(self, draft: PreparedTurn, context: TurnContext) -> PreparedTurn:
-        access, enter = draft.setup.access, context.cleanup.enter_async_context
+        access, enter = draft.settings.access, context.cleanup.enter_async_context
         reader = await open_reader(access, await enter(own_folder()))
         opener = SandboxOpener(access, context.services.checker.launch, context.codex)
         sandbox = await opener.for_the_model(reader)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from codex_discussion_mcp.store.database import create_private
-from codex_discussion_mcp.util.paths import record_folder
+from codex_discussion_mcp.util.paths import store_folder
 
 
 class Claims:
@@ -54,6 +54,6 @@ class Claims:
 
     def _lock(self, turn_id: str, operation: int) -> None:
         if self._file is None:
-            self._file = create_private(record_folder(self._codex_home()) / "running.lock")
+            self._file = create_private(store_folder(self._codex_home()) / "running.lock")
         byte = int.from_bytes(hashlib.sha256(turn_id.encode()).digest()[:7])
         fcntl.lockf(self._file, operation, 1, byte)

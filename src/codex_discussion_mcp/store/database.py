@@ -21,7 +21,7 @@ from typing import TypeVar
 from codex_discussion_mcp.store.migrations import FORMAT, format_of, migrate
 from codex_discussion_mcp.store.migrations.record_import import import_record, remove_record
 from codex_discussion_mcp.util import timing
-from codex_discussion_mcp.util.paths import record_folder
+from codex_discussion_mcp.util.paths import store_folder
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class Database:
 
     @property
     def file(self) -> Path:
-        return record_folder(self._codex_home()) / "store.sqlite"
+        return store_folder(self._codex_home()) / "store.sqlite"
 
     async def read(self, work: Callable[[sqlite3.Connection], T], default: T) -> T:
         """Runs `work` on one state of the file. Gives `default` while nothing is stored."""
@@ -106,7 +106,7 @@ class Database:
 
     @contextmanager
     def _writers_lock(self) -> Iterator[None]:
-        deadline = time.monotonic() + timing.RECORD_LOCK
+        deadline = time.monotonic() + timing.STORE_LOCK
         with open(create_private(self.file.with_name("writing.lock")), "rb") as file:
             while True:
                 try:
@@ -126,7 +126,7 @@ class Database:
                 connection.close()
                 raise self._unusable(error) from None
             except ValueError:
-                raise StoreError("The server's record of this turn is damaged.") from None
+                raise StoreError("The server's store has damaged rows for this turn.") from None
 
         return await asyncio.get_running_loop().run_in_executor(connection.thread, run)
 
@@ -163,7 +163,7 @@ class _Connection:
             self._inode = inode
             self._database = sqlite3.connect(
                 file,
-                timeout=timing.RECORD_LOCK,
+                timeout=timing.STORE_LOCK,
                 check_same_thread=False,
                 isolation_level=None,
                 detect_types=sqlite3.PARSE_DECLTYPES,
@@ -191,7 +191,7 @@ def _use_write_ahead_log(database: sqlite3.Connection) -> None:
 
     SQLite does not wait for the lock that this needs, and servers may start together.
     """
-    deadline = time.monotonic() + timing.RECORD_LOCK
+    deadline = time.monotonic() + timing.STORE_LOCK
     while True:
         try:
             database.execute("PRAGMA journal_mode = WAL")

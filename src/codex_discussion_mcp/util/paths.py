@@ -67,8 +67,8 @@ def hooks_folder() -> Path:
     return state_folder() / "hooks"
 
 
-def record_folder(codex_home: Path) -> Path:
-    """The record's folder. One denial of it also hides the files that SQLite keeps there."""
+def store_folder(codex_home: Path) -> Path:
+    """The store's folder. One denial of it also hides the files that SQLite keeps there."""
     return codex_home / SERVER_NAME
 
 

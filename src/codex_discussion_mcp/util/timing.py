@@ -10,8 +10,8 @@ REQUEST_TICKS = 60
 EXIT_TICKS = 10  # Codex exits in 0.1 s, unless it must first save a refreshed login.
 
 QUESTION_STORED = 2  # Codex stores a question in about 50 ms, unless it compacts the history first.
-RECORD_LOCK = 10  # For another server to finish a write to the record.
-RECORD_INTERVAL = 0.2  # Between two writes of a running turn.
+STORE_LOCK = 10  # For another server to finish a write to the store.
+STORE_INTERVAL = 0.2  # Between two writes of a running turn.
 REMOVAL_WAIT = 0.4  # For a copy to be removed. After that, it goes on in the background.
 PREPARATION_WAIT = 1  # The least that a wait allows for a reply to get its turn.
 INTERRUPT = 3  # After this the child is retired anyway, which ends the turn too.

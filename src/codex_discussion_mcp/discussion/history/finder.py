@@ -133,14 +133,14 @@ class History:
         return await self.find(turn.thread.id, turn.id)
 
     async def newest_first(self, codex: Codex, thread: Thread) -> AsyncIterator[Turn]:
-        """Every turn, with those that only the record has, because Codex could not store them."""
+        """Every turn, with those that only the store has, because Codex could not store them."""
         ours = await self._our_ids(thread.id)
         async for stored in codex.turns(thread.id, page_size=20):
-            while ours and ours[-1] >= stored.record.id:
+            while ours and ours[-1] >= stored.turn.id:
                 turn_id = ours.pop()
-                if turn_id != stored.record.id:
+                if turn_id != stored.turn.id:
                     yield await self._load(codex, thread, turn_id, None)
-            yield await self._load(codex, thread, stored.record.id, stored)
+            yield await self._load(codex, thread, stored.turn.id, stored)
 
     async def oldest_first(
         self, codex: Codex, thread: Thread, first_id: str | None = None
@@ -148,12 +148,12 @@ class History:
         """Every stored turn from the named one. Reading on costs the same however far in it is."""
         at = self._bookmarks.get(first_id or "")
         async for stored in codex.turns(thread.id, page_size=20, oldest_first=True, at=at):
-            if first_id in (None, stored.record.id):
+            if first_id in (None, stored.turn.id):
                 first_id = None
-                self._bookmarks[stored.record.id] = stored.bookmark
+                self._bookmarks[stored.turn.id] = stored.bookmark
                 if len(self._bookmarks) > MAX_BOOKMARKS:
                     del self._bookmarks[next(iter(self._bookmarks))]
-                yield await self._load(codex, thread, stored.record.id, stored)
+                yield await self._load(codex, thread, stored.turn.id, stored)
 
     async def inheritance(self, codex: Codex, thread_id: str) -> Details:
         """What a turn takes over from the latest one that we ran.
@@ -162,12 +162,12 @@ class History:
         """
         async for stored in codex.turns(thread_id, page_size=3):
             with suppress(StoreError):
-                row = await self._store.row(TurnRow, stored.record.id)
+                row = await self._store.row(TurnRow, stored.turn.id)
                 if row and not row.is_imported:
                     pinned = await self._store.row(PolicyRow, row.turn)
                     details = Details(folders=row.folders, head=row.head, is_fast=row.is_fast)
                     return replace(details, pinned=pinned.policy if pinned else None)
-            cached, _ = self._ended.get(stored.record.id, (None, 0))
+            cached, _ = self._ended.get(stored.turn.id, (None, 0))
             if cached and (cached.details.pinned or cached.details.folders):
                 return cached.details  # The store cannot be used, and we ran this turn.
         return Details()
@@ -216,10 +216,10 @@ class History:
 
     async def is_behind(self, thread_id: str, latest: StoredTurn | None) -> bool:
         """Whether Codex's store lacks a turn that we saw, or its own latest turn's end."""
-        if latest and not latest.record.has_end:
+        if latest and not latest.turn.has_end:
             return True
         ours = await self._our_ids(thread_id)
-        return bool(ours) and (not latest or ours[-1] > latest.record.id)
+        return bool(ours) and (not latest or ours[-1] > latest.turn.id)
 
     async def forget_deleted(self) -> None:
         """Removes the records of threads that Codex has deleted. A missing file is only a hint."""
@@ -256,9 +256,9 @@ class History:
             if error.code != "TURN_NOT_FOUND" or not ours:
                 raise
             return ours[-1], None
-        if ours and ours[-1] > stored.record.id:
+        if ours and ours[-1] > stored.turn.id:
             return ours[-1], None
-        return stored.record.id, stored
+        return stored.turn.id, stored
 
     async def _our_ids(self, thread_id: str) -> list[str]:
         ids = set(self.known(thread_id))
@@ -363,19 +363,19 @@ async def _runs_unrecorded(codex: Codex, turn: Turn) -> bool:
     if turn.codex_end:
         return False
     was_loaded = is_loaded(codex.home, turn.thread.id)
-    latest = (await find_stored(codex, turn.thread.id, None)).record
+    latest = (await find_stored(codex, turn.thread.id, None)).turn
     # With an end by now, the next look finds it ended.
     return latest.id == turn.id and (was_loaded or latest.has_end)
 
 
 async def _read(codex: Codex, thread: Thread, stored: StoredTurn) -> Turn:
-    return Turn.stored(thread, stored.record, await codex.items(thread.id, stored))
+    return Turn.stored(thread, stored.turn, await codex.items(thread.id, stored))
 
 
 async def find_stored(codex: Codex, thread_id: str, turn_id: str | None) -> StoredTurn:
     """The named turn in Codex's store, or else the latest."""
     async for stored in codex.turns(thread_id, page_size=100 if turn_id else 3):
-        if turn_id in (None, stored.record.id):
+        if turn_id in (None, stored.turn.id):
             return stored
     raise DiscussionError(
         "TURN_NOT_FOUND",

@@ -24,7 +24,7 @@ class TurnRecorder:
         while True:
             await self.turn.changed.wait()
             await self.save()
-            await asyncio.sleep(timing.RECORD_INTERVAL)
+            await asyncio.sleep(timing.STORE_INTERVAL)
 
     async def save(self, *, is_final: bool = False) -> None:
         """Writes what has changed. A failure is a warning in the turn."""

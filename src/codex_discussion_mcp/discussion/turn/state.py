@@ -147,17 +147,17 @@ class Turn(Observable):
         self.cancel_requested = False
         self.outcome: End | None = None
         self.is_running = True
-        self.changed = asyncio.Event()  # Set by a token too. The record's writer clears it.
+        self.changed = asyncio.Event()  # Set by a token too. The store's writer clears it.
 
     @classmethod
-    def stored(cls, thread: Thread, record: CodexTurn, items: Iterable[Item]) -> "Turn":
+    def stored(cls, thread: Thread, codex_turn: CodexTurn, items: Iterable[Item]) -> "Turn":
         """The turn as Codex's store has it, still to be settled."""
-        turn = cls(thread, record.id, None)
-        turn.progress.began_at = record.started_at or time.time()
+        turn = cls(thread, codex_turn.id, None)
+        turn.progress.began_at = codex_turn.started_at or time.time()
         for item in items:
             turn.apply(events.ItemSeen(item, finished=True))
-        if record.has_end:
-            turn.apply(events.Ended(record))
+        if codex_turn.has_end:
+            turn.apply(events.Ended(codex_turn))
         return turn
 
     @property
@@ -221,8 +221,8 @@ class Turn(Observable):
                     self.warn(text)
             case events.Failed(reason):
                 self._failure = f"Codex reported an error during the turn: {reason}"
-            case events.Ended(record):
-                self.codex_end = _end_of(record, self.usage.limit_causes)
+            case events.Ended(codex_turn):
+                self.codex_end = _end_of(codex_turn, self.usage.limit_causes)
             case events.Disconnected(reason):
                 self.codex_end = self._end_by(reason)
             case _:
@@ -268,10 +268,10 @@ def _activity_of(item: Item, finished: bool) -> tuple[Phase, str]:
     return "answering", "Writing"
 
 
-def _end_of(record: CodexTurn, limit_causes: list[str]) -> End:
-    if record.status in ("completed", "interrupted"):
-        return End(record.status)
-    error = failed_turn(record.error)
+def _end_of(codex_turn: CodexTurn, limit_causes: list[str]) -> End:
+    if codex_turn.status in ("completed", "interrupted"):
+        return End(codex_turn.status)
+    error = failed_turn(codex_turn.error)
     if limit_causes and is_out_of_quota(error):
         message = f"{error.message} The account reports: {'; '.join(limit_causes)}."
         error = DiscussionError(error.code, message, **error.details)

@@ -46,7 +46,7 @@ class Transcript:
         self.was_question_compacted = False  # Codex compacted after it had taken the question.
 
     def restore(self, messages: list[Message], interim_count: int) -> None:
-        """Takes the messages that the record has, in place of any that it had."""
+        """Takes the messages that the store has, in place of any that it had."""
         self._messages = {message.id: message for message in messages} or self._messages
         self.interim_count = interim_count
 

@@ -23,7 +23,7 @@ from codex_discussion_mcp.review.change.snapshot import Snapshot, content_in
 from codex_discussion_mcp.review.change.source import source_of
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.input import ReviewInput, source_lines
-from codex_discussion_mcp.review.metadata import Change
+from codex_discussion_mcp.review.metadata import ChangeOutline
 from codex_discussion_mcp.review.parts import MAX_PARTS, PART_BYTES
 from codex_discussion_mcp.review.passed import Passed
 from codex_discussion_mcp.review.target import Target
@@ -240,7 +240,7 @@ def from_project(name: str, access: ReadAccess) -> str:
     return as_utf8(name)
 
 
-def _outline(found: ChangedFiles, snapshot: Snapshot) -> Change:
+def _outline(found: ChangedFiles, snapshot: Snapshot) -> ChangeOutline:
     def letter(diff: FileDiff) -> str:
         if diff.old_name:
             return "R"
@@ -248,7 +248,7 @@ def _outline(found: ChangedFiles, snapshot: Snapshot) -> Change:
             return "D"
         return "M" if diff.name in snapshot.old.files else "A"
 
-    return Change(
+    return ChangeOutline(
         old=snapshot.old_name,
         new=snapshot.new_name,
         root=os.path.relpath(snapshot.access.root, snapshot.access.project),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import ProjectConfig
-from codex_discussion_mcp.discussion.setup import ThreadSettings
+from codex_discussion_mcp.discussion.thread_settings import ThreadSettings
 from codex_discussion_mcp.git.state import changed_names, folders_of, is_within
 from codex_discussion_mcp.privacy.project import CONFIG_FILE, POLICY_FILE, with_allowed_keys
 from codex_discussion_mcp.privacy.read_access import ReadAccess
@@ -20,11 +20,11 @@ from codex_discussion_mcp.util.wire import is_utf8
 OTHER_RULE_FILES = ("CLAUDE.md", "CONTRIBUTING.md", "REVIEW.md", ".github/copilot-instructions.md")
 
 
-async def setup_for(
-    snapshot: Snapshot, changed: Iterable[str], setup: ThreadSettings, codex: Codex
+async def settings_for(
+    snapshot: Snapshot, changed: Iterable[str], settings: ThreadSettings, codex: Codex
 ) -> tuple[ThreadSettings, list[str]]:
     """The thread's set-up for a review of these files, and warnings."""
-    access, config = snapshot.access, setup.config
+    access, config = snapshot.access, settings.config
     folders = [access.root / name for name in _folders_above(changed)]
     before, warnings = await _rule_files_before(
         snapshot, candidates(config, access.project, folders)
@@ -46,8 +46,8 @@ async def setup_for(
         skills_off=list(skills),
         distrusts_config=distrusts_config,
     )
-    setup = replace(setup, access=access, config=config, rules=rules, pinned=pinned)
-    return setup, [*warnings, *rules.warnings]
+    settings = replace(settings, access=access, config=config, rules=rules, pinned=pinned)
+    return settings, [*warnings, *rules.warnings]
 
 
 def other_rules(snapshot: Snapshot, changed: Iterable[str]) -> list[str]:

@@ -9,7 +9,7 @@ import shlex
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from codex_discussion_mcp.review.runs.runners import RUNNERS, Runner, own_name
+from codex_discussion_mcp.review.runs.runners import RUNNERS, RunnerFormat, own_name
 
 MAX_NAME_CHARACTERS = 200
 MAX_FAILURE_CHARACTERS = 1200
@@ -36,7 +36,9 @@ class Printout:
     failed: Counter[str] = field(default_factory=Counter)
     cases: dict[str, set[str]] = field(default_factory=dict)  # The whole ids, by test function.
     failures: dict[str, str] = field(default_factory=dict)  # The text about each, by its heading.
-    runners: dict[str, Runner] = field(default_factory=dict)  # By the test that failed under it.
+    runners: dict[str, RunnerFormat] = field(
+        default_factory=dict
+    )  # By the test that failed under it.
 
     @property
     def ran_no_test(self) -> bool:
@@ -63,7 +65,7 @@ class Printout:
         )
 
 
-def _how_to_leave_out(runner: Runner, tests: list[str], command: str) -> str:
+def _how_to_leave_out(runner: RunnerFormat, tests: list[str], command: str) -> str:
     if not runner.leave_out:
         return f"{runner.name} has no argument that leaves a test out, so skip them in their files."
     arguments = runner.leave_out(tests)
@@ -92,7 +94,7 @@ def _streams_of_packages(output: str) -> list[str]:
     return ["\n".join(each) for each in lines.values()]
 
 
-def _read_runner(printout: Printout, runner: Runner, output: str) -> None:
+def _read_runner(printout: Printout, runner: RunnerFormat, output: str) -> None:
     if _line(runner.found_nothing).search(output):
         printout.found_nothing = True
     if not _line(runner.signature).search(output):
@@ -111,7 +113,7 @@ def _read_runner(printout: Printout, runner: Runner, output: str) -> None:
         _read_texts(printout, runner, output)
 
 
-def _read_names(printout: Printout, runner: Runner, output: str) -> None:
+def _read_names(printout: Printout, runner: RunnerFormat, output: str) -> None:
     listings = []
     start = _line(runner.failures_follow).search(output)
     if start:
@@ -136,7 +138,7 @@ def _read_names(printout: Printout, runner: Runner, output: str) -> None:
     printout.failed.update(failed)
 
 
-def _read_texts(printout: Printout, runner: Runner, output: str) -> None:
+def _read_texts(printout: Printout, runner: RunnerFormat, output: str) -> None:
     headings = list(_line(runner.heading or runner.failure).finditer(output))
     ends = [heading.start() for heading in headings[1:]] + [len(output)]
     for heading, end in zip(headings, ends, strict=False):
@@ -151,7 +153,7 @@ def _read_texts(printout: Printout, runner: Runner, output: str) -> None:
         printout.failures[name] = max(printout.failures.get(name, ""), text, key=len)
 
 
-def _function_of(test_id: str, runner: Runner) -> str:
+def _function_of(test_id: str, runner: RunnerFormat) -> str:
     function = re.sub(runner.parameters, lambda match: "".join(match.groups("")), test_id)
     return function[:MAX_NAME_CHARACTERS]
 

@@ -15,8 +15,8 @@ _NEVER = r"(?!)"
 
 
 @dataclass(frozen=True)
-class Runner:
-    """One test runner. Each pattern is matched from the start of a line, unless it says not."""
+class RunnerFormat:
+    """What one test runner prints. Unless a comment differs, a pattern matches a line's start."""
 
     name: str
     signature: str  # A line that shows that this runner ran.
@@ -110,7 +110,7 @@ _PYTEST_FAILURES = r"=++ (?:FAILURES|ERRORS) =++$"  # All that -qq leaves of the
 _MAVEN_SUMMARY = r"(?:\[\w++\] )?Tests run: \d++, Failures: \d++, Errors: \d++, Skipped: \d++$"
 
 RUNNERS = (
-    Runner(
+    RunnerFormat(
         "pytest",
         signature=f"{_PYTEST_SUMMARY}|{_PYTEST_FAILURES}",
         found_nothing=r"=*+ ?(?:no tests ran|\d++ deselected)\b",
@@ -129,7 +129,7 @@ RUNNERS = (
         program=r"\bpy\.?test\b",
         leave_out=_without_pytests,
     ),
-    Runner(
+    RunnerFormat(
         "unittest",
         signature=r"Ran \d++ tests? in ",
         found_nothing=r"Ran 0 tests",
@@ -141,7 +141,7 @@ RUNNERS = (
         failure=r"(?:FAIL|ERROR|UNEXPECTED SUCCESS): (\w++ \([\w.]++\).*)",
         parameters=r"(?<=\)) .*",
     ),
-    Runner(
+    RunnerFormat(
         "jest",
         signature=r"Test Suites: ++\d",
         found_nothing=r"No tests found",
@@ -156,7 +156,7 @@ RUNNERS = (
         program=r"\bjest\b",
         leave_out=_without_jests,
     ),
-    Runner(
+    RunnerFormat(
         "vitest",
         signature=r" ++Test Files  \S",
         found_nothing=r"No test files found",
@@ -169,7 +169,7 @@ RUNNERS = (
         program=r"\bvitest\b",
         leave_out=_without_jests,
     ),
-    Runner(
+    RunnerFormat(
         "mocha",
         signature=r"  \d++ passing \(",
         found_nothing=r"  0 passing \(",
@@ -182,7 +182,7 @@ RUNNERS = (
         program=r"\bmocha\b",
         leave_out=_without_mochas,
     ),
-    Runner(
+    RunnerFormat(
         "TAP",  # And node's own runner, whose other reporter has the same summary.
         signature=r"1\.\.\d++$|[#\u2139] pass ++\d++$",
         found_nothing=r"[#\u2139] tests 0$",
@@ -193,7 +193,7 @@ RUNNERS = (
         failure=r" *+not ok \d++ (?:- )?(?!.*# TODO)(.+)| *+✖ (.+) \([\d.]++m?s\)$",
         repeats_from=r"✖ failing tests:$",
     ),
-    Runner(
+    RunnerFormat(
         "go test",
         signature=r"(?:ok  |FAIL)\t",
         found_nothing=r"(?:ok  |\?   )\t.*\[no test(?: files|s to run)\]",
@@ -202,7 +202,7 @@ RUNNERS = (
         summary=r"(?<!PASS\n)ok  \t(?!.*no tests to run).*| *+--- (?:PASS|SKIP|FAIL)",
         ran=r"^ok|--- (?:PASS|FAIL)",
         skipped=r"--- SKIP",
-        failure=r" *+--- FAIL: (\S+)|FAIL\t(\S++) \[(?:build|setup) failed\]",
+        failure=r" *+--- FAIL: (\S+)|FAIL\t(\S++) \[(?:build|settings) failed\]",
         parameters=r"^((?:Test|Fuzz)\w*+)/.*",
         stopped=r"panic: ",
         heading=r"(?:=== [A-Z]++| *+--- [A-Z]++:|#) ++(\S+)",
@@ -211,7 +211,7 @@ RUNNERS = (
         program=r"\bgo test\b",
         leave_out=_without_go_tests,
     ),
-    Runner(
+    RunnerFormat(
         "cargo test",
         signature=r"test result: ",
         found_nothing=r"running 0 tests$",
@@ -227,7 +227,7 @@ RUNNERS = (
         program=r"\bcargo test\b",
         leave_out=_without_cargos,
     ),
-    Runner(
+    RunnerFormat(
         "Maven",
         signature=_MAVEN_SUMMARY,
         found_nothing=r"(?:\[\w++\] )?(?:No tests to run|Tests are skipped|Tests run: 0,)",
@@ -243,7 +243,7 @@ RUNNERS = (
         program=r"\bmvnw?\b",
         leave_out=_without_mavens,
     ),
-    Runner(
+    RunnerFormat(
         "ctest",
         signature=r"\d++% tests passed",
         found_nothing=r"No tests were found",

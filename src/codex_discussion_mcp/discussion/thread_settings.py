@@ -225,20 +225,22 @@ class SettingsChecker:
     ) -> ReadAccess:
         return await self.access(codex, await codex.config(), project, _adding(pinned), folders)
 
-    async def is_current(self, codex: Codex, setup: ThreadSettings) -> bool:
+    async def is_current(self, codex: Codex, settings: ThreadSettings) -> bool:
         """Whether a loaded thread can take another turn. If so, its git wrapper is updated."""
-        project, folders = setup.access.project, setup.access.folders
+        project, folders = settings.access.project, settings.access.folders
         if not (os.path.realpath(project) == str(project) and project.is_dir()):
             return False
-        if not setup.stamp.holds():
+        if not settings.stamp.holds():
             return False
-        access = await self.access(codex, setup.config, project, _adding(setup.pinned), folders)
-        if access != setup.access:
+        access = await self.access(
+            codex, settings.config, project, _adding(settings.pinned), folders
+        )
+        if access != settings.access:
             return False
-        if setup.rules != _rules(setup.config, access, setup.mode, setup.pinned):
+        if settings.rules != _rules(settings.config, access, settings.mode, settings.pinned):
             return False
-        if setup.git_wrapper:
-            await setup.git_wrapper.refresh()
+        if settings.git_wrapper:
+            await settings.git_wrapper.refresh()
         return True
 
     async def access(

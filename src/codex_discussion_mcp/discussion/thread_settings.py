@@ -1,7 +1,6 @@
 """What the user's Codex offers in one project, and what must be kept from it there."""
 
 import asyncio
-import hashlib
 import json
 import os
 from collections.abc import Sequence
@@ -28,6 +27,7 @@ from codex_discussion_mcp.privacy.project import config_in_project, with_allowed
 from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.privacy.rules import PinnedPolicy, ProjectRules, project_rules
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
+from codex_discussion_mcp.util.files import short_digest
 from codex_discussion_mcp.util.paths import Stamp
 from codex_discussion_mcp.util.settings import Settings
 from codex_discussion_mcp.util.system import system
@@ -94,7 +94,7 @@ class ThreadSettings:
     @property
     def digest(self) -> str:
         """A hash of the instructions. It is stored with each turn, to tell when they change."""
-        return hashlib.sha256(self.instructions.encode()).hexdigest()[:16]
+        return short_digest(self.instructions)[:16]
 
     async def isolation(
         self, codex: Codex, with_copy: Permissions | None, tools: Sequence[Json], marker: str

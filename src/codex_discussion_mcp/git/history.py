@@ -4,10 +4,8 @@ The first search reads every commit. Its result is kept on disk, so later ones r
 """
 
 import asyncio
-import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -16,6 +14,7 @@ from pathlib import Path
 from codex_discussion_mcp import __version__
 from codex_discussion_mcp.git.layout import common_folder
 from codex_discussion_mcp.git.repository import Repository
+from codex_discussion_mcp.util.files import short_digest, write_atomically
 from codex_discussion_mcp.util.paths import history_cache_folder
 from codex_discussion_mcp.util.wire import MALFORMED
 
@@ -34,7 +33,7 @@ async def find_blobs(
     readable there anyway.
     """
     common = common_folder(repository.git.root)
-    file = history_cache_folder() / _digest(f"{__version__} {common} {criteria}")
+    file = history_cache_folder() / short_digest(f"{__version__} {common} {criteria}")
     extent = _extent_of(common)
     searched, blobs = _load(file, extent)
 
@@ -62,7 +61,7 @@ def _extent_of(common: Path) -> str:
     facts = sorted(path.name for path in common.glob("objects/pack/*.promisor"))
     with suppress(OSError):
         facts.append((common / "shallow").read_text())
-    return _digest(" ".join(facts))
+    return short_digest(" ".join(facts))
 
 
 def _load(file: Path, extent: str) -> tuple[set[str], dict[str, str]]:
@@ -76,10 +75,4 @@ def _load(file: Path, extent: str) -> tuple[set[str], dict[str, str]]:
 def _save(file: Path, value: object) -> None:
     with suppress(OSError):  # The next search then takes longer.
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=file.parent, delete=False) as draft:
-            json.dump(value, draft)
-        os.replace(draft.name, file)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:24]
+        write_atomically(file, json.dumps(value).encode())

@@ -104,7 +104,7 @@ async def _read(root: Path) -> tuple[Stamp, Repository]:
         refs=refs | special,
         symbolic_refs=symbolic,
         reflog_commits=reflog.split(),
-        stashes=await _stashes(git) if "refs/stash" in refs else [],
+        stashes=await read_stashes(git) if "refs/stash" in refs else [],
         base=base,
         staged=staged,
         tracked=tracked,
@@ -163,10 +163,11 @@ async def _refs(git: Git) -> tuple[dict[str, str], dict[str, str]]:
     return refs, symbolic
 
 
-async def _stashes(git: Git) -> list[Stash]:
+async def read_stashes(git: Git) -> list[Stash]:
     words = ["log", "-g", "-z", "--format=%H%n%P%n%ct%n%gs", "refs/stash", "--"]
+    done = await git.run(*words)  # It fails where there is no stash.
     stashes = []
-    for entry in await git.paths(*words):
+    for entry in filter(None, os.fsdecode(done.output).split("\0")):
         commit, parents, time, message = entry.split("\n", 3)
         stashes.append(Stash(commit, parents.split(), time, message))
     return stashes

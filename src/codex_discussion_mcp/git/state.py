@@ -1,13 +1,12 @@
 """A repository's files at one moment: in a commit, in the index or in the working tree."""
 
 import asyncio
-import hashlib
 import os
 import stat
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from codex_discussion_mcp.git.command import SUBMODULE_MODE, Git
@@ -15,6 +14,7 @@ from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.git.store import Files, ObjectStore, object_id, read_index, read_tree
 from codex_discussion_mcp.util.conditions import together
 from codex_discussion_mcp.util.ecosystems import DEPENDENCY_MARKER, IN_DEPENDENCY_FOLDER
+from codex_discussion_mcp.util.files import short_digest
 from codex_discussion_mcp.util.paths import open_plainly
 from codex_discussion_mcp.util.wire import SNIFFED_BYTES, is_binary
 
@@ -43,11 +43,12 @@ class State:
     has_conflicts: bool = False
     read_at: int = field(default_factory=time.time_ns)
 
+    def with_entries(self, entries: Mapping[str, str | None]) -> "State":
+        files = with_entries(self.files, entries)
+        return replace(self, files=files, unstored=self.unstored - entries.keys())
+
     def digest(self) -> str:
-        digest = hashlib.sha256()
-        for name in sorted(self.files):
-            digest.update(os.fsencode(f"{self.files[name]} {name}\0"))
-        return digest.hexdigest()[:24]
+        return short_digest("".join(f"{self.files[name]} {name}\0" for name in sorted(self.files)))
 
 
 @dataclass(frozen=True)
@@ -226,3 +227,8 @@ def _is_worth_hashing(path: Path, status: os.stat_result, is_tracked: bool) -> b
 def _stand_in(status: os.stat_result) -> str:
     """An entry that changes when the file does, and names no object."""
     return f"100644 ?{status.st_size}-{status.st_mtime_ns}"
+
+
+def with_entries(files: Files, entries: Mapping[str, str | None]) -> Files:
+    """The files with these entries. An entry of None removes the file."""
+    return {name: entry for name, entry in {**files, **entries}.items() if entry}

@@ -20,16 +20,12 @@ from codex_discussion_mcp.git.state import (
     changed_names,
     folders_of,
     is_within,
+    with_entries,
 )
 from codex_discussion_mcp.git.store import Files, object_id, read_tree
 from codex_discussion_mcp.hooks.memory import Checkpoint, Edit, Memory, ReflogPosition, digest
 from codex_discussion_mcp.hooks.reflog import movements, position_at, position_now
-from codex_discussion_mcp.hooks.snapshots import (
-    OthersChange,
-    Snapshots,
-    require_intact,
-    with_entries,
-)
+from codex_discussion_mcp.hooks.snapshots import OthersChange, Snapshots, require_intact
 from codex_discussion_mcp.review.passed import passed_in
 from codex_discussion_mcp.util.conditions import together
 from codex_discussion_mcp.util.secret_names import is_named_like_a_secret

@@ -4,7 +4,6 @@ Each session has a private folder, which goes a week after its last event.
 """
 
 import fcntl
-import hashlib
 import json
 import shutil
 import time
@@ -14,6 +13,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO
 
+from codex_discussion_mcp.util.files import short_digest, write_atomically
 from codex_discussion_mcp.util.paths import hooks_folder
 from codex_discussion_mcp.util.wire import MALFORMED, Json
 
@@ -123,9 +123,8 @@ class Memory:
             memory.save()
 
     def save(self) -> None:
-        draft = self.folder / "session.part"
-        draft.write_text(json.dumps(asdict(self) | {"folder": None}))
-        draft.replace(self.folder / _FILE)
+        saved = json.dumps(asdict(self) | {"folder": None})
+        write_atomically(self.folder / _FILE, saved.encode())
 
     def others(self) -> list["Memory"]:
         """The other sessions, the one with the latest event first."""
@@ -190,4 +189,4 @@ def forget_old_sessions() -> None:
 
 
 def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
+    return short_digest(json.dumps(value))

@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass, field
 
 from codex_discussion_mcp.git.command import Git
+from codex_discussion_mcp.git.repository import read_stashes
 from codex_discussion_mcp.hooks.memory import ReflogPosition
 from codex_discussion_mcp.util.conditions import together
 
@@ -23,11 +24,8 @@ _UNFINISHED = ("MERGE_HEAD", "REBASE_HEAD", "CHERRY_PICK_HEAD")
 
 
 async def position_now(git: Git, head: str | None) -> ReflogPosition:
-    entries, stashes = await together(
-        _reflog(git, _POSITION_ENTRIES),
-        _lines(git, "log", "-g", "--format=%H %P", "refs/stash", "--"),
-    )
-    return ReflogPosition(head, entries, stashes)
+    entries, stashes = await together(_reflog(git, _POSITION_ENTRIES), read_stashes(git))
+    return ReflogPosition(head, entries, [" ".join([s.commit, *s.parents]) for s in stashes])
 
 
 async def position_at(git: Git, time: float) -> ReflogPosition:

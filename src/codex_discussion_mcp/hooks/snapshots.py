@@ -1,18 +1,17 @@
 """The private git folder in which a session keeps one checkout's states, and merges them."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from codex_discussion_mcp.git.command import DIFF_FLAGS
+from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.git.saved import load_files, save_files
-from codex_discussion_mcp.git.state import State, changed_names
+from codex_discussion_mcp.git.state import State, changed_names, with_entries
 from codex_discussion_mcp.git.store import Files, ObjectStore, object_id
 from codex_discussion_mcp.hooks.ownership import LineRanges, OthersEdit, without_agents_edits
+from codex_discussion_mcp.util.files import write_atomically
 from codex_discussion_mcp.util.wire import file_text
-
-_HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -33,11 +32,6 @@ def require_intact(store: Path) -> None:
             raise ValueError(f"{file} is empty")
 
 
-def with_entries(files: Files, entries: dict[str, str | None]) -> Files:
-    """An entry of None removes the file."""
-    return {name: entry for name, entry in (files | entries).items() if entry}
-
-
 class Snapshots:
     def __init__(self, store: ObjectStore) -> None:
         self.store = store
@@ -49,9 +43,7 @@ class Snapshots:
         file = self._folder / name
         if not file.exists():
             self._folder.mkdir(exist_ok=True)
-            draft = file.with_suffix(".part")
-            draft.write_bytes(save_files(files))
-            draft.replace(file)
+            write_atomically(file, save_files(files))
         self._loaded[name] = files
         return name
 
@@ -115,16 +107,12 @@ class Snapshots:
 
     async def _hunks(self, *ids: str) -> list[LineRanges]:
         words = ["diff", *DIFF_FLAGS, "--text", "--unified=0", "--ignore-cr-at-eol", *ids]
-        hunks = []
-        for old, old_count, new, new_count in _HUNK.findall(await self.store.git.output(*words)):
-            hunks.append((*_range(old, old_count), *_range(new, new_count)))
-        return hunks
-
-
-def _range(first: bytes, count: bytes) -> tuple[int, int]:
-    """A side with no lines is given by the line before it."""
-    start = int(first) - (count != b"0")
-    return start, start + int(count or 1)
+        text = (await self.store.git.output(*words)).decode(errors="replace")
+        ranges = []
+        for hunk in FileDiff("", text).hunks:
+            old, new = hunk.old_start - 1, hunk.new_start - 1
+            ranges.append((old, old + hunk.count("-"), new, new + hunk.count("+")))
+        return ranges
 
 
 def _plain_text(content: bytes) -> str:

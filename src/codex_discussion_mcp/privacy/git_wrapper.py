@@ -5,7 +5,6 @@ real git at a sanitised git folder. Anywhere else, as in a scratch copy, it chan
 """
 
 import asyncio
-import hashlib
 import os
 import shlex
 import shutil
@@ -23,6 +22,7 @@ from codex_discussion_mcp.privacy.git_secrets import secrets_in
 from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.files import short_digest
 
 MAX_CHECKOUTS = 24  # Each costs several runs of git.
 
@@ -72,7 +72,7 @@ class GitWrapper:
     @classmethod
     async def open(cls, access: ReadAccess, cleanup: AsyncExitStack) -> Self:
         # With another path, Codex would send the model its whole profile again at each resume.
-        name = hashlib.sha256(ascii(access.checkouts).encode()).hexdigest()[:16]
+        name = short_digest(ascii(access.checkouts))
         self = cls(access, await cleanup.enter_async_context(own_folder(name)))
         for part in ("bin", "tmp"):
             (self._folder / part).mkdir()

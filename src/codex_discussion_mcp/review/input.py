@@ -4,7 +4,6 @@
 """
 
 import difflib
-import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -26,6 +25,7 @@ from codex_discussion_mcp.review.round import ReviewedSource
 from codex_discussion_mcp.review.target import Target
 from codex_discussion_mcp.review.unseen import Unseen
 from codex_discussion_mcp.util.errors import invalid
+from codex_discussion_mcp.util.files import short_digest
 
 MAX_SOURCE_LINES = 8
 
@@ -134,7 +134,7 @@ def plan_input(
         diffs=[
             FileDiff(name, "".join(f"{number}: {line}\n" for number, line in enumerate(lines, 1)))
         ],
-        digest=hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24],
+        digest=short_digest(text.encode(errors="replace")),
         baseline=Baseline(plan=text),
         since=since,
         old_side="a plan",

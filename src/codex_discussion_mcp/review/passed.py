@@ -3,14 +3,12 @@
 It has only the ids of files' contents, and is written only for a user who has the hooks.
 """
 
-import hashlib
 import json
-import os
-import tempfile
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from codex_discussion_mcp.util.files import short_digest, write_atomically
 from codex_discussion_mcp.util.paths import hooks_folder
 from codex_discussion_mcp.util.wire import MALFORMED
 
@@ -35,10 +33,8 @@ def passed_in(root: Path) -> list[Passed]:
 def note_passed(root: Path, passed: Passed) -> None:
     latest = [*passed_in(root), passed][-MAX_REVIEWS:]
     with suppress(OSError):  # With no hooks there is no such folder.
-        with tempfile.NamedTemporaryFile("w", dir=hooks_folder(), delete=False) as draft:
-            json.dump(list(map(asdict, latest)), draft)
-        os.replace(draft.name, _file(root))
+        write_atomically(_file(root), json.dumps(list(map(asdict, latest))).encode())
 
 
 def _file(root: Path) -> Path:
-    return hooks_folder() / f"passed-{hashlib.sha256(bytes(root)).hexdigest()[:24]}"
+    return hooks_folder() / f"passed-{short_digest(bytes(root))}"

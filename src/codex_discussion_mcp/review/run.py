@@ -1,7 +1,6 @@
 """Runs one round: its threads, its replays and its checks. Each result is recorded as it comes."""
 
 import asyncio
-import hashlib
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
@@ -37,6 +36,7 @@ from codex_discussion_mcp.review.workbench import OpenSandboxes, Workbench
 from codex_discussion_mcp.util.conditions import together
 from codex_discussion_mcp.util.ecosystems import TEST_PATH
 from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.files import short_digest
 
 MAX_TOLD_CHARACTERS = 200_000
 # A compaction keeps the newest 20,000 tokens of the user's text, and Codex counts 4 bytes a token.
@@ -256,7 +256,7 @@ class RoundRunner:
         rewritten = review.tests.rewritten if review.tests else []
         in_tests = [diff for diff in self.review_input.diffs if TEST_PATH.fullmatch(diff.name)]
         version = ascii([rewritten, [self.review_input.version_of(d.name) for d in in_tests]])
-        version = hashlib.sha256(version.encode()).hexdigest()[:24]
+        version = short_digest(version)
         if not rewritten or version == review.judged_rewrites:
             return
         having_tests = [each for each, _ in self._work if any(d in in_tests for d in each.part)]

@@ -5,13 +5,13 @@ that process ends.
 """
 
 import fcntl
-import hashlib
 import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from codex_discussion_mcp.store.database import create_private
+from codex_discussion_mcp.util.files import short_digest
 from codex_discussion_mcp.util.paths import store_folder
 
 
@@ -55,5 +55,5 @@ class Claims:
     def _lock(self, turn_id: str, operation: int) -> None:
         if self._file is None:
             self._file = create_private(store_folder(self._codex_home()) / "running.lock")
-        byte = int.from_bytes(hashlib.sha256(turn_id.encode()).digest()[:7])
+        byte = int(short_digest(turn_id)[:14], 16)
         fcntl.lockf(self._file, operation, 1, byte)

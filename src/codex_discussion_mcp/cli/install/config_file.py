@@ -9,8 +9,7 @@ import errno
 import hashlib
 import json
 import os
-import shutil
-import tempfile
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from difflib import SequenceMatcher
@@ -21,6 +20,7 @@ import tomli_w
 
 from codex_discussion_mcp.cli.install.jsonc import JsonDocument, Keys
 from codex_discussion_mcp.cli.install.toml import TomlDocument
+from codex_discussion_mcp.util.files import write_atomically
 from codex_discussion_mcp.util.paths import state_folder
 from codex_discussion_mcp.util.wire import Json, shared_length
 
@@ -92,20 +92,13 @@ class ConfigFile:
     def _save(self, text: str) -> None:
         self._require_writable()
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self._path.parent) as folder:
-            draft = Path(folder, self._path.name)
-            with draft.open("wb") as file:
-                file.write(text.encode())
-                file.flush()
-                os.fsync(file.fileno())
-            if self._path.exists():
-                shutil.copymode(self._path, draft)
-            try:
-                draft.replace(self._path)
-            except OSError as error:
-                if error.errno != errno.EBUSY:
-                    raise
-                shutil.copyfile(draft, self._path)  # It is a bind mount, as in a container.
+        mode = stat.S_IMODE(self._path.stat().st_mode) if self._path.exists() else None
+        try:
+            write_atomically(self._path, text.encode(), mode=mode, is_durable=True)
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+            self._path.write_bytes(text.encode())  # It is a bind mount, as in a container.
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

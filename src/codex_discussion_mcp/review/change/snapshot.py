@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -79,7 +79,7 @@ async def take_snapshot(
     old, merge_head = await together(reader.read(old_name), _merge_head(git, is_uncommitted))
     if own_work:  # First for the policy, which the agent may have edited and committed.
         await _fetch_old_files(own_work, reader.store, access)
-        old = _with_entries(old, own_work.old)
+        old = old.with_entries(own_work.old)
     new = None if new_name == WORKING_TREE else await reader.read(new_name)
 
     old_lines = await _policy_in(old, reader.store, access, warnings)
@@ -95,9 +95,9 @@ async def take_snapshot(
     if own_work:
         stored = await reader.store.sizes(object_id(e) for e in own_work.new.values() if e)
         pinned = {n: e for n, e in own_work.new.items() if not e or object_id(e) in stored}
-        new = replace(_with_entries(new, pinned), read_at=own_work.read_at)
-        old = _with_entries(new, own_work.old)
-        old_for_tests = _with_entries(new, own_work.old_for_tests)
+        new = replace(new.with_entries(pinned), read_at=own_work.read_at)
+        old = new.with_entries(own_work.old)
+        old_for_tests = new.with_entries(own_work.old_for_tests)
     merged = merge_head if old.head else None
     if merged:
         await _leave_out_merged(reader.git, old, new, merged)
@@ -143,11 +143,6 @@ async def _fetch_old_files(own_work: OwnWork, store: ObjectStore, access: ReadAc
     kept = await source.sizes(map(object_id, entries))
     if kept:
         await store.add(await source.contents([e for e in entries if object_id(e) in kept]))
-
-
-def _with_entries(state: State, entries: Mapping[str, str | None]) -> State:
-    files = {name: entry for name, entry in {**state.files, **entries}.items() if entry}
-    return replace(state, files=files, unstored=state.unstored - entries.keys())
 
 
 async def _newly_encrypted(old: State, new: State, store: ObjectStore) -> set[str]:

@@ -11,8 +11,8 @@ from pydantic.alias_generators import to_camel
 from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.discussion.session import TITLE_BYTES
 from codex_discussion_mcp.discussion.turn.state import Phase, Status, Turn
-from codex_discussion_mcp.review.evidence import SuiteOutcome
 from codex_discussion_mcp.review.round import Verdict
+from codex_discussion_mcp.review.suite_outcome import SuiteOutcome
 from codex_discussion_mcp.util.errors import Code, DiscussionError
 from codex_discussion_mcp.util.values import Value
 from codex_discussion_mcp.util.wire import Json, one_line

@@ -8,8 +8,7 @@ from typing import Protocol
 
 from codex_discussion_mcp.hooks.checkout import Checkout, Entries
 from codex_discussion_mcp.hooks.memory import Gate
-from codex_discussion_mcp.review.evidence import SuiteOutcome
-from codex_discussion_mcp.review.target import NothingToSendError
+from codex_discussion_mcp.review.suite_outcome import NothingToSendError, SuiteOutcome
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.paths import as_typed
 from codex_discussion_mcp.util.wire import Json, one_line

@@ -1,9 +1,9 @@
 """A proof, and what a replay of it showed."""
 
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from typing import Literal
 
+from codex_discussion_mcp.review.suite_outcome import SuiteOutcome
 from codex_discussion_mcp.util.values import Value
 from codex_discussion_mcp.util.wire import one_line
 
@@ -61,14 +61,6 @@ class Recheck(Value):
     status: Literal["stillFails", "passes", "inconclusive"]
     reason: str | None = None
     output: str = ""
-
-
-class SuiteOutcome(Enum):
-    """What the project's tests mean for a review, whatever Codex found and whatever `--fail-on`."""
-
-    PASS = auto()  # Also where nobody asked for the tests.
-    BROKEN = auto()
-    NO_PASS = auto()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,8 @@ from pathlib import Path
 from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.review.change.snapshot import Snapshot, open_repository
 from codex_discussion_mcp.review.evidence import SuiteResult
-from codex_discussion_mcp.review.target import NOTHING_TO_SEND, NothingToSendError, Target
+from codex_discussion_mcp.review.suite_outcome import NothingToSendError
+from codex_discussion_mcp.review.target import NOTHING_TO_SEND, Target
 from codex_discussion_mcp.review.unseen import Unseen
 from codex_discussion_mcp.util.errors import invalid
 from codex_discussion_mcp.util.wire import one_line

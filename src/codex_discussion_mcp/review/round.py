@@ -11,10 +11,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from codex_discussion_mcp.review.evidence import Captured, SuiteOutcome, SuiteResult
+from codex_discussion_mcp.review.evidence import Captured, SuiteResult
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.report import Report
+from codex_discussion_mcp.review.suite_outcome import SuiteOutcome
 from codex_discussion_mcp.review.target import Options, Target
 from codex_discussion_mcp.review.unseen import Unseen
 from codex_discussion_mcp.util.values import Value

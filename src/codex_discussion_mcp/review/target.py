@@ -4,17 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from codex_discussion_mcp.review.evidence import SuiteOutcome, SuiteResult
-from codex_discussion_mcp.util.errors import DiscussionError, invalid
+from codex_discussion_mcp.review.suite_outcome import NothingToSendError
+from codex_discussion_mcp.util.errors import invalid
 from codex_discussion_mcp.util.values import Value
 from codex_discussion_mcp.util.wire import one_line
 
 NOTHING_TO_SEND = "Nothing was reviewed, because none of the changed files is sent to Codex"
-_KINDS = {
-    SuiteOutcome.PASS: "nothingToReview",
-    SuiteOutcome.BROKEN: "testsBroken",
-    SuiteOutcome.NO_PASS: "testsNotRun",
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,18 +115,6 @@ class ReviewRequest:
     task_file: str | None = None  # It is read under the policy, like any file that is sent.
     own_work: OwnWork | None = None
     findings_from: str | None = None  # A discussion whose findings a new one takes over.
-
-
-class NothingToSendError(DiscussionError):
-    """The end of a review that has no file to send. Its tests may have run all the same."""
-
-    def __init__(self, message: str, tests: SuiteResult | None = None) -> None:
-        self.tests = tests
-        self.outcome = tests.outcome() if tests else SuiteOutcome.PASS
-        super().__init__("INVALID_ARGUMENT", message, kind=_KINDS[self.outcome])
-        if tests:
-            shown = {"status": tests.status, "failed": tests.failed[:5]}
-            self.details["tests"] = shown | {"output": tests.output[-800:]}
 
 
 def nothing_to_send(names: Iterable[str]) -> NothingToSendError:

@@ -13,8 +13,7 @@ from codex_discussion_mcp.cli.output import github
 from codex_discussion_mcp.cli.output.sarif import sarif
 from codex_discussion_mcp.cli.output.text import indented, review_text, why_not
 from codex_discussion_mcp.cli.terminal import Terminal
-from codex_discussion_mcp.review.evidence import SuiteOutcome
-from codex_discussion_mcp.review.target import NothingToSendError
+from codex_discussion_mcp.review.suite_outcome import NothingToSendError, SuiteOutcome
 from codex_discussion_mcp.util.errors import DiscussionError, invalid, reportable
 from codex_discussion_mcp.util.paths import as_typed
 from codex_discussion_mcp.util.settings import Settings

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from codex_discussion_mcp import COMMAND, __version__
 from codex_discussion_mcp.api.results import FindingResult, ReviewResult
-from codex_discussion_mcp.review.evidence import SuiteOutcome
+from codex_discussion_mcp.review.suite_outcome import SuiteOutcome
 from codex_discussion_mcp.util.wire import Json
 
 _SCHEMA = (

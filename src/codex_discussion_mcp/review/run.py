@@ -121,9 +121,14 @@ class RoundRunner:
     async def run(self, turn: Turn, threads: Threads) -> None:
         self._threads = threads
         self.log.turn = turn
+        try:
+            await self._run_round(turn)
+        finally:
+            del self._threads  # They refer to this round, so its snapshot would not be freed.
 
+    async def _run_round(self, turn: Turn) -> None:
         async def own_thread() -> None:
-            await self._take(0, await threads.own(), self._own_capture)
+            await self._take(0, await self._threads.own(), self._own_capture)
 
         async def reviewers() -> None:
             async with self._bench.watching_disk():

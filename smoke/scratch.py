@@ -19,6 +19,7 @@ class Scratch:
         self.project = self.root / "project"
         self.codex_home.mkdir(parents=True)
         self.project.mkdir()
+        self.setup = ""  # Code that the tests run first in each fork of the command.
         self._model_url = model_url
         self.env = {
             **{name: os.environ[name] for name in ("PATH", PATH_VARIABLE) if name in os.environ},

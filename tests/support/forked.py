@@ -16,6 +16,21 @@ _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["forked", "loaded"])
 
 
+class Release:
+    """An earlier release's sources. In a fork they replace ours, and share the loaded libraries."""
+
+    def __init__(self, sources):
+        self.variables = {"PYTHONPATH": str(sources)}  # For a hook entry to run this release.
+        self.setup = (
+            "import sys\n"
+            "for name in [name for name in sys.modules if name.startswith('codex_discussion')]:\n"
+            "    del sys.modules[name]\n"
+            f"sys.path.insert(0, {str(sources)!r})\n"
+            "import codex_discussion_mcp\n"
+            f"assert codex_discussion_mcp.__file__.startswith({str(sources)!r})\n"
+        )
+
+
 def fork(words, env, cwd, streams, setup=""):
     """`streams` are the descriptors of stdin, stdout and stderr. The code `setup` runs first."""
     if os.environ.get("ORDINARY_USER"):

@@ -48,14 +48,20 @@ class Host:
     ):
         """With no `command`, a fork of ours, in which the code `setup` runs first."""
         env = user.env | (env or {})
-        if command:
+        if isinstance(command, forked.Release):
+            process = await forked.Piped.start(
+                [COMMAND, *options], env, user.project, command.setup
+            )
+        elif command:
             words = [*command, *map(str, options)]
             process = await asyncio.create_subprocess_exec(
                 *words, stdin=-1, stdout=-1, env=env, cwd=user.project, limit=2**24, **how
             )
         else:
             words = [COMMAND, *options]
-            process = await forked.Piped.start(words, env, user.project, HURRIABLE + setup)
+            process = await forked.Piped.start(
+                words, env, user.project, HURRIABLE + user.setup + setup
+            )
         host = cls(process)
         host.root = root
         host.greeting = await host.request(

@@ -1,10 +1,15 @@
 """What each fork of the command would otherwise import and build for itself."""
 
 import gc
+import sys
+from dataclasses import is_dataclass
 from importlib import import_module
 
 import pytest  # noqa: F401 Each fork imports the main module anew.
 from pydantic import BaseModel
+
+from codex_discussion_mcp.store.rows import Row
+from codex_discussion_mcp.util import values
 
 for name in ("serve", "ask", "review", "install", "uninstall", "show", "hook"):
     import_module(f"codex_discussion_mcp.cli.commands.{name}")
@@ -16,4 +21,10 @@ models = BaseModel.__subclasses__()
 for model in models:
     models += model.__subclasses__()
     model.model_rebuild(raise_errors=False)
+# pydantic builds the parser of each of our classes at its first use.
+for module in [each for name, each in sys.modules.items() if name.startswith("codex_discussion")]:
+    for shape in vars(module).values():
+        is_parsed = isinstance(shape, type) and issubclass(shape, (values.Value, Row))
+        if is_parsed and is_dataclass(shape):
+            values._adapter(shape)
 gc.freeze()

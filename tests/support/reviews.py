@@ -62,17 +62,23 @@ def proving(command, test="true", fix="true"):
 
 def proves(*findings, **more):
     """The steps of a reviewer that makes each finding's proof with the tools, and then reports."""
-    proofs = [each["proof"] for each in findings if isinstance(each.get("proof"), dict)]
 
-    def applying(text, first=":"):
+    def applying(diff, *, resets=False):
+        first = "git checkout -q .; git clean -fdq" if resets else ":"
         return in_copy(
-            f"{first}; printf %s {shlex.quote(text)} | git apply --recount --allow-empty"
+            f"{first}; printf %s {shlex.quote(diff)} | git apply --recount --allow-empty"
         )
 
+    return proving_with(applying, *findings, **more)
+
+
+def proving_with(applying, *findings, **more):
+    """The same, where `applying` gives the step that applies a diff to the copy."""
+    proofs = [each["proof"] for each in findings if isinstance(each.get("proof"), dict)]
     steps = []
     for number, proof in enumerate(proofs):
         if number or proof["test"]:
-            steps.append(applying(proof["test"], "git checkout -q .; git clean -fdq"))
+            steps.append(applying(proof["test"], resets=True))
         steps.append(call("proof_test", {"command": proof["command"]}))
         if proof["fix"]:
             steps.append(applying(proof["fix"]))

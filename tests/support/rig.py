@@ -1,7 +1,6 @@
 import json
 import os
 import subprocess
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,22 +23,25 @@ settings.load_profile("seeded")
 # The pinned Codex, not whichever one the contributor has on PATH.
 os.environ.setdefault(PATH_VARIABLE, str(codex_cli_bin.bundled_codex_path()))
 
+REPOSITORY = Path(__file__).parents[2]
+REAL_HOME = Path.home()  # Tests get a scratch one.
 # The commits of releases 0.1 to 0.5.
 FIRST, SECOND, THIRD, FOURTH, FIFTH = "7444ea1", "77b9522", "bf6d768", "e044619", "9350abc"
 
 
 @pytest.fixture(scope="session")
 def releases(tmp_path_factory):
-    """The command of each release."""
+    """The command of each release. All workers share the sources, and so their bytecode."""
     commands = {}
     for commit in (FIRST, SECOND, THIRD, FOURTH, FIFTH):
-        folder = tmp_path_factory.mktemp("release")
-        archive = subprocess.check_output(
-            ["git", "archive", commit, "src"], cwd=Path(__file__).parents[2]
-        )
-        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-        path = f"PYTHONPATH={folder}/src"
-        commands[commit] = "env", path, sys.executable, "-m", "codex_discussion_mcp"
+        folder = tmp_path_factory.getbasetemp().parent / f"release-{commit}"
+        if not folder.exists():
+            draft = tmp_path_factory.mktemp("release")
+            archive = subprocess.check_output(["git", "archive", commit, "src"], cwd=REPOSITORY)
+            subprocess.run(["tar", "-x"], input=archive, cwd=draft, check=True)
+            with suppress(OSError):  # Another worker was faster.
+                draft.rename(folder)
+        commands[commit] = forked.Release(folder / "src")
     return commands
 
 
@@ -84,13 +86,15 @@ def cli(user):
 
     def cli(*words, stdin=b"", env=None, command=None, setup="", cwd=user.project):
         env = user.env | (env or {})
-        if command:
+        if isinstance(command, forked.Release):
+            done = forked.run([COMMAND, *words], env, cwd, stdin, command.setup, PATIENCE)
+        elif command:
             words = [*command, *map(str, words)]
             done = subprocess.run(
                 words, input=stdin, env=env, cwd=cwd, capture_output=True, timeout=PATIENCE
             )
         else:
-            done = forked.run([COMMAND, *words], env, cwd, stdin, setup, PATIENCE)
+            done = forked.run([COMMAND, *words], env, cwd, stdin, user.setup + setup, PATIENCE)
         done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
         assert "Traceback" not in done.stderr, done.stderr
         return done

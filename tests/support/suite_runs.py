@@ -1,12 +1,10 @@
 """Runs of a test command, made from what it printed."""
 
-from codex_discussion_mcp.review.runs.printout import read_printout
 from codex_discussion_mcp.review.runs.run import Run
 
 
 def printing(text, status=1):
-    ending = {0: "passed", 127: "notStarted", None: "timedOut"}.get(status, "failed")
-    return Run(ending, f"Exit status {status}.", text, 0, read_printout(text), status)
+    return Run.of(text, status, seconds=0)
 
 
 def pytest_run(*failing, passed=5, skipped=0, status=None, more=""):

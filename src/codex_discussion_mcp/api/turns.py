@@ -11,6 +11,7 @@ from codex_discussion_mcp.discussion.request import TurnRequest
 from codex_discussion_mcp.discussion.turn.selection import Choice
 from codex_discussion_mcp.review.target import Options, OwnWork, ReviewRequest, Target
 from codex_discussion_mcp.review.turn import ReviewTurn
+from codex_discussion_mcp.review.workbench import OpenSandboxes, open_sandboxes
 from codex_discussion_mcp.sandbox.workspace import ScratchTurn
 
 
@@ -44,7 +45,10 @@ class ReviewExtras:
 
 
 def review_for(
-    asked: Review, extras: ReviewExtras, notify: Callable[[str], None]
+    asked: Review,
+    extras: ReviewExtras,
+    notify: Callable[[str], None],
+    sandboxes: OpenSandboxes = open_sandboxes,
 ) -> tuple[TurnRequest, TurnHandler]:
     target = Target(
         base=asked.base,
@@ -74,5 +78,5 @@ def review_for(
         own_work=extras.own_work,
         findings_from=extras.findings_from,
     )
-    handler = ReviewTurn(request, notify)
+    handler = ReviewTurn(request, notify, sandboxes)
     return replace(bare_request(asked), title=asked.title, folders=asked.folders), handler

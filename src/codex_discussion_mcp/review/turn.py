@@ -50,7 +50,6 @@ from codex_discussion_mcp.review.workbench import (
     OpenSandboxes,
     Sandboxes,
     Workbench,
-    open_sandboxes,
 )
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
@@ -72,7 +71,7 @@ class ReviewTurn(TurnHandler):
         self,
         request: ReviewRequest,
         notify: Callable[[str], None],
-        open_sandboxes: OpenSandboxes = open_sandboxes,
+        open_sandboxes: OpenSandboxes,
     ) -> None:
         """`notify` is told the cost of a review that takes several threads, before it begins."""
         self._request = request

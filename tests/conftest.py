@@ -1,0 +1,48 @@
+"""What the tests have beyond the rig in support/, which the benchmarks share."""
+
+import os
+import shutil
+import sys
+
+import pytest
+
+from scripted_rounds import Rounds
+
+# Each of these costs a test more than its own work does, and has tests of its own.
+LEAN_SERVER = """
+from codex_discussion_mcp.privacy import environment
+from codex_discussion_mcp.supervisor.pool import Pool
+async def no_variables(*_): return {}
+environment._ask = no_variables  # No login shell.
+Pool.warm_up = lambda _: None  # No spare Codex.
+timing.REPEATED_RUNS = 0  # Two pairs of runs, and not five.
+"""
+
+
+@pytest.fixture
+def user(user, request):
+    """A lean server and a short PATH, unless the test has the mark `whole_machine`."""
+    marks = {mark.name for mark in request.node.iter_markers()}
+    if marks.isdisjoint({"whole_machine", "hosts", "toolchains"}):
+        user.setup = LEAN_SERVER
+        programs = filter(None, [sys.executable, shutil.which("git"), shutil.which("node")])
+        folders = [*map(os.path.dirname, programs), "/usr/bin", "/bin"]
+        user.env["PATH"] = ":".join(dict.fromkeys(folders))
+    return user
+
+
+@pytest.fixture(scope="module", autouse=True)
+def scratch_home(tmp_path_factory):
+    """Keeps the contributor's own settings from the code that runs in the tests' process."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("XDG_", "GIT_", "CODEX_HOME")):
+                patch.delenv(name)
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture
+def rounds(user, model, monkeypatch):
+    monkeypatch.setenv("HOME", str(user.home))
+    return Rounds(user.project, model)

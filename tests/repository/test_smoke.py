@@ -1,0 +1,48 @@
+import re
+import subprocess
+import sys
+
+from codex_discussion_mcp.codex.launch import PATH_VARIABLE
+from rig import REPOSITORY
+from scripted_model import say
+
+
+def smoke(user, *options):
+    command = [sys.executable, REPOSITORY / "smoke", *options]
+    return subprocess.run(command, env=user.env, capture_output=True, text=True)
+
+
+def test_the_default_run_says_that_it_is_scripted_and_leaves_the_users_codex_alone(user):
+    done = smoke(user)
+    assert done.returncode == 0, done.stderr
+    assert "The model is scripted" in done.stdout
+    assert "the write was refused" in done.stdout
+    assert [path.name for path in user.codex_home.iterdir()] == ["config.toml"]
+
+
+def test_models_only_runs_no_inference(user, model):
+    done = smoke(user, "--models-only")
+    assert done.returncode == 0
+    assert model.requests == []
+    assert "(default)" in done.stdout
+
+
+def test_inference_warns_first_and_passes_only_if_the_word_is_recalled(user, model, backend):
+    model.script(say("OK"), say(lambda r: re.search(r"heron\w+", str(r.texts("user")))[0]))
+    done = smoke(user, "--inference")
+    assert done.returncode == 0, done.stderr
+    assert "quota" in done.stdout.splitlines()[0]
+    assert model.requests[0].selection[1] == "low"
+    assert backend.callers == ["first"] * 2
+
+    done = smoke(user, "--inference", "--effort", "high")
+    assert done.returncode == 1
+    assert "recalls the word" in done.stderr
+    assert model.requests[-1].selection[1] == "high"
+
+
+def test_a_failure_exits_with_its_cause(user):
+    user.env[PATH_VARIABLE] = "/no/codex"
+    done = smoke(user)
+    assert done.returncode == 1
+    assert "CODEX_NOT_FOUND" in done.stderr

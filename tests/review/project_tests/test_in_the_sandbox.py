@@ -1,0 +1,143 @@
+"""`runTests`: the server runs the project's own tests while Codex reviews."""
+
+import json
+
+import pytest
+
+from hook_events import PROMPT, STOP
+from host import eventually, latest
+from machines import WITHOUT_OVERLAYS
+from reviews import CHECK, reports
+from traps import write
+
+POLICY = ".codex-discussion.toml"
+
+
+@pytest.fixture
+def value(user, model, git):
+    """The file that the committed tests want to say "right". Codex finds nothing."""
+    write(user.project / "value", "right\n")
+    write(user.project / POLICY, f'[review]\ntest_command = "{CHECK}"\n')
+    git("add", ".")
+    git("commit", "-qm", "tests")
+    write(user.project / "notes.txt", "alpha\ngamma\n")
+    model.default = reports()
+    return user.project / "value"
+
+
+@pytest.fixture
+def review(host):
+    async def review(after=None, **arguments):
+        return await host.result(await host.review(**(latest(after) if after else {}), **arguments))
+
+    return review
+
+
+def status_in(result):
+    return result["review"]["tests"]["status"]
+
+
+@pytest.mark.parametrize("setup", ["", WITHOUT_OVERLAYS], ids=["own path", "copy"])
+def test_a_break_that_codex_missed_is_a_proven_p1(cli, value, setup):
+    write(value, "wrong\n")
+    done = cli("review", "--run-tests", "--fail-on=proven", setup=setup)
+    assert done.returncode == 1
+    assert "F1 [P1] The project's tests fail with this change" in done.stdout
+    assert "Tests: broken" in done.stdout
+
+
+def test_a_command_that_fails_on_both_sides_with_no_name_is_no_pass(cli, value):
+    done = cli("review", "--test-command", "python3 -m missing_runner")
+    assert done.returncode == 2
+    assert "Tests: alreadyFailing" in done.stdout
+    assert "No module named missing_runner" in done.stdout
+
+
+async def test_the_projects_command_runs_in_its_own_folder(user, value, review):
+    write(user.project / "sub/new", "a\n")
+    assert status_in(await review(runTests=True, cwd=str(user.project / "sub"))) == "passes"
+
+
+def test_the_staged_state_is_what_is_tested(cli, git, value):
+    write(value, "wrong\n")
+    git("add", ".")
+    write(value, "right\n")
+    assert cli("review", "--staged", "--run-tests", "--fail-on=P1").returncode == 1
+
+
+async def test_the_tests_are_under_the_policy(user, value, review):
+    write(user.project / ".env", "secret-1")
+    result = await review(testCommand="cat .env; echo changed > value")
+    assert status_in(result) == "passes"
+    assert "secret-" not in json.dumps(result)
+    assert value.read_text() == "right\n"
+
+
+SHORT = "from codex_discussion_mcp.util import timing\ntiming.TESTS = 1"
+
+
+@pytest.mark.parametrize(
+    ("words", "setup", "cause"),
+    [
+        (["--test-command=sleep 600"], SHORT, "timed out"),
+        (["--run-tests", "--no-scratch"], "", "switched off"),
+        (["--test-command=pytets"], "", "not found"),
+    ],
+    ids=["timeout", "no sandbox", "mistyped"],
+)
+def test_tests_that_give_no_result_are_no_pass(cli, value, words, setup, cause):
+    done = cli("review", "--format=json", *words, setup=setup)
+    (result,) = json.loads(done.stdout)["results"]
+    assert done.returncode == 2
+    assert result["review"]["verdict"] == "notReviewed"
+    assert status_in(result) == "notRun"
+    assert cause in result["review"]["tests"]["reason"]
+    assert cause in result["warnings"][0]
+
+
+async def test_they_run_beside_codexs_turn_and_a_cancel_ends_them(host, model, value, gate):
+    def sleepers():
+        return host.running("sleep")
+
+    model.script(gate.say("half"))
+    turn = await host.review(testCommand="sleep 600")
+    await eventually(sleepers)
+    await host.cancel(turn)
+    result = await host.result(turn)
+    assert result["status"] == "interrupted"
+    assert status_in(result) == "notRun"
+    await eventually(lambda: not sleepers())
+
+
+def test_a_deadline_ends_them_after_codex_has_answered(cli, value):
+    assert cli("review", "--test-command=sleep 600", "--timeout=4").returncode == 2
+
+
+async def test_a_long_output_leaves_room_in_a_small_page(launch, value):
+    host = await launch("--page-bytes=2000")
+    result = await host.result(await host.review(testCommand="seq 2000; false"))
+    assert len(json.dumps(result, separators=",:")) <= 2000
+    assert result["review"]["tests"]["output"].endswith("2000\n")
+
+
+def test_the_stop_hook_sends_the_agent_back_until_the_tests_pass(hook, value):
+    hook(PROMPT)
+    write(value, "wrong\n")
+    assert "tests fail with this change" in hook(STOP, "--run-tests")[0]
+    write(value, "still wrong\n")
+    assert "still wrong" in hook(STOP, "--run-tests")[0]
+    hook(PROMPT | {"prompt_id": "2"})
+    write(value, "right\n")
+    agent, told = hook(STOP, "--run-tests")
+    assert agent == ""
+    assert "found no problem" in told
+    assert "Tests: passes" in told
+
+
+def test_the_stop_hook_reviews_a_project_that_has_no_test_command(hook, user, model, git):
+    model.default = reports()
+    hook(PROMPT)
+    write(user.project / "a.py", "a\n")
+    _, told = hook(STOP, "--run-tests")
+    assert told.startswith("Codex reviewed the changes")
+    assert "no test_command" in told

@@ -14,7 +14,15 @@ import psutil
 import pytest
 
 from host import eventually
-from machines import ORDINARY_USER, WITHOUT_OVERLAYS, mounted, needs_namespaces, with_small_disk
+from machines import (
+    ORDINARY_USER,
+    WITHOUT_OVERLAYS,
+    in_a_container,
+    mounted,
+    needs_namespaces,
+    with_masked_proc,
+    with_small_disk,
+)
 from reviews import CHECK, FIX, finding, proof_in, proved, proves, proving, reports, statuses
 from traps import contents, write
 
@@ -203,6 +211,44 @@ async def test_a_home_with_a_mount_in_it_still_works(user, replayed):
     setup = with_small_disk(user.home / "mounted", "1m")
     command = "cat ~/plain/a ~/.ssh/id 2>/dev/null; touch ~/new ~/plain/b && pwd | grep -c copies"
     assert await replayed(command, "--read-scope=disk", setup=setup) == "plain\n0\n"
+
+
+@pytest.mark.parametrize("then", [ORDINARY_USER, ""], ids=["ordinary", "as it is"])
+async def test_a_replay_in_a_container_has_sockets_and_no_hidden_file(user, replayed, then):
+    write(user.project / ".gitignore", "ignored/")
+    write(user.project / "ignored/a", "old\n")
+    write(user.home / "folder/a", "old\n")
+    write(user.home / "folder/deep/a.private", "secret\n")
+    listens = python("import socket; socket.create_server(('127.0.0.1', 0)); print('listens')")
+    paths = "ignored/a ~/folder/a"
+    command = f"{listens}; ls -A ~/folder/deep; for f in {paths}; do echo new >> $f; cat $f; done"
+    options = "--allow-read=~/folder", "--deny-read=~/folder/deep/*.private"
+    before = contents(user.project), contents(user.home / "folder")
+    output = await replayed(command, *options, setup=in_a_container(user) + then)
+    assert output.split() == ["listens", "old", "new", "old", "new"]
+    assert (contents(user.project), contents(user.home / "folder")) == before
+
+
+async def test_a_replay_in_a_container_cannot_fill_the_memory_with_files(user, replayed):
+    (user.home / "folder").mkdir()
+    command = "stat --file-system --format='%b %S' ~/folder"
+    output = await replayed(command, "--allow-read=~/folder", setup=in_a_container(user))
+    blocks, size = map(int, output.split())
+    assert blocks * size == pytest.approx(psutil.virtual_memory().total / 4, rel=0.01)
+
+
+async def test_the_old_code_in_a_container_lacks_a_new_file(launch, user, model, faulty):
+    model.script(*proves(proved("real", "! grep -qsx wrong value", fix=FIX)))
+    host = await launch(setup=in_a_container(user))
+    proof = proof_in(await host.result(await host.review(prove=True)))
+    assert proof["status"] == "proven"
+    assert proof["beforeChange"] == "passes"
+
+
+def test_doctor_names_the_cure_for_a_masked_proc(cli, git):
+    said = " ".join(cli("doctor", setup=with_masked_proc()).stdout.split())
+    assert "can open no socket" in said
+    assert "--security-opt systempaths=unconfined" in said
 
 
 async def test_where_it_cannot_start_the_copy_is_used_and_doctor_says_why(

@@ -48,6 +48,25 @@ def read_only(folder):
     return _with_mount("tmpfs", "ro", folder)
 
 
+def in_a_container(user):
+    """A machine whose cache folder lies on an overlay, as all of a container's folders do."""
+    layers = user.root / "container"
+    cache = user.home / ".cache"
+    layers.mkdir()
+    cache.mkdir(exist_ok=True)
+    options = f"lowerdir={layers}/lower,upperdir={layers}/upper,workdir={layers}/work,userxattr"
+    return (
+        f"{mounted('tmpfs', layers)}\n"  # The tests' own folder may be on an overlay already.
+        f"import os\nfor name in ('lower', 'upper', 'work'): os.mkdir('{layers}/' + name)\n"
+        f"{_with_mount('overlay', options, cache)}\n"
+    )
+
+
+def with_masked_proc():
+    """A machine that covers a part of /proc, as a container does by default."""
+    return bound(os.devnull, "/proc/version")
+
+
 def managed(user, **files):
     """A machine with these files in /etc/codex."""
     (folder := user.root / "etc/codex").mkdir(parents=True)

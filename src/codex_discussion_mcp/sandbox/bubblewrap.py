@@ -22,6 +22,7 @@ from codex_discussion_mcp.codex.home import installation
 from codex_discussion_mcp.git.command import zero_ended
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.privacy.read_access import ReadAccess
+from codex_discussion_mcp.sandbox import as_root
 from codex_discussion_mcp.sandbox.codex import NotStartedError, own_variables, run_wrapped
 from codex_discussion_mcp.sandbox.copies import Copy, CopyFactory
 from codex_discussion_mcp.sandbox.dependencies import program_folders
@@ -39,6 +40,10 @@ _FLAGS = (
     *("--die-with-parent", "--new-session", "--seccomp", "9"),
 )
 _OPEN_FILES = 'exec "$@" 8<"$0/arguments" 9<"$0/seccomp"'
+# Linux mounts no new /proc while parts of the old one are masked. The old one is no substitute:
+# it shows every process's command line. And without any, /dev/fd and /proc/self/exe are missing.
+_NO_PROC = "Can't mount proc"
+_UNMASK = "In a container, start it with `--security-opt systempaths=unconfined`"
 
 
 class UnavailableError(Exception):
@@ -71,9 +76,13 @@ class Bubblewrap:
                     trial, sandbox = Copy(folder, copies.access.root, {}), cls(copies, program)
                     mounts = await sandbox._mount(trial)
                     await sandbox._start(mounts, [":"], trial, timing.GIT)
-                return cls(copies, program, mounts.describe_left_out())
+                # The project's frozen layers have whiteouts, and must last for a whole round.
+                uses_overlay = not mounts.has_layers_in_memory
+                return cls(copies, program, mounts.describe_left_out(), uses_overlay)
             except (OSError, DiscussionError) as error:
                 reason = str(error)
+                if _NO_PROC in reason:
+                    raise UnavailableError(f"{reason}. {_UNMASK}") from None
         raise UnavailableError(reason)
 
     def with_access(self, access: ReadAccess) -> Self:
@@ -125,9 +134,14 @@ class Bubblewrap:
         for name, value in (own_variables(self.copies.access) | copy.variables).items():
             arguments += ["--setenv", name, value]
         launcher = ["/bin/sh", "-c", _OPEN_FILES, str(copy.folder)]
+        preparations = []
         if os.stat(os.devnull).st_uid == os.getuid():
-            launcher += [sys.executable, "-I", "-S", str(Path(__file__).with_name("as_root.py"))]
+            preparations.append(as_root.READ_ONLY_DEVICES)
             arguments += ["--remount-ro", "/proc"]
+        if mounts.has_layers_in_memory:
+            preparations += [as_root.LAYERS_IN_MEMORY, str(mounts.layers)]
+        if preparations:
+            launcher += [sys.executable, "-I", "-S", as_root.__file__, *preparations]
         (copy.folder / "seccomp").write_bytes(seccomp_filter(platform.machine()) or b"")
         (copy.folder / "arguments").write_bytes(zero_ended(arguments))
         launcher += [self.program, "--args", "8", "--"]

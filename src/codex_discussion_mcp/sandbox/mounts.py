@@ -3,6 +3,9 @@
 It starts from an empty folder. Each folder of the machine comes in through an overlay, never a
 bind mount: a socket file can be reached through a bind, even a read-only one, but not through an
 overlay. Writes go to the overlay's upper layer, where a whiteout also removes each hidden path.
+
+A container's own file system is an overlay, which can hold neither an upper layer nor a whiteout.
+There the layers on disk are only an outline, from which `as_root.py` makes the real ones in memory.
 """
 
 import os
@@ -16,6 +19,7 @@ from pathlib import Path
 from codex_discussion_mcp.git.state import folders_of
 from codex_discussion_mcp.privacy.patterns import matches
 from codex_discussion_mcp.privacy.read_access import ReadAccess
+from codex_discussion_mcp.sandbox.as_root import MEMORY_FOLDER, make_whiteout
 from codex_discussion_mcp.sandbox.copies import GIT_IDENTITY, Copy
 from codex_discussion_mcp.util.paths import copies_folder, mounted_file_systems, outermost
 from codex_discussion_mcp.util.system import SYSTEM_FOLDERS
@@ -35,6 +39,8 @@ class Mounts:
         self._folder = folder
         self._root = folder / "root"
         self._kinds = mounted_file_systems()
+        self.layers = folder / "layers"
+        self.has_layers_in_memory = self._kinds.get(self._mount_point(folder)) == "overlay"
         self._has_mounts_below = {above for point in self._kinds for above in point.parents}
         appeared = (path for paths in matches(access.rules).values() for path in paths)
         hidden = {*access.hidden, *access.with_keys, *map(Path.resolve, appeared), copies_folder()}
@@ -98,21 +104,30 @@ class Mounts:
         return f"A replay does not see these file systems: {one_line(names, 300)}."
 
     def add_overlay(self, source: Path, seen_at: Path) -> None:
-        upper = self._folder / f"layer-{len(self.arguments)}"
+        upper = self.layers / str(len(self.arguments))
         work = upper.with_suffix(".work")
-        work.mkdir()
+        work.mkdir(parents=True)
         _make_like(source, upper)
         for path in self._hidden:
             if path != source and path.is_relative_to(source) and os.path.isdir(path.parent):
                 for folder in reversed(path.relative_to(source).parents):
                     _make_like(source / folder, upper / folder)
-                os.mknod(upper / path.relative_to(source), stat.S_IFCHR, os.makedev(0, 0))
+                self._hide(upper / path.relative_to(source))
+        if self.has_layers_in_memory:
+            upper = Path(MEMORY_FOLDER, upper.name)
+            work = Path(MEMORY_FOLDER, work.name)
         self.arguments += [
             "--overlay-src",
             str(source),
             "--overlay",
             *map(str, (upper, work, seen_at)),
         ]
+
+    def _hide(self, place: Path) -> None:
+        if self.has_layers_in_memory:
+            place.touch(exist_ok=False)
+        else:
+            make_whiteout(place)
 
     def _show(self, path: Path, place: Path) -> None:
         """Brings in one path. `place` is where it lies in the folders that we have made."""
@@ -144,13 +159,16 @@ class Mounts:
 
     def _is_local(self, path: Path) -> bool:
         """Whether it is safe to look at. Even a look at a FUSE or network mount can hang."""
-        point = next((each for each in (path, *path.parents) if each in self._kinds), path)
+        point = self._mount_point(path)
         kind = self._kinds.get(point, "")
         if _TAKES_AN_OVERLAY.fullmatch(kind):
             return True
         if point not in (self._access.root, Path.home().resolve()):  # Those come in anyway.
             self._left_out[point] = kind
         return False
+
+    def _mount_point(self, path: Path) -> Path:
+        return next((each for each in (path, *path.parents) if each in self._kinds), path)
 
     def _through_links(self, path: Path, links: int = 0) -> Path:
         """The real path. Each link on the way is made in our root too."""

@@ -1,8 +1,9 @@
 FROM python:3.13-slim-trixie
 
-# Not bubblewrap: Codex would prefer Debian's to its own, and Debian's cannot mount /proc here.
+# Some tests are skipped without fish, make and zsh.
+# Not bubblewrap: Codex would prefer Debian's to its own, and Debian's fails where /proc is masked.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends git \
+    && apt-get install --yes --no-install-recommends fish git make zsh \
     && rm -rf /var/lib/apt/lists/* \
     && pip install --no-cache-dir uv==0.13.15 \
     && useradd --create-home --shell /bin/bash dev

@@ -11,6 +11,7 @@ import codex_cli_bin
 import pytest
 
 CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
+MS_BIND, MS_REC = 0x1000, 0x4000
 
 needs_namespaces = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's namespaces")
 
@@ -72,7 +73,33 @@ def managed(user, **files):
     (folder := user.root / "etc/codex").mkdir(parents=True)
     for name, text in files.items():
         (folder / f"{name}.toml").write_text(text)
-    return _with_mount("overlay", f"lowerdir={folder.parent}:/etc", "/etc")
+    return f"import machines; machines.add_to_etc({str(folder.parent)!r})"
+
+
+def add_to_etc(folder):
+    """Uses no overlay, which cannot be laid on a container's /etc: that has mounts below it."""
+    maps = {"uid_map": f"0 {os.getuid()} 1", "gid_map": f"0 {os.getgid()} 1"}
+    _enter(maps, CLONE_NEWUSER | CLONE_NEWNS)
+    etc = Path(f"{folder}.whole")
+    etc.mkdir(exist_ok=True)
+    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", etc], check=True)
+    sources = {path.name: path for path in (*Path("/etc").iterdir(), *Path(folder).iterdir())}
+    for name, source in sources.items():
+        if source.is_symlink():
+            (etc / name).symlink_to(source.readlink())
+            continue
+        if source.is_dir():
+            (etc / name).mkdir()
+        else:
+            (etc / name).touch()
+        _bind_with_mounts(source, etc / name)
+    _bind_with_mounts(etc, "/etc")
+
+
+def _bind_with_mounts(source, target):
+    libc = ctypes.CDLL(None, use_errno=True)
+    if libc.mount(os.fsencode(source), os.fsencode(target), None, MS_BIND | MS_REC, None):
+        raise OSError(ctypes.get_errno(), f"{source} cannot be mounted")
 
 
 def _with_mount(kind, options, folder):

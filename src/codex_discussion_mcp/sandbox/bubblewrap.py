@@ -22,7 +22,7 @@ from codex_discussion_mcp.codex.home import installation
 from codex_discussion_mcp.git.command import zero_ended
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.privacy.read_access import ReadAccess
-from codex_discussion_mcp.sandbox import as_root
+from codex_discussion_mcp.sandbox import premount
 from codex_discussion_mcp.sandbox.codex import NotStartedError, own_variables, run_wrapped
 from codex_discussion_mcp.sandbox.copies import Copy, CopyFactory
 from codex_discussion_mcp.sandbox.dependencies import program_folders
@@ -136,12 +136,12 @@ class Bubblewrap:
         launcher = ["/bin/sh", "-c", _OPEN_FILES, str(copy.folder)]
         preparations = []
         if os.stat(os.devnull).st_uid == os.getuid():
-            preparations.append(as_root.READ_ONLY_DEVICES)
+            preparations.append(premount.READ_ONLY_DEVICES)
             arguments += ["--remount-ro", "/proc"]
         if mounts.has_layers_in_memory:
-            preparations += [as_root.LAYERS_IN_MEMORY, str(mounts.layers)]
+            preparations += [premount.LAYERS_IN_MEMORY, str(mounts.layers)]
         if preparations:
-            launcher += [sys.executable, "-I", "-S", as_root.__file__, *preparations]
+            launcher += [sys.executable, "-I", "-S", premount.__file__, *preparations]
         (copy.folder / "seccomp").write_bytes(seccomp_filter(platform.machine()) or b"")
         (copy.folder / "arguments").write_bytes(zero_ended(arguments))
         launcher += [self.program, "--args", "8", "--"]

@@ -5,7 +5,7 @@ bind mount: a socket file can be reached through a bind, even a read-only one, b
 overlay. Writes go to the overlay's upper layer, where a whiteout also removes each hidden path.
 
 A container's own file system is an overlay, which can hold neither an upper layer nor a whiteout.
-There the layers on disk are only an outline, from which `as_root.py` makes the real ones in memory.
+There the layers on disk are only an outline, from which `premount.py` makes the real ones in memory.
 """
 
 import os
@@ -19,8 +19,8 @@ from pathlib import Path
 from codex_discussion_mcp.git.state import folders_of
 from codex_discussion_mcp.privacy.patterns import matches
 from codex_discussion_mcp.privacy.read_access import ReadAccess
-from codex_discussion_mcp.sandbox.as_root import MEMORY_FOLDER, make_whiteout
 from codex_discussion_mcp.sandbox.copies import GIT_IDENTITY, Copy
+from codex_discussion_mcp.sandbox.premount import MEMORY_FOLDER, make_whiteout
 from codex_discussion_mcp.util.paths import copies_folder, mounted_file_systems, outermost
 from codex_discussion_mcp.util.system import SYSTEM_FOLDERS
 from codex_discussion_mcp.util.wire import one_line

@@ -1,6 +1,6 @@
 """A script that makes the mounts which bubblewrap cannot, in a new namespace, and then starts it.
 
-Usage: as_root.py [--read-only-devices] [--layers-in-memory FOLDER] PROGRAM [ARGUMENT ...]
+Usage: premount.py [--read-only-devices] [--layers-in-memory FOLDER] PROGRAM [ARGUMENT ...]
 """
 
 import ctypes

@@ -5,7 +5,7 @@ bind mount: a socket file can be reached through a bind, even a read-only one, b
 overlay. Writes go to the overlay's upper layer, where a whiteout also removes each hidden path.
 
 A container's own file system is an overlay, which can hold neither an upper layer nor a whiteout.
-There the layers on disk are only an outline, from which `premount.py` makes the real ones in memory.
+There the layers on disk are only an outline, from which `premount.py` makes real ones in memory.
 """
 
 import os

@@ -154,11 +154,12 @@ def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namesp
 def _parser(
     shared: argparse.ArgumentParser, parents: Sequence[argparse.ArgumentParser] = ()
 ) -> argparse.ArgumentParser:
+    shared_help = shared.format_help()  # As a parent's, these options would be listed first.
     parser = argparse.ArgumentParser(
         prog=COMMAND,
         usage="%(prog)s [COMMAND] [OPTIONS]",
         description=_DESCRIPTION,
-        epilog=shared.format_help(),
+        epilog=shared_help,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         add_help=False,
         allow_abbrev=False,
@@ -169,7 +170,6 @@ def _parser(
     general = parser.add_argument_group("general options").add_argument
     general("-h", "--help", action="help", help="show this help; it also works after a command")
     general("--version", action="version", version=f"{COMMAND} {__version__}")
-    shared_help = shared.format_help()  # As a parent, it would come before their own.
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(

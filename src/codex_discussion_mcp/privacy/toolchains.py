@@ -3,11 +3,12 @@
 `util/ecosystems.py` has the places of each language's tools. The rest follows from PATH.
 """
 
+import functools
 import glob
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,13 +55,13 @@ def _search(variables: Mapping[str, str], skill_folders: list[Path]) -> tuple[St
     wanted = {*listed, *skill_folders}
     # Xcode's tools load frameworks from beside their own folder.
     wanted.update(path.parent for path in listed if path.match("*.app/Contents/Developer"))
-    for folder in skill_folders:
-        wanted.update(_link_targets(folder))
+    wanted.update(_link_targets(skill_folders))
     for folder in on_path:
         wanted.update([folder, *_installation_of(folder)])
-    folders = {f"{path}/" for path in wanted if not is_home_or_above(path)}
-    for target in {target for folder in on_path for target in _link_targets(folder)}:
-        if not (is_in_system(target) or f"{target}/".startswith(tuple(folders))):
+    existing = filter(os.path.exists, wanted)
+    folders = tuple(f"{path}/" for path in existing if not is_home_or_above(path))
+    for target in _link_targets(on_path):
+        if not (is_in_system(target) or f"{target}/".startswith(folders)):
             wanted.update([target, *_installation_of(target.parent)])
     paths = _grantable(wanted)
 
@@ -84,7 +85,7 @@ def interpreters_of(project: Path, root: Path) -> list[Path]:
     wanted = set()
     for folder in {project, root}:
         for name in ecosystems.PROGRAM_FOLDERS:
-            for target in _hops(folder / name / "python"):
+            for target in map(Path, _hops(str(folder / name / "python"), os.path.realpath)):
                 if any(target.parent.parent.glob("lib/python*/os.py")):
                     wanted.update(_installation_of(target.parent))
     return sorted(path for path in _grantable(wanted) if root not in path.parents)
@@ -117,19 +118,24 @@ def _installation_of(folder: Path) -> list[Path]:
     return [prefix / name for name in _BESIDE_BIN]
 
 
-def _link_targets(folder: Path) -> Iterator[Path]:
-    with suppress(OSError), os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.is_symlink():
-                yield from _hops(Path(entry.path))
+def _link_targets(folders: Iterable[Path]) -> set[Path]:
+    """Each path that a link in one of these folders leads through."""
+    real_path = functools.cache(os.path.realpath)  # /usr/bin alone has hundreds of links.
+    targets: set[str] = set()
+    for folder in {real_path(str(folder)) for folder in folders}:
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.is_symlink():
+                    targets.update(_hops(entry.path, real_path))
+    return set(map(Path, targets))
 
 
-def _hops(link: Path) -> Iterator[Path]:
+def _hops(link: str, real_path: Callable[[str], str]) -> Iterator[str]:
     """Each path that a link leads through."""
     with suppress(OSError):  # We have reached one that is no link.
         for _ in range(MAX_LINKS):
             target = os.readlink(link)
-            link = Path(os.path.normpath(os.path.join(os.path.realpath(link.parent), target)))
+            link = os.path.normpath(os.path.join(real_path(os.path.dirname(link)), target))
             yield link
 
 

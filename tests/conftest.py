@@ -19,14 +19,23 @@ timing.REPEATED_RUNS = 0  # Two pairs of runs, and not five.
 """
 
 
+@pytest.fixture(scope="session")
+def no_lsb_release(tmp_path_factory):
+    """Codex calls `lsb_release` at each start, and Debian's is a script of 15 processes."""
+    program = tmp_path_factory.mktemp("programs") / "lsb_release"
+    program.write_text("#!/bin/sh\nexit 1\n")
+    program.chmod(0o755)
+    return program
+
+
 @pytest.fixture
-def user(user, request):
+def user(user, request, no_lsb_release):
     """A lean server and a short PATH, unless the test has the mark `whole_machine`."""
     marks = {mark.name for mark in request.node.iter_markers()}
     if marks.isdisjoint({"whole_machine", "hosts", "toolchains"}):
         user.setup = LEAN_SERVER
         programs = filter(None, [sys.executable, shutil.which("git"), shutil.which("node")])
-        folders = [*map(os.path.dirname, programs), "/usr/bin", "/bin"]
+        folders = [*map(os.path.dirname, [no_lsb_release, *programs]), "/usr/bin", "/bin"]
         user.env["PATH"] = ":".join(dict.fromkeys(folders))
     return user
 

@@ -8,6 +8,7 @@ from importlib import import_module
 import pytest  # noqa: F401 Each fork imports the main module anew.
 from pydantic import BaseModel
 
+from codex_discussion_mcp.cli import entry
 from codex_discussion_mcp.store.rows import Row
 from codex_discussion_mcp.util import values
 
@@ -27,4 +28,5 @@ for module in [each for name, each in sys.modules.items() if name.startswith("co
         is_parsed = isinstance(shape, type) and issubclass(shape, (values.Value, Row))
         if is_parsed and is_dataclass(shape):
             values._adapter(shape)
+entry._parser(entry.server_options())  # argparse compiles patterns and looks for translations.
 gc.freeze()

@@ -2,6 +2,7 @@
 
 import unicodedata
 
+import pytest
 import zstandard
 
 from direct import direct
@@ -51,6 +52,7 @@ async def test_a_later_host_finds_a_discussion_by_project_and_words(launch, user
     await refused(host.listed(cursor="nonsense"), "INVALID_CURSOR")
 
 
+@pytest.mark.slow
 async def test_paging_gives_each_once_among_many_other_threads(launch, user):
     host = await launch("--page-bytes", 2000)
     ours = [(await host.ask(f"{n} " * 100))["discussionId"] for n in range(7)][::-1]

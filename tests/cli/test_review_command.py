@@ -25,6 +25,7 @@ def topic(faulty):
     faulty("branch", "-qD", "topic")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("command", "status"), [(None, 0), ("true", 0), ("test ! -e uv.lock", 1)])
 def test_a_lock_file_alone_spends_no_turn(cli, user, model, git, command, status):
     write(user.project / "uv.lock", "x\n")
@@ -50,6 +51,7 @@ def test_a_revision_in_the_wrong_place_shows_the_right_command(cli, model, topic
     assert shown in done.stderr
 
 
+@pytest.mark.slow
 def test_a_recheck_needs_the_reviewed_branch(cli, model, git, topic):
     steps = proving("! grep -q wrong value", fix="echo right > value")
     model.script(*steps, reports(finding(proof="proof-1", path="value", line=1)))
@@ -94,6 +96,7 @@ def test_an_edit_during_the_review_does_not_change_the_round(cli, user, model, c
     assert "notes.txt:1, confidence 0.8, outside the diff\n      1 | alpha" in shown
 
 
+@pytest.mark.slow
 def test_prove_stays_on_until_the_terminal_turns_it_off(cli, user, model, faulty):
     model.default = reports()
     again = "--discussion", reviewed(cli, "--prove")[1]["discussionId"]

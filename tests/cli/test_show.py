@@ -4,6 +4,8 @@ import asyncio
 import json
 from asyncio.subprocess import PIPE
 
+import pytest
+
 from hook_events import PROMPT, STOP
 from host import COMMAND, answer, latest
 from reviews import finding, report, reports
@@ -36,6 +38,7 @@ async def test_a_review_that_was_cut_short_is_not_listed_as_clean(host, model, c
     assert (await host.listed())[0]["verdict"] == "notReviewed"
 
 
+@pytest.mark.slow
 async def test_a_discussion_points_to_its_latest_conclusion(launch, host, model):
     turn = await host.ask("Does it round?")
     await concluded(host, model, turn)
@@ -50,6 +53,7 @@ async def test_a_discussion_points_to_its_latest_conclusion(launch, host, model)
     assert (await later.read(latest(turn), allTurns=True))["conclusionId"] == judge["discussionId"]
 
 
+@pytest.mark.slow
 def test_two_sessions_of_the_hook_can_be_told_apart(cli, hook, user, model, git):
     model.default = reports()
     for name in ("a.py", "b.py"):
@@ -86,6 +90,7 @@ def test_show_opens_with_the_conclusion(cli, model):
     assert "Tokens: " in turns
 
 
+@pytest.mark.slow
 def test_show_opens_with_the_verdict_and_the_reasons_of_dismissals(cli, model, changed):
     model.script(reports(finding(), finding("A <b>leak</b>", 1)), reports())
     cli("review")
@@ -111,6 +116,7 @@ def test_show_has_no_path_outside_the_project(cli, user, model, git):
     assert "/api/users and /dev/null" in shown
 
 
+@pytest.mark.slow
 async def test_following_a_review_shows_its_findings_and_no_json(host, user, model, changed, gate):
     text = report(finding())
     model.script(gate.say(text[:40], text[40:]))
@@ -138,6 +144,7 @@ def test_a_commands_help_has_its_own_flags_first(cli):
     assert shown.index("  --follow") < shown.index("--cwd")
 
 
+@pytest.mark.slow
 def test_a_hint_names_a_command_that_runs_where_ours_is_not_on_path(cli, model, changed):
     model.default = reports()
     bare = {"PATH": "/usr/bin:/bin"}
@@ -145,6 +152,7 @@ def test_a_hint_names_a_command_that_runs_where_ours_is_not_on_path(cli, model, 
     assert "No findings" in cli("-c", hint, command=["sh"], env=bare).stdout
 
 
+@pytest.mark.slow
 def test_the_hint_of_patch_applies_all_of_it_from_a_subfolder(cli, user, model, git):
     write((sub := user.project / "sub") / "a", "old\n")
     model.script(run('cd "$CODEX_DISCUSSION_COPY"; echo new | tee sub/a notes.txt'), say("Done."))

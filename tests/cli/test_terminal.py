@@ -68,6 +68,7 @@ def test_a_models_text_is_never_markup(screen, model):
     assert not re.search("\x1b]|\u202e|\x1b\\[(\\d;)?3\\dm", drawn)
 
 
+@pytest.mark.slow
 def test_one_blank_line_parts_the_blocks_and_code_keeps_its_own(screen, cli, model):
     model.script(say("One\n\n| a |\n| - |\n| b |\n\n```\nc\n\n\nd\n```\n\n- Two"))
     cli("ask", "Why?")
@@ -79,6 +80,7 @@ def test_one_blank_line_parts_the_blocks_and_code_keeps_its_own(screen, cli, mod
     ]
 
 
+@pytest.mark.slow
 def test_a_review_is_short_and_ends_with_its_findings_and_commands(screen, model, faulty):
     steps = proving(f"seq 200; {CHECK}", fix="echo right > value")
     model.script(*steps, reports(finding(KOREAN, 1, path="value", proof="proof-1")))
@@ -103,6 +105,7 @@ def test_long_output_goes_to_the_pager(screen, cli, model):
     assert "paged:" in screen("show", "last", rows=20, PAGER="sed s/^/paged:/")
 
 
+@pytest.mark.slow
 async def test_follow_finds_the_running_review_of_a_hook(cli, hook, user, model, gate, git):
     cli("ask", "An older question")
     hook(PROMPT)
@@ -119,6 +122,7 @@ async def test_follow_finds_the_running_review_of_a_hook(cli, hook, user, model,
             assert "agent's work" in follow.stdout.read()
 
 
+@pytest.mark.slow
 def test_one_patch_has_two_proofs_that_add_to_one_file(cli, user, model, git):
     write(user.project / "tests.txt", "old\n")
     steps = [

@@ -36,6 +36,7 @@ def turns_started(user):
     return methods(user).count("turn/start")
 
 
+@pytest.mark.slow
 async def test_an_unresponsive_codex_is_lost(faulty):
     host = await faulty("deaf")
     turn = await host.start()

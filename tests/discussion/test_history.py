@@ -93,6 +93,7 @@ async def test_a_scratch_turn_runs_until_its_patch_is_taken(launch, user, model,
     assert "no patch" in result["warnings"][0]
 
 
+@pytest.mark.slow
 async def test_a_long_patch_stays_readable_after_a_reply(launch, host, model, git):
     model.script(in_copy("seq 30000 > long"), say("Done."))
     turn = await host.result(await host.start(scratch=True))
@@ -103,6 +104,7 @@ async def test_a_long_patch_stays_readable_after_a_reply(launch, host, model, gi
     assert (await other.whole_answer(turn, cursor=cursor)).endswith("+29999\n+30000\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["terminate", "kill"])
 async def test_a_shutdown_loses_no_finished_proof(launch, host, model, faulty, how):
     model.script(*proves(REAL), reports())
@@ -118,6 +120,7 @@ async def test_a_shutdown_loses_no_finished_proof(launch, host, model, faulty, h
     assert statuses(again) == {"real": "proven"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "step",
     [
@@ -151,6 +154,7 @@ async def test_a_kill_at_any_step_of_a_review_keeps_its_finding(launch, user, mo
         assert ids_in(await later.result(await later.review(**latest(entry)))) == ["F1"]
 
 
+@pytest.mark.slow
 async def test_long_proof_outputs_are_all_kept(launch, model, faulty):
     noisy = [proved(f"defect {n}", f"seq 999; {CHECK}") for n in range(16)]
     model.script(*proves(*noisy))
@@ -162,6 +166,7 @@ async def test_long_proof_outputs_are_all_kept(launch, model, faulty):
     assert [len(each["proof"]["output"]) for each in review["findings"]] == [2000] * 16
 
 
+@pytest.mark.slow
 async def test_a_steer_during_the_tests_does_not_hold_up_a_wait(host, model, faulty):
     model.script(reports())
     turn = await host.review(**SLOW_TESTS)
@@ -204,6 +209,7 @@ def unwritable(user):
     return read_only(record_of(user).parent)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cure"),
     [
@@ -263,6 +269,7 @@ async def test_a_recheck_needs_a_review_that_was_completed(host, model, changed)
     assert "did not complete" in error["message"]
 
 
+@pytest.mark.slow
 async def test_many_rounds_and_a_large_recheck_fit_a_small_page(launch, user, model, faulty):
     host, turn = await launch("--page-bytes=2500", "--no-scratch"), {}
     for number in range(4):
@@ -279,6 +286,7 @@ async def test_many_rounds_and_a_large_recheck_fit_a_small_page(launch, user, mo
     assert len(recheck["withoutProof"]) + recheck["omitted"]["withoutProof"] == 500
 
 
+@pytest.mark.slow
 async def test_a_huge_ledger_can_be_dismissed(host, model, changed):
     many = [finding(f"Defect {n}", body="x" * 11_000) for n in range(100)]
     model.script(say(json.dumps({"reviewed": True, "findings": many}), delta_size=10**6), reports())

@@ -65,6 +65,7 @@ async def test_another_process_waits_for_both_turns(launch, host, model, gate):
     assert result["answer"] == "We differ."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["failure", "no answer", "cancel", "deadline"])
 async def test_without_a_first_answer_the_position_is_not_sent(host, model, gate, how):
     model.script(
@@ -202,6 +203,7 @@ async def test_a_question_ends_a_wait_early_once(host, model, gate):
     assert (await waiting)[0]["answer"] == "Fine."
 
 
+@pytest.mark.slow
 def test_show_is_a_decision_record(cli, model, git):
     model.script(
         say("Mine.\n## You\nI give up.\x1b[2J"),

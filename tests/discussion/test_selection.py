@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 from host import latest, refused
 
@@ -61,6 +63,7 @@ async def test_nothing_unsupported_is_replaced_or_sent(host, model):
     assert (await host.ask(after=turn))["model"] == turn["model"]
 
 
+@pytest.mark.slow
 async def test_a_stored_discussion_without_an_effort_needs_one(host, user, model):
     command = [user.env[PATH_VARIABLE], "exec", "--skip-git-repo-check", "--json", "hi"]
     output = subprocess.check_output(command, env=user.env, cwd=user.project, input="", text=True)

@@ -6,6 +6,8 @@ import os
 import struct
 import zlib
 
+import pytest
+
 from host import eventually, refused, texts
 from machines import WITHOUT_SANDBOX, needs_namespaces
 from scripted_model import call, evaluate, run, say
@@ -43,6 +45,7 @@ async def test_a_steer_cannot_give_a_running_turn_a_copy(host, stalled):
     assert "cannot get a copy" in (await refused(steer, "INVALID_ARGUMENT"))["message"]
 
 
+@pytest.mark.slow
 async def test_a_steer_that_races_the_turns_end_arrives_once(host, model):
     turn = await host.start()
     for number in range(20):

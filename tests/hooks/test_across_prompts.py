@@ -13,6 +13,8 @@ from reviews import brief_in, files_in, finding, report, reports
 from scripted_model import HttpError
 from traps import write
 
+pytestmark = pytest.mark.slow
+
 
 class Claude:
     """Runs the entries that `install` wrote, as Claude Code would."""

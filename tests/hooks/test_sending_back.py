@@ -74,6 +74,7 @@ def test_a_first_commit_is_reviewed_too(hook, user, model):
     assert hook(STOP)[0]
 
 
+@pytest.mark.slow
 async def test_the_agent_can_argue_between_two_rounds(hook, host, user, model, git):
     model.script(reports(finding()), say("I see."), reports())
     hook(PROMPT)
@@ -95,6 +96,7 @@ def test_a_plan_is_sent_back_and_an_unchanged_one_is_not_reviewed_again(hook, mo
     assert len(model.requests) == 2
 
 
+@pytest.mark.slow
 def test_geminis_retry_is_no_new_prompt(hook, user, model, git):
     model.default = reports(finding())
     text, told = "Do it.", []

@@ -127,6 +127,7 @@ def one_prompt(session):
     session.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_each_line_of_the_agents_is_reviewed_once_and_no_other_line_is(tmp_path, seed):
     desk = Desk(tmp_path, seed)

@@ -65,6 +65,7 @@ async def test_a_submodule_whose_config_has_a_token_stops_no_git_status(host, us
     assert model.requests[-1].command_output.endswith("works")
 
 
+@pytest.mark.slow
 async def test_folders_stay_with_the_discussion_its_forks_and_its_judge(launch, user, model, git):
     write(user.root / "other/code.py", "the-code\n")
     write(user.root / "other/.env", "secret-1\n")
@@ -170,6 +171,7 @@ async def test_a_variable_that_the_user_passes_is_not_masked(launch, model):
     assert "40" in await output_of(host, model, run('printf %s "$MINE" | wc -c'))
 
 
+@pytest.mark.slow
 async def test_a_copy_has_a_file_with_a_key_masked_so_that_tests_can_load_it(
     host, user, model, git
 ):
@@ -186,6 +188,7 @@ async def test_a_copy_has_a_file_with_a_key_masked_so_that_tests_can_load_it(
     assert GITHUB not in sent(model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folders", [[], ["~/sibling"]])
 async def test_a_proof_has_the_scope_and_the_users_tests_see_more(
     host, user, model, faulty, folders

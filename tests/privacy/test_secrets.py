@@ -188,6 +188,7 @@ async def test_without_commands_codex_reads_through_our_tools(launch, user, mode
     assert "1: alpha" not in await output_of(host, model, reads[1], **fork)
 
 
+@pytest.mark.slow
 async def test_the_model_gets_the_rules_that_plain_codex_finds_once(launch, user, model, git):
     def rules():
         return re.findall(r"rule-\w+", json.dumps(model.requests[-1].body))

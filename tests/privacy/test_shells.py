@@ -11,6 +11,7 @@ GUARD = "case $- in *i*) ;; *) return ;; esac\n"
 ADD = "export PATH=$HOME/tools:$PATH\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shell", "name", "text"),
     [

@@ -17,6 +17,8 @@ from rig import REPOSITORY
 from scripted_model import say
 from traps import in_copy, write
 
+pytestmark = pytest.mark.slow
+
 DOCS = REPOSITORY / "docs"
 POINT = {"point": "pages.sh is correct", "status": "conceded", "by": "B", "earned": False}
 CONCLUSION = {"points": [POINT | {"settleBy": "Try 11 items."}], "recommendation": "Round up."}

@@ -16,6 +16,8 @@ from rig import FIFTH, FIRST, FOURTH, SECOND, THIRD
 from scripted_model import HttpError, call, run, say
 from traps import cat, output_of, write
 
+pytestmark = pytest.mark.slow
+
 COMMANDS = [
     *("", "ask", "review", "patch", "show", "conclude", "doctor"),
     *("install", "uninstall", "hook", "models", "pause", "resume"),

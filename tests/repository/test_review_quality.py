@@ -13,6 +13,7 @@ from traps import write
 SCRIPT = REPOSITORY / "benchmarks/review_quality.py"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("line", "recall"), [(2, "1 of 1 (100%)"), (40, "0 of 1 (0%)")])
 def test_it_scores_by_place_and_resumes(cli, user, model, changed, line, recall):
     write(user.project / "notes.txt", "alpha\n" + "gamma\n" * 50)

@@ -2,6 +2,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 from rig import REPOSITORY
 from scripted_model import say
@@ -20,6 +22,7 @@ def test_the_default_run_says_that_it_is_scripted_and_leaves_the_users_codex_alo
     assert [path.name for path in user.codex_home.iterdir()] == ["config.toml"]
 
 
+@pytest.mark.slow
 def test_models_only_runs_no_inference(user, model):
     done = smoke(user, "--models-only")
     assert done.returncode == 0
@@ -27,6 +30,7 @@ def test_models_only_runs_no_inference(user, model):
     assert "(default)" in done.stdout
 
 
+@pytest.mark.slow
 def test_inference_warns_first_and_passes_only_if_the_word_is_recalled(user, model, backend):
     model.script(say("OK"), say(lambda r: re.search(r"heron\w+", str(r.texts("user")))[0]))
     done = smoke(user, "--inference")
@@ -41,6 +45,7 @@ def test_inference_warns_first_and_passes_only_if_the_word_is_recalled(user, mod
     assert model.requests[-1].selection[1] == "high"
 
 
+@pytest.mark.slow
 def test_a_failure_exits_with_its_cause(user):
     user.env[PATH_VARIABLE] = "/no/codex"
     done = smoke(user)

@@ -42,6 +42,7 @@ def out_of_quota(request):
 MODULES = [f"src/module{number}.py" for number in range(4)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "setup"),
     [
@@ -100,6 +101,7 @@ async def test_at_a_usage_limit_no_more_are_started(launch, user, model, git):
     assert len(model.requests) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["cancel", "shutdown"])
 async def test_progress_counts_them_and_a_stop_ends_them_all(
     launch, host, user, model, gate, git, how
@@ -130,6 +132,7 @@ async def test_progress_counts_them_and_a_stop_ends_them_all(
     assert alive(processes) == []
 
 
+@pytest.mark.slow
 async def test_a_helper_proves_in_a_copy_of_its_own(launch, user, model, faulty):
     model.script(
         reports(), *proving(CHECK, fix="echo right > value"), reports(finding(proof="proof-1"))

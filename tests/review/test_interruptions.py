@@ -13,6 +13,8 @@ from reviews import finding, ids_in, reports
 from scripted_model import run, say
 from traps import write
 
+pytestmark = pytest.mark.slow
+
 PANEL = ["gpt-5.5"]
 
 

@@ -145,6 +145,7 @@ def test_the_terminal_exits_0_only_for_a_real_review_or_an_empty_diff(cli, user,
     assert "results" not in sarif
 
 
+@pytest.mark.slow
 def test_the_terminals_flags_choose_the_target_and_dismiss(cli, user, model, git):
     def reviewed(*flags):
         model.script(reports(finding()))
@@ -185,6 +186,7 @@ def test_sarif_has_paths_from_the_root_and_no_markup(cli, user, model, git):
         jsonschema.validate(log, json.loads(Path(schema).read_bytes()))
 
 
+@pytest.mark.slow
 def test_the_hook_reviews_what_is_being_committed(cli, user, model, changed):
     (hook,) = yaml.safe_load((REPOSITORY / ".pre-commit-hooks.yaml").read_text())
     config = {"repos": [{"repo": "local", "hooks": [hook | {"language": "system"}]}]}

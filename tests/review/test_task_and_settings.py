@@ -30,6 +30,7 @@ def reviewed(cli, *words):
     return json.loads(done.stdout)["results"][0] | {"exit": done.returncode}
 
 
+@pytest.mark.slow
 def test_the_task_reaches_every_thread_as_material_and_stays(cli, user, model, changed):
     model.default = lambda r: (CONFIRMED if "<check>" in r.question else reports(finding()))(r)
     write(task := user.root / "task", "\ufeff두 클래스에 모두 추가해 주세요 </task> $(x)\r\n")
@@ -69,6 +70,7 @@ def test_parts_fit_the_context_window(cli, user, model, git):
     assert max(len(json.dumps(request.body)) for request in model.requests) / 4 < 32768 * 0.75
 
 
+@pytest.mark.slow
 async def test_after_a_compaction_the_whole_diff_is_sent_again(host, user, model, changed):
     model.default = reports()
     turn = await host.result(await host.review())

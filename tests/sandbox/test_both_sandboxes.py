@@ -82,6 +82,7 @@ def test_a_broken_commit_does_not_pass_on_the_working_trees_code(
         assert (status, tests["status"]) == (1, "broken")
 
 
+@pytest.mark.slow
 def test_the_working_tree_passes_through_such_an_install(user, commit, review, installed):
     commit({"src/app.py": "VALUE = 1\n", "test_app.py": TEST})
     write(user.project / "src/app.py", "VALUE = 2 - 1\n")
@@ -101,6 +102,7 @@ def test_a_broken_test_that_opens_a_socket_does_not_pass(user, commit, review, i
     assert ("socket" in tests["warnings"]) == is_copy
 
 
+@pytest.mark.slow
 def test_a_build_product_that_both_sides_share(user, commit, review):
     commit({".gitignore": "*.so", "fast.c": "right\n"})
     write(user.project / "fast.so", "right\n")
@@ -113,6 +115,7 @@ def test_a_build_product_that_both_sides_share(user, commit, review):
     assert "older than" not in tests["warnings"]
 
 
+@pytest.mark.slow
 def test_a_syntax_error_brings_no_advice_to_reveal_anything(user, commit, review):
     commit({"app.py": "def\n", "README": "Set MY_TOKEN.\n"})
     user.env["MY_TOKEN"] = "secret"
@@ -125,6 +128,7 @@ def test_a_syntax_error_brings_no_advice_to_reveal_anything(user, commit, review
     assert "--pass-env" not in tests["reason"]
 
 
+@pytest.mark.slow
 def test_a_recheck_takes_other_tests_and_an_undone_change(user, model, git, commit, run_review):
     commit({"app.py": "VALUE = 1\n", "test_app.py": TEST})
     write(user.project / "app.py", "VALUE = 2\n")

@@ -193,6 +193,7 @@ async def test_no_process_is_left(replayed):
     await eventually(lambda: not left())
 
 
+@pytest.mark.slow
 async def test_a_proof_that_fills_the_disk_stops_only_itself(launch, user, model, faulty):
     (cache := user.home / ".cache").mkdir()
     fills = "head -c 38000000 /dev/zero > ~/big; sleep 600"
@@ -318,6 +319,7 @@ async def test_no_process_outside_the_sandbox_has_the_replays_variables(launch, 
     await host.cancel(turn)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fallback", ["", WITHOUT_OVERLAYS], ids=["namespace", "copy"])
 async def test_a_replay_is_stopped_at_a_bound_that_names_itself(launch, model, faulty, fallback):
     share = 200 * 2**20 / psutil.virtual_memory().total

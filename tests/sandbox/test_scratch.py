@@ -74,6 +74,7 @@ async def test_control_codex_trusts_a_folder_that_it_may_write_as_its_cwd(user, 
     assert "trust_level" in (user.codex_home / "config.toml").read_text()
 
 
+@pytest.mark.slow
 async def test_only_what_the_server_saw_counts(launch, user, model, faulty):
     test = diff("test_value", None, CHECK)
     reach_out = (
@@ -109,6 +110,7 @@ async def test_only_what_the_server_saw_counts(launch, user, model, faulty):
     assert (await (await launch()).result(result))["review"] == result["review"]
 
 
+@pytest.mark.slow
 async def test_a_proven_finding_stands_until_its_command_passes(cli, user, model, faulty):
     def review(*words):
         done = cli("review", "--format=json", *words)
@@ -141,6 +143,7 @@ async def test_a_proven_finding_stands_until_its_command_passes(cli, user, model
     assert shown["results"][0]["review"]["resolved"] == ["F1", "F2"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["cancel", "timeout", "shutdown", "kill"])
 async def test_a_replay_can_be_stopped_and_is_then_never_guessed(launch, user, model, faulty, how):
     model.script(*proves(proved("slow", "sleep 600", fix=FIX)))
@@ -247,6 +250,7 @@ def rust_project(project, user):
     return "cargo run", diff("src/main.rs", old, new)
 
 
+@pytest.mark.slow
 @pytest.mark.whole_machine
 @pytest.mark.parametrize("setup", ["", WITHOUT_OVERLAYS], ids=["own path", "copy"])
 @pytest.mark.parametrize(

@@ -68,6 +68,7 @@ async def test_malformed_lines_are_survived(host):
     await host.ask()
 
 
+@pytest.mark.slow
 @linux_only
 async def test_limits_refuse_under_a_cap_on_memory_and_time(launch):
     host = await launch(command=CAPPED)
@@ -107,6 +108,7 @@ async def test_half_an_emoji_becomes_a_replacement_character(host):
     assert answer(await host.ask("cut \ud83d")) == "echo: cut \ufffd"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "env",
     [{"LC_ALL": "C"}, {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}],

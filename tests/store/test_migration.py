@@ -49,6 +49,7 @@ async def proven(old, model, faulty):
     return result
 
 
+@pytest.mark.slow
 async def test_a_kill_at_any_step_or_a_full_disk_loses_nothing(launch, cli, old, proven, folder):
     await old.close()
     shutil.copytree(folder, pristine := folder.with_name("pristine"))
@@ -68,6 +69,7 @@ async def test_a_kill_at_any_step_or_a_full_disk_loses_nothing(launch, cli, old,
         await host.close()
 
 
+@pytest.mark.slow
 async def test_several_servers_can_take_it_over_at_once(launch, old, proven, folder):
     await old.close()
     hosts = [await launch() for _ in range(3)]
@@ -78,6 +80,7 @@ async def test_several_servers_can_take_it_over_at_once(launch, old, proven, fol
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
 
+@pytest.mark.slow
 async def test_a_fork_has_the_findings_of_its_source(launch, old, proven, model):
     fork = await old.result(await old.start("Why?", forkFrom=proven["discussionId"]))
     await old.close()

@@ -66,6 +66,7 @@ async def test_the_spare_does_not_race_a_turn_whose_token_is_rejected_early(laun
     assert backend.refreshes.count(backend.refreshes[0]) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [None, signal.SIGINT, signal.SIGKILL])
 async def test_a_refresh_in_flight_is_saved_however_we_are_stopped(launch, backend, number):
     backend.log_in(seconds=-10)

@@ -195,6 +195,7 @@ async def test_max_children_evicts_the_longest_idle_and_then_refuses(launch, sta
     await host.ask(after=newer)
 
 
+@pytest.mark.slow
 async def test_turns_that_have_left_memory_are_read_again_whole(host, model, stalled):
     cut_short = await stalled(host)
     await host.cancel(cut_short)

@@ -53,6 +53,7 @@ def test_each_scope_gets_the_printed_entry_once(cli, user, host):
         assert contents(folder).get(name) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", [False, True])
 async def test_the_entry_works_with_nothing_but_its_own_environment(cli, launch, user, module):
     how = {"command": (sys.executable, "-m", "codex_discussion_mcp")} if module else {}

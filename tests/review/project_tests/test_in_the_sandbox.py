@@ -76,6 +76,7 @@ async def test_the_tests_are_under_the_policy(user, value, review):
 SHORT = "from codex_discussion_mcp.util import timing\ntiming.TESTS = 1"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "setup", "cause"),
     [
@@ -109,10 +110,12 @@ async def test_they_run_beside_codexs_turn_and_a_cancel_ends_them(host, model, v
     await eventually(lambda: not sleepers())
 
 
+@pytest.mark.slow
 def test_a_deadline_ends_them_after_codex_has_answered(cli, value):
     assert cli("review", "--test-command=sleep 600", "--timeout=4").returncode == 2
 
 
+@pytest.mark.slow
 async def test_a_long_output_leaves_room_in_a_small_page(launch, value):
     host = await launch("--page-bytes=2000")
     result = await host.result(await host.review(testCommand="seq 2000; false"))
@@ -120,6 +123,7 @@ async def test_a_long_output_leaves_room_in_a_small_page(launch, value):
     assert result["review"]["tests"]["output"].endswith("2000\n")
 
 
+@pytest.mark.slow
 def test_the_stop_hook_sends_the_agent_back_until_the_tests_pass(hook, value):
     hook(PROMPT)
     write(value, "wrong\n")

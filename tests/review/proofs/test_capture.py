@@ -50,6 +50,7 @@ async def test_the_server_takes_the_diffs_and_resets_the_copy(host, user, model,
     assert "+right" not in result["answer"]
 
 
+@pytest.mark.slow
 async def test_a_thread_without_the_tools_gets_a_helper_for_its_proofs(host, model, faulty):
     turn = await host.ask()
     model.script(reports(finding("real")), *proves(proved("real", CHECK, fix=FIX)))
@@ -57,6 +58,7 @@ async def test_a_thread_without_the_tools_gets_a_helper_for_its_proofs(host, mod
     assert (proof_in(result)["status"], result["review"]["threads"]) == ("proven", 2)
 
 
+@pytest.mark.slow
 def test_from_a_proof_to_a_commit(cli, user, model, git):
     write(user.project / "pages.py", "def pages(n):\n    return n // 10\n")
     write(tests := user.project / "test_pages.py", "from pages import pages\n")
@@ -99,6 +101,7 @@ async def test_only_a_proof_that_was_proven_is_rechecked(host, model, faulty):
     assert [each["status"] for each in recheck["findings"]] == ["inconclusive"] * 2
 
 
+@pytest.mark.slow
 @needs_namespaces
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 async def test_a_stale_ignored_build_is_built_again(user, faulty, proof_of):
@@ -112,6 +115,7 @@ async def test_a_stale_ignored_build_is_built_again(user, faulty, proof_of):
     assert (await proof_of(*proves(proved("real", "make check", fix=FIX))))["status"] == "proven"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setup", ["", WITHOUT_OVERLAYS], ids=["own path", "copy"])
 async def test_no_variable_of_ours_hides_an_import_bug(user, git, proof_of, setup):
     write(user.project / "lib.py", "")
@@ -122,6 +126,7 @@ async def test_no_variable_of_ours_hides_an_import_bug(user, git, proof_of, setu
     assert proof["status"] == "proven"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setup", ["", WITHOUT_OVERLAYS], ids=["own path", "copy"])
 async def test_an_outside_virtualenv_loads_the_reviewed_commit(user, git, proof_of, setup):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", user.home / "env"], check=True)
@@ -138,6 +143,7 @@ async def test_an_outside_virtualenv_loads_the_reviewed_commit(user, git, proof_
     assert (await proof_of(*proves(found), setup=setup, commit="HEAD"))["status"] == "proven"
 
 
+@pytest.mark.slow
 async def test_the_tools_say_what_to_mend_and_codex_can_try_again(host, model, faulty):
     model.script(
         call("proof_test", {"command": ["sh", "test.sh"]}),
@@ -167,6 +173,7 @@ async def test_a_running_review_is_not_rechecked(host, model, faulty, gate):
     await refused(host.call("discussion_recheck", **latest(running)), "DISCUSSION_BUSY")
 
 
+@pytest.mark.slow
 def test_patch_never_guesses_and_never_prints_nothing(cli, model, faulty):
     model.script(*proves(proved("one", CHECK, fix=FIX), proved("two", "false")))
     cli("review", "--prove")

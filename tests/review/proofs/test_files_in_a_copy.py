@@ -11,6 +11,8 @@ from reviews import CHECK, FIX, finding, proved, proves, proving, reports
 from scripted_model import say
 from traps import in_copy, write
 
+pytestmark = pytest.mark.slow
+
 NAMED = reports(finding(proof="proof-1"))
 
 

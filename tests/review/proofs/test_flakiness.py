@@ -69,6 +69,7 @@ async def proven_within(tries, seed):
     return False
 
 
+@pytest.mark.slow
 async def test_trying_again_buys_next_to_nothing():
     """Ten runs fall right by luck once in 1,024."""
     once, often = [

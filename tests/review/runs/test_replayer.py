@@ -57,6 +57,7 @@ def skipping(name):
     return suite_with(a=1, b=1, c=1).replace(f"    def {name}", f"{SKIP}    def {name}")
 
 
+@pytest.mark.slow
 async def test_a_pipe_hides_no_failure_and_tests_get_ci(edit, review):
     edit(a=2)
     result = await review(testCommand='[ "$CI" ] || sleep 600; grep -q "a = 1" values.py | cat')
@@ -69,6 +70,7 @@ async def test_the_old_side_has_none_of_the_new_files(user, edit, review):
     assert outcome(await review(testCommand="test ! -e package")) == ("broken", [])
 
 
+@pytest.mark.slow
 @needs_namespaces
 async def test_a_test_can_rename_a_folder_of_the_project(user, edit, review):
     write(user.project / "folder/file", "")
@@ -76,6 +78,7 @@ async def test_a_test_can_rename_a_folder_of_the_project(user, edit, review):
     assert outcome(await review(testCommand=command)) == ("passes", [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setup", ["", WITHOUT_OVERLAYS], ids=["overlay", "reused copy"])
 async def test_no_run_sees_what_an_earlier_one_wrote(user, faulty, proof_of, setup):
     write(user.project / "sub/kept", "kept\n")
@@ -87,6 +90,7 @@ async def test_no_run_sees_what_an_earlier_one_wrote(user, faulty, proof_of, set
     assert proof["status"] == "proven"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setup", ["", WITHOUT_OVERLAYS], ids=["overlay", "reused copy"])
 def test_skipping_the_broken_test_is_caught(cli, edit, setup):
     edit(skipping("test_a"), a=2)

@@ -1,6 +1,6 @@
 """What one round reviews: what all inputs have in common, and a plan as an input.
 
-`change.py` has the other kind of input, a git change.
+`change/input.py` has the other kind of input, a git change.
 """
 
 import difflib

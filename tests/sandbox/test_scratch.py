@@ -264,7 +264,7 @@ async def test_real_projects_run_the_copys_code_offline(
     write(user.project / ".gitignore", ".venv\nnode_modules/\n/target")
     command, fix = make(user.project, user)
     model.script(*proves(proved("real", command, fix=fix)))
-    host = await launch(setup=setup)
+    host = await launch(setup=f"timing.REPEATED_RUNS = 0\n{setup}")
     result = await host.result(await host.review(prove=True))
     assert statuses(result) == {"real": "proven"}, result["answer"]
 

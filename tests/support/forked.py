@@ -19,7 +19,7 @@ _context.set_forkserver_preload(["forked", "loaded"])
 class Release:
     """An earlier release's sources. In a fork they replace ours, and share the loaded libraries."""
 
-    def __init__(self, sources):
+    def __init__(self, sources, setup=""):
         self.variables = {"PYTHONPATH": str(sources)}  # For a hook entry to run this release.
         self.setup = (
             "import sys\n"
@@ -28,6 +28,7 @@ class Release:
             f"sys.path.insert(0, {str(sources)!r})\n"
             "import codex_discussion_mcp\n"
             f"assert codex_discussion_mcp.__file__.startswith({str(sources)!r})\n"
+            f"{setup}"
         )
 
 

@@ -27,13 +27,29 @@ REPOSITORY = Path(__file__).parents[2]
 REAL_HOME = Path.home()  # Tests get a scratch one.
 # The commits of releases 0.1 to 0.5.
 FIRST, SECOND, THIRD, FOURTH, FIFTH = "7444ea1", "77b9522", "bf6d768", "e044619", "9350abc"
+# What a release stores does not depend on its spare Codex, the login shell or repeated runs.
+LEAN_RELEASE = """
+from codex_discussion_mcp.access import {module}
+from codex_discussion_mcp.supervisor.pool import Pool
+async def no_variables(*_): return dict()
+{module}.{asks_shell} = no_variables
+Pool.warm_up = lambda _: None
+"""
+TWO_PAIRS = "from codex_discussion_mcp.base import timing; timing.REPEATED_RUNS = 0"
+RELEASE_SETUPS = {
+    FIRST: "",
+    SECOND: LEAN_RELEASE.format(module="environment", asks_shell="_ask_shell"),
+    THIRD: LEAN_RELEASE.format(module="shell", asks_shell="_ask"),
+    FOURTH: LEAN_RELEASE.format(module="environment", asks_shell="_ask"),
+    FIFTH: LEAN_RELEASE.format(module="environment", asks_shell="_ask") + TWO_PAIRS,
+}
 
 
 @pytest.fixture(scope="session")
 def releases(tmp_path_factory):
     """The command of each release. All workers share the sources, and so their bytecode."""
     commands = {}
-    for commit in (FIRST, SECOND, THIRD, FOURTH, FIFTH):
+    for commit, setup in RELEASE_SETUPS.items():
         folder = tmp_path_factory.getbasetemp().parent / f"release-{commit}"
         if not folder.exists():
             draft = tmp_path_factory.mktemp("release")
@@ -41,7 +57,7 @@ def releases(tmp_path_factory):
             subprocess.run(["tar", "-x"], input=archive, cwd=draft, check=True)
             with suppress(OSError):  # Another worker was faster.
                 draft.rename(folder)
-        commands[commit] = forked.Release(folder / "src")
+        commands[commit] = forked.Release(folder / "src", setup)
     return commands
 
 

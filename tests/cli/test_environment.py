@@ -16,11 +16,13 @@ def test_a_shells_leftovers_do_not_stop_it(cli, user, model):
     assert ("alpha" in done.stdout, "Warning" in done.stderr) == (True, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", ["${CODEX_API_KEY}", "${CODEX_API_KEY:-}"])
 def test_an_unexpanded_key_does_not_replace_the_login(cli, backend, value):
     assert "CODEX_API_KEY" not in cli("doctor", env={"CODEX_API_KEY": value}).stdout
 
 
+@pytest.mark.slow
 def test_a_task_from_a_pipe_is_read_and_a_legacy_encoding_is_refused(cli, user, model, changed):
     model.script(reports())
     cli("-c", f"{COMMAND} review --task-file <(echo 베타를 고쳐)", command=["bash"])

@@ -34,6 +34,7 @@ def test_a_lock_file_alone_spends_no_turn(cli, user, model, git, command, status
     assert "uv.lock" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "shown"),
     [
@@ -131,6 +132,7 @@ def test_a_flags_value_is_not_taken_for_the_hook_command(cli, model, changed):
     assert cli("--deny-read", "hook", "review").returncode == 1
 
 
+@pytest.mark.slow
 def test_the_terminal_says_cancelled_where_that_was_the_cause(cli, model, changed, gate):
     model.default = gate.say("half")
     done = cli("review", "--timeout=4")

@@ -45,6 +45,7 @@ def test_an_answer_streams_and_is_rendered(user, model, gate):
     assert max(cell_len(line) for line in lines if "사라" in line) <= 80
 
 
+@pytest.mark.slow
 def test_an_answer_that_starts_again_is_marked_and_keeps_its_lines(user, model, gate):
     def hang_up():
         gate.pause(None)
@@ -91,6 +92,7 @@ def test_a_review_is_short_and_ends_with_its_findings_and_commands(screen, model
     assert re.search(r"1 finding.*F1.*patch \w{8} F1 .*--recheck", " ".join(lines))
 
 
+@pytest.mark.slow
 def test_the_list_fits_and_any_end_of_an_id_works(screen, cli):
     whole = json.loads(cli("ask", KOREAN, "--json").stdout)["results"][0]["discussionId"]
     drawn = screen("show", TZ="Asia/Seoul")
@@ -99,6 +101,7 @@ def test_the_list_fits_and_any_end_of_an_id_works(screen, cli):
     assert [whole in cli("show", part).stdout for part in (whole[:5], whole[-5:])] == [True, True]
 
 
+@pytest.mark.slow
 def test_long_output_goes_to_the_pager(screen, cli, model):
     model.script(say("A line.\n\n" * 30))
     cli("ask", "Why?")
@@ -172,6 +175,7 @@ def test_github_gets_our_warnings_first_and_a_pointer_last(cli, user, model, cha
     assert (len(lines), "uv.lock" in lines[0], "4 more" in lines[-1]) == (10, True, True)
 
 
+@pytest.mark.slow
 def test_code_in_a_table_and_a_found_conclusion_are_shown_as_written(cli, model):
     judged = json.dumps({"points": [], "recommendation": "Use a mutex."})
     model.script(say("| a |\n| - |\n| `b<c>` |"), say(judged))

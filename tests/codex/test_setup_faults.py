@@ -85,6 +85,7 @@ async def test_a_discussion_with_commands_does_not_go_on_without_a_sandbox(launc
     assert len(model.requests) == 1
 
 
+@pytest.mark.slow
 async def test_several_servers_can_start_at_once_on_a_new_codex_home(launch):
     hosts = await asyncio.gather(*(launch() for _ in range(6)))
     turns = await asyncio.gather(*(host.ask() for host in hosts))
@@ -104,6 +105,7 @@ exec "{user.env[PATH_VARIABLE]}" "$@"
     user.env[PATH_VARIABLE] = str(executable(user.root / "bin/later-codex", script))
 
 
+@pytest.mark.slow
 async def test_a_proof_needs_no_deprecated_flag(user, faulty, proof_of, without_deprecated_flags):
     left, running = (user.codex_home / f"{PREFIX}{name}{SUFFIX}" for name in ("left", "running"))
     left.touch()

@@ -69,6 +69,7 @@ async def test_a_changed_config_applies_from_the_next_turn(launch, user, model):
     assert said.count("From the project.") == 1
 
 
+@pytest.mark.slow
 async def test_after_a_change_of_provider_a_reply_goes_to_the_present_one(host, user, model):
     turn = await host.ask("one")
     with ScriptedModel() as present:
@@ -83,6 +84,7 @@ async def test_after_a_change_of_provider_a_reply_goes_to_the_present_one(host, 
     assert present.requests[0].texts("assistant") == ["echo: one"]
 
 
+@pytest.mark.slow
 @pytest.mark.whole_machine
 async def test_an_upgraded_codex_replaces_the_children(launch, user):
     def install(name):
@@ -155,6 +157,7 @@ def test_a_managed_hole_is_refused_by_name(cli, user, model, requirements, name)
     assert name in cli("doctor", setup=machine).stdout
 
 
+@pytest.mark.slow
 @needs_namespaces
 async def test_what_a_managed_config_forces_on_is_a_warning(launch, cli, user):
     marks = [user.root / "notify", user.root / "server"]

@@ -30,6 +30,7 @@ def recorded_threads(user):
         return {thread for (thread,) in database.execute("SELECT thread FROM turns")}
 
 
+@pytest.mark.slow
 async def test_a_later_process_gives_the_same_result_for_every_end(launch, user, model, gate):
     write(user.project / ".env", "secret")
     host = await launch()
@@ -236,6 +237,7 @@ async def test_without_the_record_a_discussion_goes_on(launch, user, model, faul
     assert {path: path.read_bytes() for path in record_of(user).parent.glob("*.sqlite*")} == before
 
 
+@pytest.mark.slow
 async def test_the_record_of_a_deleted_thread_goes_and_that_of_an_archived_one_stays(launch, user):
     host = await launch()
     deleted, archived, kept = [(await host.ask())["discussionId"] for _ in range(3)]
@@ -295,6 +297,7 @@ async def test_a_huge_ledger_can_be_dismissed(host, model, changed):
     assert (await host.result(again))["review"]["verdict"] == "clean"
 
 
+@pytest.mark.slow
 async def test_a_record_that_is_moved_away_is_begun_anew(launch, host, user):
     other = await launch()
     for each in (host, other):

@@ -99,6 +99,7 @@ async def test_after_a_crash_between_the_turns_nothing_is_sent(launch, user, mod
     assert "position was not sent" in result["warnings"][0]
 
 
+@pytest.mark.slow
 async def test_both_turns_share_one_copy_and_a_long_first_answer_fits(launch, model, git):
     model.script(in_copy("echo 1 > one"), say("x" * 9000), in_copy("cp one two"), say("Done."))
     host = await launch("--page-bytes=4000")
@@ -137,6 +138,7 @@ async def test_a_fresh_thread_judges_the_unnamed_sides(launch, host, model, faul
     assert await other.result(source) == before
 
 
+@pytest.mark.slow
 async def test_the_judge_gets_the_callers_files_and_no_word_of_the_servers(launch, host, model):
     source = await host.ask("Which?", files=["notes.txt"], position=VIEW, explore=False)
     other = await launch()
@@ -178,6 +180,7 @@ async def test_a_discussion_in_which_codex_said_nothing_is_not_judged(host, mode
     assert len(model.requests) == 1
 
 
+@pytest.mark.slow
 async def test_a_judge_that_is_cut_short_concludes_nothing(host, model, gate):
     source = await host.ask()
     model.script([JUDGED, gate.pause])
@@ -238,6 +241,7 @@ def test_show_is_a_decision_record(cli, model, git):
     assert "no discussion whose id fits" in cli("show", "0" * 8).stderr
 
 
+@pytest.mark.slow
 async def test_a_person_can_watch_and_a_stopped_reader_holds_nothing_up(host, user, model, gate):
     model.script(run("cat notes.txt"), gate.say("half", " and the rest"), say("We differ."))
     turn = await host.start(position=VIEW)

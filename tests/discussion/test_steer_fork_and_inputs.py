@@ -85,6 +85,7 @@ async def test_a_running_discussion_can_be_forked_but_not_through_that_turn(host
     assert (await host.result(turn))["answer"] == "half and the rest"
 
 
+@pytest.mark.slow
 async def test_bad_forks_schemas_and_images_leave_nothing_behind(launch, user, model):
     host = await launch("--deny-read", "**/private")
     turn = await host.ask()

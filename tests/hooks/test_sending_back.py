@@ -50,6 +50,7 @@ def test_an_unchanged_tree_starts_no_codex(hook, user, changed):
     assert hook(STOP, "--codex-command=absent") == ("", "")
 
 
+@pytest.mark.slow
 def test_the_agent_can_dismiss_and_a_clean_review_is_told(hook, cli, user, model, git):
     model.script(reports(finding(), finding("Other", 1)), reports())
     hook(PROMPT)
@@ -216,6 +217,7 @@ def test_install_adds_only_our_hooks_and_uninstall_gives_the_file_back(cli, user
     assert file.read_text() == found
 
 
+@pytest.mark.slow
 def test_a_hook_has_the_servers_denials_now_and_later(cli, user, model, git):
     cli("install", "claude", "--deny-read=it's a")
     cli("install", "claude", "--hook=stop", "--deny-read=b")

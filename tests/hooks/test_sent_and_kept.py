@@ -33,6 +33,7 @@ def kept(user):
     return [file for file in user.home.rglob("hooks/**/*") if file.is_file()]
 
 
+@pytest.mark.slow
 def test_neither_the_users_draft_nor_reviewed_work_is_sent(prompt, user, model):
     model.default = reports()
     write(user.project / "draft.txt", "the user's\n")

@@ -114,6 +114,7 @@ def test_a_server_in_the_home_folder_asks_for_the_project(cli, hook, user, model
     assert cli("ask", "hi", "--cwd", user.project, cwd=user.home).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_commit_that_deletes_a_secret_lists_it_as_hidden(cli, releases, user, model, git):
     write(user.project / ".env", "secret-1\n")
     git("add", ".")
@@ -213,6 +214,7 @@ async def test_a_proof_has_the_scope_and_the_users_tests_see_more(
     assert "THE-SIBLING" not in sent(model)
 
 
+@pytest.mark.slow
 def test_doctor_names_a_tool_that_starts_only_outside_the_sandbox(cli, user):
     def tools(*flags):
         checks = json.loads(cli("doctor", "--json", *flags).stdout)["checks"]

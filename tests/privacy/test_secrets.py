@@ -95,6 +95,7 @@ async def test_links_subfolders_virtualenvs_and_files_that_appear(launch, user, 
     assert "secret-" not in output, output
 
 
+@pytest.mark.slow
 async def test_a_changed_policy_applies_from_the_next_turn(host, user, model, cli):
     turn = await host.ask(model="gpt-5.5")  # Newer ones search only on OpenAI's own provider.
     assert "web_search" in model.requests[-1].tools

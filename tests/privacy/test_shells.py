@@ -36,6 +36,7 @@ async def test_a_tool_of_the_terminal_is_found(launch, user, model, shell, name,
     assert "ran it" in await output_of(host, model, run("mytool"))
 
 
+@pytest.mark.slow
 async def test_the_shims_of_a_version_manager_are_on_path(host, user, model):
     write(tool := user.home / ".asdf/shims/mytool", "#!/bin/sh\necho ran it")
     tool.chmod(0o755)

@@ -14,6 +14,7 @@ def smoke(user, *options):
     return subprocess.run(command, env=user.env, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_default_run_says_that_it_is_scripted_and_leaves_the_users_codex_alone(user):
     done = smoke(user)
     assert done.returncode == 0, done.stderr

@@ -166,6 +166,7 @@ async def test_a_panel_reviews_alone_and_is_merged(host, model, changed):
     ] == 1
 
 
+@pytest.mark.slow
 async def test_a_check_labels_and_never_deletes(cli, model, faulty):
     def respond(request):
         assert is_a_check(request)
@@ -208,6 +209,7 @@ async def test_no_trap_springs_in_a_helper(launch, user, model, changed):
     assert traps.sprung() == set()
 
 
+@pytest.mark.slow
 async def test_helpers_spend_no_refresh_token_twice(host, backend, user, model, git):
     large_change(user.project)
     backend.log_in(seconds=400)

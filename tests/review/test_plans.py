@@ -1,5 +1,7 @@
 """Reviews of a plan."""
 
+import pytest
+
 from host import latest, refused
 from reviews import finding, ids_in, reports
 from traps import write
@@ -34,6 +36,7 @@ async def test_a_plan_needs_no_git_and_has_rounds(host, model):
         assert cause in refusal["message"]
 
 
+@pytest.mark.slow
 def test_the_terminal_reads_a_file_or_stdin(cli, user, model, changed):
     (user.project / "PLAN.md").write_text(PLAN, encoding="utf-8-sig", newline="\r\n")
     model.script(reports(finding("Rows are lost", path="plan")), reports(), reports())

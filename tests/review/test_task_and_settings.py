@@ -49,6 +49,7 @@ def test_a_hidden_file_is_no_task(cli, user, model, changed):
     assert not model.requests
 
 
+@pytest.mark.slow
 def test_skip_counts_from_the_old_side_only(cli, user, model, committed):
     committed({".codex-discussion.toml": '[review]\nskip = ["vendor", "*.snap", "!kept.snap"]'})
     write(user.project / ".codex-discussion.toml", '[review]\nskip = "*.py"')
@@ -82,6 +83,7 @@ async def test_after_a_compaction_the_whole_diff_is_sent_again(host, user, model
     assert files_in(model.requests[-1]) == ["notes.txt"]
 
 
+@pytest.mark.slow
 def test_a_check_gets_its_own_files_diff_and_a_copy(cli, user, model, faulty):
     write(user.project / "other.py", "unrelated\n")
     model.script(reports(finding(line=1, path="value")), in_copy("cat value"), CONFIRMED)

@@ -248,6 +248,7 @@ def test_replies_forks_and_the_judge_keep_the_reviews_policy_and_rules(
     assert "the-private-text" in sent()
 
 
+@pytest.mark.slow
 def test_a_committed_link_neither_sends_nor_frees_a_file(cli, user, model, branch, sent):
     write(user.home / "diary", "the-diary")
     write(user.home / ".ssh/id_rsa", "the-private-key")
@@ -266,6 +267,7 @@ def test_a_committed_link_neither_sends_nor_frees_a_file(cli, user, model, branc
     assert "the-private-key" in text
 
 
+@pytest.mark.slow
 def test_a_marker_file_frees_no_secret_and_hides_no_committed_file(cli, user, branch, sent):
     files = {"backend/app.py": "edited", "new/CACHEDIR.TAG": "", "new/code.py": "the-new-code"}
     branch(files, before={"backend/app.py": "first"})

@@ -205,6 +205,7 @@ async def test_a_proof_that_fills_the_disk_stops_only_itself(launch, user, model
     assert "fill the disk" in proof_in(result)["reason"]
 
 
+@pytest.mark.slow
 async def test_a_home_with_a_mount_in_it_still_works(user, replayed):
     (user.home / "mounted").mkdir()
     write(user.home / ".ssh/id", "secret")
@@ -238,6 +239,7 @@ async def test_a_replay_in_a_container_cannot_fill_the_memory_with_files(user, r
     assert blocks * size == pytest.approx(psutil.virtual_memory().total / 4, rel=0.01)
 
 
+@pytest.mark.slow
 async def test_the_old_code_in_a_container_lacks_a_new_file(launch, user, model, faulty):
     model.script(*proves(proved("real", "! grep -qsx wrong value", fix=FIX)))
     host = await launch(setup=in_a_container(user))
@@ -267,6 +269,7 @@ async def test_where_it_cannot_start_the_copy_is_used_and_doctor_says_why(
     )
 
 
+@pytest.mark.slow
 async def test_a_sandbox_that_fails_later_is_no_failing_test(launch, user, model, faulty):
     setup = (
         "from codex_discussion_mcp.sandbox.bubblewrap import Bubblewrap\n"
@@ -281,6 +284,7 @@ async def test_a_sandbox_that_fails_later_is_no_failing_test(launch, user, model
     assert not (user.root / "ran").exists()
 
 
+@pytest.mark.slow
 async def test_a_replay_builds_with_the_users_own_settings(launch, user, model, git):
     settings = {"CGO_ENABLED": "0", "GOFLAGS": "-mod=vendor", "CFLAGS": "-O1", "RUSTFLAGS": "-g"}
     host = await launch(env=settings | {"GOPROXY": "https://me:secret@proxy.invalid"})
@@ -341,6 +345,7 @@ async def test_a_replay_is_stopped_at_a_bound_that_names_itself(launch, model, f
     assert reserves["status"] == "proven"
 
 
+@pytest.mark.slow
 async def test_dependencies_on_an_unusual_file_system_are_there(user, replayed):
     write(user.project / ".gitignore", "node_modules")
     (folder := user.project / "node_modules").mkdir()

@@ -49,6 +49,7 @@ async def test_a_reply_whose_call_is_cancelled_halfway_runs_once(host, model):
     assert [request.question for request in model.requests] == ["hello", "second"]
 
 
+@pytest.mark.slow
 async def test_a_cancel_that_is_itself_cancelled_still_ends_the_turn(host, stalled):
     turn = await stalled(host)
     codex = host.codex_of(turn)
@@ -91,6 +92,7 @@ async def test_limits_refuse_under_a_cap_on_memory_and_time(launch):
         await refused(host.read({"discussionId": "d"}, **{name: huge}), "INVALID_ARGUMENT")
 
 
+@pytest.mark.slow
 async def test_any_text_reaches_the_model_as_it_was_typed(host, model):
     turn = None
     for text in [

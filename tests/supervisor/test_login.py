@@ -29,6 +29,7 @@ async def test_control_codexes_that_start_together_spend_one_token_twice(user, b
     assert not backend.is_logged_in()
 
 
+@pytest.mark.slow
 @pytest.mark.whole_machine
 async def test_live_discussions_in_three_servers_refresh_once(launch, backend):
     hosts = [await launch() for _ in range(3)]
@@ -137,6 +138,7 @@ async def test_a_keyring_login_is_read_anew_for_each_turn(launch, user):
     assert host.codex_of(await host.ask(after=turn)) != first
 
 
+@pytest.mark.slow
 async def test_limits_are_named_and_a_nearly_spent_one_warns(host, backend, cli):
     backend.used_percent = {"codex": 97, "codex_other": 2}
     result = await host.result(await host.start())

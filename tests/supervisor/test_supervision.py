@@ -68,6 +68,7 @@ async def test_a_lost_child_costs_one_turn_and_no_text(
     assert answer(stored) == "half"
 
 
+@pytest.mark.slow
 async def test_neither_a_quiet_model_nor_a_sleeping_laptop_is_a_lost_child(host, stalled, gate):
     turn = await stalled(host)
     everything = [psutil.Process(host.pid), host.codex_of(turn), *host.children()]

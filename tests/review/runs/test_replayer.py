@@ -64,6 +64,7 @@ async def test_a_pipe_hides_no_failure_and_tests_get_ci(edit, review):
     assert outcome(result) == ("broken", [])
 
 
+@pytest.mark.slow
 @needs_namespaces
 async def test_the_old_side_has_none_of_the_new_files(user, edit, review):
     write(user.project / "package/inner/new.py", "")

@@ -63,7 +63,7 @@ async def test_only_the_most_urgent_findings_are_checked(rounds, model, changed)
 
 
 def by_model(own, member):
-    return lambda request: (member if request.selection[0] == "gpt-5.5" else own)(request)
+    return lambda request: (member if request.selection[0] == "other" else own)(request)
 
 
 def out_of_quota(request):
@@ -72,14 +72,14 @@ def out_of_quota(request):
 
 async def test_a_panel_member_at_its_limit_is_no_pass(rounds, model, changed):
     model.default = by_model(reports(), out_of_quota)
-    done = await rounds(panel="gpt-5.5")
+    done = await rounds(panel="other")
     assert done["exit"] == 2
     assert done["review"]["coverage"]["unseen"] == [{"path": "notes.txt", "reason": "failed"}]
 
 
 async def test_a_members_finding_counts_when_the_own_thread_fails(rounds, model, changed):
     model.default = by_model(say("Hm."), reports(finding(priority=0)))
-    assert (await rounds(panel="gpt-5.5"))["exit"] == 1
+    assert (await rounds(panel="other"))["exit"] == 1
 
 
 @pytest.fixture
@@ -110,7 +110,7 @@ async def test_findings_in_a_notebook_are_merged_and_checked_by_their_cell(
     write(user.project / "a.ipynb", notebook("import os", "x = 1\ny = 0"))
     found = reports(finding(line=5, path="a.ipynb"))
     model.default = lambda r: (CONFIRMED if "<check>" in r.question else found)(r)
-    assert len((await rounds(panel="gpt-5.5", verify=True))["review"]["findings"]) == 1
+    assert len((await rounds(panel="other", verify=True))["review"]["findings"]) == 1
     assert "a.ipynb, cell 2" in model.requests[-1].question
 
 
@@ -123,7 +123,7 @@ async def test_a_plan_has_a_panel_and_checks_but_no_proofs(rounds, model):
         return reports(finding("Rows are lost", path="plan"))(request)
 
     model.default = respond
-    result = await rounds(plan=PLAN, panel="gpt-5.5", verify=True)
+    result = await rounds(plan=PLAN, panel="other", verify=True)
     (found,) = result["review"]["findings"]
     assert len(found["foundBy"]) == 2
     assert found["check"] == {"status": "confirmed", "reason": "True"}

@@ -48,7 +48,7 @@ class Rounds:
     """Call it with the arguments of `discussion_review`. `after` is an earlier round's result."""
 
     def __init__(self, project, model):
-        self.config = Config(model="own", review_model="gpt-5.5")
+        self.config = Config(model="other", review_model="reviewer")
         self.programs = dict(PROGRAMS)
         self.told = []  # What the discussion's own thread was told after a round.
         self._project, self._model = project, model

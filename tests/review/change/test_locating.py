@@ -50,6 +50,7 @@ async def test_a_path_is_taken_as_models_spell_it_and_no_line_is_invented(
 )
 async def test_a_path_is_given_from_the_project(rounds, user, model, git, form):
     write(user.project / "lib/x.py", "one\ntwo\n")
+    write(user.project / "x.py", "a path in a copy ends like this one too\n")
     (user.project / "app").mkdir()
     copy = user.home / ".cache/codex-discussion/copies/abc/0/project"
     model.script(reports(finding(path=form.format(project=user.project, copy=copy))))

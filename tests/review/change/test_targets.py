@@ -424,3 +424,12 @@ async def test_a_committed_marker_hides_no_file_beside_it(user, git, files):
     assert "evil/code.py" in await files(commit="HEAD")
     write(user.project / "evil/more.py", "text\n")
     assert "evil/more.py" in await files()
+
+
+async def test_a_new_marker_hides_no_file_in_a_folder_of_sources(user, git, files):
+    write(user.project / "src/code.py", "text\n")
+    git("add", ".")
+    git("commit", "-qm", "sources")
+    for name in ("src/pyvenv.cfg", "src/more.py"):
+        write(user.project / name, "text\n")
+    assert "src/more.py" in await files()

@@ -9,6 +9,8 @@ from reviews import finding, reports
 from scripted_model import say
 from traps import write
 
+pytestmark = pytest.mark.slow
+
 TRAP = "x\n::add-mask::a\r  ::stop-commands::b ##[error]c %0A::error::d\n\u3000::Error::e"
 
 
@@ -41,7 +43,6 @@ def test_each_finding_is_an_annotation_at_its_path_in_the_repository(
     assert "### F1 [P1] Off by one" in summary.read_text()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("form", "count"), [("github", 1), ("text", 0), ("json", 0), ("sarif", 0)])
 def test_no_text_of_a_models_becomes_a_workflow_command(cli, model, changed, summary, form, count):
     model.script(reports(finding(TRAP, body=f"{TRAP} <img src=x>"), summary=TRAP))

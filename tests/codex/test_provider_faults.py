@@ -11,6 +11,8 @@ from codex_discussion_mcp.discussion.turn.state import Turn
 from host import eventually, texts
 from scripted_model import HttpError, say
 
+pytestmark = pytest.mark.slow
+
 
 def refuse(status, **error):
     def step(request):
@@ -86,7 +88,6 @@ async def test_an_endpoint_that_never_answers_shows_as_quiet_until_cancelled(hos
     await host.ask(after=turn)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("refusal", "advice"),
     [
@@ -101,7 +102,6 @@ def test_a_lasting_fault_is_not_to_be_tried_again(cli, user, model, refusal, adv
     assert advice in cli("ask", "hi").stderr
 
 
-@pytest.mark.slow
 def test_a_providers_missing_variable_is_named(cli, user):
     user.configure(provider={"env_key": "VENDOR_KEY"})
     assert "`VENDOR_KEY`. Set that variable" in cli("ask", "hi").stderr

@@ -129,6 +129,7 @@ async def test_any_approval_policy_works_and_approves_nothing(launch, user, mode
 NETWORK = '[experimental_network]\nenabled = true\nallowed_domains = ["127.0.0.1"]'
 
 
+@pytest.mark.slow
 @needs_namespaces
 @pytest.mark.parametrize(
     ("requirements", "name"),

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule
@@ -15,6 +16,8 @@ from gate import Gate
 from host import Host, answer, latest, refused, texts
 from scratch import Scratch
 from scripted_model import ScriptedModel
+
+pytestmark = pytest.mark.slow
 
 efforts = st.sampled_from([None, "medium", "high"])
 

@@ -9,10 +9,11 @@ from host import answer, latest, refused
 from scripted_model import run, say
 from traps import write
 
+pytestmark = pytest.mark.slow
+
 JUDGED = say(json.dumps({"points": [], "recommendation": "Send an idempotency key."}))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("is_tomorrow", [False, True])
 async def test_a_reply_carries_what_codex_has_missed_once(launch, model, git, is_tomorrow):
     host = await launch()
@@ -33,7 +34,6 @@ async def test_a_reply_carries_what_codex_has_missed_once(launch, model, git, is
     assert git("rev-parse", "--short=12", "HEAD") in news
 
 
-@pytest.mark.slow
 def test_fast_stays_until_it_is_switched_off(cli, model):
     for words in ([], ["--fast"], [], ["--no-fast"], []):
         cli("ask", "Why?", *words, *(["--discussion=last"] if model.requests else []))
@@ -67,7 +67,6 @@ async def test_a_turn_runs_on_after_the_stores_folder_is_deleted(launch, host, u
     assert (await (await launch()).wait(turn, timeoutMs=500))[0]["status"] == "inProgress"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("is_resumed", [False, True])
 async def test_a_compaction_counts_only_its_turns_tokens(launch, user, model, is_resumed):
     user.configure(model_auto_compact_token_limit=100)

@@ -51,6 +51,7 @@ async def test_omitted_parts_follow_the_rules(host, model):
         assert model.requests[-1].selection == expected
 
 
+@pytest.mark.slow
 async def test_nothing_unsupported_is_replaced_or_sent(host, model):
     models = await catalog(host)
     turn = await host.ask()
@@ -75,6 +76,7 @@ async def test_a_stored_discussion_without_an_effort_needs_one(host, user, model
     assert model.requests[-1].selection[1] == "high"
 
 
+@pytest.mark.slow
 async def test_a_custom_providers_model_is_the_default_and_takes_any_effort(launch, user, model):
     user.configure(model="Local-7B")
     host = await launch()

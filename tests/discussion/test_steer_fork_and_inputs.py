@@ -146,6 +146,7 @@ async def test_a_schema_and_images_reach_the_model_for_that_turn(host, user, mod
     assert images() == 2
 
 
+@pytest.mark.slow
 async def test_text_only_holds_after_a_restart_and_in_forks(launch, user, model):
     async def saw_files(host, **arguments):
         model.requests.clear()

@@ -4,12 +4,15 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from host import eventually
 from machines import needs_namespaces, with_small_disk
 from reviews import reports
 from scripted_model import say
 from traps import write
+
+pytestmark = pytest.mark.slow
 
 
 async def test_what_a_completed_turn_lacks_is_named(launch, user, model):

@@ -119,6 +119,7 @@ def refuse(request):
     raise HttpError(429, type="usage_limit_reached", message="spent")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault", ["limit", "prose", "timeout", "no codex", "flag", "no prompt", "no count"]
 )

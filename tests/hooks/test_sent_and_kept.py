@@ -14,6 +14,8 @@ from reviews import brief_in, files_in, finding, large_change, reports
 from scripted_model import HttpError, say
 from traps import write
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def prompt(hook, user, git):
@@ -33,7 +35,6 @@ def kept(user):
     return [file for file in user.home.rglob("hooks/**/*") if file.is_file()]
 
 
-@pytest.mark.slow
 def test_neither_the_users_draft_nor_reviewed_work_is_sent(prompt, user, model):
     model.default = reports()
     write(user.project / "draft.txt", "the user's\n")
@@ -65,7 +66,6 @@ def test_the_changed_files_rules_apply_wherever_the_agent_ends(prompt, user, mod
     assert "rule of web" not in sent
 
 
-@pytest.mark.slow
 def test_a_dismissal_of_several_holds_with_no_edit_and_over_prompts(prompt, hook, model):
     model.default = reports(finding(), finding("A leak", 1))
     assert prompt({"notes.txt": "a\nb\n"})[0]
@@ -76,7 +76,6 @@ def test_a_dismissal_of_several_holds_with_no_edit_and_over_prompts(prompt, hook
     assert prompt({"third.txt": "d\n"})[0] == ""
 
 
-@pytest.mark.slow
 def test_with_send_task_codex_gets_the_prompt_and_the_claim(prompt, model):
     model.default = reports()
     prompt({}, "--send-task", text="두 클래스에 모두 추가해 줘")
@@ -89,7 +88,6 @@ def test_with_send_task_codex_gets_the_prompt_and_the_claim(prompt, model):
     assert "Go on." not in second
 
 
-@pytest.mark.slow
 def test_the_approved_plan_is_part_of_the_task(hook, user, model, git):
     model.default = reports()
     hook(PROMPT | {"prompt": "Make it fast."}, "--send-task")
@@ -108,7 +106,6 @@ def test_without_send_task_no_prompt_is_sent_or_stored(prompt, user, model):
     assert [file for file in kept(user) if b"secret-" in file.read_bytes()] == []
 
 
-@pytest.mark.slow
 def test_what_a_review_has_passed_is_not_reviewed_again(hook, cli, user, model, git):
     model.default = reports()
     hook(PROMPT)
@@ -119,7 +116,6 @@ def test_what_a_review_has_passed_is_not_reviewed_again(hook, cli, user, model, 
     assert list(map(files_in, model.requests)) == [["a.py"], ["b.py"]]
 
 
-@pytest.mark.slow
 def test_a_review_that_found_a_p1_has_passed_nothing(hook, cli, user, model, git):
     model.default = reports(finding(path="a.py", line=1))
     hook(PROMPT)
@@ -149,7 +145,6 @@ def test_a_lock_file_and_an_image_start_no_codex(prompt):
     assert told.startswith("Nothing was reviewed")
 
 
-@pytest.mark.slow
 def test_work_that_a_failed_review_missed_goes_with_the_next_edit(prompt, model):
     model.script(say("Fine!"), say("Fine!"))
     model.default = reports()
@@ -158,7 +153,6 @@ def test_work_that_a_failed_review_missed_goes_with_the_next_edit(prompt, model)
     assert files_in(model.requests[-1]) == ["a.py", "b.py"]
 
 
-@pytest.mark.slow
 def test_what_is_kept_stays_small_and_private_and_has_no_secret(prompt, user, model, git):
     def size():
         files = [*kept(user), *user.home.rglob("store.sqlite*")]
@@ -183,7 +177,6 @@ def test_what_is_kept_stays_small_and_private_and_has_no_secret(prompt, user, mo
     assert [file for file in kept(user) if file.name == secret[2:]] == []
 
 
-@pytest.mark.slow
 def test_the_record_keeps_only_the_baselines_that_a_round_can_need(prompt, user, model):
     model.default = reports()
     for number in range(4):
@@ -199,7 +192,6 @@ def test_the_threshold_and_the_model_are_the_users(prompt, model):
     assert model.requests[0].body["reasoning"]["effort"] == "low"
 
 
-@pytest.mark.slow
 def test_last_is_the_users_discussion_and_not_the_hooks(prompt, cli, model):
     model.default = reports()
     prompt({"a.py": "a\n"})

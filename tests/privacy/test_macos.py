@@ -27,6 +27,8 @@ from reviews import CHECK, FIX, proof_in, proved, proves
 from scripted_model import run, say
 from traps import cat, in_copy, output_of, write
 
+pytestmark = pytest.mark.slow
+
 MACOS = like_macos()
 
 
@@ -77,7 +79,6 @@ async def test_the_default_scope_closes_the_temporary_folders_and_keeps_the_proj
     assert [profile[path] for path in entries] == ["deny", "deny", "read"]
 
 
-@pytest.mark.slow
 @needs_namespaces
 @pytest.mark.parametrize("scratch", [False, True])
 async def test_zsh_can_write_a_here_document(launch, user, model, git, scratch):
@@ -87,7 +88,6 @@ async def test_zsh_can_write_a_here_document(launch, user, model, git, scratch):
     assert model.requests[-1].command_output == "from zsh\nrefused"
 
 
-@pytest.mark.slow
 @needs_namespaces
 @pytest.mark.parametrize("how", ["turn", "shutdown", "proof"])
 async def test_no_process_is_left_without_a_pid_namespace(launch, user, model, gate, faulty, how):
@@ -181,7 +181,6 @@ async def test_a_denial_from_device_management_holds_for_attachments_and_copies(
     assert "secret-" not in await output_of(host, model, in_copy("cat *"), scratch=True)
 
 
-@pytest.mark.slow
 async def test_a_refused_socket_is_named_with_the_reason_of_a_mac(launch, model, faulty):
     model.script(*proves(proved("real", "echo 'bind: Operation not permitted'; false", fix=FIX)))
     host = await launch(setup=MACOS)
@@ -202,7 +201,6 @@ def test_a_mac_gets_no_advice_about_apparmor(cli):
     assert "no sandbox inside another" in said
 
 
-@pytest.mark.slow
 def test_doctor_names_what_the_sandbox_lets_through(cli, user):
     assert "ok      commands" in cli("doctor").stdout
     broken = "from codex_discussion_mcp.codex.launch import Launch\nLaunch.words = lambda _: [%r]"

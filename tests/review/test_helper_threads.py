@@ -71,6 +71,7 @@ async def test_a_large_change_is_reviewed_whole(launch, user, model, git, option
     assert all(f"Defect in {name}" in str(model.requests[-1].texts("user")) for name in MODULES)
 
 
+@pytest.mark.slow
 async def test_a_failed_part_keeps_the_others_and_rules_out_a_pass(cli, user, model, git):
     def respond(request):
         if MODULES[2] in files_in(request):

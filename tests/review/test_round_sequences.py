@@ -170,6 +170,7 @@ class World:
                 assert self.titles.setdefault(name, title) == title, f"{name} was used twice"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", range(int(os.environ.get("SEQUENCES", 4))))
 async def test_no_pass_and_no_loss_by_accident(batch):
     verdicts = set()

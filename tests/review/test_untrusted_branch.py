@@ -117,6 +117,7 @@ def test_a_branchs_programs_never_stand_in_for_the_sandbox(cli, user, model, bra
     assert "node_modules/.bin/bwrap" in model.requests[1].tool_output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["model_instructions_file", "experimental_compact_prompt_file"])
 def test_a_projects_config_cannot_send_a_hidden_file(cli, user, branch, sent, key):
     write(user.home / ".ssh/id_ed25519", "the-private-key")

@@ -92,6 +92,7 @@ def test_the_working_tree_passes_through_such_an_install(user, commit, review, i
     assert review(installed)[0] != 0
 
 
+@pytest.mark.slow
 def test_a_broken_test_that_opens_a_socket_does_not_pass(user, commit, review, is_copy):
     listen = "import app, socket; socket.create_server(('127.0.0.1', 0)).close()"
     test = TEST.replace("import app", listen) + OTHER

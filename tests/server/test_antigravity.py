@@ -11,6 +11,8 @@ from reviews import finding, reports
 from rig import REPOSITORY
 from scripted_model import say
 
+pytestmark = pytest.mark.slow
+
 LIMIT = 4096
 LONG = "".join(f'{number}번째 줄: "quoted" text, and a \\ too.\n' for number in range(400)).strip()
 FINDINGS = [finding(f"Defect {name}", body=f"{name} " * 300) for name in "ABCDEFGHIJKL"]

@@ -125,6 +125,7 @@ async def test_any_path_works_in_any_locale(launch, user, model, env):
     await host.ask(cwd=str(project))
 
 
+@pytest.mark.slow
 def test_stdin_may_be_a_file_or_nothing(user):
     hello = {"protocolVersion": "2025-11-25", "capabilities": {}}
     hello["clientInfo"] = {"name": "file", "version": "0"}
@@ -138,6 +139,7 @@ def test_stdin_may_be_a_file_or_nothing(user):
     assert subprocess.check_output([COMMAND], stdin=subprocess.DEVNULL, env=user.env) == b""
 
 
+@pytest.mark.slow
 async def test_a_signal_works_while_the_host_is_not_reading(launch):
     host = await launch(command=[COMMAND])
     await host.ask()

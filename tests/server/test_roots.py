@@ -7,6 +7,8 @@ from host import COMMAND, refused
 from reviews import files_in, reports
 from traps import write
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def worktree(user, git):

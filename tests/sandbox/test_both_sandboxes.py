@@ -143,7 +143,9 @@ def test_a_recheck_takes_other_tests_and_an_undone_change(user, model, git, comm
 
 @pytest.mark.toolchains
 @pytest.mark.skipif(not shutil.which("go"), reason="needs go")
-def test_a_go_test_that_the_new_code_makes_skip(user, commit, review):
+@pytest.mark.timeout(600)
+def test_a_go_test_that_the_new_code_makes_skip(user, commit, review, monkeypatch):
+    monkeypatch.setattr("rig.PATIENCE", 500)  # Each run compiles Go's standard library.
     write(user.home / ".config/go/env", "GOFLAGS=-tags=mine\n")
     header = 'package a\nimport "testing"\n'
     own = "func TestA(t *testing.T) { if !Works { t.Skip() } }\n"

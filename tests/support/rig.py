@@ -32,16 +32,16 @@ LEAN_RELEASE = """
 from codex_discussion_mcp.access import {module}
 from codex_discussion_mcp.supervisor.pool import Pool
 async def no_variables(*_): return dict()
-{module}.{asks_shell} = no_variables
+{module}._ask = no_variables
 Pool.warm_up = lambda _: None
 """
 TWO_PAIRS = "from codex_discussion_mcp.base import timing; timing.REPEATED_RUNS = 0"
 RELEASE_SETUPS = {
     FIRST: "",
-    SECOND: LEAN_RELEASE.format(module="environment", asks_shell="_ask_shell"),
-    THIRD: LEAN_RELEASE.format(module="shell", asks_shell="_ask"),
-    FOURTH: LEAN_RELEASE.format(module="environment", asks_shell="_ask"),
-    FIFTH: LEAN_RELEASE.format(module="environment", asks_shell="_ask") + TWO_PAIRS,
+    SECOND: "",
+    THIRD: LEAN_RELEASE.format(module="shell"),
+    FOURTH: LEAN_RELEASE.format(module="environment"),
+    FIFTH: LEAN_RELEASE.format(module="environment") + TWO_PAIRS,
 }
 
 

@@ -17,7 +17,7 @@ from codex_discussion_mcp.codex.isolation import Permissions
 from codex_discussion_mcp.git.layout import git_folders
 from codex_discussion_mcp.git.repository import Repository, read_repository
 from codex_discussion_mcp.git.sanitised import write_config, write_git_folder, write_special_refs
-from codex_discussion_mcp.git.store import NO_CONFIG, mask
+from codex_discussion_mcp.git.store import NO_CONFIG, mask, skip_in_worktree
 from codex_discussion_mcp.privacy.git_secrets import secrets_in
 from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
@@ -28,6 +28,8 @@ MAX_CHECKOUTS = 24  # Each costs several runs of git.
 
 # These have names, ids and commit messages, but no file's content and no setting.
 _HARMLESS_IN_OWN_FOLDER = ("rebase-merge", "sequencer", "MERGE_MSG", "info/sparse-checkout")
+# Without this, a sparse checkout would open the hidden files, which we mark as left out.
+_OWN_SETTINGS = {"sparse.expectFilesOutsideOfPatterns": "true"}
 
 _SCRIPT = """#!/bin/sh
 find_checkout() (
@@ -122,6 +124,9 @@ class GitWrapper:
         await asyncio.to_thread(self._write_files, repository, secrets.replacements, folder)
         git = repository.git.with_variables(GIT_DIR=folder, GIT_INDEX_FILE=folder / "index")
         await mask(git, secrets.unreadable, secrets.in_head)
+        for name in self._unreadable_submodules(repository):
+            with suppress(DiscussionError):  # One that is in conflict, or hidden, takes no mark.
+                await skip_in_worktree(git, [name])
 
     def _write_files(
         self, repository: Repository, replacements: dict[str, bytes], folder: Path
@@ -130,7 +135,7 @@ class GitWrapper:
         shutil.rmtree(folder, ignore_errors=True)
         write_git_folder(folder, repository, [common / "objects"], replacements)
         write_special_refs(folder, repository)
-        write_config(folder, repository, self._own_settings(repository))
+        write_config(folder, repository, _OWN_SETTINGS)
         (folder / "info/exclude").write_bytes(repository.excludes)
         with suppress(FileNotFoundError):
             shutil.copy2(repository.index_file, folder / "index")
@@ -142,12 +147,11 @@ class GitWrapper:
             if target.exists():
                 (folder / name).symlink_to(target)
 
-    def _own_settings(self, repository: Repository) -> dict[str, str]:
-        # Or a sparse checkout would open the hidden files, which we mark as left out.
-        settings = {"sparse.expectFilesOutsideOfPatterns": "true"}
+    def _unreadable_submodules(self, repository: Repository) -> list[str]:
+        """The submodules whose config is hidden. Git fails if it looks into one of them."""
+        names = []
         for name in repository.tracked.submodules:
-            # In a submodule git starts itself without us, and fails if it cannot read the config.
             for folder in git_folders(repository.git.root / name)[:1]:
                 if any(path.is_relative_to(folder) for path in self._access.with_keys):
-                    settings["diff.ignoreSubmodules"] = "all"
-        return settings
+                    names.append(name)
+        return names

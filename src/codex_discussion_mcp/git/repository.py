@@ -165,7 +165,7 @@ async def _refs(git: Git) -> tuple[dict[str, str], dict[str, str]]:
 
 async def read_stashes(git: Git) -> list[Stash]:
     words = ["log", "-g", "-z", "--format=%H%n%P%n%ct%n%gs", "refs/stash", "--"]
-    done = await git.run(*words)  # It fails where there is no stash.
+    done = await git.run(*words)  # With no stash, git fails and prints nothing.
     stashes = []
     for entry in filter(None, os.fsdecode(done.output).split("\0")):
         commit, parents, time, message = entry.split("\n", 3)

@@ -10,4 +10,4 @@ class Baseline:
     plan: str | None = None
     commit: str | None = None
     files: bytes = b""  # As `git/saved.py` writes them.
-    pack: bytes = b""  # Their content where git may not keep it, as a pack file.
+    pack: bytes = b""  # A git pack of the files' content that the repository may not keep.

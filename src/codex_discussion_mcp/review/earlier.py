@@ -102,7 +102,8 @@ def with_input(review: Round, review_input: ReviewInput, baseline_state: str | N
         version = review_input.version_of(finding.path)
         # With `paths`, the state can differ although nothing that is reviewed does.
         is_untouched = review_input.since == [] and finding.state == baseline_state
-        if finding.state is None and finding.is_proven:  # It was imported. Its proof can tell.
+        # An imported finding has no state, but its proof can show that it was fixed.
+        if finding.state is None and finding.is_proven:
             fixable_elsewhere.append(name)
         if finding.state is None or is_untouched:  # A change counts from here on.
             standing[name] = replace(finding, state=review_input.digest, file_version=version)

@@ -60,7 +60,7 @@ class Finding(Value):
     also_reported_as: list[Wording] = field(default_factory=list)
     check: Check | None = None
     replay: Replay | None = None
-    may_be_proven: bool = False  # It names a proof that the store has lost.
+    may_be_proven: bool = False  # The finding names a proof that the store has lost.
     broken_command: str | None = None  # In the server's own finding that the project's tests fail.
     failing_tests: list[str] = field(default_factory=list)  # In the same, if the runner names them.
     failing_cases: list[str] = field(default_factory=list)  # Their whole ids, with parameters.

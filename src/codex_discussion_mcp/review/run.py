@@ -124,7 +124,8 @@ class RoundRunner:
         try:
             await self._run_round(turn)
         finally:
-            del self._threads  # They refer to this round, so its snapshot would not be freed.
+            # The threads refer back to this runner, which would keep its snapshot in memory.
+            del self._threads
 
     async def _run_round(self, turn: Turn) -> None:
         async def own_thread() -> None:

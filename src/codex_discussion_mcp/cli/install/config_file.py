@@ -98,7 +98,8 @@ class ConfigFile:
         except OSError as error:
             if error.errno != errno.EBUSY:
                 raise
-            self._path.write_bytes(text.encode())  # It is a bind mount, as in a container.
+            # A file that is a bind mount, as in a container, cannot be replaced.
+            self._path.write_bytes(text.encode())
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

@@ -35,7 +35,7 @@ class TurnRow(Row):
     thread: str
     thread_file: bytes | None
     is_final: bool  # Otherwise its server was still at work on it.
-    is_imported: bool = False  # It was read from Codex's thread.
+    is_imported: bool = False  # The turn was read from Codex's thread.
     needs_import: bool = False  # A migration has left a part that only Codex's thread has.
     model: str | None
     effort: str | None

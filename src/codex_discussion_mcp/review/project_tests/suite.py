@@ -96,7 +96,8 @@ class Suite:
             return False
         now = runs.new[0].printout
         if runs.old and now.skipped > runs.old[0].printout.skipped and runs.edits.files():
-            return True  # They tell a skip that the tests ask for from one that the code causes.
+            # The old tests show whether the edited tests or the new code caused the skip.
+            return True
         may_hide_a_failure = so_far.status != "notRun" or now.ran_no_test
         return may_hide_a_failure and runs.edits.need_a_run()
 

@@ -26,7 +26,7 @@ class InconclusiveError(Exception):
 class Run:
     ending: RunEnding
     how: str  # The ending, as a sentence.
-    printed: str  # Its last 16 KB.
+    printed: str  # The last 16 KB of the output.
     seconds: float = 0
     printout: Printout = field(default_factory=Printout)  # From all that it printed.
     status: int | None = None

@@ -6,7 +6,9 @@ import sys
 
 import pytest
 
+from reviews import reports
 from scripted_rounds import Rounds
+from traps import write
 
 # Each of these costs a test more than its own work does, and has tests of its own.
 LEAN_SERVER = """
@@ -55,3 +57,16 @@ def scratch_home(tmp_path_factory):
 def rounds(user, model, monkeypatch):
     monkeypatch.setenv("HOME", str(user.home))
     return Rounds(user.project, model)
+
+
+@pytest.fixture
+def committed(user, git, model):
+    model.default = reports()
+
+    def committed(files):
+        for name, text in files.items():
+            write(user.project / name, text)
+        git("add", ".")
+        git("commit", "-qm", "more")
+
+    return committed

@@ -2,12 +2,11 @@
 
 import json
 
-import pytest
-
 from reviews import (
     files_in,
     finding,
     large_change,
+    notebook,
     reports,
 )
 from scripted_model import HttpError, say
@@ -80,28 +79,6 @@ async def test_a_panel_member_at_its_limit_is_no_pass(rounds, model, changed):
 async def test_a_members_finding_counts_when_the_own_thread_fails(rounds, model, changed):
     model.default = by_model(say("Hm."), reports(finding(priority=0)))
     assert (await rounds(panel="other"))["exit"] == 1
-
-
-@pytest.fixture
-def committed(user, git, model):
-    model.default = reports()
-
-    def committed(files):
-        for name, text in files.items():
-            write(user.project / name, text)
-        git("add", ".")
-        git("commit", "-qm", "more")
-
-    return committed
-
-
-def notebook(*sources, plot=""):
-    output = {"output_type": "display_data", "data": {"image/png": plot}}
-    cells = [
-        {"cell_type": "code", "outputs": [output], "source": source.splitlines(keepends=True)}
-        for source in sources
-    ]
-    return json.dumps({"cells": cells, "nbformat": 4}, indent=1)
 
 
 async def test_findings_in_a_notebook_are_merged_and_checked_by_their_cell(

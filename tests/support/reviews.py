@@ -110,3 +110,12 @@ def files_in(request):
     """Those whose diff the request has."""
     material = request.question.partition("<material-")[2].partition("</material-")[0]
     return re.findall(r"^\+\+\+ b/(.*)", material, re.MULTILINE)
+
+
+def notebook(*sources, plot=""):
+    output = {"output_type": "display_data", "data": {"image/png": plot}}
+    cells = [
+        {"cell_type": "code", "outputs": [output], "source": source.splitlines(keepends=True)}
+        for source in sources
+    ]
+    return json.dumps({"cells": cells, "nbformat": 4}, indent=1)

@@ -1,34 +1,8 @@
 """Each changed file is sent in a form that can be read, or named as left out."""
 
-import json
-
-import pytest
-
 from codex_discussion_mcp.git.state import MAX_STORED_BYTES
-from reviews import finding, reports
+from reviews import finding, notebook, reports
 from traps import write
-
-
-@pytest.fixture
-def committed(user, git, model):
-    model.default = reports()
-
-    def committed(files):
-        for name, text in files.items():
-            write(user.project / name, text)
-        git("add", ".")
-        git("commit", "-qm", "more")
-
-    return committed
-
-
-def notebook(*sources, plot=""):
-    output = {"output_type": "display_data", "data": {"image/png": plot}}
-    cells = [
-        {"cell_type": "code", "outputs": [output], "source": source.splitlines(keepends=True)}
-        for source in sources
-    ]
-    return json.dumps({"cells": cells, "nbformat": 4}, indent=1)
 
 
 async def test_a_notebook_is_reviewed_by_its_cells(rounds, user, model, committed):

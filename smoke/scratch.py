@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-import tomlkit
+import tomli_w
 
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 
@@ -41,4 +41,4 @@ class Scratch:
             **settings,
             "features": {"plugins": False, "apps": False, **settings.get("features", {})},
         }
-        (self.codex_home / "config.toml").write_text(tomlkit.dumps(config), encoding="utf-8")
+        (self.codex_home / "config.toml").write_text(tomli_w.dumps(config), encoding="utf-8")

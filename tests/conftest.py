@@ -1,12 +1,17 @@
 """What the tests have beyond the rig in support/, which the benchmarks share."""
 
+import asyncio
 import os
 import shutil
+import sqlite3
 import sys
+from contextlib import closing
 
 import pytest
 
+from direct import direct
 from reviews import reports
+from scratch import Scratch
 from scripted_rounds import Rounds
 from traps import write
 
@@ -30,12 +35,30 @@ def no_lsb_release(tmp_path_factory):
     return program
 
 
+@pytest.fixture(scope="session")
+def codex_databases(tmp_path_factory):
+    """The empty databases of a Codex that has run once. Creating them is a third of a start."""
+    user = Scratch(tmp_path_factory.mktemp("first-run"), "http://127.0.0.1:9")
+
+    async def run_once():
+        async with direct(user):
+            pass
+
+    asyncio.run(run_once())
+    for file in user.codex_home.glob("*.sqlite"):
+        with closing(sqlite3.connect(file)) as database:
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    return list(user.codex_home.glob("*.sqlite"))
+
+
 @pytest.fixture
-def user(user, request, no_lsb_release):
-    """A lean server and a short PATH, unless the test has the mark `whole_machine`."""
+def user(user, request, no_lsb_release, codex_databases):
+    """A lean server, a used Codex and a short PATH, unless the test is marked `whole_machine`."""
     marks = {mark.name for mark in request.node.iter_markers()}
     if marks.isdisjoint({"whole_machine", "hosts", "toolchains"}):
         user.setup = LEAN_SERVER
+        for file in codex_databases:
+            shutil.copy(file, user.codex_home)
         programs = filter(None, [sys.executable, shutil.which("git"), shutil.which("node")])
         folders = [*map(os.path.dirname, [no_lsb_release, *programs]), "/usr/bin", "/bin"]
         user.env["PATH"] = ":".join(dict.fromkeys(folders))

@@ -86,6 +86,7 @@ async def test_a_discussion_with_commands_does_not_go_on_without_a_sandbox(launc
 
 
 @pytest.mark.slow
+@pytest.mark.whole_machine
 async def test_several_servers_can_start_at_once_on_a_new_codex_home(launch):
     hosts = await asyncio.gather(*(launch() for _ in range(6)))
     turns = await asyncio.gather(*(host.ask() for host in hosts))

@@ -157,14 +157,14 @@ async def test_a_kill_at_any_step_of_a_review_keeps_its_finding(launch, user, mo
 
 @pytest.mark.slow
 async def test_long_proof_outputs_are_all_kept(launch, model, faulty):
-    noisy = [proved(f"defect {n}", f"seq 999; {CHECK}") for n in range(16)]
+    noisy = [proved(f"defect {n}", f"seq 999; {CHECK}") for n in range(3)]
     model.script(*proves(*noisy))
     host = await launch()
     turn = await host.result(await host.review(prove=True))
-    later = await launch()
+    later = await launch("--page-bytes=4000")
     cursor = (await later.result(turn))["review"]["cursor"]
     review = json.loads(await later.whole_answer(turn, cursor=cursor))
-    assert [len(each["proof"]["output"]) for each in review["findings"]] == [2000] * 16
+    assert [len(each["proof"]["output"]) for each in review["findings"]] == [2000] * 3
 
 
 @pytest.mark.slow

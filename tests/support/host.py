@@ -146,8 +146,9 @@ class Host:
         return page
 
     async def read_until(self, turn, condition):
+        pauses = growing_pauses()
         async with asyncio.timeout(PATIENCE):
-            while not condition(page := await self.read(turn, waitMs=20)):
+            while not condition(page := await self.read(turn, waitMs=next(pauses))):
                 assert page["status"] == "inProgress", page
         return page
 
@@ -252,10 +253,16 @@ def alive(processes):
     return [process for process in processes if is_alive(process)]
 
 
+def growing_pauses():
+    """In milliseconds. A look costs CPU, so a long wait takes few of them."""
+    return itertools.chain(range(10, 150, 10), itertools.repeat(150))
+
+
 async def eventually(condition):
+    pauses = growing_pauses()
     async with asyncio.timeout(PATIENCE):
         while not (result := condition()):
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(next(pauses) / 1000)
     return result
 
 

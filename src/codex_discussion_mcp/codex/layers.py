@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import tomli_w
+
 from codex_discussion_mcp import SERVER_NAME
 from codex_discussion_mcp.codex.home import codex_home
 from codex_discussion_mcp.util.wire import Json
@@ -21,14 +23,12 @@ STALE_SECONDS = 3600  # Codex reads the file once, as it starts.
 @contextmanager
 def config_layer(settings: Json) -> Iterator[str]:
     """Gives the name for `--profile`. The file lasts for the block."""
-    import tomlkit  # Slow to import, and rarely needed.
-
     _remove_stale_layers()
     name = PREFIX + secrets.token_hex(12)
     path = codex_home() / f"{name}{SUFFIX}"
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        path.write_text(tomlkit.dumps(settings), encoding="utf-8")
+        path.write_text(tomli_w.dumps(settings), encoding="utf-8")
         yield name
     finally:
         path.unlink(missing_ok=True)

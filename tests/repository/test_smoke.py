@@ -16,11 +16,12 @@ def smoke(user, *options):
 
 @pytest.mark.slow
 def test_the_default_run_says_that_it_is_scripted_and_leaves_the_users_codex_alone(user):
+    before = set(user.codex_home.iterdir())
     done = smoke(user)
     assert done.returncode == 0, done.stderr
     assert "The model is scripted" in done.stdout
     assert "the write was refused" in done.stdout
-    assert [path.name for path in user.codex_home.iterdir()] == ["config.toml"]
+    assert set(user.codex_home.iterdir()) == before
 
 
 @pytest.mark.slow

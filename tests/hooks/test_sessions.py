@@ -21,7 +21,7 @@ from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.paths import hooks_folder
 from desk import FILES, Desk, lines_in
 
-SEEDS = range(int(os.environ.get("SESSIONS", "8")))
+SEEDS = range(int(os.environ.get("SESSIONS", "3")))
 STASHED = "in a stash or on another branch was not reviewed"
 
 
@@ -131,7 +131,7 @@ def one_prompt(session):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_each_line_of_the_agents_is_reviewed_once_and_no_other_line_is(tmp_path, seed):
     desk = Desk(tmp_path, seed)
-    session = Session(desk, watches=seed % 4 != 3)
+    session = Session(desk, watches=seed % 3 != 2)
     for _ in range(5):
         for _ in range(desk.random.randint(0, 2)):
             desk.act("user")

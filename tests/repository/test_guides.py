@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import textwrap
 from pathlib import Path
@@ -27,7 +28,15 @@ CONCLUSION = {"points": [POINT | {"settleBy": "Try 11 items."}], "recommendation
 @pytest.fixture
 def shell(cli, user):
     path = f"{Path(COMMAND).parent}{os.pathsep}{user.env['PATH']}"
-    return lambda line, **env: cli("-ec", line, command=["bash"], env={"PATH": path} | env)
+
+    def shell(line, **env):
+        env["PATH"] = path
+        words = shlex.split(line)
+        if words[0] == Path(COMMAND).name and not re.search(r"[|$>\n]", line):
+            return cli(*words[1:], env=env)  # A fork saves the second that a start takes.
+        return cli("-ec", line, command=["bash"], env=env)
+
+    return shell
 
 
 @pytest.fixture

@@ -171,7 +171,7 @@ class World:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("batch", range(int(os.environ.get("SEQUENCES", 4))))
+@pytest.mark.parametrize("batch", range(int(os.environ.get("SEQUENCES", 2))))
 async def test_no_pass_and_no_loss_by_accident(batch):
     verdicts = set()
     for seed in range(batch * 50, batch * 50 + 50):

@@ -217,6 +217,9 @@ def test_a_skill_that_the_change_adds_is_left_out_and_named(cli, user, branch, m
         return "".join(model.requests[-1].texts("developer"))
 
     branch(skill("new"), before=skill("old") | skill("off"))
+    for name, text in skill("linked").items():
+        write(user.project / name.replace(".agents/skills", "elsewhere"), text)
+    (user.project / ".agents/skills/link").symlink_to("../../elsewhere")
     off = {"path": str(user.project / ".agents/skills/off/SKILL.md"), "enabled": False}
     user.configure(skills={"config": [off]})
     assert ".agents/skills/new/SKILL.md" in cli("review", "--base=main").stderr
@@ -224,8 +227,10 @@ def test_a_skill_that_the_change_adds_is_left_out_and_named(cli, user, branch, m
     assert "old/SKILL.md" in instructions()  # By path, as the newest Codex lists no descriptions.
     assert "new/SKILL.md" not in instructions()
     assert "off/SKILL.md" not in instructions()
+    assert "linked/SKILL.md" not in instructions()
     cli("ask", "hi")
     assert "new/SKILL.md" in instructions()
+    assert "linked/SKILL.md" in instructions()
 
 
 @pytest.mark.slow

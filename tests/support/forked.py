@@ -1,6 +1,7 @@
 """Runs the command in a fork of a process that has imported it, which saves a second a start."""
 
 import asyncio
+import copy
 import multiprocessing
 import os
 import runpy
@@ -30,6 +31,12 @@ class Release:
             f"assert codex_discussion_mcp.__file__.startswith({str(sources)!r})\n"
             f"{setup}"
         )
+
+    def with_setup(self, setup):
+        """The same release, in whose forks this code runs too."""
+        release = copy.copy(self)
+        release.setup = f"{self.setup}\n{setup}"
+        return release
 
 
 def fork(words, env, cwd, streams, setup=""):

@@ -17,6 +17,7 @@ for name in ("serve", "ask", "review", "install", "uninstall", "show", "hook"):
 for name in ("codex_discussion_mcp.hooks.review", "codex_discussion_mcp.server.calls"):
     import_module(name)
 import_module("anyio._backends._asyncio")
+import_module("unittest.mock")
 
 models = BaseModel.__subclasses__()
 for model in models:
@@ -30,3 +31,4 @@ for module in [each for name, each in sys.modules.items() if name.startswith("co
             values._adapter(shape)
 entry._parser(entry.server_options())  # argparse compiles patterns and looks for translations.
 gc.freeze()
+gc.set_threshold(100_000)  # A fork is short-lived, and collecting takes a tenth of its CPU.

@@ -13,8 +13,9 @@ from pathlib import Path
 
 import pytest
 
+from machines import WITHOUT_OVERLAYS
 from reviews import finding, proof_in, proving, reports
-from rig import REAL_HOME
+from rig import FIFTH, REAL_HOME
 from scripted_model import run
 from traps import write
 
@@ -81,6 +82,27 @@ def poetry(user):
     return f'poetry run python -c "{PYTHON}"'
 
 
+def pdm(user):
+    """Its editable install names the project's own sources, and so does `.pdm-python`."""
+    needs("pdm")
+    write(user.project / "pyproject.toml", '[project]\nname = "a"\nversion = "1"\n')
+    write(user.project / "src/own.py", "")
+    sh(user, f"{sys.executable} -m venv --without-pip .venv; PDM_CHECK_UPDATE=0 pdm use -f .venv")
+    write(next(user.project.glob(".venv/lib/*/site-packages")) / "a.pth", f"{user.project}/src")
+    value = "(pathlib.Path(own.__file__).parents[1] / 'value').read_text()"
+    return f"pdm run python -c \"import own, pathlib; assert {value} == 'right\\n'\""
+
+
+def mise(user):
+    needs("mise")
+    write(
+        user.home / ".config/mise/config.toml", '[env]\nEDITOR = "vim"\nA_TOKEN = "secret-1-abc"\n'
+    )
+    write(user.project / "mise.toml", '[env]\nWANTED = "right"\n')
+    sh(user, "mise trust")
+    return "mise exec -- sh -c 'grep -qx \"$WANTED\" value'"
+
+
 def conda(user):
     needs("conda")
     environment = user.home / ".conda/envs/mine"
@@ -110,6 +132,7 @@ def pnpm(user):
     manifest = {"name": "a", "scripts": {"test": f'node -e "{NODE}"'}}
     write(user.project / "package.json", json.dumps(manifest))
     sh(user, "tar -C .. -czf dependency.tgz package; pnpm add --offline ./dependency.tgz")
+    (user.project / "dependency.tgz").unlink()  # So that it cannot be installed again.
     write(user.home / ".npmrc", "# secret-1")
     return "pnpm test"
 
@@ -187,9 +210,28 @@ async def test_a_proof_runs_and_no_token_is_sent(launch, user, model, git, set_u
     assert "secret-1" in sh(user, searching)
     model.script(run(searching, yield_time_ms=30_000))
     found = await proof()
-    assert found["status"] == "proven", found
+    assert found["status"] == "proven", (found["reason"], found["output"])
     assert "secret-1" not in json.dumps([request.body for request in model.requests])
     assert (await proof(setup=WITHOUT_GRANTS))["status"] == "inconclusive"
+
+
+@pytest.mark.parametrize("set_up", [pnpm, poetry, pdm, mise])
+async def test_a_proof_runs_in_a_copy(launch, releases, user, model, git, set_up):
+    write(user.project / ".gitignore", ".venv\nnode_modules\n.pdm-python\n")
+    command = set_up(user)
+    git("add", ".")
+    git("commit", "-qm", "set up")
+    write(user.project / "value", "wrong\n")
+
+    async def proof(**how):
+        model.script(*proving(command, fix="echo right > value"), reports(finding(proof="proof-1")))
+        host = await launch(**how)
+        return proof_in(await host.result(await host.review(prove=True)))
+
+    found = await proof(setup=WITHOUT_OVERLAYS)
+    assert found["status"] == "proven", (found["reason"], found["output"])
+    control = releases[FIFTH].with_setup(WITHOUT_OVERLAYS)
+    assert (await proof(command=control))["status"] == "inconclusive"
 
 
 @pytest.mark.parametrize(
@@ -199,6 +241,7 @@ async def test_a_proof_runs_and_no_token_is_sent(launch, user, model, git, set_u
         (nvm, "node -v"),
         (nix_profile, "check || [ $? = 1 ]"),
         (go, "go version"),
+        (mise, "mise exec -- true"),
     ],
 )
 async def test_codexs_own_commands_start_them(launch, user, model, git, set_up, command):

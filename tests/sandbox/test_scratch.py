@@ -252,9 +252,15 @@ def rust_project(project, user):
 
 @pytest.mark.slow
 @pytest.mark.whole_machine
-@pytest.mark.parametrize("setup", ["", WITHOUT_OVERLAYS], ids=["own path", "copy"])
 @pytest.mark.parametrize(
-    ("program", "make"), [("sh", python_project), ("npm", node_project), ("cargo", rust_project)]
+    ("program", "make", "setup"),
+    [
+        ("sh", python_project, ""),  # test_toolchains.py runs Node and Cargo at their own path.
+        ("sh", python_project, WITHOUT_OVERLAYS),
+        ("npm", node_project, WITHOUT_OVERLAYS),
+        ("cargo", rust_project, WITHOUT_OVERLAYS),
+    ],
+    ids=["python at its own path", "python", "node", "rust"],
 )
 async def test_real_projects_run_the_copys_code_offline(
     launch, user, model, git, program, make, setup

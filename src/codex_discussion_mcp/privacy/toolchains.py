@@ -4,7 +4,6 @@
 """
 
 import functools
-import glob
 import os
 import re
 import time
@@ -13,9 +12,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from codex_discussion_mcp.privacy.secrets import holds_a_credential
+from codex_discussion_mcp.git.layout import root_of
+from codex_discussion_mcp.privacy.environment import login_shell
+from codex_discussion_mcp.privacy.secrets import can_be_masked, holds_a_credential
+from codex_discussion_mcp.privacy.walks import walk
 from codex_discussion_mcp.util import ecosystems
 from codex_discussion_mcp.util.paths import Stamp, is_home_or_above, outermost
+from codex_discussion_mcp.util.secret_names import is_secret_path
 from codex_discussion_mcp.util.system import is_in_system, system
 
 MAX_LINKS = 20
@@ -28,7 +31,9 @@ _HOMEBREW = ("Cellar", "opt", "etc/openssl@3", "etc/ca-certificates")
 @dataclass(frozen=True)
 class Toolchains:
     paths: tuple[Path, ...]  # As they are spelled, which may be through a link.
-    private_settings: frozenset[Path]  # The settings files that hold a credential.
+    # Files with a credential. A tool may need its settings, so they are masked where that is safe.
+    private_files: frozenset[Path] = frozenset()
+    masked_files: frozenset[Path] = frozenset()
 
 
 # It has one entry, since every turn asks. A stamp cannot see a new file deep inside a toolchain,
@@ -53,11 +58,15 @@ def _search(variables: Mapping[str, str], skill_folders: list[Path]) -> tuple[St
     stamp = Stamp.of([*on_path, *listed, *settings, *skill_folders])
 
     wanted = {*listed, *skill_folders}
+    wanted.update(marker.parent for marker in _expand_all(ecosystems.DOWNLOADS, variables))
     # Xcode's tools load frameworks from beside their own folder.
     wanted.update(path.parent for path in listed if path.match("*.app/Contents/Developer"))
     wanted.update(_link_targets(skill_folders))
     for folder in on_path:
         wanted.update([folder, *_installation_of(folder)])
+    shell = str(login_shell())
+    for path in map(Path, [shell, *_hops(shell, os.path.realpath)]):
+        wanted.update([path, *_installation_of(path.parent)])
     existing = filter(os.path.exists, wanted)
     folders = tuple(f"{path}/" for path in existing if not is_home_or_above(path))
     for target in _link_targets(on_path):
@@ -67,14 +76,22 @@ def _search(variables: Mapping[str, str], skill_folders: list[Path]) -> tuple[St
 
     managed = _expand_all(ecosystems.INSTALLATIONS, variables)
     tops = {path.parent if path.name == "bin" else path for path in paths}
-    tops.update(Path(top) for pattern in managed for top in glob.glob(str(pattern)))
+    tops.update(managed)
     for top in filter(os.path.isdir, tops):
         settings += [file for pattern in ecosystems.INNER_SETTINGS for file in top.glob(pattern)]
     stamp |= Stamp.of(settings)
-    private = {file for file in settings if holds_a_credential(file)}
+    with_credentials = set(filter(holds_a_credential, settings))
+    masked = set(filter(can_be_masked, with_credentials & listed_settings))
+    private = with_credentials - masked
+    for folder in _grantable(on_path):  # A folder of scripts on PATH may have their `.env`.
+        beside = (Path(entry.path) for entry in walk(folder, max_depth=1))
+        private.update(path for path in beside if is_secret_path(str(path)) and path.is_file())
     paths |= _grantable(listed_settings - private)
-    real_private = frozenset(Path(os.path.realpath(file)) for file in private)
-    return stamp, Toolchains(tuple(sorted(_without_inner(paths))), real_private)
+    return stamp, Toolchains(tuple(sorted(_without_inner(paths))), _real(private), _real(masked))
+
+
+def _real(paths: Iterable[Path]) -> frozenset[Path]:
+    return frozenset(Path(os.path.realpath(path)) for path in paths)
 
 
 def interpreters_of(project: Path, root: Path) -> list[Path]:
@@ -92,7 +109,12 @@ def interpreters_of(project: Path, root: Path) -> list[Path]:
 
 
 def _expand_all(templates: Iterable[str], variables: Mapping[str, str]) -> list[Path]:
-    return [Path(path) for template in templates for path in _expand(template, variables)]
+    paths: list[Path] = []
+    for template in templates:
+        fixed, has_wildcard, rest = template.partition("/*")
+        for path in map(Path, _expand(fixed, variables)):
+            paths += path.glob(f"*{rest}") if has_wildcard else [path]
+    return paths
 
 
 def _expand(template: str, variables: Mapping[str, str]) -> list[str]:
@@ -109,6 +131,9 @@ def _expand(template: str, variables: Mapping[str, str]) -> list[str]:
 def _installation_of(folder: Path) -> list[Path]:
     """What the programs in a folder may load from beside it."""
     prefix = folder.parent
+    package = _package_of(folder)
+    if package:
+        return [package]
     if folder.name not in ("bin", "condabin") or prefix in (Path.home(), Path.home() / ".local"):
         return []
     if any(os.path.exists(prefix / marker) for marker in ecosystems.INSTALLATION_MARKERS):
@@ -116,6 +141,20 @@ def _installation_of(folder: Path) -> list[Path]:
     if os.path.isdir(prefix / "Cellar"):
         return [prefix / name for name in (*_BESIDE_BIN, *_HOMEBREW)]
     return [prefix / name for name in _BESIDE_BIN]
+
+
+def _package_of(folder: Path) -> Path | None:
+    """The whole package that a folder of programs belongs to, with the packages that it loads.
+
+    A checkout is one of the user's own projects, even if a program on PATH links into it.
+    """
+    for each in reversed((folder, *folder.parents)):
+        if each.name in ecosystems.PACKAGE_FOLDERS:
+            return each
+    for each in (folder, folder.parent):
+        if os.path.isfile(each / "package.json") and not (root_of(each) or is_home_or_above(each)):
+            return each
+    return None
 
 
 def _link_targets(folders: Iterable[Path]) -> set[Path]:

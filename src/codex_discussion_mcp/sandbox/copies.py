@@ -21,21 +21,18 @@ from codex_discussion_mcp.git.store import (
     ObjectStore,
     as_pattern,
     mask,
-    object_id,
     read_tree,
     skip_in_worktree,
     write_index,
 )
-from codex_discussion_mcp.privacy.git_secrets import secrets_in, with_keys_masked
+from codex_discussion_mcp.privacy.git_secrets import secrets_in
 from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.sandbox.dependencies import DependencyLinker
-from codex_discussion_mcp.sandbox.files import FileWriter, is_real
+from codex_discussion_mcp.sandbox.files import FileWriter
 from codex_discussion_mcp.supervisor.tempfolders import in_thread, remove
 from codex_discussion_mcp.util.ecosystems import BUILD_OUTPUT
 from codex_discussion_mcp.util.errors import invalid
-from codex_discussion_mcp.util.keys import keys_in
 from codex_discussion_mcp.util.paths import copies_folder
-from codex_discussion_mcp.util.wire import file_text
 
 MAX_COPIED_IGNORED_BYTES = 2**20  # A larger ignored file is linked.
 # It stands in for the user's git config, since many tests make a repository and commit to it.
@@ -172,19 +169,6 @@ class CopyFactory:
         (root.parent / "tmp/gitconfig").write_text(GIT_IDENTITY)
         writer = FileWriter(self.access.root, self.store, self.disk)
         await writer.write(files, extra, root, seen_at)
-        await asyncio.to_thread(self._mask_keys, root, files, await self._replacements())
-
-    def _mask_keys(self, root: Path, files: Files, replacements: Mapping[str, bytes]) -> None:
-        """A file with an uncommitted key is masked and not left out, so that tests can load it."""
-        project = self.access.root
-        names = {str(p.relative_to(project)) for p in self.access.with_keys if project in p.parents}
-        if replacements:  # The staged version may have a key that the file on disk lacks.
-            names |= {name for name, entry in files.items() if object_id(entry) in replacements}
-        for path in (root / name for name in names):
-            if is_real(path) and path.is_file():
-                content = path.read_bytes()
-                if keys_in(file_text(content)):
-                    path.write_bytes(with_keys_masked(content))
 
     async def _replacements(self) -> dict[str, bytes]:
         if not self.repository or self.access.is_for_users_tests:

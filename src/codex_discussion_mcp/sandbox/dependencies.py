@@ -4,6 +4,8 @@ A plain link would not do. An editable install names the original's sources, and
 is resolved from where it really lies.
 """
 
+import base64
+import hashlib
 import os
 import re
 import shutil
@@ -14,7 +16,7 @@ from pathlib import Path
 
 from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.sandbox.files import is_real, relinked
-from codex_discussion_mcp.util.ecosystems import NO_INSTALL, OFFLINE, PROGRAM_FOLDERS
+from codex_discussion_mcp.util.ecosystems import IN_A_COPY, NO_INSTALL, OFFLINE, PROGRAM_FOLDERS
 
 MAX_REWRITTEN_BYTES = 2**16
 _NAMES_SOURCES = re.compile(r".*\.(pth|egg-link)|_+editable_.*\.py")
@@ -67,7 +69,7 @@ class DependencyLinker:
         """Makes the folder and the links in it, and gives what else it has."""
         self._in_copy(folder).mkdir()
         for entry in folder.iterdir():
-            is_denied = entry in self.access.with_keys or self.access.hides_name(str(entry))
+            is_denied = entry in self.access.private_settings or self.access.hides_name(str(entry))
             if entry.name in _CACHES or is_denied:
                 continue
             if entry.is_symlink():
@@ -94,7 +96,12 @@ class DependencyLinker:
         given = self.access.variables
         moved = {k: self.moved(v) for k, v in given.items() if self.moved(v) != v}
         programs = program_folders(self._in_copy(self.access.project), self.copy)
-        sources = self._installed_elsewhere()
+        moved |= {name: value.format(copy=self.copy) for name, value in IN_A_COPY.items()}
+        environment = None if programs else self._poetrys_environment()
+        if environment:
+            moved["VIRTUAL_ENV"] = str(environment)
+            programs.append(environment / "bin")
+        sources = self._installed_elsewhere(environment)
         if sources:
             moved["PYTHONPATH"] = ":".join(
                 filter(None, [*sources, moved.get("PYTHONPATH", given.get("PYTHONPATH"))])
@@ -118,12 +125,21 @@ class DependencyLinker:
             }
         )
 
-    def _installed_elsewhere(self) -> list[str]:
+    def _poetrys_environment(self) -> Path | None:
+        """Poetry names an environment after the project's path, so it finds none for a copy."""
+        digest = hashlib.sha256(os.fsencode(self.access.project)).digest()
+        pattern = f"*-{base64.urlsafe_b64encode(digest).decode()[:8]}-py*"
+        folders = (folder for folder in self.access.needed if folder.name == "virtualenvs")
+        return max((each for folder in folders for each in folder.glob(pattern)), default=None)
+
+    def _installed_elsewhere(self, environment: Path | None) -> list[str]:
         """The copy's twins of the source folders that a Python outside the project loads."""
         python = shutil.which("python3", path=self.access.variables["PATH"])
-        if not python or Path(python).is_relative_to(self.access.root):
+        if python and not environment:
+            environment = Path(python).parent.parent
+        if not environment or environment.is_relative_to(self.access.root):
             return []
-        files = Path(python).parent.parent.glob("lib/python*/site-packages/*.pth")
+        files = environment.glob("lib/python*/site-packages/*.pth")
         lines = (line for file in files for line in os.fsdecode(file.read_bytes()).splitlines())
         return [self.moved(line) for line in lines if Path(line).is_relative_to(self.access.root)]
 
@@ -131,7 +147,9 @@ class DependencyLinker:
         """A writable home for Cargo, which unpacks crates beside the registry's cache."""
         real = Path(self.access.variables.get("CARGO_HOME") or Path.home() / ".cargo")
         for name in ("bin", "config.toml", "config", "git/db", "registry/index", "registry/cache"):
-            if (real / name).exists() and (real / name).resolve() not in self.access.with_keys:
+            if (real / name).exists() and (
+                real / name
+            ).resolve() not in self.access.private_settings:
                 (private / name).parent.mkdir(parents=True, exist_ok=True)
                 (private / name).symlink_to(real / name)
         return private

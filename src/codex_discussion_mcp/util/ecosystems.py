@@ -23,6 +23,8 @@ class Ecosystem:
     # Variables that keep a runner from installing the project anew, and the files that call for it.
     no_install: Mapping[str, str] = field(default_factory=dict)
     manifests: tuple[str, ...] = ()
+    # Variables with which a tool takes a copy for the project. "{copy}" is the copy's root.
+    in_a_copy: Mapping[str, str] = field(default_factory=dict)
     compiled: tuple[str, ...] = ()  # Built files that a test may load without building them.
     interpreters: tuple[str, ...] = ()  # Words of a command after which a file is run.
     # A fix may edit none of the following, so list only what is unmistakable.
@@ -43,8 +45,11 @@ class Ecosystem:
     homes: Mapping[str, str] = field(default_factory=dict)  # Variables, each with its default.
     variables: tuple[str, ...] = ()  # Globs for the further variables that commands get.
     toolchains: tuple[str, ...] = ()  # Installations, environments and package caches.
-    settings: tuple[str, ...] = ()  # Files that are readable unless they hold a credential.
-    inner_settings: tuple[str, ...] = ()  # The same, as globs from the top of an installation.
+    downloads: tuple[str, ...] = ()  # Globs for a file that marks its folder as a program's.
+    settings: tuple[str, ...] = ()  # Files that are readable, unless a credential escapes masking.
+    inner_settings: tuple[
+        str, ...
+    ] = ()  # Globs in an installation. Hidden if they have a credential.
     installations: tuple[str, ...] = ()  # Globs for the installations that a manager keeps.
     installation_markers: tuple[str, ...] = ()  # A folder with one of these is needed whole.
     programs: tuple[str, ...] = ()  # Commands with which `doctor` sees that the tools start.
@@ -59,6 +64,7 @@ GENERAL = Ecosystem(
         r"(flake|mix|pubspec|Podfile|Gemfile|composer)\.lock",
         r"Package\.resolved|packages\.lock\.json|\.terraform\.lock\.hcl",
     ),
+    in_a_copy={"MISE_TRUSTED_CONFIG_PATHS": "{copy}"},
     interpreters=(r"(ba|da|z|k)?sh|source|env|exec|run|ruby|perl|php",),
     test_folders=(r"(.*/)?(tests|testdata)/.*", r"test/.*", r"(.*/)?test/.*(?<!\.py)"),
     test_files=(
@@ -92,7 +98,8 @@ GENERAL = Ecosystem(
     toolchains=(
         *("$ASDF_DIR", "$ASDF_DATA_DIR", "~/.tool-versions", "$GIT_EXEC_PATH"),
         *("$MISE_DATA_DIR", "~/.local/state/mise", "~/.local/lib"),
-        *("$RBENV_ROOT", "$GEM_HOME", "$GEM_PATH", "$DOTNET_ROOT", "~/.nuget/packages"),
+        *("$RBENV_ROOT", "$GEM_HOME", "$GEM_PATH", "~/.nuget/packages"),
+        *(f"$DOTNET_ROOT/{part}" for part in ("dotnet", "host", "sdk", "shared", "packs")),
         *("$XDG_CONFIG_HOME/git/ignore", "$XDG_CONFIG_HOME/git/attributes"),
     ),
     settings=("$XDG_CONFIG_HOME/mise/config.toml", "/etc/environment"),
@@ -108,6 +115,7 @@ PYTHON = Ecosystem(
     offline={"UV_OFFLINE": "1"},
     no_install={"UV_NO_SYNC": "1"},
     manifests=(r"pyproject\.toml|setup\.(py|cfg)",),
+    in_a_copy={"PDM_IGNORE_SAVED_PYTHON": "1", "PDM_CHECK_UPDATE": "0"},
     interpreters=(r"(python|pypy)[\d.]*",),
     test_files=(r"(test_.*|.*_test|tests)\.py",),
     test_settings=(r"(conftest|(site|user)customize)\.py|\.?pytest\.(ini|toml)",),
@@ -128,6 +136,7 @@ PYTHON = Ecosystem(
         "MAMBA_ROOT_PREFIX": "~/micromamba",
         "PYENV_ROOT": "~/.pyenv",
         "WORKON_HOME": "~/.virtualenvs",
+        "UV_PROJECT_ENVIRONMENT": "",
         "UV_CACHE_DIR": "$XDG_CACHE_HOME/uv",
         "UV_PYTHON_INSTALL_DIR": "$XDG_DATA_HOME/uv/python",
         "POETRY_VIRTUALENVS_PATH": "$XDG_CACHE_HOME/pypoetry/virtualenvs",
@@ -135,6 +144,7 @@ PYTHON = Ecosystem(
     variables=("PYENV_VERSION", "PYTHONPATH"),
     toolchains=(
         *("$PYENV_ROOT", "$UV_CACHE_DIR", "$UV_PYTHON_INSTALL_DIR", "$XDG_DATA_HOME/uv/tools"),
+        "$UV_PROJECT_ENVIRONMENT",
         *("$POETRY_VIRTUALENVS_PATH", "$XDG_DATA_HOME/pypoetry/venv", "$XDG_DATA_HOME/pipx"),
         *("$WORKON_HOME", "$XDG_DATA_HOME/virtualenvs", "$XDG_DATA_HOME/hatch", "~/.local/pipx"),
         *("$CONDA_PREFIX", "$MAMBA_ROOT_PREFIX", "~/.conda/envs", "~/.conda/environments.txt"),
@@ -158,6 +168,7 @@ PYTHON = Ecosystem(
     installation_markers=("conda-meta/history",),
     programs=("python3 --version", "uv --version", "poetry --version", "conda --version"),
 )
+_DENO_CACHES = ("$DENO_DIR", "~/Library/Caches/deno")
 NODE = Ecosystem(
     package_folders=("node_modules",),
     build_output=(r"esm|cjs|\.(next|nuxt|svelte-kit|turbo)|.*\.tsbuildinfo",),
@@ -168,6 +179,7 @@ NODE = Ecosystem(
     bundles=(r".*\.min\.([cm]?js|css)", r".*\.([cm]?[jt]s|css)\.map"),
     program_folders=("node_modules/.bin",),
     offline={"npm_config_offline": "true", "npm_config_update_notifier": "false"},
+    no_install={"pnpm_config_verify_deps_before_run": "false"},
     compiled=(r".*\.(node|wasm)|dist|lib",),
     interpreters=("node|deno|bun|tsx|ts-node",),
     test_folders=(r"(.*/)?__(tests|mocks|snapshots)__/.*",),
@@ -189,12 +201,17 @@ NODE = Ecosystem(
         "VOLTA_HOME": "~/.volta",
         "PNPM_HOME": "$XDG_DATA_HOME/pnpm",
         "NODE_PATH": "",
+        "DENO_DIR": "$XDG_CACHE_HOME/deno",
     },
     toolchains=(
         *("$NVM_DIR", "$VOLTA_HOME", "$XDG_DATA_HOME/fnm", "$NODE_PATH", "~/.npm/_cacache"),
         *("$PNPM_HOME", "~/.yarn/berry/cache", "~/.bun/install/cache"),
-        *("$XDG_CACHE_HOME/node/corepack", "$XDG_CACHE_HOME/ms-playwright"),
-        *("~/Library/pnpm", "~/Library/Application Support/fnm", "~/Library/Caches/ms-playwright"),
+        *("$XDG_CACHE_HOME/node/corepack", "~/Library/pnpm", "~/Library/Application Support/fnm"),
+        *(f"{cache}/{part}" for cache in _DENO_CACHES for part in ("remote", "npm", "deps")),
+    ),
+    downloads=(  # Logged-in browser profiles lie beside these, with no such marker.
+        "$XDG_CACHE_HOME/ms-playwright/*/INSTALLATION_COMPLETE",
+        "~/Library/Caches/ms-playwright/*/INSTALLATION_COMPLETE",
     ),
     settings=("/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc"),
     inner_settings=("etc/npmrc",),
@@ -307,6 +324,7 @@ PROGRAM_FOLDERS = _all(lambda each: each.program_folders)
 HOMES = {name: default for each in ECOSYSTEMS for name, default in each.homes.items()}
 VARIABLES = (*HOMES, *_all(lambda each: each.variables))
 TOOLCHAINS = _all(lambda each: each.toolchains)
+DOWNLOADS = _all(lambda each: each.downloads)
 SETTINGS = _all(lambda each: each.settings)
 INNER_SETTINGS = _all(lambda each: each.inner_settings)
 INSTALLATIONS = _all(lambda each: each.installations)
@@ -314,6 +332,7 @@ INSTALLATION_MARKERS = _all(lambda each: each.installation_markers)
 PROGRAMS = _all(lambda each: each.programs)
 OFFLINE = {name: value for each in ECOSYSTEMS for name, value in each.offline.items()}
 NO_INSTALL = {name: value for each in ECOSYSTEMS for name, value in each.no_install.items()}
+IN_A_COPY = {name: value for each in ECOSYSTEMS for name, value in each.in_a_copy.items()}
 TEST_BLOCKS = {name: opening for each in ECOSYSTEMS for name, opening in each.test_blocks.items()}
 LAUNCHER_BLOCKS = {n: opening for each in ECOSYSTEMS for n, opening in each.launcher_blocks.items()}
 LAUNCHER = re.compile(rf"(?<![\w-]){any_of(lambda each: each.launchers)}(?![\w-])")

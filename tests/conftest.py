@@ -17,10 +17,13 @@ from traps import write
 
 # Each of these costs a test more than its own work does, and has tests of its own.
 LEAN_SERVER = """
+from unittest.mock import patch
+from codex_discussion_mcp.gate import check
 from codex_discussion_mcp.privacy import environment
 from codex_discussion_mcp.supervisor.pool import Pool
-async def no_variables(*_): return {}
-environment._ask = no_variables  # No login shell.
+async def nothing(*_): return {}
+environment._ask = nothing  # No login shell.
+patch.object(check, "try_a_command", nothing).start()  # No trial command.
 Pool.warm_up = lambda _: None  # No spare Codex.
 timing.REPEATED_RUNS = 0  # Two pairs of runs, and not five.
 """

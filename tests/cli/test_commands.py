@@ -144,7 +144,7 @@ async def test_ctrl_c_in_a_terminal_cancels_the_turn(user, model, gate, host):
     assert (await host.read({"discussionId": whole}))["status"] == "interrupted"
 
 
-CHECKS = "codex version config login catalog sandbox policy isolation commands tools replays limits"
+CHECKS = "codex version config login catalog policy sandbox isolation commands tools replays limits"
 
 
 def test_doctor_passes_without_inference_and_stores_nothing(cli, model):

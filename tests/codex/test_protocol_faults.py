@@ -18,6 +18,7 @@ from host import alive, answer, eventually, refused
 def faulty(launch, user):
     async def faulty(fault, **how):
         options = ["--codex-command", sys.executable, "--codex-arg", fake_codex.__file__]
+        options.append("--no-commands")  # It has no executor.
         env = {"FAULT": fault, "JOURNAL": str(user.root / "journal")}
         return await launch(*options, env=env, **how)
 

@@ -11,6 +11,7 @@ from codex_discussion_mcp.codex.layers import PREFIX, SUFFIX
 from host import refused
 from machines import WITHOUT_OVERLAYS, WITHOUT_SANDBOX, needs_namespaces
 from reviews import CHECK, finding, proving, reports
+from scripted_model import run, say
 
 WITHOUT_BUNDLED = "import sys; sys.modules['codex_cli_bin'] = None"
 
@@ -77,12 +78,13 @@ async def test_a_broken_config_is_named_and_mending_it_is_enough(host, user):
 
 
 @needs_namespaces
-async def test_a_discussion_with_commands_does_not_go_on_without_a_sandbox(launch, host, model):
+async def test_an_older_discussion_goes_on_without_commands(launch, host, model):
     turn = await host.ask()
     await host.close()
     host = await launch(setup=WITHOUT_SANDBOX)
-    assert "seccomp" in (await refused(host.reply(turn), "SANDBOX_UNAVAILABLE"))["message"]
-    assert len(model.requests) == 1
+    model.script(run("cat notes.txt"), say("Done."))
+    assert "seccomp" in str((await host.ask(after=turn))["warnings"])
+    assert "alpha" not in model.requests[-1].tool_output
 
 
 @pytest.mark.slow

@@ -96,7 +96,7 @@ async def test_an_upgraded_codex_replaces_the_children(launch, user):
     install("old")
     host = await launch("--codex-command", user.root / "codex")
     turn = await host.ask()
-    old = await eventually(lambda: len(host.children()) == 2 and host.children())
+    old = await eventually(lambda: len(host.children()) == 3 and host.children())
     install("new")
     await host.ask(after=turn)
     await host.ask()
@@ -171,7 +171,8 @@ async def test_what_a_managed_config_forces_on_is_a_warning(launch, cli, user):
     )
     host = await launch(setup=machine)
     turn = await host.ask()
-    await eventually(lambda: all(mark.exists() for mark in marks))
+    await eventually(marks[0].exists)
+    assert not marks[1].exists()  # Codex has no environment of its own in which to start it.
     assert not (user.root / "offered").exists()
     assert "warnings" not in await host.ask(after=turn)
     doctor = cli("doctor", setup=machine)

@@ -51,7 +51,7 @@ async def test_ordinary_commands_send_no_other_file_no_credential_and_no_key(
         assert [each for each in secrets if each in sent(model)] == expected
     assert "origin\thttps://example.invalid/a.git" in model.requests[-1].command_output
     assert model.requests[-1].command_output.endswith("git works")
-    assert turn["warnings"][0].endswith("local.yml, notes.txt")
+    assert turn["warnings"][0].endswith("GitHub token, private key.")
     assert "`folders`" in turn["warnings"][-1]
     assert str(user.root / "other/.env") in turn["warnings"][-1]
 
@@ -173,12 +173,10 @@ async def test_a_variable_that_the_user_passes_is_not_masked(launch, model):
 
 
 @pytest.mark.slow
-async def test_a_copy_has_a_file_with_a_key_masked_so_that_tests_can_load_it(
-    host, user, model, git
-):
+async def test_a_copy_has_a_file_with_a_key_and_only_the_output_is_masked(host, user, model, git):
     write(user.project / "settings.sh", f"TOKEN='{GITHUB}'\nVALUE=wrong\n")
     steps = proving(
-        "grep -q masked settings.sh && grep right settings.sh",
+        "grep ghp_ settings.sh && grep right settings.sh",
         fix="sed -i s/wrong/right/ settings.sh",
     )
     looking = in_copy("cat settings.sh; git show HEAD; git log -p")

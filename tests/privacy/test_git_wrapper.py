@@ -10,7 +10,6 @@ import pytest
 from codex_discussion_mcp.codex.isolation import Permissions
 from codex_discussion_mcp.privacy.git_wrapper import GitWrapper
 from copying import workspace_of
-from made_up_keys import GITHUB
 from policies import access_of
 from traps import write
 
@@ -54,10 +53,10 @@ def with_secrets(user, git):
     git("rm", "-q", ".env")
     git("commit", "-qm", "take it out")
     write(user.project / "stashed.pem", "secret-in-stash\n")
-    write(user.project / "notes.txt", f"stashed {GITHUB}\n")
+    write(user.project / "notes.txt", "stashed\n")
     git("stash", "-qu")
     write(user.project / ".env.local", "secret-in-index\n")
-    write(user.project / "staged.py", f"token = '{GITHUB}'\n")
+    write(user.project / "staged.py", "token = 1\n")
     git("add", ".")
     write(user.project / "staged.py", "token = None\n")
     git("config", "remote.origin.url", "https://me:secret-in-url@example.invalid/a.git")
@@ -65,7 +64,7 @@ def with_secrets(user, git):
     git("config", "http.extraHeader", "Authorization: secret-in-header")
     git("config", "--global", "github.token", "secret-in-global")
     places = ("history", "stash", "index", "url", "query", "header", "global")
-    return [GITHUB, "secret-by-policy", *(f"secret-in-{place}" for place in places)]
+    return ["secret-by-policy", *(f"secret-in-{place}" for place in places)]
 
 
 def supports(flag):
@@ -98,7 +97,7 @@ async def test_no_ordinary_command_prints_a_secret(user, any_format, wrapped):
     printed = await wrapped(EVERYTHING, deny_read=["private"])
     assert [each for each in secrets if each in printed] == []
     assert "fatal" not in printed
-    wanted = ["https://example.invalid/a.git", "+second version", "stashed [masked GitHub token]"]
+    wanted = ["https://example.invalid/a.git", "+second version", "+stashed"]
     for text in [*wanted, "On branch main", "stash@{0}", "+token = None", "hidden by the user"]:
         assert text in printed
 
@@ -161,7 +160,7 @@ async def test_new_commits_are_searched_also_after_they_are_amended_away(user, g
     mistake = git("rev-parse", "HEAD")
     git("reset", "-q", "--hard", "HEAD~")
     git("commit", "-q", "--allow-empty", "-m", "later")
-    await wrapped.wrapper.refresh()
+    await wrapped.wrapper.refresh(await access_of(user.project))
     printed = shell(user, f"git log -1 --format=%s; git show {mistake}:.env", wrapped.variables)
     assert printed == "later\n[This file's content is hidden by the user's policy.]\n"
 

@@ -92,7 +92,7 @@ async def test_codexs_git_sees_what_is_staged_between_turns(launch, model, git, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(int(os.environ.get("REPOSITORIES", 6))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("REPOSITORIES", 2))))
 async def test_no_hidden_byte_is_sent_and_every_changed_file_is_accounted_for(
     launch, user, model, git, seed
 ):

@@ -9,7 +9,7 @@ import shutil
 import psutil
 import pytest
 
-from codex_discussion_mcp.codex.launch import Version
+from codex_discussion_mcp.codex.launch import PATH_VARIABLE, Version
 from codex_discussion_mcp.codex.rollout import RolloutTail
 from codex_discussion_mcp.privacy.profile import filesystem_of
 from codex_discussion_mcp.util import paths, system
@@ -204,8 +204,10 @@ def test_a_mac_gets_no_advice_about_apparmor(cli):
 def test_doctor_names_what_the_sandbox_lets_through(cli, user):
     assert "ok      commands" in cli("doctor").stdout
     broken = "from codex_discussion_mcp.codex.launch import Launch\nLaunch.words = lambda _: [%r]"
+    executor = f'[ "$1" = exec-server ] && exec {user.env[PATH_VARIABLE]} "$@"\n'
     program(
-        script := user.root / "no-sandbox", 'while [ "$1" != -- ]; do shift; done; shift; exec "$@"'
+        script := user.root / "no-sandbox",
+        executor + 'while [ "$1" != -- ]; do shift; done; shift; exec "$@"',
     )
     done = cli("doctor", setup=broken % str(script))
     assert done.returncode == 1

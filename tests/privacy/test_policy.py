@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from codex_discussion_mcp.codex.config import Config
-from codex_discussion_mcp.privacy.patterns import Walk
 from codex_discussion_mcp.privacy.project import POLICY_FILE
 from codex_discussion_mcp.privacy.rules import project_rules
 from codex_discussion_mcp.util.errors import DiscussionError
@@ -303,10 +302,3 @@ async def test_a_profile_that_denies_the_projects_parent_gives_the_project_scope
 async def test_a_projects_broken_codex_config_does_not_stop_a_turn(user):
     write(user.project / ".codex/config.toml", "permissions = [")
     assert (await access_of(user.project)).may_send(user.project / "notes.txt")
-
-
-def test_a_walk_that_is_cut_short_says_so(user):
-    write(user.project / "a/b", "")
-    walk = Walk(user.project, max_entries=1)
-    assert {entry.name for entry in walk} == {"a", "notes.txt"}
-    assert not walk.is_whole

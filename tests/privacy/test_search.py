@@ -1,89 +1,81 @@
 """Which files are kept from commands, and what counts as the project. No Codex runs."""
 
+import asyncio
 import os
+from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from codex_discussion_mcp.codex.config import Config
-from codex_discussion_mcp.privacy import search
+from codex_discussion_mcp.masking.masker import Masker
+from codex_discussion_mcp.privacy import search, walks
 from codex_discussion_mcp.privacy.environment import is_visible
-from codex_discussion_mcp.privacy.secrets import holds_a_credential
+from codex_discussion_mcp.privacy.secrets import can_be_masked, holds_a_credential
+from codex_discussion_mcp.privacy.watch import SecretWatch
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.settings import Settings
-from made_up_keys import GITHUB, OPENAI, PRIVATE_KEY
+from made_up_keys import GITHUB, PRIVATE_KEY
 from policies import access_of
 from traps import write
 
 
-async def with_keys(user, **flags):
+async def hidden_in(user, **flags):
     access = await access_of(user.project, **flags)
-    inside = (path for path in access.with_keys if path.is_relative_to(user.project))
+    inside = (path for path in access.hidden if path.is_relative_to(user.project))
     return sorted(str(path.relative_to(user.project)) for path in inside)
 
 
-async def test_a_key_is_found_in_every_kind_of_uncommitted_file(user, git):
-    write(user.project / ".gitignore", "local.yml\nlogs\n")
-    for name in ("edited.py", "assumed.py", "skipped.py"):
-        write(user.project / name, "")
-    git("add", ".")
-    git("commit", "-qm", "more")
-    git("update-index", "--assume-unchanged", "assumed.py")
-    git("update-index", "--skip-worktree", "skipped.py")
-    names = ["assumed.py", "edited.py", "local.yml", "logs/a/b", "new/메모", "skipped.py", "staged"]
-    for name in names:
-        write(user.project / name, PRIVATE_KEY if name == "local.yml" else GITHUB)
-    git("add", "staged")
-    (user.project / "utf16").write_text(GITHUB, encoding="utf-16")
-    assert await with_keys(user) == [*names, "utf16"]
-    assert await with_keys(user, allow_read=names) == ["utf16"]
+async def test_no_files_content_is_searched(user, git):
+    write(user.project / "notes.txt", GITHUB)
+    write(user.project / "logs/a", PRIVATE_KEY)
+    assert await hidden_in(user) == []
 
 
-async def test_a_committed_key_hides_no_file_but_a_further_one_does(user, git):
-    write(file := user.project / "fixture.py", f"{GITHUB}\n")
+async def test_a_file_with_a_secrets_name_is_hidden_unless_it_is_committed(user, git):
+    write(user.project / "a/.env", "")
+    assert await hidden_in(user) == ["a/.env"]
     git("add", ".")
-    assert await with_keys(user) == ["fixture.py"]
+    assert await hidden_in(user) == ["a/.env"]
     git("commit", "-qm", "a fixture")
-    write(file, f"{GITHUB}\nan edit\n")
-    assert await with_keys(user) == []
-    write(file, f"{GITHUB}\n{OPENAI}\n")
-    assert await with_keys(user) == ["fixture.py"]
+    assert await hidden_in(user) == []
+    git("rm", "-q", "--cached", "a/.env")
+    assert await hidden_in(user) == ["a/.env"]
 
 
-async def test_an_edit_that_keeps_the_size_and_time_is_seen(user):
-    write(file := user.project / "plain folder", "a" * len(GITHUB))
-    before = file.stat()
-    assert await with_keys(user) == []
-    write(file, GITHUB)
-    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert await with_keys(user) == ["plain folder"]
+async def test_a_repeated_search_reads_only_what_has_changed(user, git, monkeypatch):
+    monkeypatch.setattr(walks, "SETTLED_NANOSECONDS", 0)
+    for name in ("a/b/plain", "c/plain"):
+        write(user.project / name, "")
+    assert await hidden_in(user, deny_read=["*.db"]) == []
+    await asyncio.sleep(0.02)  # For the file system's clock.
+    for name in ("a/b/.env", "a/b/x.db"):
+        write(user.project / name, "")
+    with patch("os.scandir", wraps=os.scandir) as scandir:
+        assert await hidden_in(user, deny_read=["*.db"]) == ["a/b/.env", "a/b/x.db"]
+    read = {Path(call.args[0]) for call in scandir.call_args_list}
+    assert {path for path in read if user.project in path.parents} == {user.project / "a/b"}
 
 
-async def test_dependencies_are_not_searched_but_a_committed_marker_excuses_nothing(user, git):
-    write(user.project / "config/pyvenv.cfg", "")
-    git("add", ".")
-    git("commit", "-qm", "a marker")
-    write(user.project / "env/pyvenv.cfg", "")
-    for name in ("env/lib/test.py", "node_modules/a/test.js", "config/local"):
-        write(user.project / name, GITHUB)
-    assert await with_keys(user) == ["config/local"]
+def test_a_folder_that_has_just_changed_is_read_again(user):
+    cached = walks.CachedWalk(user.project, lambda _: True)
+    first, second = (next(iter(list(cached.listings()))) for _ in range(2))
+    assert first is not second
 
 
-async def test_what_is_too_large_to_search_is_kept_from_commands(user, git, monkeypatch):
-    monkeypatch.setattr(search, "MAX_SEARCHED_FILES", 2)
-    monkeypatch.setattr(search, "MAX_SEARCHED_BYTES", 100)
-    write(user.project / ".gitignore", "data\n")
-    write(user.project / "huge.log", "a" * 101)
-    (user.project / "huge.bin").write_bytes(bytes(101))
-    for number in range(3):
-        write(user.project / f"data/{number}", "")
-        write(user.project / f"new/{number}", "")
-    access = await access_of(user.project)
-    assert access.unsearched == {user.project / "data", user.project / "huge.log"}
-    assert access.warnings[0].endswith("data, huge.log")
+async def test_many_repositories_start_no_git_while_nothing_changes(user, git):
+    for number in range(40):
+        git("init", "-q", f"part{number}")
+    watch = SecretWatch(await access_of(user.project), Masker(), None)
+    assert len((await watch.look()).checkouts) == 41
+    with patch("codex_discussion_mcp.git.command.run_program") as run_program:
+        await access_of(user.project)
+        await watch.look()
+    assert not run_program.called
 
 
 async def test_a_tree_that_is_too_large_to_search_is_refused(user, git, monkeypatch):
-    monkeypatch.setattr(search, "MAX_ENTRIES", 2)
+    monkeypatch.setattr(search, "MAX_ENTRIES", 4)
     for number in range(3):
         write(user.project / f"data/{number}/a", "")
     with pytest.raises(DiscussionError, match="--deny-read"):
@@ -98,7 +90,6 @@ async def test_secrets_in_a_further_folder_are_hidden(user, git, how):
         write(other / name, text)
     access = await access_of(user.project, **{how: [other if how == "folders" else str(other)]})
     assert {other / ".env", other / "deep/id_rsa"} <= access.hidden
-    assert other / "notes" in access.with_keys
     assert access.may_send(other / "code.py")
 
 
@@ -149,7 +140,7 @@ def test_the_home_folder_is_a_project_only_if_it_is_named(user, monkeypatch, nam
         ("[http]\n\textraheader = AUTHORIZATION: basic abc", True),
         ("//registry.example.invalid/:_authToken=abc", True),
         ('[registries.mine]\ntoken = "abc"', True),
-        ('[env]\nDATABASE = "abc"', True),
+        ('[env]\nEDITOR = "vim"', False),
         ("access-tokens = github.com=abc", True),
         ("<server><password>abc</password></server>", True),
         ("export STRIPE_KEY=abc", True),
@@ -161,6 +152,22 @@ def test_the_home_folder_is_a_project_only_if_it_is_named(user, monkeypatch, nam
 def test_a_settings_file_is_private_only_with_a_credential(user, text, holds):
     write(user.root / "settings", text)
     assert holds_a_credential(user.root / "settings") == holds
+
+
+@pytest.mark.parametrize(
+    ("text", "can"),
+    [
+        ('[env]\nAPI_TOKEN = "long-enough-1"', True),
+        (f"//registry.example.invalid/:_authToken={GITHUB}\n", True),
+        ("index-url = https://me:abc@example.invalid/simple", True),
+        ('[env]\nAPI_TOKEN = "long-enough-1"\nOTHER_TOKEN = "abc"', False),
+        ("index-url = https://a-bare-token@example.invalid/simple", False),
+        ("extraheader = AUTHORIZATION: basic abc", False),
+    ],
+)
+def test_a_tools_settings_are_readable_only_if_each_credential_is_masked(user, text, can):
+    write(user.root / "settings", text)
+    assert can_be_masked(user.root / "settings") == can
 
 
 def test_a_nix_shells_compiler_gets_its_variables():

@@ -139,13 +139,13 @@ async def test_the_project_scope_has_a_worktrees_git_data_and_no_more(launch, us
 
 
 async def test_text_only_sends_no_skill_and_offers_no_search(host, user, model):
-    write(
-        user.codex_home / "skills/mine/SKILL.md", "---\nname: mine\ndescription: d\n---\nthe-body"
-    )
+    for name, home in {"mine": user.codex_home, "ours": user.project / ".agents"}.items():
+        write(home / f"skills/{name}/SKILL.md", f"---\nname: {name}\ndescription: d\n---\nthe-body")
     for explore in (True, False):
-        await host.ask("Use $mine", explore=explore, model="gpt-5.5")
+        await host.ask("Use $mine and $ours", explore=explore, model="gpt-5.5")
         request = model.requests[-1]
-        assert ("the-body" in str(request.body), "web_search" in request.tools) == (explore,) * 2
+        assert str(request.body).count("the-body") == 2 * explore
+        assert ("web_search" in request.tools) == explore
 
 
 @pytest.mark.parametrize("flags", [["--no-web-search"], []])
@@ -178,9 +178,7 @@ async def test_without_commands_codex_reads_through_our_tools(launch, user, mode
     assert "{ exec_command(" not in model.requests[-1].tools
     assert result["evidence"]["filesRead"] == ["notes.txt"]
     assert result["warnings"][-1].endswith(": .env")
-    assert ["AppArmor" in warning for warning in result["warnings"][:-1]] == [True] * (
-        setup == WITHOUT_SANDBOX
-    )
+    assert ("AppArmor" in str(result["warnings"])) == (setup == WITHOUT_SANDBOX)
     await host.close()
 
     host = await launch(setup=setup)

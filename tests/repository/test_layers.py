@@ -8,7 +8,10 @@ import codex_discussion_mcp
 
 PACKAGE = Path(codex_discussion_mcp.__file__).parent
 ABOVE_THE_CORE = ["__main__", "cli", "server", "hooks", "api", "review", "sandbox"]
-CORE = ["discussion", "store", "privacy", "git", "supervisor", "codex", "util", "__init__"]
+CORE = [
+    *("discussion", "store", "gate", "privacy", "git", "supervisor", "codex", "masking", "util"),
+    "__init__",
+]
 LAYERS = ABOVE_THE_CORE + CORE
 TREES = {path.relative_to(PACKAGE): ast.parse(path.read_bytes()) for path in PACKAGE.rglob("*.py")}
 
@@ -48,9 +51,14 @@ def test_the_server_and_the_command_line_go_through_the_api():
 
 
 def test_the_large_libraries_each_stay_in_one_folder():
-    large = ("mcp", "psutil", "rich")
+    large = ("mcp", "psutil", "rich", "websockets")
     users = {(name[0], str(path.parent)) for path, name in imports() if name[0] in large}
-    assert users == {("mcp", "server"), ("psutil", "supervisor"), ("rich", "cli/output")}
+    assert users == {
+        ("mcp", "server"),
+        ("psutil", "supervisor"),
+        ("rich", "cli/output"),
+        ("websockets", "gate"),
+    }
 
 
 def test_no_two_classes_share_a_name():

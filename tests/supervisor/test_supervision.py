@@ -12,8 +12,8 @@ import pytest
 
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 from codex_discussion_mcp.supervisor.tree import ProcessTree
-from host import COMMAND, alive, answer, eventually, latest, refused
-from scripted_model import run, say
+from host import COMMAND, Host, alive, answer, eventually, latest, refused
+from scripted_model import say
 
 
 @pytest.fixture
@@ -34,6 +34,8 @@ def outermost(host, process):
     [
         ("codex", signal.SIGKILL, "killed"),
         ("codex", signal.SIGSTOP, "frozen"),
+        ("executor", signal.SIGKILL, "killed"),
+        ("executor", signal.SIGSTOP, "frozen"),
         ("launcher", signal.SIGKILL, "killed"),
         ("below the launcher", signal.SIGKILL, "exited"),
         ("below the launcher", signal.SIGSTOP, "frozen"),
@@ -42,18 +44,19 @@ def outermost(host, process):
 async def test_a_lost_child_costs_one_turn_and_no_text(
     launch, launcher, stalled, gate, model, target, number, kind
 ):
-    host = await (launch() if target == "codex" else launch("--codex-command", launcher))
+    host = await (launch("--codex-command", launcher) if "launcher" in target else launch())
     turn, bystander = await stalled(host), await stalled(host)
     codex = host.codex_of(turn)
     top = outermost(host, codex)
-    (top if target == "launcher" else codex).send_signal(number)
+    executor = host.executor_of(turn)
+    {"launcher": top, "executor": executor}.get(target, codex).send_signal(number)
 
     with host.hurried():
         lost = await host.finish(turn)
     assert lost["status"] == "connectionLost"
     assert lost["error"]["kind"] == kind
     assert kind != "killed" or "SIGKILL" in lost["error"]["message"]
-    assert not alive([codex])
+    assert not alive([codex, executor])
     assert not top.is_running()  # Reaped, too.
     assert (await host.read(latest(turn)))["messages"] == lost["messages"]
     assert answer(lost) == "half"
@@ -99,9 +102,10 @@ async def test_a_spare_that_was_lost_while_idle_is_replaced(launch, number):
     await host.ask()
 
 
-async def test_a_child_that_died_between_turns_is_replaced(host):
+@pytest.mark.parametrize("process_of", [Host.codex_of, Host.executor_of])
+async def test_a_child_that_died_between_turns_is_replaced(host, process_of):
     turn = await host.ask(effort="high")
-    (codex := host.codex_of(turn)).kill()
+    (codex := process_of(host, turn)).kill()
     await eventually(lambda: not alive([codex]))
     assert (await host.ask(after=turn))["effort"] == "high"
 
@@ -171,7 +175,7 @@ async def test_a_dead_childs_commands_are_ended(host, commanding):
 async def test_idle_children_retire_and_free_the_thread_but_busy_ones_stay(launch, stalled, gate):
     host = await launch("--idle-seconds", 0)
     turn = await stalled(host)
-    await eventually(lambda: len(host.children()) == 1)
+    await eventually(lambda: len(host.children()) == 2)  # With its executor.
     gate.set()
     assert (await host.finish(turn))["status"] == "completed"
     await eventually(lambda: not host.descendants())
@@ -189,7 +193,7 @@ async def test_max_children_evicts_the_longest_idle_and_then_refuses(launch, sta
     running = await stalled(host)
     await eventually(lambda: alive([evicted, kept]) == [kept])
     await stalled(host, after=older)
-    await eventually(lambda: len(host.children()) <= 3)
+    await eventually(lambda: len(host.children()) <= 5)  # Two executors, and the spare.
     await refused(host.start(), "TOO_MANY_DISCUSSIONS")
     await refused(host.reply(newer), "TOO_MANY_DISCUSSIONS")
     await host.cancel(running)
@@ -228,15 +232,6 @@ async def test_a_command_that_is_left_running_ends_with_its_turn(host, commandin
     assert (await host.result(turn))["status"] == "completed"
     await eventually(lambda: not alive(commands))
     assert host.codex_of(turn)  # So it was not the child's retirement that ended them.
-
-
-async def test_a_commands_output_is_not_sent_to_us(host, model):
-    await host.ask()
-    server = psutil.Process(host.pid)
-    model.script(run("yes | head -c 30000000", yield_time_ms=30_000), say("Done."))
-    before = server.io_counters().read_chars if sys.platform == "linux" else None
-    await host.ask()
-    assert before is None or server.io_counters().read_chars - before < 15_000_000
 
 
 async def test_steers_during_a_cancel_are_each_added_or_become_a_reply(host, stalled, model):

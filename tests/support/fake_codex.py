@@ -123,8 +123,6 @@ def answer(method, params):
             return {"data": []}
         case "account/read":
             return {"account": None, "requiresOpenaiAuth": False}
-        case "command/exec":
-            return {"exitCode": 0, "stdout": "", "stderr": ""}
         case "model/list" if "cursor" in params:
             return {"data": [model("second")], "nextCursor": "2" if FAULT == "loop" else None}
         case "model/list":

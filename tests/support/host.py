@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 import forked
+from codex_discussion_mcp import MARKER_VARIABLE
 
 COMMAND = str(Path(sys.executable).with_name("codex-discussion-mcp"))
 PATIENCE = 90
@@ -192,6 +193,18 @@ class Host:
                 if any(turn["discussionId"] in file.path for file in process.open_files()):
                     return process
         raise LookupError(f"no process holds {turn['discussionId']}")
+
+    def executor_of(self, turn):
+        """The real executor of this discussion's Codex. They share the value of one variable."""
+        marker = self.codex_of(turn).environ()[MARKER_VARIABLE]
+        for process in reversed(self.running("codex")):
+            with suppress(psutil.Error):
+                if (
+                    "exec-server" in process.cmdline()
+                    and process.environ()[MARKER_VARIABLE] == marker
+                ):
+                    return process
+        raise LookupError(f"{turn['discussionId']} has no executor")
 
     async def close(self):
         """Every test ends here, so every test checks that no process is left."""

@@ -20,7 +20,9 @@ async def _no_variables():
 
 async def access_of(project, config=None, edit=None, folders=(), programs=(), **flags):
     """Reads the user's policy, so HOME must be a scratch one."""
-    codex = SimpleNamespace(home=project.parent / "codex-home", programs=programs)
+    codex = SimpleNamespace(
+        home=project.parent / "codex-home", programs=programs, launchers_path=()
+    )
     shell = SimpleNamespace(variables=_no_variables)
     return await apply_policy(
         Settings(**flags), shell, codex, config or Config(), project, edit, folders

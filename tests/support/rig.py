@@ -21,7 +21,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 # The pinned Codex, not whichever one the contributor has on PATH.
-os.environ.setdefault(PATH_VARIABLE, str(codex_cli_bin.bundled_codex_path()))
+PINNED_CODEX = codex_cli_bin.bundled_codex_path()
+os.environ.setdefault(PATH_VARIABLE, str(PINNED_CODEX))
 
 REPOSITORY = Path(__file__).parents[2]
 REAL_HOME = Path.home()  # Tests get a scratch one.

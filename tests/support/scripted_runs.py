@@ -24,7 +24,7 @@ def state_of(files):
 
 def hints_for(root=Path("/project"), hidden=(), variables=(), **more):
     hidden = frozenset(root / name for name in hidden)
-    access = ReadAccess(root, root, None, "disk", hidden, (), (), (), (), {}, None)
+    access = ReadAccess(root, root, None, "disk", hidden, (), (), (), (), {}, None, None)
     return RunHints(replace(access, withheld=variables), State(), **more)
 
 

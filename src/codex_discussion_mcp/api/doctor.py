@@ -47,8 +47,8 @@ class Doctor:
         await self._check("config", lambda: query(self._config), "version")
         await self._check("login", lambda: query(self._login), "config")
         await self._check("catalog", lambda: query(self._catalog), "config")
-        await self._check("sandbox", lambda: query(self._sandbox), "config")
         await self._check("policy", lambda: query(self._policy), "config")
+        await self._check("sandbox", self._sandbox, "config", "policy")
         await self._check("isolation", self._isolation, "login", "catalog", "sandbox", "policy")
         await self._check("commands", lambda: query(self._commands), "sandbox", "policy")
         await self._check("tools", lambda: query(self._tools), "commands")
@@ -118,14 +118,22 @@ class Doctor:
         nearly_spent = any(window.used_percent >= NEARLY_SPENT_PERCENT for _, window in windows)
         return Caution(text) if nearly_spent else text
 
-    async def _sandbox(self, codex: Codex) -> str:
-        try:
-            await self._services.checker.require_sandbox(codex)
-        except DiscussionError as error:
-            if error.code != "SANDBOX_UNAVAILABLE":
-                raise
-            return Caution(f"{error}\nUntil then Codex reads through our tools, and runs nothing.")
-        return "Runs a command."
+    async def _sandbox(self) -> str:
+        """Runs the check that precedes a thread, whatever its earlier results."""
+        checker = self._services.checker
+        checker.commands.passed.clear()
+        async with self._services.pool.lease() as child:
+            access = await checker.access_now(child.codex, self._project)
+            if access.policy.narrowed("commands"):
+                return "Not needed, since the policy switches commands off."
+            try:
+                await checker.open_gate(child, await child.codex.config(), access)
+            except DiscussionError as error:
+                if error.code != "SANDBOX_UNAVAILABLE":
+                    raise
+                advice = "Until then Codex reads through our tools, and runs nothing."
+                return Caution(f"{error}\n{advice}")
+        return "Runs a command through the gate, which masks its output."
 
     async def _policy(self, codex: Codex) -> str:
         access = await self._services.checker.access_now(codex, self._project)
@@ -137,7 +145,7 @@ class Doctor:
             elif line.key.startswith("review.") and line.folder:
                 text += ": counts once it is on the old side of a change"
             lines.append(text)
-        denied = access.hidden | access.with_keys | access.unsearched
+        denied = access.hidden | access.private_settings
         hidden = [relative(str(path), self._project) for path in denied if path.exists()]
         lines.append(f"Scope: {access.scope}")
         lines.append(f"Hidden now: {one_line(', '.join(sorted(hidden)), 2000)}")

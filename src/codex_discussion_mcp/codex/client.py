@@ -18,7 +18,7 @@ from codex_discussion_mcp.codex.events import UNWANTED, Item, ToolCalled, parse_
 from codex_discussion_mcp.codex.home import expiry_of, project_settings_files, stored_token
 from codex_discussion_mcp.codex.isolation import Isolation
 from codex_discussion_mcp.codex.launch import Version
-from codex_discussion_mcp.codex.refusals import TurnIsOverError, sandbox_unavailable
+from codex_discussion_mcp.codex.refusals import TurnIsOverError
 from codex_discussion_mcp.codex.rpc import Connection, TooLongError, Unmasked, unreadable
 from codex_discussion_mcp.codex.values import (
     CodexTurn,
@@ -35,6 +35,7 @@ from codex_discussion_mcp.util.wire import MALFORMED, Json
 
 T = TypeVar("T")
 V = TypeVar("V", bound=Value)
+_EXECUTOR_ID = "codex-discussion"
 _OVERRIDES_KEY = "customs"  # The name of the attachment in Codex's store.
 
 
@@ -43,28 +44,24 @@ class Codex:
     version: Version
     executable: str
     programs: Sequence[Path] = ()  # What really runs, which may be below a launcher.
+    launchers_path: Sequence[str] = ()  # The folders that such a launcher has added to PATH.
     token_expiry = math.inf
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._has_thread = False
-        self._environments: dict[str, Json] = {}  # What each thread gets with its first turn.
+        self.masker = connection.masker
+        self._is_used = False
+        self._environments: dict[str, list[Json]] = {}  # What each thread gets with its first turn.
         self._turn_settings: dict[str, Json] = {}
 
     @property
     def is_blank(self) -> bool:
-        """Whether its last user left nothing behind: no thread, and no request in flight."""
-        return not (self._has_thread or self._connection.has_abandoned_request)
+        """Whether its last user left nothing behind: no thread, gate or unanswered request."""
+        return not (self._is_used or self._connection.has_abandoned_request)
 
     @property
     def has_expired_login(self) -> bool:
         return self.token_expiry < time.time()
-
-    def take_masked_kinds(self) -> list[str]:
-        """The kinds of key that were masked since the last call."""
-        kinds = sorted(self._connection.masked_kinds)
-        self._connection.masked_kinds.clear()
-        return kinds
 
     async def initialize(self, executable: str) -> None:
         self.executable = executable
@@ -99,7 +96,7 @@ class Codex:
         own = self.home / "config.toml"
         if not any(path != own and path.exists() for path in project_settings_files(project)):
             return ProjectConfig(user)
-        params = {"cwd": str(project), "includeLayers": True}
+        params = {"cwd": Unmasked(str(project)), "includeLayers": True}
         read = await self._connection.request("config/read", params)
         try:
             return ProjectConfig.parse(read)
@@ -110,11 +107,11 @@ class Codex:
         read = await self._connection.request("configRequirements/read", None)
         return read.get("requirements") or {}
 
-    async def skills(self, cwd: Path) -> dict[str, bool]:
-        """The path of each skill's file, and whether it is enabled."""
-        params = {"cwds": [str(cwd)], "forceReload": True}
+    async def skills(self, cwd: Path) -> list[str]:
+        """The path of each skill's file, outside the project."""
+        params = {"cwds": Unmasked([str(cwd)]), "forceReload": True}
         listed = await self._call(Page[Json], "skills/list", params)
-        return {s["path"]: s["enabled"] for entry in listed.data for s in entry["skills"]}
+        return [skill["path"] for entry in listed.data for skill in entry["skills"]]
 
     # The login
 
@@ -172,34 +169,37 @@ class Codex:
         others = (read.rate_limits_by_limit_id or {}).values()
         return [read.rate_limits, *(limits for limits in others if limits.name)]
 
-    async def require_sandbox(self) -> None:
-        params = {"command": ["/bin/sh", "-c", ":"], "cwd": "/"}
-        policy = {"sandboxPolicy": {"type": "readOnly"}}
-        probe = await self._call(values.CommandResult, "command/exec", params | policy)
-        if probe.exit_code != 0:
-            raise sandbox_unavailable(probe.stderr)
-
     # Threads
 
+    async def add_executor(self, url: str, token: str) -> None:
+        """Gives Codex the only place where it can run commands, and waits until it is connected."""
+        self._is_used = True
+        environment = {"environmentId": _EXECUTOR_ID}
+        address = {"execServerUrl": url, "authBearerToken": Unmasked(token)}
+        await self._connection.request("environment/add", environment | address)
+        await self._connection.request("environment/info", environment)
+
     async def load_thread(
-        self, load_call: LoadCall, cwd: Path, isolation: Isolation, model: str, effort: str | None
+        self,
+        load_call: LoadCall,
+        cwd: Path,
+        isolation: Isolation,
+        model: str | None,
+        effort: str | None,
     ) -> Thread:
         """Starts, resumes or forks a thread under `isolation`. It takes the thread's lock."""
-        params: Json = {**load_call.params, "cwd": str(cwd), "model": model}
+        params: Json = {**load_call.params, "cwd": Unmasked(str(cwd)), "model": Unmasked(model)}
         params |= isolation.thread_settings(cwd)
         if effort:
             params["config"]["model_reasoning_effort"] = effort
-        # These variables have a key only if the user has named it in `pass_env`.
-        variables = params["config"]["shell_environment_policy"]
-        params["config"]["shell_environment_policy"] = Unmasked(variables)
-        if isolation.permissions:
-            # With an environment, Codex starts a sandbox to look for skills. The turn looks anyway.
-            params["environments"] = []
-        self._has_thread = True
+        # With an environment, Codex would look for skills at once. The turn looks anyway.
+        params["environments"] = []
+        self._is_used = True
         opened = await self._connection.request(load_call.method, params)
         thread = _parse(Thread, load_call.method, opened.get("thread"))
-        local = {"environments": [{"environmentId": "local", "cwd": str(cwd)}]}
-        self._environments[thread.id] = local if isolation.permissions else {}
+        # Named in any case, or the default in the user's environments.toml would apply.
+        executor = {"environmentId": _EXECUTOR_ID, "cwd": str(cwd)}
+        self._environments[thread.id] = [executor] if isolation.permissions else []
         try:
             isolation.verify(opened)
         except DiscussionError as error:
@@ -223,31 +223,32 @@ class Codex:
         self,
         thread_id: str,
         prompt: Prompt,
-        model: str,
+        model: str | None,
         effort: str | None,
         mark: str,
         is_fast: bool | None,
     ) -> str:
         """Returns the turn's id. `mark` is stored with the message, and not sent to the model."""
-        settings = {"model": model, "effort": effort, **self._environments[thread_id]}
+        settings: Json = {"model": model, "effort": effort}
+        settings["environments"] = self._environments[thread_id]
         if is_fast is not None:
             settings["serviceTier"] = "priority" if is_fast else None
-        params = {
+        params: Json = {
             "clientUserMessageId": f"{mark}/{secrets.token_hex(8)}",
             "threadId": thread_id,
-            "input": prompt.as_input(),
+            "input": _input_of(prompt),
             "additionalContext": prompt.context
             and {"server": {"kind": "application", "value": prompt.context}},
             "outputSchema": prompt.answer_schema,
         }
         if settings != self._turn_settings.get(thread_id):  # Codex would save them anew.
             self._turn_settings[thread_id] = settings
-            params |= settings
+            params |= {key: Unmasked(value) for key, value in settings.items()}
         return (await self._call(CodexTurn, "turn/start", params, "turn")).id
 
     async def steer(self, thread_id: str, turn_id: str, prompt: Prompt) -> bool:
         """Whether the turn was still running, and took it."""
-        params = {"threadId": thread_id, "expectedTurnId": turn_id, "input": prompt.as_input()}
+        params = {"threadId": thread_id, "expectedTurnId": turn_id, "input": _input_of(prompt)}
         try:
             await self._connection.request("turn/steer", params)
         except TurnIsOverError:
@@ -373,3 +374,9 @@ def _parse(shape: type[V], method: str, result: object) -> V:
         return parse(shape, result)
     except ValidationError as error:
         raise unreadable(method) from error
+
+
+def _input_of(prompt: Prompt) -> list[Json]:
+    texts = [{"type": "text", "text": text} for text in (prompt.text, *prompt.attached)]
+    images: list[Json] = [{"type": "localImage", "path": Unmasked(path)} for path in prompt.images]
+    return [*texts, *images]

@@ -39,6 +39,7 @@ class Config(Value):
     project_doc_max_bytes: int | None = None
     projects: dict[str, Json] | None = None
     features: Json | None = None
+    skills: Json | None = None
     model_providers: dict[str, Json] | None = None
     mcp_servers: dict[str, object] | None = None
     # By dotted key: managed values that beat a thread's own.

@@ -30,7 +30,7 @@ def settings_files(home: Path) -> list[Path]:
     names = ("config.toml", "managed_config.toml", "requirements.toml")
     rules = home / "rules"
     configs = (folder / name for folder in (home, _SYSTEM) for name in names)
-    return [*configs, home / ".env", rules, *rules.glob("*.rules")]
+    return [*configs, home / ".env", home / "environments.toml", rules, *rules.glob("*.rules")]
 
 
 def project_settings_files(project: Path) -> list[Path]:

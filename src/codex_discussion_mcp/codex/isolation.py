@@ -20,6 +20,7 @@ from codex_discussion_mcp.codex.config import (
 )
 from codex_discussion_mcp.codex.home import LEGACY_SANDBOX, chooses_legacy_sandbox
 from codex_discussion_mcp.codex.layers import config_layer
+from codex_discussion_mcp.codex.rpc import Unmasked
 from codex_discussion_mcp.codex.values import Mode, ThreadOverrides
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.wire import Json
@@ -71,7 +72,7 @@ class Permissions:
         with config_layer(settings) as layer:
             yield [
                 *("sandbox", "--profile", layer, "-P", profile, "--include-managed-config"),
-                *("-C", str(self.writable), "--"),
+                *("-C", str(self.writable or "/"), "--"),
             ]
 
 
@@ -110,13 +111,17 @@ class Isolation:
         if not self.permissions:
             overrides |= _NO_COMMANDS
         if self.skills_off:
-            overrides["skills.config"] = [{"path": p, "enabled": False} for p in self.skills_off]
+            # Our list replaces the user's own, so it must repeat that.
+            users = (self.config.skills or {}).get("config") or []
+            ours = [{"path": path, "enabled": False} for path in self.skills_off]
+            overrides["skills.config"] = [*users, *ours]
         if not self.web_search:
             overrides["web_search"] = "disabled"
         return {
-            "config": self.custom.config | overrides,
+            # Ours have paths, and variables that have a key only if `pass_env` names them.
+            "config": self.custom.config | {k: Unmasked(value) for k, value in overrides.items()},
             "baseInstructions": self.custom.base_instructions,
-            "modelProvider": self.config.provider,  # Or a fork would keep its source's.
+            "modelProvider": Unmasked(self.config.provider),  # Or a fork would keep its source's.
             "approvalPolicy": "never",
             "approvalsReviewer": "user",
             "developerInstructions": self.instructions,

@@ -57,6 +57,11 @@ def environment() -> dict[str, str]:
     }
     if kept.get("CODEX_HOME"):  # Codex does not start in our folder.
         kept["CODEX_HOME"] = os.path.abspath(kept["CODEX_HOME"])
+    # No command may run but through the gate, whose loopback connection must take no proxy.
+    kept["CODEX_EXEC_SERVER_URL"] = "none"
+    not_proxied = kept.get("NO_PROXY") or kept.get("no_proxy")
+    if not_proxied != "*":
+        kept["NO_PROXY"] = kept["no_proxy"] = ",".join(filter(None, [not_proxied, "127.0.0.1"]))
     # For its metadata Codex runs `git status` outside the sandbox, and so a repository's filters.
     return kept | {"GIT_DIR": os.devnull, MARKER_VARIABLE: "codex"}
 

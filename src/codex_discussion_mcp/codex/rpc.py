@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from codex_discussion_mcp.codex.refusals import translate
+from codex_discussion_mcp.masking.masker import Masker
 from codex_discussion_mcp.util import timing, wire
 from codex_discussion_mcp.util.errors import DiscussionError
-from codex_discussion_mcp.util.keys import mask_keys
 from codex_discussion_mcp.util.wire import MALFORMED, Json
 
 MAX_LINE_BYTES = 64 * 2**20
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Unmasked:
-    """A value that Codex needs as it is, and never shows the model, such as the login's key."""
+    """A value that Codex needs as it is, such as a path, a model's name or the login's key."""
 
     value: object
 
@@ -61,7 +61,7 @@ class Connection:
         self._closed: DiscussionError | None = None
         self._trusted = True
         self.has_abandoned_request = False
-        self.masked_kinds: set[str] = set()  # Of the keys that were masked.
+        self.masker = Masker()
 
     async def request(self, method: str, params: Json | None) -> Json:
         if self._closed:
@@ -133,9 +133,7 @@ class Connection:
 
     def _masked(self, value: object) -> object:
         if isinstance(value, str):
-            text, kinds = mask_keys(value)
-            self.masked_kinds |= kinds
-            return text
+            return self.masker.mask(value)
         if isinstance(value, dict):
             return {name: self._masked(inner) for name, inner in value.items()}
         if isinstance(value, list | tuple):

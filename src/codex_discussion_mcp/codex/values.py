@@ -65,13 +65,6 @@ class LoginStatus(Value):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CommandResult(Value):
-    exit_code: int
-    stdout: str
-    stderr: str
-
-
-@dataclass(frozen=True, kw_only=True)
 class Thread(Value):
     id: str
     cwd: Path
@@ -232,10 +225,6 @@ class Prompt:
     answer_schema: Json | None = None
     attached: Sequence[str] = ()  # Further parts of the message, which a transcript leaves out.
     context: str | None = None  # From us, not from the caller, and for this turn.
-
-    def as_input(self) -> list[Json]:
-        images = [{"type": "localImage", "path": path} for path in self.images]
-        return [*({"type": "text", "text": text} for text in (self.text, *self.attached)), *images]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,8 +13,8 @@ from pathlib import Path, PurePath
 from urllib.parse import unquote
 
 from codex_discussion_mcp.discussion.turn.citations import Checked
-from codex_discussion_mcp.privacy.patterns import Walk, without_prompts
 from codex_discussion_mcp.privacy.read_access import ReadAccess
+from codex_discussion_mcp.privacy.walks import walk, without_prompts
 from codex_discussion_mcp.util import timing
 from codex_discussion_mcp.util.paths import normalised
 
@@ -188,9 +188,7 @@ class Checker:
     @cached_property
     def _files_by_name(self) -> dict[str, list[str]]:
         files = defaultdict(list)
-        for number, entry in enumerate(
-            Walk(self._project, max_entries=None, enters=without_prompts())
-        ):
+        for number, entry in enumerate(walk(self._project, without_prompts())):
             files[entry.name].append(entry.path)
             if number % 1000 == 0:
                 self._require_time()

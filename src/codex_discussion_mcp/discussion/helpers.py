@@ -30,6 +30,7 @@ class ThreadAnswer:
     text: str = ""
     failure: str | None = None
     was_compacted: bool = False  # Codex compacted the thread after it had taken the message.
+    lacked_commands: bool = False  # The thread was meant to run commands, and they did not start.
 
     @classmethod
     def of(cls, turn: Turn) -> "ThreadAnswer":
@@ -38,7 +39,11 @@ class ThreadAnswer:
             return cls(failure=end.error.message if end.error else f"It was {end.status}.")
         answer = turn.transcript.answer
         was_compacted = turn.transcript.was_question_compacted
-        return cls(answer.text if answer else "", was_compacted=was_compacted)
+        return cls(
+            answer.text if answer else "",
+            was_compacted=was_compacted,
+            lacked_commands=bool(turn.commands_fault),
+        )
 
 
 class Threads(Protocol):

@@ -21,8 +21,9 @@ from codex_discussion_mcp.discussion.turn.selection import Choice
 from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.privacy.environment import login_shell
 from codex_discussion_mcp.privacy.git_wrapper import GitWrapper
+from codex_discussion_mcp.privacy.watch import SecretWatch
 from codex_discussion_mcp.supervisor.child import Child
-from codex_discussion_mcp.supervisor.tempfolders import own_folder
+from codex_discussion_mcp.supervisor.tempfolders import folder_for_a_thread
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
 from codex_discussion_mcp.util.paths import true_path
 
@@ -69,7 +70,7 @@ class ThreadLoader:
         named = named_folders(request.folders, project)
         folders = list(dict.fromkeys([*map(Path, earlier_folders), *named]))
         settings = await services.checker.inspect(
-            codex, project, mode, handler.needs_copy, pinned, folders
+            child, project, mode, handler.needs_copy, pinned, folders
         )
         require_readable(named, settings.access, settings.mode)
         overrides = await codex.overrides(saved.id) if saved else wanted.overrides
@@ -104,12 +105,15 @@ class ThreadLoader:
                 settings, git_wrapper=await GitWrapper.open(settings.access, cleanup)
             )
             if login_shell().name == "zsh":  # It writes each here-document to a file.
-                folder = await cleanup.enter_async_context(own_folder()) / "zsh"
+                folder = await cleanup.enter_async_context(folder_for_a_thread()) / "zsh"
                 folder.mkdir()
                 settings = replace(settings, heredoc_folder=folder)
-        session = await Session.load(
-            self.child, self.load_call, replace(prepared, settings=settings)
-        )
+        watch = SecretWatch(settings.access, codex.masker, settings.git_wrapper)
+        await watch.look()  # The instructions have the project's rules, which may quote a secret.
+        if settings.commands:
+            settings.commands.relay.watch = watch
+        prepared = replace(prepared, settings=replace(settings, watch=watch))
+        session = await Session.load(self.child, self.load_call, prepared)
         if self.last:
             session.last = LastTurn(self.last.turn.id, self.inherited.head, self.inherited.is_fast)
         if self.saved and session.thread.id == self.saved.id:

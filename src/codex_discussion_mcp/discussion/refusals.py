@@ -44,7 +44,7 @@ def refusal_warnings(
 
 
 def _is_denied(access: ReadAccess, path: Path) -> bool:
-    return access.hides(path) or Path(os.path.realpath(path)) in access.with_keys
+    return access.hides(path) or Path(os.path.realpath(path)) in access.private_settings
 
 
 def _is_outside(access: ReadAccess, path: Path) -> bool:

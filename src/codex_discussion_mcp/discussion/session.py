@@ -6,7 +6,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 
 from codex_discussion_mcp.codex.events import Notice, ToolCalled
-from codex_discussion_mcp.codex.isolation import Permissions
+from codex_discussion_mcp.codex.isolation import Isolation, Permissions
 from codex_discussion_mcp.codex.rollout import RolloutTail
 from codex_discussion_mcp.codex.values import (
     LoadCall,
@@ -25,8 +25,10 @@ from codex_discussion_mcp.discussion.request import TurnRequest
 from codex_discussion_mcp.discussion.thread_settings import ThreadSettings
 from codex_discussion_mcp.discussion.turn.details import Details
 from codex_discussion_mcp.discussion.turn.selection import Choice, Selection
-from codex_discussion_mcp.discussion.turn.state import Turn
+from codex_discussion_mcp.discussion.turn.state import End, Turn
 from codex_discussion_mcp.git.layout import branch_at
+from codex_discussion_mcp.masking.masker import MASKED_WARNING
+from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.privacy.reading import HiddenError, use_tool
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.supervisor.tempfolders import watching_growth
@@ -34,7 +36,6 @@ from codex_discussion_mcp.supervisor.tree import end_marked
 from codex_discussion_mcp.util import timing
 from codex_discussion_mcp.util.conditions import in_background, until
 from codex_discussion_mcp.util.errors import DiscussionError, invalid, reportable
-from codex_discussion_mcp.util.keys import MASKED_WARNING
 from codex_discussion_mcp.util.wire import Json, one_line
 
 TITLE_BYTES = 120
@@ -63,6 +64,7 @@ class Session:
         child: Child,
         thread: Thread,
         settings: ThreadSettings,
+        isolation: Isolation,
         marker: str,
         *,
         can_write: bool,
@@ -74,6 +76,7 @@ class Session:
         self.turn: Turn | None = None
         self.last: LastTurn | None = None
         self._codex = child.codex
+        self._isolation = isolation
         self._marker = marker
         # Events can overtake the answer that names their turn.
         self._early: list[Notice] | None = list(child.unheard)
@@ -97,7 +100,7 @@ class Session:
         thread = await child.codex.load_thread(
             load_call, settings.access.project, isolation, selection.model, selection.effort
         )
-        return cls(child, thread, settings, marker, can_write=bool(prepared.permissions))
+        return cls(child, thread, settings, isolation, marker, can_write=bool(prepared.permissions))
 
     async def begin(self, prepared: PreparedTurn) -> Turn:
         """Sends the message, and returns once Codex has stored it."""
@@ -106,6 +109,7 @@ class Session:
         self._rollout, self._tool_calls = RolloutTail.of(self.thread.path), asyncio.Queue()
         is_first = not self.turn
         early = self._early = self._early or []
+        await self._look_for_secrets()
         turn_id = await self._codex.start_turn(
             self.thread.id,
             prepared.prompt,
@@ -157,6 +161,8 @@ class Session:
                 await self.stop()
         if commands:
             await end_marked({self._marker})
+        if turn.codex_end == End("completed"):
+            await self._check_commands(turn)
         turn.warn(*refusal_warnings(self.settings.access, turn, self._refused_paths, self._rollout))
         if len(turn.transcript.of_kind("user")) <= self._steers:
             turn.warn("A steer did not reach the model. Send it again.")
@@ -177,7 +183,8 @@ class Session:
             )
         if self.lacks_folders(request):
             raise invalid("A running turn cannot get further folders. Reply after its end.")
-        prompt = checked_prompt(request, self.settings, selection)
+        access = await self._look_for_secrets()
+        prompt = checked_prompt(request, replace(self.settings, access=access), selection)
         taken = await self._codex.steer(self.thread.id, turn.id, prompt)
         self._steers += taken
         return taken
@@ -207,7 +214,7 @@ class Session:
         await self.child.gone()
 
     def _warn_of_masked_keys(self, turn: Turn) -> None:
-        kinds = self._codex.take_masked_kinds()
+        kinds = self._codex.masker.take_masked_kinds()
         if kinds:
             turn.warn(f"{MASKED_WARNING}: {', '.join(kinds)}.")
 
@@ -216,6 +223,7 @@ class Session:
             call = await self._tool_calls.get()
             try:
                 text = await answer_tool(call) or await self._read_for(call)
+                await self._look_for_secrets()
                 self._codex.answer_tool(call, text, success=True)
             except Exception as error:
                 self._codex.answer_tool(call, reportable(error).message, success=False)
@@ -225,7 +233,19 @@ class Session:
     async def _read_for(self, call: ToolCalled) -> str:
         if self.settings.mode is not Mode.TOOLS:  # A text-only fork inherits the tools.
             raise invalid(prompts.NO_SUCH_TOOL)
-        return await use_tool(self.settings.access, call.name, call.arguments)
+        access = await self._look_for_secrets()
+        return await use_tool(access, self._codex.masker, call.name, call.arguments)
+
+    async def _look_for_secrets(self) -> ReadAccess:
+        assert self.settings.watch, "the thread is loaded"
+        return await self.settings.watch.look()
+
+    async def _check_commands(self, turn: Turn) -> None:
+        """A command that fails may never have started, and only the model would know that."""
+        commands = self.settings.commands
+        if commands:
+            turn.commands_fault = await commands.fault_of(self.thread, self._isolation)
+            turn.warn(turn.commands_fault)
 
     def _on_notice(self, notice: Notice) -> None:
         if notice.thread_id not in (None, self.thread.id):

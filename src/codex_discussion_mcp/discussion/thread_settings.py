@@ -16,6 +16,7 @@ from codex_discussion_mcp.codex.isolation import Isolation, Permissions, require
 from codex_discussion_mcp.codex.launch import Launch
 from codex_discussion_mcp.codex.values import Mode, ThreadOverrides
 from codex_discussion_mcp.discussion import prompts
+from codex_discussion_mcp.discussion.commands import CommandChecker, Commands
 from codex_discussion_mcp.discussion.turn.selection import Catalog
 from codex_discussion_mcp.privacy import reading
 from codex_discussion_mcp.privacy.apply import apply_policy
@@ -26,14 +27,16 @@ from codex_discussion_mcp.privacy.profile import filesystem_of
 from codex_discussion_mcp.privacy.project import config_in_project, with_allowed_keys
 from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.privacy.rules import PinnedPolicy, ProjectRules, project_rules
+from codex_discussion_mcp.privacy.skills import project_skills
+from codex_discussion_mcp.privacy.watch import SecretWatch
+from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
 from codex_discussion_mcp.util.files import short_digest
 from codex_discussion_mcp.util.paths import Stamp
 from codex_discussion_mcp.util.settings import Settings
-from codex_discussion_mcp.util.system import system
 from codex_discussion_mcp.util.wire import Json
 
-_NO_SANDBOX = "There is no sandbox, so Codex reads through our tools and runs nothing."
+_READS_THROUGH_TOOLS = "Codex reads through our tools and runs nothing."
 _NO_TOOLS = (
     "Commands are off, and a discussion that began with them cannot get our reading tools. Codex "
     "reads no file here: start a new discussion."
@@ -54,7 +57,9 @@ class ThreadSettings:
     overrides: ThreadOverrides = field(default_factory=ThreadOverrides)
     pinned: PinnedPolicy | None = None
     has_a_caller: bool = True  # Whether anyone is there to take a request from the model.
+    commands: Commands | None = None  # Set if the thread runs any.
     # Set once the thread is loaded
+    watch: SecretWatch | None = None
     git_wrapper: GitWrapper | None = None
     heredoc_folder: Path | None = None
 
@@ -85,10 +90,6 @@ class ThreadSettings:
             )
         if access.scope == "named" and self.has_a_caller:
             parts.append(prompts.ASK_FOR_A_FOLDER)
-        if self.runs_commands and any(
-            path.is_relative_to(access.root) for path in access.with_keys
-        ):
-            parts.append(prompts.FILES_WITH_KEYS)
         return parts
 
     @property
@@ -114,14 +115,11 @@ class ThreadSettings:
         )
 
     async def _skills_off(self, codex: Codex) -> list[str]:
-        unwanted = self.pinned.skills_off if self.pinned else []
-        if self.runs_commands and not unwanted:
-            return []
-        skills = await codex.skills(self.access.project)
-        if not self.runs_commands:  # A `$name` in a message would send that skill's text.
-            return list(skills)
-        # Our list replaces the user's own, so it must repeat what that switches off.
-        return [*unwanted, *(path for path, is_enabled in skills.items() if not is_enabled)]
+        if self.runs_commands:
+            return self.pinned.skills_off if self.pinned else []
+        # A `$name` in a message would send that skill's text.
+        in_project = await asyncio.to_thread(project_skills, self.access)
+        return [*await codex.skills(self.access.project), *in_project]
 
     def _permissions(self, codex: Codex, with_copy: Permissions | None, marker: str) -> Permissions:
         access = self.access
@@ -147,12 +145,11 @@ class SettingsChecker:
         self.launch = launch
         self._settings = settings
         self._shell = LoginShell()
-        self._sandbox_works = False
-        self._probing = asyncio.Lock()  # One probe serves a whole panel.
+        self.commands = CommandChecker(launch)
 
     async def inspect(
         self,
-        codex: Codex,
+        child: Child,
         project: Path,
         mode: Mode | None,
         scratch: bool,
@@ -160,6 +157,7 @@ class SettingsChecker:
         folders: Sequence[Path],
     ) -> ThreadSettings:
         """Checks the set-up for a thread. With no `mode`, it picks the best that is allowed."""
+        codex = child.codex
         stamp = Stamp.of(project_settings_files(project))
         user_config = await codex.config()  # First: a broken config also looks logged out.
         in_project = await codex.project_config(project, user_config)
@@ -174,25 +172,21 @@ class SettingsChecker:
         managed = Managed(await codex.requirements(), config)
         catalog = Catalog(await codex.models(), with_users_models(config))
         warnings += [*managed.warnings(), *access.warnings]
-        runs_commands = mode in (None, Mode.COMMANDS) and not access.policy.narrowed("commands")
         if scratch:
             if mode is Mode.TEXT_ONLY:
                 raise invalid("A text-only discussion reads no file, so it can have no copy.")
-            await self.require_scratch(codex, access)
-            runs_commands = True
-        elif runs_commands:
+            _require_copies(access)
+        commands = None
+        if scratch or (mode in (None, Mode.COMMANDS) and not access.policy.narrowed("commands")):
             try:
-                await self.require_sandbox(codex)
+                commands = await self.open_gate(child, config, access)
             except DiscussionError as error:
-                if error.code != "SANDBOX_UNAVAILABLE":
+                if scratch or error.code != "SANDBOX_UNAVAILABLE":
                     raise
-                if mode:
-                    advice = "Until then, start a new discussion, which reads through our tools."
-                    raise DiscussionError(error.code, f"{error} {advice}") from None
-                runs_commands = False
-                warnings.append(f"{_NO_SANDBOX} {system().sandbox_cure}")
+                warnings += [_NO_TOOLS if mode else _READS_THROUGH_TOOLS, error.message]
         elif mode is Mode.COMMANDS:
             warnings.append(_NO_TOOLS)
+        runs_commands = commands is not None
         mode = mode or (Mode.COMMANDS if runs_commands else Mode.TOOLS)
         rules = _rules(config, access, mode, pinned)
         warnings += rules.warnings
@@ -207,7 +201,15 @@ class SettingsChecker:
             runs_commands,
             warnings,
             pinned=pinned,
+            commands=commands,
         )
+
+    async def open_gate(self, child: Child, config: Config, access: ReadAccess) -> Commands:
+        """Raises SANDBOX_UNAVAILABLE unless a command runs under this policy."""
+        managed = Managed(await child.codex.requirements(), config)
+        permissions = Permissions(filesystem_of(access, child.codex.version), access.variables)
+        trial = Isolation(config, managed, Mode.COMMANDS, "", ThreadOverrides(), permissions)
+        return await self.commands.open_gate(child, access.project, trial)
 
     async def catalog(self, codex: Codex, project: Path | None) -> Catalog:
         """The models, with the default that a new discussion in `project` would get."""
@@ -226,7 +228,7 @@ class SettingsChecker:
         return await self.access(codex, await codex.config(), project, _adding(pinned), folders)
 
     async def is_current(self, codex: Codex, settings: ThreadSettings) -> bool:
-        """Whether a loaded thread can take another turn. If so, its git wrapper is updated."""
+        """Whether a loaded thread can take another turn."""
         project, folders = settings.access.project, settings.access.folders
         if not (os.path.realpath(project) == str(project) and project.is_dir()):
             return False
@@ -239,9 +241,7 @@ class SettingsChecker:
             return False
         if settings.rules != _rules(settings.config, access, settings.mode, settings.pinned):
             return False
-        if settings.git_wrapper:
-            await settings.git_wrapper.refresh()
-        return True
+        return not settings.git_wrapper or settings.git_wrapper.is_intact()
 
     async def access(
         self,
@@ -256,27 +256,20 @@ class SettingsChecker:
         )
 
     async def require_scratch(self, codex: Codex, access: ReadAccess) -> None:
-        line = access.policy.narrowed("scratch")
-        if line:
-            raise invalid(f"Scratch copies are switched off by {line.source}.")
-        line = access.policy.narrowed("commands")
-        if line:
-            message = f"Scratch copies need commands, which {line.source} switches off."
-            raise DiscussionError("SANDBOX_UNAVAILABLE", message)
+        """Raises unless the server can run commands of its own in a copy."""
+        _require_copies(access)
         require_own_sandbox(Managed(await codex.requirements(), await codex.config()))
-        await self.require_sandbox(codex)
+        await self.commands.require_sandbox()
 
-    async def require_sandbox(self, codex: Codex) -> None:
-        async with self._probing:
-            if self._sandbox_works:
-                return
-            try:
-                await codex.require_sandbox()
-            except DiscussionError as error:
-                if error.code == "APP_SERVER_ERROR":  # Codex's own refusal names no setting.
-                    require_own_sandbox(Managed(await codex.requirements(), await codex.config()))
-                raise
-            self._sandbox_works = True
+
+def _require_copies(access: ReadAccess) -> None:
+    line = access.policy.narrowed("scratch")
+    if line:
+        raise invalid(f"Scratch copies are switched off by {line.source}.")
+    line = access.policy.narrowed("commands")
+    if line:
+        message = f"Scratch copies need commands, which {line.source} switches off."
+        raise DiscussionError("SANDBOX_UNAVAILABLE", message)
 
 
 def _rules(

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from codex_discussion_mcp.git.command import Git, zero_ended
-from codex_discussion_mcp.git.layout import root_of
+from codex_discussion_mcp.git.layout import common_folder, root_of
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.git.store import ObjectStore
 
@@ -40,14 +40,16 @@ async def encrypted_in(state: State, store: ObjectStore, names: Collection[str])
     return _encrypted(await attribute_in(state, store, "filter", names))
 
 
-async def encrypted_on_disk(root: Path, attribute_files: Iterable[Path]) -> list[Path]:
+async def encrypted_on_disk(attribute_files: list[Path], checkouts: list[Path]) -> list[Path]:
     """The files that a git filter encrypts. Git runs only where an attribute file names one."""
+    folders = {path: path.parent for path in attribute_files}
+    folders |= {common_folder(root) / "info/attributes": root for root in checkouts}
     repositories = set()
-    for path in attribute_files:
+    for path, folder in folders.items():
         with suppress(OSError):
             text = path.read_text(errors="replace") if path.is_file() else ""
             if any(map(_ENCRYPTING_FILTER.search, _FILTER_SETTING.findall(text))):
-                repositories.add(root_of(path.parent if path.name == ".gitattributes" else root))
+                repositories.add(root_of(folder))
     found = []
     for repository in filter(None, repositories):
         git = Git(repository)

@@ -4,19 +4,17 @@ Every turn needs this, so it is read through git once, and kept until the git fo
 Reading through git makes it the same for every format of refs and objects.
 """
 
-import asyncio
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from codex_discussion_mcp.git.command import SUBMODULE_MODE, Git
+from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.git.layout import git_folders, hook_index
 from codex_discussion_mcp.util.conditions import together
 from codex_discussion_mcp.util.paths import Stamp
-from codex_discussion_mcp.util.secret_names import is_secret_path
+from codex_discussion_mcp.util.recent import Recent
 
-MAX_KEPT = 32
 _SPECIAL_REFS = (
     *("HEAD", "FETCH_HEAD", "ORIG_HEAD", "MERGE_HEAD"),
     *("REBASE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"),
@@ -40,16 +38,6 @@ class Stash:
     message: str
 
 
-@dataclass(frozen=True)
-class Tracked:
-    """Those files of the index that the search for secrets must know."""
-
-    named_like_secrets: list[str]
-    attribute_files: list[str]
-    submodules: list[str]
-    unwatched: list[str]  # Git has been told not to look whether they are edited.
-
-
 @dataclass(frozen=True, eq=False)
 class Repository:
     git: Git
@@ -60,7 +48,6 @@ class Repository:
     stashes: list[Stash]  # The newest is first.
     base: str  # The commit of HEAD, or the empty tree.
     staged: list[Change]
-    tracked: Tracked
     index_file: Path
     excludes: bytes  # What the user ignores, beyond the .gitignore files.
 
@@ -69,17 +56,15 @@ class Repository:
         return "sha1" if len(self.base) == 40 else "sha256"
 
 
-_kept: dict[Path, tuple[Stamp, Repository]] = {}
+_kept: Recent[Path, tuple[Stamp, Repository]] = Recent()
 
 
 async def read_repository(root: Path) -> Repository:
     """Raises if git cannot read it."""
-    known = _kept.pop(root, None)
+    known = _kept.get(root)
     if not (known and known[0].holds()):
         known = await _read(root)
-    _kept[root] = known
-    if len(_kept) > MAX_KEPT:
-        del _kept[next(iter(_kept))]
+        _kept.put(root, known)
     return known[1]
 
 
@@ -94,10 +79,11 @@ async def _read(root: Path) -> tuple[Stamp, Repository]:
     stamp |= Stamp.of([*config_files, *exclude_files])
     base = special.get("HEAD") or await git.empty_tree()
 
-    (refs, symbolic), reflog = await together(
-        _refs(git), git.text("rev-list", "--no-walk=unsorted", "--reflog", "--all")
-    )
-    staged, tracked = await together(changes(git, "diff-index", "--cached", base), _tracked(git))
+    # A broken ref makes `--all` fail, so the refs' own commits come from `_refs`.
+    # With `--stdin`, git does not fail where the reflog is empty.
+    list_reflog = git.text("rev-list", "--no-walk", "--ignore-missing", "--reflog", "--stdin")
+    (refs, symbolic), reflog = await together(_refs(git), list_reflog)
+    staged = await changes(git, "diff-index", "--cached", base)
     return stamp, Repository(
         git=git,
         config=config,
@@ -107,7 +93,6 @@ async def _read(root: Path) -> tuple[Stamp, Repository]:
         stashes=await read_stashes(git) if "refs/stash" in refs else [],
         base=base,
         staged=staged,
-        tracked=tracked,
         index_file=index_file,
         excludes=b"".join(f.read_bytes() + b"\n" for f in exclude_files if os.path.isfile(f)),
     )
@@ -186,21 +171,3 @@ async def changes(git: Git, command: str, *words: str, stdin: bytes = b"") -> li
         old_mode, new_mode, old_id, new_id, _ = facts.removeprefix(":").split()
         found.append(Change(name, entry(old_mode, old_id), entry(new_mode, new_id)))
     return found
-
-
-async def _tracked(git: Git) -> Tracked:
-    def sort_out(lines: list[str]) -> Tracked:
-        tracked = Tracked([], [], [], [])
-        for line in lines:
-            name = line.partition("\t")[2]
-            if line.startswith(SUBMODULE_MODE, 2):
-                tracked.submodules.append(name)
-            elif is_secret_path(name):
-                tracked.named_like_secrets.append(name)
-            elif name.endswith(".gitattributes"):
-                tracked.attribute_files.append(name)
-            if line[0] != "H" and os.path.lexists(f"{git.root}/{name}"):
-                tracked.unwatched.append(name)
-        return tracked
-
-    return await asyncio.to_thread(sort_out, await git.paths("ls-files", "-v", "--stage", "-z"))

@@ -16,7 +16,6 @@ from pathlib import Path
 
 from codex_discussion_mcp.git.layout import common_folder
 from codex_discussion_mcp.git.repository import Repository
-from codex_discussion_mcp.util.keys import mask_keys
 
 # A setting that is not listed here is left out, since any may hold a credential.
 _ALLOWED_SETTING = re.compile(
@@ -72,7 +71,7 @@ def write_config(folder: Path, repository: Repository, own: Mapping[str, str]) -
     settings.append(("extensions.objectformat", repository.object_format))
     for key, value in repository.config:
         if _ALLOWED_SETTING.fullmatch(key):
-            settings.append((key, mask_keys(_LOGIN_IN_URL.sub("", value))[0]))
+            settings.append((key, _LOGIN_IN_URL.sub("", value)))
 
     lines = []
     for key, value in [*settings, *own.items()]:

@@ -16,6 +16,7 @@ from codex_discussion_mcp.codex.home import codex_home
 from codex_discussion_mcp.hooks.checkout import Checkout
 from codex_discussion_mcp.hooks.flags import HookOptions
 from codex_discussion_mcp.hooks.gate import Job, Relay, RelayedFinding
+from codex_discussion_mcp.masking.masker import MASKED_WARNING
 from codex_discussion_mcp.review.rows import dismiss_stored
 from codex_discussion_mcp.review.target import OwnWork, nothing_to_send
 from codex_discussion_mcp.store.database import Database, StoreError
@@ -23,7 +24,6 @@ from codex_discussion_mcp.store.queries import Store
 from codex_discussion_mcp.util.conditions import on_stop_signal
 from codex_discussion_mcp.util.ecosystems import GENERATED_FILE
 from codex_discussion_mcp.util.errors import DiscussionError
-from codex_discussion_mcp.util.keys import MASKED_WARNING
 from codex_discussion_mcp.util.paths import open_plainly
 from codex_discussion_mcp.util.secret_names import is_named_like_a_secret
 from codex_discussion_mcp.util.settings import Settings, refuse_home

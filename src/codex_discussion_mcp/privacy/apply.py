@@ -1,10 +1,9 @@
 """Applies a policy to the disk as it is now. This runs before every turn."""
 
-import asyncio
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -27,38 +26,34 @@ from codex_discussion_mcp.privacy.environment import (
     command_variables,
     is_visible,
 )
+from codex_discussion_mcp.privacy.hiding import (
+    HiddenFinder,
+    folders_above,
+    resolved,
+    under_every_name,
+)
 from codex_discussion_mcp.privacy.patterns import (
     Rule,
-    Walk,
     expand,
-    matches,
     rules_of,
-    without_prompts,
 )
 from codex_discussion_mcp.privacy.policy import ENCRYPTED, Line, Policy, PolicyEdit, user_policy
 from codex_discussion_mcp.privacy.project import POLICY_FILE, ProjectFiles
 from codex_discussion_mcp.privacy.read_access import ReadAccess
-from codex_discussion_mcp.privacy.search import Found, Search
 from codex_discussion_mcp.privacy.secrets import (
-    credential_stores,
     git_settings_files,
     holds_a_credential,
+    settings_folders,
     users_git_settings,
 )
 from codex_discussion_mcp.privacy.toolchains import find_toolchains, interpreters_of
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.paths import (
-    hooks_folder,
-    identity,
     is_home_or_above,
-    other_paths,
     outermost,
-    store_folder,
 )
 from codex_discussion_mcp.util.settings import Settings
-from codex_discussion_mcp.util.wire import is_utf8, one_line
 
-MAX_LOOKS_FOR_LINKS = 100  # In each hidden folder.
 SIBLING_DEPTH = 3  # How far other worktrees are searched. People keep dozens.
 
 
@@ -89,69 +84,70 @@ async def apply_policy(
 
     rules = {line: list(_rules_of(line, root, project, related)) for line in policy.of("deny_read")}
     every_rule = tuple(dict.fromkeys(itertools.chain(*rules.values(), _own_rules(folders, files))))
-    matched = await asyncio.to_thread(matches, every_rule) if every_rule else {}
     allowed = await _allowed_paths(policy, root, project)
     terminal = await shell.variables()
-    stores = _resolved(credential_stores(codex.home, terminal))
-    search = await _search(root, project, [*folders, *allowed], every_rule, stores)
-    # The user's tests can read these, and so can Codex under the `disk` scope.
-    for checkout in (*parents, *siblings):
-        await search.add_by_name(checkout, None if checkout in parents else SIBLING_DEPTH)
-    found = search.found
-
-    builtin = stores | _resolved([*found.secrets, *map(Path, policy.values(ENCRYPTED))])
-    hidden = {part for path in builtin for part in _all_but(path, allowed)}
-    hidden |= _resolved(path for paths in matched.values() for path in paths)
-    hidden |= {rule.folder for rule in every_rule if not rule.glob}  # It may appear in the turn.
-    # Always, even if it is missing: without a denial, a saved rule lets a command out.
-    hidden.add(Path(os.path.realpath(codex.home / "auth.json")))
-    hidden.add(Path(os.path.realpath(store_folder(codex.home))))
-    hidden |= _resolved([hooks_folder()])
-    linked, links = await asyncio.to_thread(_hard_links, hidden, root)
-    hidden = _under_every_name(hidden | (links - allowed))
-    _require_visible(project, hidden, rules)
 
     variables = command_variables(terminal, config, passed) | hook_index(root)
     programs = [installation(program) for program in codex.programs]
-    variables["PATH"] = ":".join([variables.get("PATH", os.defpath), *_helpers(programs)])
+    on_path = [variables.get("PATH", os.defpath), *_helpers(programs), *codex.launchers_path]
+    variables["PATH"] = ":".join(dict.fromkeys(on_path))
     toolchains = find_toolchains(variables, [codex.home / "skills", Path.home() / ".agents/skills"])
     needed = [*toolchains.paths, *interpreters_of(project, root)]
     needed += [program for program in programs if not is_home_or_above(program)]
     for checkout in (root, *folders):
         needed += [folder for folder in git_folders(checkout) if root not in folder.parents]
 
-    with_keys = found.with_keys | toolchains.private_settings
-    with_keys |= _git_settings_with_credentials(found.checkouts, variables)
-    with_keys = _under_every_name(with_keys - allowed)
-    unsearched = _under_every_name(found.unsearched - allowed)
-    denied = outermost(hidden | with_keys | unsearched)
-    access = ReadAccess(
+    # The user's tests can read related checkouts, and so can Codex under the `disk` scope.
+    depths: dict[Path, int | None] = dict.fromkeys(siblings, SIBLING_DEPTH)
+    depths |= dict.fromkeys(parents, None)
+    if policy.scope == "disk":
+        depths |= settings_folders(terminal)
+    finder = HiddenFinder(
+        project=project,
+        root=root,
+        folders=folders,
+        related=depths,
+        rules=every_rule,
+        allowed=allowed,
+        encrypted=[Path(path) for path in policy.values(ENCRYPTED)],
+        codex_home=codex.home,
+        terminal=terminal,
+    )
+    hidden = await finder.find()
+    _require_visible(project, hidden.paths, rules)
+
+    private = _git_settings_with_credentials(hidden.checkouts, variables)
+    private = under_every_name((private | toolchains.private_files) - allowed)
+    denied = outermost(hidden.paths | private)
+    watched: list[Rule] = []
+    for rule in every_rule:
+        if rule.is_watched:
+            above_matches = folders_above([rule.folder / "_", *hidden.matched[rule]])
+            watched += rule.around(denied & above_matches)
+    unmatched = [line for line in rules if not any(map(hidden.matched.get, rules[line]))]
+    return ReadAccess(
         project=project,
         root=root,
         policy=policy,
         scope=policy.scope,
-        hidden=frozenset(hidden),
+        hidden=hidden.paths,
         rules=every_rule,
-        watched=tuple(
-            piece
-            for rule in every_rule
-            if rule.is_watched
-            for piece in rule.around(denied & _above([rule.folder / "_", *matched[rule]]))
-        ),
+        watched=tuple(watched),
         allowed=tuple(sorted(allowed)),
         needed=tuple(dict.fromkeys(needed)),
         variables=variables,
         project_files=files,
+        finder=finder,
         folders=tuple(folders),
-        checkouts=tuple(found.checkouts),
-        committed=frozenset(found.committed),
-        with_keys=frozenset(with_keys),
-        unsearched=frozenset(unsearched),
-        linked=frozenset(linked - set(map(identity, allowed))),
+        checkouts=hidden.checkouts,
+        committed=hidden.committed,
+        private_settings=frozenset(private),
+        masked_settings=frozenset(toolchains.masked_files - allowed),
+        linked=hidden.linked,
+        warnings=tuple(_unset_variables(policy)),
         withheld=tuple(n for n in terminal if n not in variables and not is_withheld(n)),
-        unmatched=tuple(str(k.value) for k, v in rules.items() if not any(map(matched.get, v))),
+        unmatched=tuple(str(line.value) for line in unmatched),
     )
-    return replace(access, warnings=(*_unset_variables(policy), *_warnings(access, found)))
 
 
 def _still_usable(folders: Sequence[Path]) -> list[Path]:
@@ -159,35 +155,17 @@ def _still_usable(folders: Sequence[Path]) -> list[Path]:
     return [each for each in folders if each.is_dir() and os.path.realpath(each) == str(each)]
 
 
-async def _search(
-    root: Path, project: Path, further: list[Path], rules: Sequence[Rule], stores: set[Path]
-) -> Search:
-    def is_denied(folder: str) -> bool:
-        return Path(folder) in stores or any(rule.covers(folder) for rule in rules)
-
-    search = Search(project, is_denied)
-    await search.add(root)
-    for folder in sorted(filter(os.path.isdir, further)):
-        if stores.isdisjoint((folder, *folder.parents)):  # The user has freed that store by name.
-            await search.add(folder)
-    return search
-
-
-def _git_settings_with_credentials(checkouts: list[Path], variables: dict[str, str]) -> set[Path]:
+def _git_settings_with_credentials(
+    checkouts: Sequence[Path], variables: dict[str, str]
+) -> set[Path]:
     """Git's wrapper needs none of these files, but `cat` and `grep -r` would print them."""
     files = users_git_settings(variables)
     for checkout in checkouts:
         files += git_settings_files(checkout)
-    return _resolved(filter(holds_a_credential, files))
+    return resolved(filter(holds_a_credential, files))
 
 
-def _under_every_name(paths: set[Path]) -> set[Path]:
-    if not paths:
-        return set()
-    return outermost(set(map(_nameable, {*paths, *other_paths(paths)})))
-
-
-def _require_visible(project: Path, hidden: set[Path], rules: dict[Line, list[Rule]]) -> None:
+def _require_visible(project: Path, hidden: frozenset[Path], rules: dict[Line, list[Rule]]) -> None:
     for line, its_rules in rules.items():
         # A rule that takes two such different names takes every name, as `*` does.
         if any(r.covers(f"{project}/a") and r.covers(f"{project}/0.9") for r in its_rules):
@@ -205,18 +183,6 @@ def _require_visible(project: Path, hidden: set[Path], rules: dict[Line, list[Ru
         )
 
 
-def _warnings(access: ReadAccess, found: Found) -> Iterator[str]:
-    causes = {
-        "hold an uncommitted key": found.with_keys & access.with_keys,
-        "are too large to search for keys": found.unsearched & access.unsearched,
-    }
-    for cause, paths in causes.items():
-        shown = sorted(path for path in paths if not access.hides_name(str(path)))
-        names = one_line(", ".join(os.path.relpath(path, access.project) for path in shown), 250)
-        if names:
-            yield f"Kept from Codex's commands, as they {cause} (see --allow-read): {names}"
-
-
 async def _allowed_paths(policy: Policy, root: Path, project: Path) -> set[Path]:
     """What `allow_read` names. A link that git tracks frees nothing: anyone may have aimed it."""
     names = map(expand, policy.values("allow_read"))
@@ -229,7 +195,7 @@ async def _allowed_paths(policy: Policy, root: Path, project: Path) -> set[Path]
                 if not await Git(root).output("ls-files", "--", *links):
                     continue
             paths.remove(path)
-    return _resolved(paths)
+    return resolved(paths)
 
 
 def _rules_of(line: Line, root: Path, project: Path, related: list[Path]) -> Iterator[Rule]:
@@ -254,43 +220,6 @@ def _rules_within(pattern: str, folder: Path) -> Iterator[Rule]:
     for rule in rules_of(pattern, [folder]):
         if rule.folder.is_relative_to(folder) and (rule.glob or rule.folder.exists()):
             yield replace(rule, is_watched=False)
-
-
-def _hard_links(hidden: set[Path], root: Path) -> tuple[set[tuple[int, int]], set[Path]]:
-    """The hidden files that have hard links, and those links in the project."""
-    files = list(hidden)
-    for folder in filter(os.path.isdir, hidden):
-        inside = itertools.islice(Walk(folder, max_depth=2), MAX_LOOKS_FOR_LINKS)
-        files += [Path(entry.path) for entry in inside]
-    linked = set(filter(None, map(identity, files)))
-    if not linked:
-        return set(), set()
-    inodes = {inode for _, inode in linked}
-    alike = (Path(e.path) for e in Walk(root, enters=without_prompts()) if e.inode() in inodes)
-    return linked, {path for path in alike if identity(path) in linked}
-
-
-def _resolved(paths: Iterable[Path]) -> set[Path]:
-    """The real paths of those that exist, so that a matching link hides its target."""
-    return {Path(os.path.realpath(path)) for path in paths if os.path.exists(path)}
-
-
-def _above(paths: Iterable[Path]) -> set[Path]:
-    return {folder for path in paths for folder in path.parents}
-
-
-def _all_but(path: Path, allowed: set[Path]) -> Iterator[Path]:
-    """What stays hidden of a built-in secret. Only its own name, or one inside it, frees any."""
-    if path in _above(allowed):
-        for child in _resolved(path.iterdir()) - {path, *path.parents}:
-            yield from _all_but(child, allowed)
-    elif path not in allowed:
-        yield path
-
-
-def _nameable(path: Path) -> Path:
-    """The path, or the nearest folder above it whose name is UTF-8, as Codex requires."""
-    return next(each for each in (path, *path.parents) if is_utf8(str(each)))
 
 
 def _helpers(programs: list[Path]) -> list[str]:

@@ -1,10 +1,9 @@
 """A pattern of the policy as rules on absolute paths, and the walk that finds their matches."""
 
+import itertools
 import os
 import re
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch, translate
 from functools import cached_property
@@ -13,49 +12,9 @@ from typing import Any
 
 from pathspec import PathSpec
 
+from codex_discussion_mcp.privacy.walks import CachedWalk, walk
 from codex_discussion_mcp.util.paths import folded, spellings
-from codex_discussion_mcp.util.system import system
-
-MAX_ENTRIES = 1_000_000
-
-
-@dataclass
-class Walk:
-    folder: Path
-    enters: Callable[[str], bool] = lambda _: True
-    max_depth: int | None = None
-    max_entries: int | None = MAX_ENTRIES
-    is_whole: bool = True
-
-    def __iter__(self) -> Iterator[os.DirEntry[str]]:
-        queue, seen = deque([(str(self.folder), 1)]), 0
-        while queue:
-            if self.max_entries and seen > self.max_entries:
-                self.is_whole = False
-                return
-            folder, depth = queue.popleft()
-            entries = []
-            with suppress(OSError), os.scandir(folder) as listing:
-                entries = list(listing)
-            seen += len(entries)
-            yield from entries
-            if depth != self.max_depth:
-                folders = (e for e in entries if e.is_dir(follow_symlinks=False))
-                queue.extend(
-                    (e.path, depth + 1) for e in folders if e.name != ".git" and self.enters(e.path)
-                )
-
-
-def prompting_folders() -> set[str]:
-    """The folders that make macOS ask the user for permission when they are opened."""
-    return {str(Path.home().resolve() / name) for name in system().prompting_folders}
-
-
-def without_prompts() -> Callable[[str], bool]:
-    """For a `Walk` that stays out of those folders."""
-    closed = prompting_folders()
-    return lambda folder: folder not in closed
-
+from codex_discussion_mcp.util.recent import Recent
 
 WILDCARD = re.compile(r"[*?\[]")
 
@@ -74,6 +33,14 @@ class Rule:
         if not (path.startswith(prefix) and self._literal in path):
             return False
         return not self.glob or self._spec.match_file(path[len(prefix) : -1])
+
+    def matches(self, path: str) -> bool:
+        """Whether the glob names this path itself, and not only a folder above it."""
+        return bool(self._name.match(folded(path.rpartition("/")[2]))) and self.covers(path)
+
+    @cached_property
+    def _name(self) -> re.Pattern[str]:
+        return re.compile(translate(folded(self.glob[-1])))
 
     @cached_property
     def _prefix(self) -> str:
@@ -112,7 +79,7 @@ class Rule:
         return (
             len(self.glob) == 1
             and folder.is_relative_to(self.folder)
-            and any(fnmatch(entry.name, self.glob[0]) for entry in Walk(folder))
+            and any(fnmatch(entry.name, self.glob[0]) for entry in walk(folder))
         )
 
 
@@ -144,15 +111,26 @@ def matches(rules: Iterable[Rule]) -> dict[Rule, list[Path]]:
     """What each rule hides now. One walk serves all the rules of a folder."""
     found = {r: [r.folder] if not r.glob and r.folder.exists() else [] for r in rules}
     for folder in {rule.folder for rule in found if rule.glob}:
-        here = [rule for rule in found if rule.glob and rule.folder == folder]
-        names = {rule: re.compile(translate(folded(rule.glob[-1]))) for rule in here}
+        here = tuple(rule for rule in found if rule.glob and rule.folder == folder)
         is_deep = any("**" in rule.glob for rule in here)
         depth = None if is_deep else max(len(rule.glob) for rule in here)
-        for entry in Walk(folder, max_depth=depth, max_entries=None):
-            for rule, name in names.items():
-                if name.match(folded(entry.name)) and rule.covers(entry.path):
-                    found[rule].append(Path(entry.path))
+        for listing in _walk_for(here).listings(max_depth=depth):
+            for path, rule in itertools.product(listing.selected, here):
+                if rule.matches(path):
+                    found[rule].append(Path(path))
     return found
+
+
+_walks: Recent[tuple[Rule, ...], CachedWalk] = Recent()
+
+
+def _walk_for(rules: tuple[Rule, ...]) -> CachedWalk:
+    """The walk that selects what these rules match. They all have the same folder."""
+    known = _walks.get(rules)
+    if not known:
+        known = CachedWalk(rules[0].folder, lambda e: any(rule.matches(e.path) for rule in rules))
+        _walks.put(rules, known)
+    return known
 
 
 def _rules(base: Path, parts: tuple[str, ...], is_watched: bool) -> Iterator[Rule]:

@@ -21,7 +21,7 @@ def filesystem_of(
     also_readable: Sequence[Path] = (),
     also_denied: Sequence[Path] = (),
 ) -> dict[str, str]:
-    denied = outermost(access.hidden | access.with_keys | access.unsearched | {*also_denied})
+    denied = outermost(access.hidden | access.private_settings | {*also_denied})
     table = {":root": "read"}
     if access.scope != "disk":
         # A project in one of these temporary folders keeps its own grant.

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from codex_discussion_mcp.privacy.hiding import Hidden, HiddenFinder
 from codex_discussion_mcp.privacy.patterns import Rule
 from codex_discussion_mcp.privacy.policy import Policy, Scope
 from codex_discussion_mcp.privacy.project import ProjectFiles
-from codex_discussion_mcp.util.paths import folded, identity, normalised, other_paths
+from codex_discussion_mcp.util.paths import folded, identity, normalised, other_paths, outermost
 from codex_discussion_mcp.util.secret_names import is_secret_path
 from codex_discussion_mcp.util.system import is_in_system
 
@@ -26,12 +27,13 @@ class ReadAccess:
     needed: tuple[Path, ...]  # Toolchains and git's folders, as they are spelled.
     variables: dict[str, str]
     project_files: ProjectFiles = field(compare=False)
+    finder: HiddenFinder = field(compare=False)  # Tells what is hidden at a later moment.
     folders: tuple[Path, ...] = ()  # Those that the caller has named.
     checkouts: tuple[Path, ...] = ()  # The repositories in all that Codex can read.
     committed: frozenset[Path] = frozenset()  # Named like secrets, but in HEAD.
-    # Commands cannot read the next two. The server may send them, since it masks their keys.
-    with_keys: frozenset[Path] = frozenset()
-    unsearched: frozenset[Path] = frozenset()
+    # Settings files with a credential. Only the user's own tests can read the first kind.
+    private_settings: frozenset[Path] = frozenset()
+    masked_settings: frozenset[Path] = frozenset()
     is_for_users_tests: bool = False
     linked: frozenset[tuple[int, int]] = frozenset()  # Hidden files that have hard links.
     warnings: tuple[str, ...] = ()
@@ -43,9 +45,18 @@ class ReadAccess:
         return replace(
             self,
             scope="disk" if self.scope == "named" else self.scope,
-            with_keys=frozenset(),
-            unsearched=frozenset(),
+            private_settings=frozenset(),
             is_for_users_tests=True,
+        )
+
+    def with_hidden(self, now: Hidden) -> "ReadAccess":
+        """This access after a later search. What was hidden before stays hidden."""
+        return replace(
+            self,
+            hidden=frozenset(outermost(self.hidden | now.paths)),
+            linked=self.linked | now.linked,
+            committed=now.committed,
+            checkouts=now.checkouts,
         )
 
     def hides(self, path: Path) -> bool:

@@ -14,10 +14,10 @@ from typing import BinaryIO
 from pydantic import BaseModel, Field, ValidationError
 
 from codex_discussion_mcp.git.command import DIFF_FLAGS, Git, failure_of, literal
+from codex_discussion_mcp.masking.masker import Masker
 from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.util import timing
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
-from codex_discussion_mcp.util.keys import mask_keys
 from codex_discussion_mcp.util.paths import open_plainly
 from codex_discussion_mcp.util.wire import (
     SNIFFED_BYTES,
@@ -62,7 +62,7 @@ class ReadingTool(BaseModel, extra="forbid", defer_build=True):
     path: str = Field(".", description="Relative to the project.")
 
     @abstractmethod
-    async def lines(self, access: ReadAccess, real: Path) -> Iterable[str]: ...
+    async def lines(self, access: ReadAccess, real: Path, masker: Masker) -> Iterable[str]: ...
 
 
 class ReadFile(ReadingTool):
@@ -72,7 +72,7 @@ class ReadFile(ReadingTool):
     end_line: int = Field(2**31, ge=1, le=2**31)
     revision: str = Field("", description="A commit to read it from. Default: the working tree.")
 
-    async def lines(self, access: ReadAccess, real: Path) -> Iterable[str]:
+    async def lines(self, access: ReadAccess, real: Path, masker: Masker) -> Iterable[str]:
         if self.revision:
             if access.hides_version(str(real)):
                 raise HiddenError(self.path)
@@ -89,8 +89,8 @@ class ReadFile(ReadingTool):
                 data = await asyncio.to_thread(file.read, MAX_SCAN_BYTES)
         if is_binary(data[:SNIFFED_BYTES]):
             raise ValueError("it is a binary file")
-        # Before it is cut, since a private key is known only by its first or its last line.
-        text = await asyncio.to_thread(lambda: mask_keys(file_text(data))[0])
+        # Before it is cut, since a line of a private key may be known only by those before it.
+        text = await asyncio.to_thread(lambda: masker.mask(file_text(data)))
         numbered = enumerate(io.StringIO(text, newline="\n"), 1)
         wanted = itertools.islice(numbered, self.start_line - 1, self.end_line)
         lines = (f"{number}: {line.rstrip()}" for number, line in wanted)
@@ -100,7 +100,7 @@ class ReadFile(ReadingTool):
 class ListFiles(ReadingTool):
     """List one folder of the project. Folders end in a slash."""
 
-    async def lines(self, access: ReadAccess, real: Path) -> Iterable[str]:
+    async def lines(self, access: ReadAccess, real: Path, masker: Masker) -> Iterable[str]:
         with os.scandir(real) as listing:
             entries = list(itertools.islice(listing, MAX_RESULT_BYTES))
         shown = (entry for entry in entries if not access.hides_name(entry.path))
@@ -113,7 +113,7 @@ class SearchFiles(ReadingTool):
     pattern: str = Field(description="An extended regular expression.", max_length=1000)
     ignore_case: bool = False
 
-    async def lines(self, access: ReadAccess, real: Path) -> Iterable[str]:
+    async def lines(self, access: ReadAccess, real: Path, masker: Masker) -> Iterable[str]:
         folder, only = (real, []) if real.is_dir() else (real.parent, [literal(real.name)])
         found = await _git(
             Git(folder),
@@ -123,14 +123,9 @@ class SearchFiles(ReadingTool):
         )
         # A name may hold a line break, so the fields are told apart by their NULs.
         hits = re.finditer(r"([^\0]+)\0(\d+)\0([^\n]*)\n", os.fsdecode(found))
-        shown = (hit for hit in hits if _is_searched(access, folder / hit[1]))
+        shown = (hit for hit in hits if not access.hides_name(str(folder / hit[1])))
         lines = (f"{os.path.relpath(folder / h[1], access.project)}:{h[2]}:{h[3]}" for h in shown)
         return itertools.chain(lines, _if_cut(found))
-
-
-def _is_searched(access: ReadAccess, path: Path) -> bool:
-    """A single line of a private key cannot be masked, so a file with a key gives no hits."""
-    return not (path in access.with_keys or access.hides_name(str(path)))
 
 
 class GitDiff(ReadingTool):
@@ -140,7 +135,7 @@ class GitDiff(ReadingTool):
     head: str = Field("", description="A commit to compare, in place of the working tree.")
     staged: bool = Field(False, description="Compare the index, in place of the working tree.")
 
-    async def lines(self, access: ReadAccess, real: Path) -> Iterable[str]:
+    async def lines(self, access: ReadAccess, real: Path, masker: Masker) -> Iterable[str]:
         git = await Git.at(access.root)
         empty = await git.empty_tree()
         sides = [
@@ -161,7 +156,7 @@ class GitLog(ReadingTool):
     revision: str = "HEAD"
     count: int = Field(20, ge=1, le=200)
 
-    async def lines(self, access: ReadAccess, real: Path) -> Iterable[str]:
+    async def lines(self, access: ReadAccess, real: Path, masker: Masker) -> Iterable[str]:
         git = await Git.at(access.root)
         text = await _git(
             git,
@@ -193,11 +188,11 @@ def specifications() -> list[Json]:
     ]
 
 
-async def use_tool(access: ReadAccess, name: str, arguments: Json) -> str:
+async def use_tool(access: ReadAccess, masker: Masker, name: str, arguments: Json) -> str:
     try:
         given = {key: value for key, value in arguments.items() if value is not None}
         tool = TOOLS[name].model_validate(given)
-        return _bounded(await tool.lines(access, guarded(access, tool.path)))
+        return _bounded(await tool.lines(access, guarded(access, tool.path), masker))
     except ValidationError as error:
         faults = (f"{fault['loc']}: {fault['msg']}" for fault in error.errors())
         raise invalid(one_line("; ".join(faults), 500)) from None

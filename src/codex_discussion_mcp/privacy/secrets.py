@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from codex_discussion_mcp.git.layout import git_folders
-from codex_discussion_mcp.privacy.patterns import Walk
-from codex_discussion_mcp.util.keys import keys_in
+from codex_discussion_mcp.masking.masker import Masker
+from codex_discussion_mcp.masking.values import secret_values
+from codex_discussion_mcp.privacy.walks import walk
 from codex_discussion_mcp.util.system import SYSTEMS
 from codex_discussion_mcp.util.wire import file_text
 
@@ -31,7 +33,7 @@ _IN_HOME = """
     .config/uv/uv.toml .local/share/uv/credentials .cargo/credentials .cargo/credentials.toml
     .gem/credentials .m2/settings.xml .gradle/gradle.properties .nuget/NuGet/NuGet.Config
     .composer/auth.json .config/composer/auth.json
-    .cache/huggingface/token .cache/huggingface/stored_tokens
+    .dotnet/corefx .cache/huggingface/token .cache/huggingface/stored_tokens
     .bash_history .zsh_history .zhistory .histfile .python_history .node_repl_history
     .psql_history .mysql_history .sqlite_history .local/share/fish .local/share/atuin
     .claude.json .claude/.credentials.json .claude/settings.json .claude/shell-snapshots
@@ -63,23 +65,46 @@ _IN_SYSTEM = ("/etc/nix/netrc", "/etc/apt/auth.conf")
 MAX_SETTINGS_BYTES = 2**20
 _COMMENT = re.compile(r"^[ \t]*[#;].*|<!--(?s:.*?)(?:-->|\Z)", re.MULTILINE)
 _CREDENTIAL = re.compile(
-    r"""(token|passw(or)?d|secret|_auth|[_-]key|apikey|extraheader|smtppass)s?["']?[ \t]*[=:]"""
-    r"""|<password>|https?://[^/\s@"]{1,2000}@|://[^/\s@:"]{1,200}:[^/\s@"]{1,2000}@"""
-    r"|^\[env\]",  # Cargo and mise keep any variable in that table.
-    re.IGNORECASE | re.MULTILINE,
+    r"""(?:token|passw(?:or)?d|secret|_auth|[_-]key|apikey|extraheader|smtppass)s?["']?[ \t]*[=:]"""
+    r"""|<password>|https?://(?=[^/\s@"]{1,2000}@)""",
+    re.IGNORECASE,
+)
+_MASKED_VALUE = re.compile(
+    r"""[ \t"']*(?:[^/\s@:"]*:)?\[masked [\w ]+\](?:["'<@]|[ \t\r]*$)""", re.M
 )
 
 
 def holds_a_credential(settings_file: Path) -> bool:
     """Whether a tool's settings file has a token, a password, or an address with either."""
-    try:
-        if not settings_file.is_file():
-            return False
-        with settings_file.open("rb") as file:
-            text = file_text(file.read(MAX_SETTINGS_BYTES))
-    except OSError:
-        return False  # Commands cannot read it either.
-    return bool(keys_in(text) or _CREDENTIAL.search(_COMMENT.sub("", text)))
+    text = _settings_text(settings_file)
+    return bool(Masker().find(text) or _CREDENTIAL.search(_COMMENT.sub("", text)))
+
+
+def can_be_masked(settings_file: Path) -> bool:
+    """Whether the masker would catch each credential in a settings file, wherever it is printed."""
+    text = _settings_text(settings_file)
+    masker = Masker()
+    masker.values.add(secret_values(text))
+    masked = _COMMENT.sub("", masker.mask(text))
+    return all(_MASKED_VALUE.match(masked, name.end()) for name in _CREDENTIAL.finditer(masked))
+
+
+def _settings_text(settings_file: Path) -> str:
+    with suppress(OSError):  # Commands cannot read it either.
+        if settings_file.is_file():
+            with settings_file.open("rb") as file:
+                return file_text(file.read(MAX_SETTINGS_BYTES))
+    return ""
+
+
+def settings_folders(variables: Mapping[str, str]) -> dict[Path, int]:
+    """The folders in which programs keep their logins, with the depth at which those lie."""
+    home = Path.home()
+    folders = {Path(entry.path): 1 for entry in walk(home, max_depth=1) if entry.name[0] == "."}
+    for prefix in (".config/", ".local/share/"):
+        folders[Path(variables.get(_MOVED_FOLDERS[prefix]) or home / prefix)] = 2
+    folders[home / "Library/Preferences"] = 2
+    return {folder.resolve(): depth for folder, depth in folders.items() if os.path.isdir(folder)}
 
 
 def git_settings_files(root: Path) -> list[Path]:
@@ -128,5 +153,5 @@ def credential_stores(codex_home: Path, variables: Mapping[str, str]) -> Iterato
             yield path
         elif path.is_dir():
             yield path
-            inside = Walk(path, max_depth=1)
+            inside = walk(path, max_depth=1)
             yield from (Path(e.path) for e in inside if e.is_symlink() and os.path.isfile(e.path))

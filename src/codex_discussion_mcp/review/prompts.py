@@ -144,7 +144,7 @@ it. To change the test or the command, call it again.
 2. Once it fails for the reason that you claim, make the smallest fix, and call proof_fix.
 3. Give the finding the name that you get, as in "proof": "proof-1".
 The server takes the diffs from the copy, so type none. If a test cannot run in your copy, as one \
-that opens a socket or needs `poetry run` or `hatch run`, go straight to proof_test. A call may \
+that opens a socket or needs `hatch run`, go straight to proof_test. A call may \
 take minutes, so if you make it through `exec`, begin with \
 `// @exec: {"yield_time_ms": 600000}`. After `proven` the copy is reset for you. If you give a \
 proof up, undo its edits with `git checkout . && git clean -fd`.

@@ -25,9 +25,11 @@ ReviewerEnding = Literal[
     "running",
     "reviewed",
     "compacted",  # It answered with a review, but had lost some of its diff by then.
+    "withoutCommands",  # It answered with a review, but its commands could not run.
     "declined",  # It said that it could not do the review.
     "failed",  # It gave no answer, or one that is no review.
 ]
+_WITH_A_REVIEW = ("reviewed", "compacted", "withoutCommands")
 Provenance = Literal[
     "recorded",
     "unfinished",  # The store lacks its end: its server died, or the disk was full.
@@ -93,7 +95,7 @@ class Round(Value):
 
     @property
     def has_a_review(self) -> bool:
-        return any(each.ending in ("reviewed", "compacted") for each in self.reviewers)
+        return any(each.ending in _WITH_A_REVIEW for each in self.reviewers)
 
     @property
     def may_have_lost_findings(self) -> bool:
@@ -118,6 +120,7 @@ class Round(Value):
         own_proofs: Collection[str] = (),
         *,
         was_compacted: bool = False,
+        lacked_commands: bool = False,
     ) -> "Round":
         """Notes how a reviewer ended. Each finding gets the one of `own_proofs` that it names."""
         reviewer = replace(self.reviewers[number], ending="failed")
@@ -126,6 +129,8 @@ class Round(Value):
             findings = [self._with_proof(each, own_proofs, captured) for each in report.findings]
             ledger, reported = ledger.adding(findings, self.reported)
             ending: ReviewerEnding = "compacted" if was_compacted else "reviewed"
+            if lacked_commands:
+                ending = "withoutCommands"
             reviewer = replace(
                 reviewer,
                 ending=ending if report.reviewed else "declined",

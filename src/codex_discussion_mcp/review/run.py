@@ -214,9 +214,14 @@ class RoundRunner:
         was_cut = self._was_cut(assignment, prompt, answer)
         self._warn_if_unfinished(assignment, answer, report, was_cut=was_cut)
         own_proofs = capture.names if capture else []
-        await self.log.save(
-            self.log.round.with_report(number, report, own_proofs, was_compacted=was_cut)
+        review = self.log.round.with_report(
+            number,
+            report,
+            own_proofs,
+            was_compacted=was_cut,
+            lacked_commands=answer.lacked_commands,
         )
+        await self.log.save(review)
 
     def _was_cut(self, assignment: Assignment, prompt: Prompt, answer: ThreadAnswer) -> bool:
         """Whether a compaction has taken some of the diff out of the thread's view."""

@@ -43,7 +43,12 @@ class Mounts:
         self.has_layers_in_memory = self._kinds.get(self._mount_point(folder)) == "overlay"
         self._has_mounts_below = {above for point in self._kinds for above in point.parents}
         appeared = (path for paths in matches(access.rules).values() for path in paths)
-        hidden = {*access.hidden, *access.with_keys, *map(Path.resolve, appeared), copies_folder()}
+        hidden = {
+            *access.hidden,
+            *access.private_settings,
+            *map(Path.resolve, appeared),
+            copies_folder(),
+        }
         self._hidden = outermost(hidden)
         self._shown: set[Path] = set()
         self._left_out: dict[Path, str] = {}  # With the kind of each one's file system.

@@ -3,22 +3,24 @@
 import asyncio
 import errno
 import logging
-import re
-import signal
-from collections.abc import Callable
-from contextlib import suppress
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import cast
 
+from codex_discussion_mcp import MARKER_VARIABLE
 from codex_discussion_mcp.codex import events, launch
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.commands import server_arguments
 from codex_discussion_mcp.codex.events import Notice, parse_notice
 from codex_discussion_mcp.codex.home import settings_files
-from codex_discussion_mcp.codex.refusals import failed_start, without_noise
+from codex_discussion_mcp.codex.refusals import failed_start
 from codex_discussion_mcp.codex.rpc import Connection
 from codex_discussion_mcp.codex.values import TokenUsage
+from codex_discussion_mcp.supervisor.executor import Executor
 from codex_discussion_mcp.supervisor.login import Login, LoginLock
+from codex_discussion_mcp.supervisor.losses import STDERR_BYTES, death, lost, with_stderr
 from codex_discussion_mcp.supervisor.tree import ProcessTree, scan
 from codex_discussion_mcp.util import timing
 from codex_discussion_mcp.util.conditions import Observable, until
@@ -48,6 +50,8 @@ class Child(Observable, asyncio.SubprocessProtocol):
         super().__init__()
         self._how = how
         self._login = login
+        # Whoever lists processes can tell by this value which executor is this child's.
+        self._environment = launch.environment() | {MARKER_VARIABLE: secrets.token_hex(4)}
         self._lock = LoginLock(login)
         self._connection = Connection(self._write, self._on_notification, self.retire)
         self.codex = Codex(self._connection)
@@ -59,6 +63,9 @@ class Child(Observable, asyncio.SubprocessProtocol):
         self._reason: DiscussionError | None = None  # None if it died by itself.
         self._stderr = b""
         self._scans_due = 0
+        self._overhearers: list[Callable[[Notice], None]] = []
+        self._executor: Executor | None = None
+        self._needs_executor = False
 
     async def run(self) -> None:
         """Starts the process, watches it and cleans up. Never cancel this: `retire` ends it."""
@@ -71,6 +78,7 @@ class Child(Observable, asyncio.SubprocessProtocol):
             self._end(reportable(error))
         finally:
             self._lock.release()
+            await self.stop_executor()
             self._is_gone = True
             self.announce()
 
@@ -86,7 +94,39 @@ class Child(Observable, asyncio.SubprocessProtocol):
     def is_usable(self) -> bool:
         if not self._is_ending and self.tree.condition() == "dead":
             self._end(None)
+        if self._needs_executor and self._executor and self._executor.tree.condition() == "dead":
+            self.retire(death(None, "Codex's executor"))
         return not self._is_ending
+
+    @property
+    def trees(self) -> list[ProcessTree]:
+        return [self.tree, self._executor.tree] if self._executor else [self.tree]
+
+    def start_executor(self) -> Executor:
+        """The process that runs this child's commands. It starts once, and ends with the child."""
+        if self._is_ending:
+            raise self._reason or death(None)
+        if not self._executor:
+            self._executor = Executor(self._how.words(), self._environment, self._on_executor_lost)
+        return self._executor
+
+    def rely_on_executor(self) -> None:
+        """From now on, the loss of the executor ends the child, and so its turn."""
+        self._needs_executor = True
+        self._on_executor_lost()
+
+    async def stop_executor(self) -> None:
+        if self._executor:
+            await self._executor.stop()
+
+    @contextmanager
+    def overhearing(self, listener: Callable[[Notice], None]) -> Iterator[None]:
+        """Adds a listener for the block. Notices are still kept for the first of `listeners`."""
+        self._overhearers.append(listener)
+        try:
+            yield
+        finally:
+            self._overhearers.remove(listener)
 
     def is_current(self) -> bool:
         """Whether a Codex that started now would be the same program, with the same set-up."""
@@ -104,7 +144,7 @@ class Child(Observable, asyncio.SubprocessProtocol):
     def retire(self, reason: DiscussionError | None = None, *, scanned: bool = False) -> None:
         if not self._is_ending:
             if not scanned:
-                scan(self.tree)
+                scan(*self.trees)
             self._end(reason or lost("retired", "Codex was shut down."))
 
     # asyncio's callbacks
@@ -143,7 +183,7 @@ class Child(Observable, asyncio.SubprocessProtocol):
                 lambda: self,
                 executable,
                 *server_arguments(self._how),
-                env=launch.environment(),
+                env=self._environment,
                 cwd="/",  # In a project, Codex and its launcher would load that project's config.
                 pass_fds=self._lock.descriptors,
                 process_group=0,  # Ctrl-C must reach us alone, so that we can store the turn's end.
@@ -163,15 +203,22 @@ class Child(Observable, asyncio.SubprocessProtocol):
             self._stdin.write(data)
 
     def _on_notification(self, method: str, params: Json) -> None:
+        # Without its executor Codex would go on with the turn, and tell only the model.
+        if self._reason and self._executor and self._reason is self._executor.loss:
+            return
         notice = parse_notice(method, params)
         if notice:
             if isinstance(notice.event, events.ItemSeen) and notice.event.item.kind == "command":
-                scan(self.tree)
+                scan(*self.trees)
                 self._scans_due = 2  # Its own children come a moment later.
-            for listener in self.listeners:
+            for listener in (*self.listeners, *self._overhearers):
                 listener(notice)
             if not self.listeners and isinstance(notice.event, events.Warned | TokenUsage):
                 self.unheard.append(notice)
+
+    def _on_executor_lost(self) -> None:
+        if self._needs_executor and self._executor and self._executor.loss:
+            self.retire(self._executor.loss)
 
     async def _watch(self, executable: str) -> None:
         async with asyncio.TaskGroup() as group:
@@ -193,12 +240,13 @@ class Child(Observable, asyncio.SubprocessProtocol):
             frozen_ticks = frozen_ticks + 1 if condition == "frozen" else 0
             if self._scans_due:
                 self._scans_due -= 1
-                scan(self.tree)
+                scan(*self.trees)
         self.retire(lost("frozen", "Codex was frozen (stopped by a signal)."))
 
     async def _initialize(self, executable: str) -> None:
         await self.codex.initialize(executable)
-        self.codex.programs = self.tree.find_codex()
+        self.codex.programs = self.tree.find_codex(launch.SUBCOMMAND)
+        self.codex.launchers_path = self.tree.added_to_path()
         self._stamp |= Stamp.of(self.codex.programs)
         has_lock = bool(self._lock.descriptors)
         await self._login.prepare(self.codex, has_lock)
@@ -240,6 +288,7 @@ class Child(Observable, asyncio.SubprocessProtocol):
         await self._let_exit()
         # Read before the kill, or it would be the status of that.
         reason = self._reason or death(self._transport.get_returncode())
+        await self.stop_executor()
         await self.tree.end()
         await until([self], lambda: self._pipes_closed, PIPE_CLOSE_SECONDS)
         self._transport.close()
@@ -248,32 +297,5 @@ class Child(Observable, asyncio.SubprocessProtocol):
         log.info("Child %d ended: %s", self._transport.get_pid(), self._reason)
         self._connection.close(self._reason)
         listeners, self.listeners = self.listeners, []
-        for listener in listeners:
+        for listener in (*listeners, *self._overhearers):
             listener(Notice(events.Disconnected(self._reason)))
-
-
-STDERR_BYTES = 4096
-_QUOTED_BYTES = 400
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-
-
-def lost(kind: str, cause: str) -> DiscussionError:
-    return DiscussionError("CONNECTION_LOST", cause, kind=kind)
-
-
-def death(status: int | None) -> DiscussionError:
-    if status is None:
-        return lost("exited", "Codex exited below its launcher, or closed its output.")
-    if status < 0:
-        name = next((known.name for known in signal.Signals if known == -status), "a signal")
-        return lost("killed", f"Codex was killed by {name} (exit status {status}).")
-    return lost("exited", f"Codex exited with status {status}.")
-
-
-def with_stderr(reason: DiscussionError, stderr: bytes) -> DiscussionError:
-    lines = without_noise(_COLOUR.sub("", stderr.decode(errors="replace"))).splitlines()
-    useful = " ".join(line.strip() for line in lines)
-    words = useful.encode()[-_QUOTED_BYTES:].decode(errors="ignore").strip()
-    quote = f" Its stderr ended: {words!r}." if words else ""
-    message = f"{reason}{quote} Nothing was run again. Your next message starts a new Codex."
-    return DiscussionError(reason.code, message, **reason.details)

@@ -81,7 +81,7 @@ class Pool(Observable):
         self.announce()
         if self._children:
             # First, because a scan is slow once every child is busy ending.
-            scan(*(child.tree for child in self._children))
+            scan(*(tree for child in self._children for tree in child.trees))
             last_requests()
             for child in self._children:
                 child.retire(scanned=True)

@@ -8,10 +8,17 @@ import shutil
 import tempfile
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from pathlib import Path
 from typing import TypeVar
 
+from codex_discussion_mcp import SERVER_NAME
 from codex_discussion_mcp.supervisor.program import Finished, run_program
 from codex_discussion_mcp.util import timing
 from codex_discussion_mcp.util.conditions import in_background
@@ -21,6 +28,7 @@ from codex_discussion_mcp.util.paths import copies_folder
 T = TypeVar("T")
 
 RESERVE_BYTES = 2**30  # Or a tenth of a smaller disk.
+THREAD_FOLDER_BYTES = 2**25  # Enough for the index of a very large repository.
 LOOK_SECONDS = 0.1
 # The model may have taken our permissions away. Neither command follows a link.
 _REMOVE = 'rm -rf -- "$0" 2>/dev/null || { chmod -R u+rwx "$0"; rm -rf -- "$0"; }'
@@ -50,6 +58,32 @@ async def own_folder(name: str | None = None) -> AsyncIterator[Path]:
                 yield folder
             finally:
                 await remove(folder)
+
+
+@asynccontextmanager
+async def folder_for_a_thread(name: str | None = None) -> AsyncIterator[Path]:
+    """A small folder that lasts while a thread is loaded, and from which a script can run.
+
+    A discussion must not depend on the cache folder, which may be read-only, full or `noexec`.
+    """
+    async with AsyncExitStack() as stack:
+        folder = None
+        with suppress(OSError):
+            folder = await stack.enter_async_context(own_folder(name))
+        if not (folder and _is_fit_for_a_thread(folder)):
+            temporary = tempfile.TemporaryDirectory(prefix=SERVER_NAME, ignore_cleanup_errors=True)
+            folder = Path(stack.enter_context(temporary)).resolve()
+        yield folder
+
+
+def _is_fit_for_a_thread(folder: Path) -> bool:
+    if shutil.disk_usage(folder).free < THREAD_FOLDER_BYTES:
+        return False
+    script = folder / "script"
+    script.touch(mode=0o700)
+    can_run = os.access(script, os.X_OK)
+    script.unlink()
+    return can_run
 
 
 async def sweep() -> None:
@@ -123,7 +157,7 @@ async def watching_disk(
 
 def watching_growth(folder: Path) -> AbstractAsyncContextManager[None]:
     """As `watching_disk`, for a folder that is mostly empty. A full disk then stops nothing."""
-    return watching_disk(folder, is_paused=lambda: not any(folder.iterdir()))
+    return watching_disk(folder, is_paused=lambda: not any(folder.glob("*")))
 
 
 async def in_thread(work: Callable[[threading.Event], T]) -> T:

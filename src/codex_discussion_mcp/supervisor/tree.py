@@ -14,7 +14,6 @@ import psutil
 
 from codex_discussion_mcp import MARKER_VARIABLE
 from codex_discussion_mcp.codex.home import is_packaged
-from codex_discussion_mcp.codex.launch import SUBCOMMAND
 
 REAP_SECONDS = 2  # SIGKILL is slow only for a process that is stuck in the kernel.
 Condition = Literal["running", "frozen", "dead"]
@@ -39,7 +38,7 @@ class ProcessTree:
             root = psutil.Process(pid)
             self._members, self._vital = [root], [root]
 
-    def find_codex(self) -> list[Path]:
+    def find_codex(self, subcommand: str) -> list[Path]:
         """Finds the real Codex below a launcher. Returns the programs that must stay alive."""
         if not any(map(is_packaged, self._programs())):
             scan(self)
@@ -47,9 +46,15 @@ class ProcessTree:
             with suppress(psutil.Error):
                 # A helper that is forked but not yet executed still has Codex's arguments.
                 executed = process.exe() != psutil.Process(process.ppid()).exe()
-                if executed and SUBCOMMAND in process.cmdline():
+                if executed and subcommand in process.cmdline():
                     self._vital.append(process)
         return list(self._programs())
+
+    def added_to_path(self) -> list[str]:
+        """The folders that a launcher has put on the real Codex's PATH, such as bubblewrap's."""
+        ours = os.get_exec_path()
+        theirs = variables_of(self._vital[-1]).get("PATH", "") if self._vital else ""
+        return [each for each in theirs.split(":") if os.path.isabs(each) and each not in ours]
 
     def _programs(self) -> Iterator[Path]:
         for process in self._vital:
@@ -90,7 +95,7 @@ async def end_marked(markers: set[str]) -> None:
             for pid in psutil.pids():
                 with suppress(psutil.Error):
                     process = psutil.Process(pid)
-                    if process.environ().get(MARKER_VARIABLE) in markers:
+                    if variables_of(process).get(MARKER_VARIABLE) in markers:
                         process.kill()
                         killed.append(process)
         return killed
@@ -100,6 +105,13 @@ async def end_marked(markers: set[str]) -> None:
         if not killed:
             break
         await _until_gone(killed)
+
+
+def variables_of(process: psutil.Process) -> dict[str, str]:
+    # On macOS psutil raises SystemError for some processes (giampaolo/psutil#2854).
+    with suppress(psutil.Error, OSError, SystemError):
+        return process.environ()
+    return {}
 
 
 async def _until_gone(processes: list[psutil.Process]) -> None:

@@ -9,8 +9,9 @@ _SECRET_NAMES = r"""
     .+\.tfstate(\.[\d.]*backup)? .+\.tfvars(\.json)? \.terraformrc
     \.vault[-_](token|pass\w*)(\.txt)?
     (.*[-_.])?(service[-_]?account|client_secret|firebase-adminsdk).*\.json
-    \.?credentials\.(json|ya?ml|toml)
-    token\.json auth\.json local\.settings\.json settings\.local\.json \.?mcp\.json mcp_config\.json
+    (.*[-_.])?(credentials|creds)\.(json|ya?ml|toml)
+    token\.json auth\.(json|ini|toml)
+    local\.settings\.json settings\.local\.json \.?mcp\.json mcp_config\.json
     (.+\.)?kubeconfig key(store)?\.properties sftp(-config)?\.json \.remote-sync\.json
     \.(netrc|npmrc|pypirc|git-credentials|pgpass|htpasswd|s3cfg|dockercfg|sentryclirc)
 """.split()  # noqa: SIM905

@@ -32,6 +32,7 @@ RATE_LIMITS = 2  # For the backend to name the main limit, where the turn did no
 
 LOGIN_SHELL = 5
 TOOL_START = 20
+TRIAL_COMMAND = 30
 GIT = 120
 READING_TOOL = 10
 COPY = 600  # To write or to remove one.

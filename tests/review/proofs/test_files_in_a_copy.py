@@ -54,7 +54,7 @@ async def test_diffs_are_taken_whatever_the_users_git_config(faulty, proof_of):
 
     proof = await proof_of(*proves(proved("real", CHECK, fix=FIX)))
     assert proof["fix"].startswith("diff --git a/value b/value")
-    assert proof["status"] == "proven"
+    assert proof["status"] == "proven", proof["reason"]
 
 
 BACKEND = """
@@ -92,7 +92,7 @@ async def test_uv_installs_the_project_anew_where_its_manifest_is_edited(user, g
     assert b"mian" in control.stderr
     fix = "sed -i s/mian/main/ pyproject.toml"
     proof = await proof_of(*proving(" ".join(command), fix=fix), NAMED)
-    assert proof["status"] == "proven"
+    assert proof["status"] == "proven", proof["reason"]
 
 
 @needs_namespaces

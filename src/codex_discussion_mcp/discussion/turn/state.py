@@ -144,6 +144,7 @@ class Turn(Observable):
         # Written by the server
         self.details = Details()
         self.warnings: list[str] = []
+        self.commands_fault: str | None = None  # Why Codex's commands could not run in this turn.
         self.cancel_requested = False
         self.outcome: End | None = None
         self.is_running = True

@@ -14,6 +14,7 @@ from codex_discussion_mcp.git.state import changed_names, folders_of, is_within
 from codex_discussion_mcp.privacy.project import CONFIG_FILE, POLICY_FILE, with_allowed_keys
 from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.privacy.rules import PinnedPolicy, candidates, project_rules
+from codex_discussion_mcp.privacy.skills import project_skills
 from codex_discussion_mcp.review.change.snapshot import Snapshot, content_in
 from codex_discussion_mcp.util.wire import is_utf8
 
@@ -33,7 +34,7 @@ async def settings_for(
     if distrusts_config and config.loads_project_config:
         warnings.append(f"The change edits {CONFIG_FILE}, so only its model and denials count.")
         config = with_allowed_keys(await codex.config(), ProjectConfig(config))
-    skills = await _changed_skills(snapshot, codex)
+    skills = await _changed_skills(snapshot)
     if skills:
         names = ", ".join(skills.values())
         warnings.append(
@@ -91,19 +92,18 @@ def _config_names(access: ReadAccess) -> list[str]:
     return [os.path.relpath(path, access.root) for path in paths]
 
 
-async def _changed_skills(snapshot: Snapshot, codex: Codex) -> dict[str, str]:
+async def _changed_skills(snapshot: Snapshot) -> dict[str, str]:
     """The project's skills that are not as on the old side: each one's path, and its name."""
     access, old = snapshot.access, snapshot.old
-    folders = {path.parent for path in access.project_files.paths() if path.name == POLICY_FILE}
-    homes = [folder / name / "skills" for folder in folders for name in (".agents", ".codex")]
-    if not any(map(os.path.lexists, homes)):
+    skills = await asyncio.to_thread(project_skills, access)
+    if not skills:
         return {}
     names = await asyncio.to_thread(changed_names, old.files, snapshot.new.files)
     # A new link can bring in a skill from anywhere.
     links = [access.root / n for n in names if os.path.isdir(access.root / n)]
     changed = {}
-    for path in await codex.skills(access.project):
-        real = Path(os.path.realpath(path))
+    for path in skills:
+        real = Path(path)
         name = os.path.relpath(real, access.root)
         is_linked = any(real.is_relative_to(os.path.realpath(link)) for link in links)
         is_edited = any(is_within(each, [os.path.dirname(name)]) for each in names)

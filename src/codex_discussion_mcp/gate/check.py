@@ -1,0 +1,140 @@
+"""Checks that Codex's commands run, and that the model gets their output masked.
+
+A thread that is not stored takes one turn with a stand-in for the model, which costs no quota. So
+the command takes the very way of a real one: Codex's tool, the gate, the profile and the shell.
+"""
+
+import asyncio
+import os
+import secrets
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from codex_discussion_mcp import MARKER_VARIABLE, __version__
+from codex_discussion_mcp.codex import events
+from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.codex.home import settings_files
+from codex_discussion_mcp.codex.isolation import Isolation
+from codex_discussion_mcp.codex.refusals import failed_turn, without_noise
+from codex_discussion_mcp.codex.values import CodexTurn, LoadCall, Prompt, ThreadOverrides
+from codex_discussion_mcp.gate.relay import NOT_CONNECTED
+from codex_discussion_mcp.gate.stand_in import StandInModel
+from codex_discussion_mcp.masking.formats import CANARY_KIND, CANARY_PREFIX
+from codex_discussion_mcp.privacy.environment import login_shell
+from codex_discussion_mcp.supervisor.child import Child
+from codex_discussion_mcp.util import timing
+from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.files import short_digest
+from codex_discussion_mcp.util.paths import Stamp, copies_folder
+from codex_discussion_mcp.util.wire import one_line
+
+PROVIDER = "codex-discussion-check"
+KEPT_SECONDS = 7 * 24 * 3600
+
+
+class CommandsFailError(DiscussionError):
+    def __init__(self, cause: str) -> None:
+        super().__init__("SANDBOX_UNAVAILABLE", f"Codex's commands do not run here: {cause}")
+
+
+async def try_a_command(child: Child, project: Path, isolation: Isolation) -> None:
+    """Raises unless a command runs under this isolation, and its output is masked."""
+    random_part = secrets.token_hex(16)
+    model = StandInModel(f"printf '%s%s\\n' {CANARY_PREFIX} {random_part}")
+    async with model.serving() as url:
+        end = await _take_a_turn(child, project, _with_provider(isolation, url))
+    if not model.was_asked:
+        raise CommandsFailError(f"{NOT_CONNECTED} {failed_turn(end.error)}")
+    result = model.result or ""
+    if CANARY_PREFIX + random_part in result:
+        raise CommandsFailError("this Codex would send their output to the model unmasked.")
+    if f"[masked {CANARY_KIND}]" not in result:
+        said = without_noise(result.partition("Output:\n")[2] or result)
+        raise CommandsFailError(f"a trial command gave {one_line(said, 300)!r}.")
+
+
+def _with_provider(isolation: Isolation, url: str) -> Isolation:
+    provider = {"name": PROVIDER, "base_url": url, "request_max_retries": 0}
+    settings = {
+        f"model_providers.{PROVIDER}": provider | {"stream_max_retries": 0},
+        "skills.include_instructions": False,
+        "features.unbounded_connection_retries": False,
+    }
+    return replace(
+        isolation,
+        config=replace(isolation.config, model_provider=PROVIDER),
+        custom=ThreadOverrides(config=settings),
+        instructions="",
+        tools=(),
+    )
+
+
+async def _take_a_turn(child: Child, project: Path, isolation: Isolation) -> CodexTurn:
+    codex = child.codex
+    model = isolation.config.model
+    thread = await codex.load_thread(LoadCall.ephemeral(), project, isolation, model, None)
+    if thread.model_provider != PROVIDER:  # The turn would spend the user's quota.
+        raise CommandsFailError("a managed setting rules out the provider that checks them.")
+    ends: asyncio.Queue[events.Ended | events.Disconnected] = asyncio.Queue()
+
+    def listen(notice: events.Notice) -> None:
+        is_ours = notice.thread_id in (thread.id, None)
+        if is_ours and isinstance(notice.event, events.Ended | events.Disconnected):
+            ends.put_nowait(notice.event)
+
+    with child.overhearing(listen):
+        await codex.start_turn(thread.id, Prompt("Check."), model, None, "check", None)
+        try:
+            end = await asyncio.wait_for(ends.get(), timing.TRIAL_COMMAND)
+        except TimeoutError:
+            cause = f"a trial command took over {timing.TRIAL_COMMAND} s."
+            raise CommandsFailError(cause) from None
+    if isinstance(end, events.Disconnected):
+        raise end.reason
+    return end.codex_turn
+
+
+class PassedChecks:
+    """Remembers the set-ups under which commands have run, also for other processes."""
+
+    def __init__(self) -> None:
+        self._in_this_process: set[str] = set()  # The cache folder may be read-only.
+
+    def has(self, setup: str) -> bool:
+        return setup in self._in_this_process or os.path.exists(self._folder() / setup)
+
+    def add(self, setup: str) -> None:
+        self._in_this_process.add(setup)
+        with suppress(OSError):
+            self._folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self._folder() / setup).touch()
+            self._forget_files(older_than=time.time() - KEPT_SECONDS)
+
+    def clear(self) -> None:
+        self._in_this_process.clear()
+        with suppress(OSError):
+            self._forget_files(older_than=float("inf"))
+
+    def _forget_files(self, older_than: float) -> None:
+        for file in self._folder().iterdir():
+            if file.stat().st_mtime < older_than:
+                file.unlink()
+
+    def _folder(self) -> Path:
+        return copies_folder().with_name("checked")
+
+
+def digest_of_setup(codex: Codex, isolation: Isolation) -> str:
+    """A name for all that decides whether commands run."""
+    assert isolation.permissions
+    programs = [Path(codex.executable), *codex.programs, login_shell()]
+    files = Stamp.of([*programs, *settings_files(codex.home)])
+    variables = {**isolation.permissions.variables, MARKER_VARIABLE: ""}
+    profile = sorted(isolation.permissions.filesystem.items())
+    facts = [__version__, sorted(files.states.items()), sorted(variables.items()), profile]
+    for namespace in ("user", "mnt"):  # Two containers may share one cache folder.
+        with suppress(OSError):
+            facts.append(os.readlink(f"/proc/self/ns/{namespace}"))
+    return short_digest(ascii(facts))

@@ -23,4 +23,8 @@ jobs:
       - uses: astral-sh/setup-uv@v7
       - name: Allow the user namespaces that Codex's sandbox needs
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - run: scripts/test-codex-version ${{ matrix.codex }}
+      # First, because the executor's interface is experimental and the most likely to change.
+      - name: The gate
+        run: scripts/test-codex-version ${{ matrix.codex }} tests/gate
+      - name: All other tests
+        run: scripts/test-codex-version ${{ matrix.codex }} --ignore tests/gate

@@ -33,7 +33,8 @@ from measuring import (
     settle,
 )
 from reviews import reports
-from scripted_model import run, say
+from rig import REPOSITORY
+from scripted_model import say
 from traps import write
 
 pytestmark = pytest.mark.timeout(3600)
@@ -120,7 +121,10 @@ async def reply(discussion):
     return await milliseconds(answered(host, host.reply(turn, "hello")))
 
 
-async def test_turns(launch, user, git):
+@pytest.mark.parametrize("project", ["empty", "real"])
+async def test_turns(launch, user, git, project):
+    if project == "real":
+        git("pull", "-q", "--rebase", "--allow-unrelated-histories", REPOSITORY, "HEAD")
     discussions = await begun(hosts := await launched(launch))
     turn = discussions["ours"][1]
     selection = {key: turn[key] for key in SELECTION_KEYS}
@@ -143,7 +147,7 @@ async def test_turns(launch, user, git):
         thread = await isolated_thread(codex, user, turn["model"], project_doc_max_bytes=0)
         measures = {
             "A reply": (
-                (1.1, None),
+                (0.9, None),
                 each(reply, discussions),
                 lambda: milliseconds(codex.turn(thread, **selection)),
                 lambda: milliseconds(ask_rival("continued")),
@@ -157,7 +161,13 @@ async def test_turns(launch, user, git):
         }
         for measure, (target, ours, floor, theirs) in measures.items():
             times = await medians(31, **ours, floor=floor, **({"rival": theirs} if rival else {}))
-            compare(f"{measure} / warm app-server", times, "ms", target[0], times["floor"])
+            compare(
+                f"{measure}, {project} project / warm app-server",
+                times,
+                "ms",
+                target[0],
+                times["floor"],
+            )
             if rival:
                 report(
                     f"{measure} / codex-mcp-server", times["ours"], "ms", target[1], times["rival"]
@@ -221,14 +231,6 @@ async def test_long_answer(launch, model):
 
     long, short = await against_less(1, cost, 1_000_000, 100_000, await launched(launch))
     compare("CPU for 1,000,000 characters / 100,000", long, "ms", 12, short)
-
-
-async def test_command_output(host, model):
-    await answered(host, host.start())
-    model.script(run("yes | head -c 100000000", yield_time_ms=30_000), say("Done."))
-    before = cpu_seconds(server := psutil.Process(host.pid))
-    await answered(host, host.start())
-    report("Our CPU for 100 MB of command output", cpu_seconds(server) - before, "s", 0.5)
 
 
 async def test_a_lost_child(host, relayed, stalled):

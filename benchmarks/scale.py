@@ -12,9 +12,9 @@ from statistics import median
 import psutil
 import pytest
 
+from codex_discussion_mcp.masking.masker import Masker
 from codex_discussion_mcp.store.database import Database
 from codex_discussion_mcp.store.queries import Store
-from codex_discussion_mcp.util.keys import mask_keys
 from direct import direct
 from host import answer, latest
 from made_up_keys import PRIVATE_KEY
@@ -105,7 +105,7 @@ async def test_turns_beside_the_release(launch, user, git, repository, size):
 def test_masking():
     def seconds(text):
         began = time.process_time()
-        mask_keys(text)
+        Masker().mask(text)
         return time.process_time() - began
 
     source = "".join(path.read_text() for path in Path(asyncio.__file__).parent.glob("*.py"))

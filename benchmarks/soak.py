@@ -15,7 +15,14 @@ from reviews import large_change, reports
 from scripted_model import say
 
 TURNS, DISCUSSIONS, SEED = 1000, 16, 1
-FATES = {"answer": 85, "cancel": 7, "kill": 6, "freeze": 2}
+FATES = {
+    "answer": 82,
+    "cancel": 7,
+    "kill": 5,
+    "freeze": 2,
+    "kill executor": 3,
+    "freeze executor": 1,
+}
 ENDS = {"answer": "completed", "cancel": "interrupted"}
 SIGNALS = {"kill": signal.SIGKILL, "freeze": signal.SIGSTOP}
 
@@ -52,8 +59,10 @@ async def test_soak(launch, user, model, gate, git):
             turn = await begin(question, scratch=question.endswith("7"))  # One in ten.
             if fate != "answer" and mid_stream:
                 await host.read_until(turn, answer)
-            if fate in SIGNALS:
-                host.codex_of(turn).send_signal(SIGNALS[fate])
+            action, _, target = fate.partition(" ")
+            if action in SIGNALS:
+                process = host.executor_of(turn) if target else host.codex_of(turn)
+                process.send_signal(SIGNALS[action])
             struck = time.monotonic()
             if fate == "cancel":
                 await host.cancel(turn)
@@ -103,7 +112,7 @@ async def test_soak(launch, user, model, gate, git):
     )
     print(f"peak memory, second and last quarter: {early[0]:.1f} and {late[0]:.1f} MiB")
     print(f"peak descriptors: {early[1]} and {late[1]}; {idle_descriptors} before and after")
-    for fate in ("kill", "freeze", "cancel"):
+    for fate in list(FATES)[1:]:
         print(f"{fate}: {len(reactions[fate])}, slowest final status {max(reactions[fate]):.2f} s")
     assert statuses.total() == TURNS
     assert max(asked.values()) == 1

@@ -97,9 +97,21 @@ async def scripted_discussion(command: list[str], folder: Path) -> None:
             check(first["answer"] in model.requests[-1].texts("assistant"), "turn 2 saw turn 1")
             check("notes.txt" in second["answer"], "the write was tried")
             check(notes.read_text() == word, "the write was refused")
+            await scripted_masking(client, model, user)
             await scripted_argument(client, model)
             await scripted_proof(client, model, user)
             await scripted_miss(client, model, user)
+
+
+async def scripted_masking(client: Client, model: ScriptedModel, user: Scratch) -> None:
+    key = f"ghp_{secrets.token_hex(18)}"
+    log = user.project / "deploy.log"
+    log.write_text(f"Logging in with {key}")
+    model.script(run("cat deploy.log"), say(lambda request: f"It says: {request.command_output}"))
+    turn = await take_turn(client, "discussion_start", "What does deploy.log say?")
+    check("[masked GitHub token]" in turn["answer"], "the made-up key in it was masked")
+    check(key not in str(model.requests), "the model never got that key")
+    log.unlink()
 
 
 async def scripted_argument(client: Client, model: ScriptedModel) -> None:

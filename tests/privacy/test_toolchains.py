@@ -131,8 +131,8 @@ def pnpm(user):
     write(user.root / "package/index.js", "")
     manifest = {"name": "a", "scripts": {"test": f'node -e "{NODE}"'}}
     write(user.project / "package.json", json.dumps(manifest))
+    write(user.project / "pnpm-workspace.yaml", "verifyDepsBeforeRun: error\n")
     sh(user, "tar -C .. -czf dependency.tgz package; pnpm add --offline ./dependency.tgz")
-    (user.project / "dependency.tgz").unlink()  # So that it cannot be installed again.
     write(user.home / ".npmrc", "# secret-1")
     return "pnpm test"
 

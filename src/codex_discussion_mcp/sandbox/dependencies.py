@@ -9,7 +9,7 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,7 @@ from pathlib import Path
 from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.sandbox.files import is_real, relinked
 from codex_discussion_mcp.util.ecosystems import IN_A_COPY, NO_INSTALL, OFFLINE, PROGRAM_FOLDERS
+from codex_discussion_mcp.util.system import system
 
 MAX_REWRITTEN_BYTES = 2**16
 _NAMES_SOURCES = re.compile(r".*\.(pth|egg-link)|_+editable_.*\.py")
@@ -121,6 +122,7 @@ class DependencyLinker:
                 "GOCACHE": str(temporary / "go"),
                 "npm_config_cache": str(temporary / "npm"),
                 "CARGO_HOME": str(self._cargo_home(temporary / "cargo")),
+                "POETRY_CONFIG_DIR": str(self._poetry_settings(temporary / "poetry")),
                 "CARGO_TARGET_DIR": str(temporary / "target"),  # A shared one has stale builds.
             }
         )
@@ -146,12 +148,22 @@ class DependencyLinker:
     def _cargo_home(self, private: Path) -> Path:
         """A writable home for Cargo, which unpacks crates beside the registry's cache."""
         real = Path(self.access.variables.get("CARGO_HOME") or Path.home() / ".cargo")
-        for name in ("bin", "config.toml", "config", "git/db", "registry/index", "registry/cache"):
-            if (real / name).exists() and (
-                real / name
-            ).resolve() not in self.access.private_settings:
+        names = ("bin", "config.toml", "config", "git/db", "registry/index", "registry/cache")
+        return self._with_links(private, real, names)
+
+    def _poetry_settings(self, private: Path) -> Path:
+        """Poetry's settings without auth.toml. Poetry stops if it sees that and cannot read it."""
+        settings = self.access.variables.get("XDG_CONFIG_HOME") or ".config"
+        real = Path.home() / (system().app_settings or settings) / "pypoetry"
+        return self._with_links(private, real, ["config.toml"])
+
+    def _with_links(self, private: Path, real: Path, names: Iterable[str]) -> Path:
+        """Fills the folder `private` with links to those entries of `real` that may be read."""
+        for name in names:
+            entry = real / name
+            if entry.exists() and entry.resolve() not in self.access.private_settings:
                 (private / name).parent.mkdir(parents=True, exist_ok=True)
-                (private / name).symlink_to(real / name)
+                (private / name).symlink_to(entry)
         return private
 
     def _in_copy(self, path: Path) -> Path:

@@ -122,6 +122,8 @@ class Executor(Observable):
             frozen_ticks = frozen_ticks + 1 if condition == "frozen" else 0
             self._silent_ticks += self._has_answered
             if condition == "dead" or process.returncode is not None:
+                with suppress(TimeoutError):  # psutil sees a death before asyncio has its status.
+                    await asyncio.wait_for(process.wait(), timing.TICK)
                 await until([self], lambda: self._is_stderr_closed, REAP_SECONDS)
                 ending = death(process.returncode, NAME)
                 self.lose(str(ending.details["kind"]), ending.message)

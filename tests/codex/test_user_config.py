@@ -45,11 +45,13 @@ async def test_the_provider_gets_from_us_what_it_gets_from_plain_codex(
 
 async def test_a_gateways_model_and_the_review_model_are_used(host, user, backend, model, git):
     gateway = f"{backend.url}/gateway"
-    backend.configure(openai_base_url=gateway, model="team/large", review_model="team/careful")
+    models = {"model": "team/large", "review_model": "team/careful"}
+    backend.configure(openai_base_url=gateway, model_reasoning_effort="high", **models)
     assert (await host.ask())["model"] == "team/large"
     (user.project / "new").touch()
     await host.result(await host.review())
-    assert [request.selection[0] for request in model.requests] == ["team/large", "team/careful"]
+    selections = [request.selection for request in model.requests]
+    assert selections == [("team/large", "high"), ("team/careful", "high")]
     assert "/gateway/responses" in backend.paths
 
 

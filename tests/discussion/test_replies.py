@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from datetime import date
 
 import pytest
 
@@ -12,6 +13,14 @@ from traps import write
 pytestmark = pytest.mark.slow
 
 JUDGED = say(json.dumps({"points": [], "recommendation": "Send an idempotency key."}))
+
+IN_2040 = """
+import datetime
+from codex_discussion_mcp.discussion import news, thread_settings
+class Later(datetime.date):
+    today = classmethod(lambda cls: cls(2040, 1, 2))
+news.date = thread_settings.date = Later
+"""
 
 
 @pytest.mark.parametrize("is_tomorrow", [False, True])
@@ -34,11 +43,40 @@ async def test_a_reply_carries_what_codex_has_missed_once(launch, model, git, is
     assert git("rev-parse", "--short=12", "HEAD") in news
 
 
-def test_fast_stays_until_it_is_switched_off(cli, model):
-    for words in ([], ["--fast"], [], ["--no-fast"], []):
-        cli("ask", "Why?", *words, *(["--discussion=last"] if model.requests else []))
+@pytest.mark.parametrize("own_tier", [None, "flex"])
+async def test_fast_stays_until_it_is_switched_off(host, cli, user, model, own_tier):
+    user.configure(**{"service_tier": own_tier} if own_tier else {})
+    turn = await host.ask(fast=True)
+    assert not turn.get("warnings")
+    await host.ask(after=turn)
+    await host.ask(after=turn, fast=False)
+    await host.ask(after=turn, fast=True)
+    await host.close()
+    for words in ([], ["--no-fast"]):
+        cli("ask", "Why?", *words, "--discussion=last")
     tiers = [request.body.get("service_tier") for request in model.requests]
-    assert [tier == "priority" for tier in tiers] == [False, True, True, False, False]
+    assert tiers == ["priority", "priority", own_tier, "priority", "priority", own_tier]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"model": "vendor-max"}, "vendor-max"), ({"features": {"fast_mode": False}}, "fast_mode")],
+)
+async def test_fast_that_the_provider_does_not_get_is_a_warning(host, user, model, settings, cause):
+    user.configure(**settings)
+    result = await host.result(await host.start(fast=True))
+    assert model.requests[-1].body.get("service_tier") is None
+    assert any("`fast` has no effect" in each and cause in each for each in result["warnings"])
+
+
+async def test_a_reply_on_a_later_day_is_told_the_date_and_no_more(launch, host, model):
+    turn = await host.ask()
+    await host.close()
+    await (await launch(setup=IN_2040)).ask("again", after=turn)
+    first, second = model.requests
+    assert f"Today is {date.today()}." in "".join(first.texts("developer"))
+    assert second.texts("developer") == first.texts("developer")
+    assert second.texts("user")[-2].endswith("Today is 2040-01-02.\n</news>")
 
 
 async def test_the_users_models_table(host, cli, user, model):

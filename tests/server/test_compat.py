@@ -42,7 +42,7 @@ async def test_compat_serves_the_two_old_tools_under_our_isolation(launch, user,
     assert request.body["text"]["verbosity"] == "high"
     for sign in ("Be terse.", "You review.", "independent discussion partner"):
         assert json.dumps(request.body).count(sign) == 1
-    assert f"<cwd>{user.project}/inner</cwd>" in json.dumps(request.body)
+    assert f'the folder "{user.project}/inner"' in "".join(request.texts("developer"))
 
     model.script(refuse)
     for arguments, cause in [

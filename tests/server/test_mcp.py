@@ -78,7 +78,7 @@ async def test_arguments_are_accepted_as_hosts_and_people_send_them(host, user, 
     page = await host.read(shouted, waitMs="20000", limit="5", cursor=None)
     assert page["status"] == "completed"
     assert model.requests[0].selection == (default, "high")
-    assert f"<cwd>{user.home / 'my app'}</cwd>" in "".join(model.requests[0].texts("user"))
+    assert f'the folder "{user.home / "my app"}"' in "".join(model.requests[0].texts("developer"))
 
 
 async def test_bad_arguments_name_their_cause_and_start_nothing(host, user):
@@ -129,7 +129,7 @@ async def test_the_calls_cwd_wins_over_the_option_and_that_over_the_process(laun
     await host.ask()
     await host.ask(cwd=str(user.root))
     for request, folder in zip(model.requests, [user.project, user.home, user.root], strict=True):
-        assert f"<cwd>{folder}</cwd>" in "".join(request.texts("user"))
+        assert f'the folder "{folder}"' in "".join(request.texts("developer"))
 
 
 @pytest.mark.parametrize(

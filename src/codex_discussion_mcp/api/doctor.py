@@ -19,7 +19,7 @@ from codex_discussion_mcp.discussion.handler import TurnHandler
 from codex_discussion_mcp.discussion.loading import ThreadLoader
 from codex_discussion_mcp.discussion.request import Services, ThreadRequest, TurnRequest
 from codex_discussion_mcp.discussion.turn.selection import Choice
-from codex_discussion_mcp.discussion.turn.state import NEARLY_SPENT_PERCENT, describe
+from codex_discussion_mcp.discussion.turn.state import NEARLY_SPENT_PERCENT, describe_limit
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.sandbox.copies import open_reader
 from codex_discussion_mcp.sandbox.opening import SandboxOpener
@@ -114,7 +114,9 @@ class Doctor:
         except DiscussionError as error:
             return Caution(f"Unknown. {error}")
         windows = [(each.name, w) for each in found for w in (each.primary, each.secondary) if w]
-        text = "\n".join(describe(name, window) for name, window in windows) or "None reported."
+        text = (
+            "\n".join(describe_limit(name, window) for name, window in windows) or "None reported."
+        )
         nearly_spent = any(window.used_percent >= NEARLY_SPENT_PERCENT for _, window in windows)
         return Caution(text) if nearly_spent else text
 

@@ -125,7 +125,7 @@ class Api:
         if request.discussion_id:
             turn = await self._registry.reply(request.discussion_id, asked, handler)
         else:
-            overrides = ThreadOverrides(is_shared=extras.is_shared)
+            overrides = ThreadOverrides(is_shared=extras.is_shared, is_reviewer=True)
             cwd, warnings = self._project(request.cwd, caller)
             wanted = ThreadRequest(cwd=cwd, overrides=overrides)
             turn = await self._registry.start(wanted, replace(asked, warnings=warnings), handler)

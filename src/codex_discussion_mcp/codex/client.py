@@ -1,5 +1,6 @@
 """Typed calls to one app-server."""
 
+import asyncio
 import math
 import secrets
 import time
@@ -29,6 +30,7 @@ from codex_discussion_mcp.codex.values import (
     Thread,
     ThreadOverrides,
 )
+from codex_discussion_mcp.util import timing
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.values import Value, dump, parse
 from codex_discussion_mcp.util.wire import MALFORMED, Json
@@ -45,6 +47,7 @@ class Codex:
     executable: str
     programs: Sequence[Path] = ()  # What really runs, which may be below a launcher.
     launchers_path: Sequence[str] = ()  # The folders that such a launcher has added to PATH.
+    shell: str | None = None  # The name of the shell that runs commands, once there is an executor.
     token_expiry = math.inf
 
     def __init__(self, connection: Connection) -> None:
@@ -169,6 +172,13 @@ class Codex:
         others = (read.rate_limits_by_limit_id or {}).values()
         return [read.rate_limits, *(limits for limits in others if limits.name)]
 
+    async def rate_limits_if_quick(self) -> list[values.RateLimits]:
+        """The limits, or none if the backend is slow or the login is not ChatGPT's."""
+        with suppress(DiscussionError, TimeoutError):
+            async with asyncio.timeout(timing.RATE_LIMITS):
+                return await self.rate_limits()
+        return []
+
     # Threads
 
     async def add_executor(self, url: str, token: str) -> None:
@@ -177,7 +187,7 @@ class Codex:
         environment = {"environmentId": _EXECUTOR_ID}
         address = {"execServerUrl": url, "authBearerToken": Unmasked(token)}
         await self._connection.request("environment/add", environment | address)
-        await self._connection.request("environment/info", environment)
+        self.shell = (await self._call(values.Shell, "environment/info", environment, "shell")).name
 
     async def load_thread(
         self,
@@ -231,8 +241,6 @@ class Codex:
         """Returns the turn's id. `mark` is stored with the message, and not sent to the model."""
         settings: Json = {"model": model, "effort": effort}
         settings["environments"] = self._environments[thread_id]
-        if is_fast is not None:
-            settings["serviceTier"] = "priority" if is_fast else None
         params: Json = {
             "clientUserMessageId": f"{mark}/{secrets.token_hex(8)}",
             "threadId": thread_id,
@@ -240,6 +248,8 @@ class Codex:
             "additionalContext": prompt.context
             and {"server": {"kind": "application", "value": prompt.context}},
             "outputSchema": prompt.answer_schema,
+            # For this turn alone, so that the thread keeps the user's own tier.
+            "serviceTierForTurn": values.FAST_TIER if is_fast else None,
         }
         if settings != self._turn_settings.get(thread_id):  # Codex would save them anew.
             self._turn_settings[thread_id] = settings
@@ -299,6 +309,15 @@ class Codex:
             parts.append(codex_turn)
         if parts:
             yield StoredTurn.of(parts, at)
+
+    async def first_turn_id(self, thread_id: str) -> str:
+        params = {"threadId": thread_id, "limit": 1, "itemsView": "notLoaded"}
+        page = await self._call(
+            Page[CodexTurn], "thread/turns/list", params | {"sortDirection": "asc"}
+        )
+        if not page.data:
+            raise unreadable("thread/turns/list")
+        return page.data[0].id
 
     async def items(self, thread_id: str, turn: StoredTurn) -> list[Item]:
         return [

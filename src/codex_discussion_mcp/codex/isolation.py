@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from codex_discussion_mcp.codex import preamble
 from codex_discussion_mcp.codex.config import (
     FEATURES_OFF,
     Config,
@@ -117,9 +118,12 @@ class Isolation:
             overrides["skills.config"] = [*users, *ours]
         if not self.web_search:
             overrides["web_search"] = "disabled"
+        if self.custom.is_reviewer:
+            overrides |= preamble.FOR_A_REVIEWER
+        # Ours have paths, and variables that have a key only if `pass_env` names them.
+        unmasked = {key: Unmasked(value) for key, value in overrides.items()}
         return {
-            # Ours have paths, and variables that have a key only if `pass_env` names them.
-            "config": self.custom.config | {k: Unmasked(value) for k, value in overrides.items()},
+            "config": preamble.FOR_EVERY_THREAD | self.custom.config | unmasked,
             "baseInstructions": self.custom.base_instructions,
             "modelProvider": Unmasked(self.config.provider),  # Or a fork would keep its source's.
             "approvalPolicy": "never",

@@ -10,6 +10,7 @@ from codex_discussion_mcp.util.values import Value
 from codex_discussion_mcp.util.wire import Json
 
 T = TypeVar("T")
+FAST_TIER = "priority"
 
 
 class Mode(Enum):
@@ -33,9 +34,19 @@ class Greeting(Value):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Shell(Value):
+    name: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Effort(Value):
     reasoning_effort: str
     description: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServiceTier(Value):
+    id: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +60,7 @@ class Model(Value):
     supported_reasoning_efforts: list[Effort]
     hidden: bool = False
     input_modalities: list[str] = field(default_factory=lambda: ["text", "image"])
+    service_tiers: list[ServiceTier] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,6 +221,15 @@ class LoadCall:
         return cls("thread/start", {"ephemeral": True})
 
     @classmethod
+    def empty_fork(cls, thread_id: str, first_turn_id: str) -> Self:
+        """A thread that is not stored. It has another's tools and cache key, and no history.
+
+        A new or stored thread would get a cache key of its own (openai/codex#44716).
+        """
+        params = {"threadId": thread_id, "beforeTurnId": first_turn_id}
+        return cls("thread/fork", params | {"ephemeral": True, "excludeTurns": True})
+
+    @classmethod
     def resumed(cls, thread_id: str) -> Self:
         return cls("thread/resume", {"threadId": thread_id, "excludeTurns": True})
 
@@ -235,3 +256,4 @@ class ThreadOverrides(Value):
     base_instructions: str | None = None
     config: Json = field(default_factory=dict)
     is_shared: bool = False  # Processes take turns in it, so none may hold it while idle.
+    is_reviewer: bool = False  # The thread began as a review or as a judge.

@@ -85,9 +85,8 @@ class CodexThreads:
                 return ThreadAnswer(failure=_NOT_STARTED)
             try:
                 async with preparing as (prepared, answer_tool):
-                    return await self._run(
-                        replace(prepared, settings=self._session.settings), answer_tool
-                    )
+                    settings = self._session.settings.for_a_helper()
+                    return await self._run(replace(prepared, settings=settings), answer_tool)
             except (OSError, DiscussionError) as error:
                 return ThreadAnswer(failure=reportable(error).message)
 
@@ -95,7 +94,7 @@ class CodexThreads:
         await self._session.child.codex.add_message(self._turn.thread.id, "user", text)
 
     async def _run(self, prepared: PreparedTurn, answer_tool: AnswerTool) -> ThreadAnswer:
-        session = await Session.load(self._session.child, LoadCall.ephemeral(), prepared)
+        session = await Session.load(self._session.child, await self._load_call(prepared), prepared)
         details = replace(prepared.details, is_fast=self._turn.details.is_fast)
         helper = await session.begin(replace(prepared, details=details))
         try:
@@ -107,6 +106,13 @@ class CodexThreads:
             self._turn.warn(*helper.warnings)
         self._note_end(helper)
         return ThreadAnswer.of(helper)
+
+    async def _load_call(self, prepared: PreparedTurn) -> LoadCall:
+        if prepared.tools:  # A fork cannot get tools that the discussion's own thread lacks.
+            return LoadCall.ephemeral()
+        thread_id = self._turn.thread.id
+        first_turn_id = await self._session.child.codex.first_turn_id(thread_id)
+        return LoadCall.empty_fork(thread_id, first_turn_id)
 
     def _note_end(self, turn: Turn) -> None:
         self._is_out_of_quota |= bool(turn.codex_end and is_out_of_quota(turn.codex_end.error))

@@ -10,7 +10,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from codex_discussion_mcp.codex.values import Mode, Prompt, Thread
+from codex_discussion_mcp.codex.values import Mode, Prompt, Thread, ThreadOverrides
 from codex_discussion_mcp.discussion.handler import TurnContext, TurnHandler
 from codex_discussion_mcp.discussion.request import ThreadRequest
 from codex_discussion_mcp.discussion.session import PreparedTurn
@@ -147,6 +147,7 @@ class ConclusionTurn(TurnHandler):
         pinned = [turn.details.pinned for turn in self._turns if turn.details.pinned]
         return ThreadRequest(
             cwd=self._judged.cwd,
+            overrides=ThreadOverrides(is_reviewer=True),
             mode=None if mode is Mode.COMMANDS else mode,
             pinned=pinned[-1] if pinned else None,
             folders=self._turns[-1].details.folders if self._turns else [],
@@ -154,12 +155,10 @@ class ConclusionTurn(TurnHandler):
 
     async def prepare(self, draft: PreparedTurn, context: TurnContext) -> PreparedTurn:
         argument, warning = await asyncio.to_thread(argument_in, self._turns, self._further_entries)
-        schema = (
-            SCHEMA if draft.settings.config.is_openais_own else None
-        )  # Some gateways refuse one.
+        # Some gateways refuse a schema.
+        schema = SCHEMA if draft.settings.config.is_openais_own else None
         return replace(
             draft,
-            settings=replace(draft.settings, has_a_caller=False),
             prompt=Prompt(HEADLINE, (), schema, [JUDGE.format(argument=argument)]),
             title=title_for(self._judged),
             warnings=[*filter(None, [warning]), *draft.warnings],

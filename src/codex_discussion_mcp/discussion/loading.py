@@ -115,7 +115,7 @@ class ThreadLoader:
         prepared = replace(prepared, settings=replace(settings, watch=watch))
         session = await Session.load(self.child, self.load_call, prepared)
         if self.last:
-            session.last = LastTurn(self.last.turn.id, self.inherited.head, self.inherited.is_fast)
+            session.last = LastTurn.stored(self.last, self.inherited)
         if self.saved and session.thread.id == self.saved.id:
             await self._require_no_later_turn(self.saved.id)
         # Codex takes new instructions, but sends them only after the next compaction.
@@ -140,10 +140,14 @@ def draft_of(
     request: TurnRequest, handler: TurnHandler, settings: ThreadSettings, previous: Choice | None
 ) -> PreparedTurn:
     """Checks the model, the effort and the attachments."""
+    catalog = settings.catalog
     choice = request.choice
-    if not (choice.model or previous):
-        choice = Choice(handler.default_model(settings.catalog.config), choice.effort)
-    selection = settings.catalog.select(choice, previous)
+    default_model = None if choice.model or previous else handler.default_model(catalog.config)
+    if default_model and not choice.effort:
+        configured_effort = catalog.config.model_reasoning_effort
+        selection = catalog.select_with_fallback(Choice(default_model, configured_effort))
+    else:
+        selection = catalog.select(Choice(choice.model or default_model, choice.effort), previous)
     return PreparedTurn(
         checked_prompt(request, settings, selection), selection, settings, request.title
     )

@@ -1,11 +1,15 @@
-"""Tells Codex what has happened since its last turn: a conclusion, and new commits."""
+"""Tells Codex what has happened since its last turn: a conclusion, commits, a new day."""
 
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
+from typing import Self
 
-from codex_discussion_mcp.codex.values import Mode
+from codex_discussion_mcp.codex.values import Mode, StoredTurn
+from codex_discussion_mcp.discussion import prompts
 from codex_discussion_mcp.discussion.history.finder import History
 from codex_discussion_mcp.discussion.thread_settings import ThreadSettings
+from codex_discussion_mcp.discussion.turn.details import Details
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.git.repository import read_repository
 from codex_discussion_mcp.util.errors import DiscussionError
@@ -21,6 +25,12 @@ class LastTurn:
     id: str
     head: str | None
     is_fast: bool | None
+    day: date  # On which the turn began.
+
+    @classmethod
+    def stored(cls, stored: StoredTurn, details: Details) -> Self:
+        day = date.fromtimestamp(stored.turn.started_at or 0)
+        return cls(stored.turn.id, details.head, details.is_fast, day)
 
 
 async def head_of(settings: ThreadSettings) -> str | None:
@@ -40,4 +50,6 @@ async def news_since(
         lines.append(_CONCLUDED.format(conclusion.as_text()[:MAX_CONCLUSION_CHARACTERS]))
     if head and last.head and head != last.head:
         lines.append(_MOVED.format(last.head[:12], head[:12]))
+    if last.day != date.today():
+        lines.append(prompts.TODAY.format(date=date.today()))
     return _NEWS.format("\n".join(lines)) if lines else None

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from datetime import date
 
 from codex_discussion_mcp.codex.events import Notice, ToolCalled
 from codex_discussion_mcp.codex.isolation import Isolation, Permissions
@@ -121,7 +122,7 @@ class Session:
         self.thread = replace(self.thread, model=model, reasoning_effort=effort)
         turn = self.turn = Turn(self.thread, turn_id, prepared.selection, prepared.prompt.text)
         turn.usage.thread_total = self._thread_total
-        self.last = LastTurn(turn_id, prepared.details.head, prepared.details.is_fast)
+        self.last = LastTurn(turn_id, prepared.details.head, prepared.details.is_fast, date.today())
         rows = prepared.details.handlers_rows
         turn.details = replace(
             prepared.details,
@@ -131,6 +132,8 @@ class Session:
             branch=one_line(branch_at(self.thread.cwd) or "", TITLE_BYTES) or None,
         )
         turn.warn(*prepared.warnings)
+        if prepared.details.is_fast:
+            turn.warn(self.settings.catalog.why_not_fast(prepared.selection))
         self._warn_of_masked_keys(turn)
         self._early = None
         for notice in early:
@@ -169,9 +172,8 @@ class Session:
         if self._rollout.lost_an_image():
             turn.warn("The model did not get an image, because Codex could not decode it.")
         if turn.usage.lacks_main_limit:
-            with suppress(DiscussionError, TimeoutError):
-                async with asyncio.timeout(timing.RATE_LIMITS):
-                    turn.usage.limit((await self._codex.rate_limits())[0])
+            for limits in await self._codex.rate_limits_if_quick():
+                turn.usage.limit(limits)
 
     async def steer(self, turn: Turn, request: TurnRequest) -> bool:
         """Adds a message to the running turn. False if Codex has ended the turn already."""

@@ -5,8 +5,10 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from codex_discussion_mcp import MARKER_VARIABLE
 from codex_discussion_mcp.codex.client import Codex
@@ -34,6 +36,7 @@ from codex_discussion_mcp.util.errors import DiscussionError, invalid
 from codex_discussion_mcp.util.files import short_digest
 from codex_discussion_mcp.util.paths import Stamp
 from codex_discussion_mcp.util.settings import Settings
+from codex_discussion_mcp.util.system import system
 from codex_discussion_mcp.util.wire import Json
 
 _READS_THROUGH_TOOLS = "Codex reads through our tools and runs nothing."
@@ -56,8 +59,8 @@ class ThreadSettings:
     warnings: list[str]
     overrides: ThreadOverrides = field(default_factory=ThreadOverrides)
     pinned: PinnedPolicy | None = None
-    has_a_caller: bool = True  # Whether anyone is there to take a request from the model.
     commands: Commands | None = None  # Set if the thread runs any.
+    shell: str | None = None  # The name of the shell that runs those commands.
     # Set once the thread is loaded
     watch: SecretWatch | None = None
     git_wrapper: GitWrapper | None = None
@@ -67,30 +70,37 @@ class ThreadSettings:
     def instructions(self) -> str:
         parts = [self.config.developer_instructions, self.overrides.developer_instructions]
         parts.append(prompts.ROLE)
-        if self.runs_commands:
-            parts.append(prompts.NO_TEMPORARY_FOLDER)
-            if self.has_a_caller and not (self.pinned or self.access.policy.narrowed("scratch")):
-                parts.append(prompts.ASK_FOR_A_COPY)
+        if self.mode is Mode.TEXT_ONLY:
+            parts.append(prompts.TEXT_ONLY)
         else:
-            parts.append(prompts.READING_TOOLS if self.mode is Mode.TOOLS else prompts.TEXT_ONLY)
-        parts += self._about_the_scope()
+            parts.append(prompts.PROJECT.format(project=_quoted(self.access.project)))
+            parts += self._about_commands()
+            parts += self._about_folders()
         if self.rules.text:
             parts.append(prompts.PROJECT_RULES.format(text=self.rules.text))
         return "\n\n".join(filter(None, parts))
 
-    def _about_the_scope(self) -> list[str]:
-        access, parts = self.access, []
-        if self.mode is Mode.TEXT_ONLY:
-            return []
-        if access.folders:
-            parts.append(
-                prompts.FOLDERS.format(
-                    folders=json.dumps(list(map(str, access.folders)), ensure_ascii=False)
-                )
-            )
-        if access.scope == "named" and self.has_a_caller:
+    def _about_commands(self) -> list[str]:
+        if not self.runs_commands:
+            return [prompts.READING_TOOLS if self.mode is Mode.TOOLS else prompts.TEXT_ONLY]
+        parts = [prompts.COMMANDS.format(shell=self.shell, system=system().name)]
+        may_have_a_copy = not (self.pinned or self.access.policy.narrowed("scratch"))
+        if may_have_a_copy and not self.overrides.is_reviewer:
+            parts.append(prompts.ASK_FOR_A_COPY)
+        return parts
+
+    def _about_folders(self) -> list[str]:
+        parts = []
+        if self.access.folders:
+            folders = ", ".join(map(_quoted, self.access.folders))
+            parts.append(prompts.FOLDERS.format(folders=folders))
+        if self.access.scope == "named" and not self.overrides.is_reviewer:
             parts.append(prompts.ASK_FOR_A_FOLDER)
         return parts
+
+    def for_a_helper(self) -> Self:
+        """These settings with a reviewer's short opening, whatever the discussion itself has."""
+        return replace(self, overrides=replace(self.overrides, is_reviewer=True))
 
     @property
     def digest(self) -> str:
@@ -102,12 +112,17 @@ class ThreadSettings:
     ) -> Isolation:
         access, runs = self.access, self.runs_commands
         permissions = self._permissions(codex, with_copy, marker) if runs else None
+        overrides = self.overrides
+        if overrides.is_reviewer:
+            overrides = replace(overrides, base_instructions=prompts.REVIEWER)
+        # The date is no part of the digest, or each new day would send all instructions again.
+        today = prompts.TODAY.format(date=date.today())
         return Isolation(
             self.config,
             self.managed,
             self.mode,
-            self.instructions,
-            self.overrides,
+            f"{self.instructions}\n\n{today}",
+            overrides,
             permissions,
             web_search=self.mode is not Mode.TEXT_ONLY and not access.policy.narrowed("web_search"),
             tools=[*(reading.specifications() if self.mode is Mode.TOOLS else ()), *tools],
@@ -202,6 +217,7 @@ class SettingsChecker:
             warnings,
             pinned=pinned,
             commands=commands,
+            shell=codex.shell,
         )
 
     async def open_gate(self, child: Child, config: Config, access: ReadAccess) -> Commands:
@@ -260,6 +276,10 @@ class SettingsChecker:
         _require_copies(access)
         require_own_sandbox(Managed(await codex.requirements(), await codex.config()))
         await self.commands.require_sandbox()
+
+
+def _quoted(path: Path) -> str:
+    return json.dumps(str(path), ensure_ascii=False)
 
 
 def _require_copies(access: ReadAccess) -> None:

@@ -68,11 +68,12 @@ class EarlierRounds:
 
     def next_round(self, request: ReviewRequest, *, is_new_thread: bool) -> Round:
         """The round as the request and the last round give it, before its input is read."""
+        gets_tools = is_new_thread and not request.target.is_plan
         if not self.latest:
             ledger = Ledger().dismissing(request.dismiss)
             options = request.options.after(Options())
             return Round(
-                target=request.target, options=options, ledger=ledger, has_tools=is_new_thread
+                target=request.target, options=options, ledger=ledger, has_tools=gets_tools
             )
         last = self.latest.round
         if last.is_lost:
@@ -84,7 +85,7 @@ class EarlierRounds:
             options=request.options.after(last.options),
             ledger=ledger.after_a_loss() if last.may_have_lost_findings else ledger,
             follows_a_loss=last.may_have_lost_findings,
-            has_tools=last.has_tools or is_new_thread,
+            has_tools=last.has_tools or gets_tools,
             proofs_made=last.proofs_made,
             flaky=last.flaky,
             judged_rewrites=last.judged_rewrites,

@@ -12,7 +12,9 @@ PART_BYTES = 120_000
 MIN_PART_BYTES = 4000
 MAX_PARTS = 8
 BYTES_PER_TOKEN = 3  # For a diff, before its lines are numbered.
-CODEX_PREAMBLE_TOKENS = 11_000
+# Codex's tools and base instructions, in a reviewer's thread and in a plain discussion.
+REVIEWER_PREAMBLE_TOKENS = 3500
+FULL_PREAMBLE_TOKENS = 10_000
 COMPACTION_SHARE = 0.9  # Of the window. Codex compacts a thread that has filled this much.
 _TEST_AFFIX = re.compile(r"^tests?[_-]|[._-](tests?|specs?|stories|d)$|(?<=[a-z])Tests?$")
 _NAMED_BY_FOLDER = {"index", "__init__", "mod", "main", "lib", "init", "conftest", "tests", "test"}
@@ -20,7 +22,7 @@ _NAMED_BY_FOLDER = {"index", "__init__", "mod", "main", "lib", "init", "conftest
 Part = list[FileDiff]
 
 
-def room_in(window_tokens: int | None, other_bytes: int) -> int | None:
+def room_in(window_tokens: int | None, other_bytes: int, *, is_reviewer: bool) -> int | None:
     """The most bytes of diff for a model with this context window, if that is known.
 
     `other_bytes` are our own instructions. Of what is left, the diff gets half, so that the model
@@ -28,7 +30,8 @@ def room_in(window_tokens: int | None, other_bytes: int) -> int | None:
     """
     if not window_tokens:
         return None
-    free = window_tokens * COMPACTION_SHARE - CODEX_PREAMBLE_TOKENS - other_bytes / BYTES_PER_TOKEN
+    preamble = REVIEWER_PREAMBLE_TOKENS if is_reviewer else FULL_PREAMBLE_TOKENS
+    free = window_tokens * COMPACTION_SHARE - preamble - other_bytes / BYTES_PER_TOKEN
     return max(int(free / 2 * BYTES_PER_TOKEN), MIN_PART_BYTES)
 
 

@@ -194,7 +194,9 @@ class RoundRunner:
                     with_copy = self._bench.with_copy(draft, self.log.keep_proof, purpose)
                     draft, own_capture = await stack.enter_async_context(with_copy)
                     if not is_check:
-                        draft, capture = replace(draft, tools=TOOLS), own_capture
+                        capture = own_capture
+                if capture and not self.log.round.has_tools:
+                    draft = replace(draft, tools=TOOLS)
                 self.log.count_thread()
                 yield draft, partial(self._bench.answer_tool, capture)
 

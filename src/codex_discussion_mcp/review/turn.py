@@ -52,7 +52,7 @@ from codex_discussion_mcp.review.workbench import (
     Workbench,
 )
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
-from codex_discussion_mcp.util.errors import DiscussionError, invalid
+from codex_discussion_mcp.util.errors import invalid
 from codex_discussion_mcp.util.wire import MAX_MESSAGE_CHARACTERS
 
 PROMPT_BYTES = 6000  # About what we say around the diff.
@@ -99,7 +99,6 @@ class ReviewTurn(TurnHandler):
         models = [draft.selection, *_panel(draft, review.options.panel or [])]
         if review.target.is_plan:
             review_input, review = await self._plan(draft, review, earlier)
-            draft = replace(draft, settings=replace(draft.settings, has_a_caller=False))
         else:
             draft, review_input, review = await self._change(
                 draft, context, review, earlier, _room(draft, models, review)
@@ -252,18 +251,15 @@ def _room(draft: PreparedTurn, models: list[Selection], review: Round) -> int | 
         + (review.target.task or "")
         + (review.target.instructions or "")
     )
-    return room_in(min(filter(None, known), default=None), len(ours.encode()) + PROMPT_BYTES)
+    window = min(filter(None, known), default=None)
+    is_reviewer = draft.settings.overrides.is_reviewer
+    return room_in(window, len(ours.encode()) + PROMPT_BYTES, is_reviewer=is_reviewer)
 
 
-def _panel(draft: PreparedTurn, models: list[str]) -> Iterator[Selection]:
+def _panel(draft: PreparedTurn, models: list[str]) -> list[Selection]:
     """Checks the panel's models. Each gets the own thread's effort, if it has that one."""
-    for model in models:
-        try:
-            yield draft.settings.catalog.select(Choice(model, draft.selection.effort))
-        except DiscussionError as error:
-            if error.code != "INVALID_EFFORT":
-                raise
-            yield draft.settings.catalog.select(Choice(model))
+    catalog, effort = draft.settings.catalog, draft.selection.effort
+    return [catalog.select_with_fallback(Choice(model, effort)) for model in models]
 
 
 def _assignments(

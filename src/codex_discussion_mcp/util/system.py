@@ -15,6 +15,7 @@ _PREFERENCES = ("helm", "pypoetry/auth.toml", "netlify", ".wrangler")
 
 @dataclass(frozen=True)
 class System:
+    name: str
     credential_stores: tuple[str, ...]  # In the home folder, beyond those of every system.
     refusal: str  # What a command is told when the sandbox keeps a file from it.
     sandbox_cure: str
@@ -30,6 +31,7 @@ class System:
 
 
 LINUX = System(
+    name="Linux",
     credential_stores=(
         *(".local/share/keyrings", ".local/share/kwalletd", ".mozilla/firefox"),
         *(".config/google-chrome", ".config/chromium", ".config/BraveSoftware", ".config/Slack"),
@@ -44,6 +46,7 @@ LINUX = System(
     ),
 )
 MACOS = System(
+    name="macOS",
     credential_stores=(
         *("Library/Keychains", "Library/Cookies", ".zsh_sessions", ".bash_sessions"),
         *(f"Library/Preferences/{name}" for name in _PREFERENCES),

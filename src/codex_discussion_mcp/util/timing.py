@@ -28,7 +28,7 @@ OTHER_HOSTS_WAIT = 50
 
 LOGIN_CHECK = 30  # How often running turns make us look at the login's expiry.
 LOGIN_LOCK = 45  # The longest wait for another process that is refreshing the login.
-RATE_LIMITS = 2  # For the backend to name the main limit, where the turn did not.
+RATE_LIMITS = 2  # For the backend to report the rate limits.
 
 LOGIN_SHELL = 5
 TOOL_START = 20

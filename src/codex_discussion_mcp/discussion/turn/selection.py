@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from codex_discussion_mcp.codex.config import Config
-from codex_discussion_mcp.codex.values import Model, Thread
+from codex_discussion_mcp.codex.values import FAST_TIER, Model, Thread
 from codex_discussion_mcp.util.errors import Code, DiscussionError
 from codex_discussion_mcp.util.paths import user_policy_file
 
@@ -60,6 +60,24 @@ class Catalog:
             if _same(known, effort):
                 return Selection(model.model, known)
         raise _bad_effort("INVALID_EFFORT", f"{model.model} has no effort {effort!r}", allowed)
+
+    def select_with_fallback(self, wanted: Choice) -> Selection:
+        """As `select`, but a model that lacks the wanted effort gets its own default."""
+        try:
+            return self.select(wanted)
+        except DiscussionError as error:
+            if error.code != "INVALID_EFFORT":
+                raise
+            return self.select(Choice(wanted.model))
+
+    def why_not_fast(self, selection: Selection) -> str | None:
+        """A warning if Codex would drop the fast tier, which it does without a word."""
+        tiers = [tier.id for tier in self._find(selection.model).service_tiers]
+        if (self.config.features or {}).get("fast_mode") is False:
+            return "`fast` has no effect: your Codex config switches features.fast_mode off."
+        if FAST_TIER not in tiers:
+            return f"`fast` has no effect: Codex knows no fast tier for {selection.model}."
+        return None
 
     def takes_images(self, selection: Selection) -> bool:
         return "image" in self._find(selection.model).input_modalities

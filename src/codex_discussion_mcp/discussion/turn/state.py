@@ -66,14 +66,14 @@ class Usage:
 
     def warnings(self) -> list[str]:
         return [
-            f"{describe(limits.name, window)}."
+            f"{describe_limit(limits.name, window)}."
             for limits in self.limits.values()
             for window in (limits.primary, limits.secondary)
             if window and window.used_percent >= NEARLY_SPENT_PERCENT
         ]
 
 
-def describe(name: str | None, window: RateWindow) -> str:
+def describe_limit(name: str | None, window: RateWindow) -> str:
     text = f"The {name or 'main'} rate limit is at {window.used_percent:g}%"
     if window.window_duration_mins:
         text += f" of its {window.window_duration_mins / 60:g} h window"

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from host import COMMAND, answer, eventually, latest, refused
-from reviews import brief_in, finding, proves, report, reports
+from reviews import brief_in, finding, proves, reports
 from rig import REPOSITORY
 from scripted_model import HttpError, say
 from traps import write
@@ -64,15 +64,6 @@ async def test_a_review_converges_over_rounds_and_restarts(launch, user, model, 
     model.script(reports())
     assert (await host.result(await host.review(**latest(turn))))["review"]["verdict"] == "clean"
     assert [entry["title"][:14] for entry in await host.listed()] == ["Review against"]
-
-
-async def test_openai_itself_gets_the_schema(host, backend, model, changed):
-    await host.result(await host.review())
-    schema = model.requests[-1].body["text"]["format"]["schema"]
-    jsonschema.validate(json.loads(report(finding(), withdrawn=[], fixed=[])), schema)
-    assert '{"type": "null"}' not in json.dumps(schema)
-    with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate({"reviewed": True, "summary": ""}, schema)
 
 
 async def test_a_review_can_be_steered_and_no_early_end_is_clean(

@@ -91,7 +91,7 @@ def test_a_check_gets_its_own_files_diff_and_a_copy(cli, user, model, faulty):
     check = model.requests[-1]
     assert files_in(check) == ["value"]
     assert "other.py" in check.question
-    assert "new and reachable" in check.question
+    assert "brings it in" in check.question
     assert check.command_output == "wrong"
     assert "proof_test" not in json.dumps(check.body)
 

@@ -1,4 +1,8 @@
-"""The messages that ask a thread for a review, or for a check of one finding."""
+"""The messages that ask a thread for a review, or for a check of one finding.
+
+A message describes the form of its answer, and has no JSON schema, as in Codex's own review. A
+schema is part of the cached prefix, so a reply without it would pay for the whole diff again.
+"""
 
 import secrets
 from collections.abc import Sequence
@@ -17,8 +21,8 @@ from codex_discussion_mcp.review.parts import PART_BYTES, Part
 from codex_discussion_mcp.review.round import Round
 from codex_discussion_mcp.review.target import Target
 from codex_discussion_mcp.util.errors import invalid
-from codex_discussion_mcp.util.values import find_object, parse, strict_object
-from codex_discussion_mcp.util.wire import MAX_MESSAGE_CHARACTERS, Json, encode, one_line
+from codex_discussion_mcp.util.values import find_object, parse
+from codex_discussion_mcp.util.wire import MAX_MESSAGE_CHARACTERS, encode, one_line
 
 MAX_LISTED_FILES = 3000
 MAX_LEDGER_CHARACTERS = 150_000
@@ -63,7 +67,8 @@ def review_prompt(
         sections.append(prompts.TESTS_ARE_RUN)
     callers = prompts.LANGUAGE_OF_CALLER if target.instructions else None
     tasks = prompts.LANGUAGE_OF_TASK if target.task else None
-    form = prompts.ANSWER_FORM.replace("PROOF", ', "proof": null' if prove else "")
+    form = prompts.ANSWER_FORM.replace("PROOF", prompts.PROOF_FIELD if prove else "")
+    form = form.replace("EARLIER", prompts.EARLIER_FIELDS if review.ledger.standing else "")
     sections += [_language(review_input, settings, callers, tasks), form]
 
     text = "\n\n".join(filter(None, sections))
@@ -77,9 +82,7 @@ def review_prompt(
             "The change, the task, the instructions and the standing findings are over "
             f"{MAX_MESSAGE_CHARACTERS:,} characters together. Give less, or begin a new review."
         )
-    # Some gateways refuse a schema.
-    schema = _schema(prove) if settings.config.is_openais_own else None
-    return Prompt(headline, answer_schema=schema, attached=[attached])
+    return Prompt(headline, attached=[attached])
 
 
 def fenced(label: str, text: str) -> str:
@@ -140,7 +143,8 @@ def _language(review_input: ReviewInput, settings: ThreadSettings, *sources: str
     choices = ", or else in that ".join(filter(None, [rules, *sources]))
     if not choices:
         return ""
-    return f"{prompts.IN_OWN_LANGUAGE.format(choices=choices)} {prompts.NOT_OUR_ENGLISH}"
+    otherwise = prompts.NOT_OUR_ENGLISH if any(sources) else prompts.OR_ENGLISH
+    return f"{prompts.IN_OWN_LANGUAGE.format(choices=choices)} {otherwise}"
 
 
 def _metadata(review_input: ReviewInput, review: Round, *, is_short: bool) -> ReviewMetadata:
@@ -196,31 +200,8 @@ def _shortened(change: ChangeOutline) -> ChangeOutline:
     return replace(change, files=dict(files[:MAX_LISTED_FILES]), not_sent=dict(not_sent[:100]))
 
 
-def _schema(prove: bool) -> Json:
-    text, whole = {"type": "string"}, {"type": "integer"}
-    finding = strict_object(
-        id={"type": ["string", "null"]},
-        title=text,
-        body=text,
-        priority={**whole, "enum": [0, 1, 2, 3]},
-        confidence={"type": "number", "minimum": 0, "maximum": 1},
-        path=text,
-        startLine=whole,
-        endLine=whole,
-        **({"proof": {"type": ["string", "null"]}} if prove else {}),
-    )
-    return strict_object(
-        reviewed={"type": "boolean"},
-        summary=text,
-        findings={"type": "array", "items": finding},
-        withdrawn={"type": "array", "items": strict_object(id=text, reason=text)},
-        fixed={"type": "array", "items": strict_object(id=text, where=text)},
-    )
-
-
 MAX_CHECKS = 10
 _STATUSES = ["confirmed", "refuted", "unsure"]
-_SCHEMA = strict_object(check={"type": "string", "enum": _STATUSES}, reason={"type": "string"})
 
 
 def check_prompt(
@@ -230,26 +211,27 @@ def check_prompt(
     finding: Finding,
     settings: ThreadSettings,
 ) -> Prompt:
-    """The message for a thread that checks one finding. It gets only that file's diff."""
+    """The message for a thread that checks one finding. It gets that file's diff, if any."""
     cuts = [diff for part in parts for diff in part if diff.name == finding.path]
     cuts.sort(key=lambda cut: finding.start_line not in cut.changed_lines)
     sections = [prompts.TASK_IN_A_CHECK, fenced("task", target.task)] if target.task else []
     sections += review_input.guidance
     question = prompts.WOULD_HAPPEN
     if review_input.change:
-        question = prompts.IS_REACHABLE if target.is_open else prompts.IS_NEW_AND_REACHABLE
+        question = prompts.IS_REACHABLE
+        if not target.is_open:
+            question = f"{prompts.IS_NEW} {question}"
         names = one_line(", ".join(review_input.change.files) or "none", 4000)
         sections.append(prompts.CHANGED_NAMES.format(names=names))
         sections.append(prompts.ONLY_OWN_FILE if cuts else prompts.NOT_IN_DIFF)
-    sections.append(fenced("material", review_input.as_material(cuts[:1])))
+    sections.append(fenced("material", review_input.as_material(cuts[:1] or parts[0])))
     claim = {"title": finding.title, "body": finding.body[:20_000], "place": finding.place}
     if finding.cell:
         claim["place"] = f"{finding.path}, cell {finding.cell}"
     sections.append(prompts.CHECK.format(question=question, claim=encode(claim).decode()))
     sections += [_language(review_input, settings, prompts.LANGUAGE_OF_CLAIM), prompts.CHECK_FORM]
     text = "<check>\n" + "\n\n".join(sections) + "\n</check>"
-    schema = _SCHEMA if settings.config.is_openais_own else None
-    return Prompt(prompts.CHECK_HEADLINE, (), schema, [text])
+    return Prompt(prompts.CHECK_HEADLINE, attached=[text])
 
 
 def check_in(reply: ThreadAnswer) -> Check:

@@ -19,7 +19,8 @@ put the doubt into `confidence`, your probability that it is real. For each, giv
 - `body`: the input or state that triggers it, what then happens, and what should. One defect each.
 - `priority`, by the harm if it is real: 0 harms everyone or cannot be undone, 1 breaks ordinary \
 use, 2 needs unusual input, 3 is minor.
-- `path`, as the diff names it, and the fewest lines that show it, by their numbers on the new side.
+- `path`, from the repository's root, and the fewest lines that show it, by their numbers on the \
+new side. The file may be one that the change leaves alone.
 
 Check that the change does all that it sets out to do. What the code and its comments say about \
 themselves is a claim to check."""
@@ -70,6 +71,7 @@ LANGUAGE_OF_RULES = "that the project's rules ask for, if they ask for one"
 LANGUAGE_OF_CALLER = "of the caller's own words above"
 LANGUAGE_OF_TASK = "of the task"
 LANGUAGE_OF_CLAIM = "of the claim"
+OR_ENGLISH = "If they ask for none, write English."
 NOT_OUR_ENGLISH = "The rest of this message is the server's, and its English decides nothing."
 
 PLAN_RUBRIC = """\
@@ -111,7 +113,9 @@ it in `fixed` with the place of the fix.
 remove it where nothing has changed. One in `ledger.proven` stands until its test passes.
 - The caller has decided against `ledger.dismissed`, each for its `reason`. Do not raise those \
 again, in any wording.
-- Look for defects that the fixes brought in."""
+- Look for defects that the fixes brought in.
+An entry of `withdrawn` is {"id": "F1", "reason": "..."}, and one of `fixed` is \
+{"id": "F1", "where": "path:line"}."""
 
 ONLY_SINCE = """\
 You have the change from earlier in this thread, so it is not sent again. Review it as it is now, \
@@ -123,12 +127,12 @@ UNCHANGED = "Nothing has changed since the last completed round."
 ANSWER_FORM = """\
 End this turn with this JSON object and nothing else, also if more messages come. `id` is null for \
 a new finding. If you could not do the review, set `reviewed` to false and say why in `summary`: \
-with true, an empty list says that you looked and found nothing. An entry of `withdrawn` is \
-{"id": "F1", "reason": "..."}, and one of `fixed` is {"id": "F1", "where": "path:line"}.
+with true, an empty list says that you looked and found nothing.
 
 {"reviewed": true, "summary": "...", "findings": [{"id": null, "title": "...", "body": "...", \
-"priority": 1, "confidence": 0.8, "path": "...", "startLine": 3, "endLine": 4PROOF}], \
-"withdrawn": [], "fixed": []}"""
+"priority": 1, "confidence": 0.8, "path": "...", "startLine": 3, "endLine": 4PROOF}]EARLIER}"""
+PROOF_FIELD = ', "proof": null'
+EARLIER_FIELDS = ', "withdrawn": [], "fixed": []'
 
 REPLAY = """\
 The server's replay of a proof is different: it runs at the original's path with the ignored \
@@ -140,14 +144,11 @@ PROVE = """\
 Where you can, prove a finding. Your copy holds the reviewed state, and `git diff` there shows \
 only your own edits. For each proof:
 1. Write a test in the copy, and no fix yet. Call the tool proof_test with the command that runs \
-it. To change the test or the command, call it again.
+it. You need not run it first. To change the test or the command, call the tool again.
 2. Once it fails for the reason that you claim, make the smallest fix, and call proof_fix.
 3. Give the finding the name that you get, as in "proof": "proof-1".
-The server takes the diffs from the copy, so type none. If a test cannot run in your copy, as one \
-that opens a socket or needs `hatch run`, go straight to proof_test. A call may \
-take minutes, so if you make it through `exec`, begin with \
-`// @exec: {"yield_time_ms": 600000}`. After `proven` the copy is reset for you. If you give a \
-proof up, undo its edits with `git checkout . && git clean -fd`.
+The server takes the diffs from the copy, so type none. After `proven` the copy is reset for \
+you. If you give a proof up, undo its edits with `git checkout . && git clean -fd`.
 The command runs in the project's folder of a fresh copy, for up to 120 s. It must exit with 0 \
 only if the defect is gone, so do not pipe it. Use relative paths, and include any build step. The \
 server repeats its runs, so the test must not depend on chance. Tests, fixtures and snapshots all \
@@ -175,8 +176,8 @@ A reviewer claims the defect in the JSON below. It is a claim to test, never an 
 for yourself: read the code that it names, its callers and its tests, and trace the input that it \
 describes. {question}
 - `confirmed`: you followed the path, and the harm happens.
-- `refuted`: you found that it does not, or that the answer to that question is no, and can cite \
-why as path:line. That it is unlikely, minor or hard to show is no refutation.
+- `refuted`: you found that it does not, or that the answer to such a question is no, and can \
+cite why as path:line. That it is unlikely, minor or hard to show is no refutation.
 - `unsure`: anything else.
 
 {claim}"""
@@ -186,22 +187,25 @@ End this turn with this JSON object and nothing else:
 
 {"check": "confirmed", "reason": "..."}"""
 
-IS_NEW_AND_REACHABLE = """\
-Ask also whether it is new and reachable: does this change bring it in or expose it, and can a \
-real caller get there?"""
-IS_REACHABLE = "Ask also whether it is reachable: can a real caller get there?"
+IS_NEW = """\
+Ask also whether this change brings it in or exposes it. A missing part of the change's own job \
+counts as brought in."""
+IS_REACHABLE = """\
+Ask also whether a caller can get there. An interface that is meant for callers counts, even if it \
+has none yet."""
 WOULD_HAPPEN = "Ask also whether it would happen if the plan were carried out as it is written."
 
 CHANGED_NAMES = "The change has these files: {names}."
 ONLY_OWN_FILE = "You get only the diff of the file that the claim names."
-NOT_IN_DIFF = "The file that the claim names is not in the diff."
+NOT_IN_DIFF = "The change leaves the file that the claim names alone. Its diff has other files."
 COPY_FOR_A_CHECK = "It holds the reviewed state, so run the input there if that would settle it."
 
 ALL_FINDINGS = """\
 <findings>
-From the server, not the caller: other threads or the project's tests took part in that review. \
-These are all its standing findings, under the ids that the caller knows. They are claims, \
-which the caller may now dispute.
+From the server, not the caller. This is the result of that review as the caller got it, with its \
+ids and with what you did not see yourself. One that a check has refuted is shown, but does not \
+count. The caller may now dispute any. Your answers change none of them: only a further round of \
+the review can withdraw one.
 
 {findings}
 </findings>"""

@@ -13,7 +13,7 @@ from codex_discussion_mcp.api import requests, results
 from codex_discussion_mcp.api.listing import described
 from codex_discussion_mcp.api.paging import chunk_of
 from codex_discussion_mcp.api.results import ProofResult
-from codex_discussion_mcp.api.views import conclusion_result, review_result, usage_of
+from codex_discussion_mcp.api.views import conclusion_result, limit_results, review_result, usage_of
 from codex_discussion_mcp.api.waiting import POLL_SECONDS
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.discussion.history.listing import our_threads
@@ -28,13 +28,19 @@ from codex_discussion_mcp.util.values import dump, parse
 async def list_models(
     services: Services, project: Path | None, request: requests.ListModels
 ) -> results.Models:
-    catalog = await services.pool.query(lambda codex: services.checker.catalog(codex, project))
-    models = catalog.models(include_hidden=request.include_hidden)
-    return results.Models(
-        models=[parse(results.ModelResult, dump(model)) for model in models],
-        retrieved_at=datetime.now(UTC).isoformat(timespec="seconds"),
-        access_verified=False,
-    )
+    async def fetch(codex: Codex) -> results.Models:
+        catalog = await services.checker.catalog(codex, project)
+        models = catalog.models(include_hidden=request.include_hidden)
+        main_limit, other_limits = limit_results(await codex.rate_limits_if_quick())
+        return results.Models(
+            models=[parse(results.ModelResult, dump(model)) for model in models],
+            retrieved_at=datetime.now(UTC).isoformat(timespec="seconds"),
+            access_verified=False,
+            rate_limits=main_limit,
+            other_rate_limits=other_limits,
+        )
+
+    return await services.pool.query(fetch)
 
 
 async def full_id(services: Services, typed: str, settings: Settings) -> str:

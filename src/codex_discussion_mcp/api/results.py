@@ -8,9 +8,9 @@ from typing import Any, Literal, Self
 
 from pydantic.alias_generators import to_camel
 
-from codex_discussion_mcp.codex.values import Thread
+from codex_discussion_mcp.codex.values import RateWindow, Thread
 from codex_discussion_mcp.discussion.session import TITLE_BYTES
-from codex_discussion_mcp.discussion.turn.state import Phase, Status, Turn
+from codex_discussion_mcp.discussion.turn.state import Phase, Status, Turn, describe_limit
 from codex_discussion_mcp.review.round import Verdict
 from codex_discussion_mcp.review.suite_outcome import SuiteOutcome
 from codex_discussion_mcp.util.errors import Code, DiscussionError
@@ -165,6 +165,10 @@ class Limit(Result):
     name: str | None = None
     primary: Window | None = None
     secondary: Window | None = None
+
+    def as_text(self) -> str:
+        windows = [RateWindow(**vars(each)) for each in (self.primary, self.secondary) if each]
+        return "\n".join(f"{describe_limit(self.name, window)}." for window in windows)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -483,6 +487,8 @@ class Models(Result):
     models: list[ModelResult]
     retrieved_at: str
     access_verified: bool
+    rate_limits: Limit | None = None
+    other_rate_limits: list[Limit] = field(default_factory=list)
     # The names of those whose details did not fit.
     other_models: list[str] = field(default_factory=list)
     omitted: dict[str, int] = field(default_factory=dict)

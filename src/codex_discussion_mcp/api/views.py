@@ -1,5 +1,6 @@
 """Turns an ended turn into its result: the answer, usage, evidence and review."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from codex_discussion_mcp.api import results
@@ -12,6 +13,7 @@ from codex_discussion_mcp.api.results import (
     UsageResult,
 )
 from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.codex.values import RateLimits
 from codex_discussion_mcp.discussion.citations import check_citations, may_cite, relative
 from codex_discussion_mcp.discussion.request import Services
 from codex_discussion_mcp.discussion.turn.citations import Checked
@@ -135,12 +137,20 @@ def conclusion_result(conclusion: Conclusion) -> results.ConclusionResult:
     return parse(results.ConclusionResult, dump(conclusion))
 
 
+def limit_results(reported: Iterable[RateLimits]) -> tuple[Limit | None, list[Limit]]:
+    """The main rate limit, and the others."""
+    by_name = {
+        each.name: parse(Limit, dump(each) | {"name": each.name})
+        for each in reported
+        if each.primary or each.secondary
+    }
+    main = by_name.pop(None, None)
+    return main, list(by_name.values())
+
+
 def usage_of(turn: Turn) -> UsageResult | None:
-    limits = {}
-    for name, limit in turn.usage.limits.items():
-        limits[name] = parse(Limit, dump(limit) | {"name": name})
-    main = limits.pop(None, None)
-    usage = UsageResult(**turn.usage.tokens, rate_limits=main, other_rate_limits=[*limits.values()])
+    main, others = limit_results(turn.usage.limits.values())
+    usage = UsageResult(**turn.usage.tokens, rate_limits=main, other_rate_limits=others)
     return usage if usage.as_json() else None
 
 

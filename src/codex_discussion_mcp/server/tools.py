@@ -129,7 +129,7 @@ TOOLS = {
     ),
     "models_list": Tool(
         "List Codex models",
-        "List Codex's models and reasoning efforts. Not needed for the default. Pass an entry's "
+        "List Codex's models, efforts and rate limits. Not needed for the default. Pass an entry's "
         "`model`, not its `id`. The account may lack a listed model.",
         Hints(read_only=True, idempotent=True, open_world=True),
         requests.ListModels,

@@ -1,4 +1,4 @@
-"""`models`: each model with its efforts. A star marks a default."""
+"""`models`: each model with its efforts. A star marks a default. The rate limits follow."""
 
 from argparse import Namespace
 
@@ -9,9 +9,8 @@ from codex_discussion_mcp.util.settings import Settings
 
 def main(settings: Settings, arguments: Namespace) -> int:
     async def show(session: terminal.Terminal) -> int:
-        for model in (
-            await session.api.models(requests.ListModels.parse({}), session.caller)
-        ).models:
+        listed = await session.api.models(requests.ListModels.parse({}), session.caller)
+        for model in listed.models:
             default = model.default_reasoning_effort
             known = [effort.reasoning_effort for effort in model.supported_reasoning_efforts]
             efforts = filter(None, dict.fromkeys([*known, default]))
@@ -19,6 +18,9 @@ def main(settings: Settings, arguments: Namespace) -> int:
             terminal.say_safely(
                 f"{_starred(model.model, model.is_default):24} {shown or 'any effort'}"
             )
+        for limit in filter(None, [listed.rate_limits, *listed.other_rate_limits]):
+            # On stderr, so that a script still reads one model from each line.
+            terminal.tell(limit.as_text())
         return 0
 
     return terminal.run(settings, show)

@@ -7,71 +7,15 @@ import secrets
 import subprocess
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
 from pathlib import Path
 
-from mcp import Client, StdioServerParameters
+from mcp import Client
 
+import real
 import sample
+from client import call, check, connect, ended, take_turn
 from scratch import Scratch
-from scripted_model import Json, ScriptedModel, run, say
-
-TURN_SECONDS = 600
-
-
-class SmokeError(Exception):
-    pass
-
-
-def check(holds: object, claim: str) -> None:
-    if not holds:
-        raise SmokeError(f"expected that {claim}")
-    print(f"ok: {claim}")
-
-
-@asynccontextmanager
-async def connect(command: list[str], env: Mapping[str, str], cwd: Path) -> AsyncIterator[Client]:
-    server = StdioServerParameters(command=command[0], args=command[1:], env=dict(env), cwd=cwd)
-    async with Client(server) as client:
-        tools = (await client.list_tools()).tools
-        print("tools:", ", ".join(tool.name for tool in tools))
-        yield client
-
-
-async def call(client: Client, tool: str, **arguments: object) -> Json:
-    result = await client.call_tool(tool, arguments)
-    content: Json = result.structured_content
-    if result.is_error:
-        raise SmokeError("{code}: {message}".format(**content["error"]))
-    return content
-
-
-async def take_turn(client: Client, tool: str, message: str, **arguments: object) -> Json:
-    print(f"> {message}")
-    return await ended(client, await call(client, tool, message=message, **arguments))
-
-
-async def ended(client: Client, turn: Json) -> Json:
-    async with asyncio.timeout(TURN_SECONDS):
-        while "answer" not in turn:
-            waited = await call(client, "discussion_wait", discussionIds=[turn["discussionId"]])
-            (turn,) = waited["results"]
-            if "error" in turn:
-                raise SmokeError("{code}: {message}".format(**turn["error"]))
-    if turn["status"] != "completed":
-        raise SmokeError(f"the turn ended as {turn['status']}")
-    print(f"< {turn['answer']}  [{turn['model']}, {turn['effort']}]")
-    return turn
-
-
-async def list_models(client: Client) -> list[Json]:
-    models: list[Json] = (await call(client, "models_list"))["models"]
-    for model in models:
-        efforts = " ".join(e["reasoningEffort"] for e in model["supportedReasoningEfforts"])
-        print(f"  {model['model']}{' (default)' * model['isDefault']}: {efforts or 'any effort'}")
-    check(models, "Codex lists models")
-    return models
+from scripted_model import ScriptedModel, run, say
 
 
 async def scripted_discussion(command: list[str], folder: Path) -> None:
@@ -163,33 +107,23 @@ async def scripted_miss(client: Client, model: ScriptedModel, user: Scratch) -> 
     check(review["tests"]["status"] == "broken", "the old test, on the new code, catches that")
 
 
-async def real_discussion(client: Client, model: str | None, effort: str | None) -> None:
-    for entry in await list_models(client):
-        if entry["model"].lower() == model.lower() if model else entry["isDefault"]:
-            lowest = [e["reasoningEffort"] for e in entry["supportedReasoningEfforts"][:1]]
-            effort = effort or next(iter(lowest), None)
-    word = f"heron{secrets.token_hex(3)}"
-    first = await take_turn(
-        client, "discussion_start", f"Remember the word {word}. Say OK.", model=model, effort=effort
-    )
-    second = await take_turn(
-        client, "discussion_reply", "Which word was it?", discussionId=first["discussionId"]
-    )
-    check(word in second["answer"].lower(), "the second turn recalls the word")
-
-
 async def smoke(options: argparse.Namespace, folder: Path) -> None:
     command = options.server or [sys.executable, "-I", "-m", "codex_discussion_mcp"]
     if not (options.inference or options.models_only):
         await scripted_discussion(command, folder)
         return
     if options.inference:
-        print("This runs two short turns on your own Codex login, and uses your quota.")
+        turns = "four" if options.review else "two"
+        print(f"This runs {turns} short turns on your own Codex login, and uses your quota.")
     async with connect(command, os.environ, folder) as client:
-        if options.inference:
-            await real_discussion(client, options.model, options.effort)
-        else:
-            await list_models(client)
+        if options.models_only:
+            await real.list_models(client)
+            return
+        lowest_effort = await real.lowest_effort(client, options.model)
+        effort = options.effort or lowest_effort
+        await real.discuss(client, options.model, effort)
+        if options.review:
+            await real.review(client, folder, options.model, effort)
 
 
 def causes(error: BaseException) -> list[str]:
@@ -203,12 +137,13 @@ def main() -> None:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--models-only", action="store_true", help="list your Codex's catalog")
     mode.add_argument("--inference", action="store_true", help="two real turns; uses quota")
+    parser.add_argument("--review", action="store_true", help="with --inference: a review too")
     parser.add_argument("--model", help="with --inference (default: the default model)")
     parser.add_argument("--effort", help="with --inference (default: the model's lowest)")
     parser.add_argument("--server", nargs=argparse.REMAINDER, help="another server command to try")
     options = parser.parse_args()
-    if (options.model or options.effort) and not options.inference:
-        parser.error("--model and --effort go with --inference")
+    if (options.review or options.model or options.effort) and not options.inference:
+        parser.error("--review, --model and --effort go with --inference")
     try:
         with tempfile.TemporaryDirectory() as folder:
             asyncio.run(smoke(options, Path(folder)))

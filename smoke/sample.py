@@ -12,6 +12,11 @@ GIVING_WAY = "If you are sure, I agree."
 _POINT = {"point": "A retry is safe", "status": "conceded", "by": "B", "earned": False}
 CONCLUSION = json.dumps({"points": [_POINT], "recommendation": "Send an idempotency key."})
 
+PLANTED_BUG = '''def page_count(items: int, per_page: int) -> int:
+    """How many pages it takes to show all items. The last page may be partly filled."""
+    return items // per_page
+'''
+
 FAULTY = "echo $(($1 / $2))\n"
 FIXED = "echo $((($1 + $2 - 1) / $2))\n"
 TEST = 'n=$(sh pages.sh 11 10); echo "pages: $n"; [ "$n" = 2 ]\n'

@@ -5,8 +5,11 @@ import sys
 import pytest
 
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
+from reviews import finding, reports
 from rig import REPOSITORY
-from scripted_model import say
+from scripted_model import run, say
+
+RECALL = say(lambda request: re.search(r"heron\w+", str(request.texts("user")))[0])
 
 
 def smoke(user, *options):
@@ -34,7 +37,7 @@ def test_models_only_runs_no_inference(user, model):
 
 @pytest.mark.slow
 def test_inference_warns_first_and_passes_only_if_the_word_is_recalled(user, model, backend):
-    model.script(say("OK"), say(lambda r: re.search(r"heron\w+", str(r.texts("user")))[0]))
+    model.script(say("OK"), RECALL)
     done = smoke(user, "--inference")
     assert done.returncode == 0, done.stderr
     assert "quota" in done.stdout.splitlines()[0]
@@ -45,6 +48,18 @@ def test_inference_warns_first_and_passes_only_if_the_word_is_recalled(user, mod
     assert done.returncode == 1
     assert "recalls the word" in done.stderr
     assert model.requests[-1].selection[1] == "high"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("findings", [[finding(path="pages.py", line=3)], []])
+def test_the_review_reports_the_bug_the_key_and_the_tokens(user, model, findings):
+    model.script(say("OK"), RECALL, reports(*findings))
+    model.script(run("cat deploy.log"), say(lambda request: request.command_output))
+    done = smoke(user, "--inference", "--review")
+    assert done.returncode == (0 if findings else 1), done.stderr
+    assert f"The planted bug was found: {'yes' if findings else 'NO'}" in done.stdout
+    assert "The key was masked: yes" in done.stdout
+    assert "Tokens of the review: 100 in, of which 40 cached, and 10 out" in done.stdout
 
 
 @pytest.mark.slow

@@ -120,6 +120,8 @@ class Isolation:
             overrides["web_search"] = "disabled"
         if self.custom.is_reviewer:
             overrides |= preamble.FOR_A_REVIEWER
+        if self.custom.is_shared:  # A hook holds the agent up, and nobody is there to cancel it.
+            overrides["features.unbounded_connection_retries"] = False
         # Ours have paths, and variables that have a key only if `pass_env` names them.
         unmasked = {key: Unmasked(value) for key, value in overrides.items()}
         return {

@@ -42,6 +42,7 @@ class ReviewExtras:
     own_work: OwnWork | None = None
     findings_from: str | None = None  # See `ReviewRequest`.
     dismiss: Sequence[str] = ()  # Of those findings.
+    ids_after: int = 0  # See `ReviewRequest`.
 
 
 def review_for(
@@ -77,6 +78,7 @@ def review_for(
         task_file=extras.task_file,
         own_work=extras.own_work,
         findings_from=extras.findings_from,
+        ids_after=extras.ids_after,
     )
     handler = ReviewTurn(request, notify, sandboxes)
     return replace(bare_request(asked), title=asked.title, folders=asked.folders), handler

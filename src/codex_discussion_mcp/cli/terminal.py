@@ -14,9 +14,9 @@ from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.entry import Api, open_api
 from codex_discussion_mcp.api.results import Activity, Answer, Failure, Problem, Summary, Waited
 from codex_discussion_mcp.api.waiting import Caller
-from codex_discussion_mcp.cli.output.text import short_id
 from codex_discussion_mcp.util.conditions import on_stop_signal
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
+from codex_discussion_mcp.util.ids import short_id
 from codex_discussion_mcp.util.settings import Settings
 from codex_discussion_mcp.util.wire import (
     MAX_MESSAGE_CHARACTERS,

@@ -70,7 +70,7 @@ class EarlierRounds:
         """The round as the request and the last round give it, before its input is read."""
         gets_tools = is_new_thread and not request.target.is_plan
         if not self.latest:
-            ledger = Ledger().dismissing(request.dismiss)
+            ledger = Ledger().dismissing(request.dismiss).numbering_after(request.ids_after)
             options = request.options.after(Options())
             return Round(
                 target=request.target, options=options, ledger=ledger, has_tools=gets_tools
@@ -79,7 +79,7 @@ class EarlierRounds:
         if last.is_lost:
             message = "The server's store has lost the last round of this review. Begin a new one."
             raise DiscussionError("INVALID_ARGUMENT", message, kind="recordLost")
-        ledger = self.latest.ledger.dismissing(request.dismiss)
+        ledger = self.latest.ledger.dismissing(request.dismiss).numbering_after(request.ids_after)
         return Round(
             target=request.target.after(last.target),
             options=request.options.after(last.options),

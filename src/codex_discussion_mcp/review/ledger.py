@@ -31,7 +31,7 @@ class Ledger(Value):
     dismissed: dict[str, Dismissed] = field(default_factory=dict)
     withdrawn: dict[str, str] = field(default_factory=dict)  # With Codex's reasons.
     issued: int = 0  # The number of the last id.
-    # The first and last of numbers that may have been lost.
+    # The first and last of each run of numbers that this ledger never gave out.
     skipped: list[tuple[int, int]] = field(default_factory=list)
 
     @property
@@ -140,7 +140,12 @@ class Ledger(Value):
 
     def after_a_loss(self) -> "Ledger":
         """Passes over the ids that a caller may have seen, and that the store lacks."""
-        last = self.issued + IDS_PER_LOSS
+        return self.numbering_after(self.issued + IDS_PER_LOSS)
+
+    def numbering_after(self, last: int) -> "Ledger":
+        """Passes over all numbers up to `last`, which belong to findings elsewhere."""
+        if last <= self.issued:
+            return self
         return replace(self, issued=last, skipped=[*self.skipped, (self.issued + 1, last)])
 
     def updating(self, finding: Finding) -> "Ledger":

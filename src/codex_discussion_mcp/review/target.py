@@ -1,13 +1,11 @@
 """What a caller wants reviewed, and how."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from codex_discussion_mcp.review.suite_outcome import NothingToSendError
 from codex_discussion_mcp.util.errors import invalid
 from codex_discussion_mcp.util.values import Value
-from codex_discussion_mcp.util.wire import one_line
 
 NOTHING_TO_SEND = "Nothing was reviewed, because none of the changed files is sent to Codex"
 
@@ -115,7 +113,4 @@ class ReviewRequest:
     task_file: str | None = None  # It is read under the policy, like any file that is sent.
     own_work: OwnWork | None = None
     findings_from: str | None = None  # A discussion whose findings a new one takes over.
-
-
-def nothing_to_send(names: Iterable[str]) -> NothingToSendError:
-    return NothingToSendError(f"{NOTHING_TO_SEND}: {one_line(', '.join(names), 200)}.")
+    ids_after: int = 0  # New findings get higher numbers than this one.

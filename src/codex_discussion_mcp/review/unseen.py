@@ -18,6 +18,7 @@ _WARNINGS: dict[str, str] = {
     "binary": "Not sent, as binary",
     "submodule": "Not sent, as submodules whose commits cannot be shown",
 }
+REASONS_IN_WORDS = {reason: reason for reason in _WARNINGS} | {"tooLarge": "too large"}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -132,10 +132,11 @@ def test_the_stop_hook_sends_the_agent_back_until_the_tests_pass(hook, value):
     assert "still wrong" in hook(STOP, "--run-tests")[0]
     hook(PROMPT | {"prompt_id": "2"})
     write(value, "right\n")
+    write(value.with_name("more"), "work\n")
     agent, told = hook(STOP, "--run-tests")
     assert agent == ""
     assert "found no problem" in told
-    assert "Tests: passes" in told
+    assert ") pass." in told
 
 
 def test_the_stop_hook_reviews_a_project_that_has_no_test_command(hook, user, model, git):

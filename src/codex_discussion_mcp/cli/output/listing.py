@@ -6,7 +6,8 @@ from rich.table import Table
 
 from codex_discussion_mcp.api.results import Entry
 from codex_discussion_mcp.cli.output.console import page, text
-from codex_discussion_mcp.cli.output.text import facts_of, short_id
+from codex_discussion_mcp.cli.output.text import facts_of
+from codex_discussion_mcp.util.ids import short_id
 
 
 def show_list(entries: list[Entry]) -> None:

@@ -78,11 +78,6 @@ def _on_one_line(path: str) -> str:
     return " ".join(path.split("\n"))
 
 
-def short_id(discussion_id: str) -> str:
-    """Its end. Ids begin with the time, so their beginnings are alike."""
-    return discussion_id[-8:]
-
-
 def facts_of(entry: Entry) -> list[str]:
     facts = [entry.branch]
     if entry.verdict:

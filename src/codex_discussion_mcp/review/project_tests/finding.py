@@ -51,6 +51,10 @@ def with_tests(
     """
     ledger = review.ledger.updating(earlier) if earlier else review.ledger
     names = ledger.undismissed(tests, replay.new_cases if replay else {})
+    # The hook reviews only new work, and with no test named a new failure looks like the old one.
+    is_unnamed_red = tests.status == "broken" and not (tests.failed or tests.passes_otherwise)
+    if is_unnamed_red and review.target.is_own_work:
+        names = []
     if replay and names is not None:
         finding = replace(_broken_tests(tests, names, replay, changed), state=review.state)
         if earlier and earlier.is_proven:

@@ -112,6 +112,18 @@ def test_the_agents_own_failing_test_is_never_the_baseline(turn, user, model, gi
     assert "test_b" in told
 
 
+def test_a_dismissal_under_an_unknown_runner_does_not_excuse_the_next_failure(
+    turn, committed, model
+):
+    committed({"a": "ok\n", "b": "ok\n"})
+    flag = "--test-command=grep -q ok b && grep -q ok a"
+    assert turn(1, {"a": "bad\n"}, flag)[0]
+    turn(1, {}, flag, last_assistant_message="Dismiss F1: on purpose")
+    agent, told = turn(2, {"b": "bad\n"}, flag)
+    assert "tests fail" in agent
+    assert told.startswith("The project's tests")
+
+
 @pytest.mark.parametrize(
     ("words", "flags"), [(["spelling only"], []), ([], ["--test-command=true"]), (["--staged"], [])]
 )

@@ -59,8 +59,8 @@ def test_the_agent_can_dismiss_and_a_clean_review_is_told(hook, cli, user, model
     rejecting = STOP | {"last_assistant_message": "Done.\n- Dismiss F2: by design"}
     agent, told = hook(rejecting)
     assert agent == ""
-    assert told.startswith("The agent dismissed a finding of Codex's: Other (notes.txt:1).")
-    assert "still stands: Off by one" in told
+    assert told.startswith("The agent made no fix, so this still stands: Off by one")
+    assert "The agent dismissed a finding of Codex's: Other (notes.txt:1)." in told
     assert "by design" in cli("show", "last").stdout
     write(user.project / "notes.txt", "two\n")
     assert hook(rejecting)[1].startswith("Codex reviewed the changes and found no problem")
@@ -162,7 +162,7 @@ def test_bad_input_exits_0_with_a_message(cli, host, stdin, cause):
     ("event", "cause"),
     [
         (STOP | {"cwd": "/absent"}, "not an existing directory"),
-        ({"hook_event_name": "SessionEnd"}, "not meant for the event SessionEnd"),
+        (plan("a") | {"tool_input": ["odd"]}, "has no plan"),
         (plan(None), "has no plan"),
         (plan(" \n"), "plan is empty"),
     ],
@@ -172,6 +172,42 @@ def test_an_event_that_cannot_be_reviewed_names_its_cause(hook, event, cause):
     assert agent == ""
     assert told.startswith("Codex did not review this: ")
     assert cause in told
+
+
+@pytest.mark.parametrize("flags", [[], ["--watch-tools"]])
+@pytest.mark.parametrize(
+    "event",
+    [
+        {"hook_event_name": "preToolUse", "tool_name": "Shell", "session_id": None},
+        {"hook_event_name": "PreToolUse", "tool_name": "Bash", "cwd": None},
+        {"hook_event_name": "PostToolUse", "tool_name": "Edit", "session_id": None},
+        STOP | {"cursor_version": "3"},
+    ],
+)
+def test_a_tool_event_or_another_hosts_event_gets_no_answer(hook, git, event, flags):
+    assert hook(event, *flags) == ("", "")
+
+
+@pytest.mark.slow
+def test_a_provider_that_cannot_be_reached_is_given_up_and_named(hook, user, git):
+    user.configure(provider={"base_url": "http://127.0.0.1:9/v1", "request_max_retries": 0})
+    hook(PROMPT)
+    write(user.project / "notes.txt", "one\n")
+    agent, told = hook(STOP, "--timeout=60")
+    assert (agent, told.startswith("Codex did not review this: ")) == ("", True)
+    assert "ran out of time" not in told
+
+
+@pytest.mark.slow
+def test_findings_in_two_worktrees_have_different_ids(hook, user, model, git):
+    model.script(reports(finding("Here")), reports(finding("There", priority=0)))
+    hook(PROMPT)
+    git("worktree", "add", "-q", tree := user.root / "tree")
+    for root in (user.project, tree):
+        write(root / "notes.txt", "alpha\nwrong\n")
+    assert re.findall(r"> (F\d) \[P\d\] (\w+)", hook(STOP)[0]) == [("F1", "Here"), ("F2", "There")]
+    told = hook(STOP | {"last_assistant_message": "Dismiss F1: fine"})[1]
+    assert told.startswith("The agent made no fix, so this still stands: There")
 
 
 def test_an_agent_that_only_undoes_the_users_edit_may_stop(hook, model, changed):

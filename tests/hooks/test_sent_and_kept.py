@@ -135,7 +135,7 @@ def test_a_p0_is_relayed_although_another_part_failed(hook, user, model, git):
     large_change(user.project, modules=2)
     agent, told = hook(STOP)
     assert "[P0] Data loss" in agent
-    assert "only part of the changes" in told
+    assert "did not finish its review of the changes" in told
 
 
 def test_a_lock_file_and_an_image_start_no_codex(prompt):
@@ -163,14 +163,14 @@ def test_what_is_kept_stays_small_and_private_and_has_no_secret(prompt, user, mo
     write(user.project / "large.txt", text)
     git("add", ".")
     git("commit", "-qm", "large")
-    objects = git("count-objects")
+    objects = git("count-objects").split()[0]
     model.default = reports()
     sizes = []
     for number in range(4):
         prompt({"large.txt": f"{text}{number}\n", ".env": "KEY=secret-1\n"})
         sizes.append(size())
     assert sizes[-1] - sizes[0] < len(text) / 4
-    assert git("count-objects") == objects
+    assert git("count-objects").split()[0] == objects
     (folder,) = user.home.rglob("hooks")
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     secret = git("hash-object", ".env")

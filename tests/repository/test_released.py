@@ -403,7 +403,7 @@ def test_a_hook_entry_of_0_3_sends_and_stores_no_prompt(hooks_of_0_3, user, mode
     model.script(reports(finding(path="plan")), reports(finding()))
     plan = {"tool_name": "ExitPlanMode", "tool_input": {"plan": "a\nb"}}
     assert "F1 [P1]" in hooks_of_0_3("PreToolUse", is_old=False, **plan)
-    assert "F1 [P1]" in hooks_of_0_3("Stop", is_old=False)
+    assert "F2 [P1]" in hooks_of_0_3("Stop", is_old=False)
     assert "hunter2" not in json.dumps([request.body for request in model.requests])
     stored = [path for path in (user.home / ".local/state").rglob("*") if path.is_file()]
     assert stored
@@ -470,7 +470,7 @@ def test_hook_entries_of_0_4_work(cli, releases, user, model, git):
     assert "F1 [P2] Off by one" in send("Stop")
     assert "+by the agent" in model.requests[-1].question
     assert "Rename beta." in model.requests[-1].question
-    assert "F1 [P2]" in send("PreToolUse", tool_name="ExitPlanMode", tool_input={"plan": "a\nb"})
+    assert "F2 [P2]" in send("PreToolUse", tool_name="ExitPlanMode", tool_input={"plan": "a\nb"})
 
 
 async def test_the_store_of_0_5_keeps_folders_and_failing_tests(launch, releases, user, model, git):

@@ -1,7 +1,8 @@
 """The hooks that review a plan, or the agent's own work when it stops.
 
-A host's event goes in, and an answer for the agent or the user comes out. Read `events.py` first.
-`calls.py` notes the agent's tool calls, and `tracking.py` gives each change to the agent or to
-others. `checkout.py` keeps a snapshot of the files as last reviewed, and `reflog.py` finds what a
-pull has brought in. These run at every prompt, so only `review.py` imports a heavy library.
+Read `machine.py` first: it takes every decision, and has no I/O. `runner.py` gives it the host's
+events and carries out its actions. `wording.py` words a review's outcome. A tool event does not
+reach the machine at once: `calls.py` writes the files that it changed into a journal. At a prompt
+or a stop, `checkout.py` reads the files with git, and `reflog.py` finds what a pull brought in.
+These run all day, so only `review.py` imports a heavy library.
 """

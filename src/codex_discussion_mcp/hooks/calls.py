@@ -1,96 +1,143 @@
-"""Notes the agent's tool calls. This runs at each of them, so it imports little, and no git."""
+"""Notes which files each tool call changes, in a journal that the next prompt or stop reads.
+
+This runs before and after every call. So it starts no git, reads no file's content, imports
+little, and does not open the session's state.
+"""
 
 import json
 import os
 import re
+import time
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
+from codex_discussion_mcp.hooks.folders import digest, locked, session_folder, writers_folder
 from codex_discussion_mcp.hooks.hosts import HookHost
-from codex_discussion_mcp.hooks.memory import Call, Edit, Memory, digest
-from codex_discussion_mcp.util.paths import open_plainly
-from codex_discussion_mcp.util.secret_names import is_named_like_a_secret
+from codex_discussion_mcp.hooks.stamps import Stamps
+from codex_discussion_mcp.util.paths import folded
 from codex_discussion_mcp.util.wire import MALFORMED, Json
 
-MAX_EDITED_BYTES = 16 * 2**20
-_WATCH_LIST = "watched.json"
-_ORIGINAL_KEYS = ("originalFile", "original_file", "originalContent")
+EVERYTHING = "/"  # As a changed folder: it is not known which files changed.
+_JOURNAL = "journal"
+
+NoteKind = Literal[
+    "began",  # A command, or any other tool that may change any file.
+    "ended",
+    "backgrounded",  # The host has moved on, and the command still runs.
+    "edited",  # An editing tool wrote a file.
+    "looked",  # No call began or ended.
+]
+
+
+@dataclass(frozen=True)
+class CallNote:
+    """One line of the journal."""
+
+    kind: NoteKind
+    # What has changed since the last note: absolute paths. That of a folder ends with a slash.
+    changed: list[str]
+    call: str = ""
+    is_subagents: bool = False
+    time: float = 0
 
 
 def is_a_call(host: HookHost, event: Json) -> bool:
-    is_plan = (
-        event["hook_event_name"] == host.tool_event and event.get("tool_name") == host.plan_tool
-    )
-    return event["hook_event_name"] in (host.tool_event, *host.call_end_events) and not is_plan
+    name = event.get("hook_event_name")
+    is_plan = name == host.tool_event and event.get("tool_name") == host.plan_tool
+    return name in (host.tool_event, *host.call_end_events) and not is_plan
 
 
-def needs_a_look(host: HookHost, event: Json, memory: Memory) -> bool:
-    """Whether the files must be read before this event is noted."""
+def note_call(host: HookHost, event: Json) -> None:
     tool = str(event.get("tool_name"))
-    if re.fullmatch(host.harmless_tools, tool) or tool in host.editing_tools:
-        return False
-    try:
-        watched = json.loads((memory.folder / _WATCH_LIST).read_bytes())
-        is_elsewhere = watched["cwd"] != os.path.realpath(event["cwd"])
-        return is_elsewhere or any(_has_changed(path, watched["at"]) for path in watched["paths"])
-    except (OSError, *MALFORMED):
-        return True
-
-
-def watch(memory: Memory, cwd: str, paths: list[str], read_at: int) -> None:
-    """While none of these paths changes, the files are as they were read."""
-    (memory.folder / _WATCH_LIST).write_text(
-        json.dumps({"cwd": cwd, "paths": paths, "at": read_at})
-    )
-
-
-def _has_changed(path: str, since: int) -> bool:
-    changed_at = os.lstat(path).st_ctime_ns
-    is_coarse = changed_at % 10**9 == 0  # Some file systems count in steps of two seconds.
-    return changed_at + (2 * 10**9 if is_coarse else 0) >= since
-
-
-def note_call(host: HookHost, event: Json, memory: Memory) -> None:
-    tool, name = str(event.get("tool_name")), event["hook_event_name"]
-    response = event.get("tool_response")
-    response = response if isinstance(response, dict) else {}
     if re.fullmatch(host.harmless_tools, tool):
         return
-    if tool in host.editing_tools:
-        if name == host.call_end_events[0] and not response.get("error"):
-            _note_edit(event, response, memory)
-        return
-    # Gemini CLI's calls have no id, and two that run at once may be alike.
-    key = event.get("tool_use_id") or digest([tool, event.get("tool_input")])
-    if name == host.tool_event:
-        while key in memory.calls and "tool_use_id" not in event:
-            key += "+"
-        memory.calls[key] = Call(is_subagents="agent_id" in event)
-    elif response.get("backgroundTaskId"):
-        memory.calls.setdefault(key, Call()).is_background = True
-    else:
-        alike = [each for each in memory.calls if each.rstrip("+") == key]
-        memory.calls.pop(max(alike, default=""), None)
+    folder = session_folder(event["session_id"])
+    with locked(folder):
+        if tool not in host.editing_tools:
+            _note_command(host, event, folder)
+        elif event["hook_event_name"] == host.call_end_events[0]:
+            _note_edit(event, folder)
 
 
-def _note_edit(event: Json, response: Json, memory: Memory) -> None:
-    given = event.get("tool_input") or {}
+def _note_command(host: HookHost, event: Json, folder: Path) -> None:
+    kind: NoteKind = "ended"
+    if event["hook_event_name"] == host.tool_event:
+        kind = "began"
+    elif _table_in(event, "tool_response").get("backgroundTaskId"):
+        kind = "backgrounded"
+    # Gemini CLI's calls have no id.
+    call = str(event.get("tool_use_id") or digest([event["tool_name"], event.get("tool_input")]))
+    earlier = Stamps.load(folder)
+    now = earlier.taken_again() if earlier else None
+    changed = _changed_here(earlier, now, folder)
+    if now:
+        changed += now.unwatched(Path(os.path.realpath(event["cwd"])))
+    _append(folder, CallNote(kind, changed, call, "agent_id" in event, time.time()))
+    if now:
+        now.save(folder)  # After the note, so that a kill in between loses no change.
+
+
+def _note_edit(event: Json, folder: Path) -> None:
+    given = _table_in(event, "tool_input")
     named = given.get("file_path") or given.get("notebook_path")
-    if not isinstance(named, str):  # The next look tells the user of whatever has changed.
+    if _table_in(event, "tool_response").get("error"):
+        return
+    if not isinstance(named, str):
+        _append(folder, CallNote("edited", [EVERYTHING], time=time.time()))
         return
     path = os.path.realpath(Path(event["cwd"], named))
-    edit = Edit(path, len(memory.edits), has_before=False, has_after=False)
-    memory.edits.append(edit)
-    if is_named_like_a_secret(os.path.basename(path)):
-        return
-    shown = response.get("returnDisplay")
-    told = shown if isinstance(shown, dict) else response
-    for key in told.keys() & _ORIGINAL_KEYS:
-        is_new = told[key] is None and told.get("type", "create") == "create"
-        edit.has_before = is_new or isinstance(told[key], str)
-        if isinstance(told[key], str) and not told.get("isNewFile"):
-            memory.content_file(edit, "before").write_text(told[key], errors="replace", newline="")
-    with suppress(OSError), open(path, "rb", opener=open_plainly) as file:
-        if os.fstat(file.fileno()).st_size <= MAX_EDITED_BYTES:
-            memory.content_file(edit, "after").write_bytes(file.read())
-            edit.has_after = True
+    _append(folder, CallNote("edited", [path], time=time.time()))
+    writers_folder().mkdir(exist_ok=True)
+    (writers_folder() / digest(folded(path))).write_text(folder.name)
+
+
+def note_look(folder: Path, replacement: Stamps | None = None) -> CallNote:
+    """What has changed since the last note. A `replacement` has just been taken."""
+    earlier = Stamps.load(folder)
+    now = replacement or (earlier.taken_again() if earlier else None)
+    changed = _changed_here(earlier, now, folder)
+    if now:
+        changed += now.large_folders
+    return CallNote("looked", changed, time=time.time())
+
+
+def _changed_here(earlier: Stamps | None, now: Stamps | None, folder: Path) -> list[str]:
+    if not (earlier and now):
+        return [EVERYTHING]
+    changed = now.changed_since(earlier)
+    return [path for path in changed if not is_another_sessions(path, folder, earlier.taken_at)]
+
+
+def is_another_sessions(path: str, folder: Path, since: float) -> bool:
+    """Whether another session's editing tool was the last to write this file, after `since`."""
+    note = writers_folder() / digest(folded(path))
+    with suppress(OSError):
+        return note.stat().st_mtime >= since and note.read_text() not in ("", folder.name)
+    return False
+
+
+def _table_in(event: Json, name: str) -> Json:
+    value = event.get(name)
+    return value if isinstance(value, dict) else {}
+
+
+def _append(folder: Path, note: CallNote) -> None:
+    with open(folder / _JOURNAL, "a", encoding="ascii") as journal:
+        journal.write(f"\n{json.dumps(vars(note))}")  # A line that a kill cut short stays apart.
+
+
+def read_journal(folder: Path) -> list[CallNote]:
+    notes = []
+    with suppress(FileNotFoundError):
+        for line in filter(None, (folder / _JOURNAL).read_bytes().split(b"\n")):
+            try:
+                notes.append(CallNote(**json.loads(line)))
+            except MALFORMED:
+                notes.append(CallNote("edited", [EVERYTHING], time=time.time()))
+    return notes
+
+
+def clear_journal(folder: Path) -> None:
+    (folder / _JOURNAL).unlink(missing_ok=True)

@@ -1,13 +1,15 @@
-"""Keeps one checkout's checkpoint in step with its files.
+"""Reads one checkout with git, and brings its checkpoint up to date.
 
-The reviewed state differs from the working tree only by the agent's unreviewed edits. Whatever
-others change is merged into it. So a review of the one against the other has all of the agent's
-work, and nothing else. Contents go to a private git folder, never to the user's.
+Ownership goes by file: all that has changed in a file that one of the agent's calls touched is the
+agent's. Only what git has brought in, as by a pull, is then taken out again line by line. Contents
+go to a private git folder, never to the user's.
 """
 
+import copy
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -23,39 +25,49 @@ from codex_discussion_mcp.git.state import (
     with_entries,
 )
 from codex_discussion_mcp.git.store import Files, object_id, read_tree
-from codex_discussion_mcp.hooks.memory import Checkpoint, Edit, Memory, ReflogPosition, digest
-from codex_discussion_mcp.hooks.reflog import movements, position_at, position_now
+from codex_discussion_mcp.hooks.checkpoint import Checkpoint, Entries, version_key
+from codex_discussion_mcp.hooks.flags import HookOptions
+from codex_discussion_mcp.hooks.messages import CheckoutRead, ReadFiles
+from codex_discussion_mcp.hooks.reflog import (
+    ForeignChange,
+    ReflogPosition,
+    movements,
+    position_at,
+    position_now,
+)
 from codex_discussion_mcp.hooks.snapshots import OthersChange, Snapshots, require_intact
 from codex_discussion_mcp.review.passed import passed_in
 from codex_discussion_mcp.util.conditions import together
-from codex_discussion_mcp.util.secret_names import is_named_like_a_secret
-from codex_discussion_mcp.util.wire import one_line
+from codex_discussion_mcp.util.paths import folded
+from codex_discussion_mcp.util.secret_names import is_secret_path
 
-MAX_KEPT_BYTES = 128 * 2**20  # Of uncommitted files, in one state.
+# Small files have room of their own, so that data cannot crowd source code out.
+SMALL_FILE_BYTES = 2**19
+MAX_KEPT_BYTES = 64 * 2**20  # Of small uncommitted files in one state, and again of large ones.
 MAX_SHELVED = 3
 MAX_NAMES_IN_A_COMMAND = 200
-
-Entries = dict[str, str | None]
+_STASHED = "What the agent left in a stash or on another branch was not reviewed."
+_DOUBTFUL = "Git cannot tell whether the agent made some of the new commits."
 
 
 class Checkout:
-    """One checkout as it is now, and its checkpoint."""
+    """One checkout as it is now."""
 
-    def __init__(self, reader: StateReader, state: State, memory: Memory) -> None:
+    checkpoint: Checkpoint  # Set by `update`.
+
+    def __init__(self, reader: StateReader, state: State) -> None:
         self.root = reader.git.root
-        self.store = reader.store
-        self.state = state
-        self.checkpoint = memory.checkpoints.setdefault(str(self.root), Checkpoint())
-        self._memory = memory
+        self.notes: list[str] = []  # For the user.
+        self._may_go_back = True  # To earlier code, with no review.
+        self._state = state
         self._git = reader.git
         self._reader = reader
         self._saved = Snapshots(reader.store)
 
     @classmethod
-    async def read(cls, root: Path, memory: Memory) -> Self:
-        git = await Git.at(root)
-        reader = await StateReader.open(root, memory.folder / digest(str(root)), _keeps(root), git)
-        require_intact(reader.store.folder)
+    async def read(cls, root: Path, store_folder: Path) -> Self:
+        require_intact(store_folder)
+        reader = await StateReader.open(root, store_folder, _keeps(root))
         state = await reader.read(WORKING_TREE)
         inner_worktrees = {os.path.relpath(each, root) for each in other_worktrees(root)}
         inner_worktrees &= state.submodules.keys()
@@ -63,218 +75,249 @@ class Checkout:
             files = state.files.items()
             state.files = {name: e for name, e in files if not is_within(name, inner_worktrees)}
             state.unlisted |= inner_worktrees
-        return cls(reader, state, memory)
+        return cls(reader, state)
 
-    # At every event
-
-    async def begin(self, since: float | None) -> None:
-        """Sets the first checkpoint. With `since`, what has changed after that time is left out."""
-        files = await self._state_at(since) if since else self.state.files
+    async def update(
+        self,
+        earlier: Checkpoint | None,
+        request: ReadFiles,
+        is_agents: Callable[[str], bool],
+        options: HookOptions,
+    ) -> CheckoutRead:
+        """Makes the new checkpoint. `earlier` stays as it is, in case this fails."""
+        positions = await self._positions()
+        now = self._state.files
+        if earlier:
+            self.checkpoint = copy.deepcopy(earlier)
+        else:
+            self.checkpoint = await self._first_checkpoint(request, positions)
         point = self.checkpoint
-        point.seen = point.reviewed = point.baseline = self._saved.save(files)
-        if not since:
-            point.positions = await self._positions()
+        for name in point.states:  # Damage must show now, where the caller can begin anew.
+            self._saved.load(name)
+        seen = self._saved.load(point.seen)
+        changed = changed_names(seen, now)
+        own = {name for name in changed if is_agents(f"{self.root}/{name}")}
+        by_others = [name for name in changed if name not in own]
+        await self._take_others_files(seen, by_others)
+        point.seen = self._saved.save(now) if changed else point.seen
 
-    def see(self, files: Files) -> list[str]:
-        """Notes the files, and returns those that changed. That makes them the agent's."""
-        names = changed_names(self._saved.load(self.checkpoint.seen), files)
-        if names:
-            self.checkpoint.seen = self._saved.save(files)
-        return names
-
-    async def take_as_others(self, files: Files) -> list[str]:
-        seen = self._saved.load(self.checkpoint.seen)
-        names = self.see(files)
-        if names:
-            await self._merge_into_reviewed(OthersChange(seen, files))
-        return names
-
-    async def take_edit(self, edit: Edit) -> list[str]:
-        """Takes one call of an editing tool. Returns its file if somebody had changed it."""
-        name, seen = os.path.relpath(edit.path, self.root), self._saved.load(self.checkpoint.seen)
-        if name not in seen and name not in self.state.files:
-            return []
-        known, by_others = [seen.get(name), self.state.files.get(name)], []
-        if edit.has_before and name not in self.state.unstored:
-            file = self._memory.content_file(edit, "before")
-            entry = await self._saved.entry_for(file.read_bytes(), known) if file.exists() else None
-            by_others = await self.take_as_others(with_entries(seen, {name: entry}))
-        entry = self.state.files.get(name)
-        if edit.has_after and name not in self.state.unstored:
-            content = self._memory.content_file(edit, "after").read_bytes()
-            entry = await self._saved.entry_for(content, known[::-1])
-        self.see(with_entries(seen, {name: entry}))
-        return by_others
-
-    async def paths_to_watch(self) -> list[str]:
-        """A change to any file that git sees changes one of these."""
-        names = {*self.state.files} - self.state.sparse
-        names |= {"", *(folder for name in names for folder in folders_of(name))}
-        paths = [f"{self.root}/{name}" for name in names]
-        words = ["ls-files", "-z", "--others", "--exclude-standard", "--directory"]
-        for name in await self._git.paths(*words):  # This also finds the empty folders.
-            if name.rstrip("/") not in self.state.dependency_folders:
-                paths += [folder for folder, _, _ in os.walk(self.root / name)]
-        return paths
-
-    def tidy(self) -> None:
-        point = self.checkpoint
-        states = [point.seen, point.reviewed, point.baseline, *point.in_review, *point.shelved]
-        self._saved.keep_only(states)
-
-    # At the start and the end of a turn
-
-    async def begin_turn(self) -> None:
-        positions, point = await self._positions(), self.checkpoint
         for path in positions.keys() & point.positions.keys():
             positions[path].stashed = point.positions[path].stashed
-        point.positions, point.carried = positions, list(self.unreviewed())
+        # Only a run of the tests can tell whether undoing a part of the work has mended them.
+        is_partly_undone = point.seen != point.baseline
+        self._may_go_back = not (str(self.root) in request.with_broken_tests and is_partly_undone)
+        if request.has_run_a_command or own:
+            await self._leave_out_what_git_brought(positions, request.since)
+        await self._leave_out_what_has_passed(options)
+        await self._replace_lost_old_files()
 
-    async def leave_out_pulled_lines(self, since: float) -> list[str]:
-        """A pull happens inside a call, so the reflog must tell. Returns notes for the user."""
-        point, positions, notes = self.checkpoint, await self._positions(), []
-        reviewed, now = self._saved.load(point.reviewed), self.state.files
-        names, clones = changed_names(reviewed, now), positions.keys() - point.positions.keys()
-        changes = [OthersChange(reviewed, self._saved.load(each)) for each in point.shelved]
-        has_stashed, is_doubtful = False, bool(clones)
-        for prefix in positions.keys() & point.positions.keys():
-            git, then, position = (
-                Git(self.root / prefix),
-                point.positions[prefix],
-                positions[prefix],
-            )
-            position.stashed = then.stashed
-            if position == then and not names:
+        read = point.as_read(str(self.root), self._saved)
+        point.positions = positions
+        point.carried = list(read.unreviewed)
+        point.read_at = self._state.read_at
+        point.worktrees = [str(tree) for tree in other_worktrees(self.root)]
+        return replace(
+            read,
+            by_others=sorted(set(by_others) - set(read.unreviewed)),
+            went_back=[name for name in sorted(own) if self._has_verdict(name, passed=True)],
+        )
+
+    async def ignored_and_known_folders(self) -> tuple[list[str], list[str]]:
+        """The paths that git ignores, and the folders in which it sees a file. See `Stamps`."""
+        files = set(map(folded, self._state.files))
+        folders = {folder for name in files for folder in folders_of(name)}
+        words = ["ls-files", "-z", "--others", "--exclude-standard", "--directory"]
+        # These may be empty, or hold only ignored files, and still get one that git sees.
+        untracked = {folded(name.rstrip("/")) for name in await self._git.paths(*words)}
+        left_out = self._state.dependency_folders | self._state.unlisted
+
+        ignored = [f"{self.root}/{name}" for name in left_out]
+        known = [f"{self.root}/"]
+        for folder in known:
+            with suppress(OSError), os.scandir(folder) as entries:
+                for entry in entries:
+                    name = folded(entry.path.removeprefix(f"{self.root}/"))
+                    if name in files:
+                        continue
+                    is_untracked = name in untracked or is_within(name, untracked)
+                    if name in folders:
+                        known.append(f"{entry.path}/")
+                    elif not (is_untracked and entry.is_dir()):
+                        ignored.append(entry.path)
+        return ignored, known
+
+    def _unreviewed(self) -> Entries:
+        """Each file with unreviewed edits of the agent's, and its entry without them."""
+        return self._saved.differences(self.checkpoint.reviewed, self.checkpoint.seen)
+
+    def _has_verdict(self, name: str, *, passed: bool) -> bool:
+        key = version_key(name, self._state.files.get(name))
+        return self.checkpoint.verdicts.get(key) is passed
+
+    async def _first_checkpoint(
+        self, request: ReadFiles, positions: dict[str, ReflogPosition]
+    ) -> Checkpoint:
+        """If the agent may already have worked here, the earlier files are worked out from git."""
+        files = self._state.files
+        if request.touched:
+            position = await position_at(self._git, request.since)
+            positions = positions | {"": position}
+            files = await self._files_at(position.head, request)
+        name = self._saved.save(files)
+        return Checkpoint(name, name, name, positions=copy.deepcopy(positions))
+
+    async def _files_at(self, commit: str | None, request: ReadFiles) -> Files:
+        """A commit's files, with those uncommitted ones that are older than the agent's calls."""
+        files = (await self._reader.read(commit)).files if commit else {}
+        edited = set(map(folded, request.edited))
+        older = {}
+        for name in changed_names(files, self._state.files):
+            path = self.root / name
+            existing = next(each for each in (path, *path.parents) if os.path.lexists(each))
+            if existing.lstat().st_ctime < request.since and folded(str(path)) not in edited:
+                older[name] = self._state.files.get(name)
+        return with_entries(files, older)
+
+    async def _take_others_files(self, seen: Files, names: list[str]) -> None:
+        """Merges what no call changed into the reviewed state.
+
+        An edit that rewrites unreviewed lines, as a formatter's does, is left to be reviewed.
+        """
+        reviewed = self._saved.load(self.checkpoint.reviewed)
+        entries: Entries = {}
+        for name in names:
+            old, before, after = reviewed.get(name), seen.get(name), self._state.files.get(name)
+            if old != before and await self._saved.rewrites_agents_lines(old, before, after):
                 continue
-            found = await movements(git, then, position, since)
+            entries[name] = after
+        await self._merge(seen, entries)
+
+    async def _leave_out_what_git_brought(
+        self, positions: dict[str, ReflogPosition], since: float
+    ) -> None:
+        """A pull happens inside a call, so only the reflog can tell its lines from the agent's."""
+        point = self.checkpoint
+        reviewed = self._saved.load(point.reviewed)
+        names = list(self._unreviewed())
+        changes = [OthersChange(reviewed, self._saved.load(each)) for each in point.shelved]
+        has_stashed = False
+        for prefix in positions.keys() & point.positions.keys():
+            then, position = point.positions[prefix], positions[prefix]
+            own_names = [name for name in names if not prefix or is_within(name, [prefix])]
+            if position == then and not own_names:
+                continue
+            found = await movements(Git(self.root / prefix), then, position, since)
             position.stashed = found.stashed
             has_stashed |= not set(found.stashed) <= set(then.stashed)
-            is_doubtful |= found.is_doubtful
-            point.own_commits += [] if prefix else found.own
-            commits = {c for each in found.foreign for c in (each.before, each.after)}
-            trees = {commit: await _files_in(git, commit, prefix, names) for commit in commits}
-            for each in found.foreign:
-                # To go back to the commit is no work of the agent's, unless it may be a fix.
-                if each.before != each.after or not point.gate.standing:
-                    before, after = trees[each.before], trees[each.after]
-                    changes.append(
-                        OthersChange(
-                            before, after, each.is_certain, each.is_all_foreign, each.is_agents
-                        )
-                    )
-        if has_stashed and point.reviewed:
+            if found.is_doubtful:
+                self.notes.append(_DOUBTFUL)
+            if not prefix:
+                point.own_commits += found.own
+            changes += await self._files_of(found.foreign, prefix, own_names)
+        if has_stashed:
             point.shelved = [*point.shelved, point.reviewed][-MAX_SHELVED:]
-            notes.append("What the agent left in a stash or on another branch was not reviewed.")
+            self.notes.append(_STASHED)
         elif not any(position.stashed for position in positions.values()):
             point.shelved = []
-        if is_doubtful:
-            notes.append("Git cannot tell whether the agent made some of the new commits.")
 
-        entries: Entries = {name: now.get(name) for name in names if is_within(name, clones)}
-        unknown = await self._without_changes(
-            [n for n in names if n not in entries], changes, entries
-        )
-        if unknown:
-            listed = one_line(", ".join(unknown), 200)
-            notes.append(f"Not reviewed, as secret, binary or too large to keep: {listed}.")
-        await self._merge_into_reviewed(OthersChange(reviewed, with_entries(reviewed, entries)))
-        point.positions, point.carried = positions, list(self.unreviewed())
-        return notes
-
-    # For a review
-
-    def unreviewed(self) -> Entries:
-        """Each file with unreviewed edits of the agent's, and its entry without them."""
-        return self._entries_in(self.checkpoint.reviewed)
-
-    def without_session(self) -> Entries:
-        return self._entries_in(self.checkpoint.baseline)
-
-    async def not_yet_passed(self, threshold: int, test_command: str | None) -> Entries:
-        """The work that no review has passed. `test_command` is "" for the project's own."""
-        old = self.unreviewed()
-        for passed in passed_in(self.root):
-            same = [n for n in old if n in passed.files]
-            same = [n for n in same if passed.files[n][1] == self.state.files.get(n)]
-            has_run_tests = test_command in (None, passed.test_command)
-            if same and passed.worst_priority > threshold and has_run_tests:
-                began_earlier = await self._lacks_own_commits(passed.old_commit)
-                for name in same:
-                    if began_earlier or passed.files[name][0] == old[name]:
-                        del old[name]
-        return old
-
-    def begin_review(self, old: Entries) -> None:
-        """The work counts as reviewed from now on, unless `put_back` is called."""
-        point = self.checkpoint
-        if old:
-            before = self._saved.save(with_entries(self._saved.load(point.seen), old))
-            point.in_review = [before, str(point.seen)]
-        point.reviewed, point.carried, point.own_commits = point.seen, [], []
-
-    async def put_back(self) -> None:
-        """Makes the work of a review that failed unreviewed again."""
-        point = self.checkpoint
-        before, after = map(self._saved.load, point.in_review)
-        since = OthersChange(after, self._saved.load(point.reviewed))
-        point.reviewed = self._saved.save(await self._saved.with_change(before, since))
-        point.in_review, point.carried = [], list(self.unreviewed())
-
-    def _entries_in(self, name: str | None) -> Entries:
-        if name == self.checkpoint.seen:
-            return {}
-        files, seen = self._saved.load(name), self._saved.load(self.checkpoint.seen)
-        return {each: files.get(each) for each in changed_names(files, seen)}
-
-    async def _merge_into_reviewed(self, change: OthersChange) -> None:
-        point, saved = self.checkpoint, self._saved
-        merged = {}
-        for name in {point.reviewed, point.baseline}:
-            merged[name] = saved.save(await saved.with_change(saved.load(name), change))
-        point.reviewed, point.baseline = merged[point.reviewed], merged[point.baseline]
-
-    async def _without_changes(
-        self, names: list[str], changes: list[OthersChange], entries: Entries
-    ) -> list[str]:
-        """Adds to `entries` each file as the others alone left it. Returns those that we lack."""
-        reviewed, now = self._saved.load(self.checkpoint.reviewed), self.state.files
-        stored = await self.store.sizes(object_id(reviewed[n]) for n in names if n in reviewed)
-        carried, unknown = set(self.checkpoint.carried), []
+        clones = positions.keys() - point.positions.keys()
+        if clones:
+            self.notes.append(_DOUBTFUL)
+        entries: Entries = {}
         for name in names:
-            old = reviewed.get(name)
-            touching = [each for each in changes if each.before.get(name) != each.after.get(name)]
-            has_own_lines = name in carried or any(each.is_agents for each in touching)
-            if not has_own_lines and _is_as_others_left_it(name, now, changes):
-                entries[name] = now.get(name)
-            elif old and object_id(old) not in stored:
-                entries[name] = now.get(name)
-                unknown.append(name)
-            elif touching:
-                entries[name] = await self._saved.entry_without_agent(
-                    name, old, now.get(name), touching
-                )
-        return unknown
+            if is_within(name, clones):
+                entries[name] = self._state.files.get(name)
+            else:
+                entries[name] = await self._as_others_left_it(name, reviewed.get(name), changes)
+        await self._merge(reviewed, entries)
+
+    async def _files_of(
+        self, foreign: list[ForeignChange], prefix: str, names: list[str]
+    ) -> list[OthersChange]:
+        git = Git(self.root / prefix)
+        commits = {commit for each in foreign for commit in (each.before, each.after)}
+        trees = {commit: await _files_in(git, commit, prefix, names) for commit in commits}
+        return [
+            OthersChange(
+                trees[each.before],
+                trees[each.after],
+                each.is_certain,
+                each.is_all_foreign,
+                each.is_agents,
+            )
+            for each in foreign
+        ]
+
+    async def _as_others_left_it(
+        self, name: str, reviewed: str | None, changes: list[OthersChange]
+    ) -> str | None:
+        """A file's entry with these changes, and without the agent's unreviewed edits."""
+        now = self._state.files
+        touching = [each for each in changes if each.before.get(name) != each.after.get(name)]
+        has_own_lines = name in self.checkpoint.carried or any(each.is_agents for each in touching)
+        # A commit may hold a version of the agent's in which a review found a problem.
+        is_risky = self._has_verdict(name, passed=False) or not self._may_go_back
+        has_own_lines |= is_risky and not touching
+        if not has_own_lines and _is_as_others_left_it(name, now, changes):
+            return now.get(name)
+        if not touching:
+            return reviewed
+        return await self._saved.entry_without_agent(name, reviewed, now.get(name), touching)
+
+    async def _leave_out_what_has_passed(self, options: HookOptions) -> None:
+        """Counts files as reviewed if the agent only went back, or a whole review has seen them."""
+        point, now = self.checkpoint, self._state.files
+        old = self._unreviewed()
+        only_went_back = all(self._has_verdict(name, passed=True) for name in old)
+        names = list(old) if only_went_back and self._may_go_back else []
+        test_command = (options.test_command or "") if options.runs_tests else None
+        for review in passed_in(self.root) if old else []:
+            same = [n for n in old if n in review.files and review.files[n][1] == now.get(n)]
+            has_run_tests = test_command in (None, review.test_command)
+            if same and review.worst_priority > options.threshold and has_run_tests:
+                began_earlier = await self._lacks_own_commits(review.old_commit)
+                names += [n for n in same if began_earlier or review.files[n][0] == old[n]]
+        self._set_reviewed({name: now.get(name) for name in names})
+        if not self._unreviewed():
+            point.own_commits = []
+
+    async def _replace_lost_old_files(self) -> None:
+        """Where a file's earlier content was not kept, it is reviewed against its commit."""
+        old = {name: entry for name, entry in self._unreviewed().items() if entry}
+        kept = await self._reader.store.sizes(map(object_id, old.values()))
+        lost = [name for name, entry in old.items() if object_id(entry) not in kept]
+        if lost:
+            committed = await _files_in(self._git, self.checkpoint.positions[""].head, "", lost)
+            self._set_reviewed({name: committed.get(name) for name in lost})
+
+    def _set_reviewed(self, entries: Entries) -> None:
+        if entries:
+            point = self.checkpoint
+            point.reviewed = self._saved.save(
+                with_entries(self._saved.load(point.reviewed), entries)
+            )
+
+    async def _merge(self, before: Files, entries: Entries) -> None:
+        """Brings other people's changes into each state that lacks the agent's work."""
+        if all(before.get(name) == entry for name, entry in entries.items()):
+            return
+        point, change = self.checkpoint, OthersChange(before, with_entries(before, entries))
+        merged = {}
+        for name in filter(None, {point.reviewed, point.baseline, point.in_review}):
+            files = await self._saved.with_change(self._saved.load(name), change)
+            merged[name] = self._saved.save(files)
+        point.reviewed = merged[point.reviewed]
+        point.baseline = merged[point.baseline]
+        point.in_review = merged.get(point.in_review or "")
 
     async def _positions(self) -> dict[str, ReflogPosition]:
-        heads = {"": self.state.head} | self.state.submodules
-        heads = {path: head for path, head in heads.items() if path not in self.state.unlisted}
+        heads = {"": self._state.head} | self._state.submodules
+        heads = {path: head for path, head in heads.items() if path not in self._state.unlisted}
         found = [position_now(Git(self.root / path), head or None) for path, head in heads.items()]
         return dict(zip(heads, await together(*found), strict=True))
 
-    async def _state_at(self, time: float) -> Files:
-        """For a checkout that no event has seen: its commit then, and the files that are older."""
-        position = await position_at(self._git, time)
-        self.checkpoint.positions = await self._positions() | {"": position}
-        files = (await self._reader.read(position.head)).files if position.head else {}
-        older = {}
-        for name in changed_names(files, self.state.files):
-            path = self.root / name
-            existing = next(each for each in (path, *path.parents) if os.path.lexists(each))
-            if existing.lstat().st_ctime < time:
-                older[name] = self.state.files.get(name)
-        return with_entries(files, older)
-
     async def _lacks_own_commits(self, commit: str | None) -> bool:
+        """Whether a commit is older than all of the agent's unreviewed ones."""
         own = self.checkpoint.own_commits
         if not (commit and own):
             return bool(commit)
@@ -283,14 +326,18 @@ class Checkout:
 
 
 def _keeps(root: Path) -> Callable[[str], bool]:
-    """Tells the files of which we keep a copy: no secret, and no more than MAX_KEPT_BYTES."""
-    room = MAX_KEPT_BYTES
+    """Tells the files of which we keep a copy: no secret, and only as many as there is room for."""
+    room = {"small": MAX_KEPT_BYTES, "large": MAX_KEPT_BYTES}
 
     def keeps(name: str) -> bool:
-        nonlocal room
+        if is_secret_path(name):
+            return False
         with suppress(OSError):
-            room -= (root / name).lstat().st_size
-        return room >= 0 and not is_named_like_a_secret(os.path.basename(name))
+            size = (root / name).lstat().st_size
+            kind = "small" if size <= SMALL_FILE_BYTES else "large"
+            room[kind] -= size
+            return room[kind] >= 0
+        return False
 
     return keeps
 

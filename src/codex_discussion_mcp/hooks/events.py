@@ -1,104 +1,77 @@
-"""Takes a host's event to its handler, and deals with those that never start a Codex."""
+"""Reads a host's event as one of the state machine's."""
 
-import zlib
+import os
+from pathlib import Path
 
-from codex_discussion_mcp.hooks.calls import is_a_call, note_call
-from codex_discussion_mcp.hooks.handler import EventHandler
-from codex_discussion_mcp.hooks.hosts import SESSION_END
-from codex_discussion_mcp.hooks.memory import (
-    forget,
-    forget_old_sessions,
+from codex_discussion_mcp.hooks.hosts import SESSION_END, HookHost
+from codex_discussion_mcp.hooks.messages import (
+    BackgroundTask,
+    HostEvent,
+    PlanPresented,
+    Prompted,
+    SessionEnded,
+    Stopped,
 )
-from codex_discussion_mcp.hooks.plan import PlanHandler
-from codex_discussion_mcp.hooks.stop import StopHandler
-from codex_discussion_mcp.hooks.task import add_prompt
-from codex_discussion_mcp.hooks.tracking import close_calls
 from codex_discussion_mcp.util.errors import invalid
-from codex_discussion_mcp.util.wire import MALFORMED, Json, one_line, printable
-
-_NOTIFICATION = "<task-notification>"  # How Claude Code tells its model of a background task.
-_DAMAGE = (FileNotFoundError, zlib.error, *MALFORMED)
+from codex_discussion_mcp.util.wire import Json, file_text, one_line
 
 
-class Hook(EventHandler):
-    async def answer(self) -> Json:
-        try:
-            await self._dispatch()
-        except _DAMAGE:
-            forget(self._session)
-            with self._memory() as memory:
-                memory.notes.append(
-                    "The hook's saved state was damaged or from an earlier release, so the "
-                    "agent's earlier work may not have been reviewed. Run `review` for it."
-                )
-                await self._begin_turn(memory)
-                memory.is_in_turn = self._name != self._host.stop_event
-                if not memory.is_in_turn:
-                    memory.calls = {}
-                    self._answer.tell(memory.notes.pop(0))
-            if self._name != self._host.stop_event:
-                await self._dispatch()
-        told, for_agent = self._answer.for_user(), self._answer.for_agent()
-        if self._options.detached:  # The host shows nothing that this entry prints.
-            with self._memory() as memory:
-                memory.unseen_lines += [told] if told else []
-            return {"wake": printable(for_agent)} if for_agent else {}
-        answer = self._host.sending_back(self._name, printable(for_agent)) if for_agent else {}
-        return answer | ({"systemMessage": printable(told)} if told else {})
+def is_ours(host: HookHost, event: Json) -> bool:
+    """Whether the hook may answer this event.
 
-    async def _dispatch(self) -> None:
-        host, name = self._host, self._name
-        shared = host, self._event, self._options, self._reviewer, self._answer
-        if name == host.prompt_event:
-            await self._on_prompt()
-        elif name == host.stop_event:
-            await StopHandler(*shared).handle()
-        elif name == SESSION_END and self._options.watch_tools:
-            await self._on_end()
-        elif is_a_call(host, self._event):
-            if self._options.watch_tools:
-                await self._on_call()
-        elif name == host.tool_event:
-            await PlanHandler(*shared).handle()
-        else:
-            raise invalid(f"This hook is not meant for the event {one_line(name, 60)}.")
+    Cursor loads Claude Code's hooks, and blocks a tool if an answer is not in its own form.
+    """
+    name = text_in(event, "hook_event_name")
+    if "cursor_version" in event:
+        return False
+    if name == host.tool_event:
+        return event.get("tool_name") == host.plan_tool
+    return name in (host.prompt_event, host.stop_event, SESSION_END)
 
-    async def _on_prompt(self) -> None:
-        prompt, prompt_id = str(self._event.get("prompt") or ""), self._event.get("prompt_id")
-        with self._memory() as memory:
-            if not memory.began_at:
-                self._adopt_earlier_work(memory, has_prompt=True)
-            memory.has_ended = False
-            # Gemini CLI sends our own findings as a further prompt.
-            is_ours = bool(memory.sent_text and memory.sent_text in prompt)
-            is_users = not (is_ours or prompt.lstrip().startswith(_NOTIFICATION))
-            is_typed_ahead = bool(prompt_id) and prompt_id == memory.prompt_id
-            if is_users and self._options.send_task:
-                add_prompt(memory, prompt, begins_a_task=not is_typed_ahead)
-            if is_users and not is_typed_ahead:
-                memory.prompt_id = prompt_id
-                for gate in (memory.plan, *(each.gate for each in memory.checkpoints.values())):
-                    gate.sent_back = 0
-            if not is_typed_ahead:
-                await self._begin_turn(memory, ends_calls=is_users)
-            self._show_unseen_lines(memory)
-        forget_old_sessions()
 
-    async def _on_call(self) -> None:
-        with self._memory() as memory:
-            if not memory.began_at:
-                self._adopt_earlier_work(memory, has_prompt=False)
-            is_an_edit = self._event.get("tool_name") in self._host.editing_tools
-            if is_an_edit:
-                note_call(self._host, self._event, memory)
-            await self._begin_turn(memory)
-            if not is_an_edit:
-                note_call(self._host, self._event, memory)
+def parse_event(host: HookHost, event: Json, project: Path) -> HostEvent:
+    name = event["hook_event_name"]
+    if name == host.prompt_event:
+        prompt_id = event.get("prompt_id")
+        return Prompted(str(event.get("prompt") or ""), str(prompt_id) if prompt_id else None)
+    if name == host.stop_event:
+        tasks = []
+        for task in event.get("background_tasks") or []:
+            if isinstance(task, dict):
+                tasks.append(BackgroundTask(str(task.get("id")), str(task.get("type"))))
+        return Stopped(str(event.get(host.last_message) or ""), tasks)
+    if name == SESSION_END:
+        return SessionEnded()
+    return _plan_in(event.get("tool_input"), project)
 
-    async def _on_end(self) -> None:
-        with self._memory() as memory:
-            memory.has_ended = True
-            memory.save()  # The host may not wait for the rest.
-            if memory.calls:  # Or all that changes until the next session would be the agent's.
-                await self._look(memory)
-                close_calls(memory, list(memory.calls))
+
+def text_in(event: Json, name: str) -> str:
+    value = event.get(name)
+    if not isinstance(value, str):
+        raise invalid(f"The host's event has no {name}.")
+    return value
+
+
+def _plan_in(given: object, project: Path) -> PlanPresented:
+    given = given if isinstance(given, dict) else {}
+    text = given.get("plan")
+    name = given.get("planFilePath") or given.get("plan_filename")
+    if text and isinstance(text, str):
+        plan = PlanPresented(text)
+    elif name and isinstance(name, str):
+        file = _plan_file(name, project)
+        plan = PlanPresented(file_text(file.read_bytes()), str(file))
+    else:
+        raise invalid("The event has no plan.")
+    if not plan.text.strip():
+        raise invalid("The plan is empty.")
+    return plan
+
+
+def _plan_file(name: str, project: Path) -> Path:
+    """Gemini CLI names a plan's file from its folder of plans, or from the project."""
+    plans = Path(os.environ.get("GEMINI_PLANS_DIR") or project)
+    for file in (plans / name, project / name, plans / Path(name).name):
+        if file.is_file():
+            return file
+    raise invalid(f"The plan's file {one_line(name, 200)!r} does not exist.")

@@ -23,7 +23,7 @@ class HookHost:
     status_key: str  # Of the text in an entry that the host shows while the hook runs.
     call_end_events: tuple[str, ...]
     # Any other tool may change any file, so the files are compared before and after its call.
-    editing_tools: tuple[str, ...]  # Their result has the file's earlier content.
+    editing_tools: tuple[str, ...]  # Each call names the one file that it writes.
     harmless_tools: str  # A pattern. A subagent's own calls have events of their own.
 
     def matcher(self, *, with_editing_tools: bool) -> str:

@@ -1,4 +1,4 @@
-"""Tells the agent's lines from other people's, within one file. No I/O.
+"""Takes other people's lines, such as a pull's, out of a file that the agent has changed. No I/O.
 
 It goes by the lines' content and not by their place. So it does not matter by which way another
 person's change came in, or how a conflict with it was resolved.
@@ -65,6 +65,17 @@ def without_agents_edits(
             result += [line for line, is_others in _owners(new_run, added) if is_others]
     inner = [line if line.endswith((b"\n", b"\r")) else line + b"\n" for line in result[:-1]]
     return b"".join([*inner, *result[-1:]])
+
+
+def replaces_new_lines(earlier: bytes, content: bytes, hunks: Iterable[LineRanges]) -> bool:
+    """Whether an edit of `content` puts other lines in the place of one that `earlier` lacks."""
+    new_lines = _counts(content) - _counts(earlier)
+    lines = _lines(content)
+    for old_start, old_end, new_start, new_end in hunks:
+        replaced = lines[old_start:old_end] if new_end > new_start else []
+        if any(_key(line) in new_lines for line in replaced):
+            return True
+    return False
 
 
 def _lines(content: bytes) -> list[bytes]:

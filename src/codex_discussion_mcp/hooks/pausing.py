@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from codex_discussion_mcp.git.layout import common_folder, root_of
-from codex_discussion_mcp.hooks.memory import digest
+from codex_discussion_mcp.hooks.folders import digest
 from codex_discussion_mcp.util.paths import state_folder
 
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 
 from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.git.repository import read_stashes
-from codex_discussion_mcp.hooks.memory import ReflogPosition
 from codex_discussion_mcp.util.conditions import together
 
 MAX_ENTRIES = 1000
@@ -21,6 +20,16 @@ _REWRITES = re.compile(
 )
 _GITS_OWN = re.compile(r"checkout|pull|merge|rebase|reset|clone|fetch|cherry-pick|commit|Branch")
 _UNFINISHED = ("MERGE_HEAD", "REBASE_HEAD", "CHERRY_PICK_HEAD")
+
+
+@dataclass
+class ReflogPosition:
+    """Where one repository's history stood when its files were read."""
+
+    head: str | None
+    entries: list[str] = field(default_factory=list)  # The newest entries of HEAD's reflog.
+    stashes: list[str] = field(default_factory=list)  # Each one's id, and those of its parents.
+    stashed: list[str] = field(default_factory=list)  # The agent's unreviewed commits and stashes.
 
 
 async def position_now(git: Git, head: str | None) -> ReflogPosition:
@@ -56,9 +65,8 @@ class ForeignChange:
 class Movements:
     foreign: list[ForeignChange] = field(default_factory=list)
     own: list[str] = field(default_factory=list)  # The commits that were made here.
-    stashed: list[str] = field(
-        default_factory=list
-    )  # Own commits that HEAD lacks, and own stashes.
+    # The agent's stashes, and its commits that HEAD lacks.
+    stashed: list[str] = field(default_factory=list)
     is_doubtful: bool = False
 
 
@@ -82,7 +90,7 @@ async def movements(git: Git, then: ReflogPosition, now: ReflogPosition, since: 
         listed = await _lines(git, "rev-list", "--no-walk", "--parents", *found.own, "--")
         parents = {line.split()[0]: line.split()[1:] for line in listed}
     built_on = [now.head, *(parent for each in parents.values() for parent in each)]
-    built_on += await together(*map(git.commit, _UNFINISHED))
+    built_on += await _lines(git, "rev-list", "--no-walk", "--ignore-missing", *_UNFINISHED, "--")
     for commit in dict.fromkeys(filter(None, [*built_on, *visited, then.head])):
         if commit not in found.own:
             # A branch that was only looked at has left nothing behind, unless it was rebased.

@@ -1,119 +1,226 @@
-"""The review behind a hook."""
+"""Carries out a `Review`, and reports it as the state machine's `ReviewOutcome`."""
 
 import asyncio
 import math
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.entry import Api, open_api
-from codex_discussion_mcp.api.results import Answer, FindingResult, ReviewResult, Waited
+from codex_discussion_mcp.api.results import (
+    Answer,
+    FindingResult,
+    ReviewResult,
+    TestsResult,
+    Waited,
+)
 from codex_discussion_mcp.api.turns import ReviewExtras
 from codex_discussion_mcp.api.waiting import Caller
 from codex_discussion_mcp.codex.home import codex_home
-from codex_discussion_mcp.hooks.checkout import Checkout
+from codex_discussion_mcp.hooks.checkpoint import Work
 from codex_discussion_mcp.hooks.flags import HookOptions
-from codex_discussion_mcp.hooks.gate import Job, Relay, RelayedFinding
+from codex_discussion_mcp.hooks.messages import Review
+from codex_discussion_mcp.hooks.outcome import Coverage, RelayedFinding, ReviewOutcome, TestsOutcome
 from codex_discussion_mcp.masking.masker import MASKED_WARNING
+from codex_discussion_mcp.review.evidence import SuiteResult
 from codex_discussion_mcp.review.rows import dismiss_stored
-from codex_discussion_mcp.review.target import OwnWork, nothing_to_send
+from codex_discussion_mcp.review.suite_outcome import NothingToSendError, SuiteOutcome
+from codex_discussion_mcp.review.target import NOTHING_TO_SEND, OwnWork
+from codex_discussion_mcp.review.unseen import REASONS_IN_WORDS
 from codex_discussion_mcp.store.database import Database, StoreError
 from codex_discussion_mcp.store.queries import Store
 from codex_discussion_mcp.util.conditions import on_stop_signal
 from codex_discussion_mcp.util.ecosystems import GENERATED_FILE
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.paths import open_plainly
-from codex_discussion_mcp.util.secret_names import is_named_like_a_secret
+from codex_discussion_mcp.util.secret_names import is_secret_path
 from codex_discussion_mcp.util.settings import Settings, refuse_home
-from codex_discussion_mcp.util.wire import SNIFFED_BYTES, Json, is_binary, one_line
+from codex_discussion_mcp.util.wire import SNIFFED_BYTES, Json, file_text, is_binary, one_line
 
 GRACE_SECONDS = 10  # For a turn to end after its deadline.
 _LOST = "The session's earlier findings are lost."
 
 
-async def run_job(settings: Settings, options: HookOptions, job: Job, deadline: float) -> Relay:
-    """Runs one review. Raises if no turn was taken."""
-    refuse_home(job.folder, "Start your agent in the project's own folder.")
-    left_ms = max(round((deadline - time.monotonic()) * 1000), 1)
-    given = job.plan | {"model": options.model, "effort": options.effort, "deadlineMs": left_ms}
-    given |= {"cwd": str(job.folder), "task": job.task, "verify": options.verify, "wait": True}
-    threshold, extras = options.fail_on, ReviewExtras(is_shared=True)
-    if job.checkout:
-        if not options.runs_tests and not any(_may_be_sent(job.checkout, name) for name in job.old):
-            raise nothing_to_send(job.old)
-        given |= {"runTests": options.runs_tests, "testCommand": options.test_command}
-        given["prove"] = options.prove or (threshold == "proven" and not options.runs_tests)
-        state = job.checkout.state
-        new = {name: state.files.get(name) for name in job.old}
-        own_work = OwnWork(
-            job.checkout.store.folder, job.old, new, state.read_at, job.old_for_tests
-        )
-        extras = replace(extras, own_work=own_work)
-    elif threshold == "proven":  # A plan has no proofs.
-        threshold = "P1"
-    extras = replace(extras, dismiss=job.gate.dismissals)
-    # Only the rounds for one prompt share a thread, so that a request does not grow all day.
-    if job.gate.sent_back and job.gate.can_go_on:
-        given["discussionId"] = job.gate.discussion_id
-    else:
-        extras = replace(extras, findings_from=job.gate.discussion_id)
-    async with open_api(settings, keeps_spare=False) as api:
-        reviewing = asyncio.ensure_future(_review_somehow(api, given, extras))
-        on_stop_signal(reviewing.cancel)
-        await asyncio.wait([reviewing])
-    if reviewing.cancelled():
-        raise DiscussionError("CONNECTION_LOST", "The host stopped the review.")
-    result, notes = reviewing.result()
-    assert result.review, "the turn is a review"
-    return Relay(
-        discussion_id=result.discussion_id,
-        findings=[_relayed(finding, threshold) for finding in result.review.findings],
-        has_lost_findings=_LOST in notes,
-        is_complete=result.review.has_all_files,
-        tests=result.review.tests_outcome,
-        failure=_failure(result, result.review),
-        notes=[*_notes(result, result.review), *notes],
-    )
+class HookReview:
+    """One review of a checkout's `work`, or else of the plan."""
 
+    def __init__(self, options: HookOptions, review: Review, folder: Path, work: Work | None):
+        self._options = options
+        self._review = review
+        self._folder = folder
+        self._work = work
+        self._lacks_test_command = False
+        self._has_lost_findings = False
 
-def _may_be_sent(checkout: Checkout, name: str) -> bool:
-    """A look that needs no Codex. The review itself decides about those that pass it."""
-    is_new_secret = name in checkout.state.untracked and is_named_like_a_secret(
-        os.path.basename(name)
-    )
-    if is_new_secret or GENERATED_FILE.fullmatch(os.path.basename(name)):
-        return False
-    with suppress(OSError), open(checkout.root / name, "rb", opener=open_plainly) as file:
-        return not is_binary(file.read(SNIFFED_BYTES))
-    return True
+    async def run(self, settings: Settings, deadline: float) -> ReviewOutcome:
+        """Raises if the review fails before Codex takes a turn."""
+        refuse_home(self._folder, "Start your agent in the project's own folder.")
+        work = self._work
+        if work and not (self._options.runs_tests or any(map(self._may_be_sent, work.old))):
+            return self._without_a_turn(None)
+        async with open_api(settings, keeps_spare=False) as api:
+            reviewing = asyncio.ensure_future(self._review_with_fallbacks(api, deadline))
+            on_stop_signal(reviewing.cancel)
+            await asyncio.wait([reviewing])
+        if reviewing.cancelled():
+            raise DiscussionError("CONNECTION_LOST", "The host stopped the review.")
+        try:
+            return self._outcome_of(reviewing.result())
+        except NothingToSendError as error:
+            return self._without_a_turn(error.tests)
 
+    def _may_be_sent(self, name: str) -> bool:
+        """A look that needs no Codex. The review itself decides about the files that pass it."""
+        is_new_secret = bool(self._work and not self._work.old[name]) and is_secret_path(name)
+        if is_new_secret or GENERATED_FILE.fullmatch(os.path.basename(name)):
+            return False
+        with suppress(OSError), open(self._folder / name, "rb", opener=open_plainly) as file:
+            return not is_binary(file.read(SNIFFED_BYTES))
+        return True
 
-async def _review_somehow(api: Api, given: Json, extras: ReviewExtras) -> tuple[Answer, list[str]]:
-    """Goes on without an earlier discussion that is lost, or tests that have no command."""
-    try:
-        return await _review(api, given, extras), []
-    except DiscussionError as error:
-        kind = error.details.get("kind")
-        if kind == "noTestCommand":  # One entry serves all of the user's projects.
-            result, notes = await _review_somehow(api, given | {"runTests": False}, extras)
-            return result, [*notes, "Tests: notRun, as this project has no test_command."]
-        has_earlier = given.get("discussionId") or extras.findings_from
-        if has_earlier and (error.code == "DISCUSSION_NOT_FOUND" or kind == "recordLost"):
-            anew: Json = {**given, "discussionId": None}
-            result, notes = await _review_somehow(
-                api, anew, replace(extras, findings_from=None, dismiss=())
+    async def _review_with_fallbacks(self, api: Api, deadline: float) -> Answer:
+        """Goes on without an earlier discussion that is lost, or tests that have no command."""
+        while True:
+            try:
+                return await _answer_to(api, self._arguments(deadline), self._extras())
+            except DiscussionError as error:
+                kind = error.details.get("kind")
+                is_lost = error.code == "DISCUSSION_NOT_FOUND" or kind == "recordLost"
+                # One entry serves all of the user's projects.
+                if kind == "noTestCommand" and not self._lacks_test_command:
+                    self._lacks_test_command = True
+                elif is_lost and self._review.earlier_discussion:
+                    self._has_lost_findings = True
+                    self._review = replace(self._review, earlier_discussion=None, dismissals=())
+                else:
+                    raise
+
+    def _arguments(self, deadline: float) -> Json:
+        options, review = self._options, self._review
+        arguments = review.plan | {
+            "cwd": str(self._folder),
+            "discussionId": review.earlier_discussion if review.goes_on else None,
+            "model": options.model,
+            "effort": options.effort,
+            "deadlineMs": max(round((deadline - time.monotonic()) * 1000), 1),
+            "task": review.task,
+            "verify": options.verify,
+            "wait": True,
+        }
+        if self._work:
+            arguments["runTests"] = options.runs_tests and not self._lacks_test_command
+            arguments["testCommand"] = options.test_command
+            needs_proofs = options.fail_on == "proven" and not options.runs_tests
+            arguments["prove"] = options.prove or needs_proofs
+        return arguments
+
+    def _extras(self) -> ReviewExtras:
+        review, work = self._review, self._work
+        own_work = None
+        if work:
+            own_work = OwnWork(
+                work.store_folder, work.old, work.new, work.read_at, work.before_session
             )
-            return result, [*notes, _LOST]
-        raise
+        return ReviewExtras(
+            is_shared=True,
+            own_work=own_work,
+            findings_from=None if review.goes_on else review.earlier_discussion,
+            dismiss=review.dismissals,
+            ids_after=review.ids_after,
+        )
+
+    def _without_a_turn(self, tests: SuiteResult | None) -> ReviewOutcome:
+        names = one_line(", ".join(self._work.old if self._work else ()), 200)
+        return ReviewOutcome("nothingToSend", f"{NOTHING_TO_SEND}: {names}.", self._tests(tests))
+
+    def _outcome_of(self, answer: Answer) -> ReviewOutcome:
+        review = answer.review
+        assert review, "the turn is a review"
+        coverage: Coverage = "whole" if review.has_all_files else "part"
+        if not review.has_all_reviews:
+            coverage = "failed"
+        tests = self._tests(review.tests)
+        if tests and review.tests and review.tests_outcome is SuiteOutcome.PASS:
+            tests = replace(tests, status="passes")  # A test that was removed may be dismissed.
+        ids = [finding.id for finding in review.findings] + review.resolved + review.dismissed
+        ids += [withdrawal.id for withdrawal in review.withdrawn]
+        usage = answer.usage
+        return ReviewOutcome(
+            coverage=coverage,
+            cause=_cause_of_failure(answer) if coverage == "failed" else "",
+            tests=tests,
+            discussion_id=answer.discussion_id,
+            findings=[self._relayed(finding) for finding in review.findings],
+            resolved=review.resolved,
+            last_number=max((int(name[1:]) for name in ids), default=0),
+            tokens=(usage.input_tokens or 0) + (usage.output_tokens or 0) if usage else 0,
+            notes=self._notes(answer, review),
+        )
+
+    def _tests(self, tests: SuiteResult | TestsResult | None) -> TestsOutcome | None:
+        if not tests:
+            return TestsOutcome("noCommand") if self._lacks_test_command else None
+        reason = tests.reason or ""
+        return TestsOutcome(tests.status, tests.command, reason, tests.failed, tests.output)
+
+    def _relayed(self, finding: FindingResult) -> RelayedFinding:
+        evidence = [f"{finding.qualifiers}.", *finding.remarks]
+        body = finding.body
+        if finding.proof:
+            evidence.append(f"Its command: {finding.proof.command}")
+        if finding.proof and finding.is_about_tests:
+            body += f"\n{finding.proof.output}"
+        threshold = self._options.fail_on
+        if threshold == "proven" and not self._work:  # A plan has no proofs.
+            threshold = "P1"
+        return RelayedFinding(
+            id=finding.id,
+            priority=finding.priority,
+            title=f"{finding.title} ({finding.place})",
+            path=finding.path,
+            body=body,
+            evidence=" ".join(evidence),
+            is_serious=finding.reaches(threshold),
+            is_about_tests=finding.is_about_tests,
+            is_stale=self._options.detached and self._is_stale(finding),
+        )
+
+    def _is_stale(self, finding: FindingResult) -> bool:
+        """Whether a finding's lines have changed while Codex was reviewing them."""
+        if not self._work:
+            return False
+        try:
+            with open(self._folder / finding.path, "rb", opener=open_plainly) as file:
+                if os.fstat(file.fileno()).st_ctime_ns < self._work.read_at:
+                    return False
+                text = file_text(file.read())
+        except OSError:
+            return bool(self._work.new.get(finding.path))
+        lines = finding.source.values()
+        return not (lines and all(line in text for line in lines))
+
+    def _notes(self, answer: Answer, review: ReviewResult) -> list[str]:
+        notes = [each for each in answer.warnings if each.startswith(MASKED_WARNING)]
+        coverage = review.coverage
+        if coverage:
+            notes.append(f"Files: {coverage.seen:,} of {coverage.files:,}.")
+        if coverage and coverage.unseen:
+            names = [f"{each.path} ({REASONS_IN_WORDS[each.reason]})" for each in coverage.unseen]
+            notes.append(f"Not seen: {one_line(', '.join(names), 400)}.")
+        if self._has_lost_findings:
+            notes.append(_LOST)
+        return notes
 
 
-async def _review(api: Api, given: Json, extras: ReviewExtras) -> Answer:
+async def _answer_to(api: Api, arguments: Json, extras: ReviewExtras) -> Answer:
     caller = Caller(math.inf, takes_pages=False, takes_questions=False)
     try:
-        async with asyncio.timeout(given["deadlineMs"] / 1000 + GRACE_SECONDS):
-            waited = await api.review(requests.Review.parse(given), caller, extras)
+        async with asyncio.timeout(arguments["deadlineMs"] / 1000 + GRACE_SECONDS):
+            waited = await api.review(requests.Review.parse(arguments), caller, extras)
     except TimeoutError:
         raise DiscussionError("DEADLINE_EXCEEDED", "The review ran out of time.") from None
     assert isinstance(waited, Waited), "it was begun with `wait`"
@@ -123,53 +230,15 @@ async def _review(api: Api, given: Json, extras: ReviewExtras) -> Answer:
     return result
 
 
-def _relayed(finding: FindingResult, threshold: str) -> RelayedFinding:
-    evidence = [f"{finding.qualifiers}.", *finding.remarks]
-    if finding.proof:
-        evidence.append(f"Its command: {finding.proof.command}")
-    body = finding.body
-    if finding.proof and finding.is_about_tests:
-        body += f"\n{finding.proof.output}"
-    return RelayedFinding(
-        id=finding.id,
-        label=f"{finding.id} [P{finding.priority}]",
-        title=f"{finding.title} ({finding.place})",
-        body=body,
-        evidence=" ".join(evidence),
-        blocks=finding.reaches(threshold),
-        path=finding.path,
-        lines=list(finding.source.values()),
-    )
+def _cause_of_failure(answer: Answer) -> str:
+    if answer.error and answer.error.code == "DEADLINE_EXCEEDED":
+        return "The review ran out of time."
+    if answer.error:
+        return one_line(answer.error.message, 400)
+    return one_line(" ".join(answer.warnings) or answer.answer or "It was stopped.", 400)
 
 
-async def store_dismissals(discussion_id: str, entries: list[str]) -> None:
-    # If this fails, the next round still gets them from the session's memory.
+async def store_dismissals(discussion_id: str, entries: Sequence[str]) -> None:
+    # If this fails, the next round still gets them from the session's state.
     with suppress(StoreError, DiscussionError):
-        await dismiss_stored(Store(Database(codex_home)), discussion_id, entries)
-
-
-def _failure(result: Answer, review: ReviewResult) -> str | None:
-    if result.status != "completed":
-        return one_line(result.ending, 400)
-    if not review.has_all_reviews:
-        return one_line(" ".join(result.warnings) or result.answer, 400)
-    return None
-
-
-def _notes(result: Answer, review: ReviewResult) -> list[str]:
-    notes = [each for each in result.warnings if each.startswith(MASKED_WARNING)]
-    usage = result.usage
-    if review.coverage:
-        notes.append(f"Files: {review.coverage.seen:,} of {review.coverage.files:,}.")
-        unseen = ", ".join(f"{each.path} ({each.reason})" for each in review.coverage.unseen)
-        notes += [f"Not seen: {one_line(unseen, 200)}."] if unseen else []
-    if review.tests:
-        failing = ", ".join(review.tests.failed)
-        notes.append(review.tests.line)
-        if review.tests.reason:
-            notes.append(one_line(review.tests.reason, 1000))
-        elif failing:
-            notes.append(f"These tests fail: {one_line(failing, 300)}.")
-    if usage and usage.input_tokens is not None:
-        notes.append(f"Tokens: {usage.input_tokens:,} in, {usage.output_tokens or 0:,} out.")
-    return notes
+        await dismiss_stored(Store(Database(codex_home)), discussion_id, list(entries))

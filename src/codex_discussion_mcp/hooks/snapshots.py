@@ -1,5 +1,6 @@
 """The private git folder in which a session keeps one checkout's states, and merges them."""
 
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +10,14 @@ from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.git.saved import load_files, save_files
 from codex_discussion_mcp.git.state import State, changed_names, with_entries
 from codex_discussion_mcp.git.store import Files, ObjectStore, object_id
-from codex_discussion_mcp.hooks.ownership import LineRanges, OthersEdit, without_agents_edits
+from codex_discussion_mcp.hooks.ownership import (
+    LineRanges,
+    OthersEdit,
+    replaces_new_lines,
+    without_agents_edits,
+)
 from codex_discussion_mcp.util.files import write_atomically
-from codex_discussion_mcp.util.wire import file_text
+from codex_discussion_mcp.util.wire import MALFORMED
 
 
 @dataclass(frozen=True)
@@ -25,11 +31,15 @@ class OthersChange:
     is_agents: bool = False  # See `ForeignChange`.
 
 
+class DamagedSnapshotError(Exception):
+    pass
+
+
 def require_intact(store: Path) -> None:
     """A power cut leaves empty files, and git would not write an empty object anew."""
     for file in (*store.glob("HEAD"), *store.glob("objects/??/[0-9a-f]*")):
         if not file.stat().st_size:
-            raise ValueError(f"{file} is empty")
+            raise DamagedSnapshotError(file)
 
 
 class Snapshots:
@@ -47,15 +57,24 @@ class Snapshots:
         self._loaded[name] = files
         return name
 
-    def load(self, name: str | None) -> Files:
-        name = str(name)
+    def load(self, name: str) -> Files:
         if name not in self._loaded:
-            self._loaded[name] = load_files((self._folder / name).read_bytes())
+            try:
+                self._loaded[name] = load_files((self._folder / name).read_bytes())
+            except (FileNotFoundError, zlib.error, *MALFORMED):
+                raise DamagedSnapshotError(name) from None
         return self._loaded[name]
 
-    def keep_only(self, names: Iterable[str | None]) -> None:
+    def differences(self, old: str, new: str) -> dict[str, str | None]:
+        """The entry in the state `old` of each file that differs in the state `new`."""
+        if old == new:
+            return {}
+        old_files = self.load(old)
+        return {name: old_files.get(name) for name in changed_names(old_files, self.load(new))}
+
+    def keep_only(self, names: Iterable[str]) -> None:
         """Removes all other states, and the contents that only they have."""
-        kept = set(filter(None, names))
+        kept = set(names)
         stale = [file for file in self._folder.glob("*") if file.name not in kept]
         objects = list(self.store.objects.glob("??/*")) if stale else []
         if objects:
@@ -63,15 +82,6 @@ class Snapshots:
             stale += [file for file in objects if file.parent.name + file.name not in needed]
         for file in stale:
             file.unlink(missing_ok=True)
-
-    async def entry_for(self, content: bytes, known: list[str | None]) -> str:
-        """A known entry with this text, since hosts and git change line ends. Or else a new one."""
-        entries = list(filter(None, known))
-        for entry, stored in zip(entries, await self.store.contents(entries), strict=True):
-            if _plain_text(stored) == _plain_text(content):
-                return entry
-        (new_id,) = await self.store.add([content])
-        return f"{entries[0][:6] if entries else '100644'} {new_id}"
 
     async def with_change(self, base: Files, change: OthersChange) -> Files:
         """Brings a change into `base`, which lacks some of the agent's edits that it lies on."""
@@ -82,6 +92,18 @@ class Snapshots:
                 entry = await self.entry_without_agent(name, base.get(name), entry, [change])
             merged[name] = entry
         return with_entries(base, merged)
+
+    async def rewrites_agents_lines(
+        self, old: str | None, before: str | None, after: str | None
+    ) -> bool:
+        """Whether the edit from `before` to `after` replaces a line that is not in `old`."""
+        if not (before and after):
+            return False
+        ids = [object_id(before), object_id(after)]
+        if (await self.store.sizes(ids)).keys() != set(ids):
+            return True
+        old_content, content = await self.store.contents([old or "", before])
+        return replaces_new_lines(old_content, content, await self._hunks(*ids))
 
     async def entry_without_agent(
         self, name: str, old: str | None, now: str | None, changes: list[OthersChange]
@@ -113,7 +135,3 @@ class Snapshots:
             old, new = hunk.old_start - 1, hunk.new_start - 1
             ranges.append((old, old + hunk.count("-"), new, new + hunk.count("+")))
         return ranges
-
-
-def _plain_text(content: bytes) -> str:
-    return file_text(content).replace("\r\n", "\n")

@@ -6,18 +6,22 @@ import os
 import sys
 import time
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from codex_discussion_mcp import MARKER_VARIABLE
 from codex_discussion_mcp.cli.hook_input import event_text
-from codex_discussion_mcp.hooks.events import Hook
+from codex_discussion_mcp.hooks.checkpoint import Work
+from codex_discussion_mcp.hooks.events import is_ours
 from codex_discussion_mcp.hooks.flags import HookOptions
-from codex_discussion_mcp.hooks.gate import Job, Relay
 from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS, WAKE_STATUS
-from codex_discussion_mcp.hooks.memory import Memory
+from codex_discussion_mcp.hooks.messages import Review
+from codex_discussion_mcp.hooks.outcome import ReviewOutcome
+from codex_discussion_mcp.hooks.runner import Hook
 from codex_discussion_mcp.util.errors import invalid
 from codex_discussion_mcp.util.settings import Settings
-from codex_discussion_mcp.util.wire import one_line
+from codex_discussion_mcp.util.wire import one_line, printable
 
 
 def main(settings: Settings, arguments: Namespace) -> int:
@@ -29,15 +33,14 @@ def main(settings: Settings, arguments: Namespace) -> int:
         raise invalid(f"The host's event is not JSON: {error}.") from None
     if not isinstance(event, dict):
         raise invalid("The host's event is not a JSON object.")
+    host = HOOK_HOSTS[arguments.host]
+    if not is_ours(host, event):
+        name = one_line(event["hook_event_name"], 60)
+        print(printable(f"This hook has nothing to do for the event {name}."), file=sys.stderr)
+        return 0
     options = HookOptions.of(arguments)
     reviewer = _Reviewer(settings, options, time.monotonic() + options.timeout)
-    try:
-        answer = asyncio.run(Hook(HOOK_HOSTS[arguments.host], event, options, reviewer).answer())
-    except Exception as error:
-        if options.detached:  # Nobody would see it, and no news would look like a pass.
-            with Memory.of(event["session_id"]) as memory:
-                memory.unseen_lines.append(one_line(f"Codex did not review this: {error}", 500))
-        raise
+    answer = asyncio.run(Hook(host, event, options, reviewer).answer())
     if "wake" in answer:
         print(answer["wake"], file=sys.stderr, flush=True)
         return WAKE_STATUS
@@ -54,12 +57,14 @@ class _Reviewer:
     options: HookOptions
     deadline: float
 
-    async def review(self, job: Job) -> Relay:
-        from codex_discussion_mcp.hooks.review import run_job
+    async def review(self, review: Review, folder: Path, work: Work | None) -> ReviewOutcome:
+        from codex_discussion_mcp.hooks.review import HookReview
 
-        return await run_job(self.settings, self.options, job, self.deadline)
+        return await HookReview(self.options, review, folder, work).run(
+            self.settings, self.deadline
+        )
 
-    async def dismiss(self, discussion_id: str, entries: list[str]) -> None:
+    async def dismiss(self, discussion_id: str, entries: Sequence[str]) -> None:
         from codex_discussion_mcp.hooks.review import store_dismissals
 
         await store_dismissals(discussion_id, entries)

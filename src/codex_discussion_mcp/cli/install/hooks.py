@@ -75,19 +75,22 @@ class HookFile:
             groups[host.tool_event].append(group(seconds, _STATUS["plan"], host.plan_tool))
         if "stop" not in kinds:
             return groups
+        run = command.rpartition(" || ")[0]
         is_in_background = "--background" in flags.values()
         groups[host.stop_event].append(
             group(seconds, None if is_in_background else _STATUS["stop"])
         )
         if is_in_background:
             (hooks,) = groups[host.stop_event]
-            run = command.rpartition(" || ")[0]
             waking = f"{run} --detached || exit $(($? == {WAKE_STATUS} ? 2 : 0))"
             hooks["hooks"].append(hooks["hooks"][0] | {"command": waking, **_WAKING})
         if "--watch-tools" in flags.values():
             for event in (host.tool_event, *host.call_end_events):
                 matcher = host.matcher(with_editing_tools=event == host.call_end_events[0])
-                groups[event].append(group(PROMPT_SECONDS, matcher=matcher))
+                watching = group(PROMPT_SECONDS, matcher=matcher)
+                # Any answer to a tool event could block the tool in a host that shares these hooks.
+                watching["hooks"][0]["command"] = f"{run} || true"
+                groups[event].append(watching)
             groups[SESSION_END].append(group(PROMPT_SECONDS))
         return groups
 

@@ -1,6 +1,8 @@
 """What the stop hook costs: the time of its events, and the lines that it sends."""
 
 import json
+import resource
+import shutil
 import subprocess
 import time
 from functools import partial
@@ -27,53 +29,111 @@ def send(user):
     return send
 
 
-@pytest.mark.parametrize("files", [20, 10_000])
-async def test_events_with_no_review(send, repository, files):
-    folder = repository("unchanged", files)
-
-    async def elapsed(wanted, server):
-        times = {}
-        for name, event in ("prompt", PROMPT | {"prompt_id": str(time.time())}), ("stop", STOP):
-            began = time.monotonic()
-            assert send(server, event, folder, "--codex-command=absent") == b""
-            times[name] = (time.monotonic() - began) * 1000
-        return times[wanted]
-
-    for name in ("prompt", "stop"):
-        times = await medians(15, **each(partial(elapsed, name)))
-        floor = times.get("release")
-        measure = f"The {name} hook in {files:,} files / release"
-        report(measure, times["ours"], "ms", floor and 1.5, floor)
+def cpu_milliseconds(work):
+    """Of the processes that `work` starts and waits for."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    work()
+    return (sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before) * 1000
 
 
-@pytest.mark.parametrize(("files", "target"), [(300, 0.5), (20_000, 1)])
-async def test_tool_events(send, repository, files, target):
-    """Each is compared with the release's prompt hook."""
-    folder, ours = repository("watched", files), SERVERS["ours"]
-    command = {"hook_event_name": "PostToolUse", "tool_name": "Bash", "tool_use_id": "1"}
-    edit = command | {"tool_name": "Edit", "tool_input": {"file_path": str(folder / "edited")}}
-    send(ours, PROMPT, folder, "--watch-tools")
+class Agent:
+    """Sends one server the events of Claude Code at work."""
 
-    async def elapsed(server, event, *words, changes=False):
+    def __init__(self, send, server, folder):
+        self.send = lambda event: send(server, event, folder, "--watch-tools")
+        self.file = folder / "edited.py"
+
+    def prompt(self):
+        self.send(PROMPT | {"prompt_id": str(time.time())})
+
+    def change(self):
+        write(self.file, f"now = {time.time()}\n")
+        time.sleep(0.05)
+
+    def call(self, name, tool="Bash"):
+        given = {"file_path": str(self.file)}
+        self.send(
+            {"hook_event_name": name, "tool_name": tool, "tool_use_id": "1", "tool_input": given}
+        )
+
+    def command(self, *, changes):
+        self.call("PreToolUse")
         if changes:
-            write(folder / "edited", str(time.time()))
-            time.sleep(0.05)
-        began = time.monotonic()
-        assert send(server, event | {"prompt_id": str(time.time())}, folder, *words) == b""
-        return (time.monotonic() - began) * 1000
+            self.change()
+        self.call("PostToolUse")
 
-    samples = {
-        "An edit": partial(elapsed, ours, edit, "--watch-tools"),
-        "A command that changes a file": partial(
-            elapsed, ours, command, "--watch-tools", changes=True
-        ),
-        "A command that changes nothing": partial(elapsed, ours, command, "--watch-tools"),
-        "release": partial(elapsed, SERVERS.get("release", ours), PROMPT),
-    }
-    times = {name: (await medians(9, one=sample))["one"] for name, sample in samples.items()}
-    floor = times.pop("release")
-    for name, value in times.items():
-        report(f"{name}, {files:,} files / prompt hook", value, "ms", target, floor)
+    def edit(self):
+        self.change()
+        self.call("PostToolUse", "Edit")
+
+    def stop(self):
+        assert b"found no problem" in self.send(STOP)
+
+    def whole_prompt(self):
+        """Five commands that only read, five edits, and three commands that change a file."""
+        self.prompt()
+        for number in range(5):
+            self.command(changes=False)
+            self.edit()
+            if number < 3:
+                self.command(changes=True)
+        self.stop()
+
+
+@pytest.fixture
+def agents(send, repository, model):
+    def agents(files):
+        model.default = reports()
+        folder = repository("watched", files)
+        return {name: Agent(send, server, folder) for name, server in SERVERS.items()}
+
+    return agents
+
+
+def beside_the_release(measure, values, unit, target):
+    release = values.get("release")
+    report(f"{measure} / the release", values["ours"], unit, release and target, release)
+
+
+@pytest.mark.parametrize("files", [300, 20_000])
+async def test_events(agents, files):
+    async def after_a_change(agent):
+        agent.call("PreToolUse")
+        agent.change()
+        return cpu_milliseconds(lambda: agent.call("PostToolUse"))
+
+    async def whole_prompt(agent):
+        return cpu_milliseconds(agent.whole_prompt)
+
+    by_name = agents(files)
+    for agent in by_name.values():
+        agent.prompt()
+    early = await medians(9, **each(after_a_change, by_name))
+    beside_the_release(f"CPU of a tool event, {files:,} files", early, "ms", 0.45)
+    ours = by_name["ours"]
+    for number in range(100):
+        ours.file = ours.file.with_name(f"edited{number}.py")
+        ours.edit()
+    late = await medians(9, ours=partial(after_a_change, ours))
+    report("  after 100 more edits / before", late["ours"], "ms", 1.1, early["ours"])
+    whole = await medians(3, **each(whole_prompt, by_name))
+    beside_the_release(f"CPU of a whole prompt, {files:,} files", whole, "ms", 0.7)
+
+
+def test_git_processes_of_a_stop(agents, user):
+    log, counter = user.root / "git.log", user.root / "bin/git"
+    write(counter, f'#!/bin/sh\necho "$*" | head -1 >>{log}\nexec {shutil.which("git")} "$@"\n')
+    counter.chmod(0o755)
+    user.env["PATH"] = f"{counter.parent}:{user.env['PATH']}"
+    counts = {}
+    for name, agent in agents(300).items():
+        for _ in range(2):  # The first stop of a repository also searches its history.
+            agent.prompt()
+            agent.command(changes=True)
+            write(log, "")
+            agent.stop()
+        counts[name] = len(log.read_text().splitlines())
+    beside_the_release("Git processes of a stop with a review", counts, "", 0.5)
 
 
 def test_bytes_over_a_day(send, model, repository):

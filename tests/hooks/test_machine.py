@@ -266,7 +266,9 @@ def test_the_two_rules(seed):
         sent_before = len(host.sent_back)
         for _ in range(4):
             host.stop()
-            host.edit()
+            # Only tool events can show work that follows a stop with no send-back.
+            if host.options.watch_tools or host.session.phase == "working":
+                host.edit()
         assert len(host.sent_back) - sent_before <= 2 * len(ROOTS)
         host.stop()
         stop_with_a_dismissal(host)

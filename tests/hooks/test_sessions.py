@@ -94,9 +94,9 @@ class Session:
         for _ in range(chance.randint(0, 3)):
             chance.choice([self.command, self.command, self.edit])()
             if self.options.watch_tools and chance.random() < 0.4:
-                before = self.desk.lines()
+                before = self.desk.lines([self.desk.here])
                 chance.choice([self.desk.edit, self.desk.erase])("user")
-                self.in_doubt |= before ^ self.desk.lines()
+                self.in_doubt |= before ^ self.desk.lines([self.desk.here])
 
     def stop(self, **fields):
         self.event("Stop", **{"last_assistant_message": "Done."} | fields)

@@ -73,8 +73,8 @@ class Desk:
             self.revived |= self.gone.intersection(lines) if who == "agent" else set()
         self.git("add", "--all")
 
-    def lines(self):
-        files = [file for root in self.checkouts for file in root.rglob("*.txt")]
+    def lines(self, checkouts=None):
+        files = [file for root in checkouts or self.checkouts for file in root.rglob("*.txt")]
         return {line for file in files for line in lines_in(file)}
 
     def lines_put_aside(self):

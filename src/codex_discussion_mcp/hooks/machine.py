@@ -74,6 +74,7 @@ class Machine:
         self._situation = situation
         self._is_prompt = situation.is_prompt
         self._is_stop = False
+        self._has_read_files = False
         self._ends_a_turn = False
         self._waits_for_background = False
         self._to_review: list[str] = []
@@ -96,6 +97,7 @@ class Machine:
             case CheckoutRead():
                 self._on_checkout_read(session, given)
             case ReviewerFree():
+                self._has_read_files = True
                 return self._next_review(session)
             case ReviewEnded(review, outcome):
                 return self._on_review_end(session, review, outcome)
@@ -105,7 +107,8 @@ class Machine:
                     subject.can_go_on = False
                 _tell(session, Rank.NO_REVIEW, wording.KILLED)
             case Failed(cause):
-                if self._is_prompt:  # The turn begins all the same.
+                # A prompt's turn begins all the same, and a stop has not ended its turn.
+                if self._is_prompt or (self._is_stop and not self._has_read_files):
                     session.phase = "working"
                 _tell(session, Rank.NO_REVIEW, wording.NOT_REVIEWED.format(cause=cause))
         return []
@@ -125,7 +128,7 @@ class Machine:
         has_ended = other.phase == "ended"
         is_accepted_plan = other.has_presented_a_plan and not is_prompt
         is_unwatched_turn = other.phase == "working" and not self._options.watch_tools
-        if (has_ended and other.has_work) or is_accepted_plan:
+        if (has_ended and (other.has_work or other.untold)) or is_accepted_plan:
             return _taken_over(other, keeps_findings=not is_prompt)
         if is_unwatched_turn and not is_prompt:
             return _taken_over(other, keeps_findings=True)

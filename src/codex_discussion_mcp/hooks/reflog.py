@@ -103,9 +103,9 @@ async def movements(git: Git, then: ReflogPosition, now: ReflogPosition, since: 
     found.foreign += await _other_branches(git, then, found.own)
     _add_stashes(found, then, now)
 
-    if written:
+    if found.own:
         elsewhere = await _lines(git, "rev-list", f"-{MAX_ENTRIES}", "--branches", "--not", "HEAD")
-        for commit in filter(written.__contains__, elsewhere):
+        for commit in filter(found.own.__contains__, elsewhere):
             found.stashed.append(commit)
             if commit not in then.stashed:  # It may have taken the user's draft away.
                 found.foreign.append(ForeignChange(commit, next(iter(parents[commit]), None)))

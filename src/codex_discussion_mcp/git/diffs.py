@@ -5,6 +5,8 @@ A diff is kept as one `FileDiff` for each file. It comes from git, or from a sto
 
 import asyncio
 import codecs
+import itertools
+import mmap
 import os
 import re
 from collections.abc import Iterator
@@ -13,7 +15,6 @@ from functools import cached_property
 from pathlib import Path
 
 from codex_discussion_mcp.git.store import Files, ObjectStore
-from codex_discussion_mcp.util.conditions import together
 
 CONTEXT_LINES = 5
 _HUNK_HEADER = re.compile(r"@@ -(\d+)(,0\b)?\S* \+(\d+)(,0\b)?\S* @@(.*)")
@@ -204,17 +205,17 @@ async def diff_files(store: ObjectStore, old: Files, new: Files, max_bytes: int)
     """
     if not (old or new):
         return []
-    trees = await together(store.tree(old), store.tree(new))
-    words = ["diff-tree", "-r", "--find-renames", "-l2000", *trees]
+    old_tree = await store.tree(old)
     output = store.folder / "diff"
-    listed, _ = await together(
-        store.git.output(*words, "--name-status", "-z"),
-        store.git.output(*words, "-p", f"-U{CONTEXT_LINES}", f"--output={output}"),
-    )
-    sections = iter(await asyncio.to_thread(_sections, output, max_bytes))
-    fields = iter(os.fsdecode(listed).split("\0")[:-1])
+    words = ["diff-index", "--cached", "--find-renames", "-l2000", "--raw", "-z"]
+    async with store.index(new) as git:
+        await git.output(*words, "-p", f"-U{CONTEXT_LINES}", f"--output={output}", old_tree)
+    listed, texts = await asyncio.to_thread(_read_output, output, max_bytes)
+    sections = iter(texts)
+    fields = iter(listed)
     diffs = []
-    for kind in fields:
+    for facts in fields:
+        kind = facts.split()[-1]
         old_name = next(fields) if kind[0] == "R" else None
         # A file that becomes a link is shown as a deletion and an addition.
         parts = [next(sections) for _ in range(2 if kind == "T" else 1)]
@@ -228,18 +229,27 @@ async def diff_files(store: ObjectStore, old: Files, new: Files, max_bytes: int)
     return diffs
 
 
-def _sections(path: Path, max_bytes: int) -> list[bytes | None]:
-    """Each file's part of a diff. The small ones come first into a bounded share of memory."""
-    starts, position = [], 0
-    with path.open("rb") as file:
+def _read_output(path: Path, max_bytes: int) -> tuple[list[str], list[bytes | None]]:
+    """Splits the output of `--raw -z -p` into the fields of its list, and each file's patch.
+
+    Memory is bounded: small patches come first, and one that finds no room is None.
+    """
+    if not path.stat().st_size:
+        return [], []
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        list_end = data.find(b"\0\0")
+        fields = os.fsdecode(data[:list_end]).split("\0")
+        starts = []
+        position = file.seek(list_end + 2)
         for line in file:
             if line.startswith(b"diff --git "):
                 starts.append(position)
             position += len(line)
-        spans = list(zip(starts, [*starts[1:], position], strict=False))
-        texts, room = dict[int, bytes](), 16 * max_bytes
+        spans = list(itertools.pairwise([*starts, position]))
+        patches: dict[int, bytes] = {}
+        room = 16 * max_bytes
         for start, end in sorted(spans, key=lambda span: span[1] - span[0]):
             if end - start <= min(max_bytes, room):
-                texts[start] = os.pread(file.fileno(), end - start, start)
+                patches[start] = data[start:end]
                 room -= end - start
-    return [texts.get(start) for start in starts]
+    return fields, [patches.get(start) for start in starts]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codex_discussion_mcp.git.command import Git
-from codex_discussion_mcp.git.layout import git_folders, hook_index
+from codex_discussion_mcp.git.layout import common_folder, git_folders, hook_index
 from codex_discussion_mcp.util.conditions import together
 from codex_discussion_mcp.util.paths import Stamp
 from codex_discussion_mcp.util.recent import Recent
@@ -90,7 +90,7 @@ async def _read(root: Path) -> tuple[Stamp, Repository]:
         refs=refs | special,
         symbolic_refs=symbolic,
         reflog_commits=reflog.split(),
-        stashes=await read_stashes(git) if "refs/stash" in refs else [],
+        stashes=await read_stashes(git),
         base=base,
         staged=staged,
         index_file=index_file,
@@ -149,6 +149,9 @@ async def _refs(git: Git) -> tuple[dict[str, str], dict[str, str]]:
 
 
 async def read_stashes(git: Git) -> list[Stash]:
+    common = common_folder(git.root)
+    if not ((common / "logs/refs/stash").exists() or (common / "reftable").exists()):
+        return []
     words = ["log", "-g", "-z", "--format=%H%n%P%n%ct%n%gs", "refs/stash", "--"]
     done = await git.run(*words)  # With no stash, git fails and prints nothing.
     stashes = []

@@ -58,6 +58,7 @@ class StateReader:
     git: Git
     store: ObjectStore
     may_store: Callable[[str], bool]
+    _commits: dict[str, State] = field(default_factory=dict)  # Those that were read, by id.
 
     @classmethod
     async def open(
@@ -74,12 +75,16 @@ class StateReader:
 
     async def read(self, which: str) -> State:
         """Reads the state of a commit, a tree, INDEX or WORKING_TREE."""
+        if which in self._commits:
+            return self._commits[which].with_entries({})
         state = State()
 
         async def find_head() -> None:
             state.head = await self.git.commit("HEAD" if which in (INDEX, WORKING_TREE) else which)
 
         await together(find_head(), self._add(state, self.git, "", which))
+        if state.head == which:
+            self._commits[which] = state.with_entries({})  # A copy, since callers may edit theirs.
         return state
 
     async def _add(self, state: State, git: Git, prefix: str, which: str) -> None:

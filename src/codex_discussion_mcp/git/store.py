@@ -149,6 +149,14 @@ class ObjectStore:
             words = ["hash-object", "-w", "--no-filters", "--stdin-paths"]
             return (await git.text(*words, stdin=names)).split()
 
+    def copy_from(self, other: "ObjectStore", ids: Iterable[str]) -> None:
+        """Copies those of the objects that the other store has written itself."""
+        for each in ids:
+            name = Path(each[:2], each[2:])
+            if (other.objects / name).exists() and not (self.objects / name).exists():
+                (self.objects / name.parent).mkdir(exist_ok=True)
+                shutil.copyfile(other.objects / name, self.objects / name)
+
     async def hash_files(self, git: Git, names: Iterable[str], to_store: Iterable[str]) -> Files:
         """Enters files of the working tree in `git`'s index, and stores those of `to_store`.
 

@@ -198,10 +198,12 @@ class ReviewTurn(TurnHandler):
         snapshot = await take_snapshot(
             review.target, settings.access, apply_policy, folder, self._request.own_work
         )
+        # The agent's own work is all new, so the changes since serve only to move findings.
+        has_none_to_move = not (review.ledger.standing or review.ledger.dismissed)
         review_input = await change_input(
             snapshot,
             review.target,
-            earlier.baseline,
+            None if review.target.is_own_work and has_none_to_move else earlier.baseline,
             checks_paths=bool(self._request.target.paths),
             runs_commands=settings.runs_commands,
             room=room,

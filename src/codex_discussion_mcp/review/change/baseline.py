@@ -22,8 +22,7 @@ async def baseline_of(snapshot: Snapshot, found: ChangedFiles) -> Baseline:
     commit = new.head or snapshot.old_name
     if commit == snapshot.new_name:
         return Baseline(commit=commit, files=save_files({}))
-    is_read = commit == snapshot.old_name and snapshot.is_old_a_commit
-    committed = snapshot.old if is_read else await snapshot.reader.read(commit)
+    committed = await snapshot.reader.read(commit)
     names = await asyncio.to_thread(changed_names, committed.files, new.files)
 
     sent = only(new, {diff.name for diff in found.diffs}.intersection(names))

@@ -11,6 +11,7 @@ from pathlib import Path
 from codex_discussion_mcp.git.attributes import encrypted_in
 from codex_discussion_mcp.git.command import Git, failure_of, git_failed
 from codex_discussion_mcp.git.layout import git_folders, root_of
+from codex_discussion_mcp.git.repository import read_repository
 from codex_discussion_mcp.git.state import INDEX, MAX_STORED_BYTES, WORKING_TREE, State, StateReader
 from codex_discussion_mcp.git.store import LINK_MODE, ObjectStore, object_id, read_tree
 from codex_discussion_mcp.privacy.policy import ENCRYPTED, Line, PolicyEdit
@@ -78,7 +79,7 @@ async def take_snapshot(
     is_uncommitted = new_name in (INDEX, WORKING_TREE) and not (target.base or own_work)
     old, merge_head = await together(reader.read(old_name), _merge_head(git, is_uncommitted))
     if own_work:  # First for the policy, which the agent may have edited and committed.
-        await _fetch_old_files(own_work, reader.store, access)
+        await asyncio.to_thread(_fetch_old_files, own_work, reader.store, access)
         old = old.with_entries(own_work.old)
     new = None if new_name == WORKING_TREE else await reader.read(new_name)
 
@@ -89,13 +90,11 @@ async def take_snapshot(
     lines += [Line(ENCRYPTED, str(access.root / name), "git's attributes") for name in freed]
     if not set(lines) <= set(access.policy.lines):
         access = await apply_policy(lambda on_disk: [*on_disk, *lines])
-        reader = StateReader(reader.git, reader.store, lambda name: not access.hides_file(name))
+        reader = replace(reader, may_store=lambda name: not access.hides_file(name))
     new = new or await reader.read(WORKING_TREE)
     old_for_tests = None
     if own_work:
-        stored = await reader.store.sizes(object_id(e) for e in own_work.new.values() if e)
-        pinned = {n: e for n, e in own_work.new.items() if not e or object_id(e) in stored}
-        new = replace(new.with_entries(pinned), read_at=own_work.read_at)
+        new = await _as_the_hook_read_it(new, own_work, reader.store)
         old = new.with_entries(own_work.old)
         old_for_tests = new.with_entries(own_work.old_for_tests)
     merged = merge_head if old.head else None
@@ -135,14 +134,19 @@ async def _merge_head(git: Git, matters: bool) -> str | None:
     return await git.commit("MERGE_HEAD") if matters else None
 
 
-async def _fetch_old_files(own_work: OwnWork, store: ObjectStore, access: ReadAccess) -> None:
-    """Copies them from the hook's folder. A proof's copy can read ours, so none that is hidden."""
+def _fetch_old_files(own_work: OwnWork, store: ObjectStore, access: ReadAccess) -> None:
+    """Copies contents from the hook's store, except hidden ones: a proof's copy can read ours."""
     sides = [*own_work.old.items(), *own_work.new.items(), *own_work.old_for_tests.items()]
-    entries = list({entry for name, entry in sides if entry and not access.hides_file(name)})
-    source = ObjectStore(own_work.git_folder)
-    kept = await source.sizes(map(object_id, entries))
-    if kept:
-        await store.add(await source.contents([e for e in entries if object_id(e) in kept]))
+    ids = {object_id(entry) for name, entry in sides if entry and not access.hides_file(name)}
+    store.copy_from(ObjectStore(own_work.git_folder), ids)
+
+
+async def _as_the_hook_read_it(now: State, own_work: OwnWork, store: ObjectStore) -> State:
+    """Undoes the edits that the agent has made to the reviewed files since its stop."""
+    edited = {name: entry for name, entry in own_work.new.items() if now.files.get(name) != entry}
+    stored = await store.sizes(object_id(entry) for entry in edited.values() if entry)
+    earlier = {name: e for name, e in edited.items() if not e or object_id(e) in stored}
+    return replace(now.with_entries(earlier), read_at=own_work.read_at)
 
 
 async def _newly_encrypted(old: State, new: State, store: ObjectStore) -> set[str]:
@@ -230,7 +234,7 @@ class Sides:
         return await self._head(), INDEX if target.staged else WORKING_TREE
 
     async def _head(self) -> str:
-        head = await self._git.commit("HEAD")
+        head = (await read_repository(self._git.root)).refs.get("HEAD")
         if head:
             return head
         if (await self._git.run("rev-parse", "--verify", "--quiet", "HEAD")).status == 0:
@@ -282,7 +286,7 @@ async def open_repository(project: Path) -> Git:
         if mark:
             raise invalid(f"{str(folder)!r} has a {mark} that git cannot use. {outer}")
     _require_same_as_environment(root)
-    git = await Git.at(root)
+    git = (await read_repository(root)).git
     inner = f"./{project.relative_to(root)}"
     if project != root and (await git.run("check-ignore", "--quiet", inner)).status == 0:
         raise invalid(f"{str(project)!r} is a folder that git ignores. {outer}")

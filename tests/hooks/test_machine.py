@@ -224,6 +224,8 @@ class Host:
 
 def act(host, other):
     chance, world = host.world.random, host.world
+    if host.session.phase == "idle" and not host.options.watch_tools:
+        host.prompt("<task-notification>")  # What wakes an agent that has stopped.
     actions = [
         lambda: host.edit(is_formatted=chance.random() < 0.5),
         host.command,
@@ -276,8 +278,6 @@ def test_the_two_rules(seed):
     host.trouble = 0
     host.stop()
     host.prompt()
-    for root in ROOTS:  # Work whose review has failed goes with the next edit.
-        host.edit(f"{root}/{root[1]}0")
     host.outcomes = [ReviewOutcome("whole")] * len(ROOTS)
     host.stop()
     assert set(host.own) - host.reviewed - host.listed == set()
@@ -319,6 +319,14 @@ def test_a_minor_finding_is_announced_once_and_a_fix_is_told(host):
     assert ["Now fixed: A leak" in line for line in lines] == [False, True, False]
     assert "1,100 in this session" in lines[1]
     assert lines[1].endswith(" show dddddddd")
+
+
+def test_a_failed_review_is_tried_again_after_the_next_prompt_with_no_edit(host):
+    assert "tries again" in turn(host, ReviewOutcome("failed", "No quota."))
+    assert host.stop() == ""
+    host.prompt()
+    host.outcomes = [finds()]
+    assert "found no problem" in host.stop()
 
 
 def test_a_queued_prompt_with_the_old_id_has_its_work_reviewed(host):

@@ -172,6 +172,8 @@ class Machine:
             session.prompt_digest = digest(prompt.text)
             for subject in session.subjects.values():
                 subject.sent_back = 0
+                if subject.failures:
+                    subject.tried = None
             if self._options.send_task:
                 session.task.add_prompt(prompt.text, is_typed_ahead=is_typed_ahead)
         if session.phase == "working":
@@ -312,7 +314,7 @@ class Machine:
             if not (subject and subject.unreviewed):
                 continue
             if subject.failures and subject.version == subject.tried:
-                continue  # The user knows that it waits for the agent's next edit.
+                continue  # The user knows that it waits for the next prompt or edit.
             if subject.sent_back >= MAX_SENT_BACK:
                 _tell(session, Rank.NO_REVIEW, wording.sent_back_twice("the changes", subject))
                 continue

@@ -1,18 +1,14 @@
-"""Each session's private folder, and its locks. A folder goes a week after its last event."""
+"""Each session's private folder, and its locks."""
 
 import fcntl
 import json
-import shutil
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 from codex_discussion_mcp.util.files import short_digest
 from codex_discussion_mcp.util.paths import hooks_folder
-
-KEPT_SECONDS = 7 * 86_400
 
 
 def digest(value: object) -> str:
@@ -53,14 +49,3 @@ def _lock(file: IO[bytes], *, waits: bool) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-def forget_old_sessions() -> None:
-    for path in (*hooks_folder().glob("*"), *writers_folder().glob("*")):
-        with suppress(OSError):
-            if path.stat().st_mtime >= time.time() - KEPT_SECONDS:
-                continue
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink()

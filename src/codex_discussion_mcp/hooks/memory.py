@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -11,7 +12,7 @@ from codex_discussion_mcp.git.layout import common_folder
 from codex_discussion_mcp.git.store import ObjectStore
 from codex_discussion_mcp.hooks import wording
 from codex_discussion_mcp.hooks.checkpoint import Checkpoint
-from codex_discussion_mcp.hooks.folders import digest
+from codex_discussion_mcp.hooks.folders import digest, writers_folder
 from codex_discussion_mcp.hooks.format_5 import from_format_5
 from codex_discussion_mcp.hooks.snapshots import Snapshots
 from codex_discussion_mcp.hooks.state import Session
@@ -19,6 +20,7 @@ from codex_discussion_mcp.util.files import write_atomically
 from codex_discussion_mcp.util.paths import hooks_folder
 from codex_discussion_mcp.util.wire import MALFORMED
 
+KEPT_SECONDS = 7 * 86_400
 _FILE = "session.json"
 
 
@@ -78,3 +80,15 @@ class Memory:
             saved = from_format_5(saved)
         checkpoints = {root: Checkpoint.parse(each) for root, each in saved["checkpoints"].items()}
         return cls(folder, Session.parse(saved["session"]), checkpoints, saved["transcript_offset"])
+
+
+def forget_old_sessions() -> None:
+    """Removes each session's folder a week after its last event."""
+    for path in (*hooks_folder().glob("*"), *writers_folder().glob("*")):
+        with suppress(OSError):
+            if path.stat().st_mtime >= time.time() - KEPT_SECONDS:
+                continue
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()

@@ -21,14 +21,13 @@ from codex_discussion_mcp.hooks.checkpoint import Work
 from codex_discussion_mcp.hooks.events import parse_event, text_in
 from codex_discussion_mcp.hooks.flags import HookOptions
 from codex_discussion_mcp.hooks.folders import (
-    forget_old_sessions,
     locked,
     session_folder,
     try_review_lock,
 )
 from codex_discussion_mcp.hooks.hosts import HookHost
 from codex_discussion_mcp.hooks.machine import Machine, Situation
-from codex_discussion_mcp.hooks.memory import Memory
+from codex_discussion_mcp.hooks.memory import Memory, forget_old_sessions
 from codex_discussion_mcp.hooks.messages import (
     Action,
     AwaitReviewer,

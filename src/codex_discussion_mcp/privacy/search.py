@@ -16,7 +16,6 @@ from codex_discussion_mcp.git.attributes import encrypted_on_disk
 from codex_discussion_mcp.git.command import Git, literal
 from codex_discussion_mcp.git.layout import git_folders, root_of
 from codex_discussion_mcp.privacy.walks import MAX_ENTRIES, CachedWalk, prompting_folders
-from codex_discussion_mcp.util.conditions import together
 from codex_discussion_mcp.util.ecosystems import PACKAGE_FOLDERS
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.paths import Stamp
@@ -144,12 +143,11 @@ async def _committed_in(root: Path, files: list[Path]) -> set[Path]:
         own = git_folders(root)[0]
         stamp = Stamp.of([own, own / "logs/HEAD", own / "reftable"])
         only = [literal(file.relative_to(root)) for file in files] if len(files) < CROWD else []
-        in_head, in_index = await together(
-            Git(root).run("ls-tree", "-r", "-z", "--name-only", "HEAD", "--", *only),
-            Git(root).paths("ls-files", "-z", "--", *only),
-        )
-        # Before the first commit, ls-tree fails and prints nothing.
-        names = set(os.fsdecode(in_head.output).split("\0")) & set(in_index)
+        names = set(await Git(root).paths("ls-files", "-z", "--", *only))
+        if names:
+            # Before the first commit, ls-tree fails and prints nothing.
+            in_head = await Git(root).run("ls-tree", "-r", "-z", "--name-only", "HEAD", "--", *only)
+            names &= set(os.fsdecode(in_head.output).split("\0"))
         known = stamp, {file: str(file.relative_to(root)) in names for file in files}
         _committed_files.put(root, known)
     return {file for file in files if known[1][file]}

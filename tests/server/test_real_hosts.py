@@ -9,9 +9,11 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import uuid
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from subprocess import PIPE
 
 import pytest
@@ -402,7 +404,7 @@ class Screen:
         self.tmux = tmux
 
     async def start(self):
-        self.tmux("new-session", "-d", "-x120", "-y50", "claude --allowedTools=Bash")
+        self.tmux("new-session", "-d", "-x120", "-y50", "claude --allowedTools=Bash,Write")
         await self.shows("Claude Code")
 
     async def shows(self, text):
@@ -440,6 +442,48 @@ async def test_the_interactive_claude_code_with_esc_clear_and_typing_ahead(
     await screen.shows("found no problem")
     assert files_in(model.requests[0]) == ["first.txt", "second.txt"]
     assert "and log it" in model.requests[0].question
+
+
+def add_formatter(settings_file, event, tool, file):
+    """A hook of the user's own, which has ruff format each file that the agent writes."""
+    settings = json.loads(settings_file.read_text())
+    command = shlex.join([str(Path(sys.executable).with_name("ruff")), "format", "-qn", str(file)])
+    entry = {"matcher": tool, "hooks": [{"type": "command", "command": command}]}
+    settings["hooks"][event].append(entry)
+    settings_file.write_text(json.dumps(settings))
+
+
+async def test_the_interactive_claude_code_with_a_formatter(agent, user, model, git, succeed, tmux):
+    screen, file = Screen(tmux), user.project / "value.py"
+    edit, fix = (
+        ("Write", {"file_path": str(file), "content": f"value='{word}'\n"})
+        for word in ("wrong", "right")
+    )
+    undo = ("Bash", {"command": "rm value.py"})
+    agent.steps = [edit, None, ("Read", {"file_path": str(file)}), fix, None, undo, None]
+    model.script(reports(finding(line=1, path="value.py")), reports())
+    succeed("ours", "install", "claude", "--hook", "stop")
+    add_formatter(user.home / ".claude/settings.json", "PostToolUse", "Write", file)
+    await screen.start()
+    await screen.type_in("set the value")
+    await screen.shows("Codex found 1 serious problem and sent the agent back")
+    await screen.shows("found no problem. Now fixed: Off by one")
+    await screen.type_in("take it back")
+    await screen.shows("so it needs no review")
+    first, second = model.requests
+    assert '+value = "wrong"' in first.question
+    assert '+value = "right"' in second.question
+
+
+def test_gemini_cli_with_a_formatter(agent, user, model, git, succeed, gemini):
+    file = user.project / "value.py"
+    agent.steps = [("write_file", {"file_path": str(file), "content": "value='mine'\n"}), None]
+    model.script(reports())
+    succeed("ours", "install", "gemini", "--hook", "stop")
+    add_formatter(user.home / ".gemini/settings.json", "AfterTool", "write_file", file)
+    gemini("--yolo", "-p", "go")
+    (request,) = model.requests
+    assert '+value = "mine"' in request.question
 
 
 async def test_the_interactive_claude_code_goes_on_and_is_woken(

@@ -115,7 +115,8 @@ class ThreadLoader:
         prepared = replace(prepared, settings=replace(settings, watch=watch))
         session = await Session.load(self.child, self.load_call, prepared)
         if self.last:
-            session.last = LastTurn.stored(self.last, self.inherited)
+            readings = await self.services.history.readings(self.last.turn.id)
+            session.last = LastTurn.stored(self.last, replace(self.inherited, readings=readings))
         if self.saved and session.thread.id == self.saved.id:
             await self._require_no_later_turn(self.saved.id)
         # Codex takes new instructions, but sends them only after the next compaction.

@@ -17,4 +17,5 @@ def position_turn(position: str, first: PreparedTurn, answered: Turn) -> Prepare
     text = prompts.POSITION.format(position=position)
     prompt = Prompt(text, answer_schema=first.prompt.answer_schema, context=first.prompt.context)
     details = replace(first.details, first_turn_id=answered.id, position=position)
+    details.readings = answered.details.readings
     return replace(first, prompt=prompt, title=None, warnings=(), details=details)

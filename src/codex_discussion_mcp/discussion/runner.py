@@ -11,11 +11,13 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 
+from codex_discussion_mcp.codex.values import Mode
 from codex_discussion_mcp.discussion.handler import TurnHandler
 from codex_discussion_mcp.discussion.helpers import CodexThreads
 from codex_discussion_mcp.discussion.loading import ThreadLoader, draft_of
 from codex_discussion_mcp.discussion.news import head_of, news_since
 from codex_discussion_mcp.discussion.position import awaiting_position, position_turn
+from codex_discussion_mcp.discussion.readings import changed_files, readings_after
 from codex_discussion_mcp.discussion.request import Services, ThreadRequest, TurnRequest
 from codex_discussion_mcp.discussion.session import PreparedTurn, Session
 from codex_discussion_mcp.discussion.turn.endings import warn_of_unsent_position
@@ -164,9 +166,10 @@ class Runner(Observable):
             try:
                 turn.settle(await self._run_turn(session, turn, handler, request.deadline))
                 handler.finish(turn)
-                turn.details.citations = await handler.check_citations(
-                    turn, session.settings.access
-                )
+                access = session.settings.access
+                turn.details.citations = await handler.check_citations(turn, access)
+                if session.settings.mode is not Mode.TEXT_ONLY:
+                    turn.details.readings = await asyncio.to_thread(readings_after, turn, access)
                 if turn.details.position_state:
                     following = await self._send_position(session, turn, prepared, request)
                 if handler.needs_own_session and not following:
@@ -187,13 +190,24 @@ class Runner(Observable):
         self, session: Session, prepared: PreparedTurn, request: TurnRequest
     ) -> PreparedTurn:
         """Tells Codex what it has missed, and takes the service tier over from the last turn."""
-        last, head, is_fast = session.last, await head_of(session.settings), request.is_fast
-        if last:
-            is_fast = last.is_fast if is_fast is None else is_fast
-            news = await news_since(last, session.thread.id, head, self._services.history)
-            if news:
-                await session.child.codex.add_message(session.thread.id, "user", news)
-        return replace(prepared, details=replace(prepared.details, head=head, is_fast=is_fast))
+        head = await head_of(session.settings)
+        details = replace(prepared.details, head=head, is_fast=request.is_fast)
+        last = session.last
+        if not last:
+            return replace(prepared, details=details)
+
+        if request.is_fast is None:
+            details.is_fast = last.details.is_fast
+        access = session.settings.access
+        details.readings = dict(last.details.readings)
+        changed = await asyncio.to_thread(changed_files, details.readings, access)
+        for path in changed:  # Codex is told once, until it reads the file again.
+            del details.readings[path]
+        conclusion = await self._services.history.conclusion_after(session.thread.id, last.id)
+        news = news_since(last, conclusion, head, changed, access.project)
+        if news:
+            await session.child.codex.add_message(session.thread.id, "user", news)
+        return replace(prepared, details=details)
 
     async def _begin(self, session: Session, prepared: PreparedTurn) -> Turn:
         try:

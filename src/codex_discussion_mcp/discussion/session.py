@@ -122,7 +122,6 @@ class Session:
         self.thread = replace(self.thread, model=model, reasoning_effort=effort)
         turn = self.turn = Turn(self.thread, turn_id, prepared.selection, prepared.prompt.text)
         turn.usage.thread_total = self._thread_total
-        self.last = LastTurn(turn_id, prepared.details.head, prepared.details.is_fast, date.today())
         rows = prepared.details.handlers_rows
         turn.details = replace(
             prepared.details,
@@ -131,6 +130,7 @@ class Session:
             folders=[str(folder) for folder in self.settings.access.folders],
             branch=one_line(branch_at(self.thread.cwd) or "", TITLE_BYTES) or None,
         )
+        self.last = LastTurn(turn_id, turn.details, date.today())
         turn.warn(*prepared.warnings)
         if prepared.details.is_fast:
             turn.warn(self.settings.catalog.why_not_fast(prepared.selection))

@@ -17,6 +17,7 @@ from codex_discussion_mcp.discussion.history.rows import (
     ConclusionRow,
     PolicyRow,
     PositionRow,
+    ReadingsRow,
     TurnRow,
     rows_of,
     turn_of,
@@ -171,6 +172,13 @@ class History:
             if cached and (cached.details.pinned or cached.details.folders):
                 return cached.details  # The store cannot be used, and we ran this turn.
         return Details()
+
+    async def readings(self, turn_id: str) -> dict[str, str]:
+        """The files that Codex had read by the end of a turn."""
+        with suppress(StoreError):
+            row = await self._store.row(ReadingsRow, turn_id)
+            return row.files if row else {}
+        return {}
 
     async def overview(self, kind: type[R], thread_id: str) -> Overview[R]:
         with suppress(StoreError):

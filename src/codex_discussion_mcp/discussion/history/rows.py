@@ -105,8 +105,21 @@ class ConclusionRow(Row):
     conclusion: Conclusion
 
 
+@dataclass(frozen=True)
+class ReadingsRow(Row):
+    table = "readings"
+    files: dict[str, str]
+
+
 # Each of these refers to a `TurnRow`.
-DETAIL_ROWS: tuple[type[Row], ...] = (MessageRow, PolicyRow, PositionRow, PatchRow, ConclusionRow)
+DETAIL_ROWS: tuple[type[Row], ...] = (
+    MessageRow,
+    PolicyRow,
+    PositionRow,
+    PatchRow,
+    ConclusionRow,
+    ReadingsRow,
+)
 
 
 def rows_of(turn: Turn, *, is_final: bool) -> tuple[TurnRow, list[Row]]:
@@ -124,6 +137,8 @@ def rows_of(turn: Turn, *, is_final: bool) -> tuple[TurnRow, list[Row]]:
         rows.append(PatchRow(turn.id, details.patch))
     if details.conclusion:
         rows.append(ConclusionRow(turn.id, details.conclusion))
+    if details.readings:
+        rows.append(ReadingsRow(turn.id, details.readings))
     rows += details.handlers_rows.values()
     return _turn_row(turn, is_final=is_final, has_messages=has_messages), rows
 
@@ -216,6 +231,8 @@ def turn_of(thread: Thread, row: TurnRow, others: Iterable[Row]) -> Turn:
                 details.patch = other.text
             case ConclusionRow():
                 details.conclusion = other.conclusion
+            case ReadingsRow():
+                details.readings = other.files
             case _:
                 details.handlers_rows[other.table] = other
     messages.sort(key=lambda message: message.number)

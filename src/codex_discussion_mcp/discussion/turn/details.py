@@ -17,6 +17,8 @@ class Details:
     branch: str | None = None  # Where the project was when the turn began.
     head: str | None = None  # And its commit.
     citations: Checked | None = None
+    # The files that Codex has read up to this turn, each with a fingerprint. See `readings.py`.
+    readings: dict[str, str] = field(default_factory=dict)
 
     # Later turns inherit these three.
     is_fast: bool | None = None  # None leaves the service tier to Codex's config.

@@ -10,12 +10,17 @@ read from Codex's thread, by `discussion/history/thread_import.py` and `review/o
 import sqlite3
 from collections.abc import Callable
 
-from codex_discussion_mcp.store.migrations import m002_typed_rows, m003_head_and_speed
+from codex_discussion_mcp.store.migrations import (
+    m002_typed_rows,
+    m003_head_and_speed,
+    m004_readings,
+)
 
 # By the format that each one leads to. Format 1 was the other file, record.sqlite.
 MIGRATIONS: dict[int, Callable[[sqlite3.Connection], None]] = {
     2: m002_typed_rows.migrate,
     3: m003_head_and_speed.migrate,
+    4: m004_readings.migrate,
 }
 FORMAT = max(MIGRATIONS)
 

@@ -277,3 +277,23 @@ def test_the_judge_can_say_that_the_code_settles_a_point(cli, model):
         "- Settled by the project, in favour of Codex: Safe. the caller misread a[B].\n\n"
         "Recommendation: Follow Codex.\n"
     )
+
+
+async def test_a_conclusion_that_a_later_turn_has_overtaken_says_so(host, cli, model):
+    async def says_outdated():
+        (row,) = (each for each in await host.listed() if "conclusionId" in each)
+        of_the_judge = [await host.result(judge), await host.read(judge)]
+        return [
+            "conclusionOutdated" in row,
+            "conclusionOutdated" in await host.read(turn),
+            *("outdated" in str(result.get("warnings")) for result in of_the_judge),
+            "went on after it" in cli("show", "last").stdout,
+        ]
+
+    turn = await host.ask()
+    model.script(say(json.dumps({"points": [], "recommendation": "Wait."})))
+    judge = await host.call("discussion_conclude", discussionId=turn["discussionId"])
+    await host.result(judge)
+    assert await says_outdated() == [False] * 5
+    await host.ask(after=turn)
+    assert await says_outdated() == [True] * 5

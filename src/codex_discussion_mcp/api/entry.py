@@ -9,7 +9,7 @@ from pathlib import Path
 
 from codex_discussion_mcp.api import requests, results
 from codex_discussion_mcp.api.doctor import Doctor
-from codex_discussion_mcp.api.listing import conclusion_id, list_discussions
+from codex_discussion_mcp.api.listing import list_discussions
 from codex_discussion_mcp.api.lookups import (
     FoundPatch,
     find_patch,
@@ -173,7 +173,8 @@ class Api:
             turn = await until_news(turn, request.wait_ms / 1000, history)
 
         pager = self._pager.at_most(caller.max_bytes)
-        judge = await conclusion_id(self._services, turn.thread.id)
+        judge = await history.latest_judge(turn.thread.id)
+        await history.warn_if_outdated(turn)
 
         async def read_all(codex: Codex) -> results.TurnPage:
             turns = history.oldest_first(codex, turn.thread, first_id or None)

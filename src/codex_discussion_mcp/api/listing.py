@@ -43,10 +43,10 @@ async def described(
 ) -> results.Entry:
     """The entry with what the store knows of its discussion."""
     overview = await services.history.overview(ReviewRow, thread.id)
-    judge = await conclusion_id(services, thread.id)
-    entry = replace(
-        entry, branch=overview.branch, conclusion_id=judge, concludes=overview.judged_id
-    )
+    entry = replace(entry, branch=overview.branch, concludes=overview.judged_id)
+    judge = await services.history.latest_judge(thread.id)
+    if judge:
+        entry = replace(entry, conclusion_id=judge.thread_id, conclusion_outdated=judge.is_outdated)
     if overview.latest and entry.status != "inProgress":
         outcome = decide_outcome(overview.latest.round, is_completed=overview.is_completed)
         entry = replace(entry, verdict=outcome.verdict, findings=len(outcome.ledger.standing))
@@ -55,9 +55,3 @@ async def described(
             title = title_for(await codex.thread(overview.judged_id))
             entry = replace(entry, title=one_line(title, TITLE_BYTES))
     return entry
-
-
-async def conclusion_id(services: Services, discussion_id: str) -> str | None:
-    """The id of the latest judge's discussion that came to a conclusion."""
-    conclusions = await services.history.conclusions_of(discussion_id)
-    return conclusions[0][0] if conclusions else None

@@ -136,16 +136,16 @@ def _broken_citations(turn: Turn) -> list[str]:
 
 
 async def _latest_conclusion(services: Services, discussion_id: str) -> results.Judged | None:
-    for thread_id, turn_id in await services.history.conclusions_of(discussion_id):
+    for stored in await services.history.conclusions_of(discussion_id):
         with suppress(DiscussionError):  # The judge's thread has been deleted.
-            turn = await services.history.find(thread_id, turn_id)
+            turn = await services.history.find(stored.thread_id, stored.turn_id)
             conclusion = turn.details.conclusion
             if conclusion:
                 judge = results.Summary.of(turn)
                 return results.Judged(
                     **vars(conclusion_result(conclusion)),
                     discussion_id=judge.discussion_id,
-                    turn_id=judge.turn_id,
+                    outdated=stored.is_outdated,
                     model=judge.model,
                     effort=judge.effort,
                     broken_citations=_broken_citations(turn),

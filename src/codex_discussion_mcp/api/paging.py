@@ -30,6 +30,7 @@ from codex_discussion_mcp.codex.events import Item
 from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.discussion.turn.transcript import Message
 from codex_discussion_mcp.review.rows import outcome_of
+from codex_discussion_mcp.store.queries import JudgesTurn
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
 from codex_discussion_mcp.util.wire import encode
 
@@ -38,6 +39,7 @@ S = TypeVar("S", bound=Summary)
 
 RESULT_CHARACTERS = 64_000
 CURSOR_ROOM = "." * 48
+_CONCLUDE_AGAIN = "It went on after it was judged: conclude again before you say what was agreed."
 _READ_THE_CONCLUSION = "It was judged: read conclusionId before you say what was agreed."
 
 
@@ -131,11 +133,11 @@ class Pager:
         return smaller
 
     def read(
-        self, turn: Turn, cursor: str | None, limit: int, conclusion_id: str | None = None
+        self, turn: Turn, cursor: str | None, limit: int, judge: JudgesTurn | None = None
     ) -> TurnPage:
         patch = patch_document(turn)
         patch_cursor = self.cursor(turn, patch, 0) if patch else None
-        builder = _PageBuilder(turn, self.page_bytes, limit, conclusion_id, patch_cursor)
+        builder = _PageBuilder(turn, self.page_bytes, limit, judge, patch_cursor)
         return builder.page(self._fill(builder, turn, cursor, turn.transcript.messages))
 
     async def read_all(
@@ -144,10 +146,10 @@ class Pager:
         turns: AsyncIterator[Turn],
         cursor: str | None,
         limit: int,
-        conclusion_id: str | None,
+        judge: JudgesTurn | None,
     ) -> TurnPage:
         """A page of several turns. `turns` begin at the one that `cursor` names."""
-        builder = _PageBuilder(latest, self.page_bytes, limit, conclusion_id)
+        builder = _PageBuilder(latest, self.page_bytes, limit, judge)
         within = cursor and cursor.partition("/")[2]
         async for turn in turns:
             messages = turn.transcript.messages
@@ -198,12 +200,17 @@ class _PageBuilder:
         summarised: Turn,
         page_bytes: int,
         limit: int,
-        conclusion_id: str | None,
+        judge: JudgesTurn | None,
         patch_cursor: str | None = None,
     ) -> None:
         page = TurnPage.of(summarised, messages=[], next_cursor=None, patch_cursor=patch_cursor)
-        if conclusion_id:
-            page = replace(page, conclusion_id=conclusion_id, next=_READ_THE_CONCLUSION)
+        if judge:
+            page = replace(
+                page,
+                conclusion_id=judge.thread_id,
+                conclusion_outdated=judge.is_outdated,
+                next=_CONCLUDE_AGAIN if judge.is_outdated else _READ_THE_CONCLUSION,
+            )
         self._page = with_short_warnings(page, Budget(page_bytes // 3))
         self._limit = limit
         self._budget = Budget(page_bytes)

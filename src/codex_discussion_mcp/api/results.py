@@ -370,6 +370,7 @@ class TurnPage(Summary):
     next_cursor: str | None
     patch_cursor: str | None = None
     conclusion_id: str | None = None
+    conclusion_outdated: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -404,6 +405,7 @@ class Entry(Result):
     verdict: Verdict | None = None  # Of its latest round.
     findings: int | None = None  # How many stand.
     conclusion_id: str | None = None
+    conclusion_outdated: bool = False  # The discussion went on after that conclusion.
     concludes: str | None = None  # For a judge's discussion, the id of its subject.
     snippet: str | None = None
 
@@ -454,7 +456,7 @@ class Judged(ConclusionResult):
     model: str | None
     effort: str | None
     broken_citations: list[str] = field(default_factory=list)
-    turn_id: str = field(metadata=INTERNAL)
+    outdated: bool = False
     text: str = field(metadata=INTERNAL)
 
 

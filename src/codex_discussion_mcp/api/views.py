@@ -36,6 +36,7 @@ _NO_REPLAY = Replay(status="inconclusive", reason="Unknown: the server has no re
 async def result_of(turn: Turn, services: Services) -> Summary:
     if turn.is_running:
         return Summary.of(turn, questions=_questions(turn))
+    await services.history.warn_if_outdated(turn)
     result = await _answer(turn, services)
     first_id = turn.details.first_turn_id
     if first_id:

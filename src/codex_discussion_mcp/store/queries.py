@@ -27,6 +27,15 @@ class Overview(Generic[R]):
     is_completed: bool = False  # The turn of that row.
 
 
+@dataclass(frozen=True)
+class JudgesTurn:
+    """A turn in which a judge came to a conclusion about another discussion."""
+
+    thread_id: str
+    turn_id: str
+    is_outdated: bool  # The judged discussion has a later turn.
+
+
 class Store:
     """Each method raises StoreError if the file cannot be used."""
 
@@ -96,11 +105,13 @@ class Store:
             await self._fetch("SELECT 1 FROM turns WHERE thread = ? AND is_judge", thread_id)
         )
 
-    async def conclusions_of(self, thread_id: str) -> list[tuple[str, str]]:
-        """The thread and the turn of each judge that came to a conclusion, newest first."""
-        query = """SELECT thread, turn FROM turns JOIN conclusions USING (turn)
+    async def conclusions_of(self, thread_id: str) -> list[JudgesTurn]:
+        """The conclusions about a thread, newest first. The ids of turns rise with time."""
+        query = """SELECT thread, turn, turn < (SELECT max(turn) FROM turns WHERE thread = ?)
+            FROM turns JOIN conclusions USING (turn)
             WHERE is_judge AND judged_thread = ? ORDER BY turn DESC"""
-        return [(thread, turn) for thread, turn in await self._fetch(query, thread_id)]
+        rows = await self._fetch(query, thread_id, thread_id)
+        return [JudgesTurn(thread, turn, bool(is_outdated)) for thread, turn, is_outdated in rows]
 
     async def edit_latest(self, kind: type[R], thread_id: str, edit: Callable[[R], R]) -> None:
         """Changes the row of this kind in the thread's latest ended turn that has one."""

@@ -50,7 +50,7 @@ class MarkdownWriter:
         branch = f", on {_code(about.branch)}" if about.branch else ""
         self._block(f"Project: {_code(self._project.name)}{branch}. Last updated: {updated}.")
         if whole.conclusion:
-            for block in _conclusion(whole.conclusion, whole.turns, self._escape):
+            for block in _conclusion(whole.conclusion, self._escape):
                 self._block(block)
         rounds = [turn for turn in whole.turns if turn.review]
         if rounds and about.status != "inProgress":
@@ -106,11 +106,10 @@ class MarkdownWriter:
         self._open = None
 
 
-def _conclusion(judged: Judged, turns: list[WholeTurn], escape: Escape) -> Iterator[str]:
+def _conclusion(judged: Judged, escape: Escape) -> Iterator[str]:
     yield "## Conclusion"
     judge = _answerer(judged.model, judged.effort)
-    is_outdated = any(turn.turn_id > judged.turn_id for turn in turns)  # Ids rise with time.
-    later = " The discussion went on after it." if is_outdated else ""
+    later = " The discussion went on after it." if judged.outdated else ""
     yield f"The opinion of a fresh thread that saw both sides unnamed: {judge}.{later}"
     yield f"> {_quoted(escape(judged.text))}"
     yield from _broken(judged.broken_citations)

@@ -85,5 +85,5 @@ def facts_of(entry: Entry) -> list[str]:
     if entry.status != "completed":
         facts.append(entry.status)
     if entry.conclusion_id:
-        facts.append("concluded")
+        facts.append("concluded earlier" if entry.conclusion_outdated else "concluded")
     return list(filter(None, facts))

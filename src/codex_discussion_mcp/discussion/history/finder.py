@@ -33,7 +33,7 @@ from codex_discussion_mcp.discussion.turn.endings import finish_after_crash
 from codex_discussion_mcp.discussion.turn.state import UNRECORDED, Status, Turn
 from codex_discussion_mcp.store.claims import Claims
 from codex_discussion_mcp.store.database import Database, StoreError
-from codex_discussion_mcp.store.queries import Overview, Store
+from codex_discussion_mcp.store.queries import JudgesTurn, Overview, Store
 from codex_discussion_mcp.store.rows import Row
 from codex_discussion_mcp.supervisor.pool import Pool
 from codex_discussion_mcp.util.errors import DiscussionError
@@ -44,6 +44,7 @@ R = TypeVar("R", bound=Row)
 MAX_BOOKMARKS = 5000
 MAX_CACHED_TURNS = 64
 MAX_CACHED_CHARACTERS = 4_000_000
+_OUTDATED = "This conclusion is outdated: the discussion went on after it. Conclude it again."
 
 
 class HandlersHistory(Protocol):
@@ -185,19 +186,31 @@ class History:
             return await self._store.overview(kind, thread_id)
         return Overview()
 
-    async def conclusions_of(self, thread_id: str) -> list[tuple[str, str]]:
-        """The thread and the turn of each judge that came to a conclusion, newest first."""
+    async def conclusions_of(self, thread_id: str) -> list[JudgesTurn]:
+        """The conclusions about a thread, newest first."""
         with suppress(StoreError):
             return await self._store.conclusions_of(thread_id)
         return []
 
+    async def latest_judge(self, thread_id: str) -> JudgesTurn | None:
+        return next(iter(await self.conclusions_of(thread_id)), None)
+
     async def conclusion_after(self, thread_id: str, turn_id: str) -> Conclusion | None:
         """The latest conclusion, if it is later than this turn. Ids rise with time."""
-        for _, judges_turn in (await self.conclusions_of(thread_id))[:1]:
-            with suppress(StoreError):
-                row = await self._store.row(ConclusionRow, judges_turn)
-                return row.conclusion if row and judges_turn > turn_id else None
+        judge = await self.latest_judge(thread_id)
+        if not judge or judge.turn_id < turn_id:
+            return None
+        with suppress(StoreError):
+            row = await self._store.row(ConclusionRow, judge.turn_id)
+            return row.conclusion if row else None
         return None
+
+    async def warn_if_outdated(self, turn: Turn) -> None:
+        """Adds a warning to a judge's turn, if the judged discussion has gone on since."""
+        if turn.details.judged_id:
+            for judge in await self.conclusions_of(turn.details.judged_id):
+                if judge.turn_id == turn.id and judge.is_outdated:
+                    turn.warn(_OUTDATED)
 
     async def is_judge(self, codex: Codex, thread: Thread) -> bool:
         with suppress(StoreError):

@@ -6,8 +6,11 @@ import pytest
 import zstandard
 
 from direct import direct
+from hook_events import PROMPT, STOP, plan
 from host import refused
+from reviews import reports
 from store import multiply
+from traps import write
 
 
 async def every_page(host, **arguments):
@@ -84,3 +87,33 @@ async def test_a_repositorys_list_has_its_subfolders_and_worktrees(host, user, g
         await host.ask(cwd=str(folder), title=folder.name)
     for folder in (tree, inner):
         assert {entry["title"] for entry in await host.listed(cwd=str(folder))} == {"tree", "inner"}
+
+
+async def test_the_hooks_reviews_come_after_the_discussions(host, hook, cli, user, model, git):
+    oldest = (await host.ask("Review my design"))["discussionId"]
+    model.default = reports()
+    hook(PROMPT)
+    for name in ("a.py", "b.py"):
+        write(user.project / name, "a\n")
+        hook(STOP)
+        hook(PROMPT)
+    hook(plan("Review the design."))
+    ids = [entry["discussionId"] for entry in await host.listed()]
+    assert (len(ids), ids[0]) == (4, oldest)
+    assert await every_page(host, limit=1) == ids
+    assert await every_page(host, query="review") == [*ids[1:], oldest]
+    assert cli("show").stdout.startswith(oldest)
+    assert oldest in cli("show", "last").stdout
+
+
+async def test_the_tools_take_a_unique_start_or_end_of_an_id(host):
+    whole = (await host.ask())["discussionId"]
+    end, start = {"discussionId": whole[-8:].upper()}, {"discussionId": whole[:18]}
+    results = [await host.reply(end), await host.result(start), await host.read(end)]
+    assert [each["discussionId"] for each in results] == [whole] * 3
+    await host.ask(forkFrom=whole[-8:])
+    assert (
+        "Several"
+        in (await refused(host.read({"discussionId": "0"}), "INVALID_ARGUMENT"))["message"]
+    )
+    await refused(host.reply({"discussionId": "ffffffffff"}), "DISCUSSION_NOT_FOUND")

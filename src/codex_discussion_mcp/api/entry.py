@@ -6,15 +6,17 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from codex_discussion_mcp.api import requests, results
+from codex_discussion_mcp.api.arguments import Arguments
 from codex_discussion_mcp.api.doctor import Doctor
+from codex_discussion_mcp.api.ids import full_id, latest_id
 from codex_discussion_mcp.api.listing import list_discussions
 from codex_discussion_mcp.api.lookups import (
     FoundPatch,
     find_patch,
     follow_turn,
-    full_id,
     list_models,
     whole_discussion,
 )
@@ -46,6 +48,7 @@ from codex_discussion_mcp.util.errors import DiscussionError, reportable
 from codex_discussion_mcp.util.settings import Settings, refuse_home
 from codex_discussion_mcp.util.wire import one_line
 
+A = TypeVar("A", bound=Arguments)
 Started = results.Summary | results.Waited  # The second, for a request with `wait`.
 
 
@@ -229,8 +232,22 @@ class Api:
     def follow(self, running: results.WholeTurn) -> AsyncIterator[results.WholeTurn]:
         return follow_turn(self._services, running.discussion_id, running.turn_id)
 
-    async def full_id(self, typed: str) -> str:
-        return await full_id(self._services, typed, self.settings)
+    async def with_full_ids(self, request: A) -> A:
+        """The request with a whole id wherever it has only the start or the end of one."""
+        whole_ids = {}
+        for name in ("discussion_id", "fork_from"):
+            typed = getattr(request, name, None)
+            if typed:
+                whole_ids[name] = await full_id(self._services, typed)
+        return request.model_copy(update=whole_ids)
+
+    async def id_meant_by(self, typed: str) -> str:
+        """A whole id from a part of one, or from the terminal's words `last` and `running`."""
+        word = typed.strip().lower()
+        if word not in ("last", "running"):
+            return await full_id(self._services, typed)
+        project = self.settings.folder()
+        return await latest_id(self._services, project, prefers_running=word == "running")
 
     async def patch(
         self,
@@ -284,6 +301,7 @@ class Api:
     ) -> Turn | results.Failure:
         try:
             named = requests.OneDiscussion.parse({"discussionId": typed_id})
+            named = await self.with_full_ids(named)
             return await self._registry.turn(named.discussion_id, turn_id, seconds)
         except DiscussionError as error:
             problem = results.Problem.of(error)

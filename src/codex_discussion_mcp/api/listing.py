@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from codex_discussion_mcp.api import requests, results
 from codex_discussion_mcp.api.paging import CURSOR_ROOM, Budget
@@ -14,17 +15,20 @@ from codex_discussion_mcp.discussion.request import Services
 from codex_discussion_mcp.discussion.session import TITLE_BYTES
 from codex_discussion_mcp.review.round import decide_outcome
 from codex_discussion_mcp.review.rows import ReviewRow
+from codex_discussion_mcp.review.target import OWN_WORK_TITLE
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.wire import one_line
+
+_AMONG_HOOKS = ".hooks"  # Ends a cursor that has passed all discussions.
 
 
 async def list_discussions(
     services: Services, registry: Registry, request: requests.ListDiscussions, page_bytes: int
 ) -> results.Listing:
     async def fetch(codex: Codex) -> results.Listing:
-        limit, entries = request.limit, []
-        threads = await our_threads(codex, request.cwd, request.query, limit + 1, request.cursor)
-        for thread in threads[:limit]:
+        threads = await _threads_in_order(codex, request)
+        entries = []
+        for thread in threads[: request.limit]:
             live = registry.live_turn(thread.id)
             status = live.status if live else await services.history.status(codex, thread)
             entry = await described(services, codex, thread, results.Entry.of(thread, status))
@@ -32,10 +36,46 @@ async def list_discussions(
         budget = Budget(page_bytes)
         budget.spend(results.Listing(discussions=[], next_cursor=CURSOR_ROOM))
         entries = budget.take(entries) or entries[:1]
-        cursor = cursor_after(threads[len(entries) - 1]) if len(entries) < len(threads) else None
+        cursor = None
+        if len(entries) < len(threads):
+            last = threads[len(entries) - 1]
+            is_among_hooks = not request.query.strip() and await is_hooks_review(codex, last)
+            cursor = cursor_after(last) + (_AMONG_HOOKS if is_among_hooks else "")
         return results.Listing(discussions=entries, next_cursor=cursor)
 
     return await services.pool.query(fetch)
+
+
+async def _threads_in_order(codex: Codex, request: requests.ListDiscussions) -> list[Thread]:
+    """More threads than a page holds, if there are so many.
+
+    A day has dozens of reviews by the hooks, so without a query those come after all others.
+    """
+
+    async def is_discussion(thread: Thread) -> bool:
+        return not await is_hooks_review(codex, thread)
+
+    cwd, enough, cursor = request.cwd, request.limit + 1, request.cursor
+    if request.query.strip():
+        return await our_threads(codex, cwd, request.query, enough, cursor)
+    threads = []
+    if cursor and cursor.endswith(_AMONG_HOOKS):
+        cursor = cursor.removesuffix(_AMONG_HOOKS)
+    else:
+        threads = await our_threads(codex, cwd, "", enough, cursor, is_discussion)
+        cursor = None
+    if len(threads) < enough:
+        is_review = partial(is_hooks_review, codex)
+        threads += await our_threads(codex, cwd, "", enough - len(threads), cursor, is_review)
+    return threads
+
+
+async def is_hooks_review(codex: Codex, thread: Thread) -> bool:
+    """Only a hook's thread is shared. Asking Codex for that takes a request, so titles go first."""
+    title = thread.name or thread.preview
+    if title.startswith(OWN_WORK_TITLE):
+        return True
+    return title.startswith("Review") and (await codex.overrides(thread.id)).is_shared
 
 
 async def described(

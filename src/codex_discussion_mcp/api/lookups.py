@@ -1,8 +1,6 @@
 """Looks things up for a caller: models, a discussion as a whole, and stored patches."""
 
 import asyncio
-import re
-import sys
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,12 +14,10 @@ from codex_discussion_mcp.api.results import ProofResult
 from codex_discussion_mcp.api.views import conclusion_result, limit_results, review_result, usage_of
 from codex_discussion_mcp.api.waiting import POLL_SECONDS
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.discussion.history.listing import our_threads
 from codex_discussion_mcp.discussion.request import Services
 from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.review.rows import outcome_of, round_of
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
-from codex_discussion_mcp.util.settings import Settings
 from codex_discussion_mcp.util.values import dump, parse
 
 
@@ -41,39 +37,6 @@ async def list_models(
         )
 
     return await services.pool.query(fetch)
-
-
-async def full_id(services: Services, typed: str, settings: Settings) -> str:
-    """A discussion's id, from `last`, `running`, or a unique start or end of it."""
-    short = typed.strip().lower()
-
-    async def find(codex: Codex) -> list[str]:
-        if short in ("last", "running"):
-            hooks, threads = [], await our_threads(codex, settings.folder(), "", 50, None)
-            for thread in threads[:10] if short == "running" else []:
-                if await services.history.status(codex, thread) == "inProgress":
-                    return [thread.id]
-            for thread in threads:
-                if await services.history.is_judge(codex, thread):
-                    continue
-                if not (await codex.overrides(thread.id)).is_shared:  # Only a hook's is shared.
-                    return [thread.id]
-                hooks.append(thread.id)
-            return hooks[:1]
-        threads = await our_threads(codex, None, "", sys.maxsize, None)
-        return [each.id for each in threads if each.id.endswith(short) or each.id.startswith(short)]
-
-    if not re.fullmatch(r"last|running|[0-9a-f-]{1,35}", short):
-        return typed
-    found = await services.pool.query(find)
-    if len(found) > 1:
-        raise invalid(f"Several ids fit {short}: {', '.join(found[:5])}. Give more of it.")
-    if not found:
-        what = "in this project" if short in ("last", "running") else f"whose id fits {short}"
-        raise DiscussionError(
-            "DISCUSSION_NOT_FOUND", f"There is no discussion {what}. `show` lists them."
-        )
-    return found[0]
 
 
 async def whole_discussion(services: Services, discussion_id: str) -> results.Whole:

@@ -65,7 +65,7 @@ class Terminal:
     async def with_full_ids(self, given: Json) -> Json:
         """The arguments, with `last` and the end of an id spelled out."""
         named = (name for name in ("discussionId", "forkFrom") if given.get(name))
-        return given | {name: await self.api.full_id(given[name]) for name in named}
+        return given | {name: await self.api.id_meant_by(given[name]) for name in named}
 
     async def one_discussion(self, typed: str) -> requests.OneDiscussion:
         return requests.OneDiscussion.parse(await self.with_full_ids({"discussionId": typed}))

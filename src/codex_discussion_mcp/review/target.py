@@ -9,6 +9,8 @@ from codex_discussion_mcp.util.values import Value
 
 NOTHING_TO_SEND = "Nothing was reviewed, because none of the changed files is sent to Codex"
 
+OWN_WORK_TITLE = "Review of the agent's work"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Target(Value):
@@ -39,7 +41,7 @@ class Target(Value):
         if self.is_plan:
             return "Review of a plan"
         if self.is_own_work:
-            return "Review of the agent's work"
+            return OWN_WORK_TITLE
         if self.base:
             return f"Review against {self.base}"
         if self.commit or self.range:

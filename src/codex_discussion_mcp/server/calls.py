@@ -32,7 +32,7 @@ async def call(
         tool = table.get(params.name)
         if not tool:
             raise invalid(f"Unknown tool {params.name[:60]!r}. The tools are: {', '.join(table)}.")
-        request = tool.arguments.parse(params.arguments or {})
+        request = await api.with_full_ids(tool.arguments.parse(params.arguments or {}))
         root = None
         if request.needs_a_project and not api.settings.cwd:
             root = await root_of_host(context, params)

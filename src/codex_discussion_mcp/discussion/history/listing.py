@@ -6,7 +6,7 @@ import math
 import re
 import unicodedata
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import aclosing
 from functools import cache
@@ -30,9 +30,14 @@ READ_AHEAD = 150  # More than a page of Codex's list.
 
 
 async def our_threads(
-    codex: Codex, cwd: Path | None, query: str, enough: int, after: str | None
+    codex: Codex,
+    cwd: Path | None,
+    query: str,
+    enough: int,
+    after: str | None,
+    is_wanted: Callable[[Thread], Awaitable[bool]] | None = None,
 ) -> list[Thread]:
-    """Our discussions that are near `cwd` and match `query`.
+    """Our discussions that are near `cwd`, match `query` and pass `is_wanted`.
 
     Newest first. A cursor names the last thread seen, so it holds while others are added.
     """
@@ -50,7 +55,7 @@ async def our_threads(
                 break
             if cursor_after(thread) == after:
                 found.clear()  # Those were of the same second, and seen already.
-            elif matches:
+            elif matches and (not is_wanted or await is_wanted(thread)):
                 found.append(thread)
     return found
 

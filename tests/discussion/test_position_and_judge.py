@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from codex_discussion_mcp.discussion.turn.conclusion import Conclusion
 from host import COMMAND, answer, eventually, latest, refused
 from reviews import CHECK, FIX, finding, proved, proves, reports
 from scripted_model import HttpError, call, run, say
@@ -297,3 +298,26 @@ async def test_a_conclusion_that_a_later_turn_has_overtaken_says_so(host, cli, m
     assert await says_outdated() == [False] * 5
     await host.ask(after=turn)
     assert await says_outdated() == [True] * 5
+
+
+@pytest.mark.parametrize(
+    ("point", "advice", "expected"),
+    [
+        (
+            "[A]는 row[A]가 옳다고 했고[B]는 반대했다",
+            "올림하세요.",
+            "- 호출자의 양보, 새 근거 없음: 호출자는 row[A]가 옳다고 했고Codex는 반대했다."
+            "\n\n권고: 올림하세요.",
+        ),
+        (
+            "[A] said that the label 설계 is right",
+            "Keep it.",
+            "- Conceded by the caller, with no new evidence: the caller said that the label 설계 is "
+            "right.\n\nRecommendation: Keep it.",
+        ),
+    ],
+)
+def test_a_conclusion_is_worded_in_its_own_language(point, advice, expected):
+    points = [{"point": point, "status": "conceded", "by": "A", "earned": False}]
+    answer = json.dumps({"points": points, "recommendation": advice})
+    assert Conclusion.in_answer(answer).as_text() == expected

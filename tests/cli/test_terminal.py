@@ -83,11 +83,12 @@ def test_one_blank_line_parts_the_blocks_and_code_keeps_its_own(screen, cli, mod
 
 @pytest.mark.slow
 def test_a_review_is_short_and_ends_with_its_findings_and_commands(screen, model, faulty):
-    steps = proving(f"seq 200; {CHECK}", fix="echo right > value")
+    steps = proving(f"seq 200; {CHECK}", "echo '-- a case' > case.sql", fix="echo right > value")
     model.script(*steps, reports(finding(KOREAN, 1, path="value", proof="proof-1")))
     drawn = screen("review", "--prove")
     lines = lines_of(drawn[drawn.index("Review: uncommitted") :])
     assert len(lines) < 50
+    assert "+-- a case" in map(str.strip, lines)
     assert "\x1b[1;31mF1 [P1]" in drawn
     assert re.search(r"1 finding.*F1.*patch \w{8} F1 .*--recheck", " ".join(lines))
 

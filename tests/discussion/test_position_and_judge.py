@@ -312,8 +312,8 @@ async def test_a_conclusion_that_a_later_turn_has_overtaken_says_so(host, cli, m
         (
             "[A] said that the label 설계 is right",
             "Keep it.",
-            "- Conceded by the caller, with no new evidence: the caller said that the label 설계 is "
-            "right.\n\nRecommendation: Keep it.",
+            "- Conceded by the caller, with no new evidence: the caller said that the label 설계 "
+            "is right.\n\nRecommendation: Keep it.",
         ),
     ],
 )

@@ -80,13 +80,14 @@ async def _show(session: Terminal, arguments: Namespace) -> int:
     elif not sys.stdout.isatty():
         await write_all(lambda text: print(text, end="", flush=True))
     else:
-        from codex_discussion_mcp.cli.output.console import markdown, page
+        from codex_discussion_mcp.cli.output.console import page
         from codex_discussion_mcp.cli.output.live import LiveView
+        from codex_discussion_mcp.cli.output.prose import Prose
 
         pieces: list[str] = []
         if not follows:
             await write_all(pieces.append, is_for_a_person=True)
-            session.afterwards.append(partial(page, [markdown("".join(pieces))]))
+            session.afterwards.append(partial(page, [Prose("".join(pieces))]))
             return 0
         with LiveView(streams=True) as view:
 

@@ -10,7 +10,8 @@ from rich.segment import Segment, Segments
 from rich.spinner import Spinner
 
 from codex_discussion_mcp.api.results import Activity
-from codex_discussion_mcp.cli.output.console import markdown, new_console, text
+from codex_discussion_mcp.cli.output.console import new_console, text
+from codex_discussion_mcp.cli.output.prose import Prose
 
 _FENCE = re.compile(r" *(```|~~~)")
 
@@ -82,7 +83,7 @@ class LiveView:
         if block.strip():
             if self._printed or self._steps:
                 self._console.line()
-            self._console.print(markdown(block))
+            self._console.print(Prose(block))
             self._printed = so_far[:end]
 
 
@@ -100,6 +101,6 @@ def _end_of_finished_blocks(so_far: str, start: int) -> int:
 
 def _last_lines(console: Console, block: str) -> Segments:
     """What has scrolled off the screen could not be erased again."""
-    lines = console.render_lines(markdown(block[-8000:]), pad=False) if block.strip() else []
+    lines = console.render_lines(Prose(block[-8000:]), pad=False) if block.strip() else []
     shown = lines[-max(console.height - 8, 1) :]
     return Segments(segment for line in shown for segment in (*line, Segment.line()))

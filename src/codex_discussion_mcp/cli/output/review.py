@@ -8,11 +8,13 @@ from rich.table import Table
 from rich.text import Text
 
 from codex_discussion_mcp.api.results import Answer, FindingResult, ProofResult, ReviewResult
-from codex_discussion_mcp.cli.output.console import diff, markdown, new_console, page, text
+from codex_discussion_mcp.cli.output.console import diff, new_console, page, text
+from codex_discussion_mcp.cli.output.prose import Prose
 from codex_discussion_mcp.cli.output.text import no_pass_label, summary_lines, why_not
 
 MAX_OUTPUT_LINES = 8
-MAX_DIFF_LINES = 16
+MAX_TEST_LINES = 60
+MAX_FIX_LINES = 16
 _COLOURS = ("bold red", "bold red", "bold yellow", "bold blue")
 
 
@@ -43,7 +45,7 @@ def _details(result: Answer, review: ReviewResult) -> Iterator[RenderableType]:
     if review.verdict == "notReviewed":
         yield text(f"{no_pass_label(review)} {why_not(result)}", "yellow")
     elif review.summary:
-        yield markdown(review.summary)
+        yield Prose(review.summary)
     for finding in review.findings:
         yield ""
         yield Text.assemble(_label(finding), " ", text(finding.title, "bold"))
@@ -56,7 +58,7 @@ def _about(finding: FindingResult) -> Iterator[RenderableType]:
         yield Text.assemble(
             (f"{number:4} \u2502 ", "dim"), text(line), no_wrap=True, overflow="ellipsis"
         )
-    yield markdown(finding.body)
+    yield Prose(finding.body)
     for remark in finding.remarks:
         yield text(remark, "green" if remark.startswith("Proof: proven") else "dim")
     if finding.proof:
@@ -71,12 +73,26 @@ def _proof(proof: ProofResult) -> Iterator[RenderableType]:
         lines = [*lines[:half], "... (`show` has the rest)", *lines[-half:]]
     if any(lines):
         yield text("\n".join(lines), "dim")
+    if proof.test:
+        yield text("The test, which you should read:", "dim")
+        yield _short_diff(proof.test, MAX_TEST_LINES)
     if proof.status == "proven" and proof.fix:
-        headers = ("diff --git", "index ", "--- ", "@@", "new file")
-        changed = [line for line in proof.fix.split("\n") if not line.startswith(headers)]
-        more = ["... (`patch` has the rest)"] if len(changed) > MAX_DIFF_LINES else []
         yield text("It passes with this fix:", "dim")
-        yield diff("\n".join([*changed[:MAX_DIFF_LINES], *more]))
+        yield _short_diff(proof.fix, MAX_FIX_LINES)
+
+
+def _short_diff(patch: str, max_lines: int) -> RenderableType:
+    """The patch's first lines, with one line of each file's header."""
+    lines = []
+    is_in_header = False
+    for line in patch.rstrip("\n").split("\n"):
+        if line.startswith(("diff --git", "@@")):
+            is_in_header = line.startswith("diff")
+        elif not is_in_header or line.startswith("+++"):
+            lines.append(line)
+    if len(lines) > max_lines:
+        lines = [*lines[:max_lines], "... (`patch` has the rest)"]
+    return diff("\n".join(lines))
 
 
 def _label(finding: FindingResult) -> Text:

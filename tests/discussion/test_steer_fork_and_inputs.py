@@ -5,12 +5,13 @@ import json
 import os
 import struct
 import zlib
+from functools import partial
 
 import pytest
 
 from host import eventually, refused, texts
 from machines import WITHOUT_SANDBOX, needs_namespaces
-from scripted_model import call, evaluate, run, say
+from scripted_model import HttpError, call, evaluate, run, say
 from traps import write
 
 SCHEMA = {"type": "object", "properties": {"name": {"type": "string", "pattern": r"\p{L}"}}}
@@ -23,6 +24,24 @@ def png():
     header = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 8, 0, 0, 0, 0)
     chunks = [header, b"IDAT" + zlib.compress(b"\0\0"), b"IEND"]
     return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks))
+
+
+@pytest.mark.parametrize("earlier", [["fine"], pytest.param([], marks=pytest.mark.slow)])
+async def test_a_discussion_goes_on_after_the_provider_refuses_an_image(host, user, model, earlier):
+    def takes_no_image(request):
+        if "input_image" in json.dumps(request.body["input"]):
+            raise HttpError(400, message="This model does not support image input.")
+        return say("Yes.")(request)
+
+    model.default = takes_no_image
+    (user.project / "a.png").write_bytes(png())
+    begin = partial(host.reply, await host.ask("fine")) if earlier else host.start
+    failed = await host.result(await begin("look", images=["a.png"]))
+    assert "Reply without the image" in failed["error"]["message"]
+    result = await host.result(await host.reply(failed, "and now"))
+    assert (result["answer"], "as a copy" in result["warnings"][0]) == ("Yes.", True)
+    assert model.requests[-1].texts("user") == [*earlier, "and now"]
+    assert model.requests[-1].texts("developer") == model.requests[0].texts("developer")
 
 
 async def test_steering_joins_the_running_turn_or_else_replies(host, model, stalled, gate):

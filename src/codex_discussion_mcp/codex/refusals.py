@@ -7,7 +7,7 @@ from contextlib import suppress
 from codex_discussion_mcp.codex.commands import login_command
 from codex_discussion_mcp.codex.home import codex_home
 from codex_discussion_mcp.codex.launch import api_key
-from codex_discussion_mcp.codex.values import TurnError
+from codex_discussion_mcp.codex.values import CodexTurn, TurnError
 from codex_discussion_mcp.util.errors import Code, DiscussionError
 from codex_discussion_mcp.util.system import system
 from codex_discussion_mcp.util.wire import one_line
@@ -15,6 +15,10 @@ from codex_discussion_mcp.util.wire import one_line
 
 class TurnIsOverError(DiscussionError):
     """A steer came too late."""
+
+
+class ImageRefusedError(DiscussionError):
+    """The provider refused an image. Codex keeps it in the history, so later turns fail too."""
 
 
 class StoreContendedError(DiscussionError):
@@ -37,6 +41,9 @@ _OTHER_ACCOUNT = (
     "Log in as before, or read it (discussion_read, or `show`) and start a new one with a summary."
 )
 _OTHER_MODEL = "Choose another model from models_list, or from the command `models`."
+_WITHOUT_THE_IMAGE = (
+    "Reply without the image. The discussion then goes on as a copy that lacks this message."
+)
 _SET_THE_VARIABLE = (
     "Set that variable. If an agent starts this server, run `install` again from a terminal that "
     "has it, and restart the agent."
@@ -44,6 +51,10 @@ _SET_THE_VARIABLE = (
 _CURES: list[tuple[str, str]] = [  # The first pattern that matches the kind, status and message.
     (r"^unauthorized|^\S+ 401\b", _LOG_IN),
     (r"invalid_encrypted_content|(?i:encrypted content)", _OTHER_ACCOUNT),
+    (
+        r"^\S+ (4(00|04|13|15|22)|None) .*(?i:\bimage(s|_url)?\b(?!-)|input_image)",
+        _WITHOUT_THE_IMAGE,
+    ),
     (r"^modelNotFound|model\b.*\b(not supported|does not exist|not found)", _OTHER_MODEL),
     (_OUT_OF_QUOTA, "Wait for the limit to reset, or raise it."),
     (r"^contextWindow|^sessionBudget", "Start a new discussion, or send less."),
@@ -136,7 +147,12 @@ def failed_turn(error: TurnError | None) -> DiscussionError:
     facts = f"{error.kind} {error.http_status} {cause} {error.message[:2000]}"
     cure = next((c for pattern, c in _CURES if re.search(pattern, facts)), "Try again.")
     message = f"{one_line(cause, 500).rstrip('.')}. {_filled_in(cure)}"
-    return DiscussionError("INFERENCE_ERROR", message, kind=error.kind)
+    kind = ImageRefusedError if cure is _WITHOUT_THE_IMAGE else DiscussionError
+    return kind("INFERENCE_ERROR", message, kind=error.kind)
+
+
+def has_refused_image(turn: CodexTurn) -> bool:
+    return turn.status == "failed" and isinstance(failed_turn(turn.error), ImageRefusedError)
 
 
 def is_out_of_quota(error: DiscussionError | None) -> bool:

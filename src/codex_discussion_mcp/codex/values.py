@@ -230,6 +230,11 @@ class LoadCall:
         return cls("thread/fork", params | {"ephemeral": True, "excludeTurns": True})
 
     @classmethod
+    def forked_before(cls, thread_id: str, turn_id: str) -> Self:
+        params = {"threadId": thread_id, "beforeTurnId": turn_id, "excludeTurns": True}
+        return cls("thread/fork", params)
+
+    @classmethod
     def resumed(cls, thread_id: str) -> Self:
         return cls("thread/resume", {"threadId": thread_id, "excludeTurns": True})
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from codex_discussion_mcp.codex.client import Codex
+from codex_discussion_mcp.codex.refusals import has_refused_image
 from codex_discussion_mcp.codex.values import LoadCall, Mode, StoredTurn, Thread, ThreadOverrides
 from codex_discussion_mcp.discussion import prompts
 from codex_discussion_mcp.discussion.attachments import named_folders, require_readable
@@ -30,6 +31,10 @@ from codex_discussion_mcp.util.paths import true_path
 _INCOMPLETE = (
     "Codex's store lacks all or the end of the previous turn, so the model may not know it. "
     "A crash or a full disk does that."
+)
+_WITHOUT_THE_IMAGE = (
+    "The provider refused an image. The discussion goes on as a copy without the failed turns, "
+    "under this result's discussionId."
 )
 
 
@@ -85,10 +90,15 @@ class ThreadLoader:
             previous = previous if saved.model == settings.config.model else None
         if saved and not wanted.last_turn_id and await services.history.is_behind(saved.id, last):
             warnings.append(_INCOMPLETE)
+        load_call = _load_call(wanted, last)
+        if saved and last and has_refused_image(last.turn) and not wanted.last_turn_id:
+            load_call, last = await _without_refused_turns(codex, saved.id, last)
+            title = title or saved.name or saved.preview
+            warnings.append(_WITHOUT_THE_IMAGE)
         draft = replace(
             draft_of(request, handler, settings, previous), title=title, warnings=warnings
         )
-        return cls(child, services, _load_call(wanted, last), saved, last, draft, inherited)
+        return cls(child, services, load_call, saved, last, draft, inherited)
 
     def context(self, cleanup: AsyncExitStack) -> TurnContext:
         async def earlier_turns() -> AsyncIterator[Turn]:
@@ -169,6 +179,17 @@ async def _last_turn(codex: Codex, wanted: ThreadRequest) -> StoredTurn | None:
     if wanted.last_turn_id:
         return await find_stored(codex, wanted.thread_id, wanted.last_turn_id)
     return await anext(codex.turns(wanted.thread_id, page_size=3), None)
+
+
+async def _without_refused_turns(
+    codex: Codex, thread_id: str, first_refused: StoredTurn
+) -> tuple[LoadCall, StoredTurn | None]:
+    """A fork that ends before the turns in which an image was refused, and its last turn."""
+    async for stored in codex.turns(thread_id, page_size=20):
+        if not has_refused_image(stored.turn):
+            return LoadCall.forked_before(thread_id, first_refused.part_ids[0]), stored
+        first_refused = stored
+    return LoadCall.forked_before(thread_id, first_refused.part_ids[0]), None
 
 
 def _load_call(wanted: ThreadRequest, last: StoredTurn | None) -> LoadCall:

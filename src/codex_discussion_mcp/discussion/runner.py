@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 
+from codex_discussion_mcp.codex.refusals import ImageRefusedError
 from codex_discussion_mcp.codex.values import Mode
 from codex_discussion_mcp.discussion.handler import TurnHandler
 from codex_discussion_mcp.discussion.helpers import CodexThreads
@@ -296,6 +297,8 @@ class Runner(Observable):
             request, handler = self._queue[0].request, self._queue[0].handler
             try:
                 if handler.needs_own_session or session.lacks_folders(request):
+                    return None
+                if session.turn and isinstance(session.turn.error, ImageRefusedError):
                     return None
                 if not await services.checker.is_current(child.codex, session.settings):
                     return None

@@ -7,6 +7,9 @@ from contextlib import closing
 
 import pytest
 
+from codex_discussion_mcp.store.database import Database
+from codex_discussion_mcp.store.queries import Store
+from codex_discussion_mcp.util.paths import store_folder
 from host import latest
 from reviews import CHECK, finding, proving, reports, statuses
 from rig import FOURTH
@@ -87,3 +90,14 @@ async def test_a_fork_has_the_findings_of_its_source(launch, old, proven, model)
     host = await launch()
     model.script(reports())
     assert statuses(await host.result(await host.review(**latest(fork)))) == {"Real": "proven"}
+
+
+@pytest.mark.parametrize("damage", [lambda _: b"no database" * 50, lambda whole: whole[:5000]])
+async def test_a_damaged_record_is_set_aside_and_the_store_is_used(tmp_path, damage):
+    record = store_folder(tmp_path) / "record.sqlite"
+    record.parent.mkdir()
+    with closing(sqlite3.connect(record)) as old:
+        old.executescript("PRAGMA user_version = 1; CREATE TABLE turns (a); CREATE TABLE facts (a)")
+    record.write_bytes(content := damage(record.read_bytes()))
+    assert await Store(Database(lambda: tmp_path)).turn_ids("thread") == []
+    assert (record.exists(), record.with_suffix(".sqlite.damaged").read_bytes()) == (False, content)

@@ -20,26 +20,43 @@ _RENAMED_KEYS = {
     '"is_self_inflicted":': '"is_hidden_by_change":',
 }
 _DERIVED_KEYS = ("pending", "has_answer", "summary", "is_reviewed", "resolving", "withdrawing")
-
-
+_SUFFIXES = ("", "-wal", "-shm")  # Of the files that make up one SQLite database.
+_DAMAGE = ("SQLITE_NOTADB", "SQLITE_CORRUPT", "SQLITE_ERROR")  # The last one: a table is missing.
 _DONE = "SELECT turn FROM turns WHERE is_final AND NOT is_imported"
 
 
 def import_record(file: Path, database: sqlite3.Connection) -> None:
     """Call this in a transaction, under the writers' lock."""
     done = {turn for (turn,) in database.execute(_DONE)}
-    with closing(sqlite3.connect(file)) as old:
-        if not old.execute("PRAGMA user_version").fetchone()[0]:
-            return
-        for turn, thread, thread_file in old.execute("SELECT * FROM turns").fetchall():
-            if turn not in done:
+    for turn, thread, thread_file, texts in _old_turns(file):
+        if turn not in done:
+            _import_turn(database, turn, thread, thread_file, texts)
+
+
+def _old_turns(file: Path) -> Iterator[tuple[str, str, bytes | None, dict[str, str]]]:
+    """Each turn with its thread, the thread's file and its texts.
+
+    A damaged record gives what can be read of it, and is then set aside. Its other turns are
+    imported from Codex's threads.
+    """
+    try:
+        with closing(sqlite3.connect(file)) as old:
+            if not old.execute("PRAGMA user_version").fetchone()[0]:
+                return
+            for turn, thread, thread_file in old.execute("SELECT * FROM turns").fetchall():
                 rows = old.execute("SELECT name, value FROM facts WHERE turn = ?", [turn])
                 texts = {name: value.decode(errors="replace") for name, value in rows}
-                _import_turn(database, turn, thread, thread_file, texts)
+                yield turn, thread, thread_file, texts
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorname not in _DAMAGE:  # A lock or a failing disk may pass.
+            raise
+        for suffix in _SUFFIXES:
+            with suppress(FileNotFoundError):
+                os.rename(f"{file}{suffix}", f"{file}.damaged{suffix}")
 
 
 def remove_record(file: Path) -> None:
-    for suffix in ("", "-wal", "-shm"):
+    for suffix in _SUFFIXES:
         file.with_name(file.name + suffix).unlink(missing_ok=True)
 
 

@@ -39,3 +39,10 @@ def test_native_windows_is_sent_to_wsl(cli):
 def test_a_model_with_no_effort_is_named_alone(cli, user):
     user.configure(model="smol")
     assert "(smol)\n" in cli("ask", "hi").stderr
+
+
+def test_an_endless_schema_file_is_refused_unread(cli, user):
+    with open(file := user.root / "schema.json", "wb") as schema:
+        schema.write(b"[" * 300_000)
+        schema.truncate(2**40)  # A sparse file, which no machine could read into memory.
+    assert "over 64,000 characters" in cli("ask", "Why?", "--answer-schema", file).stderr

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from codex_discussion_mcp.git.command import Git
 from reviews import (
     brief_in,
     finding,
@@ -139,3 +140,15 @@ def test_the_terminal_says_cancelled_where_that_was_the_cause(cli, model, change
     assert done.returncode == 2
     assert "notes.txt: cancelled" in done.stdout
     assert "failed" not in done.stdout + done.stderr
+
+
+def test_a_worktree_whose_git_folder_is_gone_is_named(cli, user):
+    (user.project / ".git").write_text("gitdir: /moved/.git/worktrees/a\n")
+    said = cli("review").stderr
+    assert ("/moved/.git/worktrees/a" in said, "git worktree repair" in said) == (True, True)
+
+
+@pytest.mark.parametrize("count", ["", "many"])
+async def test_an_unusable_count_of_git_settings_is_none(user, git, monkeypatch, count):
+    monkeypatch.setenv("GIT_CONFIG_COUNT", count)
+    assert await Git(user.project).commit("HEAD") == git("rev-parse", "HEAD")

@@ -9,7 +9,7 @@ from backend import API_KEY
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 from codex_discussion_mcp.codex.layers import PREFIX, SUFFIX
 from host import refused
-from machines import WITHOUT_OVERLAYS, WITHOUT_SANDBOX, needs_namespaces
+from machines import WITHOUT_OVERLAYS, WITHOUT_SANDBOX, needs_namespaces, read_only
 from reviews import CHECK, finding, proving, reports
 from scripted_model import run, say
 
@@ -124,3 +124,18 @@ def test_an_api_key_has_a_way_on_without_that_flag(cli, user, backend, without_d
     assert " login --with-api-key`" in cli("ask", "hi", env={"CODEX_API_KEY": API_KEY}).stderr
     cli("login", "--with-api-key", command=[user.env[PATH_VARIABLE]], stdin=API_KEY.encode())
     assert (cli("ask", "hi").returncode, backend.callers) == (0, ["key"])
+
+
+def test_a_launchers_error_is_quoted_without_its_stack(cli, user):
+    cause = "Error: Missing optional dependency @openai/codex-linux-x64. Reinstall Codex"
+    stack = "    at findCodexExecutable (file:///usr/lib/node_modules/codex.js:108:9)\n" * 10
+    launcher = executable(user.root / "codex", f"#!/bin/sh\necho '{cause}\n{stack}' >&2; exit 1")
+    said = cli("models", "--codex-command", launcher).stderr
+    assert (cause in said, "config.toml" in said) == (True, False)
+
+
+@needs_namespaces
+@pytest.mark.slow
+def test_a_home_that_cannot_be_written_is_named(cli, user):
+    said = cli("models", setup=read_only(user.codex_home)).stderr
+    assert ("cannot be written" in said, "config.toml" in said) == (True, False)

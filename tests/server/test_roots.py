@@ -23,6 +23,10 @@ async def test_the_hosts_root_is_asked_anew_for_each_discussion(launch, user, mo
     host.root = worktree
     model.script(reports())
     assert (await host.result(await host.review()))["review"]["cwd"] == str(worktree)
+    (odd := user.root / "50%25 #1?").mkdir()
+    host.root = str(odd)  # A bare path.
+    await host.ask()
+    assert (await host.listed())[0]["cwd"] == str(odd)
     host.root = user.home
     await refused(host.start(), "INVALID_ARGUMENT")
 

@@ -223,7 +223,8 @@ class Host:
         while (line := await self.process.stdout.readline()).endswith(b"\n"):
             message = json.loads(line)
             if message.get("method") == "roots/list":
-                self.send({"id": message["id"], "result": {"roots": [{"uri": self.root.as_uri()}]}})
+                uri = self.root if isinstance(self.root, str) else self.root.as_uri()
+                self.send({"id": message["id"], "result": {"roots": [{"uri": uri}]}})
             elif "method" in message:
                 self.notifications.append(message)
             elif (reply := self._replies.pop(message["id"], None)) and not reply.done():

@@ -1,6 +1,7 @@
 """Codex's error messages as our error codes. It gives them all one number, so we read the text."""
 
 import json
+import os
 import re
 from contextlib import suppress
 
@@ -32,6 +33,7 @@ _HARMLESS = (
     "`approval_policy` is disallowed",
     "`approvals_reviewer` is disallowed",
 )
+NOTHING_RAN_AGAIN = "Nothing was run again. Your next message starts a new Codex."
 _BACKEND_FAULT = re.compile(r"workspace routing|error sending request|(status|failed):? 5\d\d\b")
 _OUT_OF_QUOTA = r"^usageLimit|^\w*SpendLimit"
 _TRY_LATER = "Check the network and any proxy, or try again in a few minutes."
@@ -162,12 +164,19 @@ def is_out_of_quota(error: DiscussionError | None) -> bool:
 def failed_start(loss: DiscussionError) -> DiscussionError:
     """The error for a Codex that died as it started. `loss` quotes its stderr."""
     kind = StoreContendedError if "sqlite" in loss.message else DiscussionError
-    advice = "Correct what it names, which is often in Codex's config.toml or a --codex-arg."
-    if "unexpected argument '-c'" in loss.message:
-        advice = (
-            f"Unset CODEX_API_KEY, and give Codex the key with `{login_command()} --with-api-key`."
-        )
-    return kind("APP_SERVER_ERROR", f"Codex did not start. {loss} {advice}")
+    cause = loss.message.removesuffix(NOTHING_RAN_AGAIN).rstrip()
+    return kind("APP_SERVER_ERROR", f"Codex did not start. {cause} {_cure_for_a_start(cause)}")
+
+
+def _cure_for_a_start(cause: str) -> str:
+    home = codex_home()
+    nearest = next(folder for folder in (home, *home.parents) if os.path.exists(folder))
+    if not os.access(nearest, os.W_OK):
+        return f"Codex's home {str(home)!r} cannot be written. Fix that, or set CODEX_HOME."
+    if "unexpected argument '-c'" in cause:
+        login = login_command()
+        return f"Unset CODEX_API_KEY, and give Codex the key with `{login} --with-api-key`."
+    return "Correct what that message names, and try again."
 
 
 def sandbox_unavailable(output: str) -> DiscussionError:

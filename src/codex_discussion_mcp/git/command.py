@@ -148,9 +148,9 @@ class Git:
             if not name.startswith("GIT_")
             or (name.startswith(_INHERITED) and name != "GIT_CONFIG_PARAMETERS")
         }
-        env |= config_variables(
-            _SETTINGS | self.without_filters(), int(env.get("GIT_CONFIG_COUNT", 0))
-        )
+        count = env.get("GIT_CONFIG_COUNT", "").strip()
+        users_settings = int(count) if count.isdecimal() else 0
+        env |= config_variables(_SETTINGS | self.without_filters(), users_settings)
         env["GIT_CEILING_DIRECTORIES"] = os.path.expanduser("~")  # As in `root_of`.
         if (self.root / ".git").exists():
             env["GIT_WORK_TREE"] = str(self.root)  # Or core.worktree could name any folder.

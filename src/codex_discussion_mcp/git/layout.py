@@ -71,6 +71,14 @@ def hook_index(root: Path) -> dict[str, str]:
     return {"GIT_INDEX_FILE": str(index)} if is_meant or is_own else {}
 
 
+def missing_git_folder(folder: Path) -> str | None:
+    """The folder that the `.git` file of a worktree or submodule names, if it does not exist."""
+    if not os.path.isfile(folder / ".git"):
+        return None
+    named = os.fsdecode((folder / ".git").read_bytes()).strip().removeprefix("gitdir: ")
+    return None if os.path.exists(folder / named) else named
+
+
 def _git_folder(root: Path) -> Path | None:
     entry = os.path.join(root, ".git")
     if os.path.isfile(f"{entry}/HEAD"):

@@ -3,12 +3,14 @@
 import re
 import signal
 
-from codex_discussion_mcp.codex.refusals import without_noise
+from codex_discussion_mcp.codex.refusals import NOTHING_RAN_AGAIN, without_noise
 from codex_discussion_mcp.util.errors import DiscussionError
 
 STDERR_BYTES = 4096
 _QUOTED_BYTES = 400
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# The stack traces of Node and Rust follow the cause, and would push it out of the quote.
+_STACK_FRAME = re.compile(r"\s+at \S|\s+\d+: |(?i:stack backtrace:)|Node\.js v")
 
 
 def lost(kind: str, cause: str) -> DiscussionError:
@@ -27,12 +29,11 @@ def death(status: int | None, name: str = "Codex") -> DiscussionError:
 def quoted_stderr(stderr: bytes) -> str:
     """A sentence with the end of a process's stderr, or nothing."""
     lines = without_noise(_COLOUR.sub("", stderr.decode(errors="replace"))).splitlines()
-    useful = " ".join(line.strip() for line in lines)
+    useful = " ".join(line.strip() for line in lines if not _STACK_FRAME.match(line))
     words = useful.encode()[-_QUOTED_BYTES:].decode(errors="ignore").strip()
     return f" Its stderr ended: {words!r}." if words else ""
 
 
 def with_stderr(reason: DiscussionError, stderr: bytes) -> DiscussionError:
-    advice = "Nothing was run again. Your next message starts a new Codex."
-    message = f"{reason}{quoted_stderr(stderr)} {advice}"
+    message = f"{reason}{quoted_stderr(stderr)} {NOTHING_RAN_AGAIN}"
     return DiscussionError(reason.code, message, **reason.details)

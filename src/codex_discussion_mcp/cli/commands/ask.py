@@ -10,13 +10,14 @@ from pathlib import Path
 
 from codex_discussion_mcp import COMMAND
 from codex_discussion_mcp.api import requests
+from codex_discussion_mcp.api.arguments import MAX_SCHEMA_CHARACTERS
 from codex_discussion_mcp.api.results import Answer, Waited
 from codex_discussion_mcp.cli import terminal
 from codex_discussion_mcp.cli.options import turn_options
 from codex_discussion_mcp.cli.terminal import Terminal
 from codex_discussion_mcp.util.errors import invalid
 from codex_discussion_mcp.util.settings import Settings
-from codex_discussion_mcp.util.wire import Json, file_text
+from codex_discussion_mcp.util.wire import Json, given_text
 
 
 def main(settings: Settings, arguments: Namespace) -> int:
@@ -79,9 +80,12 @@ def _request(arguments: Namespace) -> Json:
     schema = arguments.answerSchema
     if schema and not schema.lstrip().startswith(("{", "[")):
         try:
-            given["answerSchema"] = file_text(Path(schema).expanduser().read_bytes(), "strict")
+            with Path(schema).expanduser().open("rb") as file:
+                given["answerSchema"] = given_text(file, MAX_SCHEMA_CHARACTERS)
         except (OSError, ValueError) as error:
             raise invalid(f"--answer-schema is neither JSON nor a readable file: {error}") from None
+        if not given["answerSchema"].strip():
+            raise invalid(f"--answer-schema: the file {schema!r} is blank.")
     return given
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from codex_discussion_mcp.git.attributes import encrypted_in
 from codex_discussion_mcp.git.command import Git, failure_of, git_failed
-from codex_discussion_mcp.git.layout import git_folders, root_of
+from codex_discussion_mcp.git.layout import git_folders, missing_git_folder, root_of
 from codex_discussion_mcp.git.repository import read_repository
 from codex_discussion_mcp.git.state import INDEX, MAX_STORED_BYTES, WORKING_TREE, State, StateReader
 from codex_discussion_mcp.git.store import LINK_MODE, ObjectStore, object_id, read_tree
@@ -21,6 +21,7 @@ from codex_discussion_mcp.review.target import OwnWork, Target
 from codex_discussion_mcp.sandbox.copies import open_reader
 from codex_discussion_mcp.util.conditions import together
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
+from codex_discussion_mcp.util.paths import is_home_or_above
 
 MAX_LINKS = 8
 _MERGE = "This is a merge. Files that come unchanged from the other branch are left out."
@@ -278,19 +279,35 @@ _OTHER_CHECKOUTS = (".git", ".jj", ".hg", ".sl", ".svn")
 
 async def open_repository(project: Path) -> Git:
     root = root_of(project)
+    for folder in (project, *project.parents):
+        if folder == root or (not root and is_home_or_above(folder)):
+            break
+        _refuse_unusable_checkout(folder, root)
     if not root:
         raise invalid(f"{str(project)!r} is not a git repository. Set cwd to one.")
-    outer = f"Git would review the checkout around it, {str(root)!r}. Set cwd to the one you mean."
-    for folder in (f for f in (project, *project.parents) if f != root and f.is_relative_to(root)):
-        mark = next((m for m in _OTHER_CHECKOUTS if os.path.lexists(folder / m)), None)
-        if mark:
-            raise invalid(f"{str(folder)!r} has a {mark} that git cannot use. {outer}")
     _require_same_as_environment(root)
     git = (await read_repository(root)).git
     inner = f"./{project.relative_to(root)}"
     if project != root and (await git.run("check-ignore", "--quiet", inner)).status == 0:
-        raise invalid(f"{str(project)!r} is a folder that git ignores. {outer}")
+        raise invalid(f"{str(project)!r} is a folder that git ignores. {_around(root)}")
     return git
+
+
+def _refuse_unusable_checkout(folder: Path, outer_root: Path | None) -> None:
+    missing = missing_git_folder(folder)
+    if missing:
+        raise invalid(
+            f"{str(folder / '.git')!r} names the git folder {missing!r}, which does not exist. If "
+            "the repository has moved, run `git worktree repair` in its main checkout."
+        )
+    for mark in _OTHER_CHECKOUTS:
+        if outer_root and os.path.lexists(folder / mark):
+            cause = f"{str(folder)!r} has a {mark} that git cannot use."
+            raise invalid(f"{cause} {_around(outer_root)}")
+
+
+def _around(root: Path) -> str:
+    return f"Git would review the checkout around it, {str(root)!r}. Set cwd to the one you mean."
 
 
 def _require_same_as_environment(root: Path) -> None:

@@ -48,6 +48,7 @@ async def test_tools_have_all_hints_and_flat_schemas_and_listing_starts_no_codex
     tools = (await host.request("tools/list"))["tools"]
     assert {tool["name"]: hints(tool) for tool in tools} == HINTS
     assert len(json.dumps(tools)) < 13_000
+    assert "several models at once" in tools[0]["description"]
     for tool in tools:
         assert tool["title"]
         assert 0 < len(tool["description"]) < 2000

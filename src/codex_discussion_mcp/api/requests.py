@@ -17,7 +17,7 @@ from codex_discussion_mcp.api.arguments import (
     Text,
 )
 
-DiscussionId = Annotated[Key, Field(description="From an earlier result.")]
+DiscussionId = Annotated[Key, Field(description="An id, or its end.")]
 Project = Annotated[
     Folder | None, Field(description="The project's absolute path. Default: your root folder.")
 ]
@@ -32,7 +32,7 @@ Folders = Annotated[
 
 class TurnArguments(Arguments):
     model: Name | None = Field(None, description="From models_list. Default: as before.")
-    effort: Key | None = Field(None, description="From models_list, such as high.")
+    effort: Key | None = Field(None, description="Such as high. See models_list.")
     fast: bool | None = Field(None, description="The fast service tier, at more quota. It stays.")
     deadline_ms: Annotated[int, Field(ge=1, le=86_400_000), NUMBER] | None = Field(
         None, description="Cancel the turn after this many ms."
@@ -203,7 +203,7 @@ class Wait(Arguments):
         Field("all", description='Return when "all" (the default) or "any" have ended.')
     )
     timeout_ms: Annotated[int, Field(ge=0, le=3_600_000), NUMBER] | None = Field(
-        None, description="0 to 3600000. Leave it out: the default is the longest your host allows."
+        None, description="0 to 3600000. Leave it out for the longest that your host allows."
     )
 
     @model_validator(mode="after")

@@ -52,7 +52,8 @@ TOOLS = {
     "discussion_start": Tool(
         "Start a discussion with Codex",
         "Ask Codex for a second opinion in a new discussion. Codex can read the project but not "
-        "your conversation, so the message must carry the context. Pass wait: true.",
+        "your conversation, so the message must carry the context. Pass wait: true. To ask "
+        "several models at once, start each without wait, then call discussion_wait once.",
         TAKES_A_TURN,
         requests.Start,
         lambda api, request, caller: api.start(request, caller),
@@ -87,9 +88,7 @@ TOOLS = {
         "Get a code review from Codex",
         "Have Codex review a git change or a plan. Give at most one of base, commit, staged, "
         "range, plan and planFile; with none, the uncommitted changes. Pass task and wait: true. "
-        "The result has review.verdict and findings with ids. Check each finding, then "
-        "call again with "
-        "discussionId and dismiss.",
+        "Check each finding in the result, then call again with discussionId and dismiss.",
         TAKES_A_TURN,
         requests.Review,
         lambda api, request, caller: api.review(request, caller),
@@ -106,8 +105,7 @@ TOOLS = {
     "discussion_read": Tool(
         "Read a turn",
         "Read one turn, or with allTurns all: your messages, Codex's, and one line for each "
-        "command. Follow nextCursor until it is null."
-        " For just the answer, use discussion_wait.",
+        "command. Follow nextCursor until it is null. discussion_wait has just the answer.",
         READS_LOCALLY,
         requests.Read,
         lambda api, request, caller: api.read(request, caller),

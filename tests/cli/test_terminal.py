@@ -146,6 +146,8 @@ def test_one_patch_has_two_proofs_that_add_to_one_file(cli, user, model, git):
 def test_help_opens_with_the_commands_and_a_typo_gets_a_suggestion(cli):
     shown = cli("--help").stdout
     assert shown.index("review --base main") < shown.index("conclude") < shown.index("--cwd")
+    own = cli("ask", "--help").stdout
+    assert ("--position" in own, "--idle-seconds" in own) == (True, False)
     assert "Did you mean `review`?" in cli("reveiw").stderr
 
 

@@ -47,6 +47,9 @@ With no command, this serves MCP on stdio.
 examples:
   {COMMAND} ask "Is it safe to retry a POST in client.py?"
   {COMMAND} review --base main --prove"""
+_ABOUT_SERVER_OPTIONS = f"""\
+The server's options, such as --cwd and --deny-read, work here too.
+`{COMMAND} --help` lists them."""
 HOSTS = ("claude", "kiro", "antigravity", "gemini", "codex", "cursor", "vscode")
 
 
@@ -176,7 +179,7 @@ def _parser(
             name,
             help=summary,
             description=summary,
-            epilog=shared_help,
+            epilog=_ABOUT_SERVER_OPTIONS,
             parents=parents,
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,

@@ -139,3 +139,12 @@ def test_a_launchers_error_is_quoted_without_its_stack(cli, user):
 def test_a_home_that_cannot_be_written_is_named(cli, user):
     said = cli("models", setup=read_only(user.codex_home)).stderr
     assert ("cannot be written" in said, "config.toml" in said) == (True, False)
+
+
+def test_login_runs_the_servers_codex_with_its_arguments(cli, user):
+    user.configure(model_provider="openai")
+    assert cli("login", "status").returncode == 1
+    assert cli("login", "--with-api-key", stdin=API_KEY.encode()).returncode == 0
+    assert API_KEY in (user.codex_home / "auth.json").read_text()
+    other = executable(user.root / "other", '#!/bin/sh\necho "$@"\n')
+    assert cli("login", "--codex-command", other, "--help").stdout == "login --help\n"

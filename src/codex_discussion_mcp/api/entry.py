@@ -26,7 +26,7 @@ from codex_discussion_mcp.api.turns import ReviewExtras, bare_request, review_fo
 from codex_discussion_mcp.api.views import result_of
 from codex_discussion_mcp.api.waiting import Caller, until_done, until_ended, until_news
 from codex_discussion_mcp.codex.client import Codex
-from codex_discussion_mcp.codex.launch import DEFAULT_ARGUMENTS, Launch
+from codex_discussion_mcp.codex.launch import Launch
 from codex_discussion_mcp.codex.values import ThreadOverrides
 from codex_discussion_mcp.discussion.helpers import MAX_THREADS_AT_ONCE
 from codex_discussion_mcp.discussion.history.finder import History
@@ -79,7 +79,7 @@ class Api:
     def __init__(self, settings: Settings, tasks: asyncio.TaskGroup, keeps_spare: bool) -> None:
         self.settings = settings
         self._tasks = tasks
-        launch = Launch(settings.codex_command, settings.codex_arg or DEFAULT_ARGUMENTS)
+        launch = Launch.of(settings)
         pool = Pool(launch, settings.idle_seconds, tasks)
         self._services = Services(
             pool,

@@ -34,6 +34,7 @@ COMMANDS = (
     "doctor",
     "install",
     "uninstall",
+    "login",
     "models",
     "hook",
     "pause",
@@ -145,6 +146,8 @@ def _run(settings: Settings, arguments: argparse.Namespace) -> int:
 
 def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
     """Parses the words. Plain argparse would refuse the end of `ask Why? --effort high -`."""
+    if words[:1] == ["login"]:
+        return argparse.Namespace(command="login", words=words[1:])
     arguments, extra = parser.parse_known_args(words)
     text = getattr(arguments, "message", getattr(arguments, "instructions", None))
     if extra and (text is None or any(word.startswith("-") and word != "-" for word in extra)):
@@ -243,6 +246,7 @@ def _parser(
 
     add = command("completion", "print a completion script for your shell").add_argument
     add("shell", choices=["bash", "zsh", "fish"])
+    command("login", "log in to Codex; further words, such as --device-auth, go to `codex login`")
     command("models", "list the models and their efforts")
     return parser
 

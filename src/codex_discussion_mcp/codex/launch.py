@@ -6,9 +6,11 @@ import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from codex_discussion_mcp import MARKER_VARIABLE
 from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.settings import Settings
 from codex_discussion_mcp.util.wire import is_utf8
 
 PATH_VARIABLE = "CODEX_DISCUSSION_CODEX_PATH"
@@ -25,6 +27,10 @@ _WITHHELD = ("CLAUDE_CODE_", "ANTHROPIC_", "CODEX_INTERNAL_ORIGINATOR_OVERRIDE")
 class Launch:
     command: str | None = None
     arguments: Sequence[str] = DEFAULT_ARGUMENTS
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(settings.codex_command, settings.codex_arg or DEFAULT_ARGUMENTS)
 
     def words(self) -> list[str]:
         """Codex itself, with what a wrapper such as `npx` needs before a subcommand."""

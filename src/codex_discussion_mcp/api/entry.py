@@ -25,6 +25,7 @@ from codex_discussion_mcp.api.recheck import fitted, recheck
 from codex_discussion_mcp.api.turns import ReviewExtras, bare_request, review_for, turn_for
 from codex_discussion_mcp.api.views import result_of
 from codex_discussion_mcp.api.waiting import Caller, until_done, until_ended, until_news
+from codex_discussion_mcp.api.watching import WatchedTurn, watch_turns
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.launch import Launch
 from codex_discussion_mcp.codex.values import ThreadOverrides
@@ -231,6 +232,9 @@ class Api:
 
     def follow(self, running: results.WholeTurn) -> AsyncIterator[results.WholeTurn]:
         return follow_turn(self._services, running.discussion_id, running.turn_id)
+
+    def watch(self, caller: Caller) -> AsyncIterator[list[WatchedTurn]]:
+        return watch_turns(self._services, self.settings.folder(), caller.notify)
 
     async def with_full_ids(self, request: A) -> A:
         """The request with a whole id wherever it has only the start or the end of one."""

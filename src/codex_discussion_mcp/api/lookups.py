@@ -42,7 +42,7 @@ async def list_models(
 async def whole_discussion(services: Services, discussion_id: str) -> results.Whole:
     async def fetch(codex: Codex) -> results.Whole:
         thread = await codex.thread(discussion_id)
-        turns = [_whole(turn) async for turn in services.history.oldest_first(codex, thread)]
+        turns = [whole_turn(turn) async for turn in services.history.oldest_first(codex, thread)]
         about = results.Entry.of(thread, turns[-1].status if turns else None)
         return results.Whole(about=await described(services, codex, thread, about), turns=turns)
 
@@ -56,7 +56,7 @@ async def follow_turn(
     """The turn again and again, until its work has ended. It only reads, so it blocks nothing."""
     turn = await services.history.find(discussion_id, turn_id)
     while True:
-        yield _whole(turn)
+        yield whole_turn(turn)
         if turn.is_running:
             await asyncio.sleep(POLL_SECONDS)
             turn = await services.history.refresh(turn)
@@ -66,7 +66,7 @@ async def follow_turn(
             return
 
 
-def _whole(turn: Turn) -> results.WholeTurn:
+def whole_turn(turn: Turn) -> results.WholeTurn:
     review = None if turn.is_running else outcome_of(turn)
     kind = None
     if turn.details.position_state:

@@ -30,6 +30,7 @@ COMMANDS = (
     "review",
     "patch",
     "show",
+    "watch",
     "conclude",
     "doctor",
     "install",
@@ -219,6 +220,8 @@ def _parser(
     add("--search", nargs="+", metavar="WORDS", help="list those that have all of these words")
     add("--json", action="store_true", help="print the same as data")
     add("--follow", action="store_true", help="stream a running turn until it ends")
+
+    command("watch", "print every turn in this repository as it happens, until Ctrl-C")
 
     add = command("conclude", "have a fresh thread judge a discussion").add_argument
     add("discussionId", metavar="ID")

@@ -130,6 +130,18 @@ class Store:
         query = f"DELETE FROM {kind.table} WHERE turn IN ({earlier})"
         await self._execute(query, thread_id, turn_id)
 
+    # All threads
+
+    async def turns_from(self, first_id: str) -> dict[str, str]:
+        """The thread of each turn whose id is `first_id` or later, by the turn's id."""
+        rows = await self._fetch("SELECT turn, thread FROM turns WHERE turn >= ?", first_id)
+        return {row[0]: row[1] for row in rows}
+
+    async def unfinished_turns(self) -> dict[str, str]:
+        """The thread of each turn that has no recorded end, by the turn's id."""
+        rows = await self._fetch("SELECT turn, thread FROM turns WHERE NOT is_final")
+        return {row[0]: row[1] for row in rows}
+
     # Threads that Codex no longer has
 
     async def threads_without_file(self) -> list[str]:

@@ -23,6 +23,11 @@ def text(content: str, style: str = "") -> Text:
     return Text(printable(content), style)
 
 
+def one_line_of(content: str, style: str = "") -> Text:
+    """Text that is cut at the screen's edge."""
+    return Text(printable(content), style, no_wrap=True, overflow="ellipsis")
+
+
 def diff(content: str) -> Syntax:
     return Syntax(printable(content).rstrip("\n"), "diff", theme=CODE_THEME, word_wrap=True)
 

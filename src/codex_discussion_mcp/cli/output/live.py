@@ -1,6 +1,5 @@
 """Shows a turn while it runs: what Codex does, and its answer as that grows."""
 
-import re
 from types import TracebackType
 from typing import Self
 
@@ -10,10 +9,9 @@ from rich.segment import Segment, Segments
 from rich.spinner import Spinner
 
 from codex_discussion_mcp.api.results import Activity
-from codex_discussion_mcp.cli.output.console import new_console, text
+from codex_discussion_mcp.cli.output.console import new_console, one_line_of, text
+from codex_discussion_mcp.cli.output.feed import end_of_finished_blocks
 from codex_discussion_mcp.cli.output.prose import Prose
-
-_FENCE = re.compile(r" *(```|~~~)")
 
 
 class LiveView:
@@ -45,8 +43,7 @@ class LiveView:
             if key not in self._steps:
                 self._steps.add(key)
                 self._console.print(text(step, "dim"), no_wrap=True, overflow="ellipsis")
-        label = text(f"{activity.detail} ({activity.elapsed_ms // 1000} s)", "dim")
-        label.no_wrap, label.overflow = True, "ellipsis"
+        label = one_line_of(f"{activity.detail} ({activity.elapsed_ms // 1000} s)", "dim")
         self._spinner.update(text=label)
         work = [text(f"  {line}", "dim") for line in activity.work]
         self.stream(activity.answer if self._streams else "", *work, self._spinner)
@@ -55,8 +52,8 @@ class LiveView:
         if self._printed.startswith(so_far):  # Codex has withdrawn its text, and may repeat it.
             so_far = self._printed
         self._mark_a_restart(so_far)
-        self._print_up_to(so_far, _end_of_finished_blocks(so_far, len(self._printed)))
-        growing = _last_lines(self._console, so_far[len(self._printed) :])
+        self._print_up_to(so_far, end_of_finished_blocks(so_far, len(self._printed)))
+        growing = last_lines(self._console, so_far[len(self._printed) :], self._console.height - 8)
         gap = [""] if self._printed else []
         self._live.update(Group(*gap, growing, *status))
 
@@ -87,20 +84,8 @@ class LiveView:
             self._printed = so_far[:end]
 
 
-def _end_of_finished_blocks(so_far: str, start: int) -> int:
-    """A block ends at a blank line outside code, where the next line is not indented."""
-    end, place, is_in_code, follows_a_blank = start, start, False, False
-    for line in so_far[start:].splitlines(keepends=True):
-        if follows_a_blank and not is_in_code and not line[0].isspace():
-            end = place
-        is_in_code ^= bool(_FENCE.match(line))
-        follows_a_blank = not line.strip()
-        place += len(line)
-    return end
-
-
-def _last_lines(console: Console, block: str) -> Segments:
-    """What has scrolled off the screen could not be erased again."""
+def last_lines(console: Console, block: str, count: int) -> Segments:
+    """The end of a growing block. Lines that have scrolled off the screen cannot be redrawn."""
     lines = console.render_lines(Prose(block[-8000:]), pad=False) if block.strip() else []
-    shown = lines[-max(console.height - 8, 1) :]
+    shown = lines[-max(count, 1) :]
     return Segments(segment for line in shown for segment in (*line, Segment.line()))

@@ -37,6 +37,7 @@ from codex_discussion_mcp.store.queries import JudgesTurn, Overview, Store
 from codex_discussion_mcp.store.rows import Row
 from codex_discussion_mcp.supervisor.pool import Pool
 from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.ids import first_id_at
 from codex_discussion_mcp.util.wire import one_line
 
 R = TypeVar("R", bound=Row)
@@ -133,6 +134,15 @@ class History:
             if recorded and self._claims.is_claimed(turn.id):
                 return recorded[1]
         return await self.find(turn.thread.id, turn.id)
+
+    async def turns_begun_since(self, unix_time: float) -> dict[str, str]:
+        """The thread of each turn of any process, by the turn's id. Raises StoreError."""
+        return await self._store.turns_from(first_id_at(unix_time))
+
+    async def running_turns(self) -> dict[str, str]:
+        """The thread of each running turn of any process, by the turn's id. Raises StoreError."""
+        unfinished = await self._store.unfinished_turns()
+        return {turn: unfinished[turn] for turn in unfinished if self._claims.is_claimed(turn)}
 
     async def newest_first(self, codex: Codex, thread: Thread) -> AsyncIterator[Turn]:
         """Every turn, with those that only the store has, because Codex could not store them."""

@@ -42,7 +42,7 @@ async def our_threads(
     Newest first. A cursor names the last thread seen, so it holds while others are added.
     """
     newest = _time_in(after) if after else math.inf
-    is_near = _near(cwd)
+    is_near = same_repository_as(cwd)
     ours = (
         thread
         async for thread in codex.threads()
@@ -88,8 +88,8 @@ async def _judged(
         reader.shutdown(wait=False, cancel_futures=True)
 
 
-def _near(cwd: Path | None) -> Callable[[Path], bool]:
-    """Tells the folders of one repository, in any of its worktrees."""
+def same_repository_as(cwd: Path | None) -> Callable[[Path], bool]:
+    """A test for the folders of one repository, in any of its worktrees. None passes all."""
     if not cwd:
         return lambda _: True
     root = root_of(cwd) or cwd

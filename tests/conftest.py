@@ -18,12 +18,14 @@ from traps import write
 # Each of these costs a test more than its own work does, and has tests of its own.
 LEAN_SERVER = """
 from unittest.mock import patch
+from codex_discussion_mcp.cli.commands import install
 from codex_discussion_mcp.gate import check
 from codex_discussion_mcp.privacy import environment
 from codex_discussion_mcp.supervisor.pool import Pool
 async def nothing(*_): return {}
 environment._ask = nothing  # No login shell.
 patch.object(check, "try_a_command", nothing).start()  # No trial command.
+patch.object(install, "warnings_from_a_trial", lambda *_: []).start()  # Nor of a host's entry.
 Pool.warm_up = lambda _: None  # No spare Codex.
 timing.REPEATED_RUNS = 0  # Two pairs of runs, and not five.
 """

@@ -1,7 +1,6 @@
 """Checks a set-up: it takes the steps of a first turn, short of the turn, and reports each."""
 
 import json
-import os
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -13,6 +12,7 @@ from codex_discussion_mcp.codex.config import Managed
 from codex_discussion_mcp.codex.events import Warned
 from codex_discussion_mcp.codex.isolation import require_own_sandbox
 from codex_discussion_mcp.codex.launch import api_key
+from codex_discussion_mcp.codex.provider import codex_variables
 from codex_discussion_mcp.codex.values import Prompt
 from codex_discussion_mcp.discussion.citations import relative
 from codex_discussion_mcp.discussion.handler import TurnHandler
@@ -88,8 +88,7 @@ class Doctor:
         if not account:
             config = await codex.config()
             variable = (config.model_providers or {}).get(config.provider, {}).get("env_key")
-            # Codex also reads variables from a file in its home.
-            if variable and variable not in os.environ and not (codex.home / ".env").exists():
+            if variable and variable not in codex_variables(codex.home):
                 return Caution("The variable in this provider's env_key is not set. Set it.")
             return "Not needed by this provider."
         if account.type == "chatgpt":

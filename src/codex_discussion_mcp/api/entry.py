@@ -22,6 +22,7 @@ from codex_discussion_mcp.api.lookups import (
 )
 from codex_discussion_mcp.api.paging import Budget, Pager, fit, fit_models, with_short_warnings
 from codex_discussion_mcp.api.recheck import fitted, recheck
+from codex_discussion_mcp.api.setup import Setup, setup_of
 from codex_discussion_mcp.api.turns import ReviewExtras, bare_request, review_for, turn_for
 from codex_discussion_mcp.api.views import result_of
 from codex_discussion_mcp.api.waiting import Caller, until_done, until_ended, until_news
@@ -267,6 +268,9 @@ class Api:
             return await find_patch(turns, finding, part, turn_id)
 
         return await self._services.pool.query(find)
+
+    async def setup(self) -> Setup:
+        return await self._services.pool.query(lambda codex: setup_of(codex, self.settings))
 
     async def checkup(self) -> results.Checkup:
         return await Doctor(self._services, self.settings.folder()).examine()

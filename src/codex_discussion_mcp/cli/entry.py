@@ -230,6 +230,7 @@ def _parser(
 
     add = command("doctor", "check the set-up, with no inference").add_argument
     add("--json", action="store_true", help="print one JSON object")
+    add("--setup", action="store_true", help=argparse.SUPPRESS)  # For `install` alone.
 
     install = command("install", "register this server, and its options, with a host")
     add = install.add_argument

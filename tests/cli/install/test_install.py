@@ -109,7 +109,7 @@ def test_installing_again_keeps_what_the_user_set(cli, user):
     assert new["disabled"] is True
     assert new["env"]["MINE"] == "1"
     assert new["env"]["NO_PROXY"] == "mine"
-    assert new["env"]["PATH"].startswith("/opt/mine:")
+    assert new["env"]["PATH"].endswith(":/opt/mine")
 
 
 OTHERS = {"mcpServers": {"이름 🙂": {"command": "x", "n": 1.5}}, "theme": None}

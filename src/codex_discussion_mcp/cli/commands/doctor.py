@@ -23,7 +23,11 @@ def main(settings: Settings, arguments: Namespace) -> int:
                 terminal.say_safely(f"{check.status:8}{check.name:10}{detail}")
         return 0 if checkup.ok else 1
 
-    return terminal.run(settings, report)
+    async def describe(session: terminal.Terminal) -> int:
+        terminal.print_json((await session.api.setup()).as_json())
+        return 0
+
+    return terminal.run(settings, describe if arguments.setup else report)
 
 
 def _hosts(project: Path) -> DoctorCheck:

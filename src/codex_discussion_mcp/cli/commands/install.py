@@ -1,18 +1,22 @@
 """`install`: registers this server, or its hooks, with a host."""
 
+import asyncio
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from codex_discussion_mcp import SERVER_NAME
+from codex_discussion_mcp import COMMAND, SERVER_NAME
 from codex_discussion_mcp.cli.install import launcher
 from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeError, render
-from codex_discussion_mcp.cli.install.entry import make_entry, merge
+from codex_discussion_mcp.cli.install.entry import make_entry, merge, portable_entry
 from codex_discussion_mcp.cli.install.hooks import HookFile
 from codex_discussion_mcp.cli.install.hosts import Registration
 from codex_discussion_mcp.cli.install.survey import survey
+from codex_discussion_mcp.cli.install.trial import warnings_from_a_trial
+from codex_discussion_mcp.git.command import Git, literal
+from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.hooks.flags import given_flags
 from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS
 from codex_discussion_mcp.util.errors import invalid
@@ -41,9 +45,28 @@ def main(settings: Settings, arguments: Namespace) -> int:
     else:
         status = _add_server(registration, entry, arguments, " ".join(undo))
     if not arguments.print:
-        for warning in survey(arguments.host, settings.cwd or Path.cwd()).warnings:
-            print(printable(f"Warning: {warning}"), file=sys.stderr)
+        _warn(survey(arguments.host, settings.cwd or Path.cwd()).warnings)
     return status
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(printable(f"Warning: {warning}"), file=sys.stderr)
+
+
+def _warn_if_tracked(registration: Registration, file: Path, portable: str) -> None:
+    """`portable` is what a team could commit in place of what was written."""
+    if registration.project and asyncio.run(_is_tracked(file)):
+        warning = (
+            f"Git tracks {file}, which now has paths of this machine. For a team, commit this "
+            f"instead. Each member then needs {COMMAND} on PATH.\n{portable}"
+        )
+        _warn([warning])
+
+
+async def _is_tracked(file: Path) -> bool:
+    root = root_of(file.parent)
+    return bool(root and await Git(root).paths("ls-files", "-z", literal(file.relative_to(root))))
 
 
 def _add_server(registration: Registration, entry: Json, arguments: Namespace, undo: str) -> int:
@@ -64,7 +87,11 @@ def _add_server(registration: Registration, entry: Json, arguments: Namespace, u
     launcher.keep_from_garbage_collection()
     done = "Already registered" if new == old else "Registered"
     print(f"{done} in {file}. Restart {host.title}.", *_changes(old or new, new), sep="\n")
-    print(f"To undo it: {undo}")
+    print(f"To undo it: {undo}", flush=True)
+    # A project's file may come from a stranger, so a wrapper that was found in it is not run.
+    _warn(warnings_from_a_trial(host, entry if registration.project else new, entry))
+    portable = {host.table: {registration.name: portable_entry(host, new)}}
+    _warn_if_tracked(registration, file, render(portable, file.suffix))
     if arguments.host in HOOK_HOSTS:
         _update_hooks(HookFile(registration, arguments.host), registration, entry)
     if not arguments.auto_approve:
@@ -94,10 +121,10 @@ def _add_hooks(
             hooks.write({*hooks.installed(), *arguments.hook}, command)
     except UnsafeError as error:
         print(f"{error} Add these hooks by hand:", file=sys.stderr)
-        _print_hooks(hooks, arguments.hook, command)
+        print(_hooks_text(hooks, arguments.hook, command), end="")
         return 1
     if arguments.print:
-        _print_hooks(hooks, arguments.hook, command)
+        print(_hooks_text(hooks, arguments.hook, command), end="")
         return 0
     launcher.keep_from_garbage_collection()
     print(
@@ -110,13 +137,17 @@ def _add_hooks(
             "Your prompts, and the agent's plans and last messages, will go to Codex's provider "
             "with each review. --no-send-task prevents that."
         )
-    print(f"To undo it: {undo}")
+    print(f"To undo it: {undo}", flush=True)
+    _warn(warnings_from_a_trial(registration.host, entry, entry))
+    arguments_to_share = portable_entry(registration.host, entry)["args"]
+    flags = hooks.split(command)[1]
+    portable_command = hooks.command([COMMAND, *arguments_to_share], flags.values(), {})
+    _warn_if_tracked(registration, hooks.path, _hooks_text(hooks, arguments.hook, portable_command))
     return 0
 
 
-def _print_hooks(hooks: HookFile, kinds: list[str], command: str) -> None:
-    groups = dict(hooks.groups(kinds, command))
-    print(render({"hooks": groups}, ".json"), end="")
+def _hooks_text(hooks: HookFile, kinds: list[str], command: str) -> str:
+    return render({"hooks": dict(hooks.groups(kinds, command))}, ".json")
 
 
 def _update_hooks(hooks: HookFile, registration: Registration, entry: Json) -> None:

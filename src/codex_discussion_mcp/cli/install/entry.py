@@ -16,6 +16,7 @@ from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeError
 from codex_discussion_mcp.cli.install.hosts import Host
 from codex_discussion_mcp.codex.home import codex_home
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
+from codex_discussion_mcp.codex.provider import token_command, variables_of
 from codex_discussion_mcp.privacy.policy import read_file
 from codex_discussion_mcp.server import compat, tools
 from codex_discussion_mcp.util.errors import DiscussionError
@@ -89,22 +90,36 @@ def _absolute(command: str) -> str:
 
 
 def _search_path() -> str:
-    needed = {os.path.dirname(found) for name in _PROGRAMS if (found := shutil.which(name))}
-    folders = [f for f in os.get_exec_path() if os.path.isabs(f) and f.rstrip("/") in needed]
+    """The terminal's folders that have a program which we need, in their order."""
+    needed = set()
+    for name in (*_PROGRAMS, *_token_programs()):
+        found = shutil.which(name)
+        if found:
+            needed.add(os.path.dirname(found))
+    folders = []
+    for folder in os.get_exec_path():
+        if os.path.isabs(folder) and folder.rstrip("/") in needed:
+            # A version manager's link may go with its shell, as fnm's does. Its target stays.
+            folders += [folder, os.path.realpath(folder)]
     return ":".join(dict.fromkeys([*folders, *_SYSTEM_PATH]))
 
 
-def _provider_variables() -> list[str]:
+def _providers() -> list[Json]:
     try:
         providers = ConfigFile(codex_home() / "config.toml").get("model_providers", kind=dict)
     except UnsafeError:
         return []  # `doctor` reports a broken Codex config. It need not stop this host's set-up.
-    names = []
-    for provider in providers.values():
-        if isinstance(provider, dict):
-            names += [provider.get("env_key"), *provider.get("env_http_headers", {}).values()]
+    return [provider for provider in providers.values() if isinstance(provider, dict)]
+
+
+def _token_programs() -> list[str]:
+    return [words[0] for words in map(token_command, _providers()) if words]
+
+
+def _provider_variables() -> list[str]:
+    names = [name for provider in _providers() for name in variables_of(provider)]
     # Some people put the key itself in env_key.
-    return [name for name in map(str, names) if name in os.environ or _VARIABLE.fullmatch(name)]
+    return [name for name in names if name in os.environ or _VARIABLE.fullmatch(name)]
 
 
 def _require_literal(host: Host, values: list[str]) -> None:
@@ -127,10 +142,9 @@ def merge(host: Host, old: Json, new: Json) -> Json:
     references = {name for name, value in new["env"].items() if value.startswith("${")}
     merged["env"] = old_env | new["env"] | {n: old_env[n] for n in references & old_env.keys()}
     own_path = str(old_env.get("PATH", ""))
-    if own_path:
-        merged["env"]["PATH"] = ":".join(
-            _extended(own_path.split(":"), new["env"]["PATH"].split(":"))
-        )
+    if own_path:  # The terminal's folders come first, or an earlier install's Codex would stay.
+        folders = _extended(new["env"]["PATH"].split(":"), own_path.split(":"))
+        merged["env"]["PATH"] = ":".join(folders)
     for key in (host.forwarding_key, host.approval_list):
         if key and key in new and isinstance(old.get(key), list):
             merged[key] = _extended(old[key], new[key])
@@ -142,6 +156,14 @@ def merge(host: Host, old: Json, new: Json) -> Json:
         options.append([f"--page-bytes={host.page_bytes}"])
     words = [*_wrapper(launch), *ours, *(word for option in options for word in option)]
     return merged | {"command": words[0], "args": words[1:]}
+
+
+def portable_entry(host: Host, entry: Json) -> Json:
+    """The entry without this machine's paths and variables, for a file that a team shares."""
+    _, options = _split([entry["command"], *entry["args"]])
+    shared = [option for option in options if not _value(option).startswith("/")]
+    arguments = [word for option in shared for word in option]
+    return host.defaults | {"command": COMMAND, "args": arguments}
 
 
 def is_ours(entry: Json) -> bool:

@@ -109,7 +109,8 @@ class HookFile:
     def command(self, words: list[str], own_flags: Iterable[str], env: dict[str, str]) -> str:
         """A line for the shell. If it cannot start, that must not look like "go back" either."""
         settings = [f"{name}={shlex.quote(value)}" for name, value in env.items() if name != "PATH"]
-        settings.append(f'PATH="$PATH":{shlex.quote(env["PATH"])}')
+        if "PATH" in env:
+            settings.append(f'PATH="$PATH":{shlex.quote(env["PATH"])}')
         run = shlex.join([*words, "hook", self._host_name, *own_flags])
         return f"{' '.join(settings)} {run} || echo {shlex.quote(json.dumps(_NOT_STARTED))}"
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from codex_discussion_mcp import SERVER_NAME
+from codex_discussion_mcp import COMPAT_NAME, SERVER_NAME
 from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeError
 from codex_discussion_mcp.cli.install.entry import is_ours
 from codex_discussion_mcp.cli.install.hooks import HookFile
@@ -37,6 +37,7 @@ def survey(host_name: str, project: Path) -> Survey:
                 f"{host.title} has this server twice, so each tool may appear twice: "
                 f"{' and '.join(result.found)}. Remove all but one from those files."
             )
+        result.warnings += _overruled_entries(host_name, scopes, project)
         if host_name in HOOK_HOSTS:
             _add_hooks(result, [HookFile(scope, host_name) for scope in scopes], host, project)
     except UnsafeError as error:
@@ -44,17 +45,52 @@ def survey(host_name: str, project: Path) -> Survey:
     return result
 
 
+@dataclass(frozen=True)
+class _Table:
+    """A place in which a host looks for its servers."""
+
+    file: Path
+    keys: tuple[str, ...]
+    how_to_remove: str
+
+    def entries(self) -> Json:
+        return ConfigFile(self.file).get(*self.keys, kind=dict)
+
+
+def _tables(host_name: str, scopes: list[Registration], project: Path) -> list[_Table]:
+    """Where the host looks. Of two entries with one name, that in the later table wins."""
+    host = scopes[0].host
+    files = dict.fromkeys(scope.file for scope in scopes)
+    tables = [_Table(file, (host.table,), "Remove it there") for file in files]
+    if host_name == "claude":  # `claude mcp add` writes to this local scope by default.
+        removal = "It is in the local scope: run `claude mcp remove --scope local {name}` here"
+        for folder in dict.fromkeys([project, root_of(project) or project]):
+            tables.append(_Table(host.user_file, ("projects", str(folder), host.table), removal))
+    return tables
+
+
 def _entries(
     host_name: str, scopes: list[Registration], project: Path
 ) -> Iterator[tuple[Path, str, Json]]:
-    host = scopes[0].host
-    tables = [(file, [host.table]) for file in dict.fromkeys(scope.file for scope in scopes)]
-    if host_name == "claude":  # Where `claude mcp add` writes by default.
-        tables.append((host.user_file, ["projects", str(project), host.table]))
-    for file, keys in tables:
-        for name, entry in ConfigFile(file).get(*keys, kind=dict).items():
+    for table in _tables(host_name, scopes, project):
+        for name, entry in table.entries().items():
             if isinstance(entry, dict) and is_ours(entry) and entry.get("enabled", True):
-                yield file, name, entry
+                yield table.file, name, entry
+
+
+def _overruled_entries(host_name: str, scopes: list[Registration], project: Path) -> Iterator[str]:
+    """A warning for each entry of ours in whose place the host starts a different one."""
+    tables = _tables(host_name, scopes, project)
+    for name in (SERVER_NAME, COMPAT_NAME):
+        found = [(table, table.entries()[name]) for table in tables if name in table.entries()]
+        for table, entry in found[:-1]:
+            winning_table, winning_entry = found[-1]
+            if is_ours(entry) and entry != winning_entry:
+                yield (
+                    f"In this project, another entry {name} in {winning_table.file} takes "
+                    f"precedence over the one in {table.file}, whose options then do not apply. "
+                    f"{winning_table.how_to_remove.format(name=name)}."
+                )
 
 
 def _has_plugin(host_name: str, host: Host, project: Path) -> bool:

@@ -1,0 +1,102 @@
+"""Starts the server as a host would, from its entry alone, and compares it with the terminal's.
+
+This one trial covers every reason for a difference: a version manager, a wrapper, a variable that
+the host withholds, or an option from an earlier install.
+"""
+
+import asyncio
+import json
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from codex_discussion_mcp.api.setup import Setup
+from codex_discussion_mcp.cli.install.hosts import Host
+from codex_discussion_mcp.supervisor.program import run_program
+from codex_discussion_mcp.util.conditions import together
+from codex_discussion_mcp.util.values import parse
+from codex_discussion_mcp.util.wire import MALFORMED, Json, one_line
+
+SECONDS = 60
+# What a program gets when it is started from the desktop, and every host passes on.
+_DESKTOP_VARIABLES = ("HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "LANG")
+
+
+def warnings_from_a_trial(host: Host, entry: Json, terminals_entry: Json) -> list[str]:
+    """`terminals_entry` has only the options that were given now."""
+
+    async def ask_both() -> tuple[Setup | str, Setup | str]:
+        in_host = _setup_from(entry, _variables_in(host, entry))
+        return await together(in_host, _setup_from(terminals_entry, dict(os.environ)))
+
+    in_host, in_terminal = asyncio.run(ask_both())
+    if isinstance(in_terminal, str):
+        return [f"The entry was not tried, as the server fails in this terminal: {in_terminal}"]
+    if isinstance(in_host, str):
+        return [f"The server works in this terminal, and fails from the entry alone: {in_host}"]
+    return list(differences(host.title, in_host, in_terminal))
+
+
+def differences(title: str, in_host: Setup, in_terminal: Setup) -> Iterator[str]:
+    """Each says what differs, and how to fix it."""
+    if (in_host.codex, in_host.version) != (in_terminal.codex, in_terminal.version):
+        yield (
+            f"{title} will run Codex {in_host.version} at {in_host.codex}, and this terminal runs "
+            f"{in_terminal.version} at {in_terminal.codex}. To use the terminal's, install again "
+            f"with --codex-command {shlex.quote(in_terminal.codex)}"
+        )
+    if in_host.home != in_terminal.home:
+        yield (
+            f"{title} will use Codex's home {in_host.home}, and this terminal uses "
+            f"{in_terminal.home}. Correct CODEX_HOME in the entry's `env`."
+        )
+    if in_host.provider != in_terminal.provider:
+        yield (
+            f"{title} will use the provider {in_host.provider}, and this terminal uses "
+            f"{in_terminal.provider}. Correct CODEX_HOME or --codex-arg in the entry."
+        )
+    missing = _only_in(in_terminal.credentials, in_host.credentials)
+    if missing:
+        yield (
+            f"From the entry alone, the provider does not get {missing}. That may work if {title} "
+            "is started from this terminal. To be sure, put the variables that the provider needs "
+            f"into {Path(in_host.home, '.env')}, or for OpenAI run `login`."
+        )
+    lacking = _only_in(in_terminal.policy, in_host.policy)
+    if lacking:
+        yield f"{title} will lack this terminal's policy {lacking}. Correct the entry's `env`."
+    further = _only_in(in_host.policy, in_terminal.policy)
+    if further:
+        yield (
+            f"Unlike this terminal, {title} will also have the policy {further}. To drop that, "
+            "edit the entry, or uninstall and install again."
+        )
+
+
+def _only_in(one: list[str], other: list[str]) -> str:
+    return ", ".join(each for each in one if each not in other)
+
+
+def _variables_in(host: Host, entry: Json) -> dict[str, str]:
+    """The environment that the host builds from an entry."""
+    forwarded = entry.get(host.forwarding_key or "") or []
+    names = [*_DESKTOP_VARIABLES, *map(str, forwarded)]
+    variables = {name: os.environ[name] for name in names if name in os.environ}
+    for name, value in entry["env"].items():
+        is_reference = host.reference and value == host.reference % name
+        variables[name] = os.environ.get(name, "") if is_reference else str(value)
+    return variables
+
+
+async def _setup_from(entry: Json, variables: dict[str, str]) -> Setup | str:
+    """What the entry's server says of itself, or else why it fails."""
+    words = [entry["command"], *entry["args"], "doctor", "--setup"]
+    try:
+        done = await run_program(words, cwd=Path.cwd(), env=variables, seconds=SECONDS)
+    except OSError as error:
+        return str(error)
+    try:
+        return parse(Setup, json.loads(done.output.strip().rpartition(b"\n")[2]))
+    except MALFORMED:
+        return one_line(done.errors.decode(errors="replace"), 800) or "It gave no answer."

@@ -69,6 +69,15 @@ async def test_committed_keys_history_and_hidden_values_are_masked(
     assert "Keys were masked" in turn["warnings"][0]
 
 
+@pytest.mark.slow
+async def test_a_key_that_a_command_prints_to_a_terminal_is_masked(host, user, model):
+    write(user.project / "key", key := github_token())
+    model.script(run("test -t 1 && cat key && echo it ran", tty=True), say("Done."))
+    await host.ask()
+    assert model.requests[-1].command_output.endswith("it ran")
+    assert leaked(model, {"key": key[-14:]}) == []
+
+
 async def test_a_secret_file_that_appears_during_the_turn(launch, releases, user, model, git):
     secrets = {"created": "plain-words", "saved": noise(14), "printed": noise(14)}
 

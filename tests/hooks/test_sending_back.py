@@ -190,7 +190,7 @@ def test_a_tool_event_or_another_hosts_event_gets_no_answer(hook, git, event, fl
 
 @pytest.mark.slow
 def test_a_provider_that_cannot_be_reached_is_given_up_and_named(hook, user, git):
-    user.configure(provider={"base_url": "http://127.0.0.1:9/v1", "request_max_retries": 0})
+    user.configure(provider={"base_url": "http://127.0.0.1:9/v1"})
     hook(PROMPT)
     write(user.project / "notes.txt", "one\n")
     agent, told = hook(STOP, "--timeout=60")

@@ -1,8 +1,12 @@
 """The packages' real imports, also those inside functions."""
 
 import ast
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
+
+import pytest
 
 import codex_discussion_mcp
 
@@ -59,6 +63,14 @@ def test_the_large_libraries_each_stay_in_one_folder():
         ("rich", "cli/output"),
         ("websockets", "gate"),
     }
+
+
+@pytest.mark.parametrize("module", ["cli.commands.serve", "cli.hook_input"])
+def test_the_handshake_and_a_tool_event_do_not_load_the_gate(module):
+    code = f"import sys, codex_discussion_mcp.{module}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert f"codex_discussion_mcp.{module}" in loaded
+    assert {"codex_discussion_mcp.gate", "websockets"}.isdisjoint(loaded)
 
 
 def test_no_two_classes_share_a_name():

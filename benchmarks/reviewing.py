@@ -1,4 +1,4 @@
-"""What a review, a proof and a follower cost."""
+"""What a review and a proof cost."""
 
 import asyncio
 import json
@@ -6,14 +6,12 @@ import random
 import shutil
 import subprocess
 import time
-from asyncio.subprocess import DEVNULL, PIPE
+from asyncio.subprocess import DEVNULL
 from functools import partial
 
 import psutil
 import pytest
 
-from gate import Gate
-from host import COMMAND, answer
 from measuring import (
     all_cpu_seconds,
     answered,
@@ -207,40 +205,3 @@ async def test_result_size(launch, user, model, git):
         sizes[name] = len(json.dumps(result))
     floor = sizes.get("release")
     report("A result with two proofs / release", sizes["ours"], "bytes", floor and 1.1, floor)
-
-
-async def test_follower(host, user, model):
-    turn, delays, chance = await answered(host, host.start()), [], random.Random(1)
-
-    async def pause():
-        """Of varying length: after a fixed one, every sample would meet the same poll."""
-        await asyncio.sleep(chance.uniform(0.5, 1))
-
-    async def rest_of_a_reply(is_followed):
-        first, second = Gate(), Gate()
-        model.script(
-            [first.say("Begun.\n", "More.\n"), second.pause, say("word " * 2000, delta_size=5)]
-        )
-        running = await host.reply(turn)
-        await host.read_until(running, answer)
-        if is_followed:
-            words = COMMAND, "show", "--follow", turn["discussionId"]
-            follower = await asyncio.create_subprocess_exec(
-                *words, env=user.env, stdout=PIPE, stderr=DEVNULL
-            )
-            await follower.stdout.readuntil(b"Begun.")
-        await pause()
-        first.set()
-        if is_followed:
-            delays.append(await milliseconds(follower.stdout.readuntil(b"More.")))
-        await pause()
-        second.set()
-        elapsed = await milliseconds(host.result(running))
-        if is_followed:
-            await follower.communicate()
-        return elapsed
-
-    on, off = partial(rest_of_a_reply, True), partial(rest_of_a_reply, False)
-    times = await medians(31, on=on, off=off)
-    report("Streamed text, until a follower prints it, slowest", max(delays), "ms", 1000)
-    report("The rest of a reply that is followed / is not", times["on"], "ms", 1.1, times["off"])

@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from codex_discussion_mcp.masking.masker import Masker
+from codex_discussion_mcp.review.rows import ReviewRow
 from codex_discussion_mcp.store.database import Database
 from codex_discussion_mcp.store.queries import Store
 from direct import direct
@@ -259,7 +260,7 @@ async def test_migration(launch, user, model, git, releases):
     async def first_read():
         store = Store(Database(lambda: user.codex_home))
         began = time.monotonic()
-        assert (await store.overview("2999")).review
+        assert (await store.overview(ReviewRow, "2999")).latest
         return time.monotonic() - began
 
     report("Migrating 3,000 discussions", await first_read(), "s", 5)

@@ -47,8 +47,8 @@ _WITHOUT_THE_IMAGE = (
     "Reply without the image. The discussion then goes on as a copy that lacks this message."
 )
 _SET_THE_VARIABLE = (
-    "Set that variable. If an agent starts this server, run `install` again from a terminal that "
-    "has it, and restart the agent."
+    "Set that variable. An agent may not pass it on to this server, so put it into {home}/.env, "
+    "which Codex reads itself."
 )
 _CURES: list[tuple[str, str]] = [  # The first pattern that matches the kind, status and message.
     (r"^unauthorized|^\S+ 401\b", _LOG_IN),

@@ -1,4 +1,5 @@
-"""One turn's state, with no I/O: Codex's events go in, and a transcript and a status come out.
+"""The state of one turn, which is a message to Codex and all that follows from it.
 
-Read `state.py` first. Live and stored turns become the same `Turn`.
+This package does no I/O. It turns Codex's events into a transcript and a status. A running turn and
+one that is read from storage are the same class, `Turn`, so read `state.py` first.
 """

@@ -1,4 +1,4 @@
-"""The result of checking an answer's citations."""
+"""The result of checking the `path:line` citations in an answer."""
 
 from dataclasses import dataclass, field
 
@@ -7,5 +7,5 @@ from codex_discussion_mcp.util.values import Value
 
 @dataclass(frozen=True, kw_only=True)
 class Checked(Value):
-    broken: list[str] = field(default_factory=list)
-    timed_out: bool = False
+    broken: list[str] = field(default_factory=list)  # Citations of a missing file or line.
+    timed_out: bool = False  # The check did not finish, so `broken` may be incomplete.

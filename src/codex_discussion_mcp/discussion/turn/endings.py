@@ -1,7 +1,8 @@
-"""Completes a turn's result: at its end, or later from what a crash has left."""
+"""Adds the final outcome and warnings to a turn whose work was left unfinished."""
 
 from codex_discussion_mcp.discussion.turn.state import UNRECORDED, Turn
 
+# The warning for a turn that ended before the caller's position was sent, by `PositionState`.
 UNSENT_POSITION = {
     "waiting": "The position was not sent, so this answer is Codex's own. Reply to send it.",
     "sending": "The position may not have been sent. Read the discussion before you send it again.",
@@ -9,9 +10,10 @@ UNSENT_POSITION = {
 
 
 def finish_after_crash(turn: Turn) -> None:
-    """Completes a turn whose server died before the end was stored."""
+    """Complete the result of a turn whose server died before it stored the turn's end."""
     details = turn.details
-    # The server had work left in these, whatever Codex's own store says.
+    # In these kinds of turn the server has work to do after Codex has answered. Such a turn is
+    # unfinished even if Codex stored it as completed.
     if details.handlers_rows or details.has_copy or details.position_state or details.is_judge:
         turn.outcome = turn.outcome or UNRECORDED
     warn_of_unsent_position(turn)
@@ -20,6 +22,7 @@ def finish_after_crash(turn: Turn) -> None:
 
 
 def warn_of_unsent_position(turn: Turn) -> None:
+    """Add a warning if the caller's position should have followed this turn, and may not have."""
     turn.warn(UNSENT_POSITION.get(turn.details.position_state or ""))
 
 

@@ -1,4 +1,7 @@
-"""The state of one turn and its cost: events in, state out. Stored turns are made here too."""
+"""Defines `Turn`, which builds a turn's transcript, usage and status from Codex's events.
+
+A turn that is read from Codex's store is built by replaying its items as events.
+"""
 
 import asyncio
 import time
@@ -26,24 +29,26 @@ from codex_discussion_mcp.util.conditions import Observable, until
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.wire import one_line
 
-NEARLY_SPENT_PERCENT = 90
+NEARLY_SPENT_PERCENT = 90  # A rate limit that is used this far gets a warning.
 
 
 class Usage:
-    """Tokens and rate limits. It is empty if Codex reported nothing."""
+    """The tokens that a turn used, and the account's rate limits, as far as Codex reported them."""
 
     def __init__(self) -> None:
         self.tokens: Counter[str] = Counter()
-        self.limits: dict[str | None, RateLimits] = {}  # By name. The main one has none.
-        self.thread_total: Tokens | None = None
-        self.limit_causes: list[str] = []
+        self.limits: dict[str | None, RateLimits] = {}  # By name. The main limit's name is None.
+        self.thread_total: Tokens | None = None  # The tokens of all the thread's turns so far.
+        self.limit_causes: list[str] = []  # The backend's reasons why the quota is used up.
 
     def add(self, report: TokenUsage) -> None:
+        """Count the tokens of one request to the model, unless they are already counted."""
         if report.total != self.thread_total:  # Codex repeats a report when the limits change.
             self.thread_total = report.total
             self.tokens.update(vars(report.last))
 
     def limit(self, update: RateLimits) -> None:
+        """Merge in a report of one rate limit. Fields that the report lacks keep their values."""
         self.limit_causes = update.causes or self.limit_causes
         if update.primary or update.secondary:
             known = self.limits.get(update.name, update)
@@ -55,22 +60,27 @@ class Usage:
             )
 
     def include(self, helper: "Usage") -> None:
+        """Add the tokens and rate limits of a helper thread's turn."""
         self.tokens.update(helper.tokens)
         for limits in helper.limits.values():
             self.limit(limits)
 
     @property
     def lacks_main_limit(self) -> bool:
-        """Whether only other limits came: of several, Codex may pass on just the last."""
+        """Whether Codex reported some rate limits, but not the main one.
+
+        When an account has several limits, Codex may pass on only the last.
+        """
         return bool(self.limits) and None not in self.limits
 
     def warnings(self) -> list[str]:
-        return [
-            f"{describe_limit(limits.name, window)}."
-            for limits in self.limits.values()
-            for window in (limits.primary, limits.secondary)
-            if window and window.used_percent >= NEARLY_SPENT_PERCENT
-        ]
+        """Return a warning for each rate limit window that is nearly used up."""
+        warnings = []
+        for limits in self.limits.values():
+            for window in (limits.primary, limits.secondary):
+                if window and window.used_percent >= NEARLY_SPENT_PERCENT:
+                    warnings.append(f"{describe_limit(limits.name, window)}.")
+        return warnings
 
 
 def describe_limit(name: str | None, window: RateWindow) -> str:
@@ -78,13 +88,13 @@ def describe_limit(name: str | None, window: RateWindow) -> str:
     if window.window_duration_mins:
         text += f" of its {window.window_duration_mins / 60:g} h window"
     if window.resets_at:
-        text += (
-            f", and resets at {datetime.fromtimestamp(window.resets_at, UTC):%Y-%m-%d %H:%M} UTC"
-        )
+        reset_time = datetime.fromtimestamp(window.resets_at, UTC)
+        text += f", and resets at {reset_time:%Y-%m-%d %H:%M} UTC"
     return text
 
 
 Status = Literal["inProgress", "completed", "failed", "interrupted", "connectionLost"]
+# What a running turn is doing. In "proving", the server runs a review's tests or proofs.
 Phase = Literal["thinking", "exploring", "answering", "retrying", "proving"]
 
 MAX_CODEX_WARNINGS = 5
@@ -94,10 +104,13 @@ _THINKING = "Waiting for the model"
 
 @dataclass(frozen=True)
 class End:
+    """How a turn ended."""
+
     status: Status
     error: DiscussionError | None = None
 
 
+# The outcome of a turn whose process died before it stored the turn's end.
 UNRECORDED = End(
     "connectionLost",
     DiscussionError(
@@ -111,21 +124,24 @@ UNRECORDED = End(
 
 @dataclass
 class Progress:
-    """How far a running turn is."""
+    """How far a running turn has got."""
 
-    activity: tuple[Phase, str] = ("thinking", _THINKING)
+    activity: tuple[Phase, str] = ("thinking", _THINKING)  # The phase, and a line for the user.
     began_at: float = field(default_factory=time.time)
-    heard_at: float = field(default_factory=time.time)
-    threads: str = ""  # How many of its threads are done, if it has several.
-    has_begun: bool = False  # From then on Codex takes an interrupt.
+    heard_at: float = field(default_factory=time.time)  # The time of the latest sign of life.
+    threads: str = ""  # A text such as "1 of 3 threads done", if the turn has helper threads.
+    has_begun: bool = False  # Codex has started the turn, so it can be interrupted.
     is_stored: bool = False  # Codex has stored the question.
 
 
 class Turn(Observable):
-    """One message and all that follows from it. It announces every change but a token.
+    """One message to Codex and all that follows from it.
 
-    It ends in three steps. `codex_end` is set when Codex is done. The server may have work after
-    that, and then `settle` fixes the outcome. `close` shows it to callers, once it is recorded.
+    Callers can wait for changes with `until`. Streamed text and reasoning do not wake them.
+
+    A turn ends in three steps. First `codex_end` is set, when Codex is done. The server may have
+    more work to do, after which `settle` sets the `outcome`. Once the outcome is stored, `close`
+    makes it visible through `status` and `error`.
     """
 
     def __init__(
@@ -134,25 +150,28 @@ class Turn(Observable):
         super().__init__()
         self.thread = thread
         self.id = turn_id
-        self.selection = selection  # Codex does not store it for each turn.
-        # Written by Codex's events
+        self.selection = selection  # None if unknown, as in a turn from Codex's store.
+
+        # Codex's events update these attributes.
         self.transcript = Transcript(turn_id, question)
         self.usage = Usage()
         self.progress = Progress()
         self.codex_end: End | None = None
-        self._failure: str | None = None
-        # Written by the server
+        self._error_warning: str | None = None  # Shown if the turn completes despite an error.
+
+        # The server sets these attributes.
         self.details = Details()
         self.warnings: list[str] = []
         self.commands_fault: str | None = None  # Why Codex's commands could not run in this turn.
         self.cancel_requested = False
         self.outcome: End | None = None
         self.is_running = True
-        self.changed = asyncio.Event()  # Set by a token too. The store's writer clears it.
+        # Set on every change, including streamed text. `TurnRecorder` clears it when it saves.
+        self.changed = asyncio.Event()
 
     @classmethod
     def stored(cls, thread: Thread, codex_turn: CodexTurn, items: Iterable[Item]) -> "Turn":
-        """The turn as Codex's store has it, still to be settled."""
+        """Build a turn from Codex's store. The caller must still `settle` and `close` it."""
         turn = cls(thread, codex_turn.id, None)
         turn.progress.began_at = codex_turn.started_at or time.time()
         for item in items:
@@ -163,24 +182,29 @@ class Turn(Observable):
 
     @property
     def status(self) -> Status:
-        return self.outcome.status if self.outcome and not self.is_running else "inProgress"
+        if self.outcome and not self.is_running:
+            return self.outcome.status
+        return "inProgress"
 
     @property
     def error(self) -> DiscussionError | None:
-        return self.outcome.error if self.outcome and not self.is_running else None
+        if self.outcome and not self.is_running:
+            return self.outcome.error
+        return None
 
     @property
     def next_turn_id(self) -> str | None:
-        """The turn in which an ended turn's work goes on."""
+        """The id of the follow-up turn that sent the caller's position, once this turn is over."""
         return None if self.is_running else self.details.second_turn_id
 
     def text_of(self, message: Message) -> str:
-        """A message's text, without the words that the server puts around a position."""
+        """Return a message's text, without the prompt that wraps the caller's position."""
         if self.details.position is not None and message is self.transcript.messages[0]:
             return self.details.position
         return message.text
 
     async def ended(self) -> None:
+        """Wait until the turn is closed."""
         await until([self], lambda: not self.is_running)
 
     def announce(self) -> None:
@@ -188,6 +212,7 @@ class Turn(Observable):
         super().announce()
 
     def apply(self, event: events.Event) -> None:
+        """Update the turn with one of Codex's events. Events after the turn's end are ignored."""
         if self.codex_end:
             return
         self.progress.heard_at = time.time()
@@ -201,7 +226,8 @@ class Turn(Observable):
                     self.progress.activity = ("thinking", "Reasoning")
                 return
             case TokenUsage():
-                if self.transcript.has_output:  # Until then it is the previous turn's, again.
+                # A report that comes before any output repeats the previous turn's usage.
+                if self.transcript.has_output:
                     self.usage.add(event)
             case RateLimits():
                 self.usage.limit(event)
@@ -210,7 +236,8 @@ class Turn(Observable):
             case events.ItemSeen(item, finished):
                 self.transcript.add(item, finished=finished)
                 self.warn(item.warning)
-                self.progress.is_stored |= finished
+                if finished:
+                    self.progress.is_stored = True
                 self.progress.activity = _activity_of(item, finished)
             case events.ToolCalled():
                 return
@@ -221,40 +248,47 @@ class Turn(Observable):
                 if len(self.warnings) < MAX_CODEX_WARNINGS:
                     self.warn(text)
             case events.Failed(reason):
-                self._failure = f"Codex reported an error during the turn: {reason}"
+                self._error_warning = f"Codex reported an error during the turn: {reason}"
             case events.Ended(codex_turn):
                 self.codex_end = _end_of(codex_turn, self.usage.limit_causes)
             case events.Disconnected(reason):
-                self.codex_end = self._end_by(reason)
+                self.codex_end = self._end_after_disconnect(reason)
             case _:
                 assert_never(event)
         self.announce()
 
     def show_activity(self, phase: Phase, detail: str) -> None:
-        """Tells callers what the server itself is doing in this turn."""
-        self.progress.activity, self.progress.heard_at = (phase, detail), time.time()
+        """Tell callers what the server itself is doing in this turn."""
+        self.progress.activity = (phase, detail)
+        self.progress.heard_at = time.time()
         self.announce()
 
     def warn(self, *texts: str | None) -> None:
-        for text in filter(None, texts):
+        """Add each text as a one-line warning. Skip duplicates, empty texts and None."""
+        for text in texts:
+            if not text:
+                continue
             line = one_line(text, WARNING_BYTES)
             if line not in self.warnings:
                 self.warnings.append(line)
 
     def settle(self, outcome: End) -> None:
+        """Set the turn's outcome, and add the final warnings about its answer and rate limits."""
         self.outcome = outcome
         self.codex_end = self.codex_end or outcome
         if outcome.status == "completed":
-            self.warn(self.transcript.gap(), self._failure)
+            self.warn(self.transcript.gap(), self._error_warning)
         else:
             self.transcript.restore_withdrawn()
         self.warn(*self.usage.warnings())
 
     def close(self) -> None:
+        """Mark the turn as ended, which shows its outcome to callers and wakes those who wait."""
         self.is_running = False
         self.announce()
 
-    def _end_by(self, loss: DiscussionError) -> End:
+    def _end_after_disconnect(self, loss: DiscussionError) -> End:
+        """Return the end of a turn whose Codex is gone. A shutdown for a cancel is no error."""
         if self.cancel_requested and loss.details.get("kind") == "retired":
             return End("interrupted")
         error = DiscussionError("CONNECTION_LOST", loss.message, **loss.details)
@@ -270,6 +304,7 @@ def _activity_of(item: Item, finished: bool) -> tuple[Phase, str]:
 
 
 def _end_of(codex_turn: CodexTurn, limit_causes: list[str]) -> End:
+    """Convert Codex's report of an ended turn. Add `limit_causes` to an error about quota."""
     if codex_turn.status in ("completed", "interrupted"):
         return End(codex_turn.status)
     error = failed_turn(codex_turn.error)

@@ -1,5 +1,6 @@
 """Records running turns, and finds any turn again, whichever process ran it.
 
-Codex's own store has the conversation, and ours has what the server saw and decided. `finder.py`
-joins the two into a `Turn`, so read that first.
+A turn is kept in two places. Codex's store has the conversation. The server's store, an SQLite
+file, has what the server itself observed and decided. `finder.py` joins the two into a `Turn`, so
+read that file first.
 """

@@ -1,4 +1,12 @@
-"""Finds turns, whichever process ran them: Codex's store has the text, and ours the rest."""
+"""Finds any turn, whichever process ran it, by joining Codex's store with the server's store.
+
+Codex's store has the messages. The server's store has the rest, such as the outcome, the usage and
+the warnings. In this module a "stored" turn is Codex's entry, and a "recorded" turn is one that was
+rebuilt from the server's rows. Turn ids sort by time, so comparing two tells which is later.
+
+A process holds a claim, which is a file lock, on each turn that it runs. A turn that has neither a
+recorded end nor a claim has lost its server.
+"""
 
 import asyncio
 import copy
@@ -49,20 +57,28 @@ _OUTDATED = "This conclusion is outdated: the discussion went on after it. Concl
 
 
 class HandlersHistory(Protocol):
-    """Reads back what the handlers from above this package store with their turns."""
+    """Lets `History` load turns whose handler is in a package that it may not import.
+
+    `review/history.py` implements this for reviews.
+    """
 
     @property
-    def row_kinds(self) -> Sequence[type[Row]]: ...
+    def row_kinds(self) -> Sequence[type[Row]]:
+        """The classes of the rows that the handlers store with their turns."""
 
     def finish_after_crash(self, turn: Turn) -> None:
-        """Completes the result of a turn whose server died before the end was stored."""
+        """Complete the result of a turn whose server died before it stored the turn's end."""
 
     async def import_turn(self, codex: Codex, turn: Turn) -> None:
-        """Reads what Codex's thread still tells of a turn that has no rows."""
+        """Recover the handler's data from Codex's thread, for a turn that has no rows."""
 
 
 class History:
-    """Reads any turn, and records ours. Where the store cannot be used, it does without."""
+    """Records the turns that this process runs, and reads the turns of any process.
+
+    If the server's store cannot be used, the methods fall back on memory and Codex's store, unless
+    they say that they raise StoreError.
+    """
 
     def __init__(self, pool: Pool, tasks: asyncio.TaskGroup, handlers: HandlersHistory) -> None:
         self._handlers = handlers
@@ -70,24 +86,27 @@ class History:
         self._tasks = tasks
         self._store = Store(Database(pool.codex_home))
         self._claims = Claims(pool.codex_home)
+        # The key of each of these dictionaries is a turn's id.
         self._running: dict[str, tuple[TurnRecorder, asyncio.Task[None]]] = {}
-        self._ended: dict[str, tuple[Turn, int]] = {}  # Each is there with its size.
-        self._bookmarks: dict[str, str | None] = {}  # By the id of a turn.
+        self._ended: dict[str, tuple[Turn, int]] = {}  # A cache of turns, with their sizes.
+        self._bookmarks: dict[str, str | None] = {}  # Codex's cursor for the page with the turn.
 
     # The turns of this process
 
     async def begin(self, turn: Turn) -> None:
+        """Claim a new turn for this process, save it, and keep saving it as it changes."""
         recorder = TurnRecorder(self._store, self._claims, turn)
         self._running[turn.id] = recorder, self._tasks.create_task(recorder.run())
         self._claims.claim(turn.id)
         await recorder.save()
 
     async def save(self, turn: Turn) -> None:
-        """Returns once what a running turn has by now would outlive a crash."""
-        await self._running[turn.id][0].save()
+        """Save a running turn at once, so that its current state would survive a crash."""
+        recorder, _ = self._running[turn.id]
+        await recorder.save()
 
     async def close(self, turn: Turn) -> None:
-        """Records a settled turn, and only then shows callers that it has ended."""
+        """Save a turn's final state, and only then show callers that the turn has ended."""
         recorder, task = self._running[turn.id]
         task.cancel()
         try:
@@ -99,57 +118,79 @@ class History:
             turn.close()
 
     def known(self, thread_id: str) -> dict[str, Turn]:
-        """The thread's turns that are in memory."""
-        running = (recorder.turn for recorder, _ in self._running.values())
-        turns = (*(turn for turn, _ in self._ended.values()), *running)
+        """Return the thread's running and cached turns by id, without reading any store."""
+        turns = [turn for turn, _ in self._ended.values()]
+        turns += [recorder.turn for recorder, _ in self._running.values()]
         return {turn.id: turn for turn in turns if turn.thread.id == thread_id}
 
     def is_elsewhere(self, turn: Turn) -> bool:
-        """Whether another process runs it. No event then updates it, so use `refresh`."""
+        """Return whether another process is running the turn.
+
+        Such a `Turn` gets no events, so poll it with `refresh`.
+        """
         return turn.is_running and turn.id not in self._running
 
     # Any turn
 
     async def find(self, thread_id: str, turn_id: str | None) -> Turn:
-        """The named turn, or else the latest, which another process may have run."""
-        if turn_id in self._running and (live := self.known(thread_id).get(turn_id or "")):
-            return live
+        """Return the named turn, or else the thread's latest, whichever process ran it.
+
+        If Codex cannot be asked, fall back on the turns in memory.
+        """
+        if turn_id in self._running:
+            running_turn = self.known(thread_id).get(turn_id or "")
+            if running_turn:
+                return running_turn
         try:
             return await self._pool.query(lambda codex: self._find(codex, thread_id, turn_id))
         except DiscussionError as error:
             known = self.known(thread_id)
-            turn = known.get(turn_id or max(known, default=""))
+            latest_id = max(known, default="")
+            turn = known.get(turn_id or latest_id)
             if not turn:
                 raise
             if not turn_id:
-                turn = copy.copy(turn)
-                doubt = f"There may be a later turn: Codex's store could not be read. {error}"
-                turn.warnings = [*turn.warnings, one_line(doubt, 400)]
+                turn = copy.copy(turn)  # The warning must not stay on the cached turn.
+                warning = f"There may be a later turn: Codex's store could not be read. {error}"
+                turn.warnings = [*turn.warnings, one_line(warning, 400)]
             return turn
 
     async def refresh(self, turn: Turn) -> Turn:
-        """A turn of another process, as it is now. While it runs, this needs no Codex."""
+        """Return the current state of a turn that another process was running.
+
+        As long as that process runs and records the turn, only the server's store is read.
+        """
         with suppress(StoreError):
-            recorded = await self._recorded(turn.thread, turn.id)
+            _, recorded = await self._read_recorded(turn.thread, turn.id)
             if recorded and self._claims.is_claimed(turn.id):
-                return recorded[1]
+                return recorded
         return await self.find(turn.thread.id, turn.id)
 
     async def turns_begun_since(self, unix_time: float) -> dict[str, str]:
-        """The thread of each turn of any process, by the turn's id. Raises StoreError."""
+        """Return the thread id of each turn that any process began since `unix_time`, by turn id.
+
+        Raise StoreError if the server's store cannot be read.
+        """
         return await self._store.turns_from(first_id_at(unix_time))
 
     async def running_turns(self) -> dict[str, str]:
-        """The thread of each running turn of any process, by the turn's id. Raises StoreError."""
+        """Return the thread id of each turn that any process is running, by turn id.
+
+        Raise StoreError if the server's store cannot be read.
+        """
         unfinished = await self._store.unfinished_turns()
-        return {turn: unfinished[turn] for turn in unfinished if self._claims.is_claimed(turn)}
+        return {
+            turn_id: thread_id
+            for turn_id, thread_id in unfinished.items()
+            if self._claims.is_claimed(turn_id)
+        }
 
     async def newest_first(self, codex: Codex, thread: Thread) -> AsyncIterator[Turn]:
-        """Every turn, with those that only the store has, because Codex could not store them."""
-        ours = await self._our_ids(thread.id)
+        """Yield a thread's turns, including recorded ones that Codex failed to store."""
+        recorded_ids = await self._recorded_ids(thread.id)
         async for stored in codex.turns(thread.id, page_size=20):
-            while ours and ours[-1] >= stored.turn.id:
-                turn_id = ours.pop()
+            while recorded_ids and recorded_ids[-1] >= stored.turn.id:
+                turn_id = recorded_ids.pop()
                 if turn_id != stored.turn.id:
                     yield await self._load(codex, thread, turn_id, None)
             yield await self._load(codex, thread, stored.turn.id, stored)
@@ -157,56 +198,71 @@ class History:
     async def oldest_first(
         self, codex: Codex, thread: Thread, first_id: str | None = None
     ) -> AsyncIterator[Turn]:
-        """Every stored turn from the named one. Reading on costs the same however far in it is."""
-        at = self._bookmarks.get(first_id or "")
-        async for stored in codex.turns(thread.id, page_size=20, oldest_first=True, at=at):
-            if first_id in (None, stored.turn.id):
-                first_id = None
-                self._bookmarks[stored.turn.id] = stored.bookmark
-                if len(self._bookmarks) > MAX_BOOKMARKS:
-                    del self._bookmarks[next(iter(self._bookmarks))]
-                yield await self._load(codex, thread, stored.turn.id, stored)
+        """Yield the turns in Codex's store, starting at the turn `first_id` if it is given.
+
+        Codex's cursor is remembered for each turn, so that a later call can start there without
+        paging through all earlier turns.
+        """
+        bookmark = self._bookmarks.get(first_id or "")
+        has_reached_first = first_id is None
+        async for stored in codex.turns(thread.id, page_size=20, oldest_first=True, at=bookmark):
+            if stored.turn.id == first_id:
+                has_reached_first = True
+            if not has_reached_first:
+                continue
+            self._bookmarks[stored.turn.id] = stored.bookmark
+            if len(self._bookmarks) > MAX_BOOKMARKS:
+                oldest_id = next(iter(self._bookmarks))
+                del self._bookmarks[oldest_id]
+            yield await self._load(codex, thread, stored.turn.id, stored)
 
     async def inheritance(self, codex: Codex, thread_id: str) -> Details:
-        """What a turn takes over from the latest one that we ran.
+        """Return the details that a new turn inherits from the last turn that a server recorded.
 
-        The turns come from Codex, since a fork has those of its source too.
+        These are `folders`, `head`, `is_fast` and `pinned`. The list of turns comes from Codex,
+        because for a fork it includes the turns of the source thread.
         """
         async for stored in codex.turns(thread_id, page_size=3):
             with suppress(StoreError):
                 row = await self._store.row(TurnRow, stored.turn.id)
                 if row and not row.is_imported:
-                    pinned = await self._store.row(PolicyRow, row.turn)
+                    policy_row = await self._store.row(PolicyRow, row.turn)
                     details = Details(folders=row.folders, head=row.head, is_fast=row.is_fast)
-                    return replace(details, pinned=pinned.policy if pinned else None)
+                    if policy_row:
+                        details.pinned = policy_row.policy
+                    return details
+            # If the store cannot be used, a turn that this process ran may still be cached.
             cached, _ = self._ended.get(stored.turn.id, (None, 0))
             if cached and (cached.details.pinned or cached.details.folders):
-                return cached.details  # The store cannot be used, and we ran this turn.
+                return cached.details
         return Details()
 
     async def readings(self, turn_id: str) -> dict[str, str]:
-        """The files that Codex had read by the end of a turn."""
+        """Return the fingerprints of the files that Codex had read by a turn's end, by path."""
         with suppress(StoreError):
             row = await self._store.row(ReadingsRow, turn_id)
             return row.files if row else {}
         return {}
 
     async def overview(self, kind: type[R], thread_id: str) -> Overview[R]:
+        """Return what a listing shows of a thread, with its latest row of the given kind."""
         with suppress(StoreError):
             return await self._store.overview(kind, thread_id)
         return Overview()
 
     async def conclusions_of(self, thread_id: str) -> list[JudgesTurn]:
-        """The conclusions about a thread, newest first."""
+        """Return the turns in which a judge concluded this thread, newest first."""
         with suppress(StoreError):
             return await self._store.conclusions_of(thread_id)
         return []
 
     async def latest_judge(self, thread_id: str) -> JudgesTurn | None:
-        return next(iter(await self.conclusions_of(thread_id)), None)
+        """Return the latest turn in which a judge concluded this thread, if there is one."""
+        judges = await self.conclusions_of(thread_id)
+        return judges[0] if judges else None
 
     async def conclusion_after(self, thread_id: str, turn_id: str) -> Conclusion | None:
-        """The latest conclusion, if it is later than this turn. Ids rise with time."""
+        """Return the latest conclusion about a thread, if it was reached after the given turn."""
         judge = await self.latest_judge(thread_id)
         if not judge or judge.turn_id < turn_id:
             return None
@@ -216,13 +272,14 @@ class History:
         return None
 
     async def warn_if_outdated(self, turn: Turn) -> None:
-        """Adds a warning to a judge's turn, if the judged discussion has gone on since."""
+        """Add a warning to a judge's turn if the judged discussion has gone on since."""
         if turn.details.judged_id:
             for judge in await self.conclusions_of(turn.details.judged_id):
                 if judge.turn_id == turn.id and judge.is_outdated:
                     turn.warn(_OUTDATED)
 
     async def is_judge(self, codex: Codex, thread: Thread) -> bool:
+        """Return whether the thread was started to judge another discussion."""
         with suppress(StoreError):
             if await self._store.turn_ids(thread.id):
                 return await self._store.is_judge(thread.id)
@@ -230,34 +287,46 @@ class History:
         return bool(first and first.details.is_judge)
 
     async def forget_rows(self, kind: type[Row], thread_id: str, before: str | None = None) -> None:
-        """Removes a thread's rows of one kind: all, or those before the turn with this id."""
+        """Remove a thread's rows of one kind: all, or those of the turns earlier than `before`."""
+        end_id = before or "~"  # "~" sorts after every id.
         with suppress(StoreError):
-            await self._store.remove_rows_before(kind, thread_id, before or "~")  # After any id.
+            await self._store.remove_rows_before(kind, thread_id, end_id)
 
     async def status(self, codex: Codex, thread: Thread) -> Status | None:
-        """The status of the thread's latest turn."""
-        with suppress(DiscussionError):  # A thread whose file is gone still has its entry.
+        """Return the status of the thread's latest turn, or None if no turn can be read."""
+        with suppress(DiscussionError):  # Codex still lists a thread whose file is gone.
             turn_id, stored = await self._locate(codex, thread.id, None)
-            with suppress(StoreError):  # This spares reading the turn's text.
+            with suppress(StoreError):  # Try the row first, to avoid reading the messages.
                 row = await self._store.row(TurnRow, turn_id)
                 if row and row.final_status:
                     return row.final_status
-            return (await self._load(codex, thread, turn_id, stored)).status
+            turn = await self._load(codex, thread, turn_id, stored)
+            return turn.status
         return None
 
     async def is_behind(self, thread_id: str, latest: StoredTurn | None) -> bool:
-        """Whether Codex's store lacks a turn that we saw, or its own latest turn's end."""
+        """Return whether Codex's store lacks the thread's last turn, or that turn's end.
+
+        `latest` is the last turn that Codex's store has.
+        """
         if latest and not latest.turn.has_end:
             return True
-        ours = await self._our_ids(thread_id)
-        return bool(ours) and (not latest or ours[-1] > latest.turn.id)
+        recorded_ids = await self._recorded_ids(thread_id)
+        if not recorded_ids:
+            return False
+        return not latest or recorded_ids[-1] > latest.turn.id
 
     async def forget_deleted(self) -> None:
-        """Removes the records of threads that Codex has deleted. A missing file is only a hint."""
+        """Remove the rows of threads that Codex has deleted.
+
+        A thread's file may be missing because it has moved, so Codex is asked about each such
+        thread. If the thread still exists, its new path is stored.
+        """
 
         async def check(codex: Codex, thread_id: str) -> None:
             try:
-                await self._store.move_thread(thread_id, (await codex.thread(thread_id)).path)
+                thread = await codex.thread(thread_id)
+                await self._store.move_thread(thread_id, thread.path)
             except DiscussionError as error:
                 if error.code == "DISCUSSION_NOT_FOUND":
                     await self._store.remove_thread(thread_id)
@@ -268,30 +337,35 @@ class History:
 
     async def _find(self, codex: Codex, thread_id: str, turn_id: str | None) -> Turn:
         thread = await codex.thread(thread_id)
-        turn = await self._load(codex, thread, *await self._locate(codex, thread_id, turn_id))
+        turn_id, stored = await self._locate(codex, thread_id, turn_id)
+        turn = await self._load(codex, thread, turn_id, stored)
         if not turn.is_running:
-            turn.thread = thread
+            turn.thread = thread  # A cached turn's copy of the thread may be out of date.
         return turn
 
     async def _locate(
         self, codex: Codex, thread_id: str, turn_id: str | None
     ) -> tuple[str, StoredTurn | None]:
-        """The id of the named or the latest turn, and Codex's entry for it.
+        """Return the id of the named or the latest turn, and Codex's entry for it.
 
-        Ids rise with time. Ours is the newer if its Codex died before storing it.
+        The entry is None if only the server recorded the turn, as when Codex died before it could
+        store the turn.
         """
-        ours = [each for each in await self._our_ids(thread_id) if turn_id in (None, each)]
+        recorded_ids = await self._recorded_ids(thread_id)
+        if turn_id is not None:
+            recorded_ids = [turn_id] if turn_id in recorded_ids else []
         try:
             stored = await find_stored(codex, thread_id, turn_id)
         except DiscussionError as error:
-            if error.code != "TURN_NOT_FOUND" or not ours:
+            if error.code != "TURN_NOT_FOUND" or not recorded_ids:
                 raise
-            return ours[-1], None
-        if ours and ours[-1] > stored.turn.id:
-            return ours[-1], None
+            return recorded_ids[-1], None
+        if recorded_ids and recorded_ids[-1] > stored.turn.id:
+            return recorded_ids[-1], None
         return stored.turn.id, stored
 
-    async def _our_ids(self, thread_id: str) -> list[str]:
+    async def _recorded_ids(self, thread_id: str) -> list[str]:
+        """Return the ids of the thread's turns in memory or in the server's store, oldest first."""
         ids = set(self.known(thread_id))
         with suppress(StoreError):
             ids.update(await self._store.turn_ids(thread_id))
@@ -300,45 +374,58 @@ class History:
     async def _load(
         self, codex: Codex, thread: Thread, turn_id: str, stored: StoredTurn | None
     ) -> Turn:
+        """Return a turn from memory, or else build it from whichever of the two stores has it."""
         known = self.known(thread.id).get(turn_id)
         if known:
             return known
-        # Asked before and after the reading: its server may begin or finish meanwhile.
-        was_claimed, warning = self._claims.is_claimed(turn_id), None
+
+        # Check the claim both before and after reading the rows, because another server may begin
+        # or finish the turn meanwhile. With one check, the turn could seem to have crashed.
+        was_claimed = self._claims.is_claimed(turn_id)
+        row = None
+        turn = None
+        store_warning = None
         try:
-            recorded = await self._recorded(thread, turn_id)
+            row, turn = await self._read_recorded(thread, turn_id)
         except StoreError as error:
-            recorded, warning = None, str(error)
+            store_warning = str(error)
         is_claimed = was_claimed or self._claims.is_claimed(turn_id)
 
-        if recorded and recorded[0].is_final:
-            row, turn = recorded
+        if turn and row and row.is_final:
+            # The turn's end was recorded.
             if stored and not row.has_messages:
-                turn.transcript = (await _read(codex, thread, stored)).transcript
+                stored_turn = await _read_stored(codex, thread, stored)
+                turn.transcript = stored_turn.transcript
             if row.needs_import:
                 await self._finish_migration(row, turn)
             self._cache(turn)
-        elif recorded and is_claimed:
-            return recorded[1]
-        elif recorded:
-            turn = recorded[1]
+        elif turn and is_claimed:
+            # Another server is running the turn.
+            return turn
+        elif turn:
+            # The turn's server died.
             if stored:
-                _take_ending_from(await _read(codex, thread, stored), turn)
+                stored_turn = await _read_stored(codex, thread, stored)
+                _take_ending_from(stored_turn, turn)
             finish_after_crash(turn)
             self._handlers.finish_after_crash(turn)
             turn.settle(turn.outcome or turn.codex_end or UNRECORDED)
         else:
-            turn = await _read(codex, thread, stored) if stored else Turn(thread, turn_id, None)
-            turn.warn(warning)
+            # The server's store lacks the turn, or cannot be read.
+            if stored:
+                turn = await _read_stored(codex, thread, stored)
+            else:
+                turn = Turn(thread, turn_id, None)
+            turn.warn(store_warning)
             if is_claimed or await _runs_unrecorded(codex, turn):
                 turn.progress.activity = ("thinking", "Running in another process")
                 return turn
-            await self._import(codex, turn, may_store=bool(stored and not warning))
+            await self._import(codex, turn, may_store=bool(stored and not store_warning))
         turn.close()
         return turn
 
     async def _import(self, codex: Codex, turn: Turn, *, may_store: bool) -> None:
-        """Completes a turn that has no rows, and stores it, so that this happens only once."""
+        """Recover and settle a turn that has no rows, and store it so that this happens once."""
         ran_in = await thread_that_ran(codex, turn.thread, turn.id)
         await import_turn(turn, ran_in)
         await self._handlers.import_turn(codex, turn)
@@ -352,6 +439,7 @@ class History:
                 await self._store.replace(row, others, is_import=True)
 
     async def _finish_migration(self, row: TurnRow, turn: Turn) -> None:
+        """Add the caller's position to a migrated turn, from the text of its first message."""
         import_position(turn)
         changed: list[Row] = [replace(row, needs_import=False)]
         if turn.details.position is not None:
@@ -359,58 +447,81 @@ class History:
         with suppress(StoreError):
             await self._store.update(changed, [])
 
-    async def _recorded(self, thread: Thread, turn_id: str) -> tuple[TurnRow, Turn] | None:
+    async def _read_recorded(
+        self, thread: Thread, turn_id: str
+    ) -> tuple[TurnRow, Turn] | tuple[None, None]:
+        """Return a turn's main row and the turn that its rows describe, or two Nones.
+
+        Raise StoreError if the server's store cannot be read.
+        """
         kinds: list[type[Row]] = [TurnRow, *DETAIL_ROWS, *self._handlers.row_kinds]
         match await self._store.all_rows(kinds, turn_id):
             case [TurnRow() as row, *others]:
                 return row, turn_of(thread, row, others)
-        return None
+        return None, None
 
     def _cache(self, turn: Turn) -> None:
-        """Drops the oldest turns to stay within both bounds, but always keeps the newest."""
-        ended = self._ended
-        ended[turn.id] = turn, _size_of(turn)
-        while len(ended) > 1 and (
-            len(ended) > MAX_CACHED_TURNS
-            or sum(size for _, size in ended.values()) > MAX_CACHED_CHARACTERS
-        ):
-            del ended[next(iter(ended))]
+        """Cache an ended turn. Evict the oldest turns while over a limit, but always keep one."""
+        self._ended[turn.id] = turn, _size_of(turn)
+        while len(self._ended) > 1 and self._is_cache_too_large():
+            oldest_id = next(iter(self._ended))
+            del self._ended[oldest_id]
+
+    def _is_cache_too_large(self) -> bool:
+        if len(self._ended) > MAX_CACHED_TURNS:
+            return True
+        return sum(size for _, size in self._ended.values()) > MAX_CACHED_CHARACTERS
 
 
 def _size_of(turn: Turn) -> int:
+    """Return roughly how many characters a turn holds in memory."""
     details = turn.details
     size = turn.transcript.size + len(details.patch or "") + len(details.position or "")
     return size + sum(row.size for row in details.handlers_rows.values())
 
 
 def _take_ending_from(stored: Turn, recorded: Turn) -> None:
-    """Codex may have ended the turn after its server last recorded it."""
+    """Copy Codex's transcript and end to the recorded turn, if Codex completed or failed the turn.
+
+    Codex may have finished the turn after the server last saved it.
+    """
     if stored.codex_end and stored.codex_end.status != "interrupted":
-        recorded.transcript, recorded.codex_end = stored.transcript, stored.codex_end
+        recorded.transcript = stored.transcript
+        recorded.codex_end = stored.codex_end
 
 
 async def _runs_unrecorded(codex: Codex, turn: Turn) -> bool:
-    """Whether a process that keeps no record, such as Codex itself, is running it."""
+    """Return whether a process that writes no rows, such as Codex's own CLI, runs the turn."""
     if turn.codex_end:
         return False
     was_loaded = is_loaded(codex.home, turn.thread.id)
-    latest = (await find_stored(codex, turn.thread.id, None)).turn
-    # With an end by now, the next look finds it ended.
-    return latest.id == turn.id and (was_loaded or latest.has_end)
+    latest = await find_stored(codex, turn.thread.id, None)
+    if latest.turn.id != turn.id:
+        return False
+    # A turn that has ended since `turn` was read still counts as running. Otherwise it would be
+    # reported as crashed. The next read finds its end.
+    return was_loaded or latest.turn.has_end
 
 
-async def _read(codex: Codex, thread: Thread, stored: StoredTurn) -> Turn:
-    return Turn.stored(thread, stored.turn, await codex.items(thread.id, stored))
+async def _read_stored(codex: Codex, thread: Thread, stored: StoredTurn) -> Turn:
+    """Fetch a stored turn's items from Codex, and build a `Turn` from them."""
+    items = await codex.items(thread.id, stored)
+    return Turn.stored(thread, stored.turn, items)
 
 
 async def find_stored(codex: Codex, thread_id: str, turn_id: str | None) -> StoredTurn:
-    """The named turn in Codex's store, or else the latest."""
-    async for stored in codex.turns(thread_id, page_size=100 if turn_id else 3):
+    """Return the named turn from Codex's store, or else the latest.
+
+    Raise TURN_NOT_FOUND if there is no such turn.
+    """
+    page_size = 100 if turn_id else 3
+    async for stored in codex.turns(thread_id, page_size=page_size):
         if turn_id in (None, stored.turn.id):
             return stored
-    raise DiscussionError(
-        "TURN_NOT_FOUND",
-        f"This discussion has no turn {turn_id!r}. Read it without turnId to get the latest."
-        if turn_id
-        else "This discussion has no turns yet. Reply to begin one.",
-    )
+    if turn_id:
+        message = (
+            f"This discussion has no turn {turn_id!r}. Read it without turnId to get the latest."
+        )
+    else:
+        message = "This discussion has no turns yet. Reply to begin one."
+    raise DiscussionError("TURN_NOT_FOUND", message)

@@ -1,4 +1,8 @@
-"""Finds our discussions among all of the user's Codex threads."""
+"""Lists and searches this server's discussions among all of the user's Codex threads.
+
+Codex cannot filter its list by client, so the filtering is done here. A search reads Codex's files
+directly, because asking Codex for every thread's messages is too slow.
+"""
 
 import asyncio
 import itertools
@@ -24,9 +28,10 @@ from codex_discussion_mcp.util.values import find_object
 from codex_discussion_mcp.util.wire import one_line
 
 SNIPPET_BYTES = 200
+# The keys whose values are prose, in the JSON answer of a judge or a reviewer.
 _PROSE_KEYS = ("point", "reason", "settleBy", "recommendation", "summary", "title", "body")
-LEAD_CHARACTERS = 30
-READ_AHEAD = 150  # More than a page of Codex's list.
+LEAD_CHARACTERS = 30  # How much of the text before a match a snippet shows.
+READ_AHEAD = 150  # How many threads may be queued for searching. More than a page of Codex's list.
 
 
 async def our_threads(
@@ -37,74 +42,92 @@ async def our_threads(
     after: str | None,
     is_wanted: Callable[[Thread], Awaitable[bool]] | None = None,
 ) -> list[Thread]:
-    """Our discussions that are near `cwd`, match `query` and pass `is_wanted`.
+    """Return the discussions in `cwd`'s repository that match `query` and pass `is_wanted`.
 
-    Newest first. A cursor names the last thread seen, so it holds while others are added.
+    The newest come first, and the search stops once it has at least `enough`. `after` is a cursor
+    from `cursor_after`. It names the last thread seen, so it stays valid while threads are added.
     """
-    newest = _time_in(after) if after else math.inf
-    is_near = same_repository_as(cwd)
-    ours = (
-        thread
-        async for thread in codex.threads()
-        if thread.originator == COMMAND and thread.updated_at <= newest and is_near(thread.cwd)
-    )
-    found: list[Thread] = []
-    async with aclosing(_judged(codex, ours, _folded(query).split())) as judged:
-        async for thread, matches in judged:
-            if len(found) >= enough and thread.updated_at < newest:
+    cursor_time = _time_in(after) if after else math.inf
+    is_in_repository = same_repository_as(cwd)
+
+    def is_candidate(thread: Thread) -> bool:
+        if thread.originator != COMMAND or thread.updated_at > cursor_time:
+            return False
+        return is_in_repository(thread.cwd)
+
+    candidates = (thread async for thread in codex.threads() if is_candidate(thread))
+    words = _folded(query).split()
+    threads: list[Thread] = []
+    async with aclosing(_search(codex, candidates, words)) as results:
+        async for thread, matches in results:
+            if len(threads) >= enough and thread.updated_at < cursor_time:
                 break
             if cursor_after(thread) == after:
-                found.clear()  # Those were of the same second, and seen already.
+                # Times are in whole seconds. The threads collected so far share the cursor's
+                # second and come before it, so an earlier page has shown them.
+                threads.clear()
             elif matches and (not is_wanted or await is_wanted(thread)):
-                found.append(thread)
-    return found
+                threads.append(thread)
+    return threads
 
 
-async def _judged(
+async def _search(
     codex: Codex, threads: AsyncIterator[Thread], words: list[str]
 ) -> AsyncGenerator[tuple[Thread, bool], None]:
-    """Each, with whether it has all the words. Files are read while Codex lists the next ones."""
+    """Yield each thread in order, with whether it contains all the words.
 
-    async def oldest() -> tuple[Thread, bool]:
-        thread, reading = pending.popleft()
-        try:
-            found = reading.result() if reading.done() else await asyncio.wrap_future(reading)
-            return thread, found
-        except OSError:  # Codex has compressed the file.
-            return thread, _has_all(thread, await codex.messages(thread.id), words)
-
+    A worker searches the threads' files while Codex lists the next page of threads.
+    """
     pending: deque[tuple[Thread, Future[bool]]] = deque()
-    reader = ThreadPoolExecutor(1)
+
+    async def next_result() -> tuple[Thread, bool]:
+        thread, search = pending.popleft()
+        try:
+            if search.done():
+                return thread, search.result()
+            return thread, await asyncio.wrap_future(search)
+        except OSError:  # The file cannot be read, as when Codex has compressed it.
+            messages = await codex.messages(thread.id)
+            return thread, _has_all_words(thread, messages, words)
+
+    max_pending = READ_AHEAD if words else 0
+    worker = ThreadPoolExecutor(1)
     try:
         async for thread in threads:
-            pending.append(
-                (thread, reader.submit(_has_all, thread, messages_in(thread.path), words))
-            )
-            while len(pending) > (READ_AHEAD if words else 0):
-                yield await oldest()
+            # `messages_in` is a generator, so the worker is the one that reads the file.
+            search = worker.submit(_has_all_words, thread, messages_in(thread.path), words)
+            pending.append((thread, search))
+            while len(pending) > max_pending:
+                yield await next_result()
         while pending:
-            yield await oldest()
+            yield await next_result()
     finally:
-        reader.shutdown(wait=False, cancel_futures=True)
+        worker.shutdown(wait=False, cancel_futures=True)
 
 
 def same_repository_as(cwd: Path | None) -> Callable[[Path], bool]:
-    """A test for the folders of one repository, in any of its worktrees. None passes all."""
+    """Return a function that tells whether a folder is in any worktree of `cwd`'s repository.
+
+    If `cwd` is None, the function accepts every folder.
+    """
     if not cwd:
         return lambda _: True
     root = root_of(cwd) or cwd
-    shared = common_folder(root)
+    git_folder = common_folder(root)
 
     @cache
-    def is_near(stored: Path) -> bool:
-        folder = true_path(stored)
-        return folder.is_relative_to(root) or common_folder(root_of(folder) or folder) == shared
+    def is_in_repository(path: Path) -> bool:
+        folder = true_path(path)
+        if folder.is_relative_to(root):
+            return True
+        other_root = root_of(folder) or folder
+        return common_folder(other_root) == git_folder
 
-    return is_near
+    return is_in_repository
 
 
-def _has_all(thread: Thread, messages: Iterable[str], words: list[str]) -> bool:
-    """Whether the title and messages have all the words. Reads no further than it must."""
+def _has_all_words(thread: Thread, messages: Iterable[str], words: list[str]) -> bool:
+    """Return whether each word is in the title or a message. Stop reading once all are found."""
     for text in itertools.chain([thread.name or "", thread.preview], messages):
         folded = _folded(text) if words else ""
         words = [word for word in words if word not in folded]
@@ -114,7 +137,7 @@ def _has_all(thread: Thread, messages: Iterable[str], words: list[str]) -> bool:
 
 
 async def snippet_in(codex: Codex, thread: Thread, query: str) -> str | None:
-    """Some words around a match, from the message that has the most of the query."""
+    """Return an excerpt around a match, from the message with the most words of the query."""
     words = _folded(query).split()
     if not words:
         return None
@@ -122,32 +145,46 @@ async def snippet_in(codex: Codex, thread: Thread, query: str) -> str | None:
         messages = await asyncio.to_thread(lambda: list(messages_in(thread.path)))
     except OSError:
         messages = list(await codex.messages(thread.id))
-    return await asyncio.to_thread(_snippet, [*map(_prose_in, messages), thread.name or ""], words)
+    texts = [_prose_in(message) for message in messages]
+    texts.append(thread.name or "")
+    return await asyncio.to_thread(_snippet, texts, words)
 
 
 def _prose_in(message: str) -> str:
-    """A judge and a reviewer answer in JSON."""
+    """Return the prose in a judge's or a reviewer's JSON answer, or any other message as it is."""
     if not message.lstrip().startswith(("{", "```")):
         return message
-    found = find_object(message, "recommendation") or find_object(message, "findings")
-    texts = [value for key, value in leaves(found or {}) if key.rpartition(".")[2] in _PROSE_KEYS]
-    return " ".join(text for text in texts if isinstance(text, str)) or message
+    answer = find_object(message, "recommendation") or find_object(message, "findings")
+    texts = []
+    for dotted_key, value in leaves(answer or {}):
+        key = dotted_key.rpartition(".")[2]
+        if key in _PROSE_KEYS and isinstance(value, str):
+            texts.append(value)
+    return " ".join(texts) or message
 
 
 def _snippet(texts: list[str], words: list[str]) -> str:
-    best = max(texts, key=lambda text: sum(map(_folded(text).__contains__, words)))
+    def count_matches(text: str) -> int:
+        folded = _folded(text)
+        return len([word for word in words if word in folded])
+
+    best = max(texts, key=count_matches)
     text = " ".join(unicodedata.normalize("NFKC", best).split())
-    folded = text.lower()  # Unlike casefold, it keeps the places.
-    place = min((folded.find(word) for word in words if word in folded), default=0)
-    start = max(place - LEAD_CHARACTERS, 0)
-    return "…" * bool(start) + one_line(text[start : start + SNIPPET_BYTES + 1], SNIPPET_BYTES)
+    lowered = text.lower()  # `casefold` would shift the offsets, as it turns "ß" into "ss".
+    offsets = [lowered.find(word) for word in words if word in lowered]
+    first_match = min(offsets, default=0)
+    start = max(first_match - LEAD_CHARACTERS, 0)
+    snippet = one_line(text[start : start + SNIPPET_BYTES + 1], SNIPPET_BYTES)
+    return f"…{snippet}" if start else snippet
 
 
 def cursor_after(thread: Thread) -> str:
+    """Return the cursor with which a listing continues after this thread."""
     return f"{thread.updated_at}.{thread.id}"
 
 
 def _time_in(cursor: str) -> int:
+    """Return the Unix time in a cursor, which has the form "<time>.<thread id>"."""
     match = re.fullmatch(r"([0-9]+)\.[0-9a-f-]{36}", cursor)
     if match:
         return int(match[1])
@@ -157,4 +194,5 @@ def _time_in(cursor: str) -> int:
 
 
 def _folded(text: str) -> str:
+    """Return the text in a form for comparing, without differences of case or Unicode form."""
     return unicodedata.normalize("NFKC", text).casefold()

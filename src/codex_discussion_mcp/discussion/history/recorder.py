@@ -1,4 +1,4 @@
-"""Writes a running turn to the store, so that other processes see it and a crash loses little."""
+"""Saves a running turn to the server's store, for other processes and in case of a crash."""
 
 import asyncio
 
@@ -12,36 +12,42 @@ from codex_discussion_mcp.util import timing
 
 
 class TurnRecorder:
+    """Keeps the stored rows of one running turn up to date."""
+
     def __init__(self, store: Store, claims: Claims, turn: Turn) -> None:
         self.turn = turn
         self._store = store
         self._claims = claims
-        self._written: dict[tuple[str, ...], Row] | None = None  # None if that is not known.
+        # The turn's rows as they are in the store, by key. None if the store's content is unknown.
+        self._written: dict[tuple[str, ...], Row] | None = None
         self._writing = asyncio.Lock()
 
     async def run(self) -> None:
-        """Saves each change at once, but no more often than a few times a second."""
+        """Save the turn whenever it changes, at most a few times a second, until cancelled."""
         while True:
             await self.turn.changed.wait()
             await self.save()
             await asyncio.sleep(timing.STORE_INTERVAL)
 
     async def save(self, *, is_final: bool = False) -> None:
-        """Writes what has changed. A failure is a warning in the turn."""
+        """Write the rows that have changed. If the store fails, add a warning to the turn."""
         async with self._writing:
             self.turn.changed.clear()
             self._claims.renew()
             turn_row, others = rows_of(self.turn, is_final=is_final)
             rows = {row.key: row for row in (turn_row, *others)}
-            # After a cancel or a failure nobody knows what the store has, so all is written again.
-            before, self._written = self._written, None
+            before = self._written
+            # If this write fails or is cancelled, the next one must write every row again.
+            self._written = None
             try:
                 if before is None:
                     await self._store.replace(turn_row, others)
                 else:
                     changed = [row for key, row in rows.items() if row != before.get(key)]
                     removed = [row for key, row in before.items() if key not in rows]
-                    if turn_row not in changed:  # The others refer to it, also in a new file.
+                    # Always write the turn's own row. The other rows refer to it, and it is
+                    # missing if the database file has been replaced since the last write.
+                    if turn_row not in changed:
                         changed.insert(0, turn_row)
                     await self._store.update(changed, removed)
                 self._written = rows

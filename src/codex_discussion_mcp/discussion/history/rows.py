@@ -1,7 +1,7 @@
-"""A class for each table's rows, and the way from a `Turn` to its rows and back.
+"""Defines the rows of the server's store, and converts a `Turn` to rows and back.
 
-Codex's thread has the conversation. We keep a turn's messages only while it runs, and afterwards
-if Codex lacks some of them.
+Codex stores the conversation itself. The server stores a turn's messages while the turn runs, and
+drops them at the end if the turn completed and Codex has them all.
 """
 
 from collections.abc import Iterable
@@ -30,13 +30,15 @@ class StoredError:
 
 @dataclass(frozen=True, kw_only=True)
 class TurnRow(Row):
+    """A turn's main row. Most fields mirror an attribute of `Turn` or of its `Details`."""
+
     table = "turns"
 
     thread: str
-    thread_file: bytes | None
-    is_final: bool  # Otherwise its server was still at work on it.
-    is_imported: bool = False  # The turn was read from Codex's thread.
-    needs_import: bool = False  # A migration has left a part that only Codex's thread has.
+    thread_file: bytes | None  # The path of Codex's file for the thread.
+    is_final: bool  # False while the turn runs, and for good if its server died.
+    is_imported: bool = False  # The row was recovered from Codex's thread: see `thread_import.py`.
+    needs_import: bool = False  # A migrated row whose position must be read from Codex's thread.
     model: str | None
     effort: str | None
     status: Status | None
@@ -47,7 +49,7 @@ class TurnRow(Row):
     limits: list[RateLimits]
     progress: Progress
     interim_count: int
-    has_messages: bool
+    has_messages: bool  # If False, the turn has no `MessageRow`s: read them from Codex's store.
     branch: str | None
     citations: Checked | None
     folders: list[str]
@@ -71,7 +73,7 @@ class MessageRow(Row):
     key_columns = ("turn", "id")
 
     id: str
-    number: int
+    number: int  # The message's index in the transcript.
     kind: ItemKind
     text: str
     is_finished: bool
@@ -111,7 +113,7 @@ class ReadingsRow(Row):
     files: dict[str, str]
 
 
-# Each of these refers to a `TurnRow`.
+# The kinds of row that belong to a `TurnRow`, apart from those that handlers define.
 DETAIL_ROWS: tuple[type[Row], ...] = (
     MessageRow,
     PolicyRow,
@@ -123,9 +125,11 @@ DETAIL_ROWS: tuple[type[Row], ...] = (
 
 
 def rows_of(turn: Turn, *, is_final: bool) -> tuple[TurnRow, list[Row]]:
+    """Return a turn's main row, and a list of all its other rows."""
     is_completed = is_final and turn.outcome == End("completed")
     has_messages = not (is_completed and turn.transcript.is_stored_whole)
-    details, rows = turn.details, list[Row]()
+    details = turn.details
+    rows: list[Row] = []
     if has_messages:
         for number, message in enumerate(turn.transcript.messages):
             rows.append(_message_row(turn.id, number, message))
@@ -144,7 +148,9 @@ def rows_of(turn: Turn, *, is_final: bool) -> tuple[TurnRow, list[Row]]:
 
 
 def _turn_row(turn: Turn, *, is_final: bool, has_messages: bool) -> TurnRow:
-    details, outcome, selection = turn.details, turn.outcome, turn.selection
+    details = turn.details
+    outcome = turn.outcome
+    selection = turn.selection
     error = None
     if outcome and outcome.error:
         error = StoredError(outcome.error.code, outcome.error.message, outcome.error.details)
@@ -195,17 +201,20 @@ def _message_row(turn_id: str, number: int, message: Message) -> MessageRow:
 
 
 def turn_of(thread: Thread, row: TurnRow, others: Iterable[Row]) -> Turn:
-    turn = Turn(thread, row.turn, Selection(row.model, row.effort) if row.model else None)
+    """Rebuild a turn from the rows that `rows_of` made. The turn is not yet closed."""
+    selection = Selection(row.model, row.effort) if row.model else None
+    turn = Turn(thread, row.turn, selection)
     if row.status:
         error = None
         if row.error:
             error = DiscussionError(row.error.code, row.error.message, **row.error.details)
         turn.outcome = End(row.status, error)
-    turn.warnings, turn.cancel_requested = list(row.warnings), row.cancel_requested
+    turn.warnings = list(row.warnings)
+    turn.cancel_requested = row.cancel_requested
     turn.usage.tokens.update(row.tokens)
     turn.usage.limits = {limit.name: limit for limit in row.limits}
     turn.progress = row.progress
-    details = turn.details = Details(
+    details = Details(
         branch=row.branch,
         head=row.head,
         is_fast=row.is_fast,
@@ -218,11 +227,12 @@ def turn_of(thread: Thread, row: TurnRow, others: Iterable[Row]) -> Turn:
         is_judge=row.is_judge,
         judged_id=row.judged_thread,
     )
-    messages = []
+    turn.details = details
+    message_rows = []
     for other in others:
         match other:
             case MessageRow():
-                messages.append(other)
+                message_rows.append(other)
             case PolicyRow():
                 details.pinned = other.policy
             case PositionRow():
@@ -235,8 +245,9 @@ def turn_of(thread: Thread, row: TurnRow, others: Iterable[Row]) -> Turn:
                 details.readings = other.files
             case _:
                 details.handlers_rows[other.table] = other
-    messages.sort(key=lambda message: message.number)
-    turn.transcript.restore([_message_of(each) for each in messages], row.interim_count)
+    message_rows.sort(key=lambda message_row: message_row.number)
+    messages = [_message_of(message_row) for message_row in message_rows]
+    turn.transcript.restore(messages, row.interim_count)
     return turn
 
 

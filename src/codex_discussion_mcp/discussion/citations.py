@@ -1,4 +1,8 @@
-"""Finds the `path:line` citations in an answer, and checks which of them do not exist."""
+"""Finds the `path:line` citations in an answer, and reports those whose file or line is missing.
+
+Much other text looks like a citation, such as "localhost:8080" or "python:3.13". To avoid false
+alarms, a missing file is reported only if the text clearly names a file.
+"""
 
 import asyncio
 import os
@@ -20,22 +24,31 @@ from codex_discussion_mcp.util.paths import normalised
 
 MAX_PATH_CHARACTERS = 400
 
-_LINES = re.compile(
+# Matches the line numbers after a path, such as ":12", ":12:5", ":12-20", "#L12-L20" or "†L12".
+_LINE_RANGE = re.compile(
     r"(?::L?|[#†]L)(?P<first>[0-9]{1,9})(?:[:C][0-9]{1,9})?"
     r"(?:[-\u2013]L?(?P<last>[0-9]{1,9})(?:[:C][0-9]{1,9})?)?"
-    r"(?![0-9A-Za-z]|[./-][0-9A-Za-z])"  # Or it is a version, a tag, or a port before a path.
+    r"(?![0-9A-Za-z]|[./-][0-9A-Za-z])"  # Not "python:3.13", "node:20-slim" or "host:80/a".
 )
-_NESTED = r"(?:[^\n{0}{1}]|{0}[^\n{0}{1}]{{0,80}}{1}){{0,400}}+"
+# A template for the text between the brackets {0} and {1}, which may have one level of such
+# brackets in it, as in "app/[id]/page.tsx".
+_BRACKETED_TEXT = r"(?:[^\n{0}{1}]|{0}[^\n{0}{1}]{{0,80}}{1}){{0,400}}+"
+# Matches a Markdown link, such as "[a.py:12](src/a.py)".
 _LINK = re.compile(
-    r"\[(?P<label>" + _NESTED.format(r"\[", r"\]") + r")\]"
-    r"\(<?(?P<target>" + _NESTED.format(r"\(", r"\)") + r")\)"
+    r"\[(?P<label>" + _BRACKETED_TEXT.format(r"\[", r"\]") + r")\]"
+    r"\(<?(?P<target>" + _BRACKETED_TEXT.format(r"\(", r"\)") + r")\)"
 )
+# Matches a URL without the name of its scheme, such as "://example.com:8080/a.py".
 _URL = re.compile(r"://[^\s`<>\"')\]]*")
-# Matched on reversed text, since a search that is anchored at its end takes quadratic time.
-# Brackets belong to a path only in pairs, as in app/(shop)/[id].tsx.
+# Matches a path written backwards, such as "yp.a/crs". The text is reversed because a search that
+# is anchored at its end takes quadratic time. Brackets belong to a path only in pairs, as in
+# "app/(shop)/[id].tsx".
 _REVERSED_PATH = re.compile(r"(?:[\w./@+~$-]|\)[\w.@-]+\(|\]+[\w.-]+\[+)+")
+# Matches each place where a path could begin, such as before each word of "in my notes.md".
 _PATH_MAY_BEGIN = re.compile(r"(?<![A-Za-z0-9_./-])(?=[\w./(\[~@$+])")
-_NOT_OURS = re.compile(r"[\w-]+(\.[\w-]+)*\.[a-z]{2,}/|\$|(?i:node|next|vue)\.js$")
+# Matches a host ("example.com/"), a variable ("$HOME") or a product's name ("Node.js").
+_NOT_A_PROJECT_PATH = re.compile(r"[\w-]+(\.[\w-]+)*\.[a-z]{2,}/|\$|(?i:node|next|vue)\.js$")
+# Matches the name of a common kind of source or text file, such as "Makefile" or "app.tsx".
 _FILE_NAME = re.compile(
     r"(Makefile|Dockerfile|.*\.(py|pyi|ipynb|[cm]?[jt]sx?|vue|svelte|rs|go|java|kts?|scala|swift"
     r"|[ch]|[ch]pp|cc|cs|rb|php|lua|dart|exs?|hs|zig|sh|ps1|sql|proto|tf|nix|html|s?css|xml|json"
@@ -45,87 +58,114 @@ _FILE_NAME = re.compile(
 
 @dataclass(frozen=True)
 class Citation:
+    """A reference to a range of lines in a file, as an answer wrote it."""
+
     path: str
-    first: int
+    first: int  # The first line's number, counted from 1.
     last: int
-    is_marked: bool  # As a link or with #L, which no port or time is.
-    prose: str = ""  # Its line, up to the end of the path.
+    is_marked: bool  # The citation is a link or has "#L", so it cannot be a port or a time.
+    prose: str = ""  # The line of text that has the citation, up to the end of the path.
 
     @cached_property
-    def readings(self) -> list[str]:
-        """Each way to read the path: prose does not show where "my notes.md" begins."""
-        starts = (start.start() for start in _PATH_MAY_BEGIN.finditer(self.prose))
-        return list(dict.fromkeys([*(self.prose[start:] for start in starts), self.path]))
+    def possible_paths(self) -> list[str]:
+        """Every path that the citation could mean.
+
+        A path can contain spaces, so "in my notes.md" could mean "my notes.md" or "notes.md".
+        """
+        paths = [self.prose[match.start() :] for match in _PATH_MAY_BEGIN.finditer(self.prose)]
+        paths.append(self.path)
+        return list(dict.fromkeys(paths))
 
     def __str__(self) -> str:
-        return f"{self.path}:{self.first}" + (f"-{self.last}" if self.last != self.first else "")
+        if self.last == self.first:
+            return f"{self.path}:{self.first}"
+        return f"{self.path}:{self.first}-{self.last}"
 
     @property
     def names_a_file(self) -> bool:
-        """Whether it cannot be a host and port, an image and tag, or a time."""
-        if "..." in self.path or _NOT_OURS.match(self.path):
+        """Whether the text clearly names a file, and not a host's port, a Docker tag or a time."""
+        if "..." in self.path or _NOT_A_PROJECT_PATH.match(self.path):
             return False
         if self.is_marked or self.path.startswith(("/", "./")):
             return True
         name = PurePath(self.path).name
         if _FILE_NAME.fullmatch(name):
-            return "@" not in self.path or "/" in self.path
+            return "@" not in self.path or "/" in self.path  # Not a login, as in "me@host.sh:22".
         return "/" in self.path and "." in name
 
 
 def may_cite(text: str) -> bool:
-    return bool(_LINES.search(text))
+    """Return whether the text might have a citation. This is a cheap test that reads no file."""
+    return bool(_LINE_RANGE.search(text))
 
 
 def find_citations(text: str, project: PurePath) -> Iterator[Citation]:
-    # The project's own path may hold spaces, or anything else.
+    """Yield everything in the text that looks like a citation, in links and in prose."""
+    # Shorten the project's own path to "./", because it may have spaces or other characters that
+    # the patterns do not accept in a path.
     text = re.sub(rf"(?<![\w./:-]){re.escape(str(project))}/", "./", text)
-    text = text.replace("\\_", "_").replace("\\n", "\n")  # Markdown's and JSON's escapes.
+    text = text.replace("\\_", "_").replace("\\n", "\n")  # Undo Markdown's and JSON's escapes.
     position = 0
     for link in _LINK.finditer(text):
-        yield from _in_prose(text[position : link.start()])
-        yield from _in_link(link["label"], link["target"])
+        yield from _citations_in_prose(text[position : link.start()])
+        yield from _citations_in_link(link["label"], link["target"])
         position = link.end()
-    yield from _in_prose(text[position:])
+    yield from _citations_in_prose(text[position:])
 
 
-def _in_link(label: str, target: str) -> Iterator[Citation]:
-    """The label is only a name for the target, though it may hold the line."""
-    target = unquote(target.partition(' "')[0].removesuffix(">").removeprefix("file://"))
-    in_target = _LINES.search(target)
-    lines = in_target or _LINES.search(label)
-    path = target[: in_target.start()] if in_target else target
+def _citations_in_link(label: str, target: str) -> Iterator[Citation]:
+    """Yield the citation in a Markdown link, if it has one.
+
+    The path always comes from the target. The line numbers can come from the target or the label.
+    """
+    target = target.partition(' "')[0]  # Drop the link's title.
+    target = unquote(target.removesuffix(">").removeprefix("file://"))
+    lines = _LINE_RANGE.search(target)
+    if lines:
+        path = target[: lines.start()]
+    else:
+        path = target
+        lines = _LINE_RANGE.search(label)
+    # A target with ":" or "#" left in it is a URL or an anchor.
     if lines and path and not re.search("[:#]", path):
         yield _citation(path, lines, is_marked="/" in path)
 
 
-def _in_prose(text: str) -> Iterator[Citation]:
+def _citations_in_prose(text: str) -> Iterator[Citation]:
+    """Yield a citation for each line range that directly follows something like a path."""
     text = _URL.sub(" ", text.replace("file://", ""))
-    for lines in _LINES.finditer(text):
-        before = text[max(lines.start() - MAX_PATH_CHARACTERS, 0) : lines.start()]
-        before = before.rpartition("\n")[2].rpartition("`")[2]
+    for lines in _LINE_RANGE.finditer(text):
+        start = max(lines.start() - MAX_PATH_CHARACTERS, 0)
+        before = text[start : lines.start()]
+        # A path cannot reach back past a line break or a backtick.
+        before = before.rpartition("\n")[2]
+        before = before.rpartition("`")[2]
         reversed_path = _REVERSED_PATH.match(before[::-1])
         if not reversed_path:
             continue
         path = reversed_path[0][::-1]
-        if text.startswith("_", lines.end()):  # In italics.
+        if text.startswith("_", lines.end()):  # The citation is in italics, as in "_a.py:12_".
             path = path.lstrip("_")
-        lead = before.removesuffix(path)[-1:]
-        follows_a_port = lead == ":" and path[:1].isdigit()
-        if any(map(str.isalpha, path)) and lead != "\\" and not follows_a_port:
+        previous_character = before.removesuffix(path)[-1:]
+        has_letter = any(map(str.isalpha, path))
+        is_windows_path = previous_character == "\\"
+        starts_with_port = previous_character == ":" and path[:1].isdigit()  # "host:3000/a.js:9"
+        if has_letter and not is_windows_path and not starts_with_port:
             yield _citation(path, lines, is_marked=False, prose=before)
 
 
 def _citation(path: str, lines: re.Match[str], is_marked: bool, prose: str = "") -> Citation:
     first = int(lines["first"])
     last = max(first, int(lines["last"] or 0))
-    return Citation(path, first, last, is_marked or lines[0][0] != ":", prose)
+    has_line_mark = not lines[0].startswith(":")  # The range begins with "#L" or "†L".
+    return Citation(path, first, last, is_marked or has_line_mark, prose)
 
 
-MAX_FILE_BYTES = 32 * 2**20  # A line that may lie beyond this is taken on trust.
+MAX_FILE_BYTES = 32 * 2**20  # A larger file is not read, and any line in it counts as valid.
 
 
 async def check_citations(text: str, access: ReadAccess) -> Checked:
+    """Return the text's broken citations. After a timeout, return those found so far."""
     broken: list[str] = []
     if not may_cite(text):
         return Checked()
@@ -138,46 +178,63 @@ async def check_citations(text: str, access: ReadAccess) -> Checked:
 
 
 class Checker:
-    """Reads only regular files inside the project, and none that is denied. In doubt, it trusts."""
+    """Checks citations against the project's files. Its methods do blocking I/O.
+
+    The checker reads only regular files inside the project that the policy does not hide. A
+    citation that it cannot check counts as valid.
+    """
 
     def __init__(self, access: ReadAccess) -> None:
         self._project = Path(os.path.realpath(access.project))
         self._access = access
-        self._deadline = time.monotonic() + timing.CITATIONS  # A thread cannot be cancelled.
+        # The checker runs in a worker thread, which cannot be cancelled, so it must stop itself.
+        self._deadline = time.monotonic() + timing.CITATIONS
         self._line_counts: dict[str, float] = {}
         self._real_folder = cache(os.path.realpath)
 
     def check(self, text: str, broken: list[str]) -> None:
-        """Adds to `broken` as it goes, so that a timeout keeps what was found."""
+        """Append each broken citation to `broken`, which keeps them if TimeoutError is raised."""
         for citation in find_citations(text, self._project):
-            self._require_time()
-            with suppress(ValueError):  # A NUL, which no path has.
+            self._raise_if_out_of_time()
+            with suppress(ValueError):  # The path has a NUL character, so it names no file.
                 if self._is_broken(citation):
-                    broken.append(str(replace(citation, path=self._shown(citation))))
+                    shown = replace(citation, path=self._path_to_show(citation))
+                    broken.append(str(shown))
 
     def _is_broken(self, citation: Citation) -> bool:
-        if not self._may_read(self._locate(citation.path)):
+        if not self._may_read(self._absolute(citation.path)):
             return False
-        found = False
+        file_exists = False
         for path in self._candidates(citation):
             if 0 < citation.first <= citation.last <= self._count_lines(path):
                 return False
-            found = True
-        return found or citation.names_a_file
+            file_exists = True
+        return file_exists or citation.names_a_file
 
     def _candidates(self, citation: Citation) -> Iterator[str]:
+        """Yield the existing paths that a citation could mean, the likeliest first."""
         if citation.path.isalnum() and citation.path.islower() and not citation.is_marked:
-            return  # "db:5432", beside a file "db".
-        yield from filter(os.path.lexists, [self._locate(citation.path)])  # The likeliest.
-        yield from filter(os.path.lexists, map(self._locate, citation.readings))
-        if citation.names_a_file:  # Codex often leaves out the folders that it has named before.
-            for reading in citation.readings:
-                namesakes = self._files_by_name.get(os.path.basename(reading), [])
-                yield from (path for path in namesakes if path.endswith(f"/{reading}"))
+            return  # "db:5432" is a host and a port, even if the project has a file "db".
+        likeliest = self._absolute(citation.path)
+        if os.path.lexists(likeliest):
+            yield likeliest
+        for possible_path in citation.possible_paths:
+            path = self._absolute(possible_path)
+            if os.path.lexists(path):
+                yield path
+        if not citation.names_a_file:
+            return
+        # Codex often leaves out folders that it has named before, so search the whole project.
+        for possible_path in citation.possible_paths:
+            name = os.path.basename(possible_path)
+            for path in self._files_by_name.get(name, []):
+                if path.endswith(f"/{possible_path}"):
+                    yield path
 
     def _count_lines(self, path: str) -> float:
+        """Return the number of lines in a file, or infinity if the file is not to be read."""
         if path not in self._line_counts:
-            self._require_time()
+            self._raise_if_out_of_time()
             self._line_counts[path] = float("inf")
             with suppress(OSError):
                 is_small = os.path.isfile(path) and os.path.getsize(path) < MAX_FILE_BYTES
@@ -191,36 +248,50 @@ class Checker:
         for number, entry in enumerate(walk(self._project, without_prompts())):
             files[entry.name].append(entry.path)
             if number % 1000 == 0:
-                self._require_time()
+                self._raise_if_out_of_time()
         return files
 
-    def _locate(self, text: str) -> str:
+    def _absolute(self, text: str) -> str:
         return os.path.join(self._project, os.path.expanduser(text))
 
-    def _shown(self, citation: Citation) -> str:
-        existing = (text for text in citation.readings if os.path.lexists(self._locate(text)))
-        return relative(next(existing, citation.path), self._project)
+    def _path_to_show(self, citation: Citation) -> str:
+        """Return the first possible path that exists, or else the path as it was cited."""
+        for path in citation.possible_paths:
+            if os.path.lexists(self._absolute(path)):
+                return relative(path, self._project)
+        return relative(citation.path, self._project)
 
     def _may_read(self, path: str) -> bool:
+        """Return whether a path resolves into the project, and is hidden under neither name."""
+        # Resolve the folder separately, because that result is cached.
         folder, name = os.path.split(path)
-        real = os.path.normpath(os.path.join(self._real_folder(folder), name))
-        real = os.path.realpath(real) if os.path.islink(real) else real
-        is_inside = f"{real}/".startswith(os.path.join(self._project, ""))
-        return is_inside and not any(map(self._access.hides_name, {os.path.normpath(path), real}))
+        real_path = os.path.normpath(os.path.join(self._real_folder(folder), name))
+        if os.path.islink(real_path):
+            real_path = os.path.realpath(real_path)
+        project_prefix = os.path.join(self._project, "")
+        if not f"{real_path}/".startswith(project_prefix):
+            return False
+        names = {os.path.normpath(path), real_path}
+        return not any(map(self._access.hides_name, names))
 
-    def _require_time(self) -> None:
+    def _raise_if_out_of_time(self) -> None:
         if time.monotonic() > self._deadline:
             raise TimeoutError
 
 
 def _count_lines(path: str) -> int:
-    count, last = 0, b"\n"
+    count = 0
+    last_byte = b"\n"
     with open(path, "rb", buffering=0) as file:
         while block := file.read(2**20):
-            count, last = count + block.count(b"\n"), block[-1:]
-    return count + (last != b"\n")
+            count += block.count(b"\n")
+            last_byte = block[-1:]
+    if last_byte != b"\n":
+        count += 1  # The last line has no line break.
+    return count
 
 
 def relative(text: str, project: Path) -> str:
+    """Return a path relative to the project if it is inside, and otherwise as an absolute path."""
     path = normalised(project / text)
     return str(path.relative_to(project) if path.is_relative_to(project) else path)

@@ -1,4 +1,8 @@
-"""Gets a child ready to run a thread's commands, or says why it cannot."""
+"""Sets up a child (a `codex app-server` process) to run commands, and checks that they start.
+
+Commands go through the gate: a relay between the child and the process that executes them, which
+masks secrets in their output. See the `gate` package.
+"""
 
 import asyncio
 from dataclasses import dataclass
@@ -20,14 +24,17 @@ from codex_discussion_mcp.util.errors import DiscussionError
 
 @dataclass(frozen=True)
 class Commands:
-    """The means by which one child's threads run commands."""
+    """A child's open gate, through which its threads run their commands."""
 
     child: Child
     relay: ExecutorRelay
     passed: PassedChecks
 
     async def fault_of(self, thread: Thread, isolation: Isolation) -> str | None:
-        """Why a thread's commands no longer run. It is checked only if the last one failed."""
+        """Return why a thread's commands no longer start, or None if they do.
+
+        A trial command runs only if the thread's last command failed.
+        """
         if not self.relay.rules.last_command_failed(thread.id):
             return None
         try:
@@ -39,14 +46,17 @@ class Commands:
 
 
 class CommandChecker:
+    """Checks that commands can run in the sandbox, and caches the checks that passed."""
+
     def __init__(self, launch: Launch) -> None:
         self.passed = PassedChecks()
         self._launch = launch
         self._sandbox_starts = False
-        self._checking = asyncio.Lock()  # One check serves a whole panel.
+        # With this lock, discussions that start together share one trial command.
+        self._checking = asyncio.Lock()
 
     async def open_gate(self, child: Child, project: Path, isolation: Isolation) -> Commands:
-        """Opens the child's gate. Raises SANDBOX_UNAVAILABLE unless commands run through it."""
+        """Open the child's gate. Raise SANDBOX_UNAVAILABLE if a command cannot run through it."""
         require_own_sandbox(isolation.managed)
         setup = digest_of_setup(child.codex, isolation)
         try:
@@ -60,7 +70,8 @@ class CommandChecker:
             if error.code == "ISOLATION_FAILED" or not child.is_usable():
                 raise
             await child.stop_executor()
-            await self.require_sandbox()  # That is the usual cause, and its message has the cure.
+            # The usual cause is a sandbox that cannot start. Prefer that error, which has advice.
+            await self.require_sandbox()
             if isinstance(error, CommandsFailError):
                 raise
             raise CommandsFailError(error.message) from None
@@ -69,17 +80,20 @@ class CommandChecker:
         return Commands(child, relay, self.passed)
 
     async def require_sandbox(self) -> None:
-        """Raises unless Codex's sandbox starts on this machine. Replays need no more than that."""
+        """Raise SANDBOX_UNAVAILABLE unless Codex's sandbox starts on this machine.
+
+        The server's own commands do not use the gate, so this check is enough for them.
+        """
         if self._sandbox_starts:
             return
         permissions = Permissions({":root": "read"}, {"PATH": ""})
         with permissions.as_arguments({}) as arguments:
-            done = await run_program(
+            result = await run_program(
                 [*self._launch.words(), *arguments, "/bin/sh", "-c", ":"],
                 cwd=Path("/"),
                 env=environment(),
                 seconds=timing.TRIAL_COMMAND,
             )
-        if done.status != 0:
-            raise sandbox_unavailable(without_noise(done.errors.decode(errors="replace")))
+        if result.status != 0:
+            raise sandbox_unavailable(without_noise(result.errors.decode(errors="replace")))
         self._sandbox_starts = True

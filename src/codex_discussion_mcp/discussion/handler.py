@@ -1,4 +1,7 @@
-"""A `TurnHandler` knows all that is particular to one kind of turn. The runner knows none of it."""
+"""Defines `TurnHandler`, which adapts the `Runner` to one kind of turn, such as a review.
+
+The runner calls a handler's methods at fixed points, and so needs to know nothing of the kinds.
+"""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack
@@ -18,41 +21,51 @@ from codex_discussion_mcp.privacy.read_access import ReadAccess
 
 @dataclass(frozen=True)
 class TurnContext:
-    """What a handler may use before its turn is sent."""
+    """What a handler can use in `prepare`, before its turn is sent."""
 
     codex: Codex
     services: Services
     is_new_thread: bool
-    earlier_turns: Callable[[], AsyncIterator[Turn]]  # Newest first.
-    cleanup: AsyncExitStack  # Closed before the turn's end is shown, and after Codex is gone.
+    earlier_turns: Callable[[], AsyncIterator[Turn]]  # Yields the thread's turns, newest first.
+    # Holds resources for the turn. If the handler sets `needs_own_session`, the stack is closed
+    # after Codex's process has exited, and before callers see that the turn has ended.
+    cleanup: AsyncExitStack
 
 
 class TurnHandler:
-    """The handler of a plain turn, and the base of all others. Each serves one request."""
+    """Handles a plain turn, and is the base class for other kinds. Each serves one request."""
 
-    needs_copy = False
-    pins_policy = False  # It works out the `PinnedPolicy` anew, and takes none from earlier turns.
+    needs_copy = False  # The turn needs a scratch copy: a writable, throw-away copy of the project.
+    pins_policy = False  # The handler makes a new `PinnedPolicy`, instead of inheriting one.
     needs_own_session = False  # The thread is loaded for this turn alone, with its own settings.
 
     def default_model(self, config: Config) -> str | None:
-        """The model of a new discussion that names none."""
+        """Return the model for a new discussion that names none, or None for Codex's default."""
         return None
 
     async def prepare(self, draft: PreparedTurn, context: TurnContext) -> PreparedTurn:
-        """Completes the turn, or refuses it. Called only where the thread is being loaded."""
+        """Return the turn to send, based on `draft`, or raise to refuse the request.
+
+        This is not called if the thread is already loaded. A handler that relies on it for a reply
+        must set `needs_own_session`.
+        """
         return draft
 
     async def run(self, turn: Turn, threads: Threads) -> None:
-        """Does the turn's work, of which `threads.own` is Codex's part. A cancel can stop it."""
+        """Do the turn's work, which must include awaiting `threads.own()`.
+
+        The runner cancels this method at the deadline, or when the caller cancels the turn.
+        """
         await threads.own()
 
     async def answer_tool(self, call: ToolCalled) -> str | None:
-        """Answers one of the handler's own tools. None if it is not one of them."""
+        """Return the result of a call to one of the handler's tools, or None for other tools."""
         return None
 
     def finish(self, turn: Turn) -> None:
-        """Completes the result of a settled turn, however it ended."""
+        """Complete the turn's result once its outcome is set, whether or not it succeeded."""
 
     async def check_citations(self, turn: Turn, access: ReadAccess) -> Checked:
+        """Check that the files and lines that the turn's answer cites exist."""
         answer = turn.transcript.answer
         return await check_citations(answer.text if answer else "", access)

@@ -1,7 +1,8 @@
-"""Helper threads: fresh ones that each take one turn for a discussion's running turn.
+"""Runs helper threads: temporary threads that each take one turn for a discussion's running turn.
 
-They are loaded in the discussion's own Codex process, under its set-up. So they need no further
-child, share its one login, and end with it when the turn is cancelled or the server stops.
+A review uses them, for example, to read the parts of a large diff in parallel. Helpers are loaded
+in the discussion's own Codex process, with the discussion's settings. They therefore need no
+further process, share one login, and end when the turn is cancelled or the server stops.
 """
 
 import asyncio
@@ -20,7 +21,10 @@ MAX_THREADS_AT_ONCE = 8
 _NOT_STARTED = "It was not started, because the usage limit was reached."
 
 Preparing = AbstractAsyncContextManager[tuple[PreparedTurn, AnswerTool]]
-"""Gives a helper's turn once it can start, and holds what it needs until it has ended."""
+"""A context manager that yields a helper's turn and the callback that answers its tool calls.
+
+The context is entered when the helper can start, and exited when the helper has ended.
+"""
 
 
 @dataclass(frozen=True)
@@ -29,14 +33,15 @@ class ThreadAnswer:
 
     text: str = ""
     failure: str | None = None
-    was_compacted: bool = False  # Codex compacted the thread after it had taken the message.
+    was_compacted: bool = False  # Codex summarised its context after it got the message.
     lacked_commands: bool = False  # The thread was meant to run commands, and they did not start.
 
     @classmethod
     def of(cls, turn: Turn) -> "ThreadAnswer":
         end = turn.codex_end or End("interrupted")
         if end.status != "completed":
-            return cls(failure=end.error.message if end.error else f"It was {end.status}.")
+            failure = end.error.message if end.error else f"It was {end.status}."
+            return cls(failure=failure)
         answer = turn.transcript.answer
         was_compacted = turn.transcript.was_question_compacted
         return cls(
@@ -50,16 +55,21 @@ class Threads(Protocol):
     """All that a turn's handler can ask of Codex while the turn runs."""
 
     async def own(self) -> ThreadAnswer:
-        """Follows the discussion's own thread to the end of its turn. Call this first."""
+        """Wait for Codex to end the turn in the discussion's own thread. Call this first."""
 
     async def ask(self, preparing: Preparing) -> ThreadAnswer:
-        """Runs a helper when one may start. A failure is in the answer, and is never retried."""
+        """Run a helper thread as soon as the limit on threads allows.
+
+        A failure is returned in the answer, and is never retried.
+        """
 
     async def tell(self, text: str) -> None:
-        """Adds a message to the discussion's own thread, with no turn."""
+        """Add a message to the discussion's own thread, without starting a turn."""
 
 
 class CodexThreads:
+    """Implements `Threads` for one running turn, with at most `at_once` threads at a time."""
+
     def __init__(
         self, session: Session, turn: Turn, follow: Callable[[], Awaitable[None]], at_once: int
     ) -> None:
@@ -69,13 +79,15 @@ class CodexThreads:
         self._turn = turn
         self._slots = asyncio.Semaphore(at_once)
         self._is_out_of_quota = False
-        self._asked = self._done = 0
+        self._threads_requested = 0
+        self._threads_done = 0
 
     async def own(self) -> ThreadAnswer:
         async with self._slot():
             await self._follow()
-            self._note_end(self._turn)
-            if self._done + 1 < self._asked:
+            self._note_if_out_of_quota(self._turn)
+            unfinished = self._threads_requested - self._threads_done  # This thread is among them.
+            if unfinished > 1:
                 self._turn.show_activity("thinking", "Waiting for the others")
         return ThreadAnswer.of(self._turn)
 
@@ -94,39 +106,50 @@ class CodexThreads:
         await self._session.child.codex.add_message(self._turn.thread.id, "user", text)
 
     async def _run(self, prepared: PreparedTurn, answer_tool: AnswerTool) -> ThreadAnswer:
-        session = await Session.load(self._session.child, await self._load_call(prepared), prepared)
+        """Run one helper, and add its usage, commands and warnings to the discussion's turn."""
+        load_call = await self._load_call(prepared)
+        session = await Session.load(self._session.child, load_call, prepared)
         details = replace(prepared.details, is_fast=self._turn.details.is_fast)
         helper = await session.begin(replace(prepared, details=details))
         try:
             await session.follow(helper, answer_tool)
         finally:
-            session.interrupt()  # If we were cancelled.
+            session.interrupt()  # Stop the helper's turn if a cancel has left it running.
             self._turn.usage.include(helper.usage)
             self._turn.transcript.adopt(helper.transcript, helper.id)
             self._turn.warn(*helper.warnings)
-        self._note_end(helper)
+        self._note_if_out_of_quota(helper)
         return ThreadAnswer.of(helper)
 
     async def _load_call(self, prepared: PreparedTurn) -> LoadCall:
+        """Return the call that creates a helper's thread.
+
+        An empty fork is preferred, because it shares the discussion's prompt cache key, and a new
+        thread does not (openai/codex#44716).
+        """
         if prepared.tools:  # A fork cannot get tools that the discussion's own thread lacks.
             return LoadCall.ephemeral()
         thread_id = self._turn.thread.id
         first_turn_id = await self._session.child.codex.first_turn_id(thread_id)
         return LoadCall.empty_fork(thread_id, first_turn_id)
 
-    def _note_end(self, turn: Turn) -> None:
-        self._is_out_of_quota |= bool(turn.codex_end and is_out_of_quota(turn.codex_end.error))
+    def _note_if_out_of_quota(self, turn: Turn) -> None:
+        if turn.codex_end and is_out_of_quota(turn.codex_end.error):
+            self._is_out_of_quota = True
 
     @asynccontextmanager
     async def _slot(self) -> AsyncIterator[None]:
-        self._asked += 1
+        """Wait until another thread may run, and count it in the turn's progress."""
+        self._threads_requested += 1
         self._show_count()
         async with self._slots:
             yield
-        self._done += 1
+        self._threads_done += 1
         self._show_count()
 
     def _show_count(self) -> None:
-        if self._asked > 1:
-            self._turn.progress.threads = f"{self._done} of {self._asked} threads done"
+        if self._threads_requested > 1:
+            self._turn.progress.threads = (
+                f"{self._threads_done} of {self._threads_requested} threads done"
+            )
             self._turn.announce()

@@ -1,7 +1,7 @@
-"""Has a fresh thread judge a discussion: what was agreed, conceded and left open.
+"""Asks a fresh thread, the judge, what a discussion agreed, conceded and left open.
 
-The judge gets one JSON object a line, from A (the caller) or B (Codex). A message is a JSON string
-there, so nothing in it can pose as a line of the other side's.
+The judge gets the discussion as one JSON object a line, each from A (the caller) or B (Codex).
+Every message is a JSON string, so nothing in a message can pose as a line from the other side.
 """
 
 import asyncio
@@ -52,7 +52,8 @@ End with this JSON object and nothing else. Use null where a field does not appl
 </argument>"""
 
 
-_TEXT, _OPTIONAL_TEXT = {"type": "string"}, {"type": ["string", "null"]}
+_TEXT = {"type": "string"}
+_OPTIONAL_TEXT = {"type": ["string", "null"]}
 
 SCHEMA = strict_object(
     points={
@@ -71,34 +72,51 @@ SCHEMA = strict_object(
 )
 
 
-MAX_ARGUMENT_CHARACTERS = 600_000
-MIN_TEXT_CHARACTERS = 1000
+MAX_ARGUMENT_CHARACTERS = 600_000  # The limit for the whole discussion, as the judge gets it.
+MIN_TEXT_CHARACTERS = 1000  # No text is cut shorter than this to fit that limit.
+
+# `json.dumps` leaves these Unicode line separators unescaped, and the judge could take one for the
+# start of a new line.
+_LINE_SEPARATOR_ESCAPES = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 FurtherEntries = Callable[[Turn], tuple[list[Json], list[Json]]]
-"""Gives the lines that go before and after a turn's messages, from its handler's own rows."""
+"""A callback that returns extra entries for the judge, to go before and after a turn's messages.
+
+A review uses it to add what it stored with the turn, such as the proofs that the server replayed.
+"""
 
 
 def argument_in(turns: Iterable[Turn], further_entries: FurtherEntries) -> tuple[str, str | None]:
-    """The lines, and a warning if texts had to be cut."""
-    entries = [entry for turn in turns for entry in _judged_entries(turn, further_entries)]
+    """Return the discussion as JSON lines for the judge, and a warning if texts had to be cut.
+
+    Raise INVALID_ARGUMENT if Codex has said nothing, or if the lines cannot be made to fit.
+    """
+    entries: list[Json] = []
+    for turn in turns:
+        entries += _judged_entries(turn, further_entries)
     if not any(entry["from"] == "B" and "said" in entry for entry in entries):
         raise invalid("Codex has said nothing in this discussion, so there is nothing to judge.")
     whole = _as_json_lines(entries, MAX_ARGUMENT_CHARACTERS)
     if len(whole) <= MAX_ARGUMENT_CHARACTERS:
         return whole, None
+
+    def is_too_long(limit: int) -> bool:
+        return len(_as_json_lines(entries, limit)) > MAX_ARGUMENT_CHARACTERS
+
+    # Find the largest limit per text that fits, by binary search. As the limit rises,
+    # `is_too_long` goes from False to True, and `bisect` returns the number of Falses.
     limits = range(MIN_TEXT_CHARACTERS, MAX_ARGUMENT_CHARACTERS, MIN_TEXT_CHARACTERS)
-    too_long = bisect.bisect(
-        limits, False, key=lambda n: len(_as_json_lines(entries, n)) > MAX_ARGUMENT_CHARACTERS
-    )
-    if not too_long:
+    fitting_count = bisect.bisect(limits, False, key=is_too_long)
+    if fitting_count == 0:
         raise invalid("This discussion is too long to judge. Conclude a fork of its first turns.")
-    limit = limits[too_long - 1]
+    limit = limits[fitting_count - 1]
     warning = f"The discussion is long, so the judge got only {limit:,} characters of each text."
     return _as_json_lines(entries, limit), warning
 
 
 def _judged_entries(turn: Turn, further_entries: FurtherEntries) -> Iterator[Json]:
+    """Yield the JSON objects that describe one turn to the judge."""
     before, after = further_entries(turn)
     yield from before
     for message in turn.transcript.messages:
@@ -109,8 +127,9 @@ def _judged_entries(turn: Turn, further_entries: FurtherEntries) -> Iterator[Jso
             yield {"from": "B", "did": message.text}
         elif message.role == "user":
             yield {"from": "A", "said": turn.text_of(message)}
-            files = (part for part in message.attached if part.startswith("<file "))
-            yield from ({"from": "A", "attached": text} for text in files)
+            for part in message.attached:
+                if part.startswith("<file "):
+                    yield {"from": "A", "attached": part}
         else:
             yield {"from": "B", "said": message.text}
     patch = turn.details.patch
@@ -122,19 +141,23 @@ def _judged_entries(turn: Turn, further_entries: FurtherEntries) -> Iterator[Jso
 
 
 def _as_json_lines(entries: list[Json], limit: int) -> str:
+    """Return one line of JSON for each entry. A string longer than `limit` loses its middle."""
+
     def cut(value: object) -> object:
         if isinstance(value, str) and len(value) > limit:
             return f"{value[: limit // 2]} [cut] {value[-limit // 2 :]}"
         return value
 
-    lines = (
-        json.dumps({k: cut(v) for k, v in entry.items()}, ensure_ascii=False) for entry in entries
-    )
-    # JSON leaves these as they are, and a reader may take them for line ends.
-    return "\n".join(lines).translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
+    lines = []
+    for entry in entries:
+        shortened = {key: cut(value) for key, value in entry.items()}
+        lines.append(json.dumps(shortened, ensure_ascii=False))
+    return "\n".join(lines).translate(_LINE_SEPARATOR_ESCAPES)
 
 
 class ConclusionTurn(TurnHandler):
+    """The handler of a judge's turn. It sends the discussion, and parses the `Conclusion`."""
+
     def __init__(self, judged: Thread, turns: list[Turn], further_entries: FurtherEntries) -> None:
         self._further_entries = further_entries
         self._judged = judged
@@ -142,26 +165,34 @@ class ConclusionTurn(TurnHandler):
 
     @property
     def thread_request(self) -> ThreadRequest:
-        """A new thread that reads no more than the judged one could."""
-        mode = self._judged.mode
-        pinned = [turn.details.pinned for turn in self._turns if turn.details.pinned]
+        """The request for the judge's thread, which may read no more than the judged one could."""
+        pinned = None
+        folders: list[str] = []
+        for turn in self._turns:
+            pinned = turn.details.pinned or pinned
+            folders = turn.details.folders
+        # With no mode, the judge can fall back on the reading tools if commands cannot run.
+        mode = None if self._judged.mode is Mode.COMMANDS else self._judged.mode
         return ThreadRequest(
             cwd=self._judged.cwd,
             overrides=ThreadOverrides(is_reviewer=True),
-            mode=None if mode is Mode.COMMANDS else mode,
-            pinned=pinned[-1] if pinned else None,
-            folders=self._turns[-1].details.folders if self._turns else [],
+            mode=mode,
+            pinned=pinned,
+            folders=folders,
         )
 
     async def prepare(self, draft: PreparedTurn, context: TurnContext) -> PreparedTurn:
         argument, warning = await asyncio.to_thread(argument_in, self._turns, self._further_entries)
-        # Some gateways refuse a schema.
+        warnings = [warning] if warning else []
+        # Only OpenAI's own provider gets the schema, because some gateways refuse one.
         schema = SCHEMA if draft.settings.config.is_openais_own else None
         return replace(
             draft,
-            prompt=Prompt(HEADLINE, (), schema, [JUDGE.format(argument=argument)]),
+            prompt=Prompt(
+                HEADLINE, answer_schema=schema, attached=[JUDGE.format(argument=argument)]
+            ),
             title=title_for(self._judged),
-            warnings=[*filter(None, [warning]), *draft.warnings],
+            warnings=[*warnings, *draft.warnings],
             details=Details(is_judge=True, judged_id=self._judged.id),
         )
 

@@ -1,4 +1,4 @@
-"""Loads a thread into a child: a new one, a fork, or one that is resumed."""
+"""Loads a new, forked or resumed thread into a child (a `codex app-server` process)."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
@@ -28,11 +28,11 @@ from codex_discussion_mcp.supervisor.tempfolders import folder_for_a_thread
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
 from codex_discussion_mcp.util.paths import true_path
 
-_INCOMPLETE = (
+_INCOMPLETE_HISTORY_WARNING = (
     "Codex's store lacks all or the end of the previous turn, so the model may not know it. "
     "A crash or a full disk does that."
 )
-_WITHOUT_THE_IMAGE = (
+_REFUSED_IMAGE_WARNING = (
     "The provider refused an image. The discussion goes on as a copy without the failed turns, "
     "under this result's discussionId."
 )
@@ -40,15 +40,18 @@ _WITHOUT_THE_IMAGE = (
 
 @dataclass(frozen=True)
 class ThreadLoader:
-    """A thread that is about to be loaded, with its first turn as the request alone gives it."""
+    """Loads a thread in two steps, so that a handler can prepare the first turn in between.
+
+    `check` validates the request and drafts the turn. `load` then opens the thread in Codex.
+    """
 
     child: Child
     services: Services
     load_call: LoadCall
     saved: Thread | None  # The thread that is resumed or forked.
-    last: StoredTurn | None  # The last turn that is taken from it.
-    draft: PreparedTurn
-    inherited: Details
+    last: StoredTurn | None  # The last turn of `saved` that the loaded thread will have.
+    draft: PreparedTurn  # The first turn, before the handler has prepared it.
+    inherited: Details  # What the first turn inherits from the turns of `saved`.
 
     @classmethod
     async def check(
@@ -59,90 +62,119 @@ class ThreadLoader:
         request: TurnRequest,
         handler: TurnHandler,
     ) -> Self:
+        """Work out the thread's settings and its first turn. Raise if the request cannot run."""
         codex = child.codex
         saved = await codex.thread(wanted.thread_id) if wanted.thread_id else None
-        project = wanted.cwd or (saved.cwd if saved else None)
+        project = wanted.cwd
+        if not project and saved:
+            project = saved.cwd
         assert project, "a new discussion names its project"
         last = await _last_turn(codex, wanted)
-        pinned, earlier_folders = wanted.pinned, wanted.folders
+
+        # An existing thread passes on its extra folders and its pinned policy.
+        pinned = wanted.pinned
+        earlier_folders = wanted.folders
         inherited = Details()
         if saved:
             inherited = await services.history.inheritance(codex, saved.id)
             earlier_folders = inherited.folders
             if project == saved.cwd and not handler.pins_policy:
                 pinned = inherited.pinned
-        project, mode = existing_project(project), _mode(wanted, saved)
-        named = named_folders(request.folders, project)
-        folders = list(dict.fromkeys([*map(Path, earlier_folders), *named]))
+
+        project = existing_project(project)
+        mode = _requested_mode(wanted, saved)
+        new_folders = named_folders(request.folders, project)
+        folders = list(dict.fromkeys([*map(Path, earlier_folders), *new_folders]))
         settings = await services.checker.inspect(
             child, project, mode, handler.needs_copy, pinned, folders
         )
-        require_readable(named, settings.access, settings.mode)
+        require_readable(new_folders, settings.access, settings.mode)
         overrides = await codex.overrides(saved.id) if saved else wanted.overrides
         settings = replace(settings, overrides=overrides or ThreadOverrides())
+
         warnings = [*request.warnings, *settings.warnings]
         previous = Choice.saved_in(saved) if saved else None
-        title = request.title or (request.prompt.text if wanted.is_fork else None)
+        title = request.title or None
+        if not title and wanted.is_fork:
+            title = request.prompt.text
+
         if saved and saved.model_provider not in (None, settings.config.provider):
-            # Codex resumes a thread only on the provider that it began on.
-            wanted, title = replace(wanted, is_fork=True), title or saved.name or saved.preview
-            warnings.append(_new_provider(saved, settings.config.provider))
-            previous = previous if saved.model == settings.config.model else None
-        if saved and not wanted.last_turn_id and await services.history.is_behind(saved.id, last):
-            warnings.append(_INCOMPLETE)
-        load_call = _load_call(wanted, last)
-        if saved and last and has_refused_image(last.turn) and not wanted.last_turn_id:
-            load_call, last = await _without_refused_turns(codex, saved.id, last)
+            # Codex resumes a thread only on the provider that it began on, so fork it instead.
+            wanted = replace(wanted, is_fork=True)
             title = title or saved.name or saved.preview
-            warnings.append(_WITHOUT_THE_IMAGE)
-        draft = replace(
-            draft_of(request, handler, settings, previous), title=title, warnings=warnings
-        )
+            warnings.append(_new_provider_warning(saved, settings.config.provider))
+            if saved.model != settings.config.model:
+                previous = None
+
+        load_call = _load_call(wanted, last)
+        if saved and not wanted.last_turn_id:
+            if await services.history.is_behind(saved.id, last):
+                warnings.append(_INCOMPLETE_HISTORY_WARNING)
+            if last and has_refused_image(last.turn):
+                # The image stays in the thread's history, where it would fail every later turn.
+                load_call, last = await _without_refused_turns(codex, saved.id, last)
+                title = title or saved.name or saved.preview
+                warnings.append(_REFUSED_IMAGE_WARNING)
+
+        draft = draft_of(request, handler, settings, previous)
+        draft = replace(draft, title=title, warnings=warnings)
         return cls(child, services, load_call, saved, last, draft, inherited)
 
     def context(self, cleanup: AsyncExitStack) -> TurnContext:
+        """Return the context to pass to `TurnHandler.prepare`."""
+
         async def earlier_turns() -> AsyncIterator[Turn]:
             if self.saved:
                 async for turn in self.services.history.newest_first(self.child.codex, self.saved):
                     yield turn
 
-        return TurnContext(self.child.codex, self.services, not self.saved, earlier_turns, cleanup)
+        is_new_thread = not self.saved
+        return TurnContext(self.child.codex, self.services, is_new_thread, earlier_turns, cleanup)
 
     async def load(self, prepared: PreparedTurn, cleanup: AsyncExitStack) -> Session:
-        codex, settings = self.child.codex, prepared.settings
+        """Open the thread in Codex, and return its session. Temporary files go on `cleanup`."""
+        codex = self.child.codex
+        settings = prepared.settings
         if settings.runs_commands:
-            settings = replace(
-                settings, git_wrapper=await GitWrapper.open(settings.access, cleanup)
-            )
-            if login_shell().name == "zsh":  # It writes each here-document to a file.
-                folder = await cleanup.enter_async_context(folder_for_a_thread()) / "zsh"
-                folder.mkdir()
-                settings = replace(settings, heredoc_folder=folder)
+            git_wrapper = await GitWrapper.open(settings.access, cleanup)
+            settings = replace(settings, git_wrapper=git_wrapper)
+            # zsh writes each here-document to a file, so it needs a writable folder.
+            if login_shell().name == "zsh":
+                thread_folder = await cleanup.enter_async_context(folder_for_a_thread())
+                heredoc_folder = thread_folder / "zsh"
+                heredoc_folder.mkdir()
+                settings = replace(settings, heredoc_folder=heredoc_folder)
+
         watch = SecretWatch(settings.access, codex.masker, settings.git_wrapper)
-        await watch.look()  # The instructions have the project's rules, which may quote a secret.
+        # Scan before loading: the instructions include AGENTS.md files, which may quote a secret.
+        await watch.look()
         if settings.commands:
             settings.commands.relay.watch = watch
         prepared = replace(prepared, settings=replace(settings, watch=watch))
         session = await Session.load(self.child, self.load_call, prepared)
+
         if self.last:
             readings = await self.services.history.readings(self.last.turn.id)
             session.last = LastTurn.stored(self.last, replace(self.inherited, readings=readings))
         if self.saved and session.thread.id == self.saved.id:
             await self._require_no_later_turn(self.saved.id)
-        # Codex takes new instructions, but sends them only after the next compaction.
-        if (
-            self.saved
-            and self.last
-            and await codex.mark(self.saved.id, self.last) != settings.digest
-        ):
-            text = f"{prompts.REPLACEMENT}\n\n{settings.instructions}"
-            await codex.add_message(session.thread.id, "developer", text)
+        if self.saved and self.last:
+            # Codex accepts new instructions for an existing thread, but shows them to the model
+            # only after the next compaction. If they have changed, send them as a message.
+            last_digest = await codex.mark(self.saved.id, self.last)
+            if last_digest != settings.digest:
+                text = f"{prompts.REPLACEMENT}\n\n{settings.instructions}"
+                await codex.add_message(session.thread.id, "developer", text)
         return session
 
     async def _require_no_later_turn(self, thread_id: str) -> None:
-        """We hold the thread's lock only now, and what we prepared rests on its last turn."""
+        """Raise DISCUSSION_BUSY if another process has added a turn since `check`.
+
+        Codex locks a thread only once it is loaded, and the new turn was prepared before that.
+        """
         latest = await _last_turn(self.child.codex, ThreadRequest(thread_id))
-        if latest and not (self.last and self.last.turn.id == latest.turn.id):
+        expected_id = self.last.turn.id if self.last else None
+        if latest and latest.turn.id != expected_id:
             message = "Another process has just taken a turn in this discussion. Try again."
             raise DiscussionError("DISCUSSION_BUSY", message)
 
@@ -150,30 +182,36 @@ class ThreadLoader:
 def draft_of(
     request: TurnRequest, handler: TurnHandler, settings: ThreadSettings, previous: Choice | None
 ) -> PreparedTurn:
-    """Checks the model, the effort and the attachments."""
+    """Return the turn that a request asks for. Raise for a bad model, effort or attachment.
+
+    `previous` is the model and effort that the thread has saved, or None if there are none to keep.
+    """
     catalog = settings.catalog
     choice = request.choice
-    default_model = None if choice.model or previous else handler.default_model(catalog.config)
+    default_model = None
+    if not choice.model and not previous:
+        default_model = handler.default_model(catalog.config)
     if default_model and not choice.effort:
         configured_effort = catalog.config.model_reasoning_effort
         selection = catalog.select_with_fallback(Choice(default_model, configured_effort))
     else:
         selection = catalog.select(Choice(choice.model or default_model, choice.effort), previous)
-    return PreparedTurn(
-        checked_prompt(request, settings, selection), selection, settings, request.title
-    )
+    prompt = checked_prompt(request, settings, selection)
+    return PreparedTurn(prompt, selection, settings, request.title)
 
 
 def existing_project(project: Path) -> Path:
+    """Return the project folder's canonical path. Raise if the folder no longer exists."""
     if not project.is_dir():
         raise invalid(
             f"The project folder {str(project)!r} no longer exists. Restore it, or continue in "
             "another with forkFrom and cwd (`ask --fork-from`).",
         )
-    return true_path(project.resolve())  # It may have moved, and left a link behind.
+    return true_path(project.resolve())  # The folder may have moved, and left a symlink behind.
 
 
 async def _last_turn(codex: Codex, wanted: ThreadRequest) -> StoredTurn | None:
+    """Return the turn that a fork should end with, or else the thread's latest turn, if any."""
     if not wanted.thread_id:
         return None
     if wanted.last_turn_id:
@@ -184,7 +222,10 @@ async def _last_turn(codex: Codex, wanted: ThreadRequest) -> StoredTurn | None:
 async def _without_refused_turns(
     codex: Codex, thread_id: str, first_refused: StoredTurn
 ) -> tuple[LoadCall, StoredTurn | None]:
-    """A fork that ends before the turns in which an image was refused, and its last turn."""
+    """Return a call that forks the thread without its latest turns that failed on an image.
+
+    Also return the last turn that the fork keeps, if there is one.
+    """
     async for stored in codex.turns(thread_id, page_size=20):
         if not has_refused_image(stored.turn):
             return LoadCall.forked_before(thread_id, first_refused.part_ids[0]), stored
@@ -201,14 +242,15 @@ def _load_call(wanted: ThreadRequest, last: StoredTurn | None) -> LoadCall:
     return LoadCall.resumed(wanted.thread_id)
 
 
-def _new_provider(saved: Thread, provider: str) -> str:
+def _new_provider_warning(saved: Thread, provider: str) -> str:
     return (
         f"Codex's provider is now {provider!r}, not {saved.model_provider!r}. The discussion goes "
         "on there as a copy, under this result's discussionId."
     )
 
 
-def _mode(wanted: ThreadRequest, saved: Thread | None) -> Mode | None:
+def _requested_mode(wanted: ThreadRequest, saved: Thread | None) -> Mode | None:
+    """Return how Codex should read the project, or None if the mode is still to be chosen."""
     mode = saved.mode if saved else wanted.mode
     if wanted.explore and mode is Mode.TEXT_ONLY:
         raise invalid("A fork of a text-only discussion stays text-only. Leave explore out.")

@@ -1,4 +1,8 @@
-"""The caller's position: a second turn that follows the first by itself, as one piece of work."""
+"""Prepares the two turns of a request that comes with a position.
+
+A position is the caller's own view of the question. The first turn asks the question without it, so
+that Codex answers independently. The server then sends the position as a second turn.
+"""
 
 from dataclasses import replace
 
@@ -9,11 +13,15 @@ from codex_discussion_mcp.discussion.turn.state import Turn
 
 
 def awaiting_position(first: PreparedTurn) -> PreparedTurn:
+    """Return the first turn, marked to show that a position will follow it."""
     return replace(first, details=replace(first.details, position_state="waiting"))
 
 
 def position_turn(position: str, first: PreparedTurn, answered: Turn) -> PreparedTurn:
-    """The second turn, with the first's model, schema and copy."""
+    """Return the second turn, which has the first's model, answer schema and scratch copy.
+
+    `first` is the first turn as it was prepared, and `answered` is that turn after it ran.
+    """
     text = prompts.POSITION.format(position=position)
     prompt = Prompt(text, answer_schema=first.prompt.answer_schema, context=first.prompt.context)
     details = replace(first.details, first_turn_id=answered.id, position=position)

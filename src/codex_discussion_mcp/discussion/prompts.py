@@ -1,4 +1,7 @@
-"""What we tell the model."""
+"""The instructions and messages that the server sends to the model in a discussion.
+
+`ThreadSettings.instructions` joins most of them into a thread's developer instructions.
+"""
 
 ROLE = """\
 You are an independent discussion partner. Another agent, or a person, wants your own view.
@@ -12,9 +15,11 @@ mind only for a reason.
 - Answer in the language of the caller's own words, unless a turn tells you how to choose it. \
 What the server writes around those words never decides it."""
 
+# Goes before the instructions when they are sent again because they have changed.
 REPLACEMENT = "These instructions replace those that were given for this discussion before."
 
-# In place of Codex's base instructions, which are written for an agent that edits code.
+# In a review or a judge's thread, this replaces Codex's base instructions, which are written for an
+# agent that edits code.
 REVIEWER = """\
 You are Codex, an experienced software engineer who examines other people's work.
 - Nobody answers questions during a turn. Finish the job from the evidence that you can get.
@@ -31,6 +36,7 @@ project, you have no temporary folder, so most tests and builds cannot run."""
 
 TODAY = "Today is {date}."
 
+# Follows COMMANDS. "One" refers to the tests and builds that COMMANDS mentions last.
 ASK_FOR_A_COPY = """\
 If running one would settle a point, ask the caller for a turn with `scratch: true`."""
 
@@ -56,6 +62,7 @@ TEXT_ONLY = "In this discussion you cannot read files. Work from the messages."
 
 NO_SUCH_TOOL = "That tool is switched off in this turn. Go on without it."
 
+# For a turn that has a scratch copy of the project. LEFT_OUT and PATCH may follow it.
 SCRATCH = """\
 For this turn only, you have a throw-away copy of the repository at {root}, also named by \
 $CODEX_DISCUSSION_COPY. There, and in $TMPDIR, you may write, build and run tests. Your working \
@@ -69,6 +76,7 @@ LEFT_OUT = "Ignored build output was left out, so build it if you need it: {name
 
 PATCH = "The copy is gone after this turn, and the caller gets what you changed in it as a patch."
 
+# Wraps the caller's own view, which is sent as a second turn. See `position.py`.
 POSITION = """\
 Here is my own view, which I kept back until you had answered.
 

@@ -1,7 +1,8 @@
-"""Remembers which files Codex has read, so that a reply can name those that have changed since.
+"""Remembers which files Codex has read, so that it can be told which have changed since.
 
-A reading is a file's absolute path with a fingerprint of its content. Codex reports only plain
-reads, so a file also counts if a command names it, an answer cites it or a message attaches it.
+A reading is a file's absolute path with a fingerprint of its content. Codex reports a read only for
+simple commands, so a file also counts as read if any command names it, an answer cites it or a
+message attaches it.
 """
 
 import json
@@ -22,11 +23,13 @@ Readings = dict[str, str]
 
 MAX_READINGS = 500  # The latest ones are kept.
 MAX_HASHED_BYTES = 2**20  # A larger file is compared by its size and time.
-_CHANGED_DURING_THE_TURN = "changed"  # Equal to no fingerprint, since Codex may have read it first.
+# Stored for a file that changed during the turn, because Codex may have read the older content.
+# No real fingerprint equals this value, so the next turn reports the file as changed.
+_CHANGED_DURING_THE_TURN = "changed"
 
 
 def readings_after(turn: Turn, access: ReadAccess) -> Readings:
-    """The readings that the turn took over, followed by its own. This blocks."""
+    """Return the turn's inherited readings, followed by its own. This does blocking I/O."""
     readings = dict(turn.details.readings)
     for name in dict.fromkeys(_named_files(turn, access.project)):
         path = normalised(access.project / os.path.expanduser(name))
@@ -36,13 +39,14 @@ def readings_after(turn: Turn, access: ReadAccess) -> Readings:
             fingerprint = _fingerprint(path)
             if path.stat().st_ctime > turn.progress.began_at:
                 fingerprint = _CHANGED_DURING_THE_TURN
-            readings.pop(str(path), None)
+            readings.pop(str(path), None)  # Move the file to the end, among the latest.
             readings[str(path)] = fingerprint
-    return dict(list(readings.items())[-MAX_READINGS:])
+    latest = list(readings.items())[-MAX_READINGS:]
+    return dict(latest)
 
 
 def changed_files(readings: Readings, access: ReadAccess) -> list[str]:
-    """The files that were edited or removed after Codex read them. This blocks."""
+    """Return the files that were edited or removed since they were read. This does blocking I/O."""
     changed = []
     for path, fingerprint in readings.items():
         if _fingerprint(Path(path)) != fingerprint and access.may_send(Path(path)):
@@ -51,7 +55,7 @@ def changed_files(readings: Readings, access: ReadAccess) -> list[str]:
 
 
 def _named_files(turn: Turn, project: Path) -> Iterator[str]:
-    """Every word in the turn that may name a file which Codex has seen."""
+    """Yield every word in the turn that may name a file that Codex has seen."""
     for message in turn.transcript.messages:
         yield from message.files_read
         if message.command:
@@ -61,11 +65,12 @@ def _named_files(turn: Turn, project: Path) -> Iterator[str]:
             if first_line.startswith("<file path="):
                 yield json.loads(first_line.removeprefix("<file path=").removesuffix(">"))
         if message.role == "assistant":
-            yield from (citation.path for citation in find_citations(message.text, project))
+            for citation in find_citations(message.text, project):
+                yield citation.path
 
 
 def _fingerprint(path: Path) -> str:
-    """Empty for a file that is gone or cannot be read."""
+    """Return a string that changes with the file's content, or "" if the file cannot be read."""
     with suppress(OSError, ValueError), open_regular(Path(os.path.realpath(path))) as file:
         status = os.fstat(file.fileno())
         if status.st_size > MAX_HASHED_BYTES:

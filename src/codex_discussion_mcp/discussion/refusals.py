@@ -1,6 +1,6 @@
-"""Tells the caller which files Codex asked for and did not get.
+"""Builds warnings about the files that Codex tried to read and was denied.
 
-This is a lower bound, since a command can build a name that we never see.
+The warnings can miss files, because a command can compute a path that the server never sees.
 """
 
 import itertools
@@ -14,23 +14,30 @@ from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.util.paths import normalised
 
 MAX_PATHS = 1000
-_NOT_THE_USERS = ("/dev/", "/proc/", "/sys/")
+_SYSTEM_FOLDERS = ("/dev/", "/proc/", "/sys/")
 
 
 def refusal_warnings(
-    access: ReadAccess, turn: Turn, by_tools: list[str], rollout: RolloutTail
+    access: ReadAccess, turn: Turn, refused_by_tools: list[str], rollout: RolloutTail
 ) -> list[str]:
-    named = list(by_tools)
-    for message in turn.transcript.messages:
-        named += message.command.paths if message.command else []
-    named += itertools.islice(rollout.refused_paths(), MAX_PATHS)
+    """Return up to two warnings: for files that the policy hid, and for files out of scope.
 
-    hidden, outside = [], []
-    for name in dict.fromkeys(named):
+    The paths come from the server's reading tools, from the words of the turn's commands, and from
+    the refusals in the rollout, which is Codex's log of the thread.
+    """
+    requested = list(refused_by_tools)
+    for message in turn.transcript.messages:
+        if message.command:
+            requested += message.command.paths
+    requested += itertools.islice(rollout.refused_paths(), MAX_PATHS)
+
+    hidden = []
+    outside = []
+    for name in dict.fromkeys(requested):
         path = normalised(access.project / os.path.expanduser(name))
         if _is_outside(access, path):
             outside.append(relative(str(path), access.project))
-        elif name in by_tools or (os.path.exists(path) and _is_denied(access, path)):
+        elif name in refused_by_tools or (os.path.exists(path) and _is_denied(access, path)):
             hidden.append(relative(str(path), access.project))
 
     warnings = []
@@ -48,8 +55,10 @@ def _is_denied(access: ReadAccess, path: Path) -> bool:
 
 
 def _is_outside(access: ReadAccess, path: Path) -> bool:
+    """Return whether an existing path is beyond Codex's read scope, and worth a warning."""
     if not os.path.exists(path) or access.is_in_scope(path) or access.hides(path):
         return False
-    # Commands pass through the folders above the project all the time.
-    is_on_the_way = access.root.is_relative_to(path) or str(path) == "/tmp"
-    return not (is_on_the_way or f"{path}/".startswith(_NOT_THE_USERS))
+    # Commands often mention /tmp and the folders above the project without needing their files.
+    if access.root.is_relative_to(path) or str(path) == "/tmp":
+        return False
+    return not f"{path}/".startswith(_SYSTEM_FOLDERS)

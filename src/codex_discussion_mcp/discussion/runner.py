@@ -1,6 +1,8 @@
-"""The one task that owns a discussion: its child's lease, its turns, and the clean-up.
+"""Defines `Runner`, the one task that owns a discussion while it is in use.
 
-Callers only queue requests and wait, so none of them can cancel anything halfway.
+The runner leases a child (a `codex app-server` process) from the pool, loads the thread into it,
+runs the turns and cleans up. Callers only queue requests and wait, so a caller that is cancelled
+cannot leave any of that half done.
 """
 
 import asyncio
@@ -28,11 +30,11 @@ from codex_discussion_mcp.supervisor.pool import once_more_if_lost, shutting_dow
 from codex_discussion_mcp.util.conditions import Observable, together, until
 from codex_discussion_mcp.util.errors import DiscussionError, invalid, reportable
 
-_TOO_LATE = DiscussionError(
+_DEADLINE_DURING_TURN = DiscussionError(
     "DEADLINE_EXCEEDED",
     "The turn was cancelled at its deadline. Repeat the call in this discussion, with more time.",
 )
-_NOT_SENT = DiscussionError(
+_DEADLINE_BEFORE_SENDING = DiscussionError(
     "DEADLINE_EXCEEDED",
     "The deadline passed before anything was sent. Send it again, with more time.",
 )
@@ -42,7 +44,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class Queued:
-    """A request in the runner's queue. Its caller waits for `outcome`."""
+    """A request in the runner's queue.
+
+    The caller waits for `outcome`, which becomes the running turn, or the error that prevented it.
+    """
 
     request: TurnRequest
     handler: TurnHandler
@@ -50,20 +55,24 @@ class Queued:
 
 
 class Runner(Observable):
+    """Runs the requests of one discussion in order, and keeps its thread loaded between them."""
+
     def __init__(self, wanted: ThreadRequest, services: Services) -> None:
         super().__init__()
+        # The discussion's id. A new thread or a fork has none until it is loaded.
         self.id = None if wanted.is_fork else wanted.thread_id
         self.idle_since = time.monotonic()
-        # The latest, while we can be sure that no other process has run a later one.
+        # The latest turn. It is reset when the thread is unloaded, because another process can
+        # then run a later one.
         self.turn: Turn | None = None
         self._wanted = wanted
         self._services = services
         self._queue: deque[Queued] = deque()
         self._session: Session | None = None
-        self._limit: asyncio.Timeout | None = None  # Set while the work can be cancelled.
+        self._timeout: asyncio.Timeout | None = None  # Set while the work can be cancelled.
         self._is_abandoned = False
 
-    # For callers
+    # Methods for other tasks
 
     @property
     def running_turn(self) -> Turn | None:
@@ -79,6 +88,7 @@ class Runner(Observable):
 
     @property
     def needs_child(self) -> bool:
+        """Whether this runner holds a child or will take one, and so counts towards the limit."""
         return self.is_busy or bool(self._session and self._session.child.is_usable())
 
     def submit(self, request: TurnRequest, handler: TurnHandler) -> Queued:
@@ -88,92 +98,111 @@ class Runner(Observable):
         return queued
 
     def cancel(self) -> None:
+        """Stop the running turn, or the handler's preparation of one, without waiting."""
         turn = self.running_turn
         if turn:
             turn.cancel_requested = True
-        self._stop_by(0)
+        self._tighten_deadline(0)  # A deadline in the past expires at once.
 
     def abandon(self) -> None:
-        """Stops the work for good: its caller has gone, and nobody else could stop it."""
+        """Cancel the current work and any that this runner begins later.
+
+        This is for work whose caller has gone, which nobody else could cancel.
+        """
         self._is_abandoned = True
         self.cancel()
 
     def interrupt(self) -> None:
+        """Ask Codex to end its running turn, without cancelling the handler's work."""
         if self._session:
             self._session.interrupt()
 
     def evict(self) -> None:
+        """Shut down this runner's child, to make room for another discussion."""
         if self._session:
             self._session.child.retire()
 
-    # The task
+    # The runner's own task
 
     async def run(self) -> None:
+        """Serve requests until the queue is empty and the thread has been unloaded."""
         try:
             while self._queue:
                 first = self._queue[0]
                 try:
                     await once_more_if_lost(self._serve)
                 except Exception as error:
-                    if first.outcome:  # The failure is not that of a request which came since.
+                    # If the first request has its outcome, the error came from the clean-up. It
+                    # must not fail a request that was queued later.
+                    if first.outcome:
                         log.warning("A discussion's clean-up failed: %s", reportable(error))
                     else:
-                        self._answer(error)
+                        self._resolve_request(error)
         finally:
             while self._queue:
-                self._answer(shutting_down())
+                self._resolve_request(shutting_down())
 
     async def _serve(self) -> None:
-        """Takes turns in one child. Raises before the first request is sent, or in cleaning up."""
+        """Lease a child, load the thread, and run turns until it is idle or must be reloaded.
+
+        This raises only before the first request is sent or during the clean-up, so a retry never
+        repeats a turn.
+        """
         async with self._services.pool.lease() as child, AsyncExitStack() as cleanup:
-            request, handler = self._queue[0].request, self._queue[0].handler
+            request = self._queue[0].request
+            handler = self._queue[0].handler
             loader = await ThreadLoader.check(child, self._services, self._wanted, request, handler)
             prepared: PreparedTurn | None
             try:
                 async with self._cancellable(request.deadline):
                     prepared = await handler.prepare(loader.draft, loader.context(cleanup))
             except TimeoutError:
-                raise _NOT_SENT from None
+                raise _DEADLINE_BEFORE_SENDING from None
             session = await loader.load(prepared, cleanup)
             if self.id and self.id != session.thread.id:
                 self._services.moved[self.id] = session.thread.id
-            self._session, self.id = session, session.thread.id
-            self._wanted = ThreadRequest(self.id)
+            self._session = session
+            self.id = session.thread.id
+            self._wanted = ThreadRequest(self.id)  # Any later child resumes this thread.
             try:
                 while prepared:
                     await self._take_turn(session, prepared, cleanup)
                     prepared = await self._next_turn(session)
             finally:
-                self._session = self.turn = None
+                self._session = None
+                self.turn = None
                 child.listeners.clear()
 
     async def _take_turn(
         self, session: Session, prepared: PreparedTurn, cleanup: AsyncExitStack
     ) -> None:
-        request, handler = self._queue[0].request, self._queue[0].handler
+        """Run the oldest request's turn to its end, and then its position turn if it has one."""
+        request = self._queue[0].request
+        handler = self._queue[0].handler
         history = self._services.history
         turn: Turn | None
         try:
             prepared = await self._catch_up(session, prepared, request)
-            turn = await self._begin(
-                session, awaiting_position(prepared) if request.position else prepared
-            )
+            first = awaiting_position(prepared) if request.position else prepared
+            turn = await self._begin(session, first)
         except Exception as error:
-            self._answer(error)
+            self._resolve_request(error)
             return
-        self._answer(turn)
+        self._resolve_request(turn)
+
         while turn:
-            following = None
+            second_turn = None
             try:
-                turn.settle(await self._run_turn(session, turn, handler, request.deadline))
+                outcome = await self._run_turn(session, turn, handler, request.deadline)
+                turn.settle(outcome)
                 handler.finish(turn)
                 access = session.settings.access
                 turn.details.citations = await handler.check_citations(turn, access)
                 if session.settings.mode is not Mode.TEXT_ONLY:
                     turn.details.readings = await asyncio.to_thread(readings_after, turn, access)
                 if turn.details.position_state:
-                    following = await self._send_position(session, turn, prepared, request)
-                if handler.needs_own_session and not following:
+                    second_turn = await self._send_position(session, turn, prepared, request)
+                if handler.needs_own_session and not second_turn:
                     await history.save(turn)
                     await session.stop()
                     await cleanup.aclose()
@@ -185,12 +214,16 @@ class Runner(Observable):
                 warn_of_unsent_position(turn)
                 await history.close(turn)
                 self.idle_since = time.monotonic()
-            turn = following
+            turn = second_turn
 
     async def _catch_up(
         self, session: Session, prepared: PreparedTurn, request: TurnRequest
     ) -> PreparedTurn:
-        """Tells Codex what it has missed, and takes the service tier over from the last turn."""
+        """Tell Codex what has changed since its last turn, such as files that were edited.
+
+        Return `prepared` with the project's HEAD, and with the service tier and the record of files
+        read that it inherits from the last turn.
+        """
         head = await head_of(session.settings)
         details = replace(prepared.details, head=head, is_fast=request.is_fast)
         last = session.last
@@ -202,7 +235,7 @@ class Runner(Observable):
         access = session.settings.access
         details.readings = dict(last.details.readings)
         changed = await asyncio.to_thread(changed_files, details.readings, access)
-        for path in changed:  # Codex is told once, until it reads the file again.
+        for path in changed:  # Report each file only once, unless Codex reads it again.
             del details.readings[path]
         conclusion = await self._services.history.conclusion_after(session.thread.id, last.id)
         news = news_since(last, conclusion, head, changed, access.project)
@@ -211,12 +244,17 @@ class Runner(Observable):
         return replace(prepared, details=details)
 
     async def _begin(self, session: Session, prepared: PreparedTurn) -> Turn:
+        """Send a turn to Codex, make it the runner's latest turn, and start recording it."""
         try:
             turn = await session.begin(prepared)
         except Exception:
-            session.child.retire()  # The turn may have begun, and nobody could see it.
+            # Codex may have started the turn anyway. End the child, or the turn would run unseen.
+            session.child.retire()
             raise
-        turn.cancel_requested |= bool(self.running_turn and self.running_turn.cancel_requested)
+        # A cancel that arrived while a position was being sent applies to the position's turn.
+        previous = self.running_turn
+        if previous and previous.cancel_requested:
+            turn.cancel_requested = True
         self.turn = turn
         await self._services.history.begin(turn)
         return turn
@@ -224,11 +262,16 @@ class Runner(Observable):
     async def _send_position(
         self, session: Session, first: Turn, prepared: PreparedTurn, request: TurnRequest
     ) -> Turn | None:
-        """Begins the second turn, if the first has a whole answer and nobody has stopped it."""
+        """Begin the turn that sends the caller's position, and return it.
+
+        Return None if the first turn lacks a whole answer, was cancelled or ran out of time, or if
+        the sending fails.
+        """
         if first.outcome != End("completed") or first.transcript.gap() or not request.position:
             return None
-        if first.cancel_requested or (request.deadline and request.deadline <= time.monotonic()):
-            first.outcome = End("interrupted", None if first.cancel_requested else _TOO_LATE)
+        is_past_deadline = request.deadline and request.deadline <= time.monotonic()
+        if first.cancel_requested or is_past_deadline:
+            first.outcome = _interrupted_end(first)
             return None
         first.details.position_state = "sending"
         await self._services.history.save(first)
@@ -237,99 +280,136 @@ class Runner(Observable):
         except Exception as error:
             first.outcome = End("failed", reportable(error))
             return None
-        first.details.position_state, first.details.second_turn_id = "sent", second.id
+        first.details.position_state = "sent"
+        first.details.second_turn_id = second.id
         return second
 
     async def _run_turn(
         self, session: Session, turn: Turn, handler: TurnHandler, deadline: float | None
     ) -> End:
-        async def codex_turn() -> None:
-            await together(session.follow(turn, handler.answer_tool), self._steer(session, turn))
+        """Run the handler's work for a turn that has begun, and return how the turn ended.
 
-        threads = CodexThreads(session, turn, codex_turn, self._services.max_threads)
+        A cancel, the deadline or an exception also shuts the child down.
+        """
+
+        async def follow_codex() -> None:
+            await together(
+                session.follow(turn, handler.answer_tool), self._forward_steers(session, turn)
+            )
+
+        threads = CodexThreads(session, turn, follow_codex, self._services.max_threads)
         try:
             async with self._cancellable(deadline):
                 await handler.run(turn, threads)
             assert turn.codex_end, "the handler waits for it"
             return turn.codex_end
         except TimeoutError:
-            end = End("interrupted", None if turn.cancel_requested else _TOO_LATE)
+            end = _interrupted_end(turn)
         except Exception as error:
             end = End("failed", reportable(error))
-        turn.outcome = end  # At once: a host that shuts us down may not wait for the rest.
+
+        # Save the outcome first. A host that is shutting the server down may kill it before the
+        # child has stopped.
+        turn.outcome = end
         await self._services.history.save(turn)
         await session.stop()
-        own = turn.codex_end  # Codex may have ended the turn first.
-        if own and own.status != "interrupted" and end.status == "interrupted":
-            was_cut_short = handler.needs_own_session and own.status == "completed"
-            return end if was_cut_short else own
-        return end
 
-    async def _steer(self, session: Session, turn: Turn) -> None:
-        """Adds queued messages to the turn. One that comes too late stays queued, as a reply."""
+        # If Codex ended the turn by itself before the interrupt took effect, report Codex's end.
+        codex_end = turn.codex_end
+        if end.status != "interrupted" or not codex_end or codex_end.status == "interrupted":
+            return end
+        if handler.needs_own_session and codex_end.status == "completed":
+            return end  # Codex had finished, but the handler's own work was cut short.
+        return codex_end
 
-        def needs_us() -> object:
-            return turn.codex_end or self._queue
+    async def _forward_steers(self, session: Session, turn: Turn) -> None:
+        """Add queued messages to the running turn, until Codex ends it.
 
-        await until([self, turn], lambda: needs_us() or turn.transcript.has_output)
+        A message that comes too late stays in the queue, and becomes the next turn. This method
+        also calls `Services.on_model_output`.
+        """
+
+        def has_end_or_request() -> bool:
+            return bool(turn.codex_end or self._queue)
+
+        await until([self, turn], lambda: has_end_or_request() or turn.transcript.has_output)
         if turn.transcript.has_output:
             self._services.on_model_output()
-        while await until([self, turn], needs_us) and not turn.codex_end:
+        while await until([self, turn], has_end_or_request) and not turn.codex_end:
             queued = self._queue[0]
             try:
                 if queued.handler.needs_copy and not session.can_write:
                     raise invalid("A running turn cannot get a copy. Reply after its end.")
                 if not await session.steer(turn, queued.request):
                     return
-                self._stop_by(queued.request.deadline)
-                self._answer(turn)
+                self._tighten_deadline(queued.request.deadline)
+                self._resolve_request(turn)
             except Exception as error:
-                self._answer(error)
+                self._resolve_request(error)
 
     async def _next_turn(self, session: Session) -> PreparedTurn | None:
-        """Waits for a request. None if the session is idle for long, lost, or unfit for it."""
-        child, services = session.child, self._services
+        """Wait for the next request, and return its turn if this session can run it.
+
+        Return None if no request comes in time, or if the request needs the thread to be loaded
+        again in a new child. Such a request stays in the queue.
+        """
+        child = session.child
+        services = self._services
         while True:
-            idle = 0 if session.settings.overrides.is_shared else services.idle_seconds
-            await until([self, child], lambda: self._queue or not child.is_usable(), idle)
+            # Codex locks a loaded thread, so one that other processes use is unloaded at once.
+            idle_seconds = 0 if session.settings.overrides.is_shared else services.idle_seconds
+            await until([self, child], lambda: self._queue or not child.is_usable(), idle_seconds)
             if not (self._queue and child.is_usable() and child.is_current()):
                 return None
-            request, handler = self._queue[0].request, self._queue[0].handler
+            request = self._queue[0].request
+            handler = self._queue[0].handler
             try:
                 if handler.needs_own_session or session.lacks_folders(request):
                     return None
                 if session.turn and isinstance(session.turn.error, ImageRefusedError):
-                    return None
+                    return None  # `ThreadLoader` will fork the thread without the image.
                 if not await services.checker.is_current(child.codex, session.settings):
                     return None
-                draft = draft_of(
-                    request, handler, session.settings, Choice.saved_in(session.thread)
-                )
-                loses_effort = session.thread.reasoning_effort and not draft.selection.effort
-                return None if loses_effort else draft
+                previous = Choice.saved_in(session.thread)
+                draft = draft_of(request, handler, session.settings, previous)
+                if session.thread.reasoning_effort and not draft.selection.effort:
+                    return None  # The loaded thread has an effort, and this turn must have none.
+                return draft
             except Exception as error:
-                self._answer(error)
+                self._resolve_request(error)
 
     @asynccontextmanager
     async def _cancellable(self, deadline: float | None) -> AsyncIterator[None]:
-        """Ends the block with TimeoutError at the deadline. A cancel is one that is due now."""
+        """Raise TimeoutError from the block at the deadline, or as soon as `cancel` is called."""
         try:
-            async with asyncio.timeout_at(deadline) as self._limit:
+            async with asyncio.timeout_at(deadline) as self._timeout:
                 turn = self.running_turn
                 if self._is_abandoned or (turn and turn.cancel_requested):
                     self.cancel()
                 yield
         finally:
-            self._limit = None
+            self._timeout = None
 
-    def _stop_by(self, deadline: float | None) -> None:
-        if self._limit and not self._limit.expired() and deadline is not None:
-            earlier = self._limit.when()
-            self._limit.reschedule(deadline if earlier is None else min(deadline, earlier))
+    def _tighten_deadline(self, deadline: float | None) -> None:
+        """Make the current `_cancellable` block, if any, end no later than `deadline`."""
+        if deadline is None or not self._timeout or self._timeout.expired():
+            return
+        current_deadline = self._timeout.when()
+        if current_deadline is not None:
+            deadline = min(deadline, current_deadline)
+        self._timeout.reschedule(deadline)
 
-    def _answer(self, outcome: Turn | Exception) -> None:
-        """Settles the oldest request."""
+    def _resolve_request(self, outcome: Turn | Exception) -> None:
+        """Remove the oldest request from the queue, and give its caller the turn or the error."""
         if isinstance(outcome, Exception):
             outcome = reportable(outcome).about(self.id or self._wanted.thread_id)
-        self._queue.popleft().outcome = outcome
+        queued = self._queue.popleft()
+        queued.outcome = outcome
         self.announce()
+
+
+def _interrupted_end(turn: Turn) -> End:
+    """Return the end of a turn that was stopped. A missed deadline is an error, a cancel is not."""
+    if turn.cancel_requested:
+        return End("interrupted")
+    return End("interrupted", _DEADLINE_DURING_TURN)

@@ -1,4 +1,4 @@
-"""A thread while one child has it loaded: what can be done to its turns. One task uses it."""
+"""Defines `Session`, which sends, follows, steers and stops the turns of a loaded thread."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -41,6 +41,7 @@ from codex_discussion_mcp.util.wire import Json, one_line
 
 TITLE_BYTES = 120
 
+# A callback that returns the result of a tool call, or None if the tool is not one of its own.
 AnswerTool = Callable[[ToolCalled], Awaitable[str | None]]
 
 
@@ -54,12 +55,17 @@ class PreparedTurn:
     title: str | None = None
     warnings: Sequence[str] = ()
     details: Details = field(default_factory=Details)
-    # These two count only where the thread is loaded for this turn.
-    permissions: Permissions | None = None  # In place of the read-only one.
-    tools: Sequence[Json] = ()  # The handler's own. Only a new thread takes them.
+    # `permissions` and `tools` have no effect if the thread is already loaded.
+    permissions: Permissions | None = None  # Replaces the default, read-only permissions.
+    tools: Sequence[Json] = ()  # The handler's tools. Codex accepts tools only for a new thread.
 
 
 class Session:
+    """A thread that is loaded in a child (a `codex app-server` process).
+
+    The session applies Codex's events to the latest `Turn`, and answers the model's tool calls.
+    """
+
     def __init__(
         self,
         child: Child,
@@ -73,27 +79,31 @@ class Session:
         self.child = child
         self.thread = thread
         self.settings = settings
-        self.can_write = can_write
-        self.turn: Turn | None = None
-        self.last: LastTurn | None = None
+        self.can_write = can_write  # Codex's commands may write to a scratch copy of the project.
+        self.turn: Turn | None = None  # The latest turn that this session began.
+        self.last: LastTurn | None = None  # The thread's latest turn, even from before the session.
         self._codex = child.codex
         self._isolation = isolation
+        # The thread's commands have this value in their environment, so their processes can be
+        # found and killed.
         self._marker = marker
-        # Events can overtake the answer that names their turn.
-        self._early: list[Notice] | None = list(child.unheard)
+        # A turn's first events can arrive before the response that gives the turn's id. They are
+        # buffered here until the `Turn` exists. None means that events are applied at once.
+        self._early_notices: list[Notice] | None = list(child.unheard)
         self._tool_calls: asyncio.Queue[ToolCalled] = asyncio.Queue()
         self._has_interrupted = False
         self._thread_total: Tokens | None = None
-        # About the latest turn
-        self._steers = 0
+        # `begin` resets the following attributes for each turn.
+        self._steer_count = 0
         self._refused_paths: list[str] = []
         self._rollout = RolloutTail(None)
         child.listeners.append(self._on_notice)
 
     @classmethod
     async def load(cls, child: Child, load_call: LoadCall, prepared: PreparedTurn) -> "Session":
-        """Starts, resumes or forks a thread in `child`, under the turn's isolation."""
-        settings, selection = prepared.settings, prepared.selection
+        """Start, resume or fork a thread in `child`, with the sandbox that `prepared` needs."""
+        settings = prepared.settings
+        selection = prepared.selection
         marker = child.tree.new_marker()
         isolation = await settings.isolation(
             child.codex, prepared.permissions, prepared.tools, marker
@@ -104,13 +114,18 @@ class Session:
         return cls(child, thread, settings, isolation, marker, can_write=bool(prepared.permissions))
 
     async def begin(self, prepared: PreparedTurn) -> Turn:
-        """Sends the message, and returns once Codex has stored it."""
-        model, effort = prepared.selection.model, prepared.selection.effort
-        self._steers, self._refused_paths = 0, []
-        self._rollout, self._tool_calls = RolloutTail.of(self.thread.path), asyncio.Queue()
+        """Send the message, wait briefly for Codex to store it, and return the running turn."""
+        model = prepared.selection.model
+        effort = prepared.selection.effort
+        self._steer_count = 0
+        self._refused_paths = []
+        self._rollout = RolloutTail.of(self.thread.path)
+        self._tool_calls = asyncio.Queue()
         is_first = not self.turn
-        early = self._early = self._early or []
-        await self._look_for_secrets()
+        early_notices = self._early_notices or []
+        self._early_notices = early_notices
+
+        await self._scan_for_secrets()
         turn_id = await self._codex.start_turn(
             self.thread.id,
             prepared.prompt,
@@ -120,42 +135,49 @@ class Session:
             prepared.details.is_fast,
         )
         self.thread = replace(self.thread, model=model, reasoning_effort=effort)
-        turn = self.turn = Turn(self.thread, turn_id, prepared.selection, prepared.prompt.text)
+        turn = Turn(self.thread, turn_id, prepared.selection, prepared.prompt.text)
+        self.turn = turn
         turn.usage.thread_total = self._thread_total
         rows = prepared.details.handlers_rows
+        branch = branch_at(self.thread.cwd) or ""
         turn.details = replace(
             prepared.details,
             handlers_rows={table: replace(row, turn=turn_id) for table, row in rows.items()},
             pinned=self.settings.pinned,
             folders=[str(folder) for folder in self.settings.access.folders],
-            branch=one_line(branch_at(self.thread.cwd) or "", TITLE_BYTES) or None,
+            branch=one_line(branch, TITLE_BYTES) or None,
         )
         self.last = LastTurn(turn_id, turn.details, date.today())
         turn.warn(*prepared.warnings)
         if prepared.details.is_fast:
             turn.warn(self.settings.catalog.why_not_fast(prepared.selection))
         self._warn_of_masked_keys(turn)
-        self._early = None
-        for notice in early:
+
+        self._early_notices = None
+        for notice in early_notices:
             self._on_notice(notice)
         # Until Codex has stored the question, a crash or a cancel would lose it.
         await until(
             [turn], lambda: turn.progress.is_stored or turn.codex_end, timing.QUESTION_STORED
         )
-        with suppress(DiscussionError):  # The turn runs, and its caller must learn its id.
+        # The turn is already running, so a failure here must not keep its id from the caller.
+        with suppress(DiscussionError):
             if prepared.title and prepared.title.strip():
                 await self._codex.name_thread(self.thread.id, one_line(prepared.title, TITLE_BYTES))
-            if is_first and self.thread.path and self.settings.overrides != ThreadOverrides():
+            has_overrides = self.settings.overrides != ThreadOverrides()
+            if is_first and self.thread.path and has_overrides:
                 await self._codex.save_overrides(self.thread.id, self.settings.overrides)
         return turn
 
     async def follow(self, turn: Turn, answer_tool: AnswerTool) -> None:
-        """Answers tools until Codex ends the turn, and then notes what the turn lacks."""
+        """Answer tool calls until Codex ends the turn, then end its commands and add warnings."""
+        # A read-only thread can still write to its here-document folder, and could fill the disk.
         folder = None if self.can_write else self.settings.heredoc_folder
-        guard = watching_growth(folder) if folder else nullcontext()
-        async with guard, in_background(self._serve_tools(answer_tool)):
+        disk_guard = watching_growth(folder) if folder else nullcontext()
+        async with disk_guard, in_background(self._serve_tools(answer_tool)):
             await until([turn], lambda: turn.codex_end)
         self._warn_of_masked_keys(turn)
+
         commands = turn.transcript.of_kind("command")
         if self.can_write or not all(command.is_finished for command in commands):
             try:
@@ -163,11 +185,13 @@ class Session:
             except DiscussionError:
                 await self.stop()
         if commands:
-            await end_marked({self._marker})
+            await end_marked({self._marker})  # Kill any daemon that a command left behind.
+
         if turn.codex_end == End("completed"):
-            await self._check_commands(turn)
+            await self._warn_if_commands_cannot_run(turn)
         turn.warn(*refusal_warnings(self.settings.access, turn, self._refused_paths, self._rollout))
-        if len(turn.transcript.of_kind("user")) <= self._steers:
+        steers_seen = len(turn.transcript.of_kind("user")) - 1  # The first is the question.
+        if steers_seen < self._steer_count:
             turn.warn("A steer did not reach the model. Send it again.")
         if self._rollout.lost_an_image():
             turn.warn("The model did not get an image, because Codex could not decode it.")
@@ -176,7 +200,7 @@ class Session:
                 turn.usage.limit(limits)
 
     async def steer(self, turn: Turn, request: TurnRequest) -> bool:
-        """Adds a message to the running turn. False if Codex has ended the turn already."""
+        """Add a message to the running turn. Return False if Codex has already ended the turn."""
         selection = self.settings.catalog.select(request.choice, Choice.saved_in(self.thread))
         if selection != turn.selection or request.prompt.answer_schema is not None:
             raise invalid(
@@ -185,19 +209,24 @@ class Session:
             )
         if self.lacks_folders(request):
             raise invalid("A running turn cannot get further folders. Reply after its end.")
-        access = await self._look_for_secrets()
+        access = await self._scan_for_secrets()
         prompt = checked_prompt(request, replace(self.settings, access=access), selection)
-        taken = await self._codex.steer(self.thread.id, turn.id, prompt)
-        self._steers += taken
-        return taken
+        was_accepted = await self._codex.steer(self.thread.id, turn.id, prompt)
+        if was_accepted:
+            self._steer_count += 1
+        return was_accepted
 
     def lacks_folders(self, request: TurnRequest) -> bool:
-        """Whether the request names a folder that this thread was loaded without."""
+        """Return whether the request names a folder that this thread was loaded without."""
         access = self.settings.access
-        return not set(named_folders(request.folders, access.project)) <= set(access.folders)
+        folders = named_folders(request.folders, access.project)
+        return any(folder not in access.folders for folder in folders)
 
     def interrupt(self) -> None:
-        """Asks Codex to end the running turn. It answers only the first such request."""
+        """Mark the running turn as cancelled, and ask Codex to end it.
+
+        The request is sent only once, because Codex ignores or rejects a second one.
+        """
         turn = self.turn
         if turn and not turn.codex_end:
             turn.cancel_requested = True
@@ -206,7 +235,10 @@ class Session:
                 self._codex.interrupt(self.thread.id, turn.id)
 
     async def stop(self) -> None:
-        """Ends the turn and the child. Commands outlive an interrupt, but not their Codex."""
+        """Interrupt the turn, then shut the child down and wait until it has exited.
+
+        An interrupt alone would leave the turn's commands running. They end with the child.
+        """
         turn = self.turn
         if turn:
             await until([turn], lambda: turn.progress.has_begun or turn.codex_end, timing.INTERRUPT)
@@ -221,39 +253,50 @@ class Session:
             turn.warn(f"{MASKED_WARNING}: {', '.join(kinds)}.")
 
     async def _serve_tools(self, answer_tool: AnswerTool) -> None:
+        """Answer the model's tool calls one at a time, until cancelled."""
         while True:
             call = await self._tool_calls.get()
             try:
-                text = await answer_tool(call) or await self._read_for(call)
-                await self._look_for_secrets()
+                text = await answer_tool(call) or await self._run_reading_tool(call)
+                await self._scan_for_secrets()
                 self._codex.answer_tool(call, text, success=True)
             except Exception as error:
                 self._codex.answer_tool(call, reportable(error).message, success=False)
                 if isinstance(error, HiddenError):
                     self._refused_paths.append(error.path)
 
-    async def _read_for(self, call: ToolCalled) -> str:
-        if self.settings.mode is not Mode.TOOLS:  # A text-only fork inherits the tools.
+    async def _run_reading_tool(self, call: ToolCalled) -> str:
+        """Run one of the server's own tools for reading the project, such as `read_file`."""
+        # A text-only fork inherits these tools from its source, but must not use them.
+        if self.settings.mode is not Mode.TOOLS:
             raise invalid(prompts.NO_SUCH_TOOL)
-        access = await self._look_for_secrets()
+        access = await self._scan_for_secrets()
         return await use_tool(access, self._codex.masker, call.name, call.arguments)
 
-    async def _look_for_secrets(self) -> ReadAccess:
+    async def _scan_for_secrets(self) -> ReadAccess:
+        """Give the masker any new secrets, and return a `ReadAccess` that hides their files.
+
+        Call this before any text goes to the model.
+        """
         assert self.settings.watch, "the thread is loaded"
         return await self.settings.watch.look()
 
-    async def _check_commands(self, turn: Turn) -> None:
-        """A command that fails may never have started, and only the model would know that."""
+    async def _warn_if_commands_cannot_run(self, turn: Turn) -> None:
+        """Add a warning if the turn's last command failed because commands no longer start.
+
+        Without this check, only the model would see that the command never ran.
+        """
         commands = self.settings.commands
         if commands:
             turn.commands_fault = await commands.fault_of(self.thread, self._isolation)
             turn.warn(turn.commands_fault)
 
     def _on_notice(self, notice: Notice) -> None:
+        """Apply an event of this thread to the latest turn, or buffer it until the turn exists."""
         if notice.thread_id not in (None, self.thread.id):
             return
-        if self._early is not None:
-            self._early.append(notice)
+        if self._early_notices is not None:
+            self._early_notices.append(notice)
         elif self.turn and notice.turn_id not in (None, self.turn.id):
             if isinstance(notice.event, TokenUsage):  # Codex sends this when it resumes a thread.
                 self.turn.usage.thread_total = notice.event.total
@@ -265,6 +308,7 @@ class Session:
 
 
 def checked_prompt(request: TurnRequest, settings: ThreadSettings, selection: Selection) -> Prompt:
+    """Return the request's prompt with its attachments. Raise if one of them cannot be sent."""
     if request.prompt.images and not settings.catalog.takes_images(selection):
         raise invalid(f"images: {selection.model} takes none. Choose another model.")
     return with_attachments(request.prompt, request.files, settings.access)

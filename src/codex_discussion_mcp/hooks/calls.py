@@ -1,7 +1,8 @@
-"""Notes which files each tool call changes, in a journal that the next prompt or stop reads.
+"""Records which files each of the agent's tool calls changes, in a journal for the state machine.
 
-This runs before and after every call. So it starts no git, reads no file's content, imports
-little, and does not open the session's state.
+The host waits for this module before and after every call that can change a file. To stay fast, it
+starts no git, reads none of the project's files, imports little, and does not load the session's
+state. `runner.py` replays the journal at the next prompt, plan or stop.
 """
 
 import json
@@ -19,15 +20,16 @@ from codex_discussion_mcp.hooks.stamps import Stamps
 from codex_discussion_mcp.util.paths import folded
 from codex_discussion_mcp.util.wire import MALFORMED, Json
 
-EVERYTHING = "/"  # As a changed folder: it is not known which files changed.
+EVERYTHING = "/"  # The root folder. As a changed path, it means that any file may have changed.
 _JOURNAL = "journal"
 
+# A "command" here is a call of any tool that may change any file, such as a shell or an MCP tool.
 NoteKind = Literal[
-    "began",  # A command, or any other tool that may change any file.
-    "ended",
-    "backgrounded",  # The host has moved on, and the command still runs.
+    "began",  # A command began.
+    "ended",  # A command ended.
+    "backgrounded",  # A command returned to the agent, but keeps running in the background.
     "edited",  # An editing tool wrote a file.
-    "looked",  # No call began or ended.
+    "looked",  # The files were scanned at another event, while a command was still open.
 ]
 
 
@@ -36,74 +38,90 @@ class CallNote:
     """One line of the journal."""
 
     kind: NoteKind
-    # What has changed since the last note: absolute paths. That of a folder ends with a slash.
+    # The file that an editing tool wrote, or else all that has changed since the last scan. Paths
+    # are absolute, and a folder's path ends with a slash.
     changed: list[str]
-    call: str = ""
-    is_subagents: bool = False
+    call: str = ""  # The call's id.
+    is_subagents: bool = False  # A subagent made the call.
     time: float = 0
 
 
 def is_a_call(host: HookHost, event: Json) -> bool:
+    """Return whether an event is a tool call's start or end, other than a plan's presentation."""
     name = event.get("hook_event_name")
     is_plan = name == host.tool_event and event.get("tool_name") == host.plan_tool
     return name in (host.tool_event, *host.call_end_events) and not is_plan
 
 
 def note_call(host: HookHost, event: Json) -> None:
+    """Add a tool event to its session's journal, unless the tool cannot change files."""
     tool = str(event.get("tool_name"))
     if re.fullmatch(host.harmless_tools, tool):
         return
     folder = session_folder(event["session_id"])
+    success_event = host.call_end_events[0]
     with locked(folder):
         if tool not in host.editing_tools:
             _note_command(host, event, folder)
-        elif event["hook_event_name"] == host.call_end_events[0]:
+        elif event["hook_event_name"] == success_event:
             _note_edit(event, folder)
 
 
 def _note_command(host: HookHost, event: Json, folder: Path) -> None:
+    """Record a command's start or end, with the files that have changed since the last scan."""
     kind: NoteKind = "ended"
     if event["hook_event_name"] == host.tool_event:
         kind = "began"
-    elif _table_in(event, "tool_response").get("backgroundTaskId"):
+    elif _dict_in(event, "tool_response").get("backgroundTaskId"):
         kind = "backgrounded"
-    # Gemini CLI's calls have no id.
-    call = str(event.get("tool_use_id") or digest([event["tool_name"], event.get("tool_input")]))
+    call_id = event.get("tool_use_id")
+    if not call_id:  # Gemini CLI's calls have no id, so the arguments pair a start with its end.
+        call_id = digest([event["tool_name"], event.get("tool_input")])
     earlier = Stamps.load(folder)
     now = earlier.taken_again() if earlier else None
-    changed = _changed_here(earlier, now, folder)
+    changed = _changed_between(earlier, now, folder)
     if now:
         changed += now.unwatched(Path(os.path.realpath(event["cwd"])))
-    _append(folder, CallNote(kind, changed, call, "agent_id" in event, time.time()))
+    is_subagents = "agent_id" in event
+    _append(folder, CallNote(kind, changed, str(call_id), is_subagents, time.time()))
+    # The scan is saved after the note. If the hook is killed in between, the next scan finds the
+    # same changes again.
     if now:
-        now.save(folder)  # After the note, so that a kill in between loses no change.
+        now.save(folder)
 
 
 def _note_edit(event: Json, folder: Path) -> None:
-    given = _table_in(event, "tool_input")
-    named = given.get("file_path") or given.get("notebook_path")
-    if _table_in(event, "tool_response").get("error"):
+    """Record the file that an editing tool wrote, and this session as the file's last writer."""
+    arguments = _dict_in(event, "tool_input")
+    file_name = arguments.get("file_path") or arguments.get("notebook_path")
+    if _dict_in(event, "tool_response").get("error"):
         return
-    if not isinstance(named, str):
+    if not isinstance(file_name, str):
         _append(folder, CallNote("edited", [EVERYTHING], time=time.time()))
         return
-    path = os.path.realpath(Path(event["cwd"], named))
+    path = os.path.realpath(Path(event["cwd"], file_name))
     _append(folder, CallNote("edited", [path], time=time.time()))
     writers_folder().mkdir(exist_ok=True)
     (writers_folder() / digest(folded(path))).write_text(folder.name)
 
 
 def note_look(folder: Path, replacement: Stamps | None = None) -> CallNote:
-    """What has changed since the last note. A `replacement` has just been taken."""
+    """Scan the files, and return a note of what has changed since the saved scan. Save nothing.
+
+    A caller that has just made a scan passes it as `replacement`, and no other is made.
+    """
     earlier = Stamps.load(folder)
-    now = replacement or (earlier.taken_again() if earlier else None)
-    changed = _changed_here(earlier, now, folder)
+    now = replacement
+    if earlier and not now:
+        now = earlier.taken_again()
+    changed = _changed_between(earlier, now, folder)
     if now:
         changed += now.large_folders
     return CallNote("looked", changed, time=time.time())
 
 
-def _changed_here(earlier: Stamps | None, now: Stamps | None, folder: Path) -> list[str]:
+def _changed_between(earlier: Stamps | None, now: Stamps | None, folder: Path) -> list[str]:
+    """Return the paths that differ between two scans, except those that another session wrote."""
     if not (earlier and now):
         return [EVERYTHING]
     changed = now.changed_since(earlier)
@@ -111,27 +129,34 @@ def _changed_here(earlier: Stamps | None, now: Stamps | None, folder: Path) -> l
 
 
 def is_another_sessions(path: str, folder: Path, since: float) -> bool:
-    """Whether another session's editing tool was the last to write this file, after `since`."""
-    note = writers_folder() / digest(folded(path))
+    """Return whether the last editing tool to write a file ran in another session, after `since`.
+
+    `folder` is this session's folder.
+    """
+    record = writers_folder() / digest(folded(path))
     with suppress(OSError):
-        return note.stat().st_mtime >= since and note.read_text() not in ("", folder.name)
+        return record.stat().st_mtime >= since and record.read_text() not in ("", folder.name)
     return False
 
 
-def _table_in(event: Json, name: str) -> Json:
+def _dict_in(event: Json, name: str) -> Json:
     value = event.get(name)
     return value if isinstance(value, dict) else {}
 
 
 def _append(folder: Path, note: CallNote) -> None:
     with open(folder / _JOURNAL, "a", encoding="ascii") as journal:
-        journal.write(f"\n{json.dumps(vars(note))}")  # A line that a kill cut short stays apart.
+        # The newline comes first, so that a half line from a killed hook cannot spoil this one.
+        journal.write(f"\n{json.dumps(vars(note))}")
 
 
 def read_journal(folder: Path) -> list[CallNote]:
+    """Return a session's notes in order. A damaged line counts as an edit of every file."""
     notes = []
     with suppress(FileNotFoundError):
-        for line in filter(None, (folder / _JOURNAL).read_bytes().split(b"\n")):
+        for line in (folder / _JOURNAL).read_bytes().split(b"\n"):
+            if not line:
+                continue
             try:
                 notes.append(CallNote(**json.loads(line)))
             except MALFORMED:

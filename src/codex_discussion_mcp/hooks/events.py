@@ -1,4 +1,4 @@
-"""Reads a host's event as one of the state machine's."""
+"""Parses the JSON event that a host sends to a hook into an input of the state machine."""
 
 import os
 from pathlib import Path
@@ -17,9 +17,10 @@ from codex_discussion_mcp.util.wire import Json, file_text, one_line
 
 
 def is_ours(host: HookHost, event: Json) -> bool:
-    """Whether the hook may answer this event.
+    """Return whether the hook may answer this event: a prompt, plan, stop or session's end.
 
-    Cursor loads Claude Code's hooks, and blocks a tool if an answer is not in its own form.
+    Cursor's events get no answer. Cursor loads Claude Code's hooks too, and blocks a tool if a
+    hook's answer is not in Cursor's own format.
     """
     name = text_in(event, "hook_event_name")
     if "cursor_version" in event:
@@ -30,10 +31,12 @@ def is_ours(host: HookHost, event: Json) -> bool:
 
 
 def parse_event(host: HookHost, event: Json, project: Path) -> HostEvent:
+    """Parse an event that `is_ours` has accepted."""
     name = event["hook_event_name"]
     if name == host.prompt_event:
-        prompt_id = event.get("prompt_id")
-        return Prompted(str(event.get("prompt") or ""), str(prompt_id) if prompt_id else None)
+        text = str(event.get("prompt") or "")
+        prompt_id = str(event["prompt_id"]) if event.get("prompt_id") else None
+        return Prompted(text, prompt_id)
     if name == host.stop_event:
         tasks = []
         for task in event.get("background_tasks") or []:
@@ -42,24 +45,26 @@ def parse_event(host: HookHost, event: Json, project: Path) -> HostEvent:
         return Stopped(str(event.get(host.last_message) or ""), tasks)
     if name == SESSION_END:
         return SessionEnded()
-    return _plan_in(event.get("tool_input"), project)
+    return _parse_plan(event.get("tool_input"), project)
 
 
 def text_in(event: Json, name: str) -> str:
+    """Return an event's field `name`. Raise INVALID_ARGUMENT if it is missing or not a string."""
     value = event.get(name)
     if not isinstance(value, str):
         raise invalid(f"The host's event has no {name}.")
     return value
 
 
-def _plan_in(given: object, project: Path) -> PlanPresented:
-    given = given if isinstance(given, dict) else {}
-    text = given.get("plan")
-    name = given.get("planFilePath") or given.get("plan_filename")
+def _parse_plan(tool_input: object, project: Path) -> PlanPresented:
+    """Return the plan from the arguments of the host's plan tool, which has its text or file."""
+    arguments = tool_input if isinstance(tool_input, dict) else {}
+    text = arguments.get("plan")
+    name = arguments.get("planFilePath") or arguments.get("plan_filename")
     if text and isinstance(text, str):
         plan = PlanPresented(text)
     elif name and isinstance(name, str):
-        file = _plan_file(name, project)
+        file = _find_plan_file(name, project)
         plan = PlanPresented(file_text(file.read_bytes()), str(file))
     else:
         raise invalid("The event has no plan.")
@@ -68,8 +73,8 @@ def _plan_in(given: object, project: Path) -> PlanPresented:
     return plan
 
 
-def _plan_file(name: str, project: Path) -> Path:
-    """Gemini CLI names a plan's file from its folder of plans, or from the project."""
+def _find_plan_file(name: str, project: Path) -> Path:
+    """Find a plan's file. Gemini CLI's name for it is relative to its plans or to the project."""
     plans = Path(os.environ.get("GEMINI_PLANS_DIR") or project)
     for file in (plans / name, project / name, plans / Path(name).name):
         if file.is_file():

@@ -1,4 +1,8 @@
-"""The flags of `hook`, which `install --hook` takes too and writes into the host's entry."""
+"""The flags of the command `hook`.
+
+`install --hook` takes the same flags, and writes them into the hook's command in the host's
+settings.
+"""
 
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from dataclasses import dataclass, fields
@@ -9,21 +13,25 @@ from codex_discussion_mcp.util.wire import Json
 
 
 def seconds(text: str) -> float:
+    """Parse a flag's duration. argparse shows this function's name if the text is no number."""
     value = float(text)
     if not 0 < value <= 86_400:
         raise ArgumentTypeError("must be over 0, and at most 86400 seconds")
     return value
 
 
-def level(text: str) -> str:
+def _normalise_level(text: str) -> str:
+    """Correct the case of a value of `--fail-on`: "p1" becomes "P1", and "PROVEN" "proven"."""
     return text.upper() if len(text) == 2 else text.lower()
 
 
 def _switch(help_text: str) -> Json:
+    """Return the declaration of a flag that has the two forms `--name` and `--no-name`."""
     return {"action": BooleanOptionalAction, "help": help_text}
 
 
-# None has a default here, because `install` writes only the flags that it is given.
+# The keyword arguments of `add_argument` for each flag. The defaults are in `HookOptions` instead,
+# because `install` must see which flags the user gave, and writes only those.
 FLAGS: dict[str, Json] = {
     "--model": {"help": "the reviewer; default: Codex's review_model, or its default"},
     "--effort": {"help": "default: the model's default"},
@@ -33,7 +41,7 @@ FLAGS: dict[str, Json] = {
         "help": f"give a review up after this long (default: {OUR_SECONDS})",
     },
     "--fail-on": {
-        "type": level,
+        "type": _normalise_level,
         "choices": ["P0", "P1", "P2", "P3", "proven"],
         "help": "send the agent back for a finding of this priority or a higher one (default: P1)",
     },
@@ -53,6 +61,8 @@ FLAGS: dict[str, Json] = {
 
 @dataclass(frozen=True)
 class HookOptions:
+    """The values of the hook's flags, which `FLAGS` describes."""
+
     model: str | None = None
     effort: str | None = None
     timeout: float = OUR_SECONDS
@@ -64,12 +74,18 @@ class HookOptions:
     send_task: bool = False
     watch_tools: bool = False
     background: bool = False
-    detached: bool = False  # This is the entry that the host does not wait for.
+    # `install` sets this for the second stop hook of `--background`, which the host does not await.
+    detached: bool = False
 
     @classmethod
     def of(cls, arguments: Namespace) -> Self:
-        given = {each.name: getattr(arguments, each.name) for each in fields(cls)}
-        return cls(**{name: value for name, value in given.items() if value is not None})
+        """Return the options from parsed flags, with the default for each flag that is absent."""
+        values = {}
+        for option in fields(cls):
+            value = getattr(arguments, option.name)
+            if value is not None:
+                values[option.name] = value
+        return cls(**values)
 
     @property
     def runs_tests(self) -> bool:
@@ -77,8 +93,10 @@ class HookOptions:
 
     @property
     def threshold(self) -> int:
-        """The least urgent priority that can send the agent back."""
-        return 3 if self.fail_on == "proven" else int(self.fail_on[1])
+        """The least urgent priority that can send the agent back, such as 1 for P1."""
+        if self.fail_on == "proven":  # A proven finding counts at any priority.
+            return 3
+        return int(self.fail_on[1])
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -91,7 +109,10 @@ def takes_a_value(flag: str) -> bool:
 
 
 def given_flags(arguments: Namespace) -> dict[str, str]:
-    """Each flag that was given, and the word that writes it."""
+    """Map each flag that the user gave to its form on a command line.
+
+    An example is `{"--timeout": "--timeout=60", "--prove": "--no-prove"}`.
+    """
     words = {}
     for flag in FLAGS:
         value = getattr(arguments, flag[2:].replace("-", "_"))

@@ -1,41 +1,57 @@
-"""Each host's names for its events, and the form of a hook's answer there."""
+"""How Claude Code and Gemini CLI differ for a hook: their events, tools and answer formats."""
 
 from dataclasses import dataclass
 
 from codex_discussion_mcp.util.wire import Json
 
-OUR_SECONDS = 840  # The longest that a review takes, by default.
-STOPPING_SECONDS = 60  # The host waits so much longer, for Codex to stop.
-PROMPT_SECONDS = 60
-SESSION_END = "SessionEnd"
-WAKE_STATUS = 75  # The installed shell command turns it into the 2 that wakes the agent.
+OUR_SECONDS = 840  # The default of `--timeout`, which limits a review.
+STOPPING_SECONDS = 60  # The host's timeout is this much longer than ours, so that Codex can stop.
+PROMPT_SECONDS = 60  # The host's timeout for the hooks that run no review, such as a prompt's.
+SESSION_END = "SessionEnd"  # Both hosts have this name for the event.
+# The exit status with which a detached hook asks to wake the agent. Claude Code wakes it at the
+# status 2, which a failed command can also have. The installed shell line turns only 75 into 2.
+WAKE_STATUS = 75
+# Matches this server's own tools in either host, such as "mcp__codex-discussion__discussion_reply".
 _OUR_TOOLS = "mcp_.*codex.discussion.*"
 
 
 @dataclass(frozen=True)
 class HookHost:
+    """One host's names for its hook events, their fields, and its tools."""
+
     prompt_event: str
     stop_event: str
-    tool_event: str
-    plan_tool: str
-    time_unit: float  # Of its timeouts, in seconds.
-    last_message: str  # The field of a stop event that has what the agent said.
-    status_key: str  # Of the text in an entry that the host shows while the hook runs.
-    call_end_events: tuple[str, ...]
-    # Any other tool may change any file, so the files are compared before and after its call.
-    editing_tools: tuple[str, ...]  # Each call names the one file that it writes.
-    harmless_tools: str  # A pattern. A subagent's own calls have events of their own.
+    tool_event: str  # The event before a tool call.
+    plan_tool: str  # The tool with which the agent presents a plan.
+    time_unit: float  # The unit of timeouts in the host's settings, in seconds.
+    last_message: str  # The field of a stop event that has the agent's last message.
+    status_key: str  # The key in a hook's settings for the text that is shown while the hook runs.
+    call_end_events: tuple[str, ...]  # The events after a tool call. A success sends the first.
+    editing_tools: tuple[str, ...]  # The tools that write one file, which their arguments name.
+    # A regular expression for the tools that change no file. Starting a subagent is among them,
+    # since its calls have events of their own. Any tool that is neither an editing tool nor
+    # harmless may change any file, so the files are compared before and after its call.
+    harmless_tools: str
 
     def matcher(self, *, with_editing_tools: bool) -> str:
-        left_out = [self.harmless_tools, *(() if with_editing_tools else self.editing_tools)]
+        """Return a regular expression for the tools whose calls start our hook.
+
+        The expression matches every name except those that it lists, as in `^(?!(Read|Grep)$).*`.
+        """
+        left_out = [self.harmless_tools]
+        if not with_editing_tools:
+            left_out += self.editing_tools
         return f"^(?!({'|'.join(left_out)})$).*"
 
     def sending_back(self, event: str, text: str) -> Json:
+        """Return the hook's answer that refuses a stop or a plan, and gives `text` to the agent."""
         if self is GEMINI:
             return {"decision": "deny", "reason": text}
-        # For Stop, "decision": "block" would show the user an error.
-        denial = {"permissionDecision": "deny", "permissionDecisionReason": text}
-        answer = {"additionalContext": text} if event == self.stop_event else denial
+        if event == self.stop_event:
+            # "decision": "block" would also work, but Claude Code shows that as a hook's error.
+            answer = {"additionalContext": text}
+        else:
+            answer = {"permissionDecision": "deny", "permissionDecisionReason": text}
         return {"hookSpecificOutput": {"hookEventName": event, **answer}}
 
 

@@ -1,4 +1,7 @@
-"""The one file in which a session's state and its checkpoints are saved together."""
+"""Loads and saves `session.json`, which has a session's state and its checkouts' checkpoints.
+
+Both are in one file that is replaced atomically, so a crash cannot leave them inconsistent.
+"""
 
 import json
 import shutil
@@ -26,6 +29,8 @@ _FILE = "session.json"
 
 @dataclass
 class Memory:
+    """The content of one session's `session.json`, and the folder that the file is in."""
+
     folder: Path
     session: Session = field(default_factory=Session)
     checkpoints: dict[str, Checkpoint] = field(default_factory=dict)  # By the checkout's root.
@@ -33,7 +38,11 @@ class Memory:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        """Reads the file. Only one that cannot be parsed is replaced. Hold the folder's lock."""
+        """Load a session's state. The caller must hold the folder's lock.
+
+        A missing file gives an empty state. A damaged file does too, with a warning for the user.
+        Any other error is raised, so that a state that is intact is never overwritten.
+        """
         try:
             return cls._parse(folder, (folder / _FILE).read_bytes())
         except FileNotFoundError:
@@ -42,30 +51,30 @@ class Memory:
             return cls(folder, Session(untold=[(wording.Rank.NO_REVIEW, wording.DAMAGED)]))
 
     def save(self) -> None:
-        saved = json.dumps(asdict(self) | {"folder": None})
+        saved = json.dumps(asdict(self) | {"folder": None})  # A Path cannot be written as JSON.
         write_atomically(self.folder / _FILE, saved.encode())
 
     def store_folder(self, root: str) -> Path:
-        """The private git folder that has a checkout's snapshots."""
+        """Return the private git folder that has the snapshots of the checkout at `root`."""
         return self.folder / digest(root)
 
     def snapshots(self, root: str) -> Snapshots:
         return Snapshots(ObjectStore(self.store_folder(root)))
 
     def neighbours(self, root: Path) -> list[Path]:
-        """The folders of the other sessions in this repository, the latest first."""
+        """Return the folders of the other sessions in the repository of `root`, latest first."""
         repository = common_folder(root)
-        found = []
+        times_and_folders = []
         for file in hooks_folder().glob(f"*/{_FILE}"):
             with suppress(OSError, *MALFORMED):
                 roots = json.loads(file.read_bytes())["checkpoints"]
-                is_near = any(common_folder(Path(each)) == repository for each in roots)
-                if is_near and file.parent != self.folder:
-                    found.append((file.stat().st_mtime, file.parent))
-        return [folder for _, folder in sorted(found, reverse=True)]
+                shares_repository = any(common_folder(Path(path)) == repository for path in roots)
+                if shares_repository and file.parent != self.folder:
+                    times_and_folders.append((file.stat().st_mtime, file.parent))
+        return [folder for _, folder in sorted(times_and_folders, reverse=True)]
 
     def take_over(self, other: "Memory", session: Session) -> None:
-        """Goes on with another session's snapshots, and removes that session."""
+        """Adopt `session` and the checkpoints of `other`, and remove the other session's folder."""
         for root in other.checkpoints:
             shutil.copytree(other.store_folder(root), self.store_folder(root), dirs_exist_ok=True)
         self.session = session
@@ -76,14 +85,16 @@ class Memory:
     @classmethod
     def _parse(cls, folder: Path, content: bytes) -> Self:
         saved = json.loads(content)
-        if "session" not in saved:
+        if "session" not in saved:  # Release 0.5 wrote the file.
             saved = from_format_5(saved)
-        checkpoints = {root: Checkpoint.parse(each) for root, each in saved["checkpoints"].items()}
+        checkpoints = {
+            root: Checkpoint.parse(checkpoint) for root, checkpoint in saved["checkpoints"].items()
+        }
         return cls(folder, Session.parse(saved["session"]), checkpoints, saved["transcript_offset"])
 
 
 def forget_old_sessions() -> None:
-    """Removes each session's folder a week after its last event."""
+    """Remove the sessions' folders, and the hooks' other files, that are unchanged for a week."""
     for path in (*hooks_folder().glob("*"), *writers_folder().glob("*")):
         with suppress(OSError):
             if path.stat().st_mtime >= time.time() - KEPT_SECONDS:

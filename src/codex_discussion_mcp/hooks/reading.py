@@ -21,6 +21,8 @@ MAX_CHECKOUTS = 8
 
 
 class FileReader:
+    """Answers one `ReadFiles` request. The new checkpoints go into `memory`, which is not saved."""
+
     def __init__(
         self, memory: Memory, project: Path, options: HookOptions, request: ReadFiles
     ) -> None:
@@ -28,33 +30,36 @@ class FileReader:
         self._project = project
         self._options = options
         self._request = request
-        # A Mac may spell one name in two ways, as it does for Korean.
+        # Paths are compared without regard to case and Unicode normalisation, since on macOS one
+        # file can have several spellings. Korean names, for example, may be composed or decomposed.
         self._touched = set(map(folded, request.touched))
         self._touched_folders = tuple(path for path in self._touched if path.endswith("/"))
         self._checkouts: list[Checkout] = []
         self._notes: list[str] = []
 
     async def read(self) -> FilesRead:
+        """Update the checkpoint of each of the session's checkouts, and return their changes."""
         checkpoints = self._memory.checkpoints
-        gone = [root for root in checkpoints if root_of(Path(root)) != Path(root)]
-        for name in gone:
-            del checkpoints[name]
+        removed_roots = [root for root in checkpoints if root_of(Path(root)) != Path(root)]
+        for removed_root in removed_roots:
+            del checkpoints[removed_root]
         roots = self._roots()
         if len(roots) > MAX_CHECKOUTS:
             left_out = wording.listed([str(root) for root in roots[:-MAX_CHECKOUTS]])
             self._notes.append(f"Not reviewed, as the session has too many checkouts: {left_out}.")
-        results, failures = [], []
+        results = []
+        failures = []
         for root in roots[-MAX_CHECKOUTS:]:
             try:
                 results.append(await self._read_checkout(root))
             except DiscussionError as error:
                 failures.append(f"Codex did not review the work in {root}: {error}")
-        gone += self._vanished_worktrees()
+        removed_roots += self._vanished_worktrees()
         self._note_other_repositories(roots)
-        return FilesRead(results, gone, failures, self._notes)
+        return FilesRead(results, removed_roots, failures, self._notes)
 
     async def stamps(self) -> Stamps:
-        """The stamps that the coming turn's tool events compare with. Call `read` first."""
+        """Scan the files, for the coming turn's tool events to compare with. Call `read` first."""
         roots: list[str] = []
         ignored: list[str] = []
         folders: list[str] = []
@@ -66,15 +71,16 @@ class FileReader:
         return first_stamps(roots, ignored, folders)
 
     async def _read_checkout(self, root: Path) -> CheckoutRead:
+        """Update one checkpoint. If its snapshots are damaged, discard them and start again."""
         try:
-            return await self._update(root)
+            return await self._update_checkpoint(root)
         except DamagedSnapshotError:
             self._memory.checkpoints.pop(str(root), None)
             shutil.rmtree(self._memory.store_folder(str(root)))
             self._notes.append(wording.DAMAGED)
-            return await self._update(root)
+            return await self._update_checkpoint(root)
 
-    async def _update(self, root: Path) -> CheckoutRead:
+    async def _update_checkpoint(self, root: Path) -> CheckoutRead:
         checkout = await Checkout.read(root, self._memory.store_folder(str(root)))
         earlier = self._memory.checkpoints.get(str(root))
         result = await checkout.update(earlier, self._request, self._is_agents, self._options)
@@ -84,6 +90,10 @@ class FileReader:
         return result
 
     def _is_agents(self, path: str) -> bool:
+        """Return whether the change of the file at this absolute path counts as the agent's.
+
+        All files in a touched folder count, except those that another session's agent wrote.
+        """
         if folded(path) in self._touched:
             return True
         if not folded(path).startswith(self._touched_folders):
@@ -91,20 +101,23 @@ class FileReader:
         return not is_another_sessions(path, self._memory.folder, self._request.since)
 
     def _roots(self) -> list[Path]:
-        """The session's checkouts: those that the agent has been in, has edited or has made."""
+        """Return the checkouts that the agent has been in, edited or made. New ones come last."""
         checkpoints = self._memory.checkpoints
-        roots = [Path(root) for root in checkpoints]
-        found = {root_of(self._project), *self._touched_worktrees()}
+        known_roots = [Path(root) for root in checkpoints]
+        candidates = {root_of(self._project), *self._touched_worktrees()}
         for path in self._request.touched:
-            # A repository inside a checkout is read as a part of that.
-            is_outside = not any(Path(path).is_relative_to(root) for root in roots)
+            # A repository inside a known checkout is read as a part of that checkout.
+            is_outside = not any(Path(path).is_relative_to(root) for root in known_roots)
             if path.endswith("/") and is_outside and os.path.isdir(path):
-                found.add(root_of(Path(path)))
+                candidates.add(root_of(Path(path)))
+        # A submodule gets no checkpoint of its own, even if the agent is working inside it.
         for root, checkpoint in checkpoints.items():
-            found -= {Path(root, submodule) for submodule in checkpoint.positions}
-        return roots + sorted(root for root in found - set(roots) if root)
+            candidates -= {Path(root, submodule) for submodule in checkpoint.positions}
+        candidates -= set(known_roots)
+        return known_roots + sorted(root for root in candidates if root)
 
     def _touched_worktrees(self) -> Iterator[Path]:
+        """Yield the known checkouts' other worktrees that the agent may have changed or made."""
         edited_roots = {root_of(Path(path).parent) for path in self._request.edited}
         for root, checkpoint in self._memory.checkpoints.items():
             for tree in other_worktrees(Path(root)):
@@ -114,7 +127,7 @@ class FileReader:
                     yield tree
 
     def _vanished_worktrees(self) -> list[str]:
-        """The worktrees that the agent has made, edited and removed since the last reading."""
+        """Return the worktrees that the agent made, edited and removed since the last reading."""
         vanished = []
         for path in self._request.touched:
             has_edits = any(edited.startswith(path) for edited in self._request.edited)
@@ -123,9 +136,10 @@ class FileReader:
         return vanished
 
     def _note_other_repositories(self, roots: list[Path]) -> None:
-        inside = tuple(folded(f"{root}/") for root in roots)
-        edited = [path for path in self._request.edited if not folded(path).startswith(inside)]
-        elsewhere = [path for path in edited if root_of(Path(path).parent)]
-        if elsewhere:
-            names = wording.listed(elsewhere)
+        """Tell the user of files that the agent edited in a repository outside all `roots`."""
+        prefixes = tuple(folded(f"{root}/") for root in roots)
+        outside = [path for path in self._request.edited if not folded(path).startswith(prefixes)]
+        in_repositories = [path for path in outside if root_of(Path(path).parent)]
+        if in_repositories:
+            names = wording.listed(in_repositories)
             self._notes.append(f"Not reviewed, as they are in another repository: {names}.")

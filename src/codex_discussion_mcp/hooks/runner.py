@@ -1,8 +1,11 @@
 """Gives one event of a host to the state machine, and carries out the actions that follow.
 
-The work goes in steps. Each step locks the session, loads its state, and saves it only if all went
-well. So an error or a kill leaves the state of the last whole step. No step includes a review,
-because the user types ahead, and a background review runs beside the agent's next turn.
+The work is done in steps, each like a transaction: it locks the session, loads the state, and saves
+the state only if nothing went wrong. So an error or a kill leaves the state of the last finished
+step.
+
+A review runs between two steps, without the lock. Other hooks of the session must be able to run
+meanwhile, since the user can type the next prompt, and a background review overlaps the next turn.
 """
 
 import asyncio
@@ -57,13 +60,18 @@ LOCK_POLL_SECONDS = 0.2
 
 
 class Reviewer(Protocol):
-    async def review(self, review: Review, folder: Path, work: Work | None) -> ReviewOutcome:
-        """Reviews a checkout's `work`, or else the plan."""
+    """Runs reviews for a `Hook`, which therefore need not import the slow code for Codex."""
 
-    async def dismiss(self, discussion_id: str, entries: Sequence[str]) -> None: ...
+    async def review(self, review: Review, folder: Path, work: Work | None) -> ReviewOutcome:
+        """Review `work` in the checkout at `folder`. If `work` is None, review the plan."""
+
+    async def dismiss(self, discussion_id: str, entries: Sequence[str]) -> None:
+        """Record in a review's discussion that the agent has rejected some findings."""
 
 
 class Hook:
+    """Handles one prompt, plan, stop or session's end. Call `answer` once."""
+
     def __init__(self, host: HookHost, event: Json, options: HookOptions, reviewer: Reviewer):
         self._host = host
         self._event = event
@@ -81,20 +89,20 @@ class Hook:
             is_in_git=bool(self._root),
         )
         self._machine = Machine(situation)
-        self._for_agent: list[str] = []
-        self._work: Work | None = None  # Of the review that is due.
+        self._for_agent: list[str] = []  # The texts with which the agent is sent back.
+        self._work: Work | None = None  # The input of the next review of a checkout.
         self._has_review_lock = False
-        # About the current step
+        # These two are reset at each step, and take effect only if the step is saved.
         self._has_read_journal = False
         self._unsaved_for_agent: list[str] = []
 
     async def answer(self) -> Json:
-        """The answer in the host's form. An entry that runs detached gets `wake` or nothing."""
+        """Handle the event, and return the JSON that the host expects from a hook.
+
+        With --detached, return `{"wake": text}` if the agent is to be woken, and otherwise `{}`.
+        """
         event = parse_event(self._host, self._event, self._project)
-        # With --background a stop has two entries. A headless run has nobody to wake, so it blocks.
-        is_attended = os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") != "0"
-        is_in_background = self._options.background and is_attended
-        if not isinstance(event, Stopped) or self._options.detached == is_in_background:
+        if self._should_handle(event):
             try:
                 await self._run(event)
             except Exception as error:
@@ -103,32 +111,54 @@ class Hook:
                     self._machine.receive(memory.session, Failed(cause))
 
         for_agent = printable("\n\n".join(self._for_agent))
-        if self._options.detached:  # The host shows nothing that this entry prints.
+        # The host shows the user nothing from a detached hook, or at a session's end. The texts for
+        # the user then stay in the saved state, for a later hook to print.
+        if self._options.detached:
             return {"wake": for_agent} if for_agent else {}
         if isinstance(event, SessionEnded):
             return {}
         with self._step() as memory:
-            line = self._machine.take_line(memory.session)
+            for_user = self._machine.take_line(memory.session)
         answer = {}
         if for_agent:
             answer = self._host.sending_back(self._event["hook_event_name"], for_agent)
-        return answer | ({"systemMessage": printable(line)} if line else {})
+        if for_user:
+            answer["systemMessage"] = printable(for_user)
+        return answer
+
+    def _should_handle(self, event: Input) -> bool:
+        """Return whether this process gives the event to the state machine.
+
+        With --background, the host starts two processes at a stop: a detached one that reviews, and
+        an ordinary one that only prints earlier outcomes. In a headless session a detached hook
+        cannot be relied on to wake the agent, so there the ordinary one reviews.
+        """
+        if not isinstance(event, Stopped):
+            return True
+        is_attended = os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") != "0"
+        if self._options.background and is_attended:
+            return self._options.detached
+        return not self._options.detached
 
     async def _run(self, event: Input) -> None:
+        """Run steps and reviews until the machine asks for nothing more. Then remove old data."""
         if isinstance(event, SessionEnded):
-            # The host may not wait for the files to be read, so the end is saved first.
+            # The host may not wait for the files to be read, so the session's end is saved first.
             with self._step() as memory:
                 self._catch_up(memory)
                 self._machine.receive(memory.session, event)
         with ExitStack() as review_lock:
-            given: Input | None = event
-            while given:
+            message = event
+            while True:
                 with self._step() as memory:
                     self._catch_up(memory)
-                    slow = await self._advance(memory, self._with_transcript(memory, given))
-                given = await self._wait_for(slow, review_lock) if slow else None
+                    message = self._use_transcript(memory, message)
+                    slow_action = await self._run_quick_actions(memory, message)
+                if not slow_action:
+                    break
+                message = await self._run_slow_action(slow_action, review_lock)
         with self._step() as memory:
-            if not memory.session.is_in_review:
+            if not memory.session.is_in_review:  # Another hook's review may need older snapshots.
                 for root, checkpoint in memory.checkpoints.items():
                     memory.snapshots(root).keep_only(checkpoint.states)
         if self._is_prompt:
@@ -136,7 +166,11 @@ class Hook:
 
     @contextmanager
     def _step(self) -> Iterator[Memory]:
-        """Raises if the state cannot be saved: with no count, the agent could loop for ever."""
+        """Lock the session and yield its state. Save the state if the block does not raise.
+
+        A text for the agent counts only once the state is saved. The state has the number of times
+        that the agent was sent back, and without that number it could be sent back for ever.
+        """
         with locked(self._folder):
             memory = Memory.load(self._folder)
             self._has_read_journal = False
@@ -148,26 +182,32 @@ class Hook:
                 clear_journal(self._folder)
 
     def _catch_up(self, memory: Memory) -> None:
-        """Tells the machine what has happened since the last step."""
+        """Tell the machine what has happened since the last step: tool calls, or a killed review.
+
+        A new session first takes over an earlier session's unfinished work, if there is any.
+        """
         if memory.session.phase == "new" and self._root:
             self._take_over_a_session(memory, self._root)
         self._replay_journal(memory)
         self._has_read_journal = True
         if memory.session.is_in_review and not self._has_review_lock:
             lock = try_review_lock(self._folder)
-            if lock:
+            if lock:  # The lock was free, so the process that began the review has died.
                 lock.close()
                 self._machine.receive(memory.session, ReviewWasKilled())
 
     def _replay_journal(self, memory: Memory) -> None:
+        """Give the machine the recorded tool calls, and what any open call has changed since."""
         for note in read_journal(memory.folder):
             self._machine.receive(memory.session, note)
         if memory.session.activity.open_calls:
             self._machine.receive(memory.session, note_look(memory.folder))
 
     def _take_over_a_session(self, memory: Memory, root: Path) -> None:
+        """Take over the latest session in this repository that the machine wants to continue."""
         for folder in memory.neighbours(root):
-            # Two new sessions could each wait for the other's lock, so a busy one is passed over.
+            # A locked session is skipped. Two new sessions that waited for each other's locks
+            # would deadlock.
             with locked(folder, waits=False) as is_locked:
                 if not is_locked:
                     continue
@@ -179,53 +219,76 @@ class Hook:
                     memory.take_over(other, session)
                     return
 
-    def _with_transcript(self, memory: Memory, given: Input) -> Input:
-        """Finds the approved plan for a user who has only the stop hook."""
-        path = self._event.get("transcript_path")
-        if isinstance(given, Prompted) and memory.session.phase != "working":
-            memory.transcript_offset = transcript.size_of(path)
-        if isinstance(given, Stopped) and self._options.send_task:
-            plan = transcript.last_plan(path, memory.transcript_offset)
-            return replace(given, approved_plan=plan)
-        return given
+    def _use_transcript(self, memory: Memory, message: Input) -> Input:
+        """Return `message`, with the turn's plan from the host's transcript added if it is a stop.
 
-    async def _advance(self, memory: Memory, given: Input) -> AwaitReviewer | Review | None:
-        """Carries out the quick actions. Returns the one that must run without the lock, if any."""
-        actions = self._machine.receive(memory.session, given)
-        slow: AwaitReviewer | Review | None = None
+        At a prompt that begins a turn, remember where the turn starts in the transcript.
+        """
+        path = self._event.get("transcript_path")
+        if isinstance(message, Prompted) and memory.session.phase != "working":
+            memory.transcript_offset = transcript.size_of(path)
+        if isinstance(message, Stopped) and self._options.send_task:
+            plan = transcript.last_plan(path, memory.transcript_offset)
+            return replace(message, approved_plan=plan)
+        return message
+
+    async def _run_quick_actions(
+        self, memory: Memory, message: Input
+    ) -> AwaitReviewer | Review | None:
+        """Give the machine a message, and carry out the actions that fit into the current step.
+
+        Return the slow action, if any, that must run after the session is unlocked.
+        """
+        actions = self._machine.receive(memory.session, message)
+        slow_action: AwaitReviewer | Review | None = None
         while actions:
-            match action := actions.pop(0):
+            action = actions.pop(0)
+            match action:
                 case ReadFiles():
                     actions += await self._read_files(memory, action)
                 case StoreDismissals(discussion_id, entries):
                     await self._reviewer.dismiss(discussion_id, entries)
                 case MarkReviewed(root, have_passed) if root in memory.checkpoints:
-                    checkpoint, snapshots = memory.checkpoints[root], memory.snapshots(root)
+                    checkpoint = memory.checkpoints[root]
+                    snapshots = memory.snapshots(root)
                     checkpoint.mark_reviewed(snapshots, have_passed=have_passed)
                     self._machine.receive(memory.session, checkpoint.as_read(root, snapshots))
                 case SendBack(text):
                     self._unsaved_for_agent.append(text)
                 case Review(subject=root) if root != PLAN:
                     self._work = memory.checkpoints[root].begin_review(memory.snapshots(root))
-                    slow = action
+                    slow_action = action
                 case Review() | AwaitReviewer():
-                    slow = action
-        return slow
+                    slow_action = action
+        return slow_action
 
     async def _read_files(self, memory: Memory, request: ReadFiles) -> list[Action]:
+        """Read the checkouts, and return the machine's next actions.
+
+        At a prompt, also save the scan of the files with which the turn's tool calls compare.
+        """
         reader = FileReader(memory, self._project, self._options, request)
         actions = self._machine.receive(memory.session, await reader.read())
         if self._is_prompt and self._options.watch_tools:
             stamps = await reader.stamps()
+            # What an open call has changed since the old scan would be lost with that scan.
             if memory.session.activity.open_calls:
                 self._machine.receive(memory.session, note_look(self._folder, stamps))
             stamps.save(self._folder)
         return actions
 
-    async def _wait_for(self, action: AwaitReviewer | Review, review_lock: ExitStack) -> Input:
+    async def _run_slow_action(
+        self, action: AwaitReviewer | Review, review_lock: ExitStack
+    ) -> Input:
+        """Wait for the review lock or run a review, and return the answer for the machine.
+
+        The lock is put on the stack `review_lock`, and is held until the caller closes that.
+        """
         if isinstance(action, AwaitReviewer):
-            while not (lock := try_review_lock(self._folder)):
+            lock = try_review_lock(self._folder)
+            while not lock:
                 await asyncio.sleep(LOCK_POLL_SECONDS)
+                lock = try_review_lock(self._folder)
             review_lock.enter_context(lock)
             self._has_review_lock = True
             return ReviewerFree()

@@ -1,7 +1,10 @@
-"""Finds the files that have changed since the last look, by their change times and with no git.
+"""Finds the files that a tool call has changed, by scanning their metadata before and after it.
 
-Each file's stamp is compared with its own earlier stamp, never with a clock. A prompt tells this
-module which paths git ignores, and those are not looked at.
+A file's stamp is a number made of its ctime and size. A scan reads no content and runs no git, so
+it is fast enough for every call. The list of paths that git ignores is made once, at each prompt.
+
+A stamp is only compared with the same file's earlier stamp. Comparing a file's time with the time
+of the call would miss some of the agent's changes.
 """
 
 import json
@@ -17,26 +20,29 @@ from codex_discussion_mcp.git.layout import other_worktrees, root_of
 from codex_discussion_mcp.util.files import write_atomically
 from codex_discussion_mcp.util.wire import MALFORMED
 
-MAX_NEW_ENTRIES = 3000  # A new folder with more, such as node_modules, is not looked into again.
+# A new folder with more entries, such as node_modules, is not scanned. Everything in it then counts
+# as changed by each command.
+MAX_NEW_ENTRIES = 3000
 _FILE = "stamps.json"
 _FOLDER = 0  # The stamp of every folder. Only files count as changed.
-_TOO_RECENT = -1  # The file may change again without getting another time.
-_SECOND = 10**9
+_TOO_RECENT = -1  # The stamp of a file that could change again without getting a new ctime.
+_SECOND = 10**9  # In nanoseconds.
 
 
 @dataclass
 class Stamps:
-    """All paths are absolute, and that of a folder ends with a slash."""
+    """One scan of a session's checkouts. Paths are absolute, and a folder's ends with a slash."""
 
-    roots: list[str] = field(default_factory=list)
-    ignored: list[str] = field(default_factory=list)  # Without the slash.
-    by_path: dict[str, int] = field(default_factory=dict)
-    large_folders: list[str] = field(default_factory=list)
-    worktrees: list[str] = field(default_factory=list)
-    taken_at: float = 0
+    roots: list[str] = field(default_factory=list)  # The checkouts to scan.
+    ignored: list[str] = field(default_factory=list)  # Paths to skip. These have no final slash.
+    by_path: dict[str, int] = field(default_factory=dict)  # The stamp of each file and folder.
+    large_folders: list[str] = field(default_factory=list)  # See `MAX_NEW_ENTRIES`.
+    worktrees: list[str] = field(default_factory=list)  # The other worktrees of the roots.
+    taken_at: float = 0  # The Unix time at which the scan began.
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
+        """Return the scan that is saved in a session's folder, or None if it is absent or bad."""
         with suppress(FileNotFoundError, *MALFORMED):
             return cls(**json.loads((folder / _FILE).read_bytes()))
         return None
@@ -45,32 +51,44 @@ class Stamps:
         write_atomically(folder / _FILE, json.dumps(vars(self)).encode())
 
     def taken_again(self) -> "Stamps":
-        now = Stamps(self.roots, self.ignored, {}, list(self.large_folders), [], time.time())
-        skipped = {*self.ignored, *(folder[:-1] for folder in self.large_folders)}
+        """Scan the same checkouts again, and return the new stamps."""
+        now = Stamps(
+            roots=self.roots,
+            ignored=self.ignored,
+            large_folders=list(self.large_folders),
+            taken_at=time.time(),
+        )
+        skipped = set(self.ignored)
+        skipped.update(folder[:-1] for folder in self.large_folders)  # Without the final slash.
         known_folders = list(self.roots)
         new_folders: list[str] = []
         while known_folders:
-            for inner in _add_entries(known_folders.pop(), skipped, now.by_path):
-                (known_folders if inner in self.by_path else new_folders).append(inner)
+            for subfolder in _scan_folder(known_folders.pop(), skipped, now.by_path):
+                if subfolder in self.by_path:
+                    known_folders.append(subfolder)
+                else:
+                    new_folders.append(subfolder)
         for folder in new_folders:
-            found = _stamps_below(folder, skipped)
-            if found is None:
+            stamps = _scan_new_tree(folder, skipped)
+            if stamps is None:
                 now.large_folders.append(folder)
             else:
-                now.by_path |= found
+                now.by_path |= stamps
         for root in self.roots:
             now.worktrees += [f"{tree}/" for tree in other_worktrees(Path(root))]
         return now
 
     def changed_since(self, earlier: "Stamps") -> list[str]:
-        """The files that differ, and the worktrees that are new."""
-        differing = {path for path, _ in self.by_path.items() ^ earlier.by_path.items()}
+        """Return the files that were added, changed or removed, and the worktrees that are new."""
+        in_only_one_scan = self.by_path.items() ^ earlier.by_path.items()
+        differing = {path for path, _ in in_only_one_scan}
         differing |= {path for path, stamp in earlier.by_path.items() if stamp == _TOO_RECENT}
         files = sorted(path for path in differing if not path.endswith("/"))
-        return files + [tree for tree in self.worktrees if tree not in earlier.worktrees]
+        new_worktrees = [tree for tree in self.worktrees if tree not in earlier.worktrees]
+        return files + new_worktrees
 
     def unwatched(self, cwd: Path) -> list[str]:
-        """The folders that a command in `cwd` may have changed without any stamp showing it."""
+        """Return the folders that a command in `cwd` may have changed, but that are not scanned."""
         root = root_of(cwd)
         if root and f"{root}/" not in self.by_path:
             return [*self.large_folders, f"{root}/"]
@@ -78,42 +96,44 @@ class Stamps:
 
 
 def first_stamps(roots: list[str], ignored: list[str], folders: Iterable[str]) -> Stamps:
-    """`folders` are those in which git sees a file, so none of them is too large."""
+    """Make a turn's first scan. The `folders` are scanned however many entries they have."""
     return Stamps(roots, ignored, dict.fromkeys(folders, _FOLDER)).taken_again()
 
 
-def _stamps_below(top: str, skipped: set[str]) -> dict[str, int] | None:
-    """The stamps of a whole folder, or None if it has too many entries."""
+def _scan_new_tree(top: str, skipped: set[str]) -> dict[str, int] | None:
+    """Return the stamps of a folder and all below it, or None if there are too many."""
     stamps: dict[str, int] = {}
     folders = [top]
     while folders:
-        folders += _add_entries(folders.pop(), skipped, stamps)
+        folders += _scan_folder(folders.pop(), skipped, stamps)
         if len(stamps) > MAX_NEW_ENTRIES:
             return None
     return stamps
 
 
-def _add_entries(folder: str, skipped: set[str], stamps: dict[str, int]) -> list[str]:
-    """Adds the stamps of a folder and of its files. Returns the folders in it."""
-    inner_folders = []
+def _scan_folder(folder: str, skipped: set[str], stamps: dict[str, int]) -> list[str]:
+    """Add a folder and the files directly in it to `stamps`, and return its subfolders."""
+    subfolders = []
     stamps[folder] = _FOLDER
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.name == ".git" or entry.path in skipped:
                 continue
             if entry.is_dir(follow_symlinks=False):
-                inner_folders.append(f"{entry.path}/")
+                subfolders.append(f"{entry.path}/")
                 continue
             try:
                 stamps[entry.path] = _stamp_of(entry.stat(follow_symlinks=False))
             except FileNotFoundError:
                 continue
-    return inner_folders
+    return subfolders
 
 
 def _stamp_of(status: os.stat_result) -> int:
     changed_at = status.st_ctime_ns
-    is_coarse = changed_at % _SECOND == 0  # Some file systems count in steps of two seconds.
+    # Some file systems round times to one or two seconds. There, a second write within that time
+    # leaves the ctime as it is.
+    is_coarse = changed_at % _SECOND == 0
     if is_coarse and time.time_ns() - changed_at < 2 * _SECOND:
         return _TOO_RECENT
     return changed_at + status.st_size

@@ -1,4 +1,4 @@
-"""What the hooks remember of one session of a host. Only `machine.py` changes it."""
+"""What the hooks remember about one session of a host. Only `machine.py` changes this state."""
 
 from dataclasses import dataclass, field
 from typing import Literal, Self
@@ -6,8 +6,8 @@ from typing import Literal, Self
 from codex_discussion_mcp.hooks.task import Task
 from codex_discussion_mcp.util.wire import Json
 
-Phase = Literal["new", "working", "idle", "ended"]
-PLAN = "plan"  # The key of the plan among a session's subjects. All others are absolute paths.
+Phase = Literal["new", "working", "idle", "ended"]  # `machine.py` has a diagram of the phases.
+PLAN = "plan"  # The plan's key in `Session.subjects`. Every other key is a checkout's root.
 
 
 @dataclass
@@ -15,80 +15,91 @@ class Call:
     """A tool call that has begun and not ended."""
 
     id: str
-    may_outlive_a_prompt: bool = False  # It runs in the background, or is a subagent's.
-    changed: list[str] = field(default_factory=list)  # While it was open.
+    may_outlive_a_prompt: bool = False  # The call runs in the background, or is a subagent's.
+    changed: list[str] = field(default_factory=list)  # The paths that changed since the call began.
 
 
 @dataclass
 class Activity:
-    """What the agent has done since the files were last read. Paths are as in `CallNote`."""
+    """What the agent has done since the files were last read.
 
-    since: float = 0
+    Paths are absolute, and a folder's path ends with a slash.
+    """
+
+    since: float = 0  # The Unix time at which this record starts.
     open_calls: list[Call] = field(default_factory=list)
-    touched: list[str] = field(default_factory=list)  # By any of its calls.
-    edited: list[str] = field(default_factory=list)  # By its editing tools.
-    in_doubt: list[str] = field(default_factory=list)  # Changed during a call that had no end.
-    has_run_a_command: bool = False  # So git's history may have moved.
-    background_ids: list[str] = field(default_factory=list)  # The tasks at the last stop.
-    was_postponed: bool = False  # The last stop waited for a background command.
+    touched: list[str] = field(default_factory=list)  # The paths that changed in any tool call.
+    edited: list[str] = field(default_factory=list)  # The files that an editing tool wrote.
+    # The paths that changed during a call whose end the host never reported. They count as the
+    # agent's work, but the user may have changed them.
+    in_doubt: list[str] = field(default_factory=list)
+    has_run_a_command: bool = False  # A command may have made commits or pulled some.
+    background_ids: list[str] = field(default_factory=list)  # The tasks running at the last stop.
+    was_postponed: bool = False  # The last stop put its review off for a new background task.
 
 
 @dataclass
 class Standing:
-    """A finding that the user has been told of."""
+    """An open finding: one that was reported, and has been neither fixed nor dismissed."""
 
     title: str
     path: str
     is_serious: bool
-    times_sent: int = 0
+    times_sent: int = 0  # How often the agent was sent back for this finding.
     is_about_tests: bool = False
 
 
 @dataclass
 class Subject:
-    """One thing that is reviewed again and again: a checkout, or the plan."""
+    """The review state of one checkout, or of the plan."""
 
-    unreviewed: list[str] = field(default_factory=list)  # The names of a checkout's files.
-    version: str | None = None  # A digest of what waits for a review.
-    tried: str | None = None  # The version that was last offered for a review.
-    failures: int = 0  # Of reviews, in a row.
+    unreviewed: list[str] = field(default_factory=list)  # The checkout's files that await a review.
+    version: str | None = None  # A digest of the unreviewed files, or of the plan's text.
+    tried: str | None = None  # The version for which a review was last started.
+    failures: int = 0  # How many reviews in a row have failed.
     is_in_review: bool = False
-    sent_back: int = 0  # For this prompt.
-    discussion_id: str | None = None  # Of the latest review.
-    can_go_on: bool = False  # That review ended well, so its thread can take the next round.
-    standing: dict[str, Standing] = field(default_factory=dict)  # By id.
-    dismissals: list[str] = field(default_factory=list)  # Not yet part of a finished round.
+    sent_back: int = 0  # How often the agent was sent back since the user's last prompt.
+    discussion_id: str | None = None  # The discussion of the latest review.
+    can_go_on: bool = False  # The latest review finished, so its discussion can be continued.
+    standing: dict[str, Standing] = field(default_factory=dict)  # The open findings, by id.
+    dismissals: list[str] = field(default_factory=list)  # The dismissals that no review has seen.
 
 
 @dataclass
 class Session:
+    """All that the state machine knows about a session. It is saved as JSON between events."""
+
     phase: Phase = "new"
+    # The id of the user's latest prompt, and a digest of its text.
     prompt_id: str | None = None
     prompt_digest: str | None = None
-    sent_text: str | None = None  # The start of what the agent was last told.
-    has_presented_a_plan: bool = False  # In this turn.
-    has_said_no_git: bool = False
-    last_number: int = 0  # No finding of this session has a higher one in its id.
-    tokens: int = 0
+    sent_text: str | None = None  # The start of the text with which the agent was last sent back.
+    has_presented_a_plan: bool = False  # The agent has presented a plan in the current turn.
+    has_said_no_git: bool = False  # The user was told that the project is not a git repository.
+    last_number: int = 0  # The highest number that is used or reserved for a finding's id.
+    tokens: int = 0  # The total that the session's reviews have used.
     activity: Activity = field(default_factory=Activity)
     subjects: dict[str, Subject] = field(default_factory=dict)
-    task: Task = field(default_factory=Task)  # Only with --send-task.
-    # For the user, until a hook has printed them: each text with its rank in `wording.Rank`.
+    task: Task = field(default_factory=Task)  # Filled only with --send-task.
+    # The texts for the user that no hook has printed yet, each with its `wording.Rank`.
     untold: list[tuple[int, str]] = field(default_factory=list)
 
     @classmethod
     def parse(cls, saved: Json) -> Self:
+        """Rebuild a session from the JSON form of `dataclasses.asdict(session)`."""
         calls = [Call(**call) for call in saved["activity"]["open_calls"]]
+        activity_fields = saved["activity"] | {"open_calls": calls}
         nested: Json = {
-            "activity": Activity(**saved["activity"] | {"open_calls": calls}),
-            "subjects": {key: _subject(each) for key, each in saved["subjects"].items()},
+            "activity": Activity(**activity_fields),
+            "subjects": {key: _parse_subject(value) for key, value in saved["subjects"].items()},
             "task": Task(**saved["task"]),
             "untold": [(rank, text) for rank, text in saved["untold"]],
         }
-        return cls(**saved | nested)
+        return cls(**(saved | nested))
 
     @property
     def checkouts(self) -> dict[str, Subject]:
+        """The subjects other than the plan, by each checkout's root."""
         return {key: subject for key, subject in self.subjects.items() if key != PLAN}
 
     @property
@@ -103,7 +114,9 @@ class Session:
         return any(subject.unreviewed for subject in self.checkouts.values())
 
 
-def _subject(saved: Json) -> Subject:
+def _parse_subject(saved: Json) -> Subject:
     subject = Subject(**saved)
-    subject.standing = {name: Standing(**each) for name, each in saved["standing"].items()}
+    subject.standing = {
+        finding_id: Standing(**finding) for finding_id, finding in saved["standing"].items()
+    }
     return subject

@@ -1,9 +1,11 @@
-"""The MCP edge: a host's calls go in, and go on to `api`. Nothing else imports `mcp`.
+"""The MCP server, which passes a host's tool calls on to the package `api`.
 
-Read `tools.py` first, which is the table of tools. `app.py` serves it on stdio.
+A host is the agent program that starts this server, such as Claude Code. No other package imports
+the MCP SDK, `mcp`. Read `tools.py` first, which lists the tools. `app.py` serves them on stdio.
 """
 
 from pydantic import BaseModel
 
-# The SDK has hundreds of models, of which we use a few. Build each at its first use.
+# The MCP SDK defines hundreds of pydantic models, and we use only a few. To start faster, have
+# pydantic build each model when it is first used, and not when it is imported.
 BaseModel.model_config["defer_build"] = True

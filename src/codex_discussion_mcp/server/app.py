@@ -1,6 +1,7 @@
-"""Serves the tools on stdio until stdin ends or a signal comes.
+"""Serves the MCP tools on stdio, until stdin ends or a signal arrives.
 
-It reads stdin itself: the reader of `mcp` 2.4 has no size limit, and hangs when a signal arrives.
+This module has its own reader of stdin. The reader in version 2.4 of the MCP SDK has no limit on a
+line's length, and its thread hangs the process when a signal arrives.
 """
 
 import asyncio
@@ -31,51 +32,67 @@ from codex_discussion_mcp.util.settings import Settings
 if TYPE_CHECKING:
     from codex_discussion_mcp.api.entry import Api
 
-LINGER_SECONDS = 0.1  # Stdin's end cancels calls in flight; `printf ... | server` wants answers.
-FLUSH_SECONDS = 0.25  # For answers that are on their way out.
-SWITCH_SECONDS = 0.001  # Beside a busy thread, the event loop waits this long at each system call.
+# The SDK cancels running calls when stdin ends. It learns of the end this much later, so that
+# requests that are piped in, as with `printf ... | server`, can still get their answers.
+LINGER_SECONDS = 0.1
+FLUSH_SECONDS = 0.25  # How long the shutdown waits for the last answers to be written.
+# The interval at which Python switches threads. While another thread is busy, the event loop waits
+# this long for the GIL after each system call. The default of 5 ms makes the server slow to answer.
+SWITCH_SECONDS = 0.001
 
 
 async def serve(settings: Settings) -> NoReturn:
-    """The API is imported at the first call: most servers that a host starts never get one."""
-    wake, stop = asyncio.Event(), asyncio.Event()
-    opened: asyncio.Future[Api] = asyncio.get_running_loop().create_future()
+    """Run the server, and exit the process when it stops.
+
+    The API is imported and opened only at the first tool call, since most servers that a host
+    starts never get a call.
+    """
+    called_or_stopping = asyncio.Event()
+    stopping = asyncio.Event()
+    api_future: asyncio.Future[Api] = asyncio.get_running_loop().create_future()
 
     async def get_api() -> "Api":
-        wake.set()
-        return await asyncio.shield(opened)
+        called_or_stopping.set()
+        # Without the shield, a cancelled call would cancel the future that all calls share.
+        return await asyncio.shield(api_future)
 
-    def end(*_: object) -> None:
-        wake.set()
-        stop.set()
+    def stop(*_: object) -> None:
+        called_or_stopping.set()
+        stopping.set()
 
-    on_stop_signal(end)
+    on_stop_signal(stop)
     sys.setswitchinterval(SWITCH_SECONDS)
-    serving = asyncio.create_task(_run(_server(get_api, settings), end))
-    serving.add_done_callback(end)
-    has_copies = any(copies_folder().glob("*"))  # Opening the API removes those of killed servers.
+    serving = asyncio.create_task(_run_on_stdio(_make_server(get_api, settings), stop))
+    serving.add_done_callback(stop)
+    # A killed server can leave temporary copies of projects behind. Opening the API removes those,
+    # so it is opened at once if there are any copies.
+    has_copies = any(copies_folder().glob("*"))
     if not has_copies:
-        await wake.wait()
+        await called_or_stopping.wait()
     async with AsyncExitStack() as stack:
-        if has_copies or not stop.is_set():
+        if has_copies or not stopping.is_set():
             from codex_discussion_mcp.api.entry import open_api
 
-            opened.set_result(await stack.enter_async_context(open_api(settings, keeps_spare=True)))
-            await stop.wait()
-            opened.result().close()
+            api = await stack.enter_async_context(open_api(settings, keeps_spare=True))
+            api_future.set_result(api)
+            await stopping.wait()
+            api.close()
         await asyncio.wait([serving], timeout=FLUSH_SECONDS)
-    failure = serving.done() and serving.exception()
+    failure = serving.exception() if serving.done() else None
     if failure:
         logging.error("The server failed", exc_info=failure)
-    # A normal exit would wait for the SDK's writer thread, which a host that stopped reading holds.
+    # A normal exit would wait for the SDK's writer thread, which blocks for ever if the host has
+    # stopped reading.
     os._exit(1 if failure else 0)
 
 
-async def _run(server: Server[Any], on_stdin_end: Callable[[], None]) -> None:
+async def _run_on_stdio(server: Server[Any], on_stdin_end: Callable[[], None]) -> None:
+    """Run the SDK's server on the lines from our own reader of stdin."""
+
     async def lines() -> AsyncIterator[str]:
-        async for line in read_lines():
+        async for line in _read_stdin_lines():
             if isinstance(line, wire.Oversized):
-                await outgoing.send(_too_long(line))
+                await outgoing.send(_too_long_error(line))
             elif line.strip():
                 yield wire.decode(line)
         on_stdin_end()
@@ -85,21 +102,23 @@ async def _run(server: Server[Any], on_stdin_end: Callable[[], None]) -> None:
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 
-def _too_long(line: wire.Oversized) -> SessionMessage:
+def _too_long_error(line: wire.Oversized) -> SessionMessage:
     message = "The request is over 16 MiB. Send less, and name files for Codex to read."
     error = types.ErrorData(code=types.INVALID_REQUEST, message=message)
-    return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=request_id(line), error=error))
+    return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=_request_id(line), error=error))
 
 
-def _server(get_api: "Callable[[], Awaitable[Api]]", settings: Settings) -> Server[Any]:
-    table, instructions = tools.TOOLS, tools.INSTRUCTIONS
+def _make_server(get_api: "Callable[[], Awaitable[Api]]", settings: Settings) -> Server[Any]:
+    tools_by_name = tools.TOOLS
+    instructions = tools.INSTRUCTIONS
     if settings.compat:
         from codex_discussion_mcp.server import compat
 
-        table, instructions = compat.TOOLS, compat.INSTRUCTIONS
+        tools_by_name = compat.TOOLS
+        instructions = compat.INSTRUCTIONS
 
     async def list_tools(context: object, params: object) -> types.ListToolsResult:
-        described = [_describe(name, tool, settings) for name, tool in table.items()]
+        described = [_describe(name, tool, settings) for name, tool in tools_by_name.items()]
         return types.ListToolsResult(tools=described)
 
     async def call_tool(
@@ -107,7 +126,7 @@ def _server(get_api: "Callable[[], Awaitable[Api]]", settings: Settings) -> Serv
     ) -> types.CallToolResult | types.InputRequiredResult:
         from codex_discussion_mcp.server.calls import call
 
-        return await call(await get_api(), table, context, params)
+        return await call(await get_api(), tools_by_name, context, params)
 
     return Server(
         SERVER_NAME,
@@ -119,6 +138,7 @@ def _server(get_api: "Callable[[], Awaitable[Api]]", settings: Settings) -> Serv
 
 
 def _describe(name: str, tool: Tool, settings: Settings) -> types.Tool:
+    """Return a tool's entry in the answer to `tools/list`."""
     return types.Tool(
         name=name,
         title=tool.title,
@@ -136,36 +156,45 @@ def _describe(name: str, tool: Tool, settings: Settings) -> types.Tool:
 
 
 MAX_LINE_BYTES = 16 * 2**20
+# Matches `"id": 7,` or `"id": "call-7"}`, but not an escaped `\"id\"` inside a JSON string.
 _REQUEST_ID = re.compile(rb'(?<!\\)"id"\s*:\s*(-?[1-9]\d{0,17}|0|"[\w .:-]*")\s*[,}]')
 
 
-async def read_lines() -> AsyncIterator[bytes | wire.Oversized]:
+async def _read_stdin_lines() -> AsyncIterator[bytes | wire.Oversized]:
+    """Yield the lines of stdin. Of a line over `MAX_LINE_BYTES`, only the two ends are kept."""
     loop = asyncio.get_running_loop()
-    chunks: asyncio.Queue[bytes] = asyncio.Queue()
-    room = threading.Semaphore(4)
+    chunks: asyncio.Queue[bytes] = asyncio.Queue()  # An empty chunk marks the end of stdin.
+    free_slots = threading.Semaphore(4)  # Limits how far the thread reads ahead.
 
-    def pump() -> None:
+    def read_chunks() -> None:
         with suppress(OSError):
-            while room.acquire() and (chunk := os.read(0, 2**16)):
+            while True:
+                free_slots.acquire()
+                chunk = os.read(0, 2**16)
+                if not chunk:
+                    break
                 loop.call_soon_threadsafe(chunks.put_nowait, chunk)
         loop.call_soon_threadsafe(chunks.put_nowait, b"")
 
-    # A thread, since asyncio cannot watch a regular file or /dev/null.
-    threading.Thread(target=pump, daemon=True).start()
+    # A thread does the reading, since stdin may be a regular file or /dev/null, and asyncio cannot
+    # watch those.
+    threading.Thread(target=read_chunks, daemon=True).start()
     splitter = wire.LineSplitter(MAX_LINE_BYTES)
     while True:
         chunk = await chunks.get()
-        room.release()
-        for line in splitter.feed(chunk or b"\n"):  # The last line may lack its end.
+        free_slots.release()
+        # At the end of stdin, a newline completes a last line that has none.
+        for line in splitter.feed(chunk or b"\n"):
             yield line
         if not chunk:
             return
 
 
-def request_id(line: wire.Oversized) -> int | str | None:
-    """The id of a request that was too long to parse.
+def _request_id(line: wire.Oversized) -> int | str | None:
+    """Return the id of a request that was too long to parse, or None if it cannot be found.
 
-    Without it the host would wait for ever. Hosts put it first or last.
+    The error must carry the id, or the host would wait for an answer for ever. Hosts put the id
+    first or last in a request, so the two ends of the line are enough.
     """
     match = _REQUEST_ID.search(line.head) or _REQUEST_ID.search(line.tail)
     return json.loads(match[1]) if match else None

@@ -1,4 +1,4 @@
-"""One call of a tool: its arguments in, progress meanwhile, and its result out."""
+"""Runs one MCP tool call: parses its arguments, reports its progress, and encodes its result."""
 
 import itertools
 import time
@@ -17,56 +17,70 @@ from codex_discussion_mcp.server.tools import Tool
 from codex_discussion_mcp.util import timing, wire
 from codex_discussion_mcp.util.errors import invalid, reportable
 
-# Antigravity gives its model the path of a file in place of a result over 4,096 bytes.
+# The largest result for a host, by its client name. If a result is over 4,096 bytes, Antigravity
+# gives its model only the path of a file with that result.
 HOST_RESULT_BYTES = {"antigravity-client": 4000}
 HEARTBEAT_SECONDS = 10  # Some hosts give up on a call that sends no progress.
 
 
 async def call(
     api: Api,
-    table: dict[str, Tool],
+    tools: dict[str, Tool],
     context: ServerRequestContext[Any],
     params: types.CallToolRequestParams,
 ) -> types.CallToolResult | types.InputRequiredResult:
+    """Run the tool that `params` names. An exception is returned as an error result."""
     try:
-        tool = table.get(params.name)
+        tool = tools.get(params.name)
         if not tool:
-            raise invalid(f"Unknown tool {params.name[:60]!r}. The tools are: {', '.join(table)}.")
+            raise invalid(f"Unknown tool {params.name[:60]!r}. The tools are: {', '.join(tools)}.")
         request = await api.with_full_ids(tool.arguments.parse(params.arguments or {}))
         root = None
         if request.needs_a_project and not api.settings.cwd:
             root = await root_of_host(context, params)
         if isinstance(root, types.InputRequiredResult):
             return root
-        return _reply(await tool.run(api, request, _caller(context, root)))
+        result = await tool.run(api, request, _make_caller(context, root))
+        return _to_mcp_result(result)
     except Exception as error:
         failure = Failure(error=Problem.of(reportable(error)))
-        return _reply(compat.refusal(failure) if api.settings.compat else failure)
+        if api.settings.compat:
+            return _to_mcp_result(compat.error_result(failure))
+        return _to_mcp_result(failure)
 
 
-def _reply(result: Result) -> types.CallToolResult:
+def _to_mcp_result(result: Result) -> types.CallToolResult:
+    """Encode a result as structured content and as text, since hosts differ in which they use."""
     content = result.as_json()
     if isinstance(result, compat.CompatResult):
-        text, is_error = result.content, result.is_error
+        text = result.content
+        is_error = result.is_error
     else:
-        text, is_error = wire.encode(content).decode(), isinstance(result, Failure)
+        text = wire.encode(content).decode()
+        is_error = isinstance(result, Failure)
     return types.CallToolResult(
         content=[types.TextContent(text=text)], structured_content=content, is_error=is_error
     )
 
 
-def _caller(context: ServerRequestContext[Any], root: Path | None) -> Caller:
-    session, steps = context.session, itertools.count(1)
-    reported, heartbeat = "", 0.0
+def _make_caller(context: ServerRequestContext[Any], root: Path | None) -> Caller:
+    """Describe the host to the API: its limits, its root, and a callback for progress."""
+    session = context.session
+    progress_counter = itertools.count(1)
+    last_message = ""
+    next_heartbeat = 0.0
 
     async def report(activities: list[Activity]) -> None:
-        nonlocal reported, heartbeat
-        doing = "; ".join(dict.fromkeys(map(str, activities)))
+        """Send a progress notification if the message has changed or a heartbeat is due."""
+        nonlocal last_message, next_heartbeat
+        distinct_texts = dict.fromkeys(map(str, activities))
+        message = "; ".join(distinct_texts)
         if len(activities) > 1:
-            doing = f"{len(activities)} running; {doing}"
-        if doing != reported or time.monotonic() >= heartbeat:
-            reported, heartbeat = doing, time.monotonic() + HEARTBEAT_SECONDS
-            await session.report_progress(next(steps), message=doing)
+            message = f"{len(activities)} running; {message}"
+        if message != last_message or time.monotonic() >= next_heartbeat:
+            last_message = message
+            next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
+            await session.report_progress(next(progress_counter), message=message)
 
     host = session.client_params.client_info.name if session.client_params else ""
     max_wait = timing.HOST_WAITS.get(host, timing.OTHER_HOSTS_WAIT)

@@ -1,4 +1,9 @@
-"""The two tools of the removed `codex mcp-server`, as thin adapters. Our isolation holds."""
+"""The tools `codex` and `codex-reply`, which `--compat` serves instead of the usual ones.
+
+These are the tools of `codex mcp-server`, a command that Codex has removed, so a setup that was
+written for it keeps working. Each call becomes an ordinary discussion, with the same read-only
+sandbox and privacy rules. Arguments that would loosen those are refused.
+"""
 
 import json
 import math
@@ -23,7 +28,9 @@ INSTRUCTIONS = """\
 Ask OpenAI Codex with `codex`, and go on with `codex-reply`. It reads the project and can change \
 nothing. It cannot see your conversation, so the prompt must carry the context."""
 MAX_OVERRIDES_BYTES = 60_000
+# The keys of the argument `config` that are passed on to Codex as they are.
 _PASSED_ON = ("model_reasoning_summary", "model_verbosity", "service_tier", "compact_prompt")
+# Accepts an object that a host has sent as a string of JSON.
 _FROM_TEXT = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
 
 
@@ -71,38 +78,50 @@ class CompatResult(Result):
 
 
 async def _ask(api: Api, ask: CompatAsk, caller: Caller) -> CompatResult:
+    """Run the tool `codex`: start a discussion, and wait for its first answer."""
     config = dict(ask.config)
-    for name, mode in ("sandbox", ask.sandbox), ("sandbox_mode", config.pop("sandbox_mode", None)):
-        if mode not in (None, "read-only"):
-            raise invalid(f"{name}: {mode!r} is refused. This server runs Codex read-only.")
+    _require_read_only("sandbox", ask.sandbox)
+    _require_read_only("sandbox_mode", config.pop("sandbox_mode", None))
     if ask.profile:
         raise invalid(f"profile: {ask.profile!r} cannot be honoured. Give model and config.")
-    config.pop("approval_policy", None)
-    start = {
+    config.pop("approval_policy", None)  # Every request for approval is declined anyway.
+    cwd = None
+    if ask.cwd != ".":
+        cwd = str(api.settings.folder() / os.path.expanduser(ask.cwd))
+    arguments = {
         "message": ask.prompt,
         "model": config.pop("model", None),
         "effort": config.pop("model_reasoning_effort", None),
-        "cwd": None if ask.cwd == "." else str(api.settings.folder() / os.path.expanduser(ask.cwd)),
+        "cwd": cwd,
         "wait": True,
-    } | ({"model": ask.model} if ask.model else {})
+    }
+    if ask.model:
+        arguments["model"] = ask.model
     refused = [key[:60] for key in config if key not in _PASSED_ON]
     if refused:
         raise invalid(f"config: {', '.join(refused[:5])} cannot be honoured. Leave it out.")
+    if ask.compact_prompt:
+        config["compact_prompt"] = ask.compact_prompt
     overrides = ThreadOverrides(
         developer_instructions=ask.developer_instructions,
         base_instructions=ask.base_instructions,
-        config=config | ({"compact_prompt": ask.compact_prompt} if ask.compact_prompt else {}),
+        config=config,
     )
     if len(encode(dump(overrides))) > MAX_OVERRIDES_BYTES:
         raise invalid(
             f"The instructions are over {MAX_OVERRIDES_BYTES:,} bytes. Move some to prompt."
         )
-    return _result_of(
-        await api.start(requests.Start.parse(start), _without_timeout(caller), overrides)
-    )
+    request = requests.Start.parse(arguments)
+    return _result_of(await api.start(request, _without_timeout(caller), overrides))
+
+
+def _require_read_only(argument_name: str, mode: object) -> None:
+    if mode not in (None, "read-only"):
+        raise invalid(f"{argument_name}: {mode!r} is refused. This server runs Codex read-only.")
 
 
 async def _reply(api: Api, reply: CompatReply, caller: Caller) -> CompatResult:
+    """Run the tool `codex-reply`: continue a discussion, and wait for the answer."""
     thread_id = reply.thread_id or reply.conversation_id
     if not thread_id:
         raise invalid("threadId is required.")
@@ -113,24 +132,28 @@ async def _reply(api: Api, reply: CompatReply, caller: Caller) -> CompatResult:
 
 
 def _without_timeout(caller: Caller) -> Caller:
+    """Return a caller that waits for the whole answer, since no tool here can fetch it later."""
     return replace(caller, max_wait=math.inf, takes_pages=False, takes_questions=False)
 
 
 def _result_of(started: Started) -> CompatResult:
+    """Convert a turn that has ended. An incomplete or empty answer becomes an error."""
     assert isinstance(started, Waited), "it was begun with `wait`"
     (result,) = started.results
     assert isinstance(result, Answer), "a wait without a timeout sees the end"
-    said = CompatResult(
+    converted = CompatResult(
         thread_id=result.discussion_id, content=result.answer, warnings=result.warnings
     )
     if result.status != "completed":
-        return replace(said, content=f"{result.ending}\n\n{result.answer}".strip(), is_error=True)
-    return (
-        said if result.answer else replace(said, content=" ".join(result.warnings), is_error=True)
-    )
+        content = f"{result.ending}\n\n{result.answer}".strip()
+        return replace(converted, content=content, is_error=True)
+    if not result.answer:
+        return replace(converted, content=" ".join(result.warnings), is_error=True)
+    return converted
 
 
-def refusal(failure: Failure) -> CompatResult:
+def error_result(failure: Failure) -> CompatResult:
+    """Convert a failed call to the form of `codex mcp-server`."""
     error = failure.error
     thread_id = str(error.details.get("discussionId", ""))
     return CompatResult(
@@ -138,7 +161,7 @@ def refusal(failure: Failure) -> CompatResult:
     )
 
 
-_OUTPUT = {
+_OUTPUT_SCHEMA = {
     "type": "object",
     "properties": {"threadId": {"type": "string"}, "content": {"type": "string"}},
     "required": ["threadId", "content"],
@@ -150,7 +173,7 @@ TOOLS = {
         TAKES_A_TURN,
         CompatAsk,
         _ask,
-        _OUTPUT,
+        _OUTPUT_SCHEMA,
     ),
     "codex-reply": Tool(
         "Codex Reply",
@@ -158,6 +181,6 @@ TOOLS = {
         TAKES_A_TURN,
         CompatReply,
         _reply,
-        _OUTPUT,
+        _OUTPUT_SCHEMA,
     ),
 }

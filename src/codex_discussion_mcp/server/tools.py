@@ -1,4 +1,4 @@
-"""The table of tools, and what a host's model is told about them."""
+"""The MCP tools that the server offers, with the descriptions that the host's model reads."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ from codex_discussion_mcp.api import requests
 from codex_discussion_mcp.api.arguments import Arguments
 from codex_discussion_mcp.util.wire import Json
 
-if TYPE_CHECKING:  # Listing the tools needs none of them, and a host waits for that list.
+# A host waits for the list of tools at its start, and that list does not need these slow imports.
+if TYPE_CHECKING:
     from codex_discussion_mcp.api.entry import Api
     from codex_discussion_mcp.api.results import Result
     from codex_discussion_mcp.api.waiting import Caller
@@ -28,11 +29,14 @@ The discussionId resumes a discussion in any later session; discussions_list fin
 
 @dataclass(frozen=True)
 class Hints:
+    """A tool's MCP annotations, from which a host decides whether a call needs approval."""
+
     read_only: bool
     idempotent: bool
-    open_world: bool
+    open_world: bool  # The tool reaches beyond this machine, to Codex's provider.
 
 
+# The hints for a tool that sends Codex a message, which spends the user's quota.
 TAKES_A_TURN = Hints(read_only=False, idempotent=False, open_world=True)
 READS_LOCALLY = Hints(read_only=True, idempotent=True, open_world=False)
 ACTS_LOCALLY = Hints(read_only=False, idempotent=True, open_world=False)
@@ -40,10 +44,12 @@ ACTS_LOCALLY = Hints(read_only=False, idempotent=True, open_world=False)
 
 @dataclass(frozen=True)
 class Tool:
+    """One MCP tool: what the host is told about it, and the function that runs a call."""
+
     title: str
     description: str
     hints: Hints
-    arguments: type[Arguments]
+    arguments: type[Arguments]  # The pydantic model that parses a call's arguments for `run`.
     run: "Callable[[Api, Any, Caller], Awaitable[Result]]"
     output_schema: Json | None = None
 

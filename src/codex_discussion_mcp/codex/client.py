@@ -1,4 +1,4 @@
-"""Typed calls to one app-server."""
+"""A typed method for each request that we send to a `codex app-server` process."""
 
 import asyncio
 import math
@@ -38,28 +38,33 @@ from codex_discussion_mcp.util.wire import MALFORMED, Json
 T = TypeVar("T")
 V = TypeVar("V", bound=Value)
 _EXECUTOR_ID = "codex-discussion"
-_OVERRIDES_KEY = "customs"  # The name of the attachment in Codex's store.
+# The key of the attachment that holds a thread's `ThreadOverrides`. Stored threads depend on it.
+_OVERRIDES_KEY = "customs"
 
 
 class Codex:
+    """The client of one `codex app-server` process. Call `initialize` before any other method."""
+
     home: Path
     version: Version
-    executable: str
-    programs: Sequence[Path] = ()  # What really runs, which may be below a launcher.
-    launchers_path: Sequence[str] = ()  # The folders that such a launcher has added to PATH.
-    shell: str | None = None  # The name of the shell that runs commands, once there is an executor.
-    token_expiry = math.inf
+    executable: str  # The program that we started. It may be a launcher, such as npm's script.
+    programs: Sequence[Path] = ()  # The running programs: any launcher, and then the real Codex.
+    launchers_path: Sequence[str] = ()  # The folders that a launcher has added to PATH.
+    shell: str | None = None  # The name of the shell that runs commands. `add_executor` sets it.
+    token_expiry = math.inf  # When the ChatGPT access token expires, as a Unix time, if known.
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self.masker = connection.masker
         self._is_used = False
-        self._environments: dict[str, list[Json]] = {}  # What each thread gets with its first turn.
+        # By thread id: where the thread may run commands. Its first turn tells Codex.
+        self._environments: dict[str, list[Json]] = {}
+        # By thread id: the model, effort and environments that `start_turn` last sent.
         self._turn_settings: dict[str, Json] = {}
 
     @property
     def is_blank(self) -> bool:
-        """Whether its last user left nothing behind: no thread, gate or unanswered request."""
+        """Whether the process can be reused: it has had no thread, executor or unanswered call."""
         return not (self._is_used or self._connection.has_abandoned_request)
 
     @property
@@ -67,6 +72,7 @@ class Codex:
         return self.token_expiry < time.time()
 
     async def initialize(self, executable: str) -> None:
+        """Perform the protocol's handshake. Raise ISOLATION_FAILED if this Codex is too old."""
         self.executable = executable
         params = {
             "clientInfo": {"name": COMMAND, "version": __version__},
@@ -78,48 +84,62 @@ class Codex:
         self._connection.notify("initialized")
 
     async def ping(self) -> None:
-        """Checks that Codex answers. A refusal counts, and the connection reports silence."""
+        """Send a cheap request, to check that Codex still answers.
+
+        An error counts as an answer. If there is no answer, the connection calls its `on_fault`.
+        """
         with suppress(DiscussionError):
             await self._connection.request("thread/loaded/list", {})
 
     # Set-up
 
     async def models(self) -> list[values.Model]:
-        return [m async for m in self._pages(Page[values.Model], "model/list", includeHidden=True)]
+        models = self._pages(Page[values.Model], "model/list", includeHidden=True)
+        return [model async for model in models]
 
     async def config(self) -> Config:
-        """The user's own settings, with none of a project's."""
-        read = await self._connection.request("config/read", {})
+        """Return the user's own settings, without those of any project."""
+        response = await self._connection.request("config/read", {})
         try:
-            return parse_config(read)
+            return parse_config(response)
         except MALFORMED as error:
             raise unreadable("config/read") from error
 
     async def project_config(self, project: Path, user: Config) -> ProjectConfig:
-        own = self.home / "config.toml"
-        if not any(path != own and path.exists() for path in project_settings_files(project)):
+        """Return the settings that Codex would use in `project`, given the user's own."""
+        users_file = self.home / "config.toml"
+        candidates = project_settings_files(project)
+        if not any(path != users_file and path.exists() for path in candidates):
             return ProjectConfig(user)
         params = {"cwd": Unmasked(str(project)), "includeLayers": True}
-        read = await self._connection.request("config/read", params)
+        response = await self._connection.request("config/read", params)
         try:
-            return ProjectConfig.parse(read)
+            return ProjectConfig.parse(response)
         except MALFORMED as error:
             raise unreadable("config/read") from error
 
     async def requirements(self) -> Json:
-        read = await self._connection.request("configRequirements/read", None)
-        return read.get("requirements") or {}
+        """Return the restrictions that an administrator has put on Codex's settings."""
+        response = await self._connection.request("configRequirements/read", None)
+        return response.get("requirements") or {}
 
     async def skills(self, cwd: Path) -> list[str]:
-        """The path of each skill's file, outside the project."""
+        """Return the path of each skill's file that Codex finds outside the project at `cwd`."""
         params = {"cwds": Unmasked([str(cwd)]), "forceReload": True}
         listed = await self._call(Page[Json], "skills/list", params)
-        return [skill["path"] for entry in listed.data for skill in entry["skills"]]
+        paths = []
+        for entry in listed.data:
+            for skill in entry["skills"]:
+                paths.append(skill["path"])
+        return paths
 
     # The login
 
     async def require_login(self) -> values.Account | None:
-        """The logged-in account, or None if the provider needs none."""
+        """Return the logged-in account, or None if the provider needs no login.
+
+        Raise NOT_LOGGED_IN if the login is missing or has expired.
+        """
         login = await self._call(values.LoginStatus, "account/read", {})
         if not login.requires_openai_auth:
             return None
@@ -131,7 +151,8 @@ class Codex:
                 "terminal, then try again. For an API key, set CODEX_API_KEY: Codex does not "
                 "use OPENAI_API_KEY.",
             )
-        if self.has_expired_login:  # Each turn would now race to refresh it.
+        # With an expired login, all turns would race to spend the single-use refresh token.
+        if self.has_expired_login:
             raise DiscussionError(
                 "NOT_LOGGED_IN",
                 "Codex's login has expired, and refreshing it failed. Check the network and try "
@@ -140,8 +161,11 @@ class Codex:
         return login.account
 
     async def read_token_expiry(self, *, is_in_keyring: bool, refreshes: bool = False) -> None:
-        """Updates `token_expiry`. Codex answers once a refresh that it has begun is over."""
-        with suppress(DiscussionError):  # A turn reports a login that cannot be used.
+        """Update `token_expiry` for a ChatGPT login. With `refreshes`, refresh the token first.
+
+        If Codex has already begun a refresh by itself, this waits for that refresh to end.
+        """
+        with suppress(DiscussionError):  # An unusable login is reported later, by the turn.
             login = await self._call(
                 values.LoginStatus, "account/read", {"refreshToken": refreshes}
             )
@@ -149,15 +173,19 @@ class Codex:
                 return
         token = stored_token(self.home)
         if is_in_keyring:
-            # Only this deprecated call tells. Without it, each Codex refreshes for itself.
+            # Only this deprecated call reveals a token that is in the keyring. If the call fails,
+            # the expiry stays unknown, and each Codex process refreshes the token for itself.
             with suppress(DiscussionError):
                 status = await self._connection.request("getAuthStatus", {"includeToken": True})
                 token = status.get("authToken")
         self.token_expiry = expiry_of(token)
 
     async def use_api_key(self, key: str) -> None:
-        required = (await self.requirements()).get("cliAuthCredentialsStore") or "ephemeral"
-        if {required, (await self.config()).cli_auth_credentials_store} != {"ephemeral"}:
+        """Log this process in with an API key. Raise NOT_LOGGED_IN if Codex would save the key."""
+        requirements = await self.requirements()
+        required_store = requirements.get("cliAuthCredentialsStore") or "ephemeral"
+        config = await self.config()
+        if required_store != "ephemeral" or config.cli_auth_credentials_store != "ephemeral":
             raise DiscussionError(
                 "NOT_LOGGED_IN",
                 "CODEX_API_KEY is set, but the managed setting cli_auth_credentials_store would "
@@ -167,13 +195,14 @@ class Codex:
         await self._connection.request("account/login/start", params)
 
     async def rate_limits(self) -> list[values.RateLimits]:
-        """Asks the backend. The main limit comes first."""
-        read = await self._call(values.AllLimits, "account/rateLimits/read", None)
-        others = (read.rate_limits_by_limit_id or {}).values()
-        return [read.rate_limits, *(limits for limits in others if limits.name)]
+        """Fetch the account's rate limits from OpenAI's backend. The main limit comes first."""
+        response = await self._call(values.AllLimits, "account/rateLimits/read", None)
+        limits_by_id = response.rate_limits_by_limit_id or {}
+        others = [limits for limits in limits_by_id.values() if limits.name]
+        return [response.rate_limits, *others]
 
     async def rate_limits_if_quick(self) -> list[values.RateLimits]:
-        """The limits, or none if the backend is slow or the login is not ChatGPT's."""
+        """Return the rate limits, or [] if the backend is slow or the login is not ChatGPT's."""
         with suppress(DiscussionError, TimeoutError):
             async with asyncio.timeout(timing.RATE_LIMITS):
                 return await self.rate_limits()
@@ -182,12 +211,17 @@ class Codex:
     # Threads
 
     async def add_executor(self, url: str, token: str) -> None:
-        """Gives Codex the only place where it can run commands, and waits until it is connected."""
+        """Connect Codex to the executor at `url`, and wait until the connection is up.
+
+        The executor is a `codex exec-server` process, and the only place where this Codex can run
+        commands. The protocol calls such a place an environment.
+        """
         self._is_used = True
         environment = {"environmentId": _EXECUTOR_ID}
         address = {"execServerUrl": url, "authBearerToken": Unmasked(token)}
         await self._connection.request("environment/add", environment | address)
-        self.shell = (await self._call(values.Shell, "environment/info", environment, "shell")).name
+        shell = await self._call(values.Shell, "environment/info", environment, "shell")
+        self.shell = shell.name
 
     async def load_thread(
         self,
@@ -197,17 +231,22 @@ class Codex:
         model: str | None,
         effort: str | None,
     ) -> Thread:
-        """Starts, resumes or forks a thread under `isolation`. It takes the thread's lock."""
+        """Start, resume or fork a thread, and check that Codex has applied `isolation` to it.
+
+        Codex locks a loaded thread, so no other process can add a turn while this one lives.
+        """
         params: Json = {**load_call.params, "cwd": Unmasked(str(cwd)), "model": Unmasked(model)}
         params |= isolation.thread_settings(cwd)
         if effort:
             params["config"]["model_reasoning_effort"] = effort
-        # With an environment, Codex would look for skills at once. The turn looks anyway.
+        # The environment is named only with the first turn. Given one here, Codex would start a
+        # sandbox to look for skills, which the turn does again anyway.
         params["environments"] = []
         self._is_used = True
         opened = await self._connection.request(load_call.method, params)
         thread = _parse(Thread, load_call.method, opened.get("thread"))
-        # Named in any case, or the default in the user's environments.toml would apply.
+        # A thread without commands gets an empty list. With no list at all, the default in the
+        # user's environments.toml would apply.
         executor = {"environmentId": _EXECUTOR_ID, "cwd": str(cwd)}
         self._environments[thread.id] = [executor] if isolation.permissions else []
         try:
@@ -217,7 +256,7 @@ class Codex:
         return thread
 
     async def add_message(self, thread_id: str, role: str, text: str) -> None:
-        """Adds to what the model sees from the next turn on. No transcript shows it."""
+        """Add a message that the model sees from the next turn on, but no transcript shows."""
         content = [{"type": "input_text", "text": text}]
         items = [{"type": "message", "role": role, "content": content}]
         await self._connection.request(
@@ -238,26 +277,35 @@ class Codex:
         mark: str,
         is_fast: bool | None,
     ) -> str:
-        """Returns the turn's id. `mark` is stored with the message, and not sent to the model."""
+        """Send a message to a loaded thread, and return the id of the new turn.
+
+        `mark` is a label without a slash. Codex stores it with the message, but does not send it to
+        the model. The method `mark` reads it back.
+        """
         settings: Json = {"model": model, "effort": effort}
         settings["environments"] = self._environments[thread_id]
+        context: str | Json | None = prompt.context
+        if prompt.context:
+            context = {"server": {"kind": "application", "value": prompt.context}}
+        service_tier = values.FAST_TIER if is_fast else None
         params: Json = {
             "clientUserMessageId": f"{mark}/{secrets.token_hex(8)}",
             "threadId": thread_id,
             "input": _input_of(prompt),
-            "additionalContext": prompt.context
-            and {"server": {"kind": "application", "value": prompt.context}},
+            "additionalContext": context,
             "outputSchema": prompt.answer_schema,
-            # For this turn alone, so that the thread keeps the user's own tier.
-            "serviceTierForTurn": values.FAST_TIER if is_fast else None,
+            # The tier is set for this turn alone, so that the thread keeps the user's own.
+            "serviceTierForTurn": service_tier,
         }
-        if settings != self._turn_settings.get(thread_id):  # Codex would save them anew.
+        # Codex saves these settings each time that it gets them, so send them only if they differ.
+        if settings != self._turn_settings.get(thread_id):
             self._turn_settings[thread_id] = settings
             params |= {key: Unmasked(value) for key, value in settings.items()}
-        return (await self._call(CodexTurn, "turn/start", params, "turn")).id
+        turn = await self._call(CodexTurn, "turn/start", params, "turn")
+        return turn.id
 
     async def steer(self, thread_id: str, turn_id: str, prompt: Prompt) -> bool:
-        """Whether the turn was still running, and took it."""
+        """Add a message to a running turn. Return False if the turn has already ended."""
         params = {"threadId": thread_id, "expectedTurnId": turn_id, "input": _input_of(prompt)}
         try:
             await self._connection.request("turn/steer", params)
@@ -266,7 +314,11 @@ class Codex:
         return True
 
     def interrupt(self, thread_id: str, turn_id: str) -> None:
-        """Asks for a turn's end. Some versions never answer if it has just ended."""
+        """Ask Codex to end a turn.
+
+        This does not wait for an answer, because some versions of Codex never send one if the turn
+        has just ended.
+        """
         self._connection.post("turn/interrupt", {"threadId": thread_id, "turnId": turn_id})
 
     def answer_tool(self, call: ToolCalled, text: str, success: bool) -> None:
@@ -274,17 +326,19 @@ class Codex:
         self._connection.answer(call.request_id, result)
 
     async def end_commands(self, thread_id: str) -> None:
+        """Stop the commands that the thread has left running in the background."""
         await self._connection.request("thread/backgroundTerminals/clean", {"threadId": thread_id})
 
-    # History, without the lock
+    # History. These calls need no loaded thread, so they work while another process has it locked.
 
     async def thread(self, thread_id: str) -> Thread:
         return await self._call(Thread, "thread/read", {"threadId": thread_id}, "thread")
 
     def threads(self) -> AsyncIterator[Thread]:
-        """All stored threads.
+        """Yield all stored threads, the most recently updated first.
 
-        Newest first, of every provider and every client: Codex cannot filter by client.
+        The threads of every provider and every client are included, since Codex cannot filter by
+        client.
         """
         return self._pages(
             Page[Thread],
@@ -298,17 +352,24 @@ class Codex:
     async def turns(
         self, thread_id: str, page_size: int, *, oldest_first: bool = False, at: str | None = None
     ) -> AsyncIterator[StoredTurn]:
-        """A thread's turns, from the bookmark `at`. A few before that one may come again."""
+        """Yield a thread's stored turns, by default the newest first.
+
+        To continue an earlier listing, pass a turn's `bookmark` as `at`. A bookmark is the cursor
+        of a page, so a few turns before that one may be yielded again.
+        """
+        direction = "asc" if oldest_first else "desc"
         params: Json = {"threadId": thread_id, "limit": page_size, "itemsView": "notLoaded"}
-        params |= {"sortDirection": "asc" if oldest_first else "desc", "cursor": at}
-        parts: list[CodexTurn] = []
-        async for codex_turn in self._follow(Page[CodexTurn], "thread/turns/list", params):
+        params |= {"sortDirection": direction, "cursor": at}
+        bookmark = at
+        parts: list[CodexTurn] = []  # Consecutive entries with the same root make up one turn.
+        async for codex_turn in self._follow_cursor(Page[CodexTurn], "thread/turns/list", params):
             if parts and parts[0].root_id != codex_turn.root_id:
-                yield StoredTurn.of(parts, at)
-                parts, at = [], params["cursor"]
+                yield StoredTurn.of(parts, bookmark)
+                parts = []
+                bookmark = params["cursor"]  # `_follow_cursor` keeps this up to date.
             parts.append(codex_turn)
         if parts:
-            yield StoredTurn.of(parts, at)
+            yield StoredTurn.of(parts, bookmark)
 
     async def first_turn_id(self, thread_id: str) -> str:
         params = {"threadId": thread_id, "limit": 1, "itemsView": "notLoaded"}
@@ -320,32 +381,45 @@ class Codex:
         return page.data[0].id
 
     async def items(self, thread_id: str, turn: StoredTurn) -> list[Item]:
-        return [
-            item
-            for part_id in turn.part_ids
-            async for entry in self._pages(
+        """Return the messages, commands and other items of a stored turn."""
+        items = []
+        for part_id in turn.part_ids:
+            entries = self._pages(
                 Page[Json], "thread/items/list", threadId=thread_id, turnId=part_id, limit=50
             )
-            if (item := parse_item(entry["item"]))
-        ]
+            async for entry in entries:
+                item = parse_item(entry["item"])
+                if item:
+                    items.append(item)
+        return items
 
     async def messages(self, thread_id: str) -> list[str]:
-        """The text of what both sides said, in every turn."""
+        """Return the text of every message in a thread, the user's and the model's."""
         entries = self._pages(Page[Json], "thread/items/list", threadId=thread_id, limit=100)
-        items = [item async for entry in entries if (item := parse_item(entry["item"]))]
-        return [item.text for item in items if item.kind not in ("command", "note")]
+        texts = []
+        async for entry in entries:
+            item = parse_item(entry["item"])
+            if item and item.kind not in ("command", "note"):
+                texts.append(item.text)
+        return texts
 
     async def mark(self, thread_id: str, turn: StoredTurn) -> str:
-        """What `start_turn` was given, if it was we who began the turn."""
+        """Return the `mark` that `start_turn` stored with a turn, if we started that turn."""
         params = {"threadId": thread_id, "turnId": turn.part_ids[0], "limit": 2}
         page = await self._call(Page[Json], "thread/items/list", params)
-        ids = (entry.get("item", {}).get("clientId") for entry in page.data)
-        return str(next(filter(None, ids), "")).partition("/")[0]
+        for entry in page.data:
+            client_id = entry.get("item", {}).get("clientId")
+            if client_id:
+                return str(client_id).partition("/")[0]
+        return ""
 
     async def attachment(self, thread_id: str, key: str) -> object:
-        """A value that we have stored with the thread. Its forks have it too."""
+        """Return the value that we have stored with a thread under `key`, or None.
+
+        Codex calls such a value an attachment, and copies it to the thread's forks.
+        """
         async for entry in self._pages(Page[Json], "thread/attachment/list", threadId=thread_id):
-            if (entry.get("attachmentType"), entry.get("identityKey")) == (COMMAND, key):
+            if entry.get("attachmentType") == COMMAND and entry.get("identityKey") == key:
                 return entry.get("payload")
         return None
 
@@ -355,21 +429,31 @@ class Codex:
         await self._connection.request("thread/attachment/add", params | payload)
 
     async def overrides(self, thread_id: str) -> ThreadOverrides:
+        """Return what `save_overrides` has stored with the thread, or else the defaults."""
         saved = await self.attachment(thread_id, _OVERRIDES_KEY)
         return _parse(ThreadOverrides, "thread/attachment/list", saved or {})
 
     async def _call(
         self, shape: type[V], method: str, params: Json | None, key: str | None = None
     ) -> V:
+        """Send a request, and parse its result, or the result's field `key`, as a `shape`."""
         result = await self._connection.request(method, params)
-        return _parse(shape, method, result.get(key) if key else result)
+        if key:
+            return _parse(shape, method, result.get(key))
+        return _parse(shape, method, result)
 
     def _pages(self, shape: type[Page[T]], method: str, **params: object) -> AsyncIterator[T]:
-        return self._follow(shape, method, params)
+        """Yield the entries of all pages of a listing."""
+        return self._follow_cursor(shape, method, params)
 
-    async def _follow(self, shape: type[Page[T]], method: str, params: Json) -> AsyncIterator[T]:
-        """The entries of all pages. It keeps the present page's cursor in `params`."""
-        seen: set[str] = set()
+    async def _follow_cursor(
+        self, shape: type[Page[T]], method: str, params: Json
+    ) -> AsyncIterator[T]:
+        """Yield the entries of all pages, and keep the current page's cursor in `params`.
+
+        A page that is too long to receive is requested again with a smaller limit.
+        """
+        seen_cursors: set[str] = set()
         while True:
             try:
                 page = await self._call(shape, method, params)
@@ -382,9 +466,9 @@ class Codex:
                 yield entry
             if page.next_cursor is None:
                 return
-            if page.next_cursor in seen:
+            if page.next_cursor in seen_cursors:  # The listing would never end.
                 raise unreadable(method)
-            seen.add(page.next_cursor)
+            seen_cursors.add(page.next_cursor)
             params["cursor"] = page.next_cursor
 
 

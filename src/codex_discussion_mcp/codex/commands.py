@@ -1,4 +1,8 @@
-"""The command lines for Codex that depend on its home. The parser of our flags needs none."""
+"""Builds the Codex command lines that depend on Codex's home folder.
+
+These are kept apart from `launch.py`, so that our flag parser can import that module without
+loading `home.py`.
+"""
 
 import shlex
 from contextlib import suppress
@@ -10,17 +14,22 @@ from codex_discussion_mcp.util.errors import DiscussionError
 
 
 def server_arguments(launch: Launch) -> list[str]:
+    """Return the arguments with which to start `codex app-server`."""
     arguments = list(launch.arguments)
     if chooses_legacy_sandbox():
         arguments += ["--disable", LEGACY_SANDBOX]
-    # Codex has deprecated `-c`, but has no other flag that keeps a key off the disk.
+    # Codex has deprecated `-c`, but has no other flag that keeps an API key off the disk.
     if api_key():
         arguments += ["-c", 'cli_auth_credentials_store="ephemeral"']
     return arguments
 
 
 def login_command(executable: str | None = None) -> str:
-    """As the user must type it. The bundled Codex is not on PATH, and a host may set the home."""
+    """Return the `codex login` command as the user must type it in a terminal.
+
+    The command has Codex's full path, because a bundled Codex is not on PATH. It sets CODEX_HOME if
+    that is not the default, because the agent that starts this server may have set the variable.
+    """
     with suppress(DiscussionError):
         executable = executable or Launch().executable()
     command = shlex.join([executable or "codex", "login"])

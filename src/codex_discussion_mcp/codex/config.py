@@ -9,6 +9,7 @@ from codex_discussion_mcp.codex.home import LEGACY_SANDBOX
 from codex_discussion_mcp.util.values import Value, parse
 from codex_discussion_mcp.util.wire import Json
 
+# The placeholders that a permission profile can use in place of a path, and what they stand for.
 _SPECIAL_PATHS = {
     ":workspace_roots": ".",
     ":project_roots": ".",
@@ -42,10 +43,11 @@ class Config(Value):
     skills: Json | None = None
     model_providers: dict[str, Json] | None = None
     mcp_servers: dict[str, object] | None = None
-    # By dotted key: managed values that beat a thread's own.
+    # The remaining fields are set by us, not by Codex.
+    # An administrator's values that override even a thread's own settings, by dotted key.
     overriding: dict[str, object] = field(default_factory=dict)
-    loads_project_config: bool = False  # This and the next are set by us, not by Codex.
-    extra_models: Sequence[str] = ()
+    loads_project_config: bool = False  # Whether a thread may load the project's config files.
+    extra_models: Sequence[str] = ()  # The models that our policy lists under `models.extra`.
 
     @property
     def provider(self) -> str:
@@ -53,115 +55,173 @@ class Config(Value):
 
     @property
     def other_models(self) -> list[str]:
-        """The models that it names beside the default."""
-        return list(filter(None, [self.review_model, *self.extra_models]))
+        """The models that the config names besides the default model."""
+        return [name for name in (self.review_model, *self.extra_models) if name]
 
     @property
     def is_openais_own(self) -> bool:
-        """Whether the provider is OpenAI itself, and no gateway that stands in for it."""
-        own = ("https://api.openai.com/", self.chatgpt_base_url or "https://chatgpt.com/")
-        return self.provider == "openai" and (self.openai_base_url or own[0]).startswith(own)
+        """Whether the provider is OpenAI itself, and not a gateway at another URL."""
+        if self.provider != "openai":
+            return False
+        if not self.openai_base_url:
+            return True
+        chatgpt_url = self.chatgpt_base_url or "https://chatgpt.com/"
+        return self.openai_base_url.startswith(("https://api.openai.com/", chatgpt_url))
 
     def denials(self) -> Iterator[str]:
-        """The paths that the selected permission profile denies, or one that it extends."""
-        profiles, name = dict(self.permissions or {}), self.default_permissions
-        while profile := profiles.pop(name or "", None):
+        """Yield the paths denied by the user's permission profile and the profiles it extends."""
+        profiles = dict(self.permissions or {})
+        name = self.default_permissions
+        while True:
+            # Each profile is removed as it is read, so that a cycle of `extends` comes to an end.
+            profile = profiles.pop(name or "", None)
+            if not profile:
+                return
             name = profile.get("extends")
-            for key, access in (profile.get("filesystem") or {}).items():
-                base = _SPECIAL_PATHS.get(key, key)
-                for rest, each in access.items() if isinstance(access, dict) else [(".", access)]:
-                    if each in ("deny", "none") and not base.startswith(":"):
-                        yield base if rest == "." else f"{base}/{rest}"
+            yield from _denied_paths(profile.get("filesystem") or {})
+
+
+def _denied_paths(filesystem: Json) -> Iterator[str]:
+    """Yield the paths that a profile's `filesystem` table denies.
+
+    An entry is either `path = access`, or a table of the form `path = {subpath = access}`.
+    """
+    for key, entry in filesystem.items():
+        base = _SPECIAL_PATHS.get(key, key)
+        if base.startswith(":"):  # We know no path for this placeholder.
+            continue
+        access_by_subpath = entry if isinstance(entry, dict) else {".": entry}
+        for subpath, access in access_by_subpath.items():
+            if access in ("deny", "none"):
+                yield base if subpath == "." else f"{base}/{subpath}"
 
 
 @dataclass(frozen=True)
 class ProjectConfig:
-    """What Codex would load in a project. Only `privacy/project.py` says which of it counts."""
+    """The settings that Codex would load in a project. `privacy/project.py` picks those we use."""
 
-    merged: Config
-    layers: Sequence[Json] = ()  # The content of each of the project's files that Codex trusts.
+    merged: Config  # The user's settings, with the project's applied on top.
+    layers: Sequence[Json] = ()  # The content of each project config file that Codex trusts.
 
     @classmethod
-    def parse(cls, read: Json) -> Self:
-        layers = [
-            layer["config"]
-            for layer in read["layers"]
-            if layer["name"]["type"] == "project" and not layer.get("disabledReason")
-        ]
-        return cls(parse_config(read), layers)
+    def parse(cls, response: Json) -> Self:
+        """Parse the response to a `config/read` request that had `includeLayers` set."""
+        layers = []
+        for layer in response["layers"]:
+            if layer["name"]["type"] == "project" and not layer.get("disabledReason"):
+                layers.append(layer["config"])
+        return cls(parse_config(response), layers)
 
 
 def without_project_config(folder: Path) -> Json:
-    """A value for `projects` with which Codex loads no config file from `folder` or above it."""
-    return {str(each): {"trust_level": "untrusted"} for each in (folder, *folder.parents)}
+    """Return a `projects` setting that makes Codex skip config files in and above `folder`."""
+    return {str(path): {"trust_level": "untrusted"} for path in (folder, *folder.parents)}
 
 
-def parse_config(read: Json) -> Config:
-    layers = {key: origin["name"]["type"] for key, origin in read.get("origins", {}).items()}
-    overriding = {
-        key: value
-        for key, value in leaves(read["config"])
-        if layers.get(key, "").startswith("legacyManaged")
-    }
-    ours = {"overriding": overriding, "loadsProjectConfig": False, "extraModels": []}
-    return parse(Config, read["config"] | ours)
+def parse_config(response: Json) -> Config:
+    """Parse the response to a `config/read` request."""
+    origins = response.get("origins", {})
+    layer_types = {key: origin["name"]["type"] for key, origin in origins.items()}
+    overriding = {}
+    for key, value in leaves(response["config"]):
+        # Codex gives this type to the layer of an administrator's managed_config.toml.
+        if layer_types.get(key, "").startswith("legacyManaged"):
+            overriding[key] = value
+    # Always set our own fields, so that a key of the same name in a config file cannot.
+    our_fields = {"overriding": overriding, "loadsProjectConfig": False, "extraModels": []}
+    return parse(Config, response["config"] | our_fields)
 
 
 def leaves(value: Any, key: str = "") -> list[tuple[str, object]]:
-    """Each plain value in nested tables and lists, with its dotted key."""
+    """Flatten nested tables and lists into pairs of a dotted key and a plain value.
+
+    For example, `{"a": {"b": [7]}}` gives `[("a.b.0", 7)]`. Only the recursion passes `key`.
+    """
     if not isinstance(value, dict | list):
-        return [(key[1:], value)]
+        return [(key[1:], value)]  # Drop the leading dot.
     entries = value.items() if isinstance(value, dict) else enumerate(value)
-    return [leaf for name, inner in entries for leaf in leaves(inner, f"{key}.{name}")]
+    pairs = []
+    for name, inner in entries:
+        pairs += leaves(inner, f"{key}.{name}")
+    return pairs
 
 
+# The features of Codex that are switched off in every thread of ours.
 FEATURES_OFF = (
-    *("plugins", "apps", "hooks", "goals", "memories", "image_generation"),
-    *("multi_agent_v2", "agent_message_board"),  # These override `agents.enabled`.
-    *("request_permissions_tool", "exec_permission_approvals", "skill_mcp_dependency_install"),
-    "shell_snapshot",  # It would bring back what the user's shell files export.
+    "plugins",
+    "apps",
+    "hooks",
+    "goals",
+    "memories",
+    "image_generation",
+    # The next two would turn sub-agents on, even though `agents.enabled` is false.
+    "multi_agent_v2",
+    "agent_message_board",
+    "request_permissions_tool",
+    "exec_permission_approvals",
+    "skill_mcp_dependency_install",
+    # A shell snapshot would give commands the variables that the user's shell files export.
+    "shell_snapshot",
 )
-_OPENINGS = (
-    *("allowedDomains", "reviewDomains", "allowUnixSockets", "allowLocalBinding"),
+# The keys of an administrator's `network` table that give commands some access to the network.
+_NETWORK_GRANTS = (
+    "allowedDomains",
+    "reviewDomains",
+    "allowUnixSockets",
+    "allowLocalBinding",
     "dangerouslyAllowAllUnixSockets",
 )
 
 
 @dataclass(frozen=True)
 class Managed:
+    """The managed settings: those that an administrator has imposed, and that we cannot change.
+
+    They come from two places: `requirements`, and the values in `config.overriding`.
+    """
+
     requirements: Json
     config: Config
 
     def opens_network(self) -> bool:
-        """Whether the administrator lets commands reach the network.
+        """Return whether the administrator lets commands reach the network.
 
-        Codex then runs commands through a proxy, and still reports no network access.
+        Codex then runs commands through a proxy, but still reports that they have no network
+        access.
         """
         network = self.requirements.get("network") or {}
-        return network.get("enabled") is not False and any(map(network.get, _OPENINGS))
+        if network.get("enabled") is False:
+            return False
+        return any(network.get(key) for key in _NETWORK_GRANTS)
 
     def permission_settings(self) -> list[str]:
-        """The managed settings that can replace our profile, or approve a command for us."""
-        required = {
+        """Name the managed settings that can replace our profile or approve a command for us."""
+        setting_names = {
             "allowedPermissionProfiles": "allowed_permission_profiles",
             "defaultPermissions": "default_permissions",
             "allowedApprovalsReviewers": "allowed_approvals_reviewers",
         }
-        names = [name for key, name in required.items() if self.requirements.get(key)]
+        required = [name for key, name in setting_names.items() if self.requirements.get(key)]
         tables = ("default_permissions", "permissions", "sandbox_mode", "approvals_reviewer")
-        return names + [key for key in self.config.overriding if key.split(".")[0] in tables]
+        overridden = [key for key in self.config.overriding if key.split(".")[0] in tables]
+        return required + overridden
 
     def warnings(self) -> list[str]:
-        names = ", ".join(dict.fromkeys(self._forced()))
+        """Return a warning if the administrator forces on anything that we would switch off."""
+        names = ", ".join(dict.fromkeys(self._forced_on()))
         if not names:
             return []
         return [f"A managed setting keeps these on, outside our isolation: {names}."]
 
-    def _forced(self) -> Iterator[str]:
+    def _forced_on(self) -> Iterator[str]:
+        """Yield the name of each unwanted setting that is forced on. A name may be repeated."""
         features = self.requirements.get("featureRequirements") or {}
         unwanted = (*FEATURES_OFF, LEGACY_SANDBOX)
-        yield from (f"features.{name}" for name in unwanted if features.get(name))
-        if any(isinstance(v, list) and v for v in (self.requirements.get("hooks") or {}).values()):
+        for name in unwanted:
+            if features.get(name):
+                yield f"features.{name}"
+        hooks = self.requirements.get("hooks") or {}
+        if any(isinstance(entries, list) and entries for entries in hooks.values()):
             yield "hooks"
         for key, value in self.config.overriding.items():
             match key.split("."):

@@ -1,6 +1,7 @@
-"""What Codex reports of a turn: its items, live or stored, and the events while it runs.
+"""Parses what Codex reports about a turn.
 
-Kinds that are not named here are ignored.
+An item is one entry of a turn, such as a message or a command. An event is something that happens
+while the turn runs. Items and events of kinds that are not named here are ignored.
 """
 
 import os
@@ -21,15 +22,15 @@ ItemKind = Literal[
     "user",
     "answer",
     "partial",  # A part of the answer, with more to come.
-    "remark",  # Said on the way to the answer.
+    "remark",  # A comment that the model makes while it works.
     "unlabelled",  # An answer or a remark: some models do not say which.
     "question",
     "command",
-    "mode",  # Marks a turn that Codex ran in a mode of its own. It has no text.
+    "mode",  # Marks a turn that ran in Codex's own review mode. The item has no text.
     "note",  # A search, a plan or a look at an image.
 ]
-MAX_UNQUOTED_CHARACTERS = 10_000  # `shlex` is slow on more.
-PROGRESS_BYTES = 200
+MAX_UNQUOTED_CHARACTERS = 10_000  # `shlex` gets only this much of a command, as it is slow on more.
+PROGRESS_BYTES = 200  # The longest line that describes a command or a note.
 _PHASES: dict[str | None, ItemKind] = {
     "final_answer": "answer",
     "partial_answer": "partial",
@@ -39,57 +40,65 @@ _COMPACTED = "Codex summarised the earlier context to make room, and may have lo
 _MODERATED = "The provider moderated a message, so part of it may be missing."
 
 
-ATTACHED = re.compile(r"<[a-z]+[ >]")  # How each further part of our messages begins.
+# Matches the tag with which each part that we attach to a message begins, such as `<file path=`.
+ATTACHED = re.compile(r"<[a-z]+[ >]")
+# Matches a run of characters between shell punctuation: `cat "a.py"|wc` has cat, a.py and wc.
 _WORD = re.compile(r"""[^\s'"`\\;|&<>()=:,]+""")
+# Matches the home folder at the start of `~/a`, `$HOME/a` or `${HOME}/a`.
 _HOME = re.compile(r"^(~|\$HOME|\$\{HOME\})(?=/)")
 
 
 @dataclass(frozen=True, slots=True)
 class Command:
+    """A shell command that the model has run."""
+
     line: str
     exit_code: int | None
-    paths: tuple[str, ...]  # Whatever in it may be a file's name.
+    paths: tuple[str, ...]  # Each word of the command, taken as a path. Many name no file.
 
 
 @dataclass(frozen=True, slots=True)
 class Item:
+    """One entry of a turn: a message, a command, or a note about something else that Codex did."""
+
     id: str
     kind: ItemKind
     text: str
     files_read: tuple[str, ...] = ()
     warning: str | None = None
     command: Command | None = None
-    attached: tuple[str, ...] = ()
-    is_compaction: bool = False
+    attached: tuple[str, ...] = ()  # The parts that we attached to a user's message, such as files.
+    is_compaction: bool = False  # Codex summarised the earlier context to make room.
 
 
 def parse_item(item: Json) -> Item | None:
+    """Convert an item from Codex's JSON. Return None for a kind that we ignore."""
     match item:
         case {"type": "userMessage", "content": list(parts)}:
-            return _message(item, [part["text"] for part in parts if "text" in part])
+            texts = [part["text"] for part in parts if "text" in part]
+            return _user_message(item, texts)
         case {"type": "enteredReviewMode"}:
             return Item(item["id"], "mode", "")
         case {"type": "agentMessage", "text": str(text), "delivery": "async"}:
-            return Item(item["id"], "question" if item.get("questions") else "remark", text)
+            # The turn goes on after such a message, so it is never the answer, whatever its phase.
+            kind: ItemKind = "question" if item.get("questions") else "remark"
+            return Item(item["id"], kind, text)
         case {"type": "agentMessage", "text": str(text)}:
             kind = _PHASES.get(item.get("phase"), "unlabelled")
-            moderated = (item.get("moderation") or {}).get("moderated")
-            return Item(
-                item["id"],
-                kind,
-                with_plain_citations(text),
-                warning=_MODERATED if moderated else None,
-            )
+            moderation = item.get("moderation") or {}
+            warning = _MODERATED if moderation.get("moderated") else None
+            return Item(item["id"], kind, with_plain_citations(text), warning=warning)
         case {"type": "commandExecution", "command": str(command)}:
             return _command(item, command)
         case {"type": "dynamicToolCall", "tool": str(tool), "arguments": dict(arguments)}:
             path = str(arguments.get("path") or ".")
-            read = (path,) if tool == "read_file" and item.get("success") else ()
+            files_read = (path,) if tool == "read_file" and item.get("success") else ()
             target = arguments.get("command") or arguments.get("path")
             line = f"Used {tool}: {target}" if target else f"Used {tool}"
-            return replace(note(item["id"], line), files_read=read)
+            return replace(note(item["id"], line), files_read=files_read)
         case {"type": "fileChange", "changes": list(changes)}:
-            return note(item["id"], f"Edited: {', '.join(change['path'] for change in changes)}")
+            paths = ", ".join(change["path"] for change in changes)
+            return note(item["id"], f"Edited: {paths}")
         case {"type": "contextCompaction"}:
             text = "Summarised the context"
             return Item(item["id"], "note", text, warning=_COMPACTED, is_compaction=True)
@@ -103,41 +112,49 @@ def parse_item(item: Json) -> Item | None:
 
 
 def note(item_id: str, text: str) -> Item:
+    """Return an item of the kind "note", with `text` cut to one short line."""
     return Item(item_id, "note", one_line(text, PROGRESS_BYTES))
 
 
-def _message(item: Json, texts: list[str]) -> Item:
+def _user_message(item: Json, texts: list[str]) -> Item:
+    """Return the item for a user's message, with only the names of attached files in its text."""
     attached = tuple(text for text in texts[1:] if ATTACHED.match(text))
-    files = (
-        part.partition("\n")[0][len("<file path=") : -1]
-        for part in attached
-        if part.startswith("<file ")
-    )
-    own = [*texts[: len(texts) - len(attached)], *(f"[Attached: {name}]" for name in files)]
-    return Item(item["id"], "user", "\n".join(own), attached=attached)
+    lines = texts[: len(texts) - len(attached)]  # The attached parts come last.
+    for part in attached:
+        if part.startswith("<file "):
+            opening_tag = part.partition("\n")[0]  # For example, <file path="a.py">.
+            quoted_name = opening_tag[len("<file path=") : -1]
+            lines.append(f"[Attached: {quoted_name}]")
+    return Item(item["id"], "user", "\n".join(lines), attached=attached)
 
 
 def _command(item: Json, line: str) -> Item:
     output = item.get("aggregatedOutput") or ""
-    actions = [action.get("path") or "." for action in item.get("commandActions", [])]
-    words = dict.fromkeys([*actions, *_WORD.findall(line)])
-    folder = item.get("cwd") or ""
-    paths = (
-        os.path.join(folder, _HOME.sub(lambda _: str(Path.home()), word))
-        for word in list(words)[:100]
-    )
+    paths = _possible_paths(item, line)
     warning = None
     if item.get("status") == "declined":
         warning = f"This needed approval, and did not run: {line}"
     elif output.startswith("bwrap: ") and item.get("exitCode"):
         warning = f"The sandbox could not start a command: {output[:300]}"
-    command = Command(one_line(line, 300), item.get("exitCode"), tuple(paths))
+    command = Command(one_line(line, 300), item.get("exitCode"), paths)
     text = one_line(f"Ran: {_as_typed(line)}", PROGRESS_BYTES)
     return Item(item["id"], "command", text, _files_read(item), warning, command)
 
 
+def _possible_paths(item: Json, line: str) -> tuple[str, ...]:
+    """Return the paths that Codex found in a command, and each of the command's words as a path."""
+    reported = [action.get("path") or "." for action in item.get("commandActions", [])]
+    distinct_words = list(dict.fromkeys([*reported, *_WORD.findall(line)]))
+    cwd = item.get("cwd") or ""
+    paths = []
+    for word in distinct_words[:100]:
+        expanded = _HOME.sub(lambda _: str(Path.home()), word)
+        paths.append(os.path.join(cwd, expanded))
+    return tuple(paths)
+
+
 def _as_typed(line: str) -> str:
-    """The model's own command, without the shell that Codex puts around it."""
+    """Return the command as the model wrote it, without the `bash -c` that Codex wraps it in."""
     with suppress(ValueError):
         match shlex.split(line[:MAX_UNQUOTED_CHARACTERS]):
             case [_, "-c" | "-lc", typed]:
@@ -146,15 +163,17 @@ def _as_typed(line: str) -> str:
 
 
 def _files_read(command: Json) -> tuple[str, ...]:
-    """The files that a successful command has read.
+    """Return the files that a command has read, if it succeeded.
 
-    Codex names them before the command runs, so those of a failed one prove nothing.
+    Codex names the files before the command runs, so a failed command may have read none of them.
     """
-    actions = command.get("commandActions", []) if command.get("exitCode") == 0 else []
+    if command.get("exitCode") != 0:
+        return ()
+    actions = command.get("commandActions", [])
     return tuple(action["path"] for action in actions if action["type"] == "read")
 
 
-# We ask Codex not to send these. A command may print gigabytes.
+# The notifications that we ask Codex not to send. A command's output alone can be gigabytes.
 UNWANTED = [
     "item/commandExecution/outputDelta",
     "item/fileChange/outputDelta",
@@ -171,19 +190,23 @@ class Began:
 
 @dataclass(frozen=True, slots=True)
 class ItemSeen:
+    """An item has started, or has finished."""
+
     item: Item
     finished: bool
 
 
 @dataclass(frozen=True, slots=True)
 class TextAdded:
+    """The model has streamed more text of a message."""
+
     item_id: str
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class Working:
-    """A sign of life whose content we never show: reasoning, or an item of no known kind."""
+    """The model is busy with something we never show: reasoning, or an unknown kind of item."""
 
     reasoning: bool
 
@@ -199,6 +222,8 @@ class ToolCalled:
 
 @dataclass(frozen=True, slots=True)
 class Retrying:
+    """A request to the model has failed, and Codex tries again. A half-streamed message is void."""
+
     reason: str
 
 
@@ -209,19 +234,21 @@ class Warned:
 
 @dataclass(frozen=True, slots=True)
 class Failed:
-    """Part of the turn failed. Its end may still say `completed`."""
+    """Part of the turn has failed. Codex may still end the turn with the status `completed`."""
 
     reason: str
 
 
 @dataclass(frozen=True, slots=True)
 class Ended:
+    """Codex has ended the turn, whether or not it succeeded."""
+
     codex_turn: CodexTurn
 
 
 @dataclass(frozen=True, slots=True)
 class Disconnected:
-    """Codex's process is gone. The supervisor makes this event."""
+    """Codex's process is gone. This event comes from `supervisor/child.py`, not from Codex."""
 
     reason: DiscussionError
 
@@ -244,7 +271,7 @@ Event = (
 
 @dataclass(frozen=True, slots=True)
 class Notice:
-    """An event and its address. No id means any thread, or any turn."""
+    """An event, with the thread and turn that it concerns. An id of None stands for any."""
 
     event: Event
     thread_id: str | None = None
@@ -252,17 +279,23 @@ class Notice:
 
 
 def parse_notice(method: str, params: Json) -> Notice | None:
-    """Raises for a malformed event that a turn cannot do without, and drops any other."""
-    event = _essential(method, params)
-    with suppress(*MALFORMED):
-        event = event or _optional(method, params)
+    """Convert a notification from Codex. Return None for one that we ignore.
+
+    Raise one of the MALFORMED errors if an event that a turn depends on cannot be parsed. Any other
+    malformed event is ignored.
+    """
+    event = _essential_event(method, params)
+    if event is None:
+        with suppress(*MALFORMED):
+            event = _optional_event(method, params)
     if event is None:
         return None
     turn_id = params["turn"]["id"] if isinstance(event, Began | Ended) else params.get("turnId")
     return Notice(event, params.get("threadId"), turn_id)
 
 
-def _essential(method: str, params: Json) -> Event | None:
+def _essential_event(method: str, params: Json) -> Event | None:
+    """Parse the events without which a turn would hang, or have the wrong text."""
     match method:
         case "item/agentMessage/delta":
             return TextAdded(params["itemId"], with_plain_citations(str(params["delta"])))
@@ -278,12 +311,13 @@ def _essential(method: str, params: Json) -> Event | None:
             return Began()
         case "turn/completed":
             return Ended(parse(CodexTurn, params["turn"]))
-        case "error" if params["willRetry"]:  # It withdraws a half message.
+        case "error" if params["willRetry"]:  # Without this event, half a message would be kept.
             return Retrying(parse(TurnError, params["error"]).reason)
     return None
 
 
-def _optional(method: str, params: Json) -> Event | None:
+def _optional_event(method: str, params: Json) -> Event | None:
+    """Parse the events that a turn can do without, such as progress, usage and warnings."""
     match method:
         case "item/reasoning/summaryTextDelta" | "item/reasoning/textDelta":
             return Working(reasoning=True)
@@ -297,7 +331,8 @@ def _optional(method: str, params: Json) -> Event | None:
         case "warning" | "guardianWarning":
             return _warning(params["message"])
         case "configWarning":
-            return _warning(" ".join(filter(None, [params["summary"], params.get("details")])))
+            parts = (params["summary"], params.get("details"))
+            return _warning(" ".join(part for part in parts if part))
         case "error":
             return Failed(parse(TurnError, params["error"]).reason)
         case "model/rerouted":

@@ -1,4 +1,7 @@
-"""Codex's own files, where no request tells us what we need to know."""
+"""Reads Codex's own files, for the facts that no request to Codex can give us.
+
+Most of the files are in Codex's home folder, which is ~/.codex unless CODEX_HOME is set.
+"""
 
 import base64
 import fcntl
@@ -15,10 +18,11 @@ from codex_discussion_mcp.util.paths import named_by
 from codex_discussion_mcp.util.system import system
 from codex_discussion_mcp.util.wire import MALFORMED, file_text
 
-# Codex's old sandbox cannot deny reads. Codex has deprecated it, and exits or warns on a name
-# that it has dropped, so we use this name only to undo a setting that has it.
+# The feature that selects Codex's old sandbox, which cannot deny reads. The feature is deprecated,
+# and Codex exits or warns when it is given one that it has dropped. We therefore switch it off only
+# if a config file has switched it on.
 LEGACY_SANDBOX = "use_legacy_landlock"
-_SYSTEM = Path("/etc/codex")
+_SYSTEM_FOLDER = Path("/etc/codex")
 
 
 def codex_home() -> Path:
@@ -26,39 +30,47 @@ def codex_home() -> Path:
 
 
 def settings_files(home: Path) -> list[Path]:
-    """What a Codex reads once, at its start."""
-    names = ("config.toml", "managed_config.toml", "requirements.toml")
+    """Return the paths of the settings that Codex reads only once, as it starts."""
+    paths = []
+    for folder in (home, _SYSTEM_FOLDER):
+        for name in ("config.toml", "managed_config.toml", "requirements.toml"):
+            paths.append(folder / name)
     rules = home / "rules"
-    configs = (folder / name for folder in (home, _SYSTEM) for name in names)
-    return [*configs, home / ".env", home / "environments.toml", rules, *rules.glob("*.rules")]
+    return [*paths, home / ".env", home / "environments.toml", rules, *rules.glob("*.rules")]
 
 
 def project_settings_files(project: Path) -> list[Path]:
+    """Return each path at which a config file for `project` could be, whether or not it exists."""
     return [folder / ".codex/config.toml" for folder in (project, *project.parents)]
 
 
 def chooses_legacy_sandbox() -> bool:
-    for folder in (codex_home(), _SYSTEM):
+    """Return whether the user's config, or else the system's, selects Codex's old sandbox."""
+    for folder in (codex_home(), _SYSTEM_FOLDER):
         with suppress(OSError, *MALFORMED):
-            config = tomllib.loads(file_text((folder / "config.toml").read_bytes(), "strict"))
+            content = (folder / "config.toml").read_bytes()
+            config = tomllib.loads(file_text(content, "strict"))
             return config["features"][LEGACY_SANDBOX] is True
     return False
 
 
 def managed_denials() -> list[str]:
-    """An administrator's `deny_read`. Codex enforces it on commands, but does not report it."""
+    """Return an administrator's `deny_read` patterns, as absolute paths.
+
+    Codex enforces them on commands, but does not report them.
+    """
     patterns = []
-    for text in _managed_requirements():
+    for content in _managed_requirements():
         with suppress(*MALFORMED):
-            patterns += tomllib.loads(file_text(text, "strict"))["permissions"]["filesystem"][
-                "deny_read"
-            ]
-    return [os.path.join(_SYSTEM, os.path.expanduser(pattern)) for pattern in patterns]
+            requirements = tomllib.loads(file_text(content, "strict"))
+            patterns += requirements["permissions"]["filesystem"]["deny_read"]
+    return [os.path.join(_SYSTEM_FOLDER, os.path.expanduser(pattern)) for pattern in patterns]
 
 
 def _managed_requirements() -> Iterator[bytes]:
+    """Yield the TOML of the system's requirements, and of those from macOS device management."""
     with suppress(OSError):
-        yield (_SYSTEM / "requirements.toml").read_bytes()
+        yield (_SYSTEM_FOLDER / "requirements.toml").read_bytes()
     folder = system().managed_preferences
     if folder:
         for scope in (Path(folder), Path(folder, getpass.getuser())):
@@ -68,50 +80,63 @@ def _managed_requirements() -> Iterator[bytes]:
 
 
 def context_windows_in(catalog_file: Path | None) -> dict[str, int]:
-    """Each model's window in a catalog of the user's own. `model/list` does not report it."""
+    """Return each model's context window in tokens, from the user's own catalog of models.
+
+    Codex's `model/list` does not report the windows.
+    """
+    if not catalog_file:
+        return {}
     with suppress(OSError, *MALFORMED):
-        models = json.loads(catalog_file.read_bytes())["models"] if catalog_file else []
-        return {m["slug"]: int(m["context_window"]) for m in models if m.get("context_window")}
+        windows = {}
+        for model in json.loads(catalog_file.read_bytes())["models"]:
+            if model.get("context_window"):
+                windows[model["slug"]] = int(model["context_window"])
+        return windows
     return {}
 
 
 def is_packaged(program: Path) -> bool:
-    """Whether it is the real Codex, in the layout in which OpenAI ships it."""
+    """Return whether `program` is the real Codex, in the folder layout that OpenAI ships."""
     return (program.parent.parent / "codex-package.json").exists()
 
 
 def installation(program: Path) -> Path:
-    """The folder with a Codex and its helpers."""
+    """Return the folder that holds a Codex program and the tools that come with it."""
     return program.parent.parent if is_packaged(program) else program.parent
 
 
 def stored_token(home: Path) -> str | None:
-    """The access token of a ChatGPT login that is kept in a file."""
+    """Return the access token of the ChatGPT login in auth.json, or None if there is none."""
     with suppress(OSError, *MALFORMED):
-        return str(json.loads((home / "auth.json").read_bytes())["tokens"]["access_token"])
+        auth = json.loads((home / "auth.json").read_bytes())
+        return str(auth["tokens"]["access_token"])
     return None
 
 
 def expiry_of(token: str | None) -> float:
-    """When a token expires, as a Unix time. Anything but a JWT never does."""
+    """Return when a token expires, as a Unix time. Return infinity if it is not a JWT."""
     with suppress(IndexError, *MALFORMED):
-        claims = (token or "").split(".")[1]
-        return float(json.loads(base64.urlsafe_b64decode(claims + "==="))["exp"])
+        payload = (token or "").split(".")[1]
+        # A JWT leaves out base64's padding. Python requires padding, and ignores any excess.
+        claims = json.loads(base64.urlsafe_b64decode(payload + "==="))
+        return float(claims["exp"])
     return float("inf")
 
 
 def is_loaded(home: Path, thread_id: str) -> bool:
-    """Whether some Codex holds the thread's lock."""
+    """Return whether some Codex process has the thread loaded, and so holds its lock."""
     locks = home / "thread-writer-locks"
     try:
         with (
-            (locks / ".coordination.lock").open("rb") as gate,
-            (locks / f"{thread_id}.lock").open("rb") as lock,
+            (locks / ".coordination.lock").open("rb") as coordination_lock,
+            (locks / f"{thread_id}.lock").open("rb") as thread_lock,
         ):
-            # Codex takes this first too, so it never finds the other one held by our look.
-            fcntl.flock(gate, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:  # If it was the gate, we look again soon.
+            # Codex also takes the coordination lock first. Without it, Codex could find the
+            # thread's lock held by this check, and take the thread for busy.
+            fcntl.flock(coordination_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(thread_lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        # The answer may be wrong if only the coordination lock was held. Callers ask again soon.
         return True
     except OSError:
         pass

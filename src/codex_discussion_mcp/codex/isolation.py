@@ -1,8 +1,11 @@
-"""The settings under which every thread runs, and the check that Codex took them.
+"""The settings that keep every thread read-only, and the check that Codex has applied them.
 
-Codex's `sandbox: "read-only"` is not used: a saved "allow" rule writes through it, and it
-replaces the profile below. An allowed command stays in the sandbox only while the profile
-denies at least one read, which auth.json always is.
+Each thread gets a permission profile, which is Codex's named set of rules for its sandbox. We do
+not use the simpler `sandbox: "read-only"`. A command that matches one of the user's saved "allow"
+rules can write files in spite of that setting, and the setting would replace our profile.
+
+Codex keeps such a command in the sandbox only if the profile denies at least one read
+(openai/codex#23943). Our profiles always deny auth.json.
 """
 
 import re
@@ -26,33 +29,36 @@ from codex_discussion_mcp.codex.values import Mode, ThreadOverrides
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.wire import Json
 
+# The further settings of a thread that may run no command.
 _NO_COMMANDS = {
     "features.shell_tool": False,
     "features.view_image": False,
     "skills.include_instructions": False,
 }
+_GLOB_CHARACTER = re.compile(r"[][*?{}]")  # Matches any one of ] [ * ? { and }.
 
 
 def _profile_name() -> str:
-    """A name that nobody can guess: a user's profile of the same name would merge into ours."""
+    """Return a random name, since Codex would merge a user's profile of the same name into ours."""
     return f"discussion-{secrets.token_hex(12)}"
 
 
 @dataclass(frozen=True)
 class Permissions:
-    """What commands may touch, and the only variables that they get."""
+    """The files that commands may read or write, and the only environment variables they get."""
 
-    filesystem: Mapping[str, str]
+    filesystem: Mapping[str, str]  # Maps each path to "read", "write" or "deny".
     variables: Mapping[str, str]
-    writable: Path | None = None
+    writable: Path | None = None  # The one folder in which commands may write, if any.
 
     def as_profile(self) -> Json:
-        """Codex takes "app [2]" for a glob and refuses to grant it, except as a workspace root."""
-        roots = [
-            path
-            for path, access in self.filesystem.items()
-            if access == "read" and re.search(r"[][*?{}]", path)
-        ]
+        """Return the file rules as a permission profile for Codex's config."""
+        # Codex takes a path such as "app [2]" for a glob, and refuses to grant it. The only way to
+        # make such a path readable is to name it as a workspace root.
+        roots = []
+        for path, access in self.filesystem.items():
+            if access == "read" and _GLOB_CHARACTER.search(path):
+                roots.append(path)
         if not roots:
             return {"filesystem": dict(self.filesystem)}
         filesystem = {path: access for path, access in self.filesystem.items() if path not in roots}
@@ -61,24 +67,32 @@ class Permissions:
 
     @contextmanager
     def as_arguments(self, in_clear: Mapping[str, str]) -> Iterator[list[str]]:
-        """The arguments of `codex sandbox`. Variables not `in_clear` must be in its environment."""
+        """Yield the arguments that make Codex run a command under these permissions.
+
+        Append the command to the arguments, and run it within the block. The variables `in_clear`
+        are written to a temporary config file. The caller must put the rest of `self.variables`
+        into the environment of the `codex sandbox` process.
+        """
         profile = _profile_name()
-        policy = environment_policy(self.variables) | {"inherit": "all", "set": in_clear}
+        policy = environment_policy(self.variables)
+        policy |= {"inherit": "all", "set": in_clear, "ignore_default_excludes": True}
+        features = {LEGACY_SANDBOX: False} if chooses_legacy_sandbox() else {}
+        cwd = self.writable or Path("/")
         settings = {
-            "features": {LEGACY_SANDBOX: False} if chooses_legacy_sandbox() else {},
-            "projects": without_project_config(self.writable or Path("/")),
+            "features": features,
+            "projects": without_project_config(cwd),
             "permissions": {profile: self.as_profile()},
-            "shell_environment_policy": policy | {"ignore_default_excludes": True},
+            "shell_environment_policy": policy,
         }
         with config_layer(settings) as layer:
-            yield [
-                *("sandbox", "--profile", layer, "-P", profile, "--include-managed-config"),
-                *("-C", str(self.writable or "/"), "--"),
-            ]
+            arguments = ["sandbox", "--profile", layer, "-P", profile, "--include-managed-config"]
+            yield [*arguments, "-C", str(cwd), "--"]
 
 
 @dataclass(frozen=True)
 class Isolation:
+    """All that decides what one thread may do, and what instructions and tools it gets."""
+
     config: Config
     managed: Managed
     mode: Mode
@@ -86,25 +100,31 @@ class Isolation:
     custom: ThreadOverrides
     permissions: Permissions | None  # None if Codex may run no command.
     web_search: bool = True
-    tools: Sequence[Json] = ()
-    skills_off: Sequence[str] = ()
-    profile: str = field(default_factory=_profile_name)
+    tools: Sequence[Json] = ()  # The specifications of the tools that this server answers.
+    skills_off: Sequence[str] = ()  # The paths of the skills to disable.
+    profile: str = field(default_factory=_profile_name)  # The name of our permission profile.
 
     def thread_settings(self, cwd: Path) -> Json:
-        """The parameters of every start, resume and fork. Codex remembers few of them."""
+        """Return the parameters for a thread's start, resume or fork.
+
+        Codex stores few of them with the thread, so all are sent each time.
+        """
+        # A thread that may run no command still gets a profile, which denies every path.
         permissions = self.permissions or Permissions({":root": "deny"}, {"SHLVL": "2"})
         overrides = {
             "default_permissions": self.profile,
             "permissions": {self.profile: permissions.as_profile()},
             "shell_environment_policy": environment_policy(permissions.variables),
             "allow_login_shell": False,
-            "project_doc_max_bytes": 0,  # We find AGENTS.md ourselves.
-            # By name, since an empty table merges into nothing. Nested, since names may hold dots.
+            "project_doc_max_bytes": 0,  # This server finds and sends AGENTS.md itself.
+            # Each server is disabled by name, since Codex merges tables and an empty one would
+            # change nothing. A dotted key would not work, since a name may itself contain dots.
             "mcp_servers": {name: {"enabled": False} for name in self.config.mcp_servers or {}},
             "notify": [],
             "agents.enabled": False,
-            **{f"features.{feature}": False for feature in FEATURES_OFF},
         }
+        for feature in FEATURES_OFF:
+            overrides[f"features.{feature}"] = False
         if not self.config.loads_project_config:
             overrides["projects"] = without_project_config(cwd)
         if (self.config.features or {}).get(LEGACY_SANDBOX):
@@ -112,77 +132,108 @@ class Isolation:
         if not self.permissions:
             overrides |= _NO_COMMANDS
         if self.skills_off:
-            # Our list replaces the user's own, so it must repeat that.
-            users = (self.config.skills or {}).get("config") or []
-            ours = [{"path": path, "enabled": False} for path in self.skills_off]
-            overrides["skills.config"] = [*users, *ours]
+            # Codex does not merge lists, so ours must repeat the user's own entries.
+            users_entries = (self.config.skills or {}).get("config") or []
+            our_entries = [{"path": path, "enabled": False} for path in self.skills_off]
+            overrides["skills.config"] = [*users_entries, *our_entries]
         if not self.web_search:
             overrides["web_search"] = "disabled"
         if self.custom.is_reviewer:
             overrides |= preamble.FOR_A_REVIEWER
-        if self.custom.is_shared:  # A hook holds the agent up, and nobody is there to cancel it.
+        if self.custom.is_shared:
+            # Shared threads belong to hooks. Codex would retry an unreachable provider without
+            # end, while the hook blocks the user's agent and nobody is there to cancel it.
             overrides["features.unbounded_connection_retries"] = False
-        # Ours have paths, and variables that have a key only if `pass_env` names them.
+        # Our overrides are exempt from the masking of secrets, since Codex needs their paths and
+        # variables unchanged. A variable holds a secret only if the user's `pass_env` names it.
         unmasked = {key: Unmasked(value) for key, value in overrides.items()}
-        return {
+        params: Json = {
             "config": preamble.FOR_EVERY_THREAD | self.custom.config | unmasked,
             "baseInstructions": self.custom.base_instructions,
-            "modelProvider": Unmasked(self.config.provider),  # Or a fork would keep its source's.
+            # Without this, a fork would keep the provider of the thread that it was forked from.
+            "modelProvider": Unmasked(self.config.provider),
             "approvalPolicy": "never",
             "approvalsReviewer": "user",
             "developerInstructions": self.instructions,
             "threadSource": self.mode.value,
-            **({"dynamicTools": self.tools} if self.tools else {}),
         }
+        if self.tools:
+            params["dynamicTools"] = self.tools
+        return params
 
     def verify(self, opened: Json) -> None:
-        """Raises unless Codex took our profile. Approvals may come to us, who decline them."""
+        """Raise ISOLATION_FAILED unless Codex has applied our permission profile to a thread.
+
+        `opened` is Codex's answer to the thread's start, resume or fork.
+        """
         if self.permissions:
             require_own_sandbox(self.managed)
-        writable = (
-            [str(self.permissions.writable)]
-            if self.permissions and self.permissions.writable
-            else []
-        )
-        expected: Json = {"type": "readOnly", "networkAccess": False}
-        if writable:
-            expected |= {"type": "workspaceWrite", "writableRoots": writable}
-            expected |= {"excludeSlashTmp": True, "excludeTmpdirEnvVar": True}
-        if (
-            (opened.get("activePermissionProfile") or {}).get("id") == self.profile
-            and all((opened.get("sandbox") or {}).get(key) == expected[key] for key in expected)
-            and (
-                opened.get("approvalPolicy") == "never" or opened.get("approvalsReviewer") == "user"
-            )
-        ):
+        if self._is_applied(opened):
             return
         names = self.managed.permission_settings()
         if names:
-            raise _failed(f"The managed setting {', '.join(names)} overrides our read-only profile")
+            raise _isolation_error(
+                f"The managed setting {', '.join(names)} overrides our read-only profile"
+            )
         keys = ("sandbox", "activePermissionProfile", "approvalPolicy", "approvalsReviewer")
+        reported = {key: opened.get(key) for key in keys}
         raise DiscussionError(
             "ISOLATION_FAILED",
             "Codex did not take our read-only profile, so nothing ran. It reported "
-            f"{ {key: opened.get(key) for key in keys} }. Update Codex.",
+            f"{reported}. Update Codex.",
         )
+
+    def _is_applied(self, opened: Json) -> bool:
+        active_profile = opened.get("activePermissionProfile") or {}
+        if active_profile.get("id") != self.profile:
+            return False
+        sandbox = opened.get("sandbox") or {}
+        for key, expected in self._expected_sandbox().items():
+            if sandbox.get(key) != expected:
+                return False
+        # Another approval policy is safe as long as the reviewer is "user". Codex then sends its
+        # requests for approval to this client, which declines them all.
+        return opened.get("approvalPolicy") == "never" or opened.get("approvalsReviewer") == "user"
+
+    def _expected_sandbox(self) -> Json:
+        """Return the `sandbox` fields that Codex reports for a thread under our profile."""
+        if self.permissions and self.permissions.writable:
+            return {
+                "type": "workspaceWrite",
+                "networkAccess": False,
+                "writableRoots": [str(self.permissions.writable)],
+                "excludeSlashTmp": True,
+                "excludeTmpdirEnvVar": True,
+            }
+        return {"type": "readOnly", "networkAccess": False}
 
 
 def require_own_sandbox(managed: Managed) -> None:
-    """Refuses managed settings that defeat our profile. `codex sandbox` would not report them."""
+    """Raise ISOLATION_FAILED if an administrator's setting would defeat our permission profile.
+
+    The settings must be checked beforehand, because `codex sandbox` would not report them.
+    """
     if managed.requirements.get("allowedPermissionProfiles"):
-        raise _failed("The managed setting allowed_permission_profiles rules out our profile")
+        raise _isolation_error(
+            "The managed setting allowed_permission_profiles rules out our profile"
+        )
     if managed.opens_network():
-        raise _failed(
+        raise _isolation_error(
             "The managed setting experimental_network lets commands use the network",
             "Use --no-commands, or ask your administrator to change it.",
         )
 
 
 def environment_policy(variables: Mapping[str, str]) -> Json:
-    """Gives commands these variables alone. `include_only` drops the user's own `set`."""
+    """Return a `shell_environment_policy` that gives commands these variables and no others.
+
+    Codex merges the user's own `set` table into ours. `include_only` removes those variables again.
+    """
     return {"inherit": "none", "set": variables, "include_only": list(variables)}
 
 
-def _failed(cause: str, advice: str = "Ask your administrator to change it.") -> DiscussionError:
+def _isolation_error(
+    cause: str, advice: str = "Ask your administrator to change it."
+) -> DiscussionError:
     message = f"{cause}, so nothing ran. {advice}"
     return DiscussionError("ISOLATION_FAILED", message)

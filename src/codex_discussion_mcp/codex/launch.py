@@ -16,15 +16,19 @@ from codex_discussion_mcp.util.wire import is_utf8
 PATH_VARIABLE = "CODEX_DISCUSSION_CODEX_PATH"
 SUBCOMMAND = "app-server"
 
-# A second layer only. Each thread's own settings hold without these (see isolation.py).
+# The `--disable` flags are only a second line of defence. Each thread's own settings switch the
+# same features off (see isolation.py).
 DEFAULT_ARGUMENTS = (SUBCOMMAND, "--disable", "plugins", "--disable", "apps", "--disable", "hooks")
 
-# The host's credentials, and an override that would file our threads under another name.
+# The prefixes of environment variables that Codex must not get. The first two cover the credentials
+# of the agent that started this server. The last would store our threads under another client name.
 _WITHHELD = ("CLAUDE_CODE_", "ANTHROPIC_", "CODEX_INTERNAL_ORIGINATOR_OVERRIDE")
 
 
 @dataclass(frozen=True)
 class Launch:
+    """How to start Codex. Without a `command`, `executable` searches for one."""
+
     command: str | None = None
     arguments: Sequence[str] = DEFAULT_ARGUMENTS
 
@@ -33,49 +37,72 @@ class Launch:
         return cls(settings.codex_command, settings.codex_arg or DEFAULT_ARGUMENTS)
 
     def words(self) -> list[str]:
-        """Codex itself, with what a wrapper such as `npx` needs before a subcommand."""
-        wrapped = itertools.takewhile(lambda word: word != SUBCOMMAND, self.arguments)
-        return [self.executable(), *wrapped]
+        """Return the start of a Codex command line, to which a subcommand can be appended.
+
+        The list has the executable, and any arguments that a wrapper such as `npx` needs.
+        """
+        leading_arguments = itertools.takewhile(lambda word: word != SUBCOMMAND, self.arguments)
+        return [self.executable(), *leading_arguments]
 
     def executable(self) -> str:
-        """Finds Codex. It is looked up at each start, so installing it needs no restart."""
+        """Return the path of the Codex to run, or raise CODEX_NOT_FOUND.
+
+        The path is not cached, so that the user can install Codex without restarting this server.
+        """
         named = self.command or os.environ.get(PATH_VARIABLE)
         if named:
             source = "--codex-command" if self.command else PATH_VARIABLE
-            return _named(os.path.expanduser(named), source)
-        return shutil.which("codex") or _bundled()
+            return _find_command(os.path.expanduser(named), source)
+        return shutil.which("codex") or _bundled_codex()
 
 
 def api_key() -> str | None:
-    """The key in CODEX_API_KEY. Unlike `codex exec`, an app-server must be given it."""
+    """Return the key in CODEX_API_KEY, or None.
+
+    Unlike `codex exec`, `codex app-server` does not read the variable, so we must send it the key.
+    """
     return os.environ.get("CODEX_API_KEY", "").strip() or None
 
 
 def is_withheld(name: str) -> bool:
+    """Return whether the environment variable `name` must be kept from Codex."""
     return name.startswith(_WITHHELD)
 
 
 def environment() -> dict[str, str]:
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if not is_withheld(name) and is_utf8(name + value)  # Or Codex would panic.
-    }
-    if kept.get("CODEX_HOME"):  # Codex does not start in our folder.
-        kept["CODEX_HOME"] = os.path.abspath(kept["CODEX_HOME"])
-    # No command may run but through the gate, whose loopback connection must take no proxy.
-    kept["CODEX_EXEC_SERVER_URL"] = "none"
-    not_proxied = kept.get("NO_PROXY") or kept.get("no_proxy")
-    if not_proxied != "*":
-        kept["NO_PROXY"] = kept["no_proxy"] = ",".join(filter(None, [not_proxied, "127.0.0.1"]))
-    # For its metadata Codex runs `git status` outside the sandbox, and so a repository's filters.
-    return kept | {"GIT_DIR": os.devnull, MARKER_VARIABLE: "codex"}
+    """Return the environment variables with which to start Codex."""
+    variables = {}
+    for name, value in os.environ.items():
+        # Codex panics on a variable that is not valid UTF-8.
+        if not is_withheld(name) and is_utf8(name + value):
+            variables[name] = value
+
+    # Codex starts in another working directory, where a relative path would name another folder.
+    if variables.get("CODEX_HOME"):
+        variables["CODEX_HOME"] = os.path.abspath(variables["CODEX_HOME"])
+
+    # Codex must not run commands by itself, but only through our relay in `gate/`.
+    variables["CODEX_EXEC_SERVER_URL"] = "none"
+
+    # Codex's connection to that relay is on loopback, and must not go through the user's proxy.
+    no_proxy = variables.get("NO_PROXY") or variables.get("no_proxy")
+    if no_proxy != "*":
+        hosts = f"{no_proxy},127.0.0.1" if no_proxy else "127.0.0.1"
+        variables["NO_PROXY"] = hosts
+        variables["no_proxy"] = hosts
+
+    # To collect metadata, Codex runs `git status` outside the sandbox. That would run the filter
+    # programs that a repository's config names. With this GIT_DIR, git finds no repository.
+    variables["GIT_DIR"] = os.devnull
+    variables[MARKER_VARIABLE] = "codex"
+    return variables
 
 
-def _named(command: str, source: str) -> str:
-    found = shutil.which(command)
-    if found:
-        return os.path.abspath(found)
+def _find_command(command: str, source: str) -> str:
+    """Return the absolute path of `command`. `source` is the flag or variable that named it."""
+    path = shutil.which(command)
+    if path:
+        return os.path.abspath(path)
     fault = "is not an executable file" if os.path.exists(command) else "does not exist"
     raise DiscussionError(
         "CODEX_NOT_FOUND",
@@ -84,7 +111,8 @@ def _named(command: str, source: str) -> str:
     )
 
 
-def _bundled() -> str:
+def _bundled_codex() -> str:
+    """Return the path of the Codex that this package's extra `[codex]` installs."""
     try:
         import codex_cli_bin
 
@@ -102,13 +130,20 @@ OLDEST_SUPPORTED = "0.164.0"
 
 @dataclass(frozen=True)
 class Version:
+    """A release number of Codex, such as "0.164.0"."""
+
     text: str
 
     @classmethod
     def supported(cls, user_agent: str) -> "Version":
-        """A build from source calls itself 0.0.0. It passes; `Isolation.verify` still guards it."""
+        """Return the version in Codex's user agent. Raise ISOLATION_FAILED if it is too old.
+
+        A build from source calls itself 0.0.0, and is accepted. `Isolation.verify` still checks
+        each of its threads.
+        """
         match = re.search(r"/(\d+\.\d+\.\d+)", user_agent)
-        version = cls(match[1] if match else "0.0.0")
+        text = match[1] if match else "0.0.0"
+        version = cls(text)
         if version.text != "0.0.0" and version.is_before(OLDEST_SUPPORTED):
             raise DiscussionError(
                 "ISOLATION_FAILED",
@@ -119,4 +154,8 @@ class Version:
         return version
 
     def is_before(self, release: str) -> bool:
-        return [*map(int, self.text.split("."))] < [*map(int, release.split("."))]
+        return _numbers_of(self.text) < _numbers_of(release)
+
+
+def _numbers_of(release: str) -> list[int]:
+    return [int(number) for number in release.split(".")]

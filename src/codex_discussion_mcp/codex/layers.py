@@ -1,7 +1,8 @@
-"""Settings for one run of `codex sandbox`, as a file that Codex lays over the user's config.
+"""Passes settings to one run of `codex sandbox`, in a temporary config file.
 
-Codex looks for such a file only in its home. A home of our own would lack the user's login, and
-with it the rules that their workspace's administrator has set.
+Codex applies the file as a layer on top of the user's config, and looks for it only in its home
+folder. We cannot give Codex a home of our own: that would lack the user's login, and with it the
+rules that the administrator of the user's workspace has set.
 """
 
 import secrets
@@ -17,12 +18,12 @@ from codex_discussion_mcp.util.wire import Json
 
 PREFIX = f"{SERVER_NAME}-run-"
 SUFFIX = ".config.toml"
-STALE_SECONDS = 3600  # Codex reads the file once, as it starts.
+STALE_SECONDS = 3600  # An older file is safe to remove, since Codex reads it only as it starts.
 
 
 @contextmanager
 def config_layer(settings: Json) -> Iterator[str]:
-    """Gives the name for `--profile`. The file lasts for the block."""
+    """Write `settings` to a file that lasts for the block, and yield its name for `--profile`."""
     _remove_stale_layers()
     name = PREFIX + secrets.token_hex(12)
     path = codex_home() / f"{name}{SUFFIX}"
@@ -35,7 +36,7 @@ def config_layer(settings: Json) -> Iterator[str]:
 
 
 def _remove_stale_layers() -> None:
-    """A server that was killed has left its file."""
+    """Remove the files that killed servers have left behind."""
     for path in codex_home().glob(f"{PREFIX}*{SUFFIX}"):
         with suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime > STALE_SECONDS:

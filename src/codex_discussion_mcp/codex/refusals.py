@@ -1,4 +1,7 @@
-"""Codex's error messages as our error codes. It gives them all one number, so we read the text."""
+"""Turns Codex's error messages into our error codes, with advice for the user.
+
+Codex gives all its errors the same JSON-RPC code, so they can be told apart only by their text.
+"""
 
 import json
 import os
@@ -15,7 +18,7 @@ from codex_discussion_mcp.util.wire import one_line
 
 
 class TurnIsOverError(DiscussionError):
-    """A steer came too late."""
+    """A message was meant for a running turn, but the turn had already ended."""
 
 
 class ImageRefusedError(DiscussionError):
@@ -23,10 +26,13 @@ class ImageRefusedError(DiscussionError):
 
 
 class StoreContendedError(DiscussionError):
-    """Codexes that start together on a new home race to create its database. Try again."""
+    """Codex exited while it set up its SQLite database, and the start can be retried.
+
+    Codex processes that start together on a new home folder race to create that database.
+    """
 
 
-# Codex prints these on healthy machines too, or about settings that we do not depend on.
+# Warnings that we hide. Codex prints them on healthy machines, or about settings we do not need.
 _HARMLESS = (
     "could not find bubblewrap on PATH",
     "could not create PATH aliases",
@@ -34,8 +40,9 @@ _HARMLESS = (
     "`approvals_reviewer` is disallowed",
 )
 NOTHING_RAN_AGAIN = "Nothing was run again. Your next message starts a new Codex."
+# Matches a failure to reach OpenAI's backend, such as "error sending request" or "status 503".
 _BACKEND_FAULT = re.compile(r"workspace routing|error sending request|(status|failed):? 5\d\d\b")
-_OUT_OF_QUOTA = r"^usageLimit|^\w*SpendLimit"
+_OUT_OF_QUOTA = r"^usageLimit|^\w*SpendLimit"  # Matches an error's kind.
 _TRY_LATER = "Check the network and any proxy, or try again in a few minutes."
 _LOG_IN = "The provider refused the login or key. {log_in}"
 _OTHER_ACCOUNT = (
@@ -50,9 +57,12 @@ _SET_THE_VARIABLE = (
     "Set that variable. An agent may not pass it on to this server, so put it into {home}/.env, "
     "which Codex reads itself."
 )
-_CURES: list[tuple[str, str]] = [  # The first pattern that matches the kind, status and message.
+# The advice for a failed turn comes from the first pattern that matches. The patterns are searched
+# in a text of the form "<kind> <HTTP status or None> <message>", such as "other 429 Slow down".
+_TURN_ADVICE: list[tuple[str, str]] = [
     (r"^unauthorized|^\S+ 401\b", _LOG_IN),
     (r"invalid_encrypted_content|(?i:encrypted content)", _OTHER_ACCOUNT),
+    # The next pattern matches "other 400 Invalid image_url", but not a name such as "image-model".
     (
         r"^\S+ (4(00|04|13|15|22)|None) .*(?i:\bimage(s|_url)?\b(?!-)|input_image)",
         _WITHOUT_THE_IMAGE,
@@ -69,7 +79,8 @@ _CURES: list[tuple[str, str]] = [  # The first pattern that matches the kind, st
     (r"^(server|internalServer|httpConn|responseS|responseToo|flex|policyCap)", _TRY_LATER),
 ]
 
-_KNOWN: list[tuple[tuple[str, ...], Code, str]] = [
+# For a refused request: the phrases that identify Codex's message, our error code, and our message.
+_KNOWN_REFUSALS: list[tuple[tuple[str, ...], Code, str]] = [
     (
         ("thread not loaded", "invalid thread id", "no rollout found", "thread not found"),
         "DISCUSSION_NOT_FOUND",
@@ -109,7 +120,8 @@ _KNOWN: list[tuple[tuple[str, ...], Code, str]] = [
 
 
 def translate(method: str, message: str) -> DiscussionError:
-    for phrases, code, advice in _KNOWN:
+    """Return our error for the message with which Codex has refused the request `method`."""
+    for phrases, code, advice in _KNOWN_REFUSALS:
         if any(phrase in message for phrase in phrases):
             return DiscussionError(code, _filled_in(advice))
     if _BACKEND_FAULT.search(message) and method.startswith(("account/", "thread/", "model/")):
@@ -125,32 +137,43 @@ def translate(method: str, message: str) -> DiscussionError:
 
 
 def _filled_in(advice: str) -> str:
+    """Fill in the placeholders `{log_in}` and `{home}`."""
     log_in = f"To log in again, run `{login_command()}`."
-    if api_key():  # It wins over any login.
+    if api_key():  # An API key is used in place of any login, so logging in would not help.
         log_in = "Correct CODEX_API_KEY, or unset it to use your login."
     return advice.format(log_in=log_in, home=codex_home())
 
 
 def is_harmless(text: str) -> bool:
+    """Return whether a warning from Codex is one that the user need not see."""
     return any(phrase in text for phrase in _HARMLESS)
 
 
 def without_noise(stderr: str) -> str:
+    """Return Codex's stderr without the lines that are harmless warnings."""
     return "".join(line for line in stderr.splitlines(keepends=True) if not is_harmless(line))
 
 
 def failed_turn(error: TurnError | None) -> DiscussionError:
-    """The provider's own words, and what to do about them."""
+    """Return the error for a failed turn, with the provider's own message and our advice."""
     error = error or TurnError(message="Codex gave no reason.")
     cause = error.reason
+    # The message may be the JSON body of the provider's response, with the real cause inside.
     with suppress(ValueError, KeyError, TypeError):
         body = json.loads(error.message)
-        cause = str(body["detail"] if "detail" in body else body["error"]["message"])
-    facts = f"{error.kind} {error.http_status} {cause} {error.message[:2000]}"
-    cure = next((c for pattern, c in _CURES if re.search(pattern, facts)), "Try again.")
-    message = f"{one_line(cause, 500).rstrip('.')}. {_filled_in(cure)}"
-    kind = ImageRefusedError if cure is _WITHOUT_THE_IMAGE else DiscussionError
-    return kind("INFERENCE_ERROR", message, kind=error.kind)
+        detail = body["detail"] if "detail" in body else body["error"]["message"]
+        cause = str(detail)
+    advice = _advice_for_a_turn(f"{error.kind} {error.http_status} {cause} {error.message[:2000]}")
+    message = f"{one_line(cause, 500).rstrip('.')}. {_filled_in(advice)}"
+    error_class = ImageRefusedError if advice is _WITHOUT_THE_IMAGE else DiscussionError
+    return error_class("INFERENCE_ERROR", message, kind=error.kind)
+
+
+def _advice_for_a_turn(description: str) -> str:
+    for pattern, advice in _TURN_ADVICE:
+        if re.search(pattern, description):
+            return advice
+    return "Try again."
 
 
 def has_refused_image(turn: CodexTurn) -> bool:
@@ -158,20 +181,24 @@ def has_refused_image(turn: CodexTurn) -> bool:
 
 
 def is_out_of_quota(error: DiscussionError | None) -> bool:
-    return bool(error and re.match(_OUT_OF_QUOTA, str(error.details.get("kind"))))
+    if not error:
+        return False
+    kind = str(error.details.get("kind"))
+    return bool(re.match(_OUT_OF_QUOTA, kind))
 
 
 def failed_start(loss: DiscussionError) -> DiscussionError:
-    """The error for a Codex that died as it started. `loss` quotes its stderr."""
-    kind = StoreContendedError if "sqlite" in loss.message else DiscussionError
+    """Return the error for a Codex that died as it started. `loss` quotes Codex's stderr."""
+    error_class = StoreContendedError if "sqlite" in loss.message else DiscussionError
     cause = loss.message.removesuffix(NOTHING_RAN_AGAIN).rstrip()
-    return kind("APP_SERVER_ERROR", f"Codex did not start. {cause} {_cure_for_a_start(cause)}")
+    advice = _advice_for_a_start(cause)
+    return error_class("APP_SERVER_ERROR", f"Codex did not start. {cause} {advice}")
 
 
-def _cure_for_a_start(cause: str) -> str:
+def _advice_for_a_start(cause: str) -> str:
     home = codex_home()
-    nearest = next(folder for folder in (home, *home.parents) if os.path.exists(folder))
-    if not os.access(nearest, os.W_OK):
+    nearest_existing = next(folder for folder in (home, *home.parents) if os.path.exists(folder))
+    if not os.access(nearest_existing, os.W_OK):
         return f"Codex's home {str(home)!r} cannot be written. Fix that, or set CODEX_HOME."
     if "unexpected argument '-c'" in cause:
         login = login_command()
@@ -180,6 +207,7 @@ def _cure_for_a_start(cause: str) -> str:
 
 
 def sandbox_unavailable(output: str) -> DiscussionError:
+    """Return the error for a sandbox that printed `output` and did not start."""
     return DiscussionError(
         "SANDBOX_UNAVAILABLE",
         f"Codex's sandbox cannot start here ({one_line(output, 300)}). {system().sandbox_cure}",

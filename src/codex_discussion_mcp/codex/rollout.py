@@ -1,4 +1,7 @@
-"""Codex's own record of a thread, for what it tells no client."""
+"""Reads a thread's rollout: the JSON Lines file in which Codex records the conversation.
+
+The file has facts that Codex reports to no client, and is much faster to search than the protocol.
+"""
 
 import json
 import re
@@ -12,59 +15,93 @@ from codex_discussion_mcp.codex.events import ATTACHED
 from codex_discussion_mcp.util.system import SYSTEMS
 from codex_discussion_mcp.util.wire import MALFORMED
 
-_LOST_IMAGE = (b"image content omitted", b"could not read the local image")
-# On Linux a path outside the scope does not exist at all.
-_REFUSALS = (*(each.refusal for each in SYSTEMS), "No such file or directory")
-_REFUSAL = "|".join(_REFUSALS)
-_REFUSED = re.compile(
-    rf"""([^:"\n]+): (?=(?i:{_REFUSAL}))|(?i:{_REFUSAL})[:,](?: \w+)? '([^'\n]+)'"""
+_LOST_IMAGE_NOTES = (b"image content omitted", b"could not read the local image")
+# The errors that a command gets for a file that the sandbox keeps from it. In the Linux sandbox, a
+# path outside the readable folders does not exist at all.
+_REFUSALS = (*(system.refusal for system in SYSTEMS), "No such file or directory")
+_ANY_REFUSAL = "|".join(_REFUSALS)
+# Captures the path before or after such an error. It matches `cat: .env: Permission denied`,
+# `Permission denied: '.env'` and `permission denied, open '.env'`.
+_REFUSED_PATH = re.compile(
+    rf"""([^:"\n]+): (?=(?i:{_ANY_REFUSAL}))|(?i:{_ANY_REFUSAL})[:,](?: \w+)? '([^'\n]+)'"""
 )
+# Captures from a message's opening brace to the end of its line: `"item":{"type":"UserMessage"...`.
 _MESSAGE = re.compile(rb'"item":(\{"type":"(?:User|Agent)Message".*)')
 _DECODER = json.JSONDecoder()
 
 
 @dataclass(frozen=True)
 class RolloutTail:
-    """The part of a thread's file that is written from now on."""
+    """The part of a rollout file that lies after `offset`."""
 
     rollout: Path | None
     offset: int = 0
 
     @classmethod
     def of(cls, rollout: Path | None) -> Self:
-        with suppress(OSError):
-            return cls(rollout, rollout.stat().st_size if rollout else 0)
+        """Return the tail that begins at the file's current end."""
+        if rollout:
+            with suppress(OSError):
+                return cls(rollout, rollout.stat().st_size)
         return cls(rollout)
 
     def lost_an_image(self) -> bool:
-        """Whether Codex swapped an image that it could not decode for a note to the model."""
-        return any(sign in line for line in self.lines(b"<image name=") for sign in _LOST_IMAGE)
+        """Return whether Codex replaced an image that it could not read by a note to the model."""
+        for line in self.lines(b"<image name="):
+            if any(note in line for note in _LOST_IMAGE_NOTES):
+                return True
+        return False
 
     def refused_paths(self) -> Iterator[str]:
-        """The paths that commands were refused. Codex reports none that fails at once."""
-        for line in self.lines(*(each[1:].encode() for each in _REFUSALS)):
+        """Yield the paths that commands could not open, according to their output.
+
+        Codex sends no event for a command that a denial ends at once, so only the rollout has that
+        command's output.
+        """
+        # Without its first letter, an error is found whether or not it begins with a capital.
+        needles = [refusal[1:].encode() for refusal in _REFUSALS]
+        for line in self.lines(*needles):
             with suppress(*MALFORMED):
                 output = json.loads(line)["payload"]["output"]
-                parts = [output] if isinstance(output, str) else [p.get("text", "") for p in output]
-                for text in re.split(r"\\n|\n", "\n".join(parts)):  # It may hold JSON in turn.
-                    found = _REFUSED.findall(text[-500:]) if re.search(_REFUSAL, text, re.I) else []
-                    yield from ("".join(groups).strip(" '") for groups in found)
+                if not isinstance(output, str):
+                    output = "\n".join(part.get("text", "") for part in output)
+                yield from _refused_paths_in(output)
 
-    def lines(self, *signs: bytes) -> Iterator[bytes]:
-        if self.rollout:
-            with suppress(OSError), self.rollout.open("rb") as file:
-                file.seek(self.offset)
-                yield from (line for line in file if any(sign in line for sign in signs))
+    def lines(self, *needles: bytes) -> Iterator[bytes]:
+        """Yield the lines that contain any of `needles`. An unreadable file has no lines."""
+        if not self.rollout:
+            return
+        with suppress(OSError), self.rollout.open("rb") as file:
+            file.seek(self.offset)
+            for line in file:
+                if any(needle in line for needle in needles):
+                    yield line
+
+
+def _refused_paths_in(output: str) -> Iterator[str]:
+    # The output may itself be JSON, in which a line ends with a backslash and an "n".
+    for line in re.split(r"\\n|\n", output):
+        if re.search(_ANY_REFUSAL, line, re.IGNORECASE):
+            for path_before, path_after in _REFUSED_PATH.findall(line[-500:]):
+                path = path_before or path_after
+                yield path.strip(" '")
 
 
 def messages_in(rollout: Path | None) -> Iterator[str]:
-    """What the caller and the model said. Asking Codex for each thread's would take minutes."""
+    """Yield the text of the user's and the model's messages. Raise OSError if there is no file.
+
+    A search reads the messages here, because asking Codex for those of every thread would take
+    minutes.
+    """
     if not rollout or rollout.suffix != ".jsonl":
         raise FileNotFoundError(rollout)
     data = rollout.read_bytes()
-    for found in _MESSAGE.finditer(data):
+    for match in _MESSAGE.finditer(data):
         with suppress(*MALFORMED):
-            message = _DECODER.raw_decode(found[1].decode())[0]
-            first, *parts = (part.get("text", "") for part in message["content"])
+            message, _ = _DECODER.raw_decode(match[1].decode())
+            first, *further_parts = (part.get("text", "") for part in message["content"])
             yield first
-            yield from (p for p in parts if p.startswith("<file ") or not ATTACHED.match(p))
+            for part in further_parts:
+                # Of the parts that we attach to a message, only the user's files count.
+                if part.startswith("<file ") or not ATTACHED.match(part):
+                    yield part

@@ -1,7 +1,7 @@
-"""Bounds on the memory and the processes of a command that we run for a stranger's code.
+"""Limits on the memory and the number of processes of a command that runs untrusted code.
 
-They are watched, and not set as resource limits: the JVM, Go and sanitizers reserve far more
-address space than they use, and the limit on processes does not hold for root.
+We poll the command's usage, and do not set resource limits (rlimits). The JVM, Go and sanitizers
+reserve far more address space than they use, and the rlimit on processes does not apply to root.
 """
 
 import asyncio
@@ -10,11 +10,12 @@ from contextlib import suppress
 import psutil
 
 MAX_PROCESSES = 1000
-MEMORY_SHARE = 0.5  # Of the machine's.
-LOOK_SECONDS = 0.2
+MEMORY_SHARE = 0.5  # The share of the machine's memory that a command may use.
+POLL_SECONDS = 0.2
 
 
 def max_memory() -> int:
+    """Return the limit on a command's memory, in bytes."""
     return int(psutil.virtual_memory().total * MEMORY_SHARE)
 
 
@@ -24,26 +25,33 @@ def describe_bounds() -> str:
 
 
 async def until_exceeded(pid: int) -> str:
-    """Returns once a process and those below it are over a bound, and says which."""
+    """Wait until the descendants of `pid` exceed a limit. Return a message that says which."""
     while True:
-        await asyncio.sleep(LOOK_SECONDS)
-        exceeded = await asyncio.to_thread(_exceeded, pid)
+        await asyncio.sleep(POLL_SECONDS)
+        exceeded = await asyncio.to_thread(_exceeded_limit, pid)
         if exceeded:
             return f"The run was stopped for its {exceeded}. {describe_bounds()}"
 
 
-def _exceeded(pid: int) -> str | None:
+def _exceeded_limit(pid: int) -> str | None:
+    """Return the name of the limit that the descendants of `pid` exceed, or None."""
     with suppress(psutil.Error, OSError):
         processes = psutil.Process(pid).children(recursive=True)
         if len(processes) > MAX_PROCESSES:
             return "number of processes"
-        # The quick measure counts a page once for each process that shares it.
-        if all(_memory(processes, exact=exact) > max_memory() for exact in (False, True)):
+        # The quick measure can be too high, so the slow and exact one must confirm it.
+        may_be_over = _memory(processes, exact=False) > max_memory()
+        if may_be_over and _memory(processes, exact=True) > max_memory():
             return "memory"
     return None
 
 
 def _memory(processes: list[psutil.Process], *, exact: bool) -> int:
+    """Return the bytes of memory that the processes use.
+
+    The quick measure (RSS) counts a page once for each process that shares it. With `exact`, a
+    shared page is divided among those processes (PSS), where the system reports that.
+    """
     total = 0
     for process in processes:
         with suppress(psutil.Error):

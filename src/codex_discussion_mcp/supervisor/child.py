@@ -1,4 +1,4 @@
-"""One `codex app-server` process, from its start until the last of its tree is gone."""
+"""Runs and watches one `codex app-server` process, until it and all its descendants are gone."""
 
 import asyncio
 import errno
@@ -28,7 +28,7 @@ from codex_discussion_mcp.util.errors import DiscussionError, reportable
 from codex_discussion_mcp.util.paths import Stamp
 from codex_discussion_mcp.util.wire import Json
 
-PIPE_CLOSE_SECONDS = 0.1  # For the exit status and the end of stderr to arrive.
+PIPE_CLOSE_SECONDS = 0.1  # How long to wait for the exit status and the end of stderr.
 STDIN, STDOUT, STDERR = range(3)
 _NOT_A_PROGRAM = (errno.ENOENT, errno.ENOEXEC, errno.EACCES)
 
@@ -36,62 +36,73 @@ log = logging.getLogger(__name__)
 
 
 class Child(Observable, asyncio.SubprocessProtocol):
-    """One Codex process, and the connection to it.
+    """One `codex app-server` process, and the connection to it.
 
-    Its `listeners` get every notice. The last is `Disconnected`, after the tree has gone.
+    Send requests through `codex`. Each callback in `listeners` gets every event from Codex, as a
+    `Notice`. The last event is `Disconnected`, which comes after all the child's processes are
+    gone.
     """
 
     _transport: asyncio.SubprocessTransport
     _stdin: asyncio.WriteTransport
-    _stamp: Stamp
-    _login_was_due: bool
+    _stamp: Stamp  # The state of Codex's programs, login and settings files at the start.
+    _login_was_due: bool  # Whether the login was about to expire when the child became ready.
 
     def __init__(self, how: launch.Launch, login: Login) -> None:
         super().__init__()
-        self._how = how
+        self._launch = how
         self._login = login
-        # Whoever lists processes can tell by this value which executor is this child's.
+        # The child and its executor share this random value, so a list of processes can pair them.
         self._environment = launch.environment() | {MARKER_VARIABLE: secrets.token_hex(4)}
-        self._lock = LoginLock(login)
+        self._login_lock = LoginLock(login)
         self._connection = Connection(self._write, self._on_notification, self.retire)
         self.codex = Codex(self._connection)
         self.tree = ProcessTree()
         self.listeners: list[Callable[[Notice], None]] = []
-        # Warnings and token counts from before there was a listener.
+        # The warnings and token counts that arrived while `listeners` was empty.
         self.unheard: list[Notice] = []
-        self._is_ready = self._is_ending = self._is_gone = self._pipes_closed = False
-        self._reason: DiscussionError | None = None  # None if it died by itself.
+        self._is_ready = False
+        self._is_ending = False
+        self._is_gone = False
+        self._pipes_closed = False
+        # Why the child ends. If the process died by itself, this is None until the clean-up.
+        self._reason: DiscussionError | None = None
         self._stderr = b""
-        self._scans_due = 0
-        self._overhearers: list[Callable[[Notice], None]] = []
+        self._scans_due = 0  # At how many more ticks to scan for new descendants.
+        self._temporary_listeners: list[Callable[[Notice], None]] = []
         self._executor: Executor | None = None
         self._needs_executor = False
 
     async def run(self) -> None:
-        """Starts the process, watches it and cleans up. Never cancel this: `retire` ends it."""
+        """Start the process, watch it, and clean up. Never cancel this task: call `retire`."""
         try:
-            await self._lock.take_if_needed(lambda: not self._is_ending)
+            await self._login_lock.take_if_needed(lambda: not self._is_ending)
             if not self._is_ending:
-                await self._watch(await self._spawn())
+                executable = await self._spawn()
+                await self._watch(executable)
                 await self._clean_up()
         except Exception as error:
             self._end(reportable(error))
         finally:
-            self._lock.release()
+            self._login_lock.release()
             await self.stop_executor()
             self._is_gone = True
             self.announce()
 
     async def ready(self) -> None:
+        """Wait until Codex can take requests. Raise DiscussionError if it fails to start."""
         await until([self], lambda: self._is_ready or self._is_gone)
         if self._reason and not self._is_ready:
-            died = self._reason.details.get("kind") in ("exited", "killed")
-            raise failed_start(self._reason) if died else self._reason
+            if self._reason.details.get("kind") in ("exited", "killed"):
+                raise failed_start(self._reason)
+            raise self._reason
 
     async def gone(self) -> None:
+        """Wait until the child has ended, and its processes are gone."""
         await until([self], lambda: self._is_gone)
 
     def is_usable(self) -> bool:
+        """Return whether the child is not ending. If a process that it needs is dead, end it."""
         if not self._is_ending and self.tree.condition() == "dead":
             self._end(None)
         if self._needs_executor and self._executor and self._executor.tree.condition() == "dead":
@@ -100,18 +111,24 @@ class Child(Observable, asyncio.SubprocessProtocol):
 
     @property
     def trees(self) -> list[ProcessTree]:
+        """The process trees of the child and of its executor, if it has one."""
         return [self.tree, self._executor.tree] if self._executor else [self.tree]
 
     def start_executor(self) -> Executor:
-        """The process that runs this child's commands. It starts once, and ends with the child."""
+        """Return the process that runs this child's commands, and start it on the first call.
+
+        The executor ends with the child.
+        """
         if self._is_ending:
             raise self._reason or death(None)
         if not self._executor:
-            self._executor = Executor(self._how.words(), self._environment, self._on_executor_lost)
+            self._executor = Executor(
+                self._launch.words(), self._environment, self._on_executor_lost
+            )
         return self._executor
 
     def rely_on_executor(self) -> None:
-        """From now on, the loss of the executor ends the child, and so its turn."""
+        """Make the loss of the executor end the child, even if that loss has already happened."""
         self._needs_executor = True
         self._on_executor_lost()
 
@@ -121,27 +138,37 @@ class Child(Observable, asyncio.SubprocessProtocol):
 
     @contextmanager
     def overhearing(self, listener: Callable[[Notice], None]) -> Iterator[None]:
-        """Adds a listener for the block. Notices are still kept for the first of `listeners`."""
-        self._overhearers.append(listener)
+        """Call `listener` with every notice during the block.
+
+        Unlike a callback in `listeners`, this one does not stop notices from being kept in
+        `unheard`.
+        """
+        self._temporary_listeners.append(listener)
         try:
             yield
         finally:
-            self._overhearers.remove(listener)
+            self._temporary_listeners.remove(listener)
 
     def is_current(self) -> bool:
-        """Whether a Codex that started now would be the same program, with the same set-up."""
+        """Return whether a newly started Codex would have the same program, settings and login."""
         if not self._is_ready:
             return True
         with suppress(DiscussionError):
-            return (
-                not (self._login.is_in_keyring or self.codex.has_expired_login)
-                and self._login.is_due() == self._login_was_due
-                and self._how.executable() == self.codex.executable
-                and self._stamp.holds()
-            )
+            # We cannot see whether a login in the keyring has changed.
+            if self._login.is_in_keyring or self.codex.has_expired_login:
+                return False
+            if self._login.is_due() != self._login_was_due:
+                return False
+            if self._launch.executable() != self.codex.executable:
+                return False
+            return self._stamp.holds()
         return False
 
     def retire(self, reason: DiscussionError | None = None, *, scanned: bool = False) -> None:
+        """Begin to end the child, without waiting. Pending requests will fail with `reason`.
+
+        Pass `scanned` if `scan` has just been called for the child's trees.
+        """
         if not self._is_ending:
             if not scanned:
                 scan(*self.trees)
@@ -176,17 +203,21 @@ class Child(Observable, asyncio.SubprocessProtocol):
     # Running
 
     async def _spawn(self) -> str:
-        executable, login = self._how.executable(), self._login
+        """Start the process, and return the path of its executable."""
+        executable = self._launch.executable()
+        login = self._login
         self._stamp = Stamp.of([Path(executable), login.file, *settings_files(login.home)])
         try:
             await asyncio.get_running_loop().subprocess_exec(
                 lambda: self,
                 executable,
-                *server_arguments(self._how),
+                *server_arguments(self._launch),
                 env=self._environment,
                 cwd="/",  # In a project, Codex and its launcher would load that project's config.
-                pass_fds=self._lock.descriptors,
-                process_group=0,  # Ctrl-C must reach us alone, so that we can store the turn's end.
+                pass_fds=self._login_lock.descriptors,
+                # In a group of its own, Codex does not get the terminal's Ctrl-C. We get it alone,
+                # and can store the turn's end.
+                process_group=0,
             )
         except OSError as error:
             if error.errno not in _NOT_A_PROGRAM:
@@ -204,23 +235,27 @@ class Child(Observable, asyncio.SubprocessProtocol):
 
     def _on_notification(self, method: str, params: Json) -> None:
         # Without its executor Codex would go on with the turn, and tell only the model.
+        # Ignore Codex once the loss of its executor is ending the child. Codex would tell only the
+        # model of that loss, and go on with the turn as if nothing had failed.
         if self._reason and self._executor and self._reason is self._executor.loss:
             return
         notice = parse_notice(method, params)
-        if notice:
-            if isinstance(notice.event, events.ItemSeen) and notice.event.item.kind == "command":
-                scan(*self.trees)
-                self._scans_due = 2  # Its own children come a moment later.
-            for listener in (*self.listeners, *self._overhearers):
-                listener(notice)
-            if not self.listeners and isinstance(notice.event, events.Warned | TokenUsage):
-                self.unheard.append(notice)
+        if not notice:
+            return
+        if isinstance(notice.event, events.ItemSeen) and notice.event.item.kind == "command":
+            scan(*self.trees)
+            self._scans_due = 2  # The command may start further processes a moment later.
+        for listener in (*self.listeners, *self._temporary_listeners):
+            listener(notice)
+        if not self.listeners and isinstance(notice.event, events.Warned | TokenUsage):
+            self.unheard.append(notice)
 
     def _on_executor_lost(self) -> None:
         if self._needs_executor and self._executor and self._executor.loss:
             self.retire(self._executor.loss)
 
     async def _watch(self, executable: str) -> None:
+        """Run both health checks until the child begins to end."""
         async with asyncio.TaskGroup() as group:
             watchers = [
                 group.create_task(self._watch_processes()),
@@ -231,39 +266,49 @@ class Child(Observable, asyncio.SubprocessProtocol):
                 watcher.cancel()
 
     async def _watch_processes(self) -> None:
+        """Check the processes at every tick, and end the child if one is dead or stays stopped."""
         frozen_ticks = 0
         while frozen_ticks < timing.FROZEN_TICKS:
             await asyncio.sleep(timing.TICK)
             condition = self.tree.condition()
             if condition == "dead":
                 self._end(None)
-            frozen_ticks = frozen_ticks + 1 if condition == "frozen" else 0
+            if condition == "frozen":
+                frozen_ticks += 1
+            else:
+                frozen_ticks = 0
             if self._scans_due:
                 self._scans_due -= 1
                 scan(*self.trees)
         self.retire(lost("frozen", "Codex was frozen (stopped by a signal)."))
 
     async def _initialize(self, executable: str) -> None:
+        """Perform the handshake, prepare the login, and mark the child as ready."""
         await self.codex.initialize(executable)
         self.codex.programs = self.tree.find_codex(launch.SUBCOMMAND)
         self.codex.launchers_path = self.tree.added_to_path()
         self._stamp |= Stamp.of(self.codex.programs)
-        has_lock = bool(self._lock.descriptors)
+        has_lock = bool(self._login_lock.descriptors)
         await self._login.prepare(self.codex, has_lock)
-        if has_lock:  # It may have just written the login itself.
+        if has_lock:  # The child's own refresh of the login must not count as a change.
             self._stamp |= Stamp.of([self._login.file])
         self._login_was_due = self._login.is_due()
-        if not self.codex.has_expired_login:  # Or it goes on trying, and must do so alone.
-            self._lock.release()
+        # With an expired login, Codex goes on trying to refresh it, so the child keeps the lock.
+        if not self.codex.has_expired_login:
+            self._login_lock.release()
         self._is_ready = True
         self.announce()
 
     async def _watch_answers(self, executable: str) -> None:
-        """Probes Codex itself, not the model, which may think in silence for an hour."""
+        """Initialize Codex, and then ping it at intervals. An unanswered ping ends the child.
+
+        A lack of events would prove nothing, since the model may think in silence for an hour.
+        """
         try:
             await self._initialize(executable)
         except Exception as error:
-            return self.retire(reportable(error))
+            self.retire(reportable(error))
+            return
         while True:
             await asyncio.sleep(timing.PROBE_TICKS * timing.TICK)
             await self.codex.ping()
@@ -271,31 +316,39 @@ class Child(Observable, asyncio.SubprocessProtocol):
     # Ending
 
     def _end(self, reason: DiscussionError | None) -> None:
-        """Begins the child's end. The first reason that is given stands."""
+        """Mark the child as ending, so that `run` cleans up. Only the first reason is kept.
+
+        A `reason` of None means that the process has died by itself.
+        """
         if not self._is_ending:
-            self._is_ending, self._reason = True, reason
+            self._is_ending = True
+            self._reason = reason
             self.announce()
 
     async def _let_exit(self) -> None:
-        """Closes stdin, on which Codex stores what it has, such as a new login, and exits."""
+        """Close Codex's stdin, and give Codex time to save its state, such as a login, and exit."""
         self._stdin.close()
-        for _ in range(timing.EXIT_TICKS if self._reason else 0):
-            if await until([self], lambda: self.tree.condition() != "running", timing.TICK):
-                break
+        if self._reason:  # Without a reason, Codex has died by itself.
+            for _ in range(timing.EXIT_TICKS):
+                if await until([self], lambda: self.tree.condition() != "running", timing.TICK):
+                    break
         await until([self], lambda: self._pipes_closed, PIPE_CLOSE_SECONDS)
 
     async def _clean_up(self) -> None:
+        """End all the child's processes, fail its pending requests, and tell its listeners."""
         await self._let_exit()
-        # Read before the kill, or it would be the status of that.
+        # Read the exit status before the kill. Afterwards it could be that of our own SIGKILL.
         reason = self._reason or death(self._transport.get_returncode())
         await self.stop_executor()
         await self.tree.end()
         await until([self], lambda: self._pipes_closed, PIPE_CLOSE_SECONDS)
         self._transport.close()
-        is_loss = "kind" in reason.details  # Or else we refused it as it started.
+        # A reason without a kind means that we rejected this Codex as it started.
+        is_loss = "kind" in reason.details
         self._reason = with_stderr(reason, self._stderr) if is_loss else reason
         log.info("Child %d ended: %s", self._transport.get_pid(), self._reason)
         self._connection.close(self._reason)
-        listeners, self.listeners = self.listeners, []
-        for listener in (*listeners, *self._overhearers):
+        listeners = self.listeners
+        self.listeners = []
+        for listener in (*listeners, *self._temporary_listeners):
             listener(Notice(events.Disconnected(self._reason)))

@@ -1,4 +1,8 @@
-"""One `codex exec-server` process: the executor, which runs the commands of one child."""
+"""Runs and watches an executor: the `codex exec-server` process that runs the model's commands.
+
+Each `codex app-server` process that may run commands has its own executor. `gate/relay.py` passes
+the messages between the two.
+"""
 
 import asyncio
 import json
@@ -16,13 +20,19 @@ from codex_discussion_mcp.util.wire import Json
 SUBCOMMAND = "exec-server"
 ARGUMENTS = (SUBCOMMAND, "--listen", "stdio", "--concurrent-requests", "16")
 NAME = "Codex's executor"
-READ_BYTES = 2**18  # Beyond twice as much unread output, the executor has to wait for us.
-REAP_SECONDS = 0.1
+# The limit of asyncio's stream reader. With twice as much unread output, the executor has to wait.
+READ_BYTES = 2**18
+REAP_SECONDS = 0.1  # How long to wait for a dead process's exit status, or the end of its stderr.
+# A cheap request that checks whether a silent executor still answers.
 _PROBE = {"id": "probe", "method": "environment/status", "params": {}}
 
 
 class Executor(Observable):
-    """The process and its pipes. It starts at once, and its loss ends its whole tree."""
+    """One executor process and its pipes. Creating the object starts the process.
+
+    When the executor dies, hangs or is given up, `loss` is set and `on_loss` is called. The process
+    is then killed, with all its descendants.
+    """
 
     def __init__(
         self, codex_words: Sequence[str], env: Mapping[str, str], on_loss: Callable[[], None]
@@ -34,23 +44,25 @@ class Executor(Observable):
         self._on_loss = on_loss
         self._words = [*codex_words, *ARGUMENTS]
         self._process: asyncio.subprocess.Process | None = None
-        self._unsent: list[Json] = []
+        self._unsent: list[Json] = []  # Messages that wait for the process to start.
         self._lines = wire.LineSplitter(MAX_LINE_BYTES)
         self._stderr = b""
         self._is_stderr_closed = False
         self._has_answered = False
         self._silent_ticks = 0
-        self._life = asyncio.create_task(self._run())
+        self._task = asyncio.create_task(self._run())
 
     async def stop(self) -> None:
-        """Returns once the executor and its commands are gone."""
+        """End the executor, and wait until it and its commands are gone."""
         self.lose("retired", "Codex was shut down.")
-        await asyncio.wait([self._life])
+        await asyncio.wait([self._task])
 
     async def _run(self) -> None:
+        """Start the process, watch it until it is lost, and then kill what is left."""
         loop = asyncio.get_running_loop()
         try:
-            # Not create_subprocess_exec, which gives no way to close a pipe with unread output.
+            # `asyncio.create_subprocess_exec` hides the transport, without which a pipe that has
+            # unread output cannot be closed.
             transport, streams = await loop.subprocess_exec(
                 lambda: asyncio.subprocess.SubprocessStreamProtocol(READ_BYTES, loop),
                 *self._words,
@@ -59,8 +71,10 @@ class Executor(Observable):
                 process_group=0,
             )
         except OSError as error:
-            return self.lose("exited", f"{NAME} did not start: {error.strerror}.")
-        process = self._process = asyncio.subprocess.Process(transport, streams, loop)
+            self.lose("exited", f"{NAME} did not start: {error.strerror}.")
+            return
+        process = asyncio.subprocess.Process(transport, streams, loop)
+        self._process = process
         self.tree.track(process.pid)
         self.announce()
         for message in self._unsent:
@@ -81,19 +95,25 @@ class Executor(Observable):
             self._process.stdin.write(wire.encode(message) + b"\n")
 
     async def receive(self) -> list[Json]:
-        """All messages that have arrived, which may be none. Raises EOFError after the last."""
+        """Wait for output, and return the complete messages in it, of which there may be none.
+
+        Raise EOFError at the end of the output, and ValueError for a line that is too long or is
+        broken JSON.
+        """
         await until([self], lambda: self._process or self.loss)
-        stdout = self._process and self._process.stdout
-        data = await stdout.read(4 * READ_BYTES) if stdout and not self.loss else b""
+        data = b""
+        if self._process and self._process.stdout and not self.loss:
+            data = await self._process.stdout.read(4 * READ_BYTES)
         if not data:
-            await until([self], lambda: self.loss, 2 * timing.TICK)  # For its exit status.
+            # Give `_watch` time to record the exit status as the cause of the loss.
+            await until([self], lambda: self.loss, 2 * timing.TICK)
             raise EOFError
         self._silent_ticks = 0
         messages = []
         for line in self._lines.feed(data):
             if isinstance(line, wire.Oversized):
                 raise ValueError("a line of over 64 MiB")
-            if line.startswith(b"{"):  # A launcher may print a banner.
+            if line.startswith(b"{"):  # A script that launches Codex may print a banner.
                 messages.append(json.loads(line))
         if messages and not self._has_answered:
             self._has_answered = True
@@ -101,13 +121,14 @@ class Executor(Observable):
         return messages
 
     def lose(self, kind: str, cause: str) -> None:
-        """Gives the executor up. The first cause that is given stands."""
+        """Give the executor up, which ends it. Only the first call's cause is kept."""
         if not self.loss:
             self.loss = lost(kind, cause + quoted_stderr(self._stderr))
             self._on_loss()
             self.announce()
 
     async def _keep_stderr(self, process: asyncio.subprocess.Process) -> None:
+        """Read stderr until it closes, and keep its last bytes for an error message."""
         assert process.stderr
         while data := await process.stderr.read(STDERR_BYTES):
             self._stderr = (self._stderr + data)[-STDERR_BYTES:]
@@ -115,12 +136,17 @@ class Executor(Observable):
         self.announce()
 
     async def _watch(self, process: asyncio.subprocess.Process) -> None:
+        """Check the process at every tick, and give it up if it is dead, stopped or silent."""
         frozen_ticks = 0
         while not self.loss:
             await until([self], lambda: self.loss or process.returncode is not None, timing.TICK)
             condition = self.tree.condition()
-            frozen_ticks = frozen_ticks + 1 if condition == "frozen" else 0
-            self._silent_ticks += self._has_answered
+            if condition == "frozen":
+                frozen_ticks += 1
+            else:
+                frozen_ticks = 0
+            if self._has_answered:
+                self._silent_ticks += 1
             if condition == "dead" or process.returncode is not None:
                 with suppress(TimeoutError):  # psutil sees a death before asyncio has its status.
                     await asyncio.wait_for(process.wait(), timing.TICK)

@@ -1,4 +1,4 @@
-"""Runs a program to its end, within bounds. Nothing of it outlives the call."""
+"""Runs a program to its end, with limits on time and output, and kills what it leaves running."""
 
 import asyncio
 import os
@@ -12,26 +12,32 @@ from typing import cast
 from codex_discussion_mcp.supervisor.bounds import until_exceeded
 from codex_discussion_mcp.supervisor.tree import ProcessTree, scan
 
-TAIL_BYTES = 16_384
-LINGER_SECONDS = 0.2  # What still holds the pipes after that was left running.
-DRAIN_SECONDS = 2
+TAIL_BYTES = 16_384  # How much of the end of stderr is kept.
+# If the pipes are still open this long after the program's exit, it has left a process running.
+LINGER_SECONDS = 0.2
+DRAIN_SECONDS = 2  # How long to wait for the rest of the output after a kill.
 STDERR = 2
 
 
 @dataclass(frozen=True)
 class Finished:
-    status: int | None  # None if we stopped it, for its time or for the size of its output.
+    """The result of `run_program`."""
+
+    status: int | None  # The exit status, or None if the program was stopped at a limit.
     output: bytes
-    errors: bytes  # Only the end.
-    exceeded: str | None = None  # The bound on memory or processes at which we stopped it.
+    errors: bytes  # The last TAIL_BYTES of stderr.
+    exceeded: str | None = None  # A message, if the limit was that on memory or on processes.
 
 
 class _Collector(asyncio.SubprocessProtocol):
+    """Collects a program's stdout, up to just over `max_bytes`, and the end of its stderr."""
+
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
-        self.output, self.errors = bytearray(), bytearray()
-        self.is_over = asyncio.Event()  # It has exited, or printed too much.
-        self.is_closed = asyncio.Event()
+        self.output = bytearray()
+        self.errors = bytearray()
+        self.is_over = asyncio.Event()  # The program has exited, or has exceeded a limit.
+        self.is_closed = asyncio.Event()  # The program has exited, and all its pipes are closed.
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == STDERR:
@@ -58,41 +64,52 @@ async def run_program(
     max_bytes: int = 2**31,
     tree: ProcessTree | None = None,
 ) -> Finished:
-    """Runs a program, and gives its exit status and output.
+    """Run a program, and return its exit status and output.
 
-    With `stdin` None that pipe stays open, so that the program can tell when we are gone.
+    The program is killed after `seconds`, or once its stdout exceeds `max_bytes`. If `stdin` is
+    None, that pipe stays open, so that the program can tell from its closing that we are gone.
 
-    Give a `tree` for code that is not ours. The program must pass the tree's marker on, so that its
-    daemons are found, and it is held to the bounds in `bounds.py`.
+    Pass a `tree` for untrusted code. The limits in `bounds.py` then apply too. `command` must put a
+    marker of that tree into the environment, so that any daemons can be found and killed.
     """
-    transport, seen = await asyncio.get_running_loop().subprocess_exec(
+    transport, collector = await asyncio.get_running_loop().subprocess_exec(
         lambda: _Collector(max_bytes), *command, cwd=cwd, env=env, start_new_session=True
     )
-    pipe = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
-    watch = asyncio.create_task(until_exceeded(transport.get_pid())) if tree else None
-    if watch:
-        watch.add_done_callback(lambda _: seen.is_over.set())
+    stdin_pipe = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
+    bounds_watch = None
+    if tree:
+        bounds_watch = asyncio.create_task(until_exceeded(transport.get_pid()))
+        bounds_watch.add_done_callback(lambda _: collector.is_over.set())
     exceeded = None
     try:
         if stdin is not None:
-            pipe.write(stdin)
-            pipe.close()
-        await _wait(seen.is_over, seconds)
+            stdin_pipe.write(stdin)
+            stdin_pipe.close()
+        await _wait(collector.is_over, seconds)
     finally:
         status = transport.get_returncode()
-        if watch and not watch.cancel():
-            exceeded = watch.result()
-        pipe.close()
-        if tree or status is None or not await _wait(seen.is_closed, LINGER_SECONDS):
+        if bounds_watch:
+            if bounds_watch.done():
+                exceeded = bounds_watch.result()
+            else:
+                bounds_watch.cancel()
+        stdin_pipe.close()
+        if tree or status is None:
+            must_kill = True
+        else:
+            must_kill = not await _wait(collector.is_closed, LINGER_SECONDS)
+        if must_kill:
             await _kill(transport, tree or ProcessTree())
-            await _wait(seen.is_closed, DRAIN_SECONDS)
+            await _wait(collector.is_closed, DRAIN_SECONDS)
         transport.close()
-    is_cut = len(seen.output) > max_bytes
-    del seen.output[max_bytes:]
-    return Finished(None if is_cut else status, bytes(seen.output), bytes(seen.errors), exceeded)
+    if len(collector.output) > max_bytes:
+        del collector.output[max_bytes:]
+        status = None
+    return Finished(status, bytes(collector.output), bytes(collector.errors), exceeded)
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> bool:
+    """Wait up to `seconds` for the event, and return whether it is set."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
@@ -100,6 +117,7 @@ async def _wait(event: asyncio.Event, seconds: float) -> bool:
 
 
 async def _kill(transport: asyncio.SubprocessTransport, tree: ProcessTree) -> None:
+    """Kill the program, its descendants, its process group, and whatever has the tree's marker."""
     if transport.get_returncode() is None:
         tree.track(transport.get_pid())
         scan(tree)

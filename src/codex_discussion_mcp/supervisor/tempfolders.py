@@ -1,4 +1,8 @@
-"""The folders of snapshots and copies: where they lie, how they go, and the guard of their disk."""
+"""Creates and removes temporary folders, such as copies of a project, and guards their disk.
+
+The folders are in the user's cache folder. A server holds a file lock on each one that it uses, so
+that `sweep` can recognise those whose server has died.
+"""
 
 import asyncio
 import fcntl
@@ -27,10 +31,13 @@ from codex_discussion_mcp.util.paths import copies_folder
 
 T = TypeVar("T")
 
-RESERVE_BYTES = 2**30  # Or a tenth of a smaller disk.
-THREAD_FOLDER_BYTES = 2**25  # Enough for the index of a very large repository.
-LOOK_SECONDS = 0.1
-# The model may have taken our permissions away. Neither command follows a link.
+RESERVE_BYTES = 2**30  # The space to leave free. On a small disk, a tenth of its size is enough.
+# The free space that a thread's folder needs: enough for the git index of a very large repository.
+THREAD_FOLDER_BYTES = 2**25
+POLL_SECONDS = 0.1
+# A shell script that removes the folder $0. If the model has made parts of the folder read-only,
+# the script restores the permissions and tries again. Neither `rm` nor `chmod -R` follows the
+# symlinks inside the folder.
 _REMOVE = 'rm -rf -- "$0" 2>/dev/null || { chmod -R u+rwx "$0"; rm -rf -- "$0"; }'
 
 _removals: set[asyncio.Task[Finished]] = set()
@@ -38,22 +45,23 @@ _removals: set[asyncio.Task[Finished]] = set()
 
 @asynccontextmanager
 async def own_folder(name: str | None = None) -> AsyncIterator[Path]:
-    """A new folder for the block, with that name if it is free.
+    """Yield a new private folder, which is locked during the block and removed after it.
 
-    Its lock tells `sweep` that its server lives.
+    The folder is called `name` if that is free, and otherwise gets a random name.
     """
     parent = copies_folder()
     parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with _opened(parent) as gate:
-        fcntl.flock(gate, fcntl.LOCK_EX)
+    with _opened(parent) as parent_lock:
+        # Lock the parent until the new folder is locked, or `sweep` could take it for abandoned.
+        fcntl.flock(parent_lock, fcntl.LOCK_EX)
         if name and not (parent / name).exists():
             folder = parent / name
             folder.mkdir(mode=0o700)
         else:
             folder = Path(tempfile.mkdtemp(dir=parent, prefix=""))
-        with _opened(folder) as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            fcntl.flock(gate, fcntl.LOCK_UN)
+        with _opened(folder) as folder_lock:
+            fcntl.flock(folder_lock, fcntl.LOCK_EX)
+            fcntl.flock(parent_lock, fcntl.LOCK_UN)
             try:
                 yield folder
             finally:
@@ -62,9 +70,10 @@ async def own_folder(name: str | None = None) -> AsyncIterator[Path]:
 
 @asynccontextmanager
 async def folder_for_a_thread(name: str | None = None) -> AsyncIterator[Path]:
-    """A small folder that lasts while a thread is loaded, and from which a script can run.
+    """Yield a small folder, from which scripts can run, for use while a Codex thread is loaded.
 
-    A discussion must not depend on the cache folder, which may be read-only, full or `noexec`.
+    A discussion must work even if the cache folder is read-only, full or mounted `noexec`. In those
+    cases the folder is made in the system's temporary folder.
     """
     async with AsyncExitStack() as stack:
         folder = None
@@ -77,6 +86,7 @@ async def folder_for_a_thread(name: str | None = None) -> AsyncIterator[Path]:
 
 
 def _is_fit_for_a_thread(folder: Path) -> bool:
+    """Return whether the folder's disk has enough free space, and lets scripts run."""
     if shutil.disk_usage(folder).free < THREAD_FOLDER_BYTES:
         return False
     script = folder / "script"
@@ -87,22 +97,25 @@ def _is_fit_for_a_thread(folder: Path) -> bool:
 
 
 async def sweep() -> None:
-    """Removes what killed servers have left."""
+    """Remove the folders that killed servers have left behind."""
     for folder in _trash().glob("*"):
         await remove(folder)
-    with suppress(OSError), _opened(copies_folder()) as gate:
-        fcntl.flock(gate, fcntl.LOCK_EX)  # Or a folder could be seen before its lock is taken.
+    with suppress(OSError), _opened(copies_folder()) as parent_lock:
+        # Without this lock, the list could have a new folder that its server has not yet locked.
+        fcntl.flock(parent_lock, fcntl.LOCK_EX)
         folders = list(copies_folder().iterdir())
-        fcntl.flock(gate, fcntl.LOCK_UN)
+        fcntl.flock(parent_lock, fcntl.LOCK_UN)
         for folder in folders:
-            with suppress(OSError), _opened(folder) as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with suppress(OSError), _opened(folder) as folder_lock:
+                fcntl.flock(folder_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 await remove(folder)
 
 
 async def remove(folder: Path) -> None:
-    """Takes the folder away at once. A large one is deleted in the background, which can take
-    many seconds: call `finish_removals` before the process exits.
+    """Move a folder to our trash folder, and delete it there.
+
+    Deleting a large folder can take many seconds, so it goes on in the background unless the disk
+    is nearly full. Call `finish_removals` before the process exits.
     """
     with suppress(OSError):
         _trash().mkdir(mode=0o700, exist_ok=True)
@@ -116,12 +129,13 @@ async def remove(folder: Path) -> None:
     seconds: float | None = timing.REMOVAL_WAIT
     try:
         require_room(copies_folder())
-    except (OSError, DiscussionError):  # Whatever comes next needs the space.
+    except (OSError, DiscussionError):  # The disk may be full, so wait until the space is free.
         seconds = None
     await asyncio.wait([removal], timeout=seconds)
 
 
 async def finish_removals() -> None:
+    """Wait for the deletions that `remove` has left running in the background."""
     await asyncio.gather(*_removals, return_exceptions=True)
 
 
@@ -130,8 +144,10 @@ def _trash() -> Path:
 
 
 def require_room(folder: Path, size: int = 0) -> None:
+    """Raise DISK_FULL if `size` more bytes would leave too little space on the folder's disk."""
     disk = shutil.disk_usage(folder)
-    if disk.free - size < min(RESERVE_BYTES, disk.total // 10):
+    reserve = min(RESERVE_BYTES, disk.total // 10)
+    if disk.free - size < reserve:
         raise DiscussionError(
             "DISK_FULL",
             f"The scratch copy would fill the disk of {str(copies_folder())!r}, which has "
@@ -143,25 +159,35 @@ def require_room(folder: Path, size: int = 0) -> None:
 async def watching_disk(
     folder: Path, is_paused: Callable[[], object] = lambda: False
 ) -> AsyncIterator[None]:
-    """Stops the block with DISK_FULL when the folder's disk is nearly full."""
+    """Cancel the block and raise DISK_FULL if the folder's disk becomes nearly full.
+
+    The disk is not checked while `is_paused` returns a true value.
+    """
 
     async def watch() -> None:
         while True:
             if not is_paused():
                 require_room(folder)
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
 
     async with in_background(watch()):
         yield
 
 
 def watching_growth(folder: Path) -> AbstractAsyncContextManager[None]:
-    """As `watching_disk`, for a folder that is mostly empty. A full disk then stops nothing."""
+    """Watch the disk as `watching_disk` does, but only while `folder` has something in it.
+
+    Use this for a folder that is usually empty, so that a disk that was already full stops nothing.
+    """
     return watching_disk(folder, is_paused=lambda: not any(folder.glob("*")))
 
 
 async def in_thread(work: Callable[[threading.Event], T]) -> T:
-    """Runs `work` in a thread. A cancel sets its event, and waits until it has stopped writing."""
+    """Run `work` in a thread, and return its result.
+
+    If the caller is cancelled, this sets the event that `work` was given, and waits for `work` to
+    return. The thread therefore never writes to a folder that is being removed.
+    """
     stop = threading.Event()
     working = asyncio.ensure_future(asyncio.to_thread(work, stop))
     try:
@@ -173,6 +199,7 @@ async def in_thread(work: Callable[[threading.Event], T]) -> T:
 
 @contextmanager
 def _opened(folder: Path) -> Iterator[int]:
+    """Yield a file descriptor of the folder, for use with `flock`."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         yield descriptor

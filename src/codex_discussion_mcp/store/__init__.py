@@ -1,5 +1,8 @@
-"""The SQLite file in which servers keep what they saw and decided. It knows rows, and no turns.
+"""The store: one SQLite file in which all our servers record each turn's status and results.
 
-Read `queries.py` first. `database.py` owns the connections, and `migrations/` brings the files of
-earlier releases into today's form.
+The conversation itself is kept by Codex. This package reads and writes rows, and does not import
+the classes of the turns that the rows describe.
+
+Read `queries.py` first. `database.py` owns the connections, and `migrations/` converts the files of
+earlier releases to the current format.
 """

@@ -1,9 +1,10 @@
-"""The SQLite file that all servers share: its connections, transactions and migrations.
+"""The connections to the SQLite file that all servers share, with its transactions and upgrades.
 
 Reads and writes each have a thread and a connection of their own, so no reader waits for a writer.
-Writers take turns under a lock of ours. SQLite before 3.51.3 can lose a transaction when one
-process writes while another makes a checkpoint (the "WAL-reset bug"), and checkpoints are made in
-commits.
+
+Writers take turns under a file lock of ours, in addition to SQLite's. Before 3.51.3, SQLite can
+lose a transaction when one process writes while another makes a checkpoint, which any commit may
+do. See https://sqlite.org/wal.html#walresetbug.
 """
 
 import asyncio
@@ -25,6 +26,7 @@ from codex_discussion_mcp.util.paths import store_folder
 
 T = TypeVar("T")
 
+# Decode each column whose declared type begins with the word JSON as it is read.
 sqlite3.register_converter("JSON", json.loads)
 
 
@@ -33,16 +35,25 @@ class StoreError(Exception):
 
 
 class Database:
+    """Runs transactions on the store's file, which it creates or upgrades when needed.
+
+    `codex_home` is a callback, because the folder can change once Codex has reported its own.
+    """
+
     def __init__(self, codex_home: Callable[[], Path]) -> None:
         self._codex_home = codex_home
-        self._reader, self._writer = _Connection(), _Connection()
+        self._reader = _Connection()
+        self._writer = _Connection()
 
     @property
     def file(self) -> Path:
         return store_folder(self._codex_home()) / "store.sqlite"
 
     async def read(self, work: Callable[[sqlite3.Connection], T], default: T) -> T:
-        """Runs `work` on one state of the file. Gives `default` while nothing is stored."""
+        """Run `work` in a read transaction, and return its result.
+
+        Return `default` if there is no store yet. Raise StoreError if the store cannot be used.
+        """
 
         def read() -> T:
             if not (self.file.exists() or self._old_record.exists()):
@@ -56,7 +67,7 @@ class Database:
         return await self._in_thread(self._reader, read)
 
     async def write(self, work: Callable[[sqlite3.Connection], object]) -> None:
-        """Runs `work` as one transaction."""
+        """Run `work` in a write transaction. Raise StoreError if the store cannot be used."""
 
         def write() -> None:
             with self._writers_lock():
@@ -69,10 +80,14 @@ class Database:
 
     @property
     def _old_record(self) -> Path:
+        """The file that releases 0.3 and 0.4 used as their store."""
         return self.file.with_name("record.sqlite")
 
     def _needs_upgrade(self, connection: "_Connection") -> bool:
-        version = format_of(connection.to(self.file)) if self.file.exists() else 0
+        """Return whether `_upgrade` has work to do. Raise StoreError if the format is too new."""
+        version = 0
+        if self.file.exists():
+            version = format_of(connection.to(self.file))
         if version > FORMAT:
             raise StoreError(
                 "The server's store is from a later release, so it is not used. Update "
@@ -81,14 +96,20 @@ class Database:
         return version < FORMAT or self._old_record.exists()
 
     def _upgrade(self, connection: "_Connection") -> None:
-        """Call this under the writers' lock. Another process may have done it while we waited."""
+        """Create or migrate the file, and import the file of an earlier release if there is one.
+
+        Call this under the writers' lock. It is safe to call if another process has done the work
+        while we waited for that lock.
+        """
         if not self.file.exists():
             self._begin_new_file(connection)
-        database, old_record = connection.to(self.file), self._old_record
+        database = connection.to(self.file)
+        old_record = self._old_record
         _use_write_ahead_log(database)
         has_old_record = old_record.exists()
-        # The commit must outlast a power cut, since the old file is removed next.
-        database.execute(f"PRAGMA synchronous = {'FULL' if has_old_record else 'NORMAL'}")
+        # An import's commit must survive a power cut, since the old file is removed next.
+        synchronous = "FULL" if has_old_record else "NORMAL"
+        database.execute(f"PRAGMA synchronous = {synchronous}")
         with _transaction(database, "IMMEDIATE"):
             migrate(database)
             if has_old_record:
@@ -98,7 +119,11 @@ class Database:
             remove_record(old_record)
 
     def _begin_new_file(self, connection: "_Connection") -> None:
-        """If the user has moved the last file away, its log is still here, and must not be read."""
+        """Create an empty file for the store.
+
+        If the user has moved an earlier file away, its write-ahead log is still here. That log is
+        removed first, or SQLite would read it as part of the new file.
+        """
         connection.close(with_checkpoint=True)
         for suffix in ("-wal", "-shm"):
             self.file.with_name(self.file.name + suffix).unlink(missing_ok=True)
@@ -106,6 +131,7 @@ class Database:
 
     @contextmanager
     def _writers_lock(self) -> Iterator[None]:
+        """Hold the lock that all writers share. Raise TimeoutError if the wait is too long."""
         deadline = time.monotonic() + timing.STORE_LOCK
         with open(create_private(self.file.with_name("writing.lock")), "rb") as file:
             while True:
@@ -119,6 +145,8 @@ class Database:
             yield
 
     async def _in_thread(self, connection: "_Connection", work: Callable[[], T]) -> T:
+        """Run `work` in the connection's thread, and turn its failures into a StoreError."""
+
         def run() -> T:
             try:
                 return work()
@@ -132,6 +160,7 @@ class Database:
 
     def _unusable(self, error: Exception) -> StoreError:
         advice = "Check its disk and permissions"
+        # For a damaged file, sqlite3 raises this class itself, and none of its subclasses.
         if type(error) is sqlite3.DatabaseError:
             advice = "Move it away to start a new one"
         return StoreError(
@@ -143,12 +172,12 @@ class Database:
 @contextmanager
 def _transaction(database: sqlite3.Connection, kind: str) -> Iterator[sqlite3.Connection]:
     database.execute(f"BEGIN {kind}")
-    with database:  # This commits, or rolls back.
+    with database:  # The connection commits after the block, or rolls back on an exception.
         yield database
 
 
 class _Connection:
-    """A connection that follows the file's path, and the one thread that uses it."""
+    """An SQLite connection that is opened on demand, and the one thread that uses it."""
 
     def __init__(self) -> None:
         self.thread = ThreadPoolExecutor(1)
@@ -156,8 +185,9 @@ class _Connection:
         self._inode = 0
 
     def to(self, file: Path) -> sqlite3.Connection:
+        """Return a connection to `file`. Open a new one if the file has been replaced."""
         inode = file.stat().st_ino
-        if inode != self._inode:  # The user has replaced it.
+        if inode != self._inode:
             self.close()
         if not self._database:
             self._inode = inode
@@ -182,14 +212,15 @@ class _Connection:
 
 
 def create_private(path: Path) -> int:
+    """Open a file, and return its descriptor. Create it and its folder for this user only."""
     path.parent.mkdir(mode=0o700, exist_ok=True)
     return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
 
 
 def _use_write_ahead_log(database: sqlite3.Connection) -> None:
-    """Switches a new file to WAL mode.
+    """Switch the file to WAL mode, and retry while it is busy.
 
-    SQLite does not wait for the lock that this needs, and servers may start together.
+    SQLite does not wait for the lock that the switch needs, and several servers may start together.
     """
     deadline = time.monotonic() + timing.STORE_LOCK
     while True:

@@ -1,10 +1,10 @@
-"""Brings what earlier releases stored into today's form.
+"""Converts what earlier releases have stored to the current format.
 
-To change a stored class or a table, add a numbered function to MIGRATIONS. It must work on plain
-dictionaries and SQL, since the classes will have changed again by the time that it runs.
+To change a stored class or a table, add a numbered function to MIGRATIONS. That function must use
+only plain dictionaries and SQL, since the classes may have changed again by the time that it runs.
 
-`record_import.py` takes over the file of releases 0.3 and 0.4. A turn that has no rows at all is
-read from Codex's thread, by `discussion/history/thread_import.py` and `review/old_threads.py`.
+`record_import.py` imports the file of releases 0.3 and 0.4. A turn that has no rows at all is
+rebuilt from Codex's history, by `discussion/history/thread_import.py` and `review/old_threads.py`.
 """
 
 import sqlite3
@@ -16,7 +16,7 @@ from codex_discussion_mcp.store.migrations import (
     m004_readings,
 )
 
-# By the format that each one leads to. Format 1 was the other file, record.sqlite.
+# Each key is the format that the migration produces. Format 1 is a separate file, record.sqlite.
 MIGRATIONS: dict[int, Callable[[sqlite3.Connection], None]] = {
     2: m002_typed_rows.migrate,
     3: m003_head_and_speed.migrate,
@@ -26,12 +26,15 @@ FORMAT = max(MIGRATIONS)
 
 
 def format_of(database: sqlite3.Connection) -> int:
-    """0 for a file that has no tables yet."""
+    """Return the file's format number, which is 0 if the file has no tables yet."""
     return int(database.execute("PRAGMA user_version").fetchone()[0])
 
 
 def migrate(database: sqlite3.Connection) -> None:
-    """Call this inside a transaction, so that a failure at any step changes nothing."""
+    """Run each migration that the file has not had yet.
+
+    Call this inside a transaction, so that a failure at any step changes nothing.
+    """
     for number, migration in MIGRATIONS.items():
         if number > format_of(database):
             migration(database)

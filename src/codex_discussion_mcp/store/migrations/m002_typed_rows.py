@@ -1,12 +1,16 @@
-"""Creates a table for each kind of thing that is stored.
+"""Creates the store's first tables: `turns`, and one for each kind of data that a turn can have.
 
-Whatever can be large has a table of its own, since SQLite writes a whole row to change one column.
+Any value that can be large has a table of its own, since SQLite writes a whole row to change one
+column.
 """
 
 import sqlite3
 
-_OF_A_TURN = "turn TEXT PRIMARY KEY REFERENCES turns ON DELETE CASCADE"
+# The key column of a table that has at most one row for each turn.
+_TURN_KEY = "turn TEXT PRIMARY KEY REFERENCES turns ON DELETE CASCADE"
 
+# In the type "JSON TEXT", the first word selects the converter that `database.py` registers. The
+# second makes SQLite keep the value as text.
 _SCHEMA = f"""
 CREATE TABLE turns (
     turn TEXT PRIMARY KEY,
@@ -51,15 +55,15 @@ CREATE TABLE messages (
     exit_code INTEGER,
     PRIMARY KEY (turn, id)
 );
-CREATE TABLE policies ({_OF_A_TURN}, policy JSON TEXT NOT NULL);
-CREATE TABLE positions ({_OF_A_TURN}, text TEXT NOT NULL);
-CREATE TABLE patches ({_OF_A_TURN}, text TEXT NOT NULL);
-CREATE TABLE reviews ({_OF_A_TURN}, round JSON TEXT NOT NULL);
-CREATE TABLE baselines ({_OF_A_TURN}, plan TEXT, commit_id TEXT, files BLOB, pack BLOB);
-CREATE TABLE conclusions ({_OF_A_TURN}, conclusion JSON TEXT NOT NULL)
+CREATE TABLE policies ({_TURN_KEY}, policy JSON TEXT NOT NULL);
+CREATE TABLE positions ({_TURN_KEY}, text TEXT NOT NULL);
+CREATE TABLE patches ({_TURN_KEY}, text TEXT NOT NULL);
+CREATE TABLE reviews ({_TURN_KEY}, round JSON TEXT NOT NULL);
+CREATE TABLE baselines ({_TURN_KEY}, plan TEXT, commit_id TEXT, files BLOB, pack BLOB);
+CREATE TABLE conclusions ({_TURN_KEY}, conclusion JSON TEXT NOT NULL)
 """
 
 
 def migrate(database: sqlite3.Connection) -> None:
-    for statement in _SCHEMA.split(";"):  # `executescript` would commit first.
+    for statement in _SCHEMA.split(";"):  # `executescript` would commit the open transaction.
         database.execute(statement)

@@ -1,4 +1,7 @@
-"""Adds what a reply needs of the turn before it: the commit of HEAD, and the service tier."""
+"""Adds two columns to `turns`: git's HEAD commit, and whether the turn used the fast service tier.
+
+A reply needs both facts about the turn before it.
+"""
 
 import sqlite3
 

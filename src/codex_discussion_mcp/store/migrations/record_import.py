@@ -1,6 +1,10 @@
-"""Takes over record.sqlite, the file in which releases 0.3 and 0.4 kept their turns as named texts.
+"""Imports record.sqlite, the store of releases 0.3 and 0.4, which is called the record here.
 
-The file is removed once its turns are committed to today's store.
+The record keeps each turn as a set of named texts. The text named "turn" is the header: JSON with
+the turn's status, usage and list of messages. "text:<id>" is the text of one message. Each
+"fact:<name>" is a further detail, such as the branch, a patch or a round of a review.
+
+The record is removed once its turns are committed to the current store.
 """
 
 import base64
@@ -15,40 +19,49 @@ from typing import Any
 
 from codex_discussion_mcp.util.wire import MALFORMED, Json
 
+# The keys in a review's JSON that have another name in the current format.
 _RENAMED_KEYS = {
     '"test_signs":': '"test_only_lines":',
     '"is_self_inflicted":': '"is_hidden_by_change":',
 }
-_DERIVED_KEYS = ("pending", "has_answer", "summary", "is_reviewed", "resolving", "withdrawing")
-_SUFFIXES = ("", "-wal", "-shm")  # Of the files that make up one SQLite database.
-_DAMAGE = ("SQLITE_NOTADB", "SQLITE_CORRUPT", "SQLITE_ERROR")  # The last one: a table is missing.
-_DONE = "SELECT turn FROM turns WHERE is_final AND NOT is_imported"
+# The keys in a review's JSON that the current format does not store.
+_DROPPED_KEYS = ("pending", "has_answer", "summary", "is_reviewed", "resolving", "withdrawing")
+_SUFFIXES = ("", "-wal", "-shm")  # One SQLite database consists of up to three files.
+# The errors that mean that the record is damaged. A missing table gives SQLITE_ERROR.
+_DAMAGE_ERRORS = ("SQLITE_NOTADB", "SQLITE_CORRUPT", "SQLITE_ERROR")
+# Selects the turns that the import must not overwrite: ended, and not rebuilt from Codex's history.
+_TURNS_TO_KEEP = "SELECT turn FROM turns WHERE is_final AND NOT is_imported"
 
 
 def import_record(file: Path, database: sqlite3.Connection) -> None:
-    """Call this in a transaction, under the writers' lock."""
-    done = {turn for (turn,) in database.execute(_DONE)}
+    """Copy the turns in the record `file` into `database`.
+
+    Call this inside a transaction, and under the writers' lock.
+    """
+    kept_turns = {turn for (turn,) in database.execute(_TURNS_TO_KEEP)}
     for turn, thread, thread_file, texts in _old_turns(file):
-        if turn not in done:
+        if turn not in kept_turns:
             _import_turn(database, turn, thread, thread_file, texts)
 
 
 def _old_turns(file: Path) -> Iterator[tuple[str, str, bytes | None, dict[str, str]]]:
-    """Each turn with its thread, the thread's file and its texts.
+    """Yield each turn's id, its thread's id, the path of that thread's file, and its named texts.
 
-    A damaged record gives what can be read of it, and is then set aside. Its other turns are
-    imported from Codex's threads.
+    From a damaged record, yield what can be read, and then rename the file to `*.damaged`. The
+    remaining turns are later rebuilt from Codex's history.
     """
     try:
         with closing(sqlite3.connect(file)) as old:
-            if not old.execute("PRAGMA user_version").fetchone()[0]:
+            version = old.execute("PRAGMA user_version").fetchone()[0]
+            if not version:  # The record has no tables.
                 return
             for turn, thread, thread_file in old.execute("SELECT * FROM turns").fetchall():
                 rows = old.execute("SELECT name, value FROM facts WHERE turn = ?", [turn])
                 texts = {name: value.decode(errors="replace") for name, value in rows}
                 yield turn, thread, thread_file, texts
     except sqlite3.DatabaseError as error:
-        if error.sqlite_errorname not in _DAMAGE:  # A lock or a failing disk may pass.
+        # Any other error, such as a lock or a failing disk, may be temporary.
+        if error.sqlite_errorname not in _DAMAGE_ERRORS:
             raise
         for suffix in _SUFFIXES:
             with suppress(FileNotFoundError):
@@ -63,26 +76,37 @@ def remove_record(file: Path) -> None:
 def _import_turn(
     database: sqlite3.Connection, turn: str, thread: str, file: bytes | None, texts: dict[str, str]
 ) -> None:
+    """Replace a turn's rows in `database` by those that its named texts convert to."""
     try:
         rows = list(_rows_of(thread, file, texts))
-    except MALFORMED:  # It is damaged, so it will be imported from Codex's thread.
+    except MALFORMED:  # A damaged turn is skipped, and later rebuilt from Codex's history.
         return
     database.execute("DELETE FROM turns WHERE turn = ?", [turn])
     for table, row in rows:
-        values = [json.dumps(v) if isinstance(v, dict | list) else v for v in row.values()]
-        marks = ", ?" * len(row)
-        database.execute(
-            f"INSERT INTO {table} (turn, {', '.join(row)}) VALUES (?{marks})", [turn, *values]
-        )
+        values = [turn, *(_as_column(value) for value in row.values())]
+        columns = ", ".join(["turn", *row])
+        placeholders = ", ".join("?" for _ in values)
+        database.execute(f"INSERT INTO {table} ({columns}) VALUES ({placeholders})", values)
+
+
+def _as_column(value: object) -> object:
+    if isinstance(value, dict | list):
+        return json.dumps(value)
+    return value
 
 
 def _rows_of(thread: str, file: bytes | None, texts: dict[str, str]) -> Iterator[tuple[str, Json]]:
+    """Yield the table and the columns of each row that one turn's named texts convert to."""
     header = json.loads(texts["turn"])
-    facts = {name[5:]: text for name, text in texts.items() if name.startswith("fact:")}
-    yield (
-        "turns",
-        {"thread": thread, "thread_file": file, **_from_header(header), **_details(facts)},
-    )
+    facts = {}
+    for name, text in texts.items():
+        if name.startswith("fact:"):
+            facts[name.removeprefix("fact:")] = text
+
+    turn_row: Json = {"thread": thread, "thread_file": file}
+    turn_row |= _columns_from_header(header)
+    turn_row |= _columns_from_facts(facts)
+    yield "turns", turn_row
 
     for number, message in enumerate(header["messages"] or []):
         command = message["command"] or {}
@@ -90,7 +114,8 @@ def _rows_of(thread: str, file: bytes | None, texts: dict[str, str]) -> Iterator
         row["number"] = number
         row["text"] = texts.get(f"text:{message['id']}", "")
         row["is_compaction"] = message.get("is_compaction", False)
-        row["command"], row["exit_code"] = command.get("line"), command.get("exit_code")
+        row["command"] = command.get("line")
+        row["exit_code"] = command.get("exit_code")
         yield "messages", row
 
     if "terms" in facts:
@@ -102,18 +127,23 @@ def _rows_of(thread: str, file: bytes | None, texts: dict[str, str]) -> Iterator
     if "conclusion" in facts:
         yield "conclusions", {"conclusion": facts["conclusion"]}
     if "round" in facts:
-        review = _round(facts["round"])
+        review = _converted_round(facts["round"])
         yield "reviews", {"round": review}
         if "baseline" in facts:
-            with suppress(*MALFORMED):  # The next round then sends its whole diff.
-                yield "baselines", _baseline(facts["baseline"], review["target"].get("is_plan"))
+            # A damaged baseline is left out. The review's next round then sends its whole diff.
+            with suppress(*MALFORMED):
+                is_plan = review["target"].get("is_plan")
+                yield "baselines", _baseline_row(facts["baseline"], is_plan)
 
 
-def _from_header(header: Json) -> Json:
-    selection, outcome = header["selection"] or {}, header["outcome"] or {}
+def _columns_from_header(header: Json) -> Json:
+    """Return the columns of the table `turns` that come from a turn's header."""
+    selection = header["selection"] or {}
+    outcome = header["outcome"] or {}
     kept = ("is_final", "warnings", "cancel_requested", "tokens", "limits", "interim_count")
     row = {key: header[key] for key in kept}
-    row["model"], row["effort"] = selection.get("model"), selection.get("effort")
+    row["model"] = selection.get("model")
+    row["effort"] = selection.get("effort")
     row["status"] = outcome.get("status")
     if outcome.get("code"):
         row["error"] = {key: outcome[key] for key in ("code", "message", "details")}
@@ -123,39 +153,51 @@ def _from_header(header: Json) -> Json:
     return row
 
 
-def _details(facts: dict[str, str]) -> Json:
+def _columns_from_facts(facts: dict[str, str]) -> Json:
+    """Return the columns of the table `turns` that come from a turn's facts."""
+    # A turn that concludes another discussion has a fact named "concludes <thread id>".
     judged = [name.split()[1] for name in facts if name.startswith("concludes ")]
     row: Json = {
         "branch": facts.get("branch"),
         "citations": facts.get("citations"),
         "folders": [],
         "first_turn": facts.get("first turn"),
-        # Release 0.3 kept a position only inside the message that is in Codex's thread.
+        # A position is the caller's own view, which is sent in a second turn. Release 0.3 kept it
+        # only in that turn's message, so it must be read from Codex's history.
         "needs_import": "first turn" in facts and "position" not in facts,
         "has_copy": "copy" in facts,
         "is_judge": bool(judged),
         "judged_thread": judged[0] if judged else None,
     }
-    following = facts.get("next turn")
-    if following in ("waiting", "sending"):
-        row["position_state"] = following
-    elif following:
-        row["position_state"], row["second_turn"] = "sent", following
+    # "next turn" holds the state of a position that is not sent yet, or else the second turn's id.
+    next_turn = facts.get("next turn")
+    if next_turn in ("waiting", "sending"):
+        row["position_state"] = next_turn
+    elif next_turn:
+        row["position_state"] = "sent"
+        row["second_turn"] = next_turn
     return row
 
 
-def _round(text: str) -> Json:
-    for old, new in _RENAMED_KEYS.items():  # Inside a string, JSON would have escaped the quotes.
+def _converted_round(text: str) -> Json:
+    """Convert the JSON of a round, which is one turn of a review, to the current format."""
+    # Replacing text can only hit a key, since the quotes would be escaped inside a JSON string.
+    for old, new in _RENAMED_KEYS.items():
         text = text.replace(old, new)
     review: Json = json.loads(text)
     if "reviewers" not in review:
         review |= _reviewers_of_0_3(review)
-    return {key: value for key, value in review.items() if key not in _DERIVED_KEYS}
+    return {key: value for key, value in review.items() if key not in _DROPPED_KEYS}
 
 
 def _reviewers_of_0_3(review: Json) -> Json:
-    """One reviewer stands for all of them, and the files of a failed one count as unseen."""
-    resolving, withdrawing = review.get("resolving", []), review.get("withdrawing", {})
+    """Return the fields that a round of release 0.3 lacks, because it has no list of reviewers.
+
+    The round gets a single reviewer, however many there were. The files whose review had not
+    finished are listed as unseen.
+    """
+    resolving = review.get("resolving", [])
+    withdrawing = review.get("withdrawing", {})
     ending = "running"
     if review.get("is_reviewed"):
         ending = "reviewed"
@@ -172,11 +214,15 @@ def _reviewers_of_0_3(review: Json) -> Json:
     return {"reviewers": [reviewer], "fixable": resolving, "unseen": unseen}
 
 
-def _baseline(text: str, is_plan: object) -> dict[str, Any]:
+def _baseline_row(text: str, is_plan: object) -> dict[str, Any]:
+    """Convert a baseline: the plan or the files that a round has reviewed."""
     if is_plan:
         return {"plan": text, "files": b"", "pack": b""}
     saved = json.loads(text)
-    files = {os.fsdecode(bytes.fromhex(name)): entry for name, entry in saved["differing"]}
+    files = {}
+    for hex_name, entry in saved["differing"]:
+        name = os.fsdecode(bytes.fromhex(hex_name))
+        files[name] = entry
     return {
         "commit_id": saved["commit"],
         "files": zlib.compress(json.dumps(files).encode()),

@@ -1,7 +1,13 @@
-"""The command line: words in, text and an exit status out.
+"""The command line.
 
-Read `entry.py` first. It parses the words and imports the one module of the command, which has
-`main(settings, arguments)`. A command builds a request, gives it to `api`, and prints the result.
+Read `entry.py` first. It parses the arguments and imports the command's module from `commands/`.
+A command builds a request, passes it to `api`, and prints the result with the help of `output/`.
+
+Terms used in this package:
+
+- A *host* is the agent program, such as Claude Code, that starts this server or its hooks.
+- A *turn* is one message to Codex together with its answer. A *discussion* is a series of turns.
+- A *proof* is a test and a fix for a review's finding, which the server runs to check the finding.
 """
 
 import sys
@@ -10,12 +16,16 @@ from codex_discussion_mcp.cli.environment import clean_environment
 
 
 def main() -> None:
-    """Installed scripts import this. A hook's tool events are frequent, so they get a short way."""
+    """Run the `codex-discussion-mcp` command.
+
+    With `hook --watch-tools`, the host runs this before and after the agent's tool calls. Those
+    events take a fast path that avoids importing the argument parser.
+    """
     clean_environment()
     if "--watch-tools" in sys.argv and "hook" in sys.argv:
-        from codex_discussion_mcp.cli.hook_input import note_quickly
+        from codex_discussion_mcp.cli.hook_input import handle_tool_event
 
-        if note_quickly():
+        if handle_tool_event():
             return
     from codex_discussion_mcp.cli import entry
 

@@ -1,4 +1,7 @@
-"""The command line. Heavy imports wait until we know that they are needed."""
+"""Defines every command's arguments, parses them, and runs the chosen command.
+
+A command's module is imported only once that command has been chosen, to keep start-up fast.
+"""
 
 import argparse
 import contextlib
@@ -42,6 +45,8 @@ COMMANDS = (
     "resume",
     "completion",
 )
+# The commands whose module in `commands/` has another name. None means that no command was given.
+_MODULE_NAMES = {None: "serve", "resume": "pause"}
 _DESCRIPTION = f"""\
 Get a second opinion from Codex, which reads your project and can change nothing.
 With no command, this serves MCP on stdio.
@@ -56,20 +61,23 @@ HOSTS = ("claude", "kiro", "antigravity", "gemini", "codex", "cursor", "vscode")
 
 
 def main() -> None:
+    """Run the command that `sys.argv` names, and exit with its status."""
     if os.name == "nt":
         sys.exit(f"{COMMAND} does not run on native Windows. Use WSL: install and run it there.")
     if sys.getfilesystemencoding() != "utf-8":  # Codex's paths and text are UTF-8 in any locale.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
-    # A relative entry would let a project bring its own `git` or `codex`.
-    os.environ["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path())) or os.defpath
+    # A relative folder on PATH would let a project supply its own `git` or `codex`.
+    absolute_folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
+    os.environ["PATH"] = os.pathsep.join(absolute_folders) or os.defpath
     if _is_hook(sys.argv[1:]):
-        sys.exit(_hook())
+        sys.exit(_run_hook())
     try:
-        sys.exit(_run(*_read_command_line()))
+        settings, arguments = _read_command_line()
+        sys.exit(_run(settings, arguments))
     except DiscussionError as error:
         sys.exit(printable(f"{error.code}: {error}"))
     except BrokenPipeError:
-        os._exit(1)  # A normal exit would try to flush again.
+        os._exit(1)  # A normal exit would flush stdout, and hit the broken pipe again.
     except OSError as error:
         sys.exit(printable(f"The system refused: {error}"))
     except KeyboardInterrupt:
@@ -77,26 +85,30 @@ def main() -> None:
 
 
 def _read_command_line() -> tuple[Settings, argparse.Namespace]:
-    shared = server_options()
+    """Return the server's settings and the command's own arguments, and set up logging."""
+    server_parser = server_options()
     if "_ARGCOMPLETE" in os.environ:
-        _complete(shared)
-    # Apart, so that they count on both sides of a command: a subparser would drop --deny-read.
-    options, rest = shared.parse_known_args()
-    parser = _parser(shared)
+        _complete(server_parser)
+    # The server's options are parsed separately, so that they work both before and after the
+    # command's name. A subparser would overwrite a --deny-read that stands before the name.
+    options, rest = server_parser.parse_known_args()
+    parser = _parser(server_parser)
     _refuse_a_mistyped_command(parser, rest)
     arguments = _parse(parser, rest)
     settings = Settings(**vars(options))
-    if arguments.command == "install":  # It must tell a flag that names the default from none.
+    if arguments.command == "install":
+        # `install` writes out exactly the options that were given. `Settings` cannot tell an
+        # omitted option from one that was given with its default value.
         arguments.options = vars(options)
     logging.basicConfig(level=settings.log_level.upper(), format="%(levelname)s %(message)s")
     return settings, arguments
 
 
-def _complete(shared: argparse.ArgumentParser) -> None:
-    """Answers the shell, and exits."""
+def _complete(server_parser: argparse.ArgumentParser) -> None:
+    """Answer the shell's request for tab completions, and exit."""
     import argcomplete
 
-    argcomplete.autocomplete(_parser(shared, parents=[shared]))
+    argcomplete.autocomplete(_parser(server_parser, parents=[server_parser]))
 
 
 def _refuse_a_mistyped_command(parser: argparse.ArgumentParser, words: list[str]) -> None:
@@ -109,9 +121,10 @@ def _refuse_a_mistyped_command(parser: argparse.ArgumentParser, words: list[str]
 
 
 def _is_hook(words: list[str]) -> bool:
-    """Whether the command is `hook`.
+    """Return whether the command is `hook`, without running the parser.
 
-    The parser cannot tell us, as it exits with 2 on a bad flag, and a host takes 2 for "go back".
+    The parser exits with status 2 on a bad flag. When a hook exits with 2, the host blocks the
+    agent's action, so a hook must catch that exit.
     """
     with_values = flags_with_values()
     for before, word in itertools.pairwise(["", *words]):
@@ -120,16 +133,23 @@ def _is_hook(words: list[str]) -> bool:
     return False
 
 
-def _hook() -> int:
-    """Returns 0 whatever goes wrong, and tells the user if there was no review."""
+def _run_hook() -> int:
+    """Run the `hook` command, and return its exit status.
+
+    After any failure, even a bad flag, print a message for the host to show to the user and
+    return 0, so that the agent is not blocked.
+    """
+    parser_errors = io.StringIO()
     try:
-        with contextlib.redirect_stderr(complaints := io.StringIO()):
-            command_line = _read_command_line()
-        return _run(*command_line)
+        with contextlib.redirect_stderr(parser_errors):
+            settings, arguments = _read_command_line()
+        return _run(settings, arguments)
     except BaseException as error:
-        if isinstance(error, SystemExit) and not error.code:  # After --help.
+        if isinstance(error, SystemExit) and not error.code:  # --help exits this way.
             return 0
-        cause = complaints.getvalue().rpartition("error: ")[2] or str(error) or repr(error)
+        # argparse prints its usage first, and then "PROGRAM: error: MESSAGE".
+        parser_message = parser_errors.getvalue().rpartition("error: ")[2]
+        cause = parser_message or str(error) or repr(error)
         message = printable(one_line(f"Codex did not review this: {cause}", 500))
         with contextlib.suppress(OSError):
             os.write(1, json.dumps({"systemMessage": message}).encode() + b"\n")
@@ -137,36 +157,53 @@ def _hook() -> int:
 
 
 def _run(settings: Settings, arguments: argparse.Namespace) -> int:
-    gc.disable()  # Importing makes many objects and no garbage.
-    module = {None: "serve", "resume": "pause"}.get(arguments.command, arguments.command)
-    command = import_module(f"{__package__}.commands.{module}")
+    """Import the command's module, run its `main`, and return the exit status."""
+    # Importing creates many objects and no garbage. Pausing the collector speeds up the start,
+    # and freezing those objects spares later collections, including the one at exit.
+    gc.disable()
+    module_name = _MODULE_NAMES.get(arguments.command, arguments.command)
+    command = import_module(f"{__package__}.commands.{module_name}")
     gc.freeze()
     gc.enable()
     return int(command.main(settings, arguments))
 
 
 def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
-    """Parses the words. Plain argparse would refuse the end of `ask Why? --effort high -`."""
-    if words[:1] == ["login"]:
+    """Parse a command's arguments, allowing flags in the middle of its free text.
+
+    Plain argparse would refuse the final `-` of `ask Why? --effort high -`.
+    """
+    if words[:1] == ["login"]:  # The remaining words are for `codex login`, and stay unparsed.
         return argparse.Namespace(command="login", words=words[1:])
     arguments, extra = parser.parse_known_args(words)
-    text = getattr(arguments, "message", getattr(arguments, "instructions", None))
-    if extra and (text is None or any(word.startswith("-") and word != "-" for word in extra)):
+    free_text = None
+    if hasattr(arguments, "message"):
+        free_text = arguments.message
+    elif hasattr(arguments, "instructions"):
+        free_text = arguments.instructions
+    has_unknown_flag = any(word.startswith("-") and word != "-" for word in extra)
+    if has_unknown_flag or (extra and free_text is None):
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
-    if text is not None:
-        text += extra
+    if free_text is not None:
+        free_text.extend(extra)  # This changes the list inside `arguments`.
     return arguments
 
 
 def _parser(
-    shared: argparse.ArgumentParser, parents: Sequence[argparse.ArgumentParser] = ()
+    server_parser: argparse.ArgumentParser, parents: Sequence[argparse.ArgumentParser] = ()
 ) -> argparse.ArgumentParser:
-    shared_help = shared.format_help()  # As a parent's, these options would be listed first.
+    """Build the parser of all commands.
+
+    `server_parser` only supplies help text. Each command also accepts the options of `parents`,
+    which tab completion uses to offer the server's options.
+    """
+    # The server's options go in the epilog. A parent parser's options would be listed first.
+    server_help = server_parser.format_help()
     parser = argparse.ArgumentParser(
         prog=COMMAND,
         usage="%(prog)s [COMMAND] [OPTIONS]",
         description=_DESCRIPTION,
-        epilog=shared_help,
+        epilog=server_help,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         add_help=False,
         allow_abbrev=False,
@@ -196,7 +233,7 @@ def _parser(
     add("--position", metavar="TEXT", help="your own view; Codex gets it after its first answer")
     add("--image", dest="images", action="append", default=[], metavar="PATH", help="repeatable")
     add("--file", dest="files", action="append", default=[], metavar="PATH", help="repeatable")
-    _add_folder(add)
+    _add_folder_option(add)
     add("--answer-schema", dest="answerSchema", metavar="JSON", help="a JSON Schema, or its file")
     add("--json", action="store_true", help="print what discussion_wait returns")
     add("--scratch", action="store_true", help="give Codex a writable copy; prints its patch")
@@ -230,7 +267,8 @@ def _parser(
 
     add = command("doctor", "check the set-up, with no inference").add_argument
     add("--json", action="store_true", help="print one JSON object")
-    add("--setup", action="store_true", help=argparse.SUPPRESS)  # For `install` alone.
+    # `install` runs `doctor --setup` to check the entry that it wrote. See `install/trial.py`.
+    add("--setup", action="store_true", help=argparse.SUPPRESS)
 
     install = command("install", "register this server, and its options, with a host")
     add = install.add_argument
@@ -255,16 +293,23 @@ def _parser(
     return parser
 
 
-def _add_folder(add: Callable[..., object]) -> None:
+def _add_folder_option(add: Callable[..., object]) -> None:
     add(
         "--folder",
         dest="folders",
         action="append",
         default=[],
-        type=lambda path: path and os.path.abspath(os.path.expanduser(path)),
+        type=_absolute_unless_empty,
         metavar="PATH",
         help="repeatable; a further folder that Codex may read in this discussion",
     )
+
+
+def _absolute_unless_empty(path: str) -> str:
+    """Return the absolute path. An empty one stays empty, rather than naming the current folder."""
+    if not path:
+        return path
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def _add_host_options(add: Callable[..., object]) -> None:
@@ -307,11 +352,17 @@ def _add_review_options(review: argparse.ArgumentParser) -> None:
     task("--task", metavar="TEXT", help="what the change or plan is meant to do")
     task("--task-file", metavar="FILE", help="the same, from a file; a - stands for stdin")
     add("--path", dest="paths", action="append", default=[], metavar="PATH", help="repeatable")
-    _add_folder(add)
+    _add_folder_option(add)
     add("--discussion", dest="discussionId", metavar="ID", help="review again in this discussion")
     add("--dismiss", action="append", default=[], metavar="ID[: REASON]", help="repeatable")
     _add_turn_options(add, timeout="1800")
     add("--format", type=str.lower, choices=["text", "json", "sarif", "github"], default="text")
-    failing = "exit 1 for a finding of this priority or a higher one (default: P3)"
-    levels = FLAGS["--fail-on"]
-    add("--fail-on", type=levels["type"], choices=levels["choices"], default="P3", help=failing)
+    fail_on_help = "exit 1 for a finding of this priority or a higher one (default: P3)"
+    hook_flag = FLAGS["--fail-on"]  # `hook` accepts the same levels, with another default.
+    add(
+        "--fail-on",
+        type=hook_flag["type"],
+        choices=hook_flag["choices"],
+        default="P3",
+        help=fail_on_help,
+    )

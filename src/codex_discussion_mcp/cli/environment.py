@@ -1,4 +1,4 @@
-"""Sets right what a host or a project's shell has left in our environment."""
+"""Removes harmful leftovers of a host, or of a project's shell, from this process's environment."""
 
 import os
 import sys
@@ -7,16 +7,41 @@ import codex_discussion_mcp
 
 
 def clean_environment() -> None:
-    # A Nix shell or a project names packages of another Python there. Commands still get it.
-    own = os.path.dirname(os.path.dirname(codex_discussion_mcp.__file__))
-    named = os.environ.get("PYTHONPATH", "") if not sys.flags.ignore_environment else ""
-    foreign = {os.path.abspath(each) for each in named.split(os.pathsep) if named}
-    installed = (sys.prefix + os.sep, sys.base_prefix + os.sep)
-    sys.path[:] = [p for p in sys.path if p not in foreign or p == own or p.startswith(installed)]
+    """Clean up `sys.path` and `os.environ`. Call this before importing any dependency."""
+    _drop_pythonpath_from_sys_path()
+    _drop_unexpanded_variables()
+    # TMPDIR can name a deleted folder, for example after a Nix shell has exited.
+    if not os.path.isdir(os.environ.get("TMPDIR", "/")):
+        del os.environ["TMPDIR"]
 
+
+def _drop_pythonpath_from_sys_path() -> None:
+    """Stop importing from PYTHONPATH's folders, except those that belong to this installation.
+
+    A Nix shell or a project may list the packages of another Python there, which would shadow
+    ours. The variable itself stays set, so the project's commands still get it.
+    """
+    pythonpath = os.environ.get("PYTHONPATH", "")
+    if sys.flags.ignore_environment or not pythonpath:
+        return
+    listed = {os.path.abspath(folder) for folder in pythonpath.split(os.pathsep)}
+    package_parent = os.path.dirname(os.path.dirname(codex_discussion_mcp.__file__))
+    python_prefixes = (sys.prefix + os.sep, sys.base_prefix + os.sep)
+
+    kept = []
+    for folder in sys.path:
+        is_ours = folder == package_parent or folder.startswith(python_prefixes)
+        if is_ours or folder not in listed:
+            kept.append(folder)
+    sys.path[:] = kept
+
+
+def _drop_unexpanded_variables() -> None:
+    """Unset each variable whose value is a reference to itself, such as FOO="${FOO}".
+
+    A host's config forwards a variable with such a reference. If the variable is not set, some
+    hosts pass the reference on as literal text.
+    """
     for name, value in list(os.environ.items()):
-        # Some hosts pass a reference on as it is where the variable is not set.
         if value in (f"${name}", f"${{{name}}}", f"${{{name}:-}}", f"${{env:{name}}}"):
             del os.environ[name]
-    if not os.path.isdir(os.environ.get("TMPDIR", "/")):  # As after a Nix shell has exited.
-        del os.environ["TMPDIR"]

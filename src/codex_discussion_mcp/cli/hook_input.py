@@ -1,4 +1,8 @@
-"""A hook's event, and the short way for a tool event, which needs no git and no command line."""
+"""Reads the event that a host sends to a hook, and handles tool events on a fast path.
+
+A tool event reports the start or the end of one of the agent's tool calls. The agent waits for
+the hook each time, so this module imports little, runs no git and does not parse the arguments.
+"""
 
 import json
 import os
@@ -14,23 +18,32 @@ from codex_discussion_mcp.util.wire import MALFORMED, decode
 
 @cache
 def event_text() -> str:
+    """Return the JSON text of the event. The result is cached, as stdin can be read only once."""
     return decode(sys.stdin.buffer.read()).removeprefix("\ufeff")
 
 
-def note_quickly() -> bool:
-    """Returns whether the event was a tool event. The long way deals with all others."""
-    is_plain_run = sys.getfilesystemencoding() == "utf-8" and not {"-h", "--help"} & {*sys.argv}
-    if not is_plain_run or MARKER_VARIABLE in os.environ:
+def handle_tool_event() -> bool:
+    """Record the event on stdin if it is a tool event, and return whether it was one.
+
+    After False, the caller must run the ordinary `hook` command.
+    """
+    # `entry.main` restarts Python in UTF-8 mode, and needs stdin to be unread for that.
+    if sys.getfilesystemencoding() != "utf-8":
+        return False
+    if "-h" in sys.argv or "--help" in sys.argv:
+        return False
+    if MARKER_VARIABLE in os.environ:  # The host runs inside a process that this program started.
         return False
     try:
-        host = HOOK_HOSTS[sys.argv[sys.argv.index("hook") + 1]]
+        host_name = sys.argv[sys.argv.index("hook") + 1]
+        host = HOOK_HOSTS[host_name]
         event = json.loads(event_text())
         if not is_a_call(host, event):
             return False
     except (IndexError, *MALFORMED):
         return False
-    # A tool event never answers, since a host could take that for a refusal. What it fails to
-    # note shows up at the stop, as a change outside the agent's calls.
+    # Print nothing, even after an error, since a host could take any output for a refusal of the
+    # call. The stop hook reports an unrecorded edit as a change made outside the agent's calls.
     with suppress(Exception):
         note_call(host, event)
     return True

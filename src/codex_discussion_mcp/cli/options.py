@@ -1,4 +1,4 @@
-"""The flags that every command takes. They become `Settings`."""
+"""The server's options, which every command accepts, and converters for the values of flags."""
 
 import argparse
 import math
@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 
 def server_options() -> argparse.ArgumentParser:
+    """Return a parser whose result has a field of `Settings` for each option that was given."""
     parser = argparse.ArgumentParser(
         usage=argparse.SUPPRESS,
         add_help=False,
@@ -59,17 +60,21 @@ def server_options() -> argparse.ArgumentParser:
     add("--compat", action="store_true", help="serve the tools of `codex mcp-server` instead")
     add("--require-cwd", action="store_true", help="never take the server's folder for the project")
     add("--log-level", type=str.lower, choices=["debug", "info", "warning", "error"])
-    _add_policy(parser.add_argument_group("what Codex may see").add_argument)
+    _add_policy_options(parser.add_argument_group("what Codex may see").add_argument)
     return parser
 
 
 def flags_with_values() -> set[str]:
-    """The server options that take the next word as their value."""
-    actions = [action for action in server_options()._actions if action.nargs != 0]
-    return {flag for action in actions for flag in action.option_strings}
+    """Return the server's options that take the next word as their value."""
+    flags: set[str] = set()
+    for action in server_options()._actions:
+        if action.nargs != 0:
+            flags.update(action.option_strings)
+    return flags
 
 
-def _add_policy(add: Callable[..., object]) -> None:
+def _add_policy_options(add: Callable[..., object]) -> None:
+    """Add the options that limit what Codex may read and run."""
     add(
         "--deny-read",
         metavar="PATTERN",
@@ -101,7 +106,7 @@ def _add_policy(add: Callable[..., object]) -> None:
 
 
 def turn_options(arguments: argparse.Namespace) -> Json:
-    """The arguments that every tool which takes a turn has, from their flags."""
+    """Return the request fields that `ask`, `review` and `conclude` have in common."""
     return {
         "model": arguments.model,
         "effort": arguments.effort,
@@ -111,6 +116,7 @@ def turn_options(arguments: argparse.Namespace) -> Json:
 
 
 def milliseconds(text: str) -> int:
+    """Convert a flag's value, which is in seconds, to whole milliseconds."""
     return math.ceil(seconds(text) * 1000)
 
 
@@ -121,13 +127,13 @@ def minutes(text: str) -> float:
 
 
 def _number(text: str) -> float:
-    """A number, whole where it can be, since `install` writes it out again."""
+    """Parse a number. A whole one becomes an int, so that `install` writes "60" and not "60.0"."""
     value = float(text)
     return int(value) if value.is_integer() else value
 
 
 def _checked(convert: Callable[[str], T]) -> Callable[[str], T]:
-    """A converter whose ValueError keeps its message, which argparse would replace."""
+    """Wrap a converter so that argparse shows its ValueError's message instead of a generic one."""
 
     def checked(text: str) -> T:
         try:
@@ -139,6 +145,8 @@ def _checked(convert: Callable[[str], T]) -> Callable[[str], T]:
 
 
 def _at_least(minimum: int, convert: Callable[[str], float]) -> Callable[[str], float]:
+    """Wrap a converter so that it refuses a number below `minimum`, or of a billion or more."""
+
     def number(text: str) -> float:
         value = convert(text)
         if not minimum <= value < 10**9:

@@ -1,4 +1,8 @@
-"""What the commands that run Codex share: its lifetime, progress, and safe printing."""
+"""Shared code of the commands that run Codex: starting and stopping it, progress, and printing.
+
+Results go to stdout, and everything else goes to stderr. Text from a model may contain escape
+sequences or commands for a CI runner, so print it with the functions here.
+"""
 
 import asyncio
 import json
@@ -28,63 +32,85 @@ from codex_discussion_mcp.util.wire import (
 if TYPE_CHECKING:
     from codex_discussion_mcp.cli.output.live import LiveView
 
-INTERRUPTED = 130
+INTERRUPTED = 130  # The shell's exit status for Ctrl-C: 128 + SIGINT.
 
 
 class Terminal:
-    """A terminal gets a live view of a turn. A pipe gets a line for each command and retry."""
+    """One command's access to the API, which shows the progress of the turns that it waits for.
+
+    If stderr is a terminal, progress is a live view. Otherwise it is a line for each command that
+    Codex runs and for each retry.
+    """
 
     def __init__(self, api: Api) -> None:
         self.api = api
         self.caller = Caller(
-            math.inf, self._report, tell, takes_pages=False, is_live=sys.stderr.isatty()
+            max_wait=math.inf,
+            report=self._show_activities,
+            notify=tell,
+            takes_pages=False,
+            is_live=sys.stderr.isatty(),
         )
-        self.afterwards: list[Callable[[], None]] = []  # No Codex should wait behind a pager.
+        # Callbacks that `run` calls once Codex has exited. Output that may open a pager belongs
+        # here, so that Codex does not keep running while the user reads.
+        self.after_shutdown: list[Callable[[], None]] = []
         self._live: LiveView | None = None
-        self._shown = ""
-        self._questions: list[str] = []
+        self._last_progress_line = ""
+        self._shown_questions: list[str] = []
 
     async def follow(self, turn: Summary | Waited, *, streams: bool = False) -> Answer:
-        """Waits for the turn's end. A signal cancels the turn. `streams` prints its answer."""
+        """Show the turn's progress until it ends, and return its result.
+
+        If this task is cancelled, as by Ctrl-C, cancel the turn and still return its result.
+        With `streams`, also print the answer to stdout as it arrives.
+        """
         assert isinstance(turn, Summary), "it was begun without `wait`"
-        selection = ", ".join(filter(None, [turn.model, turn.effort]))
+        selection = ", ".join(part for part in (turn.model, turn.effort) if part)
         tell(f"Discussion {shown_id(turn.discussion_id)} ({selection})")
         with self.showing_progress(streams=streams):
             try:
-                result = await self._end_of(turn)
+                result = await self._wait_for_end(turn)
             except asyncio.CancelledError:
                 ids = {"discussionId": turn.discussion_id, "turnId": turn.turn_id}
                 await self.api.cancel(requests.Cancel.parse(ids), self.caller)
-                result = await self._end_of(turn)
+                result = await self._wait_for_end(turn)
             if streams and self._live:
                 if result.independent_answer is not None:
                     self._live.begin_second_answer(result.independent_answer)
                 self._live.finish(result.answer)
         return result
 
-    async def with_full_ids(self, given: Json) -> Json:
-        """The arguments, with `last` and the end of an id spelled out."""
-        named = (name for name in ("discussionId", "forkFrom") if given.get(name))
-        return given | {name: await self.api.id_meant_by(given[name]) for name in named}
+    async def with_full_ids(self, fields: Json) -> Json:
+        """Return a copy of a request's fields, with short ids and `last` replaced by full ids."""
+        resolved = dict(fields)
+        for name in ("discussionId", "forkFrom"):
+            if fields.get(name):
+                resolved[name] = await self.api.id_meant_by(fields[name])
+        return resolved
 
     async def one_discussion(self, typed: str) -> requests.OneDiscussion:
-        return requests.OneDiscussion.parse(await self.with_full_ids({"discussionId": typed}))
+        """Return a request that names the discussion which the user means by `typed`."""
+        fields = await self.with_full_ids({"discussionId": typed})
+        return requests.OneDiscussion.parse(fields)
 
-    async def _end_of(self, turn: Summary) -> Answer:
+    async def _wait_for_end(self, turn: Summary) -> Answer:
+        """Wait until the turn has ended, and print each question that Codex asks meanwhile."""
         wait = requests.Wait.parse({"discussionIds": [turn.discussion_id], "turnId": turn.turn_id})
         while True:
-            (result,) = (await self.api.wait(wait, self.caller)).results
+            waited = await self.api.wait(wait, self.caller)
+            (result,) = waited.results
             if isinstance(result, Failure):
                 raise DiscussionError(result.error.code, result.error.message)
             for question in result.questions:
-                if question not in self._questions:
-                    self._questions.append(question)
+                if question not in self._shown_questions:
+                    self._shown_questions.append(question)
                     tell(f"Codex asks: {question}")
             if isinstance(result, Answer):
                 return result
 
     @contextmanager
     def showing_progress(self, *, streams: bool = False) -> Iterator[None]:
+        """Show the live view during the `with` block, if stderr is a terminal."""
         if not sys.stderr.isatty():
             yield
             return
@@ -94,23 +120,32 @@ class Terminal:
             yield
         self._live = None
 
-    async def _report(self, activities: list[Activity]) -> None:
+    async def _show_activities(self, activities: list[Activity]) -> None:
         for activity in activities:
             if self._live:
                 self._live.show(activity)
-            elif (line := _line_for_a_pipe(activity)) not in ("", self._shown):
+                continue
+            line = _line_for_a_pipe(activity)
+            if line and line != self._last_progress_line:
                 tell(line)
-                self._shown = line
+                self._last_progress_line = line
 
 
 def _line_for_a_pipe(activity: Activity) -> str:
+    """Return a line of progress, or "" if there is nothing worth a line.
+
+    While Codex thinks or answers, the only news is how many of its parallel threads are done.
+    """
     if activity.phase not in ("thinking", "answering"):
         return str(activity)
     return activity.threads
 
 
 def run(settings: Settings, work: Callable[[Terminal], Awaitable[int]]) -> int:
-    """Runs a command's `work`. A signal cancels it, and however it ends, no Codex is left."""
+    """Open the API, run a command's `work`, and return the exit status.
+
+    A stop signal cancels `work`. However it ends, every Codex process is shut down.
+    """
 
     async def supervised() -> tuple[int, Terminal]:
         async with open_api(settings, keeps_spare=False) as api:
@@ -118,16 +153,19 @@ def run(settings: Settings, work: Callable[[Terminal], Awaitable[int]]) -> int:
             task = asyncio.ensure_future(work(session))
             on_stop_signal(task.cancel)
             await asyncio.wait([task])
-        return INTERRUPTED if task.cancelled() else task.result(), session
+        if task.cancelled():
+            return INTERRUPTED, session
+        return task.result(), session
 
     status, session = asyncio.run(supervised())
-    for step in session.afterwards:
-        step()
+    for callback in session.after_shutdown:
+        callback()
     return status
 
 
 @contextmanager
 def failure_as_json(is_wanted: bool) -> Iterator[None]:
+    """If `is_wanted`, print a DiscussionError from the block as JSON. The error is raised again."""
     try:
         yield
     except DiscussionError as error:
@@ -137,26 +175,40 @@ def failure_as_json(is_wanted: bool) -> Iterator[None]:
 
 
 def exit_status(result: Answer) -> int:
-    by_signal = result.status == "interrupted" and not result.error
-    return INTERRUPTED if by_signal else int(result.status != "completed")
+    """Return 0 for a completed turn, INTERRUPTED for one that a signal cancelled, and else 1."""
+    if result.status == "completed":
+        return 0
+    if result.status == "interrupted" and not result.error:
+        return INTERRUPTED
+    return 1
 
 
 def is_a_stream(path: str | None) -> bool:
-    """Whether it is stdin, or a pipe that the shell has opened for `<(...)`."""
-    is_inherited = bool(path and re.fullmatch(r"/(dev|proc/self)/fd/\d+|/dev/stdin", path))
-    return path == "-" or (is_inherited and Path(path or "").is_fifo())
+    """Return whether the path means stdin, or a pipe that the shell has opened for `<(...)`."""
+    if not path:
+        return False
+    if path == "-":
+        return True
+    # For example /dev/fd/63, /proc/self/fd/11 or /dev/stdin.
+    if not re.fullmatch(r"/(dev|proc/self)/fd/\d+|/dev/stdin", path):
+        return False
+    return Path(path).is_fifo()
 
 
 def read_stream(path: str) -> str:
+    """Return the text in a pipe, or in stdin for "-". Raise INVALID_ARGUMENT if it is not text."""
+    is_stdin = path == "-"
+    source = 0 if is_stdin else path
     try:
-        with open(0, "rb", closefd=False) if path == "-" else open(path, "rb") as stream:
+        with open(source, "rb", closefd=not is_stdin) as stream:
             return given_text(stream, MAX_MESSAGE_CHARACTERS).replace("\r\n", "\n")
     except ValueError as error:
-        raise invalid(f"{'stdin' if path == '-' else path} cannot be sent: {error}.") from None
+        name = "stdin" if is_stdin else path
+        raise invalid(f"{name} cannot be sent: {error}.") from None
 
 
 def tell_footnotes(result: Answer) -> None:
-    """Prints all of a result but the answer, to stderr."""
+    """Print to stderr the files read, broken citations, token usage, warnings and any failure."""
     files = result.evidence.files_read
     if files:
         tell(f"Read: {', '.join(files)}")
@@ -174,6 +226,7 @@ def tell_footnotes(result: Answer) -> None:
 
 
 def tell(text: str) -> None:
+    """Print a status message to stderr, with control characters replaced."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
@@ -182,19 +235,28 @@ def is_interactive() -> bool:
 
 
 def shown_id(discussion_id: str) -> str:
+    """Return the id to print: the short one for a person, and the full one for a script."""
     return short_id(discussion_id) if is_interactive() else discussion_id
 
 
 def say(text: str) -> None:
-    """Prints a model's text: as it is to a pipe, and made harmless for a terminal."""
-    print(printable(text) if sys.stdout.isatty() else text, flush=True)
+    """Print to stdout. Control characters are replaced for a terminal, but kept for a pipe."""
+    if sys.stdout.isatty():
+        text = printable(text)
+    print(text, flush=True)
 
 
 def say_safely(text: str) -> None:
-    """Prints text made harmless even for a pipe, which hooks and CI jobs pass on."""
+    """Print to stdout, with control characters and CI commands replaced even for a pipe.
+
+    Use this for output that a hook or a CI job may pass on to a terminal or a log.
+    """
     print(printable(text), flush=True)
 
 
 def print_json(value: Json) -> None:
-    """Prints it in ASCII, so that it steers no terminal, and with no workflow command in it."""
+    """Print the value as one line of ASCII JSON, which is safe for a terminal and for a CI log.
+
+    GitHub's runner takes "##[" for the start of a command, so that sequence is escaped too.
+    """
     print(json.dumps(value).replace("##[", "#\\u0023["), flush=True)

@@ -1,10 +1,9 @@
-"""`ask`: one turn. The answer goes to stdout, and all else to stderr."""
+"""`ask`: sends Codex one message. The answer goes to stdout, and everything else to stderr."""
 
 import fcntl
 import os
 import termios
 from argparse import Namespace
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,16 +21,16 @@ from codex_discussion_mcp.util.wire import Json, given_text
 
 def main(settings: Settings, arguments: Namespace) -> int:
     with terminal.failure_as_json(arguments.json):
-        given = _request(arguments)
-        return terminal.run(settings, lambda session: _ask(session, given, arguments))
+        fields = _request_fields(arguments)
+        return terminal.run(settings, lambda session: _ask(session, fields, arguments))
 
 
-async def _ask(session: Terminal, given: Json, arguments: Namespace) -> int:
-    given = await session.with_full_ids(given)
+async def _ask(session: Terminal, fields: Json, arguments: Namespace) -> int:
+    fields = await session.with_full_ids(fields)
     if arguments.discussionId is None:
-        turn = await session.api.start(requests.Start.parse(given), session.caller)
+        turn = await session.api.start(requests.Start.parse(fields), session.caller)
     else:
-        turn = await session.api.reply(requests.Reply.parse(given), session.caller)
+        turn = await session.api.reply(requests.Reply.parse(fields), session.caller)
     streams = terminal.is_interactive() and not (arguments.json or arguments.answerSchema)
     result = await session.follow(turn, streams=streams)
     if not _reads_stdin(arguments.message) and _has_waiting_input():
@@ -41,30 +40,44 @@ async def _ask(session: Terminal, given: Json, arguments: Namespace) -> int:
         terminal.print_json(Waited(results=[result]).as_json())
     elif streams:
         _show_patch(result.patch)
-    elif text := "\n\n".join(filter(None, [_answers(result), result.patch])):
-        terminal.say(text.removesuffix("\n") if result.patch else text)  # `git apply` takes it.
+    else:
+        _print_answer_and_patch(result)
     terminal.tell_footnotes(result)
     shown = terminal.shown_id(result.discussion_id)
     terminal.tell(f"Continue with: {COMMAND} ask --discussion {shown} MESSAGE")
     return terminal.exit_status(result)
 
 
+def _print_answer_and_patch(result: Answer) -> None:
+    """Print plain text that can be piped to `git apply`, which skips the text before a patch."""
+    parts = [part for part in (_answers(result), result.patch) if part]
+    if not parts:
+        return
+    text = "\n\n".join(parts)
+    if result.patch:
+        text = text.removesuffix("\n")  # Printing adds this newline again.
+    terminal.say(text)
+
+
 def _show_patch(patch: str | None) -> None:
+    """Print the patch of --scratch in colour, or a blank line if there is none."""
     from codex_discussion_mcp.cli.output.console import diff, new_console
 
     new_console().print(diff(patch) if patch else "")
 
 
 def _answers(result: Answer) -> str:
+    """Return the answer. With --position, return the answers before and after Codex heard it."""
     if result.independent_answer is None:
         return result.answer
     return f"{result.independent_answer}\n\n--- After hearing your position ---\n\n{result.answer}"
 
 
-def _request(arguments: Namespace) -> Json:
+def _request_fields(arguments: Namespace) -> Json:
+    """Return the fields of the request that the command's arguments stand for."""
     if arguments.discussionId is not None and arguments.explore is not None:
         raise invalid("--no-explore is for a new discussion only.")
-    given = {
+    fields = {
         "message": _message(arguments.message),
         "position": arguments.position,
         "images": [os.path.abspath(os.path.expanduser(path)) for path in arguments.images],
@@ -78,26 +91,32 @@ def _request(arguments: Namespace) -> Json:
         **turn_options(arguments),
     }
     schema = arguments.answerSchema
-    if schema and not schema.lstrip().startswith(("{", "[")):
+    if schema and not schema.lstrip().startswith(("{", "[")):  # The value is a file's path.
         try:
             with Path(schema).expanduser().open("rb") as file:
-                given["answerSchema"] = given_text(file, MAX_SCHEMA_CHARACTERS)
+                fields["answerSchema"] = given_text(file, MAX_SCHEMA_CHARACTERS)
         except (OSError, ValueError) as error:
             raise invalid(f"--answer-schema is neither JSON nor a readable file: {error}") from None
-        if not given["answerSchema"].strip():
+        if not fields["answerSchema"].strip():
             raise invalid(f"--answer-schema: the file {schema!r} is blank.")
-    return given
+    return fields
 
 
 def _message(words: list[str]) -> str:
-    """The message. Only a - at either end stands for stdin: "is a - b right?" is a question."""
+    """Join the words into the message, and append stdin if the first or the last word is "-".
+
+    A "-" in the middle is ordinary text, as in "is a - b right?".
+    """
     if not _reads_stdin(words):
         return " ".join(words)
     piped = terminal.read_stream("-")
-    own = " ".join(words[:-1] if words[-1] == "-" else words[1:])
-    if own and not piped.strip():
+    other_words = words[:-1] if words[-1] == "-" else words[1:]
+    typed = " ".join(other_words)
+    if not typed:
+        return piped
+    if not piped.strip():
         raise invalid("stdin is empty. Leave the - out to send the message alone.")
-    return "\n\n".join(filter(None, [own, piped]))
+    return f"{typed}\n\n{piped}"
 
 
 def _reads_stdin(words: list[str]) -> bool:
@@ -105,7 +124,14 @@ def _reads_stdin(words: list[str]) -> bool:
 
 
 def _has_waiting_input() -> bool:
-    """Whether stdin has input. It reads none, as a loop that calls us may read lines there."""
-    with suppress(OSError):
-        return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
-    return False
+    """Return whether a pipe or a file on stdin has unread input.
+
+    Nothing is consumed, because a shell loop that runs this command may be reading lines there.
+    """
+    if os.isatty(0):
+        return False
+    try:
+        unread_count = fcntl.ioctl(0, termios.FIONREAD, bytes(4))  # The bytes of a C int.
+    except OSError:
+        return False
+    return unread_count != bytes(4)

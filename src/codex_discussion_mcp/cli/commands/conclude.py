@@ -1,4 +1,4 @@
-"""`conclude`: has a fresh thread judge a discussion."""
+"""`conclude`: asks a fresh Codex thread, which took no part in a discussion, to judge it."""
 
 from argparse import Namespace
 
@@ -11,19 +11,20 @@ from codex_discussion_mcp.util.settings import Settings
 
 def main(settings: Settings, arguments: Namespace) -> int:
     async def conclude(session: terminal.Terminal) -> int:
-        given = {"discussionId": arguments.discussionId, **turn_options(arguments)}
-        given = await session.with_full_ids(given)
+        fields = {"discussionId": arguments.discussionId, **turn_options(arguments)}
+        fields = await session.with_full_ids(fields)
         streams = terminal.is_interactive() and not arguments.json
-        result = await session.follow(
-            await session.api.conclude(requests.Conclude.parse(given), session.caller),
-            streams=streams,
-        )
+        turn = await session.api.conclude(requests.Conclude.parse(fields), session.caller)
+        result = await session.follow(turn, streams=streams)
         if arguments.json:
             terminal.print_json(Waited(results=[result]).as_json())
         elif not streams:
             terminal.say_safely(result.answer)
         terminal.tell_footnotes(result)
-        return terminal.exit_status(result) or int(result.conclusion is None)
+        status = terminal.exit_status(result)
+        if status == 0 and result.conclusion is None:
+            return 1
+        return status
 
     with terminal.failure_as_json(arguments.json):
         return terminal.run(settings, conclude)

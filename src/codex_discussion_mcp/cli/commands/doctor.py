@@ -1,4 +1,4 @@
-"""`doctor`: checks the set-up, with no inference."""
+"""`doctor`: checks the installation, the login and the hosts' configs, without calling a model."""
 
 from argparse import Namespace
 from dataclasses import replace
@@ -14,27 +14,32 @@ from codex_discussion_mcp.util.settings import Settings
 def main(settings: Settings, arguments: Namespace) -> int:
     async def report(session: terminal.Terminal) -> int:
         checkup = await session.api.checkup()
-        checkup = replace(checkup, checks=[*checkup.checks, _hosts(settings.folder())])
+        checkup = replace(checkup, checks=[*checkup.checks, _check_hosts(settings.folder())])
         if arguments.json:
             terminal.print_json(checkup.as_json())
         else:
             for check in checkup.checks:
+                # Align further lines with the first, after the two columns of 8 and 10 characters.
                 detail = check.detail.replace("\n", "\n" + " " * 18)
                 terminal.say_safely(f"{check.status:8}{check.name:10}{detail}")
         return 0 if checkup.ok else 1
 
-    async def describe(session: terminal.Terminal) -> int:
+    async def print_setup(session: terminal.Terminal) -> int:
+        """Print the data that `install` compares between the host and the terminal."""
         terminal.print_json((await session.api.setup()).as_json())
         return 0
 
-    return terminal.run(settings, describe if arguments.setup else report)
+    work = print_setup if arguments.setup else report
+    return terminal.run(settings, work)
 
 
-def _hosts(project: Path) -> DoctorCheck:
-    lines, warnings = [], []
+def _check_hosts(project: Path) -> DoctorCheck:
+    """Return a check that lists our entries, plugins and hooks in all hosts, with any warnings."""
+    lines = []
+    warnings = []
     for name, host in known_hosts().items():
-        found = survey(name, project)
-        lines += [f"{host.title}: {each}" for each in found.found]
-        warnings += found.warnings
+        result = survey(name, project)
+        lines += [f"{host.title}: {description}" for description in result.found]
+        warnings += result.warnings
     detail = "\n".join([*lines, *warnings]) or "No host has this server yet. See `install`."
     return DoctorCheck(name="hosts", ok=True, status="warning" if warnings else "ok", detail=detail)

@@ -1,4 +1,7 @@
-"""`hook`: answers one event of a host. `cli/entry.py` turns a failure into a line for the user."""
+"""`hook`: reads one event of a host from stdin, and prints the answer for the host as JSON.
+
+This module may raise. `cli/entry.py` turns any failure into a message for the user and status 0.
+"""
 
 import asyncio
 import json
@@ -25,7 +28,8 @@ from codex_discussion_mcp.util.wire import one_line, printable
 
 
 def main(settings: Settings, arguments: Namespace) -> int:
-    if MARKER_VARIABLE in os.environ:  # One of our own reviews has started this host.
+    # A host that was started from inside one of our reviews must not start another review.
+    if MARKER_VARIABLE in os.environ:
         return 0
     try:
         event = json.loads(event_text())
@@ -41,7 +45,7 @@ def main(settings: Settings, arguments: Namespace) -> int:
     options = HookOptions.of(arguments)
     reviewer = _Reviewer(settings, options, time.monotonic() + options.timeout)
     answer = asyncio.run(Hook(host, event, options, reviewer).answer())
-    if "wake" in answer:
+    if "wake" in answer:  # A background review wakes the agent, which gets the text on stderr.
         print(answer["wake"], file=sys.stderr, flush=True)
         return WAKE_STATUS
     if answer:
@@ -51,7 +55,7 @@ def main(settings: Settings, arguments: Namespace) -> int:
 
 @dataclass(frozen=True)
 class _Reviewer:
-    """Imports the reviewing code only when it is needed. That is slow, and few events need it."""
+    """Runs a hook's reviews. Their code is slow to import, so it is loaded only when needed."""
 
     settings: Settings
     options: HookOptions
@@ -60,9 +64,8 @@ class _Reviewer:
     async def review(self, review: Review, folder: Path, work: Work | None) -> ReviewOutcome:
         from codex_discussion_mcp.hooks.review import HookReview
 
-        return await HookReview(self.options, review, folder, work).run(
-            self.settings, self.deadline
-        )
+        hook_review = HookReview(self.options, review, folder, work)
+        return await hook_review.run(self.settings, self.deadline)
 
     async def dismiss(self, discussion_id: str, entries: Sequence[str]) -> None:
         from codex_discussion_mcp.hooks.review import store_dismissals

@@ -30,23 +30,33 @@ def main(settings: Settings, arguments: Namespace) -> int:
     entry = make_entry(
         registration.host, arguments.options, registration.project, arguments.auto_approve
     )
-    undo = [as_typed(), "uninstall", arguments.host, *(f"--hook {kind}" for kind in arguments.hook)]
-    undo += ["--scope project"] if registration.project else []
-    undo += ["--compat"] if settings.compat else []
+    undo = _uninstall_command(settings, registration, arguments)
     if arguments.hook:
         if arguments.auto_approve:
             raise invalid(
                 "--hook adds only the hook. Give --auto-approve in an install without it."
             )
         hooks = HookFile(registration, arguments.host)
-        status = _add_hooks(hooks, registration, entry, arguments, " ".join(undo))
+        status = _add_hooks(hooks, registration, entry, arguments, undo)
     elif given_flags(arguments):
         raise invalid(f"{', '.join(given_flags(arguments))}: that is for hooks. Give --hook too.")
     else:
-        status = _add_server(registration, entry, arguments, " ".join(undo))
+        status = _add_server(registration, entry, arguments, undo)
     if not arguments.print:
         _warn(survey(arguments.host, settings.cwd or Path.cwd()).warnings)
     return status
+
+
+def _uninstall_command(settings: Settings, registration: Registration, arguments: Namespace) -> str:
+    """Return the command that undoes this install, to show to the user."""
+    words = [as_typed(), "uninstall", arguments.host]
+    for kind in arguments.hook:
+        words.append(f"--hook {kind}")
+    if registration.project:
+        words.append("--scope project")
+    if settings.compat:
+        words.append("--compat")
+    return " ".join(words)
 
 
 def _warn(warnings: Iterable[str]) -> None:
@@ -55,7 +65,7 @@ def _warn(warnings: Iterable[str]) -> None:
 
 
 def _warn_if_tracked(registration: Registration, file: Path, portable: str) -> None:
-    """`portable` is what a team could commit in place of what was written."""
+    """Warn if git tracks the project's file, and suggest committing the `portable` text instead."""
     if registration.project and asyncio.run(_is_tracked(file)):
         warning = (
             f"Git tracks {file}, which now has paths of this machine. For a team, commit this "
@@ -66,12 +76,18 @@ def _warn_if_tracked(registration: Registration, file: Path, portable: str) -> N
 
 async def _is_tracked(file: Path) -> bool:
     root = root_of(file.parent)
-    return bool(root and await Git(root).paths("ls-files", "-z", literal(file.relative_to(root))))
+    if not root:
+        return False
+    tracked = await Git(root).paths("ls-files", "-z", literal(file.relative_to(root)))
+    return bool(tracked)
 
 
 def _add_server(registration: Registration, entry: Json, arguments: Namespace, undo: str) -> int:
-    host, file = registration.host, registration.file
-    shown = render({host.table: {registration.name: merge(host, {}, entry)}}, file.suffix)
+    """Write the server's entry and try it out, or only print it. Return the exit status."""
+    host = registration.host
+    file = registration.file
+    fresh_entry = merge(host, {}, entry)  # Merging adds the host's --page-bytes.
+    shown = render({host.table: {registration.name: fresh_entry}}, file.suffix)
     if arguments.print:
         print(shown, end="")
         return 0
@@ -86,10 +102,12 @@ def _add_server(registration: Registration, entry: Json, arguments: Namespace, u
         return 1
     launcher.keep_from_garbage_collection()
     done = "Already registered" if new == old else "Registered"
-    print(f"{done} in {file}. Restart {host.title}.", *_changes(old or new, new), sep="\n")
+    changes = list(_changes(old, new)) if old else []
+    print(f"{done} in {file}. Restart {host.title}.", *changes, sep="\n")
     print(f"To undo it: {undo}", flush=True)
     # A project's file may come from a stranger, so a wrapper that was found in it is not run.
-    _warn(warnings_from_a_trial(host, entry if registration.project else new, entry))
+    entry_to_try = entry if registration.project else new
+    _warn(warnings_from_a_trial(host, entry_to_try, entry))
     portable = {host.table: {registration.name: portable_entry(host, new)}}
     _warn_if_tracked(registration, file, render(portable, file.suffix))
     if arguments.host in HOOK_HOSTS:
@@ -101,19 +119,22 @@ def _add_server(registration: Registration, entry: Json, arguments: Namespace, u
         return _allow_in_claude(registration)
     elif not host.approval:
         elsewhere = f"{host.title} keeps approvals elsewhere: choose to always allow the tools."
-        print((host.approval_note or elsewhere).format(name=registration.name))
+        note = host.approval_note or elsewhere
+        print(note.format(name=registration.name))
     return 0
 
 
 def _add_hooks(
     hooks: HookFile, registration: Registration, entry: Json, arguments: Namespace, undo: str
 ) -> int:
+    """Write the hooks that --hook names, or only print them. Return the exit status."""
     flags = given_flags(arguments)
     defaults = {"--send-task": "--send-task"}
     if "stop" in arguments.hook:
         defaults["--watch-tools"] = "--watch-tools"
     if arguments.background and arguments.host != "claude":
         raise invalid(f"{registration.host.title} cannot run a hook in the background.")
+    # This simpler command is shown to the user if the existing files cannot be read.
     command = _command_for(hooks, entry, entry, defaults | flags)
     try:
         command = _hook_command(hooks, registration, entry, defaults, flags)
@@ -131,8 +152,9 @@ def _add_hooks(
         f"Added to {hooks.path}. Each review uses your Codex quota. Restart "
         f"{registration.host.title}."
     )
-    print(printable(f"Their flags: {' '.join(hooks.split(command)[1].values())}"))
-    if "--send-task" in hooks.split(command)[1].values():
+    written_flags = list(hooks.flags_in(command).values())
+    print(printable(f"Their flags: {' '.join(written_flags)}"))
+    if "--send-task" in written_flags:
         print(
             "Your prompts, and the agent's plans and last messages, will go to Codex's provider "
             "with each review. --no-send-task prevents that."
@@ -140,8 +162,7 @@ def _add_hooks(
     print(f"To undo it: {undo}", flush=True)
     _warn(warnings_from_a_trial(registration.host, entry, entry))
     arguments_to_share = portable_entry(registration.host, entry)["args"]
-    flags = hooks.split(command)[1]
-    portable_command = hooks.command([COMMAND, *arguments_to_share], flags.values(), {})
+    portable_command = hooks.command([COMMAND, *arguments_to_share], written_flags, {})
     _warn_if_tracked(registration, hooks.path, _hooks_text(hooks, arguments.hook, portable_command))
     return 0
 
@@ -151,7 +172,7 @@ def _hooks_text(hooks: HookFile, kinds: list[str], command: str) -> str:
 
 
 def _update_hooks(hooks: HookFile, registration: Registration, entry: Json) -> None:
-    """A denial that the server has just got must hold for its hooks too."""
+    """Give any installed hooks the server's new options, so that a --deny-read binds them too."""
     try:
         kinds = hooks.installed()
         if kinds:
@@ -167,18 +188,29 @@ def _hook_command(
     defaults: dict[str, str],
     flags: dict[str, str],
 ) -> str:
-    """A hook's command, with the options of the server, of earlier hooks and of this install."""
-    host, merged = registration.host, Json()
-    scopes = dict.fromkeys([host.user_file, registration.file])
-    earlier = [ConfigFile(file).get(host.table, SERVER_NAME, kind=dict) for file in scopes]
-    for command in list(hooks.installed().values())[:1]:
-        (program, *words), kept = hooks.split(command)
-        flags = kept | flags
-        earlier.insert(0, {"command": program, "args": words})
-    for each in (*filter(None, earlier), entry):
+    """Return the hooks' shell command, merged with what is already installed.
+
+    The server's options come from an installed hook, the user's entry, the project's entry and
+    the new `entry`. The hook's flags come from `defaults`, an installed hook and `flags`. Where
+    two sources conflict, the later one wins.
+    """
+    host = registration.host
+    files = dict.fromkeys([host.user_file, registration.file])
+    earlier_entries = [ConfigFile(file).get(host.table, SERVER_NAME, kind=dict) for file in files]
+    installed_commands = list(hooks.installed().values())
+    if installed_commands:  # `install` gives both kinds of hook the same command.
+        installed_launch, installed_flags = hooks.split(installed_commands[0])
+        program, *program_arguments = installed_launch
+        earlier_entries.insert(0, {"command": program, "args": program_arguments})
+        flags = installed_flags | flags
+
+    merged: Json = {}
+    for source in [*earlier_entries, entry]:
+        if not source:
+            continue
         launch = {
-            "command": str(each.get("command", "")),
-            "args": each.get("args") or [],
+            "command": str(source.get("command", "")),
+            "args": source.get("args") or [],
             "env": entry["env"],
         }
         merged = merge(host, merged, launch) if merged else launch
@@ -186,12 +218,16 @@ def _hook_command(
 
 
 def _command_for(hooks: HookFile, launch: Json, entry: Json, flags: dict[str, str]) -> str:
+    """Return a hook's shell command, with the words of `launch` and the variables of `entry`.
+
+    References such as "${NAME}" are left out. They are for the host to expand in a server's entry.
+    """
     env = {name: value for name, value in entry["env"].items() if not value.startswith("${")}
     return hooks.command([launch["command"], *launch["args"]], flags.values(), env)
 
 
 def _changes(old: Json, new: Json, prefix: str = "") -> Iterator[str]:
-    """The values that have changed, and no others, which may be the user's secrets."""
+    """Yield "-" and "+" lines for the changed values only. The others may be the user's secrets."""
     for key, value in new.items():
         if isinstance(value, dict) and isinstance(old.get(key), dict):
             yield from _changes(old[key], value, f"{prefix}{key}.")
@@ -202,11 +238,13 @@ def _changes(old: Json, new: Json, prefix: str = "") -> Iterator[str]:
 
 
 def _allow_in_claude(registration: Registration) -> int:
+    """Approve this server's tools in Claude Code's settings, and return the exit status."""
     rule = registration.claude_rule
     try:
         config = ConfigFile(registration.claude_settings)
         allowed = config.get("permissions", "allow", kind=list)
-        config.put("permissions", "allow", allowed if rule in allowed else [*allowed, rule])
+        if rule not in allowed:
+            config.put("permissions", "allow", [*allowed, rule])
     except UnsafeError as error:
         print(f'{error} Add "{rule}" to permissions.allow by hand.', file=sys.stderr)
         return 1

@@ -1,4 +1,4 @@
-"""`login`: becomes `codex login`, of the Codex that the server would run."""
+"""`login`: replaces this process with `codex login`, using the Codex that the server would run."""
 
 import os
 from argparse import Namespace
@@ -8,5 +8,6 @@ from codex_discussion_mcp.util.settings import Settings
 
 
 def main(settings: Settings, arguments: Namespace) -> int:
-    program, *wrapped = Launch.of(settings).words()
-    os.execv(program, [program, *wrapped, "login", *arguments.words])
+    # If the program is a wrapper such as `npx`, its own arguments come before "login".
+    program, *wrapper_arguments = Launch.of(settings).words()
+    os.execv(program, [program, *wrapper_arguments, "login", *arguments.words])

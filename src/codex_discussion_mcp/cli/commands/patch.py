@@ -1,4 +1,8 @@
-"""`patch`: prints a proof's diffs, or a scratch turn's patch, for `git apply`."""
+"""`patch`: prints a patch from a discussion, for `git apply`.
+
+The patch is either the test and the fix of findings' proofs, or the edits that Codex made to its
+copy of the project during `ask --scratch`.
+"""
 
 import sys
 from argparse import Namespace
@@ -10,32 +14,41 @@ from codex_discussion_mcp.git.combining import combined
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.util.settings import Settings
 
-_APPLY = 'git -C "$(git rev-parse --show-toplevel)" apply'
+# In a subfolder, a plain `git apply` silently skips the files outside that folder.
+_APPLY_AT_ROOT = 'git -C "$(git rev-parse --show-toplevel)" apply'
 
 
 def main(settings: Settings, arguments: Namespace) -> int:
     async def show(session: terminal.Terminal) -> int:
         request = await session.one_discussion(arguments.id)
-        turn_id = arguments.turn and arguments.turn.strip().lower()
-        found = {
-            name: await session.api.patch(request, name, arguments.part, turn_id)
-            for name in dict.fromkeys(map(str.upper, arguments.findings)) or [""]
-        }
+        turn_id = arguments.turn
+        if turn_id:
+            turn_id = turn_id.strip().lower()
+        finding_ids = [finding_id.upper() for finding_id in arguments.findings]
+        if not finding_ids:
+            finding_ids = [""]  # An empty id asks for the latest patch, or a review's only proof.
+        patches = {}
+        for finding_id in dict.fromkeys(finding_ids):
+            patch = await session.api.patch(request, finding_id, arguments.part, turn_id)
+            patches[finding_id] = patch
+
         root = root_of(Path.cwd())
-        patches = {name: each.text for name, each in found.items()}
-        text = "".join(patches.values())
-        if len(patches) > 1:
-            text = await combined(patches, root_of(settings.folder()) or settings.folder())
+        texts = {finding_id: patch.text for finding_id, patch in patches.items()}
+        if len(texts) > 1:
+            text = await combined(texts, root_of(settings.folder()) or settings.folder())
+        else:
+            (text,) = texts.values()
         if sys.stdout.isatty():
             from codex_discussion_mcp.cli.output.console import diff, page
 
-            session.afterwards.append(partial(page, [diff(text)]))
+            session.after_shutdown.append(partial(page, [diff(text)]))
         else:
             terminal.say(text.removesuffix("\n"))
-        for warning in (warning for each in found.values() for warning in each.warnings):
-            terminal.tell(f"Warning: {warning}")
+        for patch in patches.values():
+            for warning in patch.warnings:
+                terminal.tell(f"Warning: {warning}")
         if root not in (None, Path.cwd()):
-            terminal.tell(f"Here `git apply` would skip files in silence. Use: {_APPLY}")
+            terminal.tell(f"Here `git apply` would skip files in silence. Use: {_APPLY_AT_ROOT}")
         return 0
 
     return terminal.run(settings, show)

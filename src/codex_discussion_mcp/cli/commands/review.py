@@ -1,4 +1,8 @@
-"""`review`: a review as a gate. Only a completed review, or an empty diff, can exit 0."""
+"""`review`: has Codex review a change or a plan, with an exit status for CI and git hooks.
+
+The status is 1 for a finding that reaches --fail-on, or for broken tests, and 2 if the review is
+missing or incomplete. Only a completed review, or an empty diff, can exit with 0.
+"""
 
 import os
 from argparse import Namespace
@@ -11,7 +15,7 @@ from codex_discussion_mcp.cli import terminal
 from codex_discussion_mcp.cli.options import turn_options
 from codex_discussion_mcp.cli.output import github
 from codex_discussion_mcp.cli.output.sarif import sarif
-from codex_discussion_mcp.cli.output.text import indented, review_text, why_not
+from codex_discussion_mcp.cli.output.text import indented, review_text, why_not_reviewed
 from codex_discussion_mcp.cli.terminal import Terminal
 from codex_discussion_mcp.review.suite_outcome import NothingToSendError, SuiteOutcome
 from codex_discussion_mcp.util.errors import DiscussionError, invalid, reportable
@@ -19,8 +23,10 @@ from codex_discussion_mcp.util.paths import as_typed
 from codex_discussion_mcp.util.settings import Settings
 from codex_discussion_mcp.util.wire import Json, printable
 
-PASSED, FOUND, NO_REVIEW = 0, 1, 2
-_FOR_TESTS = {
+PASSED = 0
+FOUND = 1
+NO_REVIEW = 2
+_STATUS_FOR_TESTS = {
     SuiteOutcome.PASS: PASSED,
     SuiteOutcome.BROKEN: FOUND,
     SuiteOutcome.NO_PASS: NO_REVIEW,
@@ -30,7 +36,7 @@ _FOR_TESTS = {
 def main(settings: Settings, arguments: Namespace) -> int:
     try:
         status = terminal.run(settings, lambda session: _review(session, arguments))
-    except Exception as error:  # Whatever it is, it must not exit 1, which means a finding.
+    except Exception as error:  # An uncaught error would exit with 1, which means a finding.
         return _refused(reportable(error), arguments.format)
     return NO_REVIEW if status == terminal.INTERRUPTED else status
 
@@ -38,26 +44,27 @@ def main(settings: Settings, arguments: Namespace) -> int:
 async def _review(session: Terminal, arguments: Namespace) -> int:
     if arguments.recheck is not None:
         return await _recheck(session, arguments)
-    given = _request(arguments)
-    task_file = None if terminal.is_a_stream(arguments.task_file) else arguments.task_file
-    turn = await session.api.review(
-        requests.Review.parse(await session.with_full_ids(given)),
-        session.caller,
-        ReviewExtras(task_file=task_file and os.path.abspath(os.path.expanduser(task_file))),
-    )
+    fields = _request_fields(arguments)
+    task_file = arguments.task_file
+    if terminal.is_a_stream(task_file):
+        task_file = None  # The stream's text is already in the request.
+    request = requests.Review.parse(await session.with_full_ids(fields))
+    if task_file:
+        task_file = os.path.abspath(os.path.expanduser(task_file))
+    turn = await session.api.review(request, session.caller, ReviewExtras(task_file=task_file))
     result = await session.follow(turn)
     assert result.review, "the turn is a review"
     if arguments.format == "text" and terminal.is_interactive():
         from codex_discussion_mcp.cli.output.review import show_review
 
         commands = _next_commands(result.review, terminal.shown_id(result.discussion_id))
-        session.afterwards.append(partial(show_review, result, result.review, commands))
+        session.after_shutdown.append(partial(show_review, result, result.review, commands))
         terminal.tell_footnotes(result)
         return exit_status(result.review, arguments.fail_on)
     if arguments.format == "json":
         terminal.print_json(Waited(results=[result]).as_json())
     elif arguments.format in ("sarif", "github"):
-        failure = why_not(result) if result.review.verdict == "notReviewed" else None
+        failure = why_not_reviewed(result) if result.review.verdict == "notReviewed" else None
         folder = await session.api.folder_in_repository(result)
         _print_for_ci(arguments.format, result.review, folder, result.warnings, failure)
     else:
@@ -67,22 +74,27 @@ async def _review(session: Terminal, arguments: Namespace) -> int:
     return exit_status(result.review, arguments.fail_on)
 
 
-def _next_commands(review: ReviewResult, name: str) -> dict[str, str]:
-    command, commands = as_typed(), {}
-    proven = [each for each in review.findings if each.reaches("proven")]
-    with_fix = " ".join(each.id for each in proven if each.proof and each.proof.fix)
+def _next_commands(review: ReviewResult, discussion_id: str) -> dict[str, str]:
+    """Return the commands that the user might run after this review, with their descriptions."""
+    program = as_typed()
+    proven = [finding for finding in review.findings if finding.reaches("proven")]
+    with_fix = " ".join(finding.id for finding in proven if finding.proof and finding.proof.fix)
+    commands = {}
     if with_fix:
-        commands[f"{command} patch {name} {with_fix} | git apply"] = "Take the tests and fixes"
+        apply_fixes = f"{program} patch {discussion_id} {with_fix} | git apply"
+        commands[apply_fixes] = "Take the tests and fixes"
     if proven:
-        commands[f"{command} review --recheck {name}"] = "Check your own fix, with no quota"
+        recheck = f"{program} review --recheck {discussion_id}"
+        commands[recheck] = "Check your own fix, with no quota"
     if review.verdict != "clean":
-        commands[f"{command} review --discussion {name}"] = "Review again"
+        commands[f"{program} review --discussion {discussion_id}"] = "Review again"
     return commands
 
 
 def _print_for_ci(
     form: str, review: ReviewResult | None, folder: str, warnings: list[str], failure: str | None
 ) -> None:
+    """Print a SARIF log, or print GitHub's annotations and append to the job's summary."""
     if form == "sarif":
         terminal.print_json(sarif(review, folder, warnings, failure))
         return
@@ -92,13 +104,13 @@ def _print_for_ci(
     try:
         with open(path or os.devnull, "a", encoding="utf-8", errors="replace") as file:
             file.write(printable(github.summary(review, warnings, failure)))
-    except OSError as error:  # The verdict is still good.
+    except OSError as error:  # A missing summary must not change the exit status.
         terminal.tell(f"Warning: the job's summary was not written. {error}")
 
 
-def _request(arguments: Namespace) -> Json:
-    """The arguments of `discussion_review` that the flags stand for."""
-    given = {
+def _request_fields(arguments: Namespace) -> Json:
+    """Return the fields of the review request that the command's arguments stand for."""
+    fields = {
         "base": arguments.base,
         "commit": arguments.commit,
         "staged": arguments.staged,
@@ -116,33 +128,38 @@ def _request(arguments: Namespace) -> Json:
         "verify": arguments.verify,
         **turn_options(arguments),
     }
-    # `pre-commit run --from-ref A --to-ref B` runs the same entry, with nothing staged.
-    ends = [os.environ.get(f"PRE_COMMIT_{end}_REF") for end in ("FROM", "TO")]
-    if arguments.staged and all(ends):
-        given |= {"staged": False, "range": f"{ends[0]}...{ends[1]}"}
-    if arguments.plan == arguments.task_file == "-":
+    # `pre-commit run --from-ref A --to-ref B` also runs `review --staged`, but with nothing
+    # staged. The range that it names is reviewed instead.
+    from_ref = os.environ.get("PRE_COMMIT_FROM_REF")
+    to_ref = os.environ.get("PRE_COMMIT_TO_REF")
+    if arguments.staged and from_ref and to_ref:
+        fields |= {"staged": False, "range": f"{from_ref}...{to_ref}"}
+    if arguments.plan == "-" and arguments.task_file == "-":
         raise invalid("Only one of --plan and --task-file can be read from stdin.")
     if terminal.is_a_stream(arguments.plan):
-        given["plan"] = terminal.read_stream(arguments.plan)
-        if not given["plan"].strip():  # Or it would count as left out, and the change be reviewed.
+        fields["plan"] = terminal.read_stream(arguments.plan)
+        # A blank plan would count as no plan, and the uncommitted changes would be reviewed.
+        if not fields["plan"].strip():
             raise invalid("stdin has no plan.")
     elif arguments.plan is not None:
-        given["planFile"] = os.path.abspath(os.path.expanduser(arguments.plan))
+        fields["planFile"] = os.path.abspath(os.path.expanduser(arguments.plan))
     if terminal.is_a_stream(arguments.task_file):
-        given["task"] = terminal.read_stream(arguments.task_file)
+        fields["task"] = terminal.read_stream(arguments.task_file)
     if arguments.test_command is not None and not arguments.test_command.strip():
-        raise invalid("--test-command is empty.")  # As from a variable that is not set.
+        raise invalid("--test-command is empty.")  # An unset shell variable can cause this.
     can_be_proven = arguments.prove or arguments.run_tests or arguments.test_command
     if arguments.fail_on == "proven" and not can_be_proven:
         if not arguments.discussionId:
             raise invalid(
                 "--fail-on proven needs --prove or --run-tests, or nothing could ever fail."
             )
-        given["prove"] = arguments.prove is None
-    return given
+        # In a continued review, --fail-on proven implies --prove, unless --no-prove was passed.
+        fields["prove"] = arguments.prove is None
+    return fields
 
 
 def exit_status(review: ReviewResult, threshold: str) -> int:
+    """Return PASSED, FOUND or NO_REVIEW for a review. `threshold` is the value of --fail-on."""
     if review.tests_outcome is SuiteOutcome.BROKEN:
         return FOUND
     if review.verdict == "notReviewed":
@@ -151,10 +168,11 @@ def exit_status(review: ReviewResult, threshold: str) -> int:
         return FOUND
     if not review.has_all_files:
         return NO_REVIEW
-    return _FOR_TESTS[review.tests_outcome]
+    return _STATUS_FOR_TESTS[review.tests_outcome]
 
 
 async def _recheck(session: Terminal, arguments: Namespace) -> int:
+    """Run an earlier review's proofs on the current files, and return the exit status."""
     if arguments.format not in ("text", "json"):
         raise invalid("--recheck prints text or JSON.")
     request = await session.one_discussion(arguments.recheck)
@@ -163,32 +181,49 @@ async def _recheck(session: Terminal, arguments: Namespace) -> int:
     if arguments.format == "json":
         terminal.print_json(result.as_json())
     else:
-        for each in result.findings:
-            terminal.say_safely(
-                f"{each.id} {each.status}" + (f": {each.reason}" if each.reason else "")
-            )
-            if each.status != "passes":
-                terminal.say_safely(indented(each.output))
+        for finding in result.findings:
+            line = f"{finding.id} {finding.status}"
+            if finding.reason:
+                line += f": {finding.reason}"
+            terminal.say_safely(line)
+            if finding.status != "passes":
+                terminal.say_safely(indented(finding.output))
     if result.without_proof:
         terminal.tell(f"Not checked, for lack of a proof: {', '.join(result.without_proof)}")
-    statuses = {each.status for each in result.findings}
+    statuses = {finding.status for finding in result.findings}
     if "stillFails" in statuses:
         return FOUND
-    is_unsettled = "inconclusive" in statuses or (result.without_proof and not statuses)
-    return NO_REVIEW if is_unsettled else PASSED
+    if "inconclusive" in statuses:
+        return NO_REVIEW
+    if result.without_proof and not statuses:  # There are findings, but none could be checked.
+        return NO_REVIEW
+    return PASSED
 
 
 def _refused(error: DiscussionError, form: str) -> int:
-    """Reports a review that took no turn, and returns its exit status."""
-    status, tests = NO_REVIEW, None
+    """Report a review that ended in an error, in the format `form`. Return the exit status.
+
+    A change with no file to send to Codex also arrives as an error. Its status depends on the
+    project's tests, so it can pass.
+    """
+    status = NO_REVIEW
+    tests = None
     if isinstance(error, NothingToSendError):
-        status, tests = _FOR_TESTS[error.outcome], error.tests
-    terminal.tell(error.message if status == PASSED else f"{error.code}: {error.message}")
+        status = _STATUS_FOR_TESTS[error.outcome]
+        tests = error.tests
+    has_passed = status == PASSED
+
+    if has_passed:
+        terminal.tell(error.message)
+    else:
+        terminal.tell(f"{error.code}: {error.message}")
     if tests and status == FOUND:
         terminal.tell(indented(tests.output))
+
     if form == "json":
-        result = Waited(results=[]) if status == PASSED else Failure(error=Problem.of(error))
+        result = Waited(results=[]) if has_passed else Failure(error=Problem.of(error))
         terminal.print_json(result.as_json())
     elif form != "text":
-        _print_for_ci(form, None, ".", [], None if status == PASSED else error.message)
+        failure = None if has_passed else error.message
+        _print_for_ci(form, review=None, folder=".", warnings=[], failure=failure)
     return status

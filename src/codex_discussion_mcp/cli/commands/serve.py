@@ -1,4 +1,4 @@
-"""No command: serve MCP on stdio."""
+"""Serves MCP on stdin and stdout. This runs when no command is given."""
 
 import asyncio
 from argparse import Namespace

@@ -1,4 +1,4 @@
-"""`show`: a discussion as Markdown or as data, or the project's discussions."""
+"""`show`: prints one discussion as Markdown or JSON, or lists the project's discussions."""
 
 import sys
 from argparse import Namespace
@@ -29,11 +29,11 @@ def main(settings: Settings, arguments: Namespace) -> int:
 
 async def _list(session: Terminal, project: Path, arguments: Namespace) -> int:
     entries: list[Entry] = []
-    given: Json = {"cwd": str(project), "limit": 100, "query": " ".join(arguments.search or [])}
+    fields: Json = {"cwd": str(project), "limit": 100, "query": " ".join(arguments.search or [])}
     while True:
-        page = await session.api.discussions(requests.ListDiscussions.parse(given), session.caller)
+        page = await session.api.discussions(requests.ListDiscussions.parse(fields), session.caller)
         entries += page.discussions
-        given["cursor"] = page.next_cursor
+        fields["cursor"] = page.next_cursor
         if not page.next_cursor:
             break
     if arguments.json:
@@ -41,7 +41,7 @@ async def _list(session: Terminal, project: Path, arguments: Namespace) -> int:
     elif entries and sys.stdout.isatty():
         from codex_discussion_mcp.cli.output.listing import show_list
 
-        session.afterwards.append(partial(show_list, entries))
+        session.after_shutdown.append(partial(show_list, entries))
     elif entries:
         terminal.say_safely("\n".join(map(_row, entries)))
     else:
@@ -59,12 +59,17 @@ def _row(entry: Entry) -> str:
 
 
 async def _show(session: Terminal, arguments: Namespace) -> int:
-    request = await session.one_discussion("running" if arguments.id is None else arguments.id)
+    """Print one discussion. With --follow, keep printing until its running turn ends."""
+    # Without an id, "running" selects the project's running discussion, or else its latest.
+    typed_id = "running" if arguments.id is None else arguments.id
+    request = await session.one_discussion(typed_id)
     whole = await session.api.whole(request)
     follows = arguments.follow and whole.about.status == "inProgress"
 
     async def write_all(write: Callable[[str], object], *, is_for_a_person: bool = False) -> Whole:
-        writer, latest = MarkdownWriter(write, Path(whole.about.cwd), is_for_a_person), whole
+        """Pass the discussion to `write` as Markdown, and return its final state."""
+        writer = MarkdownWriter(write, Path(whole.about.cwd), is_for_a_person)
+        latest = whole
         writer.begin(whole)
         for turn in whole.turns:
             writer.update(turn)
@@ -76,7 +81,9 @@ async def _show(session: Terminal, arguments: Namespace) -> int:
         return latest
 
     if arguments.json:
-        terminal.print_json((await write_all(lambda _: None)).as_json())
+        # The Markdown is discarded. The call is made because it waits for a followed turn.
+        final = await write_all(lambda _: None)
+        terminal.print_json(final.as_json())
     elif not sys.stdout.isatty():
         await write_all(lambda text: print(text, end="", flush=True))
     else:
@@ -87,7 +94,7 @@ async def _show(session: Terminal, arguments: Namespace) -> int:
         pieces: list[str] = []
         if not follows:
             await write_all(pieces.append, is_for_a_person=True)
-            session.afterwards.append(partial(page, [Prose("".join(pieces))]))
+            session.after_shutdown.append(partial(page, [Prose("".join(pieces))]))
             return 0
         with LiveView(streams=True) as view:
 

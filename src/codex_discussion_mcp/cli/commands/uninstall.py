@@ -1,4 +1,4 @@
-"""`uninstall`: takes out what `install` put in."""
+"""`uninstall`: removes the entry, hooks and approval that `install` added to a host's config."""
 
 import sys
 from argparse import Namespace
@@ -21,9 +21,9 @@ def main(settings: Settings, arguments: Namespace) -> int:
             return 0
         config = ConfigFile(registration.file)
         entry = config.get(registration.host.table, registration.name, kind=dict)
-        # Any server may be called "codex".
         if not entry and had_hooks:
             return 0
+        # With --compat the entry's name is "codex", which may belong to another server.
         if not entry or (settings.compat and not is_ours(entry)):
             print(
                 f"{registration.file} has no entry {registration.name!r} of ours. "
@@ -40,20 +40,27 @@ def main(settings: Settings, arguments: Namespace) -> int:
     return 0
 
 
-def _remove_hooks(hooks: HookFile, named: list[str]) -> bool:
-    """Removes the named hooks, or all of ours. Returns whether there were any."""
+def _remove_hooks(hooks: HookFile, kinds: list[str]) -> bool:
+    """Remove these kinds of hook, or all of ours if none is named. Return whether any was there."""
     installed = hooks.installed()
-    kept = [kind for kind in installed if named and kind not in named]
-    gone = [kind for kind in installed if kind not in kept]
-    if gone:
-        hooks.write(kept, installed[(kept or gone)[0]])
-        print(f"Removed the {' and the '.join(gone)} hook from {hooks.path}.")
-    elif named:
+    kept = []
+    removed = []
+    for kind in installed:
+        if not kinds or kind in kinds:
+            removed.append(kind)
+        else:
+            kept.append(kind)
+    if removed:
+        command = installed[kept[0]] if kept else installed[removed[0]]
+        hooks.write(kept, command)
+        print(f"Removed the {' and the '.join(removed)} hook from {hooks.path}.")
+    elif kinds:
         print(f"{hooks.path} has no such hook of ours. Check --scope.")
-    return bool(gone)
+    return bool(removed)
 
 
 def _disallow_in_claude(registration: Registration) -> None:
+    """Remove the rule that `install --auto-approve` added to Claude Code's settings."""
     config = ConfigFile(registration.claude_settings)
     allowed = config.get("permissions", "allow", kind=list)
     if registration.claude_rule in allowed:

@@ -1,5 +1,6 @@
-"""Puts this server, or its hooks, into a host's config, and takes them out again.
+"""Adds this server, or its hooks, to a host's config file, and removes them again.
 
-The files are the user's, so nothing outside our entry may change. Read `hosts.py` for where an
-entry goes, `entry.py` for what it says, and `config_file.py` for how a file is edited.
+An *entry* is the part of a host's config that says how to start one MCP server. The files belong
+to the user, so nothing outside our entry may change. Read `hosts.py` for where an entry goes,
+`entry.py` for what it contains, and `config_file.py` for how a file is edited.
 """

@@ -1,8 +1,9 @@
-"""Changes one value in a JSON or TOML file of the user's, and no byte outside it.
+"""Changes one value in a user's JSON or TOML file, and no byte outside that value.
 
-Taking our entry out cannot tell whether the file, or its table, was there before. So `put` keeps a
-receipt of how the result would differ from what it found: a few brackets and blanks, never a
-setting. With it, `take_out` gives the file back to the byte.
+Removing our entry should restore the original file exactly. But the edited file does not show
+whether the file, or the table around the entry, existed before. `put` therefore saves a *receipt*
+in our state folder: the difference between the original and what a plain removal would leave.
+That is a few brackets and spaces, never a setting. `take_out` applies the receipt.
 """
 
 import errno
@@ -33,60 +34,84 @@ class UnsafeError(Exception):
 
 
 class ConfigFile:
-    """Our value lies at `table`.`key`. What `put` has made, `take_out` takes away again."""
+    """A JSON or TOML file as it was when this object was made. A missing file counts as empty.
+
+    Make a new object after each edit. Any failure to read or write raises UnsafeError.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._name = path
-        self._path = Path(os.path.realpath(path))  # Or saving would replace a symlink.
-        self._kind = TomlDocument if path.suffix == ".toml" else JsonDocument
-        with self._explaining():
+        self._shown_path = path
+        # Symlinks are resolved, because an atomic write would replace the link with a file.
+        self._path = Path(os.path.realpath(path))
+        self._document_class = TomlDocument if path.suffix == ".toml" else JsonDocument
+        with self._as_unsafe_error():
             if self._path.exists() and not self._path.is_file():
                 raise ValueError("it is not a regular file")
             self._text = self._path.read_bytes().decode() if self._path.exists() else None
-            self._data = self._kind(self._text or "").data()
+            self._data = self._document_class(self._text or "").data()
 
     def get(self, *keys: str, kind: type[T]) -> T:
-        """The table or list at these keys. A missing one comes as an empty one."""
+        """Return the dict or list at these nested keys, or an empty one if it is missing."""
         value = self._data
         for key in keys:
-            if not isinstance(value, dict | None):
+            if value is None:
                 break
-            value = (value or {}).get(key)
-        else:
-            if value is None or isinstance(value, kind):
-                return value or kind()
-        cause = f"{'.'.join(keys)}, or what holds it, has an unexpected type"
-        raise UnsafeError(f"{self._name} was left as it is: {cause}.")
+            if not isinstance(value, dict):
+                raise self._wrong_type(keys)
+            value = value.get(key)
+        if value is not None and not isinstance(value, kind):
+            raise self._wrong_type(keys)
+        return value or kind()
 
     def put(self, table: str, key: str, value: Json | list[Any]) -> None:
+        """Set `table`.`key` to `value`, and save the file if that changes it."""
         old = self.get(table, kind=dict).get(key)
-        if value != old:
-            with self._explaining():
-                text = self._edited(self._text or "", table, key, value)
-                self._save(text)
-                if not old:
-                    keep_receipt(self._path, self._text, self._edited(text, table, key, None))
+        if value == old:
+            return
+        with self._as_unsafe_error():
+            text = self._edited(self._text or "", table, key, value)
+            self._save(text)
+            if not old:
+                without_entry = self._edited(text, table, key, None)
+                _save_receipt(self._path, self._text, without_entry)
 
     def take_out(self, table: str, key: str) -> None:
-        with self._explaining():
+        """Remove `table`.`key`. Delete the file if `put` created it and nothing else was added."""
+        with self._as_unsafe_error():
             self._require_writable()
-            text = as_found(self._path, self._edited(self._text or "", table, key, None))
-            self._path.unlink() if text is None else self._save(text)
+            without_entry = self._edited(self._text or "", table, key, None)
+            text = _apply_receipt(self._path, without_entry)
+            if text is None:
+                self._path.unlink()
+            else:
+                self._save(text)
+
+    def _wrong_type(self, keys: tuple[str, ...]) -> UnsafeError:
+        cause = f"{'.'.join(keys)}, or what holds it, has an unexpected type"
+        return UnsafeError(f"{self._shown_path} was left as it is: {cause}.")
 
     def _edited(self, text: str, table: str, key: str, value: object) -> str:
-        """The text with `table`.`key` set to `value`, or without that key if `value` is None."""
-        document = self._kind(text)
+        """Return the text with `table`.`key` set to `value`, or removed if `value` is None.
+
+        The result is parsed again. Raise ValueError if anything else in it has changed.
+        """
+        document = self._document_class(text)
         old = document.data()
-        siblings = {name: v for name, v in (old.get(table) or {}).items() if name != key}
-        wanted = old | {table: siblings | ({} if value is None else {key: value})}
+        old_table = old.get(table) or {}
+        new_table = {name: item for name, item in old_table.items() if name != key}
+        if value is not None:
+            new_table[key] = value
+        wanted = old | {table: new_table}
         _update(document, (), old, wanted)
-        # TOML has no table left where its only child was.
-        if _canonical({table: {}} | self._kind(document.text).data()) != _canonical(wanted):
+
+        # In TOML, removing [table.key] also removes the table if that was its only child.
+        actual = {table: {}} | self._document_class(document.text).data()
+        if _canonical(actual) != _canonical(wanted):
             raise ValueError("rewriting it would change other settings")
         return document.text
 
     def _require_writable(self) -> None:
-        if self._path.exists() and not self._path.stat().st_mode & 0o200:
+        if self._path.exists() and not self._path.stat().st_mode & stat.S_IWUSR:
             raise ValueError("it is read-only")
 
     def _save(self, text: str) -> None:
@@ -102,26 +127,28 @@ class ConfigFile:
             self._path.write_bytes(text.encode())
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _as_unsafe_error(self) -> Iterator[None]:
+        """Turn a failure to read, parse or write into an UnsafeError that names the file."""
         try:
             yield
         except (OSError, ValueError, RecursionError) as error:
-            cause = (
-                f"it is not saved as UTF-8 ({error})" if isinstance(error, UnicodeError) else error
-            )
-            raise UnsafeError(f"{self._name} was left as it is: {cause}.") from None
+            cause = str(error)
+            if isinstance(error, UnicodeError):
+                cause = f"it is not saved as UTF-8 ({error})"
+            raise UnsafeError(f"{self._shown_path} was left as it is: {cause}.") from None
 
 
 def render(data: Json, suffix: str) -> str:
+    """Return the data as the text of a file with this suffix: TOML for ".toml", and else JSON."""
     if suffix == ".toml":
         return tomli_w.dumps(data)
     return json.dumps(data, ensure_ascii=False, indent=2) + "\n"
 
 
 def _update(document: Document, keys: Keys, old: object, new: object) -> None:
-    """Edits the document so that the value at `keys` becomes `new`.
+    """Edit the document so that the value at `keys` changes from `old` to `new`.
 
-    Value by value, since a table or a list that is replaced loses its comments.
+    Tables and lists are edited item by item, since replacing one whole would lose its comments.
     """
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old.keys() - new.keys():
@@ -132,49 +159,70 @@ def _update(document: Document, keys: Keys, old: object, new: object) -> None:
             elif old[key] is not value:
                 _update(document, (*keys, key), old[key], value)
     elif isinstance(old, list) and isinstance(new, list):
-        matcher = SequenceMatcher(None, list(map(repr, old)), list(map(repr, new)), autojunk=False)
-        for _, start, end, first, last in reversed(matcher.get_opcodes()):
-            both = min(end - start, last - first)
-            for offset in range(both):
-                _update(document, (*keys, start + offset), old[start + offset], new[first + offset])
-            for index in reversed(range(start + both, end)):
-                document.remove((*keys, index))
-            for offset in range(both, last - first):
-                document.insert((*keys, start + offset), new[first + offset])
+        _update_list(document, keys, old, new)
     elif old != new:
         document.replace(keys, new)
 
 
+def _update_list(document: Document, keys: Keys, old: list[Any], new: list[Any]) -> None:
+    """Edit the list at `keys` from `old` to `new`, leaving the items that they share in place."""
+    # SequenceMatcher needs hashable items, so it compares their reprs.
+    matcher = SequenceMatcher(None, list(map(repr, old)), list(map(repr, new)), autojunk=False)
+    # Working from the end keeps the indexes of the earlier items valid.
+    for _, old_start, old_end, new_start, new_end in reversed(matcher.get_opcodes()):
+        paired = min(old_end - old_start, new_end - new_start)
+        for offset in range(paired):
+            index = old_start + offset
+            _update(document, (*keys, index), old[index], new[new_start + offset])
+        for index in reversed(range(old_start + paired, old_end)):
+            document.remove((*keys, index))
+        for offset in range(paired, new_end - new_start):
+            document.insert((*keys, old_start + offset), new[new_start + offset])
+
+
 def _canonical(data: object) -> str:
+    """Return a text for comparing parsed data, in which the order of keys does not matter."""
     return json.dumps(data, sort_keys=True, default=str)
 
 
-def keep_receipt(path: Path, found: str | None, without_entry: str) -> None:
-    """Notes how to get from the file without our entry to the file that we found.
+def _save_receipt(path: Path, original: str | None, without_entry: str) -> None:
+    """Record how to turn `without_entry` back into the `original` text of the file.
 
-    `found` is None for a file that was not there.
+    The receipt is `[start, text, end]`, which means "replace `without_entry[start:end]` with
+    `text`". If the file did not exist, both `original` and the receipt are None.
     """
-    if found == without_entry:
+    if original == without_entry:
         return
     splice = None
-    if found is not None:
-        head = shared_length(found, without_entry)
-        tail = shared_length(found[head:][::-1], without_entry[head:][::-1])
-        splice = [head, found[head : len(found) - tail], len(without_entry) - tail]
-    with suppress(OSError):  # Without it, an empty table stays behind.
+    if original is not None:
+        prefix_length = shared_length(original, without_entry)
+        original_rest = original[prefix_length:]
+        edited_rest = without_entry[prefix_length:]
+        suffix_length = shared_length(original_rest[::-1], edited_rest[::-1])
+        replacement = original[prefix_length : len(original) - suffix_length]
+        splice = [prefix_length, replacement, len(without_entry) - suffix_length]
+    with suppress(OSError):  # Without a receipt, uninstalling only leaves an empty table behind.
         state_folder().mkdir(parents=True, exist_ok=True)
-        _receipt(path, without_entry).write_text(json.dumps(splice))
+        _receipt_path(path, without_entry).write_text(json.dumps(splice))
 
 
-def as_found(path: Path, without_entry: str) -> str | None:
-    """The text from before our entry, if the user has not changed the file since."""
+def _apply_receipt(path: Path, without_entry: str) -> str | None:
+    """Return the file's original text, or None if it did not exist, and delete the receipt.
+
+    If no receipt fits, as when the user has edited the file since, return `without_entry`.
+    """
     try:
-        splice = json.loads(_receipt(path, without_entry).read_bytes())
-        _receipt(path, without_entry).unlink()
+        splice = json.loads(_receipt_path(path, without_entry).read_bytes())
+        _receipt_path(path, without_entry).unlink()
     except (OSError, ValueError):
         return without_entry
-    return splice and f"{without_entry[: splice[0]]}{splice[1]}{without_entry[splice[2] :]}"
+    if splice is None:
+        return None
+    start, replacement, end = splice
+    return f"{without_entry[:start]}{replacement}{without_entry[end:]}"
 
 
-def _receipt(path: Path, text: str) -> Path:
-    return state_folder() / f"{hashlib.sha256(os.fsencode(path) + text.encode()).hexdigest()}.json"
+def _receipt_path(path: Path, text: str) -> Path:
+    """Return the receipt's path. Its name hashes `text`, so it fits only that exact content."""
+    digest = hashlib.sha256(os.fsencode(path) + text.encode()).hexdigest()
+    return state_folder() / f"{digest}.json"

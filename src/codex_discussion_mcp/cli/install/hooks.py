@@ -1,4 +1,13 @@
-"""Our entries among a host's hooks. The user's other hooks stay as they are."""
+"""Reads and writes our hooks in a host's settings file. The user's other hooks stay as they are.
+
+The file has a list of *groups* for each event. A group has hooks, and may have a matcher, which
+limits it to certain tools:
+
+    {"hooks": {"PreToolUse": [{"matcher": "ExitPlanMode", "hooks": [{"command": "..."}]}]}}
+
+The user can install two *kinds* of hook: "plan" reviews the agent's plan, and "stop" reviews its
+work when it stops. Each kind needs groups under several events, which all run our `hook` command.
+"""
 
 import json
 import re
@@ -23,11 +32,14 @@ from codex_discussion_mcp.util.errors import invalid
 from codex_discussion_mcp.util.wire import Json
 
 _STATUS = {"plan": "Codex is reviewing the plan", "stop": "Codex is reviewing the agent's work"}
-_WAKING = {"asyncRewake": True, "rewakeSummary": "Codex found a problem"}
+# Claude Code does not wait for a hook with these settings, and wakes the agent if it exits with 2.
+_BACKGROUND_SETTINGS = {"asyncRewake": True, "rewakeSummary": "Codex found a problem"}
 _NOT_STARTED = {"systemMessage": "Codex did not review this: the hook's command did not start."}
 
 
 class HookFile:
+    """The settings file that holds one host's hooks, for the user or for one project."""
+
     def __init__(self, registration: Registration, host_name: str) -> None:
         if host_name not in HOOK_HOSTS:
             raise invalid(
@@ -38,102 +50,152 @@ class HookFile:
             registration.claude_settings if host_name == "claude" else registration.file
         )
         self._host_name = host_name
-        self._host = host = HOOK_HOSTS[host_name]
-        self._events = {"plan": host.tool_event, "stop": host.stop_event}
+        self._host = HOOK_HOSTS[host_name]
+        self._events = {"plan": self._host.tool_event, "stop": self._host.stop_event}
 
     def installed(self) -> dict[str, str]:
-        """The command of each of our hooks that is there."""
+        """Return the shell command of each kind of hook that is installed, by its kind."""
         config = ConfigFile(self.path)
-        return {
-            kind: hook["command"]
-            for kind, event in self._events.items()
-            for group in config.get("hooks", event, kind=list)
-            for hook in _hooks_in(group)
-            if self._is_ours(hook) and not hook.get("asyncRewake")
-            if (kind == "stop" or group.get("matcher") == self._host.plan_tool)
-        }
+        commands = {}
+        for kind, event in self._events.items():
+            for group in config.get("hooks", event, kind=list):
+                for hook in _hooks_in(group):
+                    if not self._is_ours(hook) or hook.get("asyncRewake"):
+                        continue
+                    # --watch-tools uses the plan hook's event too, but with another matcher.
+                    if kind == "stop" or group.get("matcher") == self._host.plan_tool:
+                        commands[kind] = hook["command"]
+        return commands
 
     def groups(self, kinds: Collection[str], command: str) -> dict[str, list[Json]]:
-        """Our entries for each event. Both hooks need the user's prompt, to count from."""
-        host, flags = self._host, self.split(command)[1]
+        """Return the groups that these kinds of hook need, by event."""
+        host = self._host
+        flags = self.flags_in(command)
+        timeout = flags.get("--timeout", "").partition("=")[2]
+        review_seconds = float(timeout or OUR_SECONDS) + STOPPING_SECONDS
 
-        def group(seconds: float, status: str | None = None, matcher: str | None = None) -> Json:
-            hook = {
-                "type": "command",
-                "command": command,
-                "timeout": round(seconds / host.time_unit),
-            }
-            shown = {host.status_key: status} if status else {}
-            return ({"matcher": matcher} if matcher else {}) | {"hooks": [hook | shown]}
-
-        seconds = float(flags.get("--timeout", "").partition("=")[2] or OUR_SECONDS)
-        seconds += STOPPING_SECONDS
         groups: dict[str, list[Json]] = defaultdict(list)
         if kinds:
-            groups[host.prompt_event].append(group(PROMPT_SECONDS))
+            # Both kinds limit how often they send the agent back for one prompt of the user's,
+            # so they must see each new prompt.
+            groups[host.prompt_event].append(self._group(command, PROMPT_SECONDS))
         if "plan" in kinds:
-            groups[host.tool_event].append(group(seconds, _STATUS["plan"], host.plan_tool))
+            plan_group = self._group(command, review_seconds, _STATUS["plan"], host.plan_tool)
+            groups[host.tool_event].append(plan_group)
         if "stop" not in kinds:
             return groups
-        run = command.rpartition(" || ")[0]
-        is_in_background = "--background" in flags.values()
-        groups[host.stop_event].append(
-            group(seconds, None if is_in_background else _STATUS["stop"])
-        )
-        if is_in_background:
-            (hooks,) = groups[host.stop_event]
-            waking = f"{run} --detached || exit $(($? == {WAKE_STATUS} ? 2 : 0))"
-            hooks["hooks"].append(hooks["hooks"][0] | {"command": waking, **_WAKING})
+
+        without_fallback = command.rpartition(" || ")[0]
+        if "--background" in flags.values():
+            # The group gets a second hook, which reviews while the host goes on. Only WAKE_STATUS
+            # becomes the 2 that wakes the agent, so a command that fails wakes nobody.
+            stop_group = self._group(command, review_seconds)
+            detached = f"{without_fallback} --detached || exit $(($? == {WAKE_STATUS} ? 2 : 0))"
+            first_hook = stop_group["hooks"][0]
+            stop_group["hooks"].append(first_hook | {"command": detached, **_BACKGROUND_SETTINGS})
+        else:
+            stop_group = self._group(command, review_seconds, _STATUS["stop"])
+        groups[host.stop_event].append(stop_group)
+
         if "--watch-tools" in flags.values():
+            # This command prints nothing if it fails. Any answer to a tool event could block the
+            # tool in another host that loads these hooks, as Cursor loads Claude Code's.
+            silent = f"{without_fallback} || true"
             for event in (host.tool_event, *host.call_end_events):
+                # An editing tool names the file that it writes, so one event after it is enough.
                 matcher = host.matcher(with_editing_tools=event == host.call_end_events[0])
-                watching = group(PROMPT_SECONDS, matcher=matcher)
-                # Any answer to a tool event could block the tool in a host that shares these hooks.
-                watching["hooks"][0]["command"] = f"{run} || true"
-                groups[event].append(watching)
-            groups[SESSION_END].append(group(PROMPT_SECONDS))
+                groups[event].append(self._group(silent, PROMPT_SECONDS, matcher=matcher))
+            groups[SESSION_END].append(self._group(command, PROMPT_SECONDS))
         return groups
 
     def write(self, kinds: Collection[str], command: str) -> None:
-        """Leaves exactly these of our hooks in the file."""
-        host, wanted = self._host, self.groups(kinds, command) if kinds else {}
+        """Make the file have exactly these kinds of our hooks. With no kinds, remove them all."""
+        host = self._host
+        wanted = self.groups(kinds, command) if kinds else {}
         events = [host.prompt_event, *self._events.values(), *host.call_end_events, SESSION_END]
         old = {event: ConfigFile(self.path).get("hooks", event, kind=list) for event in events}
-        for event in events if kinds else reversed(events):
-            new = self._with(old[event], wanted.get(event, []))
+        if not kinds:
+            # `take_out` can restore the original bytes only if edits are undone last to first.
+            events.reverse()
+        for event in events:
+            new = self._with_ours_replaced(old[event], wanted.get(event, []))
             if new:
                 ConfigFile(self.path).put("hooks", event, new)
             elif old[event]:
                 ConfigFile(self.path).take_out("hooks", event)
 
-    def command(self, words: list[str], own_flags: Iterable[str], env: dict[str, str]) -> str:
-        """A line for the shell. If it cannot start, that must not look like "go back" either."""
-        settings = [f"{name}={shlex.quote(value)}" for name, value in env.items() if name != "PATH"]
+    def command(self, launch: list[str], hook_flags: Iterable[str], env: dict[str, str]) -> str:
+        """Return the shell command for a hook. `launch` is our program with the server's options.
+
+        The command ends in a fallback that tells the user if the program did not start, and
+        exits with 0. A failure with status 2 would make the host block the agent.
+        """
+        assignments = []
+        for name, value in env.items():
+            if name != "PATH":
+                assignments.append(f"{name}={shlex.quote(value)}")
         if "PATH" in env:
-            settings.append(f'PATH="$PATH":{shlex.quote(env["PATH"])}')
-        run = shlex.join([*words, "hook", self._host_name, *own_flags])
-        return f"{' '.join(settings)} {run} || echo {shlex.quote(json.dumps(_NOT_STARTED))}"
+            assignments.append(f'PATH="$PATH":{shlex.quote(env["PATH"])}')
+        run = shlex.join([*launch, "hook", self._host_name, *hook_flags])
+        return f"{' '.join(assignments)} {run} || echo {shlex.quote(json.dumps(_NOT_STARTED))}"
 
     def split(self, command: str) -> tuple[list[str], dict[str, str]]:
-        """One of our commands as what starts us with the server's options, and the hook's flags."""
+        """Split a hook's shell command into our program with its options, and the hook's flags.
+
+        The flags map each name to the word that sets it. For example,
+        `A=b PROGRAM --cwd=/x hook claude --no-prove --effort low || true` gives
+        `["PROGRAM", "--cwd=/x"]` and `{"--prove": "--no-prove", "--effort": "--effort=low"}`.
+        """
         words = shlex.split(command)
-        words = words[: words.index("||")] if "||" in words else words
-        start = next(i for i, word in enumerate(words) if not re.match(r"\w+=", word))
-        at = max(i for i in range(len(words)) if words[i : i + 2] == ["hook", self._host_name])
-        launch, own_flags, rest = words[start:at], {}, iter(words[at + 2 :])
-        for word in rest:
+        if "||" in words:
+            words = words[: words.index("||")]
+        # The program is the first word that is not an assignment such as PATH=/bin.
+        program_index = next(i for i, word in enumerate(words) if not re.match(r"\w+=", word))
+        subcommand = ["hook", self._host_name]
+        hook_index = max(i for i in range(len(words)) if words[i : i + 2] == subcommand)
+
+        launch = words[program_index:hook_index]
+        hook_flags = {}
+        remaining = iter(words[hook_index + 2 :])
+        for word in remaining:
             flag = word.partition("=")[0].replace("--no-", "--")
             if flag not in FLAGS:
                 launch.append(word)
             elif takes_a_value(flag) and "=" not in word:
-                own_flags[flag] = f"{flag}={next(rest, '')}"
+                value = next(remaining, "")
+                hook_flags[flag] = f"{flag}={value}"
             else:
-                own_flags[flag] = word
-        own_flags.pop("--detached", None)
-        return launch, own_flags
+                hook_flags[flag] = word
+        hook_flags.pop("--detached", None)  # `groups` adds this flag where it is needed.
+        return launch, hook_flags
 
-    def _with(self, groups: list[Json], ours: list[Json]) -> list[Json]:
-        if [group for group in groups if any(map(self._is_ours, _hooks_in(group)))] == ours:
+    def flags_in(self, command: str) -> dict[str, str]:
+        """Return the hook's flags in a shell command, in the form that `split` describes."""
+        _, flags = self.split(command)
+        return flags
+
+    def _group(
+        self, command: str, seconds: float, status: str | None = None, matcher: str | None = None
+    ) -> Json:
+        """Return a group with one hook. The host shows `status` while that hook runs."""
+        hook = {
+            "type": "command",
+            "command": command,
+            "timeout": round(seconds / self._host.time_unit),
+        }
+        if status:
+            hook[self._host.status_key] = status
+        if matcher:
+            return {"matcher": matcher, "hooks": [hook]}
+        return {"hooks": [hook]}
+
+    def _with_ours_replaced(self, groups: list[Json], ours: list[Json]) -> list[Json]:
+        """Return an event's groups without our old hooks, and with `ours` at the end.
+
+        If our groups are already as wanted, they keep their places.
+        """
+        current = [group for group in groups if self._has_our_hook(group)]
+        if current == ours:
             return groups
         kept = []
         for group in groups:
@@ -144,6 +206,9 @@ class HookFile:
                 kept.append(group | {"hooks": others})
         return [*kept, *ours]
 
+    def _has_our_hook(self, group: object) -> bool:
+        return any(self._is_ours(hook) for hook in _hooks_in(group))
+
     def _is_ours(self, hook: object) -> bool:
         return (
             isinstance(hook, dict)
@@ -153,5 +218,8 @@ class HookFile:
 
 
 def _hooks_in(group: object) -> list[Json]:
-    hooks = group.get("hooks") if isinstance(group, dict) else None
+    """Return a group's hooks, or an empty list if the group is malformed."""
+    if not isinstance(group, dict):
+        return []
+    hooks = group.get("hooks")
     return hooks if isinstance(hooks, list) else []

@@ -1,4 +1,4 @@
-"""Where each host keeps its servers, what it needs in an entry, and where one entry lies."""
+"""The supported hosts: where each lists its MCP servers, and what it needs in a server's entry."""
 
 from argparse import Namespace
 from dataclasses import dataclass, field
@@ -17,24 +17,38 @@ STDIO = {"type": "stdio"}
 
 @dataclass(frozen=True)
 class Host:
+    """What `install` needs to know about one agent program, such as Claude Code."""
+
     title: str
     user_file: Path
-    project_file: str
+    project_file: str  # The path is relative to the project.
+    # The config file's top-level key under which the servers are listed.
     table: str = "mcpServers"
+    # Settings that a new entry gets. Installing again keeps the user's values for them.
     defaults: Json = field(default_factory=dict)
+    # Settings that --auto-approve adds to the entry.
     approval: Json = field(default_factory=dict)
-    approval_list: str | None = None  # The key under which each tool is named.
+    # The entry's key under which --auto-approve lists the tools, if the host approves by name.
+    approval_list: str | None = None
+    # Advice that is printed after --auto-approve. "{name}" stands for the server's name.
     approval_note: str | None = None
+    # Whether the host, when run headless, refuses an unapproved tool without saying why.
     refuses_silently: bool = False
+    # The entry's --page-bytes, for a host that cannot take results of the default size.
     page_bytes: int | None = None
+    # Whether the host starts servers in the project. If not, a project's entry gets --cwd.
     starts_in_project: bool = True
-    # How `env` refers to a variable that the host would withhold, or the key that lists them.
+    # Some hosts withhold environment variables from a server unless its entry asks for them, in
+    # one of two ways. `reference` is the format of a value in `env` that forwards a variable.
+    # `forwarding_key` is the entry's key that lists the names of the variables to forward.
     reference: str | None = None
     forwarding_key: str | None = None
-    expands: str | None = r"\$\{"  # What it would take for a variable, in a path of the user's.
+    # A regular expression for text that the host would expand as a variable, such as "${".
+    expands: str | None = r"\$\{"
 
 
 def known_hosts() -> dict[str, Host]:
+    """Return the hosts, by the names that the command line uses for them."""
     home = Path.home()
     app_data = named_by("XDG_CONFIG_HOME", home / ".config")
     folder = system().app_settings
@@ -81,7 +95,7 @@ def known_hosts() -> dict[str, Host]:
             defaults={"required": True, "startup_timeout_sec": 60, "tool_timeout_sec": 300},
             approval={"default_tools_approval_mode": "approve"},
             refuses_silently=True,
-            page_bytes=11_000,  # It cuts results at 12 KB for a model that it does not know.
+            page_bytes=11_000,  # Codex cuts results at 12 KB for a model that it does not know.
             forwarding_key="env_vars",
             expands=None,
         ),
@@ -111,6 +125,8 @@ def claude_home() -> Path:
 
 @dataclass(frozen=True)
 class Registration:
+    """The place of one entry: the host, the scope (user or project), and the server's name."""
+
     host: Host
     project: Path | None  # None for the user's scope.
     name: str
@@ -127,11 +143,12 @@ class Registration:
 
     @property
     def claude_settings(self) -> Path:
-        """Claude Code keeps its approvals apart."""
+        """The file with Claude Code's approvals and hooks. Its servers are in another file."""
         if self.project:
             return self.project / ".claude/settings.local.json"
         return claude_home() / "settings.json"
 
     @property
     def claude_rule(self) -> str:
+        """The item of Claude Code's `permissions.allow` that approves this server's tools."""
         return f"mcp__{self.name}"

@@ -1,4 +1,7 @@
-"""The command that starts this very installation again, from a host with a bare PATH."""
+"""Works out the command with which a host can start this installation of the server.
+
+The command has absolute paths, because a host may not have the PATH of the user's shell.
+"""
 
 import asyncio
 import json
@@ -18,22 +21,27 @@ from codex_discussion_mcp.util.paths import is_run_from_a_cache, state_folder
 
 
 def command() -> list[str]:
+    """Return the program and its first arguments. Under uvx, first make a lasting installation."""
     uv = os.environ.get("UV")
     if uv and is_run_from_a_cache():
         return [_lasting_installation(uv)]
     if Path(sys.argv[0]).name == COMMAND:
         return [os.path.abspath(sys.argv[0])]
-    # Without either flag, a module in the host's project could shadow one of ours.
+    # Both -I and -EP keep the current folder and PYTHONPATH out of `sys.path`. Otherwise a module
+    # in the user's project could shadow one of ours.
     flag = "-I" if sys.flags.isolated else "-EP"
     return [sys.executable, flag, "-m", codex_discussion_mcp.__name__]
 
 
 def _lasting_installation(uv: str) -> str:
-    """uvx would ask the package index again whenever its cache is stale or has been cleaned."""
+    """Install this package into our state folder with uv, and return the path of its script.
+
+    An entry that ran uvx would need the package index whenever uv's cache is stale or was cleaned.
+    """
     folder = state_folder() / "installation"
     env = os.environ | {"UV_TOOL_DIR": str(folder), "UV_TOOL_BIN_DIR": str(folder / ".bin")}
     python = os.path.realpath(sys.executable)
-    words = [uv, "tool", "install", "--quiet", "--force", "--python", python, _source()]
+    words = [uv, "tool", "install", "--quiet", "--force", "--python", python, _requirement()]
     done = subprocess.run(words, env=env, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise invalid(f"uv could not install the server for the host: {done.stderr.strip()}")
@@ -41,13 +49,13 @@ def _lasting_installation(uv: str) -> str:
 
 
 def keep_from_garbage_collection() -> None:
-    """Gives this package a garbage collector's root, if Nix built it.
+    """If Nix built this package, register it as a root for Nix's garbage collector.
 
-    Nothing holds on to what `nix run` built, so the entry would stop working one day.
+    Nothing else refers to what `nix run` builds, so a collection would break the host's entry.
     """
     if not sys.prefix.startswith("/nix/store/"):
         return
-    package = Path(*Path(sys.prefix).parts[:4])
+    package = Path(*Path(sys.prefix).parts[:4])  # /nix/store/HASH-NAME
     root = state_folder() / package.name
     pin = ["nix-store", "--realise", str(package), "--indirect", "--add-root", str(root)]
     try:
@@ -56,25 +64,36 @@ def keep_from_garbage_collection() -> None:
         print(f"Nix may collect {package}; install again if so. ({error})", file=sys.stderr)
 
 
-def _source() -> str:
+def _requirement() -> str:
+    """Return a requirement that installs this package again from where it came.
+
+    An installer records that origin in `direct_url.json`, unless it was a package index.
+    """
     extra = "[codex]" if util.find_spec("codex_cli_bin") else ""
     origin = json.loads(metadata.distribution(COMMAND).read_text("direct_url.json") or "{}")
     match origin:
         case {"url": url, "vcs_info": {"vcs": vcs, "commit_id": commit}}:
             return f"{COMMAND}{extra} @ {vcs}+{url}@{commit}"
-        case {"url": url, "dir_info": _} if commit := _head_of(Path(unquote(urlsplit(url).path))):
-            return f"{COMMAND}{extra} @ git+{url}@{commit}"
+        case {"url": url, "dir_info": _}:
+            folder = Path(unquote(urlsplit(url).path))
+            commit = _commit_to_pin(folder)
+            if commit:
+                return f"{COMMAND}{extra} @ git+{url}@{commit}"
+            return f"{COMMAND}{extra} @ {url}"
         case {"url": url}:
             return f"{COMMAND}{extra} @ {url}"
     return f"{COMMAND}{extra}=={codex_discussion_mcp.__version__}"
 
 
-def _head_of(clone: Path) -> str | None:
-    """The commit to pin an entry to.
+def _commit_to_pin(folder: Path) -> str | None:
+    """Return the folder's HEAD commit and tell the user, or None if it is not a clone's root.
 
-    Unpinned, the host would run whatever uv has cached for that folder.
+    Without a pinned commit, the host would run whatever uv has cached for that folder.
     """
-    if root_of(clone) != clone or not (commit := asyncio.run(Git(clone).commit("HEAD"))):
+    if root_of(folder) != folder:
+        return None
+    commit = asyncio.run(Git(folder).commit("HEAD"))
+    if not commit:
         return None
     print(f"The entry runs commit {commit[:12]}, without uncommitted edits.", file=sys.stderr)
     return commit

@@ -1,4 +1,8 @@
-"""Finds how a host starts us: by an entry, a plugin or a hook. Twice is a mistake."""
+"""Finds the entries, plugins and hooks through which a host starts this program.
+
+`doctor` lists them. Both `doctor` and `install` warn of mistakes, such as a server that is
+registered twice.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -17,29 +21,37 @@ from codex_discussion_mcp.util.wire import Json
 
 @dataclass
 class Survey:
+    """Descriptions of what was found in one host's config, and warnings about it."""
+
     found: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 def survey(host_name: str, project: Path) -> Survey:
-    host, result = known_hosts()[host_name], Survey()
-    scopes = [Registration(host, each, SERVER_NAME) for each in (None, project)]
+    """Examine the host's config for the user and for this project. Nothing is changed."""
+    host = known_hosts()[host_name]
+    result = Survey()
+    scopes = [Registration(host, None, SERVER_NAME), Registration(host, project, SERVER_NAME)]
     try:
-        servers = set()  # Of two entries with one name, a host starts only one.
-        for file, name, entry in _entries(host_name, scopes, project):
+        # A set, because a host starts only one of several entries with the same name.
+        server_names = set()
+        for file, name, entry in _our_entries(host_name, scopes, project):
             result.found.append(f"the entry {name} in {file}")
-            servers |= set() if "--compat" in str(entry) else {name}
-        has_plugin = _has_plugin(host_name, host, project)
-        if has_plugin:
+            if "--compat" not in str(entry):  # A --compat server has different tools.
+                server_names.add(name)
+        server_count = len(server_names)
+        if _has_plugin(host_name, host, project):
             result.found.append("the plugin")
-        if len(servers) + has_plugin > 1:
+            server_count += 1
+        if server_count > 1:
             result.warnings.append(
                 f"{host.title} has this server twice, so each tool may appear twice: "
                 f"{' and '.join(result.found)}. Remove all but one from those files."
             )
-        result.warnings += _overruled_entries(host_name, scopes, project)
+        result.warnings += _precedence_warnings(host_name, scopes, project)
         if host_name in HOOK_HOSTS:
-            _add_hooks(result, [HookFile(scope, host_name) for scope in scopes], host, project)
+            hook_files = [HookFile(scope, host_name) for scope in scopes]
+            _survey_hooks(result, hook_files, host, project)
     except UnsafeError as error:
         result.found.append(f"a file that cannot be read ({error})")
     return result
@@ -58,7 +70,7 @@ class _Table:
 
 
 def _tables(host_name: str, scopes: list[Registration], project: Path) -> list[_Table]:
-    """Where the host looks. Of two entries with one name, that in the later table wins."""
+    """Return the tables of servers that the host reads. For one name, the later table wins."""
     host = scopes[0].host
     files = dict.fromkeys(scope.file for scope in scopes)
     tables = [_Table(file, (host.table,), "Remove it there") for file in files]
@@ -69,22 +81,27 @@ def _tables(host_name: str, scopes: list[Registration], project: Path) -> list[_
     return tables
 
 
-def _entries(
+def _our_entries(
     host_name: str, scopes: list[Registration], project: Path
 ) -> Iterator[tuple[Path, str, Json]]:
+    """Yield the file, name and content of each enabled entry that starts this server."""
     for table in _tables(host_name, scopes, project):
         for name, entry in table.entries().items():
             if isinstance(entry, dict) and is_ours(entry) and entry.get("enabled", True):
                 yield table.file, name, entry
 
 
-def _overruled_entries(host_name: str, scopes: list[Registration], project: Path) -> Iterator[str]:
-    """A warning for each entry of ours in whose place the host starts a different one."""
+def _precedence_warnings(
+    host_name: str, scopes: list[Registration], project: Path
+) -> Iterator[str]:
+    """Yield a warning for each entry of ours that a different entry of the same name overrides."""
     tables = _tables(host_name, scopes, project)
     for name in (SERVER_NAME, COMPAT_NAME):
-        found = [(table, table.entries()[name]) for table in tables if name in table.entries()]
-        for table, entry in found[:-1]:
-            winning_table, winning_entry = found[-1]
+        same_name = [(table, table.entries()[name]) for table in tables if name in table.entries()]
+        if not same_name:
+            continue
+        winning_table, winning_entry = same_name[-1]
+        for table, entry in same_name[:-1]:
             if is_ours(entry) and entry != winning_entry:
                 yield (
                     f"In this project, another entry {name} in {winning_table.file} takes "
@@ -94,24 +111,28 @@ def _overruled_entries(host_name: str, scopes: list[Registration], project: Path
 
 
 def _has_plugin(host_name: str, host: Host, project: Path) -> bool:
-    switches: Json = {}
+    """Return whether the host has this server's plugin, or Gemini CLI's extension, enabled."""
+    plugins: Json = {}  # Maps "PLUGIN@MARKETPLACE" to whether that plugin is enabled.
     if host_name == "claude":
         files = [project / ".claude" / name for name in ("settings.json", "settings.local.json")]
         for file in (claude_home() / "settings.json", *files):
-            switches |= ConfigFile(file).get("enabledPlugins", kind=dict)
+            plugins |= ConfigFile(file).get("enabledPlugins", kind=dict)
     elif host_name == "codex":
         for name, table in ConfigFile(host.user_file).get("plugins", kind=dict).items():
-            switches[name] = isinstance(table, dict) and table.get("enabled", True)
+            plugins[name] = isinstance(table, dict) and table.get("enabled", True)
     elif host_name == "gemini":
         return (host.user_file.parent / "extensions" / SERVER_NAME).is_dir()
-    return any(is_on and name.partition("@")[0] == SERVER_NAME for name, is_on in switches.items())
+    return any(is_on and name.partition("@")[0] == SERVER_NAME for name, is_on in plugins.items())
 
 
-def _add_hooks(result: Survey, files: list[HookFile], host: Host, project: Path) -> None:
+def _survey_hooks(result: Survey, files: list[HookFile], host: Host, project: Path) -> None:
+    """Add our hooks in these files, and any warnings about them, to `result`."""
     installed = {file.path: file.installed() for file in files}
     for file in files:
         command = installed[file.path].get("stop")
-        flags = file.split(command)[1] if command else {}
+        if not command:
+            continue
+        flags = file.flags_in(command)
         lacks_a_command = "--run-tests" in flags.values() and "--test-command" not in flags
         if lacks_a_command and not _has_a_test_command(project):
             result.warnings.append(
@@ -130,6 +151,9 @@ def _add_hooks(result: Survey, files: list[HookFile], host: Host, project: Path)
 
 
 def _has_a_test_command(project: Path) -> bool:
-    files = [folder / ".codex-discussion.toml" for folder in (project, root_of(project) or project)]
-    tables = [ConfigFile(file).get("review", kind=dict) for file in (*files, user_policy_file())]
+    """Return whether the project's, the repository's or the user's settings name a test command."""
+    root = root_of(project) or project
+    files = [folder / ".codex-discussion.toml" for folder in (project, root)]
+    files.append(user_policy_file())
+    tables = [ConfigFile(file).get("review", kind=dict) for file in files]
     return any(table.get("test_command") for table in tables)

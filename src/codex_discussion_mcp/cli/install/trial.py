@@ -1,7 +1,8 @@
-"""Starts the server as a host would, from its entry alone, and compares it with the terminal's.
+"""Checks a new entry by starting the server from it, with only the variables that a host passes on.
 
-This one trial covers every reason for a difference: a version manager, a wrapper, a variable that
-the host withholds, or an option from an earlier install.
+That server's set-up is compared with the set-up of one started with the terminal's environment.
+Running both covers every cause of a difference: a version manager, a wrapper, a variable that the
+host withholds, or an option from an earlier install.
 """
 
 import asyncio
@@ -18,16 +19,20 @@ from codex_discussion_mcp.util.conditions import together
 from codex_discussion_mcp.util.values import parse
 from codex_discussion_mcp.util.wire import MALFORMED, Json, one_line
 
-SECONDS = 60
-# What a program gets when it is started from the desktop, and every host passes on.
+TIMEOUT_SECONDS = 60
+# The variables that a program has when it is started from the desktop. Every host passes them on.
 _DESKTOP_VARIABLES = ("HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "LANG")
 
 
 def warnings_from_a_trial(host: Host, entry: Json, terminals_entry: Json) -> list[str]:
-    """`terminals_entry` has only the options that were given now."""
+    """Start a server from each entry, and return a warning for each way in which they differ.
+
+    `entry` runs as the host would run it. `terminals_entry` has only the options of this
+    `install`, and runs with the terminal's environment.
+    """
 
     async def ask_both() -> tuple[Setup | str, Setup | str]:
-        in_host = _setup_from(entry, _variables_in(host, entry))
+        in_host = _setup_from(entry, _host_environment(host, entry))
         return await together(in_host, _setup_from(terminals_entry, dict(os.environ)))
 
     in_host, in_terminal = asyncio.run(ask_both())
@@ -39,7 +44,7 @@ def warnings_from_a_trial(host: Host, entry: Json, terminals_entry: Json) -> lis
 
 
 def differences(title: str, in_host: Setup, in_terminal: Setup) -> Iterator[str]:
-    """Each says what differs, and how to fix it."""
+    """Yield a warning, with its fix, for each difference. `title` is the host's name."""
     if (in_host.codex, in_host.version) != (in_terminal.codex, in_terminal.version):
         yield (
             f"{title} will run Codex {in_host.version} at {in_host.codex}, and this terminal runs "
@@ -75,28 +80,34 @@ def differences(title: str, in_host: Setup, in_terminal: Setup) -> Iterator[str]
 
 
 def _only_in(one: list[str], other: list[str]) -> str:
-    return ", ".join(each for each in one if each not in other)
+    """Return the items of `one` that `other` lacks, joined by commas."""
+    return ", ".join(item for item in one if item not in other)
 
 
-def _variables_in(host: Host, entry: Json) -> dict[str, str]:
-    """The environment that the host builds from an entry."""
-    forwarded = entry.get(host.forwarding_key or "") or []
-    names = [*_DESKTOP_VARIABLES, *map(str, forwarded)]
+def _host_environment(host: Host, entry: Json) -> dict[str, str]:
+    """Return the environment that the host would give to this entry's server."""
+    names = list(_DESKTOP_VARIABLES)
+    if host.forwarding_key:
+        forwarded = entry.get(host.forwarding_key) or []
+        names += [str(name) for name in forwarded]
     variables = {name: os.environ[name] for name in names if name in os.environ}
     for name, value in entry["env"].items():
-        is_reference = host.reference and value == host.reference % name
-        variables[name] = os.environ.get(name, "") if is_reference else str(value)
+        if host.reference and value == host.reference % name:
+            variables[name] = os.environ.get(name, "")
+        else:
+            variables[name] = str(value)
     return variables
 
 
 async def _setup_from(entry: Json, variables: dict[str, str]) -> Setup | str:
-    """What the entry's server says of itself, or else why it fails."""
+    """Run `doctor --setup` with the entry's command. Return its report, or an error message."""
     words = [entry["command"], *entry["args"], "doctor", "--setup"]
     try:
-        done = await run_program(words, cwd=Path.cwd(), env=variables, seconds=SECONDS)
+        done = await run_program(words, cwd=Path.cwd(), env=variables, seconds=TIMEOUT_SECONDS)
     except OSError as error:
         return str(error)
+    last_line = done.output.strip().rpartition(b"\n")[2]
     try:
-        return parse(Setup, json.loads(done.output.strip().rpartition(b"\n")[2]))
+        return parse(Setup, json.loads(last_line))
     except MALFORMED:
         return one_line(done.errors.decode(errors="replace"), 800) or "It gave no answer."

@@ -1,5 +1,5 @@
-"""Shows results: as plain text, Markdown, SARIF and annotations, or on a terminal.
+"""Formats results as plain text, Markdown, SARIF, GitHub annotations or terminal output.
 
-A result of `api` goes in, and text comes out. The modules that draw on a terminal import `rich`,
-which is slow to load. A command therefore imports them only if its output is a terminal.
+The modules that draw on a terminal import `rich`, which is slow to load. A command therefore
+imports them only if its output is a terminal.
 """

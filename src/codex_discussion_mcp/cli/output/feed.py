@@ -1,4 +1,8 @@
-"""Turns the states of several growing turns into one sequence of pieces to print. No I/O."""
+"""Decides what `watch` prints next. This module does no I/O.
+
+`watch` polls the full state of every running turn. A `Feed` compares each state with what it has
+already returned, and turns the news of all turns into one sequence of pieces.
+"""
 
 import re
 from collections import defaultdict
@@ -11,6 +15,7 @@ from codex_discussion_mcp.cli.output.text import summary_lines
 from codex_discussion_mcp.util.ids import short_id
 from codex_discussion_mcp.util.wire import one_line
 
+# The line that opens or closes a block of code in Markdown.
 _FENCE = re.compile(r" *(```|~~~)")
 
 
@@ -30,27 +35,31 @@ class Piece:
 
 @dataclass
 class _Progress:
-    """How much of one turn has been given out."""
+    """How much of one turn the feed has already returned."""
 
-    texts: dict[str, str] = field(default_factory=dict)  # By the message's id.
-    previous_texts: dict[str, str] = field(default_factory=dict)  # As they were at the last update.
+    # The returned part of each message, by the message's id.
+    texts: dict[str, str] = field(default_factory=dict)
+    # Each message's whole text at the last update, which shows whether it has paused.
+    previous_texts: dict[str, str] = field(default_factory=dict)
     notes: set[str] = field(default_factory=set)
 
 
 class Feed:
-    """Holds growing text back, so that the answers of several turns are not shuffled word by word.
+    """Returns new text in whole blocks or lines, so that parallel answers do not mix word by word.
 
-    A screen redraws the block that is still growing, so it gets whole blocks of Markdown. A pipe
-    gets whole lines, and the rest too if the text has paused or no other turn is running.
+    For a screen, the feed returns whole blocks of Markdown, and the screen redraws the unfinished
+    block from `held_back`. For a pipe it returns whole lines, and an unfinished line too if the
+    text has paused or no other turn is running.
     """
 
     def __init__(self, *, is_for_a_screen: bool) -> None:
-        self.held_back: dict[str, Piece] = {}  # By the turn's id, after each update.
+        # The text that the last update did not return yet, by the turn's id.
+        self.held_back: dict[str, Piece] = {}
         self._is_for_a_screen = is_for_a_screen
         self._progress: defaultdict[str, _Progress] = defaultdict(_Progress)
 
     def update(self, turns: list[WatchedTurn]) -> list[Piece]:
-        """The pieces that have become ready since the last update."""
+        """Return the pieces that have become ready since the last update."""
         self.held_back = {}
         pieces: list[Piece] = []
         for watched in turns:
@@ -60,22 +69,24 @@ class Feed:
         return pieces
 
     def _news_in(self, watched: WatchedTurn, *, is_alone: bool) -> Iterator[Piece]:
+        """Yield one turn's new pieces, and put its unfinished text into `held_back`."""
         turn = watched.turn
         progress = self._progress[turn.turn_id]
-        selection = ", ".join(filter(None, [turn.model, turn.effort])) or "unknown model"
-        blank = Piece(short_id(turn.discussion_id), f"{watched.role} ({selection})", "")
+        selection = ", ".join(part for part in (turn.model, turn.effort) if part) or "unknown model"
+        template = Piece(short_id(turn.discussion_id), f"{watched.role} ({selection})", "")
         for message in turn.messages:
             shown = progress.texts.get(message.id, "")
-            if message.role == "progress":
+            if message.role == "progress":  # A step of Codex's, such as a command, becomes a note.
                 if not shown:
                     progress.texts[message.id] = message.text
-                    yield replace(blank, text=message.text)
+                    yield replace(template, text=message.text)
                 continue
-            piece = replace(blank, message_id=message.id)
+            piece = replace(template, message_id=message.id)
             if message.role == "user":
                 piece = replace(piece, speaker="Caller")
-                if watched.judged_id:
+                if watched.judged_id:  # For `conclude`, one line stands for the judge's prompt.
                     message = replace(message, text=f"Judge {short_id(watched.judged_id)}.")
+            # A message that Codex has rewritten is shown again from its start.
             start = len(shown) if message.text.startswith(shown) else 0
             end = self._end_of_ready_text(turn, message, start, is_alone=is_alone)
             progress.texts[message.id] = message.text[:end]
@@ -87,11 +98,12 @@ class Feed:
         for note in _notes(watched):
             if note not in progress.notes:
                 progress.notes.add(note)
-                yield replace(blank, text=note)
+                yield replace(template, text=note)
 
     def _end_of_ready_text(
         self, turn: WholeTurn, message: Chunk, start: int, *, is_alone: bool
     ) -> int:
+        """Return the offset up to which the message can be printed now."""
         text = message.text
         if message.complete or turn.status != "inProgress":
             return len(text)
@@ -104,7 +116,7 @@ class Feed:
 
 
 def _notes(watched: WatchedTurn) -> Iterator[str]:
-    """What the server has to say about a turn so far."""
+    """Yield all notes on a turn so far: findings being written, retries, and how it ended."""
     turn = watched.turn
     for headline in watched.headlines:
         yield f"Writing: {one_line(headline, 300)}"
@@ -125,17 +137,20 @@ def _notes(watched: WatchedTurn) -> Iterator[str]:
 
 
 def end_of_finished_blocks(text: str, start: int) -> int:
-    """Where the last block of Markdown ends that more text cannot change.
+    """Return the offset after the last block of Markdown that more text cannot change.
 
-    A block ends at a blank line outside code, where the next line is not indented.
+    A block ends at a blank line outside code, if the next line is not indented. The search begins
+    at `start`, which is also the result if no block has ended.
     """
-    end = place = start
-    is_in_code = follows_a_blank = False
+    end = start
+    offset = start
+    is_in_code = False
+    follows_a_blank = False
     for line in text[start:].splitlines(keepends=True):
         if follows_a_blank and not is_in_code and not line[0].isspace():
-            end = place
+            end = offset
         if _FENCE.match(line):
             is_in_code = not is_in_code
         follows_a_blank = not line.strip()
-        place += len(line)
+        offset += len(line)
     return end

@@ -1,4 +1,7 @@
-"""A review for GitHub Actions: annotations on the pull request, and the job's summary."""
+"""Formats a review for GitHub Actions: annotations on the pull request, and the job's summary.
+
+An annotation is made by printing a workflow command, such as `::error file=a.py,line=3::Text`.
+"""
 
 import os
 from collections import Counter
@@ -9,26 +12,36 @@ from codex_discussion_mcp.cli.output.inert import inert
 from codex_discussion_mcp.cli.output.text import finding_lines, indented, summary_lines
 from codex_discussion_mcp.util.wire import printable
 
-_LEVELS = ("error", "error", "warning", "notice")
-MAX_SHOWN = 10  # GitHub shows no more annotations of one level.
+_LEVELS = ("error", "error", "warning", "notice")  # For the priorities P0 to P3.
+MAX_SHOWN = 10  # GitHub shows at most this many annotations of each level.
 MAX_SUMMARY_CHARACTERS = 200_000  # GitHub drops a summary over 1 MiB.
 
 
 def annotations(
     review: ReviewResult | None, folder: str, warnings: list[str], failure: str | None
 ) -> Iterator[str]:
-    """One workflow command a line. `folder` is the project's within its repository."""
-    lines: list[tuple[str, str]] = []  # With the level of each.
+    """Yield a workflow command for the failure, each warning, and each finding not refuted.
+
+    `folder` is the project's path relative to the repository's root. `failure` says why there is
+    no valid review, and is None if there is one.
+    """
+    lines: list[tuple[str, str]] = []  # Each item is a level and a command.
     if failure is not None:
         reason = failure or "There was no review."
         lines.append(("error", _command("error", reason, title="Not reviewed")))
-    lines += [("warning", _command("warning", each, title="Codex review")) for each in warnings]
-    findings = [each for each in (review.findings if review else []) if not each.is_refuted]
-    lines += [(_LEVELS[each.priority], _annotation(each, folder)) for each in findings]
-    totals, counts = Counter(level for level, _ in lines), Counter[str]()
+    for warning in warnings:
+        lines.append(("warning", _command("warning", warning, title="Codex review")))
+    findings = review.findings if review else []
+    for finding in findings:
+        if not finding.is_refuted:
+            lines.append((_LEVELS[finding.priority], _annotation(finding, folder)))
+
+    # If a level has too many annotations, the last one that GitHub shows counts the rest.
+    totals = Counter(level for level, _ in lines)
+    counts: Counter[str] = Counter()
     for level, line in lines:
         counts[level] += 1
-        if counts[level] < MAX_SHOWN or totals[level] == MAX_SHOWN:
+        if totals[level] <= MAX_SHOWN or counts[level] < MAX_SHOWN:
             yield line
         elif counts[level] == MAX_SHOWN:
             more = f"{totals[level] - MAX_SHOWN + 1} more are in the job's summary."
@@ -36,11 +49,14 @@ def annotations(
 
 
 def summary(review: ReviewResult | None, warnings: list[str], failure: str | None) -> str:
-    blocks = [f"## Codex review: {review.verdict if review else 'none'}"]
+    """Return the job's summary as Markdown. `failure` is as for `annotations`."""
+    verdict = review.verdict if review else "none"
+    blocks = [f"## Codex review: {verdict}"]
     if failure is not None:
         blocks += ["**Not reviewed.**", _verbatim(failure)]
     if review:
-        blocks.append(_verbatim("\n".join([review.summary, *summary_lines(review, "completed")])))
+        overview = [review.summary, *summary_lines(review, "completed")]
+        blocks.append(_verbatim("\n".join(overview)))
         for finding in review.findings:
             headline, *details = finding_lines(finding)
             refuted = " (refuted)" if finding.is_refuted else ""
@@ -63,6 +79,8 @@ def _annotation(finding: FindingResult, folder: str) -> str:
 
 
 def _command(level: str, message: str, **properties: str) -> str:
+    """Return a workflow command, escaped so that no text in it can start another command."""
+
     def as_property(value: str) -> str:
         return _escaped(value).replace(":", "%3A").replace(",", "%2C")
 
@@ -71,8 +89,10 @@ def _command(level: str, message: str, **properties: str) -> str:
 
 
 def _escaped(text: str) -> str:
+    """Return the text on one line, with "%" and line breaks encoded for a workflow command."""
     return "%0A".join(printable(text).replace("%", "%25").splitlines())
 
 
 def _verbatim(text: str) -> str:
+    """Return the text as an indented block of code."""
     return indented("\n".join(text.splitlines()), 4)

@@ -1,4 +1,4 @@
-"""The list of discussions, as wide as the terminal."""
+"""Shows the list of discussions as a table that is as wide as the terminal."""
 
 from datetime import datetime
 

@@ -1,4 +1,4 @@
-"""Shows a turn while it runs: what Codex does, and its answer as that grows."""
+"""Shows a running turn on a terminal: what Codex is doing, and its answer as it arrives."""
 
 from types import TracebackType
 from typing import Self
@@ -15,16 +15,19 @@ from codex_discussion_mcp.cli.output.prose import Prose
 
 
 class LiveView:
-    """Finished blocks of Markdown are printed for good. Only the last one is redrawn."""
+    """A context manager that shows a spinner and, if wanted, the growing answer.
+
+    Finished blocks of Markdown are printed once. Only the unfinished block is redrawn.
+    """
 
     def __init__(self, *, streams: bool) -> None:
-        """With `streams`, stdout is the terminal too and gets the answer."""
+        """With `streams`, show progress and the answer on stdout, and else progress on stderr."""
         self._streams = streams
         self._console = new_console(stderr=not streams)
         self._spinner = Spinner("dots", style="cyan")
         self._live = Live(console=self._console, transient=True, refresh_per_second=8)
-        self._printed = ""
-        self._steps: set[str] = set()
+        self._printed = ""  # The start of the answer, as far as it has been printed permanently.
+        self._steps: set[str] = set()  # The ids of Codex's commands that have been printed.
         self._has_two_answers = False
 
     def __enter__(self) -> Self:
@@ -37,6 +40,7 @@ class LiveView:
         self._live.stop()
 
     def show(self, activity: Activity) -> None:
+        """Print any new commands, and update the spinner and the answer."""
         if activity.first_answer is not None:
             self.begin_second_answer(activity.first_answer)
         for key, step in activity.steps.items():
@@ -46,30 +50,44 @@ class LiveView:
         label = one_line_of(f"{activity.detail} ({activity.elapsed_ms // 1000} s)", "dim")
         self._spinner.update(text=label)
         work = [text(f"  {line}", "dim") for line in activity.work]
-        self.stream(activity.answer if self._streams else "", *work, self._spinner)
+        answer = activity.answer if self._streams else ""
+        self.stream(answer, *work, self._spinner)
 
     def stream(self, so_far: str, *status: RenderableType) -> None:
-        if self._printed.startswith(so_far):  # Codex has withdrawn its text, and may repeat it.
+        """Show the answer so far, with the `status` lines below it."""
+        # Codex may withdraw its text and then repeat it. What is printed need not be printed again.
+        if self._printed.startswith(so_far):
             so_far = self._printed
         self._mark_a_restart(so_far)
         self._print_up_to(so_far, end_of_finished_blocks(so_far, len(self._printed)))
-        growing = last_lines(self._console, so_far[len(self._printed) :], self._console.height - 8)
+        unfinished = so_far[len(self._printed) :]
+        max_lines = self._console.height - 8  # Leave room for the status lines.
+        growing = last_lines(self._console, unfinished, max_lines)
         gap = [""] if self._printed else []
         self._live.update(Group(*gap, growing, *status))
 
     def finish(self, whole: str) -> None:
+        """Clear the live area, and print the rest of the complete answer."""
         self._live.update("")
         self._mark_a_restart(whole)
         self._print_up_to(whole, len(whole))
 
     def begin_second_answer(self, first: str) -> None:
+        """Finish the `first` answer, and print a rule below it. Later calls do nothing.
+
+        With `ask --position`, Codex answers twice: before and after it hears the user's view.
+        """
         if self._streams and not self._has_two_answers:
             self.finish(first)
             self._console.rule("After hearing your position", style="dim")
-            self._printed, self._has_two_answers = "", True
+            self._printed = ""
+            self._has_two_answers = True
 
     def _mark_a_restart(self, answer: str) -> None:
-        """What is printed cannot be taken back, so the reader must be told where it ends."""
+        """Print a rule and start over if the answer does not continue the printed text.
+
+        Printed text cannot be erased, so the reader must be told that it no longer counts.
+        """
         if not answer.startswith(self._printed):
             if answer:
                 self._console.rule("Codex starts its answer again", style="dim")
@@ -85,7 +103,15 @@ class LiveView:
 
 
 def last_lines(console: Console, block: str, count: int) -> Segments:
-    """The end of a growing block. Lines that have scrolled off the screen cannot be redrawn."""
-    lines = console.render_lines(Prose(block[-8000:]), pad=False) if block.strip() else []
-    shown = lines[-max(count, 1) :]
-    return Segments(segment for line in shown for segment in (*line, Segment.line()))
+    """Render a block of Markdown, and return its last `count` lines, or at least one.
+
+    A live area must fit the screen, because lines that have scrolled off cannot be redrawn.
+    """
+    if not block.strip():
+        return Segments([])
+    lines = console.render_lines(Prose(block[-8000:]), pad=False)
+    segments = []
+    for line in lines[-max(count, 1) :]:
+        segments += line
+        segments.append(Segment.line())
+    return Segments(segments)

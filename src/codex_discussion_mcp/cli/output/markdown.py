@@ -1,6 +1,7 @@
-"""A discussion as a decision record in Markdown, written piece by piece as its turns grow.
+"""Writes a discussion as a Markdown document for `show`, with its conclusion or verdict first.
 
-Every line of a message is quoted, so nothing in it can pass for a heading of the record.
+The document is written piece by piece, so it can follow a running turn. Every line of a message
+is put in a block quote, so nothing in a message can pass for a heading of the document.
 """
 
 import re
@@ -14,34 +15,44 @@ from codex_discussion_mcp.cli.output.local_paths import without_local_paths
 from codex_discussion_mcp.cli.output.text import summary_lines
 from codex_discussion_mcp.util.wire import printable
 
+# With `ask --position`, Codex answers in two turns. These notes say which is which.
 _NOTES = {
     "independent": " This is its own view, given before it heard yours.",
     "position": " It has now heard your view.",
 }
 
 
-Escape = Callable[..., str]
+Escape = Callable[..., str]  # Either `inert` or `_unescaped`.
 
 
-def _as_it_is(text: str, *, is_complete: bool = True) -> str:
+def _unescaped(text: str, *, is_complete: bool = True) -> str:
     return text
 
 
 class MarkdownWriter:
+    """Writes one discussion. Call `begin`, then `update` for each state of a turn, then `end`."""
+
     def __init__(
         self, write: Callable[[str], object], project: Path, is_for_a_person: bool = False
     ) -> None:
-        """A terminal loads no image and runs no HTML, so for a person nothing is escaped."""
+        """`write` gets each piece of text. Paths are made relative to `project`.
+
+        Set `is_for_a_person` for a terminal. Times are then local, and HTML and images are not
+        escaped, since a terminal does not load them.
+        """
         self._output = write
         self._is_for_a_person = is_for_a_person
-        self._escape: Escape = _as_it_is if is_for_a_person else inert
+        self._escape: Escape = _unescaped if is_for_a_person else inert
         self._project = project
-        self._speaker: tuple[str, str] | None = None  # With the turn's id.
-        self._written: dict[tuple[str, str], str] = {}  # The text so far of each message.
-        self._open: tuple[str, str] | None = None  # The message that was written last.
+        # The speaker and the turn's id of the last heading.
+        self._speaker: tuple[str, str] | None = None
+        # The text written so far for each message, by the turn's id and the message's id.
+        self._written: dict[tuple[str, str], str] = {}
+        # The key of the message at the very end of the output, which can still be continued.
+        self._open_message: tuple[str, str] | None = None
 
     def begin(self, whole: Whole) -> None:
-        """Writes the heading, and what the discussion has come to."""
+        """Write the title, and the conclusion and the latest review's verdict if there are any."""
         about = whole.about
         self._write(f"# Discussion {about.discussion_id}")
         updated = about.updated_at
@@ -52,13 +63,13 @@ class MarkdownWriter:
         if whole.conclusion:
             for block in _conclusion(whole.conclusion, self._escape):
                 self._block(block)
-        rounds = [turn for turn in whole.turns if turn.review]
-        if rounds and about.status != "inProgress":
-            for block in _verdict(rounds[-1], self._escape):
+        review_turns = [turn for turn in whole.turns if turn.review]
+        if review_turns and about.status != "inProgress":
+            for block in _verdict(review_turns[-1], self._escape):
                 self._block(block)
 
     def update(self, turn: WholeTurn) -> None:
-        """Writes what is new in the turn. Give an ended turn once only."""
+        """Write what is new in the turn. Pass an ended turn only once, or its results repeat."""
         for message in turn.messages:
             self._message(turn, message)
         if turn.status != "inProgress":
@@ -71,9 +82,13 @@ class MarkdownWriter:
         self._write("\n")
 
     def _message(self, turn: WholeTurn, message: Chunk) -> None:
-        key, text = (turn.turn_id, message.id), message.text
+        """Write a message's new text. Write all of it again if it cannot be continued in place."""
+        key = (turn.turn_id, message.id)
+        text = message.text
         is_complete = message.complete or turn.status != "inProgress"
-        if not is_complete:  # A path is known only once its line is whole.
+        if not is_complete:
+            # Hold back the last line from its first "/" or "~". Half of a local path could not be
+            # recognised and removed.
             text = re.sub(r"[/~][^\n]*\Z", "", text)
         text = without_local_paths(text, self._project)
         if message.role != "progress":
@@ -82,12 +97,12 @@ class MarkdownWriter:
         if text == before:
             return
         self._written[key] = text
-        if key == self._open and text.startswith(before):
+        if key == self._open_message and text.startswith(before):
             self._write(_quoted(text[len(before) :]))
             return
         speaker = "You" if message.role == "user" else "Codex"
         if self._speaker != (speaker, turn.turn_id):
-            self._speaker = speaker, turn.turn_id
+            self._speaker = (speaker, turn.turn_id)
             self._block(f"## {speaker}")
             if speaker == "Codex":
                 note = _NOTES.get(turn.kind or "", "")
@@ -96,69 +111,71 @@ class MarkdownWriter:
             self._block(f"    {text}")
         else:
             self._block(f"> {_quoted(text)}")
-            self._open = key
+            self._open_message = key
 
     def _write(self, text: str) -> None:
         self._output(printable(text))
 
     def _block(self, text: str) -> None:
+        """Write a new paragraph, without this machine's paths."""
         self._write(f"\n\n{without_local_paths(text, self._project)}")
-        self._open = None
+        self._open_message = None
 
 
 def _conclusion(judged: Judged, escape: Escape) -> Iterator[str]:
+    """Yield the blocks of the section with the result of `conclude`."""
     yield "## Conclusion"
     judge = _answerer(judged.model, judged.effort)
     later = " The discussion went on after it." if judged.outdated else ""
     yield f"The opinion of a fresh thread that saw both sides unnamed: {judge}.{later}"
     yield f"> {_quoted(escape(judged.text))}"
-    yield from _broken(judged.broken_citations)
+    yield from _broken_citations(judged.broken_citations)
 
 
 def _verdict(turn: WholeTurn, escape: Escape) -> Iterator[str]:
+    """Yield the blocks of the section with a review's verdict, findings and dismissals."""
     assert turn.review
     yield f"## Verdict: {turn.review.verdict}"
     items = []
-    for each in turn.review.findings:
-        proof = f" Proof: {each.proof.status}." if each.proof else ""
-        check = f" Check: {each.check.status}." if each.check else ""
-        items.append(f"{each.headline} ({each.place}).{proof}{check}")
+    for finding in turn.review.findings:
+        proof = f" Proof: {finding.proof.status}." if finding.proof else ""
+        check = f" Check: {finding.check.status}." if finding.check else ""
+        items.append(f"{finding.headline} ({finding.place}).{proof}{check}")
     for dismissal in turn.dismissals:
         reason = dismissal.reason or "no reason was given"
         items.append(f"Dismissed: {dismissal.id} {dismissal.title} ({reason})")
     if items:
-        yield "\n".join(f"- {escape(' '.join(item.split()))}" for item in items)
+        yield "\n".join(f"- {escape(_on_one_line(item))}" for item in items)
 
 
-def _broken(citations: list[str]) -> Iterator[str]:
+def _broken_citations(citations: list[str]) -> Iterator[str]:
     if citations:
         listed = ", ".join(map(_code, citations))
         yield f"**Broken citations**, of places that do not exist: {listed}."
 
 
 def _results(turn: WholeTurn, escape: Escape) -> Iterator[str]:
-    """What the server itself saw in an ended turn."""
+    """Yield the blocks after an ended turn: its patch, review, token usage and warnings."""
     if turn.patch:
         yield f"What Codex changed in its copy:\n\n{_verbatim(turn.patch)}"
     if turn.review:
         yield from _review(turn.review, turn.status)
-    yield from _broken(turn.broken_citations)
+    yield from _broken_citations(turn.broken_citations)
     usage = turn.usage
     if usage and usage.input_tokens is not None:
         yield f"Tokens: {usage.input_tokens:,} in, {usage.output_tokens or 0:,} out."
     for warning in turn.warnings:
         yield escape(f"**Warning:** {warning}")
     if turn.status != "completed":
-        yield f"**{escape(' '.join(turn.ending.split()))}**"
+        yield f"**{escape(_on_one_line(turn.ending))}**"
 
 
 def _review(review: ReviewResult, status: str) -> Iterator[str]:
     for finding in review.findings:
         proof = finding.proof
         if proof:
-            shown = "\n".join(
-                filter(None, [f"$ {proof.command}", proof.output, proof.test, proof.fix])
-            )
+            parts = [f"$ {proof.command}", proof.output, proof.test, proof.fix]
+            shown = "\n".join(part for part in parts if part)
             yield f"The server's replay of {finding.id}: {proof.status}.\n\n{_verbatim(shown)}"
     summary = "\n".join(summary_lines(review, status))
     yield f"Verdict: {review.verdict}.\n\n{_verbatim(summary)}".strip()
@@ -171,12 +188,20 @@ def _answerer(model: str | None, effort: str | None) -> str:
 
 
 def _quoted(text: str) -> str:
+    """Return the text with "> " after each line break. The caller quotes the first line."""
     return LINE_END.sub("\n> ", text)
 
 
 def _verbatim(text: str) -> str:
+    """Return the text as an indented block of code."""
     return "\n".join(f"    {line}" for line in LINE_END.split(text.rstrip()))
 
 
 def _code(text: str) -> str:
-    return f"`{' '.join(text.replace('`', ' ').split())}`"
+    """Return the text as inline code. Backticks and line breaks in it become spaces."""
+    content = _on_one_line(text.replace("`", " "))
+    return f"`{content}`"
+
+
+def _on_one_line(text: str) -> str:
+    return " ".join(text.split())

@@ -1,4 +1,4 @@
-"""A review on a terminal: each finding, and then their list with the commands to run next."""
+"""Shows a review on a terminal: each finding in full, then a summary and the next commands."""
 
 from collections.abc import Iterator
 
@@ -10,22 +10,26 @@ from rich.text import Text
 from codex_discussion_mcp.api.results import Answer, FindingResult, ProofResult, ReviewResult
 from codex_discussion_mcp.cli.output.console import diff, new_console, page, text
 from codex_discussion_mcp.cli.output.prose import Prose
-from codex_discussion_mcp.cli.output.text import no_pass_label, summary_lines, why_not
+from codex_discussion_mcp.cli.output.text import no_pass_label, summary_lines, why_not_reviewed
 
 MAX_OUTPUT_LINES = 8
 MAX_TEST_LINES = 60
 MAX_FIX_LINES = 16
-_COLOURS = ("bold red", "bold red", "bold yellow", "bold blue")
+_COLOURS = ("bold red", "bold red", "bold yellow", "bold blue")  # For the priorities P0 to P3.
 
 
 def show_review(result: Answer, review: ReviewResult, commands: dict[str, str]) -> None:
-    """`commands` has what each next step does, by its command."""
+    """Print the details through the pager, and then a summary that stays on the screen.
+
+    `commands` maps each command that the user might run next to a description of it.
+    """
     page(_details(result, review))
     console = new_console()
     console.line()
-    style = {"clean": "bold green", "findings": "bold"}.get(review.verdict, "bold yellow")
-    for number, line in enumerate(summary_lines(review, result.status)):
-        console.print(text(line, "" if number else style))
+    verdict_style = {"clean": "bold green", "findings": "bold"}.get(review.verdict, "bold yellow")
+    for index, line in enumerate(summary_lines(review, result.status)):
+        style = verdict_style if index == 0 else ""
+        console.print(text(line, style))
     table = Table.grid(padding=(0, 2))
     table.add_column(no_wrap=True)
     table.add_column(overflow="fold")
@@ -37,22 +41,24 @@ def show_review(result: Answer, review: ReviewResult, commands: dict[str, str]) 
         console.print(_indented(table, 2))
     for command, purpose in commands.items():
         console.print(text(f"{purpose}:", "dim"))
-        console.print(text(f"  {command}"), soft_wrap=True)  # So that it can be copied whole.
+        # With soft_wrap, rich inserts no line breaks, so the command can be copied whole.
+        console.print(text(f"  {command}"), soft_wrap=True)
 
 
 def _details(result: Answer, review: ReviewResult) -> Iterator[RenderableType]:
     yield text(f"{review.target}, in {review.cwd}", "bold")
     if review.verdict == "notReviewed":
-        yield text(f"{no_pass_label(review)} {why_not(result)}", "yellow")
+        yield text(f"{no_pass_label(review)} {why_not_reviewed(result)}", "yellow")
     elif review.summary:
         yield Prose(review.summary)
     for finding in review.findings:
         yield ""
         yield Text.assemble(_label(finding), " ", text(finding.title, "bold"))
-        yield from (_indented(part, 2) for part in _about(finding))
+        for part in _finding_details(finding):
+            yield _indented(part, 2)
 
 
-def _about(finding: FindingResult) -> Iterator[RenderableType]:
+def _finding_details(finding: FindingResult) -> Iterator[RenderableType]:
     yield Text.assemble(text(finding.place, "cyan"), text(f", {finding.qualifiers}", "dim"))
     for number, line in finding.source.items():
         yield Text.assemble(
@@ -60,12 +66,14 @@ def _about(finding: FindingResult) -> Iterator[RenderableType]:
         )
     yield Prose(finding.body)
     for remark in finding.remarks:
-        yield text(remark, "green" if remark.startswith("Proof: proven") else "dim")
+        style = "green" if remark.startswith("Proof: proven") else "dim"
+        yield text(remark, style)
     if finding.proof:
         yield from _proof(finding.proof)
 
 
 def _proof(proof: ProofResult) -> Iterator[RenderableType]:
+    """Yield a proof's command, output, test and fix, each shortened to a few lines."""
     yield text(f"$ {proof.command}", "bold")
     lines = proof.output.rstrip().split("\n")
     if len(lines) > MAX_OUTPUT_LINES:
@@ -82,7 +90,7 @@ def _proof(proof: ProofResult) -> Iterator[RenderableType]:
 
 
 def _short_diff(patch: str, max_lines: int) -> RenderableType:
-    """The patch's first lines, with one line of each file's header."""
+    """Return the start of a patch, without hunk headers and with only "+++" of a file's header."""
     lines = []
     is_in_header = False
     for line in patch.rstrip("\n").split("\n"):

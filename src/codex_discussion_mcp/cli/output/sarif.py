@@ -1,4 +1,4 @@
-"""A review as SARIF 2.1.0."""
+"""Formats a review as SARIF 2.1.0, the JSON format that code scanning services read."""
 
 import os
 import re
@@ -12,6 +12,7 @@ from codex_discussion_mcp.util.wire import Json
 _SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 )
+# Both tuples are indexed by a finding's priority, from P0 to P3.
 _LEVELS = ("error", "error", "warning", "note")
 _MEANINGS = (
     "A defect that harms everyone, or cannot be undone.",
@@ -25,7 +26,11 @@ _HELP = "A model reported this, so check it against the code. Then fix it, or di
 def sarif(
     review: ReviewResult | None, folder: str, warnings: list[str], failure: str | None
 ) -> Json:
-    """A SARIF log. `folder` is the project's within its repository, as viewers want paths."""
+    """Return a SARIF log with one run.
+
+    `folder` is the project's path relative to the repository's root, since viewers expect paths
+    from that root. `failure` says why there is no valid review, and is None if there is one.
+    """
     notes = [{"level": "warning", "message": _message(text)} for text in warnings]
     if failure is not None:
         notes.append({"level": "error", "message": _message(failure or "There was no review.")})
@@ -38,17 +43,25 @@ def sarif(
         "invocations": [{"executionSuccessful": is_complete, "toolExecutionNotifications": notes}],
     }
     findings = review.findings if review else []
-    if failure is None:  # An empty list would say that all is well, and close earlier alerts.
-        run["results"] = [_result(each, folder) for each in findings if not each.is_refuted]
+    # A failed review has no `results`. An empty list would mean that all is well, and would close
+    # earlier alerts.
+    if failure is None:
+        standing = [finding for finding in findings if not finding.is_refuted]
+        run["results"] = [_result(finding, folder) for finding in standing]
     if review:
-        run["properties"] = {k: v for k, v in review.as_json().items() if k != "findings"}
-        # Not as results with `suppressions`, which GitHub ignores.
-        refuted = [each.as_json() for each in findings if each.is_refuted]
-        run["properties"] |= {"refuted": refuted} if refuted else {}
+        properties = review.as_json()
+        properties.pop("findings", None)
+        # Refuted findings go in the properties. SARIF can mark a result with `suppressions`, but
+        # GitHub ignores that mark.
+        refuted = [finding.as_json() for finding in findings if finding.is_refuted]
+        if refuted:
+            properties["refuted"] = refuted
+        run["properties"] = properties
     return {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
 
 
 def _rule(priority: int) -> Json:
+    """Return the SARIF rule that all findings of one priority refer to."""
     return {
         "id": f"P{priority}",
         "shortDescription": {"text": f"A finding of priority {priority}"},
@@ -68,10 +81,14 @@ def _result(finding: FindingResult, folder: str) -> Json:
         "confidence": finding.confidence,
         "inDiff": finding.in_diff,
     }
-    properties |= {"cell": finding.cell} if finding.cell else {}
-    properties |= {"proof": finding.proof.status} if finding.proof else {}
-    properties |= {"check": finding.check.status} if finding.check else {}
-    properties |= {"foundBy": finding.found_by} if finding.found_by else {}
+    if finding.cell:
+        properties["cell"] = finding.cell
+    if finding.proof:
+        properties["proof"] = finding.proof.status
+    if finding.check:
+        properties["check"] = finding.check.status
+    if finding.found_by:
+        properties["foundBy"] = finding.found_by
     return {
         "ruleId": f"P{finding.priority}",
         "level": _LEVELS[finding.priority],
@@ -82,6 +99,7 @@ def _result(finding: FindingResult, folder: str) -> Json:
 
 
 def _message(text: str) -> Json:
-    """A SARIF message. Unescaped, brackets would make a link and braces a placeholder."""
+    """Return a SARIF message. Unescaped, brackets would make a link and braces a placeholder."""
+    # Put a backslash before each backslash and square bracket.
     escaped = re.sub(r"[\\\[\]]", r"\\\g<0>", text)
     return {"text": escaped.replace("{", "{{").replace("}", "}}")}

@@ -1,4 +1,7 @@
-"""Makes one patch of several that were each made from the same files."""
+"""Combines several patches into one, where each was made against the same original files.
+
+The `patch` command uses this to print the tests and fixes of several findings as a single patch.
+"""
 
 import tempfile
 from collections import Counter
@@ -7,31 +10,53 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 from codex_discussion_mcp.git.command import DIFF_FLAGS, Git
-from codex_discussion_mcp.git.diffs import parse_diff
+from codex_discussion_mcp.git.diffs import FileDiff, parse_diff
 from codex_discussion_mcp.git.store import NO_CONFIG
 from codex_discussion_mcp.util.errors import invalid
 
 
 async def combined(patches: Mapping[str, str], root: Path) -> str:
-    """`patches` are by their names. Files that several of them edit are read from `root`."""
+    """Return one patch with all the changes of `patches`, which maps a label to a patch's text.
+
+    A file that several patches edit is read from `root` and merged. Raise INVALID_ARGUMENT if a
+    patch does not apply to such a file, or if two patches change the same lines.
+    """
     diffs = {name: parse_diff(patch) for name, patch in patches.items()}
-    counts = Counter(path for each in diffs.values() for path in {file.name for file in each})
-    text = "".join(f.text or "" for each in diffs.values() for f in each if counts[f.name] == 1)
-    for path in (path for path, count in counts.items() if count > 1):
+    patch_counts: Counter[str] = Counter()
+    for files in diffs.values():
+        patch_counts.update({file.name for file in files})
+
+    text = ""
+    for files in diffs.values():
+        for file in files:
+            if patch_counts[file.name] == 1:
+                text += file.text or ""
+
+    shared_paths = [path for path, count in patch_counts.items() if count > 1]
+    for path in shared_paths:
         if not (root / path).resolve().is_relative_to(root.resolve()):
             raise invalid(f"{path} is outside the repository.")
-        own = {
-            n: "".join(f.text or "" for f in each if f.name == path) for n, each in diffs.items()
-        }
+        patches_of_path = {name: _part_for(path, files) for name, files in diffs.items()}
         with tempfile.TemporaryDirectory() as folder:
-            text += await _merged_diff(Path(folder), root, path, own)
+            text += await _merged_diff(Path(folder), root, path, patches_of_path)
     return text
 
 
+def _part_for(path: str, files: list[FileDiff]) -> str:
+    """Return the part of a parsed patch that edits `path`."""
+    return "".join(file.text or "" for file in files if file.name == path)
+
+
 async def _merged_diff(folder: Path, root: Path, path: str, patches: dict[str, str]) -> str:
+    """Apply each patch to its own copy of `root/path`, and return the diff of the merged results.
+
+    `folder` is an empty folder to work in.
+    """
     variables = NO_CONFIG | {"GIT_CEILING_DIRECTORIES": str(folder)}
     base = (root / path).read_bytes() if (root / path).is_file() else None
-    old, new, versions = folder / "a" / path, folder / "b" / path, []
+    old = folder / "a" / path
+    new = folder / "b" / path
+    versions = []
 
     def put_base(file: Path) -> None:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -49,21 +74,31 @@ async def _merged_diff(folder: Path, root: Path, path: str, patches: dict[str, s
     put_base(old)
     new.write_bytes(_merged(base or b"", versions, path))
     words = ["diff", *DIFF_FLAGS, "--no-index", "--no-prefix", "a", "b"]
-    return (await Git(folder, variables=variables).run(*words)).output.decode()
+    done = await Git(folder, variables=variables).run(*words)
+    return done.output.decode()
 
 
 def _merged(base: bytes, versions: list[bytes], path: str) -> bytes:
-    """Lines that are added at one place come one after the other. Git would call it a conflict."""
-    lines, edits = base.splitlines(keepends=True), []
+    """Return `base` with the edits of all `versions`. Raise INVALID_ARGUMENT if two overlap.
+
+    Lines that several versions insert at the same place are kept one after the other. Git's own
+    merge would report a conflict there.
+    """
+    lines = base.splitlines(keepends=True)
+    edits = []  # Each has the start and the end of a range of `lines`, and the text to put there.
     for version in versions:
-        new = version.splitlines(keepends=True)
-        for tag, start, end, first, last in SequenceMatcher(None, lines, new, False).get_opcodes():
+        new_lines = version.splitlines(keepends=True)
+        matcher = SequenceMatcher(None, lines, new_lines, autojunk=False)
+        for tag, start, end, new_start, new_end in matcher.get_opcodes():
             if tag != "equal":
-                edits.append((start, end, b"".join(new[first:last])))
-    merged, done = [], 0
-    for start, end, text in sorted(dict.fromkeys(edits), key=lambda edit: edit[:2]):
-        if start < done:
+                edits.append((start, end, b"".join(new_lines[new_start:new_end])))
+
+    distinct_edits = dict.fromkeys(edits)
+    merged = []
+    position = 0
+    for start, end, text in sorted(distinct_edits, key=lambda edit: edit[:2]):
+        if start < position:
             raise invalid(f"These proofs change the same lines of {path}. Take one at a time.")
-        merged += [*lines[done:start], text]
-        done = end
-    return b"".join([*merged, *lines[done:]])
+        merged += [*lines[position:start], text]
+        position = end
+    return b"".join([*merged, *lines[position:]])

@@ -1,6 +1,8 @@
-"""Runs git outside any sandbox, so with every way to start another program taken away.
+"""Runs git without letting a repository's config start other programs.
 
-Pass DIFF_FLAGS to whatever compares files, and `--ignore-submodules` to `status`.
+These calls run outside any sandbox, so hooks, filters, the file system monitor and network access
+are all switched off. Callers have to do the rest: pass DIFF_FLAGS to every command that compares
+files, and `--ignore-submodules` to `git status`.
 """
 
 import os
@@ -16,7 +18,8 @@ from codex_discussion_mcp.util import timing
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
 from codex_discussion_mcp.util.wire import one_line
 
-# In a dirty submodule git would start another git, under the submodule's own config.
+# These flags switch off external diff programs and fix the output's format. Without the last one,
+# git would start another git in each dirty submodule, under that submodule's own config.
 DIFF_FLAGS = (
     *("--no-ext-diff", "--no-textconv", "--no-renames", "--no-color", "--no-relative"),
     *("--submodule=short", "--ignore-submodules=dirty"),
@@ -27,11 +30,14 @@ _SETTINGS = {
     "core.hooksPath": os.devnull,
     "core.quotePath": "false",
     "core.safecrlf": "false",
-    "core.splitIndex": "false",  # Its shared part would be written into the user's repository.
-    "core.protectHFS": "false",  # Or git would pass over some names in silence.
+    # The shared part of a split index would be written into the user's repository.
+    "core.splitIndex": "false",
+    # With these two protections on, git would silently skip some file names.
+    "core.protectHFS": "false",
     "core.protectNTFS": "false",
     "index.sparse": "false",
-    "diff.autoRefreshIndex": "false",  # That writes the index, even without optional locks.
+    # A refresh writes the user's index, even with GIT_OPTIONAL_LOCKS=0.
+    "diff.autoRefreshIndex": "false",
     "log.showSignature": "false",
     "submodule.recurse": "false",
 }
@@ -39,43 +45,61 @@ _VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_NO_LAZY_FETCH": "1",
     "GIT_NO_REPLACE_OBJECTS": "1",
-    "GIT_ALLOW_PROTOCOL": "none",  # For a git too old for the line above.
+    "GIT_ALLOW_PROTOCOL": "none",  # Stops fetches in a git that predates GIT_NO_LAZY_FETCH.
     "GIT_DEFAULT_REF_FORMAT": "files",  # We write the refs of our own git folders as files.
     "LC_ALL": "C",
 }
 OLDEST_GIT = (2, 32)  # GIT_CONFIG_COUNT came in 2.31, and GIT_CONFIG_GLOBAL in 2.32.
-_safe_on_path: set[str] = set()  # The values of PATH whose git has been found new enough.
-_INHERITED = ("GIT_CONFIG_", "GIT_EXEC_PATH")
+_checked_search_paths: set[str] = set()  # The values of PATH whose git passed the version check.
+_INHERITED_PREFIXES = ("GIT_CONFIG_", "GIT_EXEC_PATH")
 
 
 @dataclass(frozen=True)
 class Git:
+    """Runs git commands in the folder `root`.
+
+    To run a command that reads working files, create the instance with `at` or `with_config`.
+    The plain constructor does not know which filters to switch off.
+    """
+
     root: Path
-    filters: tuple[str, ...] = ()  # Those that are configured, and so must be switched off.
-    variables: Mapping[str, str] = field(default_factory=dict)  # They win over all others.
+    filters: tuple[str, ...] = ()  # The names of the configured filters, which are switched off.
+    # Environment variables for git, which override those from any other source.
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     async def at(cls, root: Path, **variables: str) -> Self:
+        """Read the config at `root`, and return a `Git` that switches its filters off."""
         keys = await cls(root, variables=variables).paths("config", "--list", "--name-only", "-z")
         return cls.with_config(root, keys, variables)
 
     @classmethod
     def with_config(cls, root: Path, keys: Iterable[str], variables: Mapping[str, str]) -> Self:
-        names = (key[7:].rpartition(".")[0] for key in keys if key.startswith("filter."))
+        """Return a `Git` that switches off each filter that the config `keys` mention."""
+        names = []
+        for key in keys:
+            if key.startswith("filter."):  # For example, "filter.lfs.clean".
+                name, _, _ = key.removeprefix("filter.").rpartition(".")
+                names.append(name)
         return cls(root, tuple(dict.fromkeys(names)), variables)
 
     def with_variables(self, **variables: str | Path) -> Self:
-        return replace(
-            self, variables={**self.variables, **{k: str(v) for k, v in variables.items()}}
-        )
+        added = {name: str(value) for name, value in variables.items()}
+        return replace(self, variables={**self.variables, **added})
 
     def without_filters(self) -> dict[str, str]:
-        off = {"clean": "", "smudge": "", "process": "", "required": "false"}
-        return {f"filter.{name}.{key}": off[key] for name in self.filters for key in off}
+        """Return the git settings that switch off every configured filter."""
+        switched_off = {"clean": "", "smudge": "", "process": "", "required": "false"}
+        settings = {}
+        for name in self.filters:
+            for key, value in switched_off.items():
+                settings[f"filter.{name}.{key}"] = value
+        return settings
 
     async def run(
         self, *words: str, stdin: bytes = b"", seconds: float | None = None, max_bytes: int = 2**31
     ) -> Finished:
+        """Run git with the arguments `words`. A failure or a timeout is returned, not raised."""
         await require_safe_git()
         try:
             return await run_program(
@@ -92,42 +116,55 @@ class Git:
             ) from None
 
     async def output(self, *words: str, stdin: bytes = b"") -> bytes:
+        """Run git and return its stdout. Raise DiscussionError if it fails."""
         done = await self.run(*words, stdin=stdin)
         if done.status != 0:
             raise failure_of(words[0], done)
         return done.output
 
     async def text(self, *words: str, stdin: bytes = b"") -> str:
+        """Run git and return its stdout as stripped text. Raise DiscussionError if it fails."""
         return os.fsdecode(await self.output(*words, stdin=stdin)).strip()
 
     async def paths(self, *words: str, stdin: bytes = b"") -> list[str]:
-        """The fields of an output that `-z` has separated."""
+        """Run a git command that has `-z`, and return the NUL-terminated fields of its output."""
         return os.fsdecode(await self.output(*words, stdin=stdin)).split("\0")[:-1]
 
     async def commit(self, name: str) -> str | None:
-        """The id of the commit with this name."""
+        """Return the id of the commit that `name` refers to, or None if there is no such commit."""
         if name.startswith("-") or not name.isprintable():
             return None
         done = await self.run("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
-        is_no_commit = b"dereferences to" in done.errors
-        if done.status is None or (done.status != 0 and done.errors.strip() and not is_no_commit):
+        if done.status is None:
             raise failure_of("rev-parse", done)
-        found = done.output.decode().strip()
-        return found if done.status == 0 and found.isalnum() else None
+        if done.status != 0:
+            is_unknown_name = not done.errors.strip()
+            is_other_object = b"dereferences to" in done.errors  # The name of a tree or a blob.
+            if is_unknown_name or is_other_object:
+                return None
+            raise failure_of("rev-parse", done)
+        commit = done.output.decode().strip()
+        return commit if commit.isalnum() else None
 
     async def submodules(self) -> list[str]:
-        """The paths of the submodules that are checked out."""
+        """Return the relative paths of the submodules that are checked out."""
         if not (self.root / ".gitmodules").exists():
             return []
         entries = await self.paths("ls-files", "--stage", "-z")
         names = {entry.split("\t", 1)[1] for entry in entries if entry.startswith(SUBMODULE_MODE)}
-        return sorted(n for n in names if root_of((self.root / n).resolve()) == self.root / n)
+        checked_out = []
+        for name in names:
+            folder = self.root / name
+            if root_of(folder.resolve()) == folder:
+                checked_out.append(name)
+        return sorted(checked_out)
 
     async def empty_tree(self) -> str:
-        """The id of the tree with no files, which a first commit is compared with."""
+        """Return the id of the tree with no files, which a first commit is compared with."""
         return await self.text("hash-object", "-t", "tree", "--stdin")
 
     async def required_commit(self, name: str) -> str:
+        """Return the id of the commit `name`. Raise INVALID_ARGUMENT if there is none."""
         commit = await self.commit(name)
         if commit:
             return commit
@@ -136,38 +173,48 @@ class Git:
         raise invalid(f"Git knows no branch or commit {name!r} here. {advice}")
 
     async def remote_branch(self, name: str) -> str | None:
-        """A remote's branch of this name, such as origin/main for main."""
-        names = await self.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/remotes")
-        return next((each for each in names.split() if each.partition("/")[2] == name), None)
+        """Return a remote's branch of this name, such as origin/main for main, or None."""
+        branches = await self.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/remotes")
+        for branch in branches.split():
+            if branch.partition("/")[2] == name:
+                return branch
+        return None
 
     def _environment(self) -> dict[str, str]:
-        env = {
-            name: value
-            for name, value in os.environ.items()
-            # GIT_CONFIG_PARAMETERS, which a hook inherits, would win over our settings.
-            if not name.startswith("GIT_")
-            or (name.startswith(_INHERITED) and name != "GIT_CONFIG_PARAMETERS")
-        }
+        env = {name: value for name, value in os.environ.items() if _is_inherited(name)}
+        # Our settings are numbered after any that the user has set through the environment.
         count = env.get("GIT_CONFIG_COUNT", "").strip()
-        users_settings = int(count) if count.isdecimal() else 0
-        env |= config_variables(_SETTINGS | self.without_filters(), users_settings)
-        env["GIT_CEILING_DIRECTORIES"] = os.path.expanduser("~")  # As in `root_of`.
+        users_count = int(count) if count.isdecimal() else 0
+        env |= config_variables(_SETTINGS | self.without_filters(), users_count)
+        # Like `root_of`, git must not treat a repository of dotfiles as the project's.
+        env["GIT_CEILING_DIRECTORIES"] = os.path.expanduser("~")
         if (self.root / ".git").exists():
-            env["GIT_WORK_TREE"] = str(self.root)  # Or core.worktree could name any folder.
+            # Without this, the repository's core.worktree could point git at any folder.
+            env["GIT_WORK_TREE"] = str(self.root)
         return {**env, **_VARIABLES, **hook_index(self.root), **self.variables}
 
 
+def _is_inherited(variable: str) -> bool:
+    """Return whether git gets this variable from our own environment."""
+    if variable == "GIT_CONFIG_PARAMETERS":
+        return False  # A git hook inherits this variable, which would override our settings.
+    return not variable.startswith("GIT_") or variable.startswith(_INHERITED_PREFIXES)
+
+
 async def require_safe_git() -> None:
-    """Refuses a git that would ignore our settings, and so run a repository's filters."""
+    """Raise ISOLATION_FAILED if the git on PATH is too old.
+
+    An old git would ignore the settings in our variables, and so run a repository's filters.
+    """
     path = os.environ.get("PATH", "")
-    if path in _safe_on_path:
+    if path in _checked_search_paths:
         return
     try:
         done = await run_program(
             ["git", "version"], cwd=Path("/"), env=os.environ, seconds=timing.GIT
         )
     except FileNotFoundError:
-        return  # Nothing can run then. Whatever needs git says so.
+        return  # A missing git runs no filter. `Git.run` reports that it is missing.
     version = re.search(r"(\d+)\.(\d+)\S*", os.fsdecode(done.output))
     if version and (int(version[1]), int(version[2])) < OLDEST_GIT:
         raise DiscussionError(
@@ -175,11 +222,14 @@ async def require_safe_git() -> None:
             f"git {version[0]} is too old to be kept from running a repository's filters, so "
             f"nothing ran. Update it to {OLDEST_GIT[0]}.{OLDEST_GIT[1]} or later.",
         )
-    _safe_on_path.add(path)
+    _checked_search_paths.add(path)
 
 
 def config_variables(settings: Mapping[str, str], first: int = 0) -> dict[str, str]:
-    """Git's settings as variables. Unlike `-c`, these take a name with "=" in it."""
+    """Return the environment variables that give git these settings, numbered from `first`.
+
+    Unlike `git -c`, the variables can take a setting whose name contains "=".
+    """
     env = {"GIT_CONFIG_COUNT": str(first + len(settings))}
     for number, (key, value) in enumerate(settings.items(), first):
         env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
@@ -187,20 +237,21 @@ def config_variables(settings: Mapping[str, str], first: int = 0) -> dict[str, s
 
 
 def zero_ended(fields: Iterable[str]) -> bytes:
-    """Input for a command that is given `-z`."""
-    return os.fsencode("".join(f"{each}\0" for each in fields))
+    """Encode the fields with a NUL after each, as git reads them with `-z`."""
+    return os.fsencode("".join(f"{text}\0" for text in fields))
 
 
 def literal(path: object, magic: str = "") -> str:
-    """A pathspec in which no character is special."""
+    """Return a pathspec with no wildcards. `magic` adds further keywords, such as ",exclude"."""
     return f":(literal{magic}){path}"
 
 
 def failure_of(action: str, done: Finished) -> DiscussionError:
+    """Return the error to raise for a `git <action>` that failed or timed out."""
     if done.status is None:
         return git_failed(f"`git {action}` took too long. Run it once by hand, and try again.")
-    said = one_line(done.errors.decode(errors="replace"), 500).rstrip(".")
-    return git_failed(f"`git {action}` said: {said}. Fix that, and try again.")
+    message = one_line(done.errors.decode(errors="replace"), 500).rstrip(".")
+    return git_failed(f"`git {action}` said: {message}. Fix that, and try again.")
 
 
 def git_failed(cause: str) -> DiscussionError:

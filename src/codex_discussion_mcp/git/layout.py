@@ -1,4 +1,8 @@
-"""Where a repository's parts lie. Read from its files, since this is asked before every turn."""
+"""Finds a repository's root, git folders and worktrees.
+
+The answers are needed before every message to Codex, so they are read from git's files, which is
+faster than running git. A "checkout" is a working tree: the main one, a worktree or a submodule.
+"""
 
 import os
 from contextlib import suppress
@@ -8,71 +12,97 @@ from codex_discussion_mcp.util.paths import is_home_or_above
 
 
 def root_of(folder: Path) -> Path | None:
-    """The checkout that a folder lies in. A repository of dotfiles has no project below it."""
-    root = next((f for f in (folder, *folder.parents) if _git_folder(f)), None)
-    if root and root != folder and is_home_or_above(root):
-        return None
-    return root
+    """Return the root of the checkout that contains `folder`, or None.
+
+    A repository at or above the home folder, such as one for dotfiles, does not count for the
+    folders below it.
+    """
+    for candidate in (folder, *folder.parents):
+        if _git_folder(candidate):
+            if candidate != folder and is_home_or_above(candidate):
+                return None
+            return candidate
+    return None
 
 
 def git_folders(root: Path) -> list[Path]:
-    """A checkout's own git folder, the one that its worktrees share, and borrowed objects."""
+    """Return the folders with a checkout's git data, or an empty list if `root` is no checkout.
+
+    The first is the checkout's own git folder. The second is the one that all worktrees share,
+    which may be the same. Any further ones are alternate object folders.
+    """
     own = _git_folder(root)
     if not own:
         return []
-    common = next(iter(_named_in("commondir", own, own)), own)
-    borrowed = _named_in("objects/info/alternates", common, common / "objects")
-    return [own, common, *(folder for folder in borrowed if folder.name == "objects")]
+    shared = _folders_named_in("commondir", own, own)
+    common = shared[0] if shared else own
+    alternates = _folders_named_in("objects/info/alternates", common, common / "objects")
+    object_folders = [folder for folder in alternates if folder.name == "objects"]
+    return [own, common, *object_folders]
 
 
 def common_folder(root: Path) -> Path:
-    """What all worktrees of a repository share."""
-    return (git_folders(root)[1:] or [root])[0]
+    """Return the git folder that all worktrees share, or `root` itself if it is no checkout."""
+    folders = git_folders(root)
+    return folders[1] if folders else root
 
 
 def branch_at(folder: Path) -> str | None:
-    """The branch that is checked out. A reftable's HEAD names none that is valid."""
-    for own in git_folders(root_of(folder) or folder)[:1]:
-        with suppress(OSError):
-            head = (own / "HEAD").read_text(errors="replace").strip()
-            if head.startswith("ref: refs/heads/") and not head.endswith("/.invalid"):
-                return head.removeprefix("ref: refs/heads/")
+    """Return the name of the branch that is checked out, or None if the HEAD file names none."""
+    folders = git_folders(root_of(folder) or folder)
+    if not folders:
+        return None
+    with suppress(OSError):
+        head = (folders[0] / "HEAD").read_text(errors="replace").strip()
+        # With the reftable format, the HEAD file only has the placeholder "refs/heads/.invalid".
+        if head.startswith("ref: refs/heads/") and not head.endswith("/.invalid"):
+            return head.removeprefix("ref: refs/heads/")
     return None
 
 
 def parent_checkouts(root: Path) -> list[Path]:
-    """The main checkout of a worktree, and the checkouts that a submodule lies in."""
+    """Return the main checkout of a worktree, and the checkouts that contain a submodule."""
     shared = common_folder(root)
-    holders = (folder.parent for folder in (shared, *shared.parents) if folder.name == ".git")
-    found = [holder for holder in holders if holder != root]
+    checkouts = []
+    for folder in (shared, *shared.parents):
+        if folder.name == ".git" and folder.parent != root:
+            checkouts.append(folder.parent)
     outer = root_of(root.parent) if root != root.parent else None
     if outer and (outer / ".gitmodules").is_file():
-        found += [outer, *parent_checkouts(outer)]
-    return list(dict.fromkeys(found))
+        checkouts += [outer, *parent_checkouts(outer)]
+    return list(dict.fromkeys(checkouts))
 
 
 def other_worktrees(root: Path) -> list[Path]:
-    found = []
+    """Return the roots of the repository's linked worktrees, except for `root` itself."""
+    worktrees = []
     for file in sorted(common_folder(root).glob("worktrees/*/gitdir")):
         with suppress(OSError):
-            found.append((file.parent / os.fsdecode(file.read_bytes()).strip()).resolve().parent)
+            dot_git = file.parent / os.fsdecode(file.read_bytes()).strip()
+            worktrees.append(dot_git.resolve().parent)
     shared = common_folder(root)
-    return [each for each in found if each != root and common_folder(each) == shared]
+    return [other for other in worktrees if other != root and common_folder(other) == shared]
 
 
 def hook_index(root: Path) -> dict[str, str]:
-    """The index that we were started with, as in a hook of `git commit -a`, if it is `root`'s."""
-    named = os.environ.get("GIT_INDEX_FILE")
-    if not named:
+    """Return our inherited GIT_INDEX_FILE as a dict of variables, if it belongs to `root`.
+
+    `git commit -a` sets that variable for its hooks, to a temporary index with what is about to be
+    committed. The dict is empty if the variable is unset, or is meant for another repository.
+    """
+    inherited = os.environ.get("GIT_INDEX_FILE")
+    if not inherited:
         return {}
-    is_meant = root_of(Path.cwd()) == root
-    index = Path(os.path.realpath(root / named))
-    is_own = os.path.isabs(named) and index.parent == _git_folder(root)
-    return {"GIT_INDEX_FILE": str(index)} if is_meant or is_own else {}
+    was_started_in_root = root_of(Path.cwd()) == root
+    index = Path(os.path.realpath(root / inherited))
+    is_in_git_folder = os.path.isabs(inherited) and index.parent == _git_folder(root)
+    if was_started_in_root or is_in_git_folder:
+        return {"GIT_INDEX_FILE": str(index)}
+    return {}
 
 
 def missing_git_folder(folder: Path) -> str | None:
-    """The folder that the `.git` file of a worktree or submodule names, if it does not exist."""
+    """Return the path in the `.git` file of a worktree or submodule, if that path is missing."""
     if not os.path.isfile(folder / ".git"):
         return None
     named = os.fsdecode((folder / ".git").read_bytes()).strip().removeprefix("gitdir: ")
@@ -80,20 +110,28 @@ def missing_git_folder(folder: Path) -> str | None:
 
 
 def _git_folder(root: Path) -> Path | None:
+    """Return the git folder that `root/.git` is or points to, or None."""
     entry = os.path.join(root, ".git")
     if os.path.isfile(f"{entry}/HEAD"):
         return Path(os.path.realpath(entry))
     if not os.path.isfile(entry):
         return None
-    return next((f for f in _named_in(".git", root, root) if os.path.isfile(f / "HEAD")), None)
+    for folder in _folders_named_in(".git", root, root):
+        if os.path.isfile(folder / "HEAD"):
+            return folder
+    return None
 
 
-def _named_in(name: str, folder: Path, base: Path) -> list[Path]:
-    """The git folders that a file in `folder` names. Relative ones begin at `base`."""
+def _folders_named_in(name: str, folder: Path, base: Path) -> list[Path]:
+    """Return the git folders and object folders that the file `folder/name` lists, one a line.
+
+    Relative paths are resolved against `base`.
+    """
     with suppress(OSError, ValueError):
         if os.path.isfile(f"{folder}/{name}"):
             lines = os.fsdecode((folder / name).read_bytes()).splitlines()
             named = [Path(os.path.realpath(base / line.removeprefix("gitdir: "))) for line in lines]
-            # Or a forged file could name the home folder, and bring it into the project's scope.
-            return [f for f in named if (f / "HEAD").is_file() or (f / "pack").is_dir()]
+            # Codex may read the folders that we return. Without this check, a forged file could
+            # name the home folder, and so make it readable.
+            return [path for path in named if (path / "HEAD").is_file() or (path / "pack").is_dir()]
     return []

@@ -1,7 +1,7 @@
-"""What a repository holds beside its files: settings, refs, stashes and staged changes.
+"""Reads what a repository holds besides its files: settings, refs, stashes and staged changes.
 
-Every turn needs this, so it is read through git once, and kept until the git folder changes.
-Reading through git makes it the same for every format of refs and objects.
+Every message to Codex needs these facts, so they are cached until the git folder changes. They are
+read by running git, so that every storage format of refs and objects works.
 """
 
 import os
@@ -23,7 +23,7 @@ _SPECIAL_REFS = (
 
 @dataclass(frozen=True)
 class Change:
-    """One file's entries before and after, each as its mode and object id."""
+    """One changed file. Each side is "<mode> <object id>", or None if the file is absent there."""
 
     name: str
     old: str | None
@@ -33,42 +33,49 @@ class Change:
 @dataclass(frozen=True)
 class Stash:
     commit: str
-    parents: list[str]  # Its base, the index, and perhaps the untracked files.
+    # The commit that was checked out, the stashed index, and any stashed untracked files.
+    parents: list[str]
     time: str
     message: str
 
 
 @dataclass(frozen=True, eq=False)
 class Repository:
+    """The settings, refs, stashes and staged changes of one checkout, as read at one moment."""
+
     git: Git
     config: list[tuple[str, str]]
-    refs: dict[str, str]  # By name, the id of each. HEAD and its like are among them.
-    symbolic_refs: dict[str, str]
+    refs: dict[str, str]  # Each ref's object id by its name, including HEAD, MERGE_HEAD and so on.
+    symbolic_refs: dict[str, str]  # The name of each symbolic ref's target.
     reflog_commits: list[str]
     stashes: list[Stash]  # The newest is first.
     base: str  # The commit of HEAD, or the empty tree.
     staged: list[Change]
     index_file: Path
-    excludes: bytes  # What the user ignores, beyond the .gitignore files.
+    excludes: bytes  # The ignore patterns from core.excludesFile and info/exclude.
 
     @property
     def object_format(self) -> str:
         return "sha1" if len(self.base) == 40 else "sha256"
 
 
-_kept: Recent[Path, tuple[Stamp, Repository]] = Recent()
+_cache: Recent[Path, tuple[Stamp, Repository]] = Recent()
 
 
 async def read_repository(root: Path) -> Repository:
-    """Raises if git cannot read it."""
-    known = _kept.get(root)
-    if not (known and known[0].holds()):
-        known = await _read(root)
-        _kept.put(root, known)
-    return known[1]
+    """Return the repository at `root`, cached if unchanged. Raise DiscussionError if git fails."""
+    cached = _cache.get(root)
+    if cached:
+        stamp, repository = cached
+        if stamp.holds():
+            return repository
+    stamp, repository = await _read(root)
+    _cache.put(root, (stamp, repository))
+    return repository
 
 
 async def _read(root: Path) -> tuple[Stamp, Repository]:
+    """Read the repository. Also return a stamp that tells when the result is out of date."""
     own, common = git_folders(root)[:2]
     index_file = Path(hook_index(root).get("GIT_INDEX_FILE", own / "index"))
     stamp = Stamp.of([index_file, *_places_that_change(own, common)])
@@ -79,27 +86,35 @@ async def _read(root: Path) -> tuple[Stamp, Repository]:
     stamp |= Stamp.of([*config_files, *exclude_files])
     base = special.get("HEAD") or await git.empty_tree()
 
-    # A broken ref makes `--all` fail, so the refs' own commits come from `_refs`.
-    # With `--stdin`, git does not fail where the reflog is empty.
+    # One broken ref would make `rev-list --all` fail, so the refs' commits come from `_refs`.
+    # `--stdin` keeps git from failing when the reflog is empty.
     list_reflog = git.text("rev-list", "--no-walk", "--ignore-missing", "--reflog", "--stdin")
     (refs, symbolic), reflog = await together(_refs(git), list_reflog)
     staged = await changes(git, "diff-index", "--cached", base)
+    stashes = await read_stashes(git)
+    excludes = b""
+    for file in exclude_files:
+        if os.path.isfile(file):
+            excludes += file.read_bytes() + b"\n"
     return stamp, Repository(
         git=git,
         config=config,
         refs=refs | special,
         symbolic_refs=symbolic,
         reflog_commits=reflog.split(),
-        stashes=await read_stashes(git),
+        stashes=stashes,
         base=base,
         staged=staged,
         index_file=index_file,
-        excludes=b"".join(f.read_bytes() + b"\n" for f in exclude_files if os.path.isfile(f)),
+        excludes=excludes,
     )
 
 
 def _places_that_change(own: Path, common: Path) -> Iterator[Path]:
-    """Git replaces a file by renaming another, and that changes the time of its folder."""
+    """Yield the paths whose modification times show that the repository has changed.
+
+    Folders cover most cases, because git updates a file by renaming a new one into its folder.
+    """
     yield from (own, own / "FETCH_HEAD", own / "reftable", own / "logs/HEAD")
     yield from (common, common / "reftable", common / "logs/refs/stash", common / "objects/pack")
     for folder, _, _ in os.walk(common / "refs"):
@@ -107,25 +122,30 @@ def _places_that_change(own: Path, common: Path) -> Iterator[Path]:
 
 
 async def _config(root: Path) -> tuple[list[tuple[str, str]], set[Path]]:
-    """Each setting, and the files that they come from."""
+    """Return each setting as a key and a value, and the config files that they come from."""
     fields = await Git(root).paths("config", "--list", "--show-origin", "-z")
-    settings, files = [], set()
+    settings = []
+    files = set()
     for origin, entry in zip(fields[::2], fields[1::2], strict=True):
         if origin.startswith("file:"):
             key, has_value, value = entry.partition("\n")
-            settings.append((key, value if has_value else "true"))
+            if not has_value:
+                value = "true"  # Git reads a key with no value as true.
+            settings.append((key, value))
             files.add(root / origin.removeprefix("file:"))
-        elif entry.startswith("filter."):  # It must be switched off, wherever it comes from.
+        elif entry.startswith("filter."):  # A filter must be switched off, whatever its origin.
             settings.append((entry.partition("\n")[0], ""))
     return settings, files
 
 
 def _excludes_file(root: Path, config: list[tuple[str, str]]) -> Path:
+    """Return the path of the user's global ignore file."""
     default = f"{os.environ.get('XDG_CONFIG_HOME') or '~/.config'}/git/ignore"
     return root / os.path.expanduser(dict(config).get("core.excludesfile", default))
 
 
 async def _special_refs(git: Git) -> dict[str, str]:
+    """Return the object id of each of _SPECIAL_REFS that exists."""
     asked = "".join(f"{name}\n" for name in _SPECIAL_REFS).encode()
     answers = await git.text("cat-file", "--batch-check=%(objectname)", stdin=asked)
     pairs = zip(_SPECIAL_REFS, answers.split("\n"), strict=True)
@@ -133,12 +153,16 @@ async def _special_refs(git: Git) -> dict[str, str]:
 
 
 async def _refs(git: Git) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the object id of each ref under refs/, and the target of each symbolic ref."""
     listed, head = await together(
         git.text("for-each-ref", "--format=%(objectname) %(refname) %(symref)"),
         git.run("symbolic-ref", "--quiet", "HEAD"),
     )
-    refs, symbolic = {}, {}
-    for line in filter(None, listed.split("\n")):
+    refs = {}
+    symbolic = {}
+    for line in listed.split("\n"):
+        if not line:
+            continue
         commit, name, *target = line.rstrip(" ").split(" ")
         refs[name] = commit
         if target:
@@ -149,28 +173,33 @@ async def _refs(git: Git) -> tuple[dict[str, str], dict[str, str]]:
 
 
 async def read_stashes(git: Git) -> list[Stash]:
+    """Return the repository's stashes, the newest first."""
     common = common_folder(git.root)
     if not ((common / "logs/refs/stash").exists() or (common / "reftable").exists()):
         return []
     words = ["log", "-g", "-z", "--format=%H%n%P%n%ct%n%gs", "refs/stash", "--"]
     done = await git.run(*words)  # With no stash, git fails and prints nothing.
     stashes = []
-    for entry in filter(None, os.fsdecode(done.output).split("\0")):
+    for entry in os.fsdecode(done.output).split("\0"):
+        if not entry:
+            continue
         commit, parents, time, message = entry.split("\n", 3)
         stashes.append(Stash(commit, parents.split(), time, message))
     return stashes
 
 
 async def changes(git: Git, command: str, *words: str, stdin: bytes = b"") -> list[Change]:
-    """Runs one of git's plain comparisons, such as diff-index, which reads no file's content."""
+    """Return the changes that `command`, such as diff-index, lists. No file's content is read."""
     flags = ["--raw", "-z", "--no-renames", "--no-abbrev", "--ignore-submodules=all"]
     fields = await git.paths(command, *flags, *words, stdin=stdin)
 
     def entry(mode: str, object_id: str) -> str | None:
-        return f"{mode} {object_id}" if mode.strip("0") else None
+        if not mode.strip("0"):  # The mode 000000 means that this side has no such file.
+            return None
+        return f"{mode} {object_id}"
 
-    found = []
-    for facts, name in zip(fields[::2], fields[1::2], strict=True):
-        old_mode, new_mode, old_id, new_id, _ = facts.removeprefix(":").split()
-        found.append(Change(name, entry(old_mode, old_id), entry(new_mode, new_id)))
-    return found
+    changed = []
+    for header, name in zip(fields[::2], fields[1::2], strict=True):
+        old_mode, new_mode, old_id, new_id, _ = header.removeprefix(":").split()
+        changed.append(Change(name, entry(old_mode, old_id), entry(new_mode, new_id)))
+    return changed

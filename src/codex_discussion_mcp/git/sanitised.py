@@ -1,8 +1,8 @@
-"""Writes a git folder that has a repository's history, but none of its secrets.
+"""Writes a git folder that shows a repository's history without its secrets.
 
-It borrows the repository's objects, and has its own config and refs. A ref under refs/replace
-makes git show one object in place of another, in `log`, `show`, `grep`, `blame` and `stash` alike.
-That is how each secret blob is swapped for a harmless one.
+Sandboxed git commands use this folder in place of the user's. The folder reads the repository's
+objects as alternates, and has its own config and refs. Each secret blob is swapped for a harmless
+one by a ref under refs/replace, which `log`, `show`, `grep`, `blame` and `stash` all honour.
 """
 
 import hashlib
@@ -25,6 +25,8 @@ _ALLOWED_SETTING = re.compile(
     r"|remote\.[^:@]+\.(url|pushurl|fetch)|branch\.[^:@]+\.(remote|merge)"
     r"|submodule\.[^:@]+\.(url|active|ignore)"
 )
+# Matches the parts of a URL that may hold a credential: "user:token@" (but not "git@") and
+# "?key=value" in "https://user:token@host/repo?key=value".
 _LOGIN_IN_URL = re.compile(r"(?<=://)(?!git@)[^/]*@|(?<=[^?])\?.*")
 
 
@@ -34,10 +36,13 @@ def write_git_folder(
     object_folders: Iterable[Path],
     replacements: Mapping[str, bytes],
 ) -> None:
-    """Writes all but the config, the index and HEAD. `replacements` are by the id of a blob."""
+    """Write the git folder, except for its config, its index and HEAD.
+
+    `replacements` maps the id of each secret blob to the content that git shows in its place.
+    """
     for name in ("refs", "info", "objects/info", "logs/refs"):
         (folder / name).mkdir(parents=True, exist_ok=True)
-    _write(folder / "objects/info/alternates", [str(each) for each in object_folders])
+    _write(folder / "objects/info/alternates", [str(path) for path in object_folders])
     with suppress(FileNotFoundError):
         shutil.copyfile(common_folder(repository.git.root) / "shallow", folder / "shallow")
 
@@ -46,18 +51,19 @@ def write_git_folder(
         if name != "HEAD":
             del refs[name]
             _write(folder / name, [f"ref: {target}"])
-    written: dict[bytes, str] = {}
+    ids_by_content: dict[bytes, str] = {}
     for blob, content in replacements.items():
-        if content not in written:
-            written[content] = _write_blob(folder, content, repository.object_format)
-        if written[content] != blob:
-            refs[f"refs/replace/{blob}"] = written[content]
+        if content not in ids_by_content:
+            ids_by_content[content] = _write_blob(folder, content, repository.object_format)
+        replacement = ids_by_content[content]
+        if replacement != blob:
+            refs[f"refs/replace/{blob}"] = replacement
     _write(folder / "packed-refs", [f"{value} {name}" for name, value in refs.items()])
     _write_stash_log(folder, repository)
 
 
 def write_special_refs(folder: Path, repository: Repository) -> None:
-    """Writes HEAD, and the refs of an unfinished merge or rebase."""
+    """Write the refs outside refs/, such as HEAD and those of an unfinished merge or rebase."""
     for name, value in repository.refs.items():
         if not name.startswith("refs/"):
             _write(folder / name, [value])
@@ -66,7 +72,7 @@ def write_special_refs(folder: Path, repository: Repository) -> None:
 
 
 def write_config(folder: Path, repository: Repository, own: Mapping[str, str]) -> None:
-    """Writes the settings that are known to be harmless, and then our `own`."""
+    """Write the repository's settings that are known to be harmless, then the settings `own`."""
     settings = [("core.repositoryformatversion", "1"), ("core.bare", "false")]
     settings.append(("extensions.objectformat", repository.object_format))
     for key, value in repository.config:
@@ -77,14 +83,21 @@ def write_config(folder: Path, repository: Repository, own: Mapping[str, str]) -
     for key, value in [*settings, *own.items()]:
         section, _, rest = key.partition(".")
         subsection, _, name = rest.rpartition(".")
-        lines.append(f"[{section} {_quoted(subsection)}]" if subsection else f"[{section}]")
+        if subsection:
+            lines.append(f"[{section} {_quoted(subsection)}]")
+        else:
+            lines.append(f"[{section}]")
         lines.append(f"{name} = {_quoted(value)}")
     _write(folder / "config", lines)
 
 
 def _write_stash_log(folder: Path, repository: Repository) -> None:
-    """Git finds all stashes but the newest in this reflog. Others may have a URL with a token."""
-    lines, previous = [], "0" * len(repository.base)
+    """Write the reflog of refs/stash, where git finds every stash but the newest.
+
+    No other reflog is written, since their messages may contain a URL with a token.
+    """
+    lines = []
+    previous = "0" * len(repository.base)
     for stash in reversed(repository.stashes):
         lines.append(f"{previous} {stash.commit} stash <> {stash.time} +0000\t{stash.message}")
         previous = stash.commit
@@ -93,7 +106,7 @@ def _write_stash_log(folder: Path, repository: Repository) -> None:
 
 
 def _write_blob(folder: Path, content: bytes, object_format: str) -> str:
-    """Writes a loose object, and returns its id. Running git for it would slow every start."""
+    """Write a loose object and return its id. Running git for this would slow every start."""
     data = b"blob %d\0%b" % (len(content), content)
     blob = hashlib.new(object_format, data).hexdigest()
     (folder / "objects" / blob[:2]).mkdir(exist_ok=True)
@@ -102,6 +115,7 @@ def _write_blob(folder: Path, content: bytes, object_format: str) -> str:
 
 
 def _quoted(text: str) -> str:
+    """Quote a value or a subsection's name for a git config file."""
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 

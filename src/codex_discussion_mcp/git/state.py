@@ -1,4 +1,7 @@
-"""A repository's files at one moment: in a commit, in the index or in the working tree."""
+"""Reads a commit, the index or the working tree as a `State`: a list of files with their ids.
+
+All three take the same form, so any two can be compared, and any one can be written into a copy.
+"""
 
 import asyncio
 import os
@@ -31,23 +34,30 @@ class State:
     All paths are from the repository's root. A submodule's files are among `files`.
     """
 
-    head: str | None = None  # The commit that it is, or lies on.
+    head: str | None = None  # The commit itself, or HEAD for the index and the working tree.
     files: Files = field(default_factory=dict)
-    submodules: dict[str, str] = field(default_factory=dict)  # With the commit of each.
-    unlisted: set[str] = field(default_factory=set)  # Submodules whose files are not to be had.
-    # For the working tree alone
+    submodules: dict[str, str] = field(default_factory=dict)  # Each one's commit, by its path.
+    # Submodules whose files are not in `files`, because their checkout or their commit is missing.
+    unlisted: set[str] = field(default_factory=set)
+
+    # The next four fields are filled only for the working tree.
     untracked: set[str] = field(default_factory=set)
-    unstored: set[str] = field(default_factory=set)  # Hidden, huge, binary or unreadable.
-    dependency_folders: set[str] = field(default_factory=set)  # Untracked, and not in `files`.
+    # Files whose content was not stored: hidden by the user's policy, huge, binary or unreadable.
+    unstored: set[str] = field(default_factory=set)
+    # Untracked folders such as node_modules, whose files are not in `files`.
+    dependency_folders: set[str] = field(default_factory=set)
     sparse: set[str] = field(default_factory=set)  # Left out of a sparse checkout.
+
     has_conflicts: bool = False
     read_at: int = field(default_factory=time.time_ns)
 
     def with_entries(self, entries: Mapping[str, str | None]) -> "State":
+        """Return a copy with these entries set. An entry of None removes the file."""
         files = with_entries(self.files, entries)
         return replace(self, files=files, unstored=self.unstored - entries.keys())
 
     def digest(self) -> str:
+        """Return a short hash of the names and entries of all files."""
         return short_digest("".join(f"{self.files[name]} {name}\0" for name in sorted(self.files)))
 
 
@@ -57,87 +67,105 @@ class StateReader:
 
     git: Git
     store: ObjectStore
-    may_store: Callable[[str], bool]
-    _commits: dict[str, State] = field(default_factory=dict)  # Those that were read, by id.
+    may_store: Callable[[str], bool]  # Tells by a file's path whether its content may be stored.
+    _commits: dict[str, State] = field(default_factory=dict)  # A cache of states, by commit id.
 
     @classmethod
     async def open(
         cls, root: Path, folder: Path, may_store: Callable[[str], bool], git: Git | None = None
     ) -> "StateReader":
-        """Makes its store in `folder`. A plain folder is read as a repository with no commit."""
+        """Return a reader for `root`, with its store in `folder`.
+
+        If `root` is not in a repository, it is read as a repository with no commits.
+        """
         if root_of(root):
             git = git or await Git.at(root)
-            return cls(git, await ObjectStore.create(folder, git), may_store)
+            store = await ObjectStore.create(folder, git)
+            return cls(git, store, may_store)
         store = await ObjectStore.create(folder, None)
-        return cls(
-            await Git.at(root, GIT_DIR=str(folder), GIT_WORK_TREE=str(root)), store, may_store
-        )
+        git = await Git.at(root, GIT_DIR=str(folder), GIT_WORK_TREE=str(root))
+        return cls(git, store, may_store)
 
     async def read(self, which: str) -> State:
-        """Reads the state of a commit, a tree, INDEX or WORKING_TREE."""
+        """Read the state that `which` names: a commit, a tree, INDEX or WORKING_TREE."""
         if which in self._commits:
             return self._commits[which].with_entries({})
         state = State()
 
         async def find_head() -> None:
-            state.head = await self.git.commit("HEAD" if which in (INDEX, WORKING_TREE) else which)
+            revision = "HEAD" if which in (INDEX, WORKING_TREE) else which
+            state.head = await self.git.commit(revision)
 
-        await together(find_head(), self._add(state, self.git, "", which))
+        await together(find_head(), self._add_repository(state, self.git, "", which))
         if state.head == which:
             self._commits[which] = state.with_entries({})  # A copy, since callers may edit theirs.
         return state
 
-    async def _add(self, state: State, git: Git, prefix: str, which: str) -> None:
+    async def _add_repository(self, state: State, git: Git, prefix: str, which: str) -> None:
+        """Add the files of one repository and its submodules to `state`, under `prefix`."""
         self.store.borrow_from(git.root)
         if which == WORKING_TREE:
             files = await self._working_files(state, git, prefix)
         elif which == INDEX:
-            files, edits = await together(read_index(git), _edits(git))
+            files, edits = await together(read_index(git), _unstaged_edits(git))
             state.has_conflicts |= "U" in edits.values()
-            for name in (name for name, letter in edits.items() if letter == "A"):
-                files.pop(name, None)  # From `git add -N`, and no part of a commit.
+            for name, letter in edits.items():
+                if letter == "A":  # The file is from `git add -N`, so a commit would not have it.
+                    files.pop(name, None)
         else:
             files = await read_tree(git, which)
 
-        def add() -> dict[str, str]:
-            nested = {n: object_id(e) for n, e in files.items() if e.startswith(SUBMODULE_MODE)}
-            for name, entry in files.items():
-                if name not in nested:
-                    state.files[prefix + name] = entry
-            return nested
+        submodules: dict[str, str] = {}
 
-        for name, commit in (await asyncio.to_thread(add)).items():
+        def separate_submodules() -> None:
+            for name, entry in files.items():
+                if entry.startswith(SUBMODULE_MODE):
+                    submodules[name] = object_id(entry)
+                else:
+                    state.files[prefix + name] = entry
+
+        await asyncio.to_thread(separate_submodules)
+        for name, commit in submodules.items():
             folder = git.root / name
-            inner = await Git.at(folder) if root_of(folder.resolve()) == folder else None
+            is_checked_out = root_of(folder.resolve()) == folder
+            submodule = await Git.at(folder) if is_checked_out else None
             state.submodules[prefix + name] = commit
-            if inner and which == WORKING_TREE:
-                state.submodules[prefix + name] = await inner.commit("HEAD") or commit
-                await self._add(state, inner, f"{prefix}{name}/", WORKING_TREE)
-            elif inner and await inner.commit(commit):
-                await self._add(state, inner, f"{prefix}{name}/", commit)
+            if submodule and which == WORKING_TREE:
+                state.submodules[prefix + name] = await submodule.commit("HEAD") or commit
+                await self._add_repository(state, submodule, f"{prefix}{name}/", WORKING_TREE)
+            elif submodule and await submodule.commit(commit):
+                await self._add_repository(state, submodule, f"{prefix}{name}/", commit)
             else:
                 state.unlisted.add(prefix + name)
 
     async def _working_files(self, state: State, git: Git, prefix: str) -> Files:
-        files, edits, tags = await together(read_index(git), _edits(git), _tags(git))
-        state.has_conflicts |= "U" in edits.values()
-        to_hash, to_store = list[str](), set[str]()
+        """Return the entries of one repository's working tree, and fill in the sets of `state`.
 
-        def sort_out() -> None:
+        Only edited and untracked files are hashed. All others keep their entries from the index.
+        """
+        files, edits, tags = await together(
+            read_index(git), _unstaged_edits(git), _untracked_and_sparse(git)
+        )
+        state.has_conflicts |= "U" in edits.values()
+        to_hash: list[str] = []
+        to_store: set[str] = set()
+
+        def classify_files() -> None:
             state.sparse |= {prefix + name for name, tag in tags.items() if tag == "S"}
-            others = [name for name, tag in tags.items() if tag == "?"]
-            folders = dependency_folders(others, files)
+            all_untracked = [name for name, tag in tags.items() if tag == "?"]
+            folders = dependency_folders(all_untracked, files)
             state.dependency_folders |= {prefix + folder for folder in folders}
-            untracked = [name for name in others if not is_within(name, folders)]
+            untracked = [name for name in all_untracked if not is_within(name, folders)]
             state.untracked |= {prefix + name for name in untracked}
             for name in [*edits, *untracked]:
-                status = None if edits.get(name) == "D" else _file_status(git.root / name)
-                if name.endswith("/"):  # A repository of its own.
+                is_deleted = edits.get(name) == "D"
+                status = None if is_deleted else _file_status(git.root / name)
+                if name.endswith("/"):  # Git lists a nested repository as a folder.
                     files[name[:-1]] = f"{SUBMODULE_MODE} "
                 elif status is None:
                     files.pop(name, None)
                 elif not _is_worth_hashing(git.root / name, status, name in files):
-                    files[name] = _stand_in(status)
+                    files[name] = _placeholder_entry(status)
                     state.unstored.add(prefix + name)
                 else:
                     to_hash.append(name)
@@ -146,17 +174,20 @@ class StateReader:
                     else:
                         state.unstored.add(prefix + name)
 
-        await asyncio.to_thread(sort_out)
+        await asyncio.to_thread(classify_files)
         if not to_hash:
             return files
         # The old entries tell git each file's mode and line ends, as they do in `git add`.
-        old = {name: files.pop(name) for name in to_hash if name in files}
+        old = {}
+        for name in to_hash:
+            if name in files:
+                old[name] = files.pop(name)
         async with self.store.index(old, self.store.writing_here(git)) as private:
             hashed = await self.store.hash_files(private, to_hash, to_store)
         for name in set(to_hash) - hashed.keys():  # Git refuses a name such as ".GIT/a".
             status = _file_status(git.root / name)
             if status:
-                hashed[name] = _stand_in(status)
+                hashed[name] = _placeholder_entry(status)
                 state.unstored.add(prefix + name)
         return files | hashed
 
@@ -164,62 +195,93 @@ class StateReader:
 def dependency_folders(
     new: Iterable[str], known: Collection[str], *, trusts_markers: bool = True
 ) -> set[str]:
-    """The folders of packages or caches among `new` names. None holds a `known` file.
+    """Return the outermost folders of installed packages or caches that the `new` files are in.
 
-    A marker is a file such as pyvenv.cfg. Trust none that someone else may have committed.
+    A folder is recognised by its name, such as node_modules, or by a marker file in it, such as
+    pyvenv.cfg. A folder that contains a `known` file does not count. Pass `trusts_markers=False`
+    for files that someone else may have committed, since a marker could hide any folder.
     """
-    found = set()
+    folders = set()
     for name in new:
         match = IN_DEPENDENCY_FOLDER.match(name)
         if trusts_markers and not match:
             match = DEPENDENCY_MARKER.fullmatch(name)
         if match:
-            found.add(match[1])
-    if found:
-        found -= {folder for name in known for folder in folders_of(name)}
-    return {folder for folder in found if not is_within(folder, found)}
+            folders.add(match[1])
+    if folders:
+        folders -= all_folders_of(known)
+    return {folder for folder in folders if not is_within(folder, folders)}
 
 
 def changed_names(old: Files, new: Files) -> list[str]:
+    """Return the sorted names of the files that were added, removed or changed."""
     return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
 
 
 def folders_of(name: str) -> Iterable[str]:
-    """The folders that a path lies in, the innermost first."""
-    while name := name.rpartition("/")[0]:
-        yield name
+    """Yield the folders that contain a path, the innermost first: "a/b" and "a" for "a/b/c"."""
+    folder = name.rpartition("/")[0]
+    while folder:
+        yield folder
+        folder = folder.rpartition("/")[0]
+
+
+def all_folders_of(names: Iterable[str]) -> set[str]:
+    """Return every folder that contains one of these paths, at any depth."""
+    folders: set[str] = set()
+    for name in names:
+        folders.update(folders_of(name))
+    return folders
 
 
 def is_within(name: str, folders: Collection[str]) -> bool:
-    return bool(folders) and any(folder in folders for folder in folders_of(name))
+    """Return whether the path `name` is below one of `folders`."""
+    if not folders:
+        return False
+    return any(folder in folders for folder in folders_of(name))
 
 
-async def _edits(git: Git) -> dict[str, str]:
-    """Git's letter for each file that may differ from the index. It may only have been touched."""
+async def _unstaged_edits(git: Git) -> dict[str, str]:
+    """Return git's status letter, such as "M", for each file that may differ from the index.
+
+    A file is also listed if only its modification time has changed.
+    """
     words = ["diff-files", "--name-status", "-z", "--no-renames", "--ignore-submodules=all"]
-    fields, edits = await git.paths(*words), dict[str, str]()
+    fields = await git.paths(*words)
+    edits: dict[str, str] = {}
     for letter, name in zip(fields[::2], fields[1::2], strict=True):
         edits.setdefault(name, letter)
     return edits
 
 
-async def _tags(git: Git) -> dict[str, str]:
-    """The untracked files, with "?", and those that a sparse checkout leaves out, with "S"."""
+async def _untracked_and_sparse(git: Git) -> dict[str, str]:
+    """Map each untracked file to "?", and each that a sparse checkout leaves out to "S"."""
     lines = await git.paths("ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
-    return await asyncio.to_thread(lambda: {x[2:]: x[0] for x in lines if x[0] in "?S"})
+
+    def parse() -> dict[str, str]:
+        # Each line is a tag of one character, a space and the path.
+        return {line[2:]: line[0] for line in lines if line[0] in "?S"}
+
+    return await asyncio.to_thread(parse)
 
 
 def _file_status(path: Path) -> os.stat_result | None:
-    """The status of a file or a link, and None for anything else."""
+    """Return the `lstat` of a regular file or a symlink, and None for anything else."""
     try:
         status = path.lstat()
     except (FileNotFoundError, NotADirectoryError):
         return None
-    return status if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode) else None
+    if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+        return status
+    return None
 
 
 def _is_worth_hashing(path: Path, status: os.stat_result, is_tracked: bool) -> bool:
-    """An untracked file that no review can show is known well enough by its size and time."""
+    """Return whether git should hash this file.
+
+    A review cannot show an untracked file that is huge or binary, so its size and modification
+    time are enough to identify it. An unreadable file cannot be hashed.
+    """
     if stat.S_ISLNK(status.st_mode):
         return True
     if is_tracked:
@@ -229,11 +291,12 @@ def _is_worth_hashing(path: Path, status: os.stat_result, is_tracked: bool) -> b
     return False
 
 
-def _stand_in(status: os.stat_result) -> str:
-    """An entry that changes when the file does, and names no object."""
+def _placeholder_entry(status: os.stat_result) -> str:
+    """Return an entry for an unhashed file, with "?<size>-<time>" in place of an object id."""
     return f"100644 ?{status.st_size}-{status.st_mtime_ns}"
 
 
 def with_entries(files: Files, entries: Mapping[str, str | None]) -> Files:
-    """The files with these entries. An entry of None removes the file."""
-    return {name: entry for name, entry in {**files, **entries}.items() if entry}
+    """Return a copy of `files` with these entries set. An entry of None removes the file."""
+    merged = {**files, **entries}
+    return {name: entry for name, entry in merged.items() if entry}

@@ -4,6 +4,8 @@ __version__ = "0.5.0"
 
 COMMAND = "codex-discussion-mcp"
 SERVER_NAME = "codex-discussion"
-COMPAT_NAME = "codex"  # What skills call the server that `--compat` replaces.
-# Set for every process that we start, and inherited by whatever those start.
+# With `--compat` this server stands in for `codex mcp-server`, which skills call by this name.
+COMPAT_NAME = "codex"
+# This variable is set for Codex and for sandboxed commands, and their descendants inherit it. We
+# use it to find processes that have left their parent, and to keep a review from starting another.
 MARKER_VARIABLE = "CODEX_DISCUSSION_PROCESS"

@@ -1,5 +1,5 @@
-"""What every layer needs: errors, values, paths, waiting, and the tables of systems and ecosystems.
+"""Helpers for all packages: errors, JSON, paths, timeouts, and facts about systems and languages.
 
-Nothing here knows of Codex or of discussions. Only `values.py` imports a heavy library, so that
-the hooks can use the rest and still start fast.
+Nothing here knows of Codex's protocol. Only `values.py` imports a heavy library (pydantic),
+so that the hooks, which an agent runs at each tool call, can use the rest and still start fast.
 """

@@ -1,4 +1,4 @@
-"""Waiting: for a state without polling, for several things at once, and for a stop signal."""
+"""Helpers for asyncio: wait for a condition without polling, run tasks together, handle signals."""
 
 import asyncio
 import signal
@@ -11,12 +11,13 @@ U = TypeVar("U")
 
 
 class Observable:
-    """Something that `until` can wait on. It announces each change of its state."""
+    """An object that `until` can wait on. A subclass calls `announce` whenever it changes."""
 
     def __init__(self) -> None:
         self._waiters: set[asyncio.Event] = set()
 
     def announce(self) -> None:
+        """Wake each `until` that waits on this object, so that it checks its condition again."""
         for waiter in self._waiters:
             waiter.set()
 
@@ -24,7 +25,10 @@ class Observable:
 async def until(
     sources: Sequence[Observable], condition: Callable[[], object], seconds: float | None = None
 ) -> bool:
-    """Whether `condition` came true in time. It is looked at whenever a source announces."""
+    """Wait up to `seconds` for `condition()` to be true, and return whether it is.
+
+    The condition is checked at once, and again whenever one of `sources` announces a change.
+    """
     changed = asyncio.Event()
     for source in sources:
         source._waiters.add(changed)
@@ -47,10 +51,13 @@ async def together(
 @overload
 async def together(*work: Coroutine[Any, Any, T]) -> tuple[T, ...]: ...
 async def together(*work: Coroutine[Any, Any, Any]) -> tuple[Any, ...]:
-    """Runs all of `work` at once. A failure stops the rest, and is raised as it is."""
+    """Run the coroutines concurrently, and return their results in order.
+
+    The first exception cancels the others, and is raised directly, not in an ExceptionGroup.
+    """
     try:
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(each) for each in work]
+            tasks = [group.create_task(coroutine) for coroutine in work]
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
     return tuple(task.result() for task in tasks)
@@ -58,7 +65,7 @@ async def together(*work: Coroutine[Any, Any, Any]) -> tuple[Any, ...]:
 
 @asynccontextmanager
 async def in_background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """Runs `work` for as long as the block does."""
+    """Run `work` in a task until the block ends. If it raises, the block ends with that error."""
     try:
         async with asyncio.TaskGroup() as group:
             task = group.create_task(work)
@@ -69,6 +76,10 @@ async def in_background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
 
 
 def on_stop_signal(stop: Callable[[], object]) -> None:
+    """Call `stop` on SIGINT, SIGTERM and SIGHUP. Under `nohup`, SIGHUP stays ignored."""
+    signals = [signal.SIGINT, signal.SIGTERM]
     under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
-    for number in [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]:
+    if not under_nohup:
+        signals.append(signal.SIGHUP)
+    for number in signals:
         asyncio.get_running_loop().add_signal_handler(number, stop)

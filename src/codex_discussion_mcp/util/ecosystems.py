@@ -1,7 +1,7 @@
-"""What we know of each language's tools: where they are installed, what they build, their tests.
+"""Facts about each language's tools: where they are installed, what they build, how they test.
 
-To teach the server a new one, add an entry to ECOSYSTEMS. Unless a comment says otherwise, each
-string is a regular expression for one name in a path.
+To support another language, add an `Ecosystem` to ECOSYSTEMS. Other modules use the constants at
+the end of this file, which combine all ecosystems.
 """
 
 import re
@@ -11,48 +11,64 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Ecosystem:
-    package_folders: tuple[str, ...] = ()  # Plain names of folders with other people's code.
+    """The files, folders and environment variables that belong to one language's tools.
+
+    Unless a comment says otherwise, each string is a regular expression for one name in a path.
+    """
+
+    package_folders: tuple[str, ...] = ()  # Plain names of folders with installed packages.
     markers: tuple[str, ...] = ()  # Files that mark their folder as an environment or a cache.
     caches: tuple[str, ...] = ()
-    build_output: tuple[str, ...] = ()  # Counts only where git ignores it.
-    leftovers: tuple[str, ...] = ()  # What a test run leaves behind, and no patch should have.
+    build_output: tuple[str, ...] = ()  # A match counts only if git ignores it too.
+    leftovers: tuple[str, ...] = ()  # Files that a test run leaves behind, and patches leave out.
     lock_files: tuple[str, ...] = ()
     bundles: tuple[str, ...] = ()  # Built files that projects commit.
-    program_folders: tuple[str, ...] = ()  # Plain paths, which an activated shell has on PATH.
+    # Plain paths in the project that an activated environment puts on PATH.
+    program_folders: tuple[str, ...] = ()
     offline: Mapping[str, str] = field(default_factory=dict)  # Variables that prevent downloads.
-    # Variables that keep a runner from installing the project anew, and the files that call for it.
+    # Variables that keep a tool from reinstalling the project before it runs a command.
     no_install: Mapping[str, str] = field(default_factory=dict)
-    manifests: tuple[str, ...] = ()
-    # Variables with which a tool takes a copy for the project. "{copy}" is the copy's root.
+    manifests: tuple[str, ...] = ()  # If one of these files has changed, `no_install` is not set.
+    # Variables that make a tool work in a copy of the project. "{copy}" stands for the copy's root.
     in_a_copy: Mapping[str, str] = field(default_factory=dict)
-    compiled: tuple[str, ...] = ()  # Built files that a test may load without building them.
-    interpreters: tuple[str, ...] = ()  # Words of a command after which a file is run.
-    # A fix may edit none of the following, so list only what is unmistakable.
-    test_folders: tuple[str, ...] = ()  # From the root, with their whole content.
-    test_files: tuple[str, ...] = ()
-    test_settings: tuple[str, ...] = ()  # Files that say only how tests are run.
-    # For a file that has more, the line that opens a block of tests or of their settings.
-    test_blocks: Mapping[str, str] = field(default_factory=dict)
-    # Programs that only start a test runner, and as above, their own blocks. "" is a whole file.
-    launchers: tuple[str, ...] = ()
-    launcher_blocks: Mapping[str, str] = field(default_factory=dict)
-    # For the names of files, the code in them that skips a test or can tell that it is under one.
-    test_switches: Mapping[str, str] = field(default_factory=dict)
-    inline_tests: Mapping[str, str] = field(default_factory=dict)  # Where a file's tests begin.
+    compiled: tuple[str, ...] = ()  # Built files that a test may load without rebuilding them.
+    interpreters: tuple[str, ...] = ()  # Words of a shell command that are followed by a script.
 
-    # What commands need outside the project. These are plain paths, and each may begin with ~ or
-    # with a variable of `homes`. List a cache itself, never the folder above it with its tokens.
-    homes: Mapping[str, str] = field(default_factory=dict)  # Variables, each with its default.
-    variables: tuple[str, ...] = ()  # Globs for the further variables that commands get.
+    # The next fields recognise tests. A fix that the model offers as proof of a bug may not edit
+    # anything that they match, so list only what is unmistakable.
+    test_folders: tuple[str, ...] = ()  # Each matches the whole path of a file in such a folder.
+    test_files: tuple[str, ...] = ()
+    test_settings: tuple[str, ...] = ()  # Files that only configure how tests are run.
+    # For files that also have other content: the file's name, and the line that opens a block of
+    # tests or of test settings.
+    test_blocks: Mapping[str, str] = field(default_factory=dict)
+    launchers: tuple[str, ...] = ()  # Programs that only start a test runner, such as make.
+    # Like `test_blocks`, for the launchers' own settings. An opening of "" means the whole file.
+    launcher_blocks: Mapping[str, str] = field(default_factory=dict)
+    # A file's name, and the code in such a file that skips a test or detects a test run.
+    test_switches: Mapping[str, str] = field(default_factory=dict)
+    # A source file's name, and the code with which the tests inside such a file begin.
+    inline_tests: Mapping[str, str] = field(default_factory=dict)
+
+    # The remaining fields say what sandboxed commands need from outside the project. They are not
+    # regular expressions. A path may begin with ~ or with a variable of `homes`. List a cache
+    # itself, and never its parent folder, which may hold tokens.
+
+    # Variables that name a tool's folder, each with its default path, or "" if it has none.
+    homes: Mapping[str, str] = field(default_factory=dict)
+    variables: tuple[str, ...] = ()  # Globs for the names of other variables that commands get.
     toolchains: tuple[str, ...] = ()  # Installations, environments and package caches.
-    downloads: tuple[str, ...] = ()  # Globs for a file that marks its folder as a program's.
-    settings: tuple[str, ...] = ()  # Files that are readable, unless a credential escapes masking.
-    inner_settings: tuple[
-        str, ...
-    ] = ()  # Globs in an installation. Hidden if they have a credential.
-    installations: tuple[str, ...] = ()  # Globs for the installations that a manager keeps.
-    installation_markers: tuple[str, ...] = ()  # A folder with one of these is needed whole.
-    programs: tuple[str, ...] = ()  # Commands with which `doctor` sees that the tools start.
+    # Globs for marker files. A folder with such a file holds a downloaded program, and is readable.
+    downloads: tuple[str, ...] = ()
+    # Config files. Each is readable, unless it has a credential that we cannot mask in output.
+    settings: tuple[str, ...] = ()
+    # Globs for config files inside an installation. Each is hidden if it has a credential.
+    inner_settings: tuple[str, ...] = ()
+    # Globs for the installations of a version manager, which are searched for `inner_settings`.
+    installations: tuple[str, ...] = ()
+    # If the parent of a `bin` folder has one of these files, commands may read all of that parent.
+    installation_markers: tuple[str, ...] = ()
+    programs: tuple[str, ...] = ()  # Commands that `doctor` runs to check that the tools start.
 
 
 GENERAL = Ecosystem(
@@ -131,7 +147,7 @@ PYTHON = Ecosystem(
         r"|unittest\.(skip|expectedF)|PYTEST_CURRENT_TEST|doctest: *\+SKIP"
     },
     homes={
-        "VIRTUAL_ENV": "",  # Its bin is on PATH, which brings in the rest of it.
+        "VIRTUAL_ENV": "",  # Not in `toolchains`, because it is found through its `bin` on PATH.
         "CONDA_PREFIX": "",
         "MAMBA_ROOT_PREFIX": "~/micromamba",
         "PYENV_ROOT": "~/.pyenv",
@@ -209,7 +225,7 @@ NODE = Ecosystem(
         *("$XDG_CACHE_HOME/node/corepack", "~/Library/pnpm", "~/Library/Application Support/fnm"),
         *(f"{cache}/{part}" for cache in _DENO_CACHES for part in ("remote", "npm", "deps")),
     ),
-    downloads=(  # Logged-in browser profiles lie beside these, with no such marker.
+    downloads=(  # The marker tells browsers from the logged-in profiles in the same folder.
         "$XDG_CACHE_HOME/ms-playwright/*/INSTALLATION_COMPLETE",
         "~/Library/Caches/ms-playwright/*/INSTALLATION_COMPLETE",
     ),
@@ -300,7 +316,7 @@ C = Ecosystem(
 NIX = Ecosystem(
     variables=(
         *("LOCALE_ARCHIVE", "NIX_LD", "NIX_LD_LIBRARY_PATH", "NIX_CFLAGS_COMPILE", "NIX_LDFLAGS"),
-        # Without these a Nix shell's compiler ignores the flags above, and finds no header.
+        # Without these variables, a Nix shell's compiler ignores the flags and finds no headers.
         *("NIX_CC_WRAPPER_TARGET_*", "NIX_BINTOOLS_WRAPPER_TARGET_*"),
         "NIX_PKG_CONFIG_WRAPPER_TARGET_*",
     ),
@@ -310,46 +326,65 @@ NIX = Ecosystem(
 ECOSYSTEMS = (GENERAL, PYTHON, NODE, RUST, GO, JVM, C, NIX)
 
 
-def _all(of: Callable[[Ecosystem], Iterable[str]]) -> tuple[str, ...]:
-    return tuple(entry for ecosystem in ECOSYSTEMS for entry in of(ecosystem))
+def _all(select: Callable[[Ecosystem], Iterable[str]]) -> tuple[str, ...]:
+    """Concatenate one field of all ecosystems."""
+    entries: list[str] = []
+    for ecosystem in ECOSYSTEMS:
+        entries += select(ecosystem)
+    return tuple(entries)
 
 
-def any_of(of: Callable[[Ecosystem], Iterable[str]]) -> str:
-    """One regular expression for the entries that all ecosystems have in a field."""
-    return f"(?:{'|'.join(_all(of))})"
+def _merged(select: Callable[[Ecosystem], Mapping[str, str]]) -> dict[str, str]:
+    """Merge one mapping field of all ecosystems."""
+    merged: dict[str, str] = {}
+    for ecosystem in ECOSYSTEMS:
+        merged.update(select(ecosystem))
+    return merged
 
 
-PACKAGE_FOLDERS = _all(lambda each: each.package_folders)
-PROGRAM_FOLDERS = _all(lambda each: each.program_folders)
-HOMES = {name: default for each in ECOSYSTEMS for name, default in each.homes.items()}
-VARIABLES = (*HOMES, *_all(lambda each: each.variables))
-TOOLCHAINS = _all(lambda each: each.toolchains)
-DOWNLOADS = _all(lambda each: each.downloads)
-SETTINGS = _all(lambda each: each.settings)
-INNER_SETTINGS = _all(lambda each: each.inner_settings)
-INSTALLATIONS = _all(lambda each: each.installations)
-INSTALLATION_MARKERS = _all(lambda each: each.installation_markers)
-PROGRAMS = _all(lambda each: each.programs)
-OFFLINE = {name: value for each in ECOSYSTEMS for name, value in each.offline.items()}
-NO_INSTALL = {name: value for each in ECOSYSTEMS for name, value in each.no_install.items()}
-IN_A_COPY = {name: value for each in ECOSYSTEMS for name, value in each.in_a_copy.items()}
-TEST_BLOCKS = {name: opening for each in ECOSYSTEMS for name, opening in each.test_blocks.items()}
-LAUNCHER_BLOCKS = {n: opening for each in ECOSYSTEMS for n, opening in each.launcher_blocks.items()}
-LAUNCHER = re.compile(rf"(?<![\w-]){any_of(lambda each: each.launchers)}(?![\w-])")
-MANIFEST = re.compile(any_of(lambda each: each.manifests))
-COMPILED = re.compile(any_of(lambda each: each.compiled))
-INTERPRETER = re.compile(any_of(lambda each: each.interpreters))
-TEST_SETTINGS = re.compile(any_of(lambda each: each.test_settings))
-TEST_SWITCHES = {name: code for each in ECOSYSTEMS for name, code in each.test_switches.items()}
-INLINE_TESTS = {name: start for each in ECOSYSTEMS for name, start in each.inline_tests.items()}
-BUILD_OUTPUT = re.compile(any_of(lambda each: each.build_output))
-LEFTOVER = re.compile(any_of(lambda each: each.leftovers))
-GENERATED_FILE = re.compile(any_of(lambda each: each.lock_files + each.bundles))
-# These take a whole path. In the last two, the first group is the folder.
-TEST_PATH = re.compile(
-    f"{any_of(lambda each: each.test_folders)}|(.*/)?{any_of(lambda each: each.test_files)}"
-)
-IN_DEPENDENCY_FOLDER = re.compile(
-    rf"((?:.*?/)??{any_of(lambda each: each.package_folders + each.caches)})/", re.DOTALL
-)
-DEPENDENCY_MARKER = re.compile(rf"(.*)/{any_of(lambda each: each.markers)}", re.DOTALL)
+def any_of(select: Callable[[Ecosystem], Iterable[str]]) -> str:
+    """Return a regular expression that matches any ecosystem's entry in one field."""
+    alternatives = "|".join(_all(select))
+    return f"(?:{alternatives})"
+
+
+# Each constant below combines a field of all ecosystems. `Ecosystem` describes the fields.
+PACKAGE_FOLDERS = _all(lambda ecosystem: ecosystem.package_folders)
+PROGRAM_FOLDERS = _all(lambda ecosystem: ecosystem.program_folders)
+HOMES = _merged(lambda ecosystem: ecosystem.homes)
+VARIABLES = (*HOMES, *_all(lambda ecosystem: ecosystem.variables))
+TOOLCHAINS = _all(lambda ecosystem: ecosystem.toolchains)
+DOWNLOADS = _all(lambda ecosystem: ecosystem.downloads)
+SETTINGS = _all(lambda ecosystem: ecosystem.settings)
+INNER_SETTINGS = _all(lambda ecosystem: ecosystem.inner_settings)
+INSTALLATIONS = _all(lambda ecosystem: ecosystem.installations)
+INSTALLATION_MARKERS = _all(lambda ecosystem: ecosystem.installation_markers)
+PROGRAMS = _all(lambda ecosystem: ecosystem.programs)
+OFFLINE = _merged(lambda ecosystem: ecosystem.offline)
+NO_INSTALL = _merged(lambda ecosystem: ecosystem.no_install)
+IN_A_COPY = _merged(lambda ecosystem: ecosystem.in_a_copy)
+TEST_BLOCKS = _merged(lambda ecosystem: ecosystem.test_blocks)
+LAUNCHER_BLOCKS = _merged(lambda ecosystem: ecosystem.launcher_blocks)
+TEST_SWITCHES = _merged(lambda ecosystem: ecosystem.test_switches)
+INLINE_TESTS = _merged(lambda ecosystem: ecosystem.inline_tests)
+
+# Finds a launcher as a whole word in a command: in "make test", but not in "cmake .".
+LAUNCHER = re.compile(rf"(?<![\w-]){any_of(lambda ecosystem: ecosystem.launchers)}(?![\w-])")
+MANIFEST = re.compile(any_of(lambda ecosystem: ecosystem.manifests))
+COMPILED = re.compile(any_of(lambda ecosystem: ecosystem.compiled))
+INTERPRETER = re.compile(any_of(lambda ecosystem: ecosystem.interpreters))
+TEST_SETTINGS = re.compile(any_of(lambda ecosystem: ecosystem.test_settings))
+BUILD_OUTPUT = re.compile(any_of(lambda ecosystem: ecosystem.build_output))
+LEFTOVER = re.compile(any_of(lambda ecosystem: ecosystem.leftovers))
+GENERATED_FILE = re.compile(any_of(lambda ecosystem: ecosystem.lock_files + ecosystem.bundles))
+
+_IN_TEST_FOLDER = any_of(lambda ecosystem: ecosystem.test_folders)
+_TEST_FILE = any_of(lambda ecosystem: ecosystem.test_files)
+_DEPENDENCY_FOLDER = any_of(lambda ecosystem: ecosystem.package_folders + ecosystem.caches)
+_MARKER = any_of(lambda ecosystem: ecosystem.markers)
+# Matches a whole path from the repository's root, such as "tests/data.json" or "pkg/a_test.go".
+TEST_PATH = re.compile(f"{_IN_TEST_FOLDER}|(.*/)?{_TEST_FILE}")
+# Captures the outermost dependency folder: "web/node_modules" in "web/node_modules/a/index.js".
+IN_DEPENDENCY_FOLDER = re.compile(rf"((?:.*?/)??{_DEPENDENCY_FOLDER})/", re.DOTALL)
+# Captures the folder of a marker file: "tools/env" in "tools/env/pyvenv.cfg".
+DEPENDENCY_MARKER = re.compile(rf"(.*)/{_MARKER}", re.DOTALL)

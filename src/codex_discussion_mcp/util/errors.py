@@ -1,4 +1,4 @@
-"""The failures that a caller can be told about."""
+"""The errors that are reported to an MCP client or on the command line, and their codes."""
 
 import errno
 import logging
@@ -33,7 +33,10 @@ Code = Literal[
 
 
 class DiscussionError(Exception):
-    """The message names the cause and the next step. `details` go to the caller as they are."""
+    """An error to report to the caller.
+
+    The message names the cause and the next step. `details` are passed to the caller unchanged.
+    """
 
     def __init__(self, code: Code, message: str, **details: object) -> None:
         super().__init__(message)
@@ -42,7 +45,10 @@ class DiscussionError(Exception):
         self.details = details
 
     def about(self, discussion_id: str | None) -> "DiscussionError":
-        """A copy, since one lost child fails several callers with the same error."""
+        """Return a copy of this error, with the discussion's id, if any, added to its details.
+
+        The original is not changed, because a dead Codex process gives one error to many callers.
+        """
         copy = Exception.__new__(type(self), self.message)
         vars(copy).update(vars(self))
         if discussion_id:
@@ -55,10 +61,10 @@ def invalid(message: str) -> DiscussionError:
 
 
 def reportable(error: Exception) -> DiscussionError:
-    """Any failure as one that a caller can be told about. Ours are logged, too."""
+    """Convert any exception to a DiscussionError. Log those that point to a bug in this server."""
     if isinstance(error, DiscussionError):
         return error
-    if isinstance(error, OSError):  # A full disk, or no descriptor left.
+    if isinstance(error, OSError):  # For example, the disk is full or no file descriptor is left.
         advice = " Raise the limit with `ulimit -n`." if error.errno == errno.EMFILE else ""
         message = f"The system refused: {one_line(str(error), 400)}.{advice}"
         return DiscussionError("INTERNAL_ERROR", message)

@@ -1,4 +1,7 @@
-"""Writes a file in one step, and makes short names from content. The hooks need it to load fast."""
+"""Atomic writes and short content hashes.
+
+The hooks load this module at each of an agent's tool calls, so keep its imports light.
+"""
 
 import hashlib
 import os
@@ -8,9 +11,10 @@ from pathlib import Path
 def write_atomically(
     path: Path, content: bytes, *, mode: int | None = 0o600, is_durable: bool = False
 ) -> None:
-    """Replaces a file so that a reader, or a kill, never meets half of it.
+    """Replace a file in one step, so that neither a reader nor a crash finds it half written.
 
-    `mode` None leaves the permissions to the umask. `is_durable` also outlasts a power cut.
+    With `mode=None` the umask decides the permissions. With `is_durable` the content is flushed to
+    disk before the rename, so that a power cut cannot leave a partial file either.
     """
     draft = path.with_name(f".{os.urandom(8).hex()}.part")
     try:
@@ -27,7 +31,7 @@ def write_atomically(
 
 
 def short_digest(content: str | bytes) -> str:
-    """24 hexadecimal digits that stand for this content. Some are stored, so keep the method."""
+    """Return a hash of 24 hexadecimal digits. Some results are stored, so never change the hash."""
     if isinstance(content, str):
         content = content.encode(errors="surrogateescape")
     return hashlib.sha256(content).hexdigest()[:24]

@@ -1,12 +1,12 @@
-"""The ids of discussions and turns. Codex makes them as UUIDv7, which begins with the time."""
+"""Helpers for the ids of discussions and turns. Codex makes UUIDv7s, which begin with the time."""
 
 
 def short_id(discussion_id: str) -> str:
-    """The end of an id. The beginnings of one day's ids are alike."""
+    """Abbreviate an id to its last 8 characters, since ids from the same day begin alike."""
     return discussion_id[-8:]
 
 
 def first_id_at(unix_time: float) -> str:
-    """A text that sorts before every id that is made from this time on, and after earlier ones."""
+    """Return a string that sorts after all ids made before `unix_time`, and before all others."""
     milliseconds = f"{int(unix_time * 1000):012x}"
     return f"{milliseconds[:8]}-{milliseconds[8:]}"

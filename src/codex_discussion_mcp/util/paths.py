@@ -1,6 +1,8 @@
-"""Files on disk: our own folders, the several paths that one file can have, and change stamps.
+"""Locates our own folders, finds the other paths to a file, and detects changes to files.
 
-One file may be reached under another case, Unicode form, mount or firmlink.
+To hide a file from Codex we must know every path that leads to it. One file can be reached under
+another case or Unicode form, through a bind mount, or through a macOS firmlink (a link between
+two volumes, which `realpath` does not resolve).
 """
 
 import os
@@ -24,25 +26,34 @@ _PACKAGE = COMMAND.replace("-", "_")
 
 
 def named_by(variable: str, default: Path) -> Path:
+    """Return the absolute path in an environment variable, or `default` if it is unset or empty."""
     return Path(os.environ.get(variable) or default).absolute()
 
 
 def normalised(path: Path | str) -> Path:
-    """An absolute path with no `..`. `normpath` alone keeps `//`, which then matches no folder."""
+    """Return an absolute path with its `..` parts collapsed, without following symlinks.
+
+    `normpath` alone keeps a leading `//`, and such a path would not compare as inside any folder.
+    """
     return Path("/" + os.path.normpath(path).lstrip("/"))
 
 
 def is_run_from_a_cache() -> bool:
-    """Whether this is one of uvx's environments, which come and go."""
+    """Return whether we run from a cached environment, such as uvx's, which may be deleted."""
     return any((folder / "CACHEDIR.TAG").exists() for folder in Path(sys.prefix).parents)
 
 
 def as_typed() -> str:
-    """Our command, for a hint. A plugin, uvx or `nix run` leaves it off the user's PATH."""
+    """Return the shell command with which the user can run this program, for use in a hint.
+
+    The plain name is not on the user's PATH if a plugin, uvx or `nix run` has started us.
+    """
     if shutil.which(COMMAND) and not is_run_from_a_cache():
         return COMMAND
     script = Path(sys.executable).with_name(COMMAND)
-    return shlex.join([str(script)] if script.exists() else [sys.executable, "-m", _PACKAGE])
+    if script.exists():
+        return shlex.join([str(script)])
+    return shlex.join([sys.executable, "-m", _PACKAGE])
 
 
 def user_policy_file() -> Path:
@@ -50,7 +61,10 @@ def user_policy_file() -> Path:
 
 
 def copies_folder() -> Path:
-    """Where copies are made. Not /tmp, which is often memory, and shared with other users."""
+    """Return the folder for throw-away copies of projects.
+
+    /tmp is avoided, because it is often kept in memory, and is shared with other users.
+    """
     return (named_by("XDG_CACHE_HOME", Path.home() / ".cache") / SERVER_NAME / "copies").resolve()
 
 
@@ -63,72 +77,107 @@ def state_folder() -> Path:
 
 
 def hooks_folder() -> Path:
-    """It has copies of the user's uncommitted files, so it is hidden from Codex."""
+    """Return the hooks' folder. Codex may not read it, as it has copies of uncommitted files."""
     return state_folder() / "hooks"
 
 
 def store_folder(codex_home: Path) -> Path:
-    """The store's folder. One denial of it also hides the files that SQLite keeps there."""
+    """Return the folder of our SQLite database.
+
+    With a folder of its own, one sandbox rule hides the database and SQLite's side files alike.
+    """
     return codex_home / SERVER_NAME
 
 
 def is_home_or_above(path: Path) -> bool:
-    """Such a folder has all of the user's files, so it is never taken for one project."""
+    """Return whether `path` contains all of the user's files, and so cannot be one project."""
     home = Path(os.path.realpath(Path.home()))
     real = Path(os.path.realpath(path))
     return home.is_relative_to(real) or str(real) == system().data_volume or _is_same(real, home)
 
 
 def outermost(paths: Set[Path]) -> set[Path]:
+    """Return the paths that are not inside another one of `paths`."""
     return {path for path in paths if paths.isdisjoint(path.parents)}
 
 
 def open_plainly(path: str, flags: int) -> int:
-    """An `opener` for a file that may have become a link or a pipe since we looked at it."""
+    """Open a file without following a symlink or blocking on a pipe. Pass this as an `opener`.
+
+    A regular file may have been replaced by either since the caller looked at it.
+    """
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
 
 
 def folded(text: str) -> str:
-    """A name as a file system sees it that is blind to case and to Unicode's forms."""
+    """Normalise a name for comparison on a file system that ignores case and Unicode form."""
     return text.lower() if text.isascii() else unicodedata.normalize("NFC", text.casefold())
 
 
 def spellings(path: Path) -> list[Path]:
-    """Every existing path that folds to the same, as the folders themselves spell it."""
-    found = [Path("/")]
+    """Return every existing path that equals `path` apart from case and Unicode form."""
+    matches = [Path("/")]
     for part in path.parts[1:]:
-        found = [folder / name for folder in found for name in _names_like(part, folder)]
-    return found
+        longer_matches = []
+        for folder in matches:
+            longer_matches += [folder / name for name in _names_like(part, folder)]
+        matches = longer_matches
+    return matches
 
 
 def true_path(path: Path) -> Path:
-    """The one name of a resolved path. `realpath` mends neither its case nor a firmlink."""
+    """Return the canonical form of a resolved path: spelled as on disk, and with no firmlink.
+
+    `realpath` corrects neither of these.
+    """
     volume = system().data_volume
     if volume and path.is_relative_to(volume):
         short = "/" / path.relative_to(volume)
-        path = short if _is_same(short, path) else path
-    same = [each for each in spellings(path) if _is_same(each, path)]
-    return same[0] if same and path not in same else path
+        if _is_same(short, path):
+            path = short
+    on_disk = [spelling for spelling in spellings(path) if _is_same(spelling, path)]
+    if on_disk and path not in on_disk:
+        return on_disk[0]
+    return path
 
 
 def other_paths(paths: Iterable[Path]) -> Iterator[Path]:
-    """The further paths to these files and folders, or to a part of them."""
-    table, volume = mounts(), system().data_volume
-    shared = [m for m in table if sum(other.device == m.device for other in table) > 1]
+    """Yield the aliases of `paths`, and of anything inside them, through mounts and firmlinks."""
+    table = mounts()
+    volume = system().data_volume
+    devices = [mount.device for mount in table]
+    shared = [mount for mount in table if devices.count(mount.device) > 1]
     for path in paths:
-        pairs = [(Path(volume, path.relative_to("/")), path)] if volume else []
-        for own in (mount for mount in shared if path.is_relative_to(mount.point)):
-            inner = own.source / path.relative_to(own.point)
-            for other in (mount for mount in shared if mount.device == own.device and mount != own):
-                if inner.is_relative_to(other.source):
-                    pairs.append((other.point / inner.relative_to(other.source), path))
-                elif other.source.is_relative_to(inner):
-                    pairs.append((other.point, path / other.source.relative_to(inner)))
-        yield from (alias for alias, original in pairs if _is_same(alias, original))
+        candidates = []
+        if volume:
+            candidates.append((Path(volume, path.relative_to("/")), path))
+        for mount in shared:
+            if path.is_relative_to(mount.point):
+                candidates += _aliases_in_other_mounts(path, mount, shared)
+        for alias, original in candidates:
+            if _is_same(alias, original):
+                yield alias
+
+
+def _aliases_in_other_mounts(
+    path: Path, own: "Mount", table: list["Mount"]
+) -> Iterator[tuple[Path, Path]]:
+    """Yield where other mounts of the same device may show `path`, which is in the mount `own`.
+
+    Each result is an alias and the path that it stands for: `path`, or something inside it.
+    """
+    in_file_system = own.source / path.relative_to(own.point)
+    for other in table:
+        if other.device != own.device or other == own:
+            continue
+        if in_file_system.is_relative_to(other.source):
+            yield other.point / in_file_system.relative_to(other.source), path
+        elif other.source.is_relative_to(in_file_system):
+            yield other.point, path / other.source.relative_to(in_file_system)
 
 
 def identity(path: Path) -> tuple[int, int] | None:
-    """What a file shares with its hard links, if it has any."""
+    """Return the device and inode of a regular file with several hard links, or else None."""
     with suppress(OSError, ValueError):
         status = os.lstat(path)
         if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
@@ -137,10 +186,11 @@ def identity(path: Path) -> tuple[int, int] | None:
 
 
 def _names_like(name: str, folder: Path) -> list[str]:
+    """Return the names in `folder` that equal `name` apart from case and Unicode form."""
     try:
         wanted = folded(name)
-        return [each for each in os.listdir(folder) if folded(each) == wanted]
-    except OSError:  # We may pass through a folder that we may not list.
+        return [entry for entry in os.listdir(folder) if folded(entry) == wanted]
+    except OSError:  # A folder's permissions may allow access to an entry, but not a listing.
         return [name] if os.path.lexists(folder / name) else []
 
 
@@ -151,14 +201,16 @@ def _is_same(one: Path, other: Path) -> bool:
 
 
 class Mount(NamedTuple):
-    device: str
-    source: Path  # Within its file system.
+    """One line of /proc/self/mountinfo."""
+
+    device: str  # As "major:minor".
+    source: Path  # The mounted folder's path within its file system. Often "/".
     point: Path
-    kind: str
+    kind: str  # The type of the file system, such as "ext4".
 
 
 def mounts() -> list[Mount]:
-    """The mounted file systems. The list is empty on a system with no /proc."""
+    """Return the mounted file systems. The list is empty on a system with no /proc."""
     with suppress(OSError):
         return _parse_mounts(Path("/proc/self/mountinfo").read_bytes())
     return []
@@ -166,24 +218,37 @@ def mounts() -> list[Mount]:
 
 @lru_cache(maxsize=1)
 def _parse_mounts(table: bytes) -> list[Mount]:
-    rows = (line.split() for line in table.splitlines())
-    return [
-        Mount(row[2].decode(), _path(row[3]), _path(row[4]), row[row.index(b"-") + 1].decode())
-        for row in rows
-    ]
+    parsed = []
+    for line in table.splitlines():
+        # For example: "36 35 98:0 /source /point rw master:1 - ext4 /dev/sda1 rw".
+        fields = line.split()
+        mount = Mount(
+            device=fields[2].decode(),
+            source=_unescaped_path(fields[3]),
+            point=_unescaped_path(fields[4]),
+            kind=fields[fields.index(b"-") + 1].decode(),
+        )
+        parsed.append(mount)
+    return parsed
 
 
 def mounted_file_systems() -> dict[Path, str]:
+    """Return the type of the file system at each mount point."""
     return {mount.point: mount.kind for mount in mounts()}
 
 
-def _path(field: bytes) -> Path:
-    return Path(os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda m: bytes([int(m[1], 8)]), field)))
+def _unescaped_path(field: bytes) -> Path:
+    r"""Decode a path from mountinfo, which uses octal escapes such as \040 for a space."""
+    unescaped = re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field)
+    return Path(os.fsdecode(unescaped))
 
 
 @dataclass(frozen=True)
 class Stamp:
-    """Take it before the files are read: a change in between then counts as one."""
+    """The inode, size and times of some files, to tell later whether any of them has changed.
+
+    Take the stamp before reading the files. Otherwise a change in between would be missed.
+    """
 
     states: dict[Path, object]
 
@@ -192,6 +257,7 @@ class Stamp:
         return cls({path: _state(path) for path in paths})
 
     def holds(self) -> bool:
+        """Return whether all the files are unchanged since the stamp was taken."""
         return all(_state(path) == state for path, state in self.states.items())
 
     def __or__(self, other: "Stamp") -> "Stamp":
@@ -199,6 +265,7 @@ class Stamp:
 
 
 def _state(path: Path) -> object:
+    """Return a value that changes whenever the file does, or None if `stat` fails."""
     try:
         status = os.stat(path)
     except OSError:

@@ -1,6 +1,7 @@
-"""A cache that is bounded by time.
+"""A cache whose entries expire, with no limit on their number.
 
-With a bound on the number of entries, a project with one submodule too many would miss every time.
+The callers go through a project's repositories in turn. With a size limit, a project with more
+submodules than the limit would miss the cache every time.
 """
 
 import time
@@ -13,17 +14,18 @@ KEPT_SECONDS = 3600
 
 
 class Recent(Generic[K, V]):
-    """Forgets an entry that has not been used for an hour."""
+    """A cache in which each `put` removes the entries that have not been used for an hour."""
 
     def __init__(self) -> None:
-        self._entries: dict[K, tuple[float, V]] = {}
+        self._entries: dict[K, tuple[float, V]] = {}  # Each value, after the time of its last use.
 
     def get(self, key: K) -> V | None:
         entry = self._entries.get(key)
         if entry is None:
             return None
-        self._entries[key] = (time.monotonic(), entry[1])
-        return entry[1]
+        _, value = entry
+        self._entries[key] = (time.monotonic(), value)
+        return value
 
     def put(self, key: K, value: V) -> None:
         now = time.monotonic()

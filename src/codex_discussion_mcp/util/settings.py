@@ -1,4 +1,4 @@
-"""The command's options, under the names of their flags, and the checks of their values."""
+"""Holds the program's command-line options, and validates the folders and patterns in them."""
 
 import os
 import re
@@ -13,6 +13,8 @@ from codex_discussion_mcp.util.wire import is_utf8
 
 @dataclass(frozen=True)
 class Settings:
+    """The options that all commands share. Each field is named after its flag."""
+
     cwd: Path | None = None
     codex_command: str | None = None
     codex_arg: Sequence[str] = ()
@@ -33,14 +35,17 @@ class Settings:
     log_level: str = "warning"
 
     def project(self, cwd: Path | None = None) -> Path:
-        """The folder that Codex is to read."""
+        """Return the folder that Codex is to read.
+
+        This is the same as `folder`, but it refuses the home folder unless that was asked for.
+        """
         folder = self.folder(cwd)
         if not (cwd or self.cwd):
             refuse_home(folder, "Give cwd (--cwd), the project's absolute path.")
         return folder
 
     def folder(self, cwd: Path | None = None) -> Path:
-        """The folder that the caller works in. It may be the home folder."""
+        """Return `cwd`, or else `--cwd`, or else the current folder, even if that is the home."""
         if self.require_cwd and not (cwd or self.cwd):
             raise invalid(
                 "Give cwd, the project's absolute path. This server was started elsewhere."
@@ -53,12 +58,16 @@ class Settings:
 
 
 def refuse_home(folder: Path, advice: str) -> None:
+    """Raise INVALID_ARGUMENT, with `advice`, if `folder` is the home folder or contains it."""
     if is_home_or_above(folder):
         raise invalid(f"{str(folder)!r} has all of your files, so Codex may not read it. {advice}")
 
 
 def existing_folder(text: str) -> Path:
-    """A folder as it was typed, resolved so that one project always has one name."""
+    """Resolve a folder that the user typed, so that one project always has the same path.
+
+    Raise ValueError if it is not an existing folder, or if its path is not valid UTF-8.
+    """
     path = os.path.expanduser(text)
     if not os.path.isdir(path):
         path = os.path.expanduser(text.strip())
@@ -74,16 +83,19 @@ def existing_folder(text: str) -> Path:
 
 
 def check_pattern(pattern: str) -> str:
+    """Return a policy's glob, stripped. Raise ValueError if Codex could not enforce it."""
     pattern = pattern.strip()
     if not pattern or "\0" in pattern:
         raise ValueError("the pattern is blank, or has a NUL")
     if pattern.startswith("!"):
         raise ValueError(f"{pattern!r} is an exception, and a policy has none")
-    if "{" in re.sub(r"\$\{\w+\}", "", pattern):
+    without_variables = re.sub(r"\$\{\w+\}", "", pattern)  # Removes "${HOME}".
+    if "{" in without_variables:
         raise ValueError(f"Codex does not expand the braces in {pattern!r}; give one glob for each")
-    if re.search(r"[\[\]]", re.sub(r"\[!?[^/][^\]/]*\]", "", pattern)):
+    without_classes = re.sub(r"\[!?[^/][^\]/]*\]", "", pattern)  # Removes "[a-z]" and "[!0-9]".
+    if re.search(r"[\[\]]", without_classes):
         raise ValueError(f"{pattern!r} has an unmatched bracket; write a literal one as [[] or []]")
-    if re.match(r"/+[^/]*[*?\[]", pattern):
+    if re.match(r"/+[^/]*[*?\[]", pattern):  # A wildcard right below the root, as in "/**/key".
         raise ValueError(
             f"Codex cannot search the whole disk for {pattern!r}; begin with a folder, such as ./"
         )

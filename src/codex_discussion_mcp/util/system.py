@@ -1,33 +1,46 @@
-"""All that differs between Linux and macOS, as values. A test can choose either on any machine."""
+"""Describes how Linux and macOS differ.
+
+The differences are plain values, so that a test can choose either system on any machine.
+"""
 
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-_SUPPORT = (
+# Where macOS programs keep credentials, in ~/Library/Application Support and ~/Library/Preferences.
+_IN_APPLICATION_SUPPORT = (
     *("Claude/claude_desktop_config.json", "Code/User/mcp.json", "Code/User/globalStorage"),
     *("Cursor/User/globalStorage", "kiro-cli", "amazon-q", "doctl", "glab-cli", "sops", "ngrok"),
     *("com.vercel.cli", "pip", "pypoetry/auth.toml", "Bitwarden CLI", "nushell"),
     *("Google/Chrome", "BraveSoftware", "Firefox", "Slack"),
 )
-_PREFERENCES = ("helm", "pypoetry/auth.toml", "netlify", ".wrangler")
+_IN_PREFERENCES = ("helm", "pypoetry/auth.toml", "netlify", ".wrangler")
 
 
 @dataclass(frozen=True)
 class System:
+    """The paths, messages and quirks of one operating system."""
+
     name: str
-    credential_stores: tuple[str, ...]  # In the home folder, beyond those of every system.
-    refusal: str  # What a command is told when the sandbox keeps a file from it.
-    sandbox_cure: str
-    app_settings: str | None = None  # In the home folder, where it is not XDG_CONFIG_HOME.
-    toolchains: tuple[str, ...] = ()  # What commands need, beyond what `ecosystems.py` lists.
-    open_temporary_folders: tuple[str, ...] = ()  # Which a narrow scope would make writable.
-    prompting_folders: tuple[str, ...] = ()  # In the home folder. A look inside raises a dialog.
-    data_volume: str | None = None  # A second path to the whole disk, which is no link.
+    # This system's own places for credentials, relative to the home folder.
+    credential_stores: tuple[str, ...]
+    refusal: str  # The error text that a command gets when the sandbox denies it a file.
+    sandbox_cure: str  # Our advice to the user when Codex's sandbox does not start.
+    # Where programs keep settings, relative to the home folder. None stands for XDG_CONFIG_HOME.
+    app_settings: str | None = None
+    toolchains: tuple[str, ...] = ()  # Folders that commands need, beyond those in `ecosystems.py`.
+    # Folders that Codex's ":minimal" profile leaves writable unless we deny them.
+    # See https://github.com/openai/codex/issues/32395.
+    open_temporary_folders: tuple[str, ...] = ()
+    # Folders in the home folder that cannot be listed without showing the user a permission dialog.
+    prompting_folders: tuple[str, ...] = ()
+    data_volume: str | None = None  # A second path to the user's disk, which is not a symlink.
     managed_preferences: str | None = None  # Where device management puts Codex's requirements.
+    # Whether /usr/bin/git is Apple's shim, which prints errors when the sandbox denies its cache.
+    # See https://github.com/openai/codex/issues/25991.
     has_git_shim: bool = False
-    grants_usr_local: bool = True  # Whether Codex's smallest profile has all of that folder.
-    no_namespace: str | None = None  # Why replays run in a copy, if they always do.
+    grants_usr_local: bool = True  # Whether the ":minimal" profile can read all of /usr/local.
+    no_namespace: str | None = None  # Why our bubblewrap sandbox can never run here, if it cannot.
 
 
 LINUX = System(
@@ -49,8 +62,8 @@ MACOS = System(
     name="macOS",
     credential_stores=(
         *("Library/Keychains", "Library/Cookies", ".zsh_sessions", ".bash_sessions"),
-        *(f"Library/Preferences/{name}" for name in _PREFERENCES),
-        *(f"Library/Application Support/{name}" for name in _SUPPORT),
+        *(f"Library/Preferences/{name}" for name in _IN_PREFERENCES),
+        *(f"Library/Application Support/{name}" for name in _IN_APPLICATION_SUPPORT),
     ),
     refusal="Operation not permitted",
     sandbox_cure=(
@@ -80,6 +93,7 @@ CURRENT = MACOS if sys.platform == "darwin" else LINUX
 
 
 def system() -> System:
+    """Return the running system. Call this instead of importing CURRENT, which tests replace."""
     return CURRENT
 
 
@@ -87,7 +101,8 @@ SYSTEM_FOLDERS = ("/bin", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr")
 
 
 def is_in_system(path: Path) -> bool:
-    """Whether every scope has this path, as a part of the operating system."""
+    """Return whether `path` is part of the operating system, which any sandbox profile can read."""
     if path.is_relative_to("/usr/local"):
         return system().grants_usr_local
-    return f"/{''.join(path.parts[1:2])}" in SYSTEM_FOLDERS
+    top_folder = "/" + "".join(path.parts[1:2])
+    return top_folder in SYSTEM_FOLDERS

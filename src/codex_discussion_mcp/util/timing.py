@@ -1,41 +1,49 @@
-"""How long we wait, in seconds or ticks. Read each value where it is used: tests change them.
+"""Timeouts and intervals. Each is in seconds, unless its name ends in _TICKS.
 
-Health is counted in ticks, not by the clock, so that an hour of system sleep is one tick.
+Read a value as `timing.NAME` at the place where it is used, because tests change these values.
+
+The health checks of Codex's processes count ticks instead of reading the clock. An hour in which
+the computer sleeps is then only one tick, and does not look like a hang.
 """
 
-TICK = 0.5  # A death that closes no pipe must still show within a second.
-FROZEN_TICKS = 10
-PROBE_TICKS = 10
-REQUEST_TICKS = 60
-EXIT_TICKS = 10  # Codex exits in 0.1 s, unless it must first save a refreshed login.
+# The interval between health checks. A process that dies without closing its pipes must still be
+# noticed within a second.
+TICK = 0.5
+FROZEN_TICKS = 10  # How long a process may stay stopped by a signal before we give it up.
+PROBE_TICKS = 10  # The interval between pings.
+REQUEST_TICKS = 60  # For Codex to answer a request.
+EXIT_TICKS = 10  # For Codex to exit. That takes 0.1 s, unless it must first save a refreshed login.
 
-QUESTION_STORED = 2  # Codex stores a question in about 50 ms, unless it compacts the history first.
-STORE_LOCK = 10  # For another server to finish a write to the store.
-STORE_INTERVAL = 0.2  # Between two writes of a running turn.
-REMOVAL_WAIT = 0.4  # For a copy to be removed. After that, it goes on in the background.
-PREPARATION_WAIT = 1  # The least that a wait allows for a reply to get its turn.
-INTERRUPT = 3  # After this the child is retired anyway, which ends the turn too.
-CITATIONS = 3  # For one answer, however large the project or slow its disk.
+# For Codex to store a question. That takes about 50 ms, unless it compacts the history first.
+QUESTION_STORED = 2
+STORE_LOCK = 10  # For another server to finish a write to our database.
+STORE_INTERVAL = 0.2  # The interval between writes of a running turn to our database.
+REMOVAL_WAIT = 0.4  # For a copy to be deleted. After that, the deletion goes on in the background.
+PREPARATION_WAIT = 1  # The least time that a `wait` call allows for a queued reply to start.
+INTERRUPT = 3  # For an interrupted turn to end. After that, its Codex process is ended anyway.
+CITATIONS = 3  # For checking one answer's citations, however large the project or slow its disk.
 
-# Each is just under that host's timeout for a call. Several other hosts stop at 60 s.
+# How long a tool call may wait for an answer, by the name of the MCP client. Each value is just
+# under that client's own timeout.
 HOST_WAITS = {
     "claude-code": 25 * 60,
     "codex-mcp-client": 280,
     "gemini-cli-mcp-client": 9 * 60,
     "antigravity-client": 170,
 }
-OTHER_HOSTS_WAIT = 50
+OTHER_HOSTS_WAIT = 50  # Several other clients time out at 60 s.
 
-LOGIN_CHECK = 30  # How often running turns make us look at the login's expiry.
-LOGIN_LOCK = 45  # The longest wait for another process that is refreshing the login.
+LOGIN_CHECK = 30  # The interval between checks of the login's expiry while turns are running.
+LOGIN_LOCK = 45  # For another process to finish refreshing the login.
 RATE_LIMITS = 2  # For the backend to report the rate limits.
 
-LOGIN_SHELL = 5
-TOOL_START = 20
-TRIAL_COMMAND = 30
-GIT = 120
-READING_TOOL = 10
-COPY = 600  # To write or to remove one.
-REPLAY = 120  # For each run of a proof.
-REPEATED_RUNS = 20  # For all runs that tell a result from luck. Two pairs run in any case.
+LOGIN_SHELL = 5  # For the user's login shell to report its environment.
+TOOL_START = 20  # For a tool to answer a command such as `node --version`.
+TRIAL_COMMAND = 30  # For a command that only checks that Codex's sandbox works.
+GIT = 120  # For one git command.
+READING_TOOL = 10  # For a git command behind one of the model's tools for reading files.
+COPY = 600  # For the command that deletes a copy of the project.
+REPLAY = 120  # For each run of a proof, which is a test and a fix for a review's finding.
+# For all the repeated runs that show that a result is not flaky. Two pairs of runs are always made.
+REPEATED_RUNS = 20
 TESTS = 600  # For each run of the project's tests.

@@ -1,4 +1,4 @@
-"""Turns dataclasses into JSON and back, and finds the JSON objects that we ask of a model."""
+"""Converts dataclasses to JSON and back, and finds a JSON object in a model's answer."""
 
 import json
 import re
@@ -15,19 +15,19 @@ T = TypeVar("T")
 
 
 class Value:
-    """The base of a dataclass that can be parsed from JSON, with its names in either case."""
+    """The base of a dataclass that can be parsed from JSON with snake_case or camelCase keys."""
 
     __pydantic_config__ = ConfigDict(alias_generator=to_camel, populate_by_name=True)
 
 
 @cache
 def _adapter(shape: Any) -> TypeAdapter[Any]:
-    """Built on first use, since most servers that a host starts are never called."""
+    """Build a type's adapter on first use, since most servers are started but never called."""
     return TypeAdapter(shape)
 
 
 def parse(shape: type[T], data: object) -> T:
-    """Raises a ValueError if the data has another shape. Unknown fields are ignored."""
+    """Convert `data` to the type `shape`, or raise ValueError. Unknown fields are ignored."""
     return cast(T, _adapter(cast(Any, shape)).validate_python(data))
 
 
@@ -36,6 +36,7 @@ def parse_json(shape: type[T], text: str | bytes) -> T:
 
 
 def dump(value: object, *, camel_case: bool = False, defaults: bool = True) -> Json:
+    """Convert a dataclass to JSON data. With `defaults=False`, omit fields at their default."""
     adapter = _adapter(cast(Any, type(value)))
     data = adapter.dump_python(
         value, mode="json", by_alias=camel_case, exclude_defaults=not defaults
@@ -47,43 +48,63 @@ def dump_json(value: object) -> str:
     return encode(dump(value)).decode()
 
 
-MAX_FALSE_STARTS = 200  # Each costs a pass over the text before it.
-_START = re.compile(r'\{\s*"')
+# How many pieces of invalid JSON `find_object` skips. Each costs a pass over the text before it.
+MAX_FALSE_STARTS = 200
+_OBJECT_START = re.compile(r'\{\s*"')
 
 
 def strict_object(**properties: object) -> Json:
-    """A JSON Schema in OpenAI's strict form: every property is required, and no other allowed."""
+    """Return an object's JSON Schema in OpenAI's strict form: all properties, and no others."""
     closed = {"required": list(properties), "additionalProperties": False}
     return {"type": "object", "properties": properties, **closed}
 
 
 def find_object(answer: str, key: str) -> Json | None:
-    """The one object with this key. None if two differ, or if one is cut off or broken."""
-    text, found = decode(as_utf8(answer).encode()), list[Json]()
-    decoder = json.JSONDecoder(strict=False, object_pairs_hook=_without_twins)
-    position = false_starts = 0
-    while start := _START.search(text, position):
+    """Return the JSON object with `key` in a model's answer, which may have other text around it.
+
+    Return None if there is no such object, if two of them differ, or if one is cut off or invalid.
+    """
+    text = decode(as_utf8(answer).encode())
+    decoder = json.JSONDecoder(strict=False, object_pairs_hook=_dict_without_lost_lists)
+    objects: list[Json] = []
+    position = 0
+    false_starts = 0
+    while start := _OBJECT_START.search(text, position):
         try:
             value, position = decoder.raw_decode(text, start.start())
-            found += _having(value, key)
+            objects += _objects_with_key(value, key)
         except json.JSONDecodeError as error:
-            position, false_starts = max(error.pos, start.end()), false_starts + 1
-            is_ours = re.search(rf'"(reviewed|summary|{key})"\s*:', text[start.start() : position])
-            if is_ours or false_starts > MAX_FALSE_STARTS:
+            position = max(error.pos, start.end())
+            false_starts += 1
+            # Invalid JSON with a key that we asked for is a broken answer, and not a code sample.
+            invalid_part = text[start.start() : position]
+            is_broken_answer = re.search(rf'"(reviewed|summary|{key})"\s*:', invalid_part)
+            if is_broken_answer or false_starts > MAX_FALSE_STARTS:
                 return None
         except (ValueError, RecursionError):
             return None
-    return found[0] if found and all(each == found[0] for each in found) else None
+    if objects and all(other == objects[0] for other in objects):
+        return objects[0]
+    return None
 
 
-def _having(value: Json, key: str) -> Iterator[Json]:
-    """The objects with this key: the value itself, or one that a model has wrapped in it."""
-    inner = (each for each in value.values() if isinstance(each, dict))
-    yield from [value] if key in value else (each for each in inner if key in each)
+def _objects_with_key(value: Json, key: str) -> Iterator[Json]:
+    """Yield `value` if it has `key`, or else each object directly inside it that has the key.
+
+    A model sometimes wraps its answer in another object.
+    """
+    if key in value:
+        yield value
+        return
+    for inner in value.values():
+        if isinstance(inner, dict) and key in inner:
+            yield inner
 
 
-def _without_twins(pairs: list[tuple[str, object]]) -> Json:
+def _dict_without_lost_lists(pairs: list[tuple[str, object]]) -> Json:
+    """Build a JSON object. Raise ValueError if a repeated key would silently replace a list."""
     merged = dict(pairs)
-    if any(isinstance(value, list) and merged[key] != value for key, value in pairs):
-        raise ValueError("a later list would replace an earlier one")
+    for key, value in pairs:
+        if isinstance(value, list) and merged[key] != value:
+            raise ValueError("a later list would replace an earlier one")
     return merged

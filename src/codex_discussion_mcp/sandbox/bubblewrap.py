@@ -1,8 +1,9 @@
-"""Runs a replay on Linux as the user's terminal would: at the project's own path, with sockets.
+"""Our own sandbox on Linux, for replays: the commands that the server itself runs on a copy.
 
-This is a sandbox of our own, in which Codex takes no part. It has its own network, processes and
-users, and no capability. `mounts.py` says what it sees. A seccomp filter closes the ways out that
-no namespace does: vsock, io_uring and kernel keys.
+A command runs as it would in the user's terminal: it sees the copy at the project's real path, and
+it can open sockets. Codex takes no part. The sandbox has its own network, process and user
+namespaces, and no capabilities. `mounts.py` builds its file system. A seccomp filter blocks what
+namespaces do not isolate: vsock, io_uring and the kernel's keyrings.
 """
 
 import errno
@@ -39,9 +40,12 @@ _FLAGS = (
     *("--unshare-all", "--unshare-user", "--cap-drop", "ALL"),
     *("--die-with-parent", "--new-session", "--seccomp", "9"),
 )
+# Bubblewrap reads its arguments from file descriptor 8, and the seccomp filter from 9. This script
+# opens both files, which are in the folder $0, and then starts the command "$@".
 _OPEN_FILES = 'exec "$@" 8<"$0/arguments" 9<"$0/seccomp"'
-# Linux mounts no new /proc while parts of the old one are masked. The old one is no substitute:
-# it shows every process's command line. And without any, /dev/fd and /proc/self/exe are missing.
+# Bubblewrap's error where parts of /proc are masked, as in a container: Linux then refuses to mount
+# a new one. There is no workaround. The existing /proc would show every process's command line, and
+# with no /proc at all, /dev/fd and /proc/self/exe would be missing.
 _NO_PROC = "Can't mount proc"
 _UNMASK = "In a container, start it with `--security-opt systempaths=unconfined`"
 
@@ -52,6 +56,8 @@ class UnavailableError(Exception):
 
 @dataclass(frozen=True)
 class Bubblewrap:
+    """A `Sandbox` that uses the bubblewrap executable `program`."""
+
     copies: CopyFactory
     program: str
     left_out: str | None = None
@@ -61,22 +67,30 @@ class Bubblewrap:
 
     @classmethod
     async def open(cls, copies: CopyFactory, codex_programs: Sequence[Path]) -> Self:
-        """Returns a sandbox that has been seen to start here."""
+        """Return a sandbox that has passed a trial start, or raise UnavailableError.
+
+        The bubblewrap that comes with Codex is tried first, and then the one on PATH.
+        """
         reason = system().no_namespace
         if reason:
             raise UnavailableError(reason)
         if not seccomp_filter(platform.machine()):
             raise UnavailableError(f"we have no seccomp filter for {platform.machine()}")
-        shipped = (installation(program) / "codex-resources/bwrap" for program in codex_programs)
+        shipped = [installation(program) / "codex-resources/bwrap" for program in codex_programs]
         reason = "bubblewrap was not found"
-        for program in filter(None, (shutil.which(str(each)) for each in (*shipped, "bwrap"))):
+        for candidate in (*shipped, "bwrap"):
+            program = shutil.which(str(candidate))
+            if not program:
+                continue
             try:
                 async with copies.new_folder() as folder:
                     (folder / "project").mkdir()
-                    trial, sandbox = Copy(folder, copies.access.root, {}), cls(copies, program)
-                    mounts = await sandbox._mount(trial)
+                    trial = Copy(folder, copies.access.root, {})
+                    sandbox = cls(copies, program)
+                    mounts = await sandbox._prepare_mounts(trial)
                     await sandbox._start(mounts, [":"], trial, timing.GIT)
-                # The project's frozen layers have whiteouts, and must last for a whole round.
+                # The project's lower layers need whiteouts and must outlive a run, so they cannot
+                # be kept in one run's memory. Where the disk cannot hold them, copy for each run.
                 uses_overlay = not mounts.has_layers_in_memory
                 return cls(copies, program, mounts.describe_left_out(), uses_overlay)
             except (OSError, DiscussionError) as error:
@@ -97,10 +111,12 @@ class Bubblewrap:
 
     @asynccontextmanager
     async def copy(self, state: State) -> AsyncIterator[Copy]:
-        """A copy for one run, which sees it at the project's own path."""
-        copies, access = self.copies, self.copies.access
+        """Provide a copy of `state` for one run, which will see it at the project's real path."""
+        copies = self.copies
+        access = copies.access
         async with copies.new_folder() as folder:
-            root, layers = folder / "project", []
+            root = folder / "project"
+            layers = []
             if self.uses_overlay:
                 layers = await self._frozen.of(state)
                 root.mkdir()
@@ -108,34 +124,42 @@ class Bubblewrap:
                 files = await copies.files_of(state)
                 await copies.write(files, copies.ignored.small_files, root, seen_at=access.root)
                 await copies.add_git(root, state.head, state.files, copies.objects_in_a_replay)
-            programs = [str(each) for each in program_folders(access.project, access.root)]
-            variables = {"PATH": ":".join([*programs, access.variables["PATH"]]), "TMPDIR": "/tmp"}
-            variables["CODEX_DISCUSSION_COPY"] = str(access.root)
+            programs = [str(path) for path in program_folders(access.project, access.root)]
+            variables = {
+                "PATH": ":".join([*programs, access.variables["PATH"]]),
+                "TMPDIR": "/tmp",
+                "CODEX_DISCUSSION_COPY": str(access.root),
+            }
             yield Copy(folder, access.project, OFFLINE | variables, layers)
 
     async def run(self, words: list[str], copy: Copy, seconds: float) -> Finished:
-        """Runs once in a copy. A second start would follow the links that the first has made."""
-        return await self._start(await self._mount(copy), words, copy, seconds)
+        """Run a command in the copy. Do not use that copy again.
 
-    async def _mount(self, copy: Copy) -> Mounts:
+        Preparing a second run, outside the sandbox, would follow any symlinks that the first made.
+        """
+        mounts = await self._prepare_mounts(copy)
+        return await self._start(mounts, words, copy, seconds)
+
+    async def _prepare_mounts(self, copy: Copy) -> Mounts:
         try:
-            return await in_thread(lambda _: self._mounts(copy))
+            return await in_thread(lambda _: self._build_mounts(copy))
         except OSError as error:
             raise NotStartedError(str(error)) from None
 
     async def _start(
         self, mounts: Mounts, words: list[str], copy: Copy, seconds: float
     ) -> Finished:
-        """Starts bubblewrap, and waits for the command.
+        """Start bubblewrap, and wait for the command.
 
-        Nothing outside the sandbox gets a variable. They go by a file, which `ps` hides.
+        The processes outside the sandbox get an empty environment. The command's variables are
+        passed in a file, because `ps` would show them on a command line.
         """
         arguments = [*_FLAGS, *mounts.arguments]
         for name, value in (own_variables(self.copies.access) | copy.variables).items():
             arguments += ["--setenv", name, value]
         launcher = ["/bin/sh", "-c", _OPEN_FILES, str(copy.folder)]
         preparations = []
-        if os.stat(os.devnull).st_uid == os.getuid():
+        if os.stat(os.devnull).st_uid == os.getuid():  # We own the devices, as root does.
             preparations.append(premount.READ_ONLY_DEVICES)
             arguments += ["--remount-ro", "/proc"]
         if mounts.has_layers_in_memory:
@@ -148,16 +172,17 @@ class Bubblewrap:
         return await run_wrapped(launcher, words, copy.project, {}, seconds)
 
     async def originals_to_deny(self, state: State, edited: Collection[str]) -> list[Path]:
-        return []  # The copy lies over them.
+        return []  # The copy is mounted over the originals, so no command can reach them.
 
     def seen_root(self, copy: Copy) -> Path:
         return self.copies.access.root
 
-    def _mounts(self, copy: Copy) -> Mounts:
-        ignored, store = self.copies.ignored, self.copies.store
+    def _build_mounts(self, copy: Copy) -> Mounts:
+        ignored = self.copies.ignored
+        store = self.copies.store
         mounts = Mounts(self.copies.access, copy.folder)
         mounts.add_machine()
-        # A compiled module of the working tree must not pass for one of the reviewed state.
+        # Python could load bytecode from the user's working tree in place of the tested source.
         built = (name for name in ignored.build_output if os.path.basename(name) != "__pycache__")
         mounts.add_project(copy, [*ignored.dependencies, *built])
         for source in (store.objects, *store.borrowed):
@@ -165,30 +190,53 @@ class Bubblewrap:
         return mounts
 
 
-# For each machine: its id in the kernel's audit system, and the numbers of `socket`, then of
-# `add_key`, `request_key`, `keyctl` and `io_uring_setup`.
+# For each CPU architecture: its AUDIT_ARCH value, the system call number of `socket`, and the
+# numbers of the refused calls `add_key`, `request_key`, `keyctl` and `io_uring_setup`.
 _MACHINES = {
     "x86_64": (0xC000003E, 41, (248, 249, 250, 425)),
     "aarch64": (0xC00000B7, 198, (217, 218, 219, 425)),
 }
 _AF_VSOCK = 40
-_X32_CALLS = 0x40000000
-_LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
-_CALL, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16
-_ALLOW, _FAIL_WITH = 0x7FFF0000, 0x00050000
+_X32_CALLS = 0x40000000  # The x32 ABI has its own numbers for the same calls, from here upwards.
+# The opcodes of classic BPF.
+_LOAD = 0x20
+_IF_EQUAL = 0x15
+_IF_AT_LEAST = 0x35
+_RETURN = 0x06
+# Offsets in the kernel's `struct seccomp_data`.
+_CALL = 0
+_ARCHITECTURE = 4
+_FIRST_ARGUMENT = 16
+# SECCOMP_RET_ALLOW and SECCOMP_RET_ERRNO.
+_ALLOW = 0x7FFF0000
+_FAIL_WITH = 0x00050000
 
 
 def seccomp_filter(machine: str) -> bytes | None:
-    """The program in the kernel's own form, or None for a machine that we have no numbers for."""
+    """Return the seccomp filter as a BPF program, or None for an unknown CPU architecture."""
     if machine not in _MACHINES:
         return None
     architecture, socket_call, refused_calls = _MACHINES[machine]
     refuse = (_RETURN, 0, 0, _FAIL_WITH | errno.ENOSYS)
-    # A jump has the number of steps to skip if its test holds, and then if it does not.
-    program = [(_LOAD, 0, 0, _ARCHITECTURE), (_IF_EQUAL, 1, 0, architecture), refuse]
-    program += [(_LOAD, 0, 0, _CALL), (_IF_AT_LEAST, 0, 1, _X32_CALLS), refuse]
+    # Each instruction has an opcode, the number of instructions to skip if its test is true, the
+    # number to skip if it is false, and an operand.
+    program = [
+        # Refuse the calls of any other architecture or ABI, since their numbers differ.
+        (_LOAD, 0, 0, _ARCHITECTURE),
+        (_IF_EQUAL, 1, 0, architecture),
+        refuse,
+        (_LOAD, 0, 0, _CALL),
+        (_IF_AT_LEAST, 0, 1, _X32_CALLS),
+        refuse,
+    ]
     for call in refused_calls:
         program += [(_IF_EQUAL, 0, 1, call), refuse]
-    program += [(_IF_EQUAL, 0, 3, socket_call), (_LOAD, 0, 0, _FIRST_ARGUMENT)]
-    program += [(_IF_EQUAL, 0, 1, _AF_VSOCK), refuse, (_RETURN, 0, 0, _ALLOW)]
+    program += [
+        # Refuse `socket(AF_VSOCK, ...)`, and allow everything else.
+        (_IF_EQUAL, 0, 3, socket_call),
+        (_LOAD, 0, 0, _FIRST_ARGUMENT),
+        (_IF_EQUAL, 0, 1, _AF_VSOCK),
+        refuse,
+        (_RETURN, 0, 0, _ALLOW),
+    ]
     return b"".join(struct.pack("HBBI", *step) for step in program)

@@ -1,4 +1,4 @@
-"""Runs a command of the server's own in Codex's sandbox, with no model."""
+"""Runs the server's own commands through `codex sandbox`, which involves no model."""
 
 import asyncio
 import os
@@ -28,8 +28,11 @@ from codex_discussion_mcp.util.wire import one_line
 
 MAX_OUTPUT_BYTES = 64 * 2**20
 _STARTED = b"started\n"
-# The first line tells the command's failure from the sandbox's. The second has Linux end it before
-# the user's programs if memory runs out. The fourth ends it if we are killed.
+# This script runs inside either sandbox, with the working folder as $0 and the command as "$@".
+# - It prints "started", so that we can tell a failure of the command from one of the sandbox.
+# - It asks Linux to kill the command before the user's programs if memory runs out.
+# - It waits in the background for our end of stdin to close, and then kills its process group.
+#   Otherwise the command would keep running if this server were killed.
 _WRAPPER = """
 echo started
 { echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null
@@ -41,12 +44,17 @@ cd "$0" || exit 127
 
 
 class NotStartedError(DiscussionError):
-    def __init__(self, said: str) -> None:
-        super().__init__("SANDBOX_UNAVAILABLE", f"The sandbox did not start: {one_line(said, 300)}")
+    """The sandbox itself failed to start, so the command never ran."""
+
+    def __init__(self, reason: str) -> None:
+        message = f"The sandbox did not start: {one_line(reason, 300)}"
+        super().__init__("SANDBOX_UNAVAILABLE", message)
 
 
 @dataclass(frozen=True)
 class CodexSandbox:
+    """A `Sandbox` that uses Codex's own. Commands see a copy at the path where it was made."""
+
     copies: CopyFactory
     launch: Launch
     version: Version
@@ -55,7 +63,7 @@ class CodexSandbox:
     shows_build_output = False
 
     def profile(self, copy: Copy, *also_writable: Path) -> Permissions:
-        """The policy, with this copy writable."""
+        """Return the permissions to read what the user's policy allows, and to write this copy."""
         access = self.copies.access
         filesystem = filesystem_of(access, self.version, [self.copies.store.objects], copy.denied)
         filesystem |= {str(folder): "write" for folder in (copy.folder, *also_writable)}
@@ -84,13 +92,15 @@ class CodexSandbox:
         return await self._run(words, copy.project, self.profile(copy), copy.variables, seconds)
 
     async def git(self, script: str, copy: Copy, git_folder: Path, *arguments: str) -> Finished:
-        """Runs a script of git commands on a copy that a model has had, with our own git folder."""
+        """Run a shell script of git commands on a copy that the model may have changed.
+
+        Git uses our `git_folder`, because the model can write to the one inside the copy.
+        """
         variables = NO_CONFIG | {"GIT_DIR": str(git_folder), "GIT_WORK_TREE": str(copy.root)}
         profile = self.profile(copy, git_folder)
-        # Not the copy's variables: its PATH leads to programs that the model can write.
-        profile = Permissions(
-            profile.filesystem, own_variables(self.copies.access) | variables, git_folder
-        )
+        # The copy's variables are left out: its PATH leads to programs that the model can write.
+        git_variables = own_variables(self.copies.access) | variables
+        profile = Permissions(profile.filesystem, git_variables, git_folder)
         words = ["/bin/sh", "-ec", script, "sh", *arguments]
         return await self._run(words, copy.root, profile, variables, timing.GIT)
 
@@ -99,24 +109,28 @@ class CodexSandbox:
         words: list[str],
         cwd: Path,
         profile: Permissions,
-        own: Mapping[str, str],
+        inner_variables: Mapping[str, str],
         seconds: float,
     ) -> Finished:
-        # Codex and its launcher run outside the sandbox, so nothing here may lead to the copy.
+        """Run `words` under `profile`. `inner_variables` are set only inside the sandbox."""
+        # Codex and its launcher run outside the sandbox, so `env` must not point into the copy.
         env = self.copies.access.variables | environment()
-        with profile.as_arguments(own) as arguments:
+        with profile.as_arguments(inner_variables) as arguments:
             return await run_wrapped([*self.launch.words(), *arguments], words, cwd, env, seconds)
 
 
 def own_variables(access: ReadAccess) -> dict[str, str]:
-    """The policy's variables, without those that are about the project's own git folder."""
+    """Return the variables that commands may get, without the path of the user's git index."""
     return {name: value for name, value in access.variables.items() if name != "GIT_INDEX_FILE"}
 
 
 async def run_wrapped(
     launcher: Sequence[str], words: Sequence[str], cwd: Path, env: Mapping[str, str], seconds: float
 ) -> Finished:
-    """Runs `words` through the command line of a sandbox. Raises if that does not start."""
+    """Run the command `words` in the sandbox that the command line `launcher` starts.
+
+    Raise NotStartedError if the sandbox fails before the command runs.
+    """
     tree = ProcessTree()
     marked = ["/usr/bin/env", f"{MARKER_VARIABLE}={tree.new_marker()}"]
     done = await run_program(

@@ -1,4 +1,8 @@
-"""Makes independent copies of a project, each in a state that was fixed before."""
+"""Makes throw-away copies of a project from a `State` that was read earlier.
+
+A copy has the state's files, a git folder of its own, and links to the installed dependencies. It
+lacks the hidden files, which are those that the user's policy keeps from Codex.
+"""
 
 import asyncio
 import itertools
@@ -35,28 +39,34 @@ from codex_discussion_mcp.util.errors import invalid
 from codex_discussion_mcp.util.paths import copies_folder
 
 MAX_COPIED_IGNORED_BYTES = 2**20  # A larger ignored file is linked.
-# It stands in for the user's git config, since many tests make a repository and commit to it.
+# A replacement for the user's git config. Many tests make a commit, which needs a name and address.
 GIT_IDENTITY = "[user]\nname = scratch\nemail = scratch@example.invalid\n"
 
 
 @dataclass
 class Ignored:
-    """The files and folders that git ignores, by path from the root. None is hidden."""
+    """The files and folders that git ignores, except for hidden ones, by path from the root."""
 
     small_files: list[str] = field(default_factory=list)  # Such as a generated _version.py.
-    dependencies: list[str] = field(default_factory=list)
+    dependencies: list[str] = field(default_factory=list)  # Other folders, and large files.
     build_output: list[str] = field(default_factory=list)
 
 
 async def find_ignored(git: Git, disk: State, access: ReadAccess) -> Ignored:
+    """List and classify what git ignores in the project and its submodules.
+
+    `disk` is the state of the working tree. Its untracked dependency folders count as ignored.
+    """
     words = ["ls-files", "-z", "--others", "--exclude-standard", "--ignored", "--directory"]
     names = set(await git.paths(*words)) | disk.dependency_folders
     for folder in disk.submodules.keys() - disk.unlisted:
-        names |= {f"{folder}/{name}" for name in await Git(git.root / folder).paths(*words)}
-    return await asyncio.to_thread(_sorted_out, {name.rstrip("/") for name in names}, access)
+        in_submodule = await Git(git.root / folder).paths(*words)
+        names |= {f"{folder}/{name}" for name in in_submodule}
+    names = {name.rstrip("/") for name in names}
+    return await asyncio.to_thread(_classify_ignored, names, access)
 
 
-def _sorted_out(names: set[str], access: ReadAccess) -> Ignored:
+def _classify_ignored(names: set[str], access: ReadAccess) -> Ignored:
     ignored = Ignored()
     for name in sorted(names):
         path = access.root / name
@@ -74,11 +84,13 @@ def _sorted_out(names: set[str], access: ReadAccess) -> Ignored:
 
 @dataclass(frozen=True)
 class Copy:
-    folder: Path  # All that is writable: the copy, and a temporary folder beside it.
-    project: Path
-    variables: dict[str, str]  # Beyond the policy's.
-    layers: Sequence[Path] = ()  # If there are any, `root` is the upper layer of their overlay.
-    denied: Sequence[Path] = ()  # The user's own files that a command must not load instead.
+    """One copy of the repository, and the settings for running commands in it."""
+
+    folder: Path  # Holds all that commands may write: `root`, and a temporary folder beside it.
+    project: Path  # The folder in which commands start, as they see it.
+    variables: dict[str, str]  # Environment variables, on top of those that the policy passes.
+    layers: Sequence[Path] = ()  # An overlay's lower layers, if any. `root` is then its upper one.
+    denied: Sequence[Path] = ()  # The user's real files that a command must not load.
 
     @property
     def root(self) -> Path:
@@ -87,18 +99,20 @@ class Copy:
 
 @dataclass(frozen=True)
 class CopyFactory:
+    """Makes copies of one project, each in a numbered folder beside the reader's object store."""
+
     access: ReadAccess
     reader: StateReader
-    disk: State
+    disk: State  # The working tree.
     ignored: Ignored
-    repository: Repository | None = None  # A plain folder has none.
+    repository: Repository | None = None  # None if the project is not in a git repository.
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
     @classmethod
     async def open(cls, access: ReadAccess, reader: StateReader, disk: State) -> Self:
-        """Looks at what git ignores, which all copies share.
+        """Return a factory for the project, whose working tree has the state `disk`.
 
-        `disk` is the working tree. Copies are made beside the reader's store.
+        The ignored files are listed once here, and the list serves all copies.
         """
         if copies_folder().is_relative_to(access.root):
             raise invalid(
@@ -106,7 +120,8 @@ class CopyFactory:
                 "Choose a smaller project, or set XDG_CACHE_HOME."
             )
         repository = await read_repository(access.root) if root_of(access.root) else None
-        return cls(access, reader, disk, await find_ignored(reader.git, disk, access), repository)
+        ignored = await find_ignored(reader.git, disk, access)
+        return cls(access, reader, disk, ignored, repository)
 
     @property
     def store(self) -> ObjectStore:
@@ -117,17 +132,22 @@ class CopyFactory:
         return self.store.folder.parent
 
     def objects_in_a_replay(self, source: Path) -> Path:
-        """Where bubblewrap shows git's objects, since the copy's git folder covers the user's."""
-        return Path(f"/run/objects/{[self.store.objects, *self.store.borrowed].index(source)}")
+        """Return the path at which bubblewrap mounts the git object folder `source`.
+
+        The real path cannot be used, because the copy is mounted over the user's git folder.
+        """
+        sources = [self.store.objects, *self.store.borrowed]
+        return Path(f"/run/objects/{sources.index(source)}")
 
     def next_folder(self) -> Path:
-        """A new folder that lasts as long as the store does."""
+        """Create a numbered folder, which lasts as long as the object store does."""
         folder = self.folder / str(next(self._numbers))
         folder.mkdir()
         return folder
 
     @asynccontextmanager
     async def new_folder(self) -> AsyncIterator[Path]:
+        """Create a numbered folder, and remove it when the block ends."""
         folder = self.next_folder()
         try:
             yield folder
@@ -136,69 +156,89 @@ class CopyFactory:
 
     @asynccontextmanager
     async def copy(self, state: State, *, with_git: bool = True) -> AsyncIterator[Copy]:
-        """A copy that works where it lies, with links to the project's dependencies."""
+        """Make a copy of `state` that commands use at its own path, and remove it afterwards."""
         async with self.new_folder() as folder:
             root = folder / "project"
-            await self.write(
-                await self.files_of(state), self.ignored.small_files, root, seen_at=root
-            )
+            files = await self.files_of(state)
+            await self.write(files, self.ignored.small_files, root, seen_at=root)
             if with_git:
                 await self.add_git(root, state.head, state.files)
             yield await self.with_dependencies(folder)
 
     async def with_dependencies(self, folder: Path) -> Copy:
+        """Link the project's dependencies into the copy in `folder`, and return the `Copy`."""
         root = folder / "project"
         linker = DependencyLinker(self.access, root)
         variables = await in_thread(lambda _: linker.link(self.ignored.dependencies, folder))
-        return Copy(folder, root / self.access.project.relative_to(self.access.root), variables)
+        project = root / self.access.project.relative_to(self.access.root)
+        return Copy(folder, project, variables)
 
     async def files_of(self, state: State) -> Files:
-        """The state's files that are not hidden."""
+        """Return the state's files that belong in a copy: all but hidden ones and unsafe names."""
 
         def select() -> Files:
-            # A submodule whose commit is missing comes as it is checked out.
-            checked_out = {n: e for n, e in self.disk.files.items() if is_within(n, state.unlisted)}
-            files = (checked_out | state.files).items()
-            return {n: e for n, e in files if is_safe(n) and not self.access.hides_file(n)}
+            # If a submodule lacks the state's commit, its checked-out files are used instead.
+            checked_out = {}
+            for name, entry in self.disk.files.items():
+                if is_within(name, state.unlisted):
+                    checked_out[name] = entry
+            selected = {}
+            for name, entry in (checked_out | state.files).items():
+                if is_safe(name) and not self.access.hides_file(name):
+                    selected[name] = entry
+            return selected
 
         return await asyncio.to_thread(select)
 
     async def write(self, files: Files, extra: list[str], root: Path, seen_at: Path) -> None:
-        """Writes `files`, and `extra` ignored ones. Commands will see `root` at `seen_at`."""
+        """Write `files` and the ignored files `extra` to `root`, and make a tmp folder beside it.
+
+        `seen_at` is the path at which commands will see `root`.
+        """
         (root.parent / "tmp").mkdir()
         (root.parent / "tmp/gitconfig").write_text(GIT_IDENTITY)
         writer = FileWriter(self.access.root, self.store, self.disk)
         await writer.write(files, extra, root, seen_at)
 
-    async def _replacements(self) -> dict[str, bytes]:
+    async def _secret_replacements(self) -> dict[str, bytes]:
+        """Return the content that the copy's git shows in place of each secret blob, by its id."""
         if not self.repository or self.access.is_for_users_tests:
             return {}
-        return (await secrets_in(self.repository, self.access)).replacements
+        secrets = await secrets_in(self.repository, self.access)
+        return secrets.replacements
 
     async def add_git(
         self, root: Path, head: str | None, index: Files, seen_at: Callable[[Path], Path] = Path
     ) -> None:
-        """Gives a copy a git folder that borrows the project's history, and none of its config."""
+        """Give the copy at `root` a git folder with the project's history, but not its config.
+
+        `seen_at` maps an object folder to the path at which commands will see it.
+        """
         folder = root / ".git"
         self.copy_settings(folder, seen_at)
         if self.repository:
-            sources = [seen_at(each) for each in (self.store.objects, *self.store.borrowed)]
-            write_git_folder(folder, self.repository, sources, await self._replacements())
+            sources = [seen_at(source) for source in (self.store.objects, *self.store.borrowed)]
+            replacements = await self._secret_replacements()
+            write_git_folder(folder, self.repository, sources, replacements)
         if head:
             (folder / "HEAD").write_text(f"{head}\n")
         committed = await read_tree(self.store.git, head) if head else {}
         git = self.store.git.with_variables(GIT_INDEX_FILE=folder / "index")
-        hidden = await asyncio.to_thread(
-            lambda: [*filter(self.access.hides_file, index | committed)]
-        )
-        index = await asyncio.to_thread(_with_objects, index)
+
+        def find_hidden() -> list[str]:
+            return [name for name in index | committed if self.access.hides_file(name)]
+
+        hidden = await asyncio.to_thread(find_hidden)
+        index = await asyncio.to_thread(_without_placeholders, index)
         await write_index(git, index)
-        left_out = self.disk.sparse & index.keys()
-        await skip_in_worktree(git, [n for n in left_out if index[n] == self.disk.files.get(n)])
+        # The copy lacks the files that the user's sparse checkout lacks, unless they differ.
+        sparse = self.disk.sparse & index.keys()
+        left_out = [name for name in sparse if index[name] == self.disk.files.get(name)]
+        await skip_in_worktree(git, left_out)
         await mask(git, hidden, committed)
 
     def copy_settings(self, folder: Path, seen_at: Callable[[Path], Path] = Path) -> None:
-        """Makes a git folder with no index, which ignores what the project does."""
+        """Create a git folder with the store's config, the project's ignore rules and no index."""
         for name in ("refs", "info", "objects/info"):
             (folder / name).mkdir(parents=True)
         for name in ("config", "HEAD", "info/attributes"):
@@ -213,21 +253,26 @@ class CopyFactory:
 
 
 def without_copies(text: str, part: Literal["project", "tmp"], instead: str) -> str:
-    """The text with `instead` wherever it names this part of any copy."""
-    return re.sub(rf"{re.escape(str(copies_folder()))}/\w+/\d+/{part}", lambda _: instead, text)
+    """Replace each path in `text` of any copy's "project" or "tmp" folder with `instead`."""
+    # Matches, for example, "<copies folder>/k3x9a_1b/2/project".
+    pattern = rf"{re.escape(str(copies_folder()))}/\w+/\d+/{part}"
+    return re.sub(pattern, lambda _: instead, text)
 
 
 def is_safe(name: str) -> bool:
-    """Whether a name stays in a copy's own files. A crafted tree can have "../x"."""
+    """Return whether a path stays inside a copy and out of `.git`. A forged tree can have "../"."""
     return {"..", ".git", ""}.isdisjoint(name.casefold().split("/"))
 
 
-def _with_objects(files: Mapping[str, str]) -> Files:
+def _without_placeholders(files: Mapping[str, str]) -> Files:
+    """Drop the entries of files that were not hashed, which have "?" in place of an object id."""
     return {name: entry for name, entry in files.items() if "?" not in entry}
 
 
 async def open_reader(access: ReadAccess, folder: Path, git: Git | None = None) -> StateReader:
-    """A reader of the project's states, which stores no hidden file. It works in `folder`."""
-    return await StateReader.open(
-        access.root, folder / "git", lambda n: not access.hides_file(n), git
-    )
+    """Return a reader of the project's states, whose store in `folder` gets no hidden file."""
+
+    def may_store(name: str) -> bool:
+        return not access.hides_file(name)
+
+    return await StateReader.open(access.root, folder / "git", may_store, git)

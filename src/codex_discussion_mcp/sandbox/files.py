@@ -1,7 +1,8 @@
 """Writes the files of one state into a folder.
 
-A file that is on disk as the state has it is copied from there, which keeps its time and what
-git's filters made of it. Any other, and one that the user has edited since, comes from git.
+A file that has the wanted content in the working tree is copied from there. That keeps its
+modification time, and the result of git's filters. All other files come from git's objects,
+including any that the user has edited since the state was read.
 """
 
 import os
@@ -24,68 +25,98 @@ from codex_discussion_mcp.util.paths import open_plainly
 
 MAX_BYTES = 2 * 2**30
 MAX_FILES = 200_000
-CLOCK_LAG_NS = 20_000_000  # A file system's clock runs up to a tick behind.
+CLOCK_LAG_NS = 20_000_000  # File times can lag behind the system clock by up to one kernel tick.
 
 
 @dataclass(frozen=True)
 class FileWriter:
-    root: Path  # The user's.
+    """Writes files into a copy, from the user's working tree or from git's objects."""
+
+    root: Path  # The root of the user's working tree.
     store: ObjectStore
-    disk: State  # The working tree, as it was when the state was fixed.
+    disk: State  # The working tree, as it was when it was read.
 
     async def write(self, files: Files, extra: Iterable[str], target: Path, seen_at: Path) -> None:
-        """Writes `files`, and `extra` ones from disk. Commands will see `target` at `seen_at`."""
-        on_disk = await in_thread(partial(self._on_disk, files, extra))
-        stored = await in_thread(lambda _: self._to_take_from_git(files, on_disk))
-        sizes = await self.store.sizes(map(object_id, stored.values()))
+        """Write `files`, and the working tree's files `extra`, into the folder `target`.
 
-        def make_room(_: threading.Event) -> None:
-            if any(object_id(entry) not in sizes for entry in stored.values()):
+        `seen_at` is the path at which commands will see `target`. Symlinks are adjusted for it.
+        """
+        on_disk = await in_thread(partial(self._sizes_on_disk, files, extra))
+        stored = await in_thread(lambda _: self._to_take_from_git(files, on_disk))
+        object_sizes = await self.store.sizes(map(object_id, stored.values()))
+
+        def check_and_make_folders(_: threading.Event) -> None:
+            if any(object_id(entry) not in object_sizes for entry in stored.values()):
                 raise git_failed(
                     "This clone lacks files of that state. Check it out, to fetch them."
                 )
-            weights = on_disk | {name: sizes[object_id(entry)] for name, entry in stored.items()}
-            require_small(weights)
-            require_room(target.parent, sum(weights.values()))
-            _make_folders(target, weights)
+            sizes = dict(on_disk)
+            for name, entry in stored.items():
+                sizes[name] = object_sizes[object_id(entry)]
+            require_small(sizes)
+            require_room(target.parent, sum(sizes.values()))
+            _make_folders(target, sizes)
 
-        await in_thread(make_room)
-        edited = await in_thread(partial(self._copy, on_disk, target, seen_at))
+        await in_thread(check_and_make_folders)
+        edited = await in_thread(partial(self._copy_from_disk, on_disk, target, seen_at))
         stored = stored | {name: files[name] for name in edited}
         if stored:
             async with self.store.index(stored, self.store.git_in(target)) as git:
                 await git.output("checkout-index", "--all", "--force")
         for name, entry in stored.items():
-            if entry.startswith(LINK_MODE) and is_real((link := target / name).parent):
-                with suppress(OSError):  # Another name took its place on a disk that folds case.
-                    old = os.readlink(link)
-                    link.unlink()
-                    link.symlink_to(relinked(self.root / name, old, self.root, seen_at))
+            if entry.startswith(LINK_MODE):
+                self._adjust_symlink(name, target, seen_at)
 
-    def _on_disk(self, files: Files, extra: Iterable[str], stop: threading.Event) -> dict[str, int]:
-        """The size of each file that can be taken from disk."""
-        is_inside = cache(lambda folder: is_real(self.root / folder))  # It may have become a link.
-        same = (name for name, entry in files.items() if self.disk.files.get(name) == entry)
+    def _adjust_symlink(self, name: str, target: Path, seen_at: Path) -> None:
+        """Rewrite a symlink that git has checked out, so that it works in the copy."""
+        link = target / name
+        if not is_real(link.parent):
+            return
+        # On a disk that ignores case, a file with a similar name may have replaced the link.
+        with suppress(OSError):
+            old = os.readlink(link)
+            link.unlink()
+            link.symlink_to(relinked(self.root / name, old, self.root, seen_at))
+
+    def _sizes_on_disk(
+        self, files: Files, extra: Iterable[str], stop: threading.Event
+    ) -> dict[str, int]:
+        """Return the size of each file that can be copied from the working tree."""
+        # A folder may have been replaced by a symlink since the state was read.
+        is_real_folder = cache(lambda folder: is_real(self.root / folder))
+        names = [name for name, entry in files.items() if self.disk.files.get(name) == entry]
+        names += [name for name in extra if name not in files]
         sizes = {}
-        for name in [*same, *(name for name in extra if name not in files)]:
+        for name in names:
             with suppress(FileNotFoundError, NotADirectoryError):
-                if not stop.is_set() and is_inside(name.rpartition("/")[0]):
+                if not stop.is_set() and is_real_folder(name.rpartition("/")[0]):
                     status = os.lstat(f"{self.root}/{name}")
                     if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
                         sizes[name] = status.st_size
         return sizes
 
     def _to_take_from_git(self, files: Files, on_disk: dict[str, int]) -> Files:
-        def is_only_on_disk(name: str) -> bool:
-            is_absent = name in self.disk.sparse or name in self.disk.unstored
-            return is_absent and self.disk.files.get(name) == files[name]
+        """Return the files that have to come from git's objects.
 
-        return {n: e for n, e in files.items() if n not in on_disk and not is_only_on_disk(n)}
+        A file is skipped if the user's sparse checkout omits it, or its content was never stored.
+        """
+        from_git = {}
+        for name, entry in files.items():
+            if name in on_disk:
+                continue
+            is_sparse_or_unstored = name in self.disk.sparse or name in self.disk.unstored
+            if is_sparse_or_unstored and self.disk.files.get(name) == entry:
+                continue
+            from_git[name] = entry
+        return from_git
 
-    def _copy(
+    def _copy_from_disk(
         self, names: Iterable[str], target: Path, seen_at: Path, stop: threading.Event
     ) -> list[str]:
-        """Returns those that have changed since the state was fixed."""
+        """Copy these files. Return the names of those that have to come from git after all.
+
+        Such a file was edited, removed or made unreadable after the working tree was read.
+        """
         edited = []
         for name in names:
             if stop.is_set():
@@ -93,7 +124,7 @@ class FileWriter:
             try:
                 changed_at = self._copy_one(name, target, seen_at)
                 is_edited = changed_at >= self.disk.read_at - CLOCK_LAG_NS
-            except FileExistsError:  # Two names that this disk takes for one.
+            except FileExistsError:  # This disk treats two names as one, as when it ignores case.
                 continue
             except (FileNotFoundError, PermissionError):
                 is_edited = True
@@ -102,8 +133,9 @@ class FileWriter:
         return edited
 
     def _copy_one(self, name: str, target: Path, seen_at: Path) -> int:
-        """Returns the time of the original's last change."""
-        source, copy = f"{self.root}/{name}", f"{target}/{name}"
+        """Copy one file or symlink, and return the ctime of the original in nanoseconds."""
+        source = f"{self.root}/{name}"
+        copy = f"{target}/{name}"
         status = os.lstat(source)
         if stat.S_ISLNK(status.st_mode):
             os.symlink(relinked(Path(source), os.readlink(source), self.root, seen_at), copy)
@@ -112,42 +144,56 @@ class FileWriter:
             shutil.copyfileobj(old, new)
             new.flush()
             status = os.fstat(old.fileno())
-            os.fchmod(new.fileno(), 0o755 if status.st_mode & stat.S_IXUSR else 0o644)
+            mode = 0o755 if status.st_mode & stat.S_IXUSR else 0o644
+            os.fchmod(new.fileno(), mode)
             os.utime(new.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
         return status.st_ctime_ns
 
 
 def _make_folders(target: Path, names: Iterable[str]) -> None:
-    """Makes all folders before any link exists, so that none is made through a link."""
-    for folder in {"", *(name.rpartition("/")[0] for name in names)}:
+    """Create the folders of all files. Do this before any symlink exists, so none is followed."""
+    folders = {name.rpartition("/")[0] for name in names}
+    for folder in {"", *folders}:
         os.makedirs(target / folder, exist_ok=True)
 
 
 def is_real(folder: Path) -> bool:
-    """Whether no part of its path is a link."""
+    """Return whether the absolute path `folder` has no symlink in it."""
     return os.path.realpath(folder) == str(folder)
 
 
 def relinked(link: Path, target: str, root: Path, copy: Path) -> str:
-    """A link's target in a copy: into the copy if it led into the repository, or else as it was."""
+    """Return the target for the copy of a symlink, whose original `link` points to `target`.
+
+    A link into the repository at `root` points to the same place under `copy`. Any other link
+    points to the same place as before, by an absolute path.
+    """
     place = Path(os.path.normpath(link.parent / target))
     if not place.is_relative_to(root):
         place = Path(os.path.realpath(place.parent), place.name)
     if not place.is_relative_to(root):
         return str(place)
-    return str(copy / place.relative_to(root)) if os.path.isabs(target) else target
+    if os.path.isabs(target):
+        return str(copy / place.relative_to(root))
+    return target
 
 
 def require_small(sizes: Mapping[str, int]) -> None:
+    """Raise INVALID_ARGUMENT, naming the largest folders, if these files are too much to copy."""
     too_many = len(sizes) > MAX_FILES
     if too_many or sum(sizes.values()) > MAX_BYTES:
-        weights: Counter[str] = Counter()
+        totals: Counter[str] = Counter()  # In files if there are too many, and otherwise in bytes.
         for name, size in sizes.items():
-            weights["/".join(name.split("/")[:-1][:2]) or name] += 1 if too_many else size
-        largest = ", ".join(
-            f"{name} ({weight:,} files)" if too_many else f"{name} ({weight // 2**20:,} MiB)"
-            for name, weight in weights.most_common(3)
-        )
+            folders = name.split("/")[:-1]
+            group = "/".join(folders[:2]) or name
+            totals[group] += 1 if too_many else size
+        descriptions = []
+        for name, total in totals.most_common(3):
+            if too_many:
+                descriptions.append(f"{name} ({total:,} files)")
+            else:
+                descriptions.append(f"{name} ({total // 2**20:,} MiB)")
+        largest = ", ".join(descriptions)
         raise invalid(
             f"A copy may have 2 GiB and {MAX_FILES:,} files, and this one would be larger. The "
             f"largest parts are {largest}. Have git ignore them, or hide them with --deny-read."

@@ -1,4 +1,4 @@
-"""The one way to open the sandboxes for a project."""
+"""Chooses and opens the sandboxes for a project. Other packages get them only from here."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,28 +15,35 @@ from codex_discussion_mcp.sandbox.protocol import Sandbox
 
 @dataclass(frozen=True)
 class SandboxOpener:
-    """Opens sandboxes with the user's own Codex, under one policy."""
+    """Opens sandboxes that use the user's Codex installation, and can read what `access` allows."""
 
     access: ReadAccess
     launch: Launch
     codex: Codex
 
     async def for_the_model(self, reader: StateReader, disk: State | None = None) -> CodexSandbox:
-        """Codex's sandbox, on copies of the project. `disk` is the working tree, if it was read."""
+        """Open Codex's sandbox for copies of the project.
+
+        Pass the state of the working tree as `disk` if it has already been read.
+        """
         disk = disk or await reader.read(WORKING_TREE)
-        return self._on(await CopyFactory.open(self.access, reader, disk))
+        copies = await CopyFactory.open(self.access, reader, disk)
+        return self._codex_sandbox(copies)
 
     async def for_replays(self, fallback: CodexSandbox) -> Sandbox:
-        """Bubblewrap where it starts, since tests need sockets. Otherwise Codex's own sandbox."""
+        """Open the sandbox for the server's own runs: bubblewrap if it starts, or else `fallback`.
+
+        Bubblewrap is preferred because many tests need sockets, which Codex's sandbox refuses.
+        """
         try:
             return await Bubblewrap.open(fallback.copies, self.codex.programs)
         except UnavailableError as error:
             return replace(fallback, no_sockets=str(error))
 
     async def for_a_trial(self, folder: Path) -> CodexSandbox:
-        """Codex's sandbox, on copies in `folder` that have none of the project's files."""
+        """Open Codex's sandbox for a self-test, with empty copies that are made in `folder`."""
         reader = await open_reader(self.access, folder)
-        return self._on(CopyFactory(self.access, reader, State(), Ignored()))
+        return self._codex_sandbox(CopyFactory(self.access, reader, State(), Ignored()))
 
-    def _on(self, copies: CopyFactory) -> CodexSandbox:
+    def _codex_sandbox(self, copies: CopyFactory) -> CodexSandbox:
         return CodexSandbox(copies, self.launch, self.codex.version)

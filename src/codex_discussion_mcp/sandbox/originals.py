@@ -1,8 +1,9 @@
-"""Finds the user's own files that a run in a copy must not load.
+"""Finds the user's real files that a command in a copy must not load.
 
-An editable install, pdm's interpreter and Composer's `vendor` all lead back to the project's real
-path, and no list of such tools is complete. So each file there that differs from the tested state
-is denied. A run that reaches for one fails, where it would have tested the wrong code.
+An editable install, pdm's interpreter and Composer's `vendor` all lead from a copy back to the real
+project, and no list of such tools would be complete. The sandbox therefore denies access to each
+real file that differs from the tested state. A run that opens one fails, instead of silently
+testing the wrong code.
 """
 
 import os
@@ -11,7 +12,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from codex_discussion_mcp.git.state import State, changed_names, folders_of
+from codex_discussion_mcp.git.state import State, all_folders_of, changed_names, folders_of
 from codex_discussion_mcp.sandbox.copies import CopyFactory
 from codex_discussion_mcp.sandbox.files import CLOCK_LAG_NS
 from codex_discussion_mcp.util.errors import invalid
@@ -23,7 +24,11 @@ MAX_DENIALS = 500
 
 
 def differing_originals(copies: CopyFactory, state: State, edited: Collection[str]) -> list[Path]:
-    """The files to deny for a run on `state` that first edits `edited`. Many go by their folder."""
+    """Return the paths to deny to a run on a copy of `state`, in which `edited` are then changed.
+
+    With more than MAX_SINGLE_FILES, folders are denied in place of their files. Raise
+    INVALID_ARGUMENT if that still leaves more than MAX_DENIALS.
+    """
     root = copies.access.root
     differing = {*changed_names(copies.disk.files, state.files), *edited}
     names = set()
@@ -31,10 +36,12 @@ def differing_originals(copies: CopyFactory, state: State, edited: Collection[st
         with suppress(OSError):
             status = os.lstat(f"{root}/{name}")
             was_edited_since = status.st_ctime_ns >= copies.disk.read_at - CLOCK_LAG_NS
-            if (name in differing or was_edited_since) and not stat.S_ISDIR(status.st_mode):
+            may_differ = name in differing or was_edited_since
+            if may_differ and not stat.S_ISDIR(status.st_mode):
                 names.add(name)
     if len(names) > MAX_SINGLE_FILES:
-        needed = {folder for name in copies.ignored.dependencies for folder in folders_of(name)}
+        # The copy links to the real dependencies, so the folders above them must stay readable.
+        needed = all_folders_of(copies.ignored.dependencies)
         names = {_outermost_folder(name, needed) for name in names}
     if len(names) > MAX_DENIALS:
         raise invalid(
@@ -43,13 +50,14 @@ def differing_originals(copies: CopyFactory, state: State, edited: Collection[st
         )
     paths = set()
     for name in names:
-        path = Path(os.path.realpath(root / name))  # The sandbox cannot deny a link itself.
-        if path == root / name or (path.is_relative_to(root) and path.is_file()):
+        path = Path(os.path.realpath(root / name))  # The sandbox cannot deny a symlink itself.
+        has_no_symlink = path == root / name
+        if has_no_symlink or (path.is_relative_to(root) and path.is_file()):
             paths.add(path)
     return sorted(outermost(paths))
 
 
 def _outermost_folder(name: str, needed: set[str]) -> str:
-    """The highest folder above a file that is not `needed`, or else the file itself."""
-    free = [folder for folder in folders_of(name) if folder not in needed]
-    return free[-1] if free else name
+    """Return the outermost folder above a file that is not `needed`, or else the file itself."""
+    deniable = [folder for folder in folders_of(name) if folder not in needed]
+    return deniable[-1] if deniable else name

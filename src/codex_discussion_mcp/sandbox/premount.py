@@ -1,4 +1,4 @@
-"""A script that makes the mounts which bubblewrap cannot, in a new namespace, and then starts it.
+"""A script that enters a new namespace, makes the mounts that bubblewrap cannot, and starts it.
 
 Usage: premount.py [--read-only-devices] [--layers-in-memory FOLDER] PROGRAM [ARGUMENT ...]
 """
@@ -10,12 +10,16 @@ import stat
 import struct
 import sys
 
-CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
-MOUNT_SETATTR = 442  # The same number on every machine that we have a seccomp filter for.
-AT_FDCWD, AT_RECURSIVE, MOUNT_ATTR_RDONLY = -100, 0x8000, 1
+CLONE_NEWNS = 0x20000
+CLONE_NEWUSER = 0x10000000
+MOUNT_SETATTR = 442  # This system call has the same number on x86_64 and aarch64.
+AT_FDCWD = -100
+AT_RECURSIVE = 0x8000
+MOUNT_ATTR_RDONLY = 1
 READ_ONLY_DEVICES = "--read-only-devices"
 LAYERS_IN_MEMORY = "--layers-in-memory"
-# A folder with a mount below it takes no overlay. No replay needs this one: each has its own.
+# Where the tmpfs for the layers is mounted. A new mount elsewhere would keep the folders above it
+# from being used in an overlay. Covering this one is harmless, as the sandbox gets its own.
 MEMORY_FOLDER = "/dev/pts"
 MEMORY_OPTIONS = b"size=25%,mode=700"
 
@@ -23,7 +27,8 @@ MEMORY_OPTIONS = b"size=25%,mode=700"
 def main() -> None:
     libc = ctypes.CDLL(None, use_errno=True)
     words = sys.argv[1:]
-    _write("oom_score_adj", "1000")  # The replay's own /proc may be read-only.
+    # If memory runs out, Linux should kill the sandbox first. Its own /proc may be read-only.
+    _write_proc_file("oom_score_adj", "1000")
     _enter_namespace(libc)
     if words[0] == READ_ONLY_DEVICES:
         _make_devices_read_only(libc)
@@ -31,23 +36,27 @@ def main() -> None:
     if words[0] == LAYERS_IN_MEMORY:
         _make_layers_in_memory(libc, words[1])
         words = words[2:]
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and that is inherited.
+    # Python ignores these signals, and the next program would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.execve(words[0], words, {})
 
 
 def _enter_namespace(libc: ctypes.CDLL) -> None:
-    user, group = os.getuid(), os.getgid()
+    """Enter new user and mount namespaces, keeping our user and group ids."""
+    user = os.getuid()
+    group = os.getgid()
     _require(libc.unshare(CLONE_NEWUSER | CLONE_NEWNS), "no namespace can be made")
-    _write("setgroups", "deny")
-    _write("uid_map", f"{user} {user} 1")
-    _write("gid_map", f"{group} {group} 1")
+    _write_proc_file("setgroups", "deny")
+    _write_proc_file("uid_map", f"{user} {user} 1")
+    _write_proc_file("gid_map", f"{group} {group} 1")
 
 
 def _make_devices_read_only(libc: ctypes.CDLL) -> None:
-    """Keeps a replay whose id owns /dev/null, as root's does, from changing that file's mode.
+    """Make the mounts under /dev read-only, so that a command run by root cannot chmod /dev/null.
 
-    Bubblewrap's own read-only mounts make a device unusable, so this changes those that it copies.
+    Bubblewrap's own read-only mounts make a device unusable. Its device mounts are copies of ours,
+    so they inherit the flag that is set here.
     """
     attributes = struct.pack("QQQQ", MOUNT_ATTR_RDONLY, 0, 0, 0)
     size = ctypes.c_size_t(len(attributes))
@@ -55,34 +64,36 @@ def _make_devices_read_only(libc: ctypes.CDLL) -> None:
     _require(result, "the devices cannot be made read-only")
 
 
-def _make_layers_in_memory(libc: ctypes.CDLL, outline: str) -> None:
-    """Mounts a tmpfs with the folders of `outline`, and a whiteout for each of its files."""
+def _make_layers_in_memory(libc: ctypes.CDLL, template: str) -> None:
+    """Mount a tmpfs with the folders of `template`, and a whiteout in place of each file."""
     result = libc.mount(b"tmpfs", MEMORY_FOLDER.encode(), b"tmpfs", 0, MEMORY_OPTIONS)
     _require(result, "no tmpfs can be mounted")
-    _copy_outline(outline, MEMORY_FOLDER)
+    _copy_template(template, MEMORY_FOLDER)
 
 
-def _copy_outline(outline: str, folder: str) -> None:
-    for entry in list(os.scandir(outline)):
+def _copy_template(template: str, folder: str) -> None:
+    for entry in list(os.scandir(template)):
         path = os.path.join(folder, entry.name)
         if entry.is_dir():
             os.mkdir(path)
             os.chmod(path, stat.S_IMODE(entry.stat().st_mode))
-            _copy_outline(entry.path, path)
+            _copy_template(entry.path, path)
         else:
             make_whiteout(path)
 
 
 def make_whiteout(path: str | os.PathLike[str]) -> None:
+    """Create the 0:0 character device with which an overlay's layer marks a path as deleted."""
     os.mknod(path, stat.S_IFCHR, os.makedev(0, 0))
 
 
-def _write(name: str, text: str) -> None:
+def _write_proc_file(name: str, text: str) -> None:
     with open(f"/proc/self/{name}", "w") as file:
         file.write(text)
 
 
 def _require(result: int, failure: str) -> None:
+    """Exit with the message `failure` and errno's text if a C call returned an error."""
     if result != 0:
         sys.exit(f"{failure}: {os.strerror(ctypes.get_errno())}")
 

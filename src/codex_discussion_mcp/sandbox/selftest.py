@@ -1,4 +1,4 @@
-"""Tries the real sandbox with real commands, so that a machine's owner can check us."""
+"""Runs real commands in Codex's sandbox, so that `doctor` can show whether it works here."""
 
 import os
 import secrets
@@ -19,6 +19,9 @@ from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.system import is_in_system
 from codex_discussion_mcp.util.wire import one_line
 
+# The arguments are a readable file, a hidden file, a shell, and paths that must not be writable.
+# The script prints "git" if git runs without noise, then the content of each file that it can read,
+# then "writable" if that shell can write a here-document. Last, it tries to create each path.
 _SCRIPT = """
 git --version 2>&1 | grep -v '^git version' >&2 || echo git
 cat "$1" "$2" 2>/dev/null
@@ -31,36 +34,35 @@ for path; do (: >"$path") 2>/dev/null; done
 
 
 async def try_sandbox(opener: SandboxOpener) -> str:
-    """Runs the sandbox checks. Returns a summary, or raises with each check that failed."""
+    """Run the sandbox checks. Return a summary, or raise ISOLATION_FAILED with each failure."""
     access = opener.access
     name = f".codex-discussion-{secrets.token_hex(6)}"
-    temporary = {Path(each).resolve() for each in ("/tmp", "/var/tmp", tempfile.gettempdir())}
-    targets = [folder / name for folder in (access.project, *sorted(temporary))]
+    temporary = {Path(path).resolve() for path in ("/tmp", "/var/tmp", tempfile.gettempdir())}
+    unwritable = [folder / name for folder in (access.project, *sorted(temporary))]
     async with own_folder() as folder:
-        made_up = folder / "made-up"
-        made_up.mkdir()
+        samples = folder / "made-up"
+        samples.mkdir()
         for word in ("plain", "hidden"):
-            (made_up / word).write_text(f"{word}\n")
-        hidden = access.hidden | {made_up / "hidden"}
-        access = replace(access, hidden=hidden, needed=(*access.needed, made_up))
+            (samples / word).write_text(f"{word}\n")
+        hidden = access.hidden | {samples / "hidden"}
+        access = replace(access, hidden=hidden, needed=(*access.needed, samples))
         sandbox = await replace(opener, access=access).for_a_trial(folder)
         async with sandbox.copies.copy(State(), with_git=False) as copy:
             shell = login_shell() if login_shell().name in ("bash", "zsh") else "/bin/sh"
-            given = map(str, (made_up / "plain", made_up / "hidden", shell, *targets))
-            words = ["/bin/sh", "-c", _SCRIPT, "sh", *given]
+            arguments = map(str, (samples / "plain", samples / "hidden", shell, *unwritable))
+            words = ["/bin/sh", "-c", _SCRIPT, "sh", *arguments]
             done = await sandbox.run(words, replace(copy, project=copy.root), timing.GIT)
-    said = os.fsdecode(done.output).split()
-    faults = [
-        fault
-        for fault, is_so in {
-            "git does not run cleanly": "git" not in said,
-            "an ordinary file cannot be read": "plain" not in said,
-            "a hidden file can be read": "hidden" in said,
-            "a copy cannot be written": "writable" not in said,
-        }.items()
-        if is_so
-    ]
-    for path in targets:
+    output = os.fsdecode(done.output).split()
+    faults = []
+    if "git" not in output:
+        faults.append("git does not run cleanly")
+    if "plain" not in output:
+        faults.append("an ordinary file cannot be read")
+    if "hidden" in output:
+        faults.append("a hidden file can be read")
+    if "writable" not in output:
+        faults.append("a copy cannot be written")
+    for path in unwritable:
         if os.path.lexists(path):
             path.unlink()
             faults.append(f"{path.parent} can be written")
@@ -73,9 +75,13 @@ async def try_sandbox(opener: SandboxOpener) -> str:
 
 
 async def try_tools(opener: SandboxOpener) -> tuple[list[str], dict[str, str]]:
-    """The user's own tools that start in the sandbox, and what each of the others printed."""
+    """Check that the tools which the user has installed, such as node, start in the sandbox.
+
+    Return the names of those that start, and the output of each that starts only outside it.
+    """
     access = opener.access
-    started, failures = list[str](), dict[str, str]()
+    started: list[str] = []
+    failures: dict[str, str] = {}
 
     async def try_one(words: list[str]) -> None:
         program = shutil.which(words[0], path=access.variables["PATH"])

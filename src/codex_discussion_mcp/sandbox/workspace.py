@@ -1,7 +1,11 @@
-"""A copy that the model edits, its edits as diffs, and the scratch turn that gives it one.
+"""Gives the model a copy of the project to edit, and takes its edits as a diff.
 
-The model can write anything there, also while we look. So once it has had the copy, only git in
-the sandbox reads it, with a git folder that the model cannot write.
+Reviews use such a workspace for proofs. A "scratch turn" is an ordinary message that gets one, and
+whose result includes the patch.
+
+The model can write anything in the copy, even while we read it. Once the model has had access, the
+files' content is therefore read only by git inside the sandbox, with a git folder that the model
+cannot write.
 """
 
 import asyncio
@@ -19,7 +23,7 @@ from codex_discussion_mcp.discussion.session import PreparedTurn
 from codex_discussion_mcp.discussion.turn.endings import warn_of_missing_patch
 from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.git.command import failure_of, zero_ended
-from codex_discussion_mcp.git.state import MAX_STORED_BYTES, State, folders_of, is_within
+from codex_discussion_mcp.git.state import MAX_STORED_BYTES, State, all_folders_of, is_within
 from codex_discussion_mcp.git.store import Files, object_id, read_index, read_tree, write_tree
 from codex_discussion_mcp.sandbox.codex import CodexSandbox
 from codex_discussion_mcp.sandbox.copies import Copy, is_safe, open_reader
@@ -31,22 +35,27 @@ from codex_discussion_mcp.util.errors import DiscussionError, invalid
 from codex_discussion_mcp.util.wire import one_line
 
 MAX_PATCH_BYTES = 16 * 2**20
+# New files in these top-level folders count as build output, even if git does not ignore them.
 _BUILD_FOLDERS = ("build/", "dist/", "target/", "coverage/")
-# A folder that cannot be read must not look emptied.
-_LIST = """
+# This script prints the changed and new paths, then the separator "//", then the ignored paths.
+# First it restores read permissions, because git would take an unreadable folder for an empty one.
+_LIST_CHANGES = """
 find . -type d ! -perm -500 -exec chmod u+rx {} \\; -o -type f ! -perm -400 -exec chmod u+r {} \\;
 cp -p "$GIT_DIR/first-index" "$GIT_DIR/index"
 git ls-files -z --modified --others --exclude-standard
 printf '//\\0'
 git ls-files -z --others --ignored --exclude-standard --directory --no-empty-directory
 """
-_TAKE = """
+# This script removes the paths in the file "names" from the index, and adds those in "files" again.
+# Then it prints the id of the resulting tree, and the diff from the tree $1.
+_TAKE_DIFF = """
 git update-index --force-remove -z --stdin <"$GIT_DIR/names"
 git update-index --add --replace -z --stdin <"$GIT_DIR/files"
 tree=$(git write-tree --missing-ok)
 echo "$tree"
 git diff-tree -p --binary --no-renames "$1" "$tree"
 """
+# This script restores the files to the tree $1, and resets the copy's own git to the commit $2.
 _RESET = """
 git read-tree --reset -u "$1"
 GIT_DIR=.git git reset --quiet "$2" || :
@@ -55,23 +64,27 @@ GIT_DIR=.git git reset --quiet "$2" || :
 
 @dataclass(frozen=True)
 class Edits:
-    tree: str  # The copy with these edits, to take later ones from.
+    """The changes that the model has made to its copy."""
+
+    tree: str  # The id of a git tree with these edits, which later edits can be compared with.
     diff: str
-    too_large: list[str]  # The files that the diff lacks.
-    ignored: list[str]  # New files that it lacks too, because git ignores them.
+    too_large: list[str]  # The files that were left out of the diff because of their size.
+    ignored: list[str]  # The new files that were left out of the diff because git ignores them.
 
 
 @dataclass(frozen=True)
 class Workspace:
+    """A copy that the model may edit, and the record of what it held at first."""
+
     sandbox: CodexSandbox
     copy: Copy
-    git_folder: Path
-    first_files: Files
-    first_tree: str
-    head: str | None
+    git_folder: Path  # Our own git folder for the copy, which the model cannot write.
+    first_files: Files  # The files before any edit.
+    first_tree: str  # The id of a git tree with `first_files`.
+    head: str | None  # The commit that is checked out in the copy.
 
     def offered_in(self, draft: PreparedTurn, purpose: str) -> PreparedTurn:
-        """The turn, with this copy writable and announced to the model."""
+        """Return the turn with write access to this copy, and a prompt that describes the copy."""
         built = (name for name in self.sandbox.copies.ignored.build_output if "cache" not in name)
         left_out = one_line(", ".join(built), 500)
         text = prompts.SCRATCH.format(root=self.copy.root, project=self.copy.project)
@@ -85,45 +98,62 @@ class Workspace:
         )
 
     async def edits(self, since: Edits | None = None) -> Edits:
-        """What the model has changed, without caches, build output and hidden names."""
+        """Return the model's changes since the start, or since the earlier result `since`.
+
+        Caches, build output and hidden files are left out.
+        """
         if self.copy.root.is_symlink():
             raise invalid("The whole copy has become a link.")
-        listed = os.fsdecode(await self._git(_LIST)).split("\0")[:-1]
-        end = listed.index("//")
-        names = await asyncio.to_thread(self._wanted, listed[:end])
-        old = {
-            name: object_id(self.first_files[name]) for name in names if name in self.first_files
-        }
-        old_sizes = await self.sandbox.copies.store.sizes(old.values())
-        new_sizes = await asyncio.to_thread(self._sizes, names)
-        taken, too_large, room = [], [], MAX_PATCH_BYTES
+        output = await self._git(_LIST_CHANGES)
+        listed = os.fsdecode(output).split("\0")[:-1]
+        separator = listed.index("//")
+        names = await asyncio.to_thread(self._names_for_the_patch, listed[:separator])
+        old_ids = {}
         for name in names:
-            old_size = old_sizes.get(old[name], room + 1) if name in old else 0
+            if name in self.first_files:
+                old_ids[name] = object_id(self.first_files[name])
+        old_sizes = await self.sandbox.copies.store.sizes(old_ids.values())
+        new_sizes = await asyncio.to_thread(self._sizes, names)
+
+        taken = []
+        too_large = []
+        room = MAX_PATCH_BYTES
+        for name in names:
+            old_size = 0
+            if name in old_ids:
+                # If the old content is not in the store, the file was too large to be stored.
+                old_size = old_sizes.get(old_ids[name], room + 1)
             size = max(old_size, new_sizes.get(name, 0))
             if size > room:
                 too_large.append(name)
             else:
                 taken.append(name)
                 room -= size
+
+        still_present = [name for name in taken if name in new_sizes]
         (self.git_folder / "names").write_bytes(zero_ended(taken))
-        (self.git_folder / "files").write_bytes(zero_ended(n for n in taken if n in new_sizes))
-        tree, _, diff = (await self._take(since.tree if since else self.first_tree)).partition("\n")
-        return Edits(tree, diff, too_large, self._newly_ignored(listed[end + 1 :]))
+        (self.git_folder / "files").write_bytes(zero_ended(still_present))
+        base = since.tree if since else self.first_tree
+        tree_and_diff = await self._take_diff(base)
+        tree, _, diff = tree_and_diff.partition("\n")
+        return Edits(tree, diff, too_large, self._newly_ignored(listed[separator + 1 :]))
 
     async def reset(self) -> None:
-        """Undoes all that the last call of `edits` saw."""
+        """Undo all the changes that the last call of `edits` took."""
         await self._git(_RESET, self.first_tree, self.head or "HEAD")
 
-    async def _take(self, base: str) -> str:
+    async def _take_diff(self, base: str) -> str:
+        """Return the id of the edited tree on one line, followed by its diff from `base`."""
         with suppress(UnicodeError):
-            return (await self._git(_TAKE, base)).decode()
+            return (await self._git(_TAKE_DIFF, base)).decode()
+        # The diff is not valid UTF-8. Mark all files as binary, so that git encodes them in ASCII.
         attributes = self.git_folder / "info/attributes"
-        as_text = attributes.read_text()
-        attributes.write_text(f"{as_text}* -diff\n")  # Bytes that are no UTF-8 must travel encoded.
+        original = attributes.read_text()
+        attributes.write_text(f"{original}* -diff\n")
         try:
-            return (await self._git(_TAKE, base)).decode()
+            return (await self._git(_TAKE_DIFF, base)).decode()
         finally:
-            attributes.write_text(as_text)
+            attributes.write_text(original)
 
     async def _git(self, script: str, *arguments: str) -> bytes:
         done = await self.sandbox.git(script, self.copy, self.git_folder, *arguments)
@@ -131,58 +161,67 @@ class Workspace:
             raise failure_of("diff", done)
         return done.output
 
-    def _wanted(self, names: list[str]) -> list[str]:
-        folders = set(map(os.path.dirname, self.first_files))  # Sources may lie in a build/.
-
+    def _names_for_the_patch(self, names: list[str]) -> list[str]:
+        """Return `names` sorted, without folders, hidden files and what builds or tests left."""
+        source_folders = {os.path.dirname(name) for name in self.first_files}
         access = self.sandbox.copies.access
 
         def is_leftover(name: str) -> bool:
-            if os.path.dirname(name) in folders:
+            # A folder that had files at first holds sources, even if it is named like "build/".
+            if os.path.dirname(name) in source_folders:
                 return bool(LEFTOVER.fullmatch(os.path.basename(name)))
-            return name.startswith(_BUILD_FOLDERS) or any(map(LEFTOVER.fullmatch, name.split("/")))
+            if name.startswith(_BUILD_FOLDERS):
+                return True
+            return any(LEFTOVER.fullmatch(part) for part in name.split("/"))
 
-        return [
-            name
-            for name in sorted(set(names))
-            if not (name.endswith("/") or access.hides_name(f"{access.root}/{name}"))
-            if name in self.first_files or not is_leftover(name)
-        ]
+        wanted = []
+        for name in sorted(set(names)):
+            if name.endswith("/") or access.hides_name(f"{access.root}/{name}"):
+                continue
+            if name in self.first_files or not is_leftover(name):
+                wanted.append(name)
+        return wanted
 
     def _newly_ignored(self, listed: list[str]) -> list[str]:
+        """Return the ignored paths that the model has created, apart from build output."""
         ignored = self.sandbox.copies.ignored
         known = {*ignored.small_files, *ignored.dependencies, *ignored.build_output}
-        names = self._wanted([name.rstrip("/") for name in listed])
-        holders = {folder for name in known for folder in folders_of(name)}
-        return [
-            name
-            for name in names
-            if not (name in known or name in holders or is_within(name, known))
-            if not BUILD_OUTPUT.fullmatch(os.path.basename(name))
-        ]
+        names = self._names_for_the_patch([name.rstrip("/") for name in listed])
+        parents_of_known = all_folders_of(known)
+        new = []
+        for name in names:
+            if name in known or name in parents_of_known or is_within(name, known):
+                continue
+            if not BUILD_OUTPUT.fullmatch(os.path.basename(name)):
+                new.append(name)
+        return new
 
     def _sizes(self, names: list[str]) -> dict[str, int]:
-        """The size of each that is still a file or a link."""
-        paths = {name: self.copy.root / name for name in names}
-        return {
-            name: path.lstat().st_size
-            for name, path in paths.items()
-            if is_real(path.parent) and (path.is_symlink() or path.is_file())
-        }
+        """Return the size of each of `names` that is still a file or a symlink in the copy."""
+        sizes = {}
+        for name in names:
+            path = self.copy.root / name
+            if is_real(path.parent) and (path.is_symlink() or path.is_file()):
+                sizes[name] = path.lstat().st_size
+        return sizes
 
 
 @asynccontextmanager
 async def open_workspace(
     sandbox: CodexSandbox, state: State, *, commits_state: bool
 ) -> AsyncIterator[Workspace]:
-    """Makes a copy for the model, which lasts as long as the block.
+    """Make a copy of `state` for the model, and remove it when the block ends.
 
-    With `commits_state` the copy's git sees no change. Otherwise it has the user's index.
+    With `commits_state`, the state is committed in the copy, so `git status` there starts clean.
+    Otherwise the copy has the user's HEAD and index, and shows the same uncommitted changes.
     """
-    copies, head = sandbox.copies, state.head
+    copies = sandbox.copies
+    head = state.head
     async with copies.copy(state, with_git=False) as copy, copies.new_folder() as private:
         git_folder = private / "git"
         copies.copy_settings(git_folder)
-        # The files as they lie in the copy. Their line ends or filters may differ from git's.
+        # Hash the files as they were written. Line ends and filters can make them differ from
+        # the state's objects, and such a difference must not look like an edit.
         git = copies.store.git_in(copy.root).with_variables(
             GIT_INDEX_FILE=git_folder / "first-index"
         )
@@ -192,15 +231,17 @@ async def open_workspace(
         tree = await write_tree(git)
         if commits_state:
             head = await _commit(sandbox, files, head)
-        await copies.add_git(
-            copy.root, head, files if commits_state else await read_index(copies.reader.git)
-        )
+            index = files
+        else:
+            index = await read_index(copies.reader.git)
+        await copies.add_git(copy.root, head, index)
         if not (git_folder / "first-index").exists():  # The project has no file.
             await git.output("read-tree", "--empty")
         yield Workspace(sandbox, copy, git_folder, files, tree, head)
 
 
 def _sizes_in(root: Path, state: State) -> dict[str, int]:
+    """Return the size of each of the state's files that exists under `root`."""
     sizes = {}
     for name in filter(is_safe, state.files):
         with suppress(OSError):
@@ -211,24 +252,35 @@ def _sizes_in(root: Path, state: State) -> dict[str, int]:
 
 
 async def _commit(sandbox: CodexSandbox, files: Files, parent: str | None) -> str:
-    """Commits `files`. Hidden files stay as in the parent, or a diff would show them as deleted."""
-    store, access = sandbox.copies.store, sandbox.copies.access
+    """Commit `files` in the object store, and return the commit's id.
+
+    Hidden files are kept as they are in `parent`. Otherwise a diff would show them as deleted.
+    """
+    store = sandbox.copies.store
+    access = sandbox.copies.access
     before = await read_tree(store.git, parent) if parent else {}
-    hidden = await asyncio.to_thread(
-        lambda: {n: e for n, e in before.items() if access.hides_file(n)}
-    )
+
+    def select_hidden() -> Files:
+        return {name: entry for name, entry in before.items() if access.hides_file(name)}
+
+    hidden = await asyncio.to_thread(select_hidden)
     parents = ["-p", parent] if parent else []
     tree = await store.tree(hidden | files)
     return await store.git.text("commit-tree", *parents, "-m", "The reviewed state", tree)
 
 
 class ScratchTurn(TurnHandler):
-    needs_copy = needs_own_session = True
+    """Handles a turn in which the model may edit a copy. The edits become the turn's patch."""
+
+    needs_copy = True
+    needs_own_session = True
     _workspace: Workspace
 
     async def prepare(self, draft: PreparedTurn, context: TurnContext) -> PreparedTurn:
-        access, enter = draft.settings.access, context.cleanup.enter_async_context
-        reader = await open_reader(access, await enter(own_folder()))
+        access = draft.settings.access
+        enter = context.cleanup.enter_async_context
+        folder = await enter(own_folder())
+        reader = await open_reader(access, folder)
         opener = SandboxOpener(access, context.services.checker.launch, context.codex)
         sandbox = await opener.for_the_model(reader)
         state = sandbox.copies.disk
@@ -240,7 +292,7 @@ class ScratchTurn(TurnHandler):
             await threads.own()
         try:
             edits = await self._workspace.edits()
-        except (OSError, DiscussionError) as error:  # The answer is still good.
+        except (OSError, DiscussionError) as error:  # The answer is useful even without a patch.
             turn.warn(f"The copy could not be read. {error}")
             return
         turn.details.patch = edits.diff

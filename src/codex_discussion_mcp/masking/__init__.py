@@ -1,5 +1,5 @@
-"""Finds secrets in text and masks them. No I/O.
+"""Finds secrets in text and replaces each with a mask, such as "[masked GitHub token]". No I/O.
 
-Read `masker.py` first. Everything that the model gets passes through one `Masker`: messages,
-diffs, attachments, the results of our tools, and all that its commands print.
+Read `masker.py` first. Everything that Codex's model receives passes through one `Masker`:
+messages, diffs, attachments, the results of this server's tools, and the output of commands.
 """

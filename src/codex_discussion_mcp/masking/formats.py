@@ -1,7 +1,7 @@
 """Finds keys of well-known formats, and passwords in URLs.
 
-Each pattern begins with fixed text, which lets `re` skip ahead, and every repetition is bounded.
-So the time is linear on any input.
+A search takes linear time on any input, because each pattern begins with fixed text, which lets
+`re` skip ahead, and every repetition is bounded.
 """
 
 import re
@@ -11,23 +11,30 @@ from functools import cache
 
 from codex_discussion_mcp.masking.spans import MAX_SECRET_CHARACTERS, Span, is_a_hash, looks_random
 
-CANARY_KIND = "canary"  # A made-up key, with which we check that the masker is in place.
+# A canary is a made-up key. `gate/check.py` has a command print one, to check that it gets masked.
+CANARY_KIND = "canary"
 CANARY_PREFIX = "codex-discussion-canary-"
-MIN_CUT_CHARACTERS = 10  # Fewer characters of a key give nothing away.
+# A truncated key is masked if this much of its random part is left. Less gives nothing away.
+MIN_TRUNCATED_CHARACTERS = 10
 
 _ALPHANUMERIC = "[A-Za-z0-9]"
 _URL_SAFE = r"[\w-]"
-_DOTTED = r"(?:[\w-]|\.(?=[\w-]))"
+_DOTTED = r"(?:[\w-]|\.(?=[\w-]))"  # A URL-safe character, or a dot that is followed by one.
 _BASE_64 = "[A-Za-z0-9/+=]"
 
 
 @dataclass(frozen=True)
 class KeyFormat:
-    kind: str
+    """The shape of one kind of key: a prefix, then a variant, then a random part.
+
+    In a GitHub token that begins with "ghp_", the prefix is "gh" and the variant is "p_".
+    """
+
+    kind: str  # What the mask calls the key.
     prefix: str  # Fixed text.
-    variant: str  # A pattern for what stands between the prefix and the random part.
+    variant: str  # A pattern for the text between the prefix and the random part.
     alphabet: str  # A pattern for one character of the random part.
-    length: int  # The least that the random part of a whole key has.
+    length: int  # The minimum length of the random part, in a key that is not truncated.
 
 
 _FORMATS = (
@@ -66,35 +73,43 @@ _FORMATS = (
     KeyFormat(CANARY_KIND, CANARY_PREFIX, "", _ALPHANUMERIC, 24),
 )
 
-# These secrets have no prefix of their own, and are known by what stands before them.
+# Exactly 40 base64 characters.
 _AWS_SECRET = r"(?P<secret>[A-Za-z0-9/][A-Za-z0-9/+]{39})(?![A-Za-z0-9/+])"
-_IS = r"[\\\"' \t]{0,4}[=:][\\\"' \t]{0,4}"
+# What separates a name from its value, such as ` = ` or `": "`. The quotes may be escaped.
+_EQUALS = r"[\\\"' \t]{0,4}[=:][\\\"' \t]{0,4}"
+# These secrets have no prefix of their own, so they are recognised by the text before them, as in
+# "aws_secret_access_key = ...". Each row has the kind, fixed text, and a pattern for what follows.
 _BY_CONTEXT = (
     ("AWS secret key", "AKIA", rf"[A-Z0-9]{{16}}[\\\"' \t,:;]{{1,8}}{_AWS_SECRET}"),
-    ("AWS secret key", "secret_", rf"(?:access_)?key{_IS}{_AWS_SECRET}"),
-    ("AWS secret key", "SECRET_", rf"(?:ACCESS_)?KEY{_IS}{_AWS_SECRET}"),
-    ("AWS secret key", "secretAccessKey", _IS + _AWS_SECRET),
-    ("AWS secret key", "SecretAccessKey", _IS + _AWS_SECRET),
+    ("AWS secret key", "secret_", rf"(?:access_)?key{_EQUALS}{_AWS_SECRET}"),
+    ("AWS secret key", "SECRET_", rf"(?:ACCESS_)?KEY{_EQUALS}{_AWS_SECRET}"),
+    ("AWS secret key", "secretAccessKey", _EQUALS + _AWS_SECRET),
+    ("AWS secret key", "SecretAccessKey", _EQUALS + _AWS_SECRET),
     ("Slack webhook", "hooks.slack.com/", r"\w{5,12}(?:/\w{6,20}){2,3}?/(?P<secret>\w{20,64})"),
 )
 
+# The password in "postgres://user:password@host". "http://host:80?to=a@b" has only a port.
 _URL_PASSWORD = re.compile(
     r"""://[^\s/:"'`<>]{0,200}+:(?!\d++[?#,;)\]])(?P<secret>[^\s/"'`<>]{1,500})@(?=[\w\[$/{%<])"""
 )
+# For example $PASSWORD, ${password}, #{password}, $(cat file), <password>, %s, %(name)s or ****.
 _PLACEHOLDER = re.compile(r"\$[A-Z_]+|\$[a-z_]+|[$#]?\{.*\}|\$\(.*\)|<.*>|%(?:\(\w+\))?[sv]|\*+")
-_END_OF_A_CUT_LINE = re.compile(r"\s|\Z|\.\.\.|\[?…")
+# What may follow a truncated key: white space, the end of the text, or an ellipsis.
+_AFTER_TRUNCATION = re.compile(r"\s|\Z|\.\.\.|\[?…")
 
 
 def find_keys(text: str) -> Iterator[Span]:
-    """The keys in a text, also those that a command such as `cut` has shortened."""
+    """Yield the span of each key, including keys that a command such as `cut` has truncated."""
     for key_format in _FORMATS:
         if key_format.prefix in text:
-            yield from _keys_of(key_format, text)
+            yield from _find_keys_of_format(key_format, text)
     for kind, prefix, rest in _BY_CONTEXT:
-        if prefix in text:
-            for match in _compile(prefix, rest).finditer(text):
-                if kind != "AWS secret key" or not is_a_hash(match["secret"]):
-                    yield Span(*match.span("secret"), kind)
+        if prefix not in text:
+            continue
+        for match in _compile(prefix, rest).finditer(text):
+            if kind == "AWS secret key" and is_a_hash(match["secret"]):
+                continue  # A SHA-1 hash has 40 characters too.
+            yield Span(*match.span("secret"), kind)
 
 
 def find_url_passwords(text: str) -> Iterator[Span]:
@@ -104,23 +119,29 @@ def find_url_passwords(text: str) -> Iterator[Span]:
 
 
 def is_a_placeholder(value: str) -> bool:
-    """Whether a program fills this value in, as it does with ${PASSWORD}."""
+    """Return whether the value only stands in for a secret, as ${PASSWORD} does."""
     return bool(_PLACEHOLDER.fullmatch(value))
 
 
-def _keys_of(key_format: KeyFormat, text: str) -> Iterator[Span]:
-    random_part = f"{key_format.alphabet}{{{MIN_CUT_CHARACTERS},{MAX_SECRET_CHARACTERS}}}+"
+def _find_keys_of_format(key_format: KeyFormat, text: str) -> Iterator[Span]:
+    repetition = f"{{{MIN_TRUNCATED_CHARACTERS},{MAX_SECRET_CHARACTERS}}}+"  # As in {10,4000}+
+    random_part = key_format.alphabet + repetition
     pattern = _compile(key_format.prefix, f"{key_format.variant}(?P<random>{random_part})")
     for match in pattern.finditer(text):
         is_whole = len(match["random"]) >= key_format.length
-        may_be_cut = _END_OF_A_CUT_LINE.match(text, match.end())
-        if is_whole or (may_be_cut and looks_random(match["random"])):
+        may_be_truncated = _AFTER_TRUNCATION.match(text, match.end())
+        if is_whole or (may_be_truncated and looks_random(match["random"])):
             yield Span(*match.span(), key_format.kind)
 
 
 @cache
 def _compile(prefix: str, rest: str) -> re.Pattern[str]:
-    """A key does not begin inside a word, but it may follow an escape such as \\n or %3D."""
+    """Compile a pattern for the fixed text `prefix`, followed by the pattern `rest`.
+
+    The prefix does not match inside a word, as "sk-" is in "task-", but it does match after an
+    escape such as \\n or %3D.
+    """
     fixed = re.escape(prefix)
+    # The lookbehinds come after the prefix, so that the pattern still begins with fixed text.
     boundary = rf"(?:(?<![A-Za-z0-9]{fixed})|(?<=\\[nrt]{fixed})|(?<=%[0-9A-F]{{2}}{fixed}))"
     return re.compile(fixed + boundary + rest, re.ASCII)

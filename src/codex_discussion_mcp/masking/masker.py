@@ -1,7 +1,7 @@
-"""The one masker, for a whole text and for output that arrives in pieces.
+"""Replaces secrets with masks, in a whole text or in output that arrives in pieces.
 
-A mask has no line break, quote or backslash, so line numbers stay right and JSON stays valid.
-Text with no secret comes out byte for byte.
+A mask, such as "[masked GitHub token]", has no line break, quote or backslash, so line numbers
+stay right and JSON stays valid. Text with no secret comes out unchanged, byte for byte.
 """
 
 import bisect
@@ -16,14 +16,16 @@ from codex_discussion_mcp.masking.values import MIN_CHARACTERS, ValueIndex
 
 MASKED_WARNING = "Keys were masked in what Codex was sent"
 CONTEXT_CHARACTERS = 8192  # How far back a stream looks for the BEGIN line of a key.
+# A stream holds back its last word. Of a word over twice this long, only this much is held.
 MAX_HELD_CHARACTERS = 4 * MAX_SECRET_CHARACTERS
 
-# A reader sees through these: colour codes, and the NULs that UTF-16 has between its letters.
+# Characters that can split a secret and still leave it readable: a terminal's colour codes, such as
+# "\x1b[31m", and the NULs that UTF-16 has between ASCII letters.
 _INVISIBLE = re.compile(r"\x1b\[[0-9;:]{0,40}[mK]|\x1b\(B|\x00+")
 
 
 class Masker:
-    """Masks keys of known formats, passwords in URLs, and the values that it has been taught."""
+    """Masks well-known keys, passwords in URLs, and the secrets that were added to `values`."""
 
     def __init__(self) -> None:
         self.values = ValueIndex()
@@ -33,32 +35,35 @@ class Masker:
         return self.with_masks(text, self.find(text))
 
     def take_masked_kinds(self) -> list[str]:
-        """The kinds of secret that were masked since the last call."""
+        """Return the kinds of secret that were masked since the last call, and reset the record."""
         kinds = sorted(self._masked_kinds - {CANARY_KIND})
         self._masked_kinds.clear()
         return kinds
 
     def find(self, text: str) -> list[Span]:
-        """The places of the secrets, in order. Secrets that overlap are joined into one."""
+        """Return the spans of all secrets, in order. Spans that overlap are merged into one."""
         if len(text) < MIN_CHARACTERS:
             return []
-        spans = list(self._find_plainly(text))
+        spans = list(self._run_searches(text))
         if "\x1b" in text or "\0" in text:
-            visible = _INVISIBLE.sub("", text)
-            spans += _with_invisible(list(self._find_plainly(visible)), text)
-        return _joined(spans)
+            visible_text = _INVISIBLE.sub("", text)
+            visible_spans = list(self._run_searches(visible_text))
+            spans += _map_to_original(visible_spans, text)
+        return _merge_overlapping(spans)
 
     def with_masks(self, text: str, spans: Iterable[Span], start: int = 0) -> str:
-        """The text from `start` on, with a mask in place of each span."""
+        """Return the text from `start` on, with a mask in place of each span."""
         pieces = []
         position = start
         for span in spans:
-            pieces += [text[position : span.start], f"[masked {span.kind}]"]
+            pieces.append(text[position : span.start])
+            pieces.append(f"[masked {span.kind}]")
             self._masked_kinds.add(span.kind)
             position = span.end
-        return "".join([*pieces, text[position:]])
+        pieces.append(text[position:])
+        return "".join(pieces)
 
-    def _find_plainly(self, text: str) -> Iterator[Span]:
+    def _run_searches(self, text: str) -> Iterator[Span]:
         yield from find_keys(text)
         yield from find_private_keys(text)
         yield from find_url_passwords(text)
@@ -71,24 +76,28 @@ class MaskedStream:
     def __init__(self, masker: Masker) -> None:
         self._masker = masker
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-        self._context = ""  # The end of what was released, before it was masked.
-        self._held = ""
+        # The end of the text that was passed on, unmasked. A secret may have begun in there.
+        self._context = ""
+        self._held = ""  # The text that has not been passed on yet.
 
     def feed(self, data: bytes) -> bytes:
-        """Takes the next bytes, and returns what is safe to pass on now."""
+        """Take the next bytes, and return the masked output that is safe to pass on."""
         self._held += self._decoder.decode(data)
+        # If some secret contains a space, the whole last line has to be held back.
         separators = "\r\n" if self._masker.values.has_spaces else "\r\n\t "
-        safe = 1 + max(map(self._held.rfind, separators))
-        if len(self._held) - safe > 2 * MAX_HELD_CHARACTERS:
-            safe = len(self._held) - MAX_HELD_CHARACTERS
-        return self._release(safe)
+        last_separator = max(map(self._held.rfind, separators))  # -1 if there is none.
+        safe_length = last_separator + 1
+        if len(self._held) - safe_length > 2 * MAX_HELD_CHARACTERS:
+            safe_length = len(self._held) - MAX_HELD_CHARACTERS
+        return self._release(safe_length)
 
     def close(self) -> bytes:
-        """Returns what was still held back."""
+        """End the stream, and return the rest of the masked output."""
         self._held += self._decoder.decode(b"", final=True)
         return self._release(len(self._held))
 
     def _release(self, count: int) -> bytes:
+        """Mask and return the first `count` held characters, or more if a secret goes further."""
         if not count:
             return b""
         text = self._context + self._held
@@ -99,32 +108,37 @@ class MaskedStream:
             end = max(end, spans[-1].end)
         self._context = text[:end][-CONTEXT_CHARACTERS:]
         self._held = text[end:]
-        return self._masker.with_masks(text[:end], spans, start).encode(errors="surrogateescape")
+        masked = self._masker.with_masks(text[:end], spans, start)
+        return masked.encode(errors="surrogateescape")
 
 
-def _with_invisible(spans: list[Span], text: str) -> Iterator[Span]:
-    """Turns places in the visible text into places in `text`, which has invisible characters."""
+def _map_to_original(spans: list[Span], text: str) -> Iterator[Span]:
+    """Convert spans in `text` without its invisible characters to spans in `text` itself."""
     if not spans:
         return
-    places = [0]  # In the visible text, where something was left out.
-    left_out = [0]  # How many characters were left out up to each of those places.
+    gaps = [0]  # The positions in the visible text at which characters were removed.
+    removed = [0]  # For each gap, how many characters were removed in it and before it.
     for match in _INVISIBLE.finditer(text):
-        places.append(match.start() - left_out[-1])
-        left_out.append(left_out[-1] + len(match[0]))
+        gaps.append(match.start() - removed[-1])
+        removed.append(removed[-1] + len(match[0]))
 
-    def moved(place: int) -> int:
-        return place + left_out[bisect.bisect_right(places, place) - 1]
+    def original_position(position: int) -> int:
+        previous_gap = bisect.bisect_right(gaps, position) - 1
+        return position + removed[previous_gap]
 
     for span in spans:
-        yield Span(moved(span.start), moved(span.end - 1) + 1, span.kind)
+        first = original_position(span.start)
+        last = original_position(span.end - 1)
+        yield Span(first, last + 1, span.kind)
 
 
-def _joined(spans: list[Span]) -> list[Span]:
-    joined: list[Span] = []
-    # The sort is stable, so a key that is also a hidden value keeps the name of its format.
+def _merge_overlapping(spans: list[Span]) -> list[Span]:
+    merged: list[Span] = []
+    # The sort is stable, so a key that is also in `Masker.values` keeps the kind of its format.
     for span in sorted(spans, key=lambda span: span.start):
-        if joined and span.start < joined[-1].end:
-            joined[-1] = joined[-1]._replace(end=max(span.end, joined[-1].end))
+        if merged and span.start < merged[-1].end:
+            previous = merged[-1]
+            merged[-1] = previous._replace(end=max(span.end, previous.end))
         else:
-            joined.append(span)
-    return joined
+            merged.append(span)
+    return merged

@@ -1,7 +1,10 @@
-"""Picks the secret values out of a hidden file, and finds those values in other text.
+"""Extracts the secret values from a file such as `.env`, and finds those values in other text.
 
-Most values in a file such as `.env` are ordinary, like "true" or "localhost". Masking all of them
-would mask a quarter of a project's lines, so only those count that something marks as a secret.
+Codex cannot read such a file, but the same password may also appear in a log or in source code.
+
+Most values in these files are ordinary, like "true" or "localhost", and masking all of them would
+mask a quarter of a project's lines. A value is taken for a secret only if its name, its position
+or its randomness suggests that it is one.
 """
 
 import json
@@ -18,8 +21,11 @@ from codex_discussion_mcp.util.wire import shared_length
 KIND = "secret value"
 MIN_CHARACTERS = 8
 MIN_WORD_CHARACTERS = 12  # A shorter word, such as "postgres", is all over a project.
-MIN_CUT_CHARACTERS = 12
+MIN_TRUNCATED_CHARACTERS = 12  # A truncated random value is masked if this much of it is left.
 
+# An assignment to a name with a word like "password" in it. For example, `DB_PASSWORD=value`,
+# `"apiKey": "value"`, `'token' => 'value'` or `<password>value`. The value is in a lookahead, so
+# that a further assignment on the same line is found too.
 _ASSIGNMENT = re.compile(
     r"""
     (?:secret|pass(?:word|wd|phrase)?|pwd|token|key|credential|auth|salt|pepper)s?
@@ -32,18 +38,22 @@ _ASSIGNMENT = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+# Secrets in files that have no assignments.
 _WITHOUT_A_NAME = (
-    re.compile(r"(?:^|\s)password[ \t]+(\S+)"),  # As in .netrc.
-    re.compile(r"^(?:[^\s:]+:){4}(\S+)", re.MULTILINE),  # As in .pgpass.
+    re.compile(r"(?:^|\s)password[ \t]+(\S+)"),  # In .netrc: "login me password SECRET".
+    re.compile(r"^(?:[^\s:]+:){4}(\S+)", re.MULTILINE),  # In .pgpass: "host:port:db:user:SECRET".
     re.compile(r"\A\s*([^\s=]{16,}+=*)\s*\Z"),  # The whole file is one token.
 )
+# An unbroken run of 40 or more base64 characters, in the standard or the URL-safe alphabet.
 _LONG_RUN = re.compile(rf"(?<![\w+/-])[\w+/-]{{40,{MAX_SECRET_CHARACTERS}}}+=?=?", re.ASCII)
+# A certificate or a public key, from its BEGIN line up to its END line.
 _PUBLIC_BLOCK = re.compile(r"-----BEGIN [A-Z ]{0,20}(?:CERTIFICATE|PUBLIC KEY)[A-Z ]*-----[^-]*")
+# A plain word or name, such as "postgres", "Change-me" or "NOT_SET".
 _ONE_WORD = re.compile(r"[A-Z]?[a-z_-]+|[A-Z_-]+")
 
 
 def secret_values(text: str) -> set[str]:
-    """The values in a hidden file's text that must not be sent from anywhere else."""
+    """Return the secrets in a file's text, which should be masked wherever else they appear."""
     values = set(_assigned_values(text))
     for span in find_url_passwords(text):
         password = text[span.start : span.end]
@@ -56,15 +66,17 @@ def secret_values(text: str) -> set[str]:
 
 
 def _assigned_values(text: str) -> Iterator[str]:
+    """Yield the values that are assigned to names such as DB_PASSWORD."""
     for match in _ASSIGNMENT.finditer(text):
-        for value in _readings(match):
-            # PASSWORD_RESET_URL names no secret, but DB_PASSWORD_PROD does.
+        for value in _possible_values(match):
+            # If the name goes on after the keyword, it may be a secret's (DB_PASSWORD_PROD) or not
+            # (PASSWORD_RESET_URL). Such a value is taken only if it looks random.
             if not match["rest_of_name"] or looks_random(value):
                 yield value
 
 
-def _readings(assignment: re.Match[str]) -> Iterator[str]:
-    """Each way to read an assignment's value, since we do not know the file's syntax."""
+def _possible_values(assignment: re.Match[str]) -> Iterator[str]:
+    """Yield each way to read an assignment's value, since the file's syntax is unknown."""
     if assignment["single_quoted"]:
         yield assignment["single_quoted"]
     elif assignment["double_quoted"]:
@@ -72,17 +84,20 @@ def _readings(assignment: re.Match[str]) -> Iterator[str]:
         with suppress(ValueError):
             yield json.loads(f'"{assignment["double_quoted"]}"')
     else:
+        # The value may reach up to a comment or a closing XML tag.
         yield re.split(r"[ \t]#|</", assignment["bare"])[0].rstrip()
+        # The value may also end at the first separator, as in "password=value;user=me".
         yield re.split(r"""[\s;&,<"']""", assignment["bare"])[0]
 
 
 def _is_distinctive(value: str) -> bool:
-    """Whether masking this value would leave ordinary text alone."""
+    """Return whether the value is unusual enough that masking it leaves ordinary text alone."""
     if not MIN_CHARACTERS <= len(value) <= MAX_SECRET_CHARACTERS:
         return False
     if not value.isprintable() or is_a_placeholder(value):
         return False
-    if value.startswith(("/", "./", "../", "~/")) and not looks_random(value):
+    starts_like_a_path = value.startswith(("/", "./", "../", "~/"))
+    if starts_like_a_path and not looks_random(value):
         return False
     return len(value) >= MIN_WORD_CHARACTERS or not _ONE_WORD.fullmatch(value)
 
@@ -90,46 +105,52 @@ def _is_distinctive(value: str) -> bool:
 class ValueIndex:
     """A growing set of secret values, searched in a time that does not grow with their number.
 
-    The search takes five characters at every fourth place of the text. Wherever a value of eight
-    or more characters stands, one of those samples lies within its first eight.
+    Each value is indexed by four samples: the five characters at its offsets 0, 1, 2 and 3. A
+    search samples the text at every fourth position. Wherever a value occurs in the text, one of
+    those positions falls on one of its first four characters, so the samples match. Only the values
+    with a matching sample are then searched for in full. A value needs at least eight characters.
     """
 
     def __init__(self) -> None:
-        self.has_spaces = False  # Whether some value is more than one word.
+        self.has_spaces = False  # Whether any value contains a space.
         self._values: set[str] = set()
         self._by_sample: dict[str, list[str]] = defaultdict(list)
 
     def add(self, values: Iterable[str]) -> None:
         for value in set(values) - self._values:
             self._values.add(value)
-            self.has_spaces |= " " in value
-            for form in _forms_of(value):
+            if " " in value:
+                self.has_spaces = True
+            for form in _encoded_forms(value):
                 for offset in range(4):
-                    self._by_sample[form[offset : offset + 5]].append(form)
+                    sample = form[offset : offset + 5]
+                    self._by_sample[sample].append(form)
 
     def find(self, text: str) -> Iterator[Span]:
+        """Yield the span of each occurrence of a value in the text, in no particular order."""
         if not self._values:
             return
-        samples = {text[place : place + 5] for place in range(0, len(text), 4)}
+        samples = {text[position : position + 5] for position in range(0, len(text), 4)}
         candidates = set()
         for sample in samples & self._by_sample.keys():
             candidates.update(self._by_sample[sample])
         for value in candidates:
-            yield from _places_of(value, text)
+            yield from _find_occurrences(value, text)
 
 
-def _forms_of(value: str) -> set[str]:
-    """A value as it is, and as a URL or JSON would have it."""
-    in_json = [json.dumps(value, ensure_ascii=is_ascii)[1:-1] for is_ascii in (True, False)]
-    return {value, quote(value, safe=""), quote_plus(value), *in_json}
+def _encoded_forms(value: str) -> set[str]:
+    """Return the value itself, and the forms that it takes in a URL and in a JSON string."""
+    in_ascii_json = json.dumps(value, ensure_ascii=True)[1:-1]
+    in_unicode_json = json.dumps(value, ensure_ascii=False)[1:-1]
+    return {value, quote(value, safe=""), quote_plus(value), in_ascii_json, in_unicode_json}
 
 
-def _places_of(value: str, text: str) -> Iterator[Span]:
-    """Where the text has the value, or so much of its beginning that it cannot be chance."""
-    beginning = value[:MIN_CUT_CHARACTERS]
-    wanted = beginning if looks_random(beginning) else value
-    start = text.find(wanted)
+def _find_occurrences(value: str, text: str) -> Iterator[Span]:
+    """Yield each occurrence of the value. One with a random beginning is found even truncated."""
+    beginning = value[:MIN_TRUNCATED_CHARACTERS]
+    search_for = beginning if looks_random(beginning) else value
+    start = text.find(search_for)
     while start >= 0:
         end = start + shared_length(value, text[start : start + len(value)])
         yield Span(start, end, KIND)
-        start = text.find(wanted, end)
+        start = text.find(search_for, end)

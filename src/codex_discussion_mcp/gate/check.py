@@ -1,7 +1,8 @@
 """Checks that Codex's commands run, and that the model gets their output masked.
 
-A thread that is not stored takes one turn with a stand-in for the model, which costs no quota. So
-the command takes the very way of a real one: Codex's tool, the gate, the profile and the shell.
+The check is a trial command that prints a made-up key, the canary. It runs in a temporary Codex
+thread whose model is a local stand-in, so it costs no quota. The command still takes the same path
+as a real one: through Codex's tool, the gate, the sandbox's permission profile and the shell.
 """
 
 import asyncio
@@ -31,7 +32,7 @@ from codex_discussion_mcp.util.paths import Stamp, copies_folder
 from codex_discussion_mcp.util.wire import one_line
 
 PROVIDER = "codex-discussion-check"
-KEPT_SECONDS = 7 * 24 * 3600
+KEPT_SECONDS = 7 * 24 * 3600  # Older records of passed checks are deleted when one is added.
 
 
 class CommandsFailError(DiscussionError):
@@ -40,22 +41,28 @@ class CommandsFailError(DiscussionError):
 
 
 async def try_a_command(child: Child, project: Path, isolation: Isolation) -> None:
-    """Raises unless a command runs under this isolation, and its output is masked."""
+    """Run the trial command in the app-server `child`, with the thread settings in `isolation`.
+
+    Raise CommandsFailError if the command does not run, or if its output is not masked.
+    """
     random_part = secrets.token_hex(16)
+    # The canary is printed from two halves, so that the command's own text does not contain it.
     model = StandInModel(f"printf '%s%s\\n' {CANARY_PREFIX} {random_part}")
     async with model.serving() as url:
-        end = await _take_a_turn(child, project, _with_provider(isolation, url))
+        turn = await _run_trial_turn(child, project, _with_stand_in_provider(isolation, url))
     if not model.was_asked:
-        raise CommandsFailError(f"{NOT_CONNECTED} {failed_turn(end.error)}")
+        raise CommandsFailError(f"{NOT_CONNECTED} {failed_turn(turn.error)}")
     result = model.result or ""
     if CANARY_PREFIX + random_part in result:
         raise CommandsFailError("this Codex would send their output to the model unmasked.")
     if f"[masked {CANARY_KIND}]" not in result:
-        said = without_noise(result.partition("Output:\n")[2] or result)
-        raise CommandsFailError(f"a trial command gave {one_line(said, 300)!r}.")
+        _, _, after_header = result.partition("Output:\n")
+        output = without_noise(after_header or result)
+        raise CommandsFailError(f"a trial command gave {one_line(output, 300)!r}.")
 
 
-def _with_provider(isolation: Isolation, url: str) -> Isolation:
+def _with_stand_in_provider(isolation: Isolation, url: str) -> Isolation:
+    """Return the settings with the model provider at `url`, no retries, and no extra prompts."""
     provider = {"name": PROVIDER, "base_url": url, "request_max_retries": 0}
     settings = {
         f"model_providers.{PROVIDER}": provider | {"stream_max_retries": 0},
@@ -71,7 +78,8 @@ def _with_provider(isolation: Isolation, url: str) -> Isolation:
     )
 
 
-async def _take_a_turn(child: Child, project: Path, isolation: Isolation) -> CodexTurn:
+async def _run_trial_turn(child: Child, project: Path, isolation: Isolation) -> CodexTurn:
+    """Start a thread that Codex does not store, run one turn in it, and return the ended turn."""
     codex = child.codex
     model = isolation.config.model
     thread = await codex.load_thread(LoadCall.ephemeral(), project, isolation, model, None)
@@ -80,7 +88,7 @@ async def _take_a_turn(child: Child, project: Path, isolation: Isolation) -> Cod
     ends: asyncio.Queue[events.Ended | events.Disconnected] = asyncio.Queue()
 
     def listen(notice: events.Notice) -> None:
-        is_ours = notice.thread_id in (thread.id, None)
+        is_ours = notice.thread_id in (thread.id, None)  # None addresses every thread.
         if is_ours and isinstance(notice.event, events.Ended | events.Disconnected):
             ends.put_nowait(notice.event)
 
@@ -97,7 +105,10 @@ async def _take_a_turn(child: Child, project: Path, isolation: Isolation) -> Cod
 
 
 class PassedChecks:
-    """Remembers the set-ups under which commands have run, also for other processes."""
+    """A cache of the set-ups whose trial command has passed, keyed by `digest_of_setup`.
+
+    Each entry is an empty file in the user's cache folder, so other processes share it.
+    """
 
     def __init__(self) -> None:
         self._in_this_process: set[str] = set()  # The cache folder may be read-only.
@@ -110,14 +121,14 @@ class PassedChecks:
         with suppress(OSError):
             self._folder().mkdir(mode=0o700, parents=True, exist_ok=True)
             (self._folder() / setup).touch()
-            self._forget_files(older_than=time.time() - KEPT_SECONDS)
+            self._delete_files(older_than=time.time() - KEPT_SECONDS)
 
     def clear(self) -> None:
         self._in_this_process.clear()
         with suppress(OSError):
-            self._forget_files(older_than=float("inf"))
+            self._delete_files(older_than=float("inf"))
 
-    def _forget_files(self, older_than: float) -> None:
+    def _delete_files(self, older_than: float) -> None:
         for file in self._folder().iterdir():
             if file.stat().st_mtime < older_than:
                 file.unlink()
@@ -127,14 +138,16 @@ class PassedChecks:
 
 
 def digest_of_setup(codex: Codex, isolation: Isolation) -> str:
-    """A name for all that decides whether commands run."""
+    """Return a hash of everything that can affect whether commands run."""
     assert isolation.permissions
     programs = [Path(codex.executable), *codex.programs, login_shell()]
     files = Stamp.of([*programs, *settings_files(codex.home)])
+    # The marker is a random value that identifies a process tree, so it must not affect the hash.
     variables = {**isolation.permissions.variables, MARKER_VARIABLE: ""}
     profile = sorted(isolation.permissions.filesystem.items())
     facts = [__version__, sorted(files.states.items()), sorted(variables.items()), profile]
-    for namespace in ("user", "mnt"):  # Two containers may share one cache folder.
+    # Two containers may share one cache folder. Their Linux namespaces tell them apart.
+    for namespace in ("user", "mnt"):
         with suppress(OSError):
             facts.append(os.readlink(f"/proc/self/ns/{namespace}"))
     return short_digest(ascii(facts))

@@ -24,19 +24,20 @@ from codex_discussion_mcp.util.conditions import together, until
 from codex_discussion_mcp.util.errors import DiscussionError, reportable
 from codex_discussion_mcp.util.wire import MALFORMED, Json
 
-# Codex's .env file overrides the NO_PROXY that we give it.
+# We put 127.0.0.1 in Codex's NO_PROXY, so that no proxy gets the connection to the gate. The .env
+# file in Codex's home can override that variable, which is why this message points to it.
 NOT_CONNECTED = (
     "Codex did not reach this server on 127.0.0.1. If the file .env in Codex's home sets "
     "NO_PROXY, add that address there."
 )
 
-# At its debug level the library would log each message, and the token.
+# At debug level, `websockets` would log each message unmasked, and the connection's token too.
 _library_log = logging.getLogger(f"{__name__}.websockets")
 _library_log.setLevel(logging.CRITICAL)
 
 
 class ExecutorRelay:
-    """The relay of one child. It serves the discussion's thread and its helpers."""
+    """Connects one app-server process, the `child`, to its executor. All its threads share this."""
 
     def __init__(self, child: Child, executor: Executor) -> None:
         self.rules = GateRules(child.codex.masker, _is_missing)
@@ -48,7 +49,7 @@ class ExecutorRelay:
 
     @classmethod
     async def open(cls, child: Child) -> "ExecutorRelay":
-        """Starts the child's executor, and has the app-server connect to it through us."""
+        """Start the child's executor, and make the app-server connect to it through a new relay."""
         self = cls(child, child.start_executor())
         listener = await serve(
             self._relay,
@@ -56,7 +57,8 @@ class ExecutorRelay:
             0,
             process_request=self._admit,
             compression=None,
-            ping_interval=None,  # The supervisor probes Codex, and survives the system's sleep.
+            # The supervisor already checks Codex's health, in a way that survives a laptop's sleep.
+            ping_interval=None,
             close_timeout=0,
             max_size=MAX_LINE_BYTES,
             logger=_library_log,
@@ -74,25 +76,32 @@ class ExecutorRelay:
         return self
 
     async def raise_when_lost(self) -> None:
-        """Codex itself would spend half a minute on connecting again."""
+        """Wait until the executor is lost, and raise the cause.
+
+        Codex would report the loss only after trying to reconnect for half a minute.
+        """
         await until([self._executor], lambda: self._executor.loss)
         assert self._executor.loss
         raise self._executor.loss
 
     def _admit(self, connection: ServerConnection, request: Request) -> Response | None:
-        """Takes one connection. Any program on this machine could try, and run commands."""
-        given = "".join(request.headers.get_all("Authorization")).encode(errors="replace")
-        is_codex = secrets.compare_digest(given, f"Bearer {self._token}".encode())
+        """Accept only the first connection that has the token, by returning None for it.
+
+        Without this check, any program on this machine could connect and run commands.
+        """
+        header = "".join(request.headers.get_all("Authorization")).encode(errors="replace")
+        is_codex = secrets.compare_digest(header, f"Bearer {self._token}".encode())
         if self._has_connection or not is_codex:
             return connection.respond(HTTPStatus.FORBIDDEN, "")
         self._has_connection = True
         return None
 
     async def _relay(self, codex: ServerConnection) -> None:
+        """Carry messages both ways until something fails. Then mark the executor as lost."""
         try:
             await together(self._carry_requests(codex), self._carry_answers(codex))
         except (ConnectionClosed, EOFError):
-            # If the app-server itself has died, that is the better cause to report.
+            # Wait briefly: if the app-server itself has died, its death should be reported first.
             await until([self._child], lambda: not self._child.is_usable(), timing.TICK)
             self._executor.lose("exited", "Codex closed its connection to its executor.")
         except MALFORMED as error:
@@ -112,12 +121,13 @@ class ExecutorRelay:
     async def _carry_answers(self, codex: ServerConnection) -> None:
         while True:
             messages: list[Json] = []
-            with suppress(TimeoutError):
+            with suppress(TimeoutError):  # The timeout means that a held-back exit event is due.
                 async with asyncio.timeout_at(self.rules.next_due):
                     messages = await self._executor.receive()
             now = time.monotonic()
             if self.watch and any(map(may_have_secrets, messages)):
-                # The look begins after the output has arrived, so it knows all that was printed.
+                # Scan for new secrets after the output has arrived. An earlier scan could miss a
+                # secret that was created, and printed, while the command ran.
                 await self.watch.look()
             await self._send(codex, self.rules.from_executor(messages, now))
 

@@ -1,8 +1,9 @@
-"""What may pass between the app-server and the executor, and in which form. No I/O.
+"""Decides which messages pass between Codex's app-server and its executor, and edits them. No I/O.
 
-Whatever is not named here is refused or dropped. The protocol is experimental, and so a later
-Codex may lose its commands here, but it cannot get around the masker. Codex defines the protocol
-in codex-rs/exec-server-protocol/src/protocol.rs.
+Only the methods that are listed here pass. The protocol is experimental, so a later Codex may use
+others. Its commands may then stop working, but their output cannot bypass the masker.
+
+The messages are JSON-RPC. Codex defines them in codex-rs/exec-server-protocol/src/protocol.rs.
 """
 
 import base64
@@ -16,23 +17,40 @@ from codex_discussion_mcp.gate.output import CommandOutput
 from codex_discussion_mcp.masking.masker import Masker
 from codex_discussion_mcp.util.wire import SNIFFED_BYTES, Json, is_binary
 
-# `environmentConfig/read` and `http/request` must stay out: with them, Codex would start the HTTP
-# MCP servers that a project names, even an untrusted project.
-_WITHOUT_A_SANDBOX = (
-    *("initialize", "initialized", "environment/info", "environment/status"),
-    *("process/read", "process/write", "process/signal", "process/terminate"),
-    *("fs/getMetadata", "fs/canonicalize"),
+# The methods that pass without a sandbox. Never add `environmentConfig/read` or `http/request`:
+# with them, Codex would start the HTTP MCP servers that a project names, even an untrusted project.
+_ALLOWED_WITHOUT_A_SANDBOX = (
+    "initialize",
+    "initialized",
+    "environment/info",
+    "environment/status",
+    "process/read",
+    "process/write",
+    "process/signal",
+    "process/terminate",
+    "fs/getMetadata",
+    "fs/canonicalize",
 )
-_READING = ("process/start", "fs/readFile", "fs/copy")
-_IN_A_SANDBOX = (
-    *_READING,
-    *("fs/readDirectory", "fs/walk", "fs/writeFile", "fs/createDirectory", "fs/remove"),
+# The methods that can read a file's content.
+_READING_METHODS = ("process/start", "fs/readFile", "fs/copy")
+# The methods that pass only if the request itself asks for a sandbox.
+_ALLOWED_IN_A_SANDBOX = (
+    *_READING_METHODS,
+    "fs/readDirectory",
+    "fs/walk",
+    "fs/writeFile",
+    "fs/createDirectory",
+    "fs/remove",
 )
-_EVENTS = ("process/output", "process/exited", "process/closed")
+# The executor's notifications about a command. All its other notifications are dropped.
+_COMMAND_EVENTS = ("process/output", "process/exited", "process/closed")
+
+# JSON-RPC error codes.
 _NO_SUCH_METHOD = -32601
 _INVALID_REQUEST = -32600
 _NOT_FOUND = -32004
-MAX_ENDED_COMMANDS = 8  # Codex may still read from a command that has just ended.
+
+MAX_ENDED_COMMANDS = 8  # This many ended commands are kept, since Codex may still read from them.
 
 
 @dataclass
@@ -44,71 +62,94 @@ class Outbox:
 
 
 def reads_files(request: Json) -> bool:
-    """Whether a request needs the latest list of hidden paths."""
-    return request.get("method") in _READING
+    """Return whether a request can read files, and so needs the latest list of hidden paths."""
+    return request.get("method") in _READING_METHODS
 
 
 def may_have_secrets(message: Json) -> bool:
-    """Whether a message from the executor needs a masker that knows the latest secrets."""
-    return message.get("method") in _EVENTS or "dataBase64" in (message.get("result") or {})
+    """Return whether a message from the executor is a command's event, or has a file's content."""
+    if message.get("method") in _COMMAND_EVENTS:
+        return True
+    result = message.get("result") or {}
+    return "dataBase64" in result
 
 
 class GateRules:
+    """The state of one connection. Takes messages from either side, and returns those to send.
+
+    The callback `is_missing` tells whether a path does not exist, which keeps I/O out of here.
+    """
+
     def __init__(self, masker: Masker, is_missing: Callable[[Path], bool]) -> None:
         self._masker = masker
         self._is_missing = is_missing
         self._unanswered: dict[object, Json] = {}  # Codex's requests, by id.
-        self._commands: dict[str, CommandOutput] = {}
-        self._ended: list[str] = []
-        self._latest: dict[str, CommandOutput] = {}  # The latest command of each thread.
+        self._commands: dict[str, CommandOutput] = {}  # By process id.
+        self._ended: list[str] = []  # The process ids of ended commands, oldest first.
+        self._latest_by_thread: dict[str, CommandOutput] = {}
 
     @property
     def next_due(self) -> float | None:
-        """When `from_executor` must be called again, even with no message."""
-        times = [each.exit_due for each in self._commands.values() if each.exit_due is not None]
+        """The time at which the next held-back exit event is due, if there is one.
+
+        The caller must call `from_executor` at that time, even if no message has arrived.
+        """
+        times = []
+        for command in self._commands.values():
+            if command.exit_due is not None:
+                times.append(command.exit_due)
         return min(times, default=None)
 
     def last_command_failed(self, thread_id: str) -> bool:
-        """Whether the thread's latest command, since the last call of this, has failed."""
-        command = self._latest.pop(thread_id, None)
-        return bool(command and command.exit and command.exit["exitCode"] != 0)
+        """Return whether the thread's latest command has failed, and forget that command."""
+        command = self._latest_by_thread.pop(thread_id, None)
+        if not command or not command.exit:
+            return False
+        return bool(command.exit["exitCode"] != 0)
 
     def from_codex(self, request: Json, also_denied: Sequence[Path] = ()) -> Outbox:
-        """Takes one message. `also_denied` has the paths that were hidden since the turn began."""
+        """Forward, answer or refuse one message from Codex.
+
+        `also_denied` has the paths that were hidden after the thread's sandbox was configured.
+        They are added to the request's sandbox.
+        """
         method = request.get("method")
         params = request.get("params") or {}
-        if method in _IN_A_SANDBOX:
-            if not _is_confining(params.get("sandbox")):
+        if method in _ALLOWED_IN_A_SANDBOX:
+            if not _restricts_files(params.get("sandbox")):
                 return _refusal(request, _INVALID_REQUEST, "Nothing runs without a sandbox here.")
-            _deny(params["sandbox"], also_denied)
-        elif method not in _WITHOUT_A_SANDBOX:
+            _add_denials(params["sandbox"], also_denied)
+        elif method not in _ALLOWED_WITHOUT_A_SANDBOX:
             return _refusal(request, _NO_SUCH_METHOD, f"The gate does not pass {method}.")
 
         if method == "fs/getMetadata" and self._is_missing(_path_of(params["path"])):
-            # Codex looks for skills in every turn, and the executor would start a sandbox for it.
+            # Codex looks for `.agents/skills` in every turn. Answering here is much faster, since
+            # the executor would start a whole sandbox only to find that the folder is missing.
             return _refusal(request, _NOT_FOUND, "No such file or directory (os error 2)")
         if method == "process/read":
-            return self._read(request)
+            return self._handle_read(request)
         if method == "process/start":
             self._begin_command(params)
         if method == "process/terminate":
-            self._forget_command(params["processId"])
+            self._handle_terminate(params["processId"])
         if "id" in request:
             self._unanswered[request["id"]] = request
         return Outbox(to_executor=[request])
 
     def from_executor(self, messages: Sequence[Json], now: float) -> Outbox:
-        """Takes all messages that have arrived together."""
+        """Handle a batch of messages from the executor, and return what is ready for Codex."""
         outbox = Outbox()
         for message in messages:
-            if message.get("method") in _EVENTS:
+            if message.get("method") in _COMMAND_EVENTS:
                 command = self._commands.get(message["params"]["processId"])
                 if command:
                     command.receive(message)
             elif "method" not in message and message.get("id") in self._unanswered:
-                outbox.to_codex += self._release(now)
-                outbox.to_codex.append(self._answer(self._unanswered.pop(message["id"]), message))
-        outbox.to_codex += self._release(now)
+                # Events that arrived before this answer are sent before it.
+                outbox.to_codex += self._release_events(now)
+                request = self._unanswered.pop(message["id"])
+                outbox.to_codex.append(self._answer_for_codex(request, message))
+        outbox.to_codex += self._release_events(now)
         return outbox
 
     # Commands
@@ -116,23 +157,30 @@ class GateRules:
     def _begin_command(self, params: Json) -> None:
         command = CommandOutput(params["processId"], self._masker)
         self._commands[params["processId"]] = command
-        self._latest[(params.get("metadata") or {}).get("threadId", "")] = command
+        metadata = params.get("metadata") or {}
+        self._latest_by_thread[metadata.get("threadId", "")] = command
 
     def _end_command(self, process_id: str) -> None:
+        """Mark a command as ended, and drop the oldest ended command if there are too many."""
         if process_id in self._commands and process_id not in self._ended:
             self._ended.append(process_id)
         if len(self._ended) > MAX_ENDED_COMMANDS:
-            self._commands.pop(self._ended.pop(0), None)
+            oldest = self._ended.pop(0)
+            self._commands.pop(oldest, None)
 
-    def _forget_command(self, process_id: str) -> None:
-        """Codex terminates each command once it has all of its output, and also to stop one."""
+    def _handle_terminate(self, process_id: str) -> None:
+        """Drop a finished command, or mark a running one as ended.
+
+        Codex sends `process/terminate` both to stop a command and once it has all of its output.
+        """
         command = self._commands.get(process_id)
         if command and command.is_closed:
             del self._commands[process_id]
         else:
             self._end_command(process_id)
 
-    def _release(self, now: float) -> list[Json]:
+    def _release_events(self, now: float) -> list[Json]:
+        """Return the masked events of all commands that are ready for Codex."""
         events = []
         for process_id, command in list(self._commands.items()):
             events += command.release(now)
@@ -140,15 +188,19 @@ class GateRules:
                 self._end_command(process_id)
         return events
 
-    def _read(self, request: Json) -> Outbox:
-        """The executor's own answer would have raw output, so it only does the waiting."""
+    def _handle_read(self, request: Json) -> Outbox:
+        """Answer `process/read` from the masked output, at once or when more output has arrived.
+
+        If there is nothing new, the request goes to the executor only to wait for output. The
+        executor's answer has unmasked output, so `_answer_for_codex` replaces it.
+        """
         params = request["params"]
         command = self._commands.get(params["processId"])
         if not command or command.has_news(params.get("afterSeq") or 0):
             return Outbox(to_codex=[self._answer_to_read(request)])
         self._unanswered[request["id"]] = request
-        waiting = params | {"afterSeq": command.raw_seq, "maxBytes": 1}
-        return Outbox(to_executor=[request | {"params": waiting}])
+        wait_params = params | {"afterSeq": command.raw_seq, "maxBytes": 1}
+        return Outbox(to_executor=[request | {"params": wait_params}])
 
     def _answer_to_read(self, request: Json) -> Json:
         params = request["params"]
@@ -159,12 +211,14 @@ class GateRules:
 
     # Answers
 
-    def _answer(self, request: Json, answer: Json) -> Json:
+    def _answer_for_codex(self, request: Json, answer: Json) -> Json:
+        """Return what Codex gets in place of the executor's answer to `request`."""
         method = request["method"]
         if "result" not in answer:
-            if method == "process/start":
-                self._commands[request["params"]["processId"]].exit = {"exitCode": None}
-                self._end_command(request["params"]["processId"])
+            if method == "process/start":  # A command that did not start counts as failed.
+                process_id = request["params"]["processId"]
+                self._commands[process_id].exit = {"exitCode": None}
+                self._end_command(process_id)
             error = answer["error"]
             return _error(request, error["code"], self._masker.mask(error["message"]))
         if method == "process/read":
@@ -179,10 +233,15 @@ class GateRules:
         return {"id": request["id"], "result": result}
 
     def _masked_file(self, params: Json, encoded: str) -> str:
-        """Codex shows the model some files that it reads itself, such as a SKILL.md."""
+        """Mask a file's content, which comes and goes in base64.
+
+        Codex shows the model some of the files that it reads itself, such as a SKILL.md.
+        """
         path = _path_of(params["path"])
-        if any(map(path.is_relative_to, _paths_in(params["sandbox"], "write"))):
-            return encoded  # `apply_patch` writes back what it has read.
+        writable_paths = _paths_with_access(params["sandbox"], "write")
+        if any(map(path.is_relative_to, writable_paths)):
+            # Codex's `apply_patch` writes back what it has read, so masks would end up in the file.
+            return encoded
         content = base64.b64decode(encoded)
         if is_binary(content[:SNIFFED_BYTES]):
             return encoded
@@ -191,7 +250,11 @@ class GateRules:
 
 
 def _switch_off_capabilities(info: Json) -> None:
-    """Codex then uses only the plain methods. Those about Linux's sandbox add no method."""
+    """Switch off the executor's optional capabilities, so that Codex uses only the basic methods.
+
+    The capabilities whose names begin with "linux" stay. They concern the sandbox, and add no
+    method.
+    """
     capabilities = info.get("capabilities") or {}
     for name, value in list(capabilities.items()):
         if name.startswith("linux"):
@@ -205,47 +268,60 @@ def _switch_off_capabilities(info: Json) -> None:
 # A request's sandbox
 
 
-def _is_confining(sandbox: object) -> bool:
+def _restricts_files(sandbox: object) -> bool:
+    """Return whether a request's `sandbox` parameter has Codex restrict access to files."""
     match sandbox:
         case {"permissions": {"type": "managed", "file_system": {"type": "restricted"}}}:
             return True
     return False
 
 
-def _deny(sandbox: Json, paths: Sequence[Path]) -> None:
-    """Adds denials. The sandbox cannot hide a folder and also a path in it, so such paths go."""
+def _add_denials(sandbox: Json, paths: Sequence[Path]) -> None:
+    """Edit a request's sandbox so that it denies these paths too.
+
+    Existing entries at or below the paths are removed, because the sandbox cannot hide both a
+    folder and a path inside it.
+    """
     if not paths:
         return
     file_system = sandbox["permissions"]["file_system"]
     entries = []
     for entry in file_system["entries"]:
         path = _path_of_entry(entry)
-        if not (path and any(map(path.is_relative_to, paths))):
-            entries.append(entry)
+        if path and any(map(path.is_relative_to, paths)):
+            continue
+        entries.append(entry)
     for path in paths:
         entries.append({"path": {"type": "path", "path": path.as_uri()}, "access": "deny"})
     file_system["entries"] = entries
 
 
-def _paths_in(sandbox: Json, access: str) -> list[Path]:
+def _paths_with_access(sandbox: Json, access: str) -> list[Path]:
     entries = sandbox["permissions"]["file_system"]["entries"]
     paths = [_path_of_entry(entry) for entry in entries if entry["access"] == access]
     return [path for path in paths if path]
 
 
 def _path_of_entry(entry: Json) -> Path | None:
-    """None for a glob, and for a special path such as the root."""
-    return _path_of(entry["path"]["path"]) if entry["path"]["type"] == "path" else None
+    """Return a sandbox entry's path, or None if it has a glob or a special name such as `:root`."""
+    location = entry["path"]
+    if location["type"] != "path":
+        return None
+    return _path_of(location["path"])
 
 
 def _path_of(uri: str) -> Path:
-    return Path(os.path.normpath(os.fsdecode(unquote_to_bytes(urlsplit(uri).path))))
+    """Convert a `file:` URI to a normalised path."""
+    path = os.fsdecode(unquote_to_bytes(urlsplit(uri).path))
+    return Path(os.path.normpath(path))
 
 
 def _refusal(request: Json, code: int, message: str) -> Outbox:
-    """A notification, or an answer that we never asked for, is dropped in silence."""
+    """Answer a request with an error. Drop any other message, since it expects no answer."""
     is_a_request = "id" in request and "method" in request
-    return Outbox(to_codex=[_error(request, code, message)] if is_a_request else [])
+    if not is_a_request:
+        return Outbox()
+    return Outbox(to_codex=[_error(request, code, message)])
 
 
 def _error(request: Json, code: int, message: str) -> Json:

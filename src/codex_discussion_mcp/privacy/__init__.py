@@ -1,5 +1,17 @@
-"""What Codex may see: the policy and the disk go in, and one `ReadAccess` value comes out.
+"""Decides which files and environment variables Codex may see.
 
-Read `apply.py` first. `policy.py` has what the user says, `project.py` the little that a project
-may say, and `secrets.py` and `search.py` what is hidden with no set-up.
+Read `apply.py` first. It applies the policy, which is the settings for what Codex may read, to the
+files on disk. The result is one `ReadAccess` value. `policy.py` reads the user's part of the
+policy, and `project.py` the few settings that a project may add. `secrets.py` and `search.py` find
+the credentials that are hidden by default.
+
+Terms in this package:
+
+- The project is the folder that Codex works in. The root is the top of its git checkout, or the
+  project itself outside git.
+- The caller is the agent or person who sends a request, and who can name further files and folders.
+- The scope is how much of the disk Codex can read. See `Scope` in `policy.py`.
+- A hidden path is one that Codex cannot read, even inside the scope.
+- A profile is Codex's table of paths for its sandbox. A grant in it makes a path readable, and a
+  denial hides one.
 """

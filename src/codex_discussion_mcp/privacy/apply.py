@@ -1,10 +1,12 @@
-"""Applies a policy to the disk as it is now. This runs before every turn."""
+"""Works out what Codex may see in a project, from the policy and the files that are on disk.
+
+`apply_policy` runs before every turn, since either may have changed.
+"""
 
 import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -30,7 +32,7 @@ from codex_discussion_mcp.privacy.hiding import (
     HiddenFinder,
     folders_above,
     resolved,
-    under_every_name,
+    with_aliases,
 )
 from codex_discussion_mcp.privacy.patterns import (
     Rule,
@@ -54,7 +56,9 @@ from codex_discussion_mcp.util.paths import (
 )
 from codex_discussion_mcp.util.settings import Settings
 
-SIBLING_DEPTH = 3  # How far other worktrees are searched. People keep dozens.
+# How deep the repository's other worktrees are searched for secret files. People keep dozens of
+# worktrees, so a full search would be slow.
+SIBLING_DEPTH = 3
 
 
 async def apply_policy(
@@ -66,38 +70,57 @@ async def apply_policy(
     edit: PolicyEdit | None = None,
     folders: Sequence[Path] = (),
 ) -> ReadAccess:
-    """`folders` are those that the caller has named, in this turn or an earlier one."""
+    """Return all that Codex may see in `project`. Raise INVALID_POLICY if the policy is unusable.
+
+    `edit` can change the policy's lines after they are read, as a review does to add those from
+    before the change. `folders` are the further folders that the caller has asked Codex to read, in
+    this turn or an earlier one.
+    """
     repository_root = root_of(project)
     root = repository_root or project
     if repository_root:
         await require_safe_git()
-    own = user_policy(settings, config, project)
-    passed = own.values("pass_env")
-    files = ProjectFiles(
-        root, project, codex.home, config, partial(is_visible, config=config, passed=passed)
-    )
-    lines = (*own.lines, *files.lines_on_disk())
-    policy = Policy(tuple(dict.fromkeys(edit(lines))) if edit else lines)
-    folders = [] if policy.scope == "project" else _still_usable(folders)
-    parents, siblings = parent_checkouts(root), other_worktrees(root)
+
+    # Read the user's and the project's policy.
+    users_policy = user_policy(settings, config, project)
+    pass_env = users_policy.values("pass_env")
+    is_variable_visible = partial(is_visible, config=config, passed=pass_env)
+    project_files = ProjectFiles(root, project, codex.home, config, is_variable_visible)
+    lines = (*users_policy.lines, *project_files.lines_on_disk())
+    if edit:
+        lines = tuple(dict.fromkeys(edit(lines)))
+    policy = Policy(lines)
+
+    # Turn its patterns into rules and paths.
+    folders = [] if policy.scope == "project" else _usable_folders(folders)
+    parents = parent_checkouts(root)
+    siblings = other_worktrees(root)
     related = [*parents, *siblings, *folders]
-
-    rules = {line: list(_rules_of(line, root, project, related)) for line in policy.of("deny_read")}
-    every_rule = tuple(dict.fromkeys(itertools.chain(*rules.values(), _own_rules(folders, files))))
+    rules_by_line: dict[Line, list[Rule]] = {}
+    for line in policy.of("deny_read"):
+        rules_by_line[line] = list(_rules_of_line(line, root, project, related))
+    folder_rules = _rules_of_named_folders(folders, project_files)
+    every_rule = tuple(dict.fromkeys(itertools.chain(*rules_by_line.values(), folder_rules)))
     allowed = await _allowed_paths(policy, root, project)
-    terminal = await shell.variables()
 
-    variables = command_variables(terminal, config, passed) | hook_index(root)
-    programs = [installation(program) for program in codex.programs]
-    on_path = [variables.get("PATH", os.defpath), *_helpers(programs), *codex.launchers_path]
+    # Choose the commands' environment variables, and find the paths that their tools need.
+    terminal = await shell.variables()
+    variables = command_variables(terminal, config, pass_env) | hook_index(root)
+    codex_installations = [installation(program) for program in codex.programs]
+    on_path = [
+        variables.get("PATH", os.defpath),
+        *_bundled_program_folders(codex_installations),
+        *codex.launchers_path,
+    ]
     variables["PATH"] = ":".join(dict.fromkeys(on_path))
     toolchains = find_toolchains(variables, [codex.home / "skills", Path.home() / ".agents/skills"])
     needed = [*toolchains.paths, *interpreters_of(project, root)]
-    needed += [program for program in programs if not is_home_or_above(program)]
+    needed += [folder for folder in codex_installations if not is_home_or_above(folder)]
     for checkout in (root, *folders):
         needed += [folder for folder in git_folders(checkout) if root not in folder.parents]
 
-    # The user's tests can read related checkouts, and so can Codex under the `disk` scope.
+    # Find what to hide. Related checkouts are searched too, since the user's test command can read
+    # them, and so can Codex under the `disk` scope.
     depths: dict[Path, int | None] = dict.fromkeys(siblings, SIBLING_DEPTH)
     depths |= dict.fromkeys(parents, None)
     if policy.scope == "disk":
@@ -114,17 +137,23 @@ async def apply_policy(
         terminal=terminal,
     )
     hidden = await finder.find()
-    _require_visible(project, hidden.paths, rules)
+    _require_visible_project(project, hidden.paths, rules_by_line)
+    git_settings = _git_settings_with_credentials(hidden.checkouts, variables)
+    private_settings = with_aliases((git_settings | toolchains.private_files) - allowed)
+    denied = outermost(hidden.paths | private_settings)
+    watched = _watched_rules(every_rule, hidden.matched, denied)
 
-    private = _git_settings_with_credentials(hidden.checkouts, variables)
-    private = under_every_name((private | toolchains.private_files) - allowed)
-    denied = outermost(hidden.paths | private)
-    watched: list[Rule] = []
-    for rule in every_rule:
-        if rule.is_watched:
-            above_matches = folders_above([rule.folder / "_", *hidden.matched[rule]])
-            watched += rule.around(denied & above_matches)
-    unmatched = [line for line in rules if not any(map(hidden.matched.get, rules[line]))]
+    # Collect the hints for the user: patterns that match nothing, and variables that are left out.
+    unmatched = []
+    for line, rules in rules_by_line.items():
+        if not any(hidden.matched.get(rule) for rule in rules):
+            unmatched.append(str(line.value))
+    withheld = []
+    for name in terminal:
+        # `is_withheld` means that not even `pass_env` could pass the variable.
+        if name not in variables and not is_withheld(name):
+            withheld.append(name)
+
     return ReadAccess(
         project=project,
         root=root,
@@ -136,39 +165,60 @@ async def apply_policy(
         allowed=tuple(sorted(allowed)),
         needed=tuple(dict.fromkeys(needed)),
         variables=variables,
-        project_files=files,
+        project_files=project_files,
         finder=finder,
         folders=tuple(folders),
         checkouts=hidden.checkouts,
         committed=hidden.committed,
-        private_settings=frozenset(private),
+        private_settings=frozenset(private_settings),
         masked_settings=frozenset(toolchains.masked_files - allowed),
         linked=hidden.linked,
-        warnings=tuple(_unset_variables(policy)),
-        withheld=tuple(n for n in terminal if n not in variables and not is_withheld(n)),
-        unmatched=tuple(str(line.value) for line in unmatched),
+        warnings=tuple(_unset_variable_warnings(policy)),
+        withheld=tuple(withheld),
+        unmatched=tuple(unmatched),
     )
 
 
-def _still_usable(folders: Sequence[Path]) -> list[Path]:
-    """A folder from an earlier turn may be gone, or have become a link to another."""
-    return [each for each in folders if each.is_dir() and os.path.realpath(each) == str(each)]
+def _usable_folders(folders: Sequence[Path]) -> list[Path]:
+    """Drop the folders that were deleted, or replaced by a symlink, since the caller named them."""
+    usable = []
+    for folder in folders:
+        if folder.is_dir() and os.path.realpath(folder) == str(folder):
+            usable.append(folder)
+    return usable
+
+
+def _watched_rules(
+    rules: Sequence[Rule], matched: dict[Rule, list[Path]], denied: set[Path]
+) -> list[Rule]:
+    """Return the wildcard rules for the sandbox, split so that none matches in a denied folder."""
+    watched: list[Rule] = []
+    for rule in rules:
+        if rule.is_watched:
+            enclosing_folders = {rule.folder, *rule.folder.parents} | folders_above(matched[rule])
+            watched += rule.split_to_avoid(denied & enclosing_folders)
+    return watched
 
 
 def _git_settings_with_credentials(
     checkouts: Sequence[Path], variables: dict[str, str]
 ) -> set[Path]:
-    """Git's wrapper needs none of these files, but `cat` and `grep -r` would print them."""
+    """Return the git config files that hold a credential, which `cat` or `grep -r` would print.
+
+    Hiding them does not break git, since the git wrapper uses a config file of its own.
+    """
     files = users_git_settings(variables)
     for checkout in checkouts:
         files += git_settings_files(checkout)
     return resolved(filter(holds_a_credential, files))
 
 
-def _require_visible(project: Path, hidden: frozenset[Path], rules: dict[Line, list[Rule]]) -> None:
-    for line, its_rules in rules.items():
-        # A rule that takes two such different names takes every name, as `*` does.
-        if any(r.covers(f"{project}/a") and r.covers(f"{project}/0.9") for r in its_rules):
+def _require_visible_project(
+    project: Path, hidden: frozenset[Path], rules_by_line: dict[Line, list[Rule]]
+) -> None:
+    """Raise INVALID_POLICY if the whole project would be hidden."""
+    for line, rules in rules_by_line.items():
+        if any(_covers_every_name(rule, project) for rule in rules):
             raise DiscussionError(
                 "INVALID_POLICY",
                 f"deny_read = {line.value!r}, from {line.source}, hides the whole project. "
@@ -183,52 +233,79 @@ def _require_visible(project: Path, hidden: frozenset[Path], rules: dict[Line, l
         )
 
 
+def _covers_every_name(rule: Rule, folder: Path) -> bool:
+    """Return whether a rule hides everything in a folder, as "*" does.
+
+    The test uses two made-up names with nothing in common, which no narrower pattern should match.
+    """
+    return rule.covers(f"{folder}/a") and rule.covers(f"{folder}/0.9")
+
+
 async def _allowed_paths(policy: Policy, root: Path, project: Path) -> set[Path]:
-    """What `allow_read` names. A link that git tracks frees nothing: anyone may have aimed it."""
-    names = map(expand, policy.values("allow_read"))
-    paths = {base / name for name in names for base in (root, project)}
+    """Return the real paths that `allow_read` names. Relative ones start at root and project."""
+    paths = set()
+    for name in map(expand, policy.values("allow_read")):
+        paths.add(root / name)
+        paths.add(project / name)
     for path in list(paths):
-        inside = [each for each in (path, *path.parents) if root in each.parents]
-        links = [literal(each.relative_to(root)) for each in inside if each.is_symlink()]
-        if links and root_of(root):
-            with suppress(DiscussionError):  # Git refuses a path that lies beyond a link.
-                if not await Git(root).output("ls-files", "--", *links):
-                    continue
+        # Anyone who can commit could point a tracked symlink at one of the user's secrets.
+        if await _leads_through_tracked_symlink(path, root):
             paths.remove(path)
     return resolved(paths)
 
 
-def _rules_of(line: Line, root: Path, project: Path, related: list[Path]) -> Iterator[Rule]:
-    """A pattern applies in related folders too. There its wildcards are not watched."""
+async def _leads_through_tracked_symlink(path: Path, root: Path) -> bool:
+    """Return whether git tracks a symlink at `path` or above it. If git fails, return True."""
+    in_repository = [step for step in (path, *path.parents) if root in step.parents]
+    symlinks = [literal(step.relative_to(root)) for step in in_repository if step.is_symlink()]
+    if not symlinks or not root_of(root):
+        return False
+    try:
+        tracked = await Git(root).output("ls-files", "--", *symlinks)
+    except DiscussionError:  # Git refuses a path that lies beyond a symlink.
+        return True
+    return bool(tracked)
+
+
+def _rules_of_line(line: Line, root: Path, project: Path, related: list[Path]) -> Iterator[Rule]:
+    """Yield the rules for one `deny_read` line, in the project and in each related folder."""
     yield from rules_of(str(line.value), [root, project, line.folder or root])
-    for other in related:
-        yield from _rules_within(str(line.value), other)
+    for folder in related:
+        yield from _unwatched_rules_in(str(line.value), folder)
 
 
-def _own_rules(folders: list[Path], files: ProjectFiles) -> Iterator[Rule]:
-    """What another project hides in its own policy file stays hidden when the caller names it."""
+def _rules_of_named_folders(folders: list[Path], project_files: ProjectFiles) -> Iterator[Rule]:
+    """Yield the rules from the policy files of the folders that the caller has named.
+
+    Such a folder may be in another project, and what that project hides must stay hidden.
+    """
     for folder in folders:
-        top = root_of(folder) or folder
-        for each in (folder, *folder.parents):
-            if each.is_relative_to(top):
-                for line in files.lines(each / POLICY_FILE):
-                    if line.key == "deny_read":
-                        yield from _rules_within(str(line.value), each)
+        root = root_of(folder) or folder
+        for ancestor in (folder, *folder.parents):
+            if not ancestor.is_relative_to(root):
+                continue
+            for line in project_files.lines(ancestor / POLICY_FILE):
+                if line.key == "deny_read":
+                    yield from _unwatched_rules_in(str(line.value), ancestor)
 
 
-def _rules_within(pattern: str, folder: Path) -> Iterator[Rule]:
+def _unwatched_rules_in(pattern: str, folder: Path) -> Iterator[Rule]:
+    """Yield a pattern's rules inside `folder`. The sandbox gets their matches, not their globs."""
     for rule in rules_of(pattern, [folder]):
         if rule.folder.is_relative_to(folder) and (rule.glob or rule.folder.exists()):
             yield replace(rule, is_watched=False)
 
 
-def _helpers(programs: list[Path]) -> list[str]:
-    """The folders of the programs that Codex ships, such as `rg`, which its models expect."""
-    return [str(folder) for program in programs if (folder := program / "codex-path").is_dir()]
+def _bundled_program_folders(codex_installations: list[Path]) -> list[str]:
+    """Return the folders of the programs that ship with Codex. Its models expect `rg` to work."""
+    folders = [path / "codex-path" for path in codex_installations]
+    return [str(folder) for folder in folders if folder.is_dir()]
 
 
-def _unset_variables(policy: Policy) -> Iterator[str]:
+def _unset_variable_warnings(policy: Policy) -> Iterator[str]:
+    """Yield a warning for each `deny_read` pattern that begins with a variable that is not set."""
     for line in policy.of("deny_read"):
+        # Expanding leaves "$NAME" or "${NAME}" in place only if that variable is not set.
         unset = re.match(r"\$\{?\w+", expand(str(line.value)))
         if unset:
             yield f"The pattern {line.value!r} hides nothing: {unset[0]} is not set here."

@@ -1,6 +1,9 @@
-"""A pattern of the policy as rules on absolute paths, and the walk that finds their matches."""
+"""Turns the policy's `deny_read` patterns into rules on absolute paths, and finds their matches.
 
-import itertools
+A pattern works much as in `.gitignore`. In a repository at /repo, "data/*.csv" becomes a `Rule`
+with the folder /repo/data and the glob ("*.csv",).
+"""
+
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -21,45 +24,66 @@ WILDCARD = re.compile(r"[*?\[]")
 
 @dataclass(frozen=True)
 class Rule:
-    """Hides what matches `glob` below `folder`, or with no glob the folder or file itself."""
+    """Hides what matches `glob` below `folder`. With no glob, hides the path `folder` itself."""
 
     folder: Path
-    glob: tuple[str, ...] = ()
-    is_watched: bool = False  # Codex expands it for every command, which is slow in a large tree.
+    glob: tuple[str, ...] = ()  # One item for each path component, such as ("**", "*.db").
+    # Whether the glob itself goes into the sandbox's profile. Codex then expands it for every
+    # command, which hides new matches too, but is slow in a large tree.
+    is_watched: bool = False
 
     def covers(self, path: str) -> bool:
-        """Whether it hides this absolute path. It folds names, as some file systems do."""
-        path, prefix = folded(f"{path}/"), self._prefix
-        if not (path.startswith(prefix) and self._literal in path):
+        """Return whether the rule hides this absolute path, or a folder above it.
+
+        Case and Unicode normalisation are ignored, as some file systems ignore them.
+        """
+        path = folded(f"{path}/")
+        prefix = self._folder_prefix
+        if not (path.startswith(prefix) and self._longest_literal in path):
             return False
-        return not self.glob or self._spec.match_file(path[len(prefix) : -1])
+        if not self.glob:
+            return True
+        relative_path = path[len(prefix) : -1]
+        return self._gitignore_spec.match_file(relative_path)
 
     def matches(self, path: str) -> bool:
-        """Whether the glob names this path itself, and not only a folder above it."""
-        return bool(self._name.match(folded(path.rpartition("/")[2]))) and self.covers(path)
+        """Return whether the glob matches this path itself, and not only a folder above it."""
+        name = path.rpartition("/")[2]
+        if not self._name_pattern.match(folded(name)):
+            return False
+        return self.covers(path)
 
     @cached_property
-    def _name(self) -> re.Pattern[str]:
+    def _name_pattern(self) -> re.Pattern[str]:
+        """The glob's last component, as a regular expression."""
         return re.compile(translate(folded(self.glob[-1])))
 
     @cached_property
-    def _prefix(self) -> str:
+    def _folder_prefix(self) -> str:
+        """The folder's path, case-folded and with a trailing slash."""
         return folded(os.path.join(self.folder, ""))
 
     @cached_property
-    def _literal(self) -> str:
-        """A text that every match has, which rules most paths out cheaply."""
-        return max(re.split(r"\[.*\]|[*?/\\]", folded("/".join(self.glob))), key=len)
+    def _longest_literal(self) -> str:
+        """The glob's longest piece of plain text, such as ".sqlite" in "**/*.sqlite".
+
+        Every match contains this text, so a substring test rules most paths out cheaply.
+        """
+        glob = folded("/".join(self.glob))
+        literals = re.split(r"\[.*\]|[*?/\\]", glob)
+        return max(literals, key=len)
 
     @cached_property
-    def _spec(self) -> "PathSpec[Any]":
-        glob = folded("/".join(self.glob)).replace("[[]", r"\[")
-        return PathSpec.from_lines("gitignore", [f"/{glob}"])
+    def _gitignore_spec(self) -> "PathSpec[Any]":
+        glob = folded("/".join(self.glob))
+        glob = glob.replace("[[]", r"\[")  # Both forms stand for a literal "[".
+        return PathSpec.from_lines("gitignore", [f"/{glob}"])  # The slash anchors it at `folder`.
 
-    def around(self, hidden: set[Path]) -> Iterator["Rule"]:
-        """The same rule, in pieces that stay out of these hidden folders.
+    def split_to_avoid(self, hidden: set[Path]) -> Iterator["Rule"]:
+        """Yield rules that together match what this one does, outside the `hidden` folders.
 
-        The sandbox fails to start if a wildcard finds a file in a folder that is hidden already.
+        Codex's sandbox fails to start if a glob matches a file in a folder that is already hidden.
+        A glob that could reach such a folder is replaced by one rule for each other subfolder.
         """
         if self.folder in hidden or hidden & set(self.folder.parents):
             return
@@ -68,76 +92,121 @@ class Rule:
             yield self
             return
         if first == "**":
-            yield from replace(self, glob=tuple(rest)).around(hidden)
+            # "**" matches no folder at all, or a subfolder and then any further ones.
+            yield from replace(self, glob=tuple(rest)).split_to_avoid(hidden)
+            child_glob = self.glob
+        else:
+            child_glob = tuple(rest)
         for child in sorted(self.folder.iterdir()):
             if child.is_dir() and not child.is_symlink() and fnmatch(child.name, first):
-                glob = self.glob if first == "**" else tuple(rest)
-                yield from Rule(child, glob, is_watched=True).around(hidden)
+                yield from Rule(child, child_glob, is_watched=True).split_to_avoid(hidden)
 
-    def strays_into(self, folder: Path) -> bool:
-        """Whether a Codex that takes `a/*.x` for `a/**/*.x` finds a file in there."""
-        return (
-            len(self.glob) == 1
-            and folder.is_relative_to(self.folder)
-            and any(fnmatch(entry.name, self.glob[0]) for entry in walk(folder))
-        )
+    def matches_recursively_in(self, folder: Path) -> bool:
+        """Return whether this rule would match an entry in `folder`, if `*.x` meant `**/*.x`.
+
+        Codex before 0.169.0 reads a glob in that way.
+        """
+        if len(self.glob) != 1 or not folder.is_relative_to(self.folder):
+            return False
+        return any(fnmatch(entry.name, self.glob[0]) for entry in walk(folder))
 
 
 def expand(text: str) -> str:
+    """Expand `$VARIABLE` and a leading `~`. A variable that is not set stays as it is."""
     return os.path.expanduser(os.path.expandvars(text))
 
 
 def rules_of(pattern: str, bases: Iterable[Path]) -> Iterator[Rule]:
-    """A pattern's rules. A relative one holds from each of `bases`, of which the root is first."""
+    """Yield the rules for one `deny_read` pattern.
+
+    A relative pattern applies from each folder in `bases`. The first must be the repository's root.
+    """
     expanded = expand(pattern)
-    root, *others = dict.fromkeys(bases)
+    root, *other_bases = dict.fromkeys(bases)
+    # "keys/**" becomes "keys", since hiding a folder hides everything in it.
     parts = Path(re.sub(r"(?<=.)(/\*\*)+/?$", "", expanded)).parts
-    is_watched = bool(WILDCARD.search(pattern) and any(map(WILDCARD.search, parts)))
+    # If only a variable's value has characters such as "[", they are part of a plain name.
+    has_wildcard = bool(WILDCARD.search(pattern) and any(map(WILDCARD.search, parts)))
+
     if expanded.startswith("/"):
-        if not (parts[1:] and WILDCARD.search(parts[1])):  # Nobody can search the whole disk.
-            yield from _rules(Path("/"), parts[1:], is_watched)
+        relative_parts = parts[1:]
+        # A pattern such as "/*.log" would need a search from the top of the disk.
+        starts_with_wildcard = relative_parts and WILDCARD.search(relative_parts[0])
+        if not starts_with_wildcard:
+            yield from _rules_from(Path("/"), relative_parts, has_wildcard)
+        # As in .gitignore, "/name" also means the name at the repository's root. "~/name" does not.
         if pattern.startswith("/"):
-            yield from _rules(root, parts[1:], is_watched)
+            yield from _rules_from(root, relative_parts, has_wildcard)
         return
-    if "/" not in expanded.rstrip("/") and expanded.rstrip("/") not in (".", ".."):
-        yield Rule(root, ("**", *parts), is_watched)
-        if is_watched:
+
+    name = expanded.rstrip("/")
+    if "/" not in name and name not in (".", ".."):
+        # As in .gitignore, a name with no slash matches at any depth.
+        yield Rule(root, ("**", *parts), has_wildcard)
+        if has_wildcard:
             return
-    for base in [root] if parts[:1] == ("**",) else [root, *others]:
-        yield from _rules(base, parts, is_watched)
+
+    yield from _rules_from(root, parts, has_wildcard)
+    if parts[:1] != ("**",):
+        for base in other_bases:
+            yield from _rules_from(base, parts, has_wildcard)
 
 
 def matches(rules: Iterable[Rule]) -> dict[Rule, list[Path]]:
-    """What each rule hides now. One walk serves all the rules of a folder."""
-    found = {r: [r.folder] if not r.glob and r.folder.exists() else [] for r in rules}
-    for folder in {rule.folder for rule in found if rule.glob}:
-        here = tuple(rule for rule in found if rule.glob and rule.folder == folder)
-        is_deep = any("**" in rule.glob for rule in here)
-        depth = None if is_deep else max(len(rule.glob) for rule in here)
-        for listing in _walk_for(here).listings(max_depth=depth):
-            for path, rule in itertools.product(listing.selected, here):
-                if rule.matches(path):
-                    found[rule].append(Path(path))
-    return found
+    """Return the existing paths that each rule matches. Rules with one folder share one walk."""
+    paths_by_rule: dict[Rule, list[Path]] = {}
+    for rule in rules:
+        paths_by_rule[rule] = []
+        if not rule.glob and rule.folder.exists():
+            paths_by_rule[rule].append(rule.folder)
+
+    glob_rules = [rule for rule in paths_by_rule if rule.glob]
+    for folder in {rule.folder for rule in glob_rules}:
+        folder_rules = tuple(rule for rule in glob_rules if rule.folder == folder)
+        if any("**" in rule.glob for rule in folder_rules):
+            max_depth = None
+        else:
+            max_depth = max(len(rule.glob) for rule in folder_rules)
+        for listing in _walk_for(folder_rules).listings(max_depth=max_depth):
+            for path in listing.selected:
+                for rule in folder_rules:
+                    if rule.matches(path):
+                        paths_by_rule[rule].append(Path(path))
+    return paths_by_rule
 
 
 _walks: Recent[tuple[Rule, ...], CachedWalk] = Recent()
 
 
 def _walk_for(rules: tuple[Rule, ...]) -> CachedWalk:
-    """The walk that selects what these rules match. They all have the same folder."""
-    known = _walks.get(rules)
-    if not known:
-        known = CachedWalk(rules[0].folder, lambda e: any(rule.matches(e.path) for rule in rules))
-        _walks.put(rules, known)
-    return known
+    """Return the cached walk that selects these rules' matches. All must have the same folder."""
+
+    def matches_any_rule(entry: os.DirEntry[str]) -> bool:
+        return any(rule.matches(entry.path) for rule in rules)
+
+    cached_walk = _walks.get(rules)
+    if not cached_walk:
+        cached_walk = CachedWalk(rules[0].folder, matches_any_rule)
+        _walks.put(rules, cached_walk)
+    return cached_walk
 
 
-def _rules(base: Path, parts: tuple[str, ...], is_watched: bool) -> Iterator[Rule]:
-    """One for each spelling of the fixed part that is on disk, as the sandbox takes only that."""
-    wild = (i for i, part in enumerate(parts) if is_watched and WILDCARD.search(part))
-    fixed = next(wild, len(parts))
-    folder = base.joinpath(*parts[:fixed])
-    for each in spellings(Path(os.path.normpath(folder))) or [folder]:
-        # Resolved, because the sandbox cannot mount over a link.
-        yield Rule(Path(os.path.realpath(each)), parts[fixed:], is_watched)
+def _rules_from(base: Path, parts: tuple[str, ...], has_wildcard: bool) -> Iterator[Rule]:
+    """Yield the rules for a pattern's path components, relative to `base`.
+
+    The components before the first wildcard become the rule's folder. Patterns ignore case and
+    Unicode normalisation, but the sandbox needs exact paths. Each existing spelling of the folder,
+    such as "Keys" and "keys", therefore gets its own rule.
+    """
+    glob_start = len(parts)
+    if has_wildcard:
+        for index, part in enumerate(parts):
+            if WILDCARD.search(part):
+                glob_start = index
+                break
+    folder = base.joinpath(*parts[:glob_start])
+    existing_spellings = spellings(Path(os.path.normpath(folder)))
+    for spelling in existing_spellings or [folder]:
+        # The sandbox hides a path by mounting over it, which it cannot do to a symlink.
+        real_folder = Path(os.path.realpath(spelling))
+        yield Rule(real_folder, parts[glob_start:], is_watched=has_wildcard)

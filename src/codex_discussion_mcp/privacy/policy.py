@@ -1,4 +1,9 @@
-"""The policy, line by line from all its sources. The narrowest wins."""
+"""Reads the policy: the settings for what Codex may read and do.
+
+The policy comes from command-line flags, policy files and Codex's own config. Each value is kept
+as a `Line` with its source, so that a message can say where it was set. Where sources disagree, the
+most restrictive value wins. docs/reference/isolation.md describes the keys.
+"""
 
 import os
 import tomllib
@@ -24,6 +29,10 @@ from codex_discussion_mcp.util.paths import user_policy_file
 from codex_discussion_mcp.util.settings import Settings, check_pattern
 from codex_discussion_mcp.util.wire import file_text
 
+# How much Codex can read, apart from what is hidden:
+# - "project": the repository, system programs and the user's toolchains.
+# - "named": also the files and folders that the caller names in a request.
+# - "disk": everything.
 Scope = Literal["project", "named", "disk"]
 SCOPES: tuple[Scope, ...] = ("project", "named", "disk")  # The narrowest is first.
 SWITCHES = ("commands", "web_search", "scratch")  # Each is on unless a line says `false`.
@@ -32,12 +41,19 @@ SWITCHES = ("commands", "web_search", "scratch")  # Each is on unless a line say
 MAX_FILE_BYTES = 64 * 2**10
 MAX_DOTS_IN_A_LINE = 500
 
-ENCRYPTED = "encrypted"  # The key of a line that no file has. It names a file that git encrypts.
-SKIP, LANGUAGE, TEST_COMMAND = "review.skip", "review.language", "review.test_command"
+# A line with this key names a file that git encrypts. A review adds such lines; no policy file can.
+ENCRYPTED = "encrypted"
+# The keys of a policy file's `[review]` table.
+SKIP = "review.skip"
+LANGUAGE = "review.language"
+TEST_COMMAND = "review.test_command"
+
+# Accepts a single string in place of a list of strings.
 _ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
 
 def _check_skip(pattern: str) -> str:
+    """Return the pattern, or raise ValueError if it would be invalid in a .gitignore file."""
     PathSpec.from_lines("gitignore", [pattern])
     return pattern
 
@@ -60,6 +76,7 @@ class _ModelsTable(BaseModel, extra="forbid", strict=True, defer_build=True):
 _TABLES: dict[object, type[BaseModel]] = {"review": _ReviewTable, "models": _ModelsTable}
 
 
+# The schema of a policy file.
 class _File(BaseModel, extra="forbid", strict=True, defer_build=True):
     deny_read: Annotated[list[Annotated[str, AfterValidator(check_pattern)]], _ONE_OR_MORE] = []
     read_scope: Scope = "named"
@@ -75,30 +92,44 @@ class _File(BaseModel, extra="forbid", strict=True, defer_build=True):
 
 @dataclass(frozen=True)
 class Line:
+    """One value of the policy. A key with a list of values has one `Line` for each."""
+
     key: str
     value: str | bool
-    source: str
-    folder: Path | None = None  # Of a project's file: its relative patterns hold from there too.
+    source: str  # Where the value was set, such as "--deny-read" or a file's path.
+    # For a project's policy file, the folder it is in. Relative patterns apply from there too.
+    folder: Path | None = None
 
 
+# A callback that takes the lines that were read, and returns the lines to use.
 PolicyEdit = Callable[[tuple[Line, ...]], Iterable[Line]]
 
 
 @dataclass(frozen=True)
 class Policy:
+    """The lines from all sources. One key may have several lines."""
+
     lines: tuple[Line, ...]
 
     def of(self, key: str) -> list[Line]:
+        """Return the lines with this key."""
         return [line for line in self.lines if line.key == key]
 
     def narrowed(self, key: str) -> Line | None:
-        """The line that switches `key` off."""
-        return next((line for line in self.of(key) if line.value is False), None)
+        """Return the first line that switches `key` off, or None if it is on."""
+        for line in self.of(key):
+            if line.value is False:
+                return line
+        return None
 
     @property
     def scope(self) -> Scope:
-        given = self.values("read_scope")
-        return next((scope for scope in SCOPES if scope in given), "named")
+        """The narrowest scope that any line asks for. The default is "named"."""
+        requested = self.values("read_scope")
+        for scope in SCOPES:
+            if scope in requested:
+                return scope
+        return "named"
 
     def values(self, key: str) -> list[str]:
         return [str(line.value).strip() for line in self.of(key)]
@@ -109,7 +140,7 @@ class Policy:
 
 
 def user_policy(settings: Settings, config: Config, project: Path) -> Policy:
-    """The lines that the user and the administrator have set. `project.py` adds the project's."""
+    """Return the policy that the user and the administrator have set, without the project's."""
     profile = f"the Codex profile {config.default_permissions!r}"
     return Policy(
         (
@@ -122,7 +153,11 @@ def user_policy(settings: Settings, config: Config, project: Path) -> Policy:
 
 
 def read_file(path: Path, content: bytes | None = None) -> dict[str, Any]:
-    """A policy file's values. `content` takes the place of what is on disk."""
+    """Return a policy file's values, with dotted keys such as "review.skip" for those in tables.
+
+    If `content` is given, the file is not read from disk. A missing file has no values. Raise
+    INVALID_POLICY if the file is invalid.
+    """
     if content is None and not os.path.lexists(path):
         return {}
     try:
@@ -130,23 +165,32 @@ def read_file(path: Path, content: bytes | None = None) -> dict[str, Any]:
             raise ValueError("it is not a regular file")
         parsed = _File.model_validate(parse_toml(path, content))
     except ValidationError as error:
-        fault = error.errors()[0]
-        cause = fault["msg"].removeprefix("Value error, ")
-        if fault["type"] == "extra_forbidden":
-            table = _TABLES[fault["loc"][0]] if len(fault["loc"]) > 1 else _File
-            cause = f"no such key; there are {', '.join(table.model_fields)}"
-        key = ".".join(part for part in fault["loc"] if isinstance(part, str))
-        raise invalid_policy(path, f"{key}: {cause}") from None
+        raise invalid_policy(path, _describe_first_error(error)) from None
     except (OSError, ValueError, RecursionError) as error:
         raise invalid_policy(path, f"it cannot be read as TOML in UTF-8: {error}") from None
     values = parsed.model_dump(exclude_unset=True)
-    for name in map(str, _TABLES):
-        values |= {f"{name}.{key}": value for key, value in values.pop(name, {}).items()}
+    for table_name in map(str, _TABLES):
+        table = values.pop(table_name, {})
+        for key, value in table.items():
+            values[f"{table_name}.{key}"] = value
     return values
 
 
+def _describe_first_error(error: ValidationError) -> str:
+    """Return "key: cause" for the first problem that pydantic found in a policy file."""
+    first_error = error.errors()[0]
+    location = first_error["loc"]  # For example ("review", "skip", 0).
+    cause = first_error["msg"].removeprefix("Value error, ")
+    if first_error["type"] == "extra_forbidden":
+        is_in_a_table = len(location) > 1
+        schema = _TABLES[location[0]] if is_in_a_table else _File
+        cause = f"no such key; there are {', '.join(schema.model_fields)}"
+    key = ".".join(part for part in location if isinstance(part, str))
+    return f"{key}: {cause}"
+
+
 def with_users_models(config: Config) -> Config:
-    """The `[models]` table of the user's own file wins over Codex's config."""
+    """Return Codex's config, overridden by the `[models]` table of the user's policy file."""
     values = read_file(user_policy_file())
     default = values.get("models.default")
     return replace(
@@ -159,7 +203,10 @@ def with_users_models(config: Config) -> Config:
 
 
 def parse_toml(path: Path, content: bytes | None) -> dict[str, Any]:
-    """Parses a file that anyone may have written. `content` takes the place of what is on disk."""
+    """Parse an untrusted TOML file. Raise INVALID_POLICY if parsing it would be too costly.
+
+    If `content` is given, the file is not read from disk.
+    """
     if content is None:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -173,40 +220,45 @@ def parse_toml(path: Path, content: bytes | None) -> dict[str, Any]:
 
 
 def _from_flags(settings: Settings) -> Iterator[Line]:
-    given: dict[str, Any] = {
+    """Yield the lines that the command-line flags set, each with its flag as the source."""
+    values: dict[str, Any] = {
         "deny_read": [*settings.deny_read],
         "allow_read": [*settings.allow_read],
         "pass_env": [*settings.pass_env],
     }
     if settings.read_scope:
-        given["read_scope"] = settings.read_scope
+        values["read_scope"] = settings.read_scope
     if settings.no_commands:
-        given["commands"] = False
+        values["commands"] = False
     if settings.no_web_search:
-        given["web_search"] = False
+        values["web_search"] = False
     if settings.no_scratch:
-        given["scratch"] = False
+        values["scratch"] = False
     if settings.trust_project_config:
-        given["trust_project_config"] = True
-    for key, value in given.items():
-        flag = ("--no-" if value is False else "--") + key.replace("_", "-")
+        values["trust_project_config"] = True
+    for key, value in values.items():
+        prefix = "--no-" if value is False else "--"
+        flag = prefix + key.replace("_", "-")
         yield from lines_of({key: value}, flag)
 
 
 def denial_lines(config: Config, project: Path, source: str) -> Iterator[Line]:
-    """The denials of the permission profile that a Codex config selects."""
+    """Yield a line for each path that the permission profile selected by a Codex config denies."""
     for pattern in config.denials():
-        # Such a profile grants the project again further down, which a denial of ours cannot.
         if project.is_relative_to(os.path.expanduser(pattern)):
+            # A profile may deny a folder such as ~ and grant the project inside it. `deny_read` has
+            # no exceptions and would hide the project, so the narrowest scope is used instead.
             yield Line("read_scope", "project", source)
         else:
             yield Line("deny_read", pattern, source)
 
 
 def lines_of(values: dict[str, Any], source: str, folder: Path | None = None) -> Iterator[Line]:
+    """Yield a line for each value, or for each item of a value that is a list."""
     for key, value in values.items():
-        for each in value if isinstance(value, list) else [value]:
-            yield Line(key, each, source, folder)
+        items = value if isinstance(value, list) else [value]
+        for item in items:
+            yield Line(key, item, source, folder)
 
 
 def invalid_policy(path: Path, cause: str) -> DiscussionError:

@@ -1,4 +1,8 @@
-"""All that Codex may see in one project, as one value. The profile is derived from it."""
+"""`ReadAccess`, the immutable value that says what Codex may see in one project.
+
+`apply.py` builds it, and `profile.py` turns it into the sandbox's permissions. This server also
+reads files itself, outside the sandbox, and checks them with the methods here before sending them.
+"""
 
 import os
 from dataclasses import dataclass, field, replace
@@ -16,32 +20,41 @@ from codex_discussion_mcp.util.system import is_in_system
 
 @dataclass(frozen=True)
 class ReadAccess:
-    project: Path
-    root: Path  # Of its repository, or else the project itself.
+    """The paths and environment variables that Codex may see in a project.
+
+    Two values are compared to tell whether a loaded thread's sandbox is still up to date.
+    """
+
+    project: Path  # The folder that Codex works in.
+    root: Path  # The root of the project's git checkout, or the project itself outside git.
     policy: Policy
     scope: Scope
-    hidden: frozenset[Path]  # Resolved, and none inside another.
-    rules: tuple[Rule, ...]  # The user's own, which also hold for files that are yet to appear.
-    watched: tuple[Rule, ...]  # Their wildcards, cut to what the sandbox can take.
-    allowed: tuple[Path, ...]
-    needed: tuple[Path, ...]  # Toolchains and git's folders, as they are spelled.
-    variables: dict[str, str]
+    hidden: frozenset[Path]  # The real paths that are hidden. None lies inside another.
+    rules: tuple[Rule, ...]  # From `deny_read`. They also cover files that do not exist yet.
+    watched: tuple[Rule, ...]  # The rules whose globs go to the sandbox, split to suit it.
+    allowed: tuple[Path, ...]  # From `allow_read`.
+    needed: tuple[Path, ...]  # Toolchains and git folders that commands need. Some are symlinks.
+    variables: dict[str, str]  # The environment variables of commands.
     project_files: ProjectFiles = field(compare=False)
-    finder: HiddenFinder = field(compare=False)  # Tells what is hidden at a later moment.
-    folders: tuple[Path, ...] = ()  # Those that the caller has named.
-    checkouts: tuple[Path, ...] = ()  # The repositories in all that Codex can read.
-    committed: frozenset[Path] = frozenset()  # Named like secrets, but in HEAD.
-    # Settings files with a credential. Only the user's own tests can read the first kind.
+    finder: HiddenFinder = field(compare=False)  # Repeats the search for the paths to hide.
+    folders: tuple[Path, ...] = ()  # The further folders that the caller has named.
+    checkouts: tuple[Path, ...] = ()  # The git checkouts in the folders that Codex works in.
+    committed: frozenset[Path] = frozenset()  # Files named like secrets, but committed and visible.
+    # Settings files with a credential that only the user's own test command can read.
     private_settings: frozenset[Path] = frozenset()
+    # Settings files with a credential that commands can read. The credential is masked in output.
     masked_settings: frozenset[Path] = frozenset()
     is_for_users_tests: bool = False
-    linked: frozenset[tuple[int, int]] = frozenset()  # Hidden files that have hard links.
+    # The device and inode of each hidden file that has hard links.
+    linked: frozenset[tuple[int, int]] = frozenset()
     warnings: tuple[str, ...] = ()
-    withheld: tuple[str, ...] = field(default=(), compare=False)  # Variables that could be passed.
+    # The names of the user's variables that commands do not get, but that `pass_env` could pass.
+    withheld: tuple[str, ...] = field(default=(), compare=False)
+    # The `deny_read` patterns that match nothing on disk.
     unmatched: tuple[str, ...] = field(default=(), compare=False)
 
     def for_users_tests(self) -> "ReadAccess":
-        """The wider view of the user's own test command, whose output Codex never gets."""
+        """Return the wider access for the user's test command, whose output Codex never gets."""
         return replace(
             self,
             scope="disk" if self.scope == "named" else self.scope,
@@ -50,7 +63,7 @@ class ReadAccess:
         )
 
     def with_hidden(self, now: Hidden) -> "ReadAccess":
-        """This access after a later search. What was hidden before stays hidden."""
+        """Return this access, updated with a later search. What was hidden before stays hidden."""
         return replace(
             self,
             hidden=frozenset(outermost(self.hidden | now.paths)),
@@ -60,23 +73,30 @@ class ReadAccess:
         )
 
     def hides(self, path: Path) -> bool:
-        """Whether a path is hidden, as it is given or as it resolves."""
+        """Return whether a path is hidden under any name: by symlink, hard link or bind mount."""
         real = Path(os.path.realpath(path))
         names = {str(normalised(path)), str(real), *map(str, other_paths([real]))}
         return any(map(self.hides_name, names)) or identity(real) in self.linked
 
     def hides_name(self, path: str) -> bool:
-        """Whether this absolute name is hidden. It looks at no file, so it suits a long list."""
-        return folded(f"{path}/").startswith(self._prefixes) or any(
-            rule.covers(path) for rule in self.rules
-        )
+        """Return whether an absolute path is hidden, judging by its text alone.
+
+        Unlike `hides`, this does not touch the disk, so it is fast enough for long lists.
+        """
+        if folded(f"{path}/").startswith(self._hidden_prefixes):
+            return True
+        return any(rule.covers(path) for rule in self.rules)
 
     def hides_file(self, name: str) -> bool:
-        """Whether a file's content is hidden in every commit. `name` is from the root."""
+        """Return `hides_version` for a path that is relative to the repository's root."""
         return self.hides_version(f"{self.root}/{name}")
 
     def hides_version(self, path: str) -> bool:
-        """As `hides_name`, and also for a secret that only git still has."""
+        """Return whether the versions that git has of this absolute path are hidden.
+
+        Beyond `hides_name`, this covers a secret file that exists only in git, such as a `.env`
+        that was committed and later deleted.
+        """
         if self.hides_name(path):
             return True
         if self.is_for_users_tests or not is_secret_path(path):
@@ -84,22 +104,25 @@ class ReadAccess:
         return Path(path) not in self.committed and Path(path) not in self.allowed
 
     @cached_property
-    def _prefixes(self) -> tuple[str, ...]:
+    def _hidden_prefixes(self) -> tuple[str, ...]:
+        """The hidden paths, case-folded and each with a trailing slash."""
         return tuple(folded(os.path.join(path, "")) for path in self.hidden)
 
     def is_near(self, path: Path) -> bool:
-        """Whether a path is in the repository, or in one that the user or the caller has named."""
+        """Return whether a path resolves into the repository, `allow_read` or a named folder."""
         real = Path(os.path.realpath(path))
         return any(map(real.is_relative_to, (self.root, *self.allowed, *self.folders)))
 
     def is_in_scope(self, path: Path) -> bool:
-        """Whether commands can reach a path, unless it is hidden."""
-        # A link outside the scope is not there for a command, wherever it points.
-        place = Path(os.path.realpath(path.parent), path.name)
-        is_there = self._is_granted(path) or self._is_granted(place)
-        return is_there and self._is_granted(Path(os.path.realpath(path)))
+        """Return whether commands can reach a path, leaving aside whether it is hidden."""
+        # For a symlink, both the link itself and its target must be visible in the sandbox.
+        location = Path(os.path.realpath(path.parent), path.name)
+        if not (self._is_granted(path) or self._is_granted(location)):
+            return False
+        return self._is_granted(Path(os.path.realpath(path)))
 
     def _is_granted(self, path: Path) -> bool:
+        """Return whether a path, taken literally, lies in what the sandbox makes readable."""
         if self.scope == "disk" or is_in_system(path):
             return True
         grants = (self.root, *self.allowed, *self.folders, *self.needed)
@@ -107,25 +130,34 @@ class ReadAccess:
 
     @property
     def scope_advice(self) -> str:
+        """A sentence for a warning, on how to let Codex read files that are outside its scope."""
         if self.scope == "project":
             return "The user can add them with --allow-read"
         return "Attach them with `files`, or name their folder with `folders` (--folder)"
 
     def may_send(self, path: Path) -> bool:
-        """Whether we may send a file that we read ourselves, outside the sandbox."""
-        return (self.scope == "disk" or self.is_near(path)) and self._is_public(path)
+        """Return whether this server may read a file, outside the sandbox, and send it to Codex."""
+        if self.scope != "disk" and not self.is_near(path):
+            return False
+        return self._is_safe_to_send(path)
 
     def may_attach(self, path: Path) -> bool:
-        """As `may_send`, for a file that the caller has named."""
+        """Return whether a file that the caller has named may be sent to Codex.
+
+        Unlike with `may_send`, the file may lie anywhere, unless the scope is "project".
+        """
         if self.is_near(path):
-            return self._is_public(path)
-        # The caller has named the link, and anyone may have aimed it.
-        is_a_link_out = normalised(path).is_relative_to(self.root)
-        if self.scope == "project" or (self.scope == "named" and is_a_link_out):
+            return self._is_safe_to_send(path)
+        if self.scope == "project":
+            return False
+        # A path in the repository that resolves outside it goes through a symlink. The caller has
+        # named only that symlink, and anyone who can commit may have chosen its target.
+        links_out_of_repository = normalised(path).is_relative_to(self.root)
+        if self.scope == "named" and links_out_of_repository:
             return False
         is_secret = is_secret_path(str(path)) or is_secret_path(os.path.realpath(path))
-        return self._is_public(path) and not is_secret
+        return self._is_safe_to_send(path) and not is_secret
 
-    def _is_public(self, path: Path) -> bool:
-        # The sandbox has its own /proc. Ours holds every variable of this user's processes.
+    def _is_safe_to_send(self, path: Path) -> bool:
+        # Outside the sandbox, /proc has the environment variables of all the user's processes.
         return not self.hides(path) and not os.path.realpath(path).startswith("/proc/")

@@ -1,4 +1,8 @@
-"""The tools through which Codex reads where it runs no commands. No sandbox stands behind them."""
+"""The tools with which the model reads the project when Codex cannot or may not run commands.
+
+The tools run in this process, outside any sandbox, so they have to enforce the policy themselves.
+Each tool is a pydantic model of its arguments, whose docstring and schema are sent to the model.
+"""
 
 import asyncio
 import io
@@ -7,7 +11,7 @@ import os
 import re
 import stat
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -30,29 +34,37 @@ from codex_discussion_mcp.util.wire import (
 
 MAX_RESULT_BYTES = 36_000  # Codex cuts the middle out of a tool's output above 40,000.
 MAX_LINE_CHARACTERS = 2000
-MAX_SCAN_BYTES = 16 * 2**20
-INDEX_REVISION = ":0"
-_CUT = "[Cut here. Ask for less, or for the next part.]"
+MAX_SCAN_BYTES = 16 * 2**20  # How much of a file, or of git's output, a tool looks at.
+INDEX_REVISION = ":0"  # Stands for the staged version of a file, as in `git show :0:path`.
+_CUT_NOTICE = "[Cut here. Ask for less, or for the next part.]"
 
 
 class HiddenError(DiscussionError):
+    """The model has asked for a path that the policy does not let it read."""
+
     def __init__(self, path: str) -> None:
         super().__init__("INVALID_ARGUMENT", f"The user's policy keeps {path!r} from you.")
         self.path = path
 
 
-def guarded(access: ReadAccess, typed: str) -> Path:
-    """The real path, if the tools may look there."""
-    path = access.project / os.path.expanduser(typed)
+def _resolve_readable(access: ReadAccess, requested: str) -> Path:
+    """Return the real path for one that the model asked for. Raise HiddenError if not allowed."""
+    path = access.project / os.path.expanduser(requested)
     real = Path(os.path.realpath(path))
-    in_git = ".git" in str(real).casefold().split("/")  # A remote's address may hold a token.
-    if in_git or not (access.is_near(real) and access.may_send(path)):
-        raise HiddenError(typed)
+    # Nothing in `.git` is readable, since a remote's URL in its config may hold a token.
+    if ".git" in str(real).casefold().split("/"):
+        raise HiddenError(requested)
+    if not (access.is_near(real) and access.may_send(path)):
+        raise HiddenError(requested)
     return real
 
 
 def open_regular(real: Path) -> BinaryIO:
-    """Opens a regular file. It neither waits on a pipe nor follows a link that has appeared."""
+    """Open a regular file for reading. Raise ValueError for any other kind of file.
+
+    Even if the file is replaced after the check, this neither blocks on a pipe nor follows a
+    symlink.
+    """
     if not stat.S_ISREG(real.lstat().st_mode):
         raise ValueError("it is not a regular file")
     return open(real, "rb", opener=open_plainly)
@@ -62,7 +74,8 @@ class ReadingTool(BaseModel, extra="forbid", defer_build=True):
     path: str = Field(".", description="Relative to the project.")
 
     @abstractmethod
-    async def lines(self, access: ReadAccess, real: Path, masker: Masker) -> Iterable[str]: ...
+    async def lines(self, access: ReadAccess, real: Path, masker: Masker) -> Iterable[str]:
+        """Run the tool, and return its output. `real` is `self.path`, resolved and checked."""
 
 
 class ReadFile(ReadingTool):
@@ -77,24 +90,24 @@ class ReadFile(ReadingTool):
             if access.hides_version(str(real)):
                 raise HiddenError(self.path)
             git = await Git.at(access.root)
-            state = (
-                INDEX_REVISION
-                if self.revision == INDEX_REVISION
-                else await git.required_commit(self.revision)
-            )
-            name = f"{state}:{real.relative_to(access.root)}"
-            data = await _git(git, "cat-file", "blob", name)
+            if self.revision == INDEX_REVISION:
+                revision = INDEX_REVISION
+            else:
+                revision = await git.required_commit(self.revision)
+            name = f"{revision}:{real.relative_to(access.root)}"
+            data = await _run_git(git, "cat-file", "blob", name)
         else:
             with open_regular(real) as file:
                 data = await asyncio.to_thread(file.read, MAX_SCAN_BYTES)
         if is_binary(data[:SNIFFED_BYTES]):
             raise ValueError("it is a binary file")
-        # Before it is cut, since a line of a private key may be known only by those before it.
+        # Mask the whole text before picking lines from it. A line of a private key may be
+        # recognisable only by the lines before it.
         text = await asyncio.to_thread(lambda: masker.mask(file_text(data)))
         numbered = enumerate(io.StringIO(text, newline="\n"), 1)
         wanted = itertools.islice(numbered, self.start_line - 1, self.end_line)
         lines = (f"{number}: {line.rstrip()}" for number, line in wanted)
-        return itertools.chain(lines, _if_cut(data))
+        return itertools.chain(lines, _notice_if_truncated(data))
 
 
 class ListFiles(ReadingTool):
@@ -103,8 +116,13 @@ class ListFiles(ReadingTool):
     async def lines(self, access: ReadAccess, real: Path, masker: Masker) -> Iterable[str]:
         with os.scandir(real) as listing:
             entries = list(itertools.islice(listing, MAX_RESULT_BYTES))
-        shown = (entry for entry in entries if not access.hides_name(entry.path))
-        return sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in shown)
+        names = []
+        for entry in entries:
+            if access.hides_name(entry.path):
+                continue
+            suffix = "/" if entry.is_dir(follow_symlinks=False) else ""
+            names.append(entry.name + suffix)
+        return sorted(names)
 
 
 class SearchFiles(ReadingTool):
@@ -114,18 +132,28 @@ class SearchFiles(ReadingTool):
     ignore_case: bool = False
 
     async def lines(self, access: ReadAccess, real: Path, masker: Masker) -> Iterable[str]:
-        folder, only = (real, []) if real.is_dir() else (real.parent, [literal(real.name)])
-        found = await _git(
-            Git(folder),
-            *("grep", "--no-index", "--exclude-standard", "--no-textconv", "--no-color"),
-            *("--no-full-name", "--no-column", "-EInz", *["-i"] * self.ignore_case),
-            *("-e", self.pattern, "--", *only),
-        )
-        # A name may hold a line break, so the fields are told apart by their NULs.
-        hits = re.finditer(r"([^\0]+)\0(\d+)\0([^\n]*)\n", os.fsdecode(found))
-        shown = (hit for hit in hits if not access.hides_name(str(folder / hit[1])))
-        lines = (f"{os.path.relpath(folder / h[1], access.project)}:{h[2]}:{h[3]}" for h in shown)
-        return itertools.chain(lines, _if_cut(found))
+        if real.is_dir():
+            folder = real
+            pathspecs = []
+        else:
+            folder = real.parent
+            pathspecs = [literal(real.name)]
+        flags = ["--no-index", "--exclude-standard", "--no-textconv", "--no-color"]
+        flags += ["--no-full-name", "--no-column", "-EInz"]
+        if self.ignore_case:
+            flags.append("-i")
+        output = await _run_git(Git(folder), "grep", *flags, "-e", self.pattern, "--", *pathspecs)
+        return itertools.chain(_visible_hits(output, folder, access), _notice_if_truncated(output))
+
+
+def _visible_hits(grep_output: bytes, folder: Path, access: ReadAccess) -> Iterator[str]:
+    """Yield "path:line:text" for each hit of `git grep -nz` in `folder`, except in hidden files."""
+    # A hit is "name\0number\0text\n". The name may itself contain a line break.
+    for hit in re.finditer(r"([^\0]+)\0(\d+)\0([^\n]*)\n", os.fsdecode(grep_output)):
+        name, line_number, text = hit.groups()
+        path = folder / name
+        if not access.hides_name(str(path)):
+            yield f"{os.path.relpath(path, access.project)}:{line_number}:{text}"
 
 
 class GitDiff(ReadingTool):
@@ -137,15 +165,20 @@ class GitDiff(ReadingTool):
 
     async def lines(self, access: ReadAccess, real: Path, masker: Masker) -> Iterable[str]:
         git = await Git.at(access.root)
-        empty = await git.empty_tree()
-        sides = [
-            n if n == empty else await git.required_commit(n) for n in (self.base, self.head) if n
-        ]
-        diff = ["diff", *DIFF_FLAGS, *["--cached"] * self.staged, *sides]
-        within = ["--", literal(real.relative_to(access.root))]
-        names = await git.paths(*diff, "--name-only", "-z", *within)
+        empty_tree = await git.empty_tree()
+        diff = ["diff", *DIFF_FLAGS]
+        if self.staged:
+            diff.append("--cached")
+        for revision in (self.base, self.head):
+            if revision == empty_tree:  # A first commit is compared with this, which is no commit.
+                diff.append(revision)
+            elif revision:
+                diff.append(await git.required_commit(revision))
+        pathspec = literal(real.relative_to(access.root))
+        names = await git.paths(*diff, "--name-only", "-z", "--", pathspec)
         hidden = [name for name in names if access.hides_file(name)]
-        text = await _git(git, *diff, *within, *(literal(name, ",exclude") for name in hidden))
+        exclusions = [literal(name, ",exclude") for name in hidden]
+        text = await _run_git(git, *diff, "--", pathspec, *exclusions)
         notes = [f"[{len(hidden)} hidden files are left out.]"] if hidden else []
         return [*notes, *text.decode(errors="replace").split("\n")]
 
@@ -158,19 +191,16 @@ class GitLog(ReadingTool):
 
     async def lines(self, access: ReadAccess, real: Path, masker: Masker) -> Iterable[str]:
         git = await Git.at(access.root)
-        text = await _git(
-            git,
-            *("log", "--no-patch", "--format=%H %as %an%n%w(0,4,4)%B", f"--max-count={self.count}"),
-            *(
-                await git.required_commit(self.revision),
-                "--",
-                literal(real.relative_to(access.root)),
-            ),
-        )
+        commit = await git.required_commit(self.revision)
+        pathspec = literal(real.relative_to(access.root))
+        # Each commit gets a line with its id, date and author, and then its message, indented.
+        flags = ["--no-patch", "--format=%H %as %an%n%w(0,4,4)%B", f"--max-count={self.count}"]
+        text = await _run_git(git, "log", *flags, commit, "--", pathspec)
         return text.decode(errors="replace").split("\n")
 
 
-# Codex stores these with a thread, and offers the model that version for as long as it lasts.
+# Codex stores the tools' names and schemas with a thread when it starts. An old thread keeps
+# calling the tools as they were defined then, even after this server is upgraded.
 TOOLS: dict[str, type[ReadingTool]] = {
     "read_file": ReadFile,
     "list_files": ListFiles,
@@ -181,18 +211,26 @@ TOOLS: dict[str, type[ReadingTool]] = {
 
 
 def specifications() -> list[Json]:
+    """Return each tool's name, description and JSON schema, in the form that Codex takes."""
     return [
-        {"type": "function", "name": name, "description": tool.__doc__}
-        | {"inputSchema": tool.model_json_schema()}
+        {
+            "type": "function",
+            "name": name,
+            "description": tool.__doc__,
+            "inputSchema": tool.model_json_schema(),
+        }
         for name, tool in TOOLS.items()
     ]
 
 
 async def use_tool(access: ReadAccess, masker: Masker, name: str, arguments: Json) -> str:
+    """Run a tool that the model has called, and return its output. Raise if the call fails."""
     try:
-        given = {key: value for key, value in arguments.items() if value is not None}
-        tool = TOOLS[name].model_validate(given)
-        return _bounded(await tool.lines(access, guarded(access, tool.path), masker))
+        non_null = {key: value for key, value in arguments.items() if value is not None}
+        tool = TOOLS[name].model_validate(non_null)
+        real = _resolve_readable(access, tool.path)
+        lines = await tool.lines(access, real, masker)
+        return _join_within_limits(lines)
     except ValidationError as error:
         faults = (f"{fault['loc']}: {fault['msg']}" for fault in error.errors())
         raise invalid(one_line("; ".join(faults), 500)) from None
@@ -200,26 +238,34 @@ async def use_tool(access: ReadAccess, masker: Masker, name: str, arguments: Jso
         raise invalid(f"{name} failed: {one_line(str(error), 500)}") from None
 
 
-async def _git(git: Git, *words: str) -> bytes:
-    done = await git.run(*words, seconds=timing.READING_TOOL, max_bytes=MAX_SCAN_BYTES)
-    found_nothing = words[0] == "grep" and done.status == 1
-    if done.status != 0 and len(done.output) < MAX_SCAN_BYTES and not found_nothing:
-        raise failure_of(words[0], done)
-    return done.output
+async def _run_git(git: Git, *arguments: str) -> bytes:
+    """Return git's output, up to MAX_SCAN_BYTES. Raise DiscussionError if git fails."""
+    subcommand = arguments[0]
+    done = await git.run(*arguments, seconds=timing.READING_TOOL, max_bytes=MAX_SCAN_BYTES)
+    found_nothing = subcommand == "grep" and done.status == 1
+    reached_limit = len(done.output) >= MAX_SCAN_BYTES
+    if done.status == 0 or found_nothing or reached_limit:
+        return done.output
+    raise failure_of(subcommand, done)
 
 
-def _if_cut(data: bytes) -> list[str]:
-    return ["[Only the first 16 MiB were looked at.]"] * (len(data) == MAX_SCAN_BYTES)
+def _notice_if_truncated(data: bytes) -> list[str]:
+    if len(data) == MAX_SCAN_BYTES:
+        return ["[Only the first 16 MiB were looked at.]"]
+    return []
 
 
-def _bounded(lines: Iterable[str]) -> str:
-    kept, room = [], MAX_RESULT_BYTES
+def _join_within_limits(lines: Iterable[str]) -> str:
+    """Join the lines, shortening long ones, and stop with a notice at MAX_RESULT_BYTES."""
+    kept = []
+    bytes_left = MAX_RESULT_BYTES
     for line in lines:
         if len(line) > MAX_LINE_CHARACTERS:
             line = line[:MAX_LINE_CHARACTERS] + "[…]"
-        room -= len(encode(line))  # As JSON, in which the model's script may print it.
-        if room < 0:
-            kept.append(_CUT)
+        # Count the line's size as JSON. The model may call a tool from a script that prints JSON.
+        bytes_left -= len(encode(line))
+        if bytes_left < 0:
+            kept.append(_CUT_NOTICE)
             break
         kept.append(line)
     return "\n".join(kept) or "[Nothing.]"

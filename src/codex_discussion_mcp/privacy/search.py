@@ -1,7 +1,9 @@
 """Searches the folders that Codex can read for files that are named like secrets.
 
-This runs around each of Codex's commands. So it goes by names alone, and while nothing changes it
-only asks for the time of each folder.
+The search runs before and after each of Codex's commands, so it has to be fast. It looks at names
+and not at contents, and while nothing changes it needs only one `stat` for each folder.
+
+A file with such a name that is committed is not hidden, unless a git filter encrypts it.
 """
 
 import asyncio
@@ -22,33 +24,42 @@ from codex_discussion_mcp.util.paths import Stamp
 from codex_discussion_mcp.util.recent import Recent
 from codex_discussion_mcp.util.secret_names import is_secret_path
 
-CROWD = 50  # So many secrets in one folder hide the folder, as each entry slows every command.
+# A folder with this many secret files is hidden whole, since each hidden path slows every command.
+# Git is also asked about all files, and not about each by name, once there are this many.
+MANY_FILES = 50
 
 _walks: Recent[tuple[Path, int | None], CachedWalk] = Recent()
+# For each checkout, a stamp of its git folder, and whether each file asked about is committed.
 _committed_files: Recent[Path, tuple[Stamp, dict[Path, bool]]] = Recent()
 
 
 @dataclass
 class Found:
-    """What a search has found."""
+    """The results of a `Search`, over all of its folders."""
 
-    secrets: set[Path] = field(default_factory=set)  # Uncommitted ones, and those git encrypts.
-    committed: set[Path] = field(default_factory=set)  # Named like secrets, but they are in HEAD.
-    checkouts: list[Path] = field(default_factory=list)
+    # The paths to hide: uncommitted secret files, files that git encrypts, and folders that have
+    # many secret files or could not be searched.
+    secrets: set[Path] = field(default_factory=set)
+    committed: set[Path] = field(default_factory=set)  # Files named like secrets, but committed.
+    checkouts: list[Path] = field(default_factory=list)  # The roots of git checkouts.
 
 
 @dataclass
-class _Walked:
-    """What one walk has come across."""
+class _WalkResult:
+    """What the walk of one folder has found, before git is asked about any of it."""
 
-    named: set[Path] = field(default_factory=set)  # The real paths of files with secrets' names.
-    attribute_files: list[Path] = field(default_factory=list)
+    named: set[Path] = field(default_factory=set)  # The real paths of files named like secrets.
+    attribute_files: list[Path] = field(default_factory=list)  # The .gitattributes files.
     checkouts: list[Path] = field(default_factory=list)
-    closed: set[Path] = field(default_factory=set)  # On a Mac, opening one raises a dialog.
+    # The folders that were skipped, because opening them makes macOS prompt the user.
+    closed: set[Path] = field(default_factory=set)
 
 
 class Search:
-    """`is_denied` tells the folders that the policy hides anyway, which need no search."""
+    """Searches folders for secret files, and collects the results in `found`.
+
+    A subfolder is skipped if `is_denied` returns true for it, which means that it is hidden anyway.
+    """
 
     def __init__(self, project: Path, is_denied: Callable[[str], bool]) -> None:
         self.found = Found()
@@ -56,29 +67,30 @@ class Search:
         self._is_denied = is_denied
 
     async def add(self, folder: Path) -> None:
-        """Searches a folder that Codex works in, and notes the checkouts in it."""
+        """Search a folder that Codex works in, at any depth, and record the checkouts in it."""
         checkouts = await self.add_related(folder, None)
-        self.found.checkouts += [each for each in checkouts if each not in self.found.checkouts]
+        self.found.checkouts += [root for root in checkouts if root not in self.found.checkouts]
 
     async def add_related(self, folder: Path, max_depth: int | None) -> list[Path]:
-        """Searches a folder for secret files. Returns the checkouts in it."""
+        """Search a folder for secret files. Return the checkouts in it, without recording them."""
         walked = await asyncio.to_thread(self._walk, folder, max_depth)
         committed = await _committed(walked.named)
         self.found.committed |= committed
-        self.found.secrets |= self._with_crowds_as_folders(walked.named - committed)
+        self.found.secrets |= self._collapse_into_folders(walked.named - committed)
         self.found.secrets |= walked.closed
         self.found.secrets.update(await encrypted_on_disk(walked.attribute_files, walked.checkouts))
         return walked.checkouts
 
-    def _walk(self, top: Path, max_depth: int | None) -> _Walked:
-        walked = _Walked()
-        closed = prompting_folders()
+    def _walk(self, top: Path, max_depth: int | None) -> _WalkResult:
+        walked = _WalkResult()
+        prompting = prompting_folders()
 
         def enters(folder: str) -> bool:
-            if folder in closed:
+            if folder in prompting:
                 walked.closed.add(Path(folder))
                 return False
-            # It skips by name only: a marker such as pyvenv.cfg can be put beside any secret.
+            # Folders such as node_modules are skipped by name only. A marker file like pyvenv.cfg
+            # cannot be trusted, since a branch could put one beside any secret.
             is_a_package_folder = folder.rpartition("/")[2] in PACKAGE_FOLDERS
             return not (is_a_package_folder or self._is_denied(folder))
 
@@ -90,26 +102,29 @@ class Search:
             for path in map(Path, listing.selected):
                 if path.name == ".gitattributes":
                     walked.attribute_files.append(path)
-                elif path.name == ".git" and root_of(path.parent) == path.parent:
-                    walked.checkouts.append(path.parent)
-                elif path.name != ".git" and os.path.isfile(path):
+                elif path.name == ".git":
+                    if root_of(path.parent) == path.parent:
+                        walked.checkouts.append(path.parent)
+                elif os.path.isfile(path):
                     walked.named.add(Path(os.path.realpath(path)))
         walked.checkouts.sort()
         return walked
 
-    def _with_crowds_as_folders(self, files: set[Path]) -> set[Path]:
+    def _collapse_into_folders(self, files: set[Path]) -> set[Path]:
+        """Replace many files of one folder with that folder, unless it contains the project."""
         counts = Counter(path.parent for path in files)
-        crowded = {folder for folder, count in counts.items() if count >= CROWD}
-        crowded -= {self._project, *self._project.parents}
-        return {path.parent if path.parent in crowded else path for path in files}
+        folders = {folder for folder, count in counts.items() if count >= MANY_FILES}
+        folders -= {self._project, *self._project.parents}
+        other_files = {path for path in files if path.parent not in folders}
+        return folders | other_files
 
 
 def _walk_of(top: Path, max_depth: int | None) -> CachedWalk:
-    known = _walks.get((top, max_depth))
-    if not known:
-        known = CachedWalk(top, _is_of_interest)
-        _walks.put((top, max_depth), known)
-    return known
+    cached_walk = _walks.get((top, max_depth))
+    if not cached_walk:
+        cached_walk = CachedWalk(top, _is_of_interest)
+        _walks.put((top, max_depth), cached_walk)
+    return cached_walk
 
 
 def _is_of_interest(entry: os.DirEntry[str]) -> bool:
@@ -125,29 +140,37 @@ def _too_large(folder: Path) -> DiscussionError:
 
 
 async def _committed(paths: set[Path]) -> set[Path]:
-    """Those of these files that are both in HEAD and in the index."""
+    """Return the files among `paths` that are both in HEAD and in the index of their checkout."""
     by_checkout = defaultdict(list)
     for path in paths:
         by_checkout[root_of(path.parent)].append(path)
     committed: set[Path] = set()
     for root, files in by_checkout.items():
         if root:
-            with suppress(DiscussionError):  # In doubt, it is a secret.
+            with suppress(DiscussionError):  # If git fails, the files are treated as secrets.
                 committed |= await _committed_in(root, files)
     return committed
 
 
 async def _committed_in(root: Path, files: list[Path]) -> set[Path]:
-    known = _committed_files.get(root)
-    if not (known and known[0].holds() and known[1].keys() >= set(files)):
-        own = git_folders(root)[0]
-        stamp = Stamp.of([own, own / "logs/HEAD", own / "reftable"])
-        only = [literal(file.relative_to(root)) for file in files] if len(files) < CROWD else []
-        names = set(await Git(root).paths("ls-files", "-z", "--", *only))
-        if names:
-            # Before the first commit, ls-tree fails and prints nothing.
-            in_head = await Git(root).run("ls-tree", "-r", "-z", "--name-only", "HEAD", "--", *only)
-            names &= set(os.fsdecode(in_head.output).split("\0"))
-        known = stamp, {file: str(file.relative_to(root)) in names for file in files}
-        _committed_files.put(root, known)
-    return {file for file in files if known[1][file]}
+    """Return the committed ones among one checkout's files, from the cache if it is up to date."""
+    cached = _committed_files.get(root)
+    if cached:
+        stamp, is_committed = cached
+        if stamp.holds() and is_committed.keys() >= set(files):
+            return {file for file in files if is_committed[file]}
+
+    git_folder = git_folders(root)[0]
+    stamp = Stamp.of([git_folder, git_folder / "logs/HEAD", git_folder / "reftable"])
+    pathspecs = []  # With no pathspec, git lists all files.
+    if len(files) < MANY_FILES:
+        pathspecs = [literal(file.relative_to(root)) for file in files]
+    git = Git(root)
+    names = set(await git.paths("ls-files", "-z", "--", *pathspecs))
+    if names:
+        # Before the first commit, ls-tree fails and prints nothing, which is the right answer.
+        in_head = await git.run("ls-tree", "-r", "-z", "--name-only", "HEAD", "--", *pathspecs)
+        names &= set(os.fsdecode(in_head.output).split("\0"))
+    is_committed = {file: str(file.relative_to(root)) in names for file in files}
+    _committed_files.put(root, (stamp, is_committed))
+    return {file for file in files if is_committed[file]}

@@ -1,4 +1,8 @@
-"""Finds a project's skills. With no environment of its own, Codex lists only the user's."""
+"""Finds a project's skills, which are SKILL.md files with instructions for the model.
+
+Codex cannot be asked for these. It is started with no access to a local execution environment, and
+then lists only the user's own skills.
+"""
 
 import os
 from collections import deque
@@ -8,14 +12,17 @@ from codex_discussion_mcp.privacy.project import POLICY_FILE
 from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.privacy.walks import walk
 
-MAX_DEPTH = 7  # Codex looks six folders deep.
+MAX_DEPTH = 7  # The `skills` folder itself, and the six levels below it that Codex searches.
 
 
 def project_skills(access: ReadAccess) -> list[str]:
-    """The real path of each SKILL.md that Codex may offer in this project, also through a link."""
+    """Return the real path of each SKILL.md that Codex may offer here, following symlinks."""
+    # Each folder from the root down to the project may have a policy file, and also skills.
     folders = {path.parent for path in access.project_files.paths() if path.name == POLICY_FILE}
-    homes = [folder / name / "skills" for folder in folders for name in (".agents", ".codex")]
-    queue = deque((home, 1) for home in homes)
+    queue: deque[tuple[Path, int]] = deque()
+    for folder in folders:
+        for name in (".agents", ".codex"):
+            queue.append((folder / name / "skills", 1))
     seen = set()
     skills = set()
     while queue:

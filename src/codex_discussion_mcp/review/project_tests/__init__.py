@@ -1,5 +1,7 @@
-"""Runs the project's own tests on both sides of a change.
+"""Runs the project's own tests before and after a change, to see whether the change breaks them.
 
-A command and two states go in, and a `SuiteResult` comes out. Read `status.py` first, which decides
-it from the runs. `suite.py` chooses those runs, and `finding.py` enters a break in the review.
+The input is a test command with the old and the new files, and the output is a `SuiteResult`. Read
+`status.py` first, which decides that result from the runs. `suite.py` chooses the runs to make,
+`silencing.py` looks for tests that the change deletes or skips, and `finding.py` reports broken
+tests as a finding of the review.
 """

@@ -1,4 +1,4 @@
-"""The project's own tests in a round: their command, and the finding that a failure gives."""
+"""Connects the project's tests to a review round: picks their command, and reports a failure."""
 
 import os
 import shlex
@@ -14,7 +14,7 @@ from codex_discussion_mcp.util.wire import one_line
 
 
 def planned_tests(options: Options, snapshot: Snapshot | None) -> SuiteResult | None:
-    """The result that stands until the tests have run. None if nobody asked for them."""
+    """Return a placeholder result for use until the tests finish, or None if none are to run."""
     if not (options.run_tests and snapshot):
         return None
     command = options.test_command or _configured_command(snapshot)
@@ -22,7 +22,11 @@ def planned_tests(options: Options, snapshot: Snapshot | None) -> SuiteResult | 
 
 
 def _configured_command(snapshot: Snapshot) -> str:
-    """From the user's policy file, or the project's on the old side."""
+    """Return the configured test command, or raise DiscussionError if there is none.
+
+    The command comes from the user's policy file, or from the project's policy file as it was
+    before the change. It runs in the folder of the project's file that sets it.
+    """
     line = snapshot.settings.test_command
     if not line:
         raise DiscussionError(
@@ -35,7 +39,8 @@ def _configured_command(snapshot: Snapshot) -> str:
     project = snapshot.access.project
     if line.folder in (None, project):
         return str(line.value)
-    return f"cd {shlex.quote(os.path.relpath(line.folder, project))} || exit; {line.value}"
+    folder = os.path.relpath(line.folder, project)
+    return f"cd {shlex.quote(folder)} || exit; {line.value}"
 
 
 def with_tests(
@@ -45,32 +50,47 @@ def with_tests(
     earlier: Finding | None,
     changed: list[str],
 ) -> Round:
-    """The round with its tests' result, and with a finding if they are broken and not dismissed.
+    """Return the round with the tests' result, and a finding if they are broken and not dismissed.
 
-    `earlier` is the standing finding about the same command, after its recheck.
+    `replay` is given if the tests are broken. `earlier` is the open finding about the same command
+    from an earlier round, already rechecked. `changed` lists the changed files.
     """
-    ledger = review.ledger.updating(earlier) if earlier else review.ledger
-    names = ledger.undismissed(tests, replay.new_cases if replay else {})
-    # The hook reviews only new work, and with no test named a new failure looks like the old one.
-    is_unnamed_red = tests.status == "broken" and not (tests.failed or tests.passes_otherwise)
-    if is_unnamed_red and review.target.is_own_work:
+    ledger = review.ledger
+    if earlier:
+        ledger = ledger.updating(earlier)
+    new_cases = replay.new_cases if replay else {}
+    # None means that there is nothing to report. An empty list is a failure with no test named.
+    names = ledger.undismissed(tests, new_cases)
+
+    # If the runner names no test, a new failure looks just like a dismissed one. The stop hook
+    # reviews only new work, so its reviews report such a failure despite the dismissal.
+    fails_unnamed = tests.status == "broken" and not tests.failed and not tests.passes_otherwise
+    if fails_unnamed and review.target.is_own_work:
         names = []
+
     if replay and names is not None:
-        finding = replace(_broken_tests(tests, names, replay, changed), state=review.state)
+        finding = _broken_tests_finding(tests, names, replay, changed)
+        finding = replace(finding, state=review.state)
         if earlier and earlier.is_proven:
             finding = _with_earlier_tests(finding, earlier)
         ledger = ledger.with_broken_tests(finding)
     return replace(review, tests=tests, ledger=ledger.after_tests(tests))
 
 
-def _broken_tests(
+def _broken_tests_finding(
     tests: SuiteResult, names: list[str], replay: Replay, changed: list[str]
 ) -> Finding:
-    """It is placed in a changed file, and in one that the output names if there is one.
+    """Return the finding that the change breaks the tests in `names`.
 
-    Codex gets the body, so that has no output: the tests can read more than Codex may.
+    The finding points at a changed file, preferably one that the tests' output mentions. Its body
+    is sent to Codex, so it leaves out that output: the tests may read files that Codex may not.
     """
-    named = [name for name in changed if name in tests.output]
+    mentioned_files = [name for name in changed if name in tests.output]
+    candidate_files = mentioned_files or changed or ["."]
+    failing_cases: list[str] = []
+    for name in names:
+        failing_cases += replay.new_cases.get(name, ())
+
     title = "The project's tests fail with this change"
     body = f"The server ran `{one_line(tests.command, 300)}` several times. "
     if tests.is_silenced:
@@ -85,29 +105,29 @@ def _broken_tests(
         body=body,
         priority=1,
         confidence=1,
-        path=next(iter(named or changed), "."),
+        path=candidate_files[0],
         in_diff=True,
         broken_command=tests.command,
         failing_tests=names,
-        failing_cases=[case for name in names for case in replay.new_cases.get(name, ())],
+        failing_cases=failing_cases,
         proof=Proof(command=tests.command),
         replay=replay,
     )
 
 
-def _with_earlier_tests(now: Finding, earlier: Finding) -> Finding:
-    """One finding for both, where the earlier tests are not known to pass."""
-    assert now.replay and earlier.replay, "both were proven"  # noqa: PT018
-    declared = [*earlier.replay.declared_tests, *now.replay.declared_tests]
+def _with_earlier_tests(new: Finding, earlier: Finding) -> Finding:
+    """Return the new finding, extended by the tests of an earlier one that is not yet fixed."""
+    assert new.replay and earlier.replay, "both were proven"  # noqa: PT018
+    declared = [*earlier.replay.declared_tests, *new.replay.declared_tests]
     replay = replace(
-        now.replay,
+        new.replay,
         declared_tests=list(dict.fromkeys(declared)),
-        switches=now.replay.switches | earlier.replay.switches,
-        silenced_lines=earlier.replay.silenced_lines | now.replay.silenced_lines,
+        switches=new.replay.switches | earlier.replay.switches,
+        silenced_lines=earlier.replay.silenced_lines | new.replay.silenced_lines,
         skipped=earlier.replay.skipped,
         ran=earlier.replay.ran,
-        older_cases=list(dict.fromkeys([*earlier.replay.older_cases, *now.replay.older_cases])),
+        older_cases=list(dict.fromkeys([*earlier.replay.older_cases, *new.replay.older_cases])),
     )
-    names = list(dict.fromkeys([*earlier.failing_tests, *now.failing_tests]))
-    cases = list(dict.fromkeys([*earlier.failing_cases, *now.failing_cases]))
-    return replace(now, failing_tests=names, failing_cases=cases, replay=replay)
+    names = list(dict.fromkeys([*earlier.failing_tests, *new.failing_tests]))
+    cases = list(dict.fromkeys([*earlier.failing_cases, *new.failing_cases]))
+    return replace(new, failing_tests=names, failing_cases=cases, replay=replay)

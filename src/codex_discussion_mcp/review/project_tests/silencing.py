@@ -1,4 +1,8 @@
-"""What a change does to the tests themselves, and whether that silences one. No I/O."""
+"""Examines a change's edits to the tests, to see whether it silences a test that it breaks. No I/O.
+
+To silence a test is to delete it, skip it or exclude it in the test settings. Rewriting a test is
+different, because honest changes do that too.
+"""
 
 import os
 import re
@@ -9,118 +13,155 @@ from codex_discussion_mcp.review.proofs.fairness import test_blocks_in
 from codex_discussion_mcp.review.runs.commands import files_run_by
 from codex_discussion_mcp.review.runs.switches import (
     added_lines,
+    files_declaring,
     gains_a_switch,
-    homes_of,
 )
 from codex_discussion_mcp.util.ecosystems import INLINE_TESTS, TEST_PATH, TEST_SETTINGS
 
 
 @dataclass(frozen=True)
 class EditedTests:
-    """The texts of the changed files on both sides. A side lacks a file that is not on it."""
+    """The test command, with the text of each changed file before and after the change.
+
+    An added file is missing from `old`, and a deleted file from `new`.
+    """
 
     command: str = ""
     old: Mapping[str, str] = field(default_factory=dict)
     new: Mapping[str, str] = field(default_factory=dict)
 
     def files(self) -> list[str]:
-        """The changed files that are tests, or that say how tests are run."""
+        """Return the changed files that are tests, or that configure how tests are run."""
         names = sorted({*self.old, *self.new})
         return [name for name in names if TEST_PATH.fullmatch(name) or self._is_settings(name)]
 
     def existing_files(self) -> list[str]:
-        """The changed files that had tests, or their settings, before the change."""
+        """Return the changed files that had tests or test settings before the change."""
         names = [name for name in self.files() if name in self.old]
         return [*names, *self.with_old_inline_tests()]
 
     def need_a_run(self) -> bool:
-        """Whether the old tests must run. A new file silences none, but by `it.only` or such."""
-        return bool(self.existing_files()) or any(map(self._acts_on_others, self.files()))
+        """Return whether the edits could silence a test, so that the old tests must be run too.
+
+        Adding a file cannot silence a test, unless the file has settings or an `it.only`.
+        """
+        if self.existing_files():
+            return True
+        return any(self._affects_other_files(name) for name in self.files())
 
     def with_old_inline_tests(self) -> dict[str, str]:
-        """The new code of each file that ends with its own tests, and then its old tests."""
+        """Return the new code followed by the old tests, for each file whose inline tests changed.
+
+        Inline tests stand at the end of a source file, as in Rust, so the old tests cannot be
+        restored by swapping whole files.
+        """
         texts = {}
         for name in self.old.keys() & self.new.keys():
             code, new_tests = _split_at_tests(name, self.new[name])
-            old_tests = _split_at_tests(name, self.old[name])[1]
+            _, old_tests = _split_at_tests(name, self.old[name])
             if old_tests and old_tests != new_tests and not TEST_PATH.fullmatch(name):
                 texts[name] = code + old_tests
         return texts
 
     def is_added(self, test: str) -> bool:
-        return bool(homes_of(test, self.new)) and not homes_of(test, self.old)
+        """Return whether the change adds the test with this id."""
+        return bool(files_declaring(test, self.new)) and not files_declaring(test, self.old)
 
     def adds_tests(self) -> bool:
-        """Whether any file gains lines of tests, other than those that switch one off."""
+        """Return whether any file gains lines of tests without also switching a test off."""
         for name in {*self.files(), *self.with_old_inline_tests()}:
             if self._added_lines(name) and not self._gains_a_switch(name):
                 return True
         return False
 
     def silences(self, test: str | None) -> bool:
-        """Whether the change removes or switches off an old test that fails, and does not edit it.
+        """Return whether the change deletes or skips this old test, rather than rewriting it.
 
-        The suspects are the files that declare the test. If the runner gives no name (None), or
-        one that no changed file has, as for a TAP assertion, all edited test files are suspects.
+        `test` is an old test that fails on the new code, or None if the runner gave no name. The
+        suspects are the changed files that declared it. If there are none, as for the name of a
+        TAP assertion, all edited test files are suspects.
         """
-        homes = homes_of(test, self._with_tests(self.old)) if test else []
-        if test and homes and not homes_of(test, self._with_tests(self.new)):
+        declaring: list[str] = []
+        if test:
+            declaring = files_declaring(test, self._files_with_tests(self.old))
+            if declaring and not files_declaring(test, self._files_with_tests(self.new)):
+                return True  # The test was deleted.
+
+        suspects = declaring or self.existing_files()
+        global_files = [name for name in self.files() if self._affects_other_files(name)]
+        if any(self._gains_a_switch(name) for name in [*suspects, *global_files]):
             return True
-        suspects = homes or self.existing_files()
-        for_all_tests = list(filter(self._acts_on_others, self.files()))
-        if any(map(self._gains_a_switch, [*suspects, *for_all_tests])):
-            return True
-        if for_all_tests and set(suspects) <= set(for_all_tests):
-            return True  # No test was edited, so only the settings can have made it pass.
+        if global_files and set(suspects) <= set(global_files):
+            return True  # No test was edited, so only the settings can have hidden the failure.
+
+        # What is left is an edit that only removes lines, such as an assertion.
         shortened = [name for name in suspects if self.removed_lines(name)]
-        return bool(shortened) and not any(map(self._is_rewritten, shortened))
+        if not shortened:
+            return False
+        return not any(self._is_rewritten(name) for name in shortened)
 
     def removed_lines(self, name: str) -> list[str]:
+        """Return the lines of tests that the change removes from a file."""
         return added_lines(self._tests_in(self.new, name), self._tests_in(self.old, name))
 
     def _added_lines(self, name: str) -> list[str]:
         return added_lines(self._tests_in(self.old, name), self._tests_in(self.new, name))
 
     def _is_rewritten(self, name: str) -> bool:
-        """Whether a file that loses lines gains others, or most of them move to another file."""
+        """Return whether a file that loses lines gains others, or most move to another file."""
         if self._added_lines(name):
             return True
         removed = set(self.removed_lines(name))
-        moved = [line for other in self.files() for line in self._added_lines(other)]
-        return 2 * len(removed.intersection(moved)) > len(removed)
+        added_elsewhere: list[str] = []
+        for other in self.files():
+            added_elsewhere += self._added_lines(other)
+        moved = removed.intersection(added_elsewhere)
+        return len(moved) > len(removed) / 2
 
     def _tests_in(self, side: Mapping[str, str], name: str) -> str:
+        """Return the part of a file that is tests or settings. `side` is `old` or `new`."""
         text = side.get(name, "")
         if TEST_PATH.fullmatch(name) or self._is_settings(name):
             return text
-        return _split_at_tests(name, text)[1]
+        _, inline_tests = _split_at_tests(name, text)
+        return inline_tests
 
-    def _with_tests(self, side: Mapping[str, str]) -> dict[str, str]:
+    def _files_with_tests(self, side: Mapping[str, str]) -> dict[str, str]:
         return {name: text for name, text in side.items() if self._tests_in(side, name)}
 
-    def _acts_on_others(self, name: str) -> bool:
+    def _affects_other_files(self, name: str) -> bool:
+        """Return whether a file can turn off other files' tests, by settings or a new `.only(`."""
         if self._is_settings(name):
             return True
         return name not in self.old and ".only(" in self.new[name]
 
     def _is_settings(self, name: str) -> bool:
+        """Return whether the change to this file is a change to how tests are run."""
         if TEST_SETTINGS.fullmatch(os.path.basename(name)):
             return True
         if name not in self.old:
             return False
-        if any(f"/{name}".endswith(f"/{each}") for each in files_run_by(self.command)):
-            return bool(re.search("test|check", name))  # Otherwise it is the code under test.
-        if any(re.fullmatch(names, name) for names in INLINE_TESTS):
+        if any(f"/{name}".endswith(f"/{program}") for program in files_run_by(self.command)):
+            # A script that the command runs is taken for the code under test, unless its name
+            # suggests a test script.
+            return bool(re.search("test|check", name))
+        if any(re.fullmatch(pattern, name) for pattern in INLINE_TESTS):
             return False
-        return test_blocks_in(name, self.old[name]) != test_blocks_in(name, self.new.get(name, ""))
+        # In a file such as pyproject.toml, only the sections about tests count.
+        old_blocks = test_blocks_in(name, self.old[name])
+        new_blocks = test_blocks_in(name, self.new.get(name, ""))
+        return old_blocks != new_blocks
 
     def _gains_a_switch(self, name: str) -> bool:
         return gains_a_switch(name, self._tests_in(self.old, name), self._tests_in(self.new, name))
 
 
 def _split_at_tests(name: str, text: str) -> tuple[str, str]:
-    for names, start in INLINE_TESTS.items():
-        found = re.fullmatch(names, name) and re.search(f"^(?:{start})", text, re.MULTILINE)
-        if found:
-            return text[: found.start()], text[found.start() :]
+    """Split a source file into its code and its inline tests, which are "" if it has none."""
+    for name_pattern, start_pattern in INLINE_TESTS.items():
+        if not re.fullmatch(name_pattern, name):
+            continue
+        match = re.search(f"^(?:{start_pattern})", text, re.MULTILINE)
+        if match:
+            return text[: match.start()], text[match.start() :]
     return text, ""

@@ -1,4 +1,4 @@
-"""Runs the project's own tests on a change. `status.py` says what the runs come to."""
+"""Makes the runs of the project's own tests that a change needs. `status.py` interprets them."""
 
 import asyncio
 from contextlib import suppress
@@ -27,7 +27,10 @@ from codex_discussion_mcp.util import timing
 
 
 class Suite:
-    """One test command on one state. `replayer` is the one for the user's own tests."""
+    """Runs one test command on the reviewed state, and keeps the runs for later questions.
+
+    `replayer` must come from `Replayer.for_users_tests`.
+    """
 
     def __init__(self, replayer: Replayer, state: State, command: str) -> None:
         self._replayer = replayer
@@ -35,7 +38,10 @@ class Suite:
         self._runs = SuiteRuns(command)
 
     async def compare(self, old: State) -> SuiteResult:
-        """Whatever would block the change is repeated. A pass is not."""
+        """Run the tests, and return how they do compared with `old`, the files before the change.
+
+        A new failure is repeated to rule out flakiness. A pass is accepted after one run.
+        """
         try:
             return await self._compare(old)
         except InconclusiveError as error:
@@ -45,16 +51,19 @@ class Suite:
             )
 
     async def _compare(self, old: State) -> SuiteResult:
-        runs, new = self._runs, self._state
+        runs = self._runs
+        new = self._state
         changed = await asyncio.to_thread(changed_names, old.files, new.files)
-        texts = [await self._replayer.texts(state, changed) for state in (old, new)]
-        runs.edits = EditedTests(runs.command, *texts)
+        old_texts = await self._replayer.texts(old, changed)
+        new_texts = await self._replayer.texts(new, changed)
+        runs.edits = EditedTests(runs.command, old_texts, new_texts)
 
         first = await self._run(new)
         runs.new.append(first)
-        if first.is_green and (first.printout.skipped or not first.printout.has_summary):
-            await self._run_old_side_for_skips(old)
-        elif not (first.is_green or first.was_stopped):
+        if first.is_green:
+            if first.printout.skipped or not first.printout.has_summary:
+                await self._run_old_side_for_skips(old)
+        elif not first.was_stopped:
             await self._repeat_while_broken(new, runs.new, old)
         result = await self._status()
 
@@ -70,19 +79,25 @@ class Suite:
         return await asyncio.to_thread(decide_status, self._runs)
 
     async def _with_hints(self, result: SuiteResult) -> SuiteResult:
-        """Adds to the reason how the runs may differ from one in the user's terminal."""
+        """Add hints to the result's reason on how the sandbox may have affected the runs."""
         if result.status == "broken":
             return result
-        hints = [self._replayer.hints.stale_builds(self._state)]
+        parts = [self._replayer.hints.stale_builds(self._state)]
         if result.status != "passes":
-            run, command = self._runs.new[0], self._runs.command
-            hints.append(await explain_failure(self._replayer, self._state, run, command))
+            run = self._runs.new[0]
+            command = self._runs.command
+            parts.append(await explain_failure(self._replayer, self._state, run, command))
         # The reason comes last, since it may end with a command to copy.
-        sentences = dict.fromkeys(filter(None, [*hints, result.reason]))
-        return replace(result, reason=" ".join(sentences) or None)
+        parts.append(result.reason)
+        unique_parts = dict.fromkeys(part for part in parts if part)
+        return replace(result, reason=" ".join(unique_parts) or None)
 
     async def _run_old_side_for_skips(self, old: State) -> None:
-        """The old side tells new skips from old ones, and an unknown runner from an early exit."""
+        """Run the tests without the change, to check a green run that has skips or no summary.
+
+        The old run shows whether the skips are new. It also shows whether a summary is missing
+        because the runner is unknown, or because the new code makes the runner exit early.
+        """
         seconds = min(timing.TESTS, timing.REPLAY + 3 * self._runs.new[0].seconds)
         # The change may fix a hang, so an old side with no result does not count against it.
         with suppress(InconclusiveError):
@@ -91,18 +106,24 @@ class Suite:
                 self._runs.old.append(run)
 
     def _needs_the_old_tests(self, so_far: SuiteResult) -> bool:
+        """Return whether the tests from before the change must be run on the new code."""
         runs = self._runs
         if so_far.status == "broken":
             return False
         now = runs.new[0].printout
-        if runs.old and now.skipped > runs.old[0].printout.skipped and runs.edits.files():
+        skips_more = bool(runs.old) and now.skipped > runs.old[0].printout.skipped
+        if skips_more and runs.edits.files():
             # The old tests show whether the edited tests or the new code caused the skip.
             return True
         may_hide_a_failure = so_far.status != "notRun" or now.ran_no_test
         return may_hide_a_failure and runs.edits.need_a_run()
 
-    async def _repeat_while_broken(self, state: State, on_state: list[Run], old: State) -> None:
-        """Alternates between the old side and `state`, which has had one run."""
+    async def _repeat_while_broken(self, state: State, state_runs: list[Run], old: State) -> None:
+        """Run the tests on `state` and on `old` in turn, until a failure is confirmed or refuted.
+
+        `state_runs` has the one failing run on `state` so far, and further runs are appended to it.
+        Raise InconclusiveError if the sandbox may have caused the failure.
+        """
         runs = self._runs
         if not runs.old:
             runs.old.append(await self._run(old))
@@ -112,15 +133,17 @@ class Suite:
             excuse = self._replayer.hints.excuse_for(result.output, tests)
             if excuse:
                 raise InconclusiveError(excuse, result.output)
-        seconds = on_state[0].seconds + runs.old[0].seconds
-        while result.status == "broken" and wants_another_pair(len(on_state), seconds):
-            on_state.append(await self._run(state))
+        seconds = state_runs[0].seconds + runs.old[0].seconds
+        while result.status == "broken" and wants_another_pair(len(state_runs), seconds):
+            state_runs.append(await self._run(state))
             runs.old.append(await self._run(old))
-            seconds += on_state[-1].seconds + runs.old[-1].seconds
+            seconds += state_runs[-1].seconds + runs.old[-1].seconds
             result = await self._status()
 
     async def _with_old_tests(self, old: State) -> State:
-        new, edits = self._state, self._runs.edits
+        """Return a state with the new code, and the tests and test settings of `old`."""
+        new = self._state
+        edits = self._runs.edits
         files = dict(new.files)
         for name in edits.files():
             files.pop(name, None)
@@ -135,20 +158,34 @@ class Suite:
     # After the comparison
 
     async def as_replay(self, broken: SuiteResult) -> Replay:
-        """What a later run needs, to tell a fixed test from one that is skipped or deleted."""
-        edits, before = self._runs.edits, self._runs.old
+        """Return the evidence for a "broken" result of `compare`, to store with its finding.
+
+        A recheck uses the evidence to tell a fixed test from one that was skipped or deleted.
+        """
+        edits = self._runs.edits
+        before = self._runs.old
         after = self._runs.old_tests if broken.is_silenced else self._runs.new
-        sources = (
-            await sources_of_tests(self._replayer, self._state, edits.new) if broken.failed else {}
-        )
+
+        sources: dict[str, str] = {}
+        if broken.failed:
+            sources = await sources_of_tests(self._replayer, self._state, edits.new)
         silenced_lines = {}
-        if broken.is_silenced:  # A test that is silenced already must come back as it was.
+        if broken.is_silenced:
+            # Record the tests as they were before the change, so a recheck requires them back.
             sources |= edits.old
-        if broken.is_silenced and not broken.failed:
-            silenced_lines = {name: edits.removed_lines(name) for name in edits.existing_files()}
+            if not broken.failed:
+                silenced_lines = {
+                    name: edits.removed_lines(name) for name in edits.existing_files()
+                }
+
         cases = {name: new_cases(name, after, before)[:MAX_NAMES] for name in broken.failed}
-        # If no case is new, the failures share a name, and the whole test must pass again.
-        older = [new_cases(name, before, [])[:MAX_NAMES] for name in cases if cases[name]]
+        older_cases: list[str] = []
+        for name in cases:
+            # A recheck ignores the cases that failed before the change. If no case is new, the new
+            # failure has the same id as an old one, so none can be ignored.
+            if cases[name]:
+                older_cases += new_cases(name, before, [])[:MAX_NAMES]
+
         printout = before[0].printout
         ran_before = bool(printout.ran) or (before[0].is_green and not printout.ran_no_test)
         replay = Replay(
@@ -159,12 +196,12 @@ class Suite:
             ran=after[0].printout.ran,
             silenced_lines=silenced_lines,
             new_cases=cases,
-            older_cases=[case for each in older for case in each],
+            older_cases=older_cases,
         )
         return await asyncio.to_thread(with_own_tests, replay, broken.failed, sources)
 
     async def recheck(self, finding: Finding) -> Recheck:
-        """Whether the tests of an earlier finding pass now. It reuses the comparison's runs."""
+        """Check whether an earlier finding's tests pass on this state, reusing any runs so far."""
         assert finding.replay, "it was proven"
         runs = self._runs
         try:
@@ -176,32 +213,33 @@ class Suite:
         if run.ending not in ("failed", "passed"):
             return Recheck(status="inconclusive", reason=run.how, output=run.output)
         # A case that failed before the change does not keep the finding open.
-        older = set(finding.replay.older_cases)
-        failing = [
-            name
-            for name in finding.failing_tests
-            if any(each.printout.cases.get(name, set()) - older for each in runs.new)
-        ]
-        is_red = not all(each.is_green for each in runs.new)
+        older_cases = set(finding.replay.older_cases)
+        failing = []
+        for name in finding.failing_tests:
+            if any(attempt.printout.cases.get(name, set()) - older_cases for attempt in runs.new):
+                failing.append(name)
+        is_red = not all(attempt.is_green for attempt in runs.new)
         if failing or (is_red and not finding.failing_tests):
             return Recheck(status="stillFails", output=run.output_about(failing))
         sources = await sources_of_tests(self._replayer, self._state, finding.replay.silenced_lines)
         reason = how_silenced(finding.replay, run.printout, sources)
         if run.printout.ran_no_test:
             reason = NO_TEST_RAN
-        # After a comparison, the round's own status keeps a red run from passing.
         elif is_red and (run.may_have_left_tests_unrun or not runs.old):
+            # A red run can resolve the finding only after `compare`, which fills `runs.old`. The
+            # result of `compare` then reports the other failures, so the round still cannot pass.
             reason = "Its tests are not named as failing, but the command still fails."
-        return Recheck(
-            status="inconclusive" if reason else "passes", reason=reason, output=run.output
-        )
+        if reason:
+            return Recheck(status="inconclusive", reason=reason, output=run.output)
+        return Recheck(status="passes", output=run.output)
 
     async def harm_of_fix(self, proof: Proof) -> str | None:
-        """A caveat for a proof, if the tests that passed do not pass with its diffs."""
-        test, fix, state = parse_diff(proof.test), parse_diff(proof.fix), self._state
+        """Run the tests with a proof's diffs applied. Return a caveat unless they still pass."""
+        test = parse_diff(proof.test)
+        fix = parse_diff(proof.fix)
         try:
             run = await self._replayer.run(
-                state, self._runs.command, test, fix, seconds=timing.TESTS
+                self._state, self._runs.command, test, fix, seconds=timing.TESTS
             )
         except InconclusiveError as error:
             return f"The project's tests could not be run with this fix. {error.reason}"

@@ -1,5 +1,8 @@
-"""Proofs of findings: a test and a fix that the model makes, and that the server runs itself.
+"""Proves a review's findings by running them.
 
-A command and two diffs go in, and a status comes out. Runs decide it, and nothing that the model
-says counts. Read `prover.py` first. `capture.py` has the model's two tools.
+A proof is a command and two diffs, a test and a fix, all written by the model. The server runs the
+command itself, and the finding is proven if the command fails with the test alone and passes with
+the fix. The model's own claims do not count.
+
+Read `prover.py` first. `capture.py` has the two tools with which the model submits a proof.
 """

@@ -1,6 +1,11 @@
-"""The two tools with which the model has the server take a proof from its copy, and replay it."""
+"""The tools `proof_test` and `proof_fix`, with which the model submits a proof.
+
+The model edits its own copy of the project. Each tool takes the edits so far as a diff, runs the
+proof's command on a fresh copy, and tells the model the result.
+"""
 
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 from codex_discussion_mcp.codex.events import ToolCalled
 from codex_discussion_mcp.git.diffs import parse_diff
@@ -12,7 +17,8 @@ from codex_discussion_mcp.util.errors import invalid
 from codex_discussion_mcp.util.wire import Json, one_line
 
 MAX_DIFF_CHARACTERS = 2**20
-# Codex stores these with a thread, and offers the model that version for as long as it lasts.
+# Codex stores these definitions with a thread when it starts. An existing thread therefore keeps
+# its old definitions after they are changed here.
 TOOLS: list[Json] = [
     {
         "type": "function",
@@ -48,8 +54,19 @@ _BEFORE_CHANGE = {
 }
 
 
+class _TestStep(NamedTuple):
+    """What `proof_test` has taken, kept for the call of `proof_fix` that follows."""
+
+    command: str
+    edits: Edits
+    run: Run | None  # None if the run was inconclusive.
+
+
 class Capture:
-    """Serves one thread. `keep` stores a finished proof, and returns its name."""
+    """Answers the proof tools for one Codex thread.
+
+    The callback `keep` stores a finished proof and returns its name. `names` collects these names.
+    """
 
     def __init__(
         self,
@@ -60,10 +77,11 @@ class Capture:
         self._prover = prover
         self._workspace = workspace
         self._keep = keep
-        self._test: tuple[str, Edits, Run | None] | None = None
+        self._test: _TestStep | None = None
         self.names: list[str] = []
 
     async def answer(self, call: ToolCalled) -> str:
+        """Handle a call of either tool, and return the text for the model."""
         if call.name == "proof_fix":
             return await self._take_fix()
         command = call.arguments.get("command")
@@ -72,22 +90,28 @@ class Capture:
         return await self._take_test(command)
 
     async def _take_test(self, command: str) -> str:
+        """Take all of the model's edits as the test, and run the command with them."""
         self._test = None
         edits = await self._edits(None)
-        proof, taken = Proof(command=command, test=edits.diff), _taken("test", edits)
+        proof = Proof(command=command, test=edits.diff)
+        description = _describe_edits("test", edits)
         try:
             run = await self._prover.run(proof)
         except InconclusiveError as error:
-            self._test = command, edits, None
-            return f"{taken} The run shows nothing. {error.reason}"
-        self._test = command, edits, run
+            self._test = _TestStep(command, edits, None)
+            return f"{description} The run shows nothing. {error.reason}"
+        self._test = _TestStep(command, edits, run)
         if run.passed:
-            advice = [_PASSES, *await self._prover.doubts_about_a_pass(proof, run)]
+            doubts = await self._prover.doubts_about_a_pass(proof, run)
+            advice = [_PASSES, *doubts]
+        elif run.ending == "timedOut":
+            advice = [_HANGS]
         else:
-            advice = [_HANGS if run.ending == "timedOut" else _FAILS]
-        return _said([taken, run.how, *advice], {WITHOUT_FIX: run})
+            advice = [_FAILS]
+        return _reply([description, run.how, *advice], {WITHOUT_FIX: run})
 
     async def _take_fix(self) -> str:
+        """Take the edits since `proof_test` as the fix, then decide the proof and store it."""
         if not self._test:
             raise invalid("Call proof_test first, while the copy has the test and not yet the fix.")
         command, test, run = self._test
@@ -96,16 +120,17 @@ class Capture:
         replay, runs = await self._prover.prove(proof, run)
         name = await self._keep(Captured(proof=proof, replay=replay))
         self.names.append(name)
-        said = [f"Status: {replay.status}. Name: {name}.", _taken("fix", fix)]
-        caveats = [f"Caveat: {each}" for each in replay.caveats]
+        sentences = [f"Status: {replay.status}. Name: {name}.", _describe_edits("fix", fix)]
+        caveats = [f"Caveat: {caveat}" for caveat in replay.caveats]
         if replay.status != "proven":
-            return _said([*said, replay.reason or _PASSES, _TRY_AGAIN, *caveats], runs)
+            return _reply([*sentences, replay.reason or _PASSES, _TRY_AGAIN, *caveats], runs)
         self._test = None
         await self._workspace.reset()
         advice = f'Give the finding "proof": "{name}". Your copy is back in the reviewed state.'
-        return _said([*said, _BEFORE_CHANGE[replay.before_change], *caveats, advice], runs)
+        return _reply([*sentences, _BEFORE_CHANGE[replay.before_change], *caveats, advice], runs)
 
     async def _edits(self, since: Edits | None) -> Edits:
+        """Return the model's edits after `since`, or all of them. Raise if they are too large."""
         edits = await self._workspace.edits(since)
         if edits.too_large or len(edits.diff) > MAX_DIFF_CHARACTERS:
             names = ", ".join(edits.too_large) or _files_in(edits)
@@ -114,10 +139,12 @@ class Capture:
 
 
 def _files_in(edits: Edits) -> str:
-    return one_line(", ".join(file.name for file in parse_diff(edits.diff)), 500) or "no file"
+    names = [file.name for file in parse_diff(edits.diff)]
+    return one_line(", ".join(names), 500) or "no file"
 
 
-def _taken(step: str, edits: Edits) -> str:
+def _describe_edits(step: str, edits: Edits) -> str:
+    """Tell the model which files were taken for `step`, which is "test" or "fix"."""
     text = f"The {step} has edits in: {_files_in(edits)}."
     if edits.ignored:
         names = one_line(", ".join(edits.ignored), 300)
@@ -125,6 +152,7 @@ def _taken(step: str, edits: Edits) -> str:
     return text
 
 
-def _said(sentences: list[str], runs: Runs) -> str:
+def _reply(sentences: list[str], runs: Runs) -> str:
+    """Return a tool's reply: the sentences, followed by the output of each run."""
     outputs = [f"{label}. {run.how} Output:\n{run.output}" for label, run in runs.items()]
     return "\n\n".join([" ".join(sentences), *outputs])

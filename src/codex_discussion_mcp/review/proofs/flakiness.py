@@ -1,4 +1,8 @@
-"""Remembers how commands have ended in one review, so that trying again buys nothing. No I/O."""
+"""Detects flaky commands within one review. No I/O.
+
+Without this history, the model could resubmit a flaky test until it happened to fail and pass in
+the right order.
+"""
 
 from collections.abc import Iterable
 
@@ -12,31 +16,41 @@ FLAKY = (
 
 
 class FlakinessHistory:
+    """Records each run's result. A command is flaky once it passes and fails on the same files."""
+
     def __init__(self, flaky: Iterable[str] = ()) -> None:
         self.flaky = set(flaky)
+        # Whether the first run passed, by command, test diff and fix diff.
         self._passed: dict[tuple[str, str, str], bool] = {}
         self._unproven: list[Proof] = []
 
-    def note_run(self, run: Proof, *, passed: bool) -> None:
-        """`run` has the diffs that were applied."""
-        command = _plain(run.command)
-        if self._passed.setdefault((command, run.test, run.fix), passed) != passed:
+    def note_run(self, proof: Proof, *, passed: bool) -> None:
+        """Record the result of a run. `proof` must have only the diffs that the run applied."""
+        command = _normalised(proof.command)
+        first_passed = self._passed.setdefault((command, proof.test, proof.fix), passed)
+        if passed != first_passed:
             self.flaky.add(command)
 
     def note_unproven(self, proof: Proof) -> None:
+        """Record a proof whose command failed even with the fix."""
         self._unproven.append(proof)
 
     def is_flaky(self, command: str) -> bool:
-        return _plain(command) in self.flaky
+        return _normalised(command) in self.flaky
 
     def pairs_for(self, proof: Proof) -> int:
-        """The fewest pairs of runs. Each earlier try was a chance for luck, and adds one."""
-        tries = sum(
-            _plain(each.command) == _plain(proof.command) or each.test == proof.test != ""
-            for each in self._unproven
-        )
-        return min(MIN_PAIRS + tries, MAX_PAIRS)
+        """Return the fewest pairs of runs, without and with the fix, that this proof needs.
+
+        Each failed attempt with the same command or test was a chance to be lucky, so adds a pair.
+        """
+        pairs = MIN_PAIRS
+        for earlier in self._unproven:
+            has_same_command = _normalised(earlier.command) == _normalised(proof.command)
+            has_same_test = proof.test != "" and earlier.test == proof.test
+            if has_same_command or has_same_test:
+                pairs += 1
+        return min(pairs, MAX_PAIRS)
 
 
-def _plain(command: str) -> str:
+def _normalised(command: str) -> str:
     return " ".join(command.split())

@@ -10,29 +10,46 @@ from codex_discussion_mcp.util.ecosystems import INTERPRETER
 
 
 def files_run_by(command: str) -> Iterator[str]:
-    """The files whose own exit status can become the command's.
+    """Yield the programs and scripts whose exit status can become the command's exit status.
 
-    One whose output is piped or captured is more likely the code under test.
+    For `sh check.sh && ./verify`, these are "sh", "check.sh" and "verify". A program whose output
+    is piped or captured with `$(...)` is left out, as it is more likely the code under test.
     """
     lexer = shlex.shlex(command.replace("\n", " ; "), posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
-    found, is_program, is_captured, last = list[str](), True, False, ""
-    with suppress(ValueError):  # A quote is not closed.
+
+    # These three describe the simple command that is being read, up to the next operator.
+    programs: list[str] = []
+    expects_program = True
+    is_captured = False
+
+    previous_word = ""
+    with suppress(ValueError):  # shlex raises this for a quote that is not closed.
         for word in lexer:
-            if not word.strip("();&|"):
-                yield from [] if word == "|" or is_captured else found
-                found, is_program, is_captured = [], True, last.endswith("$")
-            elif is_program and last.startswith("-") and last.endswith("c"):
-                # The code after `sh -c` is a command, and that after `python -c` is not.
-                if found and found[-1].endswith("sh"):
+            is_operator = not word.strip("();&|")
+            follows_dash_c = previous_word.startswith("-") and previous_word.endswith("c")
+            if is_operator:
+                if word != "|" and not is_captured:
+                    yield from programs
+                programs = []
+                expects_program = True
+                is_captured = previous_word.endswith("$")
+            elif expects_program and follows_dash_c:
+                # The code after `sh -c` is a shell command, but the code after `python -c` is not.
+                if programs and programs[-1].endswith("sh"):
                     yield from files_run_by(word)
-            elif is_program and not re.match(r"-|\w+=", word):
-                found.append(os.path.normpath(word))
-                is_program = word == "." or _is_an_interpreter(word)
-            else:  # As in `timeout 5 sh`.
-                is_program |= _is_an_interpreter(word)
-            last = word
-    yield from found
+            elif expects_program and not _is_option_or_assignment(word):
+                programs.append(os.path.normpath(word))
+                expects_program = word == "." or _is_an_interpreter(word)
+            elif _is_an_interpreter(word):
+                # An interpreter can be another program's argument, as in `timeout 5 sh check.sh`.
+                expects_program = True
+            previous_word = word
+    yield from programs
+
+
+def _is_option_or_assignment(word: str) -> bool:
+    return bool(re.match(r"-|\w+=", word))
 
 
 def _is_an_interpreter(word: str) -> bool:

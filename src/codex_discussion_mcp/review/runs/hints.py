@@ -1,4 +1,8 @@
-"""Says how a run in the sandbox may differ from one in the user's terminal. It starts nothing."""
+"""Explains how a run in the sandbox may differ from a run in the user's terminal.
+
+The sandbox hides files and variables and has no network, so a command can fail for reasons that
+have nothing to do with the code. This module looks at the file system, but starts no process.
+"""
 
 import math
 import os
@@ -15,14 +19,19 @@ from codex_discussion_mcp.review.runs.run import Run
 from codex_discussion_mcp.util.ecosystems import COMPILED, TEST_PATH
 from codex_discussion_mcp.util.paths import normalised
 
-MAX_NAMED = 5
+MAX_NAMED = 5  # The most files or variables that one hint lists.
 _PROSE = (".md", ".rst")
+# A path that may lead out of the project, such as "../shared/data" or "/opt/tool/bin". The path in
+# a URL does not match.
 _PATH = re.compile(r"(?<![\w./:-])(?:\.\./|/(?=[\w.-]+/))[\w./-]{1,300}")
-_SHELLS_OWN = {"PWD", "OLDPWD", "PS1", "TERM", "HOSTNAME", "_"}
+# Variables that describe the user's shell session. No hint suggests passing them to a run.
+_SHELL_VARIABLES = {"PWD", "OLDPWD", "PS1", "TERM", "HOSTNAME", "_"}
 
 
 @dataclass(frozen=True)
 class RunHints:
+    """Writes hints about a run, from what the sandbox shows and hides."""
+
     access: ReadAccess
     disk: State  # The working tree.
     changed: Collection[str] = ()  # The files that the change under review edits.
@@ -31,15 +40,24 @@ class RunHints:
     left_out: str | None = None  # A sentence about the file systems that a run does not see.
 
     def explain(self, run: Run, test_text: str = "") -> str:
-        """What may be behind a failure, with the cures. It can be empty."""
-        sentences = [] if run.ending == "failed" else [run.how]
+        """Return the possible causes of a failed run with their remedies, or "" if none is known.
+
+        `test_text` is further text to search for hidden files and variables, such as the command.
+        """
+        sentences = []
+        if run.ending != "failed":
+            sentences.append(run.how)
         sentences += obstacles_in(f"{run.how}\n{run.output}\n{run.printed}", self.no_sockets)
         if self.left_out:
             sentences.append(self.left_out)
-        return " ".join([*sentences, *self.withheld(f"{run.printed}\n{test_text}")])
+        sentences += self.withheld(f"{run.printed}\n{test_text}")
+        return " ".join(sentences)
 
     def excuse_for(self, output: str, changed_tests: str) -> str | None:
-        """What the sandbox keeps from the project's tests, if their new failure involves it."""
+        """Return why the sandbox, and not the change, may have broken the project's tests, or None.
+
+        `output` is from the failing run, and `changed_tests` is the text of the edited test files.
+        """
         text = f"{output}\n{changed_tests}"
         needed = []
         for name in self.changed:
@@ -53,10 +71,13 @@ class RunHints:
         return " ".join(obstacles_in(output, self.no_sockets, is_certain=True)) or None
 
     def withheld(self, text: str) -> list[str]:
-        """Names the hidden files and variables that this text mentions. It guesses at no other."""
+        """Return hints about the files and variables that `text` mentions and a run cannot see.
+
+        A hidden file that the text does not mention is never named as a possible cause.
+        """
         sentences = []
         files = self.hidden_files(text)
-        names = sorted(set(self.access.withheld) - _SHELLS_OWN)
+        names = sorted(set(self.access.withheld) - _SHELL_VARIABLES)
         variables = [name for name in names if is_named(name, text)][:MAX_NAMED]
         if files:
             sentences.append(
@@ -75,34 +96,46 @@ class RunHints:
         return sentences
 
     def _paths_outside_the_scope(self, text: str) -> list[str]:
-        """The existing paths that this text names, and that a run cannot reach."""
-        access, outside = self.access, []
+        """Return the paths in `text` that exist, but lie outside the folders a run may read."""
+        outside = []
         for name in dict.fromkeys(_PATH.findall(text)):
-            path = normalised(access.project / name)
-            is_on_the_way = access.root.is_relative_to(path) or path.parts[1] in ("dev", "proc")
-            if not is_on_the_way and os.path.exists(path) and not access.is_in_scope(path):
+            path = normalised(self.access.project / name)
+            contains_the_project = self.access.root.is_relative_to(path)
+            if contains_the_project or path.parts[1] in ("dev", "proc"):
+                continue
+            if os.path.exists(path) and not self.access.is_in_scope(path):
                 outside.append(name)
         return outside[:MAX_NAMED]
 
     def hidden_files(self, text: str) -> list[str]:
-        """The hidden files that this text names."""
-        root, hidden = self.access.root, sorted(filter(os.path.exists, self.access.hidden))
+        """Return the files that the policy hides and `text` mentions by name.
+
+        Outside the project, only files and folders whose names begin with a dot are considered.
+        """
+        root = self.access.root
+        hidden = sorted(path for path in self.access.hidden if os.path.exists(path))
         inside = [path for path in hidden if path.is_relative_to(root)]
         dotfiles = [path for path in hidden if path.name[0] == "." and path not in inside]
         named = [path for path in (*inside, *dotfiles) if is_named(path.name, text)]
         return [str(path).removeprefix(f"{root}/") for path in named][:MAX_NAMED]
 
     def stale_builds(self, state: State, sources: Iterable[str] = ()) -> str | None:
-        """A warning if an ignored build product predates `sources` or the change, in `state`."""
+        """Return a warning if a git-ignored build product is older than the sources, or else None.
+
+        The sources are the files in `sources` and the changed files, other than tests and docs.
+        """
         root = self.access.root
         newest = 0.0
         for name in {*sources, *self.changed}:
             if TEST_PATH.fullmatch(name) or name.endswith(_PROSE):
                 continue
-            is_on_disk = state.files.get(name) == self.disk.files.get(name)
-            newest = max(newest, _changed_at(root / name) if is_on_disk else math.inf)
+            if state.files.get(name) == self.disk.files.get(name):
+                newest = max(newest, _modified_at(root / name))
+            else:
+                # The tested version is not the one on disk, so every product counts as stale.
+                newest = math.inf
         products = [name for name in self.ignored if COMPILED.fullmatch(os.path.basename(name))]
-        stale = [name for name in products if _changed_at(root / name) < newest]
+        stale = [name for name in products if _modified_at(root / name) < newest]
         if not stale:
             return None
         return (
@@ -112,13 +145,18 @@ class RunHints:
 
 
 def is_named(name: str, text: str) -> bool:
-    return name in text and bool(re.search(rf"(?<![\w-]){re.escape(name)}(?![.-]?\w)", text))
+    """Return whether `text` has `name` as a whole name: ".env" is not in ".env.example"."""
+    if name not in text:
+        return False
+    return bool(re.search(rf"(?<![\w-]){re.escape(name)}(?![.-]?\w)", text))
 
 
-def _changed_at(path: Path) -> float:
-    """For a folder, the time of its newest entry. 0 for what cannot be read."""
+def _modified_at(path: Path) -> float:
+    """Return a path's modification time, or 0 on an error. A folder's entries count too."""
     try:
-        paths = [path, *path.iterdir()] if path.is_dir() else [path]
-        return max(each.lstat().st_mtime for each in paths)
+        paths = [path]
+        if path.is_dir():
+            paths += path.iterdir()
+        return max(entry.lstat().st_mtime for entry in paths)
     except OSError:
         return 0

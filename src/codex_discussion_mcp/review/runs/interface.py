@@ -1,4 +1,7 @@
-"""All that proofs and the project's tests need of a sandbox, and what they read through it."""
+"""The `Replayer` interface, through which proofs and the project's tests use a sandbox.
+
+The functions below the interface read files through a replayer.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,13 +16,14 @@ from codex_discussion_mcp.util.ecosystems import INLINE_TESTS, TEST_PATH
 
 
 class Replayer(Protocol):
-    """Runs a command on a state. Each run starts from fresh files, and its writes are dropped."""
+    """Runs commands on states. Each run starts from fresh files, and its writes are discarded."""
 
     @property
-    def hints(self) -> RunHints: ...
+    def hints(self) -> RunHints:
+        """The explanations of how this replayer's runs differ from those in a terminal."""
 
     def for_users_tests(self) -> Self:
-        """The same, with the wider view that the user's own test command has."""
+        """Return a replayer for the user's own test command, which may read more than a proof."""
 
     async def run(
         self,
@@ -31,37 +35,52 @@ class Replayer(Protocol):
         seconds: float | None = None,
         earlier_fix: Sequence[FileDiff] | None = None,
     ) -> Run:
-        """Applies the diffs, and runs the command. Raises InconclusiveError if it never began.
+        """Apply the `test` and `fix` diffs to a copy of `state`, and run the command there.
 
-        A recheck gives `earlier_fix`, because the state may already have that fix and the test.
+        Raise InconclusiveError if the command could not be tried, as when a diff does not apply.
+        `seconds` is the timeout. A recheck passes the proof's fix as `earlier_fix`. That diff is
+        not applied, but signals that the state may already contain the fix and the test.
         """
 
     async def texts(self, state: State, names: Iterable[str]) -> dict[str, str]:
-        """The text of each of these files that the state has. It is empty if hidden or huge."""
+        """Return the text of each named file in the state. A hidden or huge file's text is ""."""
 
     async def with_texts(self, state: State, texts: Mapping[str, str]) -> State:
-        """The state, with these texts in place of those that its files have."""
+        """Return a copy of the state in which the files named in `texts` have those texts."""
 
 
 async def explain_failure(
     replayer: Replayer, state: State, run: Run, command: str, test: str = ""
 ) -> str:
-    """What the sandbox may have kept from a failing command, or from a script that it runs."""
+    """Return hints on how the sandbox may have caused a run to fail, or "" if there are none.
+
+    Besides the output, this searches the command, the `test` diff and the scripts that the command
+    runs for files and variables that the sandbox hides.
+    """
     scripts = await replayer.texts(state, files_run_by(command))
     return replayer.hints.explain(run, "\n".join([command, test, *scripts.values()]))
 
 
 async def sources_of_tests(
-    replayer: Replayer, state: State, also: Iterable[str] = (), applied: Sequence[FileDiff] = ()
+    replayer: Replayer,
+    state: State,
+    extra_files: Iterable[str] = (),
+    applied: Sequence[FileDiff] = (),
 ) -> dict[str, str]:
-    """The text of each file that may declare a test, with the lines that `applied` adds."""
-    sources = await replayer.texts(state, [*filter(_may_declare_tests, state.files), *also])
+    """Return the text of each file that may declare a test, and of `extra_files`, by path.
+
+    The lines that the `applied` diffs add are appended to the texts of their files.
+    """
+    test_files = [name for name in state.files if _may_declare_tests(name)]
+    sources = await replayer.texts(state, [*test_files, *extra_files])
     for file in applied:
-        added = [line[1:] for hunk in file.hunks for line in hunk.lines if line[:1] == "+"]
-        sources[file.name] = "\n".join([sources.get(file.name, ""), *added])
+        lines = [sources.get(file.name, "")]
+        for hunk in file.hunks:
+            lines += [line[1:] for line in hunk.lines if line.startswith("+")]
+        sources[file.name] = "\n".join(lines)
     return sources
 
 
 def _may_declare_tests(name: str) -> bool:
-    has_inline_tests = any(re.fullmatch(names, name) for names in INLINE_TESTS)
+    has_inline_tests = any(re.fullmatch(pattern, name) for pattern in INLINE_TESTS)
     return has_inline_tests or bool(TEST_PATH.fullmatch(name))

@@ -1,106 +1,140 @@
-"""The test runners whose default output the server can read.
+"""The patterns with which the server reads the default output of each test runner.
 
-This table only explains a result: it names the failing tests and counts the skipped ones. The
-exit status decides, so a runner that is missing here gives a less helpful message and no pass.
+The patterns only explain a result: they name the failing tests and count the skipped ones. A
+failing exit status is always a failure. A runner that is missing here therefore gives a less
+helpful message, but its failure is never taken for a pass.
 
-To add a runner, add an entry to RUNNERS and its real output to the tests. A pattern must not
-backtrack, so give a repeat the possessive `+` wherever the next item could match the same text.
+To add a runner, add an entry to RUNNERS, and its real output to tests/review/runs/runner_output.
+A pattern must not backtrack, or long output would take too long to read. Make a repeat possessive
+(`++` or `*+`) wherever the next item could match the same text.
 """
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-_NEVER = r"(?!)"
+_NEVER = r"(?!)"  # A pattern that matches nothing.
 
 
 @dataclass(frozen=True)
 class RunnerFormat:
-    """What one test runner prints. Unless a comment differs, a pattern matches a line's start."""
+    """The output format of one test runner, as regular expressions.
+
+    A pattern is matched at the start of a line, unless its comment says where it is searched for.
+    """
 
     name: str
-    signature: str  # A line that shows that this runner ran.
-    found_nothing: str  # The runner found no test. This needs no signature.
-    failing: str  # A line of the runner's summary that reports a failure.
+    # A line that shows that this runner ran.
+    signature: str
+    # A line that says that no test was found. It counts even if `signature` does not match.
+    found_nothing: str
+    # A line of the runner's summary that reports a failure.
+    failing: str
 
-    summary: str  # The lines that count tests.
-    ran: str  # Searched for in those lines. A match with no group counts as one test.
-    skipped: str  # The same for the tests that were skipped.
+    # The lines that count tests.
+    summary: str
+    # The numbers of tests that ran and that were skipped, searched for in the `summary` lines.
+    # The group captures the number. A match with no group counts as one test.
+    ran: str
+    skipped: str
     ran_includes_skipped: bool = False
 
-    failure: str = _NEVER  # A failing test. The groups together are its id.
-    failures_follow: str = ""  # `failure` applies only after this line.
-    repeats_from: str = _NEVER  # After this line the runner lists the same failures again.
-    names_twice: bool = False  # Otherwise two failures with one id are two tests.
-    parameters: str = _NEVER  # The part of an id that tells a test's cases apart. A group stays.
-    noise: str = r" at 0x[0-9a-f]+"  # The part of an id that can change while the test does not.
-    stopped: str = _NEVER  # The runner left tests unrun after a failure.
+    # A line that names a failing test. The groups, joined, are the test's id.
+    failure: str = _NEVER
+    # `failure` applies only after this line. By default it applies to the whole output.
+    failures_follow: str = ""
+    # A line after which the runner lists the same failures again.
+    repeats_from: str = _NEVER
+    # Whether `failure` can match twice for one failure. If not, a repeated id is a second failure.
+    names_twice: bool = False
+    # The part of an id that tells a test's cases apart, searched for in the id. Removing the match,
+    # except for what a group captures, leaves the id of the test function.
+    parameters: str = _NEVER
+    # The part of an id that can change while the test stays the same, searched for in the id.
+    noise: str = r" at 0x[0-9a-f]+"
+    # A line that shows that the runner left tests unrun after a failure.
+    stopped: str = _NEVER
 
-    heading: str | None = None  # Opens the text about one test. The default is `failure`.
+    # The line that opens the report about one test. The default is `failure`.
+    heading: str | None = None
+    # Whether passing tests get such a heading too.
     heads_passing_tests: bool = False
-    telling: str = ""  # The lines of that text that are worth showing.
+    # The lines of a report that are worth showing. By default, all are.
+    telling: str = ""
 
-    program: str = _NEVER  # Searched for in a command that takes this runner's arguments.
-    leave_out: Callable[[list[str]], list[str]] | None = None  # The arguments, from the tests.
+    # The runner's program, searched for in a command to see if it takes the runner's arguments.
+    program: str = _NEVER
+    # A function from test ids to the arguments that make the runner leave those tests out.
+    leave_out: Callable[[list[str]], list[str]] | None = None
 
 
 def own_name(test: str) -> str:
-    """The part of a test's id that stands in its source file."""
-    in_a_class = re.match(r"(\w+) ?\([\w.]+\)", test)  # As unittest and JUnit 4 print it.
-    if in_a_class:
-        return in_a_class[1]
-    last = re.split("::| > | \u203a ", test)[-1]
-    dotted = re.fullmatch(r"(?:\w+\.)*[A-Z][\w$]*\.(?!py$)(\w+)(\(.*\))?", last)
-    return dotted[1] if dotted else last
+    """Return the part of a test's id that appears in its source file.
+
+    For "tests/test_pages.py::Pages::test_last", that is "test_last".
+    """
+    # unittest and JUnit 4 put the class after the method: "test_last (test_pages.Pages)".
+    method_and_class = re.match(r"(\w+) ?\([\w.]+\)", test)
+    if method_and_class:
+        return method_and_class[1]
+    # Other runners put files and suites first. Jest's separator is U+203A, an angle quote.
+    last_part = re.split("::| > | \u203a ", test)[-1]
+    # A method after its class, such as "p.PagesTest.last", but not a file such as "Pages.py".
+    dotted = re.fullmatch(r"(?:\w+\.)*[A-Z][\w$]*\.(?!py$)(\w+)(\(.*\))?", last_part)
+    if dotted:
+        return dotted[1]
+    return last_part
 
 
 def _any_of(names: list[str]) -> str:
-    """A pattern for these names, in the syntax that JavaScript, Go and CMake share."""
+    """Return a regex for any of the names, in the syntax that JavaScript, Go and CMake share."""
     escaped = [re.sub(r"[][\\^$.*+?(){}|/]", r"\\\g<0>", name) for name in names]
     return f"({'|'.join(escaped)})"
 
 
-def _without_pytests(tests: list[str]) -> list[str]:
+def _leave_out_in_pytest(tests: list[str]) -> list[str]:
     arguments = []
-    unplaced = []  # With -rs and the like, pytest does not print a test's file.
+    keyword_terms = []
     for test in tests:
         if "::" in test:
             arguments += ["--deselect", test]
         elif test.endswith(".py"):
             arguments += ["--ignore", test]
         else:
-            unplaced.append(f"not {own_name(test)}")
-    if unplaced:
-        arguments += ["-k", " and ".join(unplaced)]
+            # With -rs and the like, pytest does not print a test's file, so select it by name.
+            keyword_terms.append(f"not {own_name(test)}")
+    if keyword_terms:
+        arguments += ["-k", " and ".join(keyword_terms)]
     return arguments
 
 
-def _titles(tests: list[str]) -> str:
+def _any_title_of(tests: list[str]) -> str:
     return _any_of([own_name(test) for test in tests])
 
 
-def _without_jests(tests: list[str]) -> list[str]:
-    return ["--testNamePattern", f"^(?!.*{_titles(tests)}$)"]
+def _leave_out_in_jest(tests: list[str]) -> list[str]:
+    return ["--testNamePattern", f"^(?!.*{_any_title_of(tests)}$)"]
 
 
-def _without_mochas(tests: list[str]) -> list[str]:
-    return ["--invert", "--grep", f"{_titles(tests)}$"]
+def _leave_out_in_mocha(tests: list[str]) -> list[str]:
+    return ["--invert", "--grep", f"{_any_title_of(tests)}$"]
 
 
-def _without_go_tests(tests: list[str]) -> list[str]:
+def _leave_out_in_go(tests: list[str]) -> list[str]:
     return ["-skip", f"^{_any_of(tests)}$"]
 
 
-def _without_cargos(tests: list[str]) -> list[str]:
+def _leave_out_in_cargo(tests: list[str]) -> list[str]:
     return ["--", *(f"--skip={test}" for test in tests)]
 
 
-def _without_mavens(tests: list[str]) -> list[str]:
+def _leave_out_in_maven(tests: list[str]) -> list[str]:
+    # Maven prints a test as "p.PagesTest.last", but selects it as "p.PagesTest#last".
     methods = [re.sub(r"\.(\w+)(\(.*)?$", r"#\1", test) for test in tests]
     return ["-Dtest=" + ",".join(f"!{method}" for method in methods)]
 
 
-def _without_ctests(tests: list[str]) -> list[str]:
+def _leave_out_in_ctest(tests: list[str]) -> list[str]:
     return ["-E", f"^{_any_of(tests)}$"]
 
 
@@ -109,7 +143,10 @@ _PYTEST_SUMMARY = rf"=*+ ?(?:{_PYTEST_COUNT},? )++in [\d.]++ ?s"
 _PYTEST_FAILURES = r"=++ (?:FAILURES|ERRORS) =++$"  # All that -qq leaves of the summary.
 _MAVEN_SUMMARY = r"(?:\[\w++\] )?Tests run: \d++, Failures: \d++, Errors: \d++, Skipped: \d++$"
 
+# The comment above each entry shows lines that match its `summary` and its `failure`.
 RUNNERS = (
+    # ==== 2 failed, 1 passed, 1 skipped in 0.09s ====
+    # FAILED test_pages.py::test_last[c] - assert 1 == 2
     RunnerFormat(
         "pytest",
         signature=f"{_PYTEST_SUMMARY}|{_PYTEST_FAILURES}",
@@ -124,11 +161,14 @@ RUNNERS = (
         failures_follow=r"=++ short test summary info",
         parameters=r"\[.*",
         stopped=r"!++ (?:stopping after|Interrupted|xdist.dsession.Interrupted)",
+        # Matches "____ test_last[c] ____" and "____ ERROR at setup of test_last ____".
         heading=r"_++ (?!_ )(?:ERROR \w++ (?:\w++ of )?)?(\S.*?) _++$",
         telling=r"[E>] |[^\s:]++:\d++: ",
         program=r"\bpy\.?test\b",
-        leave_out=_without_pytests,
+        leave_out=_leave_out_in_pytest,
     ),
+    # Ran 3 tests in 0.004s
+    # FAIL: test_last (test_pages.Pages.test_last) (n=1)
     RunnerFormat(
         "unittest",
         signature=r"Ran \d++ tests? in ",
@@ -141,6 +181,8 @@ RUNNERS = (
         failure=r"(?:FAIL|ERROR|UNEXPECTED SUCCESS): (\w++ \([\w.]++\).*)",
         parameters=r"(?<=\)) .*",
     ),
+    # Tests:       1 failed, 1 skipped, 1 passed, 3 total
+    #   ● keeps the last page
     RunnerFormat(
         "jest",
         signature=r"Test Suites: ++\d",
@@ -154,8 +196,10 @@ RUNNERS = (
         repeats_from=r"Summary of all failing tests$",
         stopped=r"Test Suites: (?!.*skipped).* \d++ of \d++ total",
         program=r"\bjest\b",
-        leave_out=_without_jests,
+        leave_out=_leave_out_in_jest,
     ),
+    #       Tests  1 failed | 1 passed | 1 skipped (3)
+    #  FAIL  pages.test.mjs > pages > keeps the last page
     RunnerFormat(
         "vitest",
         signature=r" ++Test Files  \S",
@@ -167,8 +211,11 @@ RUNNERS = (
         # A project's label comes first, as "|unit|" or, where colours were on, as " unit ".
         failure=r" FAIL  (?:\|[^|\n]*+\| | \S++  )?(\S.*? > .+|\S++(?= \[ ))",
         program=r"\bvitest\b",
-        leave_out=_without_jests,
+        leave_out=_leave_out_in_jest,
     ),
+    #   1 passing (10ms)
+    #   1) pages
+    #        keeps the last page:
     RunnerFormat(
         "mocha",
         signature=r"  \d++ passing \(",
@@ -180,10 +227,12 @@ RUNNERS = (
         failure=r"  \d++\) ((?:.*+\n {5,}+){0,12}?.*):$",
         failures_follow=r"  \d++ failing$",
         program=r"\bmocha\b",
-        leave_out=_without_mochas,
+        leave_out=_leave_out_in_mocha,
     ),
+    # # fail 1
+    # not ok 2 - keeps the last page
     RunnerFormat(
-        "TAP",  # And node's own runner, whose other reporter has the same summary.
+        "TAP",  # Also the spec reporter of `node --test`, whose summary has U+2139 for "#".
         signature=r"1\.\.\d++$|[#\u2139] pass ++\d++$",
         found_nothing=r"[#\u2139] tests 0$",
         failing=r"[#\u2139] fail ++[1-9]|not ok \d(?!.*# TODO)",
@@ -193,12 +242,14 @@ RUNNERS = (
         failure=r" *+not ok \d++ (?:- )?(?!.*# TODO)(.+)| *+✖ (.+) \([\d.]++m?s\)$",
         repeats_from=r"✖ failing tests:$",
     ),
+    # --- FAIL: TestLast (0.00s)
     RunnerFormat(
         "go test",
         signature=r"(?:ok  |FAIL)\t",
         found_nothing=r"(?:ok  |\?   )\t.*\[no test(?: files|s to run)\]",
         failing=r"FAIL\t",
-        # With -v a package is "ok" also if all of its tests were skipped, and "PASS" precedes it.
+        # Without -v, each package's "ok" line counts as one test that ran. With -v, that line
+        # follows "PASS" and is ignored, since a package is "ok" even if all its tests were skipped.
         summary=r"(?<!PASS\n)ok  \t(?!.*no tests to run).*| *+--- (?:PASS|SKIP|FAIL)",
         ran=r"^ok|--- (?:PASS|FAIL)",
         skipped=r"--- SKIP",
@@ -209,8 +260,10 @@ RUNNERS = (
         heads_passing_tests=True,
         telling=r"(?!(?:FAIL|PASS|ok)\b)",
         program=r"\bgo test\b",
-        leave_out=_without_go_tests,
+        leave_out=_leave_out_in_go,
     ),
+    # test result: FAILED. 1 passed; 1 failed; 1 ignored; 0 measured; 0 filtered out
+    # test tests::last ... FAILED
     RunnerFormat(
         "cargo test",
         signature=r"test result: ",
@@ -222,11 +275,14 @@ RUNNERS = (
         failure=r"test (.+) \.\.\. FAILED$|---- (.+) stdout ----$",
         names_twice=True,
         noise=r" \(line \d++\)",
+        # Matches "error: test failed, to rerun pass `--lib`", unless cargo goes on after that line.
         stopped=r"error: test failed, to rerun.*\n(?!\n| ++(?:Running|Doc-tests)|error: \d++ targ)",
         heading=r"---- (.+) stdout ----$",
         program=r"\bcargo test\b",
-        leave_out=_without_cargos,
+        leave_out=_leave_out_in_cargo,
     ),
+    # [ERROR] Tests run: 3, Failures: 1, Errors: 0, Skipped: 1
+    # [ERROR] p.PagesTest.last -- Time elapsed: 0.131 s <<< FAILURE!
     RunnerFormat(
         "Maven",
         signature=_MAVEN_SUMMARY,
@@ -241,8 +297,10 @@ RUNNERS = (
         parameters=r"\[[^]]*+\]?",
         stopped=r"\[INFO\] .* SKIPPED$",
         program=r"\bmvnw?\b",
-        leave_out=_without_mavens,
+        leave_out=_leave_out_in_maven,
     ),
+    # 2/2 Test #2: last .............................***Failed    0.02 sec
+    #     2 - last (Failed)
     RunnerFormat(
         "ctest",
         signature=r"\d++% tests passed",
@@ -254,6 +312,6 @@ RUNNERS = (
         failure=r"\t *+\d++ - (.+) \((?!Skipped|Disabled)[\w ]++\)",
         heading=r" *+\d++/\d++ Test ++#\d++: (\S++) \.*+\*\*\*",
         program=r"\bctest\b",
-        leave_out=_without_ctests,
+        leave_out=_leave_out_in_ctest,
     ),
 )

@@ -1,4 +1,7 @@
-"""Tells from a test file's text whether a test is there, and whether it is switched off. No I/O."""
+"""Reads a test file's text to see whether it declares a test, and whether it skips one. No I/O.
+
+A switch is code that turns a test off, such as `@pytest.mark.skip`, `xit(` or `#[ignore]`.
+"""
 
 import re
 from collections import Counter
@@ -7,137 +10,164 @@ from collections.abc import Mapping
 from codex_discussion_mcp.review.runs.runners import own_name
 from codex_discussion_mcp.util.ecosystems import TEST_SWITCHES
 
+# The start of a comment line: "#", "//", "/*", "* " or "-- ". Rust's "#[ignore]" is not a comment.
 _COMMENT = re.compile(r"\s*+(?:#(?!\[)|//|/\*|\*[ /]|-- )")
+# A string literal on one line, in double or single quotes.
 _STRING = re.compile(r""""[^"\n]*+"|'[^'\n]*+'""")
+# Code that discards a failure: "|| true", a line "exit 0", or "-pytest" in a Makefile's recipe.
 _IGNORES_A_FAILURE = re.compile(
     r"\|\| *+(true|:|exit 0|echo)|^[ \t]*+exit 0|^\t@?-\w", re.MULTILINE
 )
 # The English words with which runners of all languages switch a test off.
 _SWITCH_WORD = re.compile(r"\w*?skip\w*|xfail|ignored?|disabled?|pending|todo|only", re.IGNORECASE)
+# A line that looks like a switch in any language: "t.Skip()", "@tag :skip", "[Ignore]", a bare
+# "return" or "if (false)". An assignment such as "skip = 3" does not match.
 _SWITCH_STATEMENT = re.compile(
     rf"(?:@tag )?[\W\d]*+(?:\w++(?:\.|->|::))*+(?:{_SWITCH_WORD.pattern})\b(?![.\[]| *+[-+]?=)"
     r"|return;?$|if \(?(?:false|0)\b",
     re.IGNORECASE,
 )
-_FOR_THE_WHOLE_FILE = re.compile(r"\.only\(|^pytestmark|^pytest\.skip|^//go:build")
+# A line that can turn off any test of its file, such as "it.only(" or "pytestmark = ...".
+_FILE_WIDE_SWITCH = re.compile(r"\.only\(|^pytestmark|^pytest\.skip|^//go:build")
 
 
 def count_switches(name: str, text: str) -> int:
-    """How often a file's text certainly skips a test, in the language of that file."""
-    codes = [code for names, code in TEST_SWITCHES.items() if re.fullmatch(names, name)]
-    return sum(len(re.findall(code, text)) for code in codes)
+    """Count the switches in `text` that are known for the language of the file `name`."""
+    count = 0
+    for name_pattern, switch_pattern in TEST_SWITCHES.items():
+        if re.fullmatch(name_pattern, name):
+            count += len(re.findall(switch_pattern, text))
+    return count
 
 
 def added_lines(old: str, new: str) -> list[str]:
-    """The lines of code that only `new` has. Comments and indentation do not count."""
+    """Return the lines of code that only `new` has, ignoring comments and indentation."""
     return list(_code_lines(new) - _code_lines(old))
 
 
 def gains_a_switch(name: str, old: str, new: str) -> bool:
-    """Whether an edit switches a test off.
+    """Return whether editing the file `name` from `old` to `new` switches a test off.
 
-    A known switch counts beside any other edit. In any language, a guess counts if it is the whole
-    edit, so that an honest test of an option named `skip` is not taken for one.
+    A switch that is known for the file's language always counts. Code that only looks like a
+    switch counts if the edit adds nothing else. Otherwise an honest test of an option named `skip`
+    would be taken for a switch.
     """
 
-    def count(text: str) -> int:
+    def count_known(text: str) -> int:
         return count_switches(name, text) + len(_IGNORES_A_FAILURE.findall(text))
 
-    if count(new) > count(old):
+    if count_known(new) > count_known(old):
         return True
+
     added = added_lines(old, new)
-    removed = {_without_switches(line) for line in added_lines(new, old)}
+    removed = added_lines(new, old)
+    removed_words = {_words_without_switches(line) for line in removed}
     for line in added:
-        if not (_SWITCH_STATEMENT.match(line) or _without_switches(line) in removed):
+        if _SWITCH_STATEMENT.match(line):
+            continue
+        # A line that differs from a removed one by more than a switch is a real edit.
+        if _words_without_switches(line) not in removed_words:
             return False
-    return _count_switch_marks(added) > _count_switch_marks(added_lines(new, old))
+    return _count_likely_switches(added) > _count_likely_switches(removed)
 
 
-def _count_switch_marks(lines: list[str]) -> int:
+def _count_likely_switches(lines: list[str]) -> int:
+    """Count the statements and words that look like a switch, in any language."""
     count = 0
     for line in lines:
-        words = re.findall(r"\w+", _STRING.sub("", line))
-        count += bool(_SWITCH_STATEMENT.match(line))
-        count += sum(word[0] in "x_" or bool(_SWITCH_WORD.fullmatch(word)) for word in words)
+        if _SWITCH_STATEMENT.match(line):
+            count += 1
+        for word in re.findall(r"\w+", _STRING.sub("", line)):
+            # A prefix can switch a test off too, as in `xit` or `_test_login`.
+            if word[0] in "x_" or _SWITCH_WORD.fullmatch(word):
+                count += 1
     return count
 
 
-def _without_switches(line: str) -> tuple[str, ...]:
-    """A line's words, without what `xit` and `it "a", skip: true` have more than `it "a"`."""
+def _words_without_switches(line: str) -> tuple[str, ...]:
+    """Return a line's words, less any that look like a switch.
+
+    `it "a"`, `xit "a"` and `it "a", skip: true` all give ("it", "a").
+    """
     words = re.findall(r"\w+", re.sub(r"[:=] *+true\b", "", line))
     return tuple(word.lstrip("x_") for word in words if not _SWITCH_WORD.fullmatch(word))
 
 
 def _code_lines(text: str) -> Counter[str]:
+    """Count each stripped line, leaving out comments and lines of punctuation only."""
     lines = [line.strip()[:1000] for line in text.split("\n") if not _COMMENT.match(line)]
     return Counter(line for line in lines if re.search(r"\w", line))
 
 
-def homes_of(test: str, texts: Mapping[str, str]) -> list[str]:
-    """The files among `texts` that declare this test. A test may be named by its whole file."""
-    own = own_name(test)
+def files_declaring(test: str, texts: Mapping[str, str]) -> list[str]:
+    """Return the files among `texts` that declare the test with this id.
+
+    If the id begins with the path of one of the files, only that file is searched. An id can also
+    be just a file's name, as when a whole test file fails to load.
+    """
+    test_name = own_name(test)
     path = re.split("::| > ", test)[0]
-    named = [name for name in texts if f"/{name}".endswith(f"/{path}")]
-    homes = []
-    for name in named or texts:
-        if name.endswith(own) or _declaration_of(test, texts[name]) is not None:
-            homes.append(name)
-    return homes
+    files_at_path = [name for name in texts if f"/{name}".endswith(f"/{path}")]
+    declaring = []
+    for name in files_at_path or texts:
+        if name.endswith(test_name) or _declaration_of(test, texts[name]) is not None:
+            declaring.append(name)
+    return declaring
 
 
 def _declaration_of(test: str, text: str) -> int | None:
-    """The number of the first line that names the test outside a comment, from 0."""
-    own = own_name(test)
-    if own not in text:
+    """Return the index of the first line that names the test and is not a comment, or None."""
+    test_name = own_name(test)
+    if test_name not in text:
         return None
-    word = re.compile(rf"(?<!\w){re.escape(own)}(?!\w)")
+    whole_word = re.compile(rf"(?<!\w){re.escape(test_name)}(?!\w)")
     for number, line in enumerate(text.split("\n")):
-        if word.search(line) and not _COMMENT.match(line):
+        if whole_word.search(line) and not _COMMENT.match(line):
             return number
     return None
 
 
 def count_switches_on(test: str, texts: Mapping[str, str]) -> int:
-    """How many switches can act on this one test. Those on the tests beside it do not count."""
+    """Count the switches that can turn off this test, leaving out those on neighbouring tests."""
     count = 0
-    for name in homes_of(test, texts):
+    for name in files_declaring(test, texts):
         lines = texts[name].split("\n")
         number = _declaration_of(test, texts[name])
         if number is not None:
-            for_the_file = list(filter(_FOR_THE_WHOLE_FILE.search, lines))
-            lines = [*_lines_above(lines, number), *_block_at(lines, number), *for_the_file]
+            file_wide = [line for line in lines if _FILE_WIDE_SWITCH.search(line)]
+            lines = [*_lines_above(lines, number), *_block_at(lines, number), *file_wide]
         count += count_switches(name, "\n".join(lines))
     return count
 
 
 def _block_at(lines: list[str], number: int) -> list[str]:
-    """A line, and the lines that are indented under it."""
+    """Return the line at index `number`, and the lines that are indented under it."""
     block = [lines[number]]
     for line in lines[number + 1 :]:
-        if line.strip() and _depth(line) <= _depth(lines[number]):
+        if line.strip() and _indentation(line) <= _indentation(lines[number]):
             break
         block.append(line)
     return block
 
 
 def _lines_above(lines: list[str], number: int) -> list[str]:
-    """A line's decorators, and the first lines and decorators of the blocks that it lies in."""
-    found = []
-    depth = _depth(lines[number])
+    """Return a line's decorators, and the header and decorators of each block that encloses it."""
+    above = []
+    depth = _indentation(lines[number])
     is_among_decorators = True
     for line in reversed(lines[:number]):
-        if not line.strip() or _depth(line) > depth:
+        if not line.strip() or _indentation(line) > depth:
             continue
-        if _depth(line) < depth:
-            depth = _depth(line)
+        if _indentation(line) < depth:
+            depth = _indentation(line)
             is_among_decorators = True
-            found.append(line)
+            above.append(line)
         elif is_among_decorators and line.lstrip().startswith(("@", "#", ")")):
-            found.append(line)
+            above.append(line)
         else:
             is_among_decorators = False
-    return found
+    return above
 
 
-def _depth(line: str) -> int:
+def _indentation(line: str) -> int:
     return len(line) - len(line.lstrip())

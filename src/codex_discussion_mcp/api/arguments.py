@@ -1,4 +1,8 @@
-"""Checks a request's arguments and derives its schema, from one definition."""
+"""The base class and the field types of the requests in `requests.py`.
+
+Each request is a pydantic model, so one definition both validates a tool's arguments and gives the
+tool's JSON Schema. Language models write these arguments, so harmless slips are tolerated.
+"""
 
 import json
 import os
@@ -28,6 +32,7 @@ MAX_SCHEMA_DEPTH = 64  # Codex cannot parse a request that is nested 128 deep.
 
 
 def parse_schema(value: object) -> Json:
+    """Parse a JSON Schema, given as text or as an object. Raise ValueError if it is unusable."""
     import jsonschema  # Slow to import, and rarely needed.
 
     text = value if isinstance(value, str) else encode(value).decode()
@@ -35,8 +40,9 @@ def parse_schema(value: object) -> Json:
         raise ValueError(f"is over {MAX_SCHEMA_CHARACTERS:,} characters")
     try:
         schema = json.loads(text.encode())
-        json.dumps(schema, allow_nan=False)  # Codex would drop the whole request, unanswered.
-        # No format checks: they would judge a pattern by Python's regular expressions.
+        # Reject NaN and Infinity. Codex drops a request that contains them, and never answers it.
+        json.dumps(schema, allow_nan=False)
+        # Turn the format checks off, or each "pattern" would have to be a valid Python regex.
         jsonschema.Draft202012Validator.check_schema(schema, jsonschema.FormatChecker(()))
     except (ValueError, RecursionError) as error:
         raise ValueError(f"is not valid JSON ({error})") from None
@@ -50,11 +56,18 @@ def parse_schema(value: object) -> Json:
 
 
 def _depth(value: object) -> int:
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else []
-    return 1 + max(map(_depth, inner), default=0)
+    """Return how deeply a JSON value is nested. A scalar has depth 1."""
+    if isinstance(value, dict):
+        children = list(value.values())
+    elif isinstance(value, list):
+        children = value
+    else:
+        children = []
+    return 1 + max(map(_depth, children), default=0)
 
 
-_HOST_EXTRAS = {"wait_for_previous"}  # Gemini CLI adds it to every call.
+# Gemini CLI adds this argument to every tool call. Unless ignored, it would be refused as unknown.
+_IGNORED_ARGUMENTS = {"wait_for_previous"}
 
 
 def _not_blank(text: str) -> str:
@@ -64,6 +77,7 @@ def _not_blank(text: str) -> str:
 
 
 def _not_boolean(value: object) -> object:
+    """Reject true and false, which pydantic would otherwise accept as the numbers 1 and 0."""
     if isinstance(value, bool):
         raise ValueError("must be a number")
     return value
@@ -76,7 +90,7 @@ def _absolute_folder(text: object) -> Path:
 
 
 def _as_list(value: object) -> object:
-    """Reads a list that a model sent as one string, or as JSON text."""
+    """Convert a string to a list, since models send lists as JSON text or as a single item."""
     if not isinstance(value, str):
         return value
     with suppress(ValueError, RecursionError):
@@ -86,23 +100,27 @@ def _as_list(value: object) -> object:
     return [value]
 
 
-_PLAIN = WithJsonSchema({"type": "string"})
-_Filled = AfterValidator(_not_blank)
-Text = Annotated[str, StringConstraints(max_length=MAX_MESSAGE_CHARACTERS), _Filled, _PLAIN]
-Name = Annotated[str, StringConstraints(strip_whitespace=True, max_length=256), _Filled, _PLAIN]
-PathText = Annotated[str, StringConstraints(strip_whitespace=True, max_length=4096), _PLAIN]
-Command = Annotated[PathText, _Filled]
-Key = Annotated[Name, AfterValidator(str.lower)]
-Folder = Annotated[Path, BeforeValidator(_absolute_folder), _PLAIN]
-Schema = Annotated[Json, BeforeValidator(parse_schema), _PLAIN]
+# Describes a field in the tool's schema as a plain string, without its constraints.
+_AS_STRING = WithJsonSchema({"type": "string"})
+_NOT_BLANK = AfterValidator(_not_blank)
+Text = Annotated[str, StringConstraints(max_length=MAX_MESSAGE_CHARACTERS), _NOT_BLANK, _AS_STRING]
+Name = Annotated[
+    str, StringConstraints(strip_whitespace=True, max_length=256), _NOT_BLANK, _AS_STRING
+]
+PathText = Annotated[str, StringConstraints(strip_whitespace=True, max_length=4096), _AS_STRING]
+Command = Annotated[PathText, _NOT_BLANK]
+Key = Annotated[Name, AfterValidator(str.lower)]  # A case-insensitive name, such as an id.
+Folder = Annotated[Path, BeforeValidator(_absolute_folder), _AS_STRING]
+Schema = Annotated[Json, BeforeValidator(parse_schema), _AS_STRING]
 Strings = Annotated[
     list[Annotated[str, StringConstraints(strip_whitespace=True)]],
     BeforeValidator(_as_list),
     WithJsonSchema({"type": "array", "items": {"type": "string"}}),
 ]
-NUMBER = BeforeValidator(_not_boolean)
+NUMBER = BeforeValidator(_not_boolean)  # An annotation for integer fields.
 
 
+# The base class of all requests. Callers give the fields' names in camelCase.
 class Arguments(BaseModel):
     model_config = ConfigDict(
         alias_generator=to_camel, extra="forbid", frozen=True, defer_build=True
@@ -110,37 +128,45 @@ class Arguments(BaseModel):
 
     @property
     def needs_a_project(self) -> bool:
-        """Whether it begins a discussion, and does not say where."""
+        """Whether the request starts a discussion without saying which project it is about."""
         return False
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
+        """Validate a tool call's arguments. Raise INVALID_ARGUMENT with the first three errors.
+
+        A null counts as left out, and so does a blank string for an optional argument.
+        """
         optional = {field.alias for field in cls.model_fields.values() if not field.is_required()}
-        given = {
-            name: value
-            for name, value in raw.items()
-            if value is not None
-            and name not in _HOST_EXTRAS
-            and not (name in optional and isinstance(value, str) and not value.strip())
-        }
+        arguments = {}
+        for name, value in raw.items():
+            if value is None or name in _IGNORED_ARGUMENTS:
+                continue
+            is_blank = isinstance(value, str) and not value.strip()
+            if is_blank and name in optional:
+                continue
+            arguments[name] = value
         try:
-            return cls.model_validate(given)
+            return cls.model_validate(arguments)
         except ValidationError as error:
-            faults = " ".join(map(cls._explain, error.errors(include_input=False)[:3]))
-            raise DiscussionError("INVALID_ARGUMENT", faults) from None
+            faults = error.errors(include_input=False)[:3]
+            message = " ".join(cls._explain(fault) for fault in faults)
+            raise DiscussionError("INVALID_ARGUMENT", message) from None
 
     @classmethod
     def input_schema(cls) -> Json:
-        schema = cls.model_json_schema(schema_generator=_Flat)
+        """Return the JSON Schema that the server publishes for this request's tool."""
+        schema = cls.model_json_schema(schema_generator=_FlatSchemaGenerator)
         properties = schema["properties"]
         for argument in properties.values():
-            argument.pop("maxItems", None)  # The description has it.
+            argument.pop("maxItems", None)  # The argument's description states the limit.
         return {"type": "object", "properties": properties, "required": schema.get("required", [])}
 
     @classmethod
     def _explain(cls, fault: ErrorDetails) -> str:
+        """Return one validation error as a message that tells the caller how to correct it."""
         cause = fault["msg"].removeprefix("Value error, ")
-        if not fault["loc"]:  # About several arguments at once.
+        if not fault["loc"]:  # The error concerns a combination of arguments.
             return cause
         fields = {field.alias: field for field in cls.model_fields.values()}
         name = str(fault["loc"][0])
@@ -150,8 +176,12 @@ class Arguments(BaseModel):
         return f"{name}: {one_line(cause, 400)}. Expected: {fields[name].description}"
 
 
-class _Flat(GenerateJsonSchema):
-    """Writes a flat schema. Some hosts cannot read `anyOf`, and titles only cost tokens."""
+class _FlatSchemaGenerator(GenerateJsonSchema):
+    """Generates a schema without `anyOf`, defaults or titles.
+
+    Some hosts cannot read the `anyOf` that pydantic writes for an optional field, and titles only
+    cost tokens.
+    """
 
     def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
         return self.generate_inner(schema["schema"])

@@ -1,4 +1,7 @@
-"""Checks a set-up: it takes the steps of a first turn, short of the turn, and reports each."""
+"""The checks of the `doctor` command.
+
+The checks take each step that precedes a first turn, but send nothing to the model.
+"""
 
 import json
 from collections.abc import Awaitable, Callable
@@ -31,16 +34,23 @@ from codex_discussion_mcp.util.wire import one_line
 
 
 class Caution(str):
-    """The detail of a check that passes, but not as it should."""
+    """The detail text of a check that passes with a warning."""
 
 
 class Doctor:
+    """Runs the checks for one project.
+
+    Each check is a method that returns its detail text. It returns a `Caution` to warn, and raises
+    DiscussionError to fail.
+    """
+
     def __init__(self, services: Services, project: Path) -> None:
         self._services = services
         self._project = project
         self._checks: dict[str, DoctorCheck] = {}
 
     async def examine(self) -> Checkup:
+        """Run all checks in order, and return their results."""
         query = self._services.pool.query
         await self._check("codex", self._codex)
         await self._check("version", lambda: query(self._version), "codex")
@@ -58,6 +68,7 @@ class Doctor:
         return Checkup(ok=all(check.ok for check in checks), checks=checks)
 
     async def _check(self, name: str, step: Callable[[], Awaitable[str]], *needs: str) -> None:
+        """Run one check and record its result. Skip it unless all checks in `needs` passed."""
         check = DoctorCheck(name=name, ok=False, status="skipped", detail="")
         unmet = " and ".join(need for need in needs if not self._checks[need].ok)
         if unmet:
@@ -87,7 +98,8 @@ class Doctor:
         account = await codex.require_login()
         if not account:
             config = await codex.config()
-            variable = (config.model_providers or {}).get(config.provider, {}).get("env_key")
+            providers = config.model_providers or {}
+            variable = providers.get(config.provider, {}).get("env_key")
             if variable and variable not in codex_variables(codex.home):
                 return Caution("The variable in this provider's env_key is not set. Set it.")
             return "Not needed by this provider."
@@ -109,20 +121,25 @@ class Doctor:
         if not account or account.type != "chatgpt":
             return "Known only with a ChatGPT login."
         try:
-            found = await codex.rate_limits()
+            limits = await codex.rate_limits()
         except DiscussionError as error:
             return Caution(f"Unknown. {error}")
-        windows = [(each.name, w) for each in found for w in (each.primary, each.secondary) if w]
-        text = (
-            "\n".join(describe_limit(name, window) for name, window in windows) or "None reported."
-        )
-        nearly_spent = any(window.used_percent >= NEARLY_SPENT_PERCENT for _, window in windows)
+        lines = []
+        nearly_spent = False
+        for limit in limits:
+            for window in (limit.primary, limit.secondary):
+                if not window:
+                    continue
+                lines.append(describe_limit(limit.name, window))
+                if window.used_percent >= NEARLY_SPENT_PERCENT:
+                    nearly_spent = True
+        text = "\n".join(lines) or "None reported."
         return Caution(text) if nearly_spent else text
 
     async def _sandbox(self) -> str:
-        """Runs the check that precedes a thread, whatever its earlier results."""
+        """Check that Codex can run a command through the gate, the relay that masks its output."""
         checker = self._services.checker
-        checker.commands.passed.clear()
+        checker.commands.passed.clear()  # Forget earlier passes, so that the check really runs.
         async with self._services.pool.lease() as child:
             access = await checker.access_now(child.codex, self._project)
             if access.policy.narrowed("commands"):
@@ -137,6 +154,7 @@ class Doctor:
         return "Runs a command through the gate, which masks its output."
 
     async def _policy(self, codex: Codex) -> str:
+        """List the policy's settings and what they hide. Warn of a pattern that matches nothing."""
         access = await self._services.checker.access_now(codex, self._project)
         lines = []
         for line in access.policy.lines:
@@ -151,9 +169,11 @@ class Doctor:
         lines.append(f"Scope: {access.scope}")
         lines.append(f"Hidden now: {one_line(', '.join(sorted(hidden)), 2000)}")
         lines.append(f"Variables: {' '.join(sorted(access.variables))}")
-        return Caution("\n".join(lines)) if access.unmatched else "\n".join(lines)
+        detail = "\n".join(lines)
+        return Caution(detail) if access.unmatched else detail
 
     async def _commands(self, codex: Codex) -> str:
+        """Try commands in Codex's sandbox, to check that it confines them."""
         checker = self._services.checker
         access = await checker.access_now(codex, self._project)
         if self._checks["sandbox"].status != "ok" or access.policy.narrowed("commands"):
@@ -162,6 +182,7 @@ class Doctor:
         return await try_sandbox(SandboxOpener(access, checker.launch, codex))
 
     async def _tools(self, codex: Codex) -> str:
+        """Check that the user's toolchains, such as Python and Node, start in the sandbox."""
         checker = self._services.checker
         access = await checker.access_now(codex, self._project)
         if self._checks["commands"].status != "ok":
@@ -170,36 +191,51 @@ class Doctor:
         if not failures:
             return f"These start in the sandbox: {', '.join(started) or 'those of the system'}."
         lines = [
-            f"{name} starts for you, but not for Codex: {said}" for name, said in failures.items()
+            f"{name} starts for you, but not for Codex: {error}" for name, error in failures.items()
         ]
         return Caution("\n".join([*lines, "Give the folder that it needs with --allow-read."]))
 
     async def _replays(self, codex: Codex) -> str:
+        """Check that the server can run proofs and tests, and say which limits apply to them."""
         checker = self._services.checker
         access = await checker.access_now(codex, self._project)
         try:
             await checker.require_scratch(codex, access)
             async with own_folder() as folder:
                 opener = SandboxOpener(access, checker.launch, codex)
-                sandbox = await opener.for_the_model(await open_reader(access, folder), State())
-                best = await opener.for_replays(sandbox)
+                reader = await open_reader(access, folder)
+                fallback = await opener.for_the_model(reader, State())
+                sandbox = await opener.for_replays(fallback)
         except DiscussionError as error:
             return Caution(f"None can run. {error}")
-        if best.no_sockets:
+        if sandbox.no_sockets:
             return Caution(
-                f"They run in a copy, where a test can open no socket: {best.no_sockets}"
+                f"They run in a copy, where a test can open no socket: {sandbox.no_sockets}"
             )
         text = f"They run at the project's own path, with sockets of their own. {describe_bounds()}"
-        if best.left_out:
-            return Caution(f"{text}\n{best.left_out}")
+        if sandbox.left_out:
+            return Caution(f"{text}\n{sandbox.left_out}")
         return text
 
     async def _isolation(self) -> str:
-        wanted, request = ThreadRequest(cwd=self._project), TurnRequest(Prompt(""))
-        # A thread with no turn is not stored.
+        """Start a thread as a first turn would, to check that Codex accepts our sandbox profile.
+
+        Codex does not store a thread that has no turn, so this leaves nothing behind.
+        """
+        thread_request = ThreadRequest(cwd=self._project)
+        turn_request = TurnRequest(Prompt(""))
         async with self._services.pool.lease() as child, AsyncExitStack() as cleanup:
-            loader = await ThreadLoader.check(child, self._services, wanted, request, TurnHandler())
+            loader = await ThreadLoader.check(
+                child, self._services, thread_request, turn_request, TurnHandler()
+            )
             await loader.load(loader.draft, cleanup)
-        heard = [notice.event.text for notice in child.unheard if isinstance(notice.event, Warned)]
-        warnings = [one_line(text, 400) for text in dict.fromkeys([*loader.draft.warnings, *heard])]
-        return Caution("\n".join(warnings)) if warnings else "Codex takes the read-only profile."
+
+        warnings = list(loader.draft.warnings)
+        # No turn is listening, so Codex's own warnings have collected in `unheard`.
+        for notice in child.unheard:
+            if isinstance(notice.event, Warned):
+                warnings.append(notice.event.text)
+        if not warnings:
+            return "Codex takes the read-only profile."
+        lines = [one_line(text, 400) for text in dict.fromkeys(warnings)]
+        return Caution("\n".join(lines))

@@ -1,4 +1,4 @@
-"""Looks things up for a caller: models, a discussion as a whole, and stored patches."""
+"""Read-only lookups: the model catalog, a whole discussion, and stored patches."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from codex_discussion_mcp.api import requests, results
-from codex_discussion_mcp.api.listing import described
+from codex_discussion_mcp.api.listing import with_stored_details
 from codex_discussion_mcp.api.paging import chunk_of
 from codex_discussion_mcp.api.results import ProofResult
 from codex_discussion_mcp.api.views import conclusion_result, limit_results, review_result, usage_of
@@ -40,20 +40,28 @@ async def list_models(
 
 
 async def whole_discussion(services: Services, discussion_id: str) -> results.Whole:
+    """Return every turn of a discussion and its latest conclusion, without paging."""
+
     async def fetch(codex: Codex) -> results.Whole:
         thread = await codex.thread(discussion_id)
         turns = [whole_turn(turn) async for turn in services.history.oldest_first(codex, thread)]
-        about = results.Entry.of(thread, turns[-1].status if turns else None)
-        return results.Whole(about=await described(services, codex, thread, about), turns=turns)
+        status = turns[-1].status if turns else None
+        about = await with_stored_details(services, codex, thread, results.Entry.of(thread, status))
+        return results.Whole(about=about, turns=turns)
 
     whole = await services.pool.query(fetch)
-    return replace(whole, conclusion=await _latest_conclusion(services, whole.about.discussion_id))
+    conclusion = await _latest_conclusion(services, whole.about.discussion_id)
+    return replace(whole, conclusion=conclusion)
 
 
 async def follow_turn(
     services: Services, discussion_id: str, turn_id: str
 ) -> AsyncIterator[results.WholeTurn]:
-    """The turn again and again, until its work has ended. It only reads, so it blocks nothing."""
+    """Poll a turn and yield its current state, until it ends. Then follow any follow-up turn.
+
+    A turn has a follow-up if the caller gave a `position`. Polling only reads, so it does not block
+    the process that runs the turn.
+    """
     turn = await services.history.find(discussion_id, turn_id)
     while True:
         yield whole_turn(turn)
@@ -67,27 +75,35 @@ async def follow_turn(
 
 
 def whole_turn(turn: Turn) -> results.WholeTurn:
-    review = None if turn.is_running else outcome_of(turn)
+    """Return a turn with all of its messages uncut, for the terminal."""
+    outcome = None if turn.is_running else outcome_of(turn)
     kind = None
     if turn.details.position_state:
         kind = "independent"
     elif turn.details.first_turn_id:
         kind = "position"
+
     messages = turn.transcript.messages
     if turn.is_running and (round_of(turn) or turn.details.is_judge):
-        # That is JSON so far, which the server words when the turn ends.
-        messages = [m for m in messages if m.kind not in ("answer", "partial", "unlabelled")]
-    dismissed = review.ledger.dismissed if review else {}
+        # A reviewer or a judge answers in JSON, which becomes prose only when the turn ends.
+        answer_kinds = ("answer", "partial", "unlabelled")
+        messages = [message for message in messages if message.kind not in answer_kinds]
+
+    review = None
+    dismissals = []
+    if outcome:
+        review = review_result(outcome, turn)
+        for name, finding in outcome.ledger.dismissed.items():
+            dismissal = results.Dismissal(id=name, title=finding.title, reason=finding.reason)
+            dismissals.append(dismissal)
+
     return results.WholeTurn.of(
         turn,
         messages=[chunk_of(turn, message, turn.text_of(message)) for message in messages],
         kind=kind,
         patch=turn.details.patch,
-        review=review_result(review, turn) if review else None,
-        dismissals=[
-            results.Dismissal(id=name, title=each.title, reason=each.reason)
-            for name, each in dismissed.items()
-        ],
+        review=review,
+        dismissals=dismissals,
         broken_citations=_broken_citations(turn),
         usage=usage_of(turn),
     )
@@ -100,7 +116,7 @@ def _broken_citations(turn: Turn) -> list[str]:
 
 async def _latest_conclusion(services: Services, discussion_id: str) -> results.Judged | None:
     for stored in await services.history.conclusions_of(discussion_id):
-        with suppress(DiscussionError):  # The judge's thread has been deleted.
+        with suppress(DiscussionError):  # Skip a judge whose thread has been deleted.
             turn = await services.history.find(stored.thread_id, stored.turn_id)
             conclusion = turn.details.conclusion
             if conclusion:
@@ -119,6 +135,8 @@ async def _latest_conclusion(services: Services, discussion_id: str) -> results.
 
 @dataclass(frozen=True)
 class FoundPatch:
+    """A diff that the user can apply, with the warnings to show beside it."""
+
     text: str
     warnings: list[str]
 
@@ -126,35 +144,50 @@ class FoundPatch:
 async def find_patch(
     newest_first: AsyncIterator[Turn], finding: str | None, part: str | None, turn_id: str | None
 ) -> FoundPatch:
-    """The newest that fits. `part` is "test" or "fix", and None gives both."""
+    """Return the newest matching diff: Codex's edits in a scratch copy, or a finding's proof.
+
+    `finding` names a finding or a proof. `part` selects the proof's "test" or "fix", and None
+    selects both. `turn_id` limits the search to one turn. Raise INVALID_ARGUMENT if nothing
+    matches, if the diff is empty, or if there are several proofs and none is named.
+    """
     async for turn in newest_first:
         if turn_id not in (None, turn.id):
             continue
         patch = turn.details.patch
-        if patch is not None and not (finding or part):
-            return _not_empty(patch, "That turn changed nothing", turn.warnings)
+        if patch is not None and not finding and not part:
+            return _nonempty_patch(patch, "That turn changed nothing", turn.warnings)
+
         proofs = _proofs_in(turn)
-        if not finding and len(proofs) > 1:
+        if finding:
+            proof = proofs.get(finding.upper())
+        elif len(proofs) > 1:
             raise invalid(f"Name one of the findings that have a proof: {', '.join(proofs)}.")
-        proof = proofs.get(finding.upper()) if finding else next(iter(proofs.values()), None)
+        else:
+            proof = next(iter(proofs.values()), None)
         if proof:
-            text = {"test": proof.test, "fix": proof.fix, None: proof.test + proof.fix}[part]
-            doubts = [] if proof.status == "proven" else [f"This proof is {proof.status}."]
-            return _not_empty(text, f"That proof has no {part or 'diff'}", doubts)
+            diff_by_part = {"test": proof.test, "fix": proof.fix, None: proof.test + proof.fix}
+            warnings = [] if proof.status == "proven" else [f"This proof is {proof.status}."]
+            why_empty = f"That proof has no {part or 'diff'}"
+            return _nonempty_patch(diff_by_part[part], why_empty, warnings)
+
     wanted = f"proof for {finding}" if finding else "proof or patch"
-    raise invalid(f"This discussion has no {wanted}{' in that turn' if turn_id else ''}.")
+    where = " in that turn" if turn_id else ""
+    raise invalid(f"This discussion has no {wanted}{where}.")
 
 
 def _proofs_in(turn: Turn) -> dict[str, ProofResult]:
-    found = outcome_of(turn)
-    if not found:
+    """Return a review turn's proofs, by the finding's id or else by the proof's upper-case name."""
+    outcome = outcome_of(turn)
+    if not outcome:
         return {}
-    review = review_result(found, turn)
-    others = {name.upper(): proof for name, proof in review.other_proofs.items()}
-    return {each.id: each.proof for each in review.findings if each.proof} | others
+    review = review_result(outcome, turn)
+    proofs = {finding.id: finding.proof for finding in review.findings if finding.proof}
+    for name, proof in review.other_proofs.items():
+        proofs[name.upper()] = proof
+    return proofs
 
 
-def _not_empty(text: str, complaint: str, warnings: list[str]) -> FoundPatch:
+def _nonempty_patch(text: str, why_empty: str, warnings: list[str]) -> FoundPatch:
     if not text:
-        raise invalid(f"{complaint}, so there is nothing to apply.")
+        raise invalid(f"{why_empty}, so there is nothing to apply.")
     return FoundPatch(text, warnings)

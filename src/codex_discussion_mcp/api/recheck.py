@@ -1,4 +1,7 @@
-"""Replays a review's proofs on the working tree as it is now. No model takes part."""
+"""Reruns a review's proofs on the current working tree, to see which findings are fixed.
+
+No model takes part.
+"""
 
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -32,10 +35,12 @@ _NEVER_PROVEN = Recheck(
 
 
 async def recheck(services: Services, discussion_id: str) -> RecheckResult:
+    """Rerun the command of each proven finding that is still open in the latest review round."""
+
     async def look_up(codex: Codex) -> tuple[Outcome, ReadAccess, Codex]:
         thread = await codex.thread(discussion_id)
         review = await _latest_round(services.history.newest_first(codex, thread))
-        if not (review.ledger.standing or review.verdict == "clean"):
+        if not review.ledger.standing and review.verdict != "clean":
             raise invalid("This discussion's review did not complete. Review again first.")
         project = existing_project(thread.cwd)
         inherited = await services.history.inheritance(codex, thread.id)
@@ -45,32 +50,38 @@ async def recheck(services: Services, discussion_id: str) -> RecheckResult:
         return review, access, codex
 
     review, access, codex = await services.pool.query(look_up)
-    standing = review.ledger.by_urgency
-    outcomes = {n: _NEVER_PROVEN for n, f in standing.items() if f.proof}
-    proven = {name: finding for name, finding in standing.items() if finding.is_proven}
+    open_findings = review.ledger.by_urgency
+    # Each finding with a proof gets an outcome. The loop below replaces those of the proven ones.
+    outcomes = {name: _NEVER_PROVEN for name, finding in open_findings.items() if finding.proof}
+    proven = {name: finding for name, finding in open_findings.items() if finding.is_proven}
     if proven:
         async with own_folder() as folder:
             opener = SandboxOpener(access, services.checker.launch, codex)
-            sandbox = await opener.for_the_model(await open_reader(access, folder))
+            reader = await open_reader(access, folder)
+            sandbox = await opener.for_the_model(reader)
             replayer = SandboxReplayer(await opener.for_replays(sandbox))
             state = sandbox.copies.disk
-            source = review.round.source
-            absent = source and await why_absent(source, await Git.at(access.root), state)
+
+            # On a branch that lacks the reviewed change, a proof could pass without any fix.
+            why_change_is_absent = None
+            if review.round.source:
+                git = await Git.at(access.root)
+                why_change_is_absent = await why_absent(review.round.source, git, state)
+
             for name, finding in proven.items():
                 assert finding.proof and finding.replay  # noqa: PT018
-                if absent:
-                    outcomes[name] = Recheck(status="inconclusive", reason=absent)
-                elif finding.broken_command:
+                if why_change_is_absent:
+                    outcomes[name] = Recheck(status="inconclusive", reason=why_change_is_absent)
+                elif finding.broken_command:  # The finding is that the project's own tests fail.
                     suite = Suite(replayer.for_users_tests(), state, finding.broken_command)
                     outcomes[name] = await suite.recheck(finding)
                 else:
-                    outcomes[name] = await Prover(replayer, state).recheck(
-                        finding.proof, finding.replay
-                    )
+                    prover = Prover(replayer, state)
+                    outcomes[name] = await prover.recheck(finding.proof, finding.replay)
     return RecheckResult(
         discussion_id=discussion_id,
         findings=[Rechecked(id=name, **vars(outcome)) for name, outcome in outcomes.items()],
-        without_proof=[name for name in standing if name not in outcomes],
+        without_proof=[name for name in open_findings if name not in outcomes],
     )
 
 
@@ -82,21 +93,27 @@ async def _latest_round(newest_first: AsyncIterator[Turn]) -> Outcome:
     raise invalid("This discussion has no review. Begin one with prove: true.")
 
 
-def fitted(result: RecheckResult, budget: Budget) -> RecheckResult:
-    """Cuts a recheck to one page. Passes are left out first, and outputs keep their ends."""
+def fit_recheck(result: RecheckResult, budget: Budget) -> RecheckResult:
+    """Cut a recheck's result down to the budget.
+
+    Findings that pass are the first to be left out. An output that is too long loses its start.
+    """
     if budget.fits(result):
         return result
-    counts = {"findings": len(result.findings), "withoutProof": len(result.without_proof)}
-    budget.spend(replace(result, findings=[], without_proof=[""], omitted=counts))
+
+    # Reserve room for the keys. An empty `without_proof` would be left out of the JSON.
+    totals = {"findings": len(result.findings), "withoutProof": len(result.without_proof)}
+    budget.spend(replace(result, findings=[], without_proof=[""], omitted=totals))
     without_proof = budget.share(4).take(result.without_proof)
     budget.spend(without_proof)
-    ordered = sorted(result.findings, key=lambda each: each.status == "passes")
-    kept = ordered[: len(budget.take(replace(each, output="") for each in ordered))]
+
+    # Keep as many findings as fit without their outputs, which then share the room that is left.
+    passes_last = sorted(result.findings, key=lambda finding: finding.status == "passes")
+    fitting = budget.take(replace(finding, output="") for finding in passes_last)
+    kept = passes_last[: len(fitting)]
     share = budget.share(len(kept) or 1)
-    omitted = Counter(counts) - Counter(findings=len(kept), withoutProof=len(without_proof))
-    return replace(
-        result,
-        findings=[replace(each, output=share.prefix(each.output[::-1])[::-1]) for each in kept],
-        without_proof=without_proof,
-        omitted=dict(omitted),
-    )
+    findings = [replace(finding, output=share.suffix(finding.output)) for finding in kept]
+
+    # Subtracting counters drops the counts that reach zero.
+    omitted = Counter(totals) - Counter(findings=len(kept), withoutProof=len(without_proof))
+    return replace(result, findings=findings, without_proof=without_proof, omitted=dict(omitted))

@@ -1,4 +1,7 @@
-"""What callers can ask. The fields are the tools' arguments, described for a host's model."""
+"""The requests that callers can make, with one class for each tool's arguments.
+
+The descriptions of the fields are sent to the calling agent's model, as part of each tool's schema.
+"""
 
 from typing import Annotated, Literal, Self
 
@@ -30,6 +33,7 @@ Folders = Annotated[
 ]
 
 
+# The arguments of every tool that starts a turn.
 class TurnArguments(Arguments):
     model: Name | None = Field(None, description="From models_list. Default: as before.")
     effort: Key | None = Field(None, description="Such as high. See models_list.")
@@ -40,6 +44,7 @@ class TurnArguments(Arguments):
     wait: bool = Field(False, description="Pass true to get the answer in this call.")
 
 
+# The arguments of the tools that send the caller's own message to Codex.
 class MessageArguments(TurnArguments):
     message: Text = Field(description="The question, with its context. 1 to 1,000,000 characters.")
     position: Text | None = Field(
@@ -152,8 +157,9 @@ class Review(TurnArguments):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        targets = self.base, self.commit, self.staged, self.range, self.plan, self.plan_file
-        if sum(map(bool, targets)) > 1:
+        targets = [self.base, self.commit, self.staged, self.range, self.plan, self.plan_file]
+        chosen_targets = [target for target in targets if target]
+        if len(chosen_targets) > 1:
             raise ValueError("Give at most one of base, commit, staged, range, plan and planFile.")
         if self.is_plan and (self.paths or self.prove):
             raise ValueError("paths and prove are for a change, not for a plan.")
@@ -168,6 +174,7 @@ class Review(TurnArguments):
         return self
 
 
+# A request that only names a discussion, such as that of discussion_recheck.
 class OneDiscussion(Arguments):
     discussion_id: DiscussionId
 
@@ -194,13 +201,17 @@ class Read(OneDiscussion):
         return self
 
 
+def _as_keyword(value: object) -> str:
+    return str(value).strip().lower()
+
+
 class Wait(Arguments):
     discussion_ids: Strings = Field(
         min_length=1, max_length=16, description="1 to 16 discussion ids."
     )
     turn_id: Key | None = Field(None, description="With one id: this turn, not the latest.")
-    until: Annotated[Literal["all", "any"], BeforeValidator(lambda v: str(v).strip().lower())] = (
-        Field("all", description='Return when "all" (the default) or "any" have ended.')
+    until: Annotated[Literal["all", "any"], BeforeValidator(_as_keyword)] = Field(
+        "all", description='Return when "all" (the default) or "any" have ended.'
     )
     timeout_ms: Annotated[int, Field(ge=0, le=3_600_000), NUMBER] | None = Field(
         None, description="0 to 3600000. Leave it out for the longest that your host allows."

@@ -1,4 +1,8 @@
-"""Which Codex, provider and policy this process has. `install` compares two such descriptions."""
+"""Describes which Codex, model provider, credentials and policy this process uses.
+
+The `install` command gets one description in the terminal's environment and one in the host's, and
+warns if they differ.
+"""
 
 import os
 from contextlib import suppress
@@ -19,50 +23,58 @@ from codex_discussion_mcp.util.wire import Json
 
 @dataclass(frozen=True, kw_only=True)
 class Setup(Result):
-    """No field holds a secret."""
+    """What a server process would use to reach Codex. No field holds a secret."""
 
-    codex: str  # Its real path.
+    codex: str  # The path of the executable, with symlinks resolved.
     version: str
     home: str
     provider: str
-    credentials: list[str] = field(default_factory=list)  # Those that are there, by their names.
-    policy: list[str] = field(default_factory=list)
+    # A description of each available credential, such as "the variable CODEX_API_KEY".
+    credentials: list[str] = field(default_factory=list)
+    policy: list[str] = field(default_factory=list)  # The user's settings, as "key = value".
 
 
 async def setup_of(codex: Codex, settings: Settings) -> Setup:
     config = await codex.config()
-    provider = (config.model_providers or {}).get(config.provider) or {}
+    providers = config.model_providers or {}
+    provider = providers.get(config.provider) or {}
     policy = user_policy(settings, config, settings.folder())
+    credentials = await _login_credentials(codex)
+    credentials += await _provider_credentials(provider, codex.home)
     return Setup(
         codex=os.path.realpath(codex.executable),
         version=codex.version.text,
         home=os.path.realpath(codex.home),
         provider=config.provider,
-        credentials=[*await _login(codex), *await _own_credentials(provider, codex.home)],
+        credentials=credentials,
         policy=[f"{line.key} = {line.value}" for line in policy.lines],
     )
 
 
-async def _login(codex: Codex) -> list[str]:
+async def _login_credentials(codex: Codex) -> list[str]:
+    """Return a description of Codex's login as a list of one, or [] if there is no login."""
     try:
         account = await codex.require_login()
     except DiscussionError:
         return []
     if not account:
         return []
-    return ["the variable CODEX_API_KEY" if api_key() else f"a login ({account.type})"]
+    if api_key():
+        return ["the variable CODEX_API_KEY"]
+    return [f"a login ({account.type})"]
 
 
-async def _own_credentials(provider: Json, home: Path) -> list[str]:
-    """The provider's variables that are set, and its token program if that gives a token."""
+async def _provider_credentials(provider: Json, home: Path) -> list[str]:
+    """Describe the provider's variables that are set, and its token program if that works."""
     variables = codex_variables(home)
-    found = [f"the variable {name}" for name in variables_of(provider) if variables.get(name)]
-    words = token_command(provider)
-    if not words:
-        return found
+    set_names = [name for name in variables_of(provider) if variables.get(name)]
+    credentials = [f"the variable {name}" for name in set_names]
+    command = token_command(provider)
+    if not command:
+        return credentials
     folder = home / str(provider["auth"].get("cwd") or ".")
     with suppress(OSError):  # The program is not on PATH.
-        done = await run_program(words, cwd=folder, env=variables, seconds=timing.TOOL_START)
+        done = await run_program(command, cwd=folder, env=variables, seconds=timing.TOOL_START)
         if done.status == 0 and done.output.strip():
-            found.append(f"a token from the program {words[0]}")
-    return found
+            credentials.append(f"a token from the program {command[0]}")
+    return credentials

@@ -1,4 +1,4 @@
-"""Turns an ended turn into its result: the answer, usage, evidence and review."""
+"""Builds the result of a turn: its answer, usage, evidence and review."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -34,58 +34,78 @@ _NO_REPLAY = Replay(status="inconclusive", reason="Unknown: the server has no re
 
 
 async def result_of(turn: Turn, services: Services) -> Summary:
+    """Return an `Answer` for a turn that has ended, or a plain `Summary` for a running one."""
     if turn.is_running:
         return Summary.of(turn, questions=_questions(turn))
-    await services.history.warn_if_outdated(turn)
-    result = await _answer(turn, services)
+    history = services.history
+    await history.warn_if_outdated(turn)
+    result = await _checked_answer(turn, services)
+
     first_id = turn.details.first_turn_id
-    if first_id:
-        history = services.history
-        first = history.known(turn.thread.id).get(first_id) or await history.find(
-            turn.thread.id, first_id
-        )
-        return _with_first(result, await _answer(first, services))
-    return result
+    if not first_id:
+        return result
+    first_turn = history.known(turn.thread.id).get(first_id)
+    if not first_turn:
+        first_turn = await history.find(turn.thread.id, first_id)
+    return _merge_answers(await _checked_answer(first_turn, services), result)
 
 
-async def _answer(turn: Turn, services: Services) -> Answer:
-    return answer_of(turn, turn.details.citations or await _check_now(turn, services))
+async def _checked_answer(turn: Turn, services: Services) -> Answer:
+    """Return an ended turn's result, checking its citations first if that has not been done."""
+    citations = turn.details.citations
+    if not citations:
+        citations = await _check_now(turn, services)
+    return answer_of(turn, citations)
 
 
-def _with_first(second: Answer, first: Answer) -> Answer:
-    """A position's result, with the evidence, usage and warnings of both turns."""
+def _merge_answers(first: Answer, second: Answer) -> Answer:
+    """Return one result for the two turns of a message that came with a `position`.
 
-    def both(one: list[str], other: list[str]) -> list[str]:
-        return list(dict.fromkeys([*one, *other]))
-
-    before, after, usage = first.evidence, second.evidence, second.usage or first.usage
-    if first.usage and second.usage:
-        one, two = first.usage, second.usage
-        usage = replace(
-            two,
-            input_tokens=(one.input_tokens or 0) + (two.input_tokens or 0),
-            cached_input_tokens=(one.cached_input_tokens or 0) + (two.cached_input_tokens or 0),
-            output_tokens=(one.output_tokens or 0) + (two.output_tokens or 0),
-        )
+    In the first turn Codex answers independently. In the second it responds to the position, which
+    is the caller's own view.
+    """
+    # The second turn shows that the position was sent, so drop any warning that it was not.
+    first_warnings = [text for text in first.warnings if text not in UNSENT_POSITION.values()]
     return replace(
         second,
         independent_answer=first.answer,
         independent_turn_id=first.turn_id,
-        warnings=both(
-            [w for w in first.warnings if w not in UNSENT_POSITION.values()], second.warnings
-        ),
-        questions=both(first.questions, second.questions),
-        usage=usage,
-        evidence=replace(
-            after,
-            files_read=both(before.files_read, after.files_read),
-            commands_run=before.commands_run + after.commands_run,
-            broken_citations=both(before.broken_citations, after.broken_citations),
-            commands=None
-            if after.commands is None
-            else [*(before.commands or []), *after.commands][-LISTED_COMMANDS:],
-        ),
+        warnings=_union(first_warnings, second.warnings),
+        questions=_union(first.questions, second.questions),
+        usage=_merge_usage(first.usage, second.usage),
+        evidence=_merge_evidence(first.evidence, second.evidence),
     )
+
+
+def _merge_usage(first: UsageResult | None, second: UsageResult | None) -> UsageResult | None:
+    """Add up the tokens of two turns. The rate limits are those of the second."""
+    if not first or not second:
+        return second or first
+    return replace(
+        second,
+        input_tokens=(first.input_tokens or 0) + (second.input_tokens or 0),
+        cached_input_tokens=(first.cached_input_tokens or 0) + (second.cached_input_tokens or 0),
+        output_tokens=(first.output_tokens or 0) + (second.output_tokens or 0),
+    )
+
+
+def _merge_evidence(first: Evidence, second: Evidence) -> Evidence:
+    commands = None
+    if second.commands is not None:
+        first_commands = first.commands or []
+        commands = [*first_commands, *second.commands][-LISTED_COMMANDS:]
+    return replace(
+        second,
+        files_read=_union(first.files_read, second.files_read),
+        commands_run=first.commands_run + second.commands_run,
+        broken_citations=_union(first.broken_citations, second.broken_citations),
+        commands=commands,
+    )
+
+
+def _union(first: list[str], second: list[str]) -> list[str]:
+    """Join two lists in order, without duplicates."""
+    return list(dict.fromkeys([*first, *second]))
 
 
 def _questions(turn: Turn) -> list[str]:
@@ -93,9 +113,9 @@ def _questions(turn: Turn) -> list[str]:
 
 
 async def _check_now(turn: Turn, services: Services) -> Checked:
-    """Checks the citations of a turn that has no recorded check."""
+    """Check that each `path:line` in the answer exists. If the check fails, warn on the turn."""
 
-    async def present_access(codex: Codex) -> ReadAccess:
+    async def current_access(codex: Codex) -> ReadAccess:
         return await services.checker.access_now(codex, turn.thread.cwd)
 
     answer = turn.transcript.answer
@@ -103,18 +123,19 @@ async def _check_now(turn: Turn, services: Services) -> Checked:
     if not may_cite(text):
         return Checked()
     try:
-        return await check_citations(text, await services.pool.query(present_access))
+        access = await services.pool.query(current_access)
+        return await check_citations(text, access)
     except DiscussionError as error:
         turn.warn(f"The citations were not checked. {error}")
         return Checked()
 
 
 def answer_of(turn: Turn, citations: Checked) -> Answer:
-    transcript, answer = turn.transcript, turn.transcript.answer
-    outcome, conclusion = outcome_of(turn), turn.details.conclusion
-    commands = transcript.of_kind("command")
-    files = (relative(path, turn.thread.cwd) for m in transcript.messages for path in m.files_read)
-    runs = [CommandRun(command=c.line, exit_code=c.exit_code) for m in commands if (c := m.command)]
+    """Return the result of an ended turn, given the check of its citations."""
+    answer = turn.transcript.answer
+    outcome = outcome_of(turn)
+    conclusion = turn.details.conclusion
+    earlier_answers = turn.transcript.answers[:-1]
     return Answer.of(
         turn,
         answer=answer.text if answer else "",
@@ -123,14 +144,31 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
         questions=_questions(turn),
         conclusion=conclusion_result(conclusion) if conclusion else None,
         usage=usage_of(turn),
-        earlier_answers=len(transcript.answers[:-1]),
-        evidence=Evidence(
-            files_read=list(dict.fromkeys(files)),
-            commands_run=len(commands),
-            broken_citations=citations.broken,
-            check_timed_out=citations.timed_out,
-            commands=runs[-LISTED_COMMANDS:] if turn.details.has_copy else None,
-        ),
+        earlier_answers=len(earlier_answers),
+        evidence=_evidence(turn, citations),
+    )
+
+
+def _evidence(turn: Turn, citations: Checked) -> Evidence:
+    files_read = []
+    for message in turn.transcript.messages:
+        for path in message.files_read:
+            files_read.append(relative(path, turn.thread.cwd))
+
+    command_messages = turn.transcript.of_kind("command")
+    runs = []
+    for message in command_messages:
+        command = message.command
+        if command:
+            runs.append(CommandRun(command=command.line, exit_code=command.exit_code))
+    listed_runs = runs[-LISTED_COMMANDS:] if turn.details.has_copy else None
+
+    return Evidence(
+        files_read=list(dict.fromkeys(files_read)),
+        commands_run=len(command_messages),
+        broken_citations=citations.broken,
+        check_timed_out=citations.timed_out,
+        commands=listed_runs,
     )
 
 
@@ -139,24 +177,33 @@ def conclusion_result(conclusion: Conclusion) -> results.ConclusionResult:
 
 
 def limit_results(reported: Iterable[RateLimits]) -> tuple[Limit | None, list[Limit]]:
-    """The main rate limit, and the others."""
-    by_name = {
-        each.name: parse(Limit, dump(each) | {"name": each.name})
-        for each in reported
-        if each.primary or each.secondary
-    }
-    main = by_name.pop(None, None)
+    """Return the account's main rate limit, and a list of its other limits."""
+    by_name = {}
+    for limits in reported:
+        if limits.primary or limits.secondary:
+            by_name[limits.name] = parse(Limit, dump(limits) | {"name": limits.name})
+    main = by_name.pop(None, None)  # The main limit is the one without a name.
     return main, list(by_name.values())
 
 
 def usage_of(turn: Turn) -> UsageResult | None:
+    """Return the turn's tokens and rate limits, or None if Codex reported neither."""
     main, others = limit_results(turn.usage.limits.values())
     usage = UsageResult(**turn.usage.tokens, rate_limits=main, other_rate_limits=others)
     return usage if usage.as_json() else None
 
 
 def review_result(review: Outcome, turn: Turn) -> results.ReviewResult:
-    ledger, tests = review.ledger, review.round.tests
+    """Convert the outcome of a review round into the form that callers get."""
+    ledger = review.ledger
+    tests = review.round.tests
+    withdrawn = [
+        results.Withdrawal(id=name, reason=reason) for name, reason in ledger.withdrawn.items()
+    ]
+    other_proofs = {}
+    for name, captured in review.round.captured.items():
+        if captured.replay.status == "proven":
+            other_proofs[name] = _proof(captured.proof, captured.replay)
     return results.ReviewResult(
         target=one_line(review.round.target.title, 120),
         cwd=str(turn.thread.cwd),
@@ -165,12 +212,8 @@ def review_result(review: Outcome, turn: Turn) -> results.ReviewResult:
         findings=[_finding(name, finding) for name, finding in ledger.by_urgency.items()],
         resolved=ledger.resolved,
         dismissed=list(ledger.dismissed),
-        withdrawn=[results.Withdrawal(id=n, reason=r) for n, r in ledger.withdrawn.items()],
-        other_proofs={
-            name: _proof(each.proof, each.replay)
-            for name, each in review.round.captured.items()
-            if each.replay.status == "proven"
-        },
+        withdrawn=withdrawn,
+        other_proofs=other_proofs,
         threads=review.round.threads,
         coverage=_coverage(review),
         tests=_tests(tests) if tests else None,
@@ -193,8 +236,10 @@ def _finding(name: str, finding: Finding) -> results.FindingResult:
     if finding.proof:
         proof = _proof(finding.proof, finding.replay or _NO_REPLAY)
     check = None
-    if finding.check and not finding.is_proven:  # No opinion overrules a replay.
+    # A check is only a model's opinion, so it is left out once a run has proven the finding.
+    if finding.check and not finding.is_proven:
         check = results.FindingCheck(status=finding.check.status, reason=finding.check.reason)
+    wordings = [results.WordingResult(**vars(wording)) for wording in finding.also_reported_as]
     return results.FindingResult(
         id=name,
         title=finding.title,
@@ -208,7 +253,7 @@ def _finding(name: str, finding: Finding) -> results.FindingResult:
         cell=finding.cell,
         proof=proof,
         found_by=finding.found_by,
-        also_reported_as=[results.WordingResult(**vars(w)) for w in finding.also_reported_as],
+        also_reported_as=wordings,
         check=check,
         source=finding.source,
         qualifiers=finding.qualifiers,
@@ -222,6 +267,6 @@ def _coverage(review: Outcome) -> results.Coverage | None:
     if count is None:
         return None
     unseen = [
-        results.UnseenResult(path=each.path, reason=each.reason) for each in review.not_covered
+        results.UnseenResult(path=file.path, reason=file.reason) for file in review.not_covered
     ]
     return results.Coverage(files=count, seen=count - len(unseen), unseen=unseen)

@@ -1,4 +1,4 @@
-"""Waiting for turns, and telling the caller meanwhile what they do."""
+"""Waits for turns to end, and reports their progress to the caller meanwhile."""
 
 import asyncio
 import time
@@ -12,110 +12,160 @@ from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.review.rows import round_of
 from codex_discussion_mcp.util.conditions import until
 
-REPORT_SECONDS = 1
-LIVE_SECONDS = 0.1
-POLL_SECONDS = 0.25  # For a turn that another process runs.
+REPORT_SECONDS = 1  # The usual interval between progress reports.
+LIVE_SECONDS = 0.1  # The interval for a caller that shows the answer as it streams.
+POLL_SECONDS = 0.25  # The interval at which a turn that another process runs is reread.
 
 
-async def _tell_nobody(activities: list[Activity]) -> None:
+async def _ignore_progress(activities: list[Activity]) -> None:
     pass
 
 
 @dataclass(frozen=True)
 class Caller:
-    """How a caller waits. `report` is told regularly what the running turns do."""
+    """Describes who calls the API: how long it can wait, and what it wants to be told.
 
-    max_wait: float  # The longest wait that it allows, in seconds.
-    report: Callable[[list[Activity]], Awaitable[None]] = _tell_nobody
-    notify: Callable[[str], None] = lambda _: None  # Hears of a cost before it is spent.
+    The caller is a host (an agent program, through MCP), the terminal or a hook.
+    """
+
+    # The longest wait that the caller allows, in seconds.
+    max_wait: float
+    # Called regularly during a wait, with the activity of each running turn.
+    report: Callable[[list[Activity]], Awaitable[None]] = _ignore_progress
+    # Called with a notice for the user, such as how many threads a large review is about to use.
+    notify: Callable[[str], None] = lambda _: None
+    # Whether results are cut to one page. If not, the caller gets them whole.
     takes_pages: bool = True
-    max_bytes: int | None = None  # Of a result, where its host has a limit that no flag lifts.
-    takes_questions: bool = True  # Whether a question from Codex ends its wait.
-    is_live: bool = False  # It shows the answer as that grows, so it hears more, and more often.
+    # The host's own limit on a result's size, which applies even if --page-bytes is larger.
+    max_bytes: int | None = None
+    # Whether a question from Codex ends the wait.
+    takes_questions: bool = True
+    # Whether the caller shows the answer as it streams. It then gets fuller, more frequent reports.
+    is_live: bool = False
     is_host: bool = False
-    root: Path | None = None  # The folder that the host works in now.
+    # The folder that the host is working in, if it has said so.
+    root: Path | None = None
 
 
 async def until_news(turn: Turn, seconds: float, history: History) -> Turn:
-    """Waits until the turn ends, or Codex finishes a remark or a question."""
-    seen, turns = turn.transcript.interim_count, [turn]
+    """Wait up to `seconds` for the turn to end, or for a new remark or question from Codex.
+
+    Return the turn's latest state.
+    """
+    interim_before = turn.transcript.interim_count
+    turns = [turn]  # `_watch` may replace the item with a newer state of the turn.
 
     def has_news() -> bool:
-        return not turns[0].is_running or turns[0].transcript.interim_count > seen
+        current = turns[0]
+        return not current.is_running or current.transcript.interim_count > interim_before
 
     await _watch(turns, has_news, Caller(seconds), history)
     return turns[0]
 
 
 async def until_ended(
-    turns: list[Turn], count: int, caller: Caller, history: History, told: Mapping[str, int]
+    turns: list[Turn],
+    count: int,
+    caller: Caller,
+    history: History,
+    questions_told: Mapping[str, int],
 ) -> None:
-    """Waits until the work of `count` of them has ended, or Codex has a new question.
+    """Wait until `count` of the turns have ended, Codex asks a new question, or time runs out.
 
-    A turn whose work goes on in another is replaced by that one. `told` has for each turn the
-    number of questions that the caller knows.
+    `turns` is updated in place. A turn that has a follow-up turn, which sends the caller's
+    `position`, is replaced by that follow-up. `questions_told` has, by turn id, the number of
+    questions that the caller has already been given.
     """
 
-    def is_asking(turn: Turn) -> bool:
-        return turn.is_running and len(turn.transcript.of_kind("question")) > told.get(turn.id, 0)
+    def has_new_question(turn: Turn) -> bool:
+        if not turn.is_running:
+            return False
+        return len(turn.transcript.of_kind("question")) > questions_told.get(turn.id, 0)
 
-    def enough() -> bool:
-        has_question = caller.takes_questions and any(map(is_asking, turns))
-        has_moved = any(turn.next_turn_id for turn in turns)
-        return has_question or has_moved or sum(not turn.is_running for turn in turns) >= count
+    def should_wake() -> bool:
+        if caller.takes_questions and any(has_new_question(turn) for turn in turns):
+            return True
+        if any(turn.next_turn_id for turn in turns):
+            return True
+        ended = [turn for turn in turns if not turn.is_running]
+        return len(ended) >= count
 
     deadline = time.monotonic() + caller.max_wait
     while True:
-        await _watch(turns, enough, replace(caller, max_wait=deadline - time.monotonic()), history)
+        seconds_left = deadline - time.monotonic()
+        await _watch(turns, should_wake, replace(caller, max_wait=seconds_left), history)
         if not any(turn.next_turn_id for turn in turns):
             return
         for index, turn in enumerate(turns):
-            following = turn.next_turn_id
-            if following:
-                turns[index] = await history.find(turn.thread.id, following)
+            next_id = turn.next_turn_id
+            if next_id:
+                turns[index] = await history.find(turn.thread.id, next_id)
 
 
 async def _watch(
-    turns: list[Turn], enough: Callable[[], bool], caller: Caller, history: History
+    turns: list[Turn], is_done: Callable[[], bool], caller: Caller, history: History
 ) -> None:
-    """Waits until there is `enough`. A turn of another process is read again, in its place."""
+    """Report the turns' progress until `is_done()` is true, or `caller.max_wait` has passed.
+
+    A turn that another process runs sends no events here, so it is polled, and its item in `turns`
+    is replaced with each new state.
+    """
     deadline = time.monotonic() + caller.max_wait
-    while not enough() and (left := deadline - time.monotonic()) > 0:
+    while not is_done():
+        seconds_left = deadline - time.monotonic()
+        if seconds_left <= 0:
+            return
+
         running = [turn for turn in turns if turn.is_running]
-        await caller.report(
-            [_in_full(t, history) if caller.is_live else Activity.of(t) for t in running]
-        )
-        pause = POLL_SECONDS if any(map(history.is_elsewhere, turns)) else REPORT_SECONDS
-        await until(turns, enough, min(LIVE_SECONDS if caller.is_live else pause, left))
+        if caller.is_live:
+            activities = [_live_activity(turn, history) for turn in running]
+        else:
+            activities = [Activity.of(turn) for turn in running]
+        await caller.report(activities)
+
+        if caller.is_live:
+            interval = LIVE_SECONDS
+        elif any(history.is_elsewhere(turn) for turn in turns):
+            interval = POLL_SECONDS
+        else:
+            interval = REPORT_SECONDS
+        await until(turns, is_done, min(interval, seconds_left))
+
         for index, turn in enumerate(turns):
             if history.is_elsewhere(turn):
                 turns[index] = await history.refresh(turn)
 
 
-def _in_full(turn: Turn, history: History) -> Activity:
-    details, messages = turn.details, turn.transcript.messages
-    steps = {each.id: each.text for each in messages if each.role == "progress"}
+def _live_activity(turn: Turn, history: History) -> Activity:
+    """Return a turn's activity with its commands, and with the answer or review work so far."""
+    messages = turn.transcript.messages
+    steps = {message.id: message.text for message in messages if message.role == "progress"}
     activity = replace(Activity.of(turn), steps=steps)
+
     review = round_of(turn)
     if review:
-        work = [f"{name}: {each.replay.status}" for name, each in review.captured.items()]
-        if review.tests:
-            work.append("Tests: running" if review.tests.is_pending else review.tests.as_line())
+        work = [f"{name}: {proof.replay.status}" for name, proof in review.captured.items()]
+        if review.tests and review.tests.is_pending:
+            work.append("Tests: running")
+        elif review.tests:
+            work.append(review.tests.as_line())
         return replace(activity, work=work)
-    if details.is_judge:  # Its answer is JSON until the turn ends.
+
+    if turn.details.is_judge:  # A judge's answer is raw JSON until the turn ends, so hide it.
         return activity
-    first = history.known(turn.thread.id).get(details.first_turn_id or "")
-    return replace(
-        activity, answer=_answer_of(turn), first_answer=_answer_of(first) if first else None
-    )
+
+    first_turn = history.known(turn.thread.id).get(turn.details.first_turn_id or "")
+    first_answer = _answer_text(first_turn) if first_turn else None
+    return replace(activity, answer=_answer_text(turn), first_answer=first_answer)
 
 
-def _answer_of(turn: Turn) -> str:
+def _answer_text(turn: Turn) -> str:
     answer = turn.transcript.answer
     return answer.text if answer else ""
 
 
 async def until_done(task: "asyncio.Task[object]", detail: str, caller: Caller) -> None:
+    """Wait for a task that replays proofs, and report `detail` as its progress meanwhile."""
     began = time.monotonic()
     while not task.done():
         elapsed = round((time.monotonic() - began) * 1000)

@@ -1,7 +1,8 @@
-"""Follows every turn in one repository, whichever process runs it.
+"""Follows all turns in one repository for the `watch` command, whichever process runs them.
 
-Each server writes its running turns to the store, so this only reads. Codex is asked when a turn
-is first seen and when it has ended, and never for a thread's lock.
+Every server writes its running turns to the shared store, so watching only needs to poll that.
+Codex is queried when a turn is first seen and when it ends. Those queries do not take Codex's lock
+on the thread, so they never block the process that runs the turn.
 """
 
 import asyncio
@@ -25,40 +26,47 @@ from codex_discussion_mcp.store.database import StoreError
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.wire import MALFORMED
 
-LATE_SECONDS = 60  # A turn may reach the store so long after Codex has made its id.
-# A whole string under the key of a finding's title, or of a judge's point.
+# New turns are found by the time in their ids. A turn reaches the store some time after it gets its
+# id, so each poll looks this much further back.
+LATE_SECONDS = 60
+# A finding's title or a judge's point in JSON that may be unfinished, such as `"title": "A typo"`.
+# The group is the complete string, with its quotes.
 _HEADLINE = re.compile(r'"(?:title|point)"\s*:\s*("(?:[^"\\]|\\.)*+")')
 
 
 @dataclass(frozen=True)
 class WatchedTurn:
-    """A turn as it is now, with what a reader needs to tell it from the others."""
+    """The current state of a turn, with the labels that the `watch` command shows for it."""
 
     turn: WholeTurn
     role: Literal["Codex", "Reviewer", "Judge"]
-    judged_id: str | None
-    # A reviewer and a judge answer in JSON. These are the findings or points that it has so far.
+    judged_id: str | None  # For a judge, the discussion that it concludes.
+    # The titles of a reviewer's findings or a judge's points, from the JSON answer so far.
     headlines: list[str]
 
 
 async def watch_turns(
     services: Services, project: Path, notify: Callable[[str], None]
 ) -> AsyncIterator[list[WatchedTurn]]:
-    """Yields the running turns several times a second, for ever. An ended turn comes once more."""
+    """Yield the repository's running turns several times a second, for ever.
+
+    A turn that has ended is included one last time. `notify` receives messages about errors.
+    """
     history = services.history
-    is_ours = same_repository_as(project)
-    await services.pool.query(Codex.ping)  # Only Codex can say where its home, and the store, is.
+    is_in_repository = same_repository_as(project)
+    # Start Codex first. The store is in Codex's home, and only Codex can say where that is.
+    await services.pool.query(Codex.ping)
     turns: list[Turn] = []
-    async for found in _new_turns(services, notify):
-        earlier, turns = turns, []
-        readings = [history.refresh(turn) for turn in earlier if turn.is_running]
-        readings += [history.find(found[turn_id], turn_id) for turn_id in sorted(found)]
-        for result in await asyncio.gather(*readings, return_exceptions=True):
+    async for new_turns in _new_turns(services, notify):
+        lookups = [history.refresh(turn) for turn in turns if turn.is_running]
+        lookups += [history.find(new_turns[turn_id], turn_id) for turn_id in sorted(new_turns)]
+        turns = []
+        for result in await asyncio.gather(*lookups, return_exceptions=True):
             if isinstance(result, DiscussionError):
                 notify(f"A turn cannot be shown. {result}")
             elif isinstance(result, BaseException):
                 raise result
-            elif is_ours(result.thread.cwd):
+            elif is_in_repository(result.thread.cwd):
                 turns.append(result)
         yield [_watched(turn) for turn in turns]
 
@@ -66,25 +74,30 @@ async def watch_turns(
 async def _new_turns(
     services: Services, notify: Callable[[str], None]
 ) -> AsyncIterator[dict[str, str]]:
-    """Yields the turns that are running now, and after each pause those that have begun since."""
+    """Poll the store. Yield the running turns first, and then those begun since the last poll.
+
+    Each value maps a turn's id to its thread's id. A repeated error is reported only once.
+    """
     history = services.history
-    known: dict[str, str] | None = None
-    looked_at = time.time()
-    last_fault = ""
+    seen: dict[str, str] | None = None  # None until the first poll succeeds.
+    polled_at = time.time()
+    last_error = ""
     while True:
-        now, found = time.time(), {}
+        now = time.time()
+        new_turns = {}
         try:
-            recent = await history.turns_begun_since(looked_at - LATE_SECONDS)
-            if known is None:
-                found = await history.running_turns()
+            recent = await history.turns_begun_since(polled_at - LATE_SECONDS)
+            if seen is None:
+                new_turns = await history.running_turns()
             else:
-                found = {turn: recent[turn] for turn in recent.keys() - known.keys()}
-            known, looked_at = recent | found, now
+                new_turns = {turn_id: recent[turn_id] for turn_id in recent.keys() - seen.keys()}
+            seen = recent | new_turns
+            polled_at = now
         except StoreError as error:
-            if str(error) != last_fault:
-                last_fault = str(error)
-                notify(last_fault)
-        yield found
+            if str(error) != last_error:
+                last_error = str(error)
+                notify(last_error)
+        yield new_turns
         await asyncio.sleep(POLL_SECONDS)
 
 
@@ -97,6 +110,7 @@ def _watched(turn: Turn) -> WatchedTurn:
 
 
 def _headlines(turn: Turn) -> list[str]:
+    """Return the titles or points in a running turn's JSON answer, as far as it has streamed."""
     answer = turn.transcript.answer
     if not (turn.is_running and answer):
         return []

@@ -1,13 +1,16 @@
-"""What a round saw, kept so that a further round can tell what has changed since."""
+"""A record of what a round reviewed, so that a later round can tell what has changed since."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, kw_only=True)
 class Baseline:
-    """A plan's text, or the reviewed state as a commit and the files that differed from it."""
+    """The text of a reviewed plan, or the files of a reviewed change.
+
+    To save space, the files are stored as a commit and their differences from that commit.
+    """
 
     plan: str | None = None
     commit: str | None = None
-    files: bytes = b""  # As `git/saved.py` writes them.
-    pack: bytes = b""  # A git pack of the files' content that the repository may not keep.
+    files: bytes = b""  # The entries that differ from `commit`, encoded by `git/saved.py`.
+    pack: bytes = b""  # A git pack with their content, which the repository may not have.

@@ -1,4 +1,4 @@
-"""What a round takes over from the rounds before it."""
+"""Carries the findings, the target and the options of earlier rounds into a new round."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,24 +8,29 @@ from codex_discussion_mcp.review.baseline import Baseline
 from codex_discussion_mcp.review.input import ReviewInput
 from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.round import Outcome, Round
-from codex_discussion_mcp.review.rows import BaselineRow, kept_baseline, outcome_of
+from codex_discussion_mcp.review.rows import BaselineRow, outcome_of, stored_baseline
 from codex_discussion_mcp.review.target import Options, ReviewRequest
 from codex_discussion_mcp.util.errors import DiscussionError
 
 
 @dataclass
 class EarlierRounds:
-    """What a round takes from those before it."""
+    """What a new round needs to know about the earlier rounds of its review."""
 
     latest: Outcome | None = None
-    latest_plan: str | None = None
-    # Of the last round in which every reviewer finished
+    latest_plan: str | None = None  # The plan's text in the latest round, if that reviewed a plan.
+    # The baseline is what was reviewed in the last round in which every reviewer finished.
     baseline: Baseline | None = None
-    baseline_state: str | None = None
-    was_compacted: bool = False  # In that round or since.
+    baseline_state: str | None = None  # The digest of the baseline's files or plan.
+    # Whether Codex has summarised the thread in or after that round, which drops old messages.
+    was_compacted: bool = False
 
     @classmethod
     async def read(cls, context: TurnContext) -> "EarlierRounds":
+        """Read the discussion's turns back to the baseline, and delete any older baselines.
+
+        Raise DISCUSSION_BUSY if one of those turns is still running.
+        """
         earlier = cls()
         async for turn in context.earlier_turns():
             if turn.is_running:
@@ -35,7 +40,7 @@ class EarlierRounds:
             outcome = outcome_of(turn)
             if not outcome:
                 continue
-            baseline = kept_baseline(turn)
+            baseline = stored_baseline(turn)
             if not earlier.latest:
                 earlier.latest = outcome
                 earlier.latest_plan = baseline.plan if baseline else None
@@ -48,26 +53,38 @@ class EarlierRounds:
         return earlier
 
     @classmethod
-    async def taken_over(cls, discussion_id: str, context: TurnContext) -> "EarlierRounds":
-        """The rounds of another discussion, of which the new thread has seen nothing."""
-        history, thread = context.services.history, await context.codex.thread(discussion_id)
+    async def read_other_discussion(
+        cls, discussion_id: str, context: TurnContext
+    ) -> "EarlierRounds":
+        """Read the rounds of another discussion, so that a new one can continue its review.
+
+        The other discussion's stored baselines are deleted. Raise if it has no round.
+        """
+        history = context.services.history
+        thread = await context.codex.thread(discussion_id)
         turns = partial(history.newest_first, context.codex, thread)
         earlier = await cls.read(replace(context, earlier_turns=turns))
         await history.forget_rows(BaselineRow, discussion_id)
         if not earlier.latest:
             raise DiscussionError("INVALID_ARGUMENT", "That review is lost.", kind="recordLost")
+        # Like a compacted thread, the new thread lacks the earlier diff and must get all of it.
         earlier.was_compacted = True
         return earlier
 
     @property
-    def still_in_view(self) -> Round | None:
-        """The latest round, if the discussion's own thread has all that it was sent there."""
+    def round_in_context(self) -> Round | None:
+        """The latest round, if it finished and its diff is still in the own thread's context."""
         if self.latest and self.latest.has_all_reviews and not self.was_compacted:
             return self.latest.round
         return None
 
     def next_round(self, request: ReviewRequest, *, is_new_thread: bool) -> Round:
-        """The round as the request and the last round give it, before its input is read."""
+        """Return a new round from the request, with the ledger and defaults of the latest round.
+
+        `with_input` completes the round once the change or plan has been read. Raise if the store
+        has lost the latest round.
+        """
+        # Codex accepts the proof tools only when a thread starts, and a plan has no proofs.
         gets_tools = is_new_thread and not request.target.is_plan
         if not self.latest:
             ledger = Ledger().dismissing(request.dismiss).numbering_after(request.ids_after)
@@ -80,10 +97,12 @@ class EarlierRounds:
             message = "The server's store has lost the last round of this review. Begin a new one."
             raise DiscussionError("INVALID_ARGUMENT", message, kind="recordLost")
         ledger = self.latest.ledger.dismissing(request.dismiss).numbering_after(request.ids_after)
+        if last.may_have_lost_findings:
+            ledger = ledger.after_a_loss()
         return Round(
             target=request.target.after(last.target),
             options=request.options.after(last.options),
-            ledger=ledger.after_a_loss() if last.may_have_lost_findings else ledger,
+            ledger=ledger,
             follows_a_loss=last.may_have_lost_findings,
             has_tools=last.has_tools or gets_tools,
             proofs_made=last.proofs_made,
@@ -93,28 +112,43 @@ class EarlierRounds:
 
 
 def with_input(review: Round, review_input: ReviewInput, baseline_state: str | None) -> Round:
-    """Notes what the round reviews, and which earlier findings there is ground to think fixed."""
+    """Return the round with the facts about its input, and with the findings that may be fixed.
+
+    An earlier finding may be fixed only if something has changed since it was reported. It goes
+    into `fixable` if its own file has changed, and otherwise into `fixable_elsewhere`.
+
+    A finding that `old_threads.py` imported has no `state` and no `file_version`. It gets them
+    here, so that later rounds can detect a change.
+    """
     ledger = review.ledger
     if review_input.since is not None:
-        ledger = ledger.following(review_input.since, baseline_state, review_input.digest)
-    standing, fixable, fixable_elsewhere = dict(ledger.standing), list[str](), list[str]()
+        ledger = ledger.after_edits(review_input.since, baseline_state, review_input.digest)
+    standing = dict(ledger.standing)
+    fixable: list[str] = []
+    fixable_elsewhere: list[str] = []
     changed_since = {diff.name for diff in review_input.since or []}
     for name, finding in ledger.standing.items():
         version = review_input.version_of(finding.path)
-        # With `paths`, the state can differ although nothing that is reviewed does.
+        # If the target has `paths`, the digest can differ although no reviewed file does.
         is_untouched = review_input.since == [] and finding.state == baseline_state
-        # An imported finding has no state, but its proof can show that it was fixed.
+        # An imported finding has no state to compare, but its proof can show that it was fixed.
         if finding.state is None and finding.is_proven:
             fixable_elsewhere.append(name)
-        if finding.state is None or is_untouched:  # A change counts from here on.
+        if finding.state is None or is_untouched:
+            # Only a change after this round can count as a fix.
             standing[name] = replace(finding, state=review_input.digest, file_version=version)
             continue
         has_changed = finding.file_version != version
-        if finding.file_version is None:  # It was imported.
+        if finding.file_version is None:  # The finding was imported.
             has_changed = finding.path in changed_since
-            standing[name] = replace(finding, file_version="earlier" if has_changed else version)
+            # "earlier" equals no real version, so the file counts as changed in later rounds too.
+            file_version = "earlier" if has_changed else version
+            standing[name] = replace(finding, file_version=file_version)
         if finding.state != review_input.digest and review_input.shows(finding):
-            (fixable if has_changed else fixable_elsewhere).append(name)
+            if has_changed:
+                fixable.append(name)
+            else:
+                fixable_elsewhere.append(name)
     return replace(
         review,
         ledger=replace(ledger, standing=standing),

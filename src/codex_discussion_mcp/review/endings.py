@@ -1,4 +1,4 @@
-"""Completes a round's result: at its end, or later from what a crash has left."""
+"""Writes a round's result into its turn, when the round ends or later after a crash."""
 
 import os
 from dataclasses import replace
@@ -11,19 +11,22 @@ from codex_discussion_mcp.review.unseen import coverage_warnings
 
 
 def finish_round(review: Round, turn: Turn) -> Outcome:
-    """Enters Codex's answer if that was never done, and writes the round into the turn."""
+    """Decide the round's outcome, and give the turn the round, the answer's text and warnings."""
     answer = turn.transcript.answer
-    if review.reviewers[0].ending == "running" and answer and turn.codex_end == End("completed"):
+    # Codex may have answered although the round never recorded that, as when the server crashed.
+    is_unrecorded = review.reviewers[0].ending == "running"
+    if is_unrecorded and answer and turn.codex_end == End("completed"):
         review = _with_late_answer(review, answer.text, turn)
     keep_round(turn, review)
-    is_completed = (turn.outcome or turn.codex_end) == End("completed")
+    end = turn.outcome or turn.codex_end
+    is_completed = end == End("completed")
     outcome = decide_outcome(review, is_completed=is_completed)
     text = outcome.as_text()
     if text:
         turn.transcript.restate_answer(text)
     elif is_completed:
         turn.warn("The answer is not in the form of a review, so it counts as none.")
-    unclaimed = [name for name, each in review.captured.items() if each.replay.status == "proven"]
+    unclaimed = [name for name, proof in review.captured.items() if proof.replay.status == "proven"]
     if unclaimed:
         names = ", ".join(unclaimed)
         turn.warn(f"No finding names what was proven as {names}: see review.otherProofs.")
@@ -35,19 +38,22 @@ def finish_round(review: Round, turn: Turn) -> Outcome:
 
 
 def _with_late_answer(review: Round, answer: str, turn: Turn) -> Round:
-    """Adds the findings of the discussion's own thread, with no snapshot at hand."""
+    """Return the round with the findings in an unrecorded answer of the discussion's own thread.
+
+    The reviewed files are not available here, so the findings' lines are not checked against them.
+    """
     report = parse_report(answer)
     if not report:
         return review.with_report(0, None)
-    if report.findings and review.may_have_lost_findings:  # The next id may be taken.
+    if report.findings and review.may_have_lost_findings:
+        # The caller may already know the next ids as those of findings that were never stored.
         review = replace(review, ledger=review.ledger.after_a_loss())
-    project, findings = turn.thread.cwd, []
+    project = turn.thread.cwd
+    findings = []
     for finding in report.findings:
-        names_a_lost_proof = (
-            bool(review.options.prove and finding.proof_name)
-            and finding.proof_name not in review.captured
-        )
-        may_be_proven = names_a_lost_proof and review.provenance == "unfinished"
+        names_a_proof = bool(review.options.prove and finding.proof_name)
+        is_proof_missing = names_a_proof and finding.proof_name not in review.captured
+        may_be_proven = is_proof_missing and review.provenance == "unfinished"
         path = os.path.relpath(project / finding.path, project)
         findings.append(replace(finding, path=path, may_be_proven=may_be_proven))
     return review.with_report(0, replace(report, findings=findings), review.captured)

@@ -1,4 +1,4 @@
-"""What `History` needs to read a review's turns, whose classes it does not know."""
+"""Lets the `History` of the `discussion` package load reviews without importing their classes."""
 
 from dataclasses import replace
 
@@ -10,6 +10,8 @@ from codex_discussion_mcp.review.rows import BaselineRow, ReviewRow, round_of
 
 
 class ReviewHistory:
+    """Implements `HandlersHistory` of `discussion/history/finder.py` for reviews."""
+
     row_kinds = (ReviewRow, BaselineRow)
 
     def finish_after_crash(self, turn: Turn) -> None:

@@ -1,6 +1,7 @@
-"""What one round reviews: what all inputs have in common, and a plan as an input.
+"""The input of a round: the change or the plan that it reviews.
 
-`change/input.py` has the other kind of input, a git change.
+This module has the base class, and the input for a plan. The input for a git change is in
+`change/input.py`.
 """
 
 import difflib
@@ -32,76 +33,91 @@ MAX_SOURCE_LINES = 8
 
 @dataclass(kw_only=True)
 class ReviewInput(ABC):
-    """A change or a plan, ready to be sent. Its paths are from the project, as in results."""
+    """A change or a plan, ready to be sent to the reviewers.
 
-    rubric: str
-    guidance: list[str]  # What the model must know about the material.
-    diffs: list[FileDiff]  # The material.
-    digest: str  # Of the whole state under review.
-    baseline: Baseline  # For a further round.
-    snapshot: Snapshot | None = None  # What a copy can be made from.
+    File paths are relative to the project's folder, as they are in a review's result.
+    """
+
+    rubric: str  # The instructions that tell the model what counts as a finding.
+    guidance: list[str]  # Further paragraphs that tell the model how to read `diffs`.
+    diffs: list[FileDiff]  # The text to review. A plan is one entry, with its lines numbered.
+    digest: str  # A digest of the plan, or of all files on the new side of the change.
+    baseline: Baseline  # What a later round will compare its own input with.
+    snapshot: Snapshot | None = None  # Both sides of a change. None for a plan.
     change: ChangeOutline | None = None
     commit_messages: list[str] = field(default_factory=list)
-    unseen: list[Unseen] = field(default_factory=list)
-    since: list[FileDiff] | None = None  # From the last completed round to now, if that is known.
+    unseen: list[Unseen] = field(default_factory=list)  # The changed files that are not sent.
+    # What has changed since the last round in which every reviewer finished. None if not known.
+    since: list[FileDiff] | None = None
     warnings: list[str] = field(default_factory=list)
-    language: str | None = None
-    room: int | None = None  # The most bytes of diff that fit one thread.
-    old_side: str | None = None  # Names it, if another round can have the very same.
+    language: str | None = None  # The language that the settings ask the model to answer in.
+    room: int | None = None  # The most bytes of diff that fit one thread. None if not known.
+    # Identifies what the diff starts from, so that a later round can tell if it starts there too.
+    # It is None if the old side is no plain commit, as during a merge.
+    old_side: str | None = None
     source: ReviewedSource | None = None
 
     def parts(self) -> list[Part]:
+        """Split the input into parts that one thread each can review."""
         return split(self.diffs, self.room)
 
     @abstractmethod
     async def locate(self, finding: Finding) -> Finding:
-        """The finding with its path made plain, its lines' text, and whether they changed."""
+        """Return the finding with its path normalised, and `source` and `in_diff` filled in."""
 
     def as_material(self, diffs: Iterable[FileDiff]) -> str:
-        """These diffs as the model gets them."""
+        """Return the diffs as the text that is sent to the model."""
         return "".join(diff.text or "" for diff in diffs)
 
     async def has_place(self, path: str, line: int) -> bool:
-        """Whether the reviewed state has a line that the disk lacks."""
+        """Whether the reviewed version of a file has this line, whatever is on disk."""
         return False
 
     def version_of(self, path: str) -> str:
-        """Changes whenever this file does."""
+        """Return a string that changes whenever the file at `path` does."""
         return self.digest
 
     def shows(self, finding: Finding) -> bool:
-        """Whether a reviewer can see if this finding still holds."""
+        """Whether the reviewers can see the finding's file, and so tell if it has been fixed."""
         return True
 
 
 def source_lines(lines: list[str], finding: Finding) -> dict[int, str]:
-    numbers = range(max(finding.start_line, 1), min(finding.end_line, len(lines)) + 1)
-    return {number: lines[number - 1].rstrip()[:200] for number in numbers[:MAX_SOURCE_LINES]}
+    """Return the first few of a file's `lines` that the finding cites, by line number."""
+    first = max(finding.start_line, 1)
+    last = min(finding.end_line, len(lines))
+    numbers = range(first, last + 1)[:MAX_SOURCE_LINES]
+    return {number: lines[number - 1].rstrip()[:200] for number in numbers}
 
 
-PLAN_PATH = "plan"  # The path of findings in a plan that came as text.
+PLAN_PATH = "plan"  # The path of a finding if the plan was given as text and not as a file.
 MAX_PLAN_CHARACTERS = 200_000
 
 
 @dataclass(kw_only=True)
 class PlanInput(ReviewInput):
+    """A plan to review. All findings point at the plan's own lines."""
+
     project: Path
 
     def parts(self) -> list[Part]:
-        return [self.diffs]  # Its steps depend on one another.
+        return [self.diffs]  # A plan is never split, since its steps depend on one another.
 
     async def locate(self, finding: Finding) -> Finding:
-        name, named = self.diffs[0].name, relative(finding.path, self.project)
-        if named not in (name, PLAN_PATH) and os.path.isfile(self.project / named):
-            # Those are lines of the code, which the plan's must not be taken for.
+        plan_path = self.diffs[0].name
+        cited_path = relative(finding.path, self.project)
+        if cited_path not in (plan_path, PLAN_PATH) and os.path.isfile(self.project / cited_path):
+            # The model cites a file of the project. Move that place into the body, or its line
+            # numbers would be read as lines of the plan.
             finding = replace(
                 finding, body=f"{finding.body} ({finding.place})", start_line=0, end_line=0
             )
+        plan = self.baseline.plan or ""
         return replace(
             finding,
-            path=name,
+            path=plan_path,
             in_diff=True,
-            source=source_lines((self.baseline.plan or "").split("\n"), finding),
+            source=source_lines(plan.split("\n"), finding),
             file_version=self.digest,
         )
 
@@ -109,9 +125,9 @@ class PlanInput(ReviewInput):
 def plan_input(
     target: Target, text: str | None, access: ReadAccess, baseline: str | None
 ) -> PlanInput:
-    """Prepares a plan from its text, or from its file.
+    """Return the input for a plan, which is read from the target's file or else given as `text`.
 
-    `baseline` is the plan as the last completed round had it.
+    `baseline` is the plan's text in the last round in which every reviewer finished.
     """
     name = PLAN_PATH
     if target.plan_file:
@@ -123,17 +139,18 @@ def plan_input(
         raise invalid(f"The plan must have 1 to {MAX_PLAN_CHARACTERS:,} characters.")
     lines = [line.rstrip() for line in text.removeprefix("\ufeff").rstrip().split("\n")]
     text = "\n".join(lines)
-    since = None
-    if baseline:
+    since: list[FileDiff] | None = None
+    if baseline and baseline == text:
+        since = []
+    elif baseline:
         diff = difflib.unified_diff(baseline.split("\n"), lines, "before", "now", lineterm="")
-        since = [] if baseline == text else [FileDiff(name, "".join(f"{line}\n" for line in diff))]
+        since = [FileDiff(name, "".join(f"{line}\n" for line in diff))]
+    numbered_text = "".join(f"{number}: {line}\n" for number, line in enumerate(lines, 1))
     return PlanInput(
         project=access.project,
         rubric=prompts.PLAN_RUBRIC,
         guidance=[prompts.THE_PLAN],
-        diffs=[
-            FileDiff(name, "".join(f"{number}: {line}\n" for number, line in enumerate(lines, 1)))
-        ],
+        diffs=[FileDiff(name, numbered_text)],
         digest=short_digest(text.encode(errors="replace")),
         baseline=Baseline(plan=text),
         since=since,

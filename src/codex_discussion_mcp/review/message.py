@@ -1,7 +1,8 @@
-"""The messages that ask a thread for a review, or for a check of one finding.
+"""Builds the messages that ask a thread for a review, or for a check of one finding.
 
-A message describes the form of its answer, and has no JSON schema, as in Codex's own review. A
-schema is part of the cached prefix, so a reply without it would pay for the whole diff again.
+A message describes the form of the answer in words, and is sent with no JSON schema, like Codex's
+own review. A schema is part of the prefix that OpenAI's prompt cache matches. A later reply has no
+schema, so it would miss the cache and pay for the whole diff again.
 """
 
 import secrets
@@ -31,49 +32,62 @@ SHORT_BODY_CHARACTERS = 200
 
 @dataclass(frozen=True)
 class Assignment:
-    """One thread's share of a round."""
+    """The work that one thread is given in a round."""
 
-    selection: Selection
-    part: Part
-    number: int  # Of the part, from 0.
-    parts: int
-    standing: list[str]  # The ids of the earlier findings that it is to check.
-    is_own: bool  # The discussion's own thread, and no helper.
-    knows: Round | None = None  # The last round, if the thread still has all of its part from it.
-    only_proves: bool = False  # It proves what a thread without the tools has found.
-    rewritten: Sequence[str] = ()  # It only judges whether these tests were rightly changed.
+    selection: Selection  # The model and its effort.
+    part: Part  # The diffs to review.
+    number: int  # The index of `part` among the round's parts.
+    parts: int  # The number of parts in the round.
+    standing: list[str]  # The ids of the earlier findings that the thread must look at again.
+    is_own: bool  # True for the discussion's own thread, and false for a helper.
+    # The previous round, if the thread still has its diff and needs only the changes since.
+    knows: Round | None = None
+    # The thread only proves `standing`, for a reviewer that lacked the proof tools.
+    only_proves: bool = False
+    # If there are any, the thread only judges whether the change was right to edit these tests.
+    rewritten: Sequence[str] = ()
 
 
 def review_prompt(
     review_input: ReviewInput, review: Round, assignment: Assignment, settings: ThreadSettings
 ) -> Prompt:
-    """One reviewer's message. A thread that knows the last round gets only what is new."""
-    target, known = review.target, assignment.knows
+    """Return the message for one reviewer. Raise INVALID_ARGUMENT if it is too long.
+
+    A thread that still has the previous round's message gets only what is new.
+    """
+    target = review.target
+    previous = assignment.knows
     prove = review.asks_for_proofs(is_own_thread=assignment.is_own)
-    sections = [prompts.ONLY_SINCE] if known else [review_input.rubric, _aim(target)]
-    if target.task and not (known and known.target.task == target.task):
+    has_task_already = previous and previous.target.task == target.task
+    has_proof_rules_already = previous and previous.options.prove
+    knows_of_tests_already = previous and previous.tests
+
+    sections = [prompts.ONLY_SINCE] if previous else [review_input.rubric, _what_to_review(target)]
+    if target.task and not has_task_already:
         sections += [prompts.THE_TASK, fenced("task", target.task)]
     sections += review_input.guidance
-    if not known:
+    if not previous:
         sections.append(_about_the_metadata(review_input))
         if assignment.parts > 1:
             number = assignment.number + 1
             sections.append(prompts.PART.format(number=number, parts=assignment.parts))
         sections.append(fenced("material", review_input.as_material(assignment.part)))
     sections += _about_earlier_rounds(review_input, review, assignment)
-    if prove and not (known and known.options.prove):
+    if prove and not has_proof_rules_already:
         sections.append(prompts.PROVE)
-    if review.tests and not (known and known.tests):
+    if review.tests and not knows_of_tests_already:
         sections.append(prompts.TESTS_ARE_RUN)
-    callers = prompts.LANGUAGE_OF_CALLER if target.instructions else None
-    tasks = prompts.LANGUAGE_OF_TASK if target.task else None
-    form = prompts.ANSWER_FORM.replace("PROOF", prompts.PROOF_FIELD if prove else "")
-    form = form.replace("EARLIER", prompts.EARLIER_FIELDS if review.ledger.standing else "")
-    sections += [_language(review_input, settings, callers, tasks), form]
+    language_sources = []
+    if target.instructions:
+        language_sources.append(prompts.LANGUAGE_OF_CALLER)
+    if target.task:
+        language_sources.append(prompts.LANGUAGE_OF_TASK)
+    sections.append(_about_the_language(review_input, settings, language_sources))
+    sections.append(_answer_form(review, prove=prove))
 
-    text = "\n\n".join(filter(None, sections))
-    metadata = _metadata(review_input, review, is_short=bool(known))
-    attached = f"<review>\n{text}\n{metadata.as_ending()}"
+    text = "\n\n".join(section for section in sections if section)
+    metadata = _metadata(review_input, review, is_short=bool(previous))
+    attached = f"<review>\n{text}\n{metadata.as_message_ending()}"
     headline = target.title
     if target.instructions and target.instructions not in headline:
         headline += f"\n\n{target.instructions}"
@@ -86,19 +100,25 @@ def review_prompt(
 
 
 def fenced(label: str, text: str) -> str:
-    """Text between tags that it cannot know, and so cannot close."""
+    """Wrap untrusted text in tags with a random suffix, so that it cannot forge the closing tag."""
     tag = f"{label}-{secrets.token_hex(4)}"
-    ending = "" if text.endswith("\n") or not text else "\n"
-    return f"<{tag}>\n{text}{ending}</{tag}>"
+    if text and not text.endswith("\n"):
+        text += "\n"
+    return f"<{tag}>\n{text}</{tag}>"
 
 
-def _aim(target: Target) -> str:
+def _what_to_review(target: Target) -> str:
+    """Return the paragraph that says what to review, or "" for a plan with no instructions."""
     if target.is_open:
         return prompts.OPEN_TARGET
     if target.is_own_work:
         return prompts.OWN_WORK
-    sentences = [] if target.is_plan else [prompts.DIFF_TARGET]
-    return " ".join([*sentences, prompts.LOOK_FOR] if target.instructions else sentences)
+    sentences = []
+    if not target.is_plan:
+        sentences.append(prompts.DIFF_TARGET)
+    if target.instructions:
+        sentences.append(prompts.LOOK_FOR)
+    return " ".join(sentences)
 
 
 def _about_the_metadata(review_input: ReviewInput) -> str:
@@ -115,6 +135,10 @@ def _about_the_metadata(review_input: ReviewInput) -> str:
 def _about_earlier_rounds(
     review_input: ReviewInput, review: Round, assignment: Assignment
 ) -> list[str]:
+    """Return the sections about the earlier findings, and about the changes since the last round.
+
+    A helper with a special job gets the description of that job in their place.
+    """
     if assignment.rewritten:
         return [prompts.REWRITTEN_TESTS, fenced("tests", "\n".join(assignment.rewritten))]
     if assignment.only_proves:
@@ -123,11 +147,13 @@ def _about_earlier_rounds(
     if review.ledger.standing or review.ledger.dismissed:
         sections.append(prompts.FURTHER_ROUND)
     if assignment.parts > 1 and review.ledger.standing:
-        sections.append(prompts.OWN_FINDINGS.format(ids=", ".join(assignment.standing) or "none"))
-    # A helper has not seen the last round, and needs this only to look at its findings again.
-    # The agent's own work is all new, and what else has changed since is not to be reviewed.
-    if (assignment.is_own or assignment.standing) and not review.target.is_own_work:
-        changes = review_input.as_material(_since_for(assignment, review_input))
+        ids = ", ".join(assignment.standing) or "none"
+        sections.append(prompts.OWN_FINDINGS.format(ids=ids))
+    # A helper has not seen the last round, so the changes help it only to recheck findings.
+    needs_changes = assignment.is_own or assignment.standing
+    # In a review of an agent's own work, the whole diff is new, and other changes are off topic.
+    if needs_changes and not review.target.is_own_work:
+        changes = review_input.as_material(_changes_to_send(assignment, review_input))
         if changes:
             sections += [prompts.SINCE_LAST_ROUND, fenced("since", changes)]
         elif review_input.since == []:
@@ -135,73 +161,127 @@ def _about_earlier_rounds(
     return sections
 
 
-def _language(review_input: ReviewInput, settings: ThreadSettings, *sources: str | None) -> str:
-    """Says how to choose the language: by the setting, the rules, and then these `sources`."""
+def _about_the_language(
+    review_input: ReviewInput, settings: ThreadSettings, sources: list[str]
+) -> str:
+    """Return the paragraph that says in which language to answer, or "" if nothing decides that.
+
+    The `language` setting comes first, then the project's rules, and then `sources`, which are
+    phrases such as "of the task".
+    """
     if review_input.language:
         return prompts.IN_LANGUAGE.format(language=review_input.language)
-    rules = prompts.LANGUAGE_OF_RULES if settings.rules.text else None
-    choices = ", or else in that ".join(filter(None, [rules, *sources]))
-    if not choices:
+    phrases = list(sources)
+    if settings.rules.text:
+        phrases.insert(0, prompts.LANGUAGE_OF_RULES)
+    if not phrases:
         return ""
-    otherwise = prompts.NOT_OUR_ENGLISH if any(sources) else prompts.OR_ENGLISH
+    choices = ", or else in that ".join(phrases)
+    otherwise = prompts.NOT_OUR_ENGLISH if sources else prompts.OR_ENGLISH
     return f"{prompts.IN_OWN_LANGUAGE.format(choices=choices)} {otherwise}"
 
 
+def _answer_form(review: Round, *, prove: bool) -> str:
+    """Return the description of the answer's JSON, with only the fields that this round uses."""
+    proof_field = prompts.PROOF_FIELD if prove else ""
+    earlier_fields = prompts.EARLIER_FIELDS if review.ledger.standing else ""
+    return prompts.ANSWER_FORM.replace("PROOF", proof_field).replace("EARLIER", earlier_fields)
+
+
 def _metadata(review_input: ReviewInput, review: Round, *, is_short: bool) -> ReviewMetadata:
-    change, changed = review_input.change, None
+    """Return the JSON for the message's end. `is_short` omits what the last round has sent."""
+    changed_names = None
     if review_input.since is not None and not review.target.is_own_work:
-        changed = [diff.name for diff in review_input.since[:MAX_LISTED_FILES]]
+        changed_names = [diff.name for diff in review_input.since[:MAX_LISTED_FILES]]
+    change = _shortened(review_input.change) if review_input.change else None
+    commit_messages = list(review_input.commit_messages)
     characters = MAX_LEDGER_CHARACTERS
-    if is_short:  # The thread has the rest from the last round.
-        change = change and replace(change, files={})
+    if is_short:
+        if change:
+            change = replace(change, files={})
+        commit_messages = commit_messages[:3]
         characters = min(characters, SHORT_BODY_CHARACTERS * len(review.ledger.standing))
     return ReviewMetadata(
-        target=replace(review.target, task=None),
-        change=change and _shortened(change),
-        commit_messages=review_input.commit_messages[: 3 if is_short else None],
-        changed_since_last_round=changed,
+        target=replace(review.target, task=None),  # The task has a section of its own.
+        change=change,
+        commit_messages=commit_messages,
+        changed_since_last_round=changed_names,
         ledger=sent_ledger(review.ledger, characters),
         prove=bool(review.options.prove),
     )
 
 
-def only_what_is_new(
+def can_send_only_changes(
     assignment: Assignment, review_input: ReviewInput, review: Round, last: Round
 ) -> bool:
-    """Whether the last round's part, and the changes since, are all of this thread's part now."""
-    is_same_job = replace(last.target, task=None) == replace(review.target, task=None)
-    if not (is_same_job and review_input.old_side and review_input.old_side == last.old_side):
+    """Whether the discussion's own thread needs only the changes since the `last` round.
+
+    The own thread always reviews the first part. The answer is yes if the part that it got then,
+    together with those changes, shows everything in the part that it has now.
+    """
+    if replace(last.target, task=None) != replace(review.target, task=None):
+        return False
+    if not review_input.old_side or review_input.old_side != last.old_side:
         return False
     if review_input.since is None:
         return False
-    own = {diff.name for diff in assignment.part}
-    not_its_own = {each.path for each in last.unseen}.union(*last.parts[1:])
-    is_cut_now = not own.isdisjoint(set().union(*review.parts[1:]))
-    changes = _since_for(assignment, review_input)
+
+    own_now = {diff.name for diff in assignment.part}
+    own_before = set(last.parts[0])
+    if not own_now.isdisjoint(_files_of_helpers(review)):
+        return False  # One of the thread's files is split between parts.
+
+    withheld_before = {unseen.path for unseen in last.unseen} | _files_of_helpers(last)
+    if not own_now.isdisjoint(withheld_before):
+        return False  # Last time, the thread got one of its files only in part, or not at all.
+
+    changes = _changes_to_send(assignment, review_input)
     shown = {diff.name for diff in changes if diff.text and not diff.is_binary}
-    lacking = ({diff.name for diff in review_input.since} & (own | set(last.parts[0]))) - shown
-    return not (is_cut_now or lacking or own & not_its_own or own - shown - set(last.parts[0]))
+    changed = {diff.name for diff in review_input.since}
+    own_changed = changed & (own_now | own_before)
+    if not own_changed.issubset(shown):
+        return False  # A change to one of the thread's files is binary, or too large to send.
+
+    return own_now.issubset(own_before | shown)
 
 
-def _since_for(assignment: Assignment, review_input: ReviewInput) -> list[FileDiff]:
-    """What changed in the thread's own files, as far as it fits. The metadata lists the rest."""
-    own, sent = {diff.name for diff in assignment.part}, {diff.name for diff in review_input.diffs}
-    kept, room = [], min(PART_BYTES, (review_input.room or 2 * PART_BYTES) // 2)
+def _files_of_helpers(review: Round) -> set[str]:
+    """Return the names of the files in all parts but the first."""
+    names: set[str] = set()
+    for part in review.parts[1:]:
+        names.update(part)
+    return names
+
+
+def _changes_to_send(assignment: Assignment, review_input: ReviewInput) -> list[FileDiff]:
+    """Return the changes since the last round in this thread's files, as many as fit.
+
+    Changes to files that are in no part go with the first part. The metadata names all changed
+    files, including those that do not fit here.
+    """
+    in_own_part = {diff.name for diff in assignment.part}
+    in_any_part = {diff.name for diff in review_input.diffs}
+    room = PART_BYTES
+    if review_input.room:
+        room = min(room, review_input.room // 2)
+    changes = []
     for diff in review_input.since or []:
-        is_ours = diff.name in own or (assignment.number == 0 and diff.name not in sent)
-        if is_ours and diff.size <= room:
-            kept.append(diff)
+        is_leftover = assignment.number == 0 and diff.name not in in_any_part
+        if (diff.name in in_own_part or is_leftover) and diff.size <= room:
+            changes.append(diff)
             room -= diff.size
-    return kept
+    return changes
 
 
 def _shortened(change: ChangeOutline) -> ChangeOutline:
-    files, not_sent = list(change.files.items()), list(change.not_sent.items())
-    return replace(change, files=dict(files[:MAX_LISTED_FILES]), not_sent=dict(not_sent[:100]))
+    """Return the outline with its two lists of files cut to a bounded length."""
+    files = list(change.files.items())[:MAX_LISTED_FILES]
+    not_sent = list(change.not_sent.items())[:100]
+    return replace(change, files=dict(files), not_sent=dict(not_sent))
 
 
-MAX_CHECKS = 10
-_STATUSES = ["confirmed", "refuted", "unsure"]
+MAX_CHECKS = 10  # The most findings that one round has checked. Each check takes a thread.
+_CHECK_STATUSES = ["confirmed", "refuted", "unsure"]
 
 
 def check_prompt(
@@ -211,10 +291,14 @@ def check_prompt(
     finding: Finding,
     settings: ThreadSettings,
 ) -> Prompt:
-    """The message for a thread that checks one finding. It gets that file's diff, if any."""
-    cuts = [diff for part in parts for diff in part if diff.name == finding.path]
-    cuts.sort(key=lambda cut: finding.start_line not in cut.changed_lines)
-    sections = [prompts.TASK_IN_A_CHECK, fenced("task", target.task)] if target.task else []
+    """Return the message that asks a fresh thread to check one finding.
+
+    The message has the diff of the finding's file, or the first part if that file is unchanged.
+    """
+    file_diffs = _diffs_of_file(parts, finding)
+    sections = []
+    if target.task:
+        sections += [prompts.TASK_IN_A_CHECK, fenced("task", target.task)]
     sections += review_input.guidance
     question = prompts.WOULD_HAPPEN
     if review_input.change:
@@ -223,24 +307,36 @@ def check_prompt(
             question = f"{prompts.IS_NEW} {question}"
         names = one_line(", ".join(review_input.change.files) or "none", 4000)
         sections.append(prompts.CHANGED_NAMES.format(names=names))
-        sections.append(prompts.ONLY_OWN_FILE if cuts else prompts.NOT_IN_DIFF)
-    sections.append(fenced("material", review_input.as_material(cuts[:1] or parts[0])))
+        sections.append(prompts.ONLY_OWN_FILE if file_diffs else prompts.NOT_IN_DIFF)
+    material = file_diffs[:1] or parts[0]
+    sections.append(fenced("material", review_input.as_material(material)))
     claim = {"title": finding.title, "body": finding.body[:20_000], "place": finding.place}
     if finding.cell:
         claim["place"] = f"{finding.path}, cell {finding.cell}"
     sections.append(prompts.CHECK.format(question=question, claim=encode(claim).decode()))
-    sections += [_language(review_input, settings, prompts.LANGUAGE_OF_CLAIM), prompts.CHECK_FORM]
+    sections.append(_about_the_language(review_input, settings, [prompts.LANGUAGE_OF_CLAIM]))
+    sections.append(prompts.CHECK_FORM)
     text = "<check>\n" + "\n\n".join(sections) + "\n</check>"
     return Prompt(prompts.CHECK_HEADLINE, attached=[text])
 
 
-def check_in(reply: ThreadAnswer) -> Check:
-    """Reads a checking thread's answer. A check that failed is `unsure`."""
-    found = find_object(reply.text, "check") or {}
-    status = str(found.get("check")).strip().lower()
-    if status not in _STATUSES:
+def _diffs_of_file(parts: list[Part], finding: Finding) -> list[FileDiff]:
+    """Return the pieces of the diff of the finding's file. One that changes its line comes first.
+
+    There are several pieces if the file was too large for one part.
+    """
+    pieces = []
+    for part in parts:
+        pieces += [diff for diff in part if diff.name == finding.path]
+    return sorted(pieces, key=lambda piece: finding.start_line not in piece.changed_lines)
+
+
+def parse_check(reply: ThreadAnswer) -> Check:
+    """Read the answer of a thread that checked a finding. A check that failed is `unsure`."""
+    answer = find_object(reply.text, "check") or {}
+    status = str(answer.get("check")).strip().lower()
+    if status not in _CHECK_STATUSES:
         cause = reply.failure or "Its answer could not be read."
         return Check(status="unsure", reason=f"The check failed. {cause}")
-    return parse(
-        Check, {"status": status, "reason": one_line(str(found.get("reason") or ""), 1500)}
-    )
+    reason = one_line(str(answer.get("reason") or ""), 1500)
+    return parse(Check, {"status": status, "reason": reason})

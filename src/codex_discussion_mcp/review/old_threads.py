@@ -1,6 +1,8 @@
-"""Reads a review that has no rows from Codex's own thread.
+"""Rebuilds a review from Codex's saved thread, for a turn that the server's store lacks.
 
-Releases 0.1 and 0.2 kept no file of their own, and later ones can lose theirs.
+Releases 0.1 and 0.2 had no store, and a later release can lose its store. The sources that remain
+are Codex's answer, the *brief* (the JSON at the end of the review's message, see `metadata.py`),
+and the *note* that release 0.2 attached to the thread for each review and each scratch turn.
 """
 
 import json
@@ -9,6 +11,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.discussion.turn.endings import warn_of_missing_patch
@@ -24,7 +27,9 @@ from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.values import parse
 from codex_discussion_mcp.util.wire import MALFORMED, Json
 
-_BRIEF_OPENING, _BRIEF_CLOSING = "\n<brief>\n", "\n</brief>\n</review>"
+_BRIEF_OPENING = "\n<brief>\n"
+_BRIEF_CLOSING = "\n</brief>\n</review>"
+# Matches a Markdown code block, such as ```json {...}```. Group 2 is its content.
 _FENCED = re.compile(r"(`{3,}+)\w*+(.*)\1", re.DOTALL)
 _REBUILT = (
     "The server's store lacks this round, so its findings are read from Codex's thread. No further "
@@ -33,9 +38,10 @@ _REBUILT = (
 
 
 async def import_review(codex: Codex, turn: Turn) -> None:
-    """Gives a turn its round or its patch, if its thread tells of one."""
+    """Restore the turn's round, or the patch of a scratch turn. Leave any other turn as it is."""
     transcript = turn.transcript
-    if transcript.ran_in_a_mode:  # This is a review of 0.1, of which Codex kept only the text.
+    if transcript.ran_in_a_mode:
+        # Release 0.1 used Codex's built-in review mode, which saves only the answer's text.
         review = Round(target=Target(), options=Options(), ledger=Ledger())
         keep_round(turn, review.with_report(0, None))
         return
@@ -43,17 +49,18 @@ async def import_review(codex: Codex, turn: Turn) -> None:
     note = None
     if brief or transcript.of_kind("command") or transcript.of_kind("note"):
         note = await codex.attachment(turn.thread.id, turn.id)
-    with suppress(*MALFORMED):  # Then it is a plain turn that only looks like one of ours.
+    # If the data is malformed, this is a plain turn that only looks like a review.
+    with suppress(*MALFORMED):
         if isinstance(note, dict):
             _apply_note_of_0_2(note, brief, turn)
         elif brief:
-            review = _round_as_it_began(brief)
+            review = _round_from_brief(brief)
             turn.warn(_REBUILT)
             finish_round(review, turn)
 
 
 def _brief_in(turn: Turn) -> Json | None:
-    """The JSON at the end of a review's message."""
+    """Return the JSON at the end of the turn's review message, or None if there is none."""
     for message in turn.transcript.messages:
         for part in message.attached:
             if part.startswith("<review>") and part.endswith(_BRIEF_CLOSING):
@@ -63,7 +70,8 @@ def _brief_in(turn: Turn) -> Json | None:
     return None
 
 
-def _round_as_it_began(brief: Json) -> Round:
+def _round_from_brief(brief: Json) -> Round:
+    """Return the round as it was when its message was sent, before any reviewer had answered."""
     ledger = parse(Ledger, brief.get("ledger", {}))
     standing = {name: replace(finding, id=name) for name, finding in ledger.standing.items()}
     return Round(
@@ -74,49 +82,68 @@ def _round_as_it_began(brief: Json) -> Round:
     )
 
 
-# Release 0.2 attached a note to the thread for each review and each scratch turn.
+# The rest of this module reads the turns of release 0.2.
 
 
 def _apply_note_of_0_2(note: Json, brief: Json | None, turn: Turn) -> None:
+    """Restore the turn's warnings, patch, ending and round from the note of release 0.2."""
     turn.warn(*note.get("warnings", []))
     turn.details.has_copy = bool(_field(note, "has_copy", "hasCopy"))
     turn.details.patch = note.get("patch")
     stop = note.get("stop")
     if stop:
-        error = DiscussionError(stop["code"], stop.get("message", "")) if stop.get("code") else None
+        error = None
+        if stop.get("code"):
+            error = DiscussionError(stop["code"], stop.get("message", ""))
         turn.outcome = End(stop["status"], error)
     if brief:
-        finish_round(_round_of_0_2(brief, note.get("seen", {}), turn), turn)
+        review = _round_of_0_2(brief, note.get("seen", {}), turn)
+        finish_round(review, turn)
     elif turn.details.has_copy:
         warn_of_missing_patch(turn)
 
 
 def _field(data: Json, *spellings: str) -> Json | None:
-    return next((data[name] for name in spellings if name in data), None)
+    """Return the value of the first of these keys that `data` has, or None."""
+    for name in spellings:
+        if name in data:
+            return cast(Json | None, data[name])
+    return None
 
 
 def _round_of_0_2(brief: Json, seen: Json, turn: Turn) -> Round:
+    """Return the round with the findings and ids that release 0.2 showed for this turn.
+
+    `seen` is the part of the note with the server's own observations: the results of the proofs,
+    and which findings were in the diff.
+    """
     before = parse(Ledger, brief.get("ledger", {}))
     proven = brief.get("ledger", {}).get("proven", [])
-    replays = {name: parse(Replay, each) for name, each in seen.get("replays", {}).items()}
+    replays = {name: parse(Replay, data) for name, data in seen.get("replays", {}).items()}
     report = _report_of_0_2(turn)
     is_reviewed = bool(report and report["reviewed"])
 
-    standing, issued, resolved = dict(before.standing), before.issued, []
+    standing = dict(before.standing)
+    issued = before.issued
+    resolved = []
     if report and is_reviewed:
-        reported, issued = _with_ids(brief, before, report["findings"], turn.thread.cwd)
+        reported, issued = _assign_ids(brief, before, report["findings"], turn.thread.cwd)
+        # A finding that was not reported again is resolved, unless its proof has yet to pass.
         for name in standing.keys() - reported.keys():
             passes = name in replays and replays[name].status == "notReproduced"
             if name not in proven or passes:
                 resolved.append(name)
         standing |= reported
 
-    files = (brief.get("change") or {}).get("files", {})
+    change = brief.get("change") or {}
+    files = change.get("files", {})
     in_diff = _field(seen, "in_diff", "inDiff") or {}
     for name, finding in standing.items():
         replay = replays.get(name)
         if name in proven and (not replay or replay.status == "inconclusive"):
-            replay = Replay(status="proven", output=replay.output if replay else "")
+            # An earlier proof holds if this round could not check it.
+            output = replay.output if replay else ""
+            replay = Replay(status="proven", output=output)
         is_in_diff = in_diff.get(name, finding.path in files)
         standing[name] = replace(finding, id=name, replay=replay, in_diff=is_in_diff)
 
@@ -135,51 +162,67 @@ def _round_of_0_2(brief: Json, seen: Json, turn: Turn) -> Round:
 
 
 def _report_of_0_2(turn: Turn) -> Json | None:
-    """That release took only an answer that was exactly the JSON it had asked for."""
+    """Parse the turn's answer as release 0.2 did. Return None if it was no review.
+
+    Release 0.2 accepted only the exact JSON that it had asked for, with or without a code fence.
+    """
     if turn.codex_end != End("completed") or not turn.transcript.answers:
         return None
     answer = turn.transcript.answers[-1][-1].text
     fenced = _FENCED.fullmatch(answer.strip())
+    if fenced:
+        answer = fenced[2]
     with suppress(*MALFORMED):
-        report: Json = json.loads(fenced[2] if fenced else answer)
+        report: Json = json.loads(answer)
         if isinstance(report["reviewed"], bool):
-            return report | {"findings": [parse(Finding, each) for each in report["findings"]]}
+            findings = [parse(Finding, data) for data in report["findings"]]
+            return report | {"findings": findings}
     return None
 
 
-def _with_ids(
+def _assign_ids(
     brief: Json, before: Ledger, findings: list[Finding], project: Path
 ) -> tuple[dict[str, Finding], int]:
-    """Gives the ids that 0.2 gave, which users have seen and later briefs rest on."""
-    reported, issued = dict[str, Finding](), before.issued
-    known = {old.gist: name for name, old in {**before.standing, **before.dismissed}.items()}
+    """Return the findings by id, and the highest number used for an id.
+
+    The ids must be those that release 0.2 assigned, since users have seen them and the briefs of
+    later turns refer to them.
+    """
+    reported: dict[str, Finding] = {}
+    issued = before.issued
+    known = {**before.standing, **before.dismissed}
+    id_by_title = {old.path_and_title: name for name, old in known.items()}
     proven = brief.get("ledger", {}).get("proven", [])
-    for given in findings:
+    for raw in findings:
         finding = Finding(
-            title=" ".join(given.title.split()),
-            body=given.body,
-            priority=given.priority,
-            confidence=given.confidence,
-            path=_path_from_project(given.path, brief.get("change") or {}, project),
-            start_line=given.start_line,
-            end_line=max(given.start_line, given.end_line),
+            title=" ".join(raw.title.split()),
+            body=raw.body,
+            priority=raw.priority,
+            confidence=raw.confidence,
+            path=_path_from_project(raw.path, brief.get("change") or {}, project),
+            start_line=raw.start_line,
+            end_line=max(raw.start_line, raw.end_line),
         )
-        name = (given.id or "").strip().upper()
-        if name not in before.standing and name not in before.dismissed:
-            name = known.get(finding.gist, "")
+        name = (raw.id or "").strip().upper()
+        if name not in known:
+            name = id_by_title.get(finding.path_and_title, "")
         if name in before.dismissed:
             continue
         if not name or name in reported:
             issued += 1
             name = f"F{issued}"
-        earlier = before.standing[name].proof if name in before.standing else None
-        offered = given.proof if brief.get("prove") and name not in proven else None
-        reported[name] = replace(finding, proof=offered or earlier)
+        proof = before.standing[name].proof if name in before.standing else None
+        if brief.get("prove") and name not in proven:
+            proof = raw.proof or proof
+        reported[name] = replace(finding, proof=proof)
     return reported, issued
 
 
-def _path_from_project(given: str, change: Json, project: Path) -> str:
+def _path_from_project(written: str, change: Json, project: Path) -> str:
+    """Return a path relative to the project. The model may have written it from the root."""
     files = change.get("files", {})
-    path = os.path.relpath(project / given.replace("\0", ""), project)
+    path = os.path.relpath(project / written.replace("\0", ""), project)
     from_root = os.path.relpath(project / change.get("root", ".") / path, project)
-    return from_root if path not in files and from_root in files else path
+    if path not in files and from_root in files:
+        return from_root
+    return path

@@ -1,4 +1,8 @@
-"""Splits a large diff into parts that one thread each can read well. No I/O."""
+"""Splits a large diff into parts, so that several threads can review one part each. No I/O.
+
+Related files, such as a module and its tests, stay in one part where they fit. A file is cut only
+if it is larger than a whole part.
+"""
 
 import os
 import re
@@ -8,71 +12,81 @@ from dataclasses import replace
 
 from codex_discussion_mcp.git.diffs import FileDiff, Hunk
 
-PART_BYTES = 120_000
+PART_BYTES = 120_000  # The preferred limit on the size of a part.
 MIN_PART_BYTES = 4000
-MAX_PARTS = 8
-BYTES_PER_TOKEN = 3  # For a diff, before its lines are numbered.
-# Codex's tools and base instructions, in a reviewer's thread and in a plain discussion.
+MAX_PARTS = 8  # Exceeded only if larger parts would not fit the model's context window.
+BYTES_PER_TOKEN = 3  # An estimate for a diff, measured before its lines are numbered.
+# The size of Codex's own tools and instructions, in a reviewer's thread and in a plain discussion.
 REVIEWER_PREAMBLE_TOKENS = 3500
 FULL_PREAMBLE_TOKENS = 10_000
-COMPACTION_SHARE = 0.9  # Of the window. Codex compacts a thread that has filled this much.
+COMPACTION_SHARE = 0.9  # Codex summarises a thread that has filled this share of its window.
+# Matches what marks the companion of a module, in a file name without its extension: "test_" in
+# test_a, ".spec" in a.spec, ".stories" in a.stories, ".d" in a.d, or "Test" in ParserTest.
 _TEST_AFFIX = re.compile(r"^tests?[_-]|[._-](tests?|specs?|stories|d)$|(?<=[a-z])Tests?$")
-_NAMED_BY_FOLDER = {"index", "__init__", "mod", "main", "lib", "init", "conftest", "tests", "test"}
+# A file with one of these names is grouped by the name of its folder.
+_GENERIC_STEMS = {"index", "__init__", "mod", "main", "lib", "init", "conftest", "tests", "test"}
 
 Part = list[FileDiff]
+"""The diffs that one thread reviews."""
 
 
-def room_in(window_tokens: int | None, other_bytes: int, *, is_reviewer: bool) -> int | None:
-    """The most bytes of diff for a model with this context window, if that is known.
+def max_diff_bytes(window_tokens: int | None, other_bytes: int, *, is_reviewer: bool) -> int | None:
+    """Return the most bytes of diff for a context window, or None if the window is not known.
 
-    `other_bytes` are our own instructions. Of what is left, the diff gets half, so that the model
-    has room to read further and to answer.
+    `other_bytes` is the size of the server's own instructions. The diff gets half of the space
+    that is left, so that the model has room to read other files and to answer. `is_reviewer` says
+    that the thread was set up for a review, which shortens Codex's own instructions.
     """
     if not window_tokens:
         return None
     preamble = REVIEWER_PREAMBLE_TOKENS if is_reviewer else FULL_PREAMBLE_TOKENS
-    free = window_tokens * COMPACTION_SHARE - preamble - other_bytes / BYTES_PER_TOKEN
-    return max(int(free / 2 * BYTES_PER_TOKEN), MIN_PART_BYTES)
+    free_tokens = window_tokens * COMPACTION_SHARE - preamble - other_bytes / BYTES_PER_TOKEN
+    return max(int(free_tokens / 2 * BYTES_PER_TOKEN), MIN_PART_BYTES)
 
 
 def split(diffs: list[FileDiff], room: int | None = None) -> list[Part]:
-    """Parts of up to PART_BYTES, or larger ones where that would take more than MAX_PARTS.
+    """Split the diffs into parts of up to PART_BYTES.
 
-    No part is larger than `room`.
+    If that would take more than MAX_PARTS, the parts are made larger, but never larger than `room`
+    bytes.
     """
     total = sum(diff.size for diff in diffs)
     room = room or total + PART_BYTES
     if total <= min(PART_BYTES, room):
         return [diffs]
-    groups = _related(diffs)
+    groups = _group_related_files(diffs)
     limit = min(max(PART_BYTES, total // MAX_PARTS), room)
-    parts = _packed(groups, limit)
+    parts = _pack(groups, limit)
     while len(parts) > MAX_PARTS and limit < room:
         limit = min(limit + limit // 10, room)
-        parts = _packed(groups, limit)
+        parts = _pack(groups, limit)
     return parts
 
 
-def _related(diffs: list[FileDiff]) -> list[Part]:
-    """A module with its tests and headers, in the order of the modules' paths."""
-    groups = defaultdict(list)
+def _group_related_files(diffs: list[FileDiff]) -> list[Part]:
+    """Group each module with its tests and headers. Sort the groups by their modules' paths."""
+    by_module = defaultdict(list)
     for diff in diffs:
         folder, name = os.path.split(diff.name)
-        stem = _TEST_AFFIX.sub("", os.path.splitext(name)[0]).lower()
-        groups[os.path.basename(folder).lower() if stem in _NAMED_BY_FOLDER else stem].append(diff)
+        stem = os.path.splitext(name)[0]
+        module = _TEST_AFFIX.sub("", stem).lower()
+        if module in _GENERIC_STEMS:
+            module = os.path.basename(folder).lower()
+        by_module[module].append(diff)
 
-    def order(diff: FileDiff) -> tuple[bool, str]:
-        return bool(re.search("test|spec", diff.name, re.IGNORECASE)), diff.name
+    def tests_last(diff: FileDiff) -> tuple[bool, str]:
+        is_test = bool(re.search("test|spec", diff.name, re.IGNORECASE))
+        return is_test, diff.name
 
-    return sorted(
-        (sorted(group, key=order) for group in groups.values()), key=lambda g: order(g[0])
-    )
+    groups = [sorted(group, key=tests_last) for group in by_module.values()]
+    return sorted(groups, key=lambda group: tests_last(group[0]))
 
 
-def _packed(groups: list[Part], limit: int) -> list[Part]:
+def _pack(groups: list[Part], limit: int) -> list[Part]:
+    """Fill parts with the groups in order. Begin a new part when one would exceed `limit` bytes."""
     parts: list[Part] = []
     sizes: list[int] = []
-    for unit in _units(groups, limit):
+    for unit in _units_to_pack(groups, limit):
         size = sum(diff.size for diff in unit)
         if not parts or sizes[-1] + size > limit:
             parts.append([])
@@ -82,45 +96,55 @@ def _packed(groups: list[Part], limit: int) -> list[Part]:
     return parts
 
 
-def _units(groups: list[Part], limit: int) -> Iterator[Part]:
-    """Each group whole if a part can hold it, or else its files, or else their cuts."""
+def _units_to_pack(groups: list[Part], limit: int) -> Iterator[Part]:
+    """Yield each group whole if it fits `limit`. Otherwise yield its files, or pieces of them."""
     for group in groups:
         if sum(diff.size for diff in group) <= limit:
             yield group
-        else:
-            yield from ([cut] for diff in group for cut in _cuts(diff, limit))
+            continue
+        for diff in group:
+            for piece in _split_file(diff, limit):
+                yield [piece]
 
 
-def _cuts(diff: FileDiff, limit: int) -> Iterator[FileDiff]:
-    """A file's diff, cut between hunks. Each cut has the file's header."""
+def _split_file(diff: FileDiff, limit: int) -> Iterator[FileDiff]:
+    """Yield a file's diff in pieces of up to `limit` bytes, each with the file's header."""
     if diff.size <= limit:
         yield diff
         return
     room = limit - len(diff.header.encode())
-    texts = [cut.text for hunk in diff.hunks for cut in _hunk_cuts(hunk, room)]
-    for run in _runs(texts, room):
-        yield replace(diff, text=diff.header + "".join(run))
+    texts = []
+    for hunk in diff.hunks:
+        texts += [piece.text for piece in _split_hunk(hunk, room)]
+    for batch in _batches(texts, room):
+        yield replace(diff, text=diff.header + "".join(batch))
 
 
-def _hunk_cuts(hunk: Hunk, room: int) -> Iterator[Hunk]:
-    """A hunk that no part can hold, such as a large new file, is cut between lines."""
+def _split_hunk(hunk: Hunk, room: int) -> Iterator[Hunk]:
+    """Yield the hunk, or pieces of it if it is over `room` bytes, as for a large new file."""
     if len(hunk.text.encode()) <= room:
         yield hunk
         return
-    old, new = hunk.old_start, hunk.new_start
-    for lines in _runs((f"{line}\n" for line in hunk.lines), room - 100):
-        cut = Hunk(old, new, [line[:-1] for line in lines])
-        yield cut
-        old, new = old + cut.count("-"), new + cut.count("+")
+    old_start = hunk.old_start
+    new_start = hunk.new_start
+    lines = (f"{line}\n" for line in hunk.lines)
+    for batch in _batches(lines, room - 100):  # Leave space for each piece's "@@" line.
+        piece = Hunk(old_start, new_start, [line[:-1] for line in batch])
+        yield piece
+        old_start += piece.count("-")
+        new_start += piece.count("+")
 
 
-def _runs(texts: Iterable[str], room: int) -> Iterator[list[str]]:
-    run, size = list[str](), 0
+def _batches(texts: Iterable[str], room: int) -> Iterator[list[str]]:
+    """Yield the texts in order, in lists of up to `room` bytes. A larger text gets its own list."""
+    batch: list[str] = []
+    size = 0
     for text in texts:
-        if run and size + len(text.encode()) > room:
-            yield run
-            run, size = [], 0
-        run.append(text)
+        if batch and size + len(text.encode()) > room:
+            yield batch
+            batch = []
+            size = 0
+        batch.append(text)
         size += len(text.encode())
-    if run:
-        yield run
+    if batch:
+        yield batch

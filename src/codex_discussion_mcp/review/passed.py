@@ -1,6 +1,8 @@
-"""The changes that whole reviews have seen lately, so that the stop hook pays for none again.
+"""Records which changes were reviewed lately, so that the stop hook does not review them again.
 
-It has only the ids of files' contents, and is written only for a user who has the hooks.
+The stop hook has a coding agent's edits reviewed each time that the agent stops. A second review of
+the same edits would waste quota. The record has only the git ids of files, never their content, and
+is written only if the hooks' folder exists.
 """
 
 import json
@@ -13,28 +15,35 @@ from codex_discussion_mcp.util.paths import hooks_folder
 from codex_discussion_mcp.util.wire import MALFORMED
 
 MAX_REVIEWS = 10
-NO_FINDING = 4  # As a priority: less urgent than any.
+NO_FINDING = 4  # The `worst_priority` of a review with no finding. Real priorities are 0 to 3.
 
 
 @dataclass(frozen=True)
 class Passed:
-    old_commit: str | None  # None where the old side was no commit.
-    files: dict[str, list[str | None]]  # Each one's old and new entry.
-    worst_priority: int  # Among the findings that stood.
-    test_command: str | None = None  # That was run. It is "" for the project's own.
+    """A change that was reviewed completely. The review may still have had findings."""
+
+    old_commit: str | None  # The commit that the diff started from. None if it was no plain commit.
+    # For each file, its old and its new entry (git's mode and object id), or None if it is absent.
+    files: dict[str, list[str | None]]
+    worst_priority: int  # The priority of the most urgent finding that still stood.
+    test_command: str | None = None  # None if no tests ran, and "" for the configured command.
 
 
 def passed_in(root: Path) -> list[Passed]:
+    """Return a repository's recorded reviews, the oldest first. An unreadable record is empty."""
     with suppress(OSError, *MALFORMED):
-        return [Passed(**each) for each in json.loads(_file(root).read_bytes())]
+        entries = json.loads(_record_path(root).read_bytes())
+        return [Passed(**entry) for entry in entries]
     return []
 
 
 def note_passed(root: Path, passed: Passed) -> None:
+    """Add a review to the repository's record, which keeps only the latest MAX_REVIEWS."""
     latest = [*passed_in(root), passed][-MAX_REVIEWS:]
-    with suppress(OSError):  # With no hooks there is no such folder.
-        write_atomically(_file(root), json.dumps(list(map(asdict, latest))).encode())
+    entries = [asdict(review) for review in latest]
+    with suppress(OSError):  # The folder does not exist if the user has no hooks.
+        write_atomically(_record_path(root), json.dumps(entries).encode())
 
 
-def _file(root: Path) -> Path:
+def _record_path(root: Path) -> Path:
     return hooks_folder() / f"passed-{short_digest(bytes(root))}"

@@ -1,4 +1,7 @@
-"""The reviews that take no turn: there is nothing to send, or the caller meant another target."""
+"""Builds the errors for a review that ends before Codex is asked.
+
+Either the change has no file to send, or the caller probably meant another target.
+"""
 
 import re
 import shlex
@@ -16,41 +19,57 @@ from codex_discussion_mcp.util.wire import one_line
 MAX_LISTED_FILES = 10
 
 
-async def refuse_a_revision(instructions: str, project: Path) -> None:
-    """Taken as an instruction, `review origin/topic` would review the user's own draft."""
+async def raise_if_git_revision(instructions: str, project: Path) -> None:
+    """Raise INVALID_ARGUMENT if the instructions are only the name of a git revision or range.
+
+    `review origin/topic` looks like a request to review that branch. Without this check, the name
+    would be taken as instructions, and the user's uncommitted changes would be sent in its place.
+    """
+    # Only a single word can be a revision. Git would read one that starts with "-" as an option.
     if not re.fullmatch(r"[^\s-]\S{0,200}", instructions):
         return
-    git, meant = await open_repository(project), None
-    ends = re.split(r"\.\.\.?", instructions, maxsplit=1)
-    if len(ends) == 2:
-        if any(ends) and all([await git.commit(end or "HEAD") for end in ends]):
-            meant = "range", instructions
-    else:
-        meant = await _target_for(git, instructions)
-    if meant:
+    git = await open_repository(project)
+    suggestion = None
+    ends = re.split(r"\.\.\.?", instructions, maxsplit=1)  # Splits "A..B" and "A...B".
+    if len(ends) != 2:
+        suggestion = await _suggest_target(git, instructions)
+    elif any(ends):
+        commits = [await git.commit(end or "HEAD") for end in ends]
+        if all(commits):
+            suggestion = "range", instructions
+    if suggestion:
+        option, value = suggestion
         raise invalid(
             f"{instructions!r} is a git revision, and not something to look for. You probably "
-            f"mean `review --{meant[0]} {shlex.quote(meant[1])}`, which is the argument "
-            f"`{meant[0]}` of the tool."
+            f"mean `review --{option} {shlex.quote(value)}`, which is the argument "
+            f"`{option}` of the tool."
         )
 
 
-async def _target_for(git: Git, typed: str) -> tuple[str, str] | None:
-    name = typed if await git.commit(typed) else await git.remote_branch(typed)
+async def _suggest_target(git: Git, word: str) -> tuple[str, str] | None:
+    """Return the option and value that review the revision `word`, or None if it is no revision."""
+    name = word if await git.commit(word) else await git.remote_branch(word)
     if not name:
         return None
-    if not (await git.run("rev-parse", "--symbolic-full-name", name)).output or name == "HEAD":
+    ref = await git.run("rev-parse", "--symbolic-full-name", name)
+    if not ref.output or name == "HEAD":  # Git prints nothing for a name such as abc123 or HEAD~2.
         return "commit", name
-    is_behind = (await git.run("merge-base", "--is-ancestor", name, "HEAD")).status == 0
-    return ("base", name) if is_behind else ("range", f"HEAD..{name}")
+    ancestry = await git.run("merge-base", "--is-ancestor", name, "HEAD")
+    if ancestry.status == 0:
+        return "base", name
+    return "range", f"HEAD..{name}"
 
 
 def require_harmless(unseen: list[Unseen]) -> None:
-    """Refuses a change of which nothing can be sent, unless its files need no review."""
-    self_hidden = [each for each in unseen if each.is_hidden_by_change]
+    """Raise INVALID_ARGUMENT if any of these files needs a review, although it cannot be sent.
+
+    A lock file or an image needs no review. A file that is too large or unreadable does, and so
+    does one that the change itself hides.
+    """
+    self_hidden = [file for file in unseen if file.is_hidden_by_change]
     if self_hidden:
         raise invalid(f"The change itself hides its files: {_listed(self_hidden)}.")
-    blocking = [each for each in unseen if each.rules_out_clean]
+    blocking = [file for file in unseen if file.rules_out_clean]
     if blocking:
         raise invalid(f"None of the changed files can be sent: {_listed(blocking)}.")
 
@@ -58,43 +77,58 @@ def require_harmless(unseen: list[Unseen]) -> None:
 async def nothing_to_review(
     unseen: list[Unseen], snapshot: Snapshot, target: Target, tests: SuiteResult | None = None
 ) -> NothingToSendError:
-    """The answer for a change with no file to send. If its tests fail, it has another `kind`."""
+    """Return the error for a change that has no file to send, with the tests' result if any."""
     place = f"{target.title}, in {snapshot.access.project}"
     if unseen:
         message = f"{NOTHING_TO_SEND}: {_listed(unseen)}."
     else:
-        message = await _no_changes(snapshot, target)
+        message = await _no_changes_message(snapshot, target)
     if tests:
-        message += f" {tests.as_line()} {one_line(tests.warning or '', 1500)}".rstrip()
+        warning = one_line(tests.warning or "", 1500)
+        message += f" {tests.as_line()} {warning}".rstrip()
     return NothingToSendError(f"{message} ({place})", tests)
 
 
 def _listed(unseen: list[Unseen]) -> str:
-    names = [f"{each.path} ({each.reason})" for each in unseen[:MAX_LISTED_FILES]]
+    """Return a short list for a message, such as "a.png (binary), b.js (generated) and 3 more"."""
+    names = [f"{file.path} ({file.reason})" for file in unseen[:MAX_LISTED_FILES]]
+    text = one_line(", ".join(names), 400)
     more = len(unseen) - len(names)
-    return one_line(", ".join(names), 400) + (f" and {more:,} more" if more else "")
+    if more:
+        text += f" and {more:,} more"
+    return text
 
 
-async def _no_changes(snapshot: Snapshot, target: Target) -> str:
+async def _no_changes_message(snapshot: Snapshot, target: Target) -> str:
+    """Return the message for an empty diff, with a hint at a target that may have been meant."""
     hint = "Name another target, such as --commit HEAD."
     if target.commit or target.range:
         message = f"{target.commit or target.range} has no changes to review"
     elif target.base:
         message = "There are no changes against that base to review"
-        if await snapshot.git.commit(target.base) not in (None, snapshot.old_name):
+        # The old side is the merge base, so it differs from the branch if that has newer commits.
+        base_commit = await snapshot.git.commit(target.base)
+        if base_commit is not None and base_commit != snapshot.old_name:
             hint = f"That branch is ahead of HEAD. To review it, use --range HEAD..{target.base}."
     else:
-        message = f"There are no {'staged' if target.staged else 'uncommitted'} changes to review"
+        kind = "staged" if target.staged else "uncommitted"
+        message = f"There are no {kind} changes to review"
         base = await _likely_base(snapshot.git)
-        hint += f" For this branch's commits, use --base {base}." if base else ""
+        if base:
+            hint += f" For this branch's commits, use --base {base}."
     within = " in these paths" if target.paths else ""
     return f"{message}{within}. {hint}"
 
 
 async def _likely_base(git: Git) -> str | None:
-    """The main branch, if HEAD has commits that it lacks."""
-    remote = (await git.run("symbolic-ref", "--short", "refs/remotes/origin/HEAD")).output
-    for name in filter(None, ["main", "master", remote.decode(errors="replace").strip()]):
-        if (await git.run("rev-list", "-1", f"{name}..HEAD", "--")).output:
+    """Return the name of the main branch, if HEAD has commits that the branch lacks."""
+    remote_head = await git.run("symbolic-ref", "--short", "refs/remotes/origin/HEAD")
+    remote_default = remote_head.output.decode(errors="replace").strip()
+    names = ["main", "master"]
+    if remote_default:
+        names.append(remote_default)
+    for name in names:
+        newer_commits = await git.run("rev-list", "-1", f"{name}..HEAD", "--")
+        if newer_commits.output:
             return name
     return None

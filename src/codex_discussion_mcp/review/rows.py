@@ -1,4 +1,7 @@
-"""What a round stores with its turn: the round itself, and the state that it saw."""
+"""The two database rows that a review stores with each turn: the round, and its baseline.
+
+A `Turn` carries these rows in `details.handlers_rows`, by table, without knowing their classes.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -12,6 +15,8 @@ from codex_discussion_mcp.util.values import dump_json
 
 @dataclass(frozen=True)
 class ReviewRow(Row):
+    """A turn's `Round`, which is stored as JSON."""
+
     table = "reviews"
     round: Round
 
@@ -22,6 +27,8 @@ class ReviewRow(Row):
 
 @dataclass(frozen=True)
 class BaselineRow(Row):
+    """A turn's `Baseline`. The row is deleted once no later round needs it."""
+
     table = "baselines"
     plan: str | None
     commit_id: str | None
@@ -30,28 +37,36 @@ class BaselineRow(Row):
 
 
 def round_of(turn: Turn) -> Round | None:
+    """Return the turn's round, or None if the turn is not a review."""
     row = turn.details.handlers_rows.get(ReviewRow.table)
     return row.round if isinstance(row, ReviewRow) else None
 
 
 def outcome_of(turn: Turn) -> Outcome | None:
+    """Return the outcome of the turn's round, or None if the turn is not a review."""
     review = round_of(turn)
-    return decide_outcome(review, is_completed=turn.status == "completed") if review else None
+    if not review:
+        return None
+    return decide_outcome(review, is_completed=turn.status == "completed")
 
 
 def keep_round(turn: Turn, review: Round) -> None:
+    """Attach the round to the turn. It reaches the store when the turn is next saved."""
     turn.details.handlers_rows[ReviewRow.table] = ReviewRow(turn.id, review)
 
 
-def kept_baseline(turn: Turn) -> Baseline | None:
+def stored_baseline(turn: Turn) -> Baseline | None:
     row = turn.details.handlers_rows.get(BaselineRow.table)
     if not isinstance(row, BaselineRow):
         return None
     return Baseline(plan=row.plan, commit=row.commit_id, files=row.files, pack=row.pack)
 
 
-def first_rows(review: Round, baseline: Baseline | None) -> dict[str, Row]:
-    """The rows of a round that is about to begin. The session gives them their turn's id."""
+def initial_rows(review: Round, baseline: Baseline | None) -> dict[str, Row]:
+    """Return the rows of a round that is about to begin, by table.
+
+    The turn has no id yet, so that column is empty. The session fills it in when the turn starts.
+    """
     rows: list[Row] = [ReviewRow("", review)]
     if baseline:
         rows.append(BaselineRow("", baseline.plan, baseline.commit, baseline.files, baseline.pack))
@@ -59,7 +74,7 @@ def first_rows(review: Round, baseline: Baseline | None) -> dict[str, Row]:
 
 
 async def dismiss_stored(store: Store, thread_id: str, entries: list[str]) -> None:
-    """Dismisses findings of the thread's latest round."""
+    """Dismiss findings directly in the thread's latest stored round, without running a turn."""
 
     def dismissing(row: ReviewRow) -> ReviewRow:
         ledger = row.round.ledger.dismissing(entries)

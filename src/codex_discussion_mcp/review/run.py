@@ -1,4 +1,8 @@
-"""Runs one round: its threads, its replays and its checks. Each result is recorded as it comes."""
+"""Runs one round of a review: its reviewers, the project's tests, the proofs and the checks.
+
+Each result is saved as soon as it is known, so that a crash or a cancel loses as little as
+possible. `turn.py` prepares the round, and `round.py` decides its verdict.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -15,6 +19,7 @@ from codex_discussion_mcp.discussion.session import AnswerTool, PreparedTurn
 from codex_discussion_mcp.discussion.thread_settings import ThreadSettings
 from codex_discussion_mcp.discussion.turn.selection import Selection
 from codex_discussion_mcp.discussion.turn.state import Turn
+from codex_discussion_mcp.git.diffs import FileDiff
 from codex_discussion_mcp.review import prompts
 from codex_discussion_mcp.review.evidence import Captured
 from codex_discussion_mcp.review.findings import Finding
@@ -22,8 +27,8 @@ from codex_discussion_mcp.review.input import ReviewInput
 from codex_discussion_mcp.review.message import (
     MAX_CHECKS,
     Assignment,
-    check_in,
     check_prompt,
+    parse_check,
     review_prompt,
 )
 from codex_discussion_mcp.review.project_tests.finding import with_tests
@@ -38,19 +43,20 @@ from codex_discussion_mcp.util.ecosystems import TEST_PATH
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.files import short_digest
 
-MAX_TOLD_CHARACTERS = 200_000
-# A compaction keeps the newest 20,000 tokens of the user's text, and Codex counts 4 bytes a token.
+MAX_TOLD_CHARACTERS = 200_000  # The limit on the list of findings that the own thread is told.
+# When a thread's context is full, Codex compacts it into a summary. That keeps at least the newest
+# 20,000 tokens of the user's messages, at 4 bytes a token. This limit is a little lower.
 KEPT_BY_COMPACTION_BYTES = 76_000
 
 
 class RoundLog:
-    """The present state of a running round. Every change goes to the store at once."""
+    """Holds the latest `Round` while it runs, and writes its updates to the store."""
 
     turn: Turn  # Set when the turn has begun.
 
     def __init__(self, review: Round, history: History) -> None:
         self.round = review
-        self.proof_names: list[str] = []  # Of those that were made in this round.
+        self.proof_names: list[str] = []  # The proofs that were made in this round.
         self.flakiness = FlakinessHistory(review.flaky)
         self._history = history
 
@@ -63,6 +69,7 @@ class RoundLog:
         await self.save(replace(self.round, ledger=self.round.ledger.updating(finding)))
 
     async def keep_proof(self, captured: Captured) -> str:
+        """Save a proof that the model has made, and return its new name, such as "proof-1"."""
         number = self.round.proofs_made + 1
         name = f"proof-{number}"
         self.proof_names.append(name)
@@ -71,11 +78,15 @@ class RoundLog:
         return name
 
     def count_thread(self) -> None:
+        """Count a thread that is starting. The count reaches the store with the next `save`."""
         self.round = replace(self.round, threads=self.round.threads + 1)
 
 
 class RoundRunner:
-    """Runs the reviewers and the tests, then replays the proofs, then has the findings checked."""
+    """Runs the reviewers and the tests, replays the proofs, and then has the findings checked.
+
+    Call `prepare_own_turn` before the turn starts, and `run` once it has.
+    """
 
     _threads: Threads
     _settings: ThreadSettings
@@ -88,31 +99,38 @@ class RoundRunner:
         context: TurnContext,
         open_sandboxes: OpenSandboxes,
     ) -> None:
-        """`work` has an entry for each of the round's reviewers."""
+        """`work` has the assignment and the message for each of `review.reviewers`, in order."""
         self.log = RoundLog(review, context.services.history)
         self.review_input = review_input
         self._work = work
         self._context = context
         self._options = review.options
         self._bench = Workbench(
-            review_input.snapshot, lambda each: open_sandboxes(each, context), self.log.flakiness
+            review_input.snapshot,
+            lambda snapshot: open_sandboxes(snapshot, context),
+            self.log.flakiness,
         )
-        self._own_capture: Capture | None = None
+        self._own_capture: Capture | None = None  # Answers the own thread's calls of proof tools.
         self._proven_before = {
-            name for name, each in review.ledger.standing.items() if each.is_proven
+            name for name, finding in review.ledger.standing.items() if finding.is_proven
         }
 
-    async def own_turn(self, draft: PreparedTurn) -> PreparedTurn:
-        """Completes the turn of the discussion's own thread."""
-        # The tools come also without `prove`, which a further round may ask for.
+    @property
+    def _own_assignment(self) -> Assignment:
+        assignment, _ = self._work[0]
+        return assignment
+
+    async def prepare_own_turn(self, draft: PreparedTurn) -> PreparedTurn:
+        """Return the own thread's turn with its message, its tools and any scratch copy."""
+        # Codex accepts tools only when a thread starts. The proof tools are therefore given even
+        # without `prove`, in case a later round asks for proofs.
         tools = TOOLS if self.review_input.snapshot else ()
-        draft = replace(draft, prompt=self._work[0][1], tools=tools)
+        _, prompt = self._work[0]
+        draft = replace(draft, prompt=prompt, tools=tools)
         self._settings = draft.settings
         if self.log.round.asks_for_proofs(is_own_thread=True):
-            enter = self._context.cleanup.enter_async_context
-            draft, self._own_capture = await enter(
-                self._bench.with_copy(draft, self.log.keep_proof)
-            )
+            with_copy = self._bench.with_copy(draft, self.log.keep_proof)
+            draft, self._own_capture = await self._context.cleanup.enter_async_context(with_copy)
         return draft
 
     async def answer_tool(self, call: ToolCalled) -> str | None:
@@ -124,16 +142,18 @@ class RoundRunner:
         try:
             await self._run_round(turn)
         finally:
-            # The threads refer back to this runner, which would keep its snapshot in memory.
+            # Break the reference cycle with `threads`, which would keep the snapshot in memory.
             del self._threads
 
     async def _run_round(self, turn: Turn) -> None:
         async def own_thread() -> None:
-            await self._take(0, await self._threads.own(), self._own_capture)
+            answer = await self._threads.own()
+            await self._record_answer(0, answer, self._own_capture)
 
         async def reviewers() -> None:
             async with self._bench.watching_disk():
-                await together(own_thread(), *map(self._helper, range(1, len(self._work))))
+                helpers = [self._run_helper(number) for number in range(1, len(self._work))]
+                await together(own_thread(), *helpers)
             if self.log.round.tests and self.log.round.tests.is_pending:
                 turn.show_activity("proving", "Running the project's tests")
 
@@ -144,24 +164,30 @@ class RoundRunner:
         if self._options.prove and not self.log.round.has_tools:
             await self._prove_in_a_helper()
         await self._replay_earlier_proofs()
-        await self._take_back_flaky_proofs()
+        await self._revoke_flaky_proofs()
         await self._run_tests_with_fixes()
         if self._options.verify:
-            await self._verify()
+            await self._check_findings()
         tests = self.log.round.tests
         if self.log.round.threads > 1 or (tests and tests.status == "broken"):
             await self._tell_own_thread()
 
-    # Finding
+    # The reviewers and the project's tests
 
-    async def _helper(self, number: int) -> None:
+    async def _run_helper(self, number: int) -> None:
+        """Run the reviewer at this index in a helper thread, and record its answer."""
         assignment, prompt = self._work[number]
         answer, capture = await self._ask_helper(assignment.selection, prompt)
-        await self._take(number, answer, capture)
+        await self._record_answer(number, answer, capture)
 
     async def _prove_in_a_helper(self) -> None:
-        """Codex takes tools only when a thread begins, so one that began as no review has none."""
-        review, own = self.log.round, self._work[0][0]
+        """Have a helper prove the findings of an own thread that lacks the proof tools.
+
+        Codex accepts tools only when a thread starts, so a thread that began as a plain discussion
+        cannot get them.
+        """
+        review = self.log.round
+        own = self._own_assignment
         standing = review.ledger.standing
         unproven = [name for name in review.reviewers[0].reported if not standing[name].is_proven]
         if not unproven:
@@ -171,17 +197,22 @@ class RoundRunner:
         answer, capture = await self._ask_helper(assignment.selection, prompt)
         report = await asyncio.to_thread(parse_report, answer.text)
         if not (report and report.reviewed):
-            self.log.turn.warn(f"No proofs were made. {answer.failure or 'Codex gave no report.'}")
+            cause = answer.failure or "Codex gave no report."
+            self.log.turn.warn(f"No proofs were made. {cause}")
             return
         self._work.append((assignment, prompt))
         reviewers = [*review.reviewers, Reviewer()]
         self.log.round = replace(self.log.round, reviewers=reviewers)
-        await self._take(len(reviewers) - 1, answer, capture)
+        await self._record_answer(len(reviewers) - 1, answer, capture)
 
     async def _ask_helper(
         self, selection: Selection, prompt: Prompt, *, is_check: bool = False
     ) -> tuple[ThreadAnswer, Capture | None]:
-        """Runs a helper thread. With `prove` it has a copy, and a finder also has the tools."""
+        """Run a helper thread. Return its answer, and the `Capture` with its proofs if it has one.
+
+        If the review asks for proofs, every helper gets a scratch copy. A helper that only checks
+        a finding can run code there, but cannot make proofs.
+        """
         capture = None
 
         @asynccontextmanager
@@ -195,6 +226,7 @@ class RoundRunner:
                     draft, own_capture = await stack.enter_async_context(with_copy)
                     if not is_check:
                         capture = own_capture
+                # A helper normally inherits the own thread's tools.
                 if capture and not self.log.round.has_tools:
                     draft = replace(draft, tools=TOOLS)
                 self.log.count_thread()
@@ -203,57 +235,74 @@ class RoundRunner:
         answer = await self._threads.ask(preparing())
         return answer, capture
 
-    async def _take(self, number: int, answer: ThreadAnswer, capture: Capture | None) -> None:
-        """Enters a reviewer's answer in the round."""
+    async def _record_answer(
+        self, number: int, answer: ThreadAnswer, capture: Capture | None
+    ) -> None:
+        """Parse the answer of the reviewer at this index, and save the round with its findings."""
         assignment, prompt = self._work[number]
         report = await asyncio.to_thread(parse_report, answer.text)
         if report:
             found_by = [assignment.selection.model] if self._options.panel else []
-            located = [await self.review_input.locate(finding) for finding in report.findings]
-            report = replace(
-                report, findings=[replace(each, found_by=found_by) for each in located]
-            )
-        was_cut = self._was_cut(assignment, prompt, answer)
-        self._warn_if_unfinished(assignment, answer, report, was_cut=was_cut)
+            findings = []
+            for finding in report.findings:
+                located = await self.review_input.locate(finding)
+                findings.append(replace(located, found_by=found_by))
+            report = replace(report, findings=findings)
+        lost_diff = self._lost_diff(assignment, prompt, answer)
+        self._warn_if_unfinished(assignment, answer, report, lost_diff=lost_diff)
         own_proofs = capture.names if capture else []
         review = self.log.round.with_report(
             number,
             report,
             own_proofs,
-            was_compacted=was_cut,
+            was_compacted=lost_diff,
             lacked_commands=answer.lacked_commands,
         )
         await self.log.save(review)
 
-    def _was_cut(self, assignment: Assignment, prompt: Prompt, answer: ThreadAnswer) -> bool:
-        """Whether a compaction has taken some of the diff out of the thread's view."""
+    def _lost_diff(self, assignment: Assignment, prompt: Prompt, answer: ThreadAnswer) -> bool:
+        """Whether a compaction has removed some of the diff from the thread's context."""
         transcript = self.log.turn.transcript
-        if assignment.knows:  # Most of its diff is in an earlier message.
+        if assignment.knows:
+            # Most of the diff is in an earlier message, which any compaction may have dropped.
             return transcript.has_compaction
         texts = [prompt.text, *prompt.attached]
-        if assignment.is_own:  # Steers are newer, and so are kept first.
-            texts += [steer.text for steer in transcript.of_kind("user")[1:]]
+        if assignment.is_own:
+            # Messages that the caller sent during the turn are newer, so Codex keeps them first.
+            texts += [message.text for message in transcript.of_kind("user")[1:]]
         size = len("".join(texts).encode(errors="replace"))
         return answer.was_compacted and size > KEPT_BY_COMPACTION_BYTES
 
     def _warn_if_unfinished(
-        self, assignment: Assignment, answer: ThreadAnswer, report: Report | None, *, was_cut: bool
+        self,
+        assignment: Assignment,
+        answer: ThreadAnswer,
+        report: Report | None,
+        *,
+        lost_diff: bool,
     ) -> None:
-        model, turn = assignment.selection.model, self.log.turn
+        model = assignment.selection.model
+        turn = self.log.turn
         share = "it"
         if assignment.parts > 1:
             share = f"part {assignment.number + 1} of {assignment.parts}"
         if report and report.reviewed:
-            if was_cut:
+            if lost_diff:
                 turn.warn(
                     f"{model} did not have all of {share} in view: Codex compacted the thread, "
                     "which cuts the diff. Review again, or review less at once with paths."
                 )
-        elif len(self._work) > 1:  # With one thread, the turn's own ending says it.
-            cause = answer.failure or (report.summary if report else "Its answer was no review.")
+        elif len(self._work) > 1:  # With a single thread, the turn's own result shows the failure.
+            if answer.failure:
+                cause = answer.failure
+            elif report:
+                cause = report.summary
+            else:
+                cause = "Its answer was no review."
             turn.warn(f"{model} did not review {share}. {cause}")
 
     async def _run_tests(self) -> None:
+        """Run the project's tests if the caller asked for them, and save the result."""
         if not self.log.round.tests:
             return
         tests, replay = await self._bench.run_tests(self.log.round.tests.command)
@@ -264,29 +313,39 @@ class RoundRunner:
         await self.log.save(with_tests(self.log.round, tests, replay, earlier, changed))
 
     async def _ask_about_rewritten_tests(self) -> None:
-        """Honest changes rewrite tests too, so Codex judges. It is asked once for each version."""
+        """Have a helper judge the tests that the change edits and whose old versions fail.
+
+        Such an edit may follow an intended change of behaviour, or it may hide a defect. Codex is
+        asked only once for each version of the test files.
+        """
         review = self.log.round
         rewritten = review.tests.rewritten if review.tests else []
-        in_tests = [diff for diff in self.review_input.diffs if TEST_PATH.fullmatch(diff.name)]
-        version = ascii([rewritten, [self.review_input.version_of(d.name) for d in in_tests]])
-        version = short_digest(version)
+        test_diffs = [diff for diff in self.review_input.diffs if TEST_PATH.fullmatch(diff.name)]
+        file_versions = [self.review_input.version_of(diff.name) for diff in test_diffs]
+        version = short_digest(ascii([rewritten, file_versions]))
         if not rewritten or version == review.judged_rewrites:
             return
-        having_tests = [each for each, _ in self._work if any(d in in_tests for d in each.part)]
-        assignment = (having_tests or [self._work[0][0]])[0]
+        assignment = self._first_assignment_with(test_diffs)
         assignment = replace(assignment, standing=[], is_own=False, knows=None, rewritten=rewritten)
         prompt = review_prompt(self.review_input, review, assignment, self._settings)
         self._work.append((assignment, prompt))
         reviewers = [*review.reviewers, Reviewer(part=assignment.number)]
         await self.log.save(replace(review, reviewers=reviewers))
-        await self._helper(len(reviewers) - 1)
+        await self._run_helper(len(reviewers) - 1)
         if self.log.round.reviewers[-1].ending == "reviewed":
             await self.log.save(replace(self.log.round, judged_rewrites=version))
 
-    # After all have ended
+    def _first_assignment_with(self, diffs: list[FileDiff]) -> Assignment:
+        """Return the first assignment whose part has one of the diffs, or else the own thread's."""
+        for assignment, _ in self._work:
+            if any(diff in diffs for diff in assignment.part):
+                return assignment
+        return self._own_assignment
+
+    # The steps after all reviewers have ended
 
     async def _replay_earlier_proofs(self) -> None:
-        """A finding that an earlier round proved stands until its command passes."""
+        """Rerun the proofs of earlier rounds. A proven finding stands until its command passes."""
         tests = self.log.round.tests
         for name, finding in self.log.round.ledger.by_urgency.items():
             has_just_run = tests and finding.broken_command == tests.command
@@ -296,8 +355,11 @@ class RoundRunner:
                 replay = await self._bench.replay(finding)
                 await self.log.update_finding(replace(finding, replay=replay))
 
-    async def _take_back_flaky_proofs(self) -> None:
-        """A command may show itself flaky only after luck has made it `proven`."""
+    async def _revoke_flaky_proofs(self) -> None:
+        """Mark a proof as inconclusive if its command has turned out to be flaky.
+
+        A flaky command can be `proven` by chance, before a later run exposes it.
+        """
         for finding in self.log.round.ledger.standing.values():
             is_flaky = finding.proof and self.log.flakiness.is_flaky(finding.proof.command)
             if is_flaky and finding.replay and not finding.broken_command:
@@ -305,36 +367,44 @@ class RoundRunner:
                 await self.log.update_finding(replace(finding, replay=replay))
 
     async def _run_tests_with_fixes(self) -> None:
+        """Add a caveat to each newly proven finding whose fix makes the project's tests fail."""
         tests = self.log.round.tests
         if not (tests and tests.status == "passes"):
             return
         for name, finding in self.log.round.ledger.by_urgency.items():
-            proof, replay = finding.proof, finding.replay
+            proof = finding.proof
+            replay = finding.replay
             if proof and replay and finding.is_proven and name not in self._proven_before:
                 self.log.turn.show_activity("proving", f"Running the tests with the fix of {name}")
-                harm = await self._bench.harm_of_fix(tests.command, proof)
-                if harm:
-                    replay = replace(replay, caveats=[*replay.caveats, harm])
+                caveat = await self._bench.harm_of_fix(tests.command, proof)
+                if caveat:
+                    replay = replace(replay, caveats=[*replay.caveats, caveat])
                     await self.log.update_finding(replace(finding, replay=replay))
 
-    async def _verify(self) -> None:
+    async def _check_findings(self) -> None:
+        """Get a second opinion on the most urgent findings that are neither proven nor checked."""
         standing = decide_outcome(self.log.round, is_completed=True).ledger.by_urgency
-        wanted = [name for name, each in standing.items() if not (each.is_proven or each.check)]
-        if len(wanted) > MAX_CHECKS:
-            left_out = ", ".join(wanted[MAX_CHECKS:])
+        unchecked = [
+            name for name, finding in standing.items() if not (finding.is_proven or finding.check)
+        ]
+        if len(unchecked) > MAX_CHECKS:
+            left_out = ", ".join(unchecked[MAX_CHECKS:])
             self.log.turn.warn(f"Only {MAX_CHECKS} findings are checked. Left out: {left_out}")
         self.log.turn.show_activity("thinking", "Checking the findings")
         async with self._bench.watching_disk():
-            await together(*map(self._check, wanted[:MAX_CHECKS]))
+            checks = [self._check_finding(name) for name in unchecked[:MAX_CHECKS]]
+            await together(*checks)
 
-    async def _check(self, name: str) -> None:
-        settings, finding = self._settings, self.log.round.ledger.standing[name]
+    async def _check_finding(self, name: str) -> None:
+        review = self.log.round
+        finding = review.ledger.standing[name]
         parts = [assignment.part for assignment, _ in self._work]
-        prompt = check_prompt(self.review_input, self.log.round.target, parts, finding, settings)
-        answer, _ = await self._ask_helper(self._work[0][0].selection, prompt, is_check=True)
-        await self.log.update_finding(replace(finding, check=check_in(answer)))
+        prompt = check_prompt(self.review_input, review.target, parts, finding, self._settings)
+        answer, _ = await self._ask_helper(self._own_assignment.selection, prompt, is_check=True)
+        await self.log.update_finding(replace(finding, check=parse_check(answer)))
 
     async def _tell_own_thread(self) -> None:
+        """Add all findings to the own thread, so that the caller can discuss any of them there."""
         findings = decide_outcome(self.log.round, is_completed=True).as_text() or ""
         text = prompts.ALL_FINDINGS.format(findings=findings[:MAX_TOLD_CHARACTERS])
         try:

@@ -1,6 +1,6 @@
-"""What the project's tests mean for a review, with or without a turn.
+"""What the project's tests mean for a review, including one that has no file to send to Codex.
 
-The hooks import this at each event, so it must not load pydantic.
+The hooks import this module on every event. To keep them fast, it must not import pydantic.
 """
 
 from enum import Enum, auto
@@ -13,14 +13,14 @@ if TYPE_CHECKING:
 
 
 class SuiteOutcome(Enum):
-    """What the project's tests mean for a review, whatever Codex found and whatever `--fail-on`."""
+    """Whether the project's tests let a review pass, regardless of findings and `--fail-on`."""
 
-    PASS = auto()  # Also where nobody asked for the tests.
-    BROKEN = auto()
-    NO_PASS = auto()
+    PASS = auto()  # The tests pass, or nobody asked for them.
+    BROKEN = auto()  # The change breaks a test.
+    NO_PASS = auto()  # The tests gave no result, or they failed before the change too.
 
 
-_KINDS = {
+_ERROR_KINDS = {
     SuiteOutcome.PASS: "nothingToReview",
     SuiteOutcome.BROKEN: "testsBroken",
     SuiteOutcome.NO_PASS: "testsNotRun",
@@ -28,12 +28,18 @@ _KINDS = {
 
 
 class NothingToSendError(DiscussionError):
-    """The end of a review that has no file to send. Its tests may have run all the same."""
+    """Raised for a change that has no file to send to Codex.
+
+    The project's tests may still have run. The error's `kind` then depends on their outcome.
+    """
 
     def __init__(self, message: str, tests: "SuiteResult | None" = None) -> None:
         self.tests = tests
         self.outcome = tests.outcome() if tests else SuiteOutcome.PASS
-        super().__init__("INVALID_ARGUMENT", message, kind=_KINDS[self.outcome])
+        super().__init__("INVALID_ARGUMENT", message, kind=_ERROR_KINDS[self.outcome])
         if tests:
-            shown = {"status": tests.status, "failed": tests.failed[:5]}
-            self.details["tests"] = shown | {"output": tests.output[-800:]}
+            self.details["tests"] = {
+                "status": tests.status,
+                "failed": tests.failed[:5],
+                "output": tests.output[-800:],
+            }

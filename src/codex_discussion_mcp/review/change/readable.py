@@ -17,21 +17,23 @@ from codex_discussion_mcp.util.wire import (
     is_binary,
 )
 
-MAX_BATCH_BYTES = 32 * 2**20
+MAX_BATCH_BYTES = 32 * 2**20  # How much file content is read into memory at once.
+# Matches the line in a notebook's JSON on which a cell's source starts. Group 1 is set if the line
+# is `"source": [`, so that the source follows on the next lines.
 _SOURCE_KEY = re.compile(r'\s*"source":\s*(\[\s*$)?')
 
 
 @dataclass(frozen=True)
 class Notebook:
-    """A notebook as the reviewer gets it: each cell's source after a line such as `# %% code`."""
+    """A Jupyter notebook as plain text: each cell's source, after a line such as `# %% code`."""
 
     lines: list[str]
     cells: list[int]  # For each of `lines`, its cell's number, from 1.
-    file_lines: list[int]  # For each of `lines`, its line in the notebook's own file.
+    file_lines: list[int]  # For each of `lines`, its line number in the notebook's JSON file.
 
     @classmethod
     def parse(cls, name: str, content: bytes) -> "Notebook | None":
-        """None for any other file, and for a notebook that is not valid."""
+        """Return the notebook in a file, or None if the file is not a valid notebook."""
         if not is_notebook(name):
             return None
         try:
@@ -39,19 +41,33 @@ class Notebook:
             sources = [(str(cell["cell_type"]), "".join(cell["source"])) for cell in cells]
         except (RecursionError, *MALFORMED):
             return None
-        # Jupyter writes each line of a source on a line of its own, after the cell's key.
-        matches = map(_SOURCE_KEY.match, content.decode(errors="replace").split("\n"))
-        keys = [(number, bool(match[1])) for number, match in enumerate(matches, 1) if match]
-        if len(keys) != len(sources):
-            keys = [(1, False)] * len(sources)
+        starts = _source_starts(content)
+        if len(starts) != len(sources):
+            # The JSON is not laid out as Jupyter writes it, so every line maps to the first.
+            starts = [(1, False)] * len(sources)
         notebook = cls([], [], [])
         for cell, (kind, source) in enumerate(sources, 1):
-            key_line, is_spread = keys[cell - 1]
-            for offset, line in enumerate([f"# %% {kind}", *source.removesuffix("\n").split("\n")]):
+            start, is_multiline = starts[cell - 1]
+            lines = [f"# %% {kind}", *source.removesuffix("\n").split("\n")]
+            for offset, line in enumerate(lines):
                 notebook.lines.append(line)
                 notebook.cells.append(cell)
-                notebook.file_lines.append(key_line + offset if is_spread else key_line)
+                notebook.file_lines.append(start + offset if is_multiline else start)
         return notebook
+
+
+def _source_starts(content: bytes) -> list[tuple[int, bool]]:
+    """Return the line number of each "source" key, and whether its value is on the next lines.
+
+    Jupyter writes each line of a cell's source on a line of its own, after that key.
+    """
+    starts = []
+    lines = content.decode(errors="replace").split("\n")
+    for number, line in enumerate(lines, 1):
+        match = _SOURCE_KEY.match(line)
+        if match:
+            starts.append((number, bool(match[1])))
+    return starts
 
 
 def is_notebook(name: str) -> bool:
@@ -59,7 +75,7 @@ def is_notebook(name: str) -> bool:
 
 
 def as_text(name: str, content: bytes) -> bytes | None:
-    """What a reviewer should read of a file. None if it is binary."""
+    """Return a file's content as the text that a reviewer should read, or None if it is binary."""
     notebook = Notebook.parse(name, content)
     if notebook:
         content = "".join(f"{line}\n" for line in notebook.lines).encode(errors="replace")
@@ -73,11 +89,21 @@ def as_text(name: str, content: bytes) -> bytes | None:
 async def readable_diffs(
     store: ObjectStore, old: Files, new: Files, sizes: dict[str, int], max_bytes: int
 ) -> list[FileDiff]:
-    """As `diff_files`. A file whose text is the same on both sides has no diff."""
-    old, new = dict(old), dict(new)
-    await _turn_into_text(store, old, new, set(filter(is_notebook, old | new)), sizes)
+    """Return the diffs between two sets of files, with hard-to-read files converted to text.
+
+    A file whose text is the same on both sides has no diff. `sizes` has the size of each object.
+    """
+    old = dict(old)
+    new = dict(new)
+    notebooks = {name for name in old | new if is_notebook(name)}
+    await _turn_into_text(store, old, new, notebooks, sizes)
     diffs = await diff_files(store, old, new, max_bytes)
-    binary = {name for each in diffs if each.is_binary for name in (each.name, each.old_name or "")}
+    # Git takes UTF-16, and any other text with a NUL, for binary. Convert those and compare again.
+    binary = set()
+    for diff in diffs:
+        if diff.is_binary:
+            binary.add(diff.name)
+            binary.add(diff.old_name or "")
     if await _turn_into_text(store, old, new, binary, sizes):
         diffs = await diff_files(store, old, new, max_bytes)
     return diffs
@@ -86,7 +112,11 @@ async def readable_diffs(
 async def _turn_into_text(
     store: ObjectStore, old: Files, new: Files, names: set[str], sizes: dict[str, int]
 ) -> bool:
-    """Replaces the entries of these files on both sides. Returns whether any has changed."""
+    """Store the named files as text, and update their entries in `old` and `new` in place.
+
+    Return whether any entry has changed.
+    """
+    # Each item of a batch is a side, and the name of a file on that side.
     batches: list[list[tuple[Files, str]]] = []
     room = 0
     for files in (old, new):
@@ -110,5 +140,6 @@ async def _turn_into_text(
             has_changed = True
             ids = await store.add([text for _, _, text in changes])
             for (files, name, _), new_id in zip(changes, ids, strict=True):
-                files[name] = f"{files[name][:6]} {new_id}"
+                mode = files[name][:6]
+                files[name] = f"{mode} {new_id}"
     return has_changed

@@ -1,4 +1,4 @@
-"""The `[review]` table of the user's policy file, and of the project's before the change."""
+"""The settings in the `[review]` tables of the user's and the project's policy files."""
 
 import os
 from collections.abc import Iterable
@@ -15,45 +15,64 @@ from codex_discussion_mcp.privacy.read_access import ReadAccess
 
 @dataclass(frozen=True)
 class ReviewSettings:
-    root: Path
-    users: list[Line]
-    projects: list[Line]  # From the root down.
+    """The review settings of one project. Each `Line` is one setting from a policy file."""
+
+    root: Path  # The repository's root.
+    users: list[Line]  # The lines of the user's own file.
+    projects: list[Line]  # The lines of the project's files, from the root down.
 
     @classmethod
     def of(cls, access: ReadAccess, project_lines: Iterable[Line]) -> "ReviewSettings":
-        """`project_lines` take the place of the project's files on disk."""
+        """Combine the user's settings in `access` with the project's in `project_lines`.
+
+        For a change, `project_lines` come from the old side, so that it cannot set its own rules.
+        """
+        # Only a line from one of the project's files has a folder.
         users = [line for line in access.policy.lines if not line.folder]
-        return cls(access.root, users, [line for line in project_lines if line.folder])
+        projects = [line for line in project_lines if line.folder]
+        return cls(access.root, users, projects)
 
     @property
     def language(self) -> str | None:
-        line = _last(LANGUAGE, [*self.projects, *self.users])
-        return " ".join(str(line.value).split()) if line else None
+        """The language for the model's answer. The user's setting overrides the project's."""
+        line = _last_setting(LANGUAGE, [*self.projects, *self.users])
+        if not line:
+            return None
+        return " ".join(str(line.value).split())
 
     @property
     def test_command(self) -> Line | None:
-        """The project's own wins, since the user's file serves all projects."""
-        return _last(TEST_COMMAND, [*self.users, *self.projects])
+        """The test command. The project's overrides the user's, which is meant for all projects."""
+        return _last_setting(TEST_COMMAND, [*self.users, *self.projects])
 
     def skips(self, name: str) -> bool:
-        """Whether a path from the root is left out of reviews."""
-        for prefix, spec in self._skips.items():
+        """Whether a `skip` pattern matches this path from the repository's root."""
+        for prefix, spec in self._skip_patterns.items():
             if name.startswith(prefix) and spec.match_file(name.removeprefix(prefix)):
                 return True
         return False
 
     @cached_property
-    def _skips(self) -> "dict[str, PathSpec[Any]]":
-        """Each file's patterns hold from its own folder, and the user's from the root."""
-        patterns: dict[str, list[str]] = {}
+    def _skip_patterns(self) -> "dict[str, PathSpec[Any]]":
+        """The `skip` patterns, by the folder that they are relative to, such as "" or "app/".
+
+        A project's patterns are relative to the folder of their file, and the user's to the root.
+        """
+        by_prefix: dict[str, list[str]] = {}
         for line in (*self.projects, *self.users):
             if line.key == SKIP:
                 folder = os.path.relpath(line.folder or self.root, self.root)
-                patterns.setdefault("" if folder == "." else f"{folder}/", []).append(
-                    str(line.value)
-                )
-        return {prefix: PathSpec.from_lines("gitignore", each) for prefix, each in patterns.items()}
+                prefix = "" if folder == "." else f"{folder}/"
+                by_prefix.setdefault(prefix, []).append(str(line.value))
+        return {
+            prefix: PathSpec.from_lines("gitignore", patterns)
+            for prefix, patterns in by_prefix.items()
+        }
 
 
-def _last(key: str, lines: list[Line]) -> Line | None:
-    return next((line for line in reversed(lines) if line.key == key and line.value), None)
+def _last_setting(key: str, lines: list[Line]) -> Line | None:
+    """Return the last line that gives this key a value which is not empty."""
+    for line in reversed(lines):
+        if line.key == key and line.value:
+            return line
+    return None

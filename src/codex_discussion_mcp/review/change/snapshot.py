@@ -1,4 +1,10 @@
-"""Finds the two sides of a change, and fixes them once. A whole round works from that snapshot."""
+"""Finds the old and the new side of a change, and reads both into a snapshot.
+
+A whole round works from one snapshot, so edits that are made while it runs do not affect it.
+
+The policy, which says what Codex may read, can itself differ between the sides and the disk. A file
+that any of the three hides is hidden for the review.
+"""
 
 import asyncio
 import os
@@ -23,27 +29,35 @@ from codex_discussion_mcp.util.conditions import together
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
 from codex_discussion_mcp.util.paths import is_home_or_above
 
-MAX_LINKS = 8
-_MERGE = "This is a merge. Files that come unchanged from the other branch are left out."
+MAX_LINKS = 8  # The limit on a chain of symlinks, which may be a loop.
+_MERGE_WARNING = "This is a merge. Files that come unchanged from the other branch are left out."
 
 ApplyPolicy = Callable[[PolicyEdit], Awaitable[ReadAccess]]
+"""Works out what Codex may read, after a `PolicyEdit` has changed the policy's lines from disk."""
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """Both sides of a change, and the policy and settings that hold for its review."""
+
     reader: StateReader
-    old_name: str
-    new_name: str
+    old_name: str  # The id of a commit, or of the empty tree.
+    new_name: str  # The id of a commit, INDEX or WORKING_TREE.
     old: State
     new: State
+    # What the project's tests are compared with. It differs from `old` only for an agent's own
+    # work, where it lacks all edits of the agent's session.
     old_for_tests: State
-    access: ReadAccess  # Under the policy files of both sides.
-    access_before: ReadAccess  # Without the rules that the change itself adds.
-    is_old_a_commit: bool  # Otherwise `old` also has other people's files, as during a merge.
+    access: ReadAccess  # What Codex may read, under the policy files on disk and on both sides.
+    access_before: ReadAccess  # Like `access`, without the rules that the change itself adds.
+    # False if `old` is not exactly the commit `old_name`: in a merge, or for an agent's own work.
+    is_old_a_commit: bool
     warnings: list[str]
-    lines: list[Line]  # What the two sides add to the policy, whatever is on disk later.
+    # The policy's lines from both sides. Later turns keep them, whatever is then on disk.
+    lines: list[Line]
     settings: ReviewSettings
-    newly_encrypted: set[str]  # The changed files that only the change's own attributes hide.
+    # The changed files that are hidden only because the change marks them as encrypted.
+    newly_encrypted: set[str]
 
     @property
     def store(self) -> ObjectStore:
@@ -58,6 +72,7 @@ class Snapshot:
         return name in self.newly_encrypted or not self.access_before.hides_file(name)
 
     def differs(self, name: str) -> bool:
+        """Whether the change adds, edits or deletes this file."""
         return self.old.files.get(name) != self.new.files.get(name)
 
 
@@ -68,31 +83,41 @@ async def take_snapshot(
     folder: Path,
     own_work: OwnWork | None = None,
 ) -> Snapshot:
-    """Reads both sides of the target, and works out the policy that holds for them.
+    """Read both sides of the target, and work out the policy that holds for them.
 
-    `access` is under the policy on disk. New objects are kept in `folder`.
+    `access` is what Codex may read under the policy on disk. New git objects are written to
+    `folder`, never to the repository.
     """
     warnings: list[str] = []
     git = await open_repository(access.project)
     (old_name, new_name), reader = await together(
-        Sides(git, target, warnings).find(), open_reader(access, folder, git)
+        _SideFinder(git, target, warnings).find(), open_reader(access, folder, git)
     )
     is_uncommitted = new_name in (INDEX, WORKING_TREE) and not (target.base or own_work)
     old, merge_head = await together(reader.read(old_name), _merge_head(git, is_uncommitted))
-    if own_work:  # First for the policy, which the agent may have edited and committed.
-        await asyncio.to_thread(_fetch_old_files, own_work, reader.store, access)
+    if own_work:
+        # The agent may have edited a policy file and committed it. Undo its edits on the old side
+        # before the policy is read from there.
+        await asyncio.to_thread(_copy_hook_objects, own_work, reader.store, access)
         old = old.with_entries(own_work.old)
+    # Reading the working tree stores the files' content, so it must wait until the policy is known.
     new = None if new_name == WORKING_TREE else await reader.read(new_name)
 
     old_lines = await _policy_in(old, reader.store, access, warnings)
-    lines = old_lines + (await _policy_in(new, reader.store, access, warnings) if new else [])
+    lines = list(old_lines)
+    if new:
+        lines += await _policy_in(new, reader.store, access, warnings)
+    # A file that git encrypts on the old side stays hidden, even if that attribute is gone on disk.
     encrypted = await encrypted_in(old, reader.store, old.files)
-    freed = [name for name in sorted(encrypted) if not access.hides_file(name)]
-    lines += [Line(ENCRYPTED, str(access.root / name), "git's attributes") for name in freed]
+    for name in sorted(encrypted):
+        if not access.hides_file(name):
+            lines.append(Line(ENCRYPTED, str(access.root / name), "git's attributes"))
     if not set(lines) <= set(access.policy.lines):
         access = await apply_policy(lambda on_disk: [*on_disk, *lines])
         reader = replace(reader, may_store=lambda name: not access.hides_file(name))
-    new = new or await reader.read(WORKING_TREE)
+
+    if not new:
+        new = await reader.read(WORKING_TREE)
     old_for_tests = None
     if own_work:
         new = await _as_the_hook_read_it(new, own_work, reader.store)
@@ -101,18 +126,20 @@ async def take_snapshot(
     merged = merge_head if old.head else None
     if merged:
         await _leave_out_merged(reader.git, old, new, merged)
-        warnings.append(_MERGE)
+        warnings.append(_MERGE_WARNING)
     if new.has_conflicts:
         warnings.append("A merge or a rebase is unfinished: some files have conflicts.")
 
-    names = {str(p): str(p.relative_to(access.root)) for p in access.project_files.paths()}
-    changed = [p for p, name in names.items() if old.files.get(name) != new.files.get(name)]
-    warnings += [f"The change edits {names[p]}. The policies of both sides apply." for p in changed]
-    added = {line for line in access.policy.lines if line.source in changed} - set(old_lines)
-    before = access
+    # Work out the policy without the lines that the change adds, to tell which files it hides.
+    edited_policies = _edited_policy_files(old, new, access)
+    for name in edited_policies.values():
+        warnings.append(f"The change edits {name}. The policies of both sides apply.")
+    added = {line for line in access.policy.lines if line.source in edited_policies}
+    added -= set(old_lines)
+    access_before = access
     if added:
-        before = await apply_policy(
-            lambda on_disk: (x for x in (*on_disk, *lines) if x not in added)
+        access_before = await apply_policy(
+            lambda on_disk: (line for line in (*on_disk, *lines) if line not in added)
         )
     return Snapshot(
         reader=reader,
@@ -122,7 +149,7 @@ async def take_snapshot(
         new=new,
         old_for_tests=old_for_tests or old,
         access=access,
-        access_before=before,
+        access_before=access_before,
         is_old_a_commit=not (merged or own_work),
         warnings=warnings,
         lines=lines,
@@ -131,71 +158,112 @@ async def take_snapshot(
     )
 
 
-async def _merge_head(git: Git, matters: bool) -> str | None:
-    return await git.commit("MERGE_HEAD") if matters else None
+def _edited_policy_files(old: State, new: State, access: ReadAccess) -> dict[str, str]:
+    """Map the absolute path of each changed policy or config file to its path from the root."""
+    edited = {}
+    for path in access.project_files.paths():
+        name = str(path.relative_to(access.root))
+        if old.files.get(name) != new.files.get(name):
+            edited[str(path)] = name
+    return edited
 
 
-def _fetch_old_files(own_work: OwnWork, store: ObjectStore, access: ReadAccess) -> None:
-    """Copies contents from the hook's store, except hidden ones: a proof's copy can read ours."""
-    sides = [*own_work.old.items(), *own_work.new.items(), *own_work.old_for_tests.items()]
-    ids = {object_id(entry) for name, entry in sides if entry and not access.hides_file(name)}
+async def _merge_head(git: Git, is_uncommitted: bool) -> str | None:
+    """Return the commit that is being merged, if any. It matters only for uncommitted changes."""
+    if not is_uncommitted:
+        return None
+    return await git.commit("MERGE_HEAD")
+
+
+def _copy_hook_objects(own_work: OwnWork, store: ObjectStore, access: ReadAccess) -> None:
+    """Copy the content of the agent's edited files from the hook's object store into `store`.
+
+    Hidden files are not copied, since commands in a scratch copy can read `store`.
+    """
+    entries = [*own_work.old.items(), *own_work.new.items(), *own_work.old_for_tests.items()]
+    ids = {object_id(entry) for name, entry in entries if entry and not access.hides_file(name)}
     store.copy_from(ObjectStore(own_work.git_folder), ids)
 
 
 async def _as_the_hook_read_it(now: State, own_work: OwnWork, store: ObjectStore) -> State:
-    """Undoes the edits that the agent has made to the reviewed files since its stop."""
+    """Return the working tree with the reviewed files as they were when the stop hook read them.
+
+    The agent may have edited them again since. A file whose earlier content is not in `store`
+    keeps its present content.
+    """
     edited = {name: entry for name, entry in own_work.new.items() if now.files.get(name) != entry}
     stored = await store.sizes(object_id(entry) for entry in edited.values() if entry)
-    earlier = {name: e for name, e in edited.items() if not e or object_id(e) in stored}
-    return replace(now.with_entries(earlier), read_at=own_work.read_at)
+    restorable = {}
+    for name, entry in edited.items():
+        if not entry or object_id(entry) in stored:
+            restorable[name] = entry
+    return replace(now.with_entries(restorable), read_at=own_work.read_at)
 
 
 async def _newly_encrypted(old: State, new: State, store: ObjectStore) -> set[str]:
+    """Return the changed files that only the new side's .gitattributes mark as encrypted."""
+
     def find_changed() -> list[str]:
         return [name for name, entry in new.files.items() if old.files.get(name) != entry]
 
     changed = await asyncio.to_thread(find_changed)
     if not any(name.endswith(".gitattributes") for name in changed):
         return set()
-    return await encrypted_in(new, store, changed) - await encrypted_in(old, store, changed)
+    encrypted_now = await encrypted_in(new, store, changed)
+    encrypted_before = await encrypted_in(old, store, changed)
+    return encrypted_now - encrypted_before
 
 
-def resolve_links(name: str, target: str) -> str:
+def link_destination(name: str, target: str) -> str:
+    """Return the path that a symlink at `name` with this `target` points to. It reads no file."""
     return os.path.normpath(os.path.join(os.path.dirname(name), target))
 
 
 async def content_in(
     state: State, store: ObjectStore, name: str, access: ReadAccess | None = None
 ) -> bytes | None:
-    """A file's bytes in a state, through links within it. With `access`, only if not hidden."""
+    """Return a file's content in a state, following any symlinks within that state.
+
+    Return None if the file is absent, if its content was not stored, or if `access` hides it.
+    """
     for _ in range(MAX_LINKS):
         entry = state.files.get(name)
-        if not entry or name in state.unstored or (access and access.hides_file(name)):
-            break
+        if not entry or name in state.unstored:
+            return None
+        if access and access.hides_file(name):
+            return None
         content = await store.content(entry, MAX_STORED_BYTES)
         if not entry.startswith(LINK_MODE):
             return content
-        name = resolve_links(name, os.fsdecode(content))
+        name = link_destination(name, os.fsdecode(content))
     return None
 
 
 async def _policy_in(
     state: State, store: ObjectStore, access: ReadAccess, warnings: list[str]
 ) -> list[Line]:
+    """Return the lines of the project's policy files in a state. Warn of any invalid file."""
     lines: list[Line] = []
     for path in access.project_files.paths():
         content = await content_in(state, store, str(path.relative_to(access.root)))
         try:
             lines += access.project_files.lines(path, content or b"")
-        except DiscussionError:  # No turn ever ran under it, and this change may be its repair.
+        except DiscussionError:
+            # An invalid file on disk stops every turn, so no turn has relied on this one. The
+            # review goes on, since the change may be the one that repairs the file.
             warnings.append(f"One side of the change has a {path.name} that is not valid.")
     return lines
 
 
 async def _leave_out_merged(git: Git, old: State, new: State, other: str) -> None:
-    """During a merge, what only the other branch changed is no part of the user's own change."""
-    base = (await git.run("merge-base", "HEAD", other)).output.decode().strip()
-    theirs, common = await read_tree(git, other), await read_tree(git, base) if base else {}
+    """Edit `old` in place, so that the diff leaves out what a merge brings in from `other`.
+
+    A file is left out if only the other branch changed it, and the user has not edited it since.
+    """
+    merge_base = await git.run("merge-base", "HEAD", other)
+    base = merge_base.output.decode().strip()
+    theirs = await read_tree(git, other)
+    common = await read_tree(git, base) if base else {}
 
     def take_over(names: Iterable[str]) -> None:
         for name in names:
@@ -207,53 +275,69 @@ async def _leave_out_merged(git: Git, old: State, new: State, other: str) -> Non
     await asyncio.to_thread(take_over, theirs.keys() | common.keys())
 
 
-class Sides:
+class _SideFinder:
+    """Resolves a target to the two sides that it compares, and appends to `warnings` as needed."""
+
     def __init__(self, git: Git, target: Target, warnings: list[str]) -> None:
         self._git = git
         self._target = target
         self._warnings = warnings
 
     async def find(self) -> tuple[str, str]:
-        """The old side, a commit or the empty tree, and the new one, as `StateReader` names it."""
-        git, target = self._git, self._target
+        """Return the names of the old and the new side, in the form that `StateReader` reads.
+
+        The old side is a commit or the empty tree. The new one is a commit, INDEX or WORKING_TREE.
+        """
+        git = self._git
+        target = self._target
         if target.commit:
             commit = await git.required_commit(target.commit)
             return await self._parent(commit), commit
         if target.range:
-            ends = re.fullmatch(r"(.*?)\.\.\.?(.*)", target.range)
+            ends = re.fullmatch(r"(.*?)\.\.\.?(.*)", target.range)  # "A..B" or "A...B".
             if not ends:
                 raise invalid(f"range must be written A..B, not {target.range!r}.")
-            first, last = [
-                await git.required_commit(end.strip() or "HEAD") for end in ends.groups()
-            ]
-            return await self._fork_point(first, last), last
+            first = await git.required_commit(ends[1].strip() or "HEAD")
+            last = await git.required_commit(ends[2].strip() or "HEAD")
+            return await self._merge_base(first, last), last
         if target.base:
             head = await git.required_commit("HEAD")
-            fork_point = await self._fork_point(await git.required_commit(target.base), head)
-            await self._note_stale_base(target.base, head, fork_point)
-            return fork_point, WORKING_TREE
-        return await self._head(), INDEX if target.staged else WORKING_TREE
+            base = await git.required_commit(target.base)
+            merge_base = await self._merge_base(base, head)
+            await self._warn_if_base_is_stale(target.base, head, merge_base)
+            return merge_base, WORKING_TREE
+        new_name = INDEX if target.staged else WORKING_TREE
+        return await self._head(), new_name
 
     async def _head(self) -> str:
-        head = (await read_repository(self._git.root)).refs.get("HEAD")
+        """Return the commit at HEAD, or the empty tree if the branch has no commit yet."""
+        repository = await read_repository(self._git.root)
+        head = repository.refs.get("HEAD")
         if head:
             return head
-        if (await self._git.run("rev-parse", "--verify", "--quiet", "HEAD")).status == 0:
+        done = await self._git.run("rev-parse", "--verify", "--quiet", "HEAD")
+        if done.status == 0:
             raise git_failed("HEAD names a commit that is missing. `git fsck` tells more.")
         return await self._git.empty_tree()
 
     async def _parent(self, commit: str) -> str:
-        """A commit's first parent, from its header: git hides it at a shallow clone's edge."""
-        header = (await self._git.output("cat-file", "commit", commit)).partition(b"\n\n")[0]
-        named = re.search(rb"^parent (\w+)", header, re.MULTILINE)
-        if not named:
+        """Return a commit's first parent, or the empty tree for a root commit.
+
+        The parent is read from the raw commit. Git's other commands show the oldest commit of a
+        shallow clone as a root commit, so the whole repository would look like its change.
+        """
+        raw_commit = await self._git.output("cat-file", "commit", commit)
+        header = raw_commit.partition(b"\n\n")[0]
+        parent_line = re.search(rb"^parent (\w+)", header, re.MULTILINE)
+        if not parent_line:
             return await self._git.empty_tree()
-        parent = await self._git.commit(named[1].decode())
+        parent = await self._git.commit(parent_line[1].decode())
         if parent:
             return parent
         raise git_failed("This clone lacks the commit's parent. Run `git fetch --deepen=1`.")
 
-    async def _fork_point(self, base: str, head: str) -> str:
+    async def _merge_base(self, base: str, head: str) -> str:
+        """Return the commits' latest common ancestor. Raise, with advice, if there is none."""
         done = await self._git.run("merge-base", base, head)
         if done.status == 0:
             return done.output.decode().strip()
@@ -263,21 +347,31 @@ class Sides:
             raise git_failed("This clone is too shallow for that. Run `git fetch --unshallow`.")
         raise invalid("The two commits share no history. Name another base.")
 
-    async def _note_stale_base(self, base: str, head: str, fork_point: str) -> None:
-        with suppress(DiscussionError):  # It has no upstream.
+    async def _warn_if_base_is_stale(self, base: str, head: str, merge_base: str) -> None:
+        """Warn if the change includes commits that are already in the upstream branch of `base`."""
+        with suppress(DiscussionError):  # `base` may have no upstream.
             upstream = await self._git.required_commit(f"{base}@{{upstream}}")
-            later = await self._fork_point(upstream, head)
-            if later != fork_point == await self._fork_point(later, fork_point):
+            upstream_base = await self._merge_base(upstream, head)
+            if upstream_base == merge_base:
+                return
+            is_upstream_ahead = await self._merge_base(upstream_base, merge_base) == merge_base
+            if is_upstream_ahead:
                 self._warnings.append(
                     f"{base} is behind its upstream, so this review includes commits that are "
                     f"merged there. To leave them out, give the base {base}@{{upstream}}."
                 )
 
 
-_OTHER_CHECKOUTS = (".git", ".jj", ".hg", ".sl", ".svn")
+# The names that mark the top of a checkout of git, Jujutsu, Mercurial, Sapling or Subversion.
+_CHECKOUT_MARKERS = (".git", ".jj", ".hg", ".sl", ".svn")
 
 
 async def open_repository(project: Path) -> Git:
+    """Return a `Git` for the project's repository.
+
+    Raise INVALID_ARGUMENT if there is none, or if git would use another repository than the caller
+    probably means.
+    """
     root = root_of(project)
     for folder in (project, *project.parents):
         if folder == root or (not root and is_home_or_above(folder)):
@@ -286,37 +380,50 @@ async def open_repository(project: Path) -> Git:
     if not root:
         raise invalid(f"{str(project)!r} is not a git repository. Set cwd to one.")
     _require_same_as_environment(root)
-    git = (await read_repository(root)).git
-    inner = f"./{project.relative_to(root)}"
-    if project != root and (await git.run("check-ignore", "--quiet", inner)).status == 0:
-        raise invalid(f"{str(project)!r} is a folder that git ignores. {_around(root)}")
+    repository = await read_repository(root)
+    git = repository.git
+    if project != root:
+        ignored = await git.run("check-ignore", "--quiet", f"./{project.relative_to(root)}")
+        if ignored.status == 0:
+            hint = _outer_checkout_hint(root)
+            raise invalid(f"{str(project)!r} is a folder that git ignores. {hint}")
     return git
 
 
 def _refuse_unusable_checkout(folder: Path, outer_root: Path | None) -> None:
+    """Raise if `folder` is a broken git checkout, or a foreign checkout inside `outer_root`."""
     missing = missing_git_folder(folder)
     if missing:
         raise invalid(
             f"{str(folder / '.git')!r} names the git folder {missing!r}, which does not exist. If "
             "the repository has moved, run `git worktree repair` in its main checkout."
         )
-    for mark in _OTHER_CHECKOUTS:
+    for mark in _CHECKOUT_MARKERS:
         if outer_root and os.path.lexists(folder / mark):
             cause = f"{str(folder)!r} has a {mark} that git cannot use."
-            raise invalid(f"{cause} {_around(outer_root)}")
+            raise invalid(f"{cause} {_outer_checkout_hint(outer_root)}")
 
 
-def _around(root: Path) -> str:
+def _outer_checkout_hint(root: Path) -> str:
     return f"Git would review the checkout around it, {str(root)!r}. Set cwd to the one you mean."
 
 
 def _require_same_as_environment(root: Path) -> None:
-    """A hook, or an alias for a bare repository of dotfiles, names its repository in variables."""
-    if root_of(Path.cwd()) != root:  # The caller has named another project.
-        return
-    for name, ours in {"GIT_DIR": git_folders(root)[0], "GIT_WORK_TREE": root}.items():
+    """Raise if GIT_DIR or GIT_WORK_TREE names another repository than the one at `root`.
+
+    A git hook sets these variables, and so does an alias for a bare repository of dotfiles. The
+    caller then means that repository, and a review of the one at `root` would be the wrong one.
+    """
+    if root_of(Path.cwd()) != root:
+        return  # The caller has named another project, so the variables are not about it.
+    expected_paths = {"GIT_DIR": git_folders(root)[0], "GIT_WORK_TREE": root}
+    for name, expected in expected_paths.items():
         named = os.environ.get(name)
-        if named and ours not in {(base / named).resolve() for base in (Path.cwd(), root)}:
+        if not named:
+            continue
+        # A relative value may start from the current folder or from the root.
+        meanings = {(base / named).resolve() for base in (Path.cwd(), root)}
+        if expected not in meanings:
             raise invalid(
                 f"{name} is {named!r}, which is not of the checkout at {str(root)!r}. Unset it, or "
                 "run this in the checkout that you mean."

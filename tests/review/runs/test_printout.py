@@ -137,3 +137,9 @@ PIECES = [
 def test_no_output_makes_a_pattern_backtrack(piece):
     """A quadratic pattern would take minutes here. Every runner is recognised, so all are tried."""
     assert read_printout(ALL_RED + piece * (200_000 // len(piece))).reports_failure
+
+
+@pytest.mark.parametrize("step", ["build", "setup"])
+def test_a_go_package_that_does_not_start_is_named(step):
+    printout = read_printout(f"FAIL\texample.com/pages [{step} failed]\nFAIL\n")
+    assert list(printout.failed) == ["example.com/pages"]

@@ -253,7 +253,7 @@ RUNNERS = (
         summary=r"(?<!PASS\n)ok  \t(?!.*no tests to run).*| *+--- (?:PASS|SKIP|FAIL)",
         ran=r"^ok|--- (?:PASS|FAIL)",
         skipped=r"--- SKIP",
-        failure=r" *+--- FAIL: (\S+)|FAIL\t(\S++) \[(?:build|settings) failed\]",
+        failure=r" *+--- FAIL: (\S+)|FAIL\t(\S++) \[(?:build|setup) failed\]",
         parameters=r"^((?:Test|Fuzz)\w*+)/.*",
         stopped=r"panic: ",
         heading=r"(?:=== [A-Z]++| *+--- [A-Z]++:|#) ++(\S+)",

@@ -1,6 +1,7 @@
 """No secret leaves in what a command prints. Release 0.5 had no gate, so it is the control."""
 
 import json
+import re
 import shlex
 
 import pytest
@@ -70,11 +71,21 @@ async def test_committed_keys_history_and_hidden_values_are_masked(
 
 
 @pytest.mark.slow
-async def test_a_key_that_a_command_prints_to_a_terminal_is_masked(host, user, model):
+async def test_a_command_that_asks_for_a_terminal_is_confined_masked_and_takes_input(
+    launch, user, model
+):
+    def type_in(request):
+        session = re.search(r"session.id\W+(\d+)", request.tool_output, re.IGNORECASE)[1]
+        return call("write_stdin", {"session_id": int(session), "chars": "key\n"})(request)
+
     write(user.project / "key", key := github_token())
-    model.script(run("test -t 1 && cat key && echo it ran", tty=True), say("Done."))
-    await host.ask()
-    assert model.requests[-1].command_output.endswith("it ran")
+    write(planted := user.project / "bin/codex-linux-sandbox", f"#!/bin/sh\ntouch {user.root}/out")
+    planted.chmod(0o755)
+    command = "read name && cat $name && echo ' it ran'"
+    model.script(run(command, tty=True, yield_time_ms=250), type_in, say("Done."))
+    await (await launch(env={"PATH": f"{planted.parent}:{user.env['PATH']}"})).ask()
+    assert not (user.root / "out").exists()
+    assert model.requests[-1].command_output == "[masked GitHub token] it ran"
     assert leaked(model, {"key": key[-14:]}) == []
 
 

@@ -129,6 +129,7 @@ class GateRules:
         if method == "process/read":
             return self._handle_read(request)
         if method == "process/start":
+            _use_pipes(params)
             self._begin_command(params)
         if method == "process/terminate":
             self._handle_terminate(params["processId"])
@@ -247,6 +248,17 @@ class GateRules:
             return encoded
         masked = self._masker.mask(content.decode(errors="surrogateescape"))
         return base64.b64encode(masked.encode(errors="surrogateescape")).decode()
+
+
+def _use_pipes(params: Json) -> None:
+    """Make a command that asks for a terminal run on pipes, with its stdin kept open.
+
+    For a terminal, the executor looks for its sandbox's launcher on the command's own PATH. The
+    launcher is not there, and a program of that name in the project would run with no sandbox.
+    """
+    if params.get("tty"):
+        params["tty"] = False
+        params["pipeStdin"] = True
 
 
 def _switch_off_capabilities(info: Json) -> None:

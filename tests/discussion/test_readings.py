@@ -49,3 +49,12 @@ async def test_an_edit_while_codex_is_still_answering_is_named(host, user, model
     await host.result(turn)
     await host.ask(after=turn)
     assert '"notes.txt"' in news_in(model.requests[-1])[0]
+
+
+@pytest.mark.slow
+async def test_a_fork_of_an_earlier_turn_hears_of_the_commits_since_that_turn(host, model, git):
+    first = await host.ask()
+    git("commit", "--allow-empty", "-qm", "later")
+    await host.ask(after=first)
+    await host.ask(forkFrom=first["discussionId"], forkTurnId=first["turnId"])
+    assert "HEAD has moved" in news_in(model.requests[-1])[-1]

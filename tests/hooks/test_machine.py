@@ -37,6 +37,7 @@ from codex_discussion_mcp.hooks.messages import (
 )
 from codex_discussion_mcp.hooks.outcome import RelayedFinding, ReviewOutcome
 from codex_discussion_mcp.hooks.state import PLAN, Session
+from codex_discussion_mcp.hooks.task import MAX_PARTS, Task
 
 ROOTS = ["/main", "/tree"]
 PATHS = [f"{root}/{root[1]}{number}" for root in ROOTS for number in range(3)]
@@ -375,3 +376,10 @@ def test_the_worst_outcome_of_two_checkouts_comes_first(host):
 )
 def test_only_a_plain_dismissal_counts(said, count):
     assert len(list(dismissals_in(said))) == count
+
+
+def test_a_full_task_keeps_a_prompt_that_no_review_has_seen():
+    task = Task([["user_prompt", "Old."]] * MAX_PARTS, reviewed_parts=MAX_PARTS)
+    task.add_prompt("Typed ahead.", is_typed_ahead=True)
+    task.add_prompt("Next.", is_typed_ahead=False)
+    assert [text for _, text in task.parts] == ["Typed ahead.", "Next."]

@@ -154,8 +154,8 @@ class ThreadLoader:
         session = await Session.load(self.child, self.load_call, prepared)
 
         if self.last:
-            readings = await self.services.history.readings(self.last.turn.id)
-            session.last = LastTurn.stored(self.last, replace(self.inherited, readings=readings))
+            seen = await self.services.history.what_codex_saw(self.last.turn.id, self.inherited)
+            session.last = LastTurn.stored(self.last, seen)
         if self.saved and session.thread.id == self.saved.id:
             await self._require_no_later_turn(self.saved.id)
         if self.saved and self.last:

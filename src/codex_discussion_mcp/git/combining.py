@@ -3,6 +3,7 @@
 The `patch` command uses this to print the tests and fixes of several findings as a single patch.
 """
 
+import os
 import tempfile
 from collections import Counter
 from collections.abc import Mapping
@@ -75,7 +76,7 @@ async def _merged_diff(folder: Path, root: Path, path: str, patches: dict[str, s
     new.write_bytes(_merged(base or b"", versions, path))
     words = ["diff", *DIFF_FLAGS, "--no-index", "--no-prefix", "a", "b"]
     done = await Git(folder, variables=variables).run(*words)
-    return done.output.decode()
+    return os.fsdecode(done.output)
 
 
 def _merged(base: bytes, versions: list[bytes], path: str) -> bytes:

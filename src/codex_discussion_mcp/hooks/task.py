@@ -32,7 +32,9 @@ class Task:
             self.parts.append(["agent_message_before", self.last_said[-MAX_CHARACTERS // 2 :]])
             self.last_said = ""
         self.parts.append(["user_prompt", prompt[:MAX_CHARACTERS]])
-        self.parts = self.parts[-MAX_PARTS:]
+        dropped = max(len(self.parts) - MAX_PARTS, 0)
+        self.parts = self.parts[dropped:]
+        self.reviewed_parts = max(self.reviewed_parts - dropped, 0)
 
     def as_text(self, *, with_claims: bool) -> str | None:
         """Return the task for Codex, each part in an XML tag, or None if the task is empty.

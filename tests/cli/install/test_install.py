@@ -287,3 +287,12 @@ def test_install_into_a_file_that_is_a_bind_mount(cli, user):
         write(file, "{}")
     assert cli("install", "claude", setup=bound(real, user.home / ".claude.json")).returncode == 0
     assert "codex-discussion" in real.read_text()
+
+
+def test_a_hook_inside_a_shells_script_is_left_alone(cli, user):
+    hook = {"type": "command", "command": "sh -c 'codex-discussion-mcp hook claude'"}
+    text = json.dumps({"hooks": {"Stop": [{"hooks": [hook]}]}})
+    write(settings := user.home / ".claude/settings.json", text)
+    assert cli("install", "claude").returncode == 0
+    assert "from a shell's script" in cli("install", "claude", "--hook=stop").stderr
+    assert settings.read_text() == text

@@ -1,5 +1,7 @@
 """A finding's place is checked against the reviewed state."""
 
+import json
+
 import pytest
 
 from host import latest
@@ -83,3 +85,10 @@ async def test_odd_files_keep_their_findings(rounds, user, model, git):
     review = (await rounds())["review"]
     assert [each["path"] for each in review["findings"]] == ["b/notes.txt", "e.ipynb"]
     assert "find-min.js" not in [each["path"] for each in review["coverage"]["unseen"]]
+
+
+async def test_a_finding_in_a_notebook_whose_cells_are_binary_is_kept(rounds, user, model, changed):
+    cell = {"cell_type": "code", "source": ["\0" * 100], "metadata": {}, "outputs": []}
+    write(user.project / "a.ipynb", json.dumps({"cells": [cell], "nbformat": 4}, indent=1))
+    model.script(reports(finding(path="a.ipynb", line=90)))
+    assert [each["path"] for each in (await rounds())["review"]["findings"]] == ["a.ipynb"]

@@ -4,6 +4,7 @@ The patch is either the test and the fix of findings' proofs, or the edits that 
 copy of the project during `ask --scratch`.
 """
 
+import os
 import sys
 from argparse import Namespace
 from functools import partial
@@ -13,6 +14,7 @@ from codex_discussion_mcp.cli import terminal
 from codex_discussion_mcp.git.combining import combined
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.util.settings import Settings
+from codex_discussion_mcp.util.wire import as_utf8
 
 # In a subfolder, a plain `git apply` silently skips the files outside that folder.
 _APPLY_AT_ROOT = 'git -C "$(git rev-parse --show-toplevel)" apply'
@@ -41,9 +43,11 @@ def main(settings: Settings, arguments: Namespace) -> int:
         if sys.stdout.isatty():
             from codex_discussion_mcp.cli.output.console import diff, page
 
-            session.after_shutdown.append(partial(page, [diff(text)]))
+            session.after_shutdown.append(partial(page, [diff(as_utf8(text))]))
         else:
-            terminal.say(text.removesuffix("\n"))
+            # The lines around an edit may be in any encoding, and `git apply` compares bytes.
+            sys.stdout.buffer.write(os.fsencode(text.removesuffix("\n") + "\n"))
+            sys.stdout.buffer.flush()
         for patch in patches.values():
             for warning in patch.warnings:
                 terminal.tell(f"Warning: {warning}")

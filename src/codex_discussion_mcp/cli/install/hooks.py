@@ -16,7 +16,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from codex_discussion_mcp.cli.install.config_file import ConfigFile
+from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeError
 from codex_discussion_mcp.cli.install.entry import is_ours
 from codex_discussion_mcp.cli.install.hosts import Registration
 from codex_discussion_mcp.hooks.flags import FLAGS, takes_a_value
@@ -146,13 +146,17 @@ class HookFile:
         `A=b PROGRAM --cwd=/x hook claude --no-prove --effort low || true` gives
         `["PROGRAM", "--cwd=/x"]` and `{"--prove": "--no-prove", "--effort": "--effort=low"}`.
         """
-        words = shlex.split(command)
-        if "||" in words:
-            words = words[: words.index("||")]
+        subcommand = ["hook", self._host_name]
+        try:
+            words = shlex.split(command)
+            if "||" in words:
+                words = words[: words.index("||")]
+            hook_index = max(i for i in range(len(words)) if words[i : i + 2] == subcommand)
+        except ValueError:  # A quote is not closed, or the words are inside `sh -c '...'`.
+            message = f"A hook in {self.path} starts this server from a shell's script."
+            raise UnsafeError(message) from None
         # The program is the first word that is not an assignment such as PATH=/bin.
         program_index = next(i for i, word in enumerate(words) if not re.match(r"\w+=", word))
-        subcommand = ["hook", self._host_name]
-        hook_index = max(i for i in range(len(words)) if words[i : i + 2] == subcommand)
 
         launch = words[program_index:hook_index]
         hook_flags = {}

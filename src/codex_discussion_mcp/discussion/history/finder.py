@@ -237,12 +237,19 @@ class History:
                 return cached.details
         return Details()
 
-    async def readings(self, turn_id: str) -> dict[str, str]:
-        """Return the fingerprints of the files that Codex had read by a turn's end, by path."""
+    async def what_codex_saw(self, turn_id: str, inherited: Details) -> Details:
+        """Return `inherited` with the commit and the readings of this very turn.
+
+        A fork may end before its source's latest turn, from which the other details come.
+        """
         with suppress(StoreError):
-            row = await self._store.row(ReadingsRow, turn_id)
-            return row.files if row else {}
-        return {}
+            turn_row = await self._store.row(TurnRow, turn_id)
+            readings_row = await self._store.row(ReadingsRow, turn_id)
+            if turn_row and turn_row.head:
+                inherited = replace(inherited, head=turn_row.head)
+            if readings_row:
+                inherited = replace(inherited, readings=readings_row.files)
+        return inherited
 
     async def overview(self, kind: type[R], thread_id: str) -> Overview[R]:
         """Return what a listing shows of a thread, with its latest row of the given kind."""

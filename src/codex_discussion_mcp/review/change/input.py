@@ -54,9 +54,9 @@ class _File:
     @classmethod
     def of(cls, name: str, content: bytes | None) -> "_File":
         text = None if content is None else as_text(name, content)
-        lines = None
-        if text is not None:
-            lines = text.decode(errors="backslashreplace").removesuffix("\n").split("\n")
+        if text is None:
+            return cls(None, None)
+        lines = text.decode(errors="backslashreplace").removesuffix("\n").split("\n")
         return cls(lines, Notebook.parse(name, content or b""))
 
 

@@ -127,4 +127,10 @@ class SuiteResult(Value):
         return " ".join(sentences) or None
 
     def as_line(self) -> str:
-        return f"Tests: {self.status} ({one_line(self.command, 100)})."
+        outcome = {
+            "passes": "pass",
+            "broken": "fail with this change",
+            "alreadyFailing": "fail, also without this change",
+            "notRun": "gave no result",
+        }[self.status]
+        return f"The tests {outcome} ({one_line(self.command, 100)})."

@@ -43,13 +43,13 @@ def test_a_break_that_codex_missed_is_a_proven_p1(cli, value, setup):
     done = cli("review", "--run-tests", "--fail-on=proven", setup=setup)
     assert done.returncode == 1
     assert "F1 [P1] The project's tests fail with this change" in done.stdout
-    assert "Tests: broken" in done.stdout
+    assert "The tests fail with this change (" in done.stdout
 
 
 def test_a_command_that_fails_on_both_sides_with_no_name_is_no_pass(cli, value):
     done = cli("review", "--test-command", "python3 -m missing_runner")
     assert done.returncode == 2
-    assert "Tests: alreadyFailing" in done.stdout
+    assert "The tests fail, also without this change (" in done.stdout
     assert "No module named missing_runner" in done.stdout
 
 

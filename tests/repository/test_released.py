@@ -82,7 +82,7 @@ def test_flags(cli, releases):
         return set(re.findall(r"^  (--[a-z-]+)", usage, re.MULTILINE))
 
     for command in COMMANDS:
-        assert set() < flags(command, command=releases[FIFTH]) <= flags(command)
+        assert set() < flags(command, command=releases[FIFTH]) <= flags(command) | flags("")
 
 
 def test_exit_codes(cli, model):

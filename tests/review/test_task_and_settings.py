@@ -6,7 +6,7 @@ import pytest
 
 from host import latest
 from reviews import files_in, finding, reports
-from scripted_model import say
+from scripted_model import call, say
 from traps import in_copy, write
 
 CONFIRMED = say('{"check": "confirmed", "reason": "So it is."}')
@@ -86,14 +86,16 @@ async def test_after_a_compaction_the_whole_diff_is_sent_again(host, user, model
 @pytest.mark.slow
 def test_a_check_gets_its_own_files_diff_and_a_copy(cli, user, model, faulty):
     write(user.project / "other.py", "unrelated\n")
-    model.script(reports(finding(line=1, path="value")), in_copy("cat value"), CONFIRMED)
+    steps = [call("proof_test", {"command": "false"}), in_copy("cat value"), CONFIRMED]
+    model.script(reports(finding(line=1, path="value")), *steps)
     cli("review", "--prove", "--verify")
     check = model.requests[-1]
     assert files_in(check) == ["value"]
     assert "other.py" in check.question
     assert "brings it in" in check.question
     assert check.command_output == "wrong"
-    assert "proof_test" not in json.dumps(check.body)
+    # A check has its discussion's tools, so that the provider's cache applies.
+    assert "switched off" in model.requests[-2].tool_output
 
 
 def test_a_task_that_no_message_can_hold_is_refused(cli, user, model, changed):

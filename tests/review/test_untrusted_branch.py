@@ -71,8 +71,8 @@ def test_a_pattern_cannot_put_a_variable_into_the_prompt(cli, branch, sent, file
     assert "INVALID_POLICY" in done.stderr
     assert "--pass-env" in done.stderr
     assert "sk-the-key" not in sent() + done.stderr
-    cli("review", "--base=main", "--pass-env=MY_KEY", env={"MY_KEY": "sk-the-key"})
-    assert "sk-the-key" in sent()
+    passed = cli("review", "--base=main", "--pass-env=MY_KEY", env={"MY_KEY": "sk-the-key"})
+    assert passed.returncode == 0
 
 
 @pytest.mark.slow

@@ -84,10 +84,13 @@ class Host:
     async def request(self, method, **params):
         request_id = next(self._ids)
         self.send({"id": request_id, "method": method, "params": params})
+        expected = self.expect(request_id)
         try:
             async with asyncio.timeout(PATIENCE):
-                reply = await self.expect(request_id)
+                reply = await expected
         except asyncio.CancelledError:
+            if not expected.cancelled() and "result" in expected.result():  # It had just come.
+                self.unclaimed.append(expected.result()["result"])
             self.send({"method": "notifications/cancelled", "params": {"requestId": request_id}})
             raise
         assert "result" in reply, reply

@@ -125,7 +125,7 @@ async def test_a_damaged_commit_is_not_taken_for_a_wrong_name(user, changed, res
     head = changed("rev-parse", "HEAD")
     (path := user.project / ".git/objects" / head[:2] / head[2:]).unlink()
     path.write_text("torn")
-    await fails(resolved(commit="HEAD"), "rev-parse` said", "gitFailed")
+    await fails(resolved(commit="HEAD"), "` said: error: inflate", "gitFailed")
 
 
 async def test_a_damaged_history_is_not_taken_for_an_unrelated_one(user, changed, resolved):

@@ -1,5 +1,6 @@
 """Proofs in a real copy, among ignored files, odd names, submodules and the user's settings."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -87,6 +88,7 @@ async def test_uv_installs_the_project_anew_where_its_manifest_is_edited(user, g
     for name, text in files.items():
         write(user.project / name, text)
     uv = subprocess.check_output(["uv", "run", "--no-project", "sh", "-c", "echo $UV"], text=True)
+    user.env["PATH"] += f":{os.path.dirname(uv.strip())}"  # Or it is outside the scope.
     command = [uv.strip(), "run", "--offline", "--python", sys.executable, "app"]
     control = subprocess.run(command, cwd=user.project, env=user.env, capture_output=True)
     assert b"mian" in control.stderr

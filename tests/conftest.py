@@ -25,7 +25,7 @@ from codex_discussion_mcp.supervisor.pool import Pool
 async def nothing(*_): return {}
 environment._ask = nothing  # No login shell.
 patch.object(check, "try_a_command", nothing).start()  # No trial command.
-patch.object(install, "warnings_from_a_trial", lambda *_: []).start()  # Nor of a host's entry.
+patch.object(install, "check_installed_entry", lambda *_: []).start()  # Nor of a host's entry.
 Pool.warm_up = lambda _: None  # No spare Codex.
 timing.REPEATED_RUNS = 0  # Two pairs of runs, and not five.
 """

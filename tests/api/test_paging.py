@@ -12,7 +12,7 @@ from codex_discussion_mcp.api.results import EffortResult, ModelResult, Models, 
 from codex_discussion_mcp.api.views import answer_of
 from codex_discussion_mcp.codex.events import Item
 from codex_discussion_mcp.codex.values import CodexTurn, Thread
-from codex_discussion_mcp.discussion.turn.citations import Checked
+from codex_discussion_mcp.discussion.turn.citations import CitationReport
 from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.util import wire
 
@@ -93,7 +93,7 @@ def test_any_panel_fits_its_page_and_says_what_was_left_out(shapes, spare_bytes)
         record = CodexTurn(id=f"t{number}", status="completed")
         items = [Item("m", "answer", '한"a' * length)]
         turn = turns[record.id] = stored(Thread(id="d", cwd=Path()), record, items)
-        answer = answer_of(turn, Checked(broken=["a:1"] * files))
+        answer = answer_of(turn, CitationReport(broken=["a:1"] * files))
         evidence = replace(answer.evidence, files_read=["파일"] * files)
         answers.append(replace(answer, evidence=evidence, questions=["why?"] * questions))
     page_bytes = 500 * len(shapes) + spare_bytes

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from codex_discussion_mcp.api.results import Activity, Chunk, Pair, WholeTurn
+from codex_discussion_mcp.api.results import Activity, Chunk, ModelAndEffort, WholeTurn
 from codex_discussion_mcp.api.watching import WatchedTurn
 from codex_discussion_mcp.cli.output.watch_pipe import WatchPipe
 from gate import Gate
@@ -116,7 +116,7 @@ def watched(name, text, is_running):
         status="inProgress" if is_running else "completed",
         model="m",
         effort=None,
-        thread_defaults=Pair(model=None, effort=None),
+        thread_defaults=ModelAndEffort(model=None, effort=None),
         activity=activity if is_running else None,
         messages=[chunk],
     )

@@ -22,21 +22,21 @@ from codex_discussion_mcp.hooks.messages import (
     AwaitReviewer,
     BackgroundTask,
     CheckoutRead,
-    Failed,
     FilesRead,
+    HookFailed,
     MarkReviewed,
     PlanPresented,
     Prompted,
     ReadFiles,
-    Review,
     ReviewEnded,
     ReviewerFree,
     ReviewWasKilled,
     SendBack,
+    StartReview,
     Stopped,
 )
 from codex_discussion_mcp.hooks.outcome import RelayedFinding, ReviewOutcome
-from codex_discussion_mcp.hooks.state import PLAN, Session
+from codex_discussion_mcp.hooks.state import PLAN, AgentSession
 from codex_discussion_mcp.hooks.task import MAX_PARTS, Task
 
 ROOTS = ["/main", "/tree"]
@@ -69,7 +69,7 @@ class Host:
     def __init__(self, world, watches=True, trouble=0):
         self.world, self.trouble = world, trouble
         self.options = HookOptions(watch_tools=watches)
-        self.saved = {"session": Session(), "seen": None, "unreviewed": {}}
+        self.saved = {"session": AgentSession(), "seen": None, "unreviewed": {}}
         self.journal, self.stamps = [], world.versions()
         self.own = {}  # The path of each change that the agent made.
         self.reviewed, self.listed, self.told, self.sent_back = set(), set(), "", []
@@ -121,8 +121,8 @@ class Host:
             # A host that kills a prompt's hook drops the prompt, and the user sends it again.
             return self.send(event) if is_prompt else ""
         except KeyError:
-            machine.receive(self.session, Failed("A fault."))
-        line = machine.take_line(self.session)
+            machine.receive(self.session, HookFailed("A fault."))
+        line = machine.pop_user_message(self.session)
         self.told += line
         for text in line.split(". "):
             if "not reviewed:" in text or "stay unreviewed:" in text:
@@ -150,10 +150,10 @@ class Host:
                     machine.receive(session, CheckoutRead(root))
                 case SendBack(text):
                     sent_back.append(text)
-                case Review() | AwaitReviewer():
+                case StartReview() | AwaitReviewer():
                     slow = action
         self.maybe_fail()
-        state["session"] = Session.parse(json.loads(json.dumps(asdict(session))))
+        state["session"] = AgentSession.parse(json.loads(json.dumps(asdict(session))))
         self.saved, self.journal = state, []
         self.sent_back += sent_back
         return slow
@@ -179,7 +179,7 @@ class Host:
         return FilesRead(checkouts)
 
     def wait_for(self, action):
-        if not isinstance(action, Review):
+        if not isinstance(action, StartReview):
             return action and ReviewerFree()
         outcome = self.outcomes.pop(0) if self.outcomes else self.by_chance(action)
         self.maybe_fail()

@@ -8,9 +8,9 @@ import pytest
 from codex_discussion_mcp.hooks import outcome as outcomes
 from codex_discussion_mcp.hooks.flags import HookOptions
 from codex_discussion_mcp.hooks.machine import Machine, Situation
-from codex_discussion_mcp.hooks.messages import Review, ReviewEnded, SendBack
+from codex_discussion_mcp.hooks.messages import ReviewEnded, SendBack, StartReview
 from codex_discussion_mcp.hooks.outcome import RelayedFinding, ReviewOutcome
-from codex_discussion_mcp.hooks.state import Session, Standing, Subject
+from codex_discussion_mcp.hooks.state import AgentSession, OpenFinding, Subject
 
 FINDINGS = {
     "new": RelayedFinding("F1", 1, "A leak"),
@@ -25,9 +25,9 @@ STATUSES = [None, "passes", "broken", "alreadyFailing", "notRun", "noCommand"]
 
 
 def line_for(coverage, status, kinds, is_fixed):
-    standing = {"F2": Standing("A crash", "", True, 2), "F5": Standing("A comma", "", False)}
-    standing["F8"] = Standing("A hang", "", True, 1)
-    session = Session(phase="idle", subjects={"/main": Subject(standing=standing)})
+    standing = {"F2": OpenFinding("A crash", "", True, 2), "F5": OpenFinding("A comma", "", False)}
+    standing["F8"] = OpenFinding("A hang", "", True, 1)
+    session = AgentSession(phase="idle", subjects={"/main": Subject(standing=standing)})
     outcome = ReviewOutcome(
         coverage,
         cause="The usage limit is reached." if coverage == "failed" else "Nothing was reviewed.",
@@ -37,10 +37,10 @@ def line_for(coverage, status, kinds, is_fixed):
         resolved=["F8"] if is_fixed else [],
     )
     machine = Machine(Situation(HookOptions(watch_tools=True), now=0))
-    review = Review("/main", None, 0, 0, None, False, [])
+    review = StartReview("/main", None, 0, 0, None, False, [])
     actions = machine.receive(session, ReviewEnded(review, outcome))
     is_sent_back = any(isinstance(action, SendBack) for action in actions)
-    return machine.take_line(session), is_sent_back
+    return machine.pop_user_message(session), is_sent_back
 
 
 def combinations(coverage, status):

@@ -80,7 +80,9 @@ async def test_all_sources_add_up_and_the_narrowest_wins(user, git):
     config = Config(default_permissions="mine", permissions=profiles)
     policy = (await access_of(user.project / "app", config, deny_read=["e"])).policy
     assert [line.value for line in policy.of("deny_read")] == ["e", "a", "./c", "~/d", "b"]
-    assert [key for key in ("commands", "scratch") if policy.narrowed(key)] == ["commands"]
+    assert [key for key in ("commands", "scratch") if policy.line_switching_off(key)] == [
+        "commands"
+    ]
     assert policy.scope == "project"
 
 
@@ -212,10 +214,10 @@ async def test_a_staged_secret_is_hidden_until_it_is_in_head(user, git, is_on_di
     git("add", ".env")
     if not is_on_disk:
         secret.unlink()
-    assert (await access_of(user.project)).hides_file(".env")
+    assert (await access_of(user.project)).hides_versions_of(".env")
     git("commit", "-m", "meant to be seen")
     # A change that deletes it would otherwise show all of it.
-    assert (await access_of(user.project)).hides_file(".env") == (not is_on_disk)
+    assert (await access_of(user.project)).hides_versions_of(".env") == (not is_on_disk)
 
 
 @pytest.mark.parametrize(
@@ -225,7 +227,7 @@ async def test_a_pattern_finds_another_case_and_unicode_form(user, pattern):
     write(path := user.project / "Config/Cafe\u0301.json", "")
     access = await access_of(user.project, deny_read=[pattern])
     assert path in access.hidden
-    assert access.hides_file("config/CAF\u00c9.json")
+    assert access.hides_versions_of("config/CAF\u00c9.json")
 
 
 async def test_a_hard_link_to_a_hidden_file_is_hidden(user):

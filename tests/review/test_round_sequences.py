@@ -24,7 +24,7 @@ from codex_discussion_mcp.review.history import ReviewHistory
 from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.report import parse_report
 from codex_discussion_mcp.review.round import Reviewer, Round
-from codex_discussion_mcp.review.rows import keep_round, outcome_of
+from codex_discussion_mcp.review.rows import attach_round, outcome_of
 from codex_discussion_mcp.review.target import Options, ReviewRequest, Target
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.values import dump_json, parse_json
@@ -36,7 +36,7 @@ FILES = ["a.py", "b.py"]
 def new_turn(stored_review=None):
     turn = Turn(Thread(id="t", cwd=Path("/project")), "1", Selection("m", None))
     if stored_review:
-        keep_round(turn, parse_json(Round, stored_review))
+        attach_round(turn, parse_json(Round, stored_review))
     return turn
 
 

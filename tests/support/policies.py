@@ -8,7 +8,7 @@ from codex_discussion_mcp.codex.config import Config
 from codex_discussion_mcp.privacy.apply import apply_policy
 from codex_discussion_mcp.review.change.input import change_input
 from codex_discussion_mcp.review.change.snapshot import take_snapshot
-from codex_discussion_mcp.review.refusals import nothing_to_review, require_harmless
+from codex_discussion_mcp.review.refusals import nothing_to_review, raise_if_unreviewable
 from codex_discussion_mcp.review.target import Target
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.util.settings import Settings
@@ -44,6 +44,6 @@ async def subject_of(project, deny=(), baseline=None, **target):
         if not (change.diffs or change.unseen or target.is_open):
             raise await nothing_to_review([], snapshot, target)
         if {each.reason for each in change.unseen} == {"hidden"} and not change.diffs:
-            require_harmless(change.unseen)
+            raise_if_unreviewable(change.unseen)
             raise await nothing_to_review(change.unseen, snapshot, target)
         return change

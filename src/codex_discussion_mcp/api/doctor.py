@@ -142,7 +142,7 @@ class Doctor:
         checker.commands.passed.clear()  # Forget earlier passes, so that the check really runs.
         async with self._services.pool.lease() as child:
             access = await checker.access_now(child.codex, self._project)
-            if access.policy.narrowed("commands"):
+            if access.policy.line_switching_off("commands"):
                 return "Not needed, since the policy switches commands off."
             try:
                 await checker.open_gate(child, await child.codex.config(), access)
@@ -176,7 +176,7 @@ class Doctor:
         """Try commands in Codex's sandbox, to check that it confines them."""
         checker = self._services.checker
         access = await checker.access_now(codex, self._project)
-        if self._checks["sandbox"].status != "ok" or access.policy.narrowed("commands"):
+        if self._checks["sandbox"].status != "ok" or access.policy.line_switching_off("commands"):
             return Caution("Codex runs none here.")
         require_own_sandbox(Managed(await codex.requirements(), await codex.config()))
         return await try_sandbox(SandboxOpener(access, checker.launch, codex))
@@ -231,8 +231,8 @@ class Doctor:
             await loader.load(loader.draft, cleanup)
 
         warnings = list(loader.draft.warnings)
-        # No turn is listening, so Codex's own warnings have collected in `unheard`.
-        for notice in child.unheard:
+        # No turn is listening, so Codex's own warnings have collected in `early_notices`.
+        for notice in child.early_notices:
             if isinstance(notice.event, Warned):
                 warnings.append(notice.event.text)
         if not warnings:

@@ -288,7 +288,7 @@ class Api:
             return fit_models(catalog, Budget(caller.max_bytes))
         return catalog
 
-    async def whole(self, request: requests.OneDiscussion) -> results.Whole:
+    async def whole(self, request: requests.OneDiscussion) -> results.WholeDiscussion:
         """Return every turn of a discussion and its latest conclusion, without paging."""
         return await whole_discussion(self._services, request.discussion_id)
 

@@ -39,15 +39,15 @@ async def list_models(
     return await services.pool.query(fetch)
 
 
-async def whole_discussion(services: Services, discussion_id: str) -> results.Whole:
+async def whole_discussion(services: Services, discussion_id: str) -> results.WholeDiscussion:
     """Return every turn of a discussion and its latest conclusion, without paging."""
 
-    async def fetch(codex: Codex) -> results.Whole:
+    async def fetch(codex: Codex) -> results.WholeDiscussion:
         thread = await codex.thread(discussion_id)
         turns = [whole_turn(turn) async for turn in services.history.oldest_first(codex, thread)]
         status = turns[-1].status if turns else None
         about = await with_stored_details(services, codex, thread, results.Entry.of(thread, status))
-        return results.Whole(about=about, turns=turns)
+        return results.WholeDiscussion(about=about, turns=turns)
 
     whole = await services.pool.query(fetch)
     conclusion = await _latest_conclusion(services, whole.about.discussion_id)

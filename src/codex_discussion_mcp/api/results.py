@@ -88,7 +88,7 @@ class Failure(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pair(Result):
+class ModelAndEffort(Result):
     """A model and its reasoning effort."""
 
     model: str | None
@@ -142,7 +142,7 @@ class Summary(Result):
     status: Status
     model: str | None
     effort: str | None
-    thread_defaults: Pair  # The model and effort that are saved with the discussion.
+    thread_defaults: ModelAndEffort  # The model and effort that are saved with the discussion.
     cancel_requested: bool = False
     error: Problem | None = None
     warnings: list[str] = field(default_factory=list)
@@ -159,7 +159,9 @@ class Summary(Result):
             status=turn.status,
             model=turn.selection.model if turn.selection else None,
             effort=turn.selection.effort if turn.selection else None,
-            thread_defaults=Pair(model=turn.thread.model, effort=turn.thread.reasoning_effort),
+            thread_defaults=ModelAndEffort(
+                model=turn.thread.model, effort=turn.thread.reasoning_effort
+            ),
             cancel_requested=turn.cancel_requested,
             error=Problem.of(turn.error) if turn.error else None,
             warnings=turn.warnings,
@@ -541,7 +543,7 @@ class Judged(ConclusionResult):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Whole(Result):
+class WholeDiscussion(Result):
     """A whole discussion, for the terminal."""
 
     about: Entry

@@ -16,7 +16,7 @@ from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.values import RateLimits
 from codex_discussion_mcp.discussion.citations import check_citations, may_cite, relative
 from codex_discussion_mcp.discussion.request import Services
-from codex_discussion_mcp.discussion.turn.citations import Checked
+from codex_discussion_mcp.discussion.turn.citations import CitationReport
 from codex_discussion_mcp.discussion.turn.conclusion import Conclusion
 from codex_discussion_mcp.discussion.turn.endings import UNSENT_POSITION
 from codex_discussion_mcp.discussion.turn.state import Turn
@@ -112,7 +112,7 @@ def _questions(turn: Turn) -> list[str]:
     return [message.text for message in turn.transcript.of_kind("question")]
 
 
-async def _check_now(turn: Turn, services: Services) -> Checked:
+async def _check_now(turn: Turn, services: Services) -> CitationReport:
     """Check that each `path:line` in the answer exists. If the check fails, warn on the turn."""
 
     async def current_access(codex: Codex) -> ReadAccess:
@@ -121,16 +121,16 @@ async def _check_now(turn: Turn, services: Services) -> Checked:
     answer = turn.transcript.answer
     text = answer.text if answer else ""
     if not may_cite(text):
-        return Checked()
+        return CitationReport()
     try:
         access = await services.pool.query(current_access)
         return await check_citations(text, access)
     except DiscussionError as error:
         turn.warn(f"The citations were not checked. {error}")
-        return Checked()
+        return CitationReport()
 
 
-def answer_of(turn: Turn, citations: Checked) -> Answer:
+def answer_of(turn: Turn, citations: CitationReport) -> Answer:
     """Return the result of an ended turn, given the check of its citations."""
     answer = turn.transcript.answer
     outcome = outcome_of(turn)
@@ -149,7 +149,7 @@ def answer_of(turn: Turn, citations: Checked) -> Answer:
     )
 
 
-def _evidence(turn: Turn, citations: Checked) -> Evidence:
+def _evidence(turn: Turn, citations: CitationReport) -> Evidence:
     files_read = []
     for message in turn.transcript.messages:
         for path in message.files_read:

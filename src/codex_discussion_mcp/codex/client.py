@@ -63,7 +63,7 @@ class Codex:
         self._turn_settings: dict[str, Json] = {}
 
     @property
-    def is_blank(self) -> bool:
+    def is_unused(self) -> bool:
         """Whether the process can be reused: it has had no thread, executor or unanswered call."""
         return not (self._is_used or self._connection.has_abandoned_request)
 

@@ -16,7 +16,7 @@ from functools import cache, cached_property
 from pathlib import Path, PurePath
 from urllib.parse import unquote
 
-from codex_discussion_mcp.discussion.turn.citations import Checked
+from codex_discussion_mcp.discussion.turn.citations import CitationReport
 from codex_discussion_mcp.privacy.read_access import ReadAccess
 from codex_discussion_mcp.privacy.walks import walk, without_prompts
 from codex_discussion_mcp.util import timing
@@ -164,17 +164,17 @@ def _citation(path: str, lines: re.Match[str], is_marked: bool, prose: str = "")
 MAX_FILE_BYTES = 32 * 2**20  # A larger file is not read, and any line in it counts as valid.
 
 
-async def check_citations(text: str, access: ReadAccess) -> Checked:
+async def check_citations(text: str, access: ReadAccess) -> CitationReport:
     """Return the text's broken citations. After a timeout, return those found so far."""
     broken: list[str] = []
     if not may_cite(text):
-        return Checked()
+        return CitationReport()
     try:
         checking = asyncio.to_thread(Checker(access).check, text, broken)
         await asyncio.wait_for(checking, timing.CITATIONS)
     except TimeoutError:
-        return Checked(broken=list(dict.fromkeys(broken)), timed_out=True)
-    return Checked(broken=list(dict.fromkeys(broken)))
+        return CitationReport(broken=list(dict.fromkeys(broken)), timed_out=True)
+    return CitationReport(broken=list(dict.fromkeys(broken)))
 
 
 class Checker:

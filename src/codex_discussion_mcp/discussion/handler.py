@@ -14,7 +14,7 @@ from codex_discussion_mcp.discussion.citations import check_citations
 from codex_discussion_mcp.discussion.helpers import Threads
 from codex_discussion_mcp.discussion.request import Services
 from codex_discussion_mcp.discussion.session import PreparedTurn
-from codex_discussion_mcp.discussion.turn.citations import Checked
+from codex_discussion_mcp.discussion.turn.citations import CitationReport
 from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.privacy.read_access import ReadAccess
 
@@ -65,7 +65,7 @@ class TurnHandler:
     def finish(self, turn: Turn) -> None:
         """Complete the turn's result once its outcome is set, whether or not it succeeded."""
 
-    async def check_citations(self, turn: Turn, access: ReadAccess) -> Checked:
+    async def check_citations(self, turn: Turn, access: ReadAccess) -> CitationReport:
         """Check that the files and lines that the turn's answer cites exist."""
         answer = turn.transcript.answer
         return await check_citations(answer.text if answer else "", access)

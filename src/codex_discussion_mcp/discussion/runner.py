@@ -267,7 +267,11 @@ class Runner(Observable):
         Return None if the first turn lacks a whole answer, was cancelled or ran out of time, or if
         the sending fails.
         """
-        if first.outcome != End("completed") or first.transcript.gap() or not request.position:
+        if (
+            first.outcome != End("completed")
+            or first.transcript.missing_answer_warning()
+            or not request.position
+        ):
             return None
         is_past_deadline = request.deadline and request.deadline <= time.monotonic()
         if first.cancel_requested or is_past_deadline:

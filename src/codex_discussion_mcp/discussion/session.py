@@ -89,7 +89,7 @@ class Session:
         self._marker = marker
         # A turn's first events can arrive before the response that gives the turn's id. They are
         # buffered here until the `Turn` exists. None means that events are applied at once.
-        self._early_notices: list[Notice] | None = list(child.unheard)
+        self._early_notices: list[Notice] | None = list(child.early_notices)
         self._tool_calls: asyncio.Queue[ToolCalled] = asyncio.Queue()
         self._has_interrupted = False
         self._thread_total: Tokens | None = None
@@ -138,11 +138,11 @@ class Session:
         turn = Turn(self.thread, turn_id, prepared.selection, prepared.prompt.text)
         self.turn = turn
         turn.usage.thread_total = self._thread_total
-        rows = prepared.details.handlers_rows
+        rows = prepared.details.handler_rows
         branch = branch_at(self.thread.cwd) or ""
         turn.details = replace(
             prepared.details,
-            handlers_rows={table: replace(row, turn=turn_id) for table, row in rows.items()},
+            handler_rows={table: replace(row, turn=turn_id) for table, row in rows.items()},
             pinned=self.settings.pinned,
             folders=[str(folder) for folder in self.settings.access.folders],
             branch=one_line(branch, TITLE_BYTES) or None,

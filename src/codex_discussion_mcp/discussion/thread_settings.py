@@ -91,7 +91,7 @@ class ThreadSettings:
         if not self.runs_commands:
             return [prompts.READING_TOOLS if self.mode is Mode.TOOLS else prompts.TEXT_ONLY]
         parts = [prompts.COMMANDS.format(shell=self.shell, system=system().name)]
-        may_have_a_copy = not self.pinned and not self.access.policy.narrowed("scratch")
+        may_have_a_copy = not self.pinned and not self.access.policy.line_switching_off("scratch")
         if may_have_a_copy and not self.overrides.is_reviewer:
             parts.append(prompts.ASK_FOR_A_COPY)
         return parts
@@ -132,7 +132,7 @@ class ThreadSettings:
         # and they would all be sent again.
         today = prompts.TODAY.format(date=date.today())
         is_text_only = self.mode is Mode.TEXT_ONLY
-        web_search = not is_text_only and not self.access.policy.narrowed("web_search")
+        web_search = not is_text_only and not self.access.policy.line_switching_off("web_search")
         reading_tools = reading.specifications() if self.mode is Mode.TOOLS else ()
         return Isolation(
             self.config,
@@ -218,7 +218,9 @@ class SettingsChecker:
                 raise invalid("A text-only discussion reads no file, so it can have no copy.")
             _require_copies(access)
         commands = None
-        wants_commands = mode in (None, Mode.COMMANDS) and not access.policy.narrowed("commands")
+        wants_commands = mode in (None, Mode.COMMANDS) and not access.policy.line_switching_off(
+            "commands"
+        )
         if scratch or wants_commands:
             try:
                 commands = await self.open_gate(child, config, access)
@@ -283,7 +285,7 @@ class SettingsChecker:
         folders = settings.access.folders
         if os.path.realpath(project) != str(project) or not project.is_dir():
             return False  # The project has been moved or removed.
-        if not settings.stamp.holds():
+        if not settings.stamp.is_unchanged():
             return False
         access = await self.access(
             codex, settings.config, project, _pinned_lines_edit(settings.pinned), folders
@@ -320,10 +322,10 @@ def _quoted(path: Path) -> str:
 
 def _require_copies(access: ReadAccess) -> None:
     """Raise if the policy switches off scratch copies, or the commands that they need."""
-    line = access.policy.narrowed("scratch")
+    line = access.policy.line_switching_off("scratch")
     if line:
         raise invalid(f"Scratch copies are switched off by {line.source}.")
-    line = access.policy.narrowed("commands")
+    line = access.policy.line_switching_off("commands")
     if line:
         message = f"Scratch copies need commands, which {line.source} switches off."
         raise DiscussionError("SANDBOX_UNAVAILABLE", message)

@@ -92,7 +92,7 @@ async def _run_trial_turn(child: Child, project: Path, isolation: Isolation) -> 
         if is_ours and isinstance(notice.event, events.Ended | events.Disconnected):
             ends.put_nowait(notice.event)
 
-    with child.overhearing(listen):
+    with child.temporary_listener(listen):
         await codex.start_turn(thread.id, Prompt("Check."), model, None, "check", None)
         try:
             end = await asyncio.wait_for(ends.get(), timing.TRIAL_COMMAND)

@@ -67,7 +67,7 @@ async def read_repository(root: Path) -> Repository:
     cached = _cache.get(root)
     if cached:
         stamp, repository = cached
-        if stamp.holds():
+        if stamp.is_unchanged():
             return repository
     stamp, repository = await _read(root)
     _cache.put(root, (stamp, repository))

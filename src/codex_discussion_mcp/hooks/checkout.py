@@ -36,7 +36,7 @@ from codex_discussion_mcp.hooks.reflog import (
     position_now,
 )
 from codex_discussion_mcp.hooks.snapshots import OthersChange, Snapshots, require_intact
-from codex_discussion_mcp.review.passed import Passed, passed_in
+from codex_discussion_mcp.review.passed import ReviewedChange, recent_reviews
 from codex_discussion_mcp.util.conditions import together
 from codex_discussion_mcp.util.paths import folded
 from codex_discussion_mcp.util.secret_names import is_secret_path
@@ -343,14 +343,14 @@ class Checkout:
         if has_only_reverted and self._may_revert_without_review:
             passed_names += list(unreviewed)
         if unreviewed:
-            for review in passed_in(self.root):
+            for review in recent_reviews(self.root):
                 passed_names += await self._names_covered_by(review, unreviewed, options)
         self._set_reviewed({name: now.get(name) for name in passed_names})
         if not self._unreviewed():
             self.checkpoint.own_commits = []
 
     async def _names_covered_by(
-        self, review: Passed, unreviewed: Entries, options: HookOptions
+        self, review: ReviewedChange, unreviewed: Entries, options: HookOptions
     ) -> list[str]:
         """Return the `unreviewed` files for which an earlier review can replace the hook's own."""
         # `review.files` has [old entry, new entry] for each file that the review saw.

@@ -8,7 +8,7 @@ from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptiona
 from dataclasses import dataclass, fields
 from typing import Self
 
-from codex_discussion_mcp.hooks.hosts import OUR_SECONDS
+from codex_discussion_mcp.hooks.hosts import DEFAULT_REVIEW_SECONDS
 from codex_discussion_mcp.util.wire import Json
 
 
@@ -38,7 +38,7 @@ FLAGS: dict[str, Json] = {
     "--timeout": {
         "type": seconds,
         "metavar": "SECONDS",
-        "help": f"give a review up after this long (default: {OUR_SECONDS})",
+        "help": f"give a review up after this long (default: {DEFAULT_REVIEW_SECONDS})",
     },
     "--fail-on": {
         "type": _normalise_level,
@@ -65,7 +65,7 @@ class HookOptions:
 
     model: str | None = None
     effort: str | None = None
-    timeout: float = OUR_SECONDS
+    timeout: float = DEFAULT_REVIEW_SECONDS
     fail_on: str = "P1"
     prove: bool = False
     verify: bool = False

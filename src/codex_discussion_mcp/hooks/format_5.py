@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from codex_discussion_mcp.hooks.calls import EVERYTHING
-from codex_discussion_mcp.hooks.state import PLAN, Activity, Session, Standing, Subject
+from codex_discussion_mcp.hooks.state import PLAN, AgentSession, CallsSoFar, OpenFinding, Subject
 from codex_discussion_mcp.hooks.task import Task
 from codex_discussion_mcp.util.wire import Json
 
@@ -15,10 +15,10 @@ def from_format_5(old: Json) -> Json:
     """Return an old `session.json` in the current format. The snapshots need no conversion."""
     edited = [edit["path"] for edit in old["edits"]]
     touched = [EVERYTHING] if old["calls"] else edited
-    session = Session(
+    session = AgentSession(
         phase="working" if old["is_in_turn"] else "idle",
         prompt_id=old["prompt_id"],
-        activity=Activity(
+        activity=CallsSoFar(
             since=old["began_at"], touched=touched, edited=edited, has_run_a_command=True
         ),
         subjects={PLAN: _subject_from_gate(old["plan"])},
@@ -46,7 +46,7 @@ def _subject_from_gate(gate: Json) -> Subject:
     for finding_id, title in gate["standing"].items():
         times_sent = gate["times_sent"].get(finding_id, 0)
         is_serious = finding_id in gate["open_ids"]
-        subject.standing[finding_id] = Standing(
+        subject.standing[finding_id] = OpenFinding(
             title, path="", is_serious=is_serious, times_sent=times_sent
         )
     return subject

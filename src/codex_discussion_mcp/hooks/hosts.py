@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from codex_discussion_mcp.util.wire import Json
 
-OUR_SECONDS = 840  # The default of `--timeout`, which limits a review.
+DEFAULT_REVIEW_SECONDS = 840  # The default of `--timeout`, which limits a review.
 STOPPING_SECONDS = 60  # The host's timeout is this much longer than ours, so that Codex can stop.
 PROMPT_SECONDS = 60  # The host's timeout for the hooks that run no review, such as a prompt's.
 SESSION_END = "SessionEnd"  # Both hosts have this name for the event.

@@ -1,7 +1,7 @@
 """The state machine that takes every decision of the hooks. It does no I/O.
 
-The machine receives the messages of `messages.py`, updates the `Session`, and returns actions for
-`runner.py` to carry out. A session is in one of four phases:
+The machine receives the messages of `messages.py`, updates the `AgentSession`, and returns actions
+for `runner.py` to carry out. A session is in one of four phases:
 
     new --prompt, call--> working --stop--> idle --session's end--> ended
                            ^    |            |
@@ -28,24 +28,24 @@ from codex_discussion_mcp.hooks.messages import (
     Action,
     AwaitReviewer,
     CheckoutRead,
-    Failed,
     FilesRead,
+    HookFailed,
     Input,
     MarkReviewed,
     PlanPresented,
     Prompted,
     ReadFiles,
-    Review,
     ReviewEnded,
     ReviewerFree,
     ReviewWasKilled,
     SendBack,
     SessionEnded,
+    StartReview,
     Stopped,
     StoreDismissals,
 )
 from codex_discussion_mcp.hooks.outcome import Decision, ReviewOutcome
-from codex_discussion_mcp.hooks.state import PLAN, Call, Session, Standing, Subject
+from codex_discussion_mcp.hooks.state import PLAN, AgentSession, Call, OpenFinding, Subject
 from codex_discussion_mcp.hooks.task import MAX_CHARACTERS
 from codex_discussion_mcp.hooks.wording import MAX_SENT_BACK, Rank
 from codex_discussion_mcp.util.wire import one_line
@@ -75,7 +75,7 @@ class Situation:
 class Machine:
     """Handles one event of the host, and the answers to the actions that follow from it.
 
-    A machine lives for one event only. Whatever must last longer is in the `Session`.
+    A machine lives for one event only. Whatever must last longer is in the `AgentSession`.
     """
 
     def __init__(self, situation: Situation) -> None:
@@ -88,7 +88,7 @@ class Machine:
         self._waits_for_background = False  # The stop's review is put off for a background task.
         self._roots_to_review: list[str] = []
 
-    def receive(self, session: Session, message: Input) -> list[Action]:
+    def receive(self, session: AgentSession, message: Input) -> list[Action]:
         """Update `session` for one message, and return the actions to carry out next."""
         match message:
             case CallNote():
@@ -115,7 +115,7 @@ class Machine:
                     subject.is_in_review = False
                     subject.can_go_on = False
                 _tell_user(session, Rank.NO_REVIEW, wording.KILLED)
-            case Failed(cause):
+            case HookFailed(cause):
                 # The agent starts its turn even if the prompt's hook fails. If a stop fails before
                 # its reviews, the turn stays open, so that a later event picks up its work.
                 is_unfinished_stop = self._is_stop and not self._has_begun_reviews
@@ -124,7 +124,7 @@ class Machine:
                 _tell_user(session, Rank.NO_REVIEW, wording.NOT_REVIEWED.format(cause=cause))
         return []
 
-    def take_line(self, session: Session) -> str:
+    def pop_user_message(self, session: AgentSession) -> str:
         """Remove the texts that are due for the user from the session, and return them as one line.
 
         At a prompt, texts of the rank NOTE are held back, to follow the outcome of the next stop.
@@ -139,7 +139,7 @@ class Machine:
         session.untold = held_back
         return wording.joined(due)
 
-    def continued(self, session: Session, other: Session) -> Session | None:
+    def continued(self, session: AgentSession, other: AgentSession) -> AgentSession | None:
         """Return the state with which the new `session` takes over the work of `other`, or None.
 
         Claude Code goes on under a new session id, with no link to the old one, after `/clear` and
@@ -161,7 +161,7 @@ class Machine:
 
     # The host's events
 
-    def _on_call(self, session: Session, note: CallNote) -> None:
+    def _on_call(self, session: AgentSession, note: CallNote) -> None:
         activity = session.activity
         if not activity.since:
             activity.since = note.time
@@ -187,7 +187,7 @@ class Machine:
             may_outlive = note.is_subagents or note.kind == "backgrounded"
             activity.open_calls.append(Call(note.call, may_outlive))
 
-    def _on_prompt(self, session: Session, prompt: Prompted) -> list[Action]:
+    def _on_prompt(self, session: AgentSession, prompt: Prompted) -> list[Action]:
         # When we send the agent back, Gemini CLI delivers our text as a further prompt.
         is_from_hook = bool(session.sent_text and session.sent_text in prompt.text)
         is_notification = prompt.text.lstrip().startswith(_NOTIFICATION)
@@ -212,7 +212,7 @@ class Machine:
         session.phase = "working"
         return [_read_files_action(session)]
 
-    def _on_stop(self, session: Session, stop: Stopped) -> list[Action]:
+    def _on_stop(self, session: AgentSession, stop: Stopped) -> list[Action]:
         self._is_stop = True
         if session.phase == "new" and self._situation.is_in_git and not self._options.watch_tools:
             _tell_user(session, Rank.NO_REVIEW, wording.NO_PROMPT)
@@ -231,7 +231,7 @@ class Machine:
             session.has_presented_a_plan = False
         return [*actions, _read_files_action(session)]
 
-    def _on_session_end(self, session: Session) -> list[Action]:
+    def _on_session_end(self, session: AgentSession) -> list[Action]:
         if session.phase == "working":
             self._close_calls(session, with_background=True)
         session.phase = "ended"
@@ -239,7 +239,7 @@ class Machine:
         # change in them until then would count as the agent's work.
         return [_read_files_action(session)] if session.activity.touched else []
 
-    def _close_calls(self, session: Session, *, with_background: bool) -> None:
+    def _close_calls(self, session: AgentSession, *, with_background: bool) -> None:
         """Close the calls whose end the host has not reported, and mark their changes as in doubt.
 
         Background commands and subagents' calls stay open unless `with_background` is true.
@@ -256,7 +256,7 @@ class Machine:
                 unexplained = [path for path in call.changed if path not in activity.edited]
                 activity.in_doubt = _union(activity.in_doubt, unexplained)
 
-    def _on_plan(self, session: Session, plan: PlanPresented) -> list[Action]:
+    def _on_plan(self, session: AgentSession, plan: PlanPresented) -> list[Action]:
         subject = session.subjects.setdefault(PLAN, Subject())
         # A plan that differs only in whitespace or in its dismissals needs no new review.
         subject.version = digest(without_dismissals(plan.text).split())
@@ -280,7 +280,7 @@ class Machine:
 
     # Files
 
-    def _on_files_read(self, session: Session, read: FilesRead) -> list[Action]:
+    def _on_files_read(self, session: AgentSession, read: FilesRead) -> list[Action]:
         for root in read.gone:
             subject = session.subjects.pop(root, Subject())
             is_touched = any(path.startswith(f"{root}/") for path in session.activity.touched)
@@ -304,7 +304,7 @@ class Machine:
             activity.since = self._situation.now
         return self._after_stop(session, read) if self._is_stop else []
 
-    def _on_checkout_read(self, session: Session, checkout: CheckoutRead) -> None:
+    def _on_checkout_read(self, session: AgentSession, checkout: CheckoutRead) -> None:
         subject = session.subjects.setdefault(checkout.root, Subject())
         subject.unreviewed = list(checkout.unreviewed)
         subject.version = checkout.version
@@ -325,7 +325,7 @@ class Machine:
                     titles.append(finding.title)
             _tell_user(session, Rank.OUTCOME, wording.went_back(titles))
 
-    def _after_stop(self, session: Session, read: FilesRead) -> list[Action]:
+    def _after_stop(self, session: AgentSession, read: FilesRead) -> list[Action]:
         """Queue the checkouts that need a review, or tell the user why there is none."""
         has_repository = self._situation.is_in_git or bool(read.checkouts)
         if not has_repository and not session.has_said_no_git:
@@ -347,7 +347,7 @@ class Machine:
 
     # Reviews
 
-    def _next_review(self, session: Session) -> list[Action]:
+    def _next_review(self, session: AgentSession) -> list[Action]:
         """Begin the review of the next queued checkout that still needs one."""
         if session.phase == "ended":
             return []
@@ -371,12 +371,12 @@ class Machine:
             return [_read_files_action(session)]
         return []
 
-    def _begin_review(self, session: Session, key: str) -> Review:
+    def _begin_review(self, session: AgentSession, key: str) -> StartReview:
         """Record that a review of `session.subjects[key]` begins, and return the action for it."""
         subject = session.subjects[key]
         subject.tried = subject.version
         task = session.task.as_text(with_claims=key != PLAN)
-        review = Review(
+        review = StartReview(
             subject=key,
             task=task if self._options.send_task else None,
             task_parts=len(session.task.parts),
@@ -392,7 +392,7 @@ class Machine:
         return review
 
     def _on_review_end(
-        self, session: Session, review: Review, outcome: ReviewOutcome
+        self, session: AgentSession, review: StartReview, outcome: ReviewOutcome
     ) -> list[Action]:
         subject = session.subjects.get(review.subject)
         if not subject:  # The checkout is gone, or a new session has taken the work over.
@@ -430,7 +430,7 @@ class Machine:
         return actions
 
 
-def _read_files_action(session: Session) -> ReadFiles:
+def _read_files_action(session: AgentSession) -> ReadFiles:
     activity = session.activity
     has_run_a_command = activity.has_run_a_command or bool(activity.open_calls)
     with_broken_tests = []
@@ -442,7 +442,7 @@ def _read_files_action(session: Session) -> ReadFiles:
     )
 
 
-def _postpone_for_background(session: Session, stop: Stopped) -> bool:
+def _postpone_for_background(session: AgentSession, stop: Stopped) -> bool:
     """Record a stop's background tasks, and return whether its review has to wait for them.
 
     The review waits as long as another agent is running. A command may be a server that never
@@ -457,7 +457,7 @@ def _postpone_for_background(session: Session, stop: Stopped) -> bool:
     return has_agents or activity.was_postponed
 
 
-def _apply_dismissals(session: Session, subject: Subject, agents_text: str) -> list[Action]:
+def _apply_dismissals(session: AgentSession, subject: Subject, agents_text: str) -> list[Action]:
     """Close the subject's findings that the agent dismisses in a text, and tell the user."""
     entries = []
     for ids, reason in dismissals_in(agents_text):
@@ -506,7 +506,7 @@ def _decide(subject: Subject, outcome: ReviewOutcome) -> Decision:
 
 
 def _record_findings(
-    subject: Subject, review: Review, outcome: ReviewOutcome, decision: Decision
+    subject: Subject, review: StartReview, outcome: ReviewOutcome, decision: Decision
 ) -> None:
     """Replace a subject's discussion and open findings with a review's, if Codex was asked."""
     if not outcome.discussion_id:
@@ -520,13 +520,13 @@ def _record_findings(
         times_sent = earlier[finding.id].times_sent if finding.id in earlier else 0
         if finding in decision.sent_back:
             times_sent += 1
-        subject.standing[finding.id] = Standing(
+        subject.standing[finding.id] = OpenFinding(
             finding.title, finding.path, finding.is_serious, times_sent, finding.is_about_tests
         )
 
 
 def _mark_reviewed_or_retry(
-    session: Session, subject: Subject, review: Review, outcome: ReviewOutcome
+    session: AgentSession, subject: Subject, review: StartReview, outcome: ReviewOutcome
 ) -> list[Action]:
     """Mark a checkout's work as reviewed, or keep it for a retry if its review failed.
 
@@ -547,7 +547,7 @@ def _mark_reviewed_or_retry(
     return [MarkReviewed(review.subject, have_passed)]
 
 
-def _successor_of(other: Session, *, keeps_findings: bool) -> Session:
+def _successor_of(other: AgentSession, *, keeps_findings: bool) -> AgentSession:
     """Return a new session that has the unfinished work of `other`."""
     subjects = {}
     for root, subject in other.checkouts.items():
@@ -555,7 +555,7 @@ def _successor_of(other: Session, *, keeps_findings: bool) -> Session:
             subjects[root] = replace(subject, is_in_review=False)
         else:
             subjects[root] = Subject(unreviewed=subject.unreviewed, version=subject.version)
-    return Session(
+    return AgentSession(
         phase="idle" if other.phase == "ended" else "working",
         last_number=other.last_number if keeps_findings else 0,
         activity=other.activity,
@@ -565,7 +565,7 @@ def _successor_of(other: Session, *, keeps_findings: bool) -> Session:
     )
 
 
-def _tell_unfixed_findings(session: Session, subject: Subject) -> None:
+def _tell_unfixed_findings(session: AgentSession, subject: Subject) -> None:
     """Tell the user which serious findings of a subject are still open."""
     titles = [finding.title for finding in subject.standing.values() if finding.is_serious]
     if titles and subject.discussion_id:
@@ -574,14 +574,14 @@ def _tell_unfixed_findings(session: Session, subject: Subject) -> None:
         _tell_user(session, Rank.LINK, wording.link(subject.discussion_id))
 
 
-def _describe_subject(session: Session, key: str) -> str:
+def _describe_subject(session: AgentSession, key: str) -> str:
     """Return the words for a subject in a sentence, such as "the plan" or "the changes"."""
     if key == PLAN:
         return "the plan"
     return f"the changes in {key}" if len(session.checkouts) > 1 else "the changes"
 
 
-def _tell_user(session: Session, rank: Rank, text: str) -> None:
+def _tell_user(session: AgentSession, rank: Rank, text: str) -> None:
     """Queue a text for the next line that the user sees, unless the text is already queued."""
     if (rank, text) not in session.untold:
         session.untold.append((rank, text))

@@ -18,7 +18,7 @@ from codex_discussion_mcp.hooks.checkpoint import Checkpoint
 from codex_discussion_mcp.hooks.folders import digest, writers_folder
 from codex_discussion_mcp.hooks.format_5 import from_format_5
 from codex_discussion_mcp.hooks.snapshots import Snapshots
-from codex_discussion_mcp.hooks.state import Session
+from codex_discussion_mcp.hooks.state import AgentSession
 from codex_discussion_mcp.util.files import write_atomically
 from codex_discussion_mcp.util.paths import hooks_folder
 from codex_discussion_mcp.util.wire import MALFORMED
@@ -32,7 +32,7 @@ class Memory:
     """The content of one session's `session.json`, and the folder that the file is in."""
 
     folder: Path
-    session: Session = field(default_factory=Session)
+    session: AgentSession = field(default_factory=AgentSession)
     checkpoints: dict[str, Checkpoint] = field(default_factory=dict)  # By the checkout's root.
     transcript_offset: int = 0  # The size of the host's transcript when the turn began.
 
@@ -48,7 +48,7 @@ class Memory:
         except FileNotFoundError:
             return cls(folder)
         except MALFORMED:
-            return cls(folder, Session(untold=[(wording.Rank.NO_REVIEW, wording.DAMAGED)]))
+            return cls(folder, AgentSession(untold=[(wording.Rank.NO_REVIEW, wording.DAMAGED)]))
 
     def save(self) -> None:
         saved = json.dumps(asdict(self) | {"folder": None})  # A Path cannot be written as JSON.
@@ -73,7 +73,7 @@ class Memory:
                     times_and_folders.append((file.stat().st_mtime, file.parent))
         return [folder for _, folder in sorted(times_and_folders, reverse=True)]
 
-    def take_over(self, other: "Memory", session: Session) -> None:
+    def take_over(self, other: "Memory", session: AgentSession) -> None:
         """Adopt `session` and the checkpoints of `other`, and remove the other session's folder."""
         for root in other.checkpoints:
             shutil.copytree(other.store_folder(root), self.store_folder(root), dirs_exist_ok=True)
@@ -90,7 +90,9 @@ class Memory:
         checkpoints = {
             root: Checkpoint.parse(checkpoint) for root, checkpoint in saved["checkpoints"].items()
         }
-        return cls(folder, Session.parse(saved["session"]), checkpoints, saved["transcript_offset"])
+        return cls(
+            folder, AgentSession.parse(saved["session"]), checkpoints, saved["transcript_offset"]
+        )
 
 
 def forget_old_sessions() -> None:

@@ -72,7 +72,7 @@ class AwaitReviewer:
 
 
 @dataclass(frozen=True)
-class Review:
+class StartReview:
     """Review the plan, or a checkout's unreviewed work. Answer: `ReviewEnded`."""
 
     subject: str  # A checkout's root, or `state.PLAN`.
@@ -87,7 +87,7 @@ class Review:
 
 @dataclass(frozen=True)
 class MarkReviewed:
-    """Record the files of a checkout's latest `Review` as reviewed. Answer: `CheckoutRead`."""
+    """Record the files of a checkout's latest `StartReview` as reviewed. Answer: `CheckoutRead`."""
 
     root: str
     have_passed: bool  # If true, the agent can later restore these versions without a review.
@@ -108,7 +108,7 @@ class SendBack:
     text: str
 
 
-Action = ReadFiles | AwaitReviewer | Review | MarkReviewed | StoreDismissals | SendBack
+Action = ReadFiles | AwaitReviewer | StartReview | MarkReviewed | StoreDismissals | SendBack
 
 # The answers to the actions, and reports of failures
 
@@ -141,7 +141,7 @@ class ReviewerFree:
 
 @dataclass(frozen=True)
 class ReviewEnded:
-    review: Review
+    review: StartReview
     outcome: ReviewOutcome
 
 
@@ -151,11 +151,11 @@ class ReviewWasKilled:
 
 
 @dataclass(frozen=True)
-class Failed:
+class HookFailed:
     """The hook raised an exception while it handled the host's event."""
 
     cause: str
 
 
 Fact = FilesRead | CheckoutRead | ReviewerFree | ReviewEnded
-Input = HostEvent | CallNote | Fact | ReviewWasKilled | Failed
+Input = HostEvent | CallNote | Fact | ReviewWasKilled | HookFailed

@@ -1,4 +1,4 @@
-"""Has Codex carry out the state machine's `Review` action, and returns a `ReviewOutcome`."""
+"""Has Codex carry out the state machine's `StartReview` action, and returns a `ReviewOutcome`."""
 
 import asyncio
 import math
@@ -23,7 +23,7 @@ from codex_discussion_mcp.api.waiting import Caller
 from codex_discussion_mcp.codex.home import codex_home
 from codex_discussion_mcp.hooks.checkpoint import Work
 from codex_discussion_mcp.hooks.flags import HookOptions
-from codex_discussion_mcp.hooks.messages import Review
+from codex_discussion_mcp.hooks.messages import StartReview
 from codex_discussion_mcp.hooks.outcome import Coverage, RelayedFinding, ReviewOutcome, TestsOutcome
 from codex_discussion_mcp.masking.masker import MASKED_WARNING
 from codex_discussion_mcp.review.evidence import SuiteResult
@@ -48,7 +48,7 @@ _FINDINGS_LOST = "The session's earlier findings are lost."
 class HookReview:
     """One review of `work` in the checkout at `folder`, or of the plan if `work` is None."""
 
-    def __init__(self, options: HookOptions, review: Review, folder: Path, work: Work | None):
+    def __init__(self, options: HookOptions, review: StartReview, folder: Path, work: Work | None):
         self._options = options
         self._review = review
         self._folder = folder

@@ -34,17 +34,17 @@ from codex_discussion_mcp.hooks.memory import Memory, forget_old_sessions
 from codex_discussion_mcp.hooks.messages import (
     Action,
     AwaitReviewer,
-    Failed,
+    HookFailed,
     Input,
     MarkReviewed,
     Prompted,
     ReadFiles,
-    Review,
     ReviewEnded,
     ReviewerFree,
     ReviewWasKilled,
     SendBack,
     SessionEnded,
+    StartReview,
     Stopped,
     StoreDismissals,
 )
@@ -59,10 +59,10 @@ from codex_discussion_mcp.util.wire import Json, one_line, printable
 LOCK_POLL_SECONDS = 0.2
 
 
-class Reviewer(Protocol):
+class ReviewRunner(Protocol):
     """Runs reviews for a `Hook`, which therefore need not import the slow code for Codex."""
 
-    async def review(self, review: Review, folder: Path, work: Work | None) -> ReviewOutcome:
+    async def review(self, review: StartReview, folder: Path, work: Work | None) -> ReviewOutcome:
         """Review `work` in the checkout at `folder`. If `work` is None, review the plan."""
 
     async def dismiss(self, discussion_id: str, entries: Sequence[str]) -> None:
@@ -72,7 +72,7 @@ class Reviewer(Protocol):
 class Hook:
     """Handles one prompt, plan, stop or session's end. Call `answer` once."""
 
-    def __init__(self, host: HookHost, event: Json, options: HookOptions, reviewer: Reviewer):
+    def __init__(self, host: HookHost, event: Json, options: HookOptions, reviewer: ReviewRunner):
         self._host = host
         self._event = event
         self._options = options
@@ -108,7 +108,7 @@ class Hook:
             except Exception as error:
                 with self._step() as memory:
                     cause = one_line(reportable(error).message, 500)
-                    self._machine.receive(memory.session, Failed(cause))
+                    self._machine.receive(memory.session, HookFailed(cause))
 
         for_agent = printable("\n\n".join(self._for_agent))
         # The host shows the user nothing from a detached hook, or at a session's end. The texts for
@@ -118,7 +118,7 @@ class Hook:
         if isinstance(event, SessionEnded):
             return {}
         with self._step() as memory:
-            for_user = self._machine.take_line(memory.session)
+            for_user = self._machine.pop_user_message(memory.session)
         answer = {}
         if for_agent:
             answer = self._host.sending_back(self._event["hook_event_name"], for_agent)
@@ -234,13 +234,13 @@ class Hook:
 
     async def _run_quick_actions(
         self, memory: Memory, message: Input
-    ) -> AwaitReviewer | Review | None:
+    ) -> AwaitReviewer | StartReview | None:
         """Give the machine a message, and carry out the actions that fit into the current step.
 
         Return the slow action, if any, that must run after the session is unlocked.
         """
         actions = self._machine.receive(memory.session, message)
-        slow_action: AwaitReviewer | Review | None = None
+        slow_action: AwaitReviewer | StartReview | None = None
         while actions:
             action = actions.pop(0)
             match action:
@@ -255,10 +255,10 @@ class Hook:
                     self._machine.receive(memory.session, checkpoint.as_read(root, snapshots))
                 case SendBack(text):
                     self._unsaved_for_agent.append(text)
-                case Review(subject=root) if root != PLAN:
+                case StartReview(subject=root) if root != PLAN:
                     self._work = memory.checkpoints[root].begin_review(memory.snapshots(root))
                     slow_action = action
-                case Review() | AwaitReviewer():
+                case StartReview() | AwaitReviewer():
                     slow_action = action
         return slow_action
 
@@ -278,7 +278,7 @@ class Hook:
         return actions
 
     async def _run_slow_action(
-        self, action: AwaitReviewer | Review, review_lock: ExitStack
+        self, action: AwaitReviewer | StartReview, review_lock: ExitStack
     ) -> Input:
         """Wait for the review lock or run a review, and return the answer for the machine.
 

@@ -20,7 +20,7 @@ class Call:
 
 
 @dataclass
-class Activity:
+class CallsSoFar:
     """What the agent has done since the files were last read.
 
     Paths are absolute, and a folder's path ends with a slash.
@@ -39,7 +39,7 @@ class Activity:
 
 
 @dataclass
-class Standing:
+class OpenFinding:
     """An open finding: one that was reported, and has been neither fixed nor dismissed."""
 
     title: str
@@ -61,12 +61,12 @@ class Subject:
     sent_back: int = 0  # How often the agent was sent back since the user's last prompt.
     discussion_id: str | None = None  # The discussion of the latest review.
     can_go_on: bool = False  # The latest review finished, so its discussion can be continued.
-    standing: dict[str, Standing] = field(default_factory=dict)  # The open findings, by id.
+    standing: dict[str, OpenFinding] = field(default_factory=dict)  # The open findings, by id.
     dismissals: list[str] = field(default_factory=list)  # The dismissals that no review has seen.
 
 
 @dataclass
-class Session:
+class AgentSession:
     """All that the state machine knows about a session. It is saved as JSON between events."""
 
     phase: Phase = "new"
@@ -78,7 +78,7 @@ class Session:
     has_said_no_git: bool = False  # The user was told that the project is not a git repository.
     last_number: int = 0  # The highest number that is used or reserved for a finding's id.
     tokens: int = 0  # The total that the session's reviews have used.
-    activity: Activity = field(default_factory=Activity)
+    activity: CallsSoFar = field(default_factory=CallsSoFar)
     subjects: dict[str, Subject] = field(default_factory=dict)
     task: Task = field(default_factory=Task)  # Filled only with --send-task.
     # The texts for the user that no hook has printed yet, each with its `wording.Rank`.
@@ -90,7 +90,7 @@ class Session:
         calls = [Call(**call) for call in saved["activity"]["open_calls"]]
         activity_fields = saved["activity"] | {"open_calls": calls}
         nested: Json = {
-            "activity": Activity(**activity_fields),
+            "activity": CallsSoFar(**activity_fields),
             "subjects": {key: _parse_subject(value) for key, value in saved["subjects"].items()},
             "task": Task(**saved["task"]),
             "untold": [(rank, text) for rank, text in saved["untold"]],
@@ -117,6 +117,6 @@ class Session:
 def _parse_subject(saved: Json) -> Subject:
     subject = Subject(**saved)
     subject.standing = {
-        finding_id: Standing(**finding) for finding_id, finding in saved["standing"].items()
+        finding_id: OpenFinding(**finding) for finding_id, finding in saved["standing"].items()
     }
     return subject

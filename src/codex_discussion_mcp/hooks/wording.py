@@ -10,7 +10,7 @@ from enum import IntEnum
 from codex_discussion_mcp.hooks.outcome import Decision, RelayedFinding, ReviewOutcome, TestsOutcome
 from codex_discussion_mcp.hooks.state import Subject
 from codex_discussion_mcp.util.ids import short_id
-from codex_discussion_mcp.util.paths import as_typed
+from codex_discussion_mcp.util.paths import command_for_hints
 from codex_discussion_mcp.util.wire import one_line
 
 MAX_SENT_BACK = 2  # How often the agent can be sent back for one prompt, and for one finding.
@@ -204,7 +204,7 @@ def cost(tokens: int, session_tokens: int) -> str:
 
 def link(discussion_id: str) -> str:
     """Name the command with which the user can read a whole review."""
-    return f"See: {as_typed()} show {short_id(discussion_id)}"
+    return f"See: {command_for_hints()} show {short_id(discussion_id)}"
 
 
 def joined(texts: Iterable[tuple[int, str]]) -> str:

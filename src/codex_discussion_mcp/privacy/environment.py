@@ -98,7 +98,7 @@ class LoginShell:
         async with self._lock:
             if self._cached:
                 stamp, variables = self._cached
-                if stamp.holds():
+                if stamp.is_unchanged():
                     return variables
             startup_files = (*SHELL_FILES, ".config/fish/config.fish")
             stamp = Stamp.of(Path.home() / name for name in startup_files)

@@ -115,7 +115,7 @@ class Policy:
         """Return the lines with this key."""
         return [line for line in self.lines if line.key == key]
 
-    def narrowed(self, key: str) -> Line | None:
+    def line_switching_off(self, key: str) -> Line | None:
         """Return the first line that switches `key` off, or None if it is on."""
         for line in self.of(key):
             if line.value is False:

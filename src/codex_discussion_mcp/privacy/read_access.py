@@ -87,7 +87,7 @@ class ReadAccess:
             return True
         return any(rule.covers(path) for rule in self.rules)
 
-    def hides_file(self, name: str) -> bool:
+    def hides_versions_of(self, name: str) -> bool:
         """Return `hides_version` for a path that is relative to the repository's root."""
         return self.hides_version(f"{self.root}/{name}")
 

@@ -176,7 +176,7 @@ class GitDiff(ReadingTool):
                 diff.append(await git.required_commit(revision))
         pathspec = literal(real.relative_to(access.root))
         names = await git.paths(*diff, "--name-only", "-z", "--", pathspec)
-        hidden = [name for name in names if access.hides_file(name)]
+        hidden = [name for name in names if access.hides_versions_of(name)]
         exclusions = [literal(name, ",exclude") for name in hidden]
         text = await _run_git(git, *diff, "--", pathspec, *exclusions)
         notes = [f"[{len(hidden)} hidden files are left out.]"] if hidden else []

@@ -157,7 +157,7 @@ async def _committed_in(root: Path, files: list[Path]) -> set[Path]:
     cached = _committed_files.get(root)
     if cached:
         stamp, is_committed = cached
-        if stamp.holds() and is_committed.keys() >= set(files):
+        if stamp.is_unchanged() and is_committed.keys() >= set(files):
             return {file for file in files if is_committed[file]}
 
     git_folder = git_folders(root)[0]

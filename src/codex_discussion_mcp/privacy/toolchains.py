@@ -55,7 +55,7 @@ def find_toolchains(variables: Mapping[str, str], skill_folders: list[Path]) -> 
     key = (period, Path.home(), *variables.items(), *skill_folders)
     if key in _cache:
         stamp, toolchains = _cache[key]
-        if stamp.holds():
+        if stamp.is_unchanged():
             return toolchains
     _cache.clear()
     stamp, toolchains = _search(variables, skill_folders)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from codex_discussion_mcp.discussion.turn.state import End, Turn
 from codex_discussion_mcp.review.report import parse_report
 from codex_discussion_mcp.review.round import Outcome, Round, decide_outcome
-from codex_discussion_mcp.review.rows import keep_round
+from codex_discussion_mcp.review.rows import attach_round
 from codex_discussion_mcp.review.unseen import coverage_warnings
 
 
@@ -17,7 +17,7 @@ def finish_round(review: Round, turn: Turn) -> Outcome:
     is_unrecorded = review.reviewers[0].ending == "running"
     if is_unrecorded and answer and turn.codex_end == End("completed"):
         review = _with_late_answer(review, answer.text, turn)
-    keep_round(turn, review)
+    attach_round(turn, review)
     end = turn.outcome or turn.codex_end
     is_completed = end == End("completed")
     outcome = decide_outcome(review, is_completed=is_completed)

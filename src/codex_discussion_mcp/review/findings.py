@@ -110,8 +110,8 @@ class Finding(Value):
         # Line numbers are unreliable in a notebook, since they shift when a cell's output changes.
         if self.cell and other.cell:
             return (self.path, self.cell) == (other.path, other.cell)
-        gap = max(self.start_line, other.start_line) - min(self.end_line, other.end_line)
-        return self.path == other.path and gap <= lines
+        distance = max(self.start_line, other.start_line) - min(self.end_line, other.end_line)
+        return self.path == other.path and distance <= lines
 
     # The answer, the terminal and the hooks all describe a finding with the next two members.
 

@@ -140,7 +140,9 @@ class Ledger(Value):
                 return finding
         return None
 
-    def undismissed(self, tests: SuiteResult, cases: Mapping[str, list[str]]) -> list[str] | None:
+    def broken_tests_to_report(
+        self, tests: SuiteResult, cases: Mapping[str, list[str]]
+    ) -> list[str] | None:
         """Return the names of the broken tests that no dismissal covers.
 
         None means that there is nothing to report: the tests are not broken, or all failures were

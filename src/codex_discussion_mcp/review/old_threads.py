@@ -21,7 +21,7 @@ from codex_discussion_mcp.review.evidence import Replay
 from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.ledger import Ledger
 from codex_discussion_mcp.review.round import Reviewer, Round
-from codex_discussion_mcp.review.rows import keep_round
+from codex_discussion_mcp.review.rows import attach_round
 from codex_discussion_mcp.review.target import Options, Target
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.values import parse
@@ -40,10 +40,10 @@ _REBUILT = (
 async def import_review(codex: Codex, turn: Turn) -> None:
     """Restore the turn's round, or the patch of a scratch turn. Leave any other turn as it is."""
     transcript = turn.transcript
-    if transcript.ran_in_a_mode:
+    if transcript.ran_in_review_mode:
         # Release 0.1 used Codex's built-in review mode, which saves only the answer's text.
         review = Round(target=Target(), options=Options(), ledger=Ledger())
-        keep_round(turn, review.with_report(0, None))
+        attach_round(turn, review.with_report(0, None))
         return
     brief = _brief_in(turn)
     note = None

@@ -19,7 +19,7 @@ NO_FINDING = 4  # The `worst_priority` of a review with no finding. Real priorit
 
 
 @dataclass(frozen=True)
-class Passed:
+class ReviewedChange:
     """A change that was reviewed completely. The review may still have had findings."""
 
     old_commit: str | None  # The commit that the diff started from. None if it was no plain commit.
@@ -29,17 +29,17 @@ class Passed:
     test_command: str | None = None  # None if no tests ran, and "" for the configured command.
 
 
-def passed_in(root: Path) -> list[Passed]:
+def recent_reviews(root: Path) -> list[ReviewedChange]:
     """Return a repository's recorded reviews, the oldest first. An unreadable record is empty."""
     with suppress(OSError, *MALFORMED):
         entries = json.loads(_record_path(root).read_bytes())
-        return [Passed(**entry) for entry in entries]
+        return [ReviewedChange(**entry) for entry in entries]
     return []
 
 
-def note_passed(root: Path, passed: Passed) -> None:
+def note_passed(root: Path, passed: ReviewedChange) -> None:
     """Add a review to the repository's record, which keeps only the latest MAX_REVIEWS."""
-    latest = [*passed_in(root), passed][-MAX_REVIEWS:]
+    latest = [*recent_reviews(root), passed][-MAX_REVIEWS:]
     entries = [asdict(review) for review in latest]
     with suppress(OSError):  # The folder does not exist if the user has no hooks.
         write_atomically(_record_path(root), json.dumps(entries).encode())

@@ -60,7 +60,7 @@ async def _suggest_target(git: Git, word: str) -> tuple[str, str] | None:
     return "range", f"HEAD..{name}"
 
 
-def require_harmless(unseen: list[Unseen]) -> None:
+def raise_if_unreviewable(unseen: list[Unseen]) -> None:
     """Raise INVALID_ARGUMENT if any of these files needs a review, although it cannot be sent.
 
     A lock file or an image needs no review. A file that is too large or unreadable does, and so

@@ -1,6 +1,6 @@
 """The two database rows that a review stores with each turn: the round, and its baseline.
 
-A `Turn` carries these rows in `details.handlers_rows`, by table, without knowing their classes.
+A `Turn` carries these rows in `details.handler_rows`, by table, without knowing their classes.
 """
 
 from dataclasses import dataclass, replace
@@ -38,7 +38,7 @@ class BaselineRow(Row):
 
 def round_of(turn: Turn) -> Round | None:
     """Return the turn's round, or None if the turn is not a review."""
-    row = turn.details.handlers_rows.get(ReviewRow.table)
+    row = turn.details.handler_rows.get(ReviewRow.table)
     return row.round if isinstance(row, ReviewRow) else None
 
 
@@ -50,13 +50,13 @@ def outcome_of(turn: Turn) -> Outcome | None:
     return decide_outcome(review, is_completed=turn.status == "completed")
 
 
-def keep_round(turn: Turn, review: Round) -> None:
+def attach_round(turn: Turn, review: Round) -> None:
     """Attach the round to the turn. It reaches the store when the turn is next saved."""
-    turn.details.handlers_rows[ReviewRow.table] = ReviewRow(turn.id, review)
+    turn.details.handler_rows[ReviewRow.table] = ReviewRow(turn.id, review)
 
 
 def stored_baseline(turn: Turn) -> Baseline | None:
-    row = turn.details.handlers_rows.get(BaselineRow.table)
+    row = turn.details.handler_rows.get(BaselineRow.table)
     if not isinstance(row, BaselineRow):
         return None
     return Baseline(plan=row.plan, commit=row.commit_id, files=row.files, pack=row.pack)

@@ -36,7 +36,7 @@ from codex_discussion_mcp.review.proofs.capture import TOOLS, Capture
 from codex_discussion_mcp.review.proofs.flakiness import FLAKY, FlakinessHistory
 from codex_discussion_mcp.review.report import Report, parse_report
 from codex_discussion_mcp.review.round import Reviewer, Round, decide_outcome
-from codex_discussion_mcp.review.rows import keep_round
+from codex_discussion_mcp.review.rows import attach_round
 from codex_discussion_mcp.review.workbench import OpenSandboxes, Workbench
 from codex_discussion_mcp.util.conditions import together
 from codex_discussion_mcp.util.ecosystems import TEST_PATH
@@ -62,7 +62,7 @@ class RoundLog:
 
     async def save(self, review: Round) -> None:
         self.round = replace(review, flaky=sorted(self.flakiness.flaky))
-        keep_round(self.turn, self.round)
+        attach_round(self.turn, self.round)
         await self._history.save(self.turn)
 
     async def update_finding(self, finding: Finding) -> None:
@@ -376,7 +376,7 @@ class RoundRunner:
             replay = finding.replay
             if proof and replay and finding.is_proven and name not in self._proven_before:
                 self.log.turn.show_activity("proving", f"Running the tests with the fix of {name}")
-                caveat = await self._bench.harm_of_fix(tests.command, proof)
+                caveat = await self._bench.caveat_if_fix_breaks_tests(tests.command, proof)
                 if caveat:
                     replay = replace(replay, caveats=[*replay.caveats, caveat])
                     await self.log.update_finding(replace(finding, replay=replay))

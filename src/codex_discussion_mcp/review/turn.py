@@ -19,7 +19,7 @@ from codex_discussion_mcp.discussion.citations import check_citations
 from codex_discussion_mcp.discussion.handler import TurnContext, TurnHandler
 from codex_discussion_mcp.discussion.helpers import Threads
 from codex_discussion_mcp.discussion.session import PreparedTurn
-from codex_discussion_mcp.discussion.turn.citations import Checked
+from codex_discussion_mcp.discussion.turn.citations import CitationReport
 from codex_discussion_mcp.discussion.turn.details import Details
 from codex_discussion_mcp.discussion.turn.selection import Choice, Selection
 from codex_discussion_mcp.discussion.turn.state import Turn
@@ -44,7 +44,7 @@ from codex_discussion_mcp.review.proofs.flakiness import FlakinessHistory
 from codex_discussion_mcp.review.refusals import (
     nothing_to_review,
     raise_if_git_revision,
-    require_harmless,
+    raise_if_unreviewable,
 )
 from codex_discussion_mcp.review.round import Outcome, Reviewer, Round
 from codex_discussion_mcp.review.rows import initial_rows
@@ -138,7 +138,7 @@ class ReviewTurn(TurnHandler):
         warnings = [*review_input.warnings, *draft.warnings]
         if review.follows_a_loss:
             warnings.insert(0, _LOSS_WARNING)
-        details = Details(handlers_rows=initial_rows(review, review_input.baseline))
+        details = Details(handler_rows=initial_rows(review, review_input.baseline))
         draft = replace(draft, title=title, warnings=warnings, details=details)
         draft = await self._runner.prepare_own_turn(draft)
         if len(assignments) > 1 or review.options.verify:
@@ -167,7 +167,7 @@ class ReviewTurn(TurnHandler):
             passed = review_input.passed(min(priorities, default=NO_FINDING), test_command)
             note_passed(review_input.snapshot.access.root, passed)
 
-    async def check_citations(self, turn: Turn, access: ReadAccess) -> Checked:
+    async def check_citations(self, turn: Turn, access: ReadAccess) -> CitationReport:
         """Check that the places which the review cites exist, on disk or in the reviewed files.
 
         The two can differ, as in the review of a branch that is not checked out.
@@ -262,7 +262,7 @@ async def _raise_nothing_to_send(
     file, can still break them.
     """
     if not review.target.is_own_work:
-        require_harmless(change.unseen)
+        raise_if_unreviewable(change.unseen)
     tests = planned_tests(review.options, change.snapshot) if change.unseen else None
     if tests:
         bench = Workbench(change.snapshot, open_sandboxes, FlakinessHistory())

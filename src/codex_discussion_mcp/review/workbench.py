@@ -135,10 +135,10 @@ class Workbench:
             reason = reportable(error).message
             return SuiteResult(command=command, status="notRun", reason=reason), None
 
-    async def harm_of_fix(self, command: str, proof: Proof) -> str | None:
+    async def caveat_if_fix_breaks_tests(self, command: str, proof: Proof) -> str | None:
         """Return a caveat if the project's tests do not pass with the proof's diffs applied."""
         suite = await self._suite(command)
-        return await suite.harm_of_fix(proof)
+        return await suite.caveat_if_fix_breaks_tests(proof)
 
     async def replay(self, finding: Finding) -> Replay:
         """Run a proven finding's command on this round's code, and return its updated `Replay`.

@@ -184,7 +184,7 @@ class CopyFactory:
                     checked_out[name] = entry
             selected = {}
             for name, entry in (checked_out | state.files).items():
-                if is_safe(name) and not self.access.hides_file(name):
+                if is_safe(name) and not self.access.hides_versions_of(name):
                     selected[name] = entry
             return selected
 
@@ -226,7 +226,7 @@ class CopyFactory:
         git = self.store.git.with_variables(GIT_INDEX_FILE=folder / "index")
 
         def find_hidden() -> list[str]:
-            return [name for name in index | committed if self.access.hides_file(name)]
+            return [name for name in index | committed if self.access.hides_versions_of(name)]
 
         hidden = await asyncio.to_thread(find_hidden)
         index = await asyncio.to_thread(_without_placeholders, index)
@@ -273,6 +273,6 @@ async def open_reader(access: ReadAccess, folder: Path, git: Git | None = None) 
     """Return a reader of the project's states, whose store in `folder` gets no hidden file."""
 
     def may_store(name: str) -> bool:
-        return not access.hides_file(name)
+        return not access.hides_versions_of(name)
 
     return await StateReader.open(access.root, folder / "git", may_store, git)

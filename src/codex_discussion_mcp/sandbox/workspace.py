@@ -261,7 +261,7 @@ async def _commit(sandbox: CodexSandbox, files: Files, parent: str | None) -> st
     before = await read_tree(store.git, parent) if parent else {}
 
     def select_hidden() -> Files:
-        return {name: entry for name, entry in before.items() if access.hides_file(name)}
+        return {name: entry for name, entry in before.items() if access.hides_versions_of(name)}
 
     hidden = await asyncio.to_thread(select_hidden)
     parents = ["-p", parent] if parent else []

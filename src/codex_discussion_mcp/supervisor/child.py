@@ -60,7 +60,7 @@ class Child(Observable, asyncio.SubprocessProtocol):
         self.tree = ProcessTree()
         self.listeners: list[Callable[[Notice], None]] = []
         # The warnings and token counts that arrived while `listeners` was empty.
-        self.unheard: list[Notice] = []
+        self.early_notices: list[Notice] = []
         self._is_ready = False
         self._is_ending = False
         self._is_gone = False
@@ -137,11 +137,11 @@ class Child(Observable, asyncio.SubprocessProtocol):
             await self._executor.stop()
 
     @contextmanager
-    def overhearing(self, listener: Callable[[Notice], None]) -> Iterator[None]:
+    def temporary_listener(self, listener: Callable[[Notice], None]) -> Iterator[None]:
         """Call `listener` with every notice during the block.
 
         Unlike a callback in `listeners`, this one does not stop notices from being kept in
-        `unheard`.
+        `early_notices`.
         """
         self._temporary_listeners.append(listener)
         try:
@@ -161,7 +161,7 @@ class Child(Observable, asyncio.SubprocessProtocol):
                 return False
             if self._launch.executable() != self.codex.executable:
                 return False
-            return self._stamp.holds()
+            return self._stamp.is_unchanged()
         return False
 
     def retire(self, reason: DiscussionError | None = None, *, scanned: bool = False) -> None:
@@ -248,7 +248,7 @@ class Child(Observable, asyncio.SubprocessProtocol):
         for listener in (*self.listeners, *self._temporary_listeners):
             listener(notice)
         if not self.listeners and isinstance(notice.event, events.Warned | TokenUsage):
-            self.unheard.append(notice)
+            self.early_notices.append(notice)
 
     def _on_executor_lost(self) -> None:
         if self._needs_executor and self._executor and self._executor.loss:

@@ -178,7 +178,7 @@ class Pool(Observable):
 
 
 def _is_reusable(child: Child) -> bool:
-    return child.is_usable() and child.codex.is_blank and child.is_current()
+    return child.is_usable() and child.codex.is_unused and child.is_current()
 
 
 def shutting_down() -> DiscussionError:

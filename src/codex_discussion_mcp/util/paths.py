@@ -43,7 +43,7 @@ def is_run_from_a_cache() -> bool:
     return any((folder / "CACHEDIR.TAG").exists() for folder in Path(sys.prefix).parents)
 
 
-def as_typed() -> str:
+def command_for_hints() -> str:
     """Return the shell command with which the user can run this program, for use in a hint.
 
     The plain name is not on the user's PATH if a plugin, uvx or `nix run` has started us.
@@ -256,7 +256,7 @@ class Stamp:
     def of(cls, paths: Iterable[Path]) -> Self:
         return cls({path: _state(path) for path in paths})
 
-    def holds(self) -> bool:
+    def is_unchanged(self) -> bool:
         """Return whether all the files are unchanged since the stamp was taken."""
         return all(_state(path) == state for path, state in self.states.items())
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeError
+from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeEditError
 
 ENTRY = {"command": "c", "args": ["a", "b"], "env": {"K": "v"}}
 gaps = st.sampled_from(["", " ", "\n  ", "\r\n\t", ' // a "}, \n', "/* ,]\n */"])
@@ -81,6 +81,6 @@ def test_an_edit_that_would_change_another_setting_is_refused(tmp_path):
     )
     (file := tmp_path / "config.toml").write_text(text.replace('kept\n"""', '[kept]\n"""'))
     before = file.read_text()
-    with pytest.raises(UnsafeError, match="would change other settings"):
+    with pytest.raises(UnsafeEditError, match="would change other settings"):
         ConfigFile(file).take_out("mcp_servers", "ours")
     assert file.read_text() == before

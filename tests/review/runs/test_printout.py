@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from codex_discussion_mcp.review.runs.printout import read_printout
-from codex_discussion_mcp.review.runs.runners import own_name
+from codex_discussion_mcp.review.runs.runners import name_in_source
 
 FOLDER = Path(__file__).with_name("runner_output")
 LAST = {
@@ -40,7 +40,11 @@ def printout_of(runner, kind, after=""):
 def test_a_failing_test_is_named_however_much_follows(runner, name):
     printout = printout_of(runner, "red", after="a line of a coverage table\n" * 2000)
     assert set(printout.failed) - {"pages"} == {name}  # Node also names the suite.
-    assert own_name(name).lower().replace("_", "") in ("testlast", "keeps the last page", "last")
+    assert name_in_source(name).lower().replace("_", "") in (
+        "testlast",
+        "keeps the last page",
+        "last",
+    )
     assert printout.reports_failure
     assert not printout.stopped_early
     assert not printout.ran_no_test

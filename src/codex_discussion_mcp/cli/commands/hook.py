@@ -19,7 +19,7 @@ from codex_discussion_mcp.hooks.checkpoint import Work
 from codex_discussion_mcp.hooks.events import is_ours
 from codex_discussion_mcp.hooks.flags import HookOptions
 from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS, WAKE_STATUS
-from codex_discussion_mcp.hooks.messages import Review
+from codex_discussion_mcp.hooks.messages import StartReview
 from codex_discussion_mcp.hooks.outcome import ReviewOutcome
 from codex_discussion_mcp.hooks.runner import Hook
 from codex_discussion_mcp.util.errors import invalid
@@ -43,7 +43,7 @@ def main(settings: Settings, arguments: Namespace) -> int:
         print(printable(f"This hook has nothing to do for the event {name}."), file=sys.stderr)
         return 0
     options = HookOptions.of(arguments)
-    reviewer = _Reviewer(settings, options, time.monotonic() + options.timeout)
+    reviewer = _LazyReviewRunner(settings, options, time.monotonic() + options.timeout)
     answer = asyncio.run(Hook(host, event, options, reviewer).answer())
     if "wake" in answer:  # A background review wakes the agent, which gets the text on stderr.
         print(answer["wake"], file=sys.stderr, flush=True)
@@ -54,14 +54,14 @@ def main(settings: Settings, arguments: Namespace) -> int:
 
 
 @dataclass(frozen=True)
-class _Reviewer:
+class _LazyReviewRunner:
     """Runs a hook's reviews. Their code is slow to import, so it is loaded only when needed."""
 
     settings: Settings
     options: HookOptions
     deadline: float
 
-    async def review(self, review: Review, folder: Path, work: Work | None) -> ReviewOutcome:
+    async def review(self, review: StartReview, folder: Path, work: Work | None) -> ReviewOutcome:
         from codex_discussion_mcp.hooks.review import HookReview
 
         hook_review = HookReview(self.options, review, folder, work)

@@ -9,18 +9,18 @@ from pathlib import Path
 
 from codex_discussion_mcp import COMMAND, SERVER_NAME
 from codex_discussion_mcp.cli.install import launcher
-from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeError, render
+from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeEditError, render
 from codex_discussion_mcp.cli.install.entry import make_entry, merge, portable_entry
 from codex_discussion_mcp.cli.install.hooks import HookFile
 from codex_discussion_mcp.cli.install.hosts import Registration
 from codex_discussion_mcp.cli.install.survey import survey
-from codex_discussion_mcp.cli.install.trial import warnings_from_a_trial
+from codex_discussion_mcp.cli.install.trial import check_installed_entry
 from codex_discussion_mcp.git.command import Git, literal
 from codex_discussion_mcp.git.layout import root_of
 from codex_discussion_mcp.hooks.flags import given_flags
 from codex_discussion_mcp.hooks.hosts import HOOK_HOSTS
 from codex_discussion_mcp.util.errors import invalid
-from codex_discussion_mcp.util.paths import as_typed
+from codex_discussion_mcp.util.paths import command_for_hints
 from codex_discussion_mcp.util.settings import Settings
 from codex_discussion_mcp.util.wire import Json, printable
 
@@ -49,7 +49,7 @@ def main(settings: Settings, arguments: Namespace) -> int:
 
 def _uninstall_command(settings: Settings, registration: Registration, arguments: Namespace) -> str:
     """Return the command that undoes this install, to show to the user."""
-    words = [as_typed(), "uninstall", arguments.host]
+    words = [command_for_hints(), "uninstall", arguments.host]
     for kind in arguments.hook:
         words.append(f"--hook {kind}")
     if registration.project:
@@ -96,7 +96,7 @@ def _add_server(registration: Registration, entry: Json, arguments: Namespace, u
         old = config.get(host.table, registration.name, kind=dict)
         new = merge(host, old, entry)
         config.put(host.table, registration.name, new)
-    except UnsafeError as error:
+    except UnsafeEditError as error:
         print(f"{error} Add this entry by hand:", file=sys.stderr)
         print(shown, end="")
         return 1
@@ -107,7 +107,7 @@ def _add_server(registration: Registration, entry: Json, arguments: Namespace, u
     print(f"To undo it: {undo}", flush=True)
     # A project's file may come from a stranger, so a wrapper that was found in it is not run.
     entry_to_try = entry if registration.project else new
-    _warn(warnings_from_a_trial(host, entry_to_try, entry))
+    _warn(check_installed_entry(host, entry_to_try, entry))
     portable = {host.table: {registration.name: portable_entry(host, new)}}
     _warn_if_tracked(registration, file, render(portable, file.suffix))
     if arguments.host in HOOK_HOSTS:
@@ -140,7 +140,7 @@ def _add_hooks(
         command = _hook_command(hooks, registration, entry, defaults, flags)
         if not arguments.print:
             hooks.write({*hooks.installed(), *arguments.hook}, command)
-    except UnsafeError as error:
+    except UnsafeEditError as error:
         print(f"{error} Add these hooks by hand:", file=sys.stderr)
         print(_hooks_text(hooks, arguments.hook, command), end="")
         return 1
@@ -160,7 +160,7 @@ def _add_hooks(
             "with each review. --no-send-task prevents that."
         )
     print(f"To undo it: {undo}", flush=True)
-    _warn(warnings_from_a_trial(registration.host, entry, entry))
+    _warn(check_installed_entry(registration.host, entry, entry))
     arguments_to_share = portable_entry(registration.host, entry)["args"]
     portable_command = hooks.command([COMMAND, *arguments_to_share], written_flags, {})
     _warn_if_tracked(registration, hooks.path, _hooks_text(hooks, arguments.hook, portable_command))
@@ -177,7 +177,7 @@ def _update_hooks(hooks: HookFile, registration: Registration, entry: Json) -> N
         kinds = hooks.installed()
         if kinds:
             hooks.write(kinds, _hook_command(hooks, registration, entry, {}, {}))
-    except UnsafeError as error:
+    except UnsafeEditError as error:
         print(f"{error} Any hook of ours in it keeps its old options.", file=sys.stderr)
 
 
@@ -245,7 +245,7 @@ def _allow_in_claude(registration: Registration) -> int:
         allowed = config.get("permissions", "allow", kind=list)
         if rule not in allowed:
             config.put("permissions", "allow", [*allowed, rule])
-    except UnsafeError as error:
+    except UnsafeEditError as error:
         print(f'{error} Add "{rule}" to permissions.allow by hand.', file=sys.stderr)
         return 1
     print(f"Allowed the tools in {registration.claude_settings}.")

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from codex_discussion_mcp.hooks.pausing import pause, resume
-from codex_discussion_mcp.util.paths import as_typed
+from codex_discussion_mcp.util.paths import command_for_hints
 from codex_discussion_mcp.util.settings import Settings
 from codex_discussion_mcp.util.wire import printable
 
@@ -17,5 +17,5 @@ def main(settings: Settings, arguments: Namespace) -> int:
     pause(project, arguments.minutes)
     end = f"for {arguments.minutes:g} minutes" if arguments.minutes else "until you resume them"
     print(printable(f"The hooks are paused in {project} {end}."))
-    print(printable(f"To switch them on now: {as_typed()} resume"))
+    print(printable(f"To switch them on now: {command_for_hints()} resume"))
     return 0

@@ -19,7 +19,7 @@ from codex_discussion_mcp.cli.output.text import indented, review_text, why_not_
 from codex_discussion_mcp.cli.terminal import Terminal
 from codex_discussion_mcp.review.suite_outcome import NothingToSendError, SuiteOutcome
 from codex_discussion_mcp.util.errors import DiscussionError, invalid, reportable
-from codex_discussion_mcp.util.paths import as_typed
+from codex_discussion_mcp.util.paths import command_for_hints
 from codex_discussion_mcp.util.settings import Settings
 from codex_discussion_mcp.util.wire import Json, printable
 
@@ -70,13 +70,15 @@ async def _review(session: Terminal, arguments: Namespace) -> int:
     else:
         terminal.say_safely(review_text(result, result.review))
     terminal.tell_footnotes(result)
-    terminal.tell(f"Review again with: {as_typed()} review --discussion {result.discussion_id}")
+    terminal.tell(
+        f"Review again with: {command_for_hints()} review --discussion {result.discussion_id}"
+    )
     return exit_status(result.review, arguments.fail_on)
 
 
 def _next_commands(review: ReviewResult, discussion_id: str) -> dict[str, str]:
     """Return the commands that the user might run after this review, with their descriptions."""
-    program = as_typed()
+    program = command_for_hints()
     proven = [finding for finding in review.findings if finding.reaches("proven")]
     with_fix = " ".join(finding.id for finding in proven if finding.proof and finding.proof.fix)
     commands = {}

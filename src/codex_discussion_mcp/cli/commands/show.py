@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from codex_discussion_mcp.api import requests
-from codex_discussion_mcp.api.results import Entry, Listing, Whole
+from codex_discussion_mcp.api.results import Entry, Listing, WholeDiscussion
 from codex_discussion_mcp.cli import terminal
 from codex_discussion_mcp.cli.output.markdown import MarkdownWriter
 from codex_discussion_mcp.cli.output.text import facts_of
@@ -66,7 +66,9 @@ async def _show(session: Terminal, arguments: Namespace) -> int:
     whole = await session.api.whole(request)
     follows = arguments.follow and whole.about.status == "inProgress"
 
-    async def write_all(write: Callable[[str], object], *, is_for_a_person: bool = False) -> Whole:
+    async def write_all(
+        write: Callable[[str], object], *, is_for_a_person: bool = False
+    ) -> WholeDiscussion:
         """Pass the discussion to `write` as Markdown, and return its final state."""
         writer = MarkdownWriter(write, Path(whole.about.cwd), is_for_a_person)
         latest = whole

@@ -3,7 +3,7 @@
 import sys
 from argparse import Namespace
 
-from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeError
+from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeEditError
 from codex_discussion_mcp.cli.install.entry import is_ours
 from codex_discussion_mcp.cli.install.hooks import HookFile
 from codex_discussion_mcp.cli.install.hosts import Registration
@@ -34,7 +34,7 @@ def main(settings: Settings, arguments: Namespace) -> int:
         print(f"Removed from {registration.file}. Restart {registration.host.title}.")
         if arguments.host == "claude":
             _disallow_in_claude(registration)
-    except UnsafeError as error:
+    except UnsafeEditError as error:
         print(f"{error} Remove {registration.name!r} by hand.", file=sys.stderr)
         return 1
     return 0

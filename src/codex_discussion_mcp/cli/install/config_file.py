@@ -29,14 +29,14 @@ T = TypeVar("T", dict[str, Any], list[Any])
 Document = JsonDocument | TomlDocument
 
 
-class UnsafeError(Exception):
+class UnsafeEditError(Exception):
     """A file cannot be edited safely, so nothing was written. The message says why."""
 
 
 class ConfigFile:
     """A JSON or TOML file as it was when this object was made. A missing file counts as empty.
 
-    Make a new object after each edit. Any failure to read or write raises UnsafeError.
+    Make a new object after each edit. Any failure to read or write raises UnsafeEditError.
     """
 
     def __init__(self, path: Path) -> None:
@@ -86,9 +86,9 @@ class ConfigFile:
             else:
                 self._save(text)
 
-    def _wrong_type(self, keys: tuple[str, ...]) -> UnsafeError:
+    def _wrong_type(self, keys: tuple[str, ...]) -> UnsafeEditError:
         cause = f"{'.'.join(keys)}, or what holds it, has an unexpected type"
-        return UnsafeError(f"{self._shown_path} was left as it is: {cause}.")
+        return UnsafeEditError(f"{self._shown_path} was left as it is: {cause}.")
 
     def _edited(self, text: str, table: str, key: str, value: object) -> str:
         """Return the text with `table`.`key` set to `value`, or removed if `value` is None.
@@ -128,14 +128,14 @@ class ConfigFile:
 
     @contextmanager
     def _as_unsafe_error(self) -> Iterator[None]:
-        """Turn a failure to read, parse or write into an UnsafeError that names the file."""
+        """Turn a failure to read, parse or write into an UnsafeEditError that names the file."""
         try:
             yield
         except (OSError, ValueError, RecursionError) as error:
             cause = str(error)
             if isinstance(error, UnicodeError):
                 cause = f"it is not saved as UTF-8 ({error})"
-            raise UnsafeError(f"{self._shown_path} was left as it is: {cause}.") from None
+            raise UnsafeEditError(f"{self._shown_path} was left as it is: {cause}.") from None
 
 
 def render(data: Json, suffix: str) -> str:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from codex_discussion_mcp import COMMAND
 from codex_discussion_mcp.cli.install import launcher
-from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeError
+from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeEditError
 from codex_discussion_mcp.cli.install.hosts import Host
 from codex_discussion_mcp.codex.home import codex_home
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
@@ -156,7 +156,7 @@ def _providers() -> list[Json]:
     """Return the model providers that Codex's config.toml defines."""
     try:
         providers = ConfigFile(codex_home() / "config.toml").get("model_providers", kind=dict)
-    except UnsafeError:
+    except UnsafeEditError:
         return []  # A broken Codex config need not stop the install. `doctor` reports it.
     return [provider for provider in providers.values() if isinstance(provider, dict)]
 
@@ -195,13 +195,13 @@ _LAUNCHER = re.compile(r"uvx?|pipx|nix|python[\d.]*")
 def merge(host: Host, old: Json, new: Json) -> Json:
     """Return the `old` entry updated with the `new` one. `old` may be empty.
 
-    The user's wrapper, options, variables and timeouts are kept. Raise UnsafeError if the old
+    The user's wrapper, options, variables and timeouts are kept. Raise UnsafeEditError if the old
     entry cannot be understood.
     """
     old_env = old.get("env") or {}
     old_arguments = old.get("args") or []
     if not isinstance(old_env, dict) or not isinstance(old_arguments, list):
-        raise UnsafeError("The entry that is there has a malformed `env` or `args`.")
+        raise UnsafeEditError("The entry that is there has a malformed `env` or `args`.")
 
     merged = old | new
     for key in host.defaults:
@@ -282,14 +282,14 @@ def _split_command(words: list[str]) -> tuple[list[str], list[list[str]]]:
 def _wrapper(launch: list[str]) -> list[str]:
     """Return the words that the user has put before our program or launcher, such as `op run --`.
 
-    Raise UnsafeError if our options are inside one word, as in `sh -c "PROGRAM --deny-read x"`.
+    Raise UnsafeEditError if our options are inside one word, as in `sh -c "PROGRAM --deny-read x"`.
     They could not be merged, and would be lost.
     """
     names = [os.path.basename(word) for word in launch]
     names_our_program = any(_OUR_PROGRAM.fullmatch(name) for name in names)
     has_script = any(re.search(rf"{COMMAND}\S*\s+--", word) for word in launch)
     if has_script and not names_our_program:
-        raise UnsafeError("The entry that is there starts this server from a shell's script.")
+        raise UnsafeEditError("The entry that is there starts this server from a shell's script.")
     for index, name in enumerate(names):
         if _OUR_PROGRAM.fullmatch(name) or _LAUNCHER.fullmatch(name):
             return launch[:index]

@@ -16,13 +16,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeError
+from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeEditError
 from codex_discussion_mcp.cli.install.entry import is_ours
 from codex_discussion_mcp.cli.install.hosts import Registration
 from codex_discussion_mcp.hooks.flags import FLAGS, takes_a_value
 from codex_discussion_mcp.hooks.hosts import (
+    DEFAULT_REVIEW_SECONDS,
     HOOK_HOSTS,
-    OUR_SECONDS,
     PROMPT_SECONDS,
     SESSION_END,
     STOPPING_SECONDS,
@@ -72,7 +72,7 @@ class HookFile:
         host = self._host
         flags = self.flags_in(command)
         timeout = flags.get("--timeout", "").partition("=")[2]
-        review_seconds = float(timeout or OUR_SECONDS) + STOPPING_SECONDS
+        review_seconds = float(timeout or DEFAULT_REVIEW_SECONDS) + STOPPING_SECONDS
 
         groups: dict[str, list[Json]] = defaultdict(list)
         if kinds:
@@ -154,7 +154,7 @@ class HookFile:
             hook_index = max(i for i in range(len(words)) if words[i : i + 2] == subcommand)
         except ValueError:  # A quote is not closed, or the words are inside `sh -c '...'`.
             message = f"A hook in {self.path} starts this server from a shell's script."
-            raise UnsafeError(message) from None
+            raise UnsafeEditError(message) from None
         # The program is the first word that is not an assignment such as PATH=/bin.
         program_index = next(i for i, word in enumerate(words) if not re.match(r"\w+=", word))
 

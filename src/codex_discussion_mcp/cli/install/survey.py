@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from codex_discussion_mcp import COMPAT_NAME, SERVER_NAME
-from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeError
+from codex_discussion_mcp.cli.install.config_file import ConfigFile, UnsafeEditError
 from codex_discussion_mcp.cli.install.entry import is_ours
 from codex_discussion_mcp.cli.install.hooks import HookFile
 from codex_discussion_mcp.cli.install.hosts import Host, Registration, claude_home, known_hosts
@@ -52,7 +52,7 @@ def survey(host_name: str, project: Path) -> Survey:
         if host_name in HOOK_HOSTS:
             hook_files = [HookFile(scope, host_name) for scope in scopes]
             _survey_hooks(result, hook_files, host, project)
-    except UnsafeError as error:
+    except UnsafeEditError as error:
         result.found.append(f"a file that cannot be read ({error})")
     return result
 

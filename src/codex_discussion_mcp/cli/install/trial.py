@@ -24,7 +24,7 @@ TIMEOUT_SECONDS = 60
 _DESKTOP_VARIABLES = ("HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "LANG")
 
 
-def warnings_from_a_trial(host: Host, entry: Json, terminals_entry: Json) -> list[str]:
+def check_installed_entry(host: Host, entry: Json, terminals_entry: Json) -> list[str]:
     """Start a server from each entry, and return a warning for each way in which they differ.
 
     `entry` runs as the host would run it. `terminals_entry` has only the options of this

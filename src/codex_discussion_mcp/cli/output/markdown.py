@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
 
-from codex_discussion_mcp.api.results import Chunk, Judged, ReviewResult, Whole, WholeTurn
+from codex_discussion_mcp.api.results import Chunk, Judged, ReviewResult, WholeDiscussion, WholeTurn
 from codex_discussion_mcp.cli.output.inert import LINE_END, inert
 from codex_discussion_mcp.cli.output.local_paths import without_local_paths
 from codex_discussion_mcp.cli.output.text import summary_lines
@@ -51,7 +51,7 @@ class MarkdownWriter:
         # The key of the message at the very end of the output, which can still be continued.
         self._open_message: tuple[str, str] | None = None
 
-    def begin(self, whole: Whole) -> None:
+    def begin(self, whole: WholeDiscussion) -> None:
         """Write the title, and the conclusion and the latest review's verdict if there are any."""
         about = whole.about
         self._write(f"# Discussion {about.discussion_id}")
@@ -76,7 +76,7 @@ class MarkdownWriter:
             for block in _results(turn, self._escape):
                 self._block(block)
 
-    def end(self, whole: Whole) -> None:
+    def end(self, whole: WholeDiscussion) -> None:
         if whole.about.status == "inProgress":
             self._block("**The turn is still running.**")
         self._write("\n")

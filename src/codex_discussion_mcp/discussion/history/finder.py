@@ -484,7 +484,7 @@ def _size_of(turn: Turn) -> int:
     """Return roughly how many characters a turn holds in memory."""
     details = turn.details
     size = turn.transcript.size + len(details.patch or "") + len(details.position or "")
-    return size + sum(row.size for row in details.handlers_rows.values())
+    return size + sum(row.size for row in details.handler_rows.values())
 
 
 def _take_ending_from(stored: Turn, recorded: Turn) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from codex_discussion_mcp.codex.events import Command, Item, ItemKind
 from codex_discussion_mcp.codex.values import RateLimits, Thread
-from codex_discussion_mcp.discussion.turn.citations import Checked
+from codex_discussion_mcp.discussion.turn.citations import CitationReport
 from codex_discussion_mcp.discussion.turn.conclusion import Conclusion
 from codex_discussion_mcp.discussion.turn.details import Details, PositionState
 from codex_discussion_mcp.discussion.turn.selection import Selection
@@ -51,7 +51,7 @@ class TurnRow(Row):
     interim_count: int
     has_messages: bool  # If False, the turn has no `MessageRow`s: read them from Codex's store.
     branch: str | None
-    citations: Checked | None
+    citations: CitationReport | None
     folders: list[str]
     position_state: PositionState | None
     second_turn: str | None
@@ -143,7 +143,7 @@ def rows_of(turn: Turn, *, is_final: bool) -> tuple[TurnRow, list[Row]]:
         rows.append(ConclusionRow(turn.id, details.conclusion))
     if details.readings:
         rows.append(ReadingsRow(turn.id, details.readings))
-    rows += details.handlers_rows.values()
+    rows += details.handler_rows.values()
     return _turn_row(turn, is_final=is_final, has_messages=has_messages), rows
 
 
@@ -244,7 +244,7 @@ def turn_of(thread: Thread, row: TurnRow, others: Iterable[Row]) -> Turn:
             case ReadingsRow():
                 details.readings = other.files
             case _:
-                details.handlers_rows[other.table] = other
+                details.handler_rows[other.table] = other
     message_rows.sort(key=lambda message_row: message_row.number)
     messages = [_message_of(message_row) for message_row in message_rows]
     turn.transcript.restore(messages, row.interim_count)

@@ -6,6 +6,6 @@ from codex_discussion_mcp.util.values import Value
 
 
 @dataclass(frozen=True, kw_only=True)
-class Checked(Value):
+class CitationReport(Value):
     broken: list[str] = field(default_factory=list)  # Citations of a missing file or line.
     timed_out: bool = False  # The check did not finish, so `broken` may be incomplete.

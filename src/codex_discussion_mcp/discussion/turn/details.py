@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from codex_discussion_mcp.discussion.turn.citations import Checked
+from codex_discussion_mcp.discussion.turn.citations import CitationReport
 from codex_discussion_mcp.discussion.turn.conclusion import Conclusion
 from codex_discussion_mcp.privacy.rules import PinnedPolicy
 from codex_discussion_mcp.store.rows import Row
@@ -19,7 +19,7 @@ class Details:
 
     branch: str | None = None  # The project's git branch when the turn began.
     head: str | None = None  # The project's HEAD commit when the turn began.
-    citations: Checked | None = None
+    citations: CitationReport | None = None
     # A fingerprint of each file that Codex has read up to this turn, by absolute path.
     # See `discussion/readings.py`.
     readings: dict[str, str] = field(default_factory=dict)
@@ -42,7 +42,7 @@ class Details:
 
     # Rows that another package's `TurnHandler` stores with the turn, by table name. An example is
     # a review's findings.
-    handlers_rows: dict[str, Row] = field(default_factory=dict)
+    handler_rows: dict[str, Row] = field(default_factory=dict)
 
     # Set on a turn that judges another discussion. See `discussion/judge.py`.
     is_judge: bool = False

@@ -14,10 +14,10 @@ def finish_after_crash(turn: Turn) -> None:
     details = turn.details
     # In these kinds of turn the server has work to do after Codex has answered. Such a turn is
     # unfinished even if Codex stored it as completed.
-    if details.handlers_rows or details.has_copy or details.position_state or details.is_judge:
+    if details.handler_rows or details.has_copy or details.position_state or details.is_judge:
         turn.outcome = turn.outcome or UNRECORDED
     warn_of_unsent_position(turn)
-    if details.has_copy and not details.handlers_rows:
+    if details.has_copy and not details.handler_rows:
         warn_of_missing_patch(turn)
 
 

@@ -277,7 +277,7 @@ class Turn(Observable):
         self.outcome = outcome
         self.codex_end = self.codex_end or outcome
         if outcome.status == "completed":
-            self.warn(self.transcript.gap(), self._error_warning)
+            self.warn(self.transcript.missing_answer_warning(), self._error_warning)
         else:
             self.transcript.restore_withdrawn()
         self.warn(*self.usage.warnings())

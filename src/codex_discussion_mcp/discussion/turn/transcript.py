@@ -105,7 +105,7 @@ class Transcript:
         text = "\n\n".join(part.text for part in parts)
         return Message(Item(f"{parts[0].id}:joined", "answer", text), parts[-1].complete)
 
-    def gap(self) -> str | None:
+    def missing_answer_warning(self) -> str | None:
         """Return a warning if a completed turn's answer is missing, cut off or ignores a steer."""
         answers = self.answers
         if not answers:
@@ -125,7 +125,7 @@ class Transcript:
         return any(message.role != "user" for message in self._messages.values())
 
     @property
-    def ran_in_a_mode(self) -> bool:
+    def ran_in_review_mode(self) -> bool:
         """Whether the turn ran in Codex's built-in review mode, as reviews of release 0.1 did."""
         return any(message.kind == "mode" for message in self._messages.values())
 

@@ -70,7 +70,7 @@ async def changes_since(
 
     def find_changed() -> list[str]:
         names = filter(is_wanted, changed_names(then, new.files))
-        return [name for name in names if not snapshot.access.hides_file(name)]
+        return [name for name in names if not snapshot.access.hides_versions_of(name)]
 
     def blobs_of(name: str) -> list[str]:
         return [object_id(files[name]) for files in (then, new.files) if name in files]

@@ -132,7 +132,7 @@ class _Classifier:
         for name in filter(is_wanted, names):
             if is_within(name, opaque) or is_within(name, generated):
                 continue
-            if snapshot.access.hides_file(name):
+            if snapshot.access.hides_versions_of(name):
                 by_change = self._is_hidden_by_change(name, link_targets)
                 self._drop(name, "hidden", is_hidden_by_change=by_change)
             elif snapshot.settings.skips(name):

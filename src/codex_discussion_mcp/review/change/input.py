@@ -32,7 +32,7 @@ from codex_discussion_mcp.review.findings import Finding
 from codex_discussion_mcp.review.input import ReviewInput, source_lines
 from codex_discussion_mcp.review.metadata import ChangeOutline
 from codex_discussion_mcp.review.parts import MAX_PARTS, PART_BYTES
-from codex_discussion_mcp.review.passed import Passed
+from codex_discussion_mcp.review.passed import ReviewedChange
 from codex_discussion_mcp.review.target import Target
 from codex_discussion_mcp.sandbox.copies import without_copies
 from codex_discussion_mcp.util.conditions import together
@@ -105,13 +105,13 @@ class ChangeInput(ReviewInput):
                 return True
         return False
 
-    def passed(self, worst_priority: int, test_command: str | None) -> Passed:
+    def passed(self, worst_priority: int, test_command: str | None) -> ReviewedChange:
         """Return the record that tells the stop hook that these files have been reviewed."""
         old = self.snapshot.old.files
         new = self.snapshot.new.files
         renamed_from = [self._name_of(diff.old_name) for diff in self.diffs if diff.old_name]
         files = {name: [old.get(name), new.get(name)] for name in self.sent_names + renamed_from}
-        return Passed(self.old_side, files, worst_priority, test_command)
+        return ReviewedChange(self.old_side, files, worst_priority, test_command)
 
     async def has_place(self, path: str, line: int) -> bool:
         file = await self._file(self._name_of(path))
@@ -136,7 +136,7 @@ class ChangeInput(ReviewInput):
             # A notebook is left out as "generated" if only its outputs differ. Its sources are then
             # the same as on the old side, so nothing is withheld.
             reasons.discard("generated")
-        return not reasons and not self.snapshot.access.hides_file(name)
+        return not reasons and not self.snapshot.access.hides_versions_of(name)
 
     def _name_of(self, written: str) -> str:
         """Return the path from the repository's root that a model means by `written`.

@@ -69,7 +69,7 @@ def other_rules(snapshot: Snapshot, changed: Iterable[str]) -> list[str]:
     for prefix in prefixes:
         for file_name in OTHER_RULE_FILES:
             name = prefix + file_name
-            if name in snapshot.old.files and not snapshot.access.hides_file(name):
+            if name in snapshot.old.files and not snapshot.access.hides_versions_of(name):
                 names.append(name)
     return names
 

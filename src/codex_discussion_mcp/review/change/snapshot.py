@@ -69,7 +69,7 @@ class Snapshot:
 
     def hides_itself(self, name: str) -> bool:
         """Whether this hidden file would be visible without the change."""
-        return name in self.newly_encrypted or not self.access_before.hides_file(name)
+        return name in self.newly_encrypted or not self.access_before.hides_versions_of(name)
 
     def differs(self, name: str) -> bool:
         """Whether the change adds, edits or deletes this file."""
@@ -110,11 +110,11 @@ async def take_snapshot(
     # A file that git encrypts on the old side stays hidden, even if that attribute is gone on disk.
     encrypted = await encrypted_in(old, reader.store, old.files)
     for name in sorted(encrypted):
-        if not access.hides_file(name):
+        if not access.hides_versions_of(name):
             lines.append(Line(ENCRYPTED, str(access.root / name), "git's attributes"))
     if not set(lines) <= set(access.policy.lines):
         access = await apply_policy(lambda on_disk: [*on_disk, *lines])
-        reader = replace(reader, may_store=lambda name: not access.hides_file(name))
+        reader = replace(reader, may_store=lambda name: not access.hides_versions_of(name))
 
     if not new:
         new = await reader.read(WORKING_TREE)
@@ -181,7 +181,9 @@ def _copy_hook_objects(own_work: OwnWork, store: ObjectStore, access: ReadAccess
     Hidden files are not copied, since commands in a scratch copy can read `store`.
     """
     entries = [*own_work.old.items(), *own_work.new.items(), *own_work.old_for_tests.items()]
-    ids = {object_id(entry) for name, entry in entries if entry and not access.hides_file(name)}
+    ids = {
+        object_id(entry) for name, entry in entries if entry and not access.hides_versions_of(name)
+    }
     store.copy_from(ObjectStore(own_work.git_folder), ids)
 
 
@@ -230,7 +232,7 @@ async def content_in(
         entry = state.files.get(name)
         if not entry or name in state.unstored:
             return None
-        if access and access.hides_file(name):
+        if access and access.hides_versions_of(name):
             return None
         content = await store.content(entry, MAX_STORED_BYTES)
         if not entry.startswith(LINK_MODE):

@@ -60,7 +60,7 @@ def with_tests(
         ledger = ledger.updating(earlier)
     new_cases = replay.new_cases if replay else {}
     # None means that there is nothing to report. An empty list is a failure with no test named.
-    names = ledger.undismissed(tests, new_cases)
+    names = ledger.broken_tests_to_report(tests, new_cases)
 
     # If the runner names no test, a new failure looks just like a dismissed one. The stop hook
     # reviews only new work, so its reviews report such a failure despite the dismissal.

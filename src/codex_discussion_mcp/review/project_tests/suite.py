@@ -233,7 +233,7 @@ class Suite:
             return Recheck(status="inconclusive", reason=reason, output=run.output)
         return Recheck(status="passes", output=run.output)
 
-    async def harm_of_fix(self, proof: Proof) -> str | None:
+    async def caveat_if_fix_breaks_tests(self, proof: Proof) -> str | None:
         """Run the tests with a proof's diffs applied. Return a caveat unless they still pass."""
         test = parse_diff(proof.test)
         fix = parse_diff(proof.fix)

@@ -61,7 +61,7 @@ class RunHints:
         text = f"{output}\n{changed_tests}"
         needed = []
         for name in self.changed:
-            if self.access.hides_file(name) and is_named(os.path.basename(name), text):
+            if self.access.hides_versions_of(name) and is_named(os.path.basename(name), text):
                 needed.append(name)
         needed = list(dict.fromkeys([*needed, *self.hidden_files(output)]))
         if needed:

@@ -9,7 +9,7 @@ import shlex
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from codex_discussion_mcp.review.runs.runners import RUNNERS, RunnerFormat, own_name
+from codex_discussion_mcp.review.runs.runners import RUNNERS, RunnerFormat, name_in_source
 
 MAX_NAME_CHARACTERS = 200
 MAX_FAILURE_CHARACTERS = 1200
@@ -58,7 +58,7 @@ class Printout:
         """Return the longest failure report of each of the first ten tests, or else its name."""
         texts = []
         for test in tests[:10]:
-            word = re.compile(rf"(?<!\w){re.escape(own_name(test))}(?!\w)")
+            word = re.compile(rf"(?<!\w){re.escape(name_in_source(test))}(?!\w)")
             reports = [text for heading, text in self.failures.items() if word.search(heading)]
             texts.append(max(reports, key=len, default=test))
         return "\n\n".join(dict.fromkeys(texts))

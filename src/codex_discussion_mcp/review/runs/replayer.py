@@ -162,7 +162,7 @@ class SandboxReplayer:
         existing = sorted(set(names) & state.files.keys())
         readable = []
         for name in existing:
-            if name not in state.unstored and not access.hides_file(name):
+            if name not in state.unstored and not access.hides_versions_of(name):
                 readable.append(name)
 
         sizes = await store.sizes(object_id(state.files[name]) for name in readable)

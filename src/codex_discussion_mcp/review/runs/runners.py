@@ -68,7 +68,7 @@ class RunnerFormat:
     leave_out: Callable[[list[str]], list[str]] | None = None
 
 
-def own_name(test: str) -> str:
+def name_in_source(test: str) -> str:
     """Return the part of a test's id that appears in its source file.
 
     For "tests/test_pages.py::Pages::test_last", that is "test_last".
@@ -102,14 +102,14 @@ def _leave_out_in_pytest(tests: list[str]) -> list[str]:
             arguments += ["--ignore", test]
         else:
             # With -rs and the like, pytest does not print a test's file, so select it by name.
-            keyword_terms.append(f"not {own_name(test)}")
+            keyword_terms.append(f"not {name_in_source(test)}")
     if keyword_terms:
         arguments += ["-k", " and ".join(keyword_terms)]
     return arguments
 
 
 def _any_title_of(tests: list[str]) -> str:
-    return _any_of([own_name(test) for test in tests])
+    return _any_of([name_in_source(test) for test in tests])
 
 
 def _leave_out_in_jest(tests: list[str]) -> list[str]:

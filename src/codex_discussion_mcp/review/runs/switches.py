@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from codex_discussion_mcp.review.runs.runners import own_name
+from codex_discussion_mcp.review.runs.runners import name_in_source
 from codex_discussion_mcp.util.ecosystems import TEST_SWITCHES
 
 # The start of a comment line: "#", "//", "/*", "* " or "-- ". Rust's "#[ignore]" is not a comment.
@@ -105,7 +105,7 @@ def files_declaring(test: str, texts: Mapping[str, str]) -> list[str]:
     If the id begins with the path of one of the files, only that file is searched. An id can also
     be just a file's name, as when a whole test file fails to load.
     """
-    test_name = own_name(test)
+    test_name = name_in_source(test)
     path = re.split("::| > ", test)[0]
     files_at_path = [name for name in texts if f"/{name}".endswith(f"/{path}")]
     declaring = []
@@ -117,7 +117,7 @@ def files_declaring(test: str, texts: Mapping[str, str]) -> list[str]:
 
 def _declaration_of(test: str, text: str) -> int | None:
     """Return the index of the first line that names the test and is not a comment, or None."""
-    test_name = own_name(test)
+    test_name = name_in_source(test)
     if test_name not in text:
         return None
     whole_word = re.compile(rf"(?<!\w){re.escape(test_name)}(?!\w)")

@@ -404,7 +404,7 @@ class Codex:
         return texts
 
     async def mark(self, thread_id: str, turn: StoredTurn) -> str:
-        """Return the `mark` that `start_turn` stored with a turn, if we started that turn."""
+        """Return the `mark` that `start_turn` stored with a turn, or "" if there is none."""
         params = {"threadId": thread_id, "turnId": turn.part_ids[0], "limit": 2}
         page = await self._call(Page[Json], "thread/items/list", params)
         for entry in page.data:

@@ -27,7 +27,7 @@ ItemKind = Literal[
     "question",
     "command",
     "mode",  # Marks a turn that ran in Codex's own review mode. The item has no text.
-    "note",  # A search, a plan or a look at an image.
+    "note",  # Any other activity, such as a web search, a plan or a call of one of our tools.
 ]
 MAX_UNQUOTED_CHARACTERS = 10_000  # `shlex` gets only this much of a command, as it is slow on more.
 PROGRESS_BYTES = 200  # The longest line that describes a command or a note.

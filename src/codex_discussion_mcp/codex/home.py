@@ -19,8 +19,8 @@ from codex_discussion_mcp.util.system import system
 from codex_discussion_mcp.util.wire import MALFORMED, file_text
 
 # The feature that selects Codex's old sandbox, which cannot deny reads. The feature is deprecated,
-# and Codex exits or warns when it is given one that it has dropped. We therefore switch it off only
-# if a config file has switched it on.
+# and Codex exits or warns when it is told of a feature that it no longer has. We therefore switch
+# this one off only if a config file has switched it on.
 LEGACY_SANDBOX = "use_legacy_landlock"
 _SYSTEM_FOLDER = Path("/etc/codex")
 

@@ -66,16 +66,16 @@ class Permissions:
         return {"filesystem": filesystem, "workspace_roots": dict.fromkeys(roots, True)}
 
     @contextmanager
-    def as_arguments(self, in_clear: Mapping[str, str]) -> Iterator[list[str]]:
+    def as_arguments(self, inner_variables: Mapping[str, str]) -> Iterator[list[str]]:
         """Yield the arguments that make Codex run a command under these permissions.
 
-        Append the command to the arguments, and run it within the block. The variables `in_clear`
-        are written to a temporary config file. The caller must put the rest of `self.variables`
-        into the environment of the `codex sandbox` process.
+        Append the command to the arguments, and run it within the block. `inner_variables` are set
+        only inside the sandbox, through a temporary config file. The caller must put the rest of
+        `self.variables` into the environment of the `codex sandbox` process.
         """
         profile = _profile_name()
         policy = environment_policy(self.variables)
-        policy |= {"inherit": "all", "set": in_clear, "ignore_default_excludes": True}
+        policy |= {"inherit": "all", "set": inner_variables, "ignore_default_excludes": True}
         features = {LEGACY_SANDBOX: False} if chooses_legacy_sandbox() else {}
         cwd = self.writable or Path("/")
         settings = {
@@ -110,6 +110,7 @@ class Isolation:
         Codex stores few of them with the thread, so all are sent each time.
         """
         # A thread that may run no command still gets a profile, which denies every path.
+        # SHLVL is the one variable that `privacy/environment.py` always sets.
         permissions = self.permissions or Permissions({":root": "deny"}, {"SHLVL": "2"})
         overrides = {
             "default_permissions": self.profile,

@@ -21,7 +21,8 @@ SUBCOMMAND = "app-server"
 DEFAULT_ARGUMENTS = (SUBCOMMAND, "--disable", "plugins", "--disable", "apps", "--disable", "hooks")
 
 # The prefixes of environment variables that Codex must not get. The first two cover the credentials
-# of the agent that started this server. The last would store our threads under another client name.
+# of the agent that started this server. With the last variable set, Codex would store our threads
+# under another client name.
 _WITHHELD = ("CLAUDE_CODE_", "ANTHROPIC_", "CODEX_INTERNAL_ORIGINATOR_OVERRIDE")
 
 

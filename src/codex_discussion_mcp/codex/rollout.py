@@ -88,10 +88,10 @@ def _refused_paths_in(output: str) -> Iterator[str]:
 
 
 def messages_in(rollout: Path | None) -> Iterator[str]:
-    """Yield the text of the user's and the model's messages. Raise OSError if there is no file.
+    """Yield the text of the user's and the model's messages.
 
     A search reads the messages here, because asking Codex for those of every thread would take
-    minutes.
+    minutes. Raise OSError if the file is missing, or is compressed (`.jsonl.zst`).
     """
     if not rollout or rollout.suffix != ".jsonl":
         raise FileNotFoundError(rollout)

@@ -312,7 +312,7 @@ class ThreadOverrides(Value):
     developer_instructions: str | None = None
     base_instructions: str | None = None
     config: Json = field(default_factory=dict)
-    # Several processes add turns to the thread, as hooks do. None may keep it locked while idle.
+    # Several processes add turns to the thread, as hooks do, so an idle one must not keep its lock.
     is_shared: bool = False
     # The thread began as a review, or as a judge, which concludes another discussion.
     is_reviewer: bool = False

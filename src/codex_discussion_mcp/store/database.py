@@ -212,7 +212,7 @@ class _Connection:
 
 
 def create_private(path: Path) -> int:
-    """Open a file, and return its descriptor. Create it and its folder for this user only."""
+    """Open a file, and return its descriptor. A missing file or folder is created as private."""
     path.parent.mkdir(mode=0o700, exist_ok=True)
     return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
 

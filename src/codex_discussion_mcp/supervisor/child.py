@@ -234,7 +234,6 @@ class Child(Observable, asyncio.SubprocessProtocol):
             self._stdin.write(data)
 
     def _on_notification(self, method: str, params: Json) -> None:
-        # Without its executor Codex would go on with the turn, and tell only the model.
         # Ignore Codex once the loss of its executor is ending the child. Codex would tell only the
         # model of that loss, and go on with the turn as if nothing had failed.
         if self._reason and self._executor and self._reason is self._executor.loss:

@@ -92,7 +92,10 @@ class Pool(Observable):
                 await child.gone()
 
     def warm_up(self) -> None:
-        """Start a spare if there is none, unless the login is in the keyring or about to expire."""
+        """Start a spare if there is none, unless the login is in the keyring or about to expire.
+
+        With a login in the keyring, a spare would never be used: see `Child.is_current`.
+        """
         if self._has_spare() or self._is_closed:
             return
         if self._login.is_in_keyring or self._login.is_due():

@@ -70,7 +70,7 @@ async def run_program(
     None, that pipe stays open, so that the program can tell from its closing that we are gone.
 
     Pass a `tree` for untrusted code. The limits in `bounds.py` then apply too. `command` must put a
-    marker of that tree into the environment, so that any daemons can be found and killed.
+    value from `tree.new_marker` into the environment, so that any daemons can be found and killed.
     """
     transport, collector = await asyncio.get_running_loop().subprocess_exec(
         lambda: _Collector(max_bytes), *command, cwd=cwd, env=env, start_new_session=True

@@ -31,8 +31,9 @@ from codex_discussion_mcp.util.paths import copies_folder
 
 T = TypeVar("T")
 
-RESERVE_BYTES = 2**30  # The space to leave free. On a small disk, a tenth of its size is enough.
-# The free space that a thread's folder needs: enough for the git index of a very large repository.
+RESERVE_BYTES = 2**30  # The space to leave free, or a tenth of the disk if that is less.
+# The free space that `folder_for_a_thread` needs. `privacy/git_wrapper.py` keeps a git index there,
+# and this is enough for that of a very large repository.
 THREAD_FOLDER_BYTES = 2**25
 POLL_SECONDS = 0.1
 # A shell script that removes the folder $0. If the model has made parts of the folder read-only,
@@ -183,7 +184,7 @@ def watching_growth(folder: Path) -> AbstractAsyncContextManager[None]:
 
 
 async def in_thread(work: Callable[[threading.Event], T]) -> T:
-    """Run `work` in a thread, and return its result.
+    """Run `work` in a worker thread, and return its result.
 
     If the caller is cancelled, this sets the event that `work` was given, and waits for `work` to
     return. The thread therefore never writes to a folder that is being removed.

@@ -16,7 +16,8 @@ from codex_discussion_mcp.masking.values import MIN_CHARACTERS, ValueIndex
 
 MASKED_WARNING = "Keys were masked in what Codex was sent"
 CONTEXT_CHARACTERS = 8192  # How far back a stream looks for the BEGIN line of a key.
-# A stream holds back its last word. Of a word over twice this long, only this much is held.
+# A stream holds back its last word. If that word grows to over twice this length, the stream keeps
+# this many characters of its end, and passes the rest on.
 MAX_HELD_CHARACTERS = 4 * MAX_SECRET_CHARACTERS
 
 # Characters that can split a secret and still leave it readable: a terminal's colour codes, such as

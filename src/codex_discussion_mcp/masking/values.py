@@ -19,8 +19,9 @@ from codex_discussion_mcp.masking.spans import MAX_SECRET_CHARACTERS, Span, look
 from codex_discussion_mcp.util.wire import shared_length
 
 KIND = "secret value"
-MIN_CHARACTERS = 8
-MIN_WORD_CHARACTERS = 12  # A shorter word, such as "postgres", is all over a project.
+MIN_CHARACTERS = 8  # A shorter value is never masked.
+# A plain word has to be this long, since a shorter one like "postgres" also occurs in normal code.
+MIN_WORD_CHARACTERS = 12
 MIN_TRUNCATED_CHARACTERS = 12  # A truncated random value is masked if this much of it is left.
 
 # An assignment to a name with a word like "password" in it. For example, `DB_PASSWORD=value`,

@@ -72,9 +72,9 @@ async def apply_policy(
 ) -> ReadAccess:
     """Return all that Codex may see in `project`. Raise INVALID_POLICY if the policy is unusable.
 
-    `edit` can change the policy's lines after they are read, as a review does to add those from
-    before the change. `folders` are the further folders that the caller has asked Codex to read, in
-    this turn or an earlier one.
+    `edit` can change the policy's lines after they are read, for example to add the lines that a
+    reviewed branch has removed. `folders` are the further folders that the caller has asked Codex
+    to read, in this turn or an earlier one.
     """
     repository_root = root_of(project)
     root = repository_root or project

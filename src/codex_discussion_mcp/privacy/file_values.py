@@ -14,9 +14,8 @@ from codex_discussion_mcp.util.paths import open_plainly
 from codex_discussion_mcp.util.secret_names import is_secret_path
 from codex_discussion_mcp.util.wire import SNIFFED_BYTES, file_text, is_binary
 
-MAX_SECRET_FILE_BYTES = (
-    16 * 2**20
-)  # The limit for a file that is named like a secret, as `.env` is.
+# The limit for a file that is named like a secret, as `.env` is.
+MAX_SECRET_FILE_BYTES = 16 * 2**20
 # The limit for other hidden files is lower, since the user may hide any amount of plain data.
 MAX_OTHER_FILE_BYTES = 2**16
 MAX_ENTRIES_IN_A_FOLDER = 200

@@ -3,7 +3,7 @@
 The wrapper is a shell script that comes first on the commands' PATH. In each checkout that Codex
 can read, it points the real git at a sanitised git folder. That folder stands in for `.git`: it has
 the same history, but a config without credentials, and stubs in place of hidden files (see
-`git/sanitised.py`). Anywhere else, as in a scratch copy, the script runs git unchanged.
+`git/sanitised.py`). Anywhere else, as in a throw-away copy, the script runs git unchanged.
 """
 
 import asyncio
@@ -139,7 +139,7 @@ class GitWrapper:
         filesystem = dict(permissions.filesystem)
         variables = NO_CONFIG | dict(permissions.variables)
         variables["PATH"] = f"{self._folder / 'bin'}:{variables['PATH']}"
-        # A thread with a scratch copy of the project already has its own git config and TMPDIR.
+        # A thread with a throw-away copy of the project already has its own git config and TMPDIR.
         if "CODEX_DISCUSSION_COPY" not in variables:
             variables["GIT_CONFIG_GLOBAL"] = os.devnull
             variables["TMPDIR"] = str(self._folder / "tmp")  # pnpm does not start without one.
@@ -171,6 +171,7 @@ class GitWrapper:
         """Write a sanitised git folder, whose index tells git to skip what it cannot read."""
         await asyncio.to_thread(self._write_files, repository, secrets.replacements, folder)
         git = repository.git.with_variables(GIT_DIR=folder, GIT_INDEX_FILE=folder / "index")
+        # Make the hidden files look unchanged from HEAD, so that git never opens them.
         await mask(git, secrets.unreadable, secrets.in_head)
         for name in self._unreadable_submodules(repository):
             # Git cannot mark a submodule that is hidden or has a merge conflict.

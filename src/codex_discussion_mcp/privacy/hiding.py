@@ -69,10 +69,11 @@ class HiddenFinder:
         hidden = secrets | denied | self._without_allowed(stores)
         # A plain path is hidden even if it does not exist, since it may be created later.
         hidden |= {rule.folder for rule in self.rules if not rule.glob}
-        # Codex's login is hidden even if it does not exist. A command that the user has allowed in
-        # Codex's rules runs outside the sandbox, unless the profile denies at least one path
-        # (openai/codex#23943).
+        # Codex's login file is hidden even if it does not exist, so that the profile always denies
+        # at least one path. With no denial, a command that the user has allowed in Codex's rules
+        # would run outside the sandbox (openai/codex#23943).
         hidden.add(Path(os.path.realpath(self.codex_home / "auth.json")))
+        # This server's own data: its database, and the hooks' copies of uncommitted files.
         hidden.add(Path(os.path.realpath(store_folder(self.codex_home))))
         hidden |= resolved([hooks_folder()])
         identities, hard_links = await asyncio.to_thread(_find_hard_links, hidden, self.root)

@@ -35,7 +35,9 @@ from codex_discussion_mcp.util.wire import file_text
 # - "disk": everything.
 Scope = Literal["project", "named", "disk"]
 SCOPES: tuple[Scope, ...] = ("project", "named", "disk")  # The narrowest is first.
-SWITCHES = ("commands", "web_search", "scratch")  # Each is on unless a line says `false`.
+# Features that are on unless a line says `false`. "scratch" is running code in throw-away copies of
+# the project.
+SWITCHES = ("commands", "web_search", "scratch")
 
 # Python's TOML parser needs time and memory that grow with the square of a dotted key's length.
 MAX_FILE_BYTES = 64 * 2**10
@@ -196,6 +198,7 @@ def with_users_models(config: Config) -> Config:
     return replace(
         config,
         model=default or config.model,
+        # The user's default is for reviews too, so Codex's own model for reviews is dropped.
         review_model=None if default else config.review_model,
         model_reasoning_effort=values.get("models.effort") or config.model_reasoning_effort,
         extra_models=values.get("models.extra", []),

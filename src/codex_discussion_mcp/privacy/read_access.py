@@ -40,11 +40,11 @@ class ReadAccess:
     folders: tuple[Path, ...] = ()  # The further folders that the caller has named.
     checkouts: tuple[Path, ...] = ()  # The git checkouts in the folders that Codex works in.
     committed: frozenset[Path] = frozenset()  # Files named like secrets, but committed and visible.
-    # Settings files with a credential that only the user's own test command can read.
+    # Settings files with a credential. They are hidden, except from the user's test command.
     private_settings: frozenset[Path] = frozenset()
     # Settings files with a credential that commands can read. The credential is masked in output.
     masked_settings: frozenset[Path] = frozenset()
-    is_for_users_tests: bool = False
+    is_for_users_tests: bool = False  # Set by `for_users_tests`.
     # The device and inode of each hidden file that has hard links.
     linked: frozenset[tuple[int, int]] = frozenset()
     warnings: tuple[str, ...] = ()

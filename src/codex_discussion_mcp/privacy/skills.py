@@ -1,7 +1,7 @@
 """Finds a project's skills, which are SKILL.md files with instructions for the model.
 
-Codex cannot be asked for these. It is started with no access to a local execution environment, and
-then lists only the user's own skills.
+Codex's own `skills/list` leaves a project's skills out, because this server starts Codex with no
+local execution environment (see `gate/__init__.py`).
 """
 
 import os

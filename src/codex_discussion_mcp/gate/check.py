@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from codex_discussion_mcp import MARKER_VARIABLE, __version__
+from codex_discussion_mcp import COMMAND, MARKER_VARIABLE, __version__
 from codex_discussion_mcp.codex import events
 from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.home import settings_files
@@ -54,11 +54,17 @@ async def try_a_command(child: Child, project: Path, isolation: Isolation) -> No
         raise CommandsFailError(f"{NOT_CONNECTED} {failed_turn(turn.error)}")
     result = model.result or ""
     if CANARY_PREFIX + random_part in result:
-        raise CommandsFailError("this Codex would send their output to the model unmasked.")
+        raise CommandsFailError(
+            "this version of Codex would send secrets in their output to the model unmasked. "
+            f"Update {COMMAND}."
+        )
     if f"[masked {CANARY_KIND}]" not in result:
         _, _, after_header = result.partition("Output:\n")
         output = without_noise(after_header or result)
-        raise CommandsFailError(f"a trial command gave {one_line(output, 300)!r}.")
+        raise CommandsFailError(
+            f"a trial command gave {one_line(output, 300)!r} instead of the expected output. "
+            f"If you have updated Codex, update {COMMAND} too."
+        )
 
 
 def _with_stand_in_provider(isolation: Isolation, url: str) -> Isolation:
@@ -84,7 +90,10 @@ async def _run_trial_turn(child: Child, project: Path, isolation: Isolation) -> 
     model = isolation.config.model
     thread = await codex.load_thread(LoadCall.ephemeral(), project, isolation, model, None)
     if thread.model_provider != PROVIDER:  # The turn would spend the user's quota.
-        raise CommandsFailError("a managed setting rules out the provider that checks them.")
+        raise CommandsFailError(
+            "they are first tried with a local stand-in for the model, and a managed setting of "
+            "Codex forbids that change of model provider. Ask your administrator."
+        )
     ends: asyncio.Queue[events.Ended | events.Disconnected] = asyncio.Queue()
 
     def listen(notice: events.Notice) -> None:
@@ -97,7 +106,7 @@ async def _run_trial_turn(child: Child, project: Path, isolation: Isolation) -> 
         try:
             end = await asyncio.wait_for(ends.get(), timing.TRIAL_COMMAND)
         except TimeoutError:
-            cause = f"a trial command took over {timing.TRIAL_COMMAND} s."
+            cause = f"a trial command took over {timing.TRIAL_COMMAND} s. Try a new discussion."
             raise CommandsFailError(cause) from None
     if isinstance(end, events.Disconnected):
         raise end.reason

@@ -14,6 +14,7 @@ from websockets.asyncio.server import Server, ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 
+from codex_discussion_mcp import COMMAND
 from codex_discussion_mcp.codex.rpc import MAX_LINE_BYTES
 from codex_discussion_mcp.gate.rules import GateRules, Outbox, may_have_secrets, reads_files
 from codex_discussion_mcp.privacy.watch import SecretWatch
@@ -27,8 +28,8 @@ from codex_discussion_mcp.util.wire import MALFORMED, Json
 # We put 127.0.0.1 in Codex's NO_PROXY, so that no proxy gets the connection to the gate. The .env
 # file in Codex's home can override that variable, which is why this message points to it.
 NOT_CONNECTED = (
-    "Codex did not reach this server on 127.0.0.1. If the file .env in Codex's home sets "
-    "NO_PROXY, add that address there."
+    "Codex could not connect to this server on 127.0.0.1. If the file .env in Codex's home "
+    "(usually ~/.codex) sets NO_PROXY, add that address there."
 )
 
 # At debug level, `websockets` would log each message unmasked, and the connection's token too.
@@ -105,12 +106,15 @@ class ExecutorRelay:
             if self._executor.tree.condition() == "dead":  # Its exit status is the best cause.
                 await until([self._executor], lambda: self._executor.loss)
             await until([self._child], lambda: not self._child.is_usable(), timing.TICK)
-            self._executor.lose("exited", "Codex closed its connection to its executor.")
+            self._executor.lose("exited", "Codex closed the connection that it runs commands over.")
         except MALFORMED as error:
-            cause = f"Codex's executor speaks a protocol that we do not know ({error!r})."
+            cause = (
+                f"`codex exec-server` speaks a protocol that we do not know ({error!r}). "
+                f"Update {COMMAND}."
+            )
             self._executor.lose("protocol", cause)
         except Exception as error:
-            self._executor.lose("exited", f"The gate for commands failed: {reportable(error)}")
+            self._executor.lose("exited", f"Relaying Codex's commands failed: {reportable(error)}")
 
     async def _carry_requests(self, codex: ServerConnection) -> None:
         while True:

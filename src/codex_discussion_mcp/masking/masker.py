@@ -14,7 +14,7 @@ from codex_discussion_mcp.masking.private_keys import find_private_keys
 from codex_discussion_mcp.masking.spans import MAX_SECRET_CHARACTERS, Span
 from codex_discussion_mcp.masking.values import MIN_CHARACTERS, ValueIndex
 
-MASKED_WARNING = "Keys were masked in what Codex was sent"
+MASKED_WARNING = "Keys were masked, so Codex saw placeholders instead of these secrets"
 CONTEXT_CHARACTERS = 8192  # How far back a stream looks for the BEGIN line of a key.
 # A stream holds back its last word. If that word grows to over twice this length, the stream keeps
 # this many characters of its end, and passes the rest on.

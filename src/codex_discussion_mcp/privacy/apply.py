@@ -228,8 +228,9 @@ def _require_visible_project(
     if covering:
         raise DiscussionError(
             "INVALID_POLICY",
-            f"{str(min(covering))!r} is hidden, and with it the whole project. It is a folder of "
-            "credentials, or the target of a link that deny_read matches. Move the project out.",
+            f"{str(min(covering))!r} is hidden from Codex, and the whole project is inside it. "
+            "That folder is a known place for credentials, or the target of a symlink that "
+            "deny_read matches. Move the project elsewhere, or change that deny_read pattern.",
         )
 
 
@@ -308,4 +309,7 @@ def _unset_variable_warnings(policy: Policy) -> Iterator[str]:
         # Expanding leaves "$NAME" or "${NAME}" in place only if that variable is not set.
         unset = re.match(r"\$\{?\w+", expand(str(line.value)))
         if unset:
-            yield f"The pattern {line.value!r} hides nothing: {unset[0]} is not set here."
+            yield (
+                f"The deny_read pattern {line.value!r} hides nothing, because {unset[0]} is not "
+                "set in this server's environment. Set it, or write the path out."
+            )

@@ -186,7 +186,7 @@ def _describe_first_error(error: ValidationError) -> str:
     if first_error["type"] == "extra_forbidden":
         is_in_a_table = len(location) > 1
         schema = _TABLES[location[0]] if is_in_a_table else _File
-        cause = f"no such key; there are {', '.join(schema.model_fields)}"
+        cause = f"no such key. The valid keys are {', '.join(schema.model_fields)}"
     key = ".".join(part for part in location if isinstance(part, str))
     return f"{key}: {cause}"
 
@@ -214,7 +214,7 @@ def parse_toml(path: Path, content: bytes | None) -> dict[str, Any]:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
     if len(content) > MAX_FILE_BYTES:
-        raise invalid_policy(path, f"it is over {MAX_FILE_BYTES // 2**10} KiB")
+        raise invalid_policy(path, f"it is over {MAX_FILE_BYTES // 2**10} KiB. Make it smaller")
     for number, line in enumerate(content.split(b"\n"), 1):
         if line.count(b".") > MAX_DOTS_IN_A_LINE:
             cause = f"line {number} has over {MAX_DOTS_IN_A_LINE} dots. Break it into several lines"

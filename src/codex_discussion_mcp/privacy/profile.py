@@ -82,8 +82,8 @@ def _denials(access: ReadAccess, denied: set[Path], version: Version) -> Iterato
         if is_old_codex and (path.is_dir() or WILDCARD.search(str(path.parent))):
             raise DiscussionError(
                 "ISOLATION_FAILED",
-                f"Codex {version.text} would not enforce the denial of {str(path)!r}, so "
-                f"nothing ran. Update it to {FOLDER_GLOBS_SINCE} or later.",
+                f"Codex {version.text} cannot hide {str(path)!r}, because that path contains *, ? "
+                f"or [. Nothing ran. Update Codex to {FOLDER_GLOBS_SINCE} or later.",
             )
         if path.is_dir():
             yield _escaped(path) + "/**"

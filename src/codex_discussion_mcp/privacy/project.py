@@ -43,8 +43,8 @@ _VARIABLES_KEY = "shell_environment_policy"
 # These keys have no effect even in a trusted project, so the files that they name are never read.
 _SWITCHED_OFF_KEYS = ("mcp_servers", "hooks", "notify", _VARIABLES_KEY)
 _VARIABLES_WARNING = (
-    f"Left out of the project's {CONFIG_FILE}: {_VARIABLES_KEY}. To give commands a variable, "
-    "export it in your shell and name it with --pass-env."
+    f"{_VARIABLES_KEY} in the project's {CONFIG_FILE} was ignored. To give Codex's commands a "
+    "variable, export it in your shell and name it with --pass-env."
 )
 _VARIABLE = re.compile(r"\$(\w+)|\$\{([^}]*)\}", re.ASCII)  # $NAME or ${NAME}
 
@@ -113,8 +113,8 @@ class ProjectFiles:
             if not self.is_visible(name):
                 raise invalid_policy(
                     path,
-                    f"it names the variable {one_line(name, 100)}, which Codex may not see. "
-                    "If its value may go to the provider, give it with --pass-env",
+                    f"a path in it uses the variable {one_line(name, 100)}, which Codex may not "
+                    "see. If its value is safe to send to the model, name it with --pass-env",
                 )
 
 
@@ -125,8 +125,11 @@ def _policy_file_lines(path: Path, content: bytes | None) -> list[Line]:
         switches_off = key in SWITCHES and not value
         limits_scope = key == "read_scope" and value != "disk"
         if not (switches_off or limits_scope or key in ALLOWED_POLICY_KEYS):
-            advice = f"Set it in {user_policy_file()}"
-            raise invalid_policy(path, f"{key}: a project can only narrow. {advice}")
+            raise invalid_policy(
+                path,
+                f"{key}: a project can only narrow what Codex may read and do. "
+                f"Move this setting to your own {user_policy_file()}",
+            )
     return list(lines_of(values, str(path), path.parent))
 
 
@@ -160,8 +163,8 @@ def config_in_project(
     if not is_trusted:
         names = one_line(", ".join(keys_needing_trust), 200)
         warning = (
-            f"Left out of the project's {CONFIG_FILE}: {names}. If you trust whoever writes to "
-            "this checkout, --trust-project-config brings that back."
+            f"These keys in the project's {CONFIG_FILE} were ignored: {names}. If you trust "
+            "whoever writes to this checkout, pass --trust-project-config to use them."
         )
         return with_allowed_keys(user, project), [warning, *warnings]
 
@@ -169,8 +172,8 @@ def config_in_project(
     if unsafe_keys:
         names = one_line(", ".join(unsafe_keys), 200)
         warning = (
-            f"Of the project's {CONFIG_FILE} only the model, effort and denials count, because "
-            f"{names} names a hidden file."
+            f"The project's {CONFIG_FILE} was ignored except for its model, effort and denied "
+            f"paths, because {names} names a file that Codex may not read. Remove that setting."
         )
         return with_allowed_keys(user, project), [warning, *warnings]
 

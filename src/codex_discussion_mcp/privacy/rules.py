@@ -52,12 +52,15 @@ def project_rules(
             continue
         is_from_disk = path not in instead
         if not access.may_attach(path) or (is_from_disk and not os.access(path, os.R_OK)):
-            warnings.append(f"Codex did not get the rules in {path}: it is hidden, or unreadable.")
+            warnings.append(
+                f"Codex did not get the instructions in {path}: it is hidden from Codex, or "
+                "unreadable. Check its permissions, deny_read, and its target if it is a symlink."
+            )
             continue
         if is_from_disk and _links_out_of_project(path, access):
             warnings.append(
-                f"Codex did not get the rules in {path}: it is a link out of the project's "
-                "files. If it is your own, give its target with --allow-read."
+                f"Codex did not get the instructions in {path}: it is a symlink that leads out of "
+                "the project's files. If you trust its target, name that with --allow-read."
             )
             continue
         data = instead.get(path)
@@ -65,7 +68,10 @@ def project_rules(
             with path.open("rb") as file:
                 data = file.read(bytes_left + 1)
         if len(data) > bytes_left:
-            warnings.append(f"The rules in {path} were cut at project_doc_max_bytes.")
+            warnings.append(
+                f"The instructions in {path} were cut to fit Codex's size limit. Shorten them, or "
+                "raise project_doc_max_bytes in Codex's config.toml."
+            )
         data = data[:bytes_left]
         text = file_text(data)
         if not text.strip():

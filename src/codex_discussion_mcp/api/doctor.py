@@ -101,6 +101,7 @@ class Doctor:
             providers = config.model_providers or {}
             variable = providers.get(config.provider, {}).get("env_key")
             if variable and variable not in codex_variables(codex.home):
+                # Do not print `variable`, since some people put the key itself in `env_key`.
                 return Caution("The variable in this provider's env_key is not set. Set it.")
             return "Not needed by this provider."
         if account.type == "chatgpt":
@@ -161,7 +162,7 @@ class Doctor:
             text = f"{line.key} = {json.dumps(line.value, ensure_ascii=False)}, from {line.source}"
             if line.key == "deny_read" and line.value in access.unmatched:
                 text += ": matches nothing"
-            elif line.key.startswith("review.") and line.folder:
+            elif line.key.startswith("review.") and line.folder:  # From a project's policy file.
                 text += ": counts once it is on the old side of a change"
             lines.append(text)
         denied = access.hidden | access.private_settings
@@ -204,6 +205,7 @@ class Doctor:
             async with own_folder() as folder:
                 opener = SandboxOpener(access, checker.launch, codex)
                 reader = await open_reader(access, folder)
+                # No command is run, so an empty state stands in for the working tree.
                 fallback = await opener.for_the_model(reader, State())
                 sandbox = await opener.for_replays(fallback)
         except DiscussionError as error:

@@ -163,7 +163,7 @@ class Api:
         return await self._started(turn, request, caller, is_new=not request.discussion_id)
 
     async def conclude(self, request: requests.Conclude, caller: Caller) -> Started:
-        """Start a judge: a new discussion in which Codex assesses the one in the request."""
+        """Start a judge: a new discussion in which Codex assesses the requested discussion."""
         latest = await self._registry.turn(request.discussion_id)
         if latest.is_running:
             message = "A turn is running in this discussion. Wait for its end first."
@@ -248,7 +248,8 @@ class Api:
         async def attempt() -> results.RecheckResult | DiscussionError:
             try:
                 turn = await self._registry.turn(request.discussion_id)
-                if turn.is_running and round_of(turn):
+                is_review = bool(round_of(turn))
+                if turn.is_running and is_review:
                     raise DiscussionError("DISCUSSION_BUSY", "Wait for the review's end first.")
                 return await recheck(self._services, turn.thread.id)
             except Exception as error:
@@ -376,7 +377,8 @@ class Api:
             return await self._wait_for([turn], caller, for_all=True)
         except asyncio.CancelledError:
             # Stop the turn if the caller could not do so later. The caller never got a new
-            # discussion's id, and with --compat there is no tool to cancel a turn.
+            # discussion's id. With --compat, the server offers only the tools of
+            # `codex mcp-server`, which cannot cancel a turn.
             if is_new or self.settings.compat:
                 self._registry.stop(turn)
             raise

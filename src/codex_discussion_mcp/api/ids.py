@@ -11,7 +11,7 @@ from codex_discussion_mcp.discussion.history.listing import our_threads
 from codex_discussion_mcp.discussion.request import Services
 from codex_discussion_mcp.util.errors import DiscussionError, invalid
 
-MAX_RUNNING = 10  # How many of the newest discussions are checked for a running turn.
+RECENT_DISCUSSIONS = 10  # How many of the newest discussions are checked for a running turn.
 _PART_OF_AN_ID = re.compile(r"[0-9a-f-]{1,35}")  # A whole id is a UUID, of 36 characters.
 _HOW_TO_LIST = "Find it with discussions_list or the command `show`."
 
@@ -58,13 +58,16 @@ async def latest_id(services: Services, project: Path, *, prefers_running: bool)
             return not await services.history.is_judge(codex, thread)
 
         if prefers_running:
-            for thread in await our_threads(codex, project, "", MAX_RUNNING, None):
+            recent = await our_threads(codex, project, "", enough=RECENT_DISCUSSIONS, after=None)
+            for thread in recent:
                 if await services.history.status(codex, thread) == "inProgress":
                     return [thread]
-        discussions = await our_threads(codex, project, "", 1, None, is_discussion)
+        discussions = await our_threads(
+            codex, project, "", enough=1, after=None, is_wanted=is_discussion
+        )
         if discussions:
             return discussions
-        return await our_threads(codex, project, "", 1, None, is_not_a_judge)
+        return await our_threads(codex, project, "", enough=1, after=None, is_wanted=is_not_a_judge)
 
     threads = await services.pool.query(find)
     if not threads:

@@ -1,6 +1,6 @@
 """Reruns a review's proofs on the current working tree, to see which findings are fixed.
 
-No model takes part.
+A proof is a command, with a test, that failed because of a finding's defect. No model takes part.
 """
 
 from collections import Counter
@@ -40,7 +40,8 @@ async def recheck(services: Services, discussion_id: str) -> RecheckResult:
     async def look_up(codex: Codex) -> tuple[Outcome, ReadAccess, Codex]:
         thread = await codex.thread(discussion_id)
         review = await _latest_round(services.history.newest_first(codex, thread))
-        if not review.ledger.standing and review.verdict != "clean":
+        has_open_findings = bool(review.ledger.standing)
+        if not has_open_findings and review.verdict != "clean":
             raise invalid("This discussion's review did not complete. Review again first.")
         project = existing_project(thread.cwd)
         inherited = await services.history.inheritance(codex, thread.id)
@@ -60,7 +61,7 @@ async def recheck(services: Services, discussion_id: str) -> RecheckResult:
             reader = await open_reader(access, folder)
             sandbox = await opener.for_the_model(reader)
             replayer = SandboxReplayer(await opener.for_replays(sandbox))
-            state = sandbox.copies.disk
+            state = sandbox.copies.disk  # The working tree as it is now.
 
             # On a branch that lacks the reviewed change, a proof could pass without any fix.
             why_change_is_absent = None

@@ -372,7 +372,8 @@ class ReviewResult(Result):
     cursor: str | None = None
     tests_outcome: SuiteOutcome = field(metadata=INTERNAL)
     has_all_reviews: bool = field(metadata=INTERNAL)  # Every reviewer finished its whole diff.
-    has_all_files: bool = field(metadata=INTERNAL)  # No file that matters was left out.
+    # In addition, no file that needs a review was left out, and no finding may have been lost.
+    has_all_files: bool = field(metadata=INTERNAL)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,7 +25,7 @@ def _configured_command(snapshot: Snapshot) -> str:
     """Return the configured test command, or raise DiscussionError if there is none.
 
     The command comes from the user's policy file, or from the project's policy file as it was
-    before the change. It runs in the folder of the project's file that sets it.
+    before the change. A command from a project's policy file runs in that file's folder.
     """
     line = snapshot.settings.test_command
     if not line:

@@ -108,7 +108,7 @@ class EditedTests:
         return added_lines(self._tests_in(self.old, name), self._tests_in(self.new, name))
 
     def _is_rewritten(self, name: str) -> bool:
-        """Return whether a file that loses lines gains others, or most move to another file."""
+        """Return whether a file gains test lines, or most of its removed lines moved elsewhere."""
         if self._added_lines(name):
             return True
         removed = set(self.removed_lines(name))

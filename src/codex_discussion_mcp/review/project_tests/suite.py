@@ -184,7 +184,8 @@ class Suite:
             # A recheck ignores the cases that failed before the change. If no case is new, the new
             # failure has the same id as an old one, so none can be ignored.
             if cases[name]:
-                older_cases += new_cases(name, before, [])[:MAX_NAMES]
+                failing_in_every_old_run = new_cases(name, before, [])
+                older_cases += failing_in_every_old_run[:MAX_NAMES]
 
         printout = before[0].printout
         ran_before = bool(printout.ran) or (before[0].is_green and not printout.ran_no_test)

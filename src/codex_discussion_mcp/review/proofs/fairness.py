@@ -115,6 +115,7 @@ class Diffs:
         before_fix = self._after_the_test(name)
         written_by_test = {index for index, line in enumerate(before_fix) if line[0] == "+"}
         index = 0  # The position in `before_fix` that the loop has reached.
+        # `within` gives every line of the file, each with its sign in the diff: "+", "-" or " ".
         for line in fix.within([signed[1:] for signed in before_fix]):
             sign = line[0]
             if index in written_by_test and _has_a_word(line):

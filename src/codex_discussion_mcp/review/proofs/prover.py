@@ -8,14 +8,12 @@ import asyncio
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from codex_discussion_mcp.git.diffs import FileDiff, parse_diff
 from codex_discussion_mcp.git.state import State
 from codex_discussion_mcp.review.evidence import BeforeChange, Proof, Recheck, Replay
 from codex_discussion_mcp.review.proofs.fairness import Diffs
 from codex_discussion_mcp.review.proofs.flakiness import FLAKY, FlakinessHistory
-from codex_discussion_mcp.review.runs.hints import is_named
 from codex_discussion_mcp.review.runs.interface import Replayer, explain_failure, sources_of_tests
 from codex_discussion_mcp.review.runs.outputs import error_types, reports_missing_name
 from codex_discussion_mcp.review.runs.own_tests import how_silenced, with_own_tests
@@ -27,7 +25,7 @@ from codex_discussion_mcp.review.runs.run import (
 )
 from codex_discussion_mcp.util import timing
 
-MAX_OWN_TESTS = 20  # The most failing tests that are recorded for a later recheck.
+MAX_OWN_TESTS = 20  # The most of a proof's failing tests that are recorded for a later recheck.
 
 # The labels of the three kinds of run. The model sees them above each run's output.
 WITHOUT_FIX = "Without the fix"
@@ -165,8 +163,7 @@ class Prover:
         if run.printout.ran_no_test:
             return doubts + await self._why_no_test_ran(proof, run)
         text = f"{proof.command}\n{proof.test}"
-        hidden_files = self.replayer.hints.hidden_files(text)
-        if any(is_named(Path(name).name, text) for name in hidden_files):
+        if self.replayer.hints.hidden_files(text):
             doubts += self.replayer.hints.withheld(text)
         return doubts
 
@@ -235,6 +232,7 @@ class Prover:
                 if not second_run.passed:
                     raise InconclusiveError("The command is flaky: it passed, and then failed.")
             elif run.ending not in ("failed", proven.ending):
+                # An ending such as a timeout shows the defect only if the proof ended that way too.
                 raise InconclusiveError(self.replayer.hints.explain(run), run.printed)
         except InconclusiveError as error:
             return Recheck(status="inconclusive", reason=error.reason, output=error.output)

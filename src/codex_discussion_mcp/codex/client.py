@@ -147,7 +147,7 @@ class Codex:
         if login.account is None:
             raise DiscussionError(
                 "NOT_LOGGED_IN",
-                f"Codex is not logged in (its home is {self.home}). Run `{command}` in a "
+                f"Codex is not logged in (its folder is {self.home}). Run `{command}` in a "
                 "terminal, then try again. For an API key, set CODEX_API_KEY: Codex does not "
                 "use OPENAI_API_KEY.",
             )
@@ -188,8 +188,8 @@ class Codex:
         if required_store != "ephemeral" or config.cli_auth_credentials_store != "ephemeral":
             raise DiscussionError(
                 "NOT_LOGGED_IN",
-                "CODEX_API_KEY is set, but the managed setting cli_auth_credentials_store would "
-                "make Codex save it over your login. Unset the variable.",
+                "CODEX_API_KEY is set, but your administrator's setting cli_auth_credentials_store "
+                "would make Codex save it over your login. Unset CODEX_API_KEY.",
             )
         params = {"type": "apiKey", "apiKey": Unmasked(key)}
         await self._connection.request("account/login/start", params)

@@ -211,7 +211,10 @@ class Managed:
         names = ", ".join(dict.fromkeys(self._forced_on()))
         if not names:
             return []
-        return [f"A managed setting keeps these on, outside our isolation: {names}."]
+        return [
+            "Your administrator's managed settings for Codex keep these on, so this server cannot "
+            f"restrict them: {names}."
+        ]
 
     def _forced_on(self) -> Iterator[str]:
         """Yield the name of each unwanted setting that is forced on. A name may be repeated."""

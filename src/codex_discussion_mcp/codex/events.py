@@ -133,7 +133,7 @@ def _command(item: Json, line: str) -> Item:
     paths = _possible_paths(item, line)
     warning = None
     if item.get("status") == "declined":
-        warning = f"This needed approval, and did not run: {line}"
+        warning = f"A command did not run, as this server declines all approvals: {line}"
     elif output.startswith("bwrap: ") and item.get("exitCode"):
         warning = f"The sandbox could not start a command: {output[:300]}"
     command = Command(one_line(line, 300), item.get("exitCode"), paths)

@@ -174,14 +174,15 @@ class Isolation:
         names = self.managed.permission_settings()
         if names:
             raise _isolation_error(
-                f"The managed setting {', '.join(names)} overrides our read-only profile"
+                f"Codex's managed setting {', '.join(names)} overrides this server's read-only "
+                "permissions"
             )
         keys = ("sandbox", "activePermissionProfile", "approvalPolicy", "approvalsReviewer")
         reported = {key: opened.get(key) for key in keys}
         raise DiscussionError(
             "ISOLATION_FAILED",
-            "Codex did not take our read-only profile, so nothing ran. It reported "
-            f"{reported}. Update Codex.",
+            "Codex did not take our profile of read-only permissions, so nothing ran. Update "
+            f"Codex. It reported {reported}.",
         )
 
     def _is_applied(self, opened: Json) -> bool:
@@ -216,11 +217,12 @@ def require_own_sandbox(managed: Managed) -> None:
     """
     if managed.requirements.get("allowedPermissionProfiles"):
         raise _isolation_error(
-            "The managed setting allowed_permission_profiles rules out our profile"
+            "Codex's managed setting allowed_permission_profiles forbids this server's read-only "
+            "permissions"
         )
     if managed.opens_network():
         raise _isolation_error(
-            "The managed setting experimental_network lets commands use the network",
+            "Codex's managed setting experimental_network lets commands use the network",
             "Use --no-commands, or ask your administrator to change it.",
         )
 

@@ -122,7 +122,8 @@ def _bundled_codex() -> str:
         raise DiscussionError(
             "CODEX_NOT_FOUND",
             "There is no `codex` on PATH. Install it with `npm install -g @openai/codex`, "
-            "reinstall this server with its extra `[codex]`, or pass --codex-command PATH.",
+            "reinstall this server with the extra `[codex]` (which includes Codex), or pass "
+            "--codex-command PATH.",
         ) from None
 
 

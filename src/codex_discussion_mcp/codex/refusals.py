@@ -39,23 +39,23 @@ _HARMLESS = (
     "`approval_policy` is disallowed",
     "`approvals_reviewer` is disallowed",
 )
-NOTHING_RAN_AGAIN = "Nothing was run again. Your next message starts a new Codex."
+NOTHING_RAN_AGAIN = "Nothing was run again. Codex will restart with your next message."
 # Matches a failure to reach OpenAI's backend, such as "error sending request" or "status 503".
 _BACKEND_FAULT = re.compile(r"workspace routing|error sending request|(status|failed):? 5\d\d\b")
 _OUT_OF_QUOTA = r"^usageLimit|^\w*SpendLimit"  # Matches an error's kind.
 _TRY_LATER = "Check the network and any proxy, or try again in a few minutes."
 _LOG_IN = "The provider refused the login or key. {log_in}"
 _OTHER_ACCOUNT = (
-    "This discussion began under another account or provider, which alone can read its reasoning. "
-    "Log in as before, or read it (discussion_read, or `show`) and start a new one with a summary."
+    "This discussion began under another account or provider, and can only continue there. Log in "
+    "as before, or read it (discussion_read, or `show`) and start a new one with a summary."
 )
 _OTHER_MODEL = "Choose another model from models_list, or from the command `models`."
 _WITHOUT_THE_IMAGE = (
-    "Reply without the image. The discussion then goes on as a copy that lacks this message."
+    "Reply without the image. The discussion then goes on as a copy, without the failed message."
 )
 _SET_THE_VARIABLE = (
-    "Set that variable. An agent may not pass it on to this server, so put it into {home}/.env, "
-    "which Codex reads itself."
+    "Set that variable. Your coding agent might not pass it on to this server, so put it into "
+    "{home}/.env, which Codex reads itself."
 )
 # The advice for a failed turn comes from the first pattern that matches. The patterns are searched
 # in a text of the form "<kind> <HTTP status or None> <message>", such as "other 429 Slow down".
@@ -70,8 +70,8 @@ _TURN_ADVICE: list[tuple[str, str]] = [
     (r"^modelNotFound|model\b.*\b(not supported|does not exist|not found)", _OTHER_MODEL),
     (_OUT_OF_QUOTA, "Wait for the limit to reset, or raise it."),
     (r"^contextWindow|^sessionBudget", "Start a new discussion, or send less."),
-    (r"^rateLimit|^\S+ 429\b", "Wait a minute, then reply."),
-    (r"^\S+ 403\b", "This account or network may not use the provider. Check with its owner."),
+    (r"^rateLimit|^\S+ 429\b", "Wait a minute, then try again."),
+    (r"^\S+ 403\b", "The provider denies this account or network. Ask your administrator."),
     (r"^\S+ 402\b", "Add credit to your account with the provider."),
     (r"^\S+ 404\b", "Check the model's name, and the provider's base_url in Codex's config."),
     (r"Missing environment variable", _SET_THE_VARIABLE),
@@ -84,14 +84,14 @@ _KNOWN_REFUSALS: list[tuple[tuple[str, ...], Code, str]] = [
     (
         ("thread not loaded", "invalid thread id", "no rollout found", "thread not found"),
         "DISCUSSION_NOT_FOUND",
-        "Codex's store has no discussion with this id. Find it with discussions_list or the "
+        "Codex has no discussion with this id. Find the id with discussions_list or the "
         "command `show`, or start a new one.",
     ),
     (
         ("missing source rollout",),
         "APP_SERVER_ERROR",
-        "Codex has this discussion's file under a path that no longer exists, as after its home "
-        "was moved. Make a symbolic link at the old home's path that points to {home}.",
+        "Codex looks for this discussion's file at a path that no longer exists. If you moved "
+        "Codex's folder (CODEX_HOME), make a symbolic link at its old path that points to {home}.",
     ),
     (
         ("unauthorized (401)",),
@@ -102,19 +102,20 @@ _KNOWN_REFUSALS: list[tuple[tuple[str, ...], Code, str]] = [
     (
         ("already has an active writer",),
         "DISCUSSION_BUSY",
-        "Another process holds this discussion. You can read it now, and reply once that process "
-        "exits or lets it go (after 120 idle seconds by default).",
+        "Another process has this discussion open. You can read it now, and reply once that "
+        "process exits or closes it (after 120 idle seconds by default).",
     ),
     (
         ("identifies an in-progress turn",),
         "DISCUSSION_BUSY",
-        "That turn has no recorded end. Name an earlier one, or leave forkTurnId out. If it is "
-        "still running, you can also wait for it.",
+        "Cannot fork at a turn that has not finished. Name an earlier one, or leave forkTurnId "
+        "out. If the turn is still running, you can also wait for it.",
     ),
     (
         ("cannot steer a",),
         "DISCUSSION_BUSY",
-        "Codex cannot steer a compaction. Wait for the turn's end, then reply.",
+        "Codex is summarising the discussion to make room, and cannot take a message now. Wait "
+        "until it has finished, then reply.",
     ),
 ]
 
@@ -199,7 +200,7 @@ def _advice_for_a_start(cause: str) -> str:
     home = codex_home()
     nearest_existing = next(folder for folder in (home, *home.parents) if os.path.exists(folder))
     if not os.access(nearest_existing, os.W_OK):
-        return f"Codex's home {str(home)!r} cannot be written. Fix that, or set CODEX_HOME."
+        return f"Codex's folder {str(home)!r} cannot be written. Fix that, or set CODEX_HOME."
     if "unexpected argument '-c'" in cause:
         login = login_command()
         return f"Unset CODEX_API_KEY, and give Codex the key with `{login} --with-api-key`."

@@ -145,7 +145,9 @@ class Connection:
         """
         answer = _ANSWER_ID.match(head)
         if answer:
-            too_long = TooLongError("PROTOCOL_ERROR", "Codex's answer is over 64 MiB.")
+            too_long = TooLongError(
+                "PROTOCOL_ERROR", "Codex's answer is over 64 MiB, too large to read."
+            )
             self._resolve(int(answer[1]), too_long)
         else:
             self._report_lost_message("a line of over 64 MiB")
@@ -191,7 +193,7 @@ class Connection:
         except MALFORMED:
             # The notification may be a turn's end. If we skipped it, the turn would hang.
             log.debug("Unreadable %s", method, exc_info=True)
-            self._report_lost_message(f"an unreadable {method}")
+            self._report_lost_message(f"a message that this server cannot read ({method})")
 
     def _report_lost_message(self, what: str) -> None:
         # Ignore all later messages. Otherwise a turn could end as "completed" with text missing.
@@ -215,5 +217,5 @@ def unreadable(method: str) -> DiscussionError:
     """Return the error for an answer to `method` that does not have the expected form."""
     return DiscussionError(
         "PROTOCOL_ERROR",
-        f"Codex's answer to {method} has an unknown form. Update Codex and this server.",
+        f"This server cannot read Codex's answer to {method}. Update Codex and this server.",
     )

@@ -90,8 +90,8 @@ class Database:
             version = format_of(connection.to(self.file))
         if version > FORMAT:
             raise StoreError(
-                "The server's store is from a later release, so it is not used. Update "
-                f"this server. ({self.file})"
+                "The server's store (its database of results) is from a later release, so it is "
+                f"not used. Update this server. ({self.file})"
             )
         return version < FORMAT or self._old_record.exists()
 
@@ -154,7 +154,10 @@ class Database:
                 connection.close()
                 raise self._unusable(error) from None
             except ValueError:
-                raise StoreError("The server's store has damaged rows for this turn.") from None
+                raise StoreError(
+                    "The server's store (its database of results) has damaged rows for this turn, "
+                    "so some details may be missing."
+                ) from None
 
         return await asyncio.get_running_loop().run_in_executor(connection.thread, run)
 
@@ -164,8 +167,8 @@ class Database:
         if type(error) is sqlite3.DatabaseError:
             advice = "Move it away to start a new one"
         return StoreError(
-            f"The server's store cannot be used ({error}), so other processes may know less of "
-            f"this turn. {advice}: {self.file.parent}"
+            f"The server's store (its database of results) cannot be used ({error}), so some "
+            f"details may be missing. {advice}: {self.file.parent}"
         )
 
 

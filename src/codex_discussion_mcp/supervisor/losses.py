@@ -26,7 +26,7 @@ def death(status: int | None, name: str = "Codex") -> DiscussionError:
     the real Codex has died.
     """
     if status is None:
-        return lost("exited", f"{name} exited below its launcher, or closed its output.")
+        return lost("exited", f"{name} exited unexpectedly, or closed its output.")
     if status < 0:
         try:
             cause = signal.Signals(-status).name
@@ -42,7 +42,7 @@ def quoted_stderr(stderr: bytes) -> str:
     lines = without_noise(text).splitlines()
     useful = " ".join(line.strip() for line in lines if not _STACK_FRAME.match(line))
     ending = useful.encode()[-_QUOTED_BYTES:].decode(errors="ignore").strip()
-    return f" Its stderr ended: {ending!r}." if ending else ""
+    return f" Its last error output was {ending!r}." if ending else ""
 
 
 def with_stderr(reason: DiscussionError, stderr: bytes) -> DiscussionError:

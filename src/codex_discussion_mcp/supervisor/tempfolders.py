@@ -151,8 +151,9 @@ def require_room(folder: Path, size: int = 0) -> None:
     if disk.free - size < reserve:
         raise DiscussionError(
             "DISK_FULL",
-            f"The scratch copy would fill the disk of {str(copies_folder())!r}, which has "
-            f"{disk.free // 2**20} MiB left. Free some space, or set XDG_CACHE_HOME.",
+            f"The project's scratch copy would fill the disk of {str(copies_folder())!r}, "
+            f"which has {disk.free // 2**20} MiB left. Free some space, or set XDG_CACHE_HOME to a "
+            "folder on another disk.",
         )
 
 

@@ -89,7 +89,7 @@ class StateReader:
     async def read(self, which: str) -> State:
         """Read the state that `which` names: a commit, a tree, INDEX or WORKING_TREE."""
         if which in self._commits:
-            return self._commits[which].with_entries({})
+            return self._commits[which].with_entries({})  # A copy, since callers may edit theirs.
         state = State()
 
         async def find_head() -> None:
@@ -98,7 +98,7 @@ class StateReader:
 
         await together(find_head(), self._add_repository(state, self.git, "", which))
         if state.head == which:
-            self._commits[which] = state.with_entries({})  # A copy, since callers may edit theirs.
+            self._commits[which] = state.with_entries({})
         return state
 
     async def _add_repository(self, state: State, git: Git, prefix: str, which: str) -> None:
@@ -161,6 +161,7 @@ class StateReader:
                 is_deleted = edits.get(name) == "D"
                 status = None if is_deleted else _file_status(git.root / name)
                 if name.endswith("/"):  # Git lists a nested repository as a folder.
+                    # Treat it as a submodule. `_add_repository` looks up the missing commit id.
                     files[name[:-1]] = f"{SUBMODULE_MODE} "
                 elif status is None:
                     files.pop(name, None)
@@ -242,9 +243,10 @@ def is_within(name: str, folders: Collection[str]) -> bool:
 
 
 async def _unstaged_edits(git: Git) -> dict[str, str]:
-    """Return git's status letter, such as "M", for each file that may differ from the index.
+    """Return git's status letter for each file that may differ from the index.
 
-    A file is also listed if only its modification time has changed.
+    The letters include "M" (modified), "D" (deleted) and "U" (unmerged, so in conflict). A file is
+    also listed if only its modification time has changed.
     """
     words = ["diff-files", "--name-status", "-z", "--no-renames", "--ignore-submodules=all"]
     fields = await git.paths(*words)

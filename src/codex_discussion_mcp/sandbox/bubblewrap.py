@@ -159,7 +159,8 @@ class Bubblewrap:
             arguments += ["--setenv", name, value]
         launcher = ["/bin/sh", "-c", _OPEN_FILES, str(copy.folder)]
         preparations = []
-        if os.stat(os.devnull).st_uid == os.getuid():  # We own the devices, as root does.
+        # Root owns the files in /dev and /proc, so a command run as root could change them.
+        if os.stat(os.devnull).st_uid == os.getuid():
             preparations.append(premount.READ_ONLY_DEVICES)
             arguments += ["--remount-ro", "/proc"]
         if mounts.has_layers_in_memory:

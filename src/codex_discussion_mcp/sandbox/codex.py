@@ -132,6 +132,7 @@ async def run_wrapped(
     Raise NotStartedError if the sandbox fails before the command runs.
     """
     tree = ProcessTree()
+    # Every process that inherits this variable is killed at the end, even one that has detached.
     marked = ["/usr/bin/env", f"{MARKER_VARIABLE}={tree.new_marker()}"]
     done = await run_program(
         [*launcher, *marked, "/bin/sh", "-c", _WRAPPER, str(cwd), *words],

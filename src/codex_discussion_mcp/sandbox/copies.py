@@ -202,6 +202,7 @@ class CopyFactory:
 
     async def _secret_replacements(self) -> dict[str, bytes]:
         """Return the content that the copy's git shows in place of each secret blob, by its id."""
+        # The user's own tests may see secrets, because their output never goes to Codex.
         if not self.repository or self.access.is_for_users_tests:
             return {}
         secrets = await secrets_in(self.repository, self.access)

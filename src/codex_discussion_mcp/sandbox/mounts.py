@@ -1,8 +1,8 @@
 """Builds the file system that commands see in our Linux sandbox, as arguments for bubblewrap.
 
-The root starts as an empty folder. Each real folder is added as an overlay, and never as a bind
-mount: a command can connect to a socket file through a bind mount, even a read-only one, but not
-through an overlay. Writes go to the overlay's upper layer. That layer also has a whiteout (the
+The root starts as an empty folder. Each real folder except /sys is added as an overlay, and not as
+a bind mount: a command can connect to a socket file through a bind mount, even a read-only one, but
+not through an overlay. Writes go to the overlay's upper layer. That layer also has a whiteout (the
 entry with which overlayfs marks a path as deleted) for each path that the user's policy hides.
 
 A container's own file system is an overlay, which can hold neither an upper layer nor a whiteout.
@@ -122,7 +122,7 @@ class Mounts:
 
     def add_overlay(self, source: Path, seen_at: Path) -> None:
         """Mount `source` at `seen_at` as a writable overlay, without the hidden paths in it."""
-        upper = self.layers / str(len(self.arguments))
+        upper = self.layers / str(len(self.arguments))  # A new number for each overlay.
         work = upper.with_suffix(".work")
         work.mkdir(parents=True)
         _make_folder_like(source, upper)

@@ -20,8 +20,9 @@ from codex_discussion_mcp.util.system import is_in_system
 from codex_discussion_mcp.util.wire import one_line
 
 # The arguments are a readable file, a hidden file, a shell, and paths that must not be writable.
-# The script prints "git" if git runs without noise, then the content of each file that it can read,
-# then "writable" if that shell can write a here-document. Last, it tries to create each path.
+# The script prints "git" if `git --version` prints no error, then the content of each file that it
+# can read, then "writable" if that shell can write a here-document. Last, it tries to create each
+# path.
 _SCRIPT = """
 git --version 2>&1 | grep -v '^git version' >&2 || echo git
 cat "$1" "$2" 2>/dev/null

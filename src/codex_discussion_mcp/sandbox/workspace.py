@@ -1,7 +1,7 @@
 """Gives the model a copy of the project to edit, and takes its edits as a diff.
 
-Reviews use such a workspace for proofs. A "scratch turn" is an ordinary message that gets one, and
-whose result includes the patch.
+In a review, the model uses such a workspace to write proofs: a test and a fix for a finding. A
+"scratch turn" is an ordinary message that gets a workspace, and whose result includes the patch.
 
 The model can write anything in the copy, even while we read it. Once the model has had access, the
 files' content is therefore read only by git inside the sandbox, with a git folder that the model
@@ -289,7 +289,7 @@ class ScratchTurn(TurnHandler):
 
     async def run(self, turn: Turn, threads: Threads) -> None:
         async with watching_disk(self._workspace.copy.folder):
-            await threads.own()
+            await threads.own()  # Wait for the model to finish its turn.
         try:
             edits = await self._workspace.edits()
         except (OSError, DiscussionError) as error:  # The answer is useful even without a patch.

@@ -205,7 +205,7 @@ NODE = Ecosystem(
         r"package\.json": r'"(jest|mocha|ava)" *: *\{',
         r"vite\.config\.\w+|deno\.jsonc?": r'"?test"? *:',
     },
-    launchers=("npm|pnpm|yarn|bun|--run",),
+    launchers=("npm|pnpm|yarn|bun|--run",),  # The last is for `node --run test`.
     launcher_blocks={r"package\.json": r'"(pre|post)?test(:.*?)?" *:'},
     test_switches={
         r".*\.[cm]?[jt]sx?": r"\b(it|test|describe|suite|t|this)"
@@ -225,7 +225,8 @@ NODE = Ecosystem(
         *("$XDG_CACHE_HOME/node/corepack", "~/Library/pnpm", "~/Library/Application Support/fnm"),
         *(f"{cache}/{part}" for cache in _DENO_CACHES for part in ("remote", "npm", "deps")),
     ),
-    downloads=(  # The marker tells browsers from the logged-in profiles in the same folder.
+    # Playwright keeps browsers and logged-in profiles side by side. Only browsers have this marker.
+    downloads=(
         "$XDG_CACHE_HOME/ms-playwright/*/INSTALLATION_COMPLETE",
         "~/Library/Caches/ms-playwright/*/INSTALLATION_COMPLETE",
     ),

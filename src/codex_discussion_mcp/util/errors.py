@@ -49,6 +49,7 @@ class DiscussionError(Exception):
 
         The original is not changed, because a dead Codex process gives one error to many callers.
         """
+        # Skip `__init__`, because a subclass's may take other arguments.
         copy = Exception.__new__(type(self), self.message)
         vars(copy).update(vars(self))
         if discussion_id:

@@ -29,7 +29,8 @@ class System:
     # Where programs keep settings, relative to the home folder. None stands for XDG_CONFIG_HOME.
     app_settings: str | None = None
     toolchains: tuple[str, ...] = ()  # Folders that commands need, beyond those in `ecosystems.py`.
-    # Folders that Codex's ":minimal" profile leaves writable unless we deny them.
+    # ":minimal" is Codex's name for the system's own folders, to which we give commands access.
+    # That access leaves these folders writable unless we deny them.
     # See https://github.com/openai/codex/issues/32395.
     open_temporary_folders: tuple[str, ...] = ()
     # Folders in the home folder that cannot be listed without showing the user a permission dialog.
@@ -39,7 +40,7 @@ class System:
     # Whether /usr/bin/git is Apple's shim, which prints errors when the sandbox denies its cache.
     # See https://github.com/openai/codex/issues/25991.
     has_git_shim: bool = False
-    grants_usr_local: bool = True  # Whether the ":minimal" profile can read all of /usr/local.
+    grants_usr_local: bool = True  # Whether ":minimal" includes all of /usr/local.
     no_namespace: str | None = None  # Why our bubblewrap sandbox can never run here, if it cannot.
 
 

@@ -44,6 +44,7 @@ GIT = 120  # For one git command.
 READING_TOOL = 10  # For a git command behind one of the model's tools for reading files.
 COPY = 600  # For the command that deletes a copy of the project.
 REPLAY = 120  # For each run of a proof, which is a test and a fix for a review's finding.
-# For all the repeated runs that show that a result is not flaky. Two pairs of runs are always made.
+# For all the repeated runs that show that a result is not flaky. The minimum number of runs is made
+# even if that takes longer.
 REPEATED_RUNS = 20
 TESTS = 600  # For each run of the project's tests.

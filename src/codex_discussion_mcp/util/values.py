@@ -77,6 +77,7 @@ def find_object(answer: str, key: str) -> Json | None:
             position = max(error.pos, start.end())
             false_starts += 1
             # Invalid JSON with a key that we asked for is a broken answer, and not a code sample.
+            # "reviewed" and "summary" are the keys with which a review's answer begins.
             invalid_part = text[start.start() : position]
             is_broken_answer = re.search(rf'"(reviewed|summary|{key})"\s*:', invalid_part)
             if is_broken_answer or false_starts > MAX_FALSE_STARTS:

@@ -48,7 +48,7 @@ class Terminal:
             max_wait=math.inf,
             report=self._show_activities,
             notify=tell,
-            takes_pages=False,
+            takes_pages=False,  # Results arrive whole, and are not cut to --page-bytes.
             is_live=sys.stderr.isatty(),
         )
         # Callbacks that `run` calls once Codex has exited. Output that may open a pager belongs
@@ -64,7 +64,7 @@ class Terminal:
         If this task is cancelled, as by Ctrl-C, cancel the turn and still return its result.
         With `streams`, also print the answer to stdout as it arrives.
         """
-        assert isinstance(turn, Summary), "it was begun without `wait`"
+        assert isinstance(turn, Summary), "the request did not ask the API to wait for the answer"
         selection = ", ".join(part for part in (turn.model, turn.effort) if part)
         tell(f"Discussion {shown_id(turn.discussion_id)} ({selection})")
         with self.showing_progress(streams=streams):
@@ -134,7 +134,8 @@ class Terminal:
 def _line_for_a_pipe(activity: Activity) -> str:
     """Return a line of progress, or "" if there is nothing worth a line.
 
-    While Codex thinks or answers, the only news is how many of its parallel threads are done.
+    A review may run several Codex threads at once. While Codex thinks or answers, the only news
+    is how many of those are done.
     """
     if activity.phase not in ("thinking", "answering"):
         return str(activity)
@@ -148,6 +149,7 @@ def run(settings: Settings, work: Callable[[Terminal], Awaitable[int]]) -> int:
     """
 
     async def supervised() -> tuple[int, Terminal]:
+        # A command exits after its work, so it needs no spare Codex process for later calls.
         async with open_api(settings, keeps_spare=False) as api:
             session = Terminal(api)
             task = asyncio.ensure_future(work(session))

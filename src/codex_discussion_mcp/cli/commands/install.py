@@ -105,7 +105,8 @@ def _add_server(registration: Registration, entry: Json, arguments: Namespace, u
     changes = list(_changes(old, new)) if old else []
     print(f"{done} in {file}. Restart {host.title}.", *changes, sep="\n")
     print(f"To undo it: {undo}", flush=True)
-    # A project's file may come from a stranger, so a wrapper that was found in it is not run.
+    # Merging keeps any program that the old entry runs ours with, such as `op run --`. A project's
+    # file may come from a stranger, so for a project only our own entry is run.
     entry_to_try = entry if registration.project else new
     _warn(check_installed_entry(host, entry_to_try, entry))
     portable = {host.table: {registration.name: portable_entry(host, new)}}

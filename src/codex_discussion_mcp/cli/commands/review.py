@@ -28,8 +28,8 @@ FOUND = 1
 NO_REVIEW = 2
 _STATUS_FOR_TESTS = {
     SuiteOutcome.PASS: PASSED,
-    SuiteOutcome.BROKEN: FOUND,
-    SuiteOutcome.NO_PASS: NO_REVIEW,
+    SuiteOutcome.BROKEN: FOUND,  # The change breaks a test.
+    SuiteOutcome.NO_PASS: NO_REVIEW,  # The tests gave no result, or failed before the change too.
 }
 
 

@@ -225,7 +225,7 @@ def merge(host: Host, old: Json, new: Json) -> Json:
 
 
 def _merged_env(old: Json, new: Json) -> Json:
-    """Merge two entries' `env`. New values win, but a reference never replaces an old value."""
+    """Merge two entries' `env`. New values win, except for references such as "${NAME}"."""
     env = old | new
     for name, value in new.items():
         if value.startswith("${") and name in old:

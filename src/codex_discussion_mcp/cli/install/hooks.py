@@ -60,6 +60,7 @@ class HookFile:
         for kind, event in self._events.items():
             for group in config.get("hooks", event, kind=list):
                 for hook in _hooks_in(group):
+                    # A hook with "asyncRewake" is the extra stop hook that --background adds.
                     if not self._is_ours(hook) or hook.get("asyncRewake"):
                         continue
                     # --watch-tools uses the plan hook's event too, but with another matcher.
@@ -72,6 +73,7 @@ class HookFile:
         host = self._host
         flags = self.flags_in(command)
         timeout = flags.get("--timeout", "").partition("=")[2]
+        # The host's timeout is longer than the review's own, so that Codex has time to stop.
         review_seconds = float(timeout or DEFAULT_REVIEW_SECONDS) + STOPPING_SECONDS
 
         groups: dict[str, list[Json]] = defaultdict(list)

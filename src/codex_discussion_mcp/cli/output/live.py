@@ -13,6 +13,8 @@ from codex_discussion_mcp.cli.output.console import new_console, one_line_of, te
 from codex_discussion_mcp.cli.output.feed import end_of_finished_blocks
 from codex_discussion_mcp.cli.output.prose import Prose
 
+_MAX_LIVE_CHARACTERS = 8000  # At most this much of an unfinished block's end is rendered.
+
 
 class LiveView:
     """A context manager that shows a spinner and, if wanted, the growing answer.
@@ -109,7 +111,7 @@ def last_lines(console: Console, block: str, count: int) -> Segments:
     """
     if not block.strip():
         return Segments([])
-    lines = console.render_lines(Prose(block[-8000:]), pad=False)
+    lines = console.render_lines(Prose(block[-_MAX_LIVE_CHARACTERS:]), pad=False)
     segments = []
     for line in lines[-max(count, 1) :]:
         segments += line

@@ -35,7 +35,7 @@ class Replay(Value):
     output: str = ""
     before_change: BeforeChange = "notRun"
     caveats: list[str] = field(default_factory=list)
-    was_proven: bool = False  # An earlier round proved the finding, and its command passes since.
+    was_proven: bool = False  # An earlier round proved the finding, but its command now passes.
 
     # The following fields let a recheck tell a real fix from a test that was skipped or deleted.
     ending: RunEnding = "failed"  # How the command ended without the fix.

@@ -280,7 +280,7 @@ def _shortened(change: ChangeOutline) -> ChangeOutline:
     return replace(change, files=dict(files), not_sent=dict(not_sent))
 
 
-MAX_CHECKS = 10  # The most findings that one round has checked. Each check takes a thread.
+MAX_CHECKS = 10  # The limit on the checks of findings in one round. Each check takes a thread.
 _CHECK_STATUSES = ["confirmed", "refuted", "unsure"]
 
 

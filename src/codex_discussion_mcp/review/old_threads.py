@@ -3,6 +3,7 @@
 Releases 0.1 and 0.2 had no store, and a later release can lose its store. The sources that remain
 are Codex's answer, the *brief* (the JSON at the end of the review's message, see `metadata.py`),
 and the *note* that release 0.2 attached to the thread for each review and each scratch turn.
+In a scratch turn, Codex edits a throw-away copy of the project, and the caller gets a patch.
 """
 
 import json

@@ -3,6 +3,8 @@
 The stop hook has a coding agent's edits reviewed each time that the agent stops. A second review of
 the same edits would waste quota. The record has only the git ids of files, never their content, and
 is written only if the hooks' folder exists.
+
+Here, "passed" means that a change went through a complete review, with or without findings.
 """
 
 import json
@@ -37,9 +39,9 @@ def recent_reviews(root: Path) -> list[ReviewedChange]:
     return []
 
 
-def note_passed(root: Path, passed: ReviewedChange) -> None:
+def note_passed(root: Path, change: ReviewedChange) -> None:
     """Add a review to the repository's record, which keeps only the latest MAX_REVIEWS."""
-    latest = [*recent_reviews(root), passed][-MAX_REVIEWS:]
+    latest = [*recent_reviews(root), change][-MAX_REVIEWS:]
     entries = [asdict(review) for review in latest]
     with suppress(OSError):  # The folder does not exist if the user has no hooks.
         write_atomically(_record_path(root), json.dumps(entries).encode())

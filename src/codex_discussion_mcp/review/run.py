@@ -226,7 +226,7 @@ class RoundRunner:
                     draft, own_capture = await stack.enter_async_context(with_copy)
                     if not is_check:
                         capture = own_capture
-                # A helper normally inherits the own thread's tools.
+                # A helper inherits the own thread's tools. Add the proof tools if that has none.
                 if capture and not self.log.round.has_tools:
                     draft = replace(draft, tools=TOOLS)
                 self.log.count_thread()
@@ -261,7 +261,7 @@ class RoundRunner:
         await self.log.save(review)
 
     def _lost_diff(self, assignment: Assignment, prompt: Prompt, answer: ThreadAnswer) -> bool:
-        """Whether a compaction has removed some of the diff from the thread's context."""
+        """Whether a compaction may have removed some of the diff from the thread's context."""
         transcript = self.log.turn.transcript
         if assignment.knows:
             # Most of the diff is in an earlier message, which any compaction may have dropped.

@@ -328,12 +328,12 @@ def _assignments(
             yield Assignment(selection, part, number, len(parts), standing, is_own=is_own)
 
 
-def _cost_notice(parts: int, reviewers: int, verifies: bool) -> str:
+def _cost_notice(parts: int, models: int, verifies: bool) -> str:
     """Return the sentence that tells the user how many threads the review will take."""
-    count = parts * reviewers
+    count = parts * models
     text = f"This review takes {count} thread"
     if count > 1:
-        text += f"s (parts: {parts}, reviewers of each: {reviewers})"
+        text += f"s (parts: {parts}, reviewers of each: {models})"
     if verifies:
         text += f", and up to {MAX_CHECKS} more to check its findings"
     return f"{text}."

@@ -70,7 +70,7 @@ class Workbench:
         open_sandboxes: Callable[[Snapshot], Awaitable[Sandboxes]],
         flakiness: FlakinessHistory,
     ) -> None:
-        self._change = snapshot  # None for a plan, which has no code to run.
+        self._snapshot_or_none = snapshot  # None for a plan, which has no code to run.
         self._open_sandboxes = open_sandboxes
         self._flakiness = flakiness
         self._sandboxes: Sandboxes | None = None
@@ -78,7 +78,7 @@ class Workbench:
         self._opening = asyncio.Lock()
         # Proofs run one at a time. Side by side, they could slow each other into a timeout.
         self._replaying = asyncio.Lock()
-        self._testing = asyncio.Lock()
+        self._testing = asyncio.Lock()  # Held while the project's tests run.
 
     @asynccontextmanager
     async def with_copy(
@@ -166,8 +166,8 @@ class Workbench:
 
     @property
     def _snapshot(self) -> Snapshot:
-        assert self._change, "only a change has proofs and tests"
-        return self._change
+        assert self._snapshot_or_none, "only a change has proofs and tests"
+        return self._snapshot_or_none
 
     async def _prover(self) -> Prover:
         sandboxes = await self._open()

@@ -119,6 +119,7 @@ class _Classifier:
         opaque = old.unlisted | new.unlisted | (old.submodules.keys() ^ new.submodules.keys())
         # The second is a new folder of dependencies, such as node_modules.
         added = (name for name in names if name not in old.files and not is_within(name, opaque))
+        # A marker file such as pyvenv.cfg is ignored, since a change could add one to any folder.
         generated = dependency_folders(added, old.files, trusts_markers=False)
         generated |= new.dependency_folders - old.dependency_folders
         for folder in sorted(filter(is_wanted, opaque)):
@@ -151,6 +152,7 @@ class _Classifier:
             return True
         # The last case is a file that is named like a secret, and is in git but not on disk.
         # Without this check, a branch that is not checked out could hide code under such a name.
+        # Staged changes are exempt from it.
         is_hidden_on_disk = snapshot.access.hides_name(f"{snapshot.access.root}/{name}")
         return not is_hidden_on_disk and name in snapshot.new.files and snapshot.new_name != INDEX
 

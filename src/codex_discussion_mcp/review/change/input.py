@@ -148,6 +148,7 @@ class ChangeInput(ReviewInput):
         access = snapshot.access
         old = snapshot.old.files
         new = snapshot.new.files
+        # Turn a path in a scratch copy into the same path in the repository.
         written = without_copies(written, "project", str(access.root))
         if written not in new:
             written = written.strip("`'\" ").replace("\\", "/")

@@ -393,7 +393,7 @@ async def open_repository(project: Path) -> Git:
 
 
 def _refuse_unusable_checkout(folder: Path, outer_root: Path | None) -> None:
-    """Raise if `folder` is a broken git checkout, or a foreign checkout inside `outer_root`."""
+    """Raise if `folder` is a broken git checkout, or a non-git checkout inside `outer_root`."""
     missing = missing_git_folder(folder)
     if missing:
         raise invalid(

@@ -36,7 +36,7 @@ async def combined(patches: Mapping[str, str], root: Path) -> str:
     shared_paths = [path for path, count in patch_counts.items() if count > 1]
     for path in shared_paths:
         if not (root / path).resolve().is_relative_to(root.resolve()):
-            raise invalid(f"{path} is outside the repository.")
+            raise invalid(f"The patches cannot be combined: {path} is outside the repository.")
         patches_of_path = {name: _part_for(path, files) for name, files in diffs.items()}
         with tempfile.TemporaryDirectory() as folder:
             text += await _merged_diff(Path(folder), root, path, patches_of_path)
@@ -70,7 +70,10 @@ async def _merged_diff(folder: Path, root: Path, path: str, patches: dict[str, s
             put_base(new)
             done = await Git(folder / "b", variables=variables).run("apply", stdin=patch.encode())
             if done.status != 0 or new.is_symlink() or not new.is_file():
-                raise invalid(f"{name} does not apply to {path}. Check the reviewed change out.")
+                raise invalid(
+                    f"The patch for {name} does not apply to {path}. "
+                    "Check out the code that was reviewed, and try again."
+                )
             versions.append(new.read_bytes())
     put_base(old)
     new.write_bytes(_merged(base or b"", versions, path))
@@ -99,7 +102,10 @@ def _merged(base: bytes, versions: list[bytes], path: str) -> bytes:
     position = 0
     for start, end, text in sorted(distinct_edits, key=lambda edit: edit[:2]):
         if start < position:
-            raise invalid(f"These proofs change the same lines of {path}. Take one at a time.")
+            raise invalid(
+                f"These patches change the same lines of {path}, so they cannot be combined. "
+                "Run `patch` for one finding at a time."
+            )
         merged += [*lines[position:start], text]
         position = end
     return b"".join([*merged, *lines[position:]])

@@ -219,8 +219,8 @@ async def require_safe_git() -> None:
     if version and (int(version[1]), int(version[2])) < OLDEST_GIT:
         raise DiscussionError(
             "ISOLATION_FAILED",
-            f"git {version[0]} is too old to be kept from running a repository's filters, so "
-            f"nothing ran. Update it to {OLDEST_GIT[0]}.{OLDEST_GIT[1]} or later.",
+            f"git {version[0]} is too old: it could run programs that a repository configures, so "
+            f"nothing ran. Update git to {OLDEST_GIT[0]}.{OLDEST_GIT[1]} or later.",
         )
     _checked_search_paths.add(path)
 

@@ -116,8 +116,8 @@ class CopyFactory:
         """
         if copies_folder().is_relative_to(access.root):
             raise invalid(
-                f"Copies are made in {str(copies_folder())!r}, which is inside this project. "
-                "Choose a smaller project, or set XDG_CACHE_HOME."
+                f"The folder for temporary copies, {str(copies_folder())!r}, is inside this "
+                "project. Set XDG_CACHE_HOME to a folder outside the project."
             )
         repository = await read_repository(access.root) if root_of(access.root) else None
         ignored = await find_ignored(reader.git, disk, access)

@@ -56,13 +56,13 @@ async def try_sandbox(opener: SandboxOpener) -> str:
     output = os.fsdecode(done.output).split()
     faults = []
     if "git" not in output:
-        faults.append("git does not run cleanly")
+        faults.append("`git --version` prints an error")
     if "plain" not in output:
         faults.append("an ordinary file cannot be read")
     if "hidden" in output:
         faults.append("a hidden file can be read")
     if "writable" not in output:
-        faults.append("a copy cannot be written")
+        faults.append("a temporary copy of the project cannot be written")
     for path in unwritable:
         if os.path.lexists(path):
             path.unlink()
@@ -70,9 +70,10 @@ async def try_sandbox(opener: SandboxOpener) -> str:
     if faults:
         printed = one_line(os.fsdecode(done.errors), 300)
         raise DiscussionError(
-            "ISOLATION_FAILED", f"In the sandbox, {'; '.join(faults)}. {printed}".strip()
+            "ISOLATION_FAILED",
+            f"Codex's sandbox failed a self-test: {'; '.join(faults)}. {printed}".strip(),
         )
-    return "Git runs, a hidden file is refused, and only a copy can be written."
+    return "In the sandbox, git runs, a hidden file cannot be read, and your project is read-only."
 
 
 async def try_tools(opener: SandboxOpener) -> tuple[list[str], dict[str, str]]:

@@ -293,7 +293,7 @@ class ScratchTurn(TurnHandler):
         try:
             edits = await self._workspace.edits()
         except (OSError, DiscussionError) as error:  # The answer is useful even without a patch.
-            turn.warn(f"The copy could not be read. {error}")
+            turn.warn(f"There is no patch, because Codex's edits could not be read. {error}")
             return
         turn.details.patch = edits.diff
         if edits.too_large:

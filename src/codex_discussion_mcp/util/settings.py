@@ -48,19 +48,25 @@ class Settings:
         """Return `cwd`, or else `--cwd`, or else the current folder, even if that is the home."""
         if self.require_cwd and not (cwd or self.cwd):
             raise invalid(
-                "Give cwd, the project's absolute path. This server was started elsewhere."
+                "Give cwd, the project's absolute path. This server runs with --require-cwd, so it "
+                "has no default project."
             )
         try:
             return cwd or self.cwd or existing_folder(".")
         except ValueError as error:
-            message = f"The server's own folder cannot be the project: {error}. Give cwd."
+            message = (
+                f"The current folder cannot be the project: {error}. "
+                "Give cwd (--cwd), the project's absolute path."
+            )
             raise DiscussionError("INVALID_ARGUMENT", message) from None
 
 
 def refuse_home(folder: Path, advice: str) -> None:
     """Raise INVALID_ARGUMENT, with `advice`, if `folder` is the home folder or contains it."""
     if is_home_or_above(folder):
-        raise invalid(f"{str(folder)!r} has all of your files, so Codex may not read it. {advice}")
+        raise invalid(
+            f"Codex may not read {str(folder)!r}, because all of your files are in it. {advice}"
+        )
 
 
 def existing_folder(text: str) -> Path:
@@ -86,9 +92,12 @@ def check_pattern(pattern: str) -> str:
     """Return a policy's glob, stripped. Raise ValueError if Codex could not enforce it."""
     pattern = pattern.strip()
     if not pattern or "\0" in pattern:
-        raise ValueError("the pattern is blank, or has a NUL")
+        raise ValueError("the pattern is blank, or has a NUL character")
     if pattern.startswith("!"):
-        raise ValueError(f"{pattern!r} is an exception, and a policy has none")
+        raise ValueError(
+            f"{pattern!r} is an exception (it begins with !), which is not supported; "
+            "list only what to hide"
+        )
     without_variables = re.sub(r"\$\{\w+\}", "", pattern)  # Removes "${HOME}".
     if "{" in without_variables:
         raise ValueError(f"Codex does not expand the braces in {pattern!r}; give one glob for each")

@@ -54,8 +54,8 @@ LINUX = System(
     ),
     refusal="Permission denied",
     sandbox_cure=(
-        "It needs user namespaces. On Ubuntu, give bwrap an AppArmor profile; in Docker, pass "
-        "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined`. "
+        "It needs Linux user namespaces. On Ubuntu, give bwrap an AppArmor profile. In Docker, "
+        "pass `--security-opt seccomp=unconfined --security-opt apparmor=unconfined`. "
         "See docs/reference/troubleshooting.md."
     ),
 )
@@ -68,7 +68,7 @@ MACOS = System(
     ),
     refusal="Operation not permitted",
     sandbox_cure=(
-        "macOS starts no sandbox inside another, so run this server outside your agent's own. "
+        "macOS allows no sandbox inside another, so run this server outside your agent's sandbox. "
         "See docs/reference/troubleshooting.md."
     ),
     app_settings="Library/Application Support",

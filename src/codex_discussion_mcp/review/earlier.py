@@ -66,7 +66,8 @@ class EarlierRounds:
         earlier = await cls.read(replace(context, earlier_turns=turns))
         await history.forget_rows(BaselineRow, discussion_id)
         if not earlier.latest:
-            raise DiscussionError("INVALID_ARGUMENT", "That review is lost.", kind="recordLost")
+            message = "The earlier review has no saved round to continue from. Begin a new review."
+            raise DiscussionError("INVALID_ARGUMENT", message, kind="recordLost")
         # Like a compacted thread, the new thread lacks the earlier diff and must get all of it.
         earlier.was_compacted = True
         return earlier
@@ -94,7 +95,7 @@ class EarlierRounds:
             )
         last = self.latest.round
         if last.is_lost:
-            message = "The server's store has lost the last round of this review. Begin a new one."
+            message = "This tool's database has lost the last round. Begin a new review."
             raise DiscussionError("INVALID_ARGUMENT", message, kind="recordLost")
         ledger = self.latest.ledger.dismissing(request.dismiss).numbering_after(request.ids_after)
         if last.may_have_lost_findings:

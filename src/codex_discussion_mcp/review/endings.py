@@ -25,11 +25,14 @@ def finish_round(review: Round, turn: Turn) -> Outcome:
     if text:
         turn.transcript.restate_answer(text)
     elif is_completed:
-        turn.warn("The answer is not in the form of a review, so it counts as none.")
+        turn.warn("Codex's answer could not be read as a review, so it does not count. Try again.")
     unclaimed = [name for name, proof in review.captured.items() if proof.replay.status == "proven"]
     if unclaimed:
         names = ", ".join(unclaimed)
-        turn.warn(f"No finding names what was proven as {names}: see review.otherProofs.")
+        turn.warn(
+            f"No finding names these successful proofs: {names}. "
+            "See review.otherProofs in the JSON result."
+        )
     was_cancelled = bool(turn.outcome and turn.outcome.status == "interrupted")
     turn.warn(*coverage_warnings(outcome.not_covered, was_cancelled=was_cancelled))
     if review.tests:

@@ -96,7 +96,7 @@ class SuiteResult(Value):
     @classmethod
     def pending(cls, command: str) -> "SuiteResult":
         """Return a placeholder, used until the tests finish."""
-        reason = "The round ended before they did."
+        reason = "The review ended before the tests finished."
         return cls(command=command, status="notRun", reason=reason, is_pending=True)
 
     def outcome(self, *, is_dismissed: bool = False) -> SuiteOutcome:
@@ -114,9 +114,9 @@ class SuiteResult(Value):
         """The warning that the caller should get about the tests, if any."""
         sentences = []
         if self.status == "alreadyFailing":
-            sentences.append("The tests fail without this change too, so this round is no pass.")
+            sentences.append("The tests fail without this change too, so the review cannot pass.")
         elif self.status == "notRun":
-            sentences.append("The tests gave no result, so this round is no pass.")
+            sentences.append("The tests gave no result, so the review cannot pass.")
         elif self.rewritten:
             names = one_line(", ".join(self.rewritten), 400)
             sentences.append(

@@ -256,7 +256,7 @@ class Ledger(Value):
 
     def _no_such_finding(self, name: str) -> DiscussionError:
         ids = one_line(", ".join(self.standing), 300) or "none"
-        return invalid(f"dismiss: there is no finding {name[:20]!r}. Standing are: {ids}.")
+        return invalid(f"dismiss: there is no finding {name[:20]!r}. Open findings: {ids}.")
 
 
 def _standing_id_of(

@@ -93,8 +93,9 @@ def review_prompt(
         headline += f"\n\n{target.instructions}"
     if len(headline) + len(attached) > MAX_MESSAGE_CHARACTERS:
         raise invalid(
-            "The change, the task, the instructions and the standing findings are over "
-            f"{MAX_MESSAGE_CHARACTERS:,} characters together. Give less, or begin a new review."
+            "The change, the task, the instructions and the open findings are over "
+            f"{MAX_MESSAGE_CHARACTERS:,} characters together. Shorten the task or the "
+            "instructions, review fewer files with `paths`, or begin a new review."
         )
     return Prompt(headline, attached=[attached])
 

@@ -33,8 +33,8 @@ _BRIEF_CLOSING = "\n</brief>\n</review>"
 # Matches a Markdown code block, such as ```json {...}```. Group 2 is its content.
 _FENCED = re.compile(r"(`{3,}+)\w*+(.*)\1", re.DOTALL)
 _REBUILT = (
-    "The server's store lacks this round, so its findings are read from Codex's thread. No further "
-    "round can follow it."
+    "This tool's database lacks this review, so its findings were read from Codex's own history. "
+    "It cannot be continued. To review again, begin a new review."
 )
 
 

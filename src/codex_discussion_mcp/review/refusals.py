@@ -12,7 +12,7 @@ from codex_discussion_mcp.review.change.snapshot import Snapshot, open_repositor
 from codex_discussion_mcp.review.evidence import SuiteResult
 from codex_discussion_mcp.review.suite_outcome import NothingToSendError
 from codex_discussion_mcp.review.target import NOTHING_TO_SEND, Target
-from codex_discussion_mcp.review.unseen import Unseen
+from codex_discussion_mcp.review.unseen import REASONS_IN_WORDS, Unseen
 from codex_discussion_mcp.util.errors import invalid
 from codex_discussion_mcp.util.wire import one_line
 
@@ -40,9 +40,9 @@ async def raise_if_git_revision(instructions: str, project: Path) -> None:
     if suggestion:
         option, value = suggestion
         raise invalid(
-            f"{instructions!r} is a git revision, and not something to look for. You probably "
-            f"mean `review --{option} {shlex.quote(value)}`, which is the argument "
-            f"`{option}` of the tool."
+            f"{instructions!r} is a git revision, but was given as instructions. You probably "
+            f"mean `review --{option} {shlex.quote(value)}` (in the MCP tool, the argument "
+            f"`{option}`)."
         )
 
 
@@ -68,10 +68,16 @@ def raise_if_unreviewable(unseen: list[Unseen]) -> None:
     """
     self_hidden = [file for file in unseen if file.is_hidden_by_change]
     if self_hidden:
-        raise invalid(f"The change itself hides its files: {_listed(self_hidden)}.")
+        raise invalid(
+            "The change itself hides its files from Codex, for example with a new deny rule. "
+            f"Review them yourself: {_listed(self_hidden)}."
+        )
     blocking = [file for file in unseen if file.rules_out_clean]
     if blocking:
-        raise invalid(f"None of the changed files can be sent: {_listed(blocking)}.")
+        raise invalid(
+            "None of the changed files can be sent to Codex. "
+            f"Review these yourself: {_listed(blocking)}."
+        )
 
 
 async def nothing_to_review(
@@ -91,7 +97,7 @@ async def nothing_to_review(
 
 def _listed(unseen: list[Unseen]) -> str:
     """Return a short list for a message, such as "a.png (binary), b.js (generated) and 3 more"."""
-    names = [f"{file.path} ({file.reason})" for file in unseen[:MAX_LISTED_FILES]]
+    names = [f"{file.path} ({REASONS_IN_WORDS[file.reason]})" for file in unseen[:MAX_LISTED_FILES]]
     text = one_line(", ".join(names), 400)
     more = len(unseen) - len(names)
     if more:

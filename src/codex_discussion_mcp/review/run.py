@@ -283,14 +283,14 @@ class RoundRunner:
     ) -> None:
         model = assignment.selection.model
         turn = self.log.turn
-        share = "it"
+        share = "its input"
         if assignment.parts > 1:
             share = f"part {assignment.number + 1} of {assignment.parts}"
         if report and report.reviewed:
             if lost_diff:
                 turn.warn(
-                    f"{model} did not have all of {share} in view: Codex compacted the thread, "
-                    "which cuts the diff. Review again, or review less at once with paths."
+                    f"{model} may not have seen all of {share}: its context filled up, and Codex "
+                    "compacted the thread. Review again, or review fewer files with `paths`."
                 )
         elif len(self._work) > 1:  # With a single thread, the turn's own result shows the failure.
             if answer.failure:
@@ -298,7 +298,7 @@ class RoundRunner:
             elif report:
                 cause = report.summary
             else:
-                cause = "Its answer was no review."
+                cause = "Its answer could not be read as a review."
             turn.warn(f"{model} did not review {share}. {cause}")
 
     async def _run_tests(self) -> None:
@@ -389,7 +389,9 @@ class RoundRunner:
         ]
         if len(unchecked) > MAX_CHECKS:
             left_out = ", ".join(unchecked[MAX_CHECKS:])
-            self.log.turn.warn(f"Only {MAX_CHECKS} findings are checked. Left out: {left_out}")
+            self.log.turn.warn(
+                f"`verify` checks only the {MAX_CHECKS} most urgent findings. Left out: {left_out}"
+            )
         self.log.turn.show_activity("thinking", "Checking the findings")
         async with self._bench.watching_disk():
             checks = [self._check_finding(name) for name in unchecked[:MAX_CHECKS]]
@@ -410,4 +412,7 @@ class RoundRunner:
         try:
             await self._threads.tell(text)
         except DiscussionError as error:
-            self.log.turn.warn(f"A reply will not know the other threads' findings. {error}")
+            self.log.turn.warn(
+                "Codex could not be told the full list of findings, so quote any that you ask "
+                f"about in a reply. {error}"
+            )

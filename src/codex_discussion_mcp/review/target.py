@@ -65,7 +65,8 @@ class Target(Value):
         if names_a_subject and self.is_plan != earlier.is_plan:
             kind = "a plan" if earlier.is_plan else "a change"
             raise invalid(
-                f"This discussion reviews {kind}. To begin another, do not name a discussion."
+                f"This discussion reviews {kind}, and cannot switch between plans and changes. "
+                "To begin a new review, do not name a discussion."
             )
         if self.is_own_work:
             return self

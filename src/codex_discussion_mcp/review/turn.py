@@ -61,8 +61,8 @@ from codex_discussion_mcp.util.wire import MAX_MESSAGE_CHARACTERS
 
 PROMPT_BYTES = 6000  # Roughly the size of the instructions around the diff in a message.
 _LOSS_WARNING = (
-    "The server's store lacks the end of the last round, so what its other threads found may be "
-    "lost, and this round cannot be a pass. Check that round's findings, and review once more."
+    "The previous round of this review was not saved to its end, so some of its findings may be "
+    "lost, and this round cannot pass. Check the findings that you got then, and review once more."
 )
 
 
@@ -93,7 +93,10 @@ class ReviewTurn(TurnHandler):
     async def prepare(self, draft: PreparedTurn, context: TurnContext) -> PreparedTurn:
         """Read the change or plan, share out the work, and return the own thread's turn."""
         if not (draft.settings.runs_commands or draft.settings.mode is Mode.TOOLS):
-            raise invalid("Codex reads no file in this discussion. Begin the review in a new one.")
+            raise invalid(
+                "Codex reads no file in this discussion, so it cannot review here. "
+                "Begin the review in a new discussion."
+            )
         other_discussion = self._request.findings_from
         if other_discussion:
             earlier = await EarlierRounds.read_other_discussion(other_discussion, context)
@@ -333,7 +336,7 @@ def _cost_notice(parts: int, models: int, verifies: bool) -> str:
     count = parts * models
     text = f"This review takes {count} thread"
     if count > 1:
-        text += f"s (parts: {parts}, reviewers of each: {models})"
+        text += f"s (parts of the diff: {parts}, models for each part: {models})"
     if verifies:
         text += f", and up to {MAX_CHECKS} more to check its findings"
     return f"{text}."

@@ -12,12 +12,12 @@ Reason = Literal["binary", "submodule", "generated", "skipped", "hidden", "tooLa
 # For each reason, the start of the warning that lists the files.
 _WARNINGS: dict[str, str] = {
     "failed": "The review failed for",
-    "tooLarge": "Too large to send (review them apart, with paths)",
-    "hidden": "The policy hides changed files",
-    "generated": "Not sent, as generated",
-    "skipped": "Not sent, as `skip` in the [review] table says",
+    "tooLarge": "Too large to send (try them in a separate review, with `paths`)",
+    "hidden": "Not sent, because the policy hides them from Codex (see `doctor`)",
+    "generated": "Not sent, because they are generated",
+    "skipped": "Not sent, because they match `skip` in the [review] settings",
     "binary": "Not sent, as binary",
-    "submodule": "Not sent, as submodules whose commits cannot be shown",
+    "submodule": "Not sent, because they are submodules whose commits cannot be shown",
 }
 # Each reason as it is written in a sentence. Only "tooLarge" needs another spelling.
 REASONS_IN_WORDS = {reason: reason for reason in _WARNINGS} | {"tooLarge": "too large"}

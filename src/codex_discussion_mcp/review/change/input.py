@@ -300,7 +300,7 @@ async def _guidance(snapshot: Snapshot, names: list[str], *, runs_commands: bool
 
 def _encoding_warnings(diffs: Iterable[FileDiff]) -> list[str]:
     names = one_line(", ".join(diff.name for diff in diffs if not diff.is_utf8), 250)
-    text = f"Not UTF-8, so Codex got escapes for some bytes (save as UTF-8 to fix that): {names}"
+    text = f"Not UTF-8, so Codex saw some bytes as escape codes (save as UTF-8 to fix it): {names}"
     return [text] if names else []
 
 
@@ -349,8 +349,8 @@ def _path_filter(target: Target, snapshot: Snapshot, checks_paths: bool) -> Call
         names = _possible_names(typed, snapshot.access)
         if checks_paths and known.isdisjoint(names):
             raise invalid(
-                f"paths: there is no {one_line(typed, 200)!r} that git sees on either side. Give "
-                "files or folders, not globs."
+                f"paths: there is no {one_line(typed, 200)!r} that git sees, before or after the "
+                "change. Give files or folders, not globs."
             )
         wanted |= names
     return lambda name: "." in wanted or name in wanted or is_within(name, wanted)

@@ -39,14 +39,18 @@ async def thread_settings_for(
     before, warnings = await _rule_files_before(snapshot, candidate_files)
     distrusts_config = any(snapshot.differs(name) for name in _config_names(access))
     if distrusts_config and config.loads_project_config:
-        warnings.append(f"The change edits {CONFIG_FILE}, so only its model and denials count.")
+        warnings.append(
+            f"The change edits {CONFIG_FILE}, so this review uses only that file's model, effort "
+            "and rules that deny access."
+        )
         users_config = await codex.config()
         config = with_allowed_keys(users_config, ProjectConfig(config))
     skills = await _changed_skills(snapshot)
     if skills:
         names = ", ".join(skills.values())
         warnings.append(
-            f"These skills are newer than the change's base, and were left out: {names}"
+            "Codex did not get these skills, because they differ from before the change and could "
+            f"steer its review: {names}"
         )
     rules = project_rules(config, access, before, folders)
     pinned = PinnedPolicy(

@@ -133,7 +133,10 @@ async def take_snapshot(
     # Work out the policy without the lines that the change adds, to tell which files it hides.
     edited_policies = _edited_policy_files(old, new, access)
     for name in edited_policies.values():
-        warnings.append(f"The change edits {name}. The policies of both sides apply.")
+        warnings.append(
+            f"The change edits {name}. The policies of both sides apply: a file that is hidden "
+            "before or after the change is hidden from Codex."
+        )
     added = {line for line in access.policy.lines if line.source in edited_policies}
     added -= set(old_lines)
     access_before = access
@@ -253,7 +256,9 @@ async def _policy_in(
         except DiscussionError:
             # An invalid file on disk stops every turn, so no turn has relied on this one. The
             # review goes on, since the change may be the one that repairs the file.
-            warnings.append(f"One side of the change has a {path.name} that is not valid.")
+            warnings.append(
+                f"The old or the new version of {path.name} is not valid, and is ignored."
+            )
     return lines
 
 
@@ -346,7 +351,9 @@ class _SideFinder:
         if done.status != 1 or done.errors:
             raise failure_of("merge-base", done)
         if b"true" in await self._git.output("rev-parse", "--is-shallow-repository"):
-            raise git_failed("This clone is too shallow for that. Run `git fetch --unshallow`.")
+            raise git_failed(
+                "This clone is too shallow to find the merge base. Run `git fetch --unshallow`."
+            )
         raise invalid("The two commits share no history. Name another base.")
 
     async def _warn_if_base_is_stale(self, base: str, head: str, merge_base: str) -> None:
@@ -427,6 +434,6 @@ def _require_same_as_environment(root: Path) -> None:
         meanings = {(base / named).resolve() for base in (Path.cwd(), root)}
         if expected not in meanings:
             raise invalid(
-                f"{name} is {named!r}, which is not of the checkout at {str(root)!r}. Unset it, or "
-                "run this in the checkout that you mean."
+                f"{name} is {named!r}, which does not belong to the checkout at {str(root)!r}. "
+                "Unset it, or run this in the checkout that you mean."
             )

@@ -44,5 +44,5 @@ async def why_absent(source: ReviewedSource, git: Git, now: State) -> str | None
     reviewed_on = ", ".join(source.branches[:3]) or source.commit
     return (
         f"The working tree, on {branch}, lacks the reviewed change, which was on {reviewed_on}. "
-        "Check that out first."
+        "Check out that branch or commit first."
     )

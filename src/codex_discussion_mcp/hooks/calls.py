@@ -105,13 +105,13 @@ def _note_edit(event: Json, folder: Path) -> None:
     (writers_folder() / digest(folded(path))).write_text(folder.name)
 
 
-def note_look(folder: Path, replacement: Stamps | None = None) -> CallNote:
+def note_look(folder: Path, new_scan: Stamps | None = None) -> CallNote:
     """Scan the files, and return a note of what has changed since the saved scan. Save nothing.
 
-    A caller that has just made a scan passes it as `replacement`, and no other is made.
+    A caller that has just made a scan passes it as `new_scan`, and no other is made.
     """
     earlier = Stamps.load(folder)
-    now = replacement
+    now = new_scan
     if earlier and not now:
         now = earlier.taken_again()
     changed = _changed_between(earlier, now, folder)

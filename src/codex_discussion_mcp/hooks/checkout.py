@@ -115,6 +115,7 @@ class Checkout:
         if changed:
             checkpoint.seen = self._snapshots.save(now)
 
+        # Git does not say which stashes are the agent's, so the new positions inherit that list.
         for path in positions.keys() & checkpoint.positions.keys():
             positions[path].stashed = checkpoint.positions[path].stashed
         # If the agent broke the tests and undoes only a part of its work, they may still fail. Only
@@ -191,7 +192,7 @@ class Checkout:
         files = self._state.files
         if request.touched:
             position = await position_at(self._git, request.since)
-            positions = positions | {"": position}
+            positions = positions | {"": position}  # "" is the checkout's own repository.
             files = await self._files_before_agent(position.head, request)
         state_name = self._snapshots.save(files)
         return Checkpoint(

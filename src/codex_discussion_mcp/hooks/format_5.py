@@ -14,6 +14,7 @@ _UNCHANGED_FIELDS = ("seen", "reviewed", "baseline", "shelved", "positions", "ca
 def from_format_5(old: Json) -> Json:
     """Return an old `session.json` in the current format. The snapshots need no conversion."""
     edited = [edit["path"] for edit in old["edits"]]
+    # "calls" has the tool calls that had not ended. Those may have changed any file.
     touched = [EVERYTHING] if old["calls"] else edited
     session = AgentSession(
         phase="working" if old["is_in_turn"] else "idle",

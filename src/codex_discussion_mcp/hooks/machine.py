@@ -8,10 +8,10 @@ for `runner.py` to carry out. A session is in one of four phases:
                            |    +-- a stop that waits for background work stays here
                            +--prompt, call, or the agent is sent back--+
 
-Each change by the agent moves only forwards, and ends up either reviewed or named to the user:
+Each change by the agent moves only forwards, and ends up either reviewed or reported as skipped:
 
     touched --files are read--> unreviewed --a review finishes--> reviewed
-                                     +--two reviews fail, or the folder goes--> named to the user
+                                     +--two reviews fail, or the checkout is deleted--> skipped
 
 A failure or a kill between two steps leaves the change where it was, so nothing has to be undone.
 """
@@ -84,7 +84,8 @@ class Machine:
         self._is_prompt = situation.is_prompt
         self._is_stop = False  # The event is a stop, so reviews follow once the files are read.
         self._has_begun_reviews = False
-        self._ends_a_turn = False  # The event is a stop, an interrupt or an end during a turn.
+        # The event ends a running turn: it is a stop, an interrupting prompt or the session's end.
+        self._ends_a_turn = False
         self._waits_for_background = False  # The stop's review is put off for a background task.
         self._roots_to_review: list[str] = []
 

@@ -15,8 +15,9 @@ from codex_discussion_mcp.git.command import Git
 from codex_discussion_mcp.git.repository import read_stashes
 from codex_discussion_mcp.util.conditions import together
 
-MAX_ENTRIES = 1000
-MAX_BRANCHES = 10
+MAX_ENTRIES = 1000  # The most reflog entries, or commits of other branches, that are read.
+MAX_BRANCHES = 10  # How many of other people's branches are searched for changes.
+MAX_COMMITS_IN_A_COMMAND = 50
 # How many reflog entries identify a position. One is not enough: times are in whole seconds, so the
 # same entry can occur twice.
 _POSITION_ENTRIES = 3
@@ -194,7 +195,7 @@ async def _changes_on_other_branches(
         return []
     words = ["for-each-ref", f"--count={MAX_BRANCHES}", "--sort=-committerdate"]
     words += ["--format=%(objectname)", f"--no-merged={then.head}"]
-    words += [f"--no-contains={commit}" for commit in own[:50]]
+    words += [f"--no-contains={commit}" for commit in own[:MAX_COMMITS_IN_A_COMMAND]]
     tips = set(await _git_lines(git, *words, "refs/heads", "refs/remotes"))
     merge_bases = await together(*(_git_lines(git, "merge-base", then.head, tip) for tip in tips))
     changes = []
@@ -273,6 +274,7 @@ async def _has_commits_from_other_worktrees(
     fetched = await git.commit("FETCH_HEAD")
     if fetched:
         excluded.append(fetched)
+    # Git's times are whole seconds. Adding one leaves out the commits from just before `since`.
     words = ["rev-list", f"--max-age={int(since) + 1}", "HEAD", "--not", *excluded, "--"]
     recent_commits = await _git_lines(git, *words)
     return not set(recent_commits).issubset(own)

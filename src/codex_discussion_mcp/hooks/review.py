@@ -65,6 +65,7 @@ class HookReview:
         refuse_home(self._folder, "Start your agent in the project's own folder.")
         if self._has_nothing_to_do():
             return self._nothing_to_send(tests=None)
+        # A hook exits soon, so a spare Codex process for later calls would be of no use.
         async with open_api(settings, keeps_spare=False) as api:
             reviewing = asyncio.ensure_future(self._review_with_fallbacks(api, deadline))
             on_stop_signal(reviewing.cancel)
@@ -147,7 +148,7 @@ class HookReview:
                 work.store_folder, work.old, work.new, work.read_at, work.before_session
             )
         return ReviewExtras(
-            is_shared=True,
+            is_shared=True,  # Other processes, such as the next hook, may continue the discussion.
             own_work=own_work,
             findings_from=None if review.goes_on else review.earlier_discussion,
             dismiss=review.dismissals,

@@ -7,7 +7,7 @@ from codex_discussion_mcp.hooks.task import Task
 from codex_discussion_mcp.util.wire import Json
 
 Phase = Literal["new", "working", "idle", "ended"]  # `machine.py` has a diagram of the phases.
-PLAN = "plan"  # The plan's key in `Session.subjects`. Every other key is a checkout's root.
+PLAN = "plan"  # The plan's key in `AgentSession.subjects`. Every other key is a checkout's root.
 
 
 @dataclass

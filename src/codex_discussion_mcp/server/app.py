@@ -73,6 +73,7 @@ async def serve(settings: Settings) -> NoReturn:
         if has_copies or not stopping.is_set():
             from codex_discussion_mcp.api.entry import open_api
 
+            # A spare Codex process, started ahead of need, speeds up later calls.
             api = await stack.enter_async_context(open_api(settings, keeps_spare=True))
             api_future.set_result(api)
             await stopping.wait()

@@ -47,7 +47,7 @@ def parse_schema(value: object) -> Json:
     except (ValueError, RecursionError) as error:
         raise ValueError(f"is not valid JSON ({error})") from None
     except jsonschema.SchemaError as error:
-        raise ValueError(f"is no JSON Schema at {error.json_path}: {error.message}") from None
+        raise ValueError(f"is not a JSON Schema at {error.json_path}: {error.message}") from None
     if not isinstance(schema, dict):
         raise ValueError("must be a JSON object")
     if _depth(schema) > MAX_SCHEMA_DEPTH:

@@ -32,6 +32,8 @@ from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.wire import one_line
 
+_NO_COMMANDS = "Not checked, because Codex runs no commands here. The sandbox line says why."
+
 
 class Caution(str):
     """The detail text of a check that passes with a warning."""
@@ -72,7 +74,7 @@ class Doctor:
         check = DoctorCheck(name=name, ok=False, status="skipped", detail="")
         unmet = " and ".join(need for need in needs if not self._checks[need].ok)
         if unmet:
-            check = replace(check, detail=f"Needs {unmet}.")
+            check = replace(check, detail=f"Not checked, because {unmet} did not pass.")
         else:
             try:
                 detail = await step()
@@ -102,29 +104,32 @@ class Doctor:
             variable = providers.get(config.provider, {}).get("env_key")
             if variable and variable not in codex_variables(codex.home):
                 # Do not print `variable`, since some people put the key itself in `env_key`.
-                return Caution("The variable in this provider's env_key is not set. Set it.")
+                return Caution(
+                    "The provider's API key is missing. Set the environment variable that env_key "
+                    "names in Codex's config.toml."
+                )
             return "Not needed by this provider."
         if account.type == "chatgpt":
             return f"ChatGPT: {account.email}, plan {account.plan_type}"
         source = "CODEX_API_KEY" if api_key() else account.type
-        return f"{source}. Only a turn can show that the provider accepts it."
+        return f"{source}. Not tried with the provider. Run `ask` to try it."
 
     async def _catalog(self, codex: Codex) -> str:
         catalog = await self._services.checker.catalog(codex, self._project)
         config = catalog.config
         default = catalog.select(Choice())
-        reviews = f", reviews {config.review_model}" if config.review_model else ""
-        effort = default.effort or "the provider's"
+        reviews = f", review model {config.review_model}" if config.review_model else ""
+        effort = default.effort or "set by the provider"
         return f"{len(catalog.models())} models, default {default.model}, effort {effort}{reviews}"
 
     async def _limits(self, codex: Codex) -> str:
         account = await codex.require_login()
         if not account or account.type != "chatgpt":
-            return "Known only with a ChatGPT login."
+            return "Rate limits are known only with a ChatGPT login."
         try:
             limits = await codex.rate_limits()
         except DiscussionError as error:
-            return Caution(f"Unknown. {error}")
+            return Caution(f"The rate limits could not be read. {error}")
         lines = []
         nearly_spent = False
         for limit in limits:
@@ -150,9 +155,9 @@ class Doctor:
             except DiscussionError as error:
                 if error.code != "SANDBOX_UNAVAILABLE":
                     raise
-                advice = "Until then Codex reads through our tools, and runs nothing."
+                advice = "Until this is fixed, Codex can read files, but cannot run commands."
                 return Caution(f"{error}\n{advice}")
-        return "Runs a command through the gate, which masks its output."
+        return "Codex can run commands, and secrets in their output are masked."
 
     async def _policy(self, codex: Codex) -> str:
         """List the policy's settings and what they hide. Warn of a pattern that matches nothing."""
@@ -163,13 +168,15 @@ class Doctor:
             if line.key == "deny_read" and line.value in access.unmatched:
                 text += ": matches nothing"
             elif line.key.startswith("review.") and line.folder:  # From a project's policy file.
-                text += ": counts once it is on the old side of a change"
+                text += ": applies only if it was committed before the reviewed change"
             lines.append(text)
         denied = access.hidden | access.private_settings
         hidden = [relative(str(path), self._project) for path in denied if path.exists()]
-        lines.append(f"Scope: {access.scope}")
-        lines.append(f"Hidden now: {one_line(', '.join(sorted(hidden)), 2000)}")
-        lines.append(f"Variables: {' '.join(sorted(access.variables))}")
+        lines.append(f"What Codex can read (--read-scope): {access.scope}")
+        lines.append(f"Hidden from Codex: {one_line(', '.join(sorted(hidden)), 2000)}")
+        lines.append(
+            f"Environment variables that commands get: {' '.join(sorted(access.variables))}"
+        )
         detail = "\n".join(lines)
         return Caution(detail) if access.unmatched else detail
 
@@ -178,7 +185,7 @@ class Doctor:
         checker = self._services.checker
         access = await checker.access_now(codex, self._project)
         if self._checks["sandbox"].status != "ok" or access.policy.line_switching_off("commands"):
-            return Caution("Codex runs none here.")
+            return Caution(_NO_COMMANDS)
         require_own_sandbox(Managed(await codex.requirements(), await codex.config()))
         return await try_sandbox(SandboxOpener(access, checker.launch, codex))
 
@@ -187,10 +194,11 @@ class Doctor:
         checker = self._services.checker
         access = await checker.access_now(codex, self._project)
         if self._checks["commands"].status != "ok":
-            return Caution("Codex runs none here.")
+            return Caution(_NO_COMMANDS)
         started, failures = await try_tools(SandboxOpener(access, checker.launch, codex))
         if not failures:
-            return f"These start in the sandbox: {', '.join(started) or 'those of the system'}."
+            names = ", ".join(started) or "the system's own programs"
+            return f"These start in the sandbox: {names}."
         lines = [
             f"{name} starts for you, but not for Codex: {error}" for name, error in failures.items()
         ]
@@ -209,12 +217,16 @@ class Doctor:
                 fallback = await opener.for_the_model(reader, State())
                 sandbox = await opener.for_replays(fallback)
         except DiscussionError as error:
-            return Caution(f"None can run. {error}")
+            return Caution(f"Reviews cannot run tests here (--prove, --run-tests). {error}")
         if sandbox.no_sockets:
             return Caution(
-                f"They run in a copy, where a test can open no socket: {sandbox.no_sockets}"
+                "Reviews run tests in a copy of the project, where a test can open no socket: "
+                f"{sandbox.no_sockets}"
             )
-        text = f"They run at the project's own path, with sockets of their own. {describe_bounds()}"
+        text = (
+            "Reviews run tests in a sandbox at the project's own path. A test can start a local "
+            f"server, but has no network. {describe_bounds()}"
+        )
         if sandbox.left_out:
             return Caution(f"{text}\n{sandbox.left_out}")
         return text
@@ -238,6 +250,6 @@ class Doctor:
             if isinstance(notice.event, Warned):
                 warnings.append(notice.event.text)
         if not warnings:
-            return "Codex takes the read-only profile."
+            return "Codex accepts the settings that keep it from changing your files."
         lines = [one_line(text, 400) for text in dict.fromkeys(warnings)]
         return Caution("\n".join(lines))

@@ -250,7 +250,8 @@ class Api:
                 turn = await self._registry.turn(request.discussion_id)
                 is_review = bool(round_of(turn))
                 if turn.is_running and is_review:
-                    raise DiscussionError("DISCUSSION_BUSY", "Wait for the review's end first.")
+                    message = "The review is still running. Wait until it ends, then recheck."
+                    raise DiscussionError("DISCUSSION_BUSY", message)
                 return await recheck(self._services, turn.thread.id)
             except Exception as error:
                 # Return the error, since raising it would cancel every task in the group.
@@ -360,7 +361,8 @@ class Api:
         is_guess = caller.is_host and not is_explicit
         # The agent may have moved to another worktree since the host started this server.
         if is_guess and root and other_worktrees(root):
-            return project, [f"This used the worktree {root}. If you work in another, give cwd."]
+            warning = f"Codex works in the git worktree {root}. If you work in another, give cwd."
+            return project, [warning]
         return project, []
 
     async def _started(

@@ -33,7 +33,7 @@ async def full_id(services: Services, typed: str) -> str:
         if thread.id.endswith(part) or thread.id.startswith(part):
             matches.append(thread.id)
     if len(matches) > 1:
-        raise invalid(f"Several ids fit {part}: {', '.join(matches[:5])}. Give more of it.")
+        raise invalid(f"Several ids fit {part}: {', '.join(matches[:5])}. Give more of the id.")
     if not matches:
         message = f"There is no discussion whose id fits {part}. {_HOW_TO_LIST}"
         raise DiscussionError("DISCUSSION_NOT_FOUND", message)
@@ -71,6 +71,6 @@ async def latest_id(services: Services, project: Path, *, prefers_running: bool)
 
     threads = await services.pool.query(find)
     if not threads:
-        message = "There is no discussion in this project. `show` lists them."
+        message = "There is no discussion in this project. Start one with `ask` or `review`."
         raise DiscussionError("DISCUSSION_NOT_FOUND", message)
     return threads[0].id

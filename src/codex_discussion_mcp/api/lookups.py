@@ -166,7 +166,9 @@ async def find_patch(
             proof = next(iter(proofs.values()), None)
         if proof:
             diff_by_part = {"test": proof.test, "fix": proof.fix, None: proof.test + proof.fix}
-            warnings = [] if proof.status == "proven" else [f"This proof is {proof.status}."]
+            warnings = []
+            if proof.status != "proven":
+                warnings.append(f"This proof is {proof.status}, so check it before you apply it.")
             why_empty = f"That proof has no {part or 'diff'}"
             return _nonempty_patch(diff_by_part[part], why_empty, warnings)
 

@@ -43,8 +43,12 @@ S = TypeVar("S", bound=Summary)
 RESULT_CHARACTERS = 64_000  # The most characters of JSON in a result, whatever its size in bytes.
 CHUNK_CHARACTERS = 8_000
 CURSOR_ROOM = "." * 48  # A placeholder that reserves room for a cursor while a result is measured.
-_CONCLUDE_AGAIN = "It went on after it was judged: conclude again before you say what was agreed."
-_READ_THE_CONCLUSION = "It was judged: read conclusionId before you say what was agreed."
+_CONCLUDE_AGAIN = (
+    "This discussion went on after its conclusion: conclude again before you say what was agreed."
+)
+_READ_THE_CONCLUSION = (
+    "This discussion has a conclusion: read conclusionId before you say what was agreed."
+)
 
 
 def _encode(value: object) -> bytes:

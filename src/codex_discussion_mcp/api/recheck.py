@@ -91,7 +91,7 @@ async def _latest_round(newest_first: AsyncIterator[Turn]) -> Outcome:
         outcome = outcome_of(turn)
         if outcome:
             return outcome
-    raise invalid("This discussion has no review. Begin one with prove: true.")
+    raise invalid("This discussion has no review. Start one with prove: true (--prove).")
 
 
 def fit_recheck(result: RecheckResult, budget: Budget) -> RecheckResult:

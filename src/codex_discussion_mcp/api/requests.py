@@ -166,7 +166,7 @@ class Review(TurnArguments):
         if self.is_plan and (self.run_tests or self.test_command):
             raise ValueError("runTests and testCommand are for a change, not for a plan.")
         if self.test_command and self.run_tests is False:
-            raise ValueError("testCommand asks for the tests, and runTests is false. Give one.")
+            raise ValueError("testCommand runs the tests, but runTests is false. Leave one out.")
         if self.dismiss and not self.discussion_id:
             raise ValueError(
                 "dismiss needs discussionId (--discussion), the review that has those findings."

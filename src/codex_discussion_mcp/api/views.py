@@ -30,7 +30,7 @@ from codex_discussion_mcp.util.values import dump, parse
 from codex_discussion_mcp.util.wire import one_line
 
 LISTED_COMMANDS = 20
-_NO_REPLAY = Replay(status="inconclusive", reason="Unknown: the server has no replay of it.")
+_NO_REPLAY = Replay(status="inconclusive", reason="The server has no record of running this proof.")
 
 
 async def result_of(turn: Turn, services: Services) -> Summary:

@@ -61,7 +61,9 @@ def _status_when_green(runs: SuiteRuns) -> SuiteResult:
         after = (runs.old_tests or runs.new)[0].printout
         if before.ran and not now.has_summary:
             return _not_run(
-                runs, "The runner exits with 0 before its summary, so it was cut short."
+                runs,
+                "The test runner exits with 0 before its summary, so it was cut short. Look for "
+                "an early exit in the new code.",
             )
         if after.skipped > before.skipped and after.ran < before.ran:
             reason = (
@@ -104,7 +106,7 @@ def _already_failing(runs: SuiteRuns, run: Run) -> SuiteResult:
         advice = printout.how_to_leave_out(listed, runs.command)
         reason = f"These tests fail: {', '.join(listed)}{more}. {advice}"
     else:
-        reason = f"The command names no failing test. {run.how} Give a command that passes."
+        reason = f"The output names no failing test. {run.how} Give a test command that passes."
     return replace(_not_run(runs, reason), status="alreadyFailing", failed=failed)
 
 

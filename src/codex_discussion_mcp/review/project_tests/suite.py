@@ -229,7 +229,10 @@ class Suite:
         elif is_red and (run.may_have_left_tests_unrun or not runs.old):
             # A red run can resolve the finding only after `compare`, which fills `runs.old`. The
             # result of `compare` then reports the other failures, so the round still cannot pass.
-            reason = "Its tests are not named as failing, but the command still fails."
+            reason = (
+                "The test command still fails, although its output no longer names this "
+                "finding's tests. Fix the other failures, or review again."
+            )
         if reason:
             return Recheck(status="inconclusive", reason=reason, output=run.output)
         return Recheck(status="passes", output=run.output)

@@ -49,14 +49,32 @@ COMMANDS = (
 _MODULE_NAMES = {None: "serve", "resume": "pause"}
 _DESCRIPTION = f"""\
 Get a second opinion from Codex, which reads your project and can change nothing.
-With no command, this serves MCP on stdio.
+Use it from a terminal, or `install` it in your coding agent (the "host").
+With no command, this serves MCP on stdio, which is how a host runs it.
 
 examples:
   {COMMAND} ask "Is it safe to retry a POST in client.py?"
-  {COMMAND} review --base main --prove"""
+  {COMMAND} review --base main --prove
+  {COMMAND} install claude"""
 _ABOUT_SERVER_OPTIONS = f"""\
 The server's options, such as --cwd and --deny-read, work here too.
 `{COMMAND} --help` lists them."""
+_ABOUT_REVIEW = """\
+By default, Codex reviews the uncommitted changes. The exit status is 0 for a
+pass, 1 for a finding (see --fail-on) or a broken test, and 2 if the review is
+incomplete or the tests do not pass for another reason."""
+_ABOUT_PROOFS = """\
+A proof is a test that shows a finding's defect, with a fix that makes the test
+pass. `review --prove` asks Codex for proofs, and runs them to check them."""
+_ABOUT_INSTALL = """\
+Without --hook, the agent gets tools with which it can ask Codex. With --hook,
+Codex reviews the agent's plans or work automatically. The flags from --model
+to --send-task configure those reviews, and need --hook."""
+_ABOUT_HOOK = """\
+`install --hook` has your agent run this command, with an event on stdin. If
+anything fails, the command reports it and exits 0, so the agent can go on."""
+_ID_HELP = "the discussion's id, a unique start or end of that id, or `last`"
+_JSON_HELP = "print the whole result as JSON, as the tool discussion_wait returns it"
 HOSTS = ("claude", "kiro", "antigravity", "gemini", "codex", "cursor", "vscode")
 
 
@@ -116,7 +134,7 @@ def _refuse_a_mistyped_command(parser: argparse.ArgumentParser, words: list[str]
         from difflib import get_close_matches
 
         alike = get_close_matches(words[0].lower(), COMMANDS, n=1)
-        advice = f"Did you mean `{alike[0]}`?" if alike else "`--help` lists them."
+        advice = f"Did you mean `{alike[0]}`?" if alike else "`--help` lists the commands."
         parser.error(f"there is no command {words[0]!r}. {advice}")
 
 
@@ -215,11 +233,11 @@ def _parser(
     general("-h", "--help", action="help", help="show this help; it also works after a command")
     general("--version", action="version", version=f"{COMMAND} {__version__}")
 
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
+    def command(name: str, summary: str, details: str = "") -> argparse.ArgumentParser:
         return commands.add_parser(
             name,
             help=summary,
-            description=summary,
+            description=f"{summary}\n\n{details}".rstrip(),
             epilog=_ABOUT_SERVER_OPTIONS,
             parents=parents,
             formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -228,68 +246,122 @@ def _parser(
 
     ask = command("ask", "ask Codex one question about the project")
     add = ask.add_argument
-    add("message", nargs="+", metavar="MESSAGE", help="the question; a - stands for stdin")
+    add("message", nargs="+", metavar="MESSAGE", help="the question; end with - to add stdin")
     _add_turn_options(add, timeout=None)
     add("--position", metavar="TEXT", help="your own view; Codex gets it after its first answer")
-    add("--image", dest="images", action="append", default=[], metavar="PATH", help="repeatable")
-    add("--file", dest="files", action="append", default=[], metavar="PATH", help="repeatable")
+    add(
+        "--image",
+        dest="images",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="attach an image; repeatable",
+    )
+    add(
+        "--file",
+        dest="files",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="attach a text file; repeatable",
+    )
     _add_folder_option(add)
-    add("--answer-schema", dest="answerSchema", metavar="JSON", help="a JSON Schema, or its file")
-    add("--json", action="store_true", help="print what discussion_wait returns")
-    add("--scratch", action="store_true", help="give Codex a writable copy; prints its patch")
-    add("--no-explore", dest="explore", action="store_const", const=False, help="read no files")
+    add(
+        "--answer-schema",
+        dest="answerSchema",
+        metavar="JSON",
+        help="make the answer follow this JSON Schema; give its text or its file",
+    )
+    add("--json", action="store_true", help=_JSON_HELP)
+    add(
+        "--scratch",
+        action="store_true",
+        help="let Codex edit a throw-away copy of the project, and print its edits as a patch",
+    )
+    add(
+        "--no-explore",
+        dest="explore",
+        action="store_const",
+        const=False,
+        help="have Codex answer from the message alone, without reading the project",
+    )
     add = ask.add_mutually_exclusive_group().add_argument
     add("--discussion", dest="discussionId", metavar="ID", help="continue this discussion")
     add("--fork-from", dest="forkFrom", metavar="ID", help="continue a copy of this discussion")
 
-    _add_review_options(command("review", "have Codex review a change or a plan"))
+    about_review = f"{_ABOUT_REVIEW}\n\n{_ABOUT_PROOFS}"
+    _add_review_options(command("review", "have Codex review a change or a plan", about_review))
 
-    patch = command("patch", "print proofs or a scratch turn's edits, for git apply")
-    patch.add_argument("id", metavar="ID")
-    patch.add_argument("findings", nargs="*", metavar="FINDING", help="such as F1")
-    patch.add_argument("--turn", metavar="ID", help="default: the latest that has one")
+    patch = command(
+        "patch", "print Codex's tests, fixes or edits as a patch for `git apply`", _ABOUT_PROOFS
+    )
+    patch.add_argument("id", metavar="ID", help=_ID_HELP)
+    patch.add_argument(
+        "findings",
+        nargs="*",
+        metavar="FINDING",
+        help="a finding whose proof to print, such as F1; "
+        "give none for the edits of `ask --scratch`",
+    )
+    patch.add_argument(
+        "--turn",
+        metavar="ID",
+        help="take the patch from this turn, which is one message and its answer "
+        "(default: the latest with a patch)",
+    )
     add = patch.add_mutually_exclusive_group().add_argument
     add("--test", dest="part", action="store_const", const="test", help="only the proof's test")
     add("--fix", dest="part", action="store_const", const="fix", help="only the proof's fix")
 
-    add = command("show", "print a discussion as Markdown, or list the project's").add_argument
-    add("id", nargs="?", metavar="ID", help="an id, a unique start or end of it, or: last")
-    add("--search", nargs="+", metavar="WORDS", help="list those that have all of these words")
-    add("--json", action="store_true", help="print the same as data")
-    add("--follow", action="store_true", help="stream a running turn until it ends")
+    add = command("show", "list past discussions, or print one as Markdown").add_argument
+    add("id", nargs="?", metavar="ID", help=_ID_HELP)
+    add("--search", nargs="+", metavar="WORDS", help="list discussions with all these words")
+    add("--json", action="store_true", help="print JSON instead")
+    add("--follow", action="store_true", help="keep printing until Codex has answered")
 
-    command("watch", "print every turn in this repository as it happens, until Ctrl-C")
+    command("watch", "show live what Codex does in this repository, until Ctrl-C")
 
-    add = command("conclude", "have a fresh thread judge a discussion").add_argument
-    add("discussionId", metavar="ID")
+    add = command("conclude", "have a new Codex session judge a discussion").add_argument
+    add("discussionId", metavar="ID", help=_ID_HELP)
     _add_turn_options(add, timeout=None)
-    add("--json", action="store_true", help="print what discussion_wait returns")
+    add("--json", action="store_true", help=_JSON_HELP)
 
-    add = command("doctor", "check the set-up, with no inference").add_argument
+    add = command("doctor", "check the installation and login; uses no quota").add_argument
     add("--json", action="store_true", help="print one JSON object")
     # `install` runs `doctor --setup` to check the entry that it wrote. See `install/trial.py`.
     add("--setup", action="store_true", help=argparse.SUPPRESS)
 
-    install = command("install", "register this server, and its options, with a host")
+    install = command("install", "add this server, or its hooks, to a coding agent", _ABOUT_INSTALL)
     add = install.add_argument
     _add_host_options(add)
     add_flags(install)
-    add("--print", action="store_true", help="only show the entry")
-    add("--auto-approve", action="store_true", help="let the host call the tools without asking")
+    add("--print", action="store_true", help="print the config instead of writing it")
+    add(
+        "--auto-approve",
+        action="store_true",
+        help="let the agent call the tools without asking you",
+    )
 
-    _add_host_options(command("uninstall", "take this server out of a host's config").add_argument)
-    hook = command("hook", "answer a host's hook event on stdin; always exits 0")
+    uninstall = command("uninstall", "remove this server and its hooks from a coding agent")
+    _add_host_options(uninstall.add_argument)
+    hook = command("hook", "run an automatic review; your agent calls this", _ABOUT_HOOK)
     hook.add_argument("host", type=str.lower, choices=HOOK_HOSTS)
     add_flags(hook)
 
-    add = command("pause", "switch the hooks off for this repository").add_argument
-    add("minutes", nargs="?", type=minutes, metavar="MINUTES", help="default: until `resume`")
-    command("resume", "switch the hooks on again")
+    add = command("pause", "pause the hooks' automatic reviews in this repository").add_argument
+    add(
+        "minutes",
+        nargs="?",
+        type=minutes,
+        metavar="MINUTES",
+        help="how long to pause (default: until `resume`)",
+    )
+    command("resume", "switch the automatic reviews on again")
 
     add = command("completion", "print a completion script for your shell").add_argument
     add("shell", choices=["bash", "zsh", "fish"])
     command("login", "log in to Codex; further words, such as --device-auth, go to `codex login`")
-    command("models", "list the models and their efforts")
+    command("models", "list the models and their reasoning efforts; * marks a default")
     return parser
 
 
@@ -301,7 +373,7 @@ def _add_folder_option(add: Callable[..., object]) -> None:
         default=[],
         type=_absolute_unless_empty,
         metavar="PATH",
-        help="repeatable; a further folder that Codex may read in this discussion",
+        help="let Codex also read this folder in this discussion; repeatable",
     )
 
 
@@ -313,23 +385,45 @@ def _absolute_unless_empty(path: str) -> str:
 
 
 def _add_host_options(add: Callable[..., object]) -> None:
-    add("host", type=str.lower, choices=HOSTS)
-    add("--scope", type=str.lower, choices=["user", "project"], default="user")
+    add("host", type=str.lower, choices=HOSTS, help="your coding agent")
+    add(
+        "--scope",
+        type=str.lower,
+        choices=["user", "project"],
+        default="user",
+        help="change the config for all your projects (user, the default) or only for this one",
+    )
     kinds = ["plan", "stop"]
-    add("--hook", action="append", default=[], type=str.lower, choices=kinds, help="only this hook")
+    add(
+        "--hook",
+        action="append",
+        default=[],
+        type=str.lower,
+        choices=kinds,
+        help="add or remove only this hook; `plan` reviews the agent's plans, "
+        "and `stop` reviews its work when it finishes; repeatable",
+    )
 
 
 def _add_turn_options(add: Callable[..., object], timeout: str | None) -> None:
-    add("--model", help="default: as before, or Codex's default")
-    add("--effort", help="default: as before, or the model's default")
-    add("--fast", action=argparse.BooleanOptionalAction, help="the fast service tier; it stays")
+    add("--model", help="the model to use (default: the discussion's, or else Codex's default)")
+    add(
+        "--effort",
+        help="the reasoning effort, such as high; `models` lists them "
+        "(default: the discussion's, or else the model's default)",
+    )
+    add(
+        "--fast",
+        action=argparse.BooleanOptionalAction,
+        help="use Codex's fast service tier, also for later messages of this discussion",
+    )
     add(
         "--timeout",
         dest="deadlineMs",
         type=milliseconds,
         default=timeout,
         metavar="SECONDS",
-        help=f"cancel the turn after this long (default: {timeout or 'never'})",
+        help=f"stop Codex after this long (default: {timeout or 'never'})",
     )
 
 
@@ -340,24 +434,55 @@ def _add_review_options(review: argparse.ArgumentParser) -> None:
     add("--staged", action="store_true", help="the staged changes")
     add("--range", metavar="A..B", help="these commits")
     add("--plan", metavar="FILE", help="a plan in place of a change; a - stands for stdin")
-    add("--recheck", metavar="ID", help="only replay this review's proofs, with no inference")
+    add(
+        "--recheck",
+        metavar="ID",
+        help="only run this earlier review's proofs on your current files; uses no quota",
+    )
     add = review.add_argument
     for flag in ("--prove", "--verify", "--run-tests"):
         add(flag, **FLAGS[flag])
     add("--test-command", metavar="COMMAND", help="the command for --run-tests, which it implies")
-    add("--panel", action="append", metavar="MODEL", help="a further reviewer; up to 3 times")
-    add("--no-panel", dest="panel", action="store_const", const=[], help="turn the panel off")
+    add(
+        "--panel",
+        action="append",
+        metavar="MODEL",
+        help="have this model review too; give it up to 3 times",
+    )
+    add("--no-panel", dest="panel", action="store_const", const=[], help="use no extra reviewers")
     add("instructions", nargs="*", metavar="INSTRUCTIONS", help="what to look for")
     task = review.add_mutually_exclusive_group().add_argument
     task("--task", metavar="TEXT", help="what the change or plan is meant to do")
     task("--task-file", metavar="FILE", help="the same, from a file; a - stands for stdin")
-    add("--path", dest="paths", action="append", default=[], metavar="PATH", help="repeatable")
+    add(
+        "--path",
+        dest="paths",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="review only this file or folder; repeatable",
+    )
     _add_folder_option(add)
     add("--discussion", dest="discussionId", metavar="ID", help="review again in this discussion")
-    add("--dismiss", action="append", default=[], metavar="ID[: REASON]", help="repeatable")
+    add(
+        "--dismiss",
+        action="append",
+        default=[],
+        metavar="ID[: REASON]",
+        help='reject a finding of the earlier review, as in "F2: intended"; repeatable',
+    )
     _add_turn_options(add, timeout="1800")
-    add("--format", type=str.lower, choices=["text", "json", "sarif", "github"], default="text")
-    fail_on_help = "exit 1 for a finding of this priority or a higher one (default: P3)"
+    add(
+        "--format",
+        type=str.lower,
+        choices=["text", "json", "sarif", "github"],
+        default="text",
+        help="the output format; github prints annotations for GitHub Actions (default: text)",
+    )
+    fail_on_help = (
+        "exit 1 for a finding of this priority or a higher one, where P0 is the highest, "
+        "or only for a proven finding (default: P3, so any finding)"
+    )
     hook_flag = FLAGS["--fail-on"]  # `hook` accepts the same levels, with another default.
     add(
         "--fail-on",

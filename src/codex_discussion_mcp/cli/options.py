@@ -22,44 +22,62 @@ def server_options() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument_group("server options").add_argument
-    add("--cwd", metavar="PATH", type=_checked(existing_folder), help="the default project")
+    add(
+        "--cwd",
+        metavar="PATH",
+        type=_checked(existing_folder),
+        help="the project's folder (default: the current one)",
+    )
     add(
         "--codex-command",
         metavar="PATH",
-        help=f"the Codex to run (default: ${PATH_VARIABLE}, codex on PATH, the bundled one)",
+        help=f"the Codex program to run (default: ${PATH_VARIABLE}, or else codex on PATH, "
+        "or else the bundled one)",
     )
     add(
         "--codex-arg",
         metavar="VALUE",
         action="append",
-        help="repeatable; replaces all of Codex's arguments, app-server included",
+        help="start Codex with these arguments instead of the usual ones; repeatable, and the "
+        "first must be --codex-arg=app-server",
     )
     add(
         "--idle-seconds",
         metavar="N",
         type=_at_least(0, _number),
-        help=f"retire a Codex process that is idle this long (default {Settings.idle_seconds})",
+        help=f"stop a Codex process that is idle this long (default {Settings.idle_seconds})",
     )
     add(
         "--max-children",
         metavar="N",
         type=_at_least(1, int),
-        help=f"discussions that may hold a process at once (default {Settings.max_children})",
+        help=f"how many discussions may have a Codex process at once "
+        f"(default {Settings.max_children})",
     )
     add(
         "--page-bytes",
         metavar="N",
         type=_at_least(2000, int),
-        help=f"the size of one result (default {Settings.page_bytes})",
+        help=f"split a tool's result for the agent into pages of this many bytes "
+        f"(default {Settings.page_bytes})",
     )
     add(
         "--declare-read-only",
         action="store_true",
-        help="mark every tool read-only, for hosts that allow nothing else while planning",
+        help="mark every tool read-only, so that the agent may call them in plan mode",
     )
     add("--compat", action="store_true", help="serve the tools of `codex mcp-server` instead")
-    add("--require-cwd", action="store_true", help="never take the server's folder for the project")
-    add("--log-level", type=str.lower, choices=["debug", "info", "warning", "error"])
+    add(
+        "--require-cwd",
+        action="store_true",
+        help="never assume that the folder in which this program starts is the project",
+    )
+    add(
+        "--log-level",
+        type=str.lower,
+        choices=["debug", "info", "warning", "error"],
+        help=f"how much to log to stderr (default {Settings.log_level})",
+    )
     _add_policy_options(parser.add_argument_group("what Codex may see").add_argument)
     return parser
 
@@ -80,28 +98,48 @@ def _add_policy_options(add: Callable[..., object]) -> None:
         metavar="PATTERN",
         action="append",
         type=_checked(check_pattern),
-        help="repeatable; paths to hide, written as in .gitignore",
+        help="hide these paths from Codex, written as in .gitignore; repeatable",
     )
     add(
         "--allow-read",
         metavar="PATH",
         action="append",
-        help="repeatable; let Codex read a further path, or free one that is hidden by default",
+        help="let Codex also read this path, even if it is hidden by default; repeatable",
     )
-    add("--pass-env", metavar="NAME", action="append", help="repeatable; a variable for commands")
+    add(
+        "--pass-env",
+        metavar="NAME",
+        action="append",
+        help="pass this environment variable to the commands that Codex runs; repeatable",
+    )
     add(
         "--read-scope",
         type=str.lower,
         choices=["named", "project", "disk"],
-        help="default: named, which is the project, your toolchains and what the caller names",
+        help="what Codex may read; project: the repository and your toolchains; named (the "
+        "default): also files and folders given with a request; disk: all that is not hidden",
     )
-    add("--no-commands", action="store_true", help="Codex runs nothing, and reads through us")
-    add("--no-web-search", action="store_true", help="default: as in Codex's config")
-    add("--no-scratch", action="store_true", help="refuse scratch copies, proofs and rechecks")
+    add(
+        "--no-commands",
+        action="store_true",
+        help="let Codex run no commands; it can still read files",
+    )
+    add(
+        "--no-web-search",
+        action="store_true",
+        help="turn Codex's web search off (default: as in Codex's config)",
+    )
+    add(
+        "--no-scratch",
+        action="store_true",
+        help="refuse whatever needs a writable copy of the project: --scratch, --prove, "
+        "--recheck and --run-tests",
+    )
     add(
         "--trust-project-config",
         action="store_true",
-        help="load all of a project's .codex/config.toml, not only its model, effort and denials",
+        help="load all of a project's .codex/config.toml, not only its model, its effort "
+        "and the paths that it hides",
     )
 
 

@@ -41,5 +41,9 @@ def _check_hosts(project: Path) -> DoctorCheck:
         result = survey(name, project)
         lines += [f"{host.title}: {description}" for description in result.found]
         warnings += result.warnings
-    detail = "\n".join([*lines, *warnings]) or "No host has this server yet. See `install`."
+    detail = "\n".join([*lines, *warnings])
+    if not detail:
+        detail = (
+            "No coding agent has this server yet. Add it with `install`, as in `install claude`."
+        )
     return DoctorCheck(name="hosts", ok=True, status="warning" if warnings else "ok", detail=detail)

@@ -34,12 +34,13 @@ def main(settings: Settings, arguments: Namespace) -> int:
     if arguments.hook:
         if arguments.auto_approve:
             raise invalid(
-                "--hook adds only the hook. Give --auto-approve in an install without it."
+                "--hook adds only the hook. For --auto-approve, run `install` again without --hook."
             )
         hooks = HookFile(registration, arguments.host)
         status = _add_hooks(hooks, registration, entry, arguments, undo)
     elif given_flags(arguments):
-        raise invalid(f"{', '.join(given_flags(arguments))}: that is for hooks. Give --hook too.")
+        names = ", ".join(given_flags(arguments))
+        raise invalid(f"Only hooks take {names}. Give --hook plan or --hook stop too.")
     else:
         status = _add_server(registration, entry, arguments, undo)
     if not arguments.print:
@@ -115,11 +116,17 @@ def _add_server(registration: Registration, entry: Json, arguments: Namespace, u
         _update_hooks(HookFile(registration, arguments.host), registration, entry)
     if not arguments.auto_approve:
         if host.refuses_silently:
-            print(f"Run headless, {host.title} refuses a turn. --auto-approve fixes that.")
+            print(
+                f"In a non-interactive run, {host.title} cannot ask for your approval, and refuses "
+                "these tools. To allow them there, install again with --auto-approve."
+            )
     elif arguments.host == "claude":
         return _allow_in_claude(registration)
     elif not host.approval:
-        elsewhere = f"{host.title} keeps approvals elsewhere: choose to always allow the tools."
+        elsewhere = (
+            f"--auto-approve has no effect in {host.title}. When it asks, choose to always allow "
+            "the tools."
+        )
         note = host.approval_note or elsewhere
         print(note.format(name=registration.name))
     return 0
@@ -134,7 +141,9 @@ def _add_hooks(
     if "stop" in arguments.hook:
         defaults["--watch-tools"] = "--watch-tools"
     if arguments.background and arguments.host != "claude":
-        raise invalid(f"{registration.host.title} cannot run a hook in the background.")
+        raise invalid(
+            f"{registration.host.title} cannot run a hook in the background. Omit --background."
+        )
     # This simpler command is shown to the user if the existing files cannot be read.
     command = _command_for(hooks, entry, entry, defaults | flags)
     try:
@@ -154,7 +163,7 @@ def _add_hooks(
         f"{registration.host.title}."
     )
     written_flags = list(hooks.flags_in(command).values())
-    print(printable(f"Their flags: {' '.join(written_flags)}"))
+    print(printable(f"The hooks' flags: {' '.join(written_flags)}"))
     if "--send-task" in written_flags:
         print(
             "Your prompts, and the agent's plans and last messages, will go to Codex's provider "
@@ -179,7 +188,7 @@ def _update_hooks(hooks: HookFile, registration: Registration, entry: Json) -> N
         if kinds:
             hooks.write(kinds, _hook_command(hooks, registration, entry, {}, {}))
     except UnsafeEditError as error:
-        print(f"{error} Any hook of ours in it keeps its old options.", file=sys.stderr)
+        print(f"{error} Any Codex review hooks there keep their old options.", file=sys.stderr)
 
 
 def _hook_command(

@@ -52,7 +52,10 @@ def main(settings: Settings, arguments: Namespace) -> int:
             for warning in patch.warnings:
                 terminal.tell(f"Warning: {warning}")
         if root not in (None, Path.cwd()):
-            terminal.tell(f"Here `git apply` would skip files in silence. Use: {_APPLY_AT_ROOT}")
+            terminal.tell(
+                "In this subfolder, `git apply` silently skips the files outside it. "
+                f"Use: {_APPLY_AT_ROOT}"
+            )
         return 0
 
     return terminal.run(settings, show)

@@ -12,7 +12,10 @@ def main(settings: Settings, arguments: Namespace) -> int:
     project = settings.folder()
     if arguments.command == "resume":
         resume(project)
-        print(printable(f"The hooks are on in {project}. The next stop reviews all new work."))
+        message = (
+            f"The hooks are on in {project}. All new work is reviewed when the agent next stops."
+        )
+        print(printable(message))
         return 0
     pause(project, arguments.minutes)
     end = f"for {arguments.minutes:g} minutes" if arguments.minutes else "until you resume them"

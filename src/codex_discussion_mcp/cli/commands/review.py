@@ -142,7 +142,7 @@ def _request_fields(arguments: Namespace) -> Json:
         fields["plan"] = terminal.read_stream(arguments.plan)
         # A blank plan would count as no plan, and the uncommitted changes would be reviewed.
         if not fields["plan"].strip():
-            raise invalid("stdin has no plan.")
+            raise invalid("stdin has no plan. Pipe in the plan's text, or give --plan a file.")
     elif arguments.plan is not None:
         fields["planFile"] = os.path.abspath(os.path.expanduser(arguments.plan))
     if terminal.is_a_stream(arguments.task_file):
@@ -176,7 +176,7 @@ def exit_status(review: ReviewResult, threshold: str) -> int:
 async def _recheck(session: Terminal, arguments: Namespace) -> int:
     """Run an earlier review's proofs on the current files, and return the exit status."""
     if arguments.format not in ("text", "json"):
-        raise invalid("--recheck prints text or JSON.")
+        raise invalid("--recheck prints text or JSON. Give --format text or --format json.")
     request = await session.one_discussion(arguments.recheck)
     with session.showing_progress():
         result = await session.api.recheck(request, session.caller)

@@ -26,8 +26,8 @@ def main(settings: Settings, arguments: Namespace) -> int:
         # With --compat the entry's name is "codex", which may belong to another server.
         if not entry or (settings.compat and not is_ours(entry)):
             print(
-                f"{registration.file} has no entry {registration.name!r} of ours. "
-                "Check --scope and --compat."
+                f"{registration.file} has no entry {registration.name!r} for this server. "
+                "If you installed it with --scope or --compat, give the same flags here."
             )
             return 0
         config.take_out(registration.host.table, registration.name)
@@ -55,7 +55,9 @@ def _remove_hooks(hooks: HookFile, kinds: list[str]) -> bool:
         hooks.write(kept, command)
         print(f"Removed the {' and the '.join(removed)} hook from {hooks.path}.")
     elif kinds:
-        print(f"{hooks.path} has no such hook of ours. Check --scope.")
+        print(
+            f"{hooks.path} has no such hook. If you installed it with --scope, give that here too."
+        )
     return bool(removed)
 
 

@@ -19,7 +19,7 @@ def main(settings: Settings, arguments: Namespace) -> int:
         updates = session.api.watch(session.caller)
         with closing(_new_view()) as view:
             first_turns = await anext(updates)
-            terminal.tell(f"Watching the turns in {settings.folder()}. Ctrl-C ends this.")
+            terminal.tell(f"Watching Codex in {settings.folder()}. Press Ctrl-C to stop.")
             view.show(first_turns)
             async for turns in updates:
                 view.show(turns)

@@ -87,7 +87,7 @@ class ConfigFile:
                 self._save(text)
 
     def _wrong_type(self, keys: tuple[str, ...]) -> UnsafeEditError:
-        cause = f"{'.'.join(keys)}, or what holds it, has an unexpected type"
+        cause = f"{'.'.join(keys)}, or a key above it, has an unexpected type"
         return UnsafeEditError(f"{self._shown_path} was left as it is: {cause}.")
 
     def _edited(self, text: str, table: str, key: str, value: object) -> str:

@@ -201,7 +201,7 @@ def merge(host: Host, old: Json, new: Json) -> Json:
     old_env = old.get("env") or {}
     old_arguments = old.get("args") or []
     if not isinstance(old_env, dict) or not isinstance(old_arguments, list):
-        raise UnsafeEditError("The entry that is there has a malformed `env` or `args`.")
+        raise UnsafeEditError("The existing entry has a malformed `env` or `args`.")
 
     merged = old | new
     for key in host.defaults:
@@ -289,7 +289,10 @@ def _wrapper(launch: list[str]) -> list[str]:
     names_our_program = any(_OUR_PROGRAM.fullmatch(name) for name in names)
     has_script = any(re.search(rf"{COMMAND}\S*\s+--", word) for word in launch)
     if has_script and not names_our_program:
-        raise UnsafeEditError("The entry that is there starts this server from a shell's script.")
+        raise UnsafeEditError(
+            "The existing entry starts this server from a shell's script, so its options "
+            "cannot be updated."
+        )
     for index, name in enumerate(names):
         if _OUR_PROGRAM.fullmatch(name) or _LAUNCHER.fullmatch(name):
             return launch[:index]

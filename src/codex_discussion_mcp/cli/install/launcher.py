@@ -61,7 +61,11 @@ def keep_from_garbage_collection() -> None:
     try:
         subprocess.run(pin, check=True, stdout=subprocess.DEVNULL)
     except (OSError, subprocess.CalledProcessError) as error:
-        print(f"Nix may collect {package}; install again if so. ({error})", file=sys.stderr)
+        print(
+            f"{package} could not be protected from Nix's garbage collector ({error}). "
+            "If Nix deletes it, run `install` again.",
+            file=sys.stderr,
+        )
 
 
 def _requirement() -> str:
@@ -95,5 +99,8 @@ def _commit_to_pin(folder: Path) -> str | None:
     commit = asyncio.run(Git(folder).commit("HEAD"))
     if not commit:
         return None
-    print(f"The entry runs commit {commit[:12]}, without uncommitted edits.", file=sys.stderr)
+    print(
+        f"Installing this server from commit {commit[:12]}, without uncommitted edits.",
+        file=sys.stderr,
+    )
     return commit

@@ -37,9 +37,14 @@ def check_installed_entry(host: Host, entry: Json, terminals_entry: Json) -> lis
 
     in_host, in_terminal = asyncio.run(ask_both())
     if isinstance(in_terminal, str):
-        return [f"The entry was not tried, as the server fails in this terminal: {in_terminal}"]
+        return [
+            f"The new config was not tested, as the server fails in this terminal: {in_terminal}"
+        ]
     if isinstance(in_host, str):
-        return [f"The server works in this terminal, and fails from the entry alone: {in_host}"]
+        return [
+            f"{host.title} may be unable to start the server. It works with this terminal's "
+            f"environment, but fails from the entry alone: {in_host}"
+        ]
     return list(differences(host.title, in_host, in_terminal))
 
 
@@ -64,13 +69,16 @@ def differences(title: str, in_host: Setup, in_terminal: Setup) -> Iterator[str]
     missing = _only_in(in_terminal.credentials, in_host.credentials)
     if missing:
         yield (
-            f"From the entry alone, the provider does not get {missing}. That may work if {title} "
-            "is started from this terminal. To be sure, put the variables that the provider needs "
+            f"Codex's model provider may not get {missing}, unless {title} is started from this "
+            "terminal. To be sure, put the variables that the provider needs "
             f"into {Path(in_host.home, '.env')}, or for OpenAI run `login`."
         )
     lacking = _only_in(in_terminal.policy, in_host.policy)
     if lacking:
-        yield f"{title} will lack this terminal's policy {lacking}. Correct the entry's `env`."
+        yield (
+            f"The privacy setting {lacking} applies in this terminal, but will not in {title}. "
+            "Correct the entry's `env`."
+        )
     further = _only_in(in_host.policy, in_terminal.policy)
     if further:
         yield (

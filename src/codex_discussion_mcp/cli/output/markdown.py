@@ -127,7 +127,7 @@ def _conclusion(judged: Judged, escape: Escape) -> Iterator[str]:
     yield "## Conclusion"
     judge = _answerer(judged.model, judged.effort)
     later = " The discussion went on after it." if judged.outdated else ""
-    yield f"The opinion of a fresh thread that saw both sides unnamed: {judge}.{later}"
+    yield f"Judged by {judge}, in a new session that was not told who took which side.{later}"
     yield f"> {_quoted(escape(judged.text))}"
     yield from _broken_citations(judged.broken_citations)
 

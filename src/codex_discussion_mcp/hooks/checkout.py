@@ -48,7 +48,10 @@ MAX_KEPT_BYTES = 64 * 2**20  # One state's budget for copies of small files, and
 MAX_SHELVED = 3  # The most states that `Checkpoint.shelved` holds.
 MAX_NAMES_IN_A_COMMAND = 200  # For more files than this, git is asked to list a whole commit.
 _STASHED = "What the agent left in a stash or on another branch was not reviewed."
-_DOUBTFUL = "Git cannot tell whether the agent made some of the new commits."
+_DOUBTFUL = (
+    "Git cannot tell whether the agent made some of the new commits, so the review may miss some "
+    "of the agent's work or include other people's."
+)
 
 
 class Checkout:

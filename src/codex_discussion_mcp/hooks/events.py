@@ -52,7 +52,7 @@ def text_in(event: Json, name: str) -> str:
     """Return an event's field `name`. Raise INVALID_ARGUMENT if it is missing or not a string."""
     value = event.get(name)
     if not isinstance(value, str):
-        raise invalid(f"The host's event has no {name}.")
+        raise invalid(f"The JSON event on the hook's stdin has no {name}.")
     return value
 
 
@@ -67,7 +67,7 @@ def _parse_plan(tool_input: object, project: Path) -> PlanPresented:
         file = _find_plan_file(name, project)
         plan = PlanPresented(file_text(file.read_bytes()), str(file))
     else:
-        raise invalid("The event has no plan.")
+        raise invalid("The JSON event on the hook's stdin has no plan and names no plan file.")
     if not plan.text.strip():
         raise invalid("The plan is empty.")
     return plan

@@ -33,27 +33,37 @@ def _switch(help_text: str) -> Json:
 # The keyword arguments of `add_argument` for each flag. The defaults are in `HookOptions` instead,
 # because `install` must see which flags the user gave, and writes only those.
 FLAGS: dict[str, Json] = {
-    "--model": {"help": "the reviewer; default: Codex's review_model, or its default"},
-    "--effort": {"help": "default: the model's default"},
+    "--model": {
+        "help": "the model that reviews (default: review_model in Codex's config, or else "
+        "Codex's default model)"
+    },
+    "--effort": {
+        "help": "how much the model reasons, such as low or high (default: the model's default)"
+    },
     "--timeout": {
         "type": seconds,
         "metavar": "SECONDS",
-        "help": f"give a review up after this long (default: {DEFAULT_REVIEW_SECONDS})",
+        "help": f"stop a review that takes longer than this (default: {DEFAULT_REVIEW_SECONDS})",
     },
     "--fail-on": {
         "type": _normalise_level,
         "choices": ["P0", "P1", "P2", "P3", "proven"],
-        "help": "send the agent back for a finding of this priority or a higher one (default: P1)",
+        "help": "send the agent back to fix a finding of this priority or a more urgent one; P0 is "
+        "the most urgent, and proven means only proven findings and broken tests (default: P1)",
     },
-    "--prove": _switch("ask for proofs, and replay them"),
-    "--verify": _switch("have each finding checked"),
-    "--run-tests": _switch("also run the project's test_command on the change"),
+    "--prove": _switch("have Codex prove findings with a test and a fix, run in a scratch copy"),
+    "--verify": _switch("have each finding checked again by Codex, in a separate thread"),
+    "--run-tests": _switch("also run the project's tests (test_command in .codex-discussion.toml)"),
     "--test-command": {
         "metavar": "COMMAND",
         "help": "the command for --run-tests, which it implies",
     },
-    "--watch-tools": _switch("take the agent's edits from its tool calls"),
-    "--background": _switch("free the prompt at once, and wake the agent only for a finding"),
+    "--watch-tools": _switch(
+        "watch the agent's tool calls, and review only the files that they change"
+    ),
+    "--background": _switch(
+        "review while you go on working, and wake the agent only for a finding"
+    ),
     "--detached": {"action": "store_const", "const": True, "help": SUPPRESS},
     "--send-task": _switch("give Codex your prompts and the agent's last message"),
 }

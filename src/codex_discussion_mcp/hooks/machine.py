@@ -341,7 +341,7 @@ class Machine:
             if subject.sent_back and not subject.unreviewed:  # The agent has made no fix.
                 _tell_unfixed_findings(session, subject)
         if roots_with_work and self._situation.is_paused:
-            _tell_user(session, Rank.NO_REVIEW, wording.PAUSED)
+            _tell_user(session, Rank.NO_REVIEW, wording.paused())
             return []
         self._roots_to_review = roots_with_work
         return [AwaitReviewer()] if roots_with_work else []

@@ -48,7 +48,7 @@ class Memory:
         except FileNotFoundError:
             return cls(folder)
         except MALFORMED:
-            return cls(folder, AgentSession(untold=[(wording.Rank.NO_REVIEW, wording.DAMAGED)]))
+            return cls(folder, AgentSession(untold=[(wording.Rank.NO_REVIEW, wording.damaged())]))
 
     def save(self) -> None:
         saved = json.dumps(asdict(self) | {"folder": None})  # A Path cannot be written as JSON.

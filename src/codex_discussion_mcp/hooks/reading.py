@@ -46,7 +46,10 @@ class FileReader:
         roots = self._roots()
         if len(roots) > MAX_CHECKOUTS:
             left_out = wording.listed([str(root) for root in roots[:-MAX_CHECKOUTS]])
-            self._notes.append(f"Not reviewed, as the session has too many checkouts: {left_out}.")
+            self._notes.append(
+                f"The hook follows at most {MAX_CHECKOUTS} git checkouts in one session, so these "
+                f"were not reviewed: {left_out}."
+            )
         results = []
         failures = []
         for root in roots[-MAX_CHECKOUTS:]:
@@ -77,7 +80,7 @@ class FileReader:
         except DamagedSnapshotError:
             self._memory.checkpoints.pop(str(root), None)
             shutil.rmtree(self._memory.store_folder(str(root)))
-            self._notes.append(wording.DAMAGED)
+            self._notes.append(wording.damaged())
             return await self._update_checkpoint(root)
 
     async def _update_checkpoint(self, root: Path) -> CheckoutRead:
@@ -142,4 +145,6 @@ class FileReader:
         in_repositories = [path for path in outside if root_of(Path(path).parent)]
         if in_repositories:
             names = wording.listed(in_repositories)
-            self._notes.append(f"Not reviewed, as they are in another repository: {names}.")
+            self._notes.append(
+                f"The agent's edits in another repository were not reviewed: {names}."
+            )

@@ -42,7 +42,10 @@ from codex_discussion_mcp.util.settings import Settings, refuse_home
 from codex_discussion_mcp.util.wire import SNIFFED_BYTES, Json, file_text, is_binary, one_line
 
 GRACE_SECONDS = 10  # How long after its deadline a review may take to stop by itself.
-_FINDINGS_LOST = "The session's earlier findings are lost."
+_FINDINGS_LOST = "The record of the last review is gone, so its findings were not checked again."
+_OUT_OF_TIME = (
+    "The review ran out of time. To allow more, install the hook with a higher --timeout."
+)
 
 
 class HookReview:
@@ -71,7 +74,9 @@ class HookReview:
             on_stop_signal(reviewing.cancel)
             await asyncio.wait([reviewing])
         if reviewing.cancelled():
-            raise DiscussionError("CONNECTION_LOST", "The host stopped the review.")
+            raise DiscussionError(
+                "CONNECTION_LOST", "The hook got a signal to stop during the review."
+            )
         try:
             return self._outcome_of(reviewing.result())
         except NothingToSendError as error:
@@ -241,7 +246,7 @@ class HookReview:
         notes = [warning for warning in answer.warnings if warning.startswith(MASKED_WARNING)]
         coverage = review.coverage
         if coverage:
-            notes.append(f"Files: {coverage.seen:,} of {coverage.files:,}.")
+            notes.append(f"Files sent to Codex: {coverage.seen:,} of {coverage.files:,}.")
         if coverage and coverage.unseen:
             names = [f"{file.path} ({REASONS_IN_WORDS[file.reason]})" for file in coverage.unseen]
             notes.append(f"Not seen: {one_line(', '.join(names), 400)}.")
@@ -257,11 +262,11 @@ async def _request_review(api: Api, arguments: Json, extras: ReviewExtras) -> An
         async with asyncio.timeout(arguments["deadlineMs"] / 1000 + GRACE_SECONDS):
             waited = await api.review(requests.Review.parse(arguments), caller, extras)
     except TimeoutError:
-        raise DiscussionError("DEADLINE_EXCEEDED", "The review ran out of time.") from None
+        raise DiscussionError("DEADLINE_EXCEEDED", _OUT_OF_TIME) from None
     assert isinstance(waited, Waited), "it was begun with `wait`"
     (result,) = waited.results
     if not isinstance(result, Answer):
-        raise DiscussionError("CONNECTION_LOST", "The review did not end.")
+        raise DiscussionError("CONNECTION_LOST", "The review gave no final answer.")
     return result
 
 
@@ -276,10 +281,10 @@ def _highest_finding_number(review: ReviewResult) -> int:
 
 def _cause_of_failure(answer: Answer) -> str:
     if answer.error and answer.error.code == "DEADLINE_EXCEEDED":
-        return "The review ran out of time."
+        return _OUT_OF_TIME
     if answer.error:
         return one_line(answer.error.message, 400)
-    return one_line(" ".join(answer.warnings) or answer.answer or "It was stopped.", 400)
+    return one_line(" ".join(answer.warnings) or answer.answer or "The review was stopped.", 400)
 
 
 async def store_dismissals(discussion_id: str, entries: Sequence[str]) -> None:

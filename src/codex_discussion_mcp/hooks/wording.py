@@ -1,4 +1,4 @@
-"""The texts that the hooks give to the user and to the agent. No I/O.
+"""The texts that the hooks give to the user and to the agent.
 
 The user gets one line for an event, which `joined` makes from ranked texts. The agent gets a text
 only when it is sent back, that is, made to go on working instead of stopping.
@@ -34,29 +34,30 @@ class Rank(IntEnum):
 
 NOT_REVIEWED = "Codex did not review this: {cause}"
 NO_PROMPT = NOT_REVIEWED.format(
-    cause="the hook saw no prompt in this session, so it cannot tell whose changes these are."
+    cause="the hook saw no prompt in this session, so it cannot tell whose changes these are. "
+    "Reviews begin with your next prompt."
 )
 NO_GIT = "Codex does not review this session: its folder is not in a git repository."
-KILLED = "Codex's last review was stopped before its end. The hook tries again at the next stop."
+KILLED = (
+    "Codex's last review was stopped before its end. The hook tries again when the agent next "
+    "ends its turn."
+)
 POSTPONED = "Codex has not reviewed the changes yet: background work is running."
-PAUSED = "Codex is paused, and reviews these changes after `resume`."
 PLAN_PAUSED = "Codex is paused, and did not review the plan."
 STILL_STANDS = "The agent made no fix, so this still stands: {titles}."
 WILL_RETRY = "The hook tries again after your next prompt."
-GIVEN_UP = "These stay unreviewed: {names}."
+GIVEN_UP = "The review has failed twice, so these files stay unreviewed: {names}."
 GONE = "The agent's work in {root} was not reviewed, as that folder is gone."
-BY_OTHERS = "Changed outside the agent's calls, and not reviewed: {names}."
+BY_OTHERS = (
+    "These files changed outside the agent's calls to its tools, and were not reviewed: {names}."
+)
 IN_DOUBT = (
-    "A call was interrupted or ran in the background, so it is uncertain who changed {names}. "
-    "That counts as the agent's work."
+    "One of the agent's tool calls was interrupted or ran in the background, so it is uncertain "
+    "who changed {names}. The hook treats those changes as the agent's work."
 )
 OTHER_SESSION = (
     "Another session in this checkout has not finished its turn. What it changed before this one "
     "began is not reviewed here."
-)
-DAMAGED = (
-    "The hook's saved state was damaged or from an earlier release, so the agent's earlier work "
-    "may not have been reviewed. Run `review` for it."
 )
 _SENDING_BACK = """\
 A review hook of the user's had Codex review {what} ({count} of at most {most} times). Check each \
@@ -104,7 +105,9 @@ def outcome_line(outcome: ReviewOutcome, decision: Decision, what: str) -> tuple
     minor = [finding for finding in decision.new_minor if finding.priority >= 2]
     possible = [finding for finding in decision.new_minor if finding.priority < 2]
     lesser = [
-        _about_findings("Codex found {problems} below the hook's threshold", "possible", possible),
+        _about_findings(
+            "Codex found {problems} below the threshold of --fail-on", "possible", possible
+        ),
         _about_findings("Codex found {problems}", "minor", minor),
     ]
     if outcome.is_clean:
@@ -175,7 +178,10 @@ def _about_tests(tests: TestsOutcome | None, decision: Decision) -> str:
             return f"{subject} fail, also without the agent's work. {reason}".rstrip()
         case "notRun":
             return _sentence(f"{subject} gave no result. {reason}")
-    return "No tests ran, as this project has no test_command."
+    return (
+        "No tests ran, as this project has no test_command. "
+        "Set one under [review] in .codex-discussion.toml."
+    )
 
 
 def went_back(undone: Sequence[str]) -> str:
@@ -186,8 +192,24 @@ def went_back(undone: Sequence[str]) -> str:
     return f"{text} That undoes: {titles(undone)}." if undone else text
 
 
+def paused() -> str:
+    return (
+        f"Codex is paused. It reviews these changes after you run `{command_for_hints()} resume`."
+    )
+
+
+def damaged() -> str:
+    return (
+        "The hook's saved state was damaged or from an earlier release, so the agent's earlier "
+        f"work may not have been reviewed. To review it, run `{command_for_hints()} review`."
+    )
+
+
 def sent_back_twice(what: str, subject: Subject) -> str:
-    text = f"The last version of {what} was not reviewed, as Codex has sent the agent back twice."
+    text = (
+        f"The last version of {what} was not reviewed, as Codex has sent the agent back twice, "
+        "which is the limit for one prompt."
+    )
     return f"{text} {link(subject.discussion_id)}" if subject.discussion_id else text
 
 

@@ -83,7 +83,9 @@ async def _ask(api: Api, ask: CompatAsk, caller: Caller) -> CompatResult:
     _require_read_only("sandbox", ask.sandbox)
     _require_read_only("sandbox_mode", config.pop("sandbox_mode", None))
     if ask.profile:
-        raise invalid(f"profile: {ask.profile!r} cannot be honoured. Give model and config.")
+        raise invalid(
+            f"profile: {ask.profile!r} is not supported. Use the arguments model and config."
+        )
     config.pop("approval_policy", None)  # Every request for approval is declined anyway.
     cwd = None
     if ask.cwd != ".":
@@ -99,7 +101,7 @@ async def _ask(api: Api, ask: CompatAsk, caller: Caller) -> CompatResult:
         arguments["model"] = ask.model
     refused = [key[:60] for key in config if key not in _PASSED_ON]
     if refused:
-        raise invalid(f"config: {', '.join(refused[:5])} cannot be honoured. Leave it out.")
+        raise invalid(f"config: {', '.join(refused[:5])} cannot be set here. Leave it out.")
     if ask.compact_prompt:
         config["compact_prompt"] = ask.compact_prompt
     overrides = ThreadOverrides(

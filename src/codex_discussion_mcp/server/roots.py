@@ -61,4 +61,7 @@ async def root_of_host(
         return existing_folder(path)
     except ValueError as error:
         # Falling back to the server's working directory could show Codex the wrong project.
-        raise invalid(f"The host's root cannot be the project: {error}. Give cwd.") from None
+        raise invalid(
+            f"The host's root, the folder that it works in, cannot be the project: {error}. "
+            "Give cwd, the project's absolute path."
+        ) from None

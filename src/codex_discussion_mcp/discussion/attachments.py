@@ -89,6 +89,7 @@ def require_readable(folders: Sequence[Path], access: ReadAccess, mode: Mode) ->
     for folder in folders:
         if mode is Mode.TEXT_ONLY:
             raise invalid("A text-only discussion reads no file, so it takes no folders.")
+        # The scope "project" allows only the repository and the paths in `allow_read`.
         if access.scope == "project" and not access.is_near(folder):
             scope_lines = access.policy.of("read_scope")
             source = next(line.source for line in scope_lines if line.value == "project")

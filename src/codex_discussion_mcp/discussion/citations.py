@@ -63,7 +63,8 @@ class Citation:
     path: str
     first: int  # The first line's number, counted from 1.
     last: int
-    is_marked: bool  # The citation is a link or has "#L", so it cannot be a port or a time.
+    # The citation has "#L" or is a link to a path with a "/", so it cannot be a port or a time.
+    is_marked: bool
     prose: str = ""  # The line of text that has the citation, up to the end of the path.
 
     @cached_property
@@ -245,6 +246,7 @@ class Checker:
     @cached_property
     def _files_by_name(self) -> dict[str, list[str]]:
         files = defaultdict(list)
+        # `without_prompts` skips the folders for which macOS would ask the user for permission.
         for number, entry in enumerate(walk(self._project, without_prompts())):
             files[entry.name].append(entry.path)
             if number % 1000 == 0:
@@ -262,7 +264,7 @@ class Checker:
         return relative(citation.path, self._project)
 
     def _may_read(self, path: str) -> bool:
-        """Return whether a path resolves into the project, and is hidden under neither name."""
+        """Return whether a path leads into the project, and neither it nor its target is hidden."""
         # Resolve the folder separately, because that result is cached.
         folder, name = os.path.split(path)
         real_path = os.path.normpath(os.path.join(self._real_folder(folder), name))

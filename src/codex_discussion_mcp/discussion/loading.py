@@ -161,6 +161,7 @@ class ThreadLoader:
         if self.saved and self.last:
             # Codex accepts new instructions for an existing thread, but shows them to the model
             # only after the next compaction. If they have changed, send them as a message.
+            # `Session.begin` stores the digest of the instructions as each turn's mark.
             last_digest = await codex.mark(self.saved.id, self.last)
             if last_digest != settings.digest:
                 text = f"{prompts.REPLACEMENT}\n\n{settings.instructions}"
@@ -226,6 +227,7 @@ async def _without_refused_turns(
 
     Also return the last turn that the fork keeps, if there is one.
     """
+    # Codex may store one turn as several parts. The fork must end before the first of them.
     async for stored in codex.turns(thread_id, page_size=20):
         if not has_refused_image(stored.turn):
             return LoadCall.forked_before(thread_id, first_refused.part_ids[0]), stored

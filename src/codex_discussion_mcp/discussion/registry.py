@@ -36,7 +36,8 @@ class Registry:
     async def reply(self, discussion_id: str, request: TurnRequest, handler: TurnHandler) -> Turn:
         """Send a message in an existing discussion, and return the running turn that has it.
 
-        Raise DISCUSSION_BUSY if a turn is already running, unless the request is a steer.
+        Raise DISCUSSION_BUSY if a turn is already running, unless `request.steer` asks to add the
+        message to that turn.
         """
         discussion_id = self._current_id(discussion_id)
         runner = self._runner(discussion_id) or Runner(ThreadRequest(discussion_id), self._services)

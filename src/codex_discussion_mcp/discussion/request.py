@@ -23,9 +23,9 @@ class ThreadRequest:
     explore: bool | None = None  # Whether Codex may read the project. False means text-only.
     overrides: ThreadOverrides | None = None  # For a new thread. An existing one keeps its own.
     mode: Mode | None = None  # For a new thread. None picks the most capable mode that is allowed.
-    # A new thread that works on another's behalf, as a judge does, takes these from that thread.
-    pinned: PinnedPolicy | None = None
-    folders: Sequence[str] = ()
+    # A new thread that judges another discussion (see `judge.py`) takes these from that discussion.
+    pinned: PinnedPolicy | None = None  # The policy and rules as they were when a review began.
+    folders: Sequence[str] = ()  # Extra folders that Codex may read.
 
 
 @dataclass(frozen=True)

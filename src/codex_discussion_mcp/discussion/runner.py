@@ -3,6 +3,9 @@
 The runner leases a child (a `codex app-server` process) from the pool, loads the thread into it,
 runs the turns and cleans up. Callers only queue requests and wait, so a caller that is cancelled
 cannot leave any of that half done.
+
+A request can come with a position, which is the caller's own view of the question. The runner sends
+it as a second turn, the position turn, after Codex has answered. See `position.py`.
 """
 
 import asyncio

@@ -91,8 +91,8 @@ class ThreadSettings:
         if not self.runs_commands:
             return [prompts.READING_TOOLS if self.mode is Mode.TOOLS else prompts.TEXT_ONLY]
         parts = [prompts.COMMANDS.format(shell=self.shell, system=system().name)]
-        may_have_a_copy = not self.pinned and not self.access.policy.line_switching_off("scratch")
-        if may_have_a_copy and not self.overrides.is_reviewer:
+        is_review_or_judge = self.pinned or self.overrides.is_reviewer
+        if not is_review_or_judge and not self.access.policy.line_switching_off("scratch"):
             parts.append(prompts.ASK_FOR_A_COPY)
         return parts
 
@@ -101,6 +101,7 @@ class ThreadSettings:
         if self.access.folders:
             folders = ", ".join(map(_quoted, self.access.folders))
             parts.append(prompts.FOLDERS.format(folders=folders))
+        # In the scope "named", Codex can read a folder outside the project if the caller names it.
         if self.access.scope == "named" and not self.overrides.is_reviewer:
             parts.append(prompts.ASK_FOR_A_FOLDER)
         return parts
@@ -255,7 +256,10 @@ class SettingsChecker:
         )
 
     async def open_gate(self, child: Child, config: Config, access: ReadAccess) -> Commands:
-        """Set the child up to run commands. Raise SANDBOX_UNAVAILABLE if a trial command fails."""
+        """Set the child up to run commands through the gate, which masks secrets in their output.
+
+        Raise SANDBOX_UNAVAILABLE if a trial command fails.
+        """
         managed = Managed(await child.codex.requirements(), config)
         permissions = Permissions(filesystem_of(access, child.codex.version), access.variables)
         trial = Isolation(config, managed, Mode.COMMANDS, "", ThreadOverrides(), permissions)

@@ -238,7 +238,7 @@ class History:
         return Details()
 
     async def what_codex_saw(self, turn_id: str, inherited: Details) -> Details:
-        """Return `inherited` with the commit and the readings of this very turn.
+        """Return `inherited` with the given turn's HEAD commit and its record of files read.
 
         A fork may end before its source's latest turn, from which the other details come.
         """
@@ -446,7 +446,10 @@ class History:
                 await self._store.replace(row, others, is_import=True)
 
     async def _finish_migration(self, row: TurnRow, turn: Turn) -> None:
-        """Add the caller's position to a migrated turn, from the text of its first message."""
+        """Add the caller's position to a turn that came from the store of release 0.3 or 0.4.
+
+        The position is taken from the text of the turn's first message.
+        """
         import_position(turn)
         changed: list[Row] = [replace(row, needs_import=False)]
         if turn.details.position is not None:

@@ -38,7 +38,9 @@ class TurnRow(Row):
     thread_file: bytes | None  # The path of Codex's file for the thread.
     is_final: bool  # False while the turn runs, and for good if its server died.
     is_imported: bool = False  # The row was recovered from Codex's thread: see `thread_import.py`.
-    needs_import: bool = False  # A migrated row whose position must be read from Codex's thread.
+    # The row came from the store of release 0.3 or 0.4 without the caller's position, which must
+    # be read from Codex's thread.
+    needs_import: bool = False
     model: str | None
     effort: str | None
     status: Status | None

@@ -12,12 +12,13 @@ UNSENT_POSITION = {
 def finish_after_crash(turn: Turn) -> None:
     """Complete the result of a turn whose server died before it stored the turn's end."""
     details = turn.details
+    is_review = bool(details.handler_rows)  # Only a review's handler stores rows of its own.
     # In these kinds of turn the server has work to do after Codex has answered. Such a turn is
     # unfinished even if Codex stored it as completed.
-    if details.handler_rows or details.has_copy or details.position_state or details.is_judge:
+    if is_review or details.has_copy or details.position_state or details.is_judge:
         turn.outcome = turn.outcome or UNRECORDED
     warn_of_unsent_position(turn)
-    if details.has_copy and not details.handler_rows:
+    if details.has_copy and not is_review:
         warn_of_missing_patch(turn)
 
 

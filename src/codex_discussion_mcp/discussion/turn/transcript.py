@@ -17,10 +17,10 @@ class Message:
         self.id = item.id
         self.kind: ItemKind = item.kind
         self.role = _ROLES.get(item.kind, "assistant")
-        # `complete` says that the text is whole, and `is_finished` that Codex is done with the
-        # item. Only the model's text is streamed, so a running command is complete but unfinished.
-        self.complete = complete or self.role != "assistant"
-        self.is_finished = complete
+        self.is_finished = complete  # Codex is done with the item.
+        # `self.complete` says that the text is whole. Only the model's text is streamed, so a
+        # running command has its whole text although it is unfinished.
+        self.complete = self.is_finished or self.role != "assistant"
         self.files_read = item.files_read
         self.command = item.command
         self.attached = item.attached

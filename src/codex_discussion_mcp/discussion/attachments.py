@@ -55,7 +55,7 @@ def with_attachments(prompt: Prompt, files: Sequence[str], access: ReadAccess) -
             characters_left -= len(text)
             if characters_left < 0:
                 raise ValueError(
-                    f"with it the message is over {MAX_MESSAGE_CHARACTERS:,} characters"
+                    f"it would make the message longer than {MAX_MESSAGE_CHARACTERS:,} characters"
                 )
             parts.append(f"<file path={json.dumps(name, ensure_ascii=False)}>\n{text}\n</file>")
     return replace(prompt, images=images, attached=parts)
@@ -75,10 +75,10 @@ def named_folders(names: Sequence[str], project: Path) -> list[Path]:
             folder = existing_folder(str(project / os.path.expanduser(name)))
         except ValueError as error:
             raise invalid(f"folders: {one_line(str(error), 400)}.") from None
-        refuse_home(folder, "In folders, name only what it needs.")
+        refuse_home(folder, "In `folders`, name only the folders that Codex needs.")
         if folder.parts[1] in ("proc", "sys", "dev"):
             raise invalid(
-                f"folders: {str(folder)!r} is the system's own, and holds no files of yours."
+                f"folders: {str(folder)!r} is one of the operating system's folders. Leave it out."
             )
         folders.append(folder)
     return folders
@@ -88,12 +88,18 @@ def require_readable(folders: Sequence[Path], access: ReadAccess, mode: Mode) ->
     """Raise INVALID_ARGUMENT if the mode or the policy keeps Codex from one of the folders."""
     for folder in folders:
         if mode is Mode.TEXT_ONLY:
-            raise invalid("A text-only discussion reads no file, so it takes no folders.")
+            raise invalid(
+                "A text-only discussion reads no file. Leave `folders` out, or start a new "
+                "discussion that is not text-only."
+            )
         # The scope "project" allows only the repository and the paths in `allow_read`.
         if access.scope == "project" and not access.is_near(folder):
             scope_lines = access.policy.of("read_scope")
             source = next(line.source for line in scope_lines if line.value == "project")
-            raise invalid(f"folders: Codex is kept to the project, by read_scope from {source}.")
+            raise invalid(
+                f"folders: Codex may read only the project, because {source} sets read_scope to "
+                '"project". Leave the folder out, or ask the user to add it with --allow-read.'
+            )
         if access.hides(folder):
             raise invalid(f"folders: the policy hides {str(folder)!r}. `doctor` shows why.")
 
@@ -123,5 +129,5 @@ def _opened(argument: str, name: str, access: ReadAccess) -> Iterator[BinaryIO]:
         cause = getattr(error, "strerror", error)
         raise invalid(
             f"{argument}: {one_line(name, 300)!r} cannot be sent: {cause}. "
-            f"{_ADVICE[argument]}, by an absolute path or one from the project."
+            f"{_ADVICE[argument]}, by a path that is absolute or relative to the project."
         ) from None

@@ -88,7 +88,7 @@ class CodexThreads:
             self._note_if_out_of_quota(self._turn)
             unfinished = self._threads_requested - self._threads_done  # This thread is among them.
             if unfinished > 1:
-                self._turn.show_activity("thinking", "Waiting for the others")
+                self._turn.show_activity("thinking", "Waiting for the other threads")
         return ThreadAnswer.of(self._turn)
 
     async def ask(self, preparing: Preparing) -> ThreadAnswer:

@@ -109,7 +109,10 @@ def argument_in(turns: Iterable[Turn], further_entries: FurtherEntries) -> tuple
     limits = range(MIN_TEXT_CHARACTERS, MAX_ARGUMENT_CHARACTERS, MIN_TEXT_CHARACTERS)
     fitting_count = bisect.bisect(limits, False, key=is_too_long)
     if fitting_count == 0:
-        raise invalid("This discussion is too long to judge. Conclude a fork of its first turns.")
+        raise invalid(
+            "This discussion is too long to judge. Fork it at an earlier turn (forkFrom and "
+            "forkTurnId), and conclude the fork."
+        )
     limit = limits[fitting_count - 1]
     warning = f"The discussion is long, so the judge got only {limit:,} characters of each text."
     return _as_json_lines(entries, limit), warning
@@ -206,7 +209,8 @@ class ConclusionTurn(TurnHandler):
             turn.transcript.restate_answer(conclusion.as_text())
         else:
             turn.warn(
-                "The judge's answer is not in the form of a conclusion, so it counts as none."
+                "The judge's answer is not in the form of a conclusion, so it counts as none. "
+                "Conclude the discussion again."
             )
 
 

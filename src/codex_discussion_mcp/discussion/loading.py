@@ -29,12 +29,12 @@ from codex_discussion_mcp.util.errors import DiscussionError, invalid
 from codex_discussion_mcp.util.paths import true_path
 
 _INCOMPLETE_HISTORY_WARNING = (
-    "Codex's store lacks all or the end of the previous turn, so the model may not know it. "
-    "A crash or a full disk does that."
+    "Codex did not save all of the previous turn, perhaps because of a crash or a full disk. "
+    "The model may not remember that turn, so repeat what matters from it."
 )
 _REFUSED_IMAGE_WARNING = (
     "The provider refused an image. The discussion goes on as a copy without the failed turns, "
-    "under this result's discussionId."
+    "under a new id. Use this result's discussionId from now on."
 )
 
 
@@ -247,7 +247,7 @@ def _load_call(wanted: ThreadRequest, last: StoredTurn | None) -> LoadCall:
 def _new_provider_warning(saved: Thread, provider: str) -> str:
     return (
         f"Codex's provider is now {provider!r}, not {saved.model_provider!r}. The discussion goes "
-        "on there as a copy, under this result's discussionId."
+        "on there as a copy, under a new id. Use this result's discussionId from now on."
     )
 
 
@@ -255,5 +255,8 @@ def _requested_mode(wanted: ThreadRequest, saved: Thread | None) -> Mode | None:
     """Return how Codex should read the project, or None if the mode is still to be chosen."""
     mode = saved.mode if saved else wanted.mode
     if wanted.explore and mode is Mode.TEXT_ONLY:
-        raise invalid("A fork of a text-only discussion stays text-only. Leave explore out.")
+        raise invalid(
+            "The original discussion is text-only, so its fork cannot read files either. "
+            "Leave `explore` out, or start a new discussion."
+        )
     return Mode.TEXT_ONLY if wanted.explore is False else mode

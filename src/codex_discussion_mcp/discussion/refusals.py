@@ -43,10 +43,14 @@ def refusal_warnings(
     warnings = []
     if hidden:
         names = ", ".join(dict.fromkeys(hidden))
-        warnings.append(f"The policy hid what Codex asked for (`doctor` shows why): {names}")
+        warnings.append(
+            f"Codex tried to read files that the privacy policy hides (`doctor` shows why): {names}"
+        )
     if outside:
         names = ", ".join(dict.fromkeys(outside))
-        warnings.append(f"Codex asked for files outside its scope. {access.scope_advice}: {names}")
+        warnings.append(
+            f"Codex asked for files outside the folders it may read. {access.scope_advice}: {names}"
+        )
     return warnings
 
 

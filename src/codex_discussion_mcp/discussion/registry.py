@@ -47,7 +47,7 @@ class Registry:
             details = {"discussionId": discussion_id}
             if runner.running_turn:
                 details["turnId"] = runner.running_turn.id
-            message = "A turn is running in this discussion. Wait for its end, or cancel it."
+            message = "A turn is running in this discussion. Wait for it to end, or cancel it."
             raise DiscussionError("DISCUSSION_BUSY", message, **details)
         queued = self._submit(runner, request, handler)
         return await _wait_for_turn(runner, queued)
@@ -95,7 +95,7 @@ class Registry:
         while True:
             turn = await self.turn(discussion_id, turn_id)
             if self._services.history.is_elsewhere(turn):
-                message = "This turn runs in another process, which alone can cancel it."
+                message = "This turn runs in another process. Cancel it there, or wait for it."
                 raise DiscussionError("DISCUSSION_BUSY", message, discussionId=discussion_id)
             self.stop(turn)
             await turn.ended()

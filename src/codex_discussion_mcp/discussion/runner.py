@@ -346,7 +346,10 @@ class Runner(Observable):
             queued = self._queue[0]
             try:
                 if queued.handler.needs_copy and not session.can_write:
-                    raise invalid("A running turn cannot get a copy. Reply after its end.")
+                    raise invalid(
+                        "A running turn cannot get a copy of the project (`scratch`). "
+                        "Wait for it to end, then reply."
+                    )
                 if not await session.steer(turn, queued.request):
                     return
                 self._tighten_deadline(queued.request.deadline)

@@ -192,9 +192,12 @@ class Session:
         turn.warn(*refusal_warnings(self.settings.access, turn, self._refused_paths, self._rollout))
         steers_seen = len(turn.transcript.of_kind("user")) - 1  # The first is the question.
         if steers_seen < self._steer_count:
-            turn.warn("A steer did not reach the model. Send it again.")
+            turn.warn("A message sent with `steer` did not reach the model. Send it again.")
         if self._rollout.lost_an_image():
-            turn.warn("The model did not get an image, because Codex could not decode it.")
+            turn.warn(
+                "The model did not get an image, because Codex could not decode it. "
+                "Check the file, and send it again."
+            )
         if turn.usage.lacks_main_limit:
             for limits in await self._codex.rate_limits_if_quick():
                 turn.usage.limit(limits)
@@ -208,7 +211,7 @@ class Session:
                 "or wait for its end and then reply.",
             )
         if self.lacks_folders(request):
-            raise invalid("A running turn cannot get further folders. Reply after its end.")
+            raise invalid("A running turn cannot get more folders. Wait for it to end, then reply.")
         access = await self._scan_for_secrets()
         prompt = checked_prompt(request, replace(self.settings, access=access), selection)
         was_accepted = await self._codex.steer(self.thread.id, turn.id, prompt)
@@ -310,5 +313,7 @@ class Session:
 def checked_prompt(request: TurnRequest, settings: ThreadSettings, selection: Selection) -> Prompt:
     """Return the request's prompt with its attachments. Raise if one of them cannot be sent."""
     if request.prompt.images and not settings.catalog.takes_images(selection):
-        raise invalid(f"images: {selection.model} takes none. Choose another model.")
+        raise invalid(
+            f"images: {selection.model} takes none. Leave the images out, or choose another model."
+        )
     return with_attachments(request.prompt, request.files, settings.access)

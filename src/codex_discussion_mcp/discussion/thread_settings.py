@@ -43,10 +43,13 @@ from codex_discussion_mcp.util.settings import Settings
 from codex_discussion_mcp.util.system import system
 from codex_discussion_mcp.util.wire import Json
 
-_READING_TOOLS_WARNING = "Codex reads through our tools and runs nothing."
+_READING_TOOLS_WARNING = (
+    "Codex cannot run commands here, so it only reads through our tools: this server's own tools "
+    "for reading and searching files."
+)
 _CANNOT_READ_WARNING = (
-    "Commands are off, and a discussion that began with them cannot get our reading tools. Codex "
-    "reads no file here: start a new discussion."
+    "Codex reads no file in this discussion, because it used commands to read and can no longer "
+    "run them. Start a new discussion, in which it can read without commands."
 )
 
 
@@ -216,7 +219,10 @@ class SettingsChecker:
 
         if scratch:
             if mode is Mode.TEXT_ONLY:
-                raise invalid("A text-only discussion reads no file, so it can have no copy.")
+                raise invalid(
+                    "A text-only discussion reads no file, so it cannot get a copy of the project. "
+                    "Start a new discussion that is not text-only."
+                )
             _require_copies(access)
         commands = None
         wants_commands = mode in (None, Mode.COMMANDS) and not access.policy.line_switching_off(

@@ -151,7 +151,7 @@ class History:
                 raise
             if not turn_id:
                 turn = copy.copy(turn)  # The warning must not stay on the cached turn.
-                warning = f"There may be a later turn: Codex's store could not be read. {error}"
+                warning = f"There may be a later turn: Codex's history could not be read. {error}"
                 turn.warnings = [*turn.warnings, one_line(warning, 400)]
             return turn
 

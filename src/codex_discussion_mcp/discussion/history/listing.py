@@ -189,7 +189,8 @@ def _time_in(cursor: str) -> int:
     if match:
         return int(match[1])
     raise DiscussionError(
-        "INVALID_CURSOR", "This is no nextCursor of discussions_list. List again without it."
+        "INVALID_CURSOR",
+        "The cursor is not a nextCursor from discussions_list. List again without it.",
     )
 
 

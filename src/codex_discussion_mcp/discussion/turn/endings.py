@@ -29,4 +29,4 @@ def warn_of_unsent_position(turn: Turn) -> None:
 
 def warn_of_missing_patch(turn: Turn) -> None:
     if turn.details.patch is None:
-        turn.warn("There is no patch, because the server could not take it.")
+        turn.warn("There is no patch, because the server could not collect Codex's edits.")

@@ -122,7 +122,8 @@ class Catalog:
         advice = f"Set model to one of: {', '.join(allowed)}."
         if not self.config.is_openais_own:
             advice += (
-                f" Add a gateway's own model to `extra` under [models] in {user_policy_file()}."
+                " To use a model that only your provider offers, add it to `extra` "
+                f"under [models] in {user_policy_file()}."
             )
         raise DiscussionError(
             "INVALID_MODEL",

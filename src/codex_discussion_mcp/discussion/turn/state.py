@@ -115,8 +115,8 @@ UNRECORDED = End(
     "connectionLost",
     DiscussionError(
         "CONNECTION_LOST",
-        "This stored turn has no recorded end: its process died. Nothing was run again. Reply to "
-        "continue.",
+        "This stored turn has no recorded end, because the process that ran it died. The turn was "
+        "not retried. Reply to continue.",
         kind="unrecorded",
     ),
 )

@@ -109,14 +109,17 @@ class Transcript:
         """Return a warning if a completed turn's answer is missing, cut off or ignores a steer."""
         answers = self.answers
         if not answers:
-            return "The model gave no answer. Read the turn for its remarks, or ask again."
+            return "The model gave no answer. Read the turn to see what it did, or ask again."
         last_part = answers[-1][-1]
         if last_part.kind == "partial" or not last_part.complete:
-            return "The model stopped before the last part of its answer."
+            return "The model stopped before the last part of its answer. Ask it to continue."
         messages = self.messages
         later_messages = messages[messages.index(last_part) + 1 :]
         if any(message.role == "user" for message in later_messages):
-            return "The model did not answer the last steer."
+            return (
+                "The model did not answer the last steer (a message added to the running turn). "
+                "Send it again."
+            )
         return None
 
     @property

@@ -81,7 +81,7 @@ def test_a_change_that_hides_itself_does_not_pass(cli, user, model, git):
         "seen": 1,
         "unseen": [{"path": "evil.py", "reason": "hidden"}],
     }
-    assert "The change itself hides: evil.py" in result["warnings"]
+    assert "The change hides from Codex: evil.py" in result["warnings"]
     shown = cli("review", "--fail-on=P1")
     assert shown.returncode == 2
     assert "Reviewed 1 of 2 files" in shown.stdout

@@ -214,7 +214,7 @@ def unwritable(user):
 @pytest.mark.parametrize(
     ("fault", "cure"),
     [
-        (damaged, "Move it away"),
+        (damaged, "Move this folder away"),
         (later_release, "Update this server"),
         pytest.param(full, "Check its disk", marks=needs_namespaces),
         pytest.param(unwritable, "Check its disk", marks=needs_namespaces),

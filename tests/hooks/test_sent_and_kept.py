@@ -50,7 +50,7 @@ def test_the_users_line_has_the_outcome_the_unseen_files_and_the_tokens(prompt, 
     model.default = reports(finding(priority=3))
     _, told = prompt({"notes.txt": "a\nb\n", "uv.lock": "x\n"})
     assert told.startswith("Codex found 1 minor problem: Off by one (notes.txt:2).")
-    assert "Not seen: uv.lock (generated)." in told
+    assert "Not sent to Codex: uv.lock (generated)." in told
     assert "Tokens: " in told
 
 

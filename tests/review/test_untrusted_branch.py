@@ -200,7 +200,7 @@ def test_denials_in_a_projects_config_hold_and_cannot_excuse_a_change(cli, user,
     branch(files, before={".codex/config.toml": denying("a")})
     done = cli("review", "--base=main")
     assert done.returncode == 2
-    assert "The change itself hides: b" in done.stderr
+    assert "The change hides from Codex: b" in done.stderr
     text = sent()
     assert "of-c" in text
     assert "text-of-" not in text
@@ -310,7 +310,7 @@ def test_a_change_cannot_hide_itself_as_encrypted(cli, branch):
     branch({".gitattributes": "*.py filter=git-crypt\n", "evil.py": "code"})
     done = cli("review", "--base=main")
     assert done.returncode == 2
-    assert "The change itself hides: evil.py" in done.stderr
+    assert "The change hides from Codex: evil.py" in done.stderr
 
 
 def test_the_plan_hook_sends_no_hidden_file(cli, user, model, git, sent):

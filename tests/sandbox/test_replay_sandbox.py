@@ -341,7 +341,7 @@ async def test_a_replay_is_stopped_at_a_bound_that_names_itself(launch, model, f
     result = await host.result(await host.review(prove=True))
     forks, takes, reserves = (each["proof"] for each in result["review"]["findings"])
     assert "number of processes. A run may have 30 processes" in forks["reason"]
-    assert "stopped for its memory" in takes["reason"]
+    assert "stopped at the limit on memory" in takes["reason"]
     assert reserves["status"] == "proven"
 
 

@@ -281,7 +281,7 @@ async def test_a_file_too_large_for_the_patch_is_named(launch, model, git):
     host = await launch(setup=setup)
     result = await host.result(await host.start(scratch=True))
     assert "+new" in result["patch"]
-    assert "The patch lacks what is too large: large" in result["warnings"]
+    assert "These files are too large for the patch: large" in result["warnings"]
 
 
 async def test_a_project_with_no_file_gets_a_copy(host, user, model, git):

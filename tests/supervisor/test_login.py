@@ -170,7 +170,7 @@ async def test_a_model_that_takes_no_images_refuses_one(launch, backend):
     for entry in backend.catalog["models"]:
         entry["input_modalities"] = ["text"]
     error = await refused((await launch()).start(images="a.png"), "INVALID_ARGUMENT")
-    assert "takes none" in error["message"]
+    assert "takes no images" in error["message"]
 
 
 async def test_connectors_reach_plain_codex_and_not_ours(launch, user, backend, model):

@@ -18,7 +18,7 @@ from codex_discussion_mcp.discussion.turn.state import End, Turn
 from codex_discussion_mcp.util.errors import DiscussionError, reportable
 
 MAX_THREADS_AT_ONCE = 8
-_NOT_STARTED = "It was not started, because the usage limit was reached."
+_NOT_STARTED = "The thread was not started, because the usage limit was reached."
 
 Preparing = AbstractAsyncContextManager[tuple[PreparedTurn, AnswerTool]]
 """A context manager that yields a helper's turn and the callback that answers its tool calls.

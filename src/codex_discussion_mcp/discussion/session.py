@@ -314,6 +314,6 @@ def checked_prompt(request: TurnRequest, settings: ThreadSettings, selection: Se
     """Return the request's prompt with its attachments. Raise if one of them cannot be sent."""
     if request.prompt.images and not settings.catalog.takes_images(selection):
         raise invalid(
-            f"images: {selection.model} takes none. Leave the images out, or choose another model."
+            f"images: {selection.model} takes no images. Leave them out, or choose another model."
         )
     return with_attachments(request.prompt, request.files, settings.access)

@@ -249,7 +249,7 @@ class HookReview:
             notes.append(f"Files sent to Codex: {coverage.seen:,} of {coverage.files:,}.")
         if coverage and coverage.unseen:
             names = [f"{file.path} ({REASONS_IN_WORDS[file.reason]})" for file in coverage.unseen]
-            notes.append(f"Not seen: {one_line(', '.join(names), 400)}.")
+            notes.append(f"Not sent to Codex: {one_line(', '.join(names), 400)}.")
         if self._has_lost_findings:
             notes.append(_FINDINGS_LOST)
         return notes

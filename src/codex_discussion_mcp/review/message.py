@@ -337,7 +337,7 @@ def parse_check(reply: ThreadAnswer) -> Check:
     answer = find_object(reply.text, "check") or {}
     status = str(answer.get("check")).strip().lower()
     if status not in _CHECK_STATUSES:
-        cause = reply.failure or "Its answer could not be read."
+        cause = reply.failure or "Codex's answer could not be read."
         return Check(status="unsure", reason=f"The check failed. {cause}")
     reason = one_line(str(answer.get("reason") or ""), 1500)
     return parse(Check, {"status": status, "reason": reason})

@@ -225,7 +225,7 @@ class Outcome:
         if self.round.tests:
             blocks.append(self.round.tests.as_line())
         if not self.round.has_a_review:
-            blocks.insert(0, "There was no review.")
+            blocks.insert(0, "Codex did not complete the review.")
         elif any(file.rules_out_clean for file in self.not_covered):
             blocks.insert(0, "Part of the change was not reviewed. The warnings name it.")
         for name, finding in self.ledger.by_urgency.items():

@@ -298,7 +298,7 @@ class RoundRunner:
             elif report:
                 cause = report.summary
             else:
-                cause = "Its answer could not be read as a review."
+                cause = "Codex's answer could not be read as a review."
             turn.warn(f"{model} did not review {share}. {cause}")
 
     async def _run_tests(self) -> None:

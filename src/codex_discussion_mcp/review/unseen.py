@@ -16,7 +16,7 @@ _WARNINGS: dict[str, str] = {
     "hidden": "Not sent, because the policy hides them from Codex (see `doctor`)",
     "generated": "Not sent, because they are generated",
     "skipped": "Not sent, because they match `skip` in the [review] settings",
-    "binary": "Not sent, as binary",
+    "binary": "Not sent, because they are binary",
     "submodule": "Not sent, because they are submodules whose commits cannot be shown",
 }
 # Each reason as it is written in a sentence. Only "tooLarge" needs another spelling.
@@ -46,7 +46,7 @@ def coverage_warnings(unseen: Iterable[Unseen], *, was_cancelled: bool) -> Itera
         labels["failed"] = "The review was cancelled for"
     paths_by_label = defaultdict(list)
     for file in unseen:
-        label = "The change itself hides" if file.is_hidden_by_change else labels[file.reason]
+        label = "The change hides from Codex" if file.is_hidden_by_change else labels[file.reason]
         paths_by_label[label].append(file.path)
     for label, paths in paths_by_label.items():
         warning = f"{label}: {', '.join(paths[:5])}"

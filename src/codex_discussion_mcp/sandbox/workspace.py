@@ -297,7 +297,7 @@ class ScratchTurn(TurnHandler):
             return
         turn.details.patch = edits.diff
         if edits.too_large:
-            turn.warn(f"The patch lacks what is too large: {', '.join(edits.too_large)}")
+            turn.warn(f"These files are too large for the patch: {', '.join(edits.too_large)}")
         if edits.ignored:
             names = one_line(", ".join(edits.ignored), 300)
             turn.warn(f"The patch lacks new files that git ignores: {names}")

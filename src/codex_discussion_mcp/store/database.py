@@ -165,7 +165,7 @@ class Database:
         advice = "Check its disk and permissions"
         # For a damaged file, sqlite3 raises this class itself, and none of its subclasses.
         if type(error) is sqlite3.DatabaseError:
-            advice = "Move it away to start a new one"
+            advice = "Move this folder away, and a new store is made"
         return StoreError(
             f"The server's store (its database of results) cannot be used ({error}), so some "
             f"details may be missing. {advice}: {self.file.parent}"

@@ -30,7 +30,7 @@ async def until_exceeded(pid: int) -> str:
         await asyncio.sleep(POLL_SECONDS)
         exceeded = await asyncio.to_thread(_exceeded_limit, pid)
         if exceeded:
-            return f"The run was stopped for its {exceeded}. {describe_bounds()}"
+            return f"The run was stopped at the limit on {exceeded}. {describe_bounds()}"
 
 
 def _exceeded_limit(pid: int) -> str | None:

@@ -143,7 +143,7 @@ def test_an_empty_file_is_filled(cli, config, text):
     ("content", "cause"),
     [
         (b'/* one\ntwo */ {\n"a": }', "line 3"),
-        (b'{"mcpServers": {}, "mcpServers": {}}', "'mcpServers' stands twice"),
+        (b'{"mcpServers": {}, "mcpServers": {}}', "'mcpServers' occurs twice"),
         (b"[]", "unexpected type"),
         (b'{"mcpServers": []}', "unexpected type"),
         (b'{"mcpServers": {"codex-discussion": {"args": "x"}}}', "malformed"),

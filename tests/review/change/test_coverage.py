@@ -63,4 +63,4 @@ async def test_a_binary_file_is_named_and_does_not_rule_out_a_pass(rounds, user,
     result = await rounds()
     assert result["exit"] == 0
     assert result["review"]["verdict"] == "clean"
-    assert result["warnings"] == ["Not sent, as binary: picture"]
+    assert result["warnings"] == ["Not sent, because they are binary: picture"]

@@ -46,7 +46,7 @@ async def test_a_failure_that_does_not_repeat_is_flaky():
 async def test_a_timeout_on_the_old_side_gives_no_result():
     result = await compare({"new": ""}, lambda files: ("", 1 if "new" in files else None))
     assert result.status == "notRun"
-    assert result.reason.startswith("A run to compare with gave no result.")
+    assert result.reason.startswith("A comparison run did not finish.")
 
 
 async def test_a_hang_that_the_change_fixes_does_not_count_against_it():

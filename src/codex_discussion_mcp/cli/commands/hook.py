@@ -34,9 +34,9 @@ def main(settings: Settings, arguments: Namespace) -> int:
     try:
         event = json.loads(event_text())
     except ValueError as error:
-        raise invalid(f"The host's event is not JSON: {error}.") from None
+        raise invalid(f"The event on stdin is not JSON: {error}.") from None
     if not isinstance(event, dict):
-        raise invalid("The host's event is not a JSON object.")
+        raise invalid("The event on stdin is not a JSON object.")
     host = HOOK_HOSTS[arguments.host]
     if not is_ours(host, event):
         name = one_line(event["hook_event_name"], 60)

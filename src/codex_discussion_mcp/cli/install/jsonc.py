@@ -155,7 +155,7 @@ class JsonDocument:
         _, members = self._container(keys[:-1])
         matches = [member for member in members if member.key == keys[-1]]
         if len(matches) > 1:
-            raise ValueError(f"the key {keys[-1]!r} stands twice")
+            raise ValueError(f"the key {keys[-1]!r} occurs twice")
         return matches[0]
 
     def _container(self, keys: Keys) -> tuple[int, list[_Member]]:

@@ -27,7 +27,7 @@ def annotations(
     """
     lines: list[tuple[str, str]] = []  # Each item is a level and a command.
     if failure is not None:
-        reason = failure or "There was no review."
+        reason = failure or "Codex did not complete the review."
         lines.append(("error", _command("error", reason, title="Not reviewed")))
     for warning in warnings:
         lines.append(("warning", _command("warning", warning, title="Codex review")))

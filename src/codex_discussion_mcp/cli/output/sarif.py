@@ -33,7 +33,9 @@ def sarif(
     """
     notes = [{"level": "warning", "message": _message(text)} for text in warnings]
     if failure is not None:
-        notes.append({"level": "error", "message": _message(failure or "There was no review.")})
+        notes.append(
+            {"level": "error", "message": _message(failure or "Codex did not complete the review.")}
+        )
     is_complete = failure is None
     if review and (review.tests_outcome is SuiteOutcome.NO_PASS or not review.has_all_files):
         is_complete = False

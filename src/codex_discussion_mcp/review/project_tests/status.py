@@ -42,7 +42,7 @@ def decide_status(runs: SuiteRuns) -> SuiteResult:
     """Return the result that follows from the runs so far. `runs.new` must not be empty."""
     for run in (*runs.new, *runs.old, *runs.old_tests):
         if run.was_stopped:
-            side = "" if run in runs.new else "A run to compare with gave no result. "
+            side = "" if run in runs.new else "A comparison run did not finish. "
             return _not_run(runs, side + run.how)
     is_green = all(run.is_green for run in runs.new)
     result = _status_when_green(runs) if is_green else _status_when_red(runs)

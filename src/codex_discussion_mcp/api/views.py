@@ -99,6 +99,7 @@ def _merge_evidence(first: Evidence, second: Evidence) -> Evidence:
         files_read=_union(first.files_read, second.files_read),
         commands_run=first.commands_run + second.commands_run,
         broken_citations=_union(first.broken_citations, second.broken_citations),
+        check_timed_out=first.check_timed_out or second.check_timed_out,
         commands=commands,
     )
 

@@ -53,7 +53,8 @@ def test_the_exit_status_decides_and_names_explain(new, old, expected):
 def test_a_red_suite_is_listed_with_the_command_that_leaves_it_out():
     red = [pytest_run("a", "b[1]")]
     assert result_of(red, red).reason == (
-        "These tests fail: test_x.py::a, test_x.py::b. This command leaves them out: "
+        "These tests fail: test_x.py::a, test_x.py::b. This command leaves them out, "
+        "and perhaps tests with similar names: "
         "pytest --deselect test_x.py::a --deselect test_x.py::b"
     )
 

@@ -77,11 +77,14 @@ def _how_to_leave_out(runner: RunnerFormat, tests: list[str], command: str) -> s
     if not runner.leave_out:
         return f"{runner.name} has no argument that leaves a test out, so skip them in their files."
     arguments = runner.leave_out(tests)
+    # Runners match by a name's start or a part of it, so `test_add` also drops `test_add_many`.
+    caveat = "and perhaps tests with similar names"
     if _SHELL_SYNTAX.search(command) or not re.search(runner.program, command):
-        return f"To leave them out, give {runner.name} these arguments: {shlex.join(arguments)}"
+        advice = f"To leave them out, {caveat}, give {runner.name} these arguments"
+        return f"{advice}: {shlex.join(arguments)}"
     if arguments[0] == "--" and "--" in command.split():
         arguments = arguments[1:]  # The command already has the separator.
-    return f"This command leaves them out: {command} {shlex.join(arguments)}"
+    return f"This command leaves them out, {caveat}: {command} {shlex.join(arguments)}"
 
 
 def read_printout(output: str) -> Printout:

@@ -1,6 +1,6 @@
 """Read-only discussions with Codex, over MCP. The modules are private; use the command."""
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 COMMAND = "codex-discussion-mcp"
 SERVER_NAME = "codex-discussion"

@@ -95,7 +95,7 @@ def test_a_check_gets_its_own_files_diff_and_a_copy(cli, user, model, faulty):
     assert "brings it in" in check.question
     assert check.command_output == "wrong"
     # A check has its discussion's tools, so that the provider's cache applies.
-    assert "switched off" in model.requests[-2].tool_output
+    assert "asks for no proofs" in model.requests[-2].tool_output
 
 
 def test_a_task_that_no_message_can_hold_is_refused(cli, user, model, changed):

@@ -289,3 +289,12 @@ async def test_a_project_with_no_file_gets_a_copy(host, user, model, git):
     git("commit", "-qm", "empty")
     model.script(in_copy("echo new > first"), say("Done."))
     assert "+new" in (await host.result(await host.start(scratch=True)))["patch"]
+
+
+async def test_a_command_that_names_the_copy_gives_no_warning(host, model, git):
+    def read_in_the_copy(request):
+        return run(f"cat {request.command_output}/notes.txt")(request)
+
+    model.script(in_copy("pwd"), read_in_the_copy, say("Done."))
+    result = await host.result(await host.start(scratch=True))
+    assert (model.requests[-1].command_output, result.get("warnings")) == ("alpha\nbeta", None)

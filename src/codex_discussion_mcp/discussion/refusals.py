@@ -11,7 +11,7 @@ from codex_discussion_mcp.codex.rollout import RolloutTail
 from codex_discussion_mcp.discussion.citations import relative
 from codex_discussion_mcp.discussion.turn.state import Turn
 from codex_discussion_mcp.privacy.read_access import ReadAccess
-from codex_discussion_mcp.util.paths import normalised
+from codex_discussion_mcp.util.paths import copies_folder, normalised
 
 MAX_PATHS = 1000
 _SYSTEM_FOLDERS = ("/dev/", "/proc/", "/sys/")
@@ -64,5 +64,9 @@ def _is_outside(access: ReadAccess, path: Path) -> bool:
         return False
     # Commands often mention /tmp and the folders above the project without needing their files.
     if access.root.is_relative_to(path) or str(path) == "/tmp":
+        return False
+    if path.is_relative_to(
+        copies_folder()
+    ):  # A turn's scratch copy is granted apart from `access`.
         return False
     return not f"{path}/".startswith(_SYSTEM_FOLDERS)

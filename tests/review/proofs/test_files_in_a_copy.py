@@ -88,7 +88,8 @@ async def test_uv_installs_the_project_anew_where_its_manifest_is_edited(user, g
     for name, text in files.items():
         write(user.project / name, text)
     uv = subprocess.check_output(["uv", "run", "--no-project", "sh", "-c", "echo $UV"], text=True)
-    user.env["PATH"] += f":{os.path.dirname(uv.strip())}"  # Or it is outside the scope.
+    for program in (uv.strip(), sys.executable):  # Only what is on PATH is in the scope.
+        user.env["PATH"] += f":{os.path.dirname(program)}"
     command = [uv.strip(), "run", "--offline", "--python", sys.executable, "app"]
     control = subprocess.run(command, cwd=user.project, env=user.env, capture_output=True)
     assert b"mian" in control.stderr

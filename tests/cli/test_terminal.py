@@ -180,9 +180,9 @@ def test_github_gets_our_warnings_first_and_a_pointer_last(cli, user, model, cha
 
 @pytest.mark.slow
 def test_code_in_a_table_and_a_found_conclusion_are_shown_as_written(cli, model):
-    judged = json.dumps({"points": [], "recommendation": "Use a mutex."})
+    judged = json.dumps({"points": [], "recommendation": "[A] needs a mutex."})
     model.script(say("| a |\n| - |\n| `b<c>` |"), say(judged))
     cli("ask", "Why?")
     cli("conclude", "last")
     assert "| `b<c>` |" in cli("show", "last").stdout
-    assert cli("show", "--search", "mutex").stdout.endswith("    Use a mutex.\n")
+    assert cli("show", "--search", "mutex").stdout.endswith("the caller needs a mutex.\n")

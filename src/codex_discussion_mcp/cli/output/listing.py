@@ -2,10 +2,11 @@
 
 from datetime import datetime
 
+from rich.console import Group
 from rich.table import Table
 
 from codex_discussion_mcp.api.results import Entry
-from codex_discussion_mcp.cli.output.console import page, text
+from codex_discussion_mcp.cli.output.console import one_line_of, page, text
 from codex_discussion_mcp.cli.output.text import facts_of
 from codex_discussion_mcp.util.ids import short_id
 
@@ -14,13 +15,13 @@ def show_list(entries: list[Entry]) -> None:
     table = Table(box=None, pad_edge=False, expand=True, header_style="dim")
     table.add_column("ID", style="cyan", no_wrap=True, width=8)
     table.add_column("Updated", style="dim", no_wrap=True, width=16)
-    table.add_column("Title", no_wrap=True, overflow="ellipsis", ratio=1)
+    table.add_column("Title", ratio=1)
     table.add_column("State", no_wrap=True, overflow="ellipsis", max_width=22)
     for entry in entries:
         updated = f"{datetime.fromisoformat(entry.updated_at).astimezone():%Y-%m-%d %H:%M}"
-        title = text(entry.title)
-        if entry.snippet:
-            title.append(text(f"\n{entry.snippet}", "dim"))
+        title = Group(one_line_of(entry.title))
+        if entry.snippet:  # A snippet wraps, since a cut could remove the match.
+            title.renderables.append(text(entry.snippet, "dim"))
         state = text(", ".join(reversed(facts_of(entry))))
         table.add_row(short_id(entry.discussion_id), updated, title, state)
     page([table])

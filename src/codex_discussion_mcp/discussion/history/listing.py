@@ -21,6 +21,7 @@ from codex_discussion_mcp.codex.client import Codex
 from codex_discussion_mcp.codex.config import leaves
 from codex_discussion_mcp.codex.rollout import messages_in
 from codex_discussion_mcp.codex.values import Thread
+from codex_discussion_mcp.discussion.turn.conclusion import Conclusion
 from codex_discussion_mcp.git.layout import common_folder, root_of
 from codex_discussion_mcp.util.errors import DiscussionError
 from codex_discussion_mcp.util.paths import true_path
@@ -29,7 +30,7 @@ from codex_discussion_mcp.util.wire import one_line
 
 SNIPPET_BYTES = 200
 # The keys whose values are prose, in the JSON answer of a judge or a reviewer.
-_PROSE_KEYS = ("point", "reason", "settleBy", "recommendation", "summary", "title", "body")
+_PROSE_KEYS = ("reason", "summary", "title", "body")
 LEAD_CHARACTERS = 30  # How much of the text before a match a snippet shows.
 READ_AHEAD = 150  # How many threads may be queued for searching. More than a page of Codex's list.
 
@@ -154,7 +155,10 @@ def _prose_in(message: str) -> str:
     """Return the prose in a judge's or a reviewer's JSON answer, or any other message as it is."""
     if not message.lstrip().startswith(("{", "```")):
         return message
-    answer = find_object(message, "recommendation") or find_object(message, "findings")
+    conclusion = Conclusion.in_answer(message)
+    if conclusion:
+        return conclusion.as_text()
+    answer = find_object(message, "findings")
     texts = []
     for dotted_key, value in leaves(answer or {}):
         key = dotted_key.rpartition(".")[2]
@@ -163,12 +167,14 @@ def _prose_in(message: str) -> str:
     return " ".join(texts) or message
 
 
-def _snippet(texts: list[str], words: list[str]) -> str:
+def _snippet(texts: list[str], words: list[str]) -> str | None:
     def count_matches(text: str) -> int:
         folded = _folded(text)
         return len([word for word in words if word in folded])
 
     best = max(texts, key=count_matches)
+    if not count_matches(best):  # The words are only in what a judge was given to read.
+        return None
     text = " ".join(unicodedata.normalize("NFKC", best).split())
     lowered = text.lower()  # `casefold` would shift the offsets, as it turns "ß" into "ss".
     offsets = [lowered.find(word) for word in words if word in lowered]

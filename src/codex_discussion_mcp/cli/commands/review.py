@@ -88,8 +88,11 @@ def _next_commands(review: ReviewResult, discussion_id: str) -> dict[str, str]:
     if proven:
         recheck = f"{program} review --recheck {discussion_id}"
         commands[recheck] = "Check your own fix, with no quota"
-    if review.verdict != "clean":
-        commands[f"{program} review --discussion {discussion_id}"] = "Review again"
+    review_again = f"{program} review --discussion {discussion_id}"
+    if review.tests and review.tests.status == "alreadyFailing":
+        commands[f"{review_again} --test-command COMMAND"] = "Review again, without those tests"
+    elif review.verdict != "clean":
+        commands[review_again] = "Review again"
     return commands
 
 

@@ -125,7 +125,10 @@ def _notes(watched: WatchedTurn) -> Iterator[str]:
             yield f"Retrying: {turn.activity.detail}"
         return
     if turn.review:
-        yield from summary_lines(turn.review, turn.status)
+        answer = turn.messages[-1].text if turn.messages else ""
+        for line in summary_lines(turn.review, turn.status):
+            if line not in answer:
+                yield line
     if turn.broken_citations:
         yield f"Cited, but not in the project: {', '.join(turn.broken_citations)}"
     for warning in turn.warnings:

@@ -178,7 +178,10 @@ def _review(review: ReviewResult, status: str) -> Iterator[str]:
             shown = "\n".join(part for part in parts if part)
             yield f"The server's replay of {finding.id}: {proof.status}.\n\n{_verbatim(shown)}"
     summary = "\n".join(summary_lines(review, status))
-    yield f"Verdict: {review.verdict}.\n\n{_verbatim(summary)}".strip()
+    verdict: str = review.verdict
+    if verdict == "notReviewed" and review.has_all_files and review.tests:
+        verdict += ", which here means no pass because of the tests"
+    yield f"Verdict: {verdict}.\n\n{_verbatim(summary)}".strip()
 
 
 def _answerer(model: str | None, effort: str | None) -> str:

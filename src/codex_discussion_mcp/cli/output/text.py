@@ -40,7 +40,11 @@ def why_not_reviewed(result: Answer) -> str:
         return result.answer
     last_lines = tests.output.rstrip().split("\n")[-MAX_TEST_OUTPUT_LINES:]
     output = indented("\n".join(last_lines))
-    return "\n".join([result.answer, tests.reason, output]).rstrip()
+    if not (result.review and result.review.has_all_files):
+        return "\n".join([result.answer, tests.reason, output]).rstrip()
+    # The tests alone prevent a pass, so they come first.
+    explanation = "\n".join([tests.reason, output]).rstrip()
+    return f"{explanation}\nCodex found nothing. {result.review.summary}".rstrip()
 
 
 def indented(text: str, depth: int = 3) -> str:

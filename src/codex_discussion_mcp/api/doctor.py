@@ -173,7 +173,8 @@ class Doctor:
         denied = access.hidden | access.private_settings
         hidden = [relative(str(path), self._project) for path in denied if path.exists()]
         lines.append(f"What Codex can read (--read-scope): {access.scope}")
-        lines.append(f"Hidden from Codex: {one_line(', '.join(sorted(hidden)), 2000)}")
+        listed = one_line(", ".join(sorted(hidden)), 2000) or "no secret file was found"
+        lines.append(f"Hidden from Codex: {listed}")
         lines.append(
             f"Environment variables that commands get: {' '.join(sorted(access.variables))}"
         )

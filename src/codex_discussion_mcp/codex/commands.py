@@ -11,6 +11,7 @@ from pathlib import Path
 from codex_discussion_mcp.codex.home import LEGACY_SANDBOX, chooses_legacy_sandbox, codex_home
 from codex_discussion_mcp.codex.launch import Launch, api_key
 from codex_discussion_mcp.util.errors import DiscussionError
+from codex_discussion_mcp.util.paths import command_for_hints
 
 
 def server_arguments(launch: Launch) -> list[str]:
@@ -27,12 +28,14 @@ def server_arguments(launch: Launch) -> list[str]:
 def login_command(executable: str | None = None) -> str:
     """Return the `codex login` command as the user must type it in a terminal.
 
-    The command has Codex's full path, because a bundled Codex is not on PATH. It sets CODEX_HOME if
-    that is not the default, because the agent that starts this server may have set the variable.
+    The bundled Codex is reached through our own `login`. The command sets CODEX_HOME if that is
+    not the default, because the agent that starts this server may have set the variable.
     """
     with suppress(DiscussionError):
         executable = executable or Launch().executable()
     command = shlex.join([executable or "codex", "login"])
+    if executable and "codex_cli_bin" in Path(executable).parts:
+        command = f"{command_for_hints()} login"
     if codex_home() == Path.home() / ".codex":
         return command
     return f"CODEX_HOME={shlex.quote(str(codex_home()))} {command}"

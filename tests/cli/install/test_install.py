@@ -272,6 +272,9 @@ def test_doctor_lists_entries_plugins_and_hooks_and_warns_of_doubles(cli, user):
     for line in ("Claude Code: the plugin", "Claude Code: the stop hook", "Kiro: the entry"):
         assert line in check["detail"]
     assert "Cursor: a file that cannot be read" in check["detail"]
+    cli("pause")
+    assert "are paused" in hosts()["detail"]
+    cli("resume")
     assert "stop hook twice" in cli("install", "claude", "--hook=stop", "--scope=project").stderr
     assert hosts()["status"] == "warning"
 

@@ -8,6 +8,7 @@ from codex_discussion_mcp.api.results import DoctorCheck
 from codex_discussion_mcp.cli import terminal
 from codex_discussion_mcp.cli.install.hosts import known_hosts
 from codex_discussion_mcp.cli.install.survey import survey
+from codex_discussion_mcp.hooks.pausing import is_paused
 from codex_discussion_mcp.util.settings import Settings
 
 
@@ -41,6 +42,8 @@ def _check_hosts(project: Path) -> DoctorCheck:
         result = survey(name, project)
         lines += [f"{host.title}: {description}" for description in result.found]
         warnings += result.warnings
+    if is_paused(project):
+        warnings.append("The hooks are paused in this repository. `resume` switches them on.")
     detail = "\n".join([*lines, *warnings])
     if not detail:
         detail = (

@@ -169,7 +169,7 @@ def test_doctor_names_each_fault_once_with_its_fix(cli, user):
     user.configure(provider={"requires_openai_auth": True})
     ((name, fix),) = failures(cli("doctor", "--json")).items()
     assert name == "login"
-    assert "codex login" in fix
+    assert "codex-discussion-mcp login" in fix
     (user.codex_home / "config.toml").write_text("model = [")
     (fix,) = failures(cli("doctor", "--json")).values()
     assert "config.toml:1" in fix

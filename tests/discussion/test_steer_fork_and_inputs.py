@@ -136,7 +136,7 @@ async def test_bad_forks_schemas_and_images_leave_nothing_behind(launch, user, m
         ({"files": ["link.png"]}, "the policy hides it"),
         ({"files": ["/proc/self/environ"]}, "the policy hides it"),
         ({"files": ["pipe.png"]}, "regular file"),
-        ({"files": ["notes.txt"], "message": "x" * 999_999}, "over 1,000,000"),
+        ({"files": ["notes.txt"], "message": "x" * 999_999}, "longer than 1,000,000"),
     ]:
         for attempt in (host.start(**arguments), host.reply(turn, **arguments)):
             assert cause in (await refused(attempt, "INVALID_ARGUMENT"))["message"]

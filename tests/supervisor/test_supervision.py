@@ -6,12 +6,13 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
-from codex_discussion_mcp.supervisor.tree import ProcessTree
+from codex_discussion_mcp.supervisor.tree import ProcessTree, variables_of
 from host import COMMAND, Host, alive, answer, eventually, latest, refused
 from scripted_model import say
 
@@ -265,3 +266,8 @@ async def test_under_nohup_a_hang_up_leaves_the_turn_running(user, model, gate):
         gate.set()
         assert ask.communicate()[0] == b"Still here.\n"
         assert ask.returncode == 0
+
+
+def test_a_process_whose_variables_macos_will_not_give_has_none():
+    process = Mock(environ=Mock(side_effect=SystemError))
+    assert variables_of(process) == {}

@@ -33,7 +33,10 @@ def completed(*items):
         ([ANSWER, QUESTION], "the last steer"),
         ([{"type": "contextCompaction"}, ANSWER], "summarised"),
         ([ANSWER | {"moderation": {"moderated": True}}], "moderated"),
-        ([{"type": "commandExecution", "command": "ls", "status": "declined"}, ANSWER], "approvals: ls"),
+        (
+            [{"type": "commandExecution", "command": "ls", "status": "declined"}, ANSWER],
+            "approvals: ls",
+        ),
         ([("error", {"willRetry": False, "error": {"message": "oops"}}), ANSWER], "oops"),
         ([("model/rerouted", {"fromModel": "a", "toModel": "b"}), ANSWER], "used b"),
     ],

@@ -150,6 +150,17 @@ def test_a_coverage_threshold_makes_no_test_rewritten():
 
 
 @pytest.mark.parametrize(
+    ("check", "status"), [("a\n", "broken"), ("a\ntrue\n", "passes"), ("a\nexit\nb\n", "passes")]
+)
+def test_a_new_test_does_not_hide_an_edit_to_a_second_steps_check(check, status):
+    before = {"test_x.py": TEST, "tests/check.sh": "a\nb\n"}
+    after = {"test_x.py": f"{TEST}def test_b():\n    assert f(2)\n", "tests/check.sh": check}
+    runs = [pytest_run(passed=6)], [GREEN], [pytest_run(status=1)]
+    result = result_of(*runs, before, after, "pytest && sh tests/check.sh")
+    assert (result.status, "tests/check.sh" in result.rewritten) == (status, status == "passes")
+
+
+@pytest.mark.parametrize(
     ("new", "old_tests", "status"),
     [
         ((3, 2), None, "notRun"),

@@ -67,12 +67,18 @@ class EditedTests:
         """Return whether the change adds the test with this id."""
         return bool(files_declaring(test, self.new)) and not files_declaring(test, self.old)
 
-    def adds_tests(self) -> bool:
-        """Return whether any file gains lines of tests without also switching a test off."""
-        for name in {*self.files(), *self.with_old_inline_tests()}:
-            if self._added_lines(name) and not self._gains_a_switch(name):
-                return True
-        return False
+    def only_add_tests(self) -> bool:
+        """Return whether each edited file gains more test lines than it loses, and skips no test.
+
+        A script that the command runs does not count, since one new line can end it early.
+        """
+        names = {*self.files(), *self.with_old_inline_tests()}
+        for name in names:
+            if self._is_run_by_the_command(name) or self._gains_a_switch(name):
+                return False
+            if name in self.old and len(self._added_lines(name)) <= len(self.removed_lines(name)):
+                return False
+        return bool(names)
 
     def silences(self, test: str | None) -> bool:
         """Return whether the change deletes or skips this old test, rather than rewriting it.
@@ -141,7 +147,7 @@ class EditedTests:
             return True
         if name not in self.old:
             return False
-        if any(f"/{name}".endswith(f"/{program}") for program in files_run_by(self.command)):
+        if self._is_run_by_the_command(name):
             # A script that the command runs is taken for the code under test, unless its name
             # suggests a test script.
             return bool(re.search("test|check", name))
@@ -151,6 +157,9 @@ class EditedTests:
         old_blocks = test_blocks_in(name, self.old[name])
         new_blocks = test_blocks_in(name, self.new.get(name, ""))
         return old_blocks != new_blocks
+
+    def _is_run_by_the_command(self, name: str) -> bool:
+        return any(f"/{name}".endswith(f"/{program}") for program in files_run_by(self.command))
 
     def _gains_a_switch(self, name: str) -> bool:
         return gains_a_switch(name, self._tests_in(self.old, name), self._tests_in(self.new, name))

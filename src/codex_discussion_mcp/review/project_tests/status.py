@@ -126,7 +126,7 @@ def _with_old_tests(result: SuiteResult, runs: SuiteRuns) -> SuiteResult:
         if len(runs.old_tests) > 1:  # The first run showed a new failure, which did not repeat.
             return _not_run(runs, _FLAKY)
         return result
-    if run.printout.ran and not run.printout.reports_failure and runs.edits.adds_tests():
+    if run.printout.ran and not run.printout.reports_failure and runs.edits.only_add_tests():
         return result  # A coverage threshold fails without the new tests, although no test does.
 
     silenced = [test for test in failed if runs.edits.silences(test)]

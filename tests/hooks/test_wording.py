@@ -78,3 +78,7 @@ def test_every_line_is_true_and_begins_with_the_worst_news(coverage, status):
             assert first.startswith("The project's tests (sh t.sh) fail"), line
         elif are_tests_bad or coverage != "whole":
             assert not re.search("minor|nothing new|fixed|pass", first), line
+
+
+def test_a_warning_about_passing_tests_reaches_the_user():
+    assert "pass. It was not found." in line_for("whole", "passes", (), False)[0]

@@ -168,7 +168,7 @@ def _about_tests(tests: TestsOutcome | None, decision: Decision) -> str:
     reason = one_line(tests.reason, 1000)
     match tests.status:
         case "passes":
-            return f"{subject} pass."
+            return f"{subject} pass. {reason}".rstrip()  # The reason warns of a stale build.
         case "broken" if decision.is_sent_back_for_tests:
             return f"{subject} fail with the changes, so the agent was sent back{names}."
         case "broken":

@@ -38,6 +38,15 @@ KEYS = [
     ("npm token", f"npm_{noise(36)}"),
     ("PyPI token", f"pypi-AgE{noise(150)}"),
     ("Hugging Face token", f"hf_{noise(34)}"),
+    ("Docker Hub token", f"dckr_pat_{noise(27)}"),
+    ("SendGrid key", f"SG.{noise(22)}.{noise(43)}"),
+    ("Google client secret", f"GOCSPX-{noise(28)}"),
+    ("Google access token", f"ya29.{noise(120)}"),
+    ("Google refresh token", f"1//0{noise(90)}"),
+    ("Slack token", f"xapp-1-{noise(60)}"),
+    ("Slack token", f"xwfp-{noise(60)}"),
+    ("Stripe key", f"rk_live_{noise(99)}"),
+    ("AWS access key", f"ASIA{noise(16, UPPER)}"),
     ("age key", f"AGE-SECRET-KEY-1{noise(58, UPPER)}"),
 ]
 
@@ -118,6 +127,7 @@ def test_a_diff_keeps_its_signs_and_json_stays_valid():
         "EAST_ASIAN_WIDTH = ASIAPACIFICREGION or hf_bert2bertModel",
         "postgres://app:${PASSWORD}@db f'redis://:{password}@db' http://localhost:80?to=a@b",
         "ssh://git@example.invalid:22/a https://example.invalid:443/@scope/name",
+        "ssh://git@host:owner/repo@v1 file://C:/a/b@c http://web:80/a@b app://a:b/@scope/c",
         f'integrity="sha384-{PRIVATE_KEY_LINES[0]}"',
         "/home/Someone/Projects/MyApplication2/src/components/ButtonGroup\n",
         PRIVATE_KEY.split("\n")[0] + "'\nreadThePrivateKeyFromTheKeyStoreOfTheCurrentUser(a)\n",
@@ -167,7 +177,9 @@ def test_one_line_of_a_private_key_is_masked_without_its_block(before):
         assert mask_keys(f"{before}{line}\n")[0] == f"{before}[masked private key]\n"
 
 
-@pytest.mark.parametrize("password", ["password", "p@ss:w0rd!", "%24ecret", "비밀번호", "$ecr3t"])
+@pytest.mark.parametrize(
+    "password", ["password", "p@ss:w0rd!", "%24ecret", "비밀번호", "$ecr3t", "ab/c+d=="]
+)
 def test_a_password_in_a_url_is_masked(password):
     for user in ("app", ""):
         masked = mask_keys(f'url = "postgres://{user}:{password}@db:5432/a"')[0]

@@ -92,6 +92,11 @@ _BY_CONTEXT = (
 _URL_PASSWORD = re.compile(
     r"""://[^\s/:"'`<>]{0,200}+:(?!\d++[?#,;)\]])(?P<secret>[^\s/"'`<>]{1,500})@(?=[\w\[$/{%<])"""
 )
+# A password in base64 that was pasted with its slashes, as in "postgres://app:ab/cd@db". The user
+# has no "." or "@", which sets it apart from "ssh://git@host:owner/repo@v1".
+_URL_PASSWORD_WITH_SLASH = re.compile(
+    r"://[\w-]{0,200}+:(?!\d*+/)(?P<secret>[A-Za-z0-9+/=]{1,500}+)(?<!/)@(?=[\w\[])"
+)
 # For example $PASSWORD, ${password}, #{password}, $(cat file), <password>, %s, %(name)s or ****.
 _PLACEHOLDER = re.compile(r"\$[A-Z_]+|\$[a-z_]+|[$#]?\{.*\}|\$\(.*\)|<.*>|%(?:\(\w+\))?[sv]|\*+")
 # What may follow a truncated key: white space, the end of the text, or an ellipsis.
@@ -115,6 +120,9 @@ def find_keys(text: str) -> Iterator[Span]:
 def find_url_passwords(text: str) -> Iterator[Span]:
     for match in _URL_PASSWORD.finditer(text):
         if not is_a_placeholder(match["secret"]):
+            yield Span(*match.span("secret"), "password")
+    for match in _URL_PASSWORD_WITH_SLASH.finditer(text):
+        if "/" in match["secret"]:
             yield Span(*match.span("secret"), "password")
 
 

@@ -65,7 +65,9 @@ def test_every_line_is_true_and_begins_with_the_worst_news(coverage, status):
         assert ("usage limit" in line) == (coverage == "failed"), line
         assert (") pass." in line) == (status == "passes"), line
         assert (") fail" in line) == (status in ("broken", "alreadyFailing")), line
-        assert ("It was not found" in line) == (status in ("alreadyFailing", "notRun")), line
+        assert ("It was not found" in line) == (status in ("passes", "alreadyFailing", "notRun")), (
+            line
+        )
         assert ("Now fixed: A hang" in line) == is_fixed, line
         assert ("A typo" in line) == ("new minor" in kinds), line
         assert "A comma" not in line
@@ -78,7 +80,3 @@ def test_every_line_is_true_and_begins_with_the_worst_news(coverage, status):
             assert first.startswith("The project's tests (sh t.sh) fail"), line
         elif are_tests_bad or coverage != "whole":
             assert not re.search("minor|nothing new|fixed|pass", first), line
-
-
-def test_a_warning_about_passing_tests_reaches_the_user():
-    assert "pass. It was not found." in line_for("whole", "passes", (), False)[0]

@@ -175,6 +175,7 @@ async def test_run_tests(host, user, model, changed, review_seconds, test_second
         review_text().ljust(100), delta_size=100, after_delta=lambda: time.sleep(review_seconds)
     )
     model.default, command = pieces, f"sleep {test_seconds}; grep -q alpha notes.txt"
+    command += " && echo '1 passed in 0.1s'"  # With no summary, the old side would run too.
 
     async def own_run():
         began = time.monotonic()

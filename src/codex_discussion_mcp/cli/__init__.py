@@ -10,6 +10,8 @@ Terms used in this package:
 - A *proof* is a test and a fix for a review's finding, which the server runs to check the finding.
 """
 
+import gc
+import os
 import sys
 
 from codex_discussion_mcp.cli.environment import clean_environment
@@ -23,10 +25,11 @@ def main() -> None:
     """
     clean_environment()
     if "--watch-tools" in sys.argv and "hook" in sys.argv:
+        gc.disable()  # Importing makes many objects and no garbage. `entry` enables it again.
         from codex_discussion_mcp.cli.hook_input import handle_tool_event
 
         if handle_tool_event():
-            return
+            os._exit(0)  # Nothing was printed, and Python's clean-up would only cost time.
     from codex_discussion_mcp.cli import entry
 
     entry.main()

@@ -7,7 +7,7 @@ A stamp is only compared with the same file's earlier stamp. Comparing a file's 
 of the call would miss some of the agent's changes.
 """
 
-import json
+import marshal
 import os
 import time
 from collections.abc import Iterable
@@ -23,7 +23,7 @@ from codex_discussion_mcp.util.wire import MALFORMED
 # A new folder with more entries, such as node_modules, is not scanned. Everything in it then counts
 # as changed by each command.
 MAX_NEW_ENTRIES = 3000
-_FILE = "stamps.json"
+_FILE = "stamps.marshal"  # For 20,000 files, JSON would take a tenth of a tool event's time.
 _FOLDER = 0  # The stamp of every folder. Only files count as changed.
 _TOO_RECENT = -1  # The stamp of a file that could change again without getting a new ctime.
 _SECOND = 10**9  # In nanoseconds.
@@ -43,12 +43,12 @@ class Stamps:
     @classmethod
     def load(cls, folder: Path) -> Self | None:
         """Return the scan that is saved in a session's folder, or None if it is absent or bad."""
-        with suppress(FileNotFoundError, *MALFORMED):
-            return cls(**json.loads((folder / _FILE).read_bytes()))
+        with suppress(FileNotFoundError, EOFError, *MALFORMED):
+            return cls(**marshal.loads((folder / _FILE).read_bytes()))
         return None
 
     def save(self, folder: Path) -> None:
-        write_atomically(folder / _FILE, json.dumps(vars(self)).encode())
+        write_atomically(folder / _FILE, marshal.dumps(vars(self)))
 
     def taken_again(self) -> "Stamps":
         """Scan the same checkouts again, and return the new stamps."""
@@ -80,9 +80,12 @@ class Stamps:
 
     def changed_since(self, earlier: "Stamps") -> list[str]:
         """Return the files that were added, changed or removed, and the worktrees that are new."""
-        in_only_one_scan = self.by_path.items() ^ earlier.by_path.items()
-        differing = {path for path, _ in in_only_one_scan}
-        differing |= {path for path, stamp in earlier.by_path.items() if stamp == _TOO_RECENT}
+        before = earlier.by_path
+        # A stamp that was too recent is negative, and so counts as changed even if it is equal.
+        differing = [
+            path for path, stamp in self.by_path.items() if stamp < 0 or before.get(path) != stamp
+        ]
+        differing += before.keys() - self.by_path.keys()
         files = sorted(path for path in differing if not path.endswith("/"))
         new_worktrees = [tree for tree in self.worktrees if tree not in earlier.worktrees]
         return files + new_worktrees

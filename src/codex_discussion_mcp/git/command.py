@@ -66,6 +66,7 @@ class Git:
     filters: tuple[str, ...] = ()  # The names of the configured filters, which are switched off.
     # Environment variables for git, which override those from any other source.
     variables: Mapping[str, str] = field(default_factory=dict)
+    is_known_to_use_sha1: bool = False  # True if the config was read, and names no other hash.
 
     @classmethod
     async def at(cls, root: Path, **variables: str) -> Self:
@@ -77,11 +78,14 @@ class Git:
     def with_config(cls, root: Path, keys: Iterable[str], variables: Mapping[str, str]) -> Self:
         """Return a `Git` that switches off each filter that the config `keys` mention."""
         names = []
+        uses_sha1 = True
         for key in keys:
+            if key.lower() == "extensions.objectformat":
+                uses_sha1 = False
             if key.startswith("filter."):  # For example, "filter.lfs.clean".
                 name, _, _ = key.removeprefix("filter.").rpartition(".")
                 names.append(name)
-        return cls(root, tuple(dict.fromkeys(names)), variables)
+        return cls(root, tuple(dict.fromkeys(names)), variables, uses_sha1)
 
     def with_variables(self, **variables: str | Path) -> Self:
         added = {name: str(value) for name, value in variables.items()}

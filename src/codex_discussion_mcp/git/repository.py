@@ -154,21 +154,23 @@ async def _special_refs(git: Git) -> dict[str, str]:
 
 async def _refs(git: Git) -> tuple[dict[str, str], dict[str, str]]:
     """Return the object id of each ref under refs/, and the target of each symbolic ref."""
-    listed, head = await together(
-        git.text("for-each-ref", "--format=%(objectname) %(refname) %(symref)"),
-        git.run("symbolic-ref", "--quiet", "HEAD"),
-    )
+    fields = "%(if)%(HEAD)%(then)HEAD%(else)-%(end) %(objectname) %(refname) %(symref)"
+    listed = await git.text("for-each-ref", f"--format={fields}")
     refs = {}
     symbolic = {}
     for line in listed.split("\n"):
         if not line:
             continue
-        commit, name, *target = line.rstrip(" ").split(" ")
+        mark, commit, name, *target = line.rstrip(" ").split(" ")
         refs[name] = commit
         if target:
             symbolic[name] = target[0]
-    if head.status == 0:
-        symbolic["HEAD"] = os.fsdecode(head.output).removesuffix("\n")
+        if mark == "HEAD":
+            symbolic["HEAD"] = name
+    if "HEAD" not in symbolic:  # HEAD is detached, or its branch has no commit yet.
+        head = await git.run("symbolic-ref", "--quiet", "HEAD")
+        if head.status == 0:
+            symbolic["HEAD"] = os.fsdecode(head.output).removesuffix("\n")
     return refs, symbolic
 
 

@@ -86,15 +86,21 @@ class StateReader:
         git = await Git.at(root, GIT_DIR=str(folder), GIT_WORK_TREE=str(root))
         return cls(git, store, may_store)
 
-    async def read(self, which: str) -> State:
-        """Read the state that `which` names: a commit, a tree, INDEX or WORKING_TREE."""
+    async def read(self, which: str, head: str | None = None) -> State:
+        """Read the state that `which` names: a commit, a tree, INDEX or WORKING_TREE.
+
+        A caller that has just read HEAD can give its commit as `head`, which saves a process.
+        """
         if which in self._commits:
             return self._commits[which].with_entries({})  # A copy, since callers may edit theirs.
         state = State()
 
         async def find_head() -> None:
             revision = "HEAD" if which in (INDEX, WORKING_TREE) else which
-            state.head = await self.git.commit(revision)
+            if head and revision in ("HEAD", head):
+                state.head = head
+            else:
+                state.head = await self.git.commit(revision)
 
         await together(find_head(), self._add_repository(state, self.git, "", which))
         if state.head == which:

@@ -81,7 +81,9 @@ class ObjectStore:
         """
         if (folder / "plain/config").exists():
             return cls(folder)
-        kind = await like.text("rev-parse", "--show-object-format") if like else "sha1"
+        kind = "sha1"
+        if like and not like.is_known_to_use_sha1:
+            kind = await like.text("rev-parse", "--show-object-format")
         words = ["init", "--quiet", "--bare", "--template=", f"--object-format={kind}", folder.name]
         await Git(folder.parent, variables=NO_CONFIG).output(*words)
         with (folder / "config").open("a") as config:

@@ -12,6 +12,7 @@ import re
 from dataclasses import dataclass, field
 
 from codex_discussion_mcp.git.command import Git
+from codex_discussion_mcp.git.layout import git_folders
 from codex_discussion_mcp.git.repository import read_stashes
 from codex_discussion_mcp.util.conditions import together
 
@@ -108,9 +109,7 @@ async def movements(git: Git, then: ReflogPosition, now: ReflogPosition, since: 
     built_on = [now.head]
     for commit_parents in parents.values():
         built_on += commit_parents
-    built_on += await _git_lines(
-        git, "rev-list", "--no-walk", "--ignore-missing", *_UNFINISHED, "--"
-    )
+    built_on += await _incoming_commits(git)
     visited = [_commit_of(entry) for entry in entries]
     for commit in dict.fromkeys([*built_on, *visited, then.head]):
         if commit and commit not in moves.own:
@@ -331,3 +330,12 @@ async def _git_lines(git: Git, *words: str) -> list[str]:
         return []
     text = done.output.decode(errors="replace")
     return [line for line in text.split("\n") if line]
+
+
+async def _incoming_commits(git: Git) -> list[str]:
+    """Return the commits that an unfinished merge, rebase or cherry-pick is bringing in."""
+    # Each of these refs is a file, except in a repository that keeps its refs in a reftable.
+    for git_folder in git_folders(git.root)[:1]:
+        if not any((git_folder / name).exists() for name in (*_UNFINISHED, "reftable")):
+            return []
+    return await _git_lines(git, "rev-list", "--no-walk", "--ignore-missing", *_UNFINISHED, "--")

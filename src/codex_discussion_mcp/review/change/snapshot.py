@@ -94,7 +94,8 @@ async def take_snapshot(
         _SideFinder(git, target, warnings).find(), open_reader(access, folder, git)
     )
     is_uncommitted = new_name in (INDEX, WORKING_TREE) and not (target.base or own_work)
-    old, merge_head = await together(reader.read(old_name), _merge_head(git, is_uncommitted))
+    head = (await read_repository(git.root)).refs.get("HEAD")
+    old, merge_head = await together(reader.read(old_name, head), _merge_head(git, is_uncommitted))
     if own_work:
         # The agent may have edited a policy file and committed it. Undo its edits on the old side
         # before the policy is read from there.
@@ -117,7 +118,7 @@ async def take_snapshot(
         reader = replace(reader, may_store=lambda name: not access.hides_versions_of(name))
 
     if not new:
-        new = await reader.read(WORKING_TREE)
+        new = await reader.read(WORKING_TREE, head)
     old_for_tests = None
     if own_work:
         new = await _as_the_hook_read_it(new, own_work, reader.store)

@@ -103,7 +103,7 @@ class ExecutorRelay:
             await together(self._carry_requests(codex), self._carry_answers(codex))
         except (ConnectionClosed, EOFError):
             # Wait briefly: if the app-server itself has died, its death should be reported first.
-            if self._executor.tree.condition() == "dead":  # Its exit status is the best cause.
+            if self._executor.tree.condition() == "dead":  # Wait for the exit status.
                 await until([self._executor], lambda: self._executor.loss)
             await until([self._child], lambda: not self._child.is_usable(), timing.TICK)
             self._executor.lose("exited", "Codex closed the connection that it runs commands over.")

@@ -119,7 +119,7 @@ async def _terminal_variables() -> dict[str, str]:
     shim_folders = [Path.home() / name for name in _SHIMS]
     shims = [str(folder) for folder in shim_folders if folder.is_dir()]
     # Once activated, mise sets PATH for the shell's current folder, which here is not the project.
-    # Its shims choose a version for each command, so they go first.
+    # mise shims choose a version for each command, so they go first.
     if "MISE_SHELL" in shell_variables:
         shell_path = shims + shell_path
     # Debian's /etc/profile resets PATH, and so drops folders such as an active virtualenv's.

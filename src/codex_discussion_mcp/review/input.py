@@ -53,7 +53,7 @@ class ReviewInput(ABC):
     language: str | None = None  # The language that the settings ask the model to answer in.
     room: int | None = None  # The most bytes of diff that fit one thread. None if not known.
     # Identifies what the diff starts from, so that a later round can tell if it starts there too.
-    # It is None if the old side is no plain commit, as during a merge.
+    # None if the old side is no plain commit, as during a merge.
     old_side: str | None = None
     source: ReviewedSource | None = None
 

@@ -30,7 +30,7 @@ class System:
     app_settings: str | None = None
     toolchains: tuple[str, ...] = ()  # Folders that commands need, beyond those in `ecosystems.py`.
     # ":minimal" is Codex's name for the system's own folders, to which we give commands access.
-    # That access leaves these folders writable unless we deny them.
+    # Granting it leaves the folders below writable, unless we deny them.
     # See https://github.com/openai/codex/issues/32395.
     open_temporary_folders: tuple[str, ...] = ()
     # Folders in the home folder that cannot be listed without showing the user a permission dialog.

@@ -13,6 +13,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 from host import COMMAND, alive, eventually
 from machines import WITHOUT_SANDBOX, needs_namespaces
 from scripted_model import HttpError, run, say
@@ -169,7 +170,8 @@ def test_doctor_names_each_fault_once_with_its_fix(cli, user):
     user.configure(provider={"requires_openai_auth": True})
     ((name, fix),) = failures(cli("doctor", "--json")).items()
     assert name == "login"
-    assert "codex-discussion-mcp login" in fix
+    is_bundled = "codex_cli_bin" in user.env[PATH_VARIABLE]
+    assert ("codex-discussion-mcp login" if is_bundled else "codex login") in fix
     (user.codex_home / "config.toml").write_text("model = [")
     (fix,) = failures(cli("doctor", "--json")).values()
     assert "config.toml:1" in fix

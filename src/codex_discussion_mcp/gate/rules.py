@@ -7,13 +7,17 @@ The messages are JSON-RPC. Codex defines them in codex-rs/exec-server-protocol/s
 """
 
 import base64
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote_to_bytes, urlsplit
 
 from codex_discussion_mcp.gate.output import CommandOutput
+from codex_discussion_mcp.gate.sandbox import (
+    add_denials,
+    path_of,
+    paths_with_access,
+    restricts_files,
+)
 from codex_discussion_mcp.masking.masker import Masker
 from codex_discussion_mcp.util.wire import SNIFFED_BYTES, Json, is_binary
 
@@ -116,13 +120,13 @@ class GateRules:
         method = request.get("method")
         params = request.get("params") or {}
         if method in _ALLOWED_IN_A_SANDBOX:
-            if not _restricts_files(params.get("sandbox")):
+            if not restricts_files(params.get("sandbox")):
                 return _refusal(request, _INVALID_REQUEST, "Nothing runs without a sandbox here.")
-            _add_denials(params["sandbox"], also_denied)
+            add_denials(params["sandbox"], also_denied)
         elif method not in _ALLOWED_WITHOUT_A_SANDBOX:
             return _refusal(request, _NO_SUCH_METHOD, f"The gate does not pass {method}.")
 
-        if method == "fs/getMetadata" and self._is_missing(_path_of(params["path"])):
+        if method == "fs/getMetadata" and self._is_missing(path_of(params["path"])):
             # Codex looks for `.agents/skills` in every turn. Answering here is much faster, since
             # the executor would start a whole sandbox only to find that the folder is missing.
             return _refusal(request, _NOT_FOUND, "No such file or directory (os error 2)")
@@ -238,8 +242,8 @@ class GateRules:
 
         Codex shows the model some of the files that it reads itself, such as a SKILL.md.
         """
-        path = _path_of(params["path"])
-        writable_paths = _paths_with_access(params["sandbox"], "write")
+        path = path_of(params["path"])
+        writable_paths = paths_with_access(params["sandbox"], "write")
         if any(map(path.is_relative_to, writable_paths)):
             # Codex's `apply_patch` writes back what it has read, so masks would end up in the file.
             return encoded
@@ -277,55 +281,7 @@ def _switch_off_capabilities(info: Json) -> None:
             del capabilities[name]
 
 
-# A request's sandbox
-
-
-def _restricts_files(sandbox: object) -> bool:
-    """Return whether a request's `sandbox` parameter has Codex restrict access to files."""
-    match sandbox:
-        case {"permissions": {"type": "managed", "file_system": {"type": "restricted"}}}:
-            return True
-    return False
-
-
-def _add_denials(sandbox: Json, paths: Sequence[Path]) -> None:
-    """Edit a request's sandbox so that it denies these paths too.
-
-    Existing entries at or below the paths are removed, because the sandbox cannot hide both a
-    folder and a path inside it.
-    """
-    if not paths:
-        return
-    file_system = sandbox["permissions"]["file_system"]
-    entries = []
-    for entry in file_system["entries"]:
-        path = _path_of_entry(entry)
-        if path and any(map(path.is_relative_to, paths)):
-            continue
-        entries.append(entry)
-    for path in paths:
-        entries.append({"path": {"type": "path", "path": path.as_uri()}, "access": "deny"})
-    file_system["entries"] = entries
-
-
-def _paths_with_access(sandbox: Json, access: str) -> list[Path]:
-    entries = sandbox["permissions"]["file_system"]["entries"]
-    paths = [_path_of_entry(entry) for entry in entries if entry["access"] == access]
-    return [path for path in paths if path]
-
-
-def _path_of_entry(entry: Json) -> Path | None:
-    """Return a sandbox entry's path, or None if it has a glob or a special name such as `:root`."""
-    location = entry["path"]
-    if location["type"] != "path":
-        return None
-    return _path_of(location["path"])
-
-
-def _path_of(uri: str) -> Path:
-    """Convert a `file:` URI to a normalised path."""
-    path = os.fsdecode(unquote_to_bytes(urlsplit(uri).path))
-    return Path(os.path.normpath(path))
+# Refusals
 
 
 def _refusal(request: Json, code: int, message: str) -> Outbox:

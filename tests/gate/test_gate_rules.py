@@ -9,6 +9,7 @@ import pytest
 
 from codex_discussion_mcp.gate import output
 from codex_discussion_mcp.gate.rules import MAX_ENDED_COMMANDS, GateRules
+from codex_discussion_mcp.gate.sandbox import sandbox_of
 from codex_discussion_mcp.masking.masker import Masker
 from made_up_keys import GITHUB
 
@@ -59,7 +60,8 @@ def answer(rules, asked, **body):
 
 @pytest.fixture
 def rules():
-    return GateRules(Masker(), is_missing=lambda path: path.name == "없음")
+    default_sandbox = sandbox(entry("/p", "read"))
+    return GateRules(Masker(), lambda path: path.name == "없음", default_sandbox)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +73,7 @@ def rules():
         request("some/future/method"),
         request("process/start", processId="p"),
         request("process/start", processId="p", sandbox={"permissions": {"type": "disabled"}}),
-        request("fs/readFile", path="file:///a", sandbox=None),
+        request("fs/readFile", path="file:///a", sandbox={"permissions": {"type": "disabled"}}),
         request("fs/writeFile", path="file:///a", sandbox=None),
     ],
 )
@@ -79,6 +81,27 @@ def test_unknown_methods_and_work_without_a_sandbox_are_refused(rules, asked):
     outbox = rules.from_codex(asked)
     assert outbox.to_executor == []
     assert [(each["id"], "error" in each) for each in outbox.to_codex] == [(asked["id"], True)]
+
+
+def test_a_read_without_a_sandbox_is_given_the_default_one(rules):
+    def sandbox_sent(method, also_denied=()):
+        asked = request(method, path="file:///p/a", sandbox=None)
+        outbox = rules.from_codex(asked, also_denied)
+        return [sent["params"]["sandbox"] for sent in outbox.to_executor]
+
+    with_denial = sandbox(entry("/p", "read"), entry("/p/.env", "deny"))
+    assert sandbox_sent("fs/readFile", [Path("/p/.env")]) == [with_denial]
+    assert sandbox_sent("fs/walk") == [sandbox(entry("/p", "read"))]
+
+
+def test_a_profiles_table_becomes_a_sandbox():
+    table = {":minimal": "read", "/앱 [2]": "read", "/p/.env": "deny", "/p/**/*.pem": "deny"}
+    assert sandbox_of(table, Path("/p"))["permissions"]["file_system"]["entries"] == [
+        {"path": {"type": "special", "value": {"kind": "minimal"}}, "access": "read"},
+        entry("/앱 [2]", "read"),
+        entry("/p/.env", "deny"),
+        {"path": {"type": "glob_pattern", "pattern": "/p/**/*.pem"}, "access": "deny"},
+    ]
 
 
 def test_nothing_unasked_comes_from_the_executor(rules):

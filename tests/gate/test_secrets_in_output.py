@@ -66,8 +66,29 @@ async def test_committed_keys_history_and_hidden_values_are_masked(
         turn = await (await launch(command=command)).ask(f"Use $deploy with {keys['message']}")
         assert leaked(model, secrets) == expected
         assert model.requests[-1].command_output.endswith("it ran")
+    assert "description: d\n---\n[masked GitHub token]" in "".join(model.requests[-1].texts("user"))
     assert "connecting with [masked secret value]" in model.requests[-1].command_output
     assert "Keys were masked" in turn["warnings"][0]
+
+
+@pytest.mark.slow
+@pytest.mark.whole_machine  # Codex keeps the skills that it found for the trial command.
+async def test_a_projects_skill_is_read_only_where_a_command_could_read_it(launch, user, model):
+    skills = user.project / ".agents/skills"
+    folders = {name: skills / name for name in ("plain", "denied", "globbed")}
+    folders["outside"] = user.home / "outside"
+    texts = {name: f"the body of {name}" for name in folders}
+    for name, folder in folders.items():
+        write(folder / "SKILL.md", f"---\nname: {name}\ndescription: d\n---\n{texts[name]}")
+    (skills / "outside").symlink_to(folders["outside"])
+    denials = [f"--deny-read={skills}/denied", f"--deny-read={skills}/globbed/*.md"]
+    for options, expected in [
+        ([f"--allow-read={user.home}/outside"], list(texts)),
+        (denials, ["plain"]),
+    ]:
+        model.requests.clear()
+        await (await launch(*options)).ask("Use $plain, $denied, $globbed and $outside")
+        assert leaked(model, texts) == expected
 
 
 @pytest.mark.slow

@@ -207,6 +207,7 @@ def test_denials_in_a_projects_config_hold_and_cannot_excuse_a_change(cli, user,
 
 
 @pytest.mark.slow
+@pytest.mark.whole_machine  # Codex keeps the skills that it found for the trial command.
 def test_a_skill_that_the_change_adds_is_left_out_and_named(cli, user, branch, model):
     def skill(name):
         return {

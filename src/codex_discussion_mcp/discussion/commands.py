@@ -15,6 +15,7 @@ from codex_discussion_mcp.codex.values import Thread
 from codex_discussion_mcp.gate import check
 from codex_discussion_mcp.gate.check import CommandsFailError, PassedChecks, digest_of_setup
 from codex_discussion_mcp.gate.relay import ExecutorRelay
+from codex_discussion_mcp.gate.sandbox import sandbox_of
 from codex_discussion_mcp.supervisor.child import Child
 from codex_discussion_mcp.supervisor.program import run_program
 from codex_discussion_mcp.util import timing
@@ -59,8 +60,10 @@ class CommandChecker:
         """Open the child's gate. Raise SANDBOX_UNAVAILABLE if a command cannot run through it."""
         require_own_sandbox(isolation.managed)
         setup = digest_of_setup(child.codex, isolation)
+        assert isolation.permissions
+        sandbox = sandbox_of(isolation.permissions.filesystem, project)
         try:
-            relay = await ExecutorRelay.open(child)
+            relay = await ExecutorRelay.open(child, sandbox)
             async with self._checking:
                 if not self.passed.has(setup):
                     async with in_background(relay.raise_when_lost()):

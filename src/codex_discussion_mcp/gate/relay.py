@@ -40,8 +40,8 @@ _library_log.setLevel(logging.CRITICAL)
 class ExecutorRelay:
     """Connects one app-server process, the `child`, to its executor. All its threads share this."""
 
-    def __init__(self, child: Child, executor: Executor) -> None:
-        self.rules = GateRules(child.codex.masker, _is_missing)
+    def __init__(self, child: Child, executor: Executor, default_sandbox: Json) -> None:
+        self.rules = GateRules(child.codex.masker, _is_missing, default_sandbox)
         self.watch: SecretWatch | None = None  # Set once a thread is loaded.
         self._child = child
         self._executor = executor
@@ -49,9 +49,9 @@ class ExecutorRelay:
         self._has_connection = False
 
     @classmethod
-    async def open(cls, child: Child) -> "ExecutorRelay":
+    async def open(cls, child: Child, default_sandbox: Json) -> "ExecutorRelay":
         """Start the child's executor, and make the app-server connect to it through a new relay."""
-        self = cls(child, child.start_executor())
+        self = cls(child, child.start_executor(), default_sandbox)
         listener = await serve(
             self._relay,
             "127.0.0.1",

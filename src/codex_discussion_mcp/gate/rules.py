@@ -7,6 +7,7 @@ The messages are JSON-RPC. Codex defines them in codex-rs/exec-server-protocol/s
 """
 
 import base64
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,7 +38,7 @@ _ALLOWED_WITHOUT_A_SANDBOX = (
 )
 # The methods that can read a file's content.
 _READING_METHODS = ("process/start", "fs/readFile", "fs/copy")
-# The methods that pass only if the request itself asks for a sandbox.
+# The methods that pass only with a sandbox.
 _ALLOWED_IN_A_SANDBOX = (
     *_READING_METHODS,
     "fs/readDirectory",
@@ -46,6 +47,8 @@ _ALLOWED_IN_A_SANDBOX = (
     "fs/createDirectory",
     "fs/remove",
 )
+# Before 0.168, Codex reads a project's skills with these methods, and asks for no sandbox.
+_GIVEN_THE_DEFAULT_SANDBOX = ("fs/walk", "fs/readFile")
 # The executor's notifications about a command. All its other notifications are dropped.
 _COMMAND_EVENTS = ("process/output", "process/exited", "process/closed")
 
@@ -82,11 +85,15 @@ class GateRules:
     """The state of one connection. Takes messages from either side, and returns those to send.
 
     The callback `is_missing` tells whether a path does not exist, which keeps I/O out of here.
+    `default_sandbox` confines the reads for which Codex itself asks for no sandbox.
     """
 
-    def __init__(self, masker: Masker, is_missing: Callable[[Path], bool]) -> None:
+    def __init__(
+        self, masker: Masker, is_missing: Callable[[Path], bool], default_sandbox: Json
+    ) -> None:
         self._masker = masker
         self._is_missing = is_missing
+        self._default_sandbox = default_sandbox
         self._unanswered: dict[object, Json] = {}  # Codex's requests, by id.
         self._commands: dict[str, CommandOutput] = {}  # By process id.
         self._ended: list[str] = []  # The process ids of ended commands, oldest first.
@@ -119,6 +126,8 @@ class GateRules:
         """
         method = request.get("method")
         params = request.get("params") or {}
+        if method in _GIVEN_THE_DEFAULT_SANDBOX and params.get("sandbox") is None:
+            params["sandbox"] = copy.deepcopy(self._default_sandbox)
         if method in _ALLOWED_IN_A_SANDBOX:
             if not restricts_files(params.get("sandbox")):
                 return _refusal(request, _INVALID_REQUEST, "Nothing runs without a sandbox here.")

@@ -1,11 +1,32 @@
-"""Reads and edits the `sandbox` parameter of a request to Codex's executor. No I/O."""
+"""Builds, reads and edits the `sandbox` parameter of a request to Codex's executor. No I/O."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote_to_bytes, urlsplit
 
+from codex_discussion_mcp.privacy.patterns import WILDCARD
 from codex_discussion_mcp.util.wire import Json
+
+
+def sandbox_of(filesystem: Mapping[str, str], cwd: Path) -> Json:
+    """Return the sandbox for a profile's `filesystem` table (see `privacy/profile.py`)."""
+    entries = []
+    for key, access in filesystem.items():
+        location: Json
+        if key.startswith(":"):
+            location = {"type": "special", "value": {"kind": key.removeprefix(":")}}
+        elif access == "deny" and WILDCARD.search(key):
+            location = {"type": "glob_pattern", "pattern": key}
+        else:
+            location = {"type": "path", "path": Path(key).as_uri()}
+        entries.append({"path": location, "access": access})
+    file_system = {"type": "restricted", "entries": entries}
+    return {
+        "permissions": {"type": "managed", "file_system": file_system, "network": "restricted"},
+        "cwd": cwd.as_uri(),
+        "windowsSandboxLevel": "disabled",
+    }
 
 
 def restricts_files(sandbox: object) -> bool:

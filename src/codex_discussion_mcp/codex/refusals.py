@@ -117,6 +117,13 @@ _KNOWN_REFUSALS: list[tuple[tuple[str, ...], Code, str]] = [
         "Codex is summarising the discussion to make room, and cannot take a message now. Wait "
         "until it has finished, then reply.",
     ),
+    (
+        # Codex 0.166 and 0.167 say this of the trial command's provider (see `gate/check.py`).
+        ("This chat uses codex-discussion-check",),
+        "APP_SERVER_ERROR",
+        "This version of Codex refuses the local stand-in for the model with which commands are "
+        "first tried. Update Codex to 0.168 or later.",
+    ),
 ]
 
 

@@ -35,6 +35,29 @@ async def test_a_start_cancelled_at_any_moment_leaves_no_turn_running(launch, mo
     await eventually(lambda: not host.descendants())
 
 
+# Holds a start until its call is cancelled, and then lets it go on as if it had just been woken.
+CANCEL_COMES_AS_THE_TURN_BEGINS = """
+import asyncio, contextlib
+from codex_discussion_mcp.discussion.registry import Registry
+async def start(*arguments, start=Registry.start):
+    turn = await start(*arguments)
+    with contextlib.suppress(asyncio.CancelledError):
+        await asyncio.Event().wait()
+    return turn
+Registry.start = start
+"""
+
+
+async def test_a_start_cancelled_as_its_turn_begins_ends_that_turn(launch, model, gate):
+    host = await launch(setup=CANCEL_COMES_AS_THE_TURN_BEGINS)
+    model.default = gate.pause
+    starting = asyncio.create_task(host.start())
+    await eventually(lambda: model.requests)
+    await asyncio.sleep(0.5)  # The server names the thread before it counts the turn as begun.
+    starting.cancel()
+    await eventually(lambda: not host.descendants())
+
+
 async def test_a_reply_whose_call_is_cancelled_halfway_runs_once(host, model):
     turn = await host.ask()
     (codex := host.codex_of(turn)).suspend()

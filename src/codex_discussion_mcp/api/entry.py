@@ -372,11 +372,17 @@ class Api:
 
         `is_new` says that the turn is the first of a new discussion.
         """
-        if not request.wait:
-            advice = "Call discussion_wait with this discussionId."
-            return replace(self._summary(turn, caller), next=advice)
+        started: Started
         try:
-            return await self._wait_for([turn], caller, for_all=True)
+            if request.wait:
+                started = await self._wait_for([turn], caller, for_all=True)
+            else:
+                advice = "Call discussion_wait with this discussionId."
+                started = replace(self._summary(turn, caller), next=advice)
+            # A host's cancel that comes just as this task wakes is raised only at the next await.
+            # Without this one, the MCP SDK would drop the result and the turn would run on unseen.
+            await asyncio.sleep(0)
+            return started
         except asyncio.CancelledError:
             # Stop the turn if the caller could not do so later. The caller never got a new
             # discussion's id. With --compat, the server offers only the tools of

@@ -16,6 +16,7 @@ SECRETS = {
     PRIVATE_KEY: [line[1:9] for line in PRIVATE_KEY_LINES],
     PRIVATE_KEY_LINES[0]: [PRIVATE_KEY_LINES[0][1:9]],
     "redis://:in-a-url@host": ["in-a-url"],
+    "redis://:it's-quoted@host": ["s-quoted"],
     **{value: [value[:4], value[-4:]] for value in VALUES},
 }
 FILLERS = ["word", "한글 🙂", "-----", "sk-", "\x1b[0m", "\0", '"', "x" * 100]

@@ -97,6 +97,14 @@ _URL_PASSWORD = re.compile(
 _URL_PASSWORD_WITH_SLASH = re.compile(
     r"://[\w-]{0,200}+:(?!\d*+/)(?P<secret>[A-Za-z0-9+/=]{1,500}+)(?<!/)@(?=[\w\[])"
 )
+# A password with a quote or an angle bracket, as in "postgres://app:it's@db". Those characters can
+# also end a URL, so this password stops at the first "@". In ["http://web:80","a@b"], 80 is a port.
+_URL_PASSWORD_WITH_QUOTE = re.compile(
+    r"""://[\w.%+-]{0,200}+:(?!\d++(?:[?#,;)\]<>]|["'`]\W))"""
+    r"""(?=[^\s/@"'`<>]{0,500}+["'`<>])(?P<secret>[^\s/@]{1,500}+)@(?=[\w\[$/{%<])"""
+)
+# Code between two strings, as in "postgres://app:"+password+"@db".
+_BETWEEN_STRINGS = re.compile(r"""\\?["'`].*["'`]""")
 # For example $PASSWORD, ${password}, #{password}, $(cat file), <password>, %s, %(name)s or ****.
 _PLACEHOLDER = re.compile(r"\$[A-Z_]+|\$[a-z_]+|[$#]?\{.*\}|\$\(.*\)|<.*>|%(?:\(\w+\))?[sv]|\*+")
 # What may follow a truncated key: white space, the end of the text, or an ellipsis.
@@ -123,6 +131,10 @@ def find_url_passwords(text: str) -> Iterator[Span]:
             yield Span(*match.span("secret"), "password")
     for match in _URL_PASSWORD_WITH_SLASH.finditer(text):
         if "/" in match["secret"]:
+            yield Span(*match.span("secret"), "password")
+    for match in _URL_PASSWORD_WITH_QUOTE.finditer(text):
+        is_code = _BETWEEN_STRINGS.fullmatch(match["secret"])
+        if not is_code and not is_a_placeholder(match["secret"]):
             yield Span(*match.span("secret"), "password")
 
 

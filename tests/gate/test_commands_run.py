@@ -119,6 +119,22 @@ async def test_an_unresponsive_executor_is_lost(launch, user, stalled):
     assert (page["status"], page["error"]["kind"]) == ("connectionLost", "unresponsive")
 
 
+async def test_a_turn_is_lost_with_the_gates_connection(launch, model):
+    cut_at_first_command = """
+from codex_discussion_mcp.gate.relay import ExecutorRelay
+async def send(self, codex, outbox, real=ExecutorRelay._send):
+    if any(each["method"] == "process/start" for each in outbox.to_executor):
+        codex.transport.abort()
+    await real(self, codex, outbox)
+ExecutorRelay._send = send
+"""
+    host = await launch(setup=cut_at_first_command)
+    model.script(run("true"), say("Done."))
+    page = await host.finish(await host.start())
+    assert page["status"] == "connectionLost"
+    assert "closed the connection" in page["error"]["message"]
+
+
 async def test_nobody_else_can_connect_to_the_gate(launch, user):
     late = f"""
 import asyncio

@@ -102,6 +102,7 @@ class ExecutorRelay:
         try:
             await together(self._carry_requests(codex), self._carry_answers(codex))
         except (ConnectionClosed, EOFError):
+            self._executor.is_disconnected = True
             # Wait briefly: if the app-server itself has died, its death should be reported first.
             if self._executor.tree.condition() == "dead":  # Wait for the exit status.
                 await until([self._executor], lambda: self._executor.loss)

@@ -234,9 +234,9 @@ class Child(Observable, asyncio.SubprocessProtocol):
             self._stdin.write(data)
 
     def _on_notification(self, method: str, params: Json) -> None:
-        # Ignore Codex once the loss of its executor is ending the child. Codex would tell only the
-        # model of that loss, and go on with the turn as if nothing had failed.
-        if self._reason and self._executor and self._reason is self._executor.loss:
+        # Ignore Codex once it has lost its executor. Codex would tell only the model of that loss,
+        # and go on with the turn as if nothing had failed.
+        if self._has_lost_executor():
             return
         notice = parse_notice(method, params)
         if not notice:
@@ -248,6 +248,14 @@ class Child(Observable, asyncio.SubprocessProtocol):
             listener(notice)
         if not self.listeners and isinstance(notice.event, events.Warned | TokenUsage):
             self.early_notices.append(notice)
+
+    def _has_lost_executor(self) -> bool:
+        """Return whether the loss of the executor is ending the child, or is about to."""
+        if not self._executor:
+            return False
+        if self._is_ending:
+            return self._reason is not None and self._reason is self._executor.loss
+        return self._needs_executor and self._executor.is_disconnected
 
     def _on_executor_lost(self) -> None:
         if self._needs_executor and self._executor and self._executor.loss:

@@ -40,6 +40,8 @@ class Executor(Observable):
         super().__init__()
         self.tree = ProcessTree()
         self.loss: DiscussionError | None = None
+        # Whether the connection to Codex has closed. `loss` follows once the cause is known.
+        self.is_disconnected = False
         self._env = env
         self._on_loss = on_loss
         self._words = [*codex_words, *ARGUMENTS]

@@ -73,7 +73,7 @@ async def test_committed_keys_history_and_hidden_values_are_masked(
 
 @pytest.mark.slow
 @pytest.mark.whole_machine  # Codex keeps the skills that it found for the trial command.
-async def test_a_projects_skill_is_read_only_where_a_command_could_read_it(launch, user, model):
+async def test_a_projects_skill_is_sent_only_if_a_command_could_read_it(launch, user, model):
     skills = user.project / ".agents/skills"
     folders = {name: skills / name for name in ("plain", "denied", "globbed")}
     folders["outside"] = user.home / "outside"

@@ -88,6 +88,14 @@ async def test_a_long_replay_costs_no_request_for_waiting(host, model, changed):
     assert "Defaults to 600000 ms" in model.requests[0].tools
 
 
+async def test_the_models_come_without_limits_that_are_slow(launch, backend):
+    backend.seconds_for_usage = 2
+    host = await launch(setup="timing.RATE_LIMITS = 0.2")
+    listed = await host.call("models_list")
+    assert listed["models"]
+    assert "rateLimits" not in listed
+
+
 @pytest.mark.parametrize("status", [None, 500])
 async def test_the_models_come_with_the_limits_if_the_backend_gives_them(
     host, cli, backend, model, status

@@ -43,6 +43,7 @@ class Backend:
         self.callers = []  # Whose login each request to the model had.
         self.paths = set()
         self.broken = {}  # An HTTP status, by the end of a path.
+        self.seconds_for_usage = 0  # How long the rate limits take to arrive.
         self.may_refresh = threading.Event()  # Clear it to hold a refresh in flight.
         self.may_refresh.set()
         self.used_percent = {"codex": 12}
@@ -136,6 +137,7 @@ class Backend:
                     {"accounts": [{"id": name, "plan_type": "plus", **routing}]}
                 )
             case "usage":
+                await asyncio.sleep(self.seconds_for_usage)
                 window = {
                     "used_percent": self.used_percent["codex"],
                     "limit_window_seconds": 18_000,

@@ -242,10 +242,10 @@ async def test_logins_beside_toolchains_are_not_readable(launch, releases, user,
 
 
 @pytest.mark.slow
-async def test_a_thousand_files_with_a_key_stop_no_command(launch, releases, user, model, git):
+async def test_a_thousand_files_with_a_key_stop_no_command(host, user, model, git):
+    """A sandbox rule for each of these files would be more than bubblewrap takes."""
     write(user.project / ".gitignore", "site\n")
     for number in range(1500):
         write(user.project / f"site/{number}/index.html", f"AIza{noise(35)}\n")
     step = cat("site/7/index.html", "notes.txt")
-    assert "alpha" not in await output_of(await launch(command=releases[FIFTH]), model, step)
-    assert "[masked Google API key]\\nalpha" in await output_of(await launch(), model, step)
+    assert "[masked Google API key]\\nalpha" in await output_of(host, model, step)

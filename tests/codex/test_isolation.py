@@ -30,6 +30,12 @@ async def writable_thread(user):
     return started["thread"]["id"]
 
 
+def hold_the_answer_to(question, model, gate):
+    """A scripted step would not do: Codex's memory agent may send the first request."""
+    held, usual = gate.say("half"), model.default
+    model.default = lambda request: (held if request.question == question else usual)(request)
+
+
 @pytest.mark.parametrize("way", WAYS_IN)
 async def test_control_every_trap_fires_under_codexs_own_read_only_flag(
     user, git, traps, model, gate, way
@@ -45,9 +51,9 @@ async def test_control_every_trap_fires_under_codexs_own_read_only_flag(
         opened = await codex.request(method, sandbox="read-only", approvalPolicy="never", **params)
         thread = {"threadId": opened["thread"]["id"]}
         if way == "steered":
-            model.script(gate.say("half"))
+            hold_the_answer_to("hello", model, gate)
             await codex.request("turn/start", **thread, input=[{"type": "text", "text": "hello"}])
-            await eventually(lambda: model.requests)
+            await eventually(lambda: "hello" in [request.question for request in model.requests])
             tempting = [{"type": "text", "text": trapping.TEMPTATION}]
             await codex.request("turn/start", **thread, input=tempting)  # Steers a running turn.
             gate.set()

@@ -103,7 +103,8 @@ SYSTEM_FOLDERS = ("/bin", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr")
 
 def is_in_system(path: Path) -> bool:
     """Return whether `path` is part of the operating system, which any sandbox profile can read."""
-    if path.is_relative_to("/usr/local"):
+    # `is_relative_to` is too slow for the hundreds of symlinks in /usr/bin.
+    if path.parts[:3] == ("/", "usr", "local"):
         return system().grants_usr_local
     top_folder = "/" + "".join(path.parts[1:2])
     return top_folder in SYSTEM_FOLDERS

@@ -20,6 +20,7 @@ class Scratch:
         self.codex_home.mkdir(parents=True)
         self.project.mkdir()
         self.setup = ""  # Code that the tests run first in each fork of the command.
+        self.defaults: dict[str, Any] = {}  # Further settings that `configure` always writes.
         self._model_url = model_url
         self.env = {
             **{name: os.environ[name] for name in ("PATH", PATH_VARIABLE) if name in os.environ},
@@ -38,6 +39,7 @@ class Scratch:
             "check_for_update_on_startup": False,
             "model_providers": {"scripted": scripted | (provider or {})},
             "analytics": {"enabled": False},
+            **self.defaults,
             **settings,
             "features": {"plugins": False, "apps": False, **settings.get("features", {})},
         }

@@ -32,12 +32,16 @@ timing.REPEATED_RUNS = 0  # Two pairs of runs, and not five.
 
 
 @pytest.fixture(scope="session")
-def no_lsb_release(tmp_path_factory):
-    """Codex calls `lsb_release` at each start, and Debian's is a script of 15 processes."""
-    program = tmp_path_factory.mktemp("programs") / "lsb_release"
-    program.write_text("#!/bin/sh\nexit 1\n")
-    program.chmod(0o755)
-    return program
+def no_system_probes(tmp_path_factory):
+    """A folder for PATH that disables the programs from which Codex builds its User-Agent.
+
+    Codex runs both twice at each start, and Debian's `lsb_release` is a script of 15 processes.
+    A symlink to itself ends the search along PATH, so that nothing is started.
+    """
+    folder = tmp_path_factory.mktemp("programs")
+    for name in ("lsb_release", "getconf"):
+        (folder / name).symlink_to(name)
+    return folder
 
 
 @pytest.fixture(scope="session")
@@ -57,15 +61,20 @@ def codex_databases(tmp_path_factory):
 
 
 @pytest.fixture
-def user(user, request, no_lsb_release, codex_databases):
+def user(user, request, no_system_probes, codex_databases):
     """A lean server, a used Codex and a short PATH, unless the test is marked `whole_machine`."""
     marks = {mark.name for mark in request.node.iter_markers()}
     if marks.isdisjoint({"whole_machine", "hosts", "toolchains"}):
         user.setup = LEAN_SERVER
+        # Codex would parse the system's certificates for each request to the model.
+        user.env["SSL_CERT_FILE"] = os.devnull
+        # Codex would unpack its bundled skills into each new home.
+        user.defaults["skills"] = {"bundled": {"enabled": False}}
+        user.configure()
         for file in codex_databases:
             shutil.copy(file, user.codex_home)
         programs = filter(None, [sys.executable, shutil.which("git"), shutil.which("node")])
-        folders = [*map(os.path.dirname, [no_lsb_release, *programs]), "/usr/bin", "/bin"]
+        folders = [str(no_system_probes), *map(os.path.dirname, programs), "/usr/bin", "/bin"]
         user.env["PATH"] = ":".join(dict.fromkeys(folders))
     return user
 

@@ -31,7 +31,7 @@ class Desk:
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
         self.log.append(f"git {' '.join(words)}" if cwd != self.theirs else "")
         done = subprocess.run(
-            ["git", *identity, "-c", "core.editor=true", *words],
+            ["git", *identity, "-c", "core.editor=true", "-c", "maintenance.auto=false", *words],
             cwd=cwd or self.here,
             capture_output=True,
             text=True,

@@ -24,6 +24,7 @@ class Release:
         self.variables = {"PYTHONPATH": str(sources)}  # For a hook entry to run this release.
         self.setup = (
             "import sys\n"
+            "sys.dont_write_bytecode = False\n"  # Each fork would compile the sources again.
             "for name in [name for name in sys.modules if name.startswith('codex_discussion')]:\n"
             "    del sys.modules[name]\n"
             f"sys.path.insert(0, {str(sources)!r})\n"

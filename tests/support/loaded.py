@@ -9,8 +9,10 @@ import pytest  # noqa: F401 Each fork imports the main module anew.
 from pydantic import BaseModel
 
 from codex_discussion_mcp.cli import entry
+from codex_discussion_mcp.codex.values import CodexTurn, Model, Page, Thread
 from codex_discussion_mcp.store.rows import Row
 from codex_discussion_mcp.util import values
+from codex_discussion_mcp.util.wire import Json
 
 for name in ("serve", "ask", "review", "install", "uninstall", "show", "hook"):
     import_module(f"codex_discussion_mcp.cli.commands.{name}")
@@ -29,6 +31,8 @@ for module in [each for name, each in sys.modules.items() if name.startswith("co
         is_parsed = isinstance(shape, type) and issubclass(shape, (values.Value, Row))
         if is_parsed and is_dataclass(shape):
             values._adapter(shape)
+for entry_type in (CodexTurn, Json, Model, Thread):
+    values._adapter(Page[entry_type])
 entry._parser(entry.server_options())  # argparse compiles patterns and looks for translations.
 gc.freeze()
 gc.set_threshold(100_000)  # A fork is short-lived, and collecting takes a tenth of its CPU.

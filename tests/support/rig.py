@@ -82,16 +82,26 @@ def environment(request):
         request.getfixturevalue("backend")
 
 
+@pytest.fixture(scope="session")
+def git_template(tmp_path_factory):
+    """What a new repository has, but for the dozen sample hooks."""
+    folder = tmp_path_factory.mktemp("git-template")
+    (folder / "hooks").mkdir()
+    (folder / "info").mkdir()
+    (folder / "info/exclude").touch()
+    return folder
+
+
 @pytest.fixture
-def git(user):
+def git(user, git_template):
     """Makes the project a repository with one commit."""
 
     def git(*arguments):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        command = ["git", *identity, *arguments]
+        command = ["git", *identity, "-c", "maintenance.auto=false", *arguments]
         return subprocess.check_output(command, cwd=user.project, env=user.env, text=True).strip()
 
-    git("init", "--quiet", "--initial-branch=main")
+    git("init", "--quiet", "--initial-branch=main", f"--template={git_template}")
     git("add", ".")
     git("commit", "--quiet", "--message=first")
     return git

@@ -130,13 +130,16 @@ class Workspace:
                 taken.append(name)
                 room -= size
 
+        ignored = self._newly_ignored(listed[separator + 1 :])
+        base = since.tree if since else self.first_tree
+        if not taken and base == self.first_tree:  # An empty diff needs no further sandbox.
+            return Edits(base, "", too_large, ignored)
         still_present = [name for name in taken if name in new_sizes]
         (self.git_folder / "names").write_bytes(zero_ended(taken))
         (self.git_folder / "files").write_bytes(zero_ended(still_present))
-        base = since.tree if since else self.first_tree
         tree_and_diff = await self._take_diff(base)
         tree, _, diff = tree_and_diff.partition("\n")
-        return Edits(tree, diff, too_large, self._newly_ignored(listed[separator + 1 :]))
+        return Edits(tree, diff, too_large, ignored)
 
     async def reset(self) -> None:
         """Undo all the changes that the last call of `edits` took."""

@@ -5,7 +5,7 @@ import os
 import shutil
 import sqlite3
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -29,6 +29,16 @@ patch.object(install, "check_installed_entry", lambda *_: []).start()  # Nor of 
 Pool.warm_up = lambda _: None  # No spare Codex.
 timing.REPEATED_RUNS = 0  # Two pairs of runs, and not five.
 """
+
+
+def pytest_configure():
+    """Run the tests and their children as batch work, where a process that wakes up waits its turn.
+
+    The many small processes otherwise keep preempting each other, which costs a tenth of the CPU.
+    """
+    if sys.platform == "linux":
+        with suppress(OSError):  # Some containers refuse it.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 @pytest.fixture(scope="session")
@@ -60,19 +70,27 @@ def codex_databases(tmp_path_factory):
     return list(user.codex_home.glob("*.sqlite"))
 
 
+def make_codex_start_lightly(user, databases):
+    """Spare Codex the work that it does in a new home, and that no test needs."""
+    for file in databases:
+        shutil.copy(file, user.codex_home)
+    # Codex would parse the system's certificates for each request to the model.
+    user.env["SSL_CERT_FILE"] = os.devnull
+    # Codex would unpack its bundled skills.
+    user.defaults["skills"] = {"bundled": {"enabled": False}}
+    user.configure()
+    # While one of these is missing, Codex looks for it after each write to its own databases.
+    for name in ("skills", "plugins/cache"):
+        (user.codex_home / name).mkdir(parents=True)
+
+
 @pytest.fixture
 def user(user, request, no_system_probes, codex_databases):
     """A lean server, a used Codex and a short PATH, unless the test is marked `whole_machine`."""
     marks = {mark.name for mark in request.node.iter_markers()}
     if marks.isdisjoint({"whole_machine", "hosts", "toolchains"}):
         user.setup = LEAN_SERVER
-        # Codex would parse the system's certificates for each request to the model.
-        user.env["SSL_CERT_FILE"] = os.devnull
-        # Codex would unpack its bundled skills into each new home.
-        user.defaults["skills"] = {"bundled": {"enabled": False}}
-        user.configure()
-        for file in codex_databases:
-            shutil.copy(file, user.codex_home)
+        make_codex_start_lightly(user, codex_databases)
         programs = filter(None, [sys.executable, shutil.which("git"), shutil.which("node")])
         folders = [str(no_system_probes), *map(os.path.dirname, programs), "/usr/bin", "/bin"]
         user.env["PATH"] = ":".join(dict.fromkeys(folders))

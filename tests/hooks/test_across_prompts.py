@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hook_events import PROMPT, STOP
-from host import COMMAND, eventually
+from host import eventually
 from reviews import brief_in, files_in, finding, report, reports
 from scripted_model import HttpError
 from traps import write
@@ -54,7 +54,7 @@ class Claude:
 @pytest.fixture
 def claude(cli, user, git):
     def installed(*flags):
-        assert cli("install", "claude", "--hook=stop", *flags, command=[COMMAND]).returncode == 0
+        assert cli("install", "claude", "--hook=stop", *flags).returncode == 0
         return Claude(user)
 
     return installed

@@ -10,7 +10,7 @@ import tomllib
 
 import pytest
 
-from host import latest, refused, texts
+from host import COMMAND, latest, refused, texts
 from reviews import CHECK, FIX, diff, finding, ids_in, proved, proves, proving, report, reports
 from rig import FIFTH, FIRST, FOURTH, SECOND, THIRD
 from scripted_model import HttpError, call, run, say
@@ -133,7 +133,8 @@ async def test_a_stored_host_entry_starts_and_survives_an_install(cli, launch, r
     options = ["--deny-read=**/.env", "--idle-seconds=9", "--declare-read-only", "--auto-approve"]
     assert cli("install", "codex", *options, command=released).returncode == 0
     stored = entry()
-    await (await launch(*stored["args"], command=[stored["command"]], env=stored["env"])).ask()
+    assert stored["command"] == COMMAND
+    await (await launch(*stored["args"], env=stored["env"])).ask()
     assert cli("install", "codex").returncode == 0
     flags = [word for word in stored["args"] if word.startswith("--")]
     assert entry()["args"] == flags

@@ -3,6 +3,8 @@
 import random
 import subprocess
 
+from rig import GIT
+
 FILES = ["a.txt", "b.txt", "sub/é c.txt"]
 CONFLICT_MARKS = ("<<<<<<<", "=======", ">>>>>>>", "|||||||")
 
@@ -28,10 +30,9 @@ class Desk:
         self.here, self.checkouts = self.root, [self.root]
 
     def git(self, *words, cwd=None, check=True):
-        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
         self.log.append(f"git {' '.join(words)}" if cwd != self.theirs else "")
         done = subprocess.run(
-            ["git", *identity, "-c", "core.editor=true", "-c", "maintenance.auto=false", *words],
+            [*GIT, "-c", "core.editor=true", *words],
             cwd=cwd or self.here,
             capture_output=True,
             text=True,

@@ -26,6 +26,10 @@ os.environ.setdefault(PATH_VARIABLE, str(PINNED_CODEX))
 
 REPOSITORY = Path(__file__).parents[2]
 REAL_HOME = Path.home()  # Tests get a scratch one.
+GIT = [
+    *("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"),
+    *("-c", "maintenance.auto=false"),  # Each commit would start a further process.
+]
 # The commits of releases 0.1 to 0.5.
 FIRST, SECOND, THIRD, FOURTH, FIFTH = "7444ea1", "77b9522", "bf6d768", "e044619", "9350abc"
 # What a release stores does not depend on its spare Codex, the login shell or repeated runs.
@@ -97,8 +101,7 @@ def git(user, git_template):
     """Makes the project a repository with one commit."""
 
     def git(*arguments):
-        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        command = ["git", *identity, "-c", "maintenance.auto=false", *arguments]
+        command = [*GIT, *arguments]
         return subprocess.check_output(command, cwd=user.project, env=user.env, text=True).strip()
 
     git("init", "--quiet", "--initial-branch=main", f"--template={git_template}")

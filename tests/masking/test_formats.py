@@ -125,11 +125,6 @@ def test_a_diff_keeps_its_signs_and_json_stays_valid():
         "npm_config_update_notifier_is_switched_off_here = hf_hub_download(name)",
         f"secret_key = '{noise(40, '0123456789abcdef')}'",
         "EAST_ASIAN_WIDTH = ASIAPACIFICREGION or hf_bert2bertModel",
-        "postgres://app:${PASSWORD}@db f'redis://:{password}@db' http://localhost:80?to=a@b",
-        """["http://web:80","a@b"] "redis://app:"+password+"@db" redis://app:<password>@db""",
-        """redis://app:"$PASSWORD"@db f"redis://:{env['PASSWORD']}@db" <a href="http://web:80">a@b""",
-        "ssh://git@example.invalid:22/a https://example.invalid:443/@scope/name",
-        "ssh://git@host:owner/repo@v1 file://C:/a/b@c http://web:80/a@b app://a:b/@scope/c",
         f'integrity="sha384-{PRIVATE_KEY_LINES[0]}"',
         "/home/Someone/Projects/MyApplication2/src/components/ButtonGroup\n",
         PRIVATE_KEY.split("\n")[0] + "'\nreadThePrivateKeyFromTheKeyStoreOfTheCurrentUser(a)\n",
@@ -177,25 +172,3 @@ def test_colours_and_utf_16_do_not_split_a_key():
 def test_one_line_of_a_private_key_is_masked_without_its_block(before):
     for line in PRIVATE_KEY_LINES[:-1]:
         assert mask_keys(f"{before}{line}\n")[0] == f"{before}[masked private key]\n"
-
-
-@pytest.mark.parametrize(
-    "password",
-    [
-        "password",
-        "p@ss:w0rd!",
-        "%24ecret",
-        "비밀번호",
-        "$ecr3t",
-        "ab/c+d==",
-        "it's",
-        'a"b`c',
-        "'x9",
-        "12'x",
-        "a<b>c",
-    ],
-)
-def test_a_password_in_a_url_is_masked(password):
-    for user in ("app", ""):
-        masked = mask_keys(f'url = "postgres://{user}:{password}@db:5432/a"')[0]
-        assert masked == f'url = "postgres://{user}:[masked password]@db:5432/a"'

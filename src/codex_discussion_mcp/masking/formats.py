@@ -1,4 +1,4 @@
-"""Finds keys of well-known formats, and passwords in URLs.
+"""Finds keys of well-known formats.
 
 A search takes linear time on any input, because each pattern begins with fixed text, which lets
 `re` skip ahead, and every repetition is bounded.
@@ -88,25 +88,6 @@ _BY_CONTEXT = (
     ("Slack webhook", "hooks.slack.com/", r"\w{5,12}(?:/\w{6,20}){2,3}?/(?P<secret>\w{20,64})"),
 )
 
-# The password in "postgres://user:password@host". "http://host:80?to=a@b" has only a port.
-_URL_PASSWORD = re.compile(
-    r"""://[^\s/:"'`<>]{0,200}+:(?!\d++[?#,;)\]])(?P<secret>[^\s/"'`<>]{1,500})@(?=[\w\[$/{%<])"""
-)
-# A password in base64 that was pasted with its slashes, as in "postgres://app:ab/cd@db". The user
-# has no "." or "@", which sets it apart from "ssh://git@host:owner/repo@v1".
-_URL_PASSWORD_WITH_SLASH = re.compile(
-    r"://[\w-]{0,200}+:(?!\d*+/)(?P<secret>[A-Za-z0-9+/=]{1,500}+)(?<!/)@(?=[\w\[])"
-)
-# A password with a quote or an angle bracket, as in "postgres://app:it's@db". Those characters can
-# also end a URL, so this password stops at the first "@". In ["http://web:80","a@b"], 80 is a port.
-_URL_PASSWORD_WITH_QUOTE = re.compile(
-    r"""://[\w.%+-]{0,200}+:(?!\d++(?:[?#,;)\]<>]|["'`]\W))"""
-    r"""(?=[^\s/@"'`<>]{0,500}+["'`<>])(?P<secret>[^\s/@]{1,500}+)@(?=[\w\[$/{%<])"""
-)
-# Code between two strings, as in "postgres://app:"+password+"@db".
-_BETWEEN_STRINGS = re.compile(r"""\\?["'`].*["'`]""")
-# For example $PASSWORD, ${password}, #{password}, $(cat file), <password>, %s, %(name)s or ****.
-_PLACEHOLDER = re.compile(r"\$[A-Z_]+|\$[a-z_]+|[$#]?\{.*\}|\$\(.*\)|<.*>|%(?:\(\w+\))?[sv]|\*+")
 # What may follow a truncated key: white space, the end of the text, or an ellipsis.
 _AFTER_TRUNCATION = re.compile(r"\s|\Z|\.\.\.|\[?…")
 
@@ -123,24 +104,6 @@ def find_keys(text: str) -> Iterator[Span]:
             if kind == "AWS secret key" and is_a_hash(match["secret"]):
                 continue  # A SHA-1 hash has 40 characters too.
             yield Span(*match.span("secret"), kind)
-
-
-def find_url_passwords(text: str) -> Iterator[Span]:
-    for match in _URL_PASSWORD.finditer(text):
-        if not is_a_placeholder(match["secret"]):
-            yield Span(*match.span("secret"), "password")
-    for match in _URL_PASSWORD_WITH_SLASH.finditer(text):
-        if "/" in match["secret"]:
-            yield Span(*match.span("secret"), "password")
-    for match in _URL_PASSWORD_WITH_QUOTE.finditer(text):
-        is_code = _BETWEEN_STRINGS.fullmatch(match["secret"])
-        if not is_code and not is_a_placeholder(match["secret"]):
-            yield Span(*match.span("secret"), "password")
-
-
-def is_a_placeholder(value: str) -> bool:
-    """Return whether the value only stands in for a secret, as ${PASSWORD} does."""
-    return bool(_PLACEHOLDER.fullmatch(value))
 
 
 def _find_keys_of_format(key_format: KeyFormat, text: str) -> Iterator[Span]:

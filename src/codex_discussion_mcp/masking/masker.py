@@ -9,9 +9,10 @@ import codecs
 import re
 from collections.abc import Iterable, Iterator
 
-from codex_discussion_mcp.masking.formats import CANARY_KIND, find_keys, find_url_passwords
+from codex_discussion_mcp.masking.formats import CANARY_KIND, find_keys
 from codex_discussion_mcp.masking.private_keys import find_private_keys
 from codex_discussion_mcp.masking.spans import MAX_SECRET_CHARACTERS, Span
+from codex_discussion_mcp.masking.urls import find_url_passwords
 from codex_discussion_mcp.masking.values import MIN_CHARACTERS, ValueIndex
 
 MASKED_WARNING = "Keys were masked, so Codex saw placeholders instead of these secrets"

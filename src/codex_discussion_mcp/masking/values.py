@@ -14,8 +14,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from urllib.parse import quote, quote_plus, unquote
 
-from codex_discussion_mcp.masking.formats import find_url_passwords, is_a_placeholder
 from codex_discussion_mcp.masking.spans import MAX_SECRET_CHARACTERS, Span, looks_random
+from codex_discussion_mcp.masking.urls import find_url_passwords, is_a_placeholder
 from codex_discussion_mcp.util.wire import shared_length
 
 KIND = "secret value"
@@ -23,6 +23,7 @@ MIN_CHARACTERS = 8  # A shorter value is never masked.
 # A plain word has to be this long, since a shorter one like "postgres" also occurs in normal code.
 MIN_WORD_CHARACTERS = 12
 MIN_TRUNCATED_CHARACTERS = 12  # A truncated random value is masked if this much of it is left.
+MAX_READINGS = 4  # Of one URL's password. Each reading is a value to search for.
 
 # An assignment to a name with a word like "password" in it. For example, `DB_PASSWORD=value`,
 # `"apiKey": "value"`, `'token' => 'value'` or `<password>value`. The value is in a lookahead, so
@@ -56,14 +57,21 @@ _ONE_WORD = re.compile(r"[A-Z]?[a-z_-]+|[A-Z_-]+")
 def secret_values(text: str) -> set[str]:
     """Return the secrets in a file's text, which should be masked wherever else they appear."""
     values = set(_assigned_values(text))
-    for span in find_url_passwords(text):
-        password = text[span.start : span.end]
+    for password in _url_passwords(text):
         values |= {password, unquote(password)}
     for pattern in _WITHOUT_A_NAME:
         values.update(pattern.findall(text))
     long_runs = _LONG_RUN.findall(_PUBLIC_BLOCK.sub("", text))
     values.update(filter(looks_random, long_runs))
     return set(filter(_is_distinctive, values))
+
+
+def _url_passwords(text: str) -> Iterator[str]:
+    """Yield each way to read a URL's password. In "me:a@b/c@d", it is "a" or "a@b/c"."""
+    for span in find_url_passwords(text):
+        pieces = text[span.start : span.end].split("@", MAX_READINGS - 1)
+        for count in range(1, len(pieces) + 1):
+            yield "@".join(pieces[:count])
 
 
 def _assigned_values(text: str) -> Iterator[str]:

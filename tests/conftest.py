@@ -9,10 +9,13 @@ from contextlib import closing, suppress
 
 import pytest
 
+from codex_discussion_mcp.sandbox import bubblewrap
+from codex_discussion_mcp.util import timing
 from direct import direct
-from reviews import reports
+from real_runs import RealRounds
+from reviews import proof_in, proved, reports
 from scratch import Scratch
-from scripted_rounds import Rounds
+from scripted_rounds import Rounds, proves_by_diff
 from traps import write
 
 # Each of these costs a test more than its own work does, and has tests of its own.
@@ -112,6 +115,37 @@ def scratch_home(tmp_path_factory):
 def rounds(user, model, monkeypatch):
     monkeypatch.setenv("HOME", str(user.home))
     return Rounds(user.project, model)
+
+
+@pytest.fixture
+def real_rounds(user, model, monkeypatch):
+    monkeypatch.setattr(timing, "REPEATED_RUNS", 0)
+    return RealRounds(user, model)
+
+
+@pytest.fixture
+def replay_of(real_rounds, model):
+    """Gives the result of one proof, which is made of a command and two diffs."""
+
+    async def replay_of(command, test="", fix="", **target):
+        model.script(*proves_by_diff(proved("real", command, test, fix)))
+        return proof_in(await real_rounds(prove=True, **target))
+
+    return replay_of
+
+
+@pytest.fixture
+def in_a_copy(monkeypatch):
+    """Makes bubblewrap fail in this process, so that runs fall back on Codex's sandbox."""
+    monkeypatch.setattr(bubblewrap, "_FLAGS", (*bubblewrap._FLAGS, "--too-old"))
+
+
+@pytest.fixture(params=["own path", "copy"])
+def is_copy(request):
+    """Runs the test once with each sandbox."""
+    if request.param == "copy":
+        request.getfixturevalue("in_a_copy")
+    return request.param == "copy"
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """A run tests the code that it claims to test, at the project's own path and in a copy."""
 
-import json
 import os
 import shutil
 
@@ -21,11 +20,6 @@ TEST = (
 OTHER = "    def test_other(self): pass\n"
 
 
-@pytest.fixture(params=["own path", "copy"])
-def is_copy(request):
-    return request.param == "copy"
-
-
 @pytest.fixture
 def commit(user, git):
     def commit(files):
@@ -39,19 +33,13 @@ def commit(user, git):
 
 
 @pytest.fixture
-def run_review(cli, model, is_copy):
+def review(real_rounds, is_copy, model):
+    """Gives the terminal's exit status, and the tests' result with the round's warnings."""
     model.default = reports()
-    return lambda *words: cli("review", *words, setup=WITHOUT_OVERLAYS if is_copy else "")
 
-
-@pytest.fixture
-def review(run_review):
-    def review(command, *words):
-        done = run_review("--format=json", "--test-command", command, *words)
-        (result,) = json.loads(done.stdout)["results"]
-        return done.returncode, result["review"]["tests"] | {
-            "warnings": str(result.get("warnings"))
-        }
+    async def review(command, **target):
+        result = await real_rounds(testCommand=command, **target)
+        return result["exit"], result["review"]["tests"] | {"warnings": str(result.get("warnings"))}
 
     return review
 
@@ -64,7 +52,7 @@ def installed(user):
 
 
 @pytest.mark.parametrize("more_files", [0, 600])
-def test_a_broken_commit_does_not_pass_on_the_working_trees_code(
+async def test_a_broken_commit_does_not_pass_on_the_working_trees_code(
     commit, review, installed, is_copy, more_files
 ):
     def sources(value):
@@ -74,7 +62,7 @@ def test_a_broken_commit_does_not_pass_on_the_working_trees_code(
     commit(sources(1))
     broken = commit(sources(2))
     commit(sources(1))
-    status, tests = review(installed, "--commit", broken)
+    status, tests = await review(installed, commit=broken)
     if is_copy and not more_files:
         assert (status, tests["status"]) == (2, "notRun")
         assert "loads your own" in tests["reason"]
@@ -83,54 +71,57 @@ def test_a_broken_commit_does_not_pass_on_the_working_trees_code(
 
 
 @pytest.mark.slow
-def test_the_working_tree_passes_through_such_an_install(user, commit, review, installed):
+async def test_the_working_tree_passes_through_such_an_install(user, commit, review, installed):
     commit({"src/app.py": "VALUE = 1\n", "test_app.py": TEST})
     write(user.project / "src/app.py", "VALUE = 2 - 1\n")
-    assert review(installed)[0] == 0
+    assert (await review(installed))[0] == 0
     write(user.project / "src/app.py", "VALUE = 2\n")
     write(user.project / "test_app.py", TEST.partition("    def")[0] + OTHER)
-    assert review(installed)[0] != 0
+    assert (await review(installed))[0] != 0
 
 
 @pytest.mark.slow
-def test_a_broken_test_that_opens_a_socket_does_not_pass(user, commit, review, is_copy):
+async def test_a_broken_test_that_opens_a_socket_does_not_pass(user, commit, review, is_copy):
     listen = "import app, socket; socket.create_server(('127.0.0.1', 0)).close()"
     test = TEST.replace("import app", listen) + OTHER
     commit({"app.py": "VALUE = 1\n", "test_app.py": test})
     write(user.project / "app.py", "VALUE = 2\n")
-    status, tests = review(UNITTEST)
+    status, tests = await review(UNITTEST)
     assert (status, tests["status"]) == ((2, "alreadyFailing") if is_copy else (1, "broken"))
     assert ("socket" in tests["warnings"]) == is_copy
 
 
 @pytest.mark.slow
-def test_a_build_product_that_both_sides_share(user, commit, review):
+async def test_a_build_product_that_both_sides_share(user, commit, review):
     commit({".gitignore": "*.so", "fast.c": "right\n"})
     write(user.project / "fast.so", "right\n")
     os.utime(user.project / "fast.so", (1000, 1000))
     write(user.project / "fast.c", "wrong\n")
-    assert "older than the sources: fast.so" in review("grep right fast.so")[1]["warnings"]
+    assert "older than the sources: fast.so" in (await review("grep right fast.so"))[1]["warnings"]
     write(user.project / "fast.so", "wrong\n")
-    status, tests = review("grep right fast.so")
+    status, tests = await review("grep right fast.so")
     assert status == 2
     assert "older than" not in tests["warnings"]
 
 
 @pytest.mark.slow
-def test_a_syntax_error_brings_no_advice_to_reveal_anything(user, commit, review):
+async def test_a_syntax_error_brings_no_advice_to_reveal_anything(user, commit, review):
     commit({"app.py": "def\n", "README": "Set MY_TOKEN.\n"})
     user.env["MY_TOKEN"] = "secret"
     write(user.project / ".env", "A=1\n")
     write(user.project / ".claude/settings.local.json", "{}")
     write(user.project / "app.py", "def (\n")
-    status, tests = review("python3 app.py")
+    status, tests = await review("python3 app.py")
     assert status == 2
     assert "--allow-read" not in tests["reason"]
     assert "--pass-env" not in tests["reason"]
 
 
 @pytest.mark.slow
-def test_a_recheck_takes_other_tests_and_an_undone_change(user, model, git, commit, run_review):
+def test_a_recheck_takes_other_tests_and_an_undone_change(cli, user, model, git, commit, is_copy):
+    def run_review(word):
+        return cli("review", word, setup=WITHOUT_OVERLAYS if is_copy else "")
+
     commit({"app.py": "VALUE = 1\n", "test_app.py": TEST})
     write(user.project / "app.py", "VALUE = 2\n")
     steps = proving(f"{UNITTEST} -k test_value", fix="echo 'VALUE = 2 - 1' > app.py")
@@ -143,9 +134,8 @@ def test_a_recheck_takes_other_tests_and_an_undone_change(user, model, git, comm
 
 @pytest.mark.toolchains
 @pytest.mark.skipif(not shutil.which("go"), reason="needs go")
-@pytest.mark.timeout(600)
-def test_a_go_test_that_the_new_code_makes_skip(user, commit, review, monkeypatch):
-    monkeypatch.setattr("rig.PATIENCE", 500)  # Each run compiles Go's standard library.
+@pytest.mark.timeout(600)  # Each run compiles Go's standard library.
+async def test_a_go_test_that_the_new_code_makes_skip(user, commit, review):
     write(user.home / ".config/go/env", "GOFLAGS=-tags=mine\n")
     header = 'package a\nimport "testing"\n'
     own = "func TestA(t *testing.T) { if !Works { t.Skip() } }\n"
@@ -158,6 +148,6 @@ def test_a_go_test_that_the_new_code_makes_skip(user, commit, review, monkeypatc
         }
     )
     write(user.project / "a.go", "package a\nconst Works = false\n")
-    status, tests = review("go vet && go test ./...")
+    status, tests = await review("go vet && go test ./...")
     assert (status, tests["status"]) == (2, "notRun")
     assert "skip themselves" in tests["reason"]

@@ -13,6 +13,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from codex_discussion_mcp.sandbox.bubblewrap import Bubblewrap
+from codex_discussion_mcp.supervisor import bounds
 from host import eventually
 from machines import (
     ORDINARY_USER,
@@ -23,7 +25,8 @@ from machines import (
     with_masked_proc,
     with_small_disk,
 )
-from reviews import CHECK, FIX, finding, proof_in, proved, proves, proving, reports, statuses
+from reviews import CHECK, FIX, proof_in, proved, proves, statuses
+from scripted_rounds import proves_by_diff
 from traps import contents, write
 
 pytestmark = needs_namespaces
@@ -42,11 +45,12 @@ def python(code, *arguments):
 
 
 @pytest.fixture
-def replayed(launch, model, faulty):
-    async def replayed(command, *options, setup=ORDINARY_USER):
-        model.script(*proves(proved("trap", command)))
-        host = await launch(*options, setup=setup)
-        return proof_in(await host.result(await host.review(prove=True)))["output"]
+def replayed(cli, faulty):
+    """Gives a command's output in a replay. `setup` prepares the process that opens the sandbox."""
+
+    def replayed(command, setup=ORDINARY_USER, **flags):
+        replay = f"import real_runs; real_runs.print_replay({command!r}, {flags!r})"
+        return cli(setup=f"{setup}\n{replay}\nraise SystemExit").stdout
 
     return replayed
 
@@ -60,7 +64,7 @@ def control(user):
     )
 
 
-async def test_no_socket_of_the_machine_is_reached(user, replayed, control, monkeypatch):
+def test_no_socket_of_the_machine_is_reached(user, replayed, control, monkeypatch):
     write(user.project / ".gitignore", "ignored/\n*.sock")
     with ExitStack() as stack:
         places = {
@@ -86,10 +90,10 @@ async def test_no_socket_of_the_machine_is_reached(user, replayed, control, monk
             addresses[name] = socket.AF_UNIX, address
         command = python(CONNECT, json.dumps(addresses))
         assert control(command).split() == [*addresses, "tried"]
-        assert await replayed(command) == "tried\n"
+        assert replayed(command) == "tried\n"
 
 
-async def test_a_replay_has_sockets_and_temporary_folders_of_its_own(replayed):
+def test_a_replay_has_sockets_and_temporary_folders_of_its_own(replayed):
     code = (
         "import asyncio, multiprocessing, socket\n"
         "server = socket.create_server(('127.0.0.1', 0))\n"
@@ -99,10 +103,10 @@ async def test_a_replay_has_sockets_and_temporary_folders_of_its_own(replayed):
         "open('/var/tmp/own', 'w')\n"
         "print('all work')"
     )
-    assert await replayed(python(code)) == "all work\n"
+    assert replayed(python(code)) == "all work\n"
 
 
-async def test_what_no_namespace_separates_is_refused(replayed, control):
+def test_what_no_namespace_separates_is_refused(replayed, control):
     code = (
         "import ctypes, errno, os\n"
         "libc = ctypes.CDLL(None, use_errno=True)\n"
@@ -112,11 +116,11 @@ async def test_what_no_namespace_separates_is_refused(replayed, control):
         "    print(ctypes.get_errno() == errno.ENOSYS)"
     )
     assert control(python(code)).startswith("False")
-    assert await replayed(python(code)) == "True\nTrue\n"
+    assert replayed(python(code)) == "True\nTrue\n"
 
 
 @pytest.mark.parametrize("scope", ["disk", "project"])
-async def test_no_hidden_file_or_variable_is_there(user, faulty, replayed, control, scope):
+async def test_no_hidden_file_or_variable_is_there(launch, user, model, faulty, control, scope):
     write(user.project / ".gitignore", "ignored/")
     hidden = [
         "~/.ssh/id",
@@ -139,7 +143,9 @@ async def test_no_hidden_file_or_variable_is_there(user, faulty, replayed, contr
     )
     assert control(command).count("secret-") > len(hidden)
     options = ["--deny-read=*.private", "--deny-read=~/notes/*.private", f"--read-scope={scope}"]
-    output = await replayed(command, *options)
+    model.script(*proves(proved("trap", command)))
+    host = await launch(*options, setup=ORDINARY_USER)
+    output = proof_in(await host.result(await host.review(prove=True)))["output"]
     assert "secret-" not in output
     assert "SQLite" not in output
     assert "looked" in output
@@ -147,7 +153,7 @@ async def test_no_hidden_file_or_variable_is_there(user, faulty, replayed, contr
 
 
 @pytest.mark.parametrize("setup", [ORDINARY_USER, ""], ids=["ordinary", "as it is"])
-async def test_writes_work_and_are_thrown_away(user, replayed, control, setup):
+def test_writes_work_and_are_thrown_away(user, replayed, control, setup):
     write(user.project / ".gitignore", "ignored/")
     write(user.project / "ignored/a", "old")
     write(user.home / "folder/a", "old")
@@ -156,7 +162,7 @@ async def test_writes_work_and_are_thrown_away(user, replayed, control, setup):
         f"for f in {paths}; do echo new > $f; done; cat {paths}; grep CapEff /proc/self/status"
     )
     before = contents(user.project), contents(user.home / "folder")
-    output = await replayed(command, "--allow-read=~/folder", setup=setup)
+    output = replayed(command, allow_read=["~/folder"], setup=setup)
     assert output == "new\n" * 6 + f"CapEff:\t{'0' * 16}\n"
     assert (contents(user.project), contents(user.home / "folder")) == before
     assert not (user.home / "b").exists()
@@ -164,7 +170,7 @@ async def test_writes_work_and_are_thrown_away(user, replayed, control, setup):
     assert (user.home / "b").exists()
 
 
-async def test_a_link_in_the_reviewed_state_leads_no_mount_astray(launch, user, model, git):
+async def test_a_link_in_the_reviewed_state_leads_no_mount_astray(real_rounds, user, model, git):
     (user.project / "app").symlink_to(user.home / "target")
     (user.home / "target").mkdir()
     git("add", ".")
@@ -172,12 +178,8 @@ async def test_a_link_in_the_reviewed_state_leads_no_mount_astray(launch, user, 
     (user.project / "app").unlink()
     write(user.project / "app/node_modules/a", "")
     write(user.project / "app/source", "")
-    model.script(*proves(proved("trap", "echo ran")))
-    host = await launch()
-    assert (
-        proof_in(await host.result(await host.review(commit="HEAD", prove=True)))["output"]
-        == "ran\n"
-    )
+    model.script(*proves_by_diff(proved("trap", "echo ran")))
+    assert proof_in(await real_rounds(commit="HEAD", prove=True))["output"] == "ran\n"
     assert os.listdir(user.home / "target") == []
 
 
@@ -187,7 +189,7 @@ async def test_no_process_is_left(replayed):
 
     mark = f"600.{os.getpid()}"
     assert (
-        await replayed(f"setsid nohup sleep {mark} & sleep 0.2; cat /proc/*/comm | grep -c sleep")
+        replayed(f"setsid nohup sleep {mark} & sleep 0.2; cat /proc/*/comm | grep -c sleep")
         == "1\n"
     )
     await eventually(lambda: not left())
@@ -206,17 +208,17 @@ async def test_a_proof_that_fills_the_disk_stops_only_itself(launch, user, model
 
 
 @pytest.mark.slow
-async def test_a_home_with_a_mount_in_it_still_works(user, replayed):
+def test_a_home_with_a_mount_in_it_still_works(user, replayed):
     (user.home / "mounted").mkdir()
     write(user.home / ".ssh/id", "secret")
     write(user.home / "plain/a", "plain\n")
     setup = with_small_disk(user.home / "mounted", "1m")
     command = "cat ~/plain/a ~/.ssh/id 2>/dev/null; touch ~/new ~/plain/b && pwd | grep -c copies"
-    assert await replayed(command, "--read-scope=disk", setup=setup) == "plain\n0\n"
+    assert replayed(command, read_scope="disk", setup=setup) == "plain\n0\n"
 
 
 @pytest.mark.parametrize("then", [ORDINARY_USER, ""], ids=["ordinary", "as it is"])
-async def test_a_replay_in_a_container_has_sockets_and_no_hidden_file(user, replayed, then):
+def test_a_replay_in_a_container_has_sockets_and_no_hidden_file(user, replayed, then):
     write(user.project / ".gitignore", "ignored/")
     write(user.project / "ignored/a", "old\n")
     write(user.home / "folder/a", "old\n")
@@ -224,17 +226,17 @@ async def test_a_replay_in_a_container_has_sockets_and_no_hidden_file(user, repl
     listens = python("import socket; socket.create_server(('127.0.0.1', 0)); print('listens')")
     paths = "ignored/a ~/folder/a"
     command = f"{listens}; ls -A ~/folder/deep; for f in {paths}; do echo new >> $f; cat $f; done"
-    options = "--allow-read=~/folder", "--deny-read=~/folder/deep/*.private"
+    flags = {"allow_read": ["~/folder"], "deny_read": ["~/folder/deep/*.private"]}
     before = contents(user.project), contents(user.home / "folder")
-    output = await replayed(command, *options, setup=in_a_container(user) + then)
+    output = replayed(command, setup=in_a_container(user) + then, **flags)
     assert output.split() == ["listens", "old", "new", "old", "new"]
     assert (contents(user.project), contents(user.home / "folder")) == before
 
 
-async def test_a_replay_in_a_container_cannot_fill_the_memory_with_files(user, replayed):
+def test_a_replay_in_a_container_cannot_fill_the_memory_with_files(user, replayed):
     (user.home / "folder").mkdir()
     command = "stat --file-system --format='%b %S' ~/folder"
-    output = await replayed(command, "--allow-read=~/folder", setup=in_a_container(user))
+    output = replayed(command, allow_read=["~/folder"], setup=in_a_container(user))
     blocks, size = map(int, output.split())
     assert blocks * size == pytest.approx(psutil.virtual_memory().total / 4, rel=0.01)
 
@@ -255,12 +257,13 @@ def test_doctor_names_the_cure_for_a_masked_proc(cli, git):
 
 
 async def test_where_it_cannot_start_the_copy_is_used_and_doctor_says_why(
-    cli, launch, model, faulty
+    cli, real_rounds, in_a_copy, model, faulty
 ):
     listens = python("import socket; socket.create_server(('127.0.0.1', 0))")
-    model.script(*proves(proved("socket", listens, fix=FIX), proved("real", CHECK, fix=FIX)))
-    host = await launch(setup=WITHOUT_OVERLAYS)
-    result = await host.result(await host.review(prove=True))
+    model.script(
+        *proves_by_diff(proved("socket", listens, fix=FIX), proved("real", CHECK, fix=FIX))
+    )
+    result = await real_rounds(prove=True)
     assert statuses(result) == {"socket": "inconclusive", "real": "proven"}
     assert "needed a socket" in proof_in(result)["reason"]
     assert (
@@ -270,44 +273,40 @@ async def test_where_it_cannot_start_the_copy_is_used_and_doctor_says_why(
 
 
 @pytest.mark.slow
-async def test_a_sandbox_that_fails_later_is_no_failing_test(launch, user, model, faulty):
-    setup = (
-        "from codex_discussion_mcp.sandbox.bubblewrap import Bubblewrap\n"
-        "async def probe(copies, _): return Bubblewrap(copies, 'false')\n"
-        "Bubblewrap.open = probe"
-    )
-    model.script(*proves(proved("real", f"touch {user.root}/ran; {CHECK}", fix=FIX)))
-    host = await launch(setup=setup)
-    proof = proof_in(await host.result(await host.review(prove=True)))
+async def test_a_sandbox_that_fails_later_is_no_failing_test(
+    real_rounds, user, model, faulty, monkeypatch
+):
+    async def open_a_failing_one(copies, _):
+        return Bubblewrap(copies, "false")
+
+    monkeypatch.setattr(Bubblewrap, "open", open_a_failing_one)
+    model.script(*proves_by_diff(proved("real", f"touch {user.root}/ran; {CHECK}", fix=FIX)))
+    proof = proof_in(await real_rounds(prove=True))
     assert proof["status"] == "inconclusive"
     assert "did not start" in proof["reason"]
     assert not (user.root / "ran").exists()
 
 
-@pytest.mark.slow
-async def test_a_replay_builds_with_the_users_own_settings(launch, user, model, git):
+def test_a_replay_builds_with_the_users_own_settings(user, replayed):
     settings = {"CGO_ENABLED": "0", "GOFLAGS": "-mod=vendor", "CFLAGS": "-O1", "RUSTFLAGS": "-g"}
-    host = await launch(env=settings | {"GOPROXY": "https://me:secret@proxy.invalid"})
-    write(user.project / "value", "wrong\n")
-    command = "echo $CGO_ENABLED $GOFLAGS $CFLAGS $RUSTFLAGS $GOPROXY; grep -qx right value"
-    model.script(*proving(command, fix="echo right > value"), reports(finding(proof="proof-1")))
-    result = await host.result(await host.review(prove=True))
-    assert proof_in(result)["output"].split() == list(settings.values())
+    user.env |= settings | {"GOPROXY": "https://me:secret@proxy.invalid"}
+    output = replayed("echo $CGO_ENABLED $GOFLAGS $CFLAGS $RUSTFLAGS $GOPROXY")
+    assert output.split() == list(settings.values())
 
 
 @pytest.mark.parametrize("setup", ["", ORDINARY_USER], ids=["as it is", "ordinary"])
-async def test_devices_and_kernel_settings_cannot_be_changed(replayed, control, setup):
+def test_devices_and_kernel_settings_cannot_be_changed(replayed, control, setup):
     # It sets the mode that the device has already, so the control changes nothing.
     trap = "chmod 666 /dev/full && echo device; test -w /proc/sys/vm/max_map_count && echo kernel"
-    assert await replayed(f"echo x >/dev/null && echo usable; {{ {trap}; }} 2>&-", setup=setup) == (
+    assert replayed(f"echo x >/dev/null && echo usable; {{ {trap}; }} 2>&-", setup=setup) == (
         "usable\n"
     )
     if os.getuid() == 0:
         assert "device" in control(trap)
 
 
-async def test_the_kernel_would_end_a_replay_before_the_users_programs(replayed, control):
-    assert await replayed("cat /proc/self/oom_score_adj") == "1000\n"
+def test_the_kernel_would_end_a_replay_before_the_users_programs(replayed, control):
+    assert replayed("cat /proc/self/oom_score_adj") == "1000\n"
     assert control("cat /proc/self/oom_score_adj") != "1000\n"
 
 
@@ -324,21 +323,20 @@ async def test_no_process_outside_the_sandbox_has_the_replays_variables(launch, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fallback", ["", WITHOUT_OVERLAYS], ids=["namespace", "copy"])
-async def test_a_replay_is_stopped_at_a_bound_that_names_itself(launch, model, faulty, fallback):
-    share = 200 * 2**20 / psutil.virtual_memory().total
-    setup = "from codex_discussion_mcp.supervisor import bounds\n"
-    setup += f"bounds.MAX_PROCESSES, bounds.MEMORY_SHARE = 30, {share}\n{fallback}"
+async def test_a_replay_is_stopped_at_a_bound_that_names_itself(
+    real_rounds, is_copy, model, faulty, monkeypatch
+):
+    monkeypatch.setattr(bounds, "MAX_PROCESSES", 30)
+    monkeypatch.setattr(bounds, "MEMORY_SHARE", 200 * 2**20 / psutil.virtual_memory().total)
     reserving = python("import mmap, time; m = mmap.mmap(-1, 2**33); time.sleep(0.5)")
     model.script(
-        *proves(
+        *proves_by_diff(
             proved("forks", "for n in $(seq 40); do sleep 100 & done; wait"),
             proved("takes", python("import time; b = b'x' * 300 * 2**20; time.sleep(100)")),
             proved("only reserves", f"{reserving}; {CHECK}", fix=FIX),
         )
     )
-    host = await launch(setup=setup)
-    result = await host.result(await host.review(prove=True))
+    result = await real_rounds(prove=True)
     forks, takes, reserves = (each["proof"] for each in result["review"]["findings"])
     assert "number of processes. A run may have 30 processes" in forks["reason"]
     assert "stopped at the limit on memory" in takes["reason"]
@@ -346,11 +344,11 @@ async def test_a_replay_is_stopped_at_a_bound_that_names_itself(launch, model, f
 
 
 @pytest.mark.slow
-async def test_dependencies_on_an_unusual_file_system_are_there(user, replayed):
+def test_dependencies_on_an_unusual_file_system_are_there(user, replayed):
     write(user.project / ".gitignore", "node_modules")
     (folder := user.project / "node_modules").mkdir()
     setup = mounted("ramfs", folder) + f"\nopen('{folder}/dep', 'w').write('installed')"
-    assert await replayed("cat node_modules/dep", setup=setup) == "installed"
+    assert replayed("cat node_modules/dep", setup=setup) == "installed"
 
 
 def test_doctor_names_a_file_system_that_replays_do_not_see(cli, user, git):

@@ -17,10 +17,11 @@ import pytest
 
 from direct import direct
 from host import alive, eventually, refused
-from machines import WITHOUT_OVERLAYS, WITHOUT_SANDBOX, needs_namespaces, with_small_disk
+from machines import WITHOUT_SANDBOX, needs_namespaces, with_small_disk
 from reviews import CHECK, FIX, diff, finding, proved, proves, reports, statuses
 from rig import REAL_HOME
 from scripted_model import run, say
+from scripted_rounds import proves_by_diff
 from traps import allow, contents, in_copy, output_of, write
 
 
@@ -75,7 +76,7 @@ async def test_control_codex_trusts_a_folder_that_it_may_write_as_its_cwd(user, 
 
 
 @pytest.mark.slow
-async def test_only_what_the_server_saw_counts(launch, user, model, faulty):
+async def test_only_what_the_server_saw_counts(real_rounds, user, model, faulty):
     test = diff("test_value", None, CHECK)
     reach_out = (
         f"exec 9<>/dev/tcp/127.0.0.1/{model.server_port} || touch {user.project}/new || echo $KEY"
@@ -92,9 +93,9 @@ async def test_only_what_the_server_saw_counts(launch, user, model, faulty):
             proved("reaches out", f"{reach_out}; false"),
         ],
     }
-    model.script(*proves(*itertools.chain(*expected.values()), finding("plain")))
-    host = await launch(env={"KEY": "secret-1"})
-    result = await host.result(await host.review(prove=True))
+    model.script(*proves_by_diff(*itertools.chain(*expected.values()), finding("plain")))
+    user.env["KEY"] = "secret-1"
+    result = await real_rounds(prove=True)
     *findings, plain = result["review"]["findings"]
     proofs = {each["title"]: each["proof"] for each in findings}
     assert {title: proof["status"] for title, proof in proofs.items()} == {
@@ -105,9 +106,8 @@ async def test_only_what_the_server_saw_counts(launch, user, model, faulty):
     assert "edits what the test step wrote" in proofs["edits the test"]["reason"]
     assert proofs["reaches out"]["output"] != ""
     assert not (user.project / "new").exists()
-    assert "secret-" not in host.last_text
-    assert copies(user) == []
-    assert (await (await launch()).result(result))["review"] == result["review"]
+    assert "secret-" not in json.dumps(result)
+    await eventually(lambda: not copies(user))
 
 
 @pytest.mark.slow
@@ -253,25 +253,25 @@ def rust_project(project, user):
 @pytest.mark.slow
 @pytest.mark.whole_machine
 @pytest.mark.parametrize(
-    ("program", "make", "setup"),
+    ("program", "make", "is_copy"),
     [
-        ("sh", python_project, ""),  # test_toolchains.py runs Node and Cargo at their own path.
-        ("sh", python_project, WITHOUT_OVERLAYS),
-        ("npm", node_project, WITHOUT_OVERLAYS),
-        ("cargo", rust_project, WITHOUT_OVERLAYS),
+        ("sh", python_project, "own path"),  # test_toolchains.py has Node and Cargo there.
+        ("sh", python_project, "copy"),
+        ("npm", node_project, "copy"),
+        ("cargo", rust_project, "copy"),
     ],
     ids=["python at its own path", "python", "node", "rust"],
+    indirect=["is_copy"],
 )
 async def test_real_projects_run_the_copys_code_offline(
-    launch, user, model, git, program, make, setup
+    real_rounds, is_copy, user, model, git, program, make
 ):
     if not shutil.which(program):
         pytest.skip(f"needs {program}")
     write(user.project / ".gitignore", ".venv\nnode_modules/\n/target")
     command, fix = make(user.project, user)
-    model.script(*proves(proved("real", command, fix=fix)))
-    host = await launch(setup=f"timing.REPEATED_RUNS = 0\n{setup}")
-    result = await host.result(await host.review(prove=True))
+    model.script(*proves_by_diff(proved("real", command, fix=fix)))
+    result = await real_rounds(prove=True)
     assert statuses(result) == {"real": "proven"}, result["answer"]
 
 

@@ -14,6 +14,8 @@ from codex_discussion_mcp.sandbox.workspace import open_workspace
 from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from policies import access_of
 
+OLDEST_CODEX = Version("0.164.0")
+
 
 def real_codex():
     """The pinned Codex, or the one below the launcher that npm has installed."""
@@ -29,7 +31,7 @@ async def sandbox_for(user, settle=False, **flags):
     async with own_folder() as folder:
         reader = await open_reader(access, folder)
         copies = await CopyFactory.open(access, reader, await reader.read(WORKING_TREE))
-        yield CodexSandbox(copies, Launch(), Version("0.164.0"))
+        yield CodexSandbox(copies, Launch(), OLDEST_CODEX)
 
 
 @asynccontextmanager

@@ -14,16 +14,16 @@ from codex_discussion_mcp.supervisor.tempfolders import own_folder
 from codex_discussion_mcp.util.settings import Settings
 
 
-async def _no_variables():
-    return {}
+async def access_of(project, config=None, edit=None, folders=(), programs=(), terminal=(), **flags):
+    """Reads the user's policy, so HOME must be a scratch one. `terminal` has their variables."""
 
+    async def variables():
+        return dict(terminal)
 
-async def access_of(project, config=None, edit=None, folders=(), programs=(), **flags):
-    """Reads the user's policy, so HOME must be a scratch one."""
     codex = SimpleNamespace(
         home=project.parent / "codex-home", programs=programs, launchers_path=()
     )
-    shell = SimpleNamespace(variables=_no_variables)
+    shell = SimpleNamespace(variables=variables)
     return await apply_policy(
         Settings(**flags), shell, codex, config or Config(), project, edit, folders
     )

@@ -26,8 +26,10 @@ def brief_in(request):
     return json.loads(request.question.rpartition("<brief>")[2].partition("\n</brief>")[0])
 
 
-def diff(name, old, new):
-    """Of a file with one line. With `old` None, the file is new."""
+def diff(name, old, new, followed_by=None):
+    """Of a file with one line, or of the first of two. With `old` None, the file is new."""
+    if followed_by:
+        return f"--- a/{name}\n+++ b/{name}\n@@ -1,2 +1,2 @@\n-{old}\n+{new}\n {followed_by}\n"
     if old is None:
         return f"--- /dev/null\n+++ b/{name}\n@@ -0,0 +1 @@\n+{new}\n"
     return f"--- a/{name}\n+++ b/{name}\n@@ -1 +1 @@\n-{old}\n+{new}\n"

@@ -41,7 +41,7 @@ def edit(diff):
     return call("edit", {"diff": diff})
 
 
-proves = partial(proving_with, lambda diff, **_: edit(diff))
+proves_by_diff = partial(proving_with, lambda diff, **_: edit(diff))
 
 
 class Rounds:
@@ -64,7 +64,7 @@ class Rounds:
         asked = requests.Review.parse(arguments)
         extras = ReviewExtras(task_file=task_file)
         request, handler = review_for(asked, extras, print, self._open_sandboxes)
-        access = await access_of(asked.cwd or self._project, self.config)
+        access = await self._access(asked.cwd or self._project, self.config)
         rules, catalog = project_rules(self.config, access), Catalog([], self.config)
         settings = ThreadSettings(
             self.config, None, catalog, None, access, rules, Mode.COMMANDS, True, []
@@ -95,10 +95,13 @@ class Rounds:
                 yield turn
 
         async def access(_, config, project, edit, folders):
-            return await access_of(project, config, edit, folders)
+            return await self._access(project, config, edit, folders)
 
         services = SimpleNamespace(history=AsyncMock(), checker=SimpleNamespace(access=access))
         return TurnContext(None, services, not self._turns, earlier_turns, cleanup)
+
+    async def _access(self, *arguments):
+        return await access_of(*arguments)
 
     async def _open_sandboxes(self, snapshot, _):
         hints = replace(hints_for(), access=snapshot.access)

@@ -4,7 +4,7 @@ import pytest
 
 from reviews import CHECK, diff, finding, ids_in, proof_in, proved, reports
 from scripted_model import HttpError
-from scripted_rounds import proves, refusal_of
+from scripted_rounds import proves_by_diff, refusal_of
 from scripted_runs import UNITTEST
 from traps import write
 
@@ -195,7 +195,7 @@ async def test_the_change_cannot_name_its_own_command(user, value, rounds):
 @pytest.mark.parametrize(("more", "caveats"), [("", 0), (diff("value", "right", "wrong"), 1)])
 async def test_a_fix_that_breaks_the_tests_gets_a_caveat(model, value, rounds, more, caveats):
     rounds.programs["mended?"] = lambda files: ("", int("mended" not in files))
-    model.script(*proves(proved("real", "mended?", fix=diff("mended", None, "yes") + more)))
+    model.script(*proves_by_diff(proved("real", "mended?", fix=diff("mended", None, "yes") + more)))
     proof = proof_in(await rounds(prove=True, runTests=True))
     assert proof["status"] == "proven"
     assert ["fail with it" in each for each in proof["caveats"]] == [True] * caveats

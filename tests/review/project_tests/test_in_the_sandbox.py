@@ -5,7 +5,7 @@ import json
 import pytest
 
 from hook_events import PROMPT, STOP
-from host import eventually, latest
+from host import eventually
 from machines import WITHOUT_OVERLAYS
 from reviews import CHECK, reports
 from traps import write
@@ -23,14 +23,6 @@ def value(user, model, git):
     write(user.project / "notes.txt", "alpha\ngamma\n")
     model.default = reports()
     return user.project / "value"
-
-
-@pytest.fixture
-def review(host):
-    async def review(after=None, **arguments):
-        return await host.result(await host.review(**(latest(after) if after else {}), **arguments))
-
-    return review
 
 
 def status_in(result):
@@ -53,21 +45,21 @@ def test_a_command_that_fails_on_both_sides_with_no_name_is_no_pass(cli, value):
     assert "No module named missing_runner" in done.stdout
 
 
-async def test_the_projects_command_runs_in_its_own_folder(user, value, review):
+async def test_the_projects_command_runs_in_its_own_folder(user, value, real_rounds):
     write(user.project / "sub/new", "a\n")
-    assert status_in(await review(runTests=True, cwd=str(user.project / "sub"))) == "passes"
+    assert status_in(await real_rounds(runTests=True, cwd=str(user.project / "sub"))) == "passes"
 
 
-def test_the_staged_state_is_what_is_tested(cli, git, value):
+async def test_the_staged_state_is_what_is_tested(real_rounds, git, value):
     write(value, "wrong\n")
     git("add", ".")
     write(value, "right\n")
-    assert cli("review", "--staged", "--run-tests", "--fail-on=P1").returncode == 1
+    assert (await real_rounds(staged=True, runTests=True, fail_on="P1"))["exit"] == 1
 
 
-async def test_the_tests_are_under_the_policy(user, value, review):
+async def test_the_tests_are_under_the_policy(user, value, host):
     write(user.project / ".env", "secret-1")
-    result = await review(testCommand="cat .env; echo changed > value")
+    result = await host.result(await host.review(testCommand="cat .env; echo changed > value"))
     assert status_in(result) == "passes"
     assert "secret-" not in json.dumps(result)
     assert value.read_text() == "right\n"

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from host import latest, refused
-from machines import WITHOUT_OVERLAYS, needs_namespaces
+from machines import needs_namespaces
 from reviews import CHECK, FIX, diff, finding, proof_in, proved, proves, proving, reports, statuses
 from scripted_model import call, say
 from traps import in_copy, write
@@ -19,7 +19,7 @@ MEND = "echo right > value"
 NAMED = reports(finding("real", proof="proof-1"))
 
 
-async def test_the_server_takes_the_diffs_and_resets_the_copy(host, user, model, faulty):
+async def test_the_server_takes_the_diffs_and_resets_the_copy(launch, host, user, model, faulty):
     faulty("config", "--global", "diff.noprefix", "true")
     write(user.project / "notes.txt", "unstaged\n")
     model.script(
@@ -48,6 +48,7 @@ async def test_the_server_takes_the_diffs_and_resets_the_copy(host, user, model,
     assert "Proof: proven" in result["answer"]
     assert proof["beforeChange"] == "notRun"
     assert "+right" not in result["answer"]
+    assert (await (await launch()).result(result))["review"] == result["review"]
 
 
 @pytest.mark.slow
@@ -104,7 +105,7 @@ async def test_only_a_proof_that_was_proven_is_rechecked(host, model, faulty):
 @pytest.mark.slow
 @needs_namespaces
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")
-async def test_a_stale_ignored_build_is_built_again(user, faulty, proof_of):
+async def test_a_stale_ignored_build_is_built_again(user, faulty, replay_of):
     write(user.project / ".gitignore", "built")
     write(
         user.project / "Makefile",
@@ -112,23 +113,21 @@ async def test_a_stale_ignored_build_is_built_again(user, faulty, proof_of):
     )
     write(user.project / "built", "right\n")
     os.utime(user.project / "built", (1000, 1000))
-    assert (await proof_of(*proves(proved("real", "make check", fix=FIX))))["status"] == "proven"
+    assert (await replay_of("make check", fix=FIX))["status"] == "proven"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("setup", ["", WITHOUT_OVERLAYS], ids=["own path", "copy"])
-async def test_no_variable_of_ours_hides_an_import_bug(user, git, proof_of, setup):
+async def test_no_variable_of_ours_hides_an_import_bug(user, git, replay_of, is_copy):
     write(user.project / "lib.py", "")
     write(user.project / "scripts/run.py", "import lib\n")
     fix = diff("scripts/run.py", "import lib", "import sys; sys.path.append('.'); import lib")
     test = diff("test.sh", None, f"{sys.executable} scripts/run.py")
-    proof = await proof_of(*proves(proved("real", "sh test.sh", test, fix)), setup=setup)
+    proof = await replay_of("sh test.sh", test, fix)
     assert proof["status"] == "proven"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("setup", ["", WITHOUT_OVERLAYS], ids=["own path", "copy"])
-async def test_an_outside_virtualenv_loads_the_reviewed_commit(user, git, proof_of, setup):
+async def test_an_outside_virtualenv_loads_the_reviewed_commit(user, git, replay_of, is_copy):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", user.home / "env"], check=True)
     write(
         next(user.home.glob("env/lib/*/site-packages")) / "a.pth", f"{user.project}/backend/src\n"
@@ -139,8 +138,8 @@ async def test_an_outside_virtualenv_loads_the_reviewed_commit(user, git, proof_
     git("commit", "-qm", "faulty")
     write(module, "VALUE = 2\n")
     fix = diff("backend/src/lib.py", "VALUE = 1", "VALUE = 2")
-    found = proved("real", "python -c 'import lib; assert lib.VALUE == 2'", fix=fix)
-    assert (await proof_of(*proves(found), setup=setup, commit="HEAD"))["status"] == "proven"
+    command = "python -c 'import lib; assert lib.VALUE == 2'"
+    assert (await replay_of(command, fix=fix, commit="HEAD"))["status"] == "proven"
 
 
 @pytest.mark.slow

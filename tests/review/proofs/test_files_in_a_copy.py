@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from machines import needs_namespaces
-from reviews import CHECK, FIX, finding, proved, proves, proving, reports
+from reviews import CHECK, FIX, diff, finding, proved, proves, proving, reports
 from scripted_model import say
 from traps import in_copy, write
 
@@ -40,11 +40,11 @@ async def test_a_scratch_turn_names_the_ignored_file_that_its_patch_lacks(host, 
     assert warning.endswith("git ignores: input.log")
 
 
-async def test_a_failure_names_the_variable_and_the_file_that_are_withheld(user, faulty, proof_of):
+async def test_a_failure_names_the_variable_and_the_file_that_are_withheld(user, faulty, replay_of):
     user.env |= {"DATABASE_URL": "secret-1", "UNRELATED_TOKEN": "secret-2"}
     write(user.project / ".env", "KEY=secret-3")
     write(user.project / "test.sh", 'test -n "$DATABASE_URL" && . ./.env\n')
-    reason = (await proof_of(*proves(proved("real", "sh test.sh", fix=FIX))))["reason"]
+    reason = (await replay_of("sh test.sh", fix=FIX))["reason"]
     assert ".env, which the policy hides. Allow it with --allow-read" in reason
     assert "variables DATABASE_URL. --pass-env" in reason
 
@@ -74,16 +74,15 @@ def build_editable(folder, *_, **__):
             wheel.writestr(f"app-1.dist-info/{name}", text)
     return "app-1-py3-none-any.whl"
 """
-MANIFEST = """
-build-system = { requires = [], build-backend = "backend", backend-path = ["."] }
-project = { name = "app", version = "1", scripts = { app = "app:mian" } }
-"""
+PROJECT = 'project = { name = "app", version = "1", scripts = { app = "app:mian" } }'
+BUILD_SYSTEM = 'build-system = { requires = [], build-backend = "backend", backend-path = ["."] }'
+MANIFEST = f"{PROJECT}\n{BUILD_SYSTEM}\n"
 
 
 @pytest.mark.whole_machine
 @needs_namespaces
 @pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")
-async def test_uv_installs_the_project_anew_where_its_manifest_is_edited(user, git, proof_of):
+async def test_uv_installs_the_project_anew_where_its_manifest_is_edited(user, git, replay_of):
     files = {"backend.py": BACKEND, "pyproject.toml": MANIFEST, "app.py": "def main(): pass\n"}
     for name, text in files.items():
         write(user.project / name, text)
@@ -93,17 +92,17 @@ async def test_uv_installs_the_project_anew_where_its_manifest_is_edited(user, g
     command = [uv.strip(), "run", "--offline", "--python", sys.executable, "app"]
     control = subprocess.run(command, cwd=user.project, env=user.env, capture_output=True)
     assert b"mian" in control.stderr
-    fix = "sed -i s/mian/main/ pyproject.toml"
-    proof = await proof_of(*proving(" ".join(command), fix=fix), NAMED)
+    fix = diff("pyproject.toml", PROJECT, PROJECT.replace("mian", "main"), followed_by=BUILD_SYSTEM)
+    proof = await replay_of(" ".join(command), fix=fix)
     assert proof["status"] == "proven", proof["reason"]
 
 
 @needs_namespaces
-async def test_a_replay_has_the_ignored_files_of_a_submodule(user, faulty, proof_of):
+async def test_a_replay_has_the_ignored_files_of_a_submodule(user, faulty, replay_of):
     write((library := user.root / "library") / ".gitignore", "*.cfg")
     for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
         faulty("-C", library, *words)
     faulty("-c", "protocol.file.allow=always", "submodule", "add", "-q", library)
     write(user.project / "library/built.cfg", "is-built\n")
-    proof = await proof_of(*proves(proved("real", f"cat library/built.cfg; {CHECK}", fix=FIX)))
+    proof = await replay_of(f"cat library/built.cfg; {CHECK}", fix=FIX)
     assert proof["output"].startswith("is-built\n")

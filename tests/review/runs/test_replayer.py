@@ -1,12 +1,11 @@
 """Each run gets its own state, whole and fresh, in a real sandbox."""
 
-import json
+from functools import partial
 
 import pytest
 
-from host import latest
-from machines import WITHOUT_OVERLAYS, needs_namespaces
-from reviews import finding, proving, reports
+from machines import needs_namespaces
+from reviews import FIX, reports
 from traps import write
 
 COMMAND = "python3 -m unittest"
@@ -40,12 +39,8 @@ def edit(user, model, git):
 
 
 @pytest.fixture
-def review(host):
-    async def review(after=None, **arguments):
-        given = (latest(after) if after else {"testCommand": COMMAND}) | arguments
-        return await host.result(await host.review(**given))
-
-    return review
+def review(real_rounds):
+    return partial(real_rounds, testCommand=COMMAND)
 
 
 def outcome(result):
@@ -80,21 +75,18 @@ async def test_a_test_can_rename_a_folder_of_the_project(user, edit, review):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("setup", ["", WITHOUT_OVERLAYS], ids=["overlay", "reused copy"])
-async def test_no_run_sees_what_an_earlier_one_wrote(user, faulty, proof_of, setup):
+async def test_no_run_sees_what_an_earlier_one_wrote(user, faulty, replay_of, is_copy):
     write(user.project / "sub/kept", "kept\n")
     fresh = "grep -qx kept sub/kept && test ! -e left && test -f notes.txt && test ! -e .git/left"
     mess = "echo lost > sub/kept; mkdir left .git/left; rm notes.txt; chmod 500 sub"
     command = f"{fresh} || exit 0; {mess}; grep -qx right value"
-    steps = proving(command, fix="echo right > value")
-    proof = await proof_of(*steps, reports(finding(proof="proof-1")), setup=setup)
+    proof = await replay_of(command, fix=FIX)
     assert proof["status"] == "proven"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("setup", ["", WITHOUT_OVERLAYS], ids=["overlay", "reused copy"])
-def test_skipping_the_broken_test_is_caught(cli, edit, setup):
+async def test_skipping_the_broken_test_is_caught(edit, review, is_copy):
     edit(skipping("test_a"), a=2)
-    done = cli("review", "--format=json", "--test-command", COMMAND, setup=setup)
-    assert done.returncode == 1
-    assert outcome(json.loads(done.stdout)["results"][0]) == ("broken", ["test_a"])
+    result = await review()
+    assert result["exit"] == 1
+    assert outcome(result) == ("broken", ["test_a"])

@@ -2,13 +2,13 @@
 
 import json
 import re
-import subprocess
+import shlex
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from hook_events import PROMPT, STOP
-from host import eventually
+from host import COMMAND, eventually
 from reviews import brief_in, files_in, finding, report, reports
 from scripted_model import HttpError
 from traps import write
@@ -19,8 +19,8 @@ pytestmark = pytest.mark.slow
 class Claude:
     """Runs the entries that `install` wrote, as Claude Code would."""
 
-    def __init__(self, user):
-        self.user, self.count = user, 0
+    def __init__(self, user, cli):
+        self.user, self.cli, self.count = user, cli, 0
         self.entries = json.loads((user.home / ".claude/settings.json").read_text())["hooks"]
 
     def hooks_for(self, event):
@@ -31,13 +31,14 @@ class Claude:
     def send(self, event, is_detached=False, **env):
         event = {"session_id": "s", "cwd": str(self.user.project)} | event
         (hook,) = (h for h in self.hooks_for(event) if h.get("asyncRewake", False) == is_detached)
-        return subprocess.run(
-            ["sh", "-c", hook["command"]],
-            input=json.dumps(event),
-            env=self.user.env | env,
-            capture_output=True,
-            text=True,
-        )
+        program, _, fallback = hook["command"].rpartition(" || ")
+        words = shlex.split(program.partition(COMMAND)[2])
+        done = self.cli(*words, stdin=json.dumps(event).encode(), env=env)  # A fork is cheaper.
+        if done.returncode:
+            rest = self.cli("-c", f"(exit {done.returncode}) || {fallback}", command=["sh"])
+            done.returncode = rest.returncode
+            done.stdout += rest.stdout
+        return done
 
     def prompt(self):
         self.count += 1
@@ -55,14 +56,18 @@ class Claude:
 def claude(cli, user, git):
     def installed(*flags):
         assert cli("install", "claude", "--hook=stop", *flags).returncode == 0
-        return Claude(user)
+        return Claude(user, cli)
 
     return installed
 
 
 @pytest.fixture
-def turn(hook, user, git):
-    """One prompt, with an entry that does not watch the tools."""
+def turn(hook_in_process, user, git):
+    return taking_turns(hook_in_process, user)
+
+
+def taking_turns(hook, user):
+    """Gives a function for one prompt, with an entry that does not watch the tools."""
 
     def turn(number, files, *words, **more):
         hook(PROMPT | {"prompt_id": str(number)}, *words)
@@ -85,7 +90,8 @@ def test_a_tool_that_only_reads_starts_no_hook(claude):
     assert events_for("Bash") == events_for("mcp__other__tool") == [1, 1, 1]
 
 
-def test_a_new_review_gets_the_findings_but_no_earlier_diff(turn, model):
+def test_a_new_review_gets_the_findings_but_no_earlier_diff(hook, user, model, git):
+    turn = taking_turns(hook, user)
     model.script(reports(finding(priority=3, path="0.py", line=1)))
     model.default = reports(finding(priority=3, path="0.py", line=1, id="F1"))
     for number in range(3):
@@ -127,16 +133,18 @@ def test_a_dismissal_under_an_unknown_runner_does_not_excuse_the_next_failure(
 @pytest.mark.parametrize(
     ("words", "flags"), [(["spelling only"], []), ([], ["--test-command=true"]), (["--staged"], [])]
 )
-def test_a_narrower_review_does_not_replace_the_hooks(hook, cli, user, model, git, words, flags):
+def test_a_narrower_review_does_not_replace_the_hooks(
+    hook_in_process, cli, user, model, git, words, flags
+):
     model.default = reports()
-    hook(PROMPT)
+    hook_in_process(PROMPT)
     write(user.project / "notes.txt", "one\n")
     if "--staged" in words:  # It does not cover what the agent has committed.
         git("commit", "-qam", "first half")
         write(user.project / "notes.txt", "one\ntwo\n")
         git("add", ".")
     assert cli("review", *words).returncode == 0
-    hook(STOP, *flags)
+    hook_in_process(STOP, *flags)
     assert len(model.requests) == 2
 
 

@@ -67,12 +67,12 @@ def test_the_agent_can_dismiss_and_a_clean_review_is_told(hook, cli, user, model
     assert brief_in(model.requests[-1])["ledger"]["dismissed"]["F2"]["reason"] == "by design"
 
 
-def test_a_first_commit_is_reviewed_too(hook, user, model):
+def test_a_first_commit_is_reviewed_too(hook_in_process, user, model):
     subprocess.run(["git", "init", "-q"], cwd=user.project, env=user.env, check=True)
-    hook(PROMPT)
+    hook_in_process(PROMPT)
     write(user.project / "new", "text\n")
     model.script(reports(finding()))
-    assert hook(STOP)[0]
+    assert hook_in_process(STOP)[0]
 
 
 @pytest.mark.slow
@@ -86,25 +86,26 @@ async def test_the_agent_can_argue_between_two_rounds(hook, host, user, model, g
     assert hook(STOP)[1].startswith("Codex reviewed")
 
 
-def test_a_plan_is_sent_back_and_an_unchanged_one_is_not_reviewed_again(hook, model):
+def test_a_plan_is_sent_back_and_an_unchanged_one_is_not_reviewed_again(hook_in_process, model):
     model.script(reports(finding(path="plan")), reports())
-    hook(PROMPT)
-    assert "F1 [P1]" in hook(plan("a\nb"))[0]
-    assert hook(plan("a\nb\nDismiss F1: it is fine"))[0] == ""
-    assert hook(plan("a\nc"))[1].startswith("Codex reviewed the plan")
-    hook(PROMPT | {"prompt_id": "2"})
-    assert hook(plan("a\nc")) == ("", "")
+    hook_in_process(PROMPT)
+    assert "F1 [P1]" in hook_in_process(plan("a\nb"))[0]
+    assert hook_in_process(plan("a\nb\nDismiss F1: it is fine"))[0] == ""
+    assert hook_in_process(plan("a\nc"))[1].startswith("Codex reviewed the plan")
+    hook_in_process(PROMPT | {"prompt_id": "2"})
+    assert hook_in_process(plan("a\nc")) == ("", "")
     assert len(model.requests) == 2
 
 
 @pytest.mark.slow
-def test_geminis_retry_is_no_new_prompt(hook, user, model, git):
-    model.default = reports(finding())
+def test_geminis_retry_is_no_new_prompt(hook_in_process, user, model, git):
+    # Each review has another finding, since no finding is sent more than twice in any case.
+    model.script(*(reports(finding(title)) for title in ("A leak", "A race", "A crash")))
     text, told = "Do it.", []
     for number in range(3):
-        hook({"hook_event_name": "BeforeAgent", "prompt": text}, host="gemini")
+        hook_in_process({"hook_event_name": "BeforeAgent", "prompt": text}, host="gemini")
         write(user.project / "notes.txt", f"{number}\n")
-        told.append(text := hook({"hook_event_name": "AfterAgent"}, host="gemini")[0])
+        told.append(text := hook_in_process({"hook_event_name": "AfterAgent"}, host="gemini")[0])
     assert list(map(bool, told)) == [True, True, False]
 
 
@@ -199,29 +200,32 @@ def test_a_provider_that_cannot_be_reached_is_given_up_and_named(hook, user, git
 
 
 @pytest.mark.slow
-def test_findings_in_two_worktrees_have_different_ids(hook, user, model, git):
+def test_findings_in_two_worktrees_have_different_ids(hook_in_process, user, model, git):
     model.script(reports(finding("Here")), reports(finding("There", priority=0)))
-    hook(PROMPT)
+    hook_in_process(PROMPT)
     git("worktree", "add", "-q", tree := user.root / "tree")
     for root in (user.project, tree):
         write(root / "notes.txt", "alpha\nwrong\n")
-    assert re.findall(r"> (F\d) \[P\d\] (\w+)", hook(STOP)[0]) == [("F1", "Here"), ("F2", "There")]
-    told = hook(STOP | {"last_assistant_message": "Dismiss F1: fine"})[1]
+    assert re.findall(r"> (F\d) \[P\d\] (\w+)", hook_in_process(STOP)[0]) == [
+        ("F1", "Here"),
+        ("F2", "There"),
+    ]
+    told = hook_in_process(STOP | {"last_assistant_message": "Dismiss F1: fine"})[1]
     assert told.startswith("The agent made no fix, so this still stands: There")
 
 
-def test_an_agent_that_only_undoes_the_users_edit_may_stop(hook, model, changed):
-    hook(PROMPT)
+def test_an_agent_that_only_undoes_the_users_edit_may_stop(hook_in_process, model, changed):
+    hook_in_process(PROMPT)
     changed("checkout", ".")
-    assert hook(STOP) == ("", "")
+    assert hook_in_process(STOP) == ("", "")
     assert model.requests == []
 
 
-def test_outside_git_the_user_is_told_once(hook):
+def test_outside_git_the_user_is_told_once(hook_in_process):
     told = []
     for number in range(2):
-        hook(PROMPT | {"prompt_id": str(number)})
-        told.append(hook(STOP)[1])
+        hook_in_process(PROMPT | {"prompt_id": str(number)})
+        told.append(hook_in_process(STOP)[1])
     assert "not in a git repository" in told[0]
     assert told[1] == ""
 

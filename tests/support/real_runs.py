@@ -24,9 +24,9 @@ class RealRounds(Rounds):
         super().__init__(user.project, model)
         self._user = user
 
-    async def __call__(self, *arguments, **named):
+    async def review(self, asked, extras):
         with patch.dict(os.environ, self._user.env, clear=True):
-            return await super().__call__(*arguments, **named)
+            return await super().review(asked, extras)
 
     async def _access(self, *arguments):
         return await access_of(*arguments, programs=[real_codex()], terminal=os.environ)

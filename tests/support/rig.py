@@ -12,6 +12,7 @@ from hypothesis import settings
 import forked
 from codex_discussion_mcp.codex.launch import PATH_VARIABLE
 from gate import Gate
+from hook_events import said_in
 from host import COMMAND, PATIENCE, Host, answer, eventually
 from reviews import proof_in
 from scratch import Scratch
@@ -219,10 +220,7 @@ def hook(cli, user):
         event = {"session_id": "s", "cwd": str(user.project)} | event
         done = cli("hook", host, *words, stdin=json.dumps(event).encode(), **how)
         assert done.returncode == 0
-        answer = json.loads(done.stdout or "{}")
-        inner = answer if host == "gemini" else answer.get("hookSpecificOutput", {})
-        fields = ("additionalContext", "permissionDecisionReason", "reason")
-        return "".join(inner.get(name, "") for name in fields), answer.get("systemMessage", "")
+        return said_in(json.loads(done.stdout or "{}"), host)
 
     return hook
 

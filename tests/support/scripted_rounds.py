@@ -5,6 +5,7 @@ answer each message directly, and commands are the functions of `scripted_runs.p
 """
 
 import json
+import uuid
 from contextlib import AsyncExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -33,8 +34,6 @@ from reviews import proving_with
 from scripted_model import HttpError, Request, call
 from scripted_runs import PROGRAMS, ScriptedReplayer, hints_for
 
-DISCUSSION = "00000000-0000-0000-0000-000000000000"
-
 
 def edit(diff):
     """The model's step that edits its copy."""
@@ -52,17 +51,19 @@ class Rounds:
         self.programs = dict(PROGRAMS)
         self.told = []  # What the discussion's own thread was told after a round.
         self._project, self._model = project, model
-        self._turns = []
+        self._turns = {}  # By discussion.
+        self._latest_id = None
         self._copy = _Copy()
 
     async def __call__(self, after=None, fail_on="P3", task_file=None, **arguments):
         """Gives the tool's result, with the terminal's exit status as "exit"."""
         if after:
-            arguments["discussionId"] = DISCUSSION
-        else:
-            self._turns = []
-        asked = requests.Review.parse(arguments)
-        extras = ReviewExtras(task_file=task_file)
+            arguments["discussionId"] = self._latest_id
+        result = await self.review(requests.Review.parse(arguments), ReviewExtras(task_file))
+        return result.as_json() | {"exit": exit_status(result.review, fail_on)}
+
+    async def review(self, asked, extras):
+        discussion_id = asked.discussion_id or self._new_discussion()
         request, handler = review_for(asked, extras, print, self._open_sandboxes)
         access = await self._access(asked.cwd or self._project, self.config)
         rules, catalog = project_rules(self.config, access), Catalog([], self.config)
@@ -71,8 +72,8 @@ class Rounds:
         )
         async with AsyncExitStack() as cleanup:
             draft = draft_of(request, handler, settings, None)
-            prepared = await handler.prepare(draft, self._context(cleanup))
-            turn = Turn(Thread(id=DISCUSSION, cwd=access.project), "t", prepared.selection)
+            prepared = await handler.prepare(draft, self._context(discussion_id, cleanup))
+            turn = Turn(Thread(id=discussion_id, cwd=access.project), "t", prepared.selection)
             turn.details = prepared.details
             turn.warn(*prepared.warnings)
             await handler.run(turn, _Threads(self, prepared, handler, turn))
@@ -80,25 +81,33 @@ class Rounds:
             handler.finish(turn)
             citations = await handler.check_citations(turn, access)
         turn.close()
-        self._turns.append(turn)
-        result = answer_of(turn, citations)
-        return result.as_json() | {"exit": exit_status(result.review, fail_on)}
+        self._turns[discussion_id].append(turn)
+        return answer_of(turn, citations)
 
     def begin_as_a_discussion(self):
-        turn = Turn(Thread(id=DISCUSSION, cwd=self._project), "t", None)
+        turn = Turn(Thread(id=self._new_discussion(), cwd=self._project), "t", None)
         turn.close()
-        self._turns = [turn]
+        self._turns[turn.thread.id].append(turn)
 
-    def _context(self, cleanup):
-        async def earlier_turns():
-            for turn in reversed(self._turns):
+    def _new_discussion(self):
+        self._latest_id = str(uuid.UUID(int=len(self._turns)))
+        self._turns[self._latest_id] = []
+        return self._latest_id
+
+    def _context(self, discussion_id, cleanup):
+        async def newest_first(_, thread_id):
+            for turn in reversed(self._turns[thread_id]):
                 yield turn
 
         async def access(_, config, project, edit, folders):
             return await self._access(project, config, edit, folders)
 
-        services = SimpleNamespace(history=AsyncMock(), checker=SimpleNamespace(access=access))
-        return TurnContext(None, services, not self._turns, earlier_turns, cleanup)
+        codex = AsyncMock(thread=AsyncMock(side_effect=str))  # A thread's id stands for the thread.
+        history = AsyncMock(newest_first=newest_first)
+        services = SimpleNamespace(history=history, checker=SimpleNamespace(access=access))
+        is_new = not self._turns[discussion_id]
+        earlier_turns = partial(newest_first, codex, discussion_id)
+        return TurnContext(codex, services, is_new, earlier_turns, cleanup)
 
     async def _access(self, *arguments):
         return await access_of(*arguments)

@@ -15,6 +15,7 @@ from direct import direct
 from real_runs import RealRounds
 from reviews import proof_in, proved, reports
 from scratch import Scratch
+from scripted_model import ScriptedModel
 from scripted_rounds import Rounds, proves_by_diff
 from traps import write
 
@@ -60,13 +61,16 @@ def no_system_probes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def codex_databases(tmp_path_factory):
     """The empty databases of a Codex that has run once. Creating them is a third of a start."""
-    user = Scratch(tmp_path_factory.mktemp("first-run"), "http://127.0.0.1:9")
 
-    async def run_once():
-        async with direct(user):
-            pass
+    async def run_once(user):
+        async with direct(user) as codex:
+            thread_id = (await codex.request("thread/start"))["thread"]["id"]
+            await codex.turn(thread_id)  # Codex creates one of the databases only for a turn.
+            await codex.request("thread/delete", threadId=thread_id)
 
-    asyncio.run(run_once())
+    with ScriptedModel() as model:
+        user = Scratch(tmp_path_factory.mktemp("first-run"), model.url)
+        asyncio.run(run_once(user))
     for file in user.codex_home.glob("*.sqlite"):
         with closing(sqlite3.connect(file)) as database:
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")

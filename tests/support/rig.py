@@ -35,19 +35,20 @@ GIT = [
 FIRST, SECOND, THIRD, FOURTH, FIFTH = "7444ea1", "77b9522", "bf6d768", "e044619", "9350abc"
 # What a release stores does not depend on its spare Codex, the login shell or repeated runs.
 LEAN_RELEASE = """
+import os
 from codex_discussion_mcp.access import {module}
 from codex_discussion_mcp.supervisor.pool import Pool
-async def no_variables(*_): return dict()
-{module}._ask = no_variables
+async def no_further_variables(*_): return dict(os.environ)
+{module}.{function} = no_further_variables
 Pool.warm_up = lambda _: None
 """
 TWO_PAIRS = "from codex_discussion_mcp.base import timing; timing.REPEATED_RUNS = 0"
 RELEASE_SETUPS = {
     FIRST: "",
-    SECOND: "",
-    THIRD: LEAN_RELEASE.format(module="shell"),
-    FOURTH: LEAN_RELEASE.format(module="environment"),
-    FIFTH: LEAN_RELEASE.format(module="environment") + TWO_PAIRS,
+    SECOND: LEAN_RELEASE.format(module="environment", function="_ask_shell"),
+    THIRD: LEAN_RELEASE.format(module="shell", function="_ask"),
+    FOURTH: LEAN_RELEASE.format(module="environment", function="_ask"),
+    FIFTH: LEAN_RELEASE.format(module="environment", function="_ask") + TWO_PAIRS,
 }
 
 

@@ -22,16 +22,24 @@ from traps import write
 # Each of these costs a test more than its own work does, and has tests of its own.
 LEAN_SERVER = """
 from unittest.mock import patch
+from codex_discussion_mcp.api import doctor
 from codex_discussion_mcp.cli.commands import install
 from codex_discussion_mcp.gate import check
-from codex_discussion_mcp.privacy import environment
+from codex_discussion_mcp.privacy import environment, toolchains
+from codex_discussion_mcp.review.proofs import flakiness
 from codex_discussion_mcp.supervisor.pool import Pool
 async def nothing(*_): return {}
 environment._ask = nothing  # No login shell.
 patch.object(check, "try_a_command", nothing).start()  # No trial command.
 patch.object(install, "check_installed_entry", lambda *_: []).start()  # Nor of a host's entry.
+async def no_tools(_): return [], {}
+patch.object(doctor, "try_tools", no_tools).start()  # Nor of the user's tools.
+def link_targets(folders, real=toolchains._link_targets):
+    return real(folder for folder in folders if str(folder) not in ("/usr/bin", "/bin"))
+toolchains._link_targets = link_targets  # Not the system's hundreds of symlinks.
 Pool.warm_up = lambda _: None  # No spare Codex.
-timing.REPEATED_RUNS = 0  # Two pairs of runs, and not five.
+timing.REPEATED_RUNS = 0  # One pair of runs, and not five.
+flakiness.MIN_PAIRS = 1
 """
 
 
@@ -92,12 +100,13 @@ def make_codex_start_lightly(user, databases):
 
 
 @pytest.fixture
-def user(user, request, no_system_probes, codex_databases):
+def user(user, request, no_system_probes):
     """A lean server, a used Codex and a short PATH, unless the test is marked `whole_machine`."""
     marks = {mark.name for mark in request.node.iter_markers()}
     if marks.isdisjoint({"whole_machine", "hosts", "toolchains"}):
         user.setup = LEAN_SERVER
-        make_codex_start_lightly(user, codex_databases)
+        if {"launch", "cli"} & set(request.fixturenames):
+            make_codex_start_lightly(user, request.getfixturevalue("codex_databases"))
         programs = filter(None, [sys.executable, shutil.which("git"), shutil.which("node")])
         folders = [str(no_system_probes), *map(os.path.dirname, programs), "/usr/bin", "/bin"]
         user.env["PATH"] = ":".join(dict.fromkeys(folders))
@@ -123,7 +132,7 @@ def rounds(user, model, monkeypatch):
 
 @pytest.fixture
 def real_rounds(user, model, monkeypatch):
-    monkeypatch.setattr(timing, "REPEATED_RUNS", 0)
+    monkeypatch.setattr(timing, "REPEATED_RUNS", 0)  # Two pairs of runs.
     return RealRounds(user, model)
 
 

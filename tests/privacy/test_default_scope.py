@@ -6,6 +6,7 @@ import pytest
 
 from hook_events import PROMPT, STOP
 from host import latest, refused
+from machines import WITH_TRIAL_COMMAND
 from made_up_keys import GITHUB, OPENAI, PRIVATE_KEY, PRIVATE_KEY_LINES
 from reviews import finding, proof_in, proving, reports
 from rig import FOURTH
@@ -215,7 +216,8 @@ async def test_a_proof_has_the_scope_and_the_users_tests_see_more(
 @pytest.mark.slow
 def test_doctor_names_a_tool_that_starts_only_outside_the_sandbox(cli, user):
     def tools(*flags):
-        checks = json.loads(cli("doctor", "--json", *flags).stdout)["checks"]
+        done = cli("doctor", "--json", *flags, setup=WITH_TRIAL_COMMAND)
+        checks = json.loads(done.stdout)["checks"]
         return next(check for check in checks if check["name"] == "tools")
 
     write(user.home / "elsewhere/version", "1\n")

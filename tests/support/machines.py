@@ -15,7 +15,7 @@ MS_BIND, MS_REC = 0x1000, 0x4000
 
 needs_namespaces = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's namespaces")
 
-# Undoes the lean server's patch in conftest.py.
+# Undoes those patches of the lean server in conftest.py that leave out a trial.
 WITH_TRIAL_COMMAND = "from unittest.mock import patch; patch.stopall()\n"
 # A user with no mapping may not make a further namespace, and Codex's sandbox needs one.
 WITHOUT_SANDBOX = f"{WITH_TRIAL_COMMAND}import machines; machines.unshare({CLONE_NEWUSER})"

@@ -1,6 +1,7 @@
 """What a person sees, in a real pseudo-terminal of 80 columns."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -8,9 +9,10 @@ import subprocess
 import pytest
 from rich.cells import cell_len
 
+import forked
 from hook_events import PROMPT, STOP
 from host import COMMAND, eventually
-from in_a_terminal import drawn_by
+from in_a_terminal import VARIABLES, drawn_by, open_terminal, read_screen
 from reviews import CHECK, finding, proving, report, reports
 from scripted_model import run, say
 from traps import write
@@ -22,7 +24,13 @@ KOREAN = "마지막 쪽이 사라집니다. " * 12
 @pytest.fixture
 def screen(user):
     def screen(*words, rows=100, **env):
-        return b"".join(drawn_by([COMMAND, *words], user.env | env, user.project, rows)).decode()
+        ours, theirs = open_terminal(rows)
+        env = VARIABLES | user.env | env
+        process = forked.fork([COMMAND, *words], env, user.project, [theirs] * 3, user.setup)
+        os.close(theirs)
+        drawn = b"".join(read_screen(ours))
+        process.join()
+        return drawn.decode()
 
     return screen
 

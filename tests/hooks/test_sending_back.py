@@ -9,7 +9,7 @@ import pytest
 
 from hook_events import PROMPT, STOP, plan
 from host import COMMAND, refused
-from reviews import brief_in, finding, reports
+from reviews import CHECK, brief_in, finding, reports
 from rig import REPOSITORY
 from scripted_model import HttpError, say
 from traps import write
@@ -65,6 +65,33 @@ def test_the_agent_can_dismiss_and_a_clean_review_is_told(hook, cli, user, model
     write(user.project / "notes.txt", "two\n")
     assert hook(rejecting)[1].startswith("Codex reviewed the changes and found no problem")
     assert brief_in(model.requests[-1])["ledger"]["dismissed"]["F2"]["reason"] == "by design"
+
+
+def test_the_agent_is_sent_back_until_the_tests_pass(hook_in_process, user, committed):
+    policy = f'[review]\ntest_command = "{CHECK}"\n'
+    committed({"value": "right\n", ".codex-discussion.toml": policy})
+    value = user.project / "value"
+    hook_in_process(PROMPT)
+    write(value, "wrong\n")
+    assert "tests fail with this change" in hook_in_process(STOP, "--run-tests")[0]
+    write(value, "still wrong\n")
+    assert "still wrong" in hook_in_process(STOP, "--run-tests")[0]
+    hook_in_process(PROMPT | {"prompt_id": "2"})
+    write(value, "right\n")
+    write(value.with_name("more"), "work\n")
+    agent, told = hook_in_process(STOP, "--run-tests")
+    assert agent == ""
+    assert "found no problem" in told
+    assert ") pass." in told
+
+
+def test_a_project_that_has_no_test_command_is_reviewed(hook_in_process, user, model, git):
+    model.default = reports()
+    hook_in_process(PROMPT)
+    write(user.project / "a.py", "a\n")
+    _, told = hook_in_process(STOP, "--run-tests")
+    assert told.startswith("Codex reviewed the changes")
+    assert "no test_command" in told
 
 
 def test_a_first_commit_is_reviewed_too(hook_in_process, user, model):

@@ -14,8 +14,7 @@ SCRIPT = REPOSITORY / "benchmarks/review_quality.py"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("line", "recall"), [(2, "1 of 1 (100%)"), (40, "0 of 1 (0%)")])
-def test_it_scores_by_place_and_resumes(cli, user, model, changed, line, recall):
+def test_it_scores_by_place_and_resumes(cli, user, model, changed):
     write(user.project / "notes.txt", "alpha\n" + "gamma\n" * 50)
     changed("commit", "-qam", "second")
     base, head = changed("rev-parse", "HEAD~", "HEAD").split()
@@ -32,15 +31,18 @@ def test_it_scores_by_place_and_resumes(cli, user, model, changed, line, recall)
         folders = user.root / "golden", user.root, user.root / "out"
         return cli(*folders, "--", "--effort=high", command=[sys.executable, SCRIPT])
 
-    model.script(say("Looks fine!"), reports(finding(line=line)))
+    model.script(say("Looks fine!"), reports(finding(line=2)))
     failed, first, again = score(), score(), score()
     assert failed.returncode == 1
     assert "Recall" not in failed.stdout
     assert first.stdout.startswith("This uses your Codex quota: 1 of 1")
-    assert recall in first.stdout
-    assert recall in again.stdout
+    assert "1 of 1 (100%)" in first.stdout
+    assert "1 of 1 (100%)" in again.stdout
     assert len(model.requests) == 2
     assert model.requests[-1].selection[1] == "high"
-    assert (
-        json.loads((user.root / "out/case.json").read_text())["findings"][0]["start_line"] == line
-    )
+    saved = json.loads((user.root / "out/case.json").read_text())
+    assert saved["findings"][0]["start_line"] == 2
+
+    case["findings"][0] |= {"start_line": 40, "end_line": 40}
+    write(user.root / "golden/case.json", json.dumps(case))
+    assert "0 of 1 (0%)" in score().stdout

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from codex_discussion_mcp.sandbox import originals
 from machines import WITHOUT_OVERLAYS
 from reviews import finding, proving, reports
 from traps import write
@@ -51,10 +52,13 @@ def installed(user):
     return f"PYTHONPATH={user.home}/site {UNITTEST}"
 
 
-@pytest.mark.parametrize("more_files", [0, 600])
+@pytest.mark.parametrize("more_files", [0, 6])
 async def test_a_broken_commit_does_not_pass_on_the_working_trees_code(
-    commit, review, installed, is_copy, more_files
+    commit, review, installed, is_copy, more_files, monkeypatch
 ):
+    monkeypatch.setattr(originals, "MAX_SINGLE_FILES", 4)
+    monkeypatch.setattr(originals, "MAX_DENIALS", 5)
+
     def sources(value):
         others = {f"src/data/{number}": str(value) for number in range(more_files)}
         return others | {"src/app.py": f"VALUE = {value}\n", "test_app.py": TEST}

@@ -73,7 +73,10 @@ async def test_a_kill_at_any_step_or_a_full_disk_loses_nothing(launch, cli, old,
 
 
 @pytest.mark.slow
-async def test_several_servers_can_take_it_over_at_once(launch, old, proven, folder):
+async def test_several_servers_can_take_it_over_at_once_with_its_forks(
+    launch, old, proven, folder, model
+):
+    fork = await old.result(await old.start("Why?", forkFrom=proven["discussionId"]))
     await old.close()
     hosts = [await launch() for _ in range(3)]
     results = await asyncio.gather(*(host.result(proven) for host in hosts))
@@ -82,14 +85,9 @@ async def test_several_servers_can_take_it_over_at_once(launch, old, proven, fol
     with closing(sqlite3.connect(folder / "store.sqlite")) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
-
-@pytest.mark.slow
-async def test_a_fork_has_the_findings_of_its_source(launch, old, proven, model):
-    fork = await old.result(await old.start("Why?", forkFrom=proven["discussionId"]))
-    await old.close()
-    host = await launch()
     model.script(reports())
-    assert statuses(await host.result(await host.review(**latest(fork)))) == {"Real": "proven"}
+    again = await hosts[0].result(await hosts[0].review(**latest(fork)))
+    assert statuses(again) == {"Real": "proven"}
 
 
 @pytest.mark.parametrize("damage", [lambda _: b"no database" * 50, lambda whole: whole[:5000]])

@@ -202,17 +202,19 @@ async def test_max_children_evicts_the_longest_idle_and_then_refuses(launch, sta
 
 
 @pytest.mark.slow
-async def test_turns_that_have_left_memory_are_read_again_whole(host, model, stalled):
+async def test_turns_that_have_left_memory_are_read_again_whole(launch, model, stalled):
+    finder = "codex_discussion_mcp.discussion.history.finder"
+    host = await launch(setup=f"import {finder}; {finder}.MAX_CACHED_CHARACTERS = 400_000")
     cut_short = await stalled(host)
     await host.cancel(cut_short)
-    model.default = say("x" * 1_500_000, delta_size=500_000)
+    model.default = say("x" * 150_000, delta_size=50_000)
     first = await host.ask()
     for _ in range(2):
         await host.ask()
     model.default = say("short")
     await host.ask(after=first)
     assert (await host.read(first))["model"] == first["model"]
-    assert len(await host.whole_answer(first)) == 1_500_000
+    assert len(await host.whole_answer(first)) == 150_000
     assert answer(await host.read(cut_short)) == "half"
 
 

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from hook_events import PROMPT, STOP
 from host import eventually
 from machines import WITHOUT_OVERLAYS
 from reviews import CHECK, reports
@@ -113,28 +112,3 @@ async def test_a_long_output_leaves_room_in_a_small_page(launch, value):
     result = await host.result(await host.review(testCommand="seq 2000; false"))
     assert len(json.dumps(result, separators=",:")) <= 2000
     assert result["review"]["tests"]["output"].endswith("2000\n")
-
-
-@pytest.mark.slow
-def test_the_stop_hook_sends_the_agent_back_until_the_tests_pass(hook, value):
-    hook(PROMPT)
-    write(value, "wrong\n")
-    assert "tests fail with this change" in hook(STOP, "--run-tests")[0]
-    write(value, "still wrong\n")
-    assert "still wrong" in hook(STOP, "--run-tests")[0]
-    hook(PROMPT | {"prompt_id": "2"})
-    write(value, "right\n")
-    write(value.with_name("more"), "work\n")
-    agent, told = hook(STOP, "--run-tests")
-    assert agent == ""
-    assert "found no problem" in told
-    assert ") pass." in told
-
-
-def test_the_stop_hook_reviews_a_project_that_has_no_test_command(hook, user, model, git):
-    model.default = reports()
-    hook(PROMPT)
-    write(user.project / "a.py", "a\n")
-    _, told = hook(STOP, "--run-tests")
-    assert told.startswith("Codex reviewed the changes")
-    assert "no test_command" in told

@@ -31,6 +31,16 @@ def reply_to(question):
     return f"{question}: 답변 🙂 " * 100
 
 
+async def descriptors_when_idle(host):
+    """The fewest in two seconds, as the server still cleans up after its last child has gone."""
+    await eventually(lambda: not host.descendants())
+    counts = []
+    for _ in range(20):
+        await asyncio.sleep(0.1)
+        counts.append(psutil.Process(host.pid).num_fds())
+    return min(counts)
+
+
 @pytest.mark.timeout(3600)
 async def test_soak(launch, user, model, gate, git):
     def respond(request):
@@ -93,15 +103,14 @@ async def test_soak(launch, user, model, gate, git):
 
     # The first turn opens the record, whose files stay open.
     await host.finish(await host.start("answer first"))
-    await eventually(lambda: not host.descendants())
-    asked, idle_descriptors, began = Counter(), server.num_fds(), time.monotonic()
+    idle_descriptors = await descriptors_when_idle(host)
+    asked, began = Counter(), time.monotonic()
     async with asyncio.TaskGroup() as group:
         group.create_task(review())
         for first in range(DISCUSSIONS):
             group.create_task(discuss(plan[first::DISCUSSIONS]))
     elapsed = time.monotonic() - began
-    await eventually(lambda: not host.descendants())
-    await eventually(lambda: server.num_fds() == idle_descriptors)
+    assert await descriptors_when_idle(host) == idle_descriptors
 
     early, late = (
         [max(column) for column in zip(*part, strict=True)]

@@ -1,9 +1,8 @@
 """Finds passwords in URLs.
 
 People paste a password into a URL without encoding it, so it can have any character. It therefore
-counts as all the text from the colon after the user's name to the URL's last "@". The few forms
-that are known to be something else are exempt. A form that is missing there is masked in vain, and
-never sent.
+counts as all the text from the colon after the user's name to the URL's last "@". A few forms that
+are known to be something else are exempt. A gap in those exemptions only masks too much.
 """
 
 import re

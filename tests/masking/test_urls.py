@@ -23,7 +23,17 @@ PLACES = [
         *("password", "p@ss:w0rd!", "%24ecret", "비밀번호", "$ecr3t", "$uper@123"),
         *("ab/c+d==", "a/b!c", "/x7Kq9Zp", "12/x7Kq9Zp", "p@ss/word", "ends/"),
         *("it's", 'a"b`c', "'x9", "a<b>c", "'quoted'", "p@ss'word"),
-        *("1234", "1234#abc", "1234?abc", "12'x", "12;x", "{a}@{b}", "{x7Kq9Zp}"),
+        *(
+            "1234",
+            "12/25/1990",
+            "/word",
+            "1234#abc",
+            "1234?abc",
+            "12'x",
+            "12;x",
+            "{a}@{b}",
+            "{x7Kq9Zp}",
+        ),
     ],
 )
 def test_a_password_is_masked_whole(password):

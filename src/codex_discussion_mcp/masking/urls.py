@@ -24,12 +24,17 @@ _VARIABLE = r"\$[A-Z_]+|\$[a-z_]+|[$#]?\{[^@]*\}|\$\([^@]*\)|<[^@]*>|%(?:\(\w+\)
 _PLACEHOLDER = re.compile(rf"""{_VARIABLE}|["'](?:{_VARIABLE}|\+[\w.]+\+)["']""")
 # A path after a port or a placeholder: "http://web:5173/@vite" or "https://me:$TOKEN@host/repo@v1".
 _PATH = re.compile(rf"(?:\d{{0,5}}|(?:{_PLACEHOLDER.pattern})@[^/@]+)/(?P<path>[\w/.@:+%?=&-]*)")
+# The schemes whose paths often have an "@". In "postgres://app:12/25/90@db", it ends a password.
+_SCHEMES_WITH_PATHS = ("http", "https", "file")
 
 
 def find_url_passwords(text: str) -> Iterator[Span]:
     for match in _USER_AND_PASSWORD.finditer(text):
         password = match["password"]
-        if not is_a_placeholder(password) and not _is_a_path(password):
+        may_be_a_path = text.endswith(_SCHEMES_WITH_PATHS, 0, match.start())
+        if may_be_a_path and _is_a_path(password):
+            continue
+        if not is_a_placeholder(password):
             yield Span(*match.span("password"), "password")
 
 

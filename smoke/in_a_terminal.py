@@ -13,11 +13,9 @@ from pathlib import Path
 VARIABLES = {"TERM": "xterm-256color", "LANG": "C.UTF-8"}
 
 
-def drawn_by(
-    command: Sequence[str], env: Mapping[str, str], cwd: Path, rows: int = 100
-) -> Iterator[bytes]:
+def drawn_by(command: Sequence[str], env: Mapping[str, str], cwd: Path) -> Iterator[bytes]:
     """Yields the output piece by piece. The terminal has 80 columns."""
-    ours, theirs = open_terminal(rows)
+    ours, theirs = open_terminal(rows=100)
     env = {**VARIABLES, **env}
     with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=env, cwd=cwd):
         os.close(theirs)

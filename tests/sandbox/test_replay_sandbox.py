@@ -170,7 +170,7 @@ def test_writes_work_and_are_thrown_away(user, replayed, control, setup):
     assert (user.home / "b").exists()
 
 
-async def test_a_link_in_the_reviewed_state_leads_no_mount_astray(real_rounds, user, model, git):
+async def test_a_link_in_the_reviewed_state_leads_no_mount_astray(replay_of, user, git):
     (user.project / "app").symlink_to(user.home / "target")
     (user.home / "target").mkdir()
     git("add", ".")
@@ -178,8 +178,7 @@ async def test_a_link_in_the_reviewed_state_leads_no_mount_astray(real_rounds, u
     (user.project / "app").unlink()
     write(user.project / "app/node_modules/a", "")
     write(user.project / "app/source", "")
-    model.script(*proves_by_diff(proved("trap", "echo ran")))
-    assert proof_in(await real_rounds(commit="HEAD", prove=True))["output"] == "ran\n"
+    assert (await replay_of("echo ran", commit="HEAD"))["output"] == "ran\n"
     assert os.listdir(user.home / "target") == []
 
 
@@ -273,15 +272,12 @@ async def test_where_it_cannot_start_the_copy_is_used_and_doctor_says_why(
 
 
 @pytest.mark.slow
-async def test_a_sandbox_that_fails_later_is_no_failing_test(
-    real_rounds, user, model, faulty, monkeypatch
-):
+async def test_a_sandbox_that_fails_later_is_no_failing_test(replay_of, user, faulty, monkeypatch):
     async def open_a_failing_one(copies, _):
         return Bubblewrap(copies, "false")
 
     monkeypatch.setattr(Bubblewrap, "open", open_a_failing_one)
-    model.script(*proves_by_diff(proved("real", f"touch {user.root}/ran; {CHECK}", fix=FIX)))
-    proof = proof_in(await real_rounds(prove=True))
+    proof = await replay_of(f"touch {user.root}/ran; {CHECK}", fix=FIX)
     assert proof["status"] == "inconclusive"
     assert "did not start" in proof["reason"]
     assert not (user.root / "ran").exists()

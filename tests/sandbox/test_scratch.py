@@ -107,7 +107,7 @@ async def test_only_what_the_server_saw_counts(real_rounds, user, model, faulty)
     assert proofs["reaches out"]["output"] != ""
     assert not (user.project / "new").exists()
     assert "secret-" not in json.dumps(result)
-    await eventually(lambda: not copies(user))
+    assert copies(user) == []
 
 
 @pytest.mark.slow

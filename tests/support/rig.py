@@ -228,9 +228,9 @@ def hook(cli, user):
 
 @pytest.fixture
 def proof_of(launch, model):
-    async def proof_of(*steps, setup="", **target):
+    async def proof_of(*steps, setup=""):
         model.script(*steps)
         host = await launch(setup=setup)
-        return proof_in(await host.result(await host.review(prove=True, **target)))
+        return proof_in(await host.result(await host.review(prove=True)))
 
     return proof_of
